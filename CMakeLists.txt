@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.18)
+project(muster VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A secure cluster runtime for distributed training")
+
+option(BUILD_TESTING "Build the tests" ON)
+option(MUSTER_WERROR "Treat warnings as errors" OFF)
+set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, below the prefix")
+include(GNUInstallDirs)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+
+add_compile_definitions(_GNU_SOURCE MUSTER_VERSION_TEXT="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers -fstack-protector-strong -UNDEBUG)
+add_link_options(LINKER:-z,relro,-z,now LINKER:--as-needed)
+if(MUSTER_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MUSTER_SANITIZE)
+  add_compile_options(-fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MUSTER_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+function(muster_find name module)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(${name} QUIET IMPORTED_TARGET GLOBAL ${module})
+  endif()
+  if(NOT ${name}_FOUND)
+    message(FATAL_ERROR "pkg-config does not find ${module}. Run deploy/install-deps.sh.")
+  endif()
+endfunction()
+muster_find(OPENSSL "openssl>=3.0")
+muster_find(NGHTTP2 libnghttp2)
+muster_find(PROTOBUF_C libprotobuf-c)
+muster_find(LIBEVENT libevent_core)
+muster_find(JANSSON jansson)
+
+# Each folder is one static library, muster_NAME, and may use only the libraries that it lists.
+function(muster_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "SOURCES;USES")
+  add_library(muster_${name} STATIC ${part_SOURCES})
+  target_link_libraries(muster_${name} PUBLIC ${part_USES})
+endfunction()
+
+add_subdirectory(common)
+add_subdirectory(proto)

@@ -1,0 +1,16 @@
+/* Many small allocations that are freed together, within a budget. */
+#pragma once
+
+#include <stddef.h>
+
+struct arena {
+    struct arena_block *blocks;
+    size_t budget_bytes; /* What may still be taken from the system. */
+};
+
+#define ARENA_INIT(budget) ((struct arena){.budget_bytes = (budget)})
+
+/* Zeroed and aligned for any type. NULL past the budget, or if memory ran out. */
+void *arena_allocate(struct arena *arena, size_t count, size_t size);
+char *arena_copy_text(struct arena *arena, const char *text);
+void arena_fini(struct arena *arena);

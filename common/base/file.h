@@ -1,0 +1,32 @@
+/* Small files, read and written whole. Errors name the path. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+
+struct path {
+    char text[PATH_MAX];
+};
+
+/* "directory/name". One that is too long to hold is also too long to open. */
+struct path path_join(const char *directory, const char *name);
+
+/* Appends a regular file to `contents`, with a terminator that is not counted. */
+muster_status file_read(const char *path, size_t limit_bytes, struct buffer *contents,
+                        muster_error *error);
+
+/* Never replaces a file, and leaves none if it fails. */
+muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
+                          muster_error *error);
+
+/* Like mkdir -p. Only the last directory gets `mode`. */
+muster_status file_make_directories(const char *path, mode_t mode, muster_error *error);
+
+/* Like rm -rf: follows no links, and goes on past failures. */
+void file_remove_tree(const char *path);
+
+/* Returns 0, or errno. Waits for room even if the descriptor is non-blocking. */
+int file_write_all(int fd, const void *bytes, size_t size);

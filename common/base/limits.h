@@ -1,0 +1,66 @@
+/* Every bound on a size, a queue or a wait. docs/limits.md describes them for users. */
+#pragma once
+
+#define KIB 1024L
+#define MIB (1024 * KIB)
+
+enum {
+    /* Text, in bytes without the terminator. */
+    LIMIT_NAME_BYTES = 128, /* Jobs, runs, nodes, localities, group keys, request ids. */
+    LIMIT_HOST_BYTES = 253,
+    LIMIT_ADDRESS_BYTES = LIMIT_HOST_BYTES + 16,
+    LIMIT_PATH_BYTES = 1023,
+    LIMIT_PEM_FILE_BYTES = 1 * MIB,
+    LIMIT_CPU_MASK_BYTES = 128,
+
+    /* Connections. */
+    LIMIT_DIAL_ADDRESSES = 8,
+    LIMIT_CONNECT_MS = 10000, /* For each address of a name, and for looking the name up. */
+    LIMIT_HANDSHAKE_MS = 20000,
+    LIMIT_LINGER_MS = 500,
+
+    /* RPC. */
+    LIMIT_REQUEST_BYTES = 1 * MIB,
+    LIMIT_REPLY_BYTES = 4 * MIB,
+    LIMIT_MESSAGE_DEPTH = 16,
+    LIMIT_HEADER_BYTES = 16 * KIB,
+    LIMIT_STREAMS = 256, /* On one connection. */
+    LIMIT_CONNECTIONS = 65536,
+    LIMIT_UNSENT_BYTES = 8 * MIB,     /* Queued for one caller who does not read. */
+    LIMIT_UNPARSED_BYTES = 64 * MIB,  /* Half-received requests, over all callers. */
+    LIMIT_DISCARDED_BYTES = 64 * MIB, /* Of a refused request, read so that curl sees why. */
+    LIMIT_REQUEST_MS = 30000,         /* To send one request. */
+
+    /* The scheduler. */
+    LIMIT_LIVE_JOBS = 4096,
+    LIMIT_ROLE_NODES = 100000,
+    LIMIT_LIVE_NODES = 400000, /* The sizes of all live jobs together. */
+    LIMIT_ENDED_RUNS = 4096,
+    LIMIT_ENDED_NODES = 200000,
+    LIMIT_ENDED_RUN_MS = 24 * 3600 * 1000,
+    LIMIT_RETIRED_NODES = 1024, /* Replaced nodes that a run remembers, to tell them why. */
+    LIMIT_RUN_EVENTS = 1024,
+    LIMIT_RUN_GROUPS = 16384,
+    LIMIT_NODE_GROUPS = 1024, /* Generations that one node is a member of. */
+    LIMIT_NODE_WAITERS = 64,  /* Blocked calls of one node. */
+    LIMIT_NODE_CALLS = 16,    /* Collectives that one heartbeat reports. */
+    LIMIT_CALL_PEERS = 8,     /* Ranks that one reported collective waits for. */
+    LIMIT_PAGE_ITEMS = 256,
+    LIMIT_NODE_TIMEOUT_MIN_MS = 200,
+    LIMIT_STREAM_GRACE_MS = 2000,
+
+    /* The data plane. */
+    LIMIT_PEER_HANDSHAKES = 256, /* Unfinished or parked, on one node's port. */
+    LIMIT_PEER_MESSAGE_BYTES = 4 * KIB,
+    LIMIT_PARK_MS = 5000,
+    LIMIT_DIAL_ATTEMPTS = 4,
+    LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
+    LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */
+
+    /* The launcher. */
+    LIMIT_LOCAL_RANKS = 4096,
+    LIMIT_LINE_BYTES = 1 * MIB,
+};
+
+/* A year: longer than anyone means, and far from overflowing a deadline. */
+#define LIMIT_DURATION_MS (365LL * 24 * 3600 * 1000)

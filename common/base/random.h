@@ -1,0 +1,16 @@
+/* Unguessable bytes, from OpenSSL. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Leases, incarnations and communicator keys are 128 bits in hexadecimal. */
+enum {
+    TOKEN_DIGITS = 32
+};
+
+/* False if the system has no randomness to give. */
+bool random_fill(void *bytes, size_t size);
+
+/* Writes an even number of digits, at most TOKEN_DIGITS, and a terminator. */
+bool random_hex(char *to, size_t digits);

@@ -1,0 +1,54 @@
+/* How every Muster call reports failure. */
+#ifndef MUSTER_ERROR_H
+#define MUSTER_ERROR_H
+
+#include <stdint.h>
+
+/* gRPC's status codes, with the same numbers. */
+typedef int32_t muster_status;
+enum {
+    MUSTER_OK = 0,
+    MUSTER_CANCELLED = 1,
+    MUSTER_UNKNOWN = 2,
+    MUSTER_INVALID_ARGUMENT = 3,
+    MUSTER_DEADLINE_EXCEEDED = 4,
+    MUSTER_NOT_FOUND = 5,
+    MUSTER_ALREADY_EXISTS = 6,
+    MUSTER_PERMISSION_DENIED = 7,
+    MUSTER_RESOURCE_EXHAUSTED = 8,
+    MUSTER_FAILED_PRECONDITION = 9,
+    MUSTER_ABORTED = 10,
+    MUSTER_OUT_OF_RANGE = 11,
+    MUSTER_UNIMPLEMENTED = 12,
+    MUSTER_INTERNAL = 13,
+    MUSTER_UNAVAILABLE = 14,
+    MUSTER_DATA_LOSS = 15,
+    MUSTER_UNAUTHENTICATED = 16,
+};
+
+/* A finer cause than the status. The list only grows, so expect values that you do not know. */
+enum {
+    MUSTER_REASON_NONE = 0,
+    MUSTER_REASON_PEER_LOST = 1,      /* A node died or fell silent. */
+    MUSTER_REASON_MISMATCH = 2,       /* Ranks disagree on a call, or a node with its job. */
+    MUSTER_REASON_EVICTED = 3,        /* This node was given up for lost, or replaced. */
+    MUSTER_REASON_PEER_FINISHED = 4,  /* A needed member finished or freed the communicator. */
+    MUSTER_REASON_PEER_ABORTED = 5,   /* A node gave up, and said why. */
+    MUSTER_REASON_LINK_FAILED = 6,    /* Two living ranks cannot talk to each other. */
+    MUSTER_REASON_TIMEOUT = 7,        /* Forming, or a call, ran out of time. */
+    MUSTER_REASON_INTERRUPTED = 8,    /* The `interrupted` callback said so. */
+    MUSTER_REASON_SCHEDULER_LOST = 9, /* The scheduler is unreachable, or forgot the job. */
+    MUSTER_REASON_FULL = 10,          /* The job or group has all of its members. */
+    MUSTER_REASON_FORKED = 11,        /* The handle was inherited through fork(). */
+};
+
+/* The caller owns this and may pass NULL instead. It is written only when a call fails. */
+typedef struct muster_error {
+    muster_status status;
+    int32_t reason;
+    int32_t rank;      /* The rank behind the failure, or -1. */
+    int32_t os_errno;  /* The system's error number, or 0. */
+    char message[496]; /* One line of UTF-8 without control characters. */
+} muster_error;
+
+#endif

@@ -1,0 +1,18 @@
+/* A name look-up on a thread of its own, because getaddrinfo blocks and cannot be cancelled. */
+#pragma once
+
+#include "common/net/address.h"
+
+struct lookup;
+
+muster_status lookup_new(const struct address *address, struct lookup **out, muster_error *error);
+
+/* Becomes readable when the result is there. */
+int lookup_descriptor(const struct lookup *lookup);
+
+/* MUSTER_UNAVAILABLE if the name is unknown, or the answer has not come. */
+muster_status lookup_result(struct lookup *lookup, struct socket_addresses *out,
+                            muster_error *error);
+
+/* Does not wait: a thread that is still asking cleans up after itself. */
+void lookup_free(struct lookup *lookup);

@@ -1,0 +1,103 @@
+#include "common/net/socket.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+
+#include "common/base/descriptor.h"
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int socket_new(int family)
+{
+    descriptor_begin();
+    return descriptor_end(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int socket_accept(int listener)
+{
+    descriptor_begin();
+    return descriptor_end(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+static int listen_at(const union socket_address *at)
+{
+    const int fd = socket_new(at->any.sa_family);
+    if (fd < 0)
+        return -1;
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (at->any.sa_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    /* The kernel cuts the backlog down to net.core.somaxconn. */
+    if (bind(fd, &at->any, socket_address_size(at)) == 0 && listen(fd, LIMIT_CONNECTIONS) == 0)
+        return fd;
+    descriptor_close(fd);
+    return -1;
+}
+
+/* Passes over an address that this host lacks, as when it has no IPv6. */
+static int listen_at_first(struct socket_addresses *candidates, int port)
+{
+    int fd = -1;
+    for (size_t i = 0; i < candidates->count; i++) {
+        socket_address_set_port(&candidates->items[i], port);
+        fd = listen_at(&candidates->items[i]);
+        if (fd >= 0 || (errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL))
+            break;
+    }
+    return fd;
+}
+
+muster_status socket_listen(const struct address *address, int *out, muster_error *error)
+{
+    const struct address_text name = address_format(address);
+    struct socket_addresses candidates = {
+        .items = {{.ipv6 = {.sin6_family = AF_INET6}}, {.ipv4 = {.sin_family = AF_INET}}},
+        .count = 2,
+    };
+    if (address->host[0] != '\0' && address_resolve(address, &candidates, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_UNAVAILABLE, "listen on %s", name.text);
+
+    int port = MAX(address->port, 0);
+    do {
+        *out = listen_at_first(&candidates, port);
+        if (*out >= 0)
+            return MUSTER_OK;
+    } while (errno == EADDRINUSE && port++ < address->last_port);
+
+    if (errno == EADDRINUSE && address->last_port > address->port)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "listen on %s: the range of ports is used up", name.text);
+    return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "listen on %s", name.text);
+}
+
+void socket_send_at_once(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+void socket_expect_answers(int fd, int64_t within_ms)
+{
+    const int limit_ms = (int)MIN(within_ms, 3600 * 1000L);
+    const int probe_s = MAX(limit_ms / 3000, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, limit_ms);
+}
+
+struct address socket_local_address(int fd)
+{
+    union socket_address at = {.ipv6 = {0}};
+    getsockname(fd, &at.any, &(socklen_t){sizeof at});
+    return address_of_socket(&at);
+}
+
+struct address socket_peer_address(int fd)
+{
+    union socket_address at = {.ipv6 = {0}};
+    getpeername(fd, &at.any, &(socklen_t){sizeof at});
+    return address_of_socket(&at);
+}

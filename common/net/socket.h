@@ -1,0 +1,21 @@
+/* Stream sockets: non-blocking, closed on exec and on fork. Close them with descriptor_close. */
+#pragma once
+
+#include "common/net/address.h"
+
+/* Both give -1 and errno on failure. */
+int socket_new(int family);
+int socket_accept(int listener);
+
+/* Binds the first free port of the range. No host means every interface; no port, any port.
+ * Looks the host up, so it may block. */
+muster_status socket_listen(const struct address *address, int *out, muster_error *error);
+
+void socket_send_at_once(int fd);
+
+/* Makes the kernel drop the connection once the other host has not answered for about so long. A
+ * process that is merely stopped still answers. */
+void socket_expect_answers(int fd, int64_t within_ms);
+
+struct address socket_local_address(int fd);
+struct address socket_peer_address(int fd);

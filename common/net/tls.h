@@ -1,0 +1,37 @@
+/* TLS configurations: mutual TLS under an authority for the control plane, and pinned keys for
+ * peers. They trust nothing from the system, and never resume a session. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "common/base/error.h"
+#include "common/net/certificate.h"
+#include "common/net/identity.h"
+
+enum tls_side {
+    TLS_CLIENT,
+    TLS_SERVER
+};
+
+/* Loads tls.crt, tls.key and ca.crt from `directory`. `fallback_ca` stands in for a missing
+ * ca.crt, and may be empty. The result demands a certificate, and offers HTTP/2. */
+muster_status tls_context_load(const char *directory, const char *fallback_ca, enum tls_side side,
+                               SSL_CTX **out, muster_error *error);
+
+/* Makes a fresh key, for either side. Any key passes the handshake: the caller must compare
+ * tls_peer_fingerprint with the pin before it trusts or tells the other end anything. */
+muster_status tls_context_pinned(SSL_CTX **out, char fingerprint[FINGERPRINT_DIGITS + 1],
+                                 muster_error *error);
+
+/* Makes a client's handshake fail unless the certificate is for this name or IP address. */
+bool tls_expect_name(SSL *ssl, const char *name);
+
+bool tls_peer_fingerprint(const SSL *ssl, char fingerprint[FINGERPRINT_DIGITS + 1]);
+
+/* Says why the last OpenSSL call on `ssl` failed, with the fix where one is known. The status is
+ * MUSTER_UNAUTHENTICATED for a refused certificate, MUSTER_FAILED_PRECONDITION if the other end
+ * does not speak TLS as we do, and otherwise MUSTER_UNAVAILABLE. */
+muster_status tls_explain(SSL *ssl, muster_error *error);
+
+/* An error from OpenSSL's queue, which it empties. */
+muster_status tls_library_error(muster_error *error, const char *doing);

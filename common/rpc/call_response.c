@@ -1,0 +1,224 @@
+/* A served call, from its handler to its end. */
+#include "common/rpc/server_parts.h"
+
+#include <stdlib.h>
+
+#include "common/rpc/frame.h"
+#include "common/rpc/json.h"
+
+static void free_if_unused(struct rpc_call *call)
+{
+    if (call->connection == NULL && !call->is_held) {
+        list_remove(&call->in_pending);
+        free(call);
+    }
+}
+
+static void drop_outbox(struct rpc_call *call)
+{
+    call->connection->unsent_bytes -= buffer_size(&call->outbox);
+    buffer_fini(&call->outbox);
+}
+
+void call_attend_soon(struct rpc_call *call)
+{
+    if (!call->is_held)
+        return;
+    list_append(&call->server->pending, &call->in_pending, call);
+    rpc_server_flush_soon(call->server);
+}
+
+void call_detach(struct rpc_call *call)
+{
+    agenda_cancel(&call->server->agenda, &call->alarm);
+    call_drop_inbox(call);
+    drop_outbox(call);
+    list_remove(&call->in_connection);
+    call->connection = NULL;
+    call->is_ended = true;
+    call_attend_soon(call);
+    free_if_unused(call);
+}
+
+void call_release(struct rpc_call *call)
+{
+    call->is_held = false;
+    free_if_unused(call);
+}
+
+void call_reset(struct rpc_call *call, uint32_t http2_error)
+{
+    nghttp2_submit_rst_stream(call->connection->http2.session, 0, call->stream_id, http2_error);
+    drop_outbox(call);
+    call->is_ended = call->has_headers_sent = true;
+    call_attend_soon(call);
+    connection_flush_soon(call->connection);
+}
+
+static ssize_t provide(nghttp2_session *session, int32_t stream_id, uint8_t *frame, size_t capacity,
+                       uint32_t *flags, nghttp2_data_source *source, void *context UNUSED)
+{
+    struct rpc_call *call = source->ptr;
+    const size_t size = http2_fill(&call->outbox, frame, capacity);
+    call->connection->unsent_bytes -= size;
+    if (buffer_size(&call->outbox) > 0)
+        return (ssize_t)size;
+
+    buffer_fini(&call->outbox);
+    if (!call->is_ended) {
+        if (call->owes_drained)
+            call_attend_soon(call);
+        return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
+    }
+    *flags |= NGHTTP2_DATA_FLAG_EOF;
+    if (call->content == CONTENT_GRPC) {
+        struct header_block trailers = {0};
+        header_add_status(&trailers, call->has_failed ? &call->outcome : NULL);
+        *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+        if (nghttp2_submit_trailer(session, stream_id, trailers.fields, trailers.count) != 0)
+            return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    }
+    return (ssize_t)size;
+}
+
+static void describe_bare_response(const struct rpc_call *call, struct header_block *headers)
+{
+    if (call->has_failed) {
+        header_add(headers, ":status", "%d",
+                   call->http_status != 0 ? call->http_status
+                                          : connect_code_of(call->outcome.status)->http_status);
+        header_add(headers, "content-type", "application/json");
+        header_add_blame(headers, &call->outcome);
+    } else {
+        header_add(headers, ":status", "200");
+        header_add(headers, "content-type", "application/%s",
+                   call->content == CONTENT_PROTO           ? "proto"
+                   : call->route->method->streams_responses ? "x-ndjson"
+                                                            : "json");
+    }
+    if (call->is_ended)
+        header_add(headers, "content-length", "%zu", buffer_size(&call->outbox));
+}
+
+static void submit(struct rpc_call *call)
+{
+    nghttp2_session *session = call->connection->http2.session;
+    connection_flush_soon(call->connection);
+    if (call->has_headers_sent) {
+        nghttp2_session_resume_data(session, call->stream_id);
+        return;
+    }
+
+    struct header_block headers = {0};
+    const bool is_trailers_only = call->content == CONTENT_GRPC && buffer_size(&call->outbox) == 0;
+    if (call->content == CONTENT_GRPC) {
+        header_add(&headers, ":status", "200");
+        header_add(&headers, "content-type", "application/grpc");
+        header_add(&headers, "grpc-accept-encoding", "identity");
+    } else {
+        describe_bare_response(call, &headers);
+    }
+    if (is_trailers_only)
+        header_add_status(&headers, call->has_failed ? &call->outcome : NULL);
+    const nghttp2_data_provider provider = {.source.ptr = call, .read_callback = provide};
+    call->has_headers_sent = true;
+    if (nghttp2_submit_response(session, call->stream_id, headers.fields, headers.count,
+                                is_trailers_only ? NULL : &provider) != 0)
+        call_reset(call, NGHTTP2_INTERNAL_ERROR);
+}
+
+void call_respond(struct rpc_call *call)
+{
+    /* curl loses an answer that comes before it has sent the whole request. */
+    if (call->is_ended && (call->content == CONTENT_GRPC || call->has_all_requests))
+        submit(call);
+}
+
+/* Counts what was appended to the outbox since it held `before` bytes. */
+static bool account(struct rpc_call *call, size_t before, bool is_appended)
+{
+    call->connection->unsent_bytes += buffer_size(&call->outbox) - before;
+    if (!is_appended)
+        call_reset(call, NGHTTP2_INTERNAL_ERROR);
+    else if (call->connection->unsent_bytes > LIMIT_UNSENT_BYTES)
+        call_reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
+    else
+        return true;
+    return false;
+}
+
+static void append_error(struct rpc_call *call)
+{
+    if (!call->has_headers_sent)
+        drop_outbox(call);
+    const size_t before = buffer_size(&call->outbox);
+    account(call, before,
+            json_encode_error(&call->outcome, call->has_headers_sent, &call->outbox) &&
+                buffer_append(&call->outbox, "\n", 1));
+}
+
+void call_end(struct rpc_call *call, const muster_error *error)
+{
+    if (call->connection == NULL)
+        return;
+    if (!call->is_ended) {
+        call->is_ended = true;
+        call->has_failed = error != NULL;
+        if (error != NULL)
+            call->outcome = *error;
+        if (error != NULL && call->content != CONTENT_GRPC)
+            append_error(call);
+        call_drop_inbox(call);
+        call_attend_soon(call);
+    }
+    call_respond(call);
+}
+
+void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response)
+{
+    if (call->is_ended)
+        return;
+    struct buffer *outbox = &call->outbox;
+    const size_t before = buffer_size(outbox);
+    const bool is_appended = call->content == CONTENT_GRPC ? frame_append(outbox, response)
+                             : call->content == CONTENT_PROTO
+                                 ? message_encode(response, outbox)
+                                 : json_encode(response, outbox) && buffer_append(outbox, "\n", 1);
+    call->owes_drained = call->observer != NULL && call->observer->drained != NULL;
+    if (account(call, before, is_appended) && call->route->method->streams_responses)
+        submit(call);
+}
+
+void rpc_call_finish(struct rpc_call *call, const muster_error *error)
+{
+    call->is_held = false;
+    call_end(call, error);
+    call_release(call);
+}
+
+void rpc_call_reply(struct rpc_call *call, const ProtobufCMessage *response)
+{
+    rpc_call_send(call, response);
+    rpc_call_finish(call, NULL);
+}
+
+void rpc_call_observe(struct rpc_call *call, const struct rpc_observer *observer, void *item)
+{
+    call->observer = observer;
+    call->item = item;
+}
+
+void *rpc_call_item(const struct rpc_call *call)
+{
+    return call->item;
+}
+
+const struct identity *rpc_call_identity(const struct rpc_call *call)
+{
+    return &call->identity;
+}
+
+int64_t rpc_call_deadline_ms(const struct rpc_call *call)
+{
+    return call->deadline_ms;
+}

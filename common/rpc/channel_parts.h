@@ -1,0 +1,40 @@
+/* What the client's files share: channel.c keeps connections, and request.c runs calls on them. */
+#pragma once
+
+#include "common/base/list.h"
+#include "common/net/backoff.h"
+#include "common/rpc/channel.h"
+#include "common/rpc/http2.h"
+
+struct rpc_channel {
+    struct rpc_channel_options options;
+    struct event_base *loop;
+    struct event *work;
+    struct dialer *dialer;
+    struct channel_connection *current; /* Takes new requests. */
+    struct list connections;            /* Also those that drain after a GOAWAY. */
+    struct list waiting;                /* Requests without a connection. */
+    struct backoff backoff;
+    int64_t next_attempt_ms;
+    struct address local_address;
+    muster_error last_failure; /* Of connecting; OK once a connection is up. */
+};
+
+struct channel_connection {
+    struct rpc_channel *channel;
+    struct list_entry in_channel;
+    struct http2 http2;
+    struct event *overdue;
+    bool is_up; /* Its SETTINGS have come, so it has accepted our certificate too. */
+    struct list requests;
+};
+
+extern const struct http2_callbacks request_callbacks;
+
+void channel_work_soon(struct rpc_channel *channel);
+void channel_connection_is_up(struct channel_connection *connection);
+
+void request_submit(struct rpc_request *request, struct channel_connection *connection);
+
+/* Frees a request that has no stream any more. Its owner hears of it unless `error` is NULL. */
+void request_abandon(struct rpc_request *request, const muster_error *error);

@@ -1,0 +1,23 @@
+/* Facts about element types and reductions. */
+#pragma once
+
+#include <muster/tensor.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum {
+    DTYPE_END = MUSTER_F64 + 1,
+    REDUCTION_END = MUSTER_BXOR + 1,
+    DTYPE_LARGEST_BYTES = 8
+};
+
+/* Both from the value 1 upwards, ending in NULL. */
+extern const char *const dtype_names[];
+extern const char *const reduction_names[];
+
+/* 0 for a value that is no type. */
+size_t dtype_size(muster_dtype dtype);
+
+/* Empty for a value that has no name. */
+const char *dtype_name(muster_dtype dtype);
+const char *reduction_name(muster_op op);

@@ -1,0 +1,27 @@
+/* Element-wise reductions. Every set of kernels gives the same bits, so ranks on different
+ * processors agree; to that end a NaN result is always the same NaN. */
+#pragma once
+
+#include "common/tensor/dtype.h"
+
+/* out[i] = a[i] op b[i]. `out` may be `a` or `b`, but may not otherwise overlap them. Nothing needs
+ * to be aligned. */
+typedef void kernel(void *out, const void *a, const void *b, size_t count);
+
+struct kernel_set {
+    const char *name;
+    kernel *table[DTYPE_END][REDUCTION_END];
+};
+
+/* The architecture's baseline: SSE2 on x86-64, NEON on arm64. */
+extern const struct kernel_set kernels_portable;
+
+/* The fastest that this processor runs. Asking is slow in a virtual machine, so keep the answer. */
+const struct kernel_set *kernels_best(void);
+
+/* NULL if the type has no such reduction. */
+static inline kernel *kernel_find(const struct kernel_set *set, muster_dtype dtype, muster_op op)
+{
+    const bool is_known = dtype > 0 && dtype < DTYPE_END && op > 0 && op < REDUCTION_END;
+    return is_known ? set->table[dtype][op] : NULL;
+}

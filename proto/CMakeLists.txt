@@ -1,0 +1,26 @@
+find_program(PROTOC_C protoc-c)
+if(NOT PROTOC_C)
+  message(FATAL_ERROR "protoc-c is missing. Run deploy/install-deps.sh.")
+endif()
+
+# Makes a library of the C code for .proto files, which are named from the current folder.
+function(muster_generate name)
+  list(TRANSFORM ARGN REPLACE "\\.proto$" ".pb-c.c" OUTPUT_VARIABLE sources)
+  list(TRANSFORM ARGN REPLACE "\\.proto$" ".pb-c.h" OUTPUT_VARIABLE headers)
+  add_custom_command(
+    OUTPUT ${sources} ${headers}
+    COMMAND ${PROTOC_C} --c_out=${CMAKE_CURRENT_BINARY_DIR} ${ARGN}
+    COMMAND ${CMAKE_COMMAND} -E chdir ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_COMMAND}
+            "-DHEADERS=${headers}" -P ${PROJECT_SOURCE_DIR}/proto/rename_keywords.cmake
+    DEPENDS ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    VERBATIM)
+  muster_part(${name} SOURCES ${sources} USES PkgConfig::PROTOBUF_C)
+  target_include_directories(muster_${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+muster_generate(messages
+  muster/v1/admin.proto muster/v1/job.proto muster/v1/peer.proto muster/v1/scheduler.proto)
+muster_part(proto SOURCES methods.c USES muster_messages muster_rpc)
+
+install(DIRECTORY muster DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/proto)
