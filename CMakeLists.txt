@@ -60,3 +60,5 @@ endfunction()
 
 add_subdirectory(common)
 add_subdirectory(proto)
+add_subdirectory(certs)
+add_subdirectory(server)

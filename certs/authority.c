@@ -1,0 +1,243 @@
+#include "certs/authority.h"
+
+#include <openssl/pem.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "certs/profile.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/net/pem.h"
+#include "common/net/tls.h"
+
+enum {
+    NAME_BYTES = 64,
+    LEAST_SECURITY_BITS = 112
+};
+
+/* The files of one identity's directory. Those that are NULL are not written. */
+struct bundle {
+    EVP_PKEY *key;
+    X509 *certificate;
+    X509 *authority;
+    X509_REQ *request;
+};
+
+static const char *const bundle_files[] = {"tls.key", "tls.crt", "ca.crt", "tls.csr"};
+
+/* 1 if it wrote, 0 on failure, and -1 if the bundle has no such file. */
+static int print_file(const struct bundle *bundle, size_t index, BIO *to)
+{
+    if (index == 0)
+        return bundle->key != NULL
+                   ? PEM_write_bio_PrivateKey(to, bundle->key, NULL, NULL, 0, NULL, NULL)
+                   : -1;
+    if (index == 3)
+        return bundle->request != NULL ? PEM_write_bio_X509_REQ(to, bundle->request) : -1;
+    const X509 *certificate = index == 1 ? bundle->certificate : bundle->authority;
+    return certificate != NULL ? PEM_write_bio_X509(to, certificate) : -1;
+}
+
+/* All of the files, or none. */
+static muster_status write_bundle(const char *parent, const char *name, const struct bundle *bundle,
+                                  muster_error *error)
+{
+    const struct path directory = path_join(parent, name);
+    bool is_written[COUNT_OF(bundle_files)] = {false};
+    muster_status status = file_make_directories(directory.text, 0777, error);
+    for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(bundle_files); i++) {
+        BIO *pem = BIO_new(BIO_s_secmem());
+        const int printed = pem != NULL ? print_file(bundle, i, pem) : 0;
+        if (printed == 0)
+            status = tls_library_error(error, bundle_files[i]);
+        if (printed > 0) {
+            char *text;
+            const size_t size = (size_t)BIO_get_mem_data(pem, &text);
+            status = file_create(path_join(directory.text, bundle_files[i]).text,
+                                 i == 0 ? 0600 : 0644, text, size, error);
+            is_written[i] = status == MUSTER_OK;
+        }
+        BIO_free(pem);
+    }
+    for (size_t i = 0; status != MUSTER_OK && i < COUNT_OF(bundle_files); i++) {
+        if (is_written[i])
+            unlink(path_join(directory.text, bundle_files[i]).text);
+    }
+    if (status == MUSTER_ALREADY_EXISTS)
+        error_append(error, "; nothing is overwritten, so choose another name or remove it first");
+    return status;
+}
+
+static muster_status check_name(const char *name, muster_error *error)
+{
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@";
+    const size_t length = strspn(name, allowed);
+    if (name[length] != '\0' || length == 0 || length > NAME_BYTES || name[0] == '.' ||
+        strcmp(name, "ca") == 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "the name is \"%.80s\": expected 1 to %d letters, digits and ._-@, not "
+                         "starting with a dot, and not \"ca\"",
+                         name, NAME_BYTES);
+    return MUSTER_OK;
+}
+
+static muster_status check_hosts(const char *const *hosts, size_t count, muster_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *host = strncmp(hosts[i], "*.", 2) == 0 ? hosts[i] + 2 : hosts[i];
+        struct address address;
+        if (address_parse(host, ADDRESS_DIAL, &address, NULL) != MUSTER_OK ||
+            strcmp(address.host, host) != 0)
+            return error_set(
+                error, MUSTER_INVALID_ARGUMENT,
+                "--host is \"%.160s\": expected one host name or IP address, without a port",
+                hosts[i]);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status read_requested_key(const char *path, EVP_PKEY **out, muster_error *error)
+{
+    X509_REQ *request;
+    muster_status status = pem_read_request(path, &request, error);
+    if (status != MUSTER_OK)
+        return status;
+    /* Only the key is taken. What the certificate says is the issuer's choice alone. */
+    *out = X509_REQ_get_pubkey(request);
+    if (*out == NULL || X509_REQ_verify(request, *out) != 1)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "the request in %s is not signed by its own key", path);
+    else if (EVP_PKEY_get_security_bits(*out) < LEAST_SECURITY_BITS)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "the key in %s is too weak; use P-256 or RSA-2048", path);
+    X509_REQ_free(request);
+    return status;
+}
+
+static muster_status issue(const char *directory, const struct signer *signer,
+                           const struct issuance *issuance, muster_error *error)
+{
+    EVP_PKEY *key = issuance->request_path == NULL ? certificate_key_new() : NULL;
+    muster_status status = issuance->request_path != NULL
+                               ? read_requested_key(issuance->request_path, &key, error)
+                               : MUSTER_OK;
+    const struct bundle bundle = {
+        .key = issuance->request_path == NULL ? key : NULL,
+        .certificate =
+            status == MUSTER_OK && key != NULL ? profile_leaf(signer, issuance, key) : NULL,
+        .authority = signer->certificate,
+    };
+    if (status == MUSTER_OK)
+        status = bundle.certificate != NULL
+                     ? write_bundle(directory, issuance->name, &bundle, error)
+                     : tls_library_error(error, "make the certificate");
+    X509_free(bundle.certificate);
+    EVP_PKEY_free(key);
+    return status;
+}
+
+static void signer_fini(struct signer *signer)
+{
+    X509_free(signer->certificate);
+    EVP_PKEY_free(signer->key);
+}
+
+static muster_status check_unused(const char *directory, const char *name, muster_error *error)
+{
+    const struct path path = path_join(directory, name);
+    for (size_t i = 0; i < COUNT_OF(bundle_files); i++) {
+        struct stat about;
+        if (lstat(path_join(path.text, bundle_files[i]).text, &about) == 0)
+            return error_set(error, MUSTER_ALREADY_EXISTS,
+                             "%s already exists, and is never overwritten; `muster certs issue` "
+                             "adds an identity",
+                             path.text);
+    }
+    return MUSTER_OK;
+}
+
+muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
+                             int days, muster_error *error)
+{
+    muster_status status = check_hosts(hosts, host_count, error);
+    if (status == MUSTER_OK)
+        status = check_unused(directory, "ca", error);
+    for (enum identity_kind kind = 0; status == MUSTER_OK && kind <= IDENTITY_NODE; kind++)
+        status = check_unused(directory, identity_kind_names[kind], error);
+    if (status != MUSTER_OK)
+        return status;
+
+    struct signer signer = {.key = certificate_key_new()};
+    signer.certificate = signer.key != NULL ? profile_authority(signer.key) : NULL;
+    status = signer.certificate != NULL
+                 ? write_bundle(
+                       directory, "ca",
+                       &(struct bundle){signer.key, signer.certificate, signer.certificate}, error)
+                 : tls_library_error(error, "make the authority");
+    for (enum identity_kind kind = 0; status == MUSTER_OK && kind <= IDENTITY_NODE; kind++) {
+        const struct issuance issuance = {
+            .name = identity_kind_names[kind],
+            .kind = kind,
+            .hosts = hosts,
+            .host_count = kind == IDENTITY_SCHEDULER || kind == IDENTITY_SERVER ? host_count : 0,
+            .days = days,
+        };
+        status = issue(directory, &signer, &issuance, error);
+    }
+    signer_fini(&signer);
+    return status;
+}
+
+static muster_status load_signer(const char *directory, struct signer *signer, muster_error *error)
+{
+    const struct path certificate_path = path_join(directory, "ca/tls.crt");
+    const struct path key_path = path_join(directory, "ca/tls.key");
+    STACK_OF(X509) *certificates = NULL;
+    muster_status status = pem_read_certificates(certificate_path.text, &certificates, error);
+    if (status == MUSTER_NOT_FOUND)
+        error_append(error, "; `muster certs init` makes an authority");
+    if (status == MUSTER_OK) {
+        signer->certificate = sk_X509_shift(certificates);
+        status = pem_read_key(key_path.text, &signer->key, error);
+    }
+    if (status == MUSTER_OK && !X509_check_private_key(signer->certificate, signer->key))
+        status = error_set(error, MUSTER_FAILED_PRECONDITION,
+                           "the key in %s does not match the certificate in %s", key_path.text,
+                           certificate_path.text);
+    pem_certificates_free(certificates);
+    return status;
+}
+
+muster_status authority_issue(const char *directory, const struct issuance *issuance,
+                              muster_error *error)
+{
+    struct signer signer = {0};
+    muster_status status = check_name(issuance->name, error);
+    if (status == MUSTER_OK)
+        status = check_hosts(issuance->hosts, issuance->host_count, error);
+    if (status == MUSTER_OK && issuance->job != NULL)
+        status = text_check_name("--job", issuance->job, LIMIT_NAME_BYTES, error);
+    if (status == MUSTER_OK)
+        status = load_signer(directory, &signer, error);
+    if (status == MUSTER_OK)
+        status = issue(directory, &signer, issuance, error);
+    signer_fini(&signer);
+    return status;
+}
+
+muster_status authority_request(const char *directory, const char *name, muster_error *error)
+{
+    muster_status status = check_name(name, error);
+    if (status != MUSTER_OK)
+        return status;
+    struct bundle bundle = {.key = certificate_key_new()};
+    bundle.request = bundle.key != NULL ? profile_request(name, bundle.key) : NULL;
+    status = bundle.request != NULL ? write_bundle(directory, name, &bundle, error)
+                                    : tls_library_error(error, "make the request");
+    X509_REQ_free(bundle.request);
+    EVP_PKEY_free(bundle.key);
+    return status;
+}

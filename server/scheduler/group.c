@@ -1,0 +1,247 @@
+/* CompleteGroup: gathering the members of a group's next generation. */
+#include "server/scheduler/parts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool group_is_world_key(const char *key)
+{
+    return key[0] == '\0' || strcmp(key, "world") == 0;
+}
+
+static void group_free(struct group *group)
+{
+    index_remove(&group->run->groups_by_key, group->key);
+    list_remove(&group->in_run);
+    free(group);
+}
+
+void groups_free(struct run *run)
+{
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
+        LIST_EACH (struct waiter, waiter, &node->waiters, in_node)
+            scheduler_withdraw(waiter);
+        LIST_EACH (struct member, member, &node->memberships, in_node)
+            generation_let_go(member);
+    }
+    LIST_EACH (struct group, group, &run->groups, in_run)
+        group_free(group);
+}
+
+/* An idle key is kept only so that its generations go on counting; it can make way. */
+static bool make_room(struct run *run)
+{
+    if (run->groups.count < LIMIT_RUN_GROUPS)
+        return true;
+    LIST_EACH (struct group, group, &run->groups, in_run) {
+        if (group->live_generations == 0 && group->asking == 0) {
+            group_free(group);
+            return true;
+        }
+    }
+    return false;
+}
+
+static muster_status add_group(struct run *run, const char *key, struct group **out,
+                               muster_error *error)
+{
+    if (!make_room(run))
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "job \"%s\" already has the limit of %d groups", run->job->name,
+                         LIMIT_RUN_GROUPS);
+    struct group *group = calloc(1, sizeof *group);
+    if (group == NULL || !TEXT_COPY(group->key, key) ||
+        !index_add(&run->groups_by_key, group->key)) {
+        free(group);
+        return error_no_memory(error);
+    }
+    group->run = run;
+    list_append(&run->groups, &group->in_run, group);
+    *out = group;
+    return MUSTER_OK;
+}
+
+/* Refuses a group that too many have finished for. `world_of` is 0 for a keyed one. */
+static muster_status check_possible(const struct run *run, enum role world_of, int32_t size,
+                                    muster_error *error)
+{
+    const int32_t finished =
+        run->rosters[ROLE_WORKER].finished + run->rosters[ROLE_SERVER].finished;
+    if (world_of != 0 ? run->rosters[world_of].finished == 0
+                      : size <= run->settings.workers + run->settings.servers - finished)
+        return MUSTER_OK;
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node->state == NODE_FINISHED && (world_of == 0 || node->role == world_of))
+            return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, node->rank,
+                               "%s has finished, so a group of %d cannot form",
+                               node_label_of(node).text, size);
+    }
+    return MUSTER_OK;
+}
+
+static void review(struct group *group)
+{
+    muster_error error;
+    if (check_possible(group->run, group->world_of, group->size, &error) != MUSTER_OK) {
+        waiter_refuse_all(&group->waiters, &error);
+    } else if (group->run->state == RUN_READY && group->asking == group->size &&
+               !generation_form(group)) {
+        error_no_memory(&error);
+        waiter_refuse_all(&group->waiters, &error);
+    }
+}
+
+void groups_review(struct run *run)
+{
+    LIST_EACH (struct group, group, &run->forming, in_forming)
+        review(group);
+}
+
+static void on_overdue(struct alarm *alarm)
+{
+    struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    const struct run *run = waiter->node->run;
+    muster_error error;
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                "the group did not form in %s: %s",
+                text_duration(run->scheduler->now_ms - waiter->since_ms).text,
+                (run->state == RUN_FORMING ? run_describe_forming(run)
+                                           : group_describe_forming(waiter->group))
+                    .text);
+    waiter_refuse(waiter, &error);
+}
+
+static muster_status check_request(const struct node *node, const struct group_request *request,
+                                   muster_error *error)
+{
+    const struct run *run = node->run;
+    muster_status status = text_check_name("key", request->key, LIMIT_NAME_BYTES, error);
+    if (status == MUSTER_OK)
+        status = text_check_name("requestId", request->request_id, LIMIT_NAME_BYTES, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (request->timeout_ms < 0 || request->timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "timeoutMs is %" PRId64 "; it must be from 1 to a year",
+                         request->timeout_ms);
+
+    const int32_t world_size = run->rosters[node->role].size;
+    const int64_t job_size = run->settings.workers + run->settings.servers;
+    if (group_is_world_key(request->key) && request->size != 0 && request->size != world_size)
+        return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
+                           "size is %d, but the world of job \"%s\" has %d members", request->size,
+                           run->job->name, world_size);
+    if (!group_is_world_key(request->key) && (request->size < 1 || request->size > job_size))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "size is %d, but a group of job \"%s\" has 1 to %" PRId64 " members",
+                         request->size, run->job->name, job_size);
+    return run_check_live(run, error);
+}
+
+/* Whether every member still uses the latest generation, and this node is not among them. */
+static bool is_taken_by_others(const struct group *group, const struct node *node)
+{
+    const struct generation *latest = group->latest;
+    if (latest == NULL || latest->holders < latest->size ||
+        latest->failure.error.status != MUSTER_OK)
+        return false;
+    LIST_EACH (const struct member, member, &node->memberships, in_node) {
+        if (member->generation == latest)
+            return false;
+    }
+    return true;
+}
+
+static muster_status check_place(const struct group *group, const struct node *node, int32_t size,
+                                 muster_error *error)
+{
+    const struct waiter *own = waiter_find(node, group);
+    const int32_t others = group->asking - (own != NULL);
+    if (others > 0 && size != group->size)
+        return error_blame(
+            error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
+            "size is %d, but group \"%s\" is forming with size %d, as %s asked", size, group->key,
+            group->size,
+            node_label_of(((const struct waiter *)list_first(&group->waiters))->node).text);
+    if (others == size || (group->asking == 0 && is_taken_by_others(group, node)))
+        return error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
+                           "group \"%s\" is full: other nodes are all %d of its members",
+                           group->key, others > 0 ? group->size : group->latest->size);
+    return MUSTER_OK;
+}
+
+/* A node has one place in a generation. Retries share it; a new request takes it over. */
+static void enqueue(struct group *group, struct waiter *waiter, const struct group_request *request)
+{
+    muster_error superseded;
+    error_set(&superseded, MUSTER_ABORTED, "node %s asked for group \"%s\" again", waiter->node->id,
+              group->key);
+    struct waiter *earlier;
+    while ((earlier = waiter_find(waiter->node, group)) != NULL &&
+           (strcmp(earlier->request_id, request->request_id) != 0 || group->size != request->size))
+        waiter_refuse(earlier, &superseded);
+
+    if (group->asking == 0)
+        list_append(&group->run->forming, &group->in_forming, group);
+    if (group->world_of == 0)
+        list_append(&group->run->groups, &group->in_run, group);
+    group->asking += earlier == NULL;
+    group->size = request->size;
+    waiter->group = group;
+    TEXT_COPY(waiter->request_id, request->request_id);
+    list_append(&group->waiters, &waiter->in_queue, waiter);
+}
+
+static muster_status join_next(struct node *node, struct group_request request, void *caller,
+                               struct waiter **out, muster_error *error)
+{
+    struct run *run = node->run;
+    const bool is_world = group_is_world_key(request.key);
+    struct group *group = is_world
+                              ? &run->rosters[node->role].world
+                              : INDEX_FIND(&run->groups_by_key, request.key, struct group, key);
+    if (is_world)
+        request.size = run->rosters[node->role].size;
+    const int64_t timeout_ms = MIN(
+        request.timeout_ms != 0 ? request.timeout_ms : node->join_timeout_ms, request.patience_ms);
+
+    struct waiter *waiter;
+    muster_status status = check_possible(run, is_world ? node->role : 0, request.size, error);
+    if (status == MUSTER_OK && group != NULL)
+        status = check_place(group, node, request.size, error);
+    if (status == MUSTER_OK && group == NULL)
+        status = add_group(run, request.key, &group, error);
+    if (status == MUSTER_OK)
+        status = waiter_new(node, caller, timeout_ms, on_overdue, &waiter, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    enqueue(group, waiter, &request);
+    review(group);
+    *out = group->asking > 0 ? waiter : NULL;
+    return MUSTER_OK;
+}
+
+muster_status scheduler_complete_group(struct node *node, const struct group_request *request,
+                                       void *caller, struct waiter **out, muster_error *error)
+{
+    *out = NULL;
+    const muster_status status = check_request(node, request, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (node->state == NODE_FINISHED)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
+
+    const struct member *member = generation_find_request(node, request->key, request->request_id);
+    if (member == NULL)
+        return join_next(node, *request, caller, out, error);
+    if (request->size != 0 && request->size != member->generation->size)
+        return error_blame(
+            error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
+            "size is %d, but this requestId formed group \"%s\" with size %d; use a new one",
+            request->size, request->key, member->generation->size);
+    const struct scheduler_effects *effects = &node->run->scheduler->effects;
+    effects->group_formed(effects->context, caller, member);
+    return MUSTER_OK;
+}

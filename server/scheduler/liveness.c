@@ -1,0 +1,128 @@
+/* Deciding that a node is lost. */
+#include "server/scheduler/parts.h"
+
+#include <string.h>
+
+/* Enough that one is likely to be alive, and few enough that the work does not grow with the job.
+ */
+enum {
+    WITNESSES = 3
+};
+
+static bool is_watched(const struct node *node)
+{
+    return run_is_live(node->run) && (node->state == NODE_WAITING || node->state == NODE_ACTIVE);
+}
+
+/* Silence proves nothing about a time when the scheduler itself was not listening. */
+static void note_own_pause(struct run *run)
+{
+    const int64_t now_ms = run->scheduler->now_ms;
+    if (now_ms - run->watched_ms > 2 * run->heartbeat_ms)
+        run->fresh_until_ms = now_ms + run->settings.node_timeout_ms;
+    run->watched_ms = now_ms;
+}
+
+static void on_pulse(struct alarm *alarm)
+{
+    struct run *run = CONTAINER_OF(alarm, struct run, pulse);
+    note_own_pause(run);
+    agenda_set(&run->scheduler->agenda, alarm, run->watched_ms + run->heartbeat_ms, on_pulse);
+}
+
+void liveness_start(struct run *run)
+{
+    run->watched_ms = run->scheduler->now_ms;
+    on_pulse(&run->pulse);
+}
+
+void liveness_lose(struct node *node, const char *why)
+{
+    struct run *run = node->run;
+    struct cause cause = cause_of_node(node);
+    error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, node->rank,
+                "%s was lost: %s", node_label_of(node).text, why);
+    node->state = NODE_LOST;
+    scheduler_record((struct record){RECORD_NODE, .run = run, .node = node});
+    events_emit(run, EVENT_NODE_LOST, &cause, 0);
+    run_fail(run, &cause);
+}
+
+static int64_t due_ms_of(const struct node *node)
+{
+    const int64_t silence_end_ms = node->heard_ms + node->run->settings.node_timeout_ms;
+    return MAX(node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
+               node->run->fresh_until_ms);
+}
+
+static void on_silence(struct alarm *alarm)
+{
+    struct node *node = CONTAINER_OF(alarm, struct node, alarm);
+    struct scheduler *scheduler = node->run->scheduler;
+    note_own_pause(node->run);
+    if (due_ms_of(node) > scheduler->now_ms) {
+        agenda_set(&scheduler->agenda, alarm, due_ms_of(node), on_silence);
+        return;
+    }
+    char why[96] = "";
+    if (node->is_in_grace)
+        TEXT_COPY(why, "its event stream closed, and it did not come back");
+    else
+        text_append(why, sizeof why, "no heartbeat for %s",
+                    text_duration(scheduler->now_ms - node->heard_ms).text);
+    liveness_lose(node, why);
+}
+
+void liveness_hear(struct node *node)
+{
+    struct scheduler *scheduler = node->run->scheduler;
+    if (!is_watched(node))
+        return;
+    node->heard_ms = scheduler->now_ms;
+    node->is_in_grace = false;
+    /* An alarm that is set already moves itself on when it rings, which is cheaper. */
+    if (node->alarm.order == 0)
+        agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
+}
+
+void liveness_stop(struct node *node)
+{
+    agenda_cancel(&node->run->scheduler->agenda, &node->alarm);
+    list_remove(&node->in_witnesses);
+}
+
+static void ask_witnesses(struct node *suspect)
+{
+    struct run *run = suspect->run;
+    const struct scheduler_effects *effects = &run->scheduler->effects;
+    const struct event probe = {
+        .type = EVENT_PROBE, .state = run->state, .epoch = run->epoch, .suspect = suspect};
+    const size_t count = MIN(run->witnesses.count, WITNESSES);
+    for (size_t i = 0; i < count; i++) {
+        struct node *witness = list_first(&run->witnesses);
+        list_append(&run->witnesses, &witness->in_witnesses, witness);
+        effects->pushed(effects->context, witness->watcher, &probe);
+    }
+}
+
+void scheduler_unwatch(struct node *node, int64_t now_ms)
+{
+    struct scheduler *scheduler = node->run->scheduler;
+    node->watcher = NULL;
+    list_remove(&node->in_witnesses);
+    if (!is_watched(node))
+        return;
+    node->is_in_grace = true;
+    node->grace_end_ms = now_ms + LIMIT_STREAM_GRACE_MS;
+    agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
+    if (node->address[0] != '\0')
+        ask_witnesses(node);
+}
+
+void scheduler_report_refusal(struct node *witness, const char *node_id, const char *address)
+{
+    struct node *node = INDEX_FIND(&witness->run->nodes_by_id, node_id, struct node, id);
+    if (node != NULL && is_watched(node) && node->is_in_grace && address[0] != '\0' &&
+        strcmp(node->address, address) == 0)
+        liveness_lose(node, "it exited or was killed without finishing");
+}

@@ -1,0 +1,84 @@
+/* What the state machine's files share. */
+#pragma once
+
+#include "common/base/text.h"
+#include "server/scheduler/scheduler.h"
+
+struct scheduler {
+    struct scheduler_effects effects;
+    int64_t now_ms;
+    struct agenda agenda;
+    struct list jobs;
+    uint64_t job_count;
+    struct index jobs_by_name;
+    struct index nodes_by_lease;
+    struct list ended; /* Runs, oldest first. */
+    size_t ended_nodes;
+    size_t live_runs;
+    int64_t live_seats;
+};
+
+/* scheduler.c */
+void scheduler_record(struct record record);
+void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
+
+/* The job that a caller means: the one it names, which its certificate must allow, or else the one
+ * to which that is confined. */
+muster_status scheduler_choose_job(const struct identity *identity, const char *named,
+                                   const char **out, muster_error *error);
+
+/* run.c. A new run has a job but no nodes; if none can be added, run_free undoes it. */
+struct run *run_new(struct scheduler *scheduler, const char *job, const char *id,
+                    const struct job_settings *settings);
+void run_free(struct run *run);
+void run_must_form_by(struct run *run, int64_t deadline_ms);
+void run_move(struct run *run, enum run_state state);
+void run_fail(struct run *run, const struct cause *cause);
+void run_forget_surplus(struct scheduler *scheduler);
+
+/* Refuses with the first cause, or says that it finished. */
+muster_status run_check_live(const struct run *run, muster_error *error);
+
+/* roster.c. A new node has a lease but no seat; roster_add gives it one, and ranks when all are
+ * taken. */
+struct node *node_new(struct run *run, const struct registration *request);
+void node_free(struct node *node);
+bool roster_add(struct node *node);
+void roster_retire(struct node *node);
+struct cause cause_of_node(const struct node *node);
+
+/* liveness.c */
+void liveness_start(struct run *run);
+void liveness_hear(struct node *node);
+void liveness_stop(struct node *node);
+void liveness_lose(struct node *node, const char *why);
+
+/* events.c */
+void events_emit(struct run *run, enum event_type type, const struct cause *cause,
+                 uint64_t communicator_id);
+void events_end_stream(struct node *node, const muster_error *error);
+void events_free(struct run *run);
+
+/* waiter.c */
+muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
+                         void (*overdue)(struct alarm *), struct waiter **out, muster_error *error);
+void waiter_refuse(struct waiter *waiter, const muster_error *error);
+void waiter_refuse_all(struct list *waiters, const muster_error *error);
+
+/* The node's blocked call on this group, or NULL. */
+struct waiter *waiter_find(const struct node *node, const struct group *group);
+
+/* group.c */
+void groups_review(struct run *run);
+void groups_free(struct run *run);
+bool group_is_world_key(const char *key);
+
+/* generation.c */
+bool generation_form(struct group *group);
+void generation_fail(struct generation *generation, const struct cause *cause);
+struct member *generation_find_request(const struct node *node, const char *key,
+                                       const char *request_id);
+void generation_let_go(struct member *member);
+
+/* describe.c */
+struct description group_describe_forming(const struct group *group);

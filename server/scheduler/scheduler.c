@@ -1,0 +1,115 @@
+#include "server/scheduler/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct scheduler *scheduler_new(const struct scheduler_effects *effects)
+{
+    struct scheduler *scheduler = calloc(1, sizeof *scheduler);
+    if (scheduler != NULL)
+        scheduler->effects = *effects;
+    return scheduler;
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    if (scheduler == NULL)
+        return;
+    const struct job *job;
+    while ((job = list_first(&scheduler->jobs)) != NULL)
+        run_free(list_first(&job->runs));
+    free(scheduler);
+}
+
+void scheduler_advance(struct scheduler *scheduler, int64_t now_ms)
+{
+    scheduler->now_ms = MAX(scheduler->now_ms, now_ms);
+    agenda_ring(&scheduler->agenda, scheduler->now_ms);
+    run_forget_surplus(scheduler);
+}
+
+int64_t scheduler_now_ms(const struct scheduler *scheduler)
+{
+    return scheduler->now_ms;
+}
+
+int64_t scheduler_next_due_ms(const struct scheduler *scheduler)
+{
+    return agenda_next_ms(&scheduler->agenda);
+}
+
+void scheduler_record(struct record record)
+{
+    const struct scheduler_effects *effects = &record.run->scheduler->effects;
+    effects->record(effects->context, &record);
+}
+
+void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits)
+{
+    uint8_t bytes[TOKEN_DIGITS / 2];
+    scheduler->effects.random(scheduler->effects.context, bytes, digits / 2);
+    text_hex(to, bytes, digits / 2);
+}
+
+muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
+                             const struct identity *identity, struct node **out,
+                             muster_error *error)
+{
+    if (lease[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "lease is missing; Register gives one");
+    struct node *node = INDEX_FIND(&scheduler->nodes_by_lease, lease, struct node, lease);
+    if (node == NULL)
+        return error_set(error, MUSTER_NOT_FOUND,
+                         "the lease is unknown: it is mistyped, its run is long over, or the "
+                         "scheduler restarted");
+    if (!identity_equals(identity, &node->identity))
+        return error_set(error, MUSTER_PERMISSION_DENIED, "the lease was not given to %s",
+                         identity_format(identity).text);
+    if (node->state == NODE_LOST && node->fate != NULL)
+        return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1, "node %s %s", node->id,
+                           node->fate);
+    if (node->state == NODE_LOST)
+        return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, node->rank,
+                           "this node was evicted: %s", node->run->first_cause.error.message);
+    liveness_hear(node);
+    *out = node;
+    return MUSTER_OK;
+}
+
+muster_status scheduler_choose_job(const struct identity *identity, const char *named,
+                                   const char **out, muster_error *error)
+{
+    *out = named[0] != '\0' ? named : identity->job;
+    if ((*out)[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "job is missing");
+    if (identity->job[0] != '\0' && strcmp(identity->job, *out) != 0)
+        return error_set(
+            error, MUSTER_PERMISSION_DENIED,
+            "the certificate is confined to job \"%s\", so it cannot act in job \"%.128s\"",
+            identity->job, *out);
+    return text_check_name("job", *out, LIMIT_NAME_BYTES, error);
+}
+
+const struct list *scheduler_jobs(const struct scheduler *scheduler)
+{
+    return &scheduler->jobs;
+}
+
+muster_status scheduler_find_run(const struct scheduler *scheduler, const struct identity *identity,
+                                 const char *job_name, const char *run_id, const struct run **out,
+                                 muster_error *error)
+{
+    const muster_status status = scheduler_choose_job(identity, job_name, &job_name, error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct job *job = INDEX_FIND(&scheduler->jobs_by_name, job_name, struct job, name);
+    if (job == NULL)
+        return error_set(error, MUSTER_NOT_FOUND, "there is no job \"%s\"", job_name);
+
+    for (const struct list_entry *entry = job->runs.last; entry != NULL; entry = entry->previous) {
+        *out = entry->item;
+        if (run_id[0] == '\0' || strcmp((*out)->id, run_id) == 0)
+            return MUSTER_OK;
+    }
+    return error_set(error, MUSTER_NOT_FOUND, "job \"%s\" has no run \"%.128s\"", job_name, run_id);
+}

@@ -1,0 +1,156 @@
+/* The scheduler as a pure state machine. It has no clock, socket or protobuf: time and requests go
+ * in through these functions, and replies, pushes and records come out through its effects.
+ *
+ * A request that is refused changes nothing. A `caller` is any pointer by which the owner knows a
+ * blocked call; each gets exactly one answer unless it is withdrawn. */
+#pragma once
+
+#include "server/scheduler/model.h"
+
+enum record_kind {
+    RECORD_RUN,        /* A run began, or changed state. */
+    RECORD_NODE,       /* A node came, or changed state. */
+    RECORD_GENERATION, /* A generation formed, or failed. */
+    RECORD_DEPARTURE,  /* A member left its generation. */
+    RECORD_EVENT,
+    RECORD_FORGOTTEN, /* An ended run is about to be dropped. */
+};
+
+/* A change that must be stored before any later answer leaves. Heartbeats make none. */
+struct record {
+    enum record_kind kind;
+    const struct run *run;
+    const struct node *node;
+    const struct generation *generation;
+    const struct event *event;
+};
+
+/* What they are given is valid until they return. They must not call back into the scheduler. */
+struct scheduler_effects {
+    void *context;
+    void (*random)(void *context, uint8_t *bytes, size_t size);
+    void (*record)(void *context, const struct record *record);
+    void (*group_formed)(void *context, void *caller, const struct member *member);
+    void (*finished)(void *context, void *caller, bool have_all_finished);
+    void (*pushed)(void *context, void *caller, const struct event *event);
+    /* Refuses a blocked call, or ends an event stream; with success if `error` is NULL. */
+    void (*ended)(void *context, void *caller, const muster_error *error);
+};
+
+struct scheduler *scheduler_new(const struct scheduler_effects *effects);
+
+/* Has no effects; blocked callers are not answered. */
+void scheduler_free(struct scheduler *scheduler);
+
+/* Sets the time of the requests that follow, and does what has come due. */
+void scheduler_advance(struct scheduler *scheduler, int64_t now_ms);
+int64_t scheduler_now_ms(const struct scheduler *scheduler);
+int64_t scheduler_next_due_ms(const struct scheduler *scheduler);
+
+/* Strings may be empty, not NULL. */
+struct registration {
+    const struct identity *identity;
+    const char *job;
+    const char *run_id;
+    const char *node_id;
+    const char *incarnation;
+    int32_t role;
+    bool has_rank;
+    int32_t rank;
+    struct job_settings settings;
+    int64_t join_timeout_ms;
+    const char *locality;
+    const char *address;
+    const char *fingerprint;
+    const uint8_t *cpu_mask;
+    size_t cpu_mask_size;
+    int32_t pid;
+    const char *version;
+    bool can_probe;
+};
+
+muster_status scheduler_register(struct scheduler *scheduler, const struct registration *request,
+                                 struct node **out, muster_error *error);
+
+/* Finds the holder of a lease, and counts that as hearing from it. The node is valid until the next
+ * scheduler_advance or scheduler_register. A lost node is refused, with why it was lost. */
+muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
+                             const struct identity *identity, struct node **out,
+                             muster_error *error);
+
+struct verdict {
+    uint64_t communicator_id;
+    struct cause cause;
+    bool is_departure;
+};
+
+/* Notes the calls that a heartbeat reports, and fills at most one verdict for each. */
+size_t scheduler_report_calls(struct node *node, const struct call_report *calls, size_t count,
+                              struct verdict *verdicts);
+
+struct group_request {
+    const char *key;
+    int32_t size;
+    const char *request_id;
+    int64_t timeout_ms;  /* 0 for the node's join timeout. */
+    int64_t patience_ms; /* When the caller will stop listening; an answer comes before that. */
+};
+
+/* Unless they fail, these two answer through an effect, perhaps before they return. If the answer
+ * is still to come, *out is the blocked call; otherwise NULL. */
+muster_status scheduler_complete_group(struct node *node, const struct group_request *request,
+                                       void *caller, struct waiter **out, muster_error *error);
+muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *caller,
+                               struct waiter **out, muster_error *error);
+void scheduler_withdraw(struct waiter *waiter);
+
+void scheduler_leave_group(struct node *node, const char *key, const char *request_id);
+muster_status scheduler_find_member(const struct node *node, uint64_t communicator_id,
+                                    struct member **out, muster_error *error);
+
+/* Pushes the events after that one, then each new one. */
+muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *caller,
+                              muster_error *error);
+
+/* The node's event stream closed from its side. This takes its own time, because advancing to it
+ * could end the very stream that it is about. */
+void scheduler_unwatch(struct node *node, int64_t now_ms);
+
+/* `witness` dialled the node's peer port and was refused. */
+void scheduler_report_refusal(struct node *witness, const char *node_id, const char *address);
+
+struct abort_request {
+    uint64_t communicator_id; /* 0 for the whole job. */
+    const char *message;
+    muster_status status;
+    int32_t reason;
+    bool has_rank;
+    int32_t rank;
+};
+
+/* *out is the first cause, which may be an earlier one. */
+muster_status scheduler_abort(struct node *node, const struct abort_request *request,
+                              const struct cause **out, muster_error *error);
+
+/* Reading. An empty run id means the latest run. */
+const struct list *scheduler_jobs(const struct scheduler *scheduler);
+muster_status scheduler_find_run(const struct scheduler *scheduler, const struct identity *identity,
+                                 const char *job, const char *run_id, const struct run **out,
+                                 muster_error *error);
+
+/* Who is missing from the run, or from the group that has waited longest. Empty if nobody is. */
+struct description {
+    char text[400];
+};
+struct description run_describe_forming(const struct run *run);
+
+/* The nodes that others wait for and that wait for nobody themselves. Returns how many it gave. */
+size_t run_list_awaited(const struct run *run, const struct node **nodes, size_t capacity);
+
+/* "rank 2 (node gpu-7)", "server 0 (node s)", or "node gpu-7" before it has a rank. */
+struct node_label {
+    char text[LIMIT_NAME_BYTES + 32];
+};
+struct node_label node_label_of(const struct node *node);
+
+const char *run_state_name(enum run_state state);

@@ -1,0 +1,331 @@
+/* The calls of a node's life: from protobuf to the state machine, and back. */
+#include "server/service/service_parts.h"
+
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/config/settings.h"
+
+struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease)
+{
+    struct node *node;
+    muster_error error;
+    if (scheduler_hear(service_scheduler(service), lease, rpc_call_identity(call), &node, &error) ==
+        MUSTER_OK)
+        return node;
+    rpc_call_finish(call, &error);
+    return NULL;
+}
+
+static bool has_feature(char *const *features, size_t count, const char *feature)
+{
+    while (count > 0 && strcmp(features[count - 1], feature) != 0)
+        count--;
+    return count > 0;
+}
+
+static struct registration read_registration(const Muster__V1__RegisterRequest *request,
+                                             const struct identity *identity)
+{
+    /* -1 is how the state machine hears "unstated", so a stated one must stay invalid. */
+    const int64_t servers = request->servers == -1 ? -2 : request->servers;
+    return (struct registration){
+        .identity = identity,
+        .job = request->job,
+        .run_id = request->run_id,
+        .node_id = request->node_id,
+        .incarnation = request->incarnation,
+        .role = (int32_t)request->role,
+        .has_rank = request->requested_rank_case != 0,
+        .rank = request->rank,
+        .settings =
+            {
+                .workers = request->workers,
+                .servers = request->stated_servers_case != 0 ? servers : -1,
+                .on_failure = (int32_t)request->on_failure,
+                .order = (int32_t)request->order,
+                .transport = (int32_t)request->transport,
+                .node_timeout_ms = request->node_timeout_ms,
+            },
+        .join_timeout_ms = request->join_timeout_ms,
+        .locality = request->locality,
+        .address = request->address,
+        .fingerprint = request->fingerprint,
+        .cpu_mask = request->cpu_mask.data,
+        .cpu_mask_size = request->cpu_mask.len,
+        .pid = request->pid,
+        .version = request->version,
+        .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
+    };
+}
+
+void handle_register(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    struct service *service = context;
+    const struct registration request =
+        read_registration((const Muster__V1__RegisterRequest *)message, rpc_call_identity(call));
+    struct node *node;
+    muster_error error;
+    if (scheduler_register(service_scheduler(service), &request, &node, &error) != MUSTER_OK) {
+        if (error.status != MUSTER_UNAVAILABLE)
+            log_refusal(service->options.log, "refused to register %s: %s",
+                        identity_format(request.identity).text, error.message);
+        rpc_call_finish(call, &error);
+        return;
+    }
+    char *features[] = {FEATURE_PROBE};
+    Muster__V1__JobSettings settings = view_settings(&node->run->settings);
+    Muster__V1__RegisterResponse response = MUSTER__V1__REGISTER_RESPONSE__INIT;
+    response.lease = node->lease;
+    response.heartbeat_ms = (int32_t)node->run->heartbeat_ms;
+    response.job = node->run->job->name;
+    response.run_id = node->run->id;
+    response.node_id = node->id;
+    response.settings = &settings;
+    response.version = MUSTER_VERSION_TEXT;
+    response.features = features;
+    response.n_features = COUNT_OF(features);
+    rpc_call_reply(call, &response.base);
+}
+
+static muster_status read_calls(const Muster__V1__HeartbeatRequest *request,
+                                struct call_report *reports, muster_error *error)
+{
+    if (request->n_calls > LIMIT_NODE_CALLS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "calls has %zu items; the limit is %d",
+                         request->n_calls, LIMIT_NODE_CALLS);
+    for (size_t i = 0; i < request->n_calls; i++) {
+        const Muster__V1__Call *call = request->calls[i];
+        struct call_report *report = &reports[i];
+        *report = (struct call_report){
+            .communicator_id = call->communicator_id,
+            .sequence = call->sequence,
+            .arguments = {.count = call->count, .root = call->root},
+            .elapsed_ms = MIN(MAX(call->elapsed_ms, 0), LIMIT_DURATION_MS),
+            .waiting_count = MIN(call->n_waiting_for, LIMIT_CALL_PEERS),
+        };
+        for (size_t peer = 0; peer < report->waiting_count; peer++)
+            report->waiting_for[peer] = call->waiting_for[peer];
+        text_escape(report->arguments.operation, sizeof report->arguments.operation,
+                    call->operation);
+        text_escape(report->arguments.dtype, sizeof report->arguments.dtype, call->dtype);
+        text_escape(report->arguments.reduction, sizeof report->arguments.reduction,
+                    call->reduction);
+        text_escape(report->arguments.algorithm, sizeof report->arguments.algorithm,
+                    call->algorithm);
+    }
+    return MUSTER_OK;
+}
+
+void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__HeartbeatRequest *request = (const void *)message;
+    struct call_report reports[LIMIT_NODE_CALLS];
+    muster_error error;
+    if (read_calls(request, reports, &error) != MUSTER_OK) {
+        rpc_call_finish(call, &error);
+        return;
+    }
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+
+    struct verdict verdicts[LIMIT_NODE_CALLS];
+    Muster__V1__Verdict views[LIMIT_NODE_CALLS];
+    Muster__V1__Verdict *pointers[LIMIT_NODE_CALLS];
+    Muster__V1__Cause causes[LIMIT_NODE_CALLS + 1];
+    Muster__V1__HeartbeatResponse response = MUSTER__V1__HEARTBEAT_RESPONSE__INIT;
+    response.verdicts = pointers;
+    response.n_verdicts = scheduler_report_calls(node, reports, request->n_calls, verdicts);
+    for (size_t i = 0; i < response.n_verdicts; i++) {
+        muster__v1__verdict__init(&views[i]);
+        views[i].communicator_id = verdicts[i].communicator_id;
+        views[i].cause = view_cause(&verdicts[i].cause, &causes[i]);
+        views[i].is_departure = verdicts[i].is_departure;
+        pointers[i] = &views[i];
+    }
+    response.state = (Muster__V1__JobState)node->run->state;
+    response.epoch = node->run->epoch;
+    response.rank = node->rank;
+    response.first_cause = view_cause(&node->run->first_cause, &causes[LIMIT_NODE_CALLS]);
+    response.last_sequence = node->run->event_count;
+    rpc_call_reply(call, &response.base);
+}
+
+/* A little less than the call's deadline, so that the caller hears who was missing. */
+static int64_t patience_of(const struct rpc_call *call)
+{
+    if (rpc_call_deadline_ms(call) == DEADLINE_NEVER)
+        return LIMIT_DURATION_MS;
+    const int64_t left_ms = MAX(rpc_call_deadline_ms(call) - clock_now_ms(), 0);
+    return left_ms - MIN(left_ms / 10, 500);
+}
+
+static void on_waiter_cancelled(void *context UNUSED, void *waiter)
+{
+    scheduler_withdraw(waiter);
+}
+
+static void settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
+                   const muster_error *error)
+{
+    static const struct rpc_observer observer = {.cancelled = on_waiter_cancelled};
+    if (status != MUSTER_OK)
+        rpc_call_finish(call, error);
+    else if (waiter != NULL)
+        rpc_call_observe(call, &observer, waiter);
+}
+
+void handle_complete_group(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__CompleteGroupRequest *request = (const void *)message;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    const struct group_request group = {request->key, request->size, request->request_id,
+                                        request->timeout_ms, patience_of(call)};
+    struct waiter *waiter;
+    muster_error error;
+    const muster_status status = scheduler_complete_group(node, &group, call, &waiter, &error);
+    settle(call, status, waiter, &error);
+}
+
+void answer_group_formed(void *context UNUSED, void *caller, const struct member *member)
+{
+    struct generation *generation = member->generation;
+    struct member_page page;
+    view_members(generation, 0, &page);
+    Muster__V1__CompleteGroupResponse response = MUSTER__V1__COMPLETE_GROUP_RESPONSE__INIT;
+    response.rank = member->rank;
+    response.size = generation->size;
+    response.generation = generation->number;
+    response.communicator_key = generation->communicator_key;
+    response.communicator_id = generation->communicator_id;
+    response.members = page.pointers;
+    response.n_members = page.count;
+    response.next_page_token = page.next_token;
+    rpc_call_reply(caller, &response.base);
+}
+
+void handle_list_members(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__ListMembersRequest *request = (const void *)message;
+    struct node *node = service_hear(context, call, request->lease);
+    int64_t first;
+    if (node == NULL || !service_read_page_token(call, request->page_token, &first))
+        return;
+    struct member *member;
+    muster_error error;
+    if (scheduler_find_member(node, request->communicator_id, &member, &error) != MUSTER_OK) {
+        rpc_call_finish(call, &error);
+        return;
+    }
+    struct member_page page;
+    view_members(member->generation, first, &page);
+    Muster__V1__ListMembersResponse response = MUSTER__V1__LIST_MEMBERS_RESPONSE__INIT;
+    response.members = page.pointers;
+    response.n_members = page.count;
+    response.next_page_token = page.next_token;
+    rpc_call_reply(call, &response.base);
+}
+
+void handle_leave_group(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__LeaveGroupRequest *request = (const void *)message;
+    const Muster__V1__LeaveGroupResponse response = MUSTER__V1__LEAVE_GROUP_RESPONSE__INIT;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    scheduler_leave_group(node, request->key, request->request_id);
+    rpc_call_reply(call, &response.base);
+}
+
+void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__FinishRequest *request = (const void *)message;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    const int64_t timeout_ms = request->stated_timeout_case != 0
+                                   ? request->timeout_ms
+                                   : setting_default(SETTING_FINISH_TIMEOUT);
+    struct waiter *waiter;
+    muster_error error;
+    const muster_status status =
+        scheduler_finish(node, MIN(timeout_ms, patience_of(call)), call, &waiter, &error);
+    settle(call, status, waiter, &error);
+}
+
+void answer_finished(void *context UNUSED, void *caller, bool have_all_finished)
+{
+    Muster__V1__FinishResponse response = MUSTER__V1__FINISH_RESPONSE__INIT;
+    response.all_finished = have_all_finished;
+    rpc_call_reply(caller, &response.base);
+}
+
+static void on_stream_cancelled(void *context UNUSED, void *node)
+{
+    scheduler_unwatch(node, clock_now_ms());
+}
+
+void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    static const struct rpc_observer observer = {.cancelled = on_stream_cancelled};
+    const Muster__V1__WatchEventsRequest *request = (const void *)message;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    muster_error error;
+    rpc_call_observe(call, &observer, node);
+    if (scheduler_watch(node, request->after_sequence, call, &error) != MUSTER_OK)
+        rpc_call_finish(call, &error);
+}
+
+void answer_event(void *context UNUSED, void *caller, const struct event *event)
+{
+    Muster__V1__Cause cause;
+    Muster__V1__Event response = MUSTER__V1__EVENT__INIT;
+    response.sequence = event->sequence;
+    response.type = (Muster__V1__EventType)event->type;
+    response.state = (Muster__V1__JobState)event->state;
+    response.epoch = event->epoch;
+    response.node_id = (char *)(event->suspect != NULL ? event->suspect->id : event->cause.node_id);
+    response.cause = view_cause(&event->cause, &cause);
+    response.communicator_id = event->communicator_id;
+    if (event->suspect != NULL)
+        response.address = (char *)event->suspect->address;
+    rpc_call_send(caller, &response.base);
+}
+
+void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__AbortRequest *request = (const void *)message;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    const struct abort_request abort = {
+        request->communicator_id,       request->message, request->code, request->reason,
+        request->blamed_rank_case != 0, request->rank};
+    const struct cause *first;
+    muster_error error;
+    if (scheduler_abort(node, &abort, &first, &error) != MUSTER_OK) {
+        rpc_call_finish(call, &error);
+        return;
+    }
+    Muster__V1__Cause cause;
+    Muster__V1__AbortResponse response = MUSTER__V1__ABORT_RESPONSE__INIT;
+    response.first_cause = view_cause(first, &cause);
+    rpc_call_reply(call, &response.base);
+}
+
+void handle_report_refusal(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__ReportRefusalRequest *request = (const void *)message;
+    const Muster__V1__ReportRefusalResponse response = MUSTER__V1__REPORT_REFUSAL_RESPONSE__INIT;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    scheduler_report_refusal(node, request->node_id, request->address);
+    rpc_call_reply(call, &response.base);
+}

@@ -1,0 +1,18 @@
+/* The Scheduler and Admin services: the state machine, driven by RPCs and a clock. */
+#pragma once
+
+#include "common/rpc/server.h"
+#include "server/store/store.h"
+
+struct service_options {
+    SSL_CTX *tls; /* Each of these may be NULL, and must outlive the service. */
+    struct log *log;
+    struct store *store;
+};
+
+/* Takes the listening socket, even when it fails. NULL if memory ran out. */
+struct service *service_new(struct event_base *loop, int fd, const struct service_options *options);
+void service_free(struct service *service);
+
+/* If the store fails, the service answers nothing more and ends the loop. This says why. */
+muster_status service_check(const struct service *service, muster_error *error);

@@ -1,0 +1,56 @@
+/* What the service's files share. */
+#pragma once
+
+#include "common/rpc/message.h"
+#include "proto/methods.h"
+#include "server/service/service.h"
+
+struct service {
+    struct service_options options;
+    struct event_base *loop;
+    struct scheduler *scheduler;
+    struct rpc_server *server;
+    struct event *timer;
+    int64_t timer_due_ms;
+    bool has_staged;
+    muster_error failure;
+};
+
+/* Brings the scheduler up to the present. Every handler starts with this. */
+struct scheduler *service_scheduler(struct service *service);
+
+/* node_calls.c */
+rpc_handler handle_register, handle_heartbeat, handle_complete_group, handle_list_members,
+    handle_leave_group, handle_finish, handle_watch_events, handle_abort, handle_report_refusal;
+void answer_group_formed(void *context, void *caller, const struct member *member);
+void answer_finished(void *context, void *caller, bool have_all_finished);
+void answer_event(void *context, void *caller, const struct event *event);
+
+/* Finds the lease's node, or refuses the call and returns NULL. */
+struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease);
+
+/* status_calls.c */
+rpc_handler handle_list_nodes, handle_list_jobs, handle_get_job;
+
+/* A page token is the number of the first item. Refuses the call if it is not. */
+bool service_read_page_token(struct rpc_call *call, const char *token, int64_t *first);
+
+/* journal.c: logs what an operator would want to know of a record. */
+void journal_write(struct log *log, const struct record *record);
+
+/* views.c. The messages borrow from the state, so they must be sent before it changes. */
+Muster__V1__Cause *view_cause(const struct cause *cause,
+                              Muster__V1__Cause *view); /* NULL if none. */
+Muster__V1__JobSettings view_settings(const struct job_settings *settings);
+
+struct member_page {
+    Muster__V1__Member items[LIMIT_PAGE_ITEMS];
+    Muster__V1__Member *pointers[LIMIT_PAGE_ITEMS];
+    size_t count;
+    char next_token[24];
+};
+void view_members(const struct generation *generation, int64_t first, struct member_page *page);
+
+/* NULL if memory ran out. */
+Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena);
+Muster__V1__Job *view_job(const struct run *run, int64_t first_node, struct arena *arena);

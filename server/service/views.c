@@ -1,0 +1,165 @@
+/* The state, as the protocol's messages. Leases and keys never appear in a view of a job. */
+#include "server/service/service_parts.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "common/base/text.h"
+
+#define SAME_NUMBER(ours, theirs) static_assert((int)(ours) == (int)MUSTER__V1__##theirs, #ours)
+SAME_NUMBER(ROLE_SERVER, ROLE__ROLE_SERVER);
+SAME_NUMBER(ORDER_ID, ORDER__ORDER_ID);
+SAME_NUMBER(TRANSPORT_PLAINTEXT, TRANSPORT__TRANSPORT_PLAINTEXT);
+SAME_NUMBER(RUN_FAILED, JOB_STATE__JOB_STATE_FAILED);
+SAME_NUMBER(NODE_LOST, NODE_STATE__NODE_STATE_LOST);
+SAME_NUMBER(EVENT_PROBE, EVENT_TYPE__EVENT_TYPE_PROBE);
+
+Muster__V1__Cause *view_cause(const struct cause *cause, Muster__V1__Cause *view)
+{
+    if (cause->error.status == MUSTER_OK)
+        return NULL;
+    muster__v1__cause__init(view);
+    view->node_id = (char *)cause->node_id;
+    view->rank = cause->error.rank;
+    view->message = (char *)cause->error.message;
+    view->code = cause->error.status;
+    view->reason = cause->error.reason;
+    return view;
+}
+
+Muster__V1__JobSettings view_settings(const struct job_settings *settings)
+{
+    Muster__V1__JobSettings view = MUSTER__V1__JOB_SETTINGS__INIT;
+    view.workers = (int32_t)settings->workers;
+    view.servers = (int32_t)settings->servers;
+    view.on_failure = (Muster__V1__FailurePolicy)settings->on_failure;
+    view.order = (Muster__V1__Order)settings->order;
+    view.transport = (Muster__V1__Transport)settings->transport;
+    view.node_timeout_ms = settings->node_timeout_ms;
+    return view;
+}
+
+void view_members(const struct generation *generation, int64_t first, struct member_page *page)
+{
+    page->count = 0;
+    page->next_token[0] = '\0';
+    int64_t rank = first;
+    for (; rank < generation->size && page->count < LIMIT_PAGE_ITEMS; rank++) {
+        struct node *node = generation->members[rank].node;
+        Muster__V1__Member *view = &page->items[page->count];
+        muster__v1__member__init(view);
+        view->rank = (int32_t)rank;
+        view->node_id = node->id;
+        view->locality = node->locality;
+        view->address = node->address;
+        view->fingerprint = node->fingerprint;
+        view->cpu_mask = (ProtobufCBinaryData){node->cpu_mask_size, node->cpu_mask};
+        page->pointers[page->count++] = view;
+    }
+    if (rank < generation->size)
+        text_append(page->next_token, sizeof page->next_token, "%" PRId64, rank);
+}
+
+struct node_view {
+    Muster__V1__Node node;
+    Muster__V1__Call call;
+};
+
+static void view_node(struct node *node, struct node_view *view)
+{
+    const struct run *run = node->run;
+    const int64_t now_ms = run_is_live(run) ? scheduler_now_ms(run->scheduler) : run->ended_ms;
+    muster__v1__node__init(&view->node);
+    view->node.node_id = node->id;
+    view->node.role = (Muster__V1__Role)node->role;
+    view->node.rank = node->rank;
+    view->node.state = (Muster__V1__NodeState)node->state;
+    view->node.locality = node->locality;
+    view->node.pid = node->pid;
+    view->node.address = node->address;
+    view->node.version = node->version;
+    view->node.silent_ms = node->state == NODE_FINISHED ? 0 : now_ms - node->heard_ms;
+    if (node->call.communicator_id == 0)
+        return;
+
+    struct call_report *call = &node->call;
+    muster__v1__call__init(&view->call);
+    view->node.call = &view->call;
+    view->call.group = node->call_group;
+    view->call.sequence = call->sequence;
+    view->call.operation = call->arguments.operation;
+    view->call.elapsed_ms = call->elapsed_ms;
+    view->call.waiting_for = call->waiting_for;
+    view->call.n_waiting_for = call->waiting_count;
+    view->call.communicator_id = call->communicator_id;
+    view->call.count = call->arguments.count;
+    view->call.dtype = call->arguments.dtype;
+    view->call.reduction = call->arguments.reduction;
+    view->call.algorithm = call->arguments.algorithm;
+    view->call.root = call->arguments.root;
+}
+
+struct job_view {
+    Muster__V1__Job job;
+    Muster__V1__JobSettings settings;
+    Muster__V1__Cause first_cause;
+    Muster__V1__Cause group_failure;
+};
+
+Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena)
+{
+    struct job_view *view = arena_allocate(arena, 1, sizeof *view);
+    if (view == NULL)
+        return NULL;
+    muster__v1__job__init(&view->job);
+    view->settings = view_settings(&run->settings);
+    view->job.job = run->job->name;
+    view->job.run_id = (char *)run->id;
+    view->job.state = (Muster__V1__JobState)run->state;
+    view->job.epoch = run->epoch;
+    view->job.settings = &view->settings;
+    view->job.first_cause = view_cause(&run->first_cause, &view->first_cause);
+    view->job.group_failure = view_cause(&run->group_failure, &view->group_failure);
+    view->job.node_count = (int32_t)run->nodes.count;
+    return &view->job;
+}
+
+struct job_details {
+    struct node_view nodes[LIMIT_PAGE_ITEMS];
+    Muster__V1__Node *node_pointers[LIMIT_PAGE_ITEMS];
+    char *awaited_ids[LIMIT_PAGE_ITEMS];
+    struct description forming;
+    char next_token[24];
+};
+
+Muster__V1__Job *view_job(const struct run *run, int64_t first_node, struct arena *arena)
+{
+    Muster__V1__Job *job = view_job_summary(run, arena);
+    struct job_details *details = arena_allocate(arena, 1, sizeof *details);
+    if (job == NULL || details == NULL)
+        return NULL;
+
+    const struct node *awaited[LIMIT_PAGE_ITEMS];
+    job->waiting_for = details->awaited_ids;
+    job->n_waiting_for = run_list_awaited(run, awaited, COUNT_OF(awaited));
+    for (size_t i = 0; i < job->n_waiting_for; i++)
+        job->waiting_for[i] = (char *)awaited[i]->id;
+    details->forming = run_describe_forming(run);
+    job->forming_message = details->forming.text;
+
+    job->nodes = details->node_pointers;
+    job->next_page_token = details->next_token;
+    int64_t index = 0;
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
+        if (job->n_nodes == LIMIT_PAGE_ITEMS) {
+            text_append(details->next_token, sizeof details->next_token, "%" PRId64, index);
+            break;
+        }
+        if (index++ < first_node)
+            continue;
+        view_node(node, &details->nodes[job->n_nodes]);
+        job->nodes[job->n_nodes] = &details->nodes[job->n_nodes].node;
+        job->n_nodes++;
+    }
+    return job;
+}
