@@ -1,0 +1,48 @@
+add_library(muster_api INTERFACE)
+target_include_directories(muster_api INTERFACE include)
+
+muster_part(algorithms
+  SOURCES algorithms/allgather_dissemination.c algorithms/allgather_ring.c
+          algorithms/allreduce_halving_doubling.c algorithms/allreduce_recursive_doubling.c
+          algorithms/allreduce_ring.c algorithms/barrier_dissemination.c
+          algorithms/broadcast_binomial.c algorithms/broadcast_chain.c algorithms/selection.c
+  USES muster_base)
+
+muster_part(link
+  SOURCES link/handshake.c link/link.c link/memory_link.c link/memory_offer.c link/socket_link.c
+  USES muster_proto)
+
+muster_part(target SOURCES node/target.c USES muster_config muster_proto)
+
+muster_part(node
+  SOURCES node/control.c node/cores.c node/exchange.c node/join.c node/mesh.c node/mesh_failure.c
+          node/mesh_links.c node/node.c node/options.c node/port.c node/probe.c node/session.c
+  USES muster_api muster_link muster_target muster_tensor)
+
+muster_part(comm
+  SOURCES comm/comm.c comm/drive.c comm/executor.c comm/header.c
+  USES muster_algorithms muster_node)
+
+# The library is never unloaded: its fork handlers and a pending name look-up may outlive dlclose.
+add_library(muster SHARED comm/collectives.c)
+add_library(muster::muster ALIAS muster)
+target_link_libraries(muster PRIVATE muster_comm)
+target_include_directories(muster INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(muster PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libmuster.map LINKER:-z,nodelete)
+set_target_properties(muster PROPERTIES VERSION 1.0.0 SOVERSION 1 INSTALL_RPATH "")
+install(TARGETS muster EXPORT muster)
+install(DIRECTORY include/muster TYPE INCLUDE)
+
+add_executable(muster_cli
+  cli/bench.c cli/bench_command.c cli/certs.c cli/job_table.c cli/main.c cli/private_run.c
+  cli/query.c cli/run/children.c cli/run/command.c cli/run/job_watch.c cli/run/private_scheduler.c
+  cli/run/ranks.c cli/run/relay.c cli/run/supervisor.c cli/status.c cli/table.c)
+target_link_libraries(muster_cli PRIVATE muster muster_certs muster_target)
+set_target_properties(muster_cli PROPERTIES OUTPUT_NAME muster)
+install(TARGETS muster_cli)
+
+add_subdirectory(examples)

@@ -1,0 +1,9 @@
+/* The subcommands of `muster`. Each gets its own name as argv[0], and returns the exit status. */
+#pragma once
+
+#include "common/config/flags.h"
+
+int command_bench(int argc, char **argv);
+int command_certs(int argc, char **argv);
+int command_run(int argc, char **argv);
+int command_status(int argc, char **argv);

@@ -1,0 +1,20 @@
+/* Blocking calls to a scheduler, for commands that ask and print. */
+#pragma once
+
+#include "common/config/settings.h"
+#include "common/rpc/channel.h"
+
+struct query {
+    SSL_CTX *tls;
+    struct event_base *loop;
+    struct rpc_channel *channel;
+    struct arena arena; /* Holds every response until query_fini. */
+};
+
+/* Call query_fini even if this fails. */
+muster_status query_init(struct query *query, const struct settings *settings, muster_error *error);
+void query_fini(struct query *query);
+
+/* One attempt. */
+muster_status query_call(struct query *query, const struct rpc_method *method,
+                         const ProtobufCMessage *request, void **response, muster_error *error);

@@ -1,0 +1,130 @@
+#include "client/cli/run/children.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/limits.h"
+#include "common/base/parse.h"
+#include "common/base/text.h"
+
+/* Freeing a large process's memory takes a while. One that is stuck in the kernel is left. */
+enum {
+    KILL_MS = 10000
+};
+
+static bool redirect(int from, int to)
+{
+    return from < 0 || dup2(from, to) == to;
+}
+
+static _Noreturn void become(const struct child_options *options, pid_t parent, int report)
+{
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, options->mask, NULL);
+    if (getppid() == parent &&
+        (options->keeps_input || redirect(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO)) &&
+        redirect(options->output, STDOUT_FILENO) && redirect(options->errors, STDERR_FILENO))
+        execvp(options->arguments[0], options->arguments);
+    const int failure = errno;
+    file_write_all(report, &failure, sizeof failure);
+    _exit(127);
+}
+
+muster_status child_start(const struct child_options *options, pid_t *pid, muster_error *error)
+{
+    /* A successful exec closes this pipe; a failed one leaves errno in it. */
+    int report[2];
+    if (pipe2(report, O_CLOEXEC) != 0)
+        return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "start %s",
+                            options->arguments[0]);
+    const pid_t parent = getpid();
+    *pid = fork();
+    if (*pid == 0)
+        become(options, parent, report[1]);
+
+    int failure = *pid < 0 ? errno : 0;
+    close(report[1]);
+    if (*pid > 0 && read(report[0], &failure, sizeof failure) != sizeof failure)
+        failure = 0;
+    close(report[0]);
+    return failure == 0 ? MUSTER_OK
+                        : error_system(error, MUSTER_FAILED_PRECONDITION, failure, "start %s",
+                                       options->arguments[0]);
+}
+
+void children_adopt(void)
+{
+    signal(SIGCHLD, SIG_DFL);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+static bool is_own_child(const char *pid_text)
+{
+    /* "pid (name) state parent ...", where the name may hold anything. */
+    struct buffer stat = {0};
+    int64_t parent = 0;
+    if (file_read(path_join(path_join("/proc", pid_text).text, "stat").text, 4 * KIB, &stat,
+                  NULL) == MUSTER_OK) {
+        char *rest = strrchr((char *)stat.memory, ')');
+        const char *word = NULL;
+        for (int i = 0; i < 3 && rest != NULL; i++)
+            word = strsep(&rest, " ");
+        if (word != NULL)
+            parse_integer(word, 1, INT32_MAX, &parent, NULL);
+    }
+    buffer_fini(&stat);
+    return parent == getpid();
+}
+
+/* A child's id stays its own until we reap it, so this cannot hit a stranger. */
+static void kill_own_children(void)
+{
+    DIR *processes = opendir("/proc");
+    if (processes == NULL)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes)) != NULL;) {
+        int64_t pid;
+        if (parse_integer(entry->d_name, 1, INT32_MAX, &pid, NULL) == MUSTER_OK &&
+            is_own_child(entry->d_name))
+            kill((pid_t)pid, SIGKILL);
+    }
+    closedir(processes);
+}
+
+void children_kill_all(void)
+{
+    /* Each round turns the next generation into our children. */
+    const int64_t deadline_ms = clock_now_ms() + KILL_MS;
+    pid_t reaped;
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now_ms() < deadline_ms) {
+        if (reaped == 0) {
+            kill_own_children();
+            poll(NULL, 0, 1);
+        }
+    }
+}
+
+int child_exit_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+struct ending_text child_describe_end(int wait_status)
+{
+    struct ending_text out = {""};
+    if (WIFSIGNALED(wait_status))
+        text_append(out.text, sizeof out.text, "was killed by signal %d (%s)",
+                    WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
+    else
+        text_append(out.text, sizeof out.text, "exited with status %d", WEXITSTATUS(wait_status));
+    return out;
+}

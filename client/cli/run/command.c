@@ -1,0 +1,209 @@
+/* muster run: its command line, and the front process. */
+#include "client/cli/commands.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/cli/private_run.h"
+#include "client/cli/run/children.h"
+#include "client/cli/run/launch.h"
+#include "client/node/target.h"
+#include "common/base/parse.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+
+enum {
+    ID_DIGITS = 6,
+    INDEX_BYTES = sizeof "-4095" - 1
+};
+
+static muster_status choose_id(struct launch *launch, muster_error *error)
+{
+    /* The host's name alone would make two launchers there replace each other's nodes. */
+    char digits[ID_DIGITS + 1];
+    if (settings_has(&launch->settings, SETTING_NODE_ID))
+        TEXT_COPY(launch->id, settings_text(&launch->settings, SETTING_NODE_ID));
+    else if (random_hex(digits, ID_DIGITS))
+        text_append(launch->id, sizeof launch->id, "%s-%s", target_host_name().text, digits);
+    else
+        return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
+    return text_check_name("--node-id", launch->id, LIMIT_NAME_BYTES - INDEX_BYTES, error);
+}
+
+static muster_status plan_private_run(struct launch *launch, muster_error *error)
+{
+    struct settings *settings = &launch->settings;
+    const struct setting_value *workers = &settings->values[SETTING_WORKERS];
+    if (workers->number != launch->count)
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "%s is %s but -n is %d; the others would need --scheduler to find this job",
+            workers->origin, workers->text, launch->count);
+    if (settings_number(settings, SETTING_ROLE) != setting_default(SETTING_ROLE) ||
+        settings_number(settings, SETTING_SERVERS) > 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "a job with servers needs --scheduler");
+
+    char job[LIMIT_NAME_BYTES + 1];
+    text_escape(job, sizeof job, basename(launch->command[0]));
+    muster_status status =
+        settings_set(settings, SETTING_JOB, SOURCE_LAUNCHER, "the command", job, error);
+    if (status == MUSTER_OK)
+        status = settings_set(settings, SETTING_JOB, SOURCE_LAUNCHER, "the command", "job", error);
+    return status == MUSTER_OK ? private_run_choose(&launch->directory, error) : status;
+}
+
+static muster_status plan(struct launch *launch, const char *count_text, const char *kill_after,
+                          muster_error *error)
+{
+    struct settings *settings = &launch->settings;
+    int64_t count;
+    if (count_text == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "-n is missing: say how many processes to start on this host");
+    if (parse_integer(count_text, 1, LIMIT_LOCAL_RANKS, &count, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "-n is \"%.40s\"", count_text);
+    if (parse_duration(kill_after, 0, &launch->kill_after_ms, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--kill-after is \"%.40s\"", kill_after);
+    launch->count = (int)count;
+    launch->is_private = !settings_has(settings, SETTING_SCHEDULER);
+
+    const bool starts_workers =
+        settings_number(settings, SETTING_ROLE) == setting_default(SETTING_ROLE);
+    const enum setting total = starts_workers ? SETTING_WORKERS : SETTING_SERVERS;
+    muster_status status = settings_set(settings, total, SOURCE_LAUNCHER, "-n", count_text, error);
+    if (status == MUSTER_OK && settings_number(settings, total) < count)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "-n is %d, but %s is %s for the whole job",
+                         launch->count, settings->values[total].origin,
+                         settings_text(settings, total));
+    if (status == MUSTER_OK)
+        status = choose_id(launch, error);
+    if (status != MUSTER_OK)
+        return status;
+    bool uses_tls;
+    return launch->is_private ? plan_private_run(launch, error)
+                              : settings_choose_tls(settings, &uses_tls, error);
+}
+
+/* One that we were told to ignore, as under nohup, stays ignored. */
+static sigset_t signals_to_pass(void)
+{
+    static const int signals[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
+                                  SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        struct sigaction action;
+        if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&set, signals[i]);
+    }
+    return set;
+}
+
+/* Returns the supervisor's wait status. As process 1, this also reaps whatever else is orphaned. */
+static int pass_signals(const sigset_t *signals, pid_t supervisor, int to)
+{
+    for (;;) {
+        int wait_status;
+        for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+            if (pid == supervisor)
+                return wait_status;
+        }
+        const int signal = sigwaitinfo(signals, NULL);
+        if (signal > 0 && signal != SIGCHLD && signal != SIGPIPE)
+            file_write_all(to, &(uint8_t){(uint8_t)signal}, 1);
+        if (signal == SIGTSTP)
+            raise(SIGSTOP);
+    }
+}
+
+/* A pipe that landed on a closed standard descriptor would be taken for it. */
+static void open_standard_descriptors(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
+static int run_front(struct launch *launch)
+{
+    sigset_t signals = signals_to_pass();
+    sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &signals, &launch->original_mask);
+    open_standard_descriptors();
+    signal(SIGCHLD, SIG_DFL);
+    /* Children from before an exec, as a shell may leave us, are not ours to clear away. */
+    const bool has_other_children =
+        waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
+    children_adopt();
+
+    int line[2];
+    const pid_t supervisor = pipe2(line, O_CLOEXEC) == 0 ? fork() : -1;
+    if (supervisor < 0) {
+        fprintf(stderr, "muster run: start the supervisor: %s\n", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    close(line[supervisor == 0 ? 1 : 0]);
+    if (supervisor == 0)
+        return supervisor_run(launch, line[0]);
+
+    const int wait_status = pass_signals(&signals, supervisor, line[1]);
+    if (WIFSIGNALED(wait_status)) {
+        if (!has_other_children)
+            children_kill_all();
+        if (launch->is_private)
+            file_remove_tree(launch->directory.text);
+        fprintf(stderr, "muster run: the supervisor %s\n", child_describe_end(wait_status).text);
+    }
+    return child_exit_status(wait_status);
+}
+
+int command_run(int argc, char **argv)
+{
+    enum setting accepted[SETTING_COUNT];
+    size_t accepted_count = 0;
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        if (setting != SETTING_RANK)
+            accepted[accepted_count++] = setting;
+    }
+    const char *count = NULL;
+    const char *tag = NULL;
+    const char *kill_after = "10s";
+    const struct flag flags[] = {
+        {"processes", "N", "how many to start on this host", &count, .letter = 'n'},
+        {"tag", NULL, "start each line with its local rank", &tag},
+        {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 10s)",
+         &kill_after},
+    };
+    struct launch launch = {0};
+    struct command_line line = {
+        "muster run",
+        "-n N [--scheduler HOST:PORT --job JOB --workers TOTAL] [OPTIONS] -- COMMAND...",
+        "Starts N copies of COMMAND as this host's share of a job. Without a scheduler it starts "
+        "a\n"
+        "private one, with throwaway certificates. It exits with the status of the first that "
+        "fails.",
+        flags,
+        COUNT_OF(flags),
+        accepted,
+        accepted_count,
+        &launch.settings,
+        1,
+        -1};
+    const int early_exit = flags_parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+
+    muster_error error;
+    launch.command = line.operands;
+    launch.tags_lines = tag != NULL;
+    return plan(&launch, count, kill_after, &error) == MUSTER_OK ? run_front(&launch)
+                                                                 : flags_refuse(&line, &error);
+}

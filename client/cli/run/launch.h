@@ -1,0 +1,29 @@
+/* `muster run` is two processes. The front, which the user started, only passes signals on. The
+ * supervisor, in a session of its own, is the parent of the ranks and of the private scheduler.
+ * Both adopt orphans, and whichever outlives the other clears everything away; so killing either
+ * one, even with SIGKILL, leaves nothing behind. */
+#pragma once
+
+#include <signal.h>
+
+#include "common/base/file.h"
+#include "common/config/settings.h"
+
+struct launch {
+    struct settings settings;
+    char **command;
+    int count;
+    bool tags_lines;
+    int64_t kill_after_ms;
+    char id[LIMIT_NAME_BYTES + 1];
+    bool is_private;
+    struct path directory; /* Of a private run. */
+    sigset_t original_mask;
+};
+
+/* Reads signal numbers from `front`, whose end means that the front has died. Returns the status
+ * for `muster run` to exit with. */
+int supervisor_run(struct launch *launch, int front);
+
+/* Starts the private scheduler, and points the launch's settings at it. */
+muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_error *error);

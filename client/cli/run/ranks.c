@@ -1,0 +1,116 @@
+#include "client/cli/run/ranks.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/cli/run/children.h"
+#include "common/base/text.h"
+
+static bool export_number(const char *variable, const char *prefix, int number)
+{
+    char text[2 * LIMIT_NAME_BYTES] = "";
+    text_append(text, sizeof text, "%s%s%d", prefix, prefix[0] != '\0' ? "-" : "", number);
+    return setenv(variable, text, 1) == 0;
+}
+
+/* A relative path would not survive a rank's change of directory. */
+static bool export_setting(const struct settings *settings, enum setting setting)
+{
+    const char *text = settings_text(settings, setting);
+    struct path here;
+    const bool is_relative = setting_rows[setting].type == TYPE_PATH && text[0] != '/' &&
+                             getcwd(here.text, sizeof here.text) != NULL;
+    return setenv(setting_rows[setting].variable,
+                  is_relative ? path_join(here.text, text).text : text, 1) == 0;
+}
+
+static bool export_shared(const struct launch *launch)
+{
+    const struct settings *settings = &launch->settings;
+    bool is_set = unsetenv(setting_rows[SETTING_RANK].variable) == 0;
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        if (settings_has(settings, setting))
+            is_set &= export_setting(settings, setting);
+    }
+    /* As variables these two are equals, so the one that a flag overrode must go. */
+    bool uses_tls = true;
+    settings_choose_tls(settings, &uses_tls, NULL);
+    is_set &= unsetenv(setting_rows[uses_tls ? SETTING_INSECURE : SETTING_TLS_DIR].variable) == 0;
+    /* Python holds back what it writes to a pipe, which would hide progress. */
+    return is_set && setenv("PYTHONUNBUFFERED", "1", 0) == 0 &&
+           export_number("MUSTER_LOCAL_SIZE", "", launch->count);
+}
+
+static muster_status start_one(struct ranks *ranks, const struct launch *launch,
+                               struct relay *relay, int local, muster_error *error)
+{
+    if (!export_number(setting_rows[SETTING_NODE_ID].variable, launch->id, local) ||
+        !export_number("MUSTER_LOCAL_RANK", "", local) || !export_number("LOCAL_RANK", "", local))
+        return error_no_memory(error);
+
+    const struct child_options options = {
+        .arguments = launch->command,
+        .mask = &launch->original_mask,
+        .keeps_input = local == 0,
+        .output = relay_open(relay, local, STDOUT_FILENO),
+        .errors = relay_open(relay, local, STDERR_FILENO),
+    };
+    const muster_status status =
+        options.output >= 0 && options.errors >= 0
+            ? child_start(&options, &ranks->items[local].pid, error)
+            : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno,
+                           "make pipes for local rank %d (see ulimit -n)", local);
+    close(options.output);
+    close(options.errors);
+    ranks->running += status == MUSTER_OK;
+    return status;
+}
+
+muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
+                          muster_error *error)
+{
+    *ranks = (struct ranks){calloc((size_t)launch->count, sizeof(struct rank)), launch->count};
+    muster_status status =
+        ranks->items != NULL && export_shared(launch) ? MUSTER_OK : error_no_memory(error);
+    for (int local = 0; status == MUSTER_OK && local < launch->count; local++)
+        status = start_one(ranks, launch, relay, local, error);
+    return status;
+}
+
+void ranks_signal(const struct ranks *ranks, int signal)
+{
+    for (int local = 0; local < ranks->count; local++) {
+        const pid_t pid = ranks->items[local].pid;
+        /* A rank may have moved to another group, leaving its own empty. */
+        if (pid > 0 && (kill(-pid, signal) != 0 || getpgid(pid) != pid))
+            kill(pid, signal);
+    }
+}
+
+void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us)
+{
+    for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
+        if (rank->pid != pid)
+            continue;
+        rank->pid = 0;
+        rank->wait_status = wait_status;
+        ranks->running--;
+        if (wait_status != 0 && !was_stopped_by_us)
+            rank->failure_order = ++ranks->failures;
+    }
+}
+
+int ranks_find_culprit(const struct ranks *ranks, const struct job_news *news)
+{
+    const int named[] = {news->deserter_local_rank, news->first_cause_local_rank};
+    for (size_t i = 0; i < COUNT_OF(named); i++) {
+        if (named[i] >= 0 && ranks->items[named[i]].failure_order > 0)
+            return named[i];
+    }
+    for (int local = 0; local < ranks->count; local++) {
+        if (ranks->items[local].failure_order == 1)
+            return local;
+    }
+    return -1;
+}

@@ -1,0 +1,244 @@
+#include "client/cli/run/relay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "common/base/descriptor.h"
+#include "common/base/file.h"
+#include "common/base/limits.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+enum {
+    READ_BYTES = 64 * KIB,
+    LAST_READS = 32
+};
+
+struct source {
+    int to;
+    char tag[16];
+    struct buffer partial;
+    bool is_mid_line; /* What it last wrote out did not end a line. */
+};
+
+struct relay {
+    bool tags_lines;
+    bool has_one_rank;
+    int own; /* Where relay_say writes. */
+    int stop;
+    int stopped;
+    pthread_t thread;
+    bool is_running;
+    size_t count;
+    struct source *sources;
+    struct pollfd *polled; /* One for each source, then `stop`. */
+};
+
+static void add_source(struct relay *relay, int fd, int to, int local_rank)
+{
+    struct source *source = &relay->sources[relay->count];
+    source->to = to;
+    if (relay->tags_lines && local_rank >= 0)
+        text_append(source->tag, sizeof source->tag, "[%d] ", local_rank);
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    relay->polled[relay->count++] = (struct pollfd){fd, POLLIN, 0};
+}
+
+static void relay_free(struct relay *relay)
+{
+    descriptor_close(relay->stop);
+    descriptor_close(relay->stopped);
+    free(relay->sources);
+    free(relay->polled);
+    free(relay);
+}
+
+struct relay *relay_new(int rank_count, bool tags_lines)
+{
+    const size_t capacity = 2 * (size_t)rank_count + 2;
+    struct relay *relay = malloc(sizeof *relay);
+    if (relay == NULL)
+        return NULL;
+    *relay = (struct relay){
+        .tags_lines = tags_lines,
+        .has_one_rank = rank_count == 1,
+        .stop = descriptor_bell_new(),
+        .stopped = descriptor_bell_new(),
+        .sources = calloc(capacity, sizeof(struct source)),
+        .polled = calloc(capacity, sizeof(struct pollfd)),
+    };
+    int own[2];
+    if (relay->stop < 0 || relay->stopped < 0 || relay->sources == NULL || relay->polled == NULL ||
+        pipe2(own, O_CLOEXEC | O_NONBLOCK) != 0) {
+        relay_free(relay);
+        return NULL;
+    }
+    relay->own = own[1];
+    add_source(relay, own[0], STDERR_FILENO, -1);
+    return relay;
+}
+
+static bool open_terminal(int like, int ends[2])
+{
+    char name[64];
+    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (ends[0] < 0)
+        return false;
+    ends[1] = unlockpt(ends[0]) == 0 && ptsname_r(ends[0], name, sizeof name) == 0
+                  ? open(name, O_RDWR | O_NOCTTY | O_CLOEXEC)
+                  : -1;
+    struct termios modes;
+    if (ends[1] < 0 || tcgetattr(ends[1], &modes) != 0) {
+        close(ends[0]);
+        return false;
+    }
+    cfmakeraw(&modes);
+    tcsetattr(ends[1], TCSANOW, &modes);
+    struct winsize size;
+    if (ioctl(like, TIOCGWINSZ, &size) == 0)
+        ioctl(ends[1], TIOCSWINSZ, &size);
+    return true;
+}
+
+int relay_open(struct relay *relay, int local_rank, int to)
+{
+    /* One rank has nobody to interleave with, and may want to prompt. */
+    if (relay->has_one_rank && !relay->tags_lines)
+        return fcntl(to, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int ends[2];
+    if (!(isatty(to) && open_terminal(to, ends)) && pipe2(ends, O_CLOEXEC) != 0)
+        return -1;
+    add_source(relay, ends[0], to, local_rank);
+    return ends[1];
+}
+
+/* A carriage return ends a line too, as progress bars expect; unless a newline may yet follow it.
+ */
+static size_t line_size(const uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (bytes[i] == '\n' || (bytes[i] == '\r' && i + 1 < size && bytes[i + 1] != '\n'))
+            return i + 1;
+    }
+    return 0;
+}
+
+/* False if nobody reads our output any more. */
+static bool copy_lines(struct source *source, bool is_at_end)
+{
+    struct buffer *partial = &source->partial;
+    struct buffer out = {0};
+    while (buffer_size(partial) > 0) {
+        const size_t line = line_size(buffer_data(partial), buffer_size(partial));
+        if (line == 0 && !is_at_end && buffer_size(partial) <= LIMIT_LINE_BYTES)
+            break;
+        const size_t size = line > 0 ? line : buffer_size(partial);
+        if (!source->is_mid_line)
+            buffer_append(&out, source->tag, strlen(source->tag));
+        buffer_append(&out, buffer_data(partial), size);
+        buffer_consume(partial, size);
+        source->is_mid_line = line == 0;
+    }
+    if (is_at_end && source->is_mid_line)
+        buffer_append(&out, "\n", 1);
+    const int failure = file_write_all(source->to, buffer_data(&out), buffer_size(&out));
+    buffer_fini(&out);
+    return failure != EPIPE;
+}
+
+static void close_source(struct relay *relay, size_t index)
+{
+    copy_lines(&relay->sources[index], true);
+    buffer_fini(&relay->sources[index].partial);
+    close(relay->polled[index].fd);
+    relay->polled[index].fd = -1;
+}
+
+/* False if there was nothing to read. Closing our end gives the rank its own SIGPIPE. */
+static bool read_source(struct relay *relay, size_t index)
+{
+    struct source *source = &relay->sources[index];
+    uint8_t *room = buffer_reserve(&source->partial, READ_BYTES);
+    const ssize_t got = room != NULL ? read(relay->polled[index].fd, room, READ_BYTES) : 0;
+    if (got < 0 && errno == EAGAIN)
+        return false;
+    if (got > 0)
+        buffer_commit(&source->partial, (size_t)got);
+    if (got > 0 && copy_lines(source, false))
+        return true;
+    close_source(relay, index);
+    return false;
+}
+
+static void *copy_all(void *context)
+{
+    struct relay *relay = context;
+    struct pollfd *stop = &relay->polled[relay->count];
+    *stop = (struct pollfd){relay->stop, POLLIN, 0};
+    while (stop->revents == 0) {
+        poll(relay->polled, relay->count + 1, -1);
+        for (size_t i = 0; i < relay->count; i++) {
+            if (relay->polled[i].fd >= 0 && relay->polled[i].revents != 0)
+                read_source(relay, i);
+        }
+    }
+    /* Backwards, so that the launcher's own words come last. */
+    for (size_t i = relay->count; i-- > 0;) {
+        for (int reads = 0;
+             relay->polled[i].fd >= 0 && reads < LAST_READS && read_source(relay, i);)
+            reads++;
+        if (relay->polled[i].fd >= 0)
+            close_source(relay, i);
+    }
+    descriptor_bell_ring(relay->stopped);
+    return NULL;
+}
+
+muster_status relay_start(struct relay *relay, muster_error *error)
+{
+    const muster_status status =
+        thread_start(&relay->thread, "muster-relay", copy_all, relay, error);
+    relay->is_running = status == MUSTER_OK;
+    return status;
+}
+
+void relay_say(struct relay *relay, const char *format, ...)
+{
+    char draft[1024];
+    char line[sizeof draft + 16] = "muster run: ";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(draft, sizeof draft, format, arguments);
+    va_end(arguments);
+    text_escape(line + strlen(line), sizeof draft, draft);
+    text_append(line, sizeof line, "\n");
+    /* If the pipe is full, the line is dropped. */
+    if (write(relay->own, line, strlen(line)) < 0)
+        return;
+}
+
+bool relay_finish(struct relay *relay, int abandon)
+{
+    descriptor_bell_ring(relay->stop);
+    if (relay->is_running) {
+        struct pollfd polled[] = {{relay->stopped, POLLIN, 0}, {abandon, POLLIN, 0}};
+        while (poll(polled, COUNT_OF(polled), -1) < 0 && errno == EINTR)
+            continue;
+        if (polled[0].revents == 0)
+            return false;
+        pthread_join(relay->thread, NULL);
+    } else {
+        copy_all(relay);
+    }
+    close(relay->own);
+    relay_free(relay);
+    return true;
+}

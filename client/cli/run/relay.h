@@ -1,0 +1,23 @@
+/* Copies the ranks' output to ours, in whole lines. It has a thread of its own, so that a reader
+ * who stops reading stalls the ranks and not the supervisor. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/base/error.h"
+
+/* NULL if memory or descriptors ran out. */
+struct relay *relay_new(int rank_count, bool tags_lines);
+
+/* A descriptor for a rank to write to in place of `to`, or -1 and errno. If `to` is a terminal then
+ * so is this, so that the rank flushes each line as it would have. */
+int relay_open(struct relay *relay, int local_rank, int to);
+
+muster_status relay_start(struct relay *relay, muster_error *error);
+
+/* The launcher's own line on standard error. */
+PRINTF_LIKE(2) void relay_say(struct relay *relay, const char *format, ...);
+
+/* Call it once every writer is gone. Copies what is left, unless `abandon` becomes readable first;
+ * then it returns false, and the process should exit without writing more. */
+bool relay_finish(struct relay *relay, int abandon);

@@ -1,0 +1,211 @@
+/* A blocking call: steps the executor, waits when it is blocked, and keeps the call's time. */
+#include "client/comm/comm.h"
+
+#include <sched.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+
+enum {
+    TICK_NS = INTERRUPT_POLL_MS * 1000000,
+    STEPS_PER_LOOK =
+        32, /* The clock costs as much as a short call, so a short call never reads it. */
+};
+
+/* Times are 0 until the clock has been read for them. */
+struct drive {
+    muster_comm *comm;
+    int64_t started_ns;
+    int64_t blocked_ns;
+    int64_t tick_ns;
+    bool is_spinning;
+    bool has_reported;
+    struct waiting_call reported;
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Until the mesh's bell rings, an awaited link is ready, or the time is up. */
+static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
+                     int timeout_ms)
+{
+    struct pollfd polled[WINDOW_TRANSFERS + 1];
+    for (size_t i = 0; i < count; i++) {
+        struct link *link = awaited[i].link;
+        polled[i] = (struct pollfd){.fd = -1};
+        if (link == NULL)
+            continue;
+        polled[i] = (struct pollfd){link->fd, link->ops->arm(link, awaited[i].events), 0};
+        if (polled[i].events == 0)
+            timeout_ms = 0;
+    }
+    polled[count] = (struct pollfd){mesh->bell, POLLIN, 0};
+    if (timeout_ms > 0)
+        poll(polled, count + 1, timeout_ms);
+    for (size_t i = 0; i < count; i++) {
+        if (awaited[i].link != NULL)
+            awaited[i].link->ops->disarm(awaited[i].link, polled[i].revents);
+    }
+    if (polled[count].revents != 0)
+        descriptor_bell_clear(mesh->bell);
+}
+
+static void report(struct drive *drive, const struct awaited *awaited, size_t count)
+{
+    const muster_comm *comm = drive->comm;
+    struct waiting_call call = {
+        .sequence = comm->history.sequence,
+        .arguments = header_arguments(comm->executor.call.header),
+        .started_ms = drive->started_ns != 0 ? drive->started_ns / 1000000 : clock_now_ms(),
+        .peer_count = MIN(count, LIMIT_CALL_PEERS),
+    };
+    bool lacks_link = false;
+    for (size_t i = 0; i < call.peer_count; i++) {
+        call.peers[i] = (int32_t)awaited[i].peer;
+        lacks_link |= awaited[i].link == NULL;
+    }
+    if (drive->has_reported && call.peer_count == drive->reported.peer_count &&
+        memcmp(call.peers, drive->reported.peers, sizeof call.peers) == 0)
+        return;
+    /* Without a link, only the scheduler can tell us that the peer will never come. */
+    mesh_report_call(comm->mesh, &call, lacks_link && !drive->has_reported);
+    drive->has_reported = true;
+    drive->reported = call;
+}
+
+static muster_status check_interrupt(muster_comm *comm)
+{
+    if (comm->has_failed || node_check_interrupt(comm->node, &comm->failure) == MUSTER_OK)
+        return MUSTER_OK;
+    /* The call is half done, so the others cannot go on either. */
+    muster_error told;
+    error_blame(&told, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank,
+                "its call was interrupted");
+    comm->has_failed = true;
+    mesh_complain(comm->mesh, COMPLAINT_FOUND, &told);
+    return MUSTER_CANCELLED;
+}
+
+/* Once there is a complaint, the control thread fails the mesh within a bounded time. */
+static muster_status await_verdict(muster_comm *comm)
+{
+    while (!comm->mesh->has_failed) {
+        sleep_on(comm->mesh, NULL, 0, INTERRUPT_POLL_MS);
+        if (!comm->mesh->has_failed)
+            check_interrupt(comm);
+    }
+    return comm_fail(comm);
+}
+
+static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited, size_t count)
+{
+    const struct mesh *mesh = comm->mesh;
+    muster_error error;
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
+                count > 0 ? (int32_t)awaited[0].peer : -1,
+                "rank %d made no progress for %s, waiting for", mesh->rank,
+                text_duration(comm->op_timeout_ms).text);
+    for (size_t i = 0; i < count; i++)
+        error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
+                     mesh->peers[awaited[i].peer].node_id);
+    mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+}
+
+/* The slow path: reads the clock, and may sleep. False once it has complained. */
+static bool look_up(struct drive *drive, bool is_blocked)
+{
+    muster_comm *comm = drive->comm;
+    const int64_t now_ns = clock_now_ns();
+    if (drive->started_ns == 0) {
+        drive->started_ns = now_ns;
+        drive->tick_ns = now_ns + TICK_NS;
+    }
+    if (drive->blocked_ns == 0)
+        drive->blocked_ns = now_ns;
+    const int64_t blocked_for_ns = now_ns - drive->blocked_ns;
+    drive->is_spinning = blocked_for_ns < comm->spin_ns;
+
+    struct awaited awaited[WINDOW_TRANSFERS];
+    const size_t count = executor_list_awaited(&comm->executor, awaited);
+    if (now_ns >= drive->tick_ns && comm->mesh->size > 1) {
+        drive->tick_ns = now_ns + TICK_NS;
+        report(drive, awaited, count);
+        if (check_interrupt(comm) != MUSTER_OK)
+            return false;
+    }
+    if (!is_blocked || drive->is_spinning)
+        return true;
+
+    const int64_t left_ms = comm->op_timeout_ms - blocked_for_ns / 1000000;
+    if (left_ms <= 0)
+        complain_of_timeout(comm, awaited, count);
+    else if (blocked_for_ns < comm->yield_ns)
+        sched_yield();
+    else
+        sleep_on(comm->mesh, awaited, count,
+                 (int)MIN(left_ms, (drive->tick_ns - now_ns) / 1000000 + 1));
+    return left_ms > 0;
+}
+
+static void complain_of_fault(struct drive *drive, enum step step)
+{
+    muster_comm *comm = drive->comm;
+    const struct executor *executor = &comm->executor;
+    muster_error error;
+    if (step == STEP_MISMATCH) {
+        history_explain(&comm->history, comm->mesh->rank, &executor->fault_header,
+                        (int32_t)executor->fault_peer, &error);
+        mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+    } else if (step == STEP_NOTICE) {
+        error_of_notice(&error, &executor->notice);
+        mesh_complain(comm->mesh,
+                      executor->fault_header.operation == HEADER_GOODBYE ? COMPLAINT_FOUND
+                                                                         : COMPLAINT_HEARD,
+                      &error);
+    } else {
+        error = executor->fault_link->error;
+        error.rank = (int32_t)executor->fault_peer;
+        report(drive, &(struct awaited){.peer = executor->fault_peer}, 1);
+        mesh_complain(comm->mesh, COMPLAINT_HANG_UP, &error);
+    }
+}
+
+muster_status comm_drive(muster_comm *comm)
+{
+    struct drive drive;
+    drive.comm = comm;
+    drive.started_ns = drive.blocked_ns = drive.tick_ns = 0;
+    drive.is_spinning = comm->spin_ns > 0;
+    drive.has_reported = false;
+
+    enum step step;
+    for (unsigned steps = 1; (step = executor_step(&comm->executor)) != STEP_DONE; steps++) {
+        if (step > STEP_BLOCKED) {
+            complain_of_fault(&drive, step);
+            break;
+        }
+        if (step == STEP_PROGRESS) {
+            drive.blocked_ns = 0;
+            drive.is_spinning = comm->spin_ns > 0;
+        } else if (drive.is_spinning) {
+            relax();
+        }
+        const bool must_wait = step == STEP_BLOCKED && !drive.is_spinning;
+        if ((must_wait || steps % STEPS_PER_LOOK == 0) &&
+            (comm->mesh->has_failed || !look_up(&drive, step == STEP_BLOCKED)))
+            break;
+    }
+    const muster_status status = step == STEP_DONE ? MUSTER_OK : await_verdict(comm);
+    if (drive.has_reported)
+        mesh_end_call(comm->mesh);
+    return status;
+}

@@ -1,0 +1,346 @@
+#include "client/comm/executor.h"
+
+#include <string.h>
+
+#include "common/base/limits.h"
+
+enum {
+    COPY_CHUNK_BYTES = 64 * KIB,
+    HEADER_BYTES = sizeof(struct header)
+};
+
+static void add_transfer(struct executor *executor, const struct move *move)
+{
+    const struct collective *call = &executor->call;
+    const size_t unit = call->element_bytes;
+    const uint8_t *source = move->source == BUFFER_INPUT ? call->input : call->output;
+    struct transfer *transfer = &executor->window[executor->count];
+    *transfer = (struct transfer){
+        .kind = move->kind,
+        .peer = move->peer,
+        .size = move->span.count * unit,
+        .is_peer_first = move->is_peer_first,
+    };
+    if (transfer->size > 0 && move->kind != MOVE_RECEIVE)
+        transfer->source = source + (executor->segment_start + move->source_start) * unit;
+    if (transfer->size > 0 && move->kind != MOVE_SEND)
+        transfer->target = call->output + (executor->segment_start + move->span.start) * unit;
+    if (move->kind != MOVE_COPY || transfer->source != transfer->target)
+        executor->count++;
+}
+
+static void plan(struct executor *executor)
+{
+    const struct collective *call = &executor->call;
+    while (!executor->has_planned_all && executor->count + ROUND_MOVES <= WINDOW_TRANSFERS) {
+        struct shape shape = call->shape;
+        struct round round;
+        round.count = 0;
+        shape.count = MIN(executor->segment_count, call->shape.count - executor->segment_start);
+        if (call->choice.algorithm(&shape, executor->round++, &round)) {
+            for (size_t i = 0; i < round.count; i++)
+                add_transfer(executor, &round.moves[i]);
+        } else {
+            executor->round = 0;
+            executor->segment_start += shape.count;
+            executor->has_planned_all = executor->segment_start == call->shape.count;
+        }
+    }
+}
+
+void executor_start(struct executor *executor, const struct collective *call)
+{
+    const bool is_one_segment =
+        call->shape.count * call->element_bytes <= call->choice.segment_bytes;
+    executor->call = *call;
+    executor->segment_start = 0;
+    executor->segment_count =
+        is_one_segment ? call->shape.count : call->choice.segment_bytes / call->element_bytes;
+    executor->round = 0;
+    executor->has_planned_all = false;
+    executor->count = 0;
+    plan(executor);
+}
+
+/* How many of `allowed` bytes at `ours` come before what `earlier` has left to do at `theirs`. */
+static size_t clear_of(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
+                       const struct transfer *earlier)
+{
+    const uintptr_t at = (uintptr_t)ours;
+    const uintptr_t start = (uintptr_t)theirs + earlier->done;
+    const uintptr_t end = (uintptr_t)theirs + earlier->size;
+    if (theirs == NULL || start == end || start >= at + allowed || end <= at)
+        return allowed;
+    return start > at ? start - at : 0;
+}
+
+static bool is_incoming(const struct transfer *transfer)
+{
+    return transfer->kind == MOVE_RECEIVE || transfer->kind == MOVE_REDUCE;
+}
+
+static bool must_follow(const struct transfer *transfer, const struct transfer *earlier)
+{
+    if (transfer->kind == MOVE_COPY || earlier->kind == MOVE_COPY)
+        return false;
+    if (is_incoming(transfer) == is_incoming(earlier))
+        return transfer->peer == earlier->peer;
+    /* An empty message has no bytes to depend on, yet it vouches for all that came before it. */
+    return transfer->kind == MOVE_SEND && transfer->size == 0;
+}
+
+/* False if it is not this transfer's turn; else *allowed is how many bytes it may move. */
+static bool clear(const struct executor *executor, const struct transfer *transfer, size_t *allowed)
+{
+    *allowed = transfer->size - transfer->done;
+    for (const struct transfer *earlier = executor->window; earlier < transfer; earlier++) {
+        if (earlier->is_complete)
+            continue;
+        if (must_follow(transfer, earlier))
+            return false;
+        if (transfer->source != NULL)
+            *allowed =
+                clear_of(transfer->source + transfer->done, *allowed, earlier->target, earlier);
+        if (transfer->target != NULL) {
+            *allowed =
+                clear_of(transfer->target + transfer->done, *allowed, earlier->target, earlier);
+            *allowed =
+                clear_of(transfer->target + transfer->done, *allowed, earlier->source, earlier);
+        }
+    }
+    return true;
+}
+
+/* Turns what a link returned into a step. */
+static enum step outcome(struct transfer *transfer, ssize_t moved)
+{
+    transfer->is_starved = moved == 0;
+    return moved > 0 ? STEP_PROGRESS : moved == 0 ? STEP_BLOCKED : STEP_HANG_UP;
+}
+
+static enum step send_some(const struct executor *executor, struct transfer *transfer,
+                           size_t allowed)
+{
+    struct link *link = transfer->link;
+    const size_t head_size = HEADER_BYTES - transfer->header_done;
+    enum step step = STEP_BLOCKED;
+    if (allowed > 0 || (head_size > 0 && transfer->size == 0)) {
+        struct header header = *executor->call.header;
+        header.length = transfer->size;
+        const ssize_t taken =
+            link->ops->send(link, (const uint8_t *)&header + transfer->header_done, head_size,
+                            allowed > 0 ? transfer->source + transfer->done : NULL, allowed);
+        step = outcome(transfer, taken);
+        if (taken <= 0)
+            return step;
+        const size_t of_head = MIN((size_t)taken, head_size);
+        transfer->header_done += (uint8_t)of_head;
+        transfer->done += (size_t)taken - of_head;
+    }
+    if (transfer->header_done == 0)
+        return step;
+
+    /* Also while waiting for more to send: the peer may need these bytes to let us go on. */
+    const int flushed = link->ops->flush(link);
+    transfer->is_starved = flushed == 0;
+    transfer->is_complete =
+        flushed > 0 && transfer->header_done == HEADER_BYTES && transfer->done == transfer->size;
+    return flushed < 0 ? STEP_HANG_UP : transfer->is_complete ? STEP_PROGRESS : step;
+}
+
+static bool is_notice(const struct header *header)
+{
+    return (header->operation == HEADER_GOODBYE || header->operation == HEADER_FAILURE) &&
+           header->length == sizeof(struct notice);
+}
+
+static enum step receive_header(const struct executor *executor, struct transfer *transfer)
+{
+    struct link *link = transfer->link;
+    const size_t missing = HEADER_BYTES - transfer->header_done;
+    const uint8_t *lent;
+    const ssize_t available = link->ops->peek(
+        link, missing + (transfer->kind == MOVE_REDUCE ? transfer->size : 0), &lent);
+    if (available <= 0)
+        return outcome(transfer, available);
+    const size_t size = MIN((size_t)available, missing);
+    memcpy((uint8_t *)&transfer->header + transfer->header_done, lent, size);
+    link->ops->release(link, size);
+    transfer->header_done += (uint8_t)size;
+    if (size < missing)
+        return STEP_PROGRESS;
+
+    if (memcmp(&transfer->header, executor->call.header, offsetof(struct header, length)) == 0 &&
+        transfer->header.length == transfer->size)
+        return STEP_PROGRESS;
+    return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
+}
+
+static void reduce(const struct executor *executor, struct transfer *transfer,
+                   const uint8_t *theirs, size_t count)
+{
+    const uint8_t *ours = transfer->source + transfer->done;
+    executor->call.reduce(transfer->target + transfer->done,
+                          transfer->is_peer_first ? theirs : ours,
+                          transfer->is_peer_first ? ours : theirs, count);
+    transfer->done += count * executor->call.element_bytes;
+}
+
+/* Straight from the link's buffer, but for an element that the link has split. */
+static enum step reduce_some(const struct executor *executor, struct transfer *transfer,
+                             size_t allowed)
+{
+    const size_t unit = executor->call.element_bytes;
+    struct link *link = transfer->link;
+    if (allowed < unit)
+        return STEP_BLOCKED;
+    const uint8_t *lent;
+    const ssize_t available = link->ops->peek(link, allowed - transfer->carried, &lent);
+    if (available <= 0)
+        return outcome(transfer, available);
+
+    if (transfer->carried == 0 && (size_t)available >= unit) {
+        const size_t count = MIN((size_t)available, allowed) / unit;
+        reduce(executor, transfer, lent, count);
+        link->ops->release(link, count * unit);
+        return STEP_PROGRESS;
+    }
+    const size_t size = MIN((size_t)available, unit - transfer->carried);
+    memcpy(transfer->carry + transfer->carried, lent, size);
+    link->ops->release(link, size);
+    transfer->carried += (uint8_t)size;
+    if (transfer->carried == unit) {
+        reduce(executor, transfer, transfer->carry, 1);
+        transfer->carried = 0;
+    }
+    return STEP_PROGRESS;
+}
+
+static enum step receive_some(const struct executor *executor, struct transfer *transfer,
+                              size_t allowed)
+{
+    enum step first = STEP_BLOCKED;
+    if (transfer->header_done < HEADER_BYTES) {
+        first = receive_header(executor, transfer);
+        if (first != STEP_PROGRESS || transfer->header_done < HEADER_BYTES)
+            return first;
+    }
+    enum step step = STEP_BLOCKED;
+    if (transfer->kind == MOVE_REDUCE) {
+        step = reduce_some(executor, transfer, allowed);
+    } else if (allowed > 0) {
+        const ssize_t got = transfer->link->ops->receive(
+            transfer->link, transfer->target + transfer->done, allowed);
+        transfer->done += (size_t)MAX(got, 0);
+        step = outcome(transfer, got);
+    }
+    transfer->is_complete = transfer->done == transfer->size;
+    return step == STEP_BLOCKED ? first : step;
+}
+
+static enum step copy_some(struct transfer *transfer, size_t allowed)
+{
+    const size_t size = MIN(allowed, COPY_CHUNK_BYTES);
+    if (size == 0 || transfer->target == NULL || transfer->source == NULL)
+        return STEP_BLOCKED;
+    memcpy(transfer->target + transfer->done, transfer->source + transfer->done, size);
+    transfer->done += size;
+    transfer->is_complete = transfer->done == transfer->size;
+    return STEP_PROGRESS;
+}
+
+static enum step advance(struct executor *executor, struct transfer *transfer)
+{
+    size_t allowed;
+    transfer->is_starved = false;
+    /* Asking early lets the handshakes for later rounds run side by side. */
+    if (transfer->link == NULL && transfer->kind != MOVE_COPY)
+        transfer->link = executor->link_to(executor->context, transfer->peer);
+    if (!clear(executor, transfer, &allowed))
+        return STEP_BLOCKED;
+    if (transfer->kind == MOVE_COPY)
+        return copy_some(transfer, allowed);
+    if (transfer->link == NULL)
+        return outcome(transfer, 0);
+    return transfer->kind == MOVE_SEND ? send_some(executor, transfer, allowed)
+                                       : receive_some(executor, transfer, allowed);
+}
+
+/* A notice is written in one piece, just before its link closes. If the rest of it is not here yet,
+ * the link counts as having ended, and the scheduler gives the cause instead. */
+static enum step read_notice(struct executor *executor, struct link *link)
+{
+    for (size_t done = 0; done < sizeof executor->notice;) {
+        const ssize_t got = link->ops->receive(link, (uint8_t *)&executor->notice + done,
+                                               sizeof executor->notice - done);
+        if (got == 0)
+            error_set(&link->error, MUSTER_UNAVAILABLE, "the connection was closed");
+        if (got <= 0)
+            return STEP_HANG_UP;
+        done += (size_t)got;
+    }
+    return STEP_NOTICE;
+}
+
+static enum step fault(struct executor *executor, const struct transfer *transfer, enum step step)
+{
+    executor->fault_peer = transfer->peer;
+    executor->fault_link = transfer->link;
+    executor->fault_header = transfer->header;
+    return step == STEP_NOTICE ? read_notice(executor, transfer->link) : step;
+}
+
+static void sweep(struct executor *executor)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < executor->count; i++) {
+        if (!executor->window[i].is_complete && kept++ != i)
+            executor->window[kept - 1] = executor->window[i];
+    }
+    executor->count = kept;
+    plan(executor);
+}
+
+enum step executor_step(struct executor *executor)
+{
+    bool has_moved = false;
+    for (size_t i = 0; i < executor->count; i++) {
+        struct transfer *transfer = &executor->window[i];
+        const enum step step = advance(executor, transfer);
+        if (step > STEP_BLOCKED)
+            return fault(executor, transfer, step);
+        has_moved |= step == STEP_PROGRESS;
+    }
+    if (has_moved)
+        sweep(executor);
+    return executor->count == 0 ? STEP_DONE : has_moved ? STEP_PROGRESS : STEP_BLOCKED;
+}
+
+size_t executor_list_awaited(const struct executor *executor,
+                             struct awaited awaited[WINDOW_TRANSFERS])
+{
+    size_t count = 0;
+    for (const struct transfer *transfer = executor->window;
+         transfer < executor->window + executor->count; transfer++) {
+        if (!transfer->is_starved)
+            continue;
+        size_t index = 0;
+        while (index < count && awaited[index].peer != transfer->peer)
+            index++;
+        if (index == count)
+            awaited[count++] = (struct awaited){transfer->peer, transfer->link, 0};
+        awaited[index].events |= transfer->kind == MOVE_SEND ? POLLOUT : POLLIN;
+    }
+    return count;
+}
+
+bool executor_is_mid_message(const struct executor *executor, uint32_t peer)
+{
+    for (const struct transfer *transfer = executor->window;
+         transfer < executor->window + executor->count; transfer++) {
+        if (transfer->kind == MOVE_SEND && transfer->peer == peer && transfer->header_done > 0 &&
+            !transfer->is_complete)
+            return true;
+    }
+    return false;
+}

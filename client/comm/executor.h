@@ -1,0 +1,92 @@
+/* The executor: the only code that moves data. It runs one call as a series of non-blocking steps.
+ *
+ * It keeps a window of transfers from the algorithm's next rounds. Each may advance as far as the
+ * earlier ones allow: those on its link and in its direction must be done, and it may not touch
+ * bytes that an earlier one has yet to write, nor write bytes that one has yet to read. That alone
+ * makes every algorithm a pipeline, makes working in place safe, and fixes the order of each
+ * reduction. */
+#pragma once
+
+#include <poll.h>
+
+#include "client/algorithms/selection.h"
+#include "client/comm/header.h"
+#include "client/link/link.h"
+#include "common/tensor/kernel.h"
+
+enum {
+    WINDOW_TRANSFERS = 12
+};
+
+struct collective {
+    const struct header *header;
+    struct choice choice;
+    struct shape shape;
+    const uint8_t *input;
+    uint8_t *output;
+    size_t element_bytes;
+    kernel *reduce;
+};
+
+struct transfer {
+    enum move_kind kind;
+    uint32_t peer;
+    struct link *link;     /* NULL until it is open. */
+    const uint8_t *source; /* NULL if it reads no memory of ours. */
+    uint8_t *target;       /* NULL if it writes none. */
+    size_t size;
+    size_t done;
+    uint8_t header_done;
+    uint8_t carried; /* Bytes of an element that arrived in pieces. */
+    bool is_peer_first;
+    bool is_starved; /* Its link, rather than an earlier transfer, held it up in the last step. */
+    bool is_complete;
+    uint8_t carry[DTYPE_LARGEST_BYTES];
+    struct header header;
+};
+
+enum step {
+    STEP_DONE,
+    STEP_PROGRESS,
+    STEP_BLOCKED,
+    /* The rest end the call. `fault_peer` says whose link it was. */
+    STEP_MISMATCH, /* `fault_header` is what came. */
+    STEP_NOTICE,   /* That, and `notice`. */
+    STEP_HANG_UP,  /* `fault_link` has the reason. */
+};
+
+struct executor {
+    /* Gives the link to a rank, or NULL while that is being opened. */
+    struct link *(*link_to)(void *context, uint32_t rank);
+    void *context;
+
+    struct collective call;
+    size_t segment_start;
+    size_t segment_count;
+    uint32_t round;
+    bool has_planned_all;
+    struct transfer window[WINDOW_TRANSFERS];
+    size_t count;
+
+    uint32_t fault_peer;
+    const struct link *fault_link;
+    struct header fault_header;
+    struct notice notice;
+};
+
+void executor_start(struct executor *executor, const struct collective *call);
+
+/* Gives each transfer in the window one chance to move. */
+enum step executor_step(struct executor *executor);
+
+/* What a blocked executor waits for: one entry a peer. Returns how many there are. */
+struct awaited {
+    uint32_t peer;
+    struct link *link; /* NULL if it is not open yet. */
+    short events;
+};
+size_t executor_list_awaited(const struct executor *executor,
+                             struct awaited awaited[WINDOW_TRANSFERS]);
+
+/* Whether a message to this peer is half sent, so that nothing else can follow it. */
+bool executor_is_mid_message(const struct executor *executor, uint32_t peer);

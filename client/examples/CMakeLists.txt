@@ -1,0 +1,13 @@
+muster_find(ZLIB zlib)
+
+add_executable(muster-example-hello hello.c)
+target_link_libraries(muster-example-hello PRIVATE muster::muster)
+
+add_executable(muster-example-train
+  fashion_mnist/arguments.c fashion_mnist/dataset.c fashion_mnist/network.c fashion_mnist/train.c)
+target_link_libraries(muster-example-train PRIVATE muster::muster PkgConfig::ZLIB m)
+target_compile_options(muster-example-train PRIVATE -O3)
+
+install(TARGETS muster-example-hello muster-example-train)
+install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/examples
+        PATTERN CMakeLists.txt EXCLUDE)

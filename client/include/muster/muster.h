@@ -1,0 +1,16 @@
+/* Muster: ranks, failure detection and collectives for distributed training.
+ *
+ * A process joins a job as a node, asks for a communicator, and runs collectives on it. No call
+ * hangs: it succeeds, or fails with the first cause and the rank behind it. The library installs no
+ * signal handlers, raises no SIGPIPE, never exits and never prints. */
+#ifndef MUSTER_MUSTER_H
+#define MUSTER_MUSTER_H
+
+#include <muster/collectives.h>
+#include <muster/comm.h>
+#include <muster/error.h>
+#include <muster/node.h>
+#include <muster/tensor.h>
+#include <muster/version.h>
+
+#endif

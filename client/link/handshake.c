@@ -1,0 +1,387 @@
+#include "client/link/handshake.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/link/memory_offer.h"
+#include "client/link/socket_link.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/net/dialer.h"
+#include "common/rpc/frame.h"
+#include "muster/v1/peer.pb-c.h"
+
+enum stage {
+    STAGE_TLS,
+    STAGE_AWAITING_HELLO, /* The acceptor's. */
+    STAGE_PARKED,
+    STAGE_AWAITING_READY,
+    STAGE_AWAITING_WELCOME, /* The dialler's. */
+    STAGE_ENDING,           /* The outcome is fixed, and the last message may still be leaving. */
+};
+
+struct handshake {
+    struct handshake_callbacks callbacks;
+    SSL_CTX *tls;
+    bool is_dialling;
+    struct dialer *dialer;
+    struct stream *stream;
+    struct event *event;
+    int64_t deadline_ms;
+    enum stage stage;
+    struct buffer inbox;
+
+    struct link_terms terms;
+    struct greeting greeting;
+    bool peer_wants_plaintext;
+    struct memory_offer offer; /* Ours, or the name and token of the dialler's. */
+    struct link *shared;
+
+    enum handshake_outcome outcome;
+    muster_error error;
+};
+
+static void end(struct handshake *handshake, enum handshake_outcome outcome)
+{
+    handshake->stage = STAGE_ENDING;
+    handshake->outcome = outcome;
+}
+
+static void drop(struct handshake *handshake)
+{
+    handshake->error = handshake->stream->error;
+    buffer_fini(&handshake->stream->sealed);
+    end(handshake, HANDSHAKE_DROPPED);
+}
+
+static void send_message(struct handshake *handshake, const ProtobufCMessage *message)
+{
+    /* Each side speaks only once the other has heard all it said, so the stream is flushed. */
+    struct buffer frame = {0};
+    error_no_memory(&handshake->stream->error);
+    if (!frame_append(&frame, message) ||
+        stream_write(handshake->stream, NULL, 0, buffer_data(&frame), buffer_size(&frame)) <= 0)
+        drop(handshake);
+    buffer_fini(&frame);
+}
+
+/* NULL until the message is whole. The other side sends nothing more through TLS until we have
+ * answered, and OpenSSL does not read ahead yet, so no byte of the link proper is taken. */
+static const void *receive_message(struct handshake *handshake,
+                                   const ProtobufCMessageDescriptor *type, struct arena *arena)
+{
+    size_t size = 0;
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && size == 0) {
+        uint8_t byte_run[512];
+        const size_t held = buffer_size(&handshake->inbox);
+        const ssize_t got = stream_read(handshake->stream, byte_run, sizeof byte_run);
+        if (got < 0)
+            drop(handshake);
+        if (got <= 0)
+            return NULL;
+        status = held < 2L * LIMIT_PEER_MESSAGE_BYTES &&
+                         buffer_append(&handshake->inbox, byte_run, (size_t)got)
+                     ? frame_measure(&handshake->inbox, LIMIT_PEER_MESSAGE_BYTES, &size,
+                                     &handshake->error)
+                     : error_no_memory(&handshake->error);
+    }
+    ProtobufCMessage *message = NULL;
+    if (status == MUSTER_OK)
+        status = frame_take(&handshake->inbox, size, type, arena, &message, &handshake->error);
+    if (status != MUSTER_OK)
+        end(handshake, HANDSHAKE_FAILED);
+    return status == MUSTER_OK ? message : NULL;
+}
+
+static void send_hello(struct handshake *handshake)
+{
+    const struct link_terms *terms = &handshake->terms;
+    if (strcmp(handshake->greeting.fingerprint, terms->peer_fingerprint) != 0) {
+        error_set(&handshake->error, MUSTER_UNAUTHENTICATED,
+                  "what answers there does not have that node's key");
+        end(handshake, HANDSHAKE_FAILED);
+        return;
+    }
+    Muster__V1__PeerHello hello = MUSTER__V1__PEER_HELLO__INIT;
+    hello.oldest_protocol = hello.newest_protocol = PEER_PROTOCOL;
+    hello.version = MUSTER_VERSION_TEXT;
+    hello.communicator_key = (char *)terms->communicator_key;
+    hello.from_rank = terms->own_rank;
+    hello.to_rank = terms->peer_rank;
+    hello.wants_plaintext = terms->wants_plaintext;
+    if (terms->may_share_memory && memory_offer_init(&handshake->offer)) {
+        hello.memory_socket = handshake->offer.name;
+        hello.memory_token = handshake->offer.token;
+    }
+    handshake->stage = STAGE_AWAITING_WELCOME;
+    send_message(handshake, &hello.base);
+}
+
+static void send_welcome(struct handshake *handshake, Muster__V1__PeerAnswer answer,
+                         const char *message)
+{
+    Muster__V1__PeerWelcome welcome = MUSTER__V1__PEER_WELCOME__INIT;
+    welcome.answer = answer;
+    welcome.message = (char *)message;
+    welcome.protocol = PEER_PROTOCOL;
+    welcome.version = MUSTER_VERSION_TEXT;
+    welcome.has_sent_memory = handshake->shared != NULL;
+    handshake->deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS;
+    error_set(&handshake->error, MUSTER_PERMISSION_DENIED, "%s", message);
+    if (answer == MUSTER__V1__PEER_ANSWER__PEER_ANSWER_ACCEPTED)
+        handshake->stage = STAGE_AWAITING_READY;
+    else
+        end(handshake, HANDSHAKE_FAILED);
+    send_message(handshake, &welcome.base);
+    loop_soon(handshake->event);
+}
+
+void handshake_refuse(struct handshake *handshake, const char *why)
+{
+    send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_REFUSED, why);
+}
+
+bool handshake_admit(struct handshake *handshake, const struct link_terms *terms)
+{
+    if (strcmp(handshake->greeting.fingerprint, terms->peer_fingerprint) != 0) {
+        handshake_refuse(handshake, "the dialler does not have the key of the rank that it claims");
+        return false;
+    }
+    if (handshake->peer_wants_plaintext != terms->wants_plaintext) {
+        handshake_refuse(handshake, "only one of the two asked for the plaintext transport");
+        return false;
+    }
+    handshake->terms = *terms;
+    if (terms->may_share_memory)
+        handshake->shared = memory_offer_answer(handshake->offer.name, handshake->offer.token);
+    send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_ACCEPTED, "");
+    return true;
+}
+
+const struct greeting *handshake_unanswered(const struct handshake *handshake)
+{
+    return handshake->stage == STAGE_PARKED ? &handshake->greeting : NULL;
+}
+
+static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello *hello)
+{
+    if (hello->oldest_protocol > PEER_PROTOCOL || hello->newest_protocol < PEER_PROTOCOL) {
+        muster_error why;
+        error_set(&why, MUSTER_FAILED_PRECONDITION,
+                  "release %s speaks peer protocol %d, and release %.32s speaks %u to %u",
+                  MUSTER_VERSION_TEXT, PEER_PROTOCOL, hello->version, hello->oldest_protocol,
+                  hello->newest_protocol);
+        handshake_refuse(handshake, why.message);
+        return;
+    }
+    TEXT_COPY(handshake->greeting.communicator_key, hello->communicator_key);
+    TEXT_COPY(handshake->offer.name, hello->memory_socket);
+    TEXT_COPY(handshake->offer.token, hello->memory_token);
+    handshake->greeting.from_rank = hello->from_rank;
+    handshake->greeting.to_rank = hello->to_rank;
+    handshake->peer_wants_plaintext = hello->wants_plaintext;
+    handshake->stage = STAGE_PARKED;
+    handshake->deadline_ms = clock_now_ms() + LIMIT_PARK_MS;
+    handshake->callbacks.greeted(handshake->callbacks.context, &handshake->greeting);
+}
+
+static void take_welcome(struct handshake *handshake, const Muster__V1__PeerWelcome *welcome)
+{
+    if (welcome->answer != MUSTER__V1__PEER_ANSWER__PEER_ANSWER_ACCEPTED ||
+        welcome->protocol != PEER_PROTOCOL) {
+        error_set(&handshake->error, MUSTER_PERMISSION_DENIED, "it refused the link: %s",
+                  welcome->message);
+        end(handshake, welcome->answer == MUSTER__V1__PEER_ANSWER__PEER_ANSWER_LATER
+                           ? HANDSHAKE_LATER
+                           : HANDSHAKE_FAILED);
+        return;
+    }
+    if (welcome->has_sent_memory && handshake->offer.listener >= 0)
+        handshake->shared = memory_offer_collect(&handshake->offer);
+    Muster__V1__PeerReady ready = MUSTER__V1__PEER_READY__INIT;
+    ready.has_mapped_memory = handshake->shared != NULL;
+    end(handshake, HANDSHAKE_LINKED);
+    send_message(handshake, &ready.base);
+}
+
+static void take_ready(struct handshake *handshake, const Muster__V1__PeerReady *ready)
+{
+    if (!ready->has_mapped_memory) {
+        link_free(handshake->shared);
+        handshake->shared = NULL;
+    }
+    end(handshake, HANDSHAKE_LINKED);
+}
+
+static void shake_tls(struct handshake *handshake)
+{
+    const int result = stream_handshake(handshake->stream);
+    if (result < 0)
+        drop(handshake);
+    if (result <= 0 || !stream_is_flushed(handshake->stream))
+        return;
+    if (!tls_peer_fingerprint(handshake->stream->ssl, handshake->greeting.fingerprint)) {
+        tls_library_error(&handshake->error, "read the peer's key");
+        end(handshake, HANDSHAKE_FAILED);
+    } else if (handshake->is_dialling) {
+        send_hello(handshake);
+    } else {
+        handshake->stage = STAGE_AWAITING_HELLO;
+    }
+}
+
+static void advance(struct handshake *handshake)
+{
+    struct arena arena = ARENA_INIT(64 * LIMIT_PEER_MESSAGE_BYTES);
+    const void *message;
+    if (stream_flush(handshake->stream) < 0)
+        drop(handshake);
+    if (handshake->stage == STAGE_TLS)
+        shake_tls(handshake);
+    if (handshake->stage == STAGE_AWAITING_HELLO &&
+        (message = receive_message(handshake, &muster__v1__peer_hello__descriptor, &arena)) != NULL)
+        take_hello(handshake, message);
+    if (handshake->stage == STAGE_AWAITING_WELCOME &&
+        (message = receive_message(handshake, &muster__v1__peer_welcome__descriptor, &arena)) !=
+            NULL)
+        take_welcome(handshake, message);
+    if (handshake->stage == STAGE_AWAITING_READY &&
+        (message = receive_message(handshake, &muster__v1__peer_ready__descriptor, &arena)) != NULL)
+        take_ready(handshake, message);
+    arena_fini(&arena);
+}
+
+static struct link *take_link(struct handshake *handshake)
+{
+    struct link *link = handshake->shared;
+    handshake->shared = NULL;
+    if (link != NULL)
+        return link;
+    if (handshake->terms.wants_plaintext)
+        stream_drop_tls(handshake->stream);
+    link = socket_link_new(handshake->stream);
+    handshake->stream = NULL;
+    return link;
+}
+
+static void conclude(struct handshake *handshake)
+{
+    struct link *link = handshake->outcome == HANDSHAKE_LINKED ? take_link(handshake) : NULL;
+    muster_error error = handshake->error;
+    if (handshake->outcome == HANDSHAKE_LINKED && link == NULL) {
+        error_no_memory(&error);
+        handshake->outcome = HANDSHAKE_FAILED;
+    }
+    handshake->callbacks.done(handshake->callbacks.context, handshake->outcome, link, &error);
+}
+
+static void on_event(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct handshake *handshake = context;
+    const bool is_overdue = clock_now_ms() >= handshake->deadline_ms;
+    if (is_overdue && handshake->stage == STAGE_PARKED) {
+        send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_LATER,
+                     "it does not know the communicator");
+    } else if (is_overdue) {
+        error_set(&handshake->stream->error, MUSTER_UNAVAILABLE,
+                  "it accepted the connection but did not answer");
+        drop(handshake);
+    } else {
+        advance(handshake);
+    }
+
+    event_del(handshake->event);
+    const bool is_flushed = stream_is_flushed(handshake->stream);
+    if (handshake->stage == STAGE_ENDING && is_flushed) {
+        conclude(handshake);
+        return;
+    }
+    const short awaited = (short)(!is_flushed                        ? EV_WRITE
+                                  : handshake->stage == STAGE_PARKED ? 0
+                                                                     : EV_READ);
+    event_assign(handshake->event, event_get_base(handshake->event),
+                 awaited != 0 ? handshake->stream->fd : -1, awaited, on_event, handshake);
+    loop_at(handshake->event, handshake->deadline_ms);
+}
+
+static struct handshake *handshake_new(struct event_base *loop, SSL_CTX *tls,
+                                       const struct handshake_callbacks *callbacks)
+{
+    struct handshake *handshake = malloc(sizeof *handshake);
+    if (handshake == NULL)
+        return NULL;
+    *handshake = (struct handshake){.callbacks = *callbacks,
+                                    .tls = tls,
+                                    .event = evtimer_new(loop, on_event, handshake),
+                                    .offer.listener = -1};
+    if (handshake->event != NULL)
+        return handshake;
+    free(handshake);
+    return NULL;
+}
+
+static bool begin(struct handshake *handshake, int fd)
+{
+    handshake->stream =
+        stream_new(fd, handshake->tls, handshake->is_dialling ? TLS_CLIENT : TLS_SERVER);
+    handshake->deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS;
+    if (handshake->stream != NULL)
+        loop_soon(handshake->event);
+    return handshake->stream != NULL;
+}
+
+static void on_dialled(void *context, int fd, const muster_error *error)
+{
+    struct handshake *handshake = context;
+    if (fd >= 0 && begin(handshake, fd))
+        return;
+    if (fd >= 0)
+        error_no_memory(&handshake->error);
+    else
+        handshake->error = *error;
+    end(handshake, HANDSHAKE_FAILED);
+    conclude(handshake);
+}
+
+struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
+                                 const struct address *address, const struct link_terms *terms,
+                                 const struct handshake_callbacks *callbacks)
+{
+    struct handshake *handshake = handshake_new(loop, tls, callbacks);
+    if (handshake == NULL)
+        return NULL;
+    handshake->is_dialling = true;
+    handshake->terms = *terms;
+    handshake->dialer = dialer_new(loop, address, on_dialled, handshake);
+    if (handshake->dialer != NULL)
+        return handshake;
+    handshake_free(handshake);
+    return NULL;
+}
+
+struct handshake *handshake_accept(struct event_base *loop, SSL_CTX *tls, int fd,
+                                   const struct handshake_callbacks *callbacks)
+{
+    struct handshake *handshake = handshake_new(loop, tls, callbacks);
+    if (handshake == NULL)
+        descriptor_close(fd);
+    if (handshake != NULL && begin(handshake, fd))
+        return handshake;
+    handshake_free(handshake);
+    return NULL;
+}
+
+void handshake_free(struct handshake *handshake)
+{
+    if (handshake == NULL)
+        return;
+    event_free(handshake->event);
+    dialer_free(handshake->dialer);
+    stream_free(handshake->stream);
+    link_free(handshake->shared);
+    memory_offer_fini(&handshake->offer);
+    buffer_fini(&handshake->inbox);
+    free(handshake);
+}

@@ -1,0 +1,21 @@
+#include "client/link/link.h"
+
+#include <string.h>
+
+ssize_t link_receive_by_peeking(struct link *link, void *data, size_t size)
+{
+    const uint8_t *lent;
+    const ssize_t available = link->ops->peek(link, size, &lent);
+    if (available <= 0)
+        return available;
+    size = MIN(size, (size_t)available);
+    memcpy(data, lent, size);
+    link->ops->release(link, size);
+    return (ssize_t)size;
+}
+
+void link_free(struct link *link)
+{
+    if (link != NULL)
+        link->ops->free(link);
+}

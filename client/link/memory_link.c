@@ -1,0 +1,237 @@
+#include "client/link/memory_link.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/descriptor.h"
+#include "common/base/limits.h"
+
+/* This layout is part of the peer protocol. */
+enum {
+    LINE_BYTES = 64,
+    APART_BYTES = 128, /* Processors fetch cache lines in pairs. */
+    SLOTS = 8,
+    PAYLOAD_BYTES = 32 * KIB,
+    SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL,
+};
+
+/* The stamp shares its cache line with a short message, so that one miss brings both. A long
+ * message's head ends that line or the next, and its data is aligned. */
+struct slot {
+    alignas(
+        APART_BYTES) _Atomic uint32_t stamp; /* The number of slots published, up to this one. */
+    _Atomic uint32_t start;
+    _Atomic uint32_t end;
+    uint32_t unused;
+    uint8_t bytes[APART_BYTES - 16 + PAYLOAD_BYTES];
+};
+
+enum {
+    FIRST_LINE_BYTES = LINE_BYTES - offsetof(struct slot, bytes)
+};
+
+struct ring {
+    alignas(APART_BYTES) _Atomic uint32_t consumed;
+    alignas(APART_BYTES) _Atomic uint32_t reader_sleeps;
+    _Atomic uint32_t writer_sleeps;
+    struct slot slots[SLOTS];
+};
+
+struct segment {
+    struct ring rings[2];
+};
+
+struct memory_link {
+    struct link link;
+    struct segment *segment;
+    struct ring *out;
+    struct ring *in;
+    uint32_t published;
+    uint32_t known_consumed; /* Of `out`; read again only when the ring looks full. */
+    uint32_t consumed;
+    uint32_t start; /* What is left of the slot being read. The peer cannot change these. */
+    uint32_t end;
+    bool has_peer_gone;
+};
+
+static struct memory_link *memory_link_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct memory_link, link);
+}
+
+/* The sleeper sets its flag and then looks for work; we publish and then look at the flag. Both
+ * use sequentially consistent order, so at least one sees the other. */
+static void wake(const struct memory_link *self, _Atomic uint32_t *sleeps)
+{
+    if (atomic_load(sleeps) != 0 && atomic_exchange(sleeps, 0) != 0)
+        send(self->link.fd, "", 1, MSG_NOSIGNAL);
+}
+
+static ssize_t wait_or_fail(struct memory_link *self)
+{
+    if (!self->has_peer_gone)
+        return 0;
+    error_set(&self->link.error, MUSTER_UNAVAILABLE, "the connection was closed");
+    return -1;
+}
+
+static bool has_room(struct memory_link *self)
+{
+    if (self->published - self->known_consumed >= SLOTS)
+        self->known_consumed = atomic_load(&self->out->consumed);
+    return self->published - self->known_consumed < SLOTS;
+}
+
+static bool has_input(const struct memory_link *self)
+{
+    return atomic_load(&self->in->slots[self->consumed % SLOTS].stamp) == self->consumed + 1;
+}
+
+static ssize_t memory_send(struct link *link, const void *head, size_t head_size, const void *data,
+                           size_t size)
+{
+    struct memory_link *self = memory_link_of(link);
+    if (!has_room(self))
+        return wait_or_fail(self);
+
+    struct slot *slot = &self->out->slots[self->published % SLOTS];
+    size = head_size > FIRST_LINE_BYTES ? 0 : MIN(size, PAYLOAD_BYTES);
+    head_size = MIN(head_size, FIRST_LINE_BYTES);
+    const size_t start = head_size + size <= FIRST_LINE_BYTES ? 0 : FIRST_LINE_BYTES - head_size;
+    /* The line that the reader spins on is written last and all at once, to take it from it once.
+     */
+    if (size > 0)
+        memcpy(slot->bytes + start + head_size, data, size);
+    if (head_size > 0)
+        memcpy(slot->bytes + start, head, head_size);
+    atomic_store_explicit(&slot->start, (uint32_t)start, memory_order_relaxed);
+    atomic_store_explicit(&slot->end, (uint32_t)(start + head_size + size), memory_order_relaxed);
+    atomic_store(&slot->stamp, ++self->published);
+    wake(self, &self->out->reader_sleeps);
+    return (ssize_t)(head_size + size);
+}
+
+static int memory_flush(struct link *link UNUSED)
+{
+    return 1;
+}
+
+static ssize_t memory_peek(struct link *link, size_t wanted UNUSED, const uint8_t **data)
+{
+    struct memory_link *self = memory_link_of(link);
+    const struct slot *slot = &self->in->slots[self->consumed % SLOTS];
+    if (self->start == self->end) {
+        if (!has_input(self))
+            return wait_or_fail(self);
+        const uint32_t start = atomic_load_explicit(&slot->start, memory_order_relaxed);
+        const uint32_t end = atomic_load_explicit(&slot->end, memory_order_relaxed);
+        if (start >= end || end > sizeof slot->bytes) {
+            error_set(&link->error, MUSTER_DATA_LOSS, "the shared memory is corrupt");
+            return -1;
+        }
+        self->start = start;
+        self->end = end;
+    }
+    *data = slot->bytes + self->start;
+    return self->end - self->start;
+}
+
+static void memory_release(struct link *link, size_t size)
+{
+    struct memory_link *self = memory_link_of(link);
+    self->start += (uint32_t)size;
+    if (size > 0 && self->start == self->end) {
+        atomic_store(&self->in->consumed, ++self->consumed);
+        wake(self, &self->in->writer_sleeps);
+    }
+}
+
+static short memory_arm(struct link *link, short events)
+{
+    struct memory_link *self = memory_link_of(link);
+    if (events & POLLIN)
+        atomic_store(&self->in->reader_sleeps, 1);
+    if (events & POLLOUT)
+        atomic_store(&self->out->writer_sleeps, 1);
+    const bool has_work =
+        ((events & POLLIN) && has_input(self)) || ((events & POLLOUT) && has_room(self));
+    return has_work ? 0 : POLLIN;
+}
+
+static void memory_disarm(struct link *link, short reported)
+{
+    struct memory_link *self = memory_link_of(link);
+    atomic_store_explicit(&self->in->reader_sleeps, 0, memory_order_relaxed);
+    atomic_store_explicit(&self->out->writer_sleeps, 0, memory_order_relaxed);
+    if (reported == 0)
+        return;
+    char rings[64];
+    const ssize_t got = recv(link->fd, rings, sizeof rings, 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        self->has_peer_gone = true;
+}
+
+static void memory_free(struct link *link)
+{
+    struct memory_link *self = memory_link_of(link);
+    munmap(self->segment, sizeof *self->segment);
+    descriptor_close(link->fd);
+    free(self);
+}
+
+int memory_segment_new(void)
+{
+    descriptor_begin();
+    const int segment =
+        descriptor_end(memfd_create("muster-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (segment >= 0 && ftruncate(segment, sizeof(struct segment)) == 0 &&
+        fcntl(segment, F_ADD_SEALS, SEALS) == 0)
+        return segment;
+    descriptor_close(segment);
+    return -1;
+}
+
+/* Without the seals the peer could shrink it, and our next access would be SIGBUS. */
+static struct segment *map(int segment)
+{
+    struct stat about;
+    const int seals = fcntl(segment, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(segment, &about) != 0 ||
+        about.st_size != sizeof(struct segment))
+        return NULL;
+    void *memory =
+        mmap(NULL, sizeof(struct segment), PROT_READ | PROT_WRITE, MAP_SHARED, segment, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, sizeof(struct segment), MADV_DONTFORK);
+    return memory;
+}
+
+struct link *memory_link_new(int segment, int socket, unsigned side)
+{
+    static const struct link_ops ops = {
+        memory_send, memory_flush,  memory_peek, memory_release, link_receive_by_peeking,
+        memory_arm,  memory_disarm, memory_free};
+    struct memory_link *self = malloc(sizeof *self);
+    struct segment *mapped = self != NULL ? map(segment) : NULL;
+    if (mapped == NULL) {
+        free(self);
+        return NULL;
+    }
+    *self = (struct memory_link){
+        .link = {.ops = &ops, .fd = socket},
+        .segment = mapped,
+        .out = &mapped->rings[side],
+        .in = &mapped->rings[1 - side],
+    };
+    return &self->link;
+}

@@ -1,0 +1,106 @@
+#include "client/link/socket_link.h"
+
+#include <poll.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+enum {
+    INBOX_BYTES = 256 * KIB, /* Reduced while it is still in the second-level cache. */
+    SMALL_BYTES = 4 * KIB,   /* Always asked for, so that a short message takes one read. */
+    SEND_BYTES = 512 * KIB,  /* Then receiving gets its turn. */
+};
+
+struct socket_link {
+    struct link link;
+    struct stream *stream;
+    size_t start;
+    size_t end;
+    alignas(64) uint8_t inbox[INBOX_BYTES];
+};
+
+static struct socket_link *socket_link_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct socket_link, link);
+}
+
+static ssize_t checked(struct socket_link *self, ssize_t result)
+{
+    if (result < 0)
+        self->link.error = self->stream->error;
+    return result;
+}
+
+static ssize_t socket_send(struct link *link, const void *head, size_t head_size, const void *data,
+                           size_t size)
+{
+    struct socket_link *self = socket_link_of(link);
+    return checked(self, stream_write(self->stream, head, head_size, data, MIN(size, SEND_BYTES)));
+}
+
+static int socket_flush(struct link *link)
+{
+    struct socket_link *self = socket_link_of(link);
+    return checked(self, stream_flush(self->stream)) < 0 ? -1 : stream_is_flushed(self->stream);
+}
+
+static ssize_t socket_peek(struct link *link, size_t wanted, const uint8_t **data)
+{
+    struct socket_link *self = socket_link_of(link);
+    if (self->start == self->end) {
+        const ssize_t got =
+            stream_read(self->stream, self->inbox, MIN(MAX(wanted, SMALL_BYTES), INBOX_BYTES));
+        if (got <= 0)
+            return checked(self, got);
+        self->start = 0;
+        self->end = (size_t)got;
+    }
+    *data = self->inbox + self->start;
+    return (ssize_t)(self->end - self->start);
+}
+
+static void socket_release(struct link *link, size_t size)
+{
+    socket_link_of(link)->start += size;
+}
+
+static ssize_t socket_receive(struct link *link, void *data, size_t size)
+{
+    struct socket_link *self = socket_link_of(link);
+    if (self->start < self->end || size < SMALL_BYTES)
+        return link_receive_by_peeking(link, data, size);
+    return checked(self, stream_read(self->stream, data, size));
+}
+
+static short socket_arm(struct link *link UNUSED, short events)
+{
+    return events;
+}
+
+static void socket_disarm(struct link *link UNUSED, short reported UNUSED)
+{
+}
+
+static void socket_free(struct link *link)
+{
+    struct socket_link *self = socket_link_of(link);
+    stream_free(self->stream);
+    free(self);
+}
+
+struct link *socket_link_new(struct stream *stream)
+{
+    static const struct link_ops ops = {socket_send,    socket_flush, socket_peek,   socket_release,
+                                        socket_receive, socket_arm,   socket_disarm, socket_free};
+    struct socket_link *self = aligned_alloc(alignof(struct socket_link), sizeof *self);
+    if (self == NULL) {
+        stream_free(stream);
+        return NULL;
+    }
+    /* Field by field, so that the inbox's pages are not touched until they are needed. */
+    self->link = (struct link){.ops = &ops, .fd = stream->fd};
+    self->stream = stream;
+    self->start = self->end = 0;
+    if (stream->ssl != NULL)
+        SSL_set_read_ahead(stream->ssl, 1);
+    return &self->link;
+}

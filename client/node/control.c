@@ -1,0 +1,135 @@
+#include "client/node/control.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/base/descriptor.h"
+#include "common/base/list.h"
+#include "common/base/thread.h"
+
+struct errand {
+    struct list_entry entry;
+    void (*task)(void *);
+    void *argument;
+    bool is_done;
+};
+
+struct control {
+    struct event_base *loop;
+    int bell;
+    struct event *rung;
+    pthread_t thread;
+    bool is_running;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    struct list errands;
+};
+
+static void on_rung(int fd, short events UNUSED, void *context)
+{
+    struct control *control = context;
+    descriptor_bell_clear(fd);
+    pthread_mutex_lock(&control->mutex);
+    struct errand *errand;
+    while ((errand = list_pop(&control->errands)) != NULL) {
+        pthread_mutex_unlock(&control->mutex);
+        errand->task(errand->argument);
+        pthread_mutex_lock(&control->mutex);
+        errand->is_done = true;
+        pthread_cond_broadcast(&control->changed);
+    }
+    pthread_mutex_unlock(&control->mutex);
+}
+
+static void *run_loop(void *loop)
+{
+    event_base_dispatch(loop);
+    return NULL;
+}
+
+muster_status control_new(struct control **out, muster_error *error)
+{
+    struct control *control = calloc(1, sizeof *control);
+    if (control == NULL)
+        return error_no_memory(error);
+
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&control->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&control->mutex, NULL);
+
+    control->bell = descriptor_bell_new();
+    control->loop = control->bell >= 0 ? loop_new() : NULL;
+    if (control->loop != NULL)
+        control->rung =
+            event_new(control->loop, control->bell, EV_READ | EV_PERSIST, on_rung, control);
+    const muster_status status =
+        control->rung != NULL && event_add(control->rung, NULL) == 0
+            ? thread_start(&control->thread, "muster-control", run_loop, control->loop, error)
+            : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the control thread");
+    control->is_running = status == MUSTER_OK;
+    if (status == MUSTER_OK)
+        *out = control;
+    else
+        control_free(control);
+    return status;
+}
+
+static void stop_loop(void *loop)
+{
+    event_base_loopbreak(loop);
+}
+
+void control_free(struct control *control)
+{
+    if (control == NULL)
+        return;
+    if (control->is_running) {
+        control_run(control, stop_loop, control->loop);
+        pthread_join(control->thread, NULL);
+    }
+    loop_event_free(control->rung);
+    loop_free(control->loop);
+    descriptor_close(control->bell);
+    pthread_cond_destroy(&control->changed);
+    pthread_mutex_destroy(&control->mutex);
+    free(control);
+}
+
+struct event_base *control_loop(const struct control *control)
+{
+    return control->loop;
+}
+
+void control_run(struct control *control, void (*task)(void *), void *argument)
+{
+    struct errand errand = {.task = task, .argument = argument};
+    pthread_mutex_lock(&control->mutex);
+    list_append(&control->errands, &errand.entry, &errand);
+    descriptor_bell_ring(control->bell);
+    while (!errand.is_done)
+        pthread_cond_wait(&control->changed, &control->mutex);
+    pthread_mutex_unlock(&control->mutex);
+}
+
+void control_raise(struct control *control, atomic_bool *flag)
+{
+    pthread_mutex_lock(&control->mutex);
+    *flag = true;
+    pthread_cond_broadcast(&control->changed);
+    pthread_mutex_unlock(&control->mutex);
+}
+
+void control_await(struct control *control, const atomic_bool *flag, const atomic_bool *other,
+                   int64_t deadline_ms)
+{
+    const struct timespec deadline = {.tv_sec = deadline_ms / 1000,
+                                      .tv_nsec = deadline_ms % 1000 * 1000000};
+    pthread_mutex_lock(&control->mutex);
+    while (!*flag && !*other &&
+           pthread_cond_timedwait(&control->changed, &control->mutex, &deadline) == 0)
+        continue;
+    pthread_mutex_unlock(&control->mutex);
+}

@@ -1,0 +1,231 @@
+/* Joining: connect, open the peer port, register, and wait for a rank. */
+#include "client/node/node.h"
+
+#include <unistd.h>
+
+#include "client/node/port.h"
+#include "client/node/session.h"
+#include "client/node/target.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/net/socket.h"
+#include "common/rpc/message.h"
+
+enum {
+    ID_SUFFIX_DIGITS = 8
+};
+
+/* What the joining thread and the control thread pass each other. */
+struct joining {
+    muster_node *node;
+    struct rpc_channel_options target;
+    struct address local_address;
+    int listener;
+    struct address_text advertised;
+    char incarnation[TOKEN_DIGITS + 1];
+    int64_t deadline_ms;
+    bool has_step_worked;
+};
+
+static muster_status run_step(struct joining *joining, void (*step)(void *), muster_error *error)
+{
+    control_run(joining->node->control, step, joining);
+    return joining->has_step_worked ? MUSTER_OK : error_no_memory(error);
+}
+
+static void open_channel(void *context)
+{
+    struct joining *joining = context;
+    muster_node *node = joining->node;
+    node->channel = rpc_channel_new(control_loop(node->control), &joining->target);
+    joining->has_step_worked = node->channel != NULL;
+}
+
+static void read_local_address(void *context)
+{
+    struct joining *joining = context;
+    joining->local_address = *rpc_channel_local_address(joining->node->channel);
+}
+
+static void open_port(void *context)
+{
+    struct joining *joining = context;
+    joining->node->port = port_new(joining->node, joining->listener);
+    joining->has_step_worked = joining->node->port != NULL;
+}
+
+static void open_session(void *context)
+{
+    struct joining *joining = context;
+    joining->node->session = session_new(joining->node);
+    joining->has_step_worked = joining->node->session != NULL;
+}
+
+static muster_status prepare(struct joining *joining, muster_error *error)
+{
+    muster_node *node = joining->node;
+    const struct settings *settings = &node->settings;
+    const struct host_name host = target_host_name();
+    if (!random_hex(joining->incarnation, TOKEN_DIGITS))
+        return tls_library_error(error, "make an incarnation");
+    TEXT_COPY(node->locality, settings_has(settings, SETTING_LOCALITY)
+                                  ? settings_text(settings, SETTING_LOCALITY)
+                                  : host.text);
+    TEXT_COPY(node->id, settings_text(settings, SETTING_NODE_ID));
+    if (node->id[0] == '\0')
+        text_append(node->id, sizeof node->id, "%s-%d-%.*s", host.text, getpid(), ID_SUFFIX_DIGITS,
+                    joining->incarnation);
+    node->quota_cores = cores_quota("");
+
+    muster_status status = tls_context_pinned(&node->peer_tls, node->fingerprint, error);
+    if (status == MUSTER_OK)
+        status = control_new(&node->control, error);
+    return status == MUSTER_OK ? run_step(joining, open_channel, error) : status;
+}
+
+static muster_status reach_scheduler(struct joining *joining, muster_error *error)
+{
+    muster_node *node = joining->node;
+    const int64_t patience_ms = MIN(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT),
+                                    settings_number(&node->settings, SETTING_JOIN_TIMEOUT));
+    const muster_status status =
+        node_call(node, NULL, NULL, clock_now_ms() + patience_ms, NULL, NULL, error);
+    if (status == MUSTER_DEADLINE_EXCEEDED && error != NULL) {
+        error->reason = MUSTER_REASON_SCHEDULER_LOST;
+        error_prepend(error, "no scheduler answered for %s", text_duration(patience_ms).text);
+    }
+    if (status == MUSTER_OK)
+        control_run(node->control, read_local_address, joining);
+    return status;
+}
+
+static struct address address_setting(const struct settings *settings, enum setting setting)
+{
+    struct address address = {.port = -1, .last_port = -1};
+    if (settings_has(settings, setting))
+        address_parse(settings_text(settings, setting), ADDRESS_LISTEN, &address, NULL);
+    return address;
+}
+
+/* The route to the scheduler gives the address. A host's name often resolves to nothing useful. */
+static muster_status listen_for_peers(struct joining *joining, muster_error *error)
+{
+    const struct settings *settings = &joining->node->settings;
+    struct address listen = address_setting(settings, SETTING_LISTEN);
+    struct address advertised = address_setting(settings, SETTING_ADVERTISE);
+    if (listen.host[0] == '\0')
+        TEXT_COPY(listen.host, joining->local_address.host);
+    const muster_status status = socket_listen(&listen, &joining->listener, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "%s", settings->values[SETTING_LISTEN].origin);
+
+    const struct address bound = socket_local_address(joining->listener);
+    if (advertised.host[0] == '\0')
+        TEXT_COPY(advertised.host,
+                  address_is_wildcard(bound.host) ? joining->local_address.host : bound.host);
+    if (advertised.port < 0)
+        advertised.port = advertised.last_port = bound.port;
+    joining->advertised = address_format(&advertised);
+    return run_step(joining, open_port, error);
+}
+
+static void state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request)
+{
+    request->run_id = (char *)settings_text(settings, SETTING_RUN_ID);
+    request->role = (Muster__V1__Role)settings_number(settings, SETTING_ROLE);
+    request->workers = (int32_t)settings_stated(settings, SETTING_WORKERS);
+    request->on_failure = (Muster__V1__FailurePolicy)settings_stated(settings, SETTING_ON_FAILURE);
+    request->order = (Muster__V1__Order)settings_stated(settings, SETTING_ORDER);
+    request->transport = (Muster__V1__Transport)settings_stated(settings, SETTING_TRANSPORT);
+    request->node_timeout_ms = settings_stated(settings, SETTING_NODE_TIMEOUT);
+    request->join_timeout_ms = settings_number(settings, SETTING_JOIN_TIMEOUT);
+    request->rank = (int32_t)settings_number(settings, SETTING_RANK);
+    request->servers = (int32_t)settings_number(settings, SETTING_SERVERS);
+    if (settings_has(settings, SETTING_RANK))
+        request->requested_rank_case = MUSTER__V1__REGISTER_REQUEST__REQUESTED_RANK_RANK;
+    if (settings_has(settings, SETTING_SERVERS))
+        request->stated_servers_case = MUSTER__V1__REGISTER_REQUEST__STATED_SERVERS_SERVERS;
+}
+
+static muster_status take_lease(muster_node *node, const Muster__V1__RegisterResponse *response,
+                                muster_error *error)
+{
+    if (response->settings == NULL || response->heartbeat_ms <= 0 ||
+        !TEXT_COPY(node->lease, response->lease))
+        return error_set(error, MUSTER_INTERNAL,
+                         "the scheduler's answer to Register is incomplete");
+    node->heartbeat_ms = response->heartbeat_ms;
+    node->transport = (int32_t)response->settings->transport;
+    /* Not even the scheduler can turn encryption off for a node that did not ask. */
+    if (node->transport == MUSTER_TRANSPORT_PLAINTEXT &&
+        settings_number(&node->settings, SETTING_TRANSPORT) != MUSTER_TRANSPORT_PLAINTEXT)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "the job's transport is plaintext, which this node did not ask for");
+    return MUSTER_OK;
+}
+
+static muster_status register_node(struct joining *joining, muster_error *error)
+{
+    muster_node *node = joining->node;
+    struct core_mask cores = core_mask_own();
+    char *features[] = {FEATURE_PROBE};
+    Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
+    state_settings(&node->settings, &request);
+    request.job = node->job;
+    request.node_id = node->id;
+    request.incarnation = joining->incarnation;
+    request.locality = node->locality;
+    request.address = joining->advertised.text;
+    request.fingerprint = node->fingerprint;
+    request.cpu_mask = (ProtobufCBinaryData){cores.size, cores.bytes};
+    request.pid = getpid();
+    request.version = MUSTER_VERSION_TEXT;
+    request.features = features;
+    request.n_features = COUNT_OF(features);
+
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const void *response;
+    muster_status status = node_call(node, &method_register, &request.base, joining->deadline_ms,
+                                     &arena, &response, error);
+    if (status == MUSTER_OK)
+        status = take_lease(node, response, error);
+    arena_fini(&arena);
+    return status == MUSTER_OK ? run_step(joining, open_session, error) : status;
+}
+
+static muster_status await_rank(muster_node *node, muster_error *error)
+{
+    /* The scheduler keeps this time, and says who was missing. Ours is for when it is gone. */
+    const int64_t timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
+    const muster_status status =
+        node_await(node, &node->is_ranked, clock_now_ms() + timeout_ms + LIMIT_VERDICT_MS, error);
+    if (status != MUSTER_OK || node->is_ranked)
+        return status;
+    return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                       "the job did not form in %s, and the scheduler does not answer",
+                       text_duration(timeout_ms).text);
+}
+
+muster_status node_join_scheduler(muster_node *node, muster_error *error)
+{
+    struct joining joining = {
+        .node = node,
+        .deadline_ms = clock_now_ms() + settings_number(&node->settings, SETTING_JOIN_TIMEOUT)};
+    muster_status status = target_from_settings(&node->settings, &joining.target, error);
+    node->tls = joining.target.tls;
+    if (status == MUSTER_OK)
+        status = target_choose_job(&node->settings, node->tls, node->job, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    status = prepare(&joining, error);
+    if (status == MUSTER_OK)
+        status = reach_scheduler(&joining, error);
+    if (status == MUSTER_OK)
+        status = listen_for_peers(&joining, error);
+    if (status == MUSTER_OK)
+        status = register_node(&joining, error);
+    if (status == MUSTER_OK)
+        status = await_rank(node, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "join job \"%s\"", node->job);
+}

@@ -1,0 +1,198 @@
+/* Forming and leaving a group. */
+#include "client/node/mesh_parts.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/node/port.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+
+/* Members' names and addresses stay in the responses that brought them. */
+enum {
+    ARENA_BYTES_PER_MEMBER = 4 * KIB,
+    ANSWER_SLACK_MS = 1000
+};
+
+static muster_status malformed(muster_error *error)
+{
+    return error_set(error, MUSTER_INTERNAL, "the scheduler's list of members is malformed");
+}
+
+static muster_status add_members(struct mesh *mesh, Muster__V1__Member *const *members,
+                                 size_t count, int32_t *added, struct core_mask *cores,
+                                 muster_error *error)
+{
+    if (count == 0 || count > (size_t)(mesh->size - *added))
+        return malformed(error);
+    for (size_t i = 0; i < count; i++, (*added)++) {
+        struct peer *peer = &mesh->peers[*added];
+        peer->mesh = mesh;
+        peer->rank = *added;
+        peer->node_id = members[i]->node_id;
+        peer->address = members[i]->address;
+        peer->fingerprint = members[i]->fingerprint;
+        peer->is_local = strcmp(members[i]->locality, mesh->node->locality) == 0;
+        mesh->local_count += peer->is_local;
+        if (peer->is_local)
+            core_mask_add(cores, members[i]->cpu_mask.data, members[i]->cpu_mask.len);
+    }
+    return MUSTER_OK;
+}
+
+/* All of them now, so that no collective ever waits for the scheduler. */
+static muster_status read_members(struct mesh *mesh, const Muster__V1__CompleteGroupResponse *group,
+                                  muster_error *error)
+{
+    muster_node *node = mesh->node;
+    struct core_mask cores = {0};
+    int32_t added = 0;
+    muster_status status =
+        add_members(mesh, group->members, group->n_members, &added, &cores, error);
+    Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
+    request.lease = node->lease;
+    request.communicator_id = group->communicator_id;
+    request.page_token = group->next_page_token;
+    while (status == MUSTER_OK && added < mesh->size) {
+        const int64_t deadline_ms =
+            clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT);
+        const void *response;
+        status = node_call(node, &method_list_members, &request.base, deadline_ms, &mesh->arena,
+                           &response, error);
+        if (status != MUSTER_OK)
+            break;
+        const Muster__V1__ListMembersResponse *page = response;
+        status = add_members(mesh, page->members, page->n_members, &added, &cores, error);
+        request.page_token = page->next_page_token;
+    }
+    if (mesh->local_count > core_mask_count(&cores))
+        node->is_crowded = true;
+    return status;
+}
+
+static muster_status complete_group(struct mesh *mesh, int32_t size, muster_error *error)
+{
+    muster_node *node = mesh->node;
+    Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
+    request.lease = node->lease;
+    request.key = mesh->key;
+    request.size = size;
+    request.request_id = mesh->request_id;
+    request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
+    const void *response;
+    const muster_status status = node_call(node, &method_complete_group, &request.base,
+                                           clock_now_ms() + request.timeout_ms + ANSWER_SLACK_MS,
+                                           &mesh->arena, &response, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    const Muster__V1__CompleteGroupResponse *group = response;
+    if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES)
+        return malformed(error);
+    mesh->arena.budget_bytes += (size_t)group->size * ARENA_BYTES_PER_MEMBER;
+    mesh->peers = calloc((size_t)group->size, sizeof *mesh->peers);
+    if (mesh->peers == NULL)
+        return error_no_memory(error);
+    mesh->rank = group->rank;
+    mesh->size = group->size;
+    mesh->communicator_key = group->communicator_key;
+    mesh->communicator_id = group->communicator_id;
+    return read_members(mesh, group, error);
+}
+
+static void attach(void *context)
+{
+    struct mesh *mesh = context;
+    muster_node *node = mesh->node;
+    mesh->inquiry = evtimer_new(control_loop(node->control), mesh_on_inquiry, mesh);
+    if (mesh->inquiry == NULL)
+        return;
+    list_append(&node->meshes, &mesh->in_node, mesh);
+    mesh_follow_node(mesh);
+    port_review(node->port);
+}
+
+static muster_status form(struct mesh *mesh, int32_t size, muster_error *error)
+{
+    muster_node *node = mesh->node;
+    if (node->holders > LIMIT_NODE_GROUPS + 1)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "the node already holds the limit of %d communicators", LIMIT_NODE_GROUPS);
+    mesh->bell = descriptor_bell_new();
+    if (mesh->bell < 0)
+        return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
+    const muster_status status = complete_group(mesh, size, error);
+    if (status != MUSTER_OK)
+        return status;
+    control_run(node->control, attach, mesh);
+    return mesh->inquiry != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
+static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *error)
+{
+    if (size > 1)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "size is %d, but without a scheduler there is only this node", size);
+    mesh->size = 1;
+    mesh->local_count = 1;
+    return MUSTER_OK;
+}
+
+muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct mesh **out,
+                       muster_error *error)
+{
+    if (node->has_finished)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "this node has finished");
+    struct mesh *mesh = calloc(1, sizeof *mesh);
+    if (mesh == NULL)
+        return error_no_memory(error);
+    node->holders++;
+    mesh->node = node;
+    mesh->bell = -1;
+    mesh->arena = MESSAGE_ARENA_INIT;
+    TEXT_COPY(mesh->key, key);
+    text_append(mesh->request_id, sizeof mesh->request_id, "%" PRIu64,
+                (uint64_t)++node->request_count);
+
+    const muster_status status =
+        node->control != NULL ? form(mesh, size, error) : form_alone(mesh, size, error);
+    if (status == MUSTER_OK)
+        *out = mesh;
+    else
+        mesh_free(mesh);
+    return status;
+}
+
+/* Also after a call that failed: the group may have formed just as it was given up. */
+static void detach(void *context)
+{
+    struct mesh *mesh = context;
+    Muster__V1__LeaveGroupRequest request = MUSTER__V1__LEAVE_GROUP_REQUEST__INIT;
+    request.lease = mesh->node->lease;
+    request.key = mesh->key;
+    request.request_id = mesh->request_id;
+    if (!mesh->node->has_finished && !mesh->node->has_failed)
+        node_tell(mesh->node, &method_leave_group, &request.base);
+
+    mesh_drop_links(mesh);
+    rpc_request_cancel(mesh->accusation);
+    loop_event_free(mesh->inquiry);
+    list_remove(&mesh->in_node);
+}
+
+void mesh_free(struct mesh *mesh)
+{
+    if (mesh == NULL)
+        return;
+    if (mesh->node->control != NULL)
+        control_run(mesh->node->control, detach, mesh);
+    descriptor_close(mesh->bell);
+    arena_fini(&mesh->arena);
+    node_release(mesh->node);
+    free(mesh->peers);
+    free(mesh);
+}

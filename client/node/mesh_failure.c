@@ -1,0 +1,193 @@
+/* Blame: settling on the first cause of a mesh's failure, so that all members give the same one. */
+#include "client/node/mesh_parts.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "client/node/session.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+
+void mesh_fail(struct mesh *mesh, const muster_error *error)
+{
+    if (mesh->has_failed)
+        return;
+    mesh->failure = *error;
+    if (error->rank >= mesh->size)
+        mesh->failure.rank = -1;
+    mesh->has_failed = true;
+    rpc_request_cancel(mesh->accusation);
+    mesh->accusation = NULL;
+    event_del(mesh->inquiry);
+    mesh_stop_linking(mesh);
+    descriptor_bell_ring(mesh->bell);
+}
+
+void mesh_follow_node(struct mesh *mesh)
+{
+    const muster_node *node = mesh->node;
+    if (!node->has_failed || !node->failure_ends_meshes)
+        return;
+    /* The job's cause counts ranks as the job does. */
+    muster_error error = node->failure;
+    error.rank = mesh->size - 1;
+    while (error.rank >= 0 && strcmp(mesh->peers[error.rank].node_id, node->failure_node_id) != 0)
+        error.rank--;
+    if (error.rank >= 0 && error.rank != node->failure.rank)
+        error_append(&error, "; it is rank %d of this group", error.rank);
+    mesh_fail(mesh, &error);
+}
+
+void mesh_retire(struct mesh *mesh, const char *why)
+{
+    muster_error error;
+    error_set(&error, MUSTER_FAILED_PRECONDITION, "%s", why);
+    mesh_fail(mesh, &error);
+    /* Only the descriptor is touched: the links themselves are the communicator's thread's. */
+    for (int32_t rank = 0; rank < mesh->size; rank++) {
+        const struct link *link = mesh->peers[rank].link;
+        if (link != NULL)
+            shutdown(link->fd, SHUT_WR);
+    }
+}
+
+static void on_first_cause(void *context, const ProtobufCMessage *message)
+{
+    struct mesh *mesh = context;
+    const Muster__V1__Cause *cause = ((const Muster__V1__AbortResponse *)message)->first_cause;
+    error_of_cause(&mesh->complaint, cause);
+}
+
+static void on_accused(void *context, const muster_error *error UNUSED)
+{
+    struct mesh *mesh = context;
+    mesh->accusation = NULL;
+    mesh_fail(mesh, &mesh->complaint);
+}
+
+/* Fails the mesh once the scheduler has the cause, or has had its chance to take it. */
+static void accuse(struct mesh *mesh, const muster_error *error)
+{
+    if (mesh->has_failed || mesh->accusation != NULL)
+        return;
+    mesh->complaint = *error;
+    Muster__V1__AbortRequest request = MUSTER__V1__ABORT_REQUEST__INIT;
+    request.lease = mesh->node->lease;
+    request.communicator_id = mesh->communicator_id;
+    request.message = mesh->complaint.message;
+    request.code = error->status;
+    request.reason = error->reason;
+    request.rank = error->rank;
+    if (error->rank >= 0)
+        request.blamed_rank_case = MUSTER__V1__ABORT_REQUEST__BLAMED_RANK_RANK;
+    const struct rpc_request_options options = {clock_now_ms() + LIMIT_REPORT_MS,
+                                                .received = on_first_cause, .done = on_accused,
+                                                .context = mesh};
+    mesh->accusation =
+        rpc_request_start(mesh->node->channel, &method_abort, &request.base, &options);
+    if (mesh->accusation == NULL)
+        mesh_fail(mesh, &mesh->complaint);
+}
+
+void mesh_on_inquiry(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct mesh *mesh = context;
+    const int64_t now_ms = clock_now_ms();
+    /* A scheduler that has lost the job has no verdict to give. */
+    if (now_ms >= mesh->inquiry_end_ms || mesh->node->has_failed) {
+        const muster_error complaint = mesh->complaint;
+        accuse(mesh, &complaint);
+        return;
+    }
+    const int64_t again_ms = now_ms + backoff_next_ms(&mesh->inquiry_backoff);
+    session_hurry(mesh->node->session);
+    loop_at(mesh->inquiry, MIN(again_ms, mesh->inquiry_end_ms));
+}
+
+void mesh_suspect(struct peer *peer, const muster_error *why)
+{
+    struct mesh *mesh = peer->mesh;
+    peer->is_broken = true;
+    if (mesh->has_failed || mesh->accusation != NULL || mesh->inquiry_end_ms != 0)
+        return;
+    error_blame(&mesh->complaint, MUSTER_ABORTED, MUSTER_REASON_LINK_FAILED, peer->rank,
+                "the link from rank %d (node %s) to rank %d (node %s) failed: %s", mesh->rank,
+                mesh->node->id, peer->rank, peer->node_id, why->message);
+    mesh->complaint.os_errno = why->os_errno;
+    mesh->inquiry_end_ms = clock_now_ms() + LIMIT_VERDICT_MS;
+    loop_soon(mesh->inquiry);
+}
+
+void mesh_note_departure(struct mesh *mesh, const muster_error *error)
+{
+    if (error->rank < 0 || error->rank >= mesh->size)
+        return;
+    /* An open link may hold all that we need from it. If not, we will read to its end. */
+    const struct peer *peer = &mesh->peers[error->rank];
+    if (peer->is_broken || (peer->link == NULL && peer->arrivals == 0))
+        accuse(mesh, error);
+}
+
+struct complaining {
+    struct mesh *mesh;
+    enum complaint complaint;
+    const muster_error *error;
+};
+
+static void take_complaint(void *context)
+{
+    const struct complaining *complaining = context;
+    struct mesh *mesh = complaining->mesh;
+    if (complaining->complaint == COMPLAINT_HEARD)
+        mesh_fail(mesh, complaining->error);
+    else if (complaining->complaint == COMPLAINT_FOUND)
+        accuse(mesh, complaining->error);
+    else
+        mesh_suspect(&mesh->peers[complaining->error->rank], complaining->error);
+}
+
+void mesh_complain(struct mesh *mesh, enum complaint complaint, const muster_error *error)
+{
+    control_run(mesh->node->control, take_complaint, &(struct complaining){mesh, complaint, error});
+}
+
+struct reporting {
+    struct mesh *mesh;
+    const struct waiting_call *call;
+    bool is_urgent;
+};
+
+static void take_report(void *context)
+{
+    const struct reporting *reporting = context;
+    reporting->mesh->call = *reporting->call;
+    reporting->mesh->reported_sequence = reporting->call->sequence;
+    if (reporting->is_urgent)
+        session_hurry(reporting->mesh->node->session);
+}
+
+void mesh_report_call(struct mesh *mesh, const struct waiting_call *call, bool is_urgent)
+{
+    control_run(mesh->node->control, take_report, &(struct reporting){mesh, call, is_urgent});
+}
+
+bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call)
+{
+    if (mesh->reported_sequence == 0)
+        return false;
+    struct arguments *arguments = &mesh->call.arguments;
+    muster__v1__call__init(call);
+    call->group = mesh->key;
+    call->communicator_id = mesh->communicator_id;
+    call->sequence = mesh->call.sequence;
+    call->elapsed_ms = clock_now_ms() - mesh->call.started_ms;
+    call->waiting_for = mesh->call.peers;
+    call->n_waiting_for = mesh->call.peer_count;
+    call->operation = arguments->operation;
+    call->dtype = arguments->dtype;
+    call->reduction = arguments->reduction;
+    call->algorithm = arguments->algorithm;
+    call->count = arguments->count;
+    call->root = arguments->root;
+    return true;
+}

@@ -1,0 +1,30 @@
+/* The control thread's side of a mesh. */
+#pragma once
+
+#include "client/node/mesh.h"
+
+/* mesh_failure.c. The first cause wins; its rank is the mesh's. */
+void mesh_fail(struct mesh *mesh, const muster_error *error);
+
+/* Fails the mesh if its node has failed in a way that ends communicators. */
+void mesh_follow_node(struct mesh *mesh);
+
+/* Fails the mesh on this side alone, and lets its peers read on to the end of what it sent. */
+void mesh_retire(struct mesh *mesh, const char *why);
+
+/* The scheduler says that a rank which the reported call waits for has gone. */
+void mesh_note_departure(struct mesh *mesh, const muster_error *error);
+
+/* Starts the short wait for the scheduler's verdict on a peer that cannot be talked to. */
+void mesh_suspect(struct peer *peer, const muster_error *why);
+
+/* False if the mesh is in no reported call. The message borrows from the mesh. */
+bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call);
+
+void mesh_on_inquiry(int fd, short events, void *mesh);
+
+/* mesh_links.c */
+struct link_terms peer_terms(const struct peer *peer);
+void peer_take_link(struct peer *peer, struct link *link);
+void mesh_stop_linking(struct mesh *mesh);
+void mesh_drop_links(void *mesh);

@@ -1,0 +1,208 @@
+/* A node's public calls. */
+#include "client/node/node.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/node/mesh_parts.h"
+#include "client/node/options.h"
+#include "client/node/port.h"
+#include "client/node/session.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+
+const char *muster_version(void)
+{
+    return MUSTER_VERSION_TEXT;
+}
+
+const char *muster_status_name(muster_status status)
+{
+    return error_status_name(status);
+}
+
+muster_status node_check_fork(const muster_node *node, muster_error *error)
+{
+    if (node->fork_count == descriptor_fork_count())
+        return MUSTER_OK;
+    return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_FORKED, -1,
+                       "the handle belongs to the process that forked this one");
+}
+
+muster_status node_check_interrupt(const muster_node *node, muster_error *error)
+{
+    if (node->interrupted == NULL || node->interrupted(node->interrupted_context) == 0)
+        return MUSTER_OK;
+    return error_blame(error, MUSTER_CANCELLED, MUSTER_REASON_INTERRUPTED, -1, "interrupted");
+}
+
+/* Training alone by accident, once on every host, would be worse than not starting. */
+static muster_status stand_alone(muster_node *node, muster_error *error)
+{
+    const struct settings *settings = &node->settings;
+    const int64_t most[SETTING_COUNT] = {
+        [SETTING_WORKERS] = 1, [SETTING_ROLE] = MUSTER_ROLE_WORKER};
+    static const enum setting telling[] = {SETTING_WORKERS, SETTING_SERVERS, SETTING_RANK,
+                                           SETTING_ROLE};
+    for (size_t i = 0; i < COUNT_OF(telling); i++) {
+        const struct setting_value *value = &settings->values[telling[i]];
+        if (value->number > most[telling[i]])
+            return error_set(
+                error, MUSTER_INVALID_ARGUMENT,
+                "%s is \"%s\", but there is no scheduler to find other nodes with: set "
+                "MUSTER_SCHEDULER, or start the job with `muster run`",
+                value->origin, value->text);
+    }
+    TEXT_COPY(node->id, settings_has(settings, SETTING_NODE_ID)
+                            ? settings_text(settings, SETTING_NODE_ID)
+                            : "alone");
+    return MUSTER_OK;
+}
+
+muster_status muster_node_join(const muster_node_options *stated, muster_node **out,
+                               muster_error *error)
+{
+    if (out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "muster_node_join: out is NULL");
+    *out = NULL;
+    muster_node_options options;
+    muster_status status =
+        options_copy(&options, sizeof options, stated, "muster_node_options", error);
+    if (status != MUSTER_OK)
+        return status;
+    muster_node *node = calloc(1, sizeof *node);
+    if (node == NULL)
+        return error_no_memory(error);
+
+    node->holders = 1;
+    node->fork_count = descriptor_fork_count();
+    node->kernels = kernels_best();
+    node->interrupted = options.interrupted;
+    node->interrupted_context = options.interrupted_context;
+    status = options_resolve(&options, &node->settings, error);
+    if (status == MUSTER_OK)
+        status = settings_has(&node->settings, SETTING_SCHEDULER) ? node_join_scheduler(node, error)
+                                                                  : stand_alone(node, error);
+    if (status == MUSTER_OK)
+        *out = node;
+    else
+        muster_node_free(node);
+    return status;
+}
+
+static void retire_meshes(muster_node *node, const char *why)
+{
+    LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
+        mesh_retire(mesh, why);
+}
+
+static void begin_finishing(void *node)
+{
+    retire_meshes(node, "this node has finished");
+}
+
+static void end_session(void *context)
+{
+    muster_node *node = context;
+    session_free(node->session);
+    node->session = NULL;
+}
+
+static muster_status check_handle(const muster_node *node, muster_error *error)
+{
+    return node != NULL ? node_check_fork(node, error)
+                        : error_set(error, MUSTER_INVALID_ARGUMENT, "the node is NULL");
+}
+
+static muster_status call_and_forget(muster_node *node, const struct rpc_method *method,
+                                     const ProtobufCMessage *request, int64_t extra_ms,
+                                     muster_error *error)
+{
+    const int64_t deadline_ms =
+        clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT) + extra_ms;
+    return node_call(node, method, request, deadline_ms, NULL, NULL, error);
+}
+
+muster_status muster_node_finish(muster_node *node, muster_error *error)
+{
+    muster_status status = check_handle(node, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "finish");
+    if (node->control != NULL && !node->has_finished) {
+        Muster__V1__FinishRequest request = MUSTER__V1__FINISH_REQUEST__INIT;
+        request.lease = node->lease;
+        request.stated_timeout_case = MUSTER__V1__FINISH_REQUEST__STATED_TIMEOUT_TIMEOUT_MS;
+        request.timeout_ms = settings_number(&node->settings, SETTING_FINISH_TIMEOUT);
+        control_run(node->control, begin_finishing, node);
+        status = call_and_forget(node, &method_finish, &request.base, request.timeout_ms, error);
+        if (status != MUSTER_OK)
+            return error_wrap(error, status, "finish job \"%s\"", node->job);
+        control_run(node->control, end_session, node);
+    }
+    node->has_finished = true;
+    return MUSTER_OK;
+}
+
+muster_status muster_node_abort(muster_node *node, const char *message, muster_error *error)
+{
+    muster_status status = check_handle(node, error);
+    if (status != MUSTER_OK || node->control == NULL)
+        return status == MUSTER_OK ? status : error_wrap(error, status, "abort");
+
+    muster_error escaped;
+    error_set(&escaped, MUSTER_ABORTED, "%s", message != NULL ? message : "");
+    Muster__V1__AbortRequest request = MUSTER__V1__ABORT_REQUEST__INIT;
+    request.lease = node->lease;
+    request.message = escaped.message;
+    muster_error problem;
+    status = call_and_forget(node, &method_abort, &request.base, 0, &problem);
+    /* The news of the failure may overtake the answer. */
+    if (status == MUSTER_OK ||
+        (node->has_failed && node->failure.reason != MUSTER_REASON_SCHEDULER_LOST))
+        return MUSTER_OK;
+    error_prepend(&problem, "abort job \"%s\"", node->job);
+    return error_copy(error, &problem);
+}
+
+/* The port closes first, so that a witness who dials it once our stream ends is refused. */
+static void disconnect(void *context)
+{
+    muster_node *node = context;
+    retire_meshes(node, "its node was freed");
+    port_free(node->port);
+    end_session(node);
+    rpc_channel_free(node->channel);
+    node->port = NULL;
+    node->channel = NULL;
+}
+
+void muster_node_free(muster_node *node)
+{
+    if (node == NULL || node_check_fork(node, NULL) != MUSTER_OK)
+        return;
+    if (node->control != NULL)
+        control_run(node->control, disconnect, node);
+    node_release(node);
+}
+
+void node_release(muster_node *node)
+{
+    if (--node->holders > 0)
+        return;
+    control_free(node->control);
+    SSL_CTX_free(node->tls);
+    SSL_CTX_free(node->peer_tls);
+    free(node);
+}
+
+const char *muster_node_id(const muster_node *node)
+{
+    return node != NULL ? node->id : "";
+}
+
+int32_t muster_node_rank(const muster_node *node)
+{
+    return node != NULL ? node->rank : -1;
+}

@@ -1,0 +1,14 @@
+/* From the public options and the environment to a node's settings. */
+#pragma once
+
+#include <muster/node.h>
+
+#include "common/config/settings.h"
+
+/* Copies a caller's options struct, which may be of an older or newer release, into ours, which it
+ * zeroes first. A field that we do not know must be zero. `from` may be NULL. */
+muster_status options_copy(void *to, size_t size, const void *from, const char *type,
+                           muster_error *error);
+
+muster_status options_resolve(const muster_node_options *options, struct settings *settings,
+                              muster_error *error);

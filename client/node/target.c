@@ -1,0 +1,61 @@
+#include "client/node/target.h"
+
+#include <sys/utsname.h>
+
+#include "common/base/text.h"
+#include "proto/methods.h"
+
+enum {
+    LEAST_SILENT_HOST_MS = 3000
+};
+
+muster_status target_from_settings(const struct settings *settings,
+                                   struct rpc_channel_options *options, muster_error *error)
+{
+    *options = (struct rpc_channel_options){
+        .kind = IDENTITY_SCHEDULER,
+        /* Early enough to reconnect by another route before the lease runs out. */
+        .silent_host_ms =
+            MAX(settings_number(settings, SETTING_NODE_TIMEOUT) / 2, LEAST_SILENT_HOST_MS),
+    };
+    TEXT_COPY(options->server_name, settings_text(settings, SETTING_TLS_SERVER_NAME));
+    bool uses_tls = false;
+    muster_status status = address_parse(settings_text(settings, SETTING_SCHEDULER), ADDRESS_DIAL,
+                                         &options->target, error);
+    if (options->target.port < 0)
+        options->target.port = options->target.last_port = SCHEDULER_PORT;
+    if (status == MUSTER_OK)
+        status = settings_choose_tls(settings, &uses_tls, error);
+    if (status != MUSTER_OK || !uses_tls)
+        return status;
+    status =
+        tls_context_load(settings_text(settings, SETTING_TLS_DIR),
+                         settings_text(settings, SETTING_TLS_CA), TLS_CLIENT, &options->tls, error);
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
+}
+
+muster_status target_choose_job(const struct settings *settings, SSL_CTX *tls,
+                                char job[LIMIT_NAME_BYTES + 1], muster_error *error)
+{
+    const struct identity own =
+        tls != NULL ? identity_of_certificate(SSL_CTX_get0_certificate(tls)) : (struct identity){0};
+    const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
+    text_copy(job, LIMIT_NAME_BYTES + 1,
+              !is_stated && own.job[0] != '\0' ? own.job : settings_text(settings, SETTING_JOB));
+    if (job[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "the job needs a name: set MUSTER_JOB (--job), or use a certificate that "
+                         "is confined to one");
+    return MUSTER_OK;
+}
+
+struct host_name target_host_name(void)
+{
+    struct utsname system = {0};
+    struct host_name name;
+    uname(&system);
+    text_escape(name.text, sizeof name.text, system.nodename[0] != '\0' ? system.nodename : "host");
+    return name;
+}
