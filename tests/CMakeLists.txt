@@ -1,0 +1,35 @@
+muster_find(CUNIT cunit)
+muster_generate(testing_messages unit/testing.proto)
+muster_part(words SOURCES support/words.c)
+target_include_directories(muster_words PUBLIC ${PROJECT_SOURCE_DIR})
+muster_part(testing
+  SOURCES support/caller.c support/test_link.c support/unit.c
+  USES muster_comm muster_service muster_testing_messages muster_words PkgConfig::CUNIT)
+
+foreach(name base executor handshake kernels links messages rpc scheduler_limits service settings)
+  add_executable(test_${name} unit/test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE muster_testing)
+  add_test(NAME unit.${name} COMMAND test_${name})
+  set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
+endforeach()
+
+add_executable(play scenario/play.c)
+target_link_libraries(play PRIVATE muster_testing)
+file(GLOB transcripts CONFIGURE_DEPENDS scenario/*.txt)
+foreach(transcript IN LISTS transcripts)
+  get_filename_component(name ${transcript} NAME_WE)
+  add_test(NAME scenario.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh $<TARGET_FILE:play> ${transcript})
+endforeach()
+
+add_executable(puppet support/checked.c support/puppet.c)
+target_link_libraries(puppet PRIVATE muster::muster muster_words)
+
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)
+endif()
+if(OPENMPI_FOUND)
+  add_executable(mpi-bench EXCLUDE_FROM_ALL
+    bench/mpi_backend.c ../client/cli/bench.c ../client/cli/bench_command.c)
+  target_link_libraries(mpi-bench PRIVATE muster_api muster_config PkgConfig::OPENMPI)
+endif()

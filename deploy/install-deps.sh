@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that are missing, and nothing else.
+# Usage: install-deps.sh [example] [tests] [lint] [bench]. The build's packages are always included.
+set -euo pipefail
+
+packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libprotobuf-c-dev
+    protobuf-c-compiler libevent-dev libjansson-dev zlib1g-dev libcunit1-dev)
+for set in "$@"; do
+    case $set in
+    example) packages+=(dataset-fashion-mnist) ;;
+    tests) packages+=(dataset-fashion-mnist curl jq openssl procps g++ protobuf-compiler python3
+        python3-pytest python3-grpcio python3-protobuf python3-h2) ;;
+    lint) packages+=(git clang-format clang-tidy shellcheck python3-venv) ;;
+    bench) packages+=(openmpi-bin libopenmpi-dev) ;;
+    *)
+        echo "usage: $0 [example] [tests] [lint] [bench]" >&2
+        exit 2
+        ;;
+    esac
+done
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Going on; the build needs your system's equivalents of:" >&2
+    echo "  ${packages[*]}" >&2
+    exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+    # pkgconf provides the pkg-config command too.
+    if [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) != installed* ]] &&
+        ! [[ $package == pkg-config && -x $(command -v pkg-config) ]]; then
+        missing+=("$package")
+    fi
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+if [[ $(id -u) != 0 ]]; then
+    # Without a terminal, sudo must not wait for a password.
+    if [[ -t 0 ]]; then as_root=(sudo "${as_root[@]}"); else as_root=(sudo -n "${as_root[@]}"); fi
+fi
+apt=("${as_root[@]}" apt-get -qq -o DPkg::Lock::Timeout=300)
+
+echo "Installing ${missing[*]}"
+# One broken source fails the update, though the others may have all that we need.
+"${apt[@]}" update || true
+if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null; then
+    echo "Could not install the missing packages. Run this as root, then try again:" >&2
+    echo "  apt-get update && apt-get install ${missing[*]}" >&2
+    exit 1
+fi

@@ -1,0 +1,318 @@
+/* Plays a transcript against the scheduler's state machine, and prints it again with what happened.
+ * A test passes if that equals the file. Lines that start with "> TIME VERB WHO" are the input, and
+ * "#" starts a comment. WHO is a node's id, with ".N" for another incarnation of it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/config/settings.h"
+#include "server/scheduler/scheduler.h"
+#include "tests/support/unit.h"
+#include "tests/support/words.h"
+
+/* A blocked call, or an event stream. */
+struct slot {
+    struct actor *actor;
+    struct waiter *waiter;
+    bool is_taken;
+};
+
+struct actor {
+    char name[32];
+    char lease[TOKEN_DIGITS + 1];
+    struct identity identity;
+    struct node *watching;
+    struct slot calls[4];
+};
+
+static struct actor actors[32];
+static struct scheduler *scheduler;
+
+static void fill(void *context UNUSED, uint8_t *bytes, size_t size)
+{
+    static uint64_t seed;
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t)unit_random(&seed, 256);
+}
+
+static void print_run(const struct run *run)
+{
+    printf("job %s: %s", run->job->name, run_state_name(run->state));
+    if (run->state == RUN_FORMING)
+        printf(", run %s", strlen(run->id) < 12 ? run->id : "(generated)");
+    if (run->state == RUN_FAILED)
+        printf(": %s", run->first_cause.error.message);
+    if (run->state == RUN_READY)
+        printf(", epoch %" PRIu64 ":", run->epoch);
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (run->state == RUN_READY)
+            printf(" %s=%s%d", node->id, node->role == ROLE_SERVER ? "s" : "", node->rank);
+    }
+    printf("\n");
+}
+
+static void on_record(void *context UNUSED, const struct record *record)
+{
+    if (record->kind == RECORD_RUN)
+        print_run(record->run);
+    if (record->kind == RECORD_FORGOTTEN)
+        printf("job %s: a run is forgotten\n", record->run->job->name);
+    if (record->kind == RECORD_NODE && record->node->state >= NODE_FINISHED)
+        printf("node %s: %s\n", record->node->id,
+               record->node->state == NODE_LOST ? "lost" : "finished");
+}
+
+static const char *answer(struct slot *slot)
+{
+    REQUIRE(slot->is_taken);
+    slot->is_taken = false;
+    return slot->actor->name;
+}
+
+static void on_formed(void *context UNUSED, void *caller, const struct member *member)
+{
+    const struct generation *generation = member->generation;
+    printf("%s <- rank %d in %s, generation %" PRIu64 ", communicator %" PRIu64 ":", answer(caller),
+           member->rank, generation->group->key, generation->number, generation->communicator_id);
+    for (int32_t rank = 0; rank < generation->size; rank++)
+        printf(" %s", generation->members[rank].node->id);
+    printf("\n");
+}
+
+static void on_finished(void *context UNUSED, void *caller, bool have_all_finished)
+{
+    printf("%s <- %s finished\n", answer(caller), have_all_finished ? "all" : "not all");
+}
+
+static void on_pushed(void *context UNUSED, void *caller, const struct event *event)
+{
+    static const char *const types[] = {
+        "",           "job ready", "node lost", "group failed", "workers finished", "job finished",
+        "job failed", "probe"};
+    const char *about = event->suspect != NULL ? event->suspect->id : event->cause.node_id;
+    printf("%s <- event %" PRIu64 ": %s%s%s\n", ((struct slot *)caller)->actor->name,
+           event->sequence, types[event->type], about[0] != '\0' ? ", " : "", about);
+}
+
+static void on_ended(void *context UNUSED, void *caller, const muster_error *error)
+{
+    if (error == NULL)
+        printf("%s <- end of events\n", answer(caller));
+    else
+        printf("%s <- %s: %s\n", answer(caller), error_status_name(error->status), error->message);
+}
+
+static struct actor *find_actor(const char *name)
+{
+    struct actor *actor = actors;
+    while (actor->name[0] != '\0' && strcmp(actor->name, name) != 0)
+        REQUIRE(++actor < actors + COUNT_OF(actors));
+    TEXT_COPY(actor->name, name);
+    return actor;
+}
+
+static struct slot *take_slot(struct actor *actor)
+{
+    struct slot *slot = actor->calls;
+    while (slot->is_taken)
+        REQUIRE(++slot < actor->calls + COUNT_OF(actor->calls));
+    *slot = (struct slot){actor, .is_taken = true};
+    return slot;
+}
+
+static int32_t choice_of(const struct words *words, const char *name, enum setting setting)
+{
+    return words_choice(words, name, setting_rows[setting].choices, 0);
+}
+
+static muster_status do_register(struct actor *actor, const struct words *words,
+                                 muster_error *error)
+{
+    char id[32] = "";
+    text_append(id, sizeof id, "%.*s", (int)strcspn(actor->name, "."), actor->name);
+    actor->identity = (struct identity){(enum identity_kind)(
+        words_choice(words, "kind", identity_kind_names, IDENTITY_NODE + 1) - 1)};
+    TEXT_COPY(actor->identity.name, words_text(words, "as", "node"));
+    TEXT_COPY(actor->identity.job, words_text(words, "confined", ""));
+    const struct registration request = {
+        &actor->identity,
+        words_text(words, "job", "j"),
+        words_text(words, "run", ""),
+        id,
+        actor->name + strlen(id),
+        choice_of(words, "role", SETTING_ROLE),
+        words_text(words, "rank", NULL) != NULL,
+        (int32_t)words_number(words, "rank", 0),
+        {words_number(words, "workers", 0), words_number(words, "servers", -1), 0,
+         choice_of(words, "order", SETTING_ORDER), choice_of(words, "transport", SETTING_TRANSPORT),
+         words_number(words, "timeout", 0)},
+        words_number(words, "join", 0),
+        words_text(words, "at", ""),
+        words_text(words, "address", ""),
+        "",
+        .version = "",
+        .can_probe = words_text(words, "address", NULL) != NULL};
+    struct node *node;
+    const muster_status status = scheduler_register(scheduler, &request, &node, error);
+    if (status == MUSTER_OK && strcmp(actor->lease, node->lease) == 0)
+        printf("%s <- the same lease\n", actor->name);
+    if (status == MUSTER_OK)
+        TEXT_COPY(actor->lease, node->lease);
+    return status;
+}
+
+static void do_heartbeat(const struct actor *actor, struct node *node, const struct words *words)
+{
+    struct call_report call = {(uint64_t)words_number(words, "communicator", 0),
+                               (uint64_t)words_number(words, "call", 0),
+                               {"allreduce", .count = (uint64_t)words_number(words, "count", 0)},
+                               .waiting_for = {(int32_t)words_number(words, "awaits", 0)},
+                               1};
+    struct verdict verdict;
+    if (scheduler_report_calls(node, &call, call.communicator_id != 0, &verdict) > 0)
+        printf("%s <- %s: %s\n", actor->name, verdict.is_departure ? "departure" : "verdict",
+               verdict.cause.error.message);
+    if (node->run->state != RUN_READY)
+        printf("%s <- the job is %s\n", actor->name, run_state_name(node->run->state));
+}
+
+static muster_status do_blocking(struct actor *actor, struct node *node, const struct words *words,
+                                 muster_error *error)
+{
+    struct slot *slot = take_slot(actor);
+    const struct group_request request = {
+        words_text(words, "key", ""), (int32_t)words_number(words, "size", 0),
+        words_text(words, "request", ""), words_number(words, "timeout", 0), LIMIT_DURATION_MS};
+    const muster_status status =
+        strcmp(words_at(words, 2), "group") == 0
+            ? scheduler_complete_group(node, &request, slot, &slot->waiter, error)
+            : scheduler_finish(node, words_number(words, "timeout", 30000), slot, &slot->waiter,
+                               error);
+    slot->is_taken &= status == MUSTER_OK;
+    REQUIRE(slot->is_taken == (slot->waiter != NULL));
+    return status;
+}
+
+static muster_status do_watch(struct actor *actor, struct node *node, const struct words *words,
+                              muster_error *error)
+{
+    struct slot *slot = take_slot(actor);
+    actor->watching = node;
+    const muster_status status =
+        scheduler_watch(node, (uint64_t)words_number(words, "after", 0), slot, error);
+    slot->is_taken &= status == MUSTER_OK;
+    return status;
+}
+
+static muster_status do_abort(const struct actor *actor, struct node *node,
+                              const struct words *words, muster_error *error)
+{
+    const struct cause *first;
+    const struct abort_request request = {(uint64_t)words_number(words, "communicator", 0),
+                                          words_text(words, "why", "")};
+    const muster_status status = scheduler_abort(node, &request, &first, error);
+    if (status == MUSTER_OK)
+        printf("%s <- first cause: %s\n", actor->name, first->error.message);
+    return status;
+}
+
+static muster_status do_with_lease(struct actor *actor, const struct words *words,
+                                   muster_error *error)
+{
+    const char *verb = words_at(words, 2);
+    struct identity identity = actor->identity;
+    TEXT_COPY(identity.name, words_text(words, "as", actor->identity.name));
+    struct node *node;
+    const muster_status status = scheduler_hear(scheduler, actor->lease, &identity, &node, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (strcmp(verb, "group") == 0 || strcmp(verb, "finish") == 0)
+        return do_blocking(actor, node, words, error);
+    if (strcmp(verb, "watch") == 0)
+        return do_watch(actor, node, words, error);
+    if (strcmp(verb, "abort") == 0)
+        return do_abort(actor, node, words, error);
+    if (strcmp(verb, "leave") == 0)
+        scheduler_leave_group(node, words_text(words, "key", ""), words_text(words, "request", ""));
+    else if (strcmp(verb, "refused") == 0)
+        scheduler_report_refusal(node, words_text(words, "by", ""),
+                                 words_text(words, "address", ""));
+    else if (strcmp(verb, "heartbeat") == 0)
+        do_heartbeat(actor, node, words);
+    else
+        return error_set(error, MUSTER_UNIMPLEMENTED, "no such verb");
+    return MUSTER_OK;
+}
+
+/* Its connection closes: blocked calls are withdrawn, and its stream ends. */
+static void do_disconnect(struct actor *actor, int64_t now_ms)
+{
+    for (struct slot *slot = actor->calls; slot < actor->calls + COUNT_OF(actor->calls); slot++) {
+        if (slot->is_taken && slot->waiter != NULL)
+            scheduler_withdraw(slot->waiter);
+        else if (slot->is_taken)
+            scheduler_unwatch(actor->watching, now_ms);
+        slot->is_taken = false;
+    }
+}
+
+static muster_status do_status(const char *job, muster_error *error)
+{
+    const struct run *run;
+    const muster_status status =
+        scheduler_find_run(scheduler, &(struct identity){0}, job, "", &run, error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct node *awaited[8];
+    const size_t count = run_list_awaited(run, awaited, COUNT_OF(awaited));
+    printf("status: %s", run_state_name(run->state));
+    for (size_t i = 0; i < count; i++)
+        printf("%s %s", i == 0 ? ", waiting for" : ",", awaited[i]->id);
+    const struct description forming = run_describe_forming(run);
+    printf("%s%s\n", forming.text[0] != '\0' ? ": " : "", forming.text);
+    return MUSTER_OK;
+}
+
+static void play(const struct words *words)
+{
+    const int64_t now_ms = strtoll(words_at(words, 1), NULL, 10);
+    const char *verb = words_at(words, 2);
+    const char *who = words_at(words, 3);
+    /* "wake" is a scheduler that was frozen until now. Otherwise it has kept every appointment. */
+    while (strcmp(verb, "wake") != 0 && scheduler_next_due_ms(scheduler) < now_ms)
+        scheduler_advance(scheduler, scheduler_next_due_ms(scheduler));
+    scheduler_advance(scheduler, now_ms);
+
+    muster_error error;
+    muster_status status = MUSTER_OK;
+    if (strcmp(verb, "register") == 0)
+        status = do_register(find_actor(who), words, &error);
+    else if (strcmp(verb, "disconnect") == 0)
+        do_disconnect(find_actor(who), now_ms);
+    else if (strcmp(verb, "status") == 0)
+        status = do_status(who, &error);
+    else if (strcmp(verb, "tick") != 0 && strcmp(verb, "wake") != 0)
+        status = do_with_lease(find_actor(who), words, &error);
+    if (status != MUSTER_OK)
+        printf("refused, %s: %s\n", error_status_name(status), error.message);
+}
+
+int main(void)
+{
+    scheduler = scheduler_new(&(struct scheduler_effects){NULL, fill, on_record, on_formed,
+                                                          on_finished, on_pushed, on_ended});
+    REQUIRE(scheduler != NULL);
+    char line[1024];
+    while (fgets(line, sizeof line, stdin) != NULL) {
+        struct words words;
+        if (strchr(">#\n", line[0]) != NULL)
+            fputs(line, stdout);
+        words_split(&words, line);
+        if (line[0] == '>')
+            play(&words);
+    }
+    scheduler_free(scheduler);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,20 @@
+/* Collectives on made-up data, with every element of the result checked. A wrong one gives
+ * MUSTER_DATA_LOSS. The expected values are worked out here, without the library's kernels. */
+#pragma once
+
+#include <muster/muster.h>
+#include <stdbool.h>
+
+struct checked_call {
+    const char *operation;
+    size_t count;
+    muster_dtype dtype;
+    muster_op op;
+    int32_t root;
+    bool is_in_place;
+};
+
+muster_status checked_run(muster_comm *comm, const struct checked_call *call, muster_error *error);
+
+/* Every collective at awkward counts up to `most`, and every type and reduction. */
+muster_status checked_sweep(muster_comm *comm, size_t most, long *calls, muster_error *error);

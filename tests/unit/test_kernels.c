@@ -1,0 +1,109 @@
+#include <math.h>
+#include <string.h>
+
+#include "common/tensor/half.h"
+#include "common/tensor/kernel.h"
+#include "tests/support/unit.h"
+
+enum {
+    BYTES = 4096
+};
+
+static void apply(muster_dtype dtype, muster_op op, void *out, const void *a, const void *b,
+                  size_t count)
+{
+    kernel *reduce = kernel_find(kernels_best(), dtype, op);
+    REQUIRE(reduce != NULL);
+    reduce(out, a, b, count);
+}
+
+#define CHECK_KERNEL(type, dtype, op, a, b, expected)                                              \
+    do {                                                                                           \
+        type result;                                                                               \
+        apply(dtype, op, &result, &(type){a}, &(type){b}, 1);                                      \
+        CHECK(result == (type)(expected));                                                         \
+    } while (0)
+
+static void integers_wrap_and_keep_their_sign(void)
+{
+    CHECK_KERNEL(int8_t, MUSTER_I8, MUSTER_SUM, 127, 1, -128);
+    CHECK_KERNEL(int8_t, MUSTER_I8, MUSTER_MIN, -1, 1, -1);
+    CHECK_KERNEL(uint8_t, MUSTER_U8, MUSTER_MIN, 255, 1, 1);
+    CHECK_KERNEL(uint16_t, MUSTER_U16, MUSTER_PROD, 65535, 65535, 1);
+    CHECK_KERNEL(int16_t, MUSTER_I16, MUSTER_MAX, -5, -7, -5);
+    CHECK_KERNEL(int32_t, MUSTER_I32, MUSTER_PROD, -3, 7, -21);
+    CHECK_KERNEL(uint32_t, MUSTER_U32, MUSTER_BXOR, 12, 10, 6);
+    CHECK_KERNEL(int64_t, MUSTER_I64, MUSTER_MAX, INT64_MIN, 0, 0);
+    CHECK_KERNEL(uint64_t, MUSTER_U64, MUSTER_MAX, UINT64_MAX, 0, UINT64_MAX);
+    CHECK_KERNEL(uint64_t, MUSTER_U64, MUSTER_BAND, 12, 10, 8);
+    CHECK_KERNEL(uint8_t, MUSTER_U8, MUSTER_BOR, 12, 10, 14);
+}
+
+static void reals_round_to_even_and_spread_nan(void)
+{
+    CHECK_KERNEL(double, MUSTER_F64, MUSTER_SUM, 0.1, 0.2, 0.1 + 0.2);
+    CHECK_KERNEL(float, MUSTER_F32, MUSTER_PROD, 1.5F, -4, -6);
+    CHECK_KERNEL(uint16_t, MUSTER_F16, MUSTER_SUM, 0x6800, 0x3C00, 0x6800); /* 2048 + 1 */
+    CHECK_KERNEL(uint16_t, MUSTER_F16, MUSTER_SUM, 0x6801, 0x3C00, 0x6802); /* 2050 + 1 */
+    CHECK_KERNEL(uint16_t, MUSTER_F16, MUSTER_SUM, 0x7BFF, 0x7BFF, 0x7C00);
+    CHECK_KERNEL(uint16_t, MUSTER_BF16, MUSTER_SUM, 0x4380, 0x3F80, 0x4380); /* 256 + 1 */
+    CHECK_KERNEL(uint16_t, MUSTER_BF16, MUSTER_MIN, 0xBF80, 0x3F80, 0xBF80);
+    for (muster_op op = MUSTER_SUM; op <= MUSTER_MAX; op++) {
+        float both[2];
+        apply(MUSTER_F32, op, both, (float[]){NAN, 1}, (float[]){1, -NAN}, 2);
+        CHECK(isnan(both[0]) && float_bits(both[0]) == float_bits(both[1]));
+    }
+    CHECK(kernel_find(&kernels_portable, MUSTER_F32, MUSTER_BXOR) == NULL);
+    CHECK(kernel_find(&kernels_portable, 0, MUSTER_SUM) == NULL &&
+          kernel_find(&kernels_portable, MUSTER_I8, 99) == NULL);
+}
+
+static void every_half_survives_widening(void)
+{
+    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+        const uint16_t half = (uint16_t)bits;
+        CHECK_NUMBER(f16_narrow(f16_widen(half)), isnan(f16_widen(half)) ? F16_NAN : half);
+        CHECK_NUMBER(bf16_narrow(bf16_widen(half)), isnan(bf16_widen(half)) ? BF16_NAN : half);
+    }
+}
+
+/* Against the portable kernel run on one element at a time, which no compiler can vectorise. */
+static void compare(const struct kernel_set *set, muster_dtype dtype, muster_op op, uint64_t *seed)
+{
+    static const uint8_t edges[] = {0x00, 0x80, 0xFF, 0x7F, 0x7C, 0x01};
+    uint8_t a[BYTES + 8];
+    uint8_t b[BYTES + 8];
+    uint8_t expected[BYTES];
+    const bool is_edgy = unit_random(seed, 2) == 0;
+    for (size_t i = 0; i < sizeof a; i++) {
+        a[i] = is_edgy ? edges[unit_random(seed, sizeof edges)] : (uint8_t)unit_random(seed, 256);
+        b[i] = is_edgy ? edges[unit_random(seed, sizeof edges)] : (uint8_t)unit_random(seed, 256);
+    }
+    const size_t size = dtype_size(dtype);
+    const size_t count = unit_random(seed, (uint32_t)(BYTES / size));
+    uint8_t *x = a + unit_random(seed, 7);
+    uint8_t *y = b + unit_random(seed, 7);
+    for (size_t i = 0; i < count * size; i += size)
+        kernels_portable.table[dtype][op](expected + i, x + i, y + i, 1);
+
+    uint8_t *out = unit_random(seed, 2) == 0 ? x : y;
+    const uint8_t beyond = out[count * size];
+    set->table[dtype][op](out, x, y, count);
+    CHECK(memcmp(out, expected, count * size) == 0 && out[count * size] == beyond);
+}
+
+static void vector_kernels_equal_the_portable_ones_bit_for_bit(void)
+{
+    const struct kernel_set *best = kernels_best();
+    uint64_t seed = 3;
+    for (muster_dtype dtype = 1; dtype < DTYPE_END; dtype++) {
+        for (muster_op op = 1; op < REDUCTION_END; op++) {
+            for (int i = 0; i < 100 && kernel_find(&kernels_portable, dtype, op) != NULL; i++)
+                compare(i % 4 == 0 ? &kernels_portable : best, dtype, op, &seed);
+        }
+    }
+}
+
+UNIT_MAIN(CASE(integers_wrap_and_keep_their_sign), CASE(reals_round_to_even_and_spread_nan),
+          CASE(every_half_survives_widening),
+          CASE(vector_kernels_equal_the_portable_ones_bit_for_bit))

@@ -1,0 +1,217 @@
+/* One set of checks for every kind of link. */
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/link/memory_link.h"
+#include "client/link/memory_offer.h"
+#include "client/link/socket_link.h"
+#include "common/base/descriptor.h"
+#include "common/net/socket.h"
+#include "tests/support/test_link.h"
+#include "tests/support/unit.h"
+
+enum kind {
+    KIND_TEST,
+    KIND_MEMORY,
+    KIND_TCP,
+    KIND_TLS,
+    KIND_END
+};
+enum {
+    TOTAL_BYTES = 3 * MIB
+};
+
+static uint64_t seed = 4;
+static uint8_t sent[TOTAL_BYTES];
+static uint8_t received[TOTAL_BYTES];
+
+static void connect_pair(int fds[2])
+{
+    int listener;
+    struct socket_addresses to;
+    REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &listener, NULL) == MUSTER_OK);
+    const struct address address = socket_local_address(listener);
+    REQUIRE(address_resolve(&address, &to, NULL) == MUSTER_OK);
+    fds[0] = socket_new(AF_INET);
+    /* Small, so that writes are often cut short. */
+    setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
+    socket_send_at_once(fds[0]);
+    (void)connect(fds[0], &to.items[0].any, socket_address_size(&to.items[0]));
+    REQUIRE(poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1) == 1);
+    fds[1] = socket_accept(listener);
+    descriptor_close(listener);
+}
+
+static void make_socket_pair(bool uses_tls, struct link *pair[2])
+{
+    int fds[2];
+    SSL_CTX *tls = NULL;
+    char fingerprint[FINGERPRINT_DIGITS + 1];
+    connect_pair(fds);
+    REQUIRE(!uses_tls || tls_context_pinned(&tls, fingerprint, NULL) == MUSTER_OK);
+    struct stream *streams[] = {stream_new(fds[0], tls, TLS_CLIENT),
+                                stream_new(fds[1], tls, TLS_SERVER)};
+    for (int done = 0; done != 2;) {
+        done = stream_handshake(streams[0]);
+        done += stream_handshake(streams[1]);
+        REQUIRE(done >= 0);
+    }
+    /* A few records from a new key, so that the update happens mid-transfer. */
+    streams[0]->records_since_rekey = (1 << 23) - 20;
+    pair[0] = socket_link_new(streams[0]);
+    pair[1] = socket_link_new(streams[1]);
+    SSL_CTX_free(tls);
+}
+
+static void make_pair(enum kind kind, struct link *pair[2])
+{
+    struct memory_offer offer;
+    if (kind == KIND_TEST) {
+        test_link_pair(1000, &seed, pair);
+    } else if (kind == KIND_MEMORY) {
+        REQUIRE(memory_offer_init(&offer));
+        pair[0] = memory_offer_answer(offer.name, offer.token);
+        pair[1] = memory_offer_collect(&offer);
+        memory_offer_fini(&offer);
+    } else {
+        make_socket_pair(kind == KIND_TLS, pair);
+    }
+    REQUIRE(pair[0] != NULL && pair[1] != NULL);
+}
+
+static void sleep_on(struct link *link, short events)
+{
+    struct pollfd polled = {link->fd, link->ops->arm(link, events), 0};
+    if (polled.events != 0)
+        CHECK_NUMBER(poll(&polled, 1, 60000), 1);
+    link->ops->disarm(link, polled.revents);
+}
+
+static size_t any_size(size_t most)
+{
+    const size_t size = 1 + unit_random(&seed, 1U << unit_random(&seed, 20));
+    return MIN(size, most);
+}
+
+static ssize_t read_some(struct link *link, size_t done)
+{
+    const size_t wanted = any_size(TOTAL_BYTES - done);
+    if (unit_random(&seed, 2) == 0)
+        return link->ops->receive(link, received + done, wanted);
+    return link_receive_by_peeking(link, received + done, wanted);
+}
+
+static void bytes_arrive_in_order_however_they_are_cut(void)
+{
+    for (size_t i = 0; i < sizeof sent; i++)
+        sent[i] = (uint8_t)unit_random(&seed, 256);
+    for (enum kind kind = 0; kind < KIND_END; kind++) {
+        struct link *pair[2];
+        make_pair(kind, pair);
+        memset(received, 0, sizeof received);
+        for (size_t written = 0, read = 0; read < TOTAL_BYTES;) {
+            ssize_t moved;
+            if (unit_random(&seed, 2) == 0) {
+                moved = read_some(pair[1], read);
+                read += (size_t)moved;
+            } else if (written < TOTAL_BYTES) {
+                const size_t size = any_size(TOTAL_BYTES - written);
+                const size_t head = unit_random(&seed, (uint32_t)MIN(size, 64) + 1);
+                moved = pair[0]->ops->send(pair[0], sent + written, head, sent + written + head,
+                                           size - head);
+                written += (size_t)moved;
+            } else {
+                moved = pair[0]->ops->flush(pair[0]);
+            }
+            REQUIRE(moved >= 0);
+        }
+        CHECK(memcmp(sent, received, sizeof sent) == 0);
+        link_free(pair[0]);
+        link_free(pair[1]);
+    }
+}
+
+static void what_was_sent_before_a_close_arrives_and_then_the_end(void)
+{
+    for (enum kind kind = 0; kind < KIND_END; kind++) {
+        struct link *pair[2];
+        make_pair(kind, pair);
+        CHECK_NUMBER(pair[1]->ops->receive(pair[1], received, 1), 0);
+        CHECK_NUMBER(pair[0]->ops->send(pair[0], NULL, 0, "x", 1), 1);
+        CHECK_NUMBER(pair[0]->ops->flush(pair[0]), 1);
+        link_free(pair[0]);
+
+        size_t read = 0;
+        for (ssize_t got; (got = pair[1]->ops->receive(pair[1], received + read, 8)) >= 0;
+             read += (size_t)got) {
+            if (got == 0)
+                sleep_on(pair[1], POLLIN);
+        }
+        CHECK(read == 1 && received[0] == 'x');
+        CHECK_CONTAINS(pair[1]->error.message, "closed");
+
+        /* This process has the default action for SIGPIPE, so surviving is part of the check. */
+        for (ssize_t taken; (taken = pair[1]->ops->send(pair[1], NULL, 0, sent, 1000)) >= 0;) {
+            if (taken == 0)
+                sleep_on(pair[1], POLLOUT);
+        }
+        link_free(pair[1]);
+    }
+}
+
+static void a_sleeper_on_shared_memory_is_woken(void)
+{
+    struct link *pair[2];
+    make_pair(KIND_MEMORY, pair);
+    struct pollfd reader = {pair[1]->fd, pair[1]->ops->arm(pair[1], POLLIN), 0};
+    CHECK(reader.events != 0 && poll(&reader, 1, 0) == 0);
+    while (pair[0]->ops->send(pair[0], NULL, 0, "x", 1) > 0)
+        continue;
+    CHECK_NUMBER(poll(&reader, 1, 0), 1);
+    pair[1]->ops->disarm(pair[1], reader.revents);
+
+    struct pollfd writer = {pair[0]->fd, pair[0]->ops->arm(pair[0], POLLOUT), 0};
+    CHECK(writer.events != 0 && poll(&writer, 1, 0) == 0);
+    CHECK_NUMBER(pair[1]->ops->receive(pair[1], received, 1), 1);
+    CHECK_NUMBER(poll(&writer, 1, 0), 1);
+    CHECK_NUMBER(pair[1]->ops->arm(pair[1], POLLIN), 0);
+    link_free(pair[0]);
+    link_free(pair[1]);
+}
+
+static void shared_memory_is_not_taken_on_trust(void)
+{
+    struct memory_offer offer;
+    REQUIRE(memory_offer_init(&offer));
+    struct link *stranger = memory_offer_answer(offer.name, "00000000000000000000000000000000");
+    CHECK(stranger != NULL && memory_offer_collect(&offer) == NULL);
+    link_free(stranger);
+    memory_offer_fini(&offer);
+    CHECK(memory_offer_answer(offer.name, offer.token) == NULL);
+
+    const int sealed = memory_segment_new();
+    const off_t size = lseek(sealed, 0, SEEK_END);
+    const int unsealed = memfd_create("unsealed", MFD_ALLOW_SEALING);
+    REQUIRE(ftruncate(unsealed, size) == 0);
+    CHECK(memory_link_new(unsealed, -1, 0) == NULL);
+    close(unsealed);
+
+    /* The first slot gets the right stamp, and an end far beyond its size. */
+    struct link *link = memory_link_new(sealed, -1, 0);
+    uint32_t *words = mmap(NULL, (size_t)size, PROT_WRITE, MAP_SHARED, sealed, 0);
+    REQUIRE(link != NULL && words != MAP_FAILED);
+    for (size_t i = 0; i < (size_t)size / sizeof *words; i++)
+        words[i] = i % 4 == 0 ? 1 : i % 4 == 2 ? UINT32_MAX : 0;
+    CHECK_NUMBER(link->ops->receive(link, received, 1), -1);
+    CHECK_CONTAINS(link->error.message, "corrupt");
+    munmap(words, (size_t)size);
+    link_free(link);
+    descriptor_close(sealed);
+}
+
+UNIT_MAIN(CASE(bytes_arrive_in_order_however_they_are_cut),
+          CASE(what_was_sent_before_a_close_arrives_and_then_the_end),
+          CASE(a_sleeper_on_shared_memory_is_woken), CASE(shared_memory_is_not_taken_on_trust))
