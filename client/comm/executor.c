@@ -192,6 +192,7 @@ static enum step reduce_some(const struct executor *executor, struct transfer *t
 {
     const size_t unit = executor->call.element_bytes;
     struct link *link = transfer->link;
+    assert(unit > 0);
     if (allowed < unit)
         return STEP_BLOCKED;
     const uint8_t *lent;
@@ -328,7 +329,7 @@ size_t executor_list_awaited(const struct executor *executor,
         while (index < count && awaited[index].peer != transfer->peer)
             index++;
         if (index == count)
-            awaited[count++] = (struct awaited){transfer->peer, transfer->link, 0};
+            awaited[count++] = (struct awaited){transfer->link, transfer->peer, 0};
         awaited[index].events |= transfer->kind == MOVE_SEND ? POLLOUT : POLLIN;
     }
     return count;

@@ -81,8 +81,8 @@ enum step executor_step(struct executor *executor);
 
 /* What a blocked executor waits for: one entry a peer. Returns how many there are. */
 struct awaited {
-    uint32_t peer;
     struct link *link; /* NULL if it is not open yet. */
+    uint32_t peer;
     short events;
 };
 size_t executor_list_awaited(const struct executor *executor,

@@ -21,10 +21,11 @@ void mesh_suspect(struct peer *peer, const muster_error *why);
 /* False if the mesh is in no reported call. The message borrows from the mesh. */
 bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call);
 
-void mesh_on_inquiry(int fd, short events, void *mesh);
+/* This and mesh_drop_links are callbacks, whose context is the mesh. */
+void mesh_on_inquiry(int fd, short events, void *context);
 
 /* mesh_links.c */
 struct link_terms peer_terms(const struct peer *peer);
 void peer_take_link(struct peer *peer, struct link *link);
 void mesh_stop_linking(struct mesh *mesh);
-void mesh_drop_links(void *mesh);
+void mesh_drop_links(void *context);

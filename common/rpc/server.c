@@ -83,12 +83,11 @@ static void look_at_first_bytes(struct rpc_connection *connection)
     struct stream *stream = connection->http2.stream;
     char first[3];
     const ssize_t got = recv(stream->fd, first, sizeof first, MSG_PEEK);
-    if (got <= 0) {
-        connection->state = CONNECTION_SHAKING_HANDS;
-    } else if (stream->ssl != NULL && first[0] != TLS_HANDSHAKE_BYTE) {
+    if (got > 0 && stream->ssl != NULL && first[0] != TLS_HANDSHAKE_BYTE) {
         stream_drop_tls(stream);
         turn_away(connection, "this port speaks TLS: use https://, with a client certificate");
-    } else if (stream->ssl == NULL && memcmp(first, NGHTTP2_CLIENT_MAGIC, (size_t)got) != 0) {
+    } else if (got > 0 && stream->ssl == NULL &&
+               memcmp(first, NGHTTP2_CLIENT_MAGIC, (size_t)got) != 0) {
         turn_away(connection, "this port speaks HTTP/2 without TLS: use http:// and curl's "
                               "--http2-prior-knowledge");
     } else {

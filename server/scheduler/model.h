@@ -50,7 +50,9 @@ enum event_type {
 
 typedef char name_text[LIMIT_NAME_BYTES + 1];
 
-/* In a request, 0 is unstated; for `servers`, -1 is. */
+/* In a request, 0 is unstated; for `servers`, where that is a real value, this is. */
+#define SERVERS_UNSTATED INT64_MIN
+
 struct job_settings {
     int64_t workers;
     int64_t servers;

@@ -16,7 +16,7 @@ struct job_setting {
 
 static const struct job_setting job_settings[] = {
     {"workers", SETTING_WORKERS, offsetof(struct job_settings, workers), 0},
-    {"servers", SETTING_SERVERS, offsetof(struct job_settings, servers), -1},
+    {"servers", SETTING_SERVERS, offsetof(struct job_settings, servers), SERVERS_UNSTATED},
     {"onFailure", SETTING_ON_FAILURE, offsetof(struct job_settings, on_failure), 0},
     {"order", SETTING_ORDER, offsetof(struct job_settings, order), 0},
     {"transport", SETTING_TRANSPORT, offsetof(struct job_settings, transport), 0},

@@ -69,7 +69,7 @@ struct registration {
     bool can_probe;
 };
 
-muster_status scheduler_register(struct scheduler *scheduler, const struct registration *request,
+muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
                                  struct node **out, muster_error *error);
 
 /* Finds the holder of a lease, and counts that as hearing from it. The node is valid until the next
@@ -129,7 +129,7 @@ struct abort_request {
 };
 
 /* *out is the first cause, which may be an earlier one. */
-muster_status scheduler_abort(struct node *node, const struct abort_request *request,
+muster_status scheduler_abort(struct node *node, const struct abort_request *stated,
                               const struct cause **out, muster_error *error);
 
 /* Reading. An empty run id means the latest run. */

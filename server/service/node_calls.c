@@ -28,8 +28,6 @@ static bool has_feature(char *const *features, size_t count, const char *feature
 static struct registration read_registration(const Muster__V1__RegisterRequest *request,
                                              const struct identity *identity)
 {
-    /* -1 is how the state machine hears "unstated", so a stated one must stay invalid. */
-    const int64_t servers = request->servers == -1 ? -2 : request->servers;
     return (struct registration){
         .identity = identity,
         .job = request->job,
@@ -42,7 +40,7 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .settings =
             {
                 .workers = request->workers,
-                .servers = request->stated_servers_case != 0 ? servers : -1,
+                .servers = request->stated_servers_case != 0 ? request->servers : SERVERS_UNSTATED,
                 .on_failure = (int32_t)request->on_failure,
                 .order = (int32_t)request->order,
                 .transport = (int32_t)request->transport,

@@ -25,7 +25,9 @@ def main() -> None:
     job = f"idle-{os.getpid()}"
     script = ["join", "form", "barrier", f"exit after_ms={(SECONDS + 10) * 1000}"]
     command = [programs / "muster", "run", "-n", "4", "--job", job, "--", programs / "puppet"]
-    with subprocess.Popen([*command, *script], stdout=subprocess.PIPE) as launcher:
+    with subprocess.Popen(
+        [*command, *script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as launcher:
         assert launcher.stdout is not None
         for _ in range(4 * 3):
             launcher.stdout.readline()

@@ -15,6 +15,7 @@
 static muster_node *node;
 static muster_comm *comm;
 static muster_error error;
+static int32_t joined_rank = -1;
 static long value; /* What a command wants to report. */
 static volatile sig_atomic_t is_interrupted;
 
@@ -39,7 +40,7 @@ static muster_status do_join(const struct words *words)
         .interrupted = interrupted,
     };
     const muster_status status = muster_node_join(&options, &node, &error);
-    value = muster_node_rank(node);
+    value = joined_rank = muster_node_rank(node);
     return status;
 }
 
@@ -191,7 +192,7 @@ static muster_status obey(const char *line)
                     {"misuse", do_misuse},   {"say", do_say},         {"fork", do_fork},
                     {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit}};
     char *rest = (char *)line;
-    if (line[0] == '@' && strtol(line + 1, &rest, 10) != muster_node_rank(node))
+    if (line[0] == '@' && strtol(line + 1, &rest, 10) != joined_rank)
         return MUSTER_OK;
     struct words words;
     words_split(&words, rest);

@@ -60,7 +60,7 @@ static struct node *join(const char *job, const char *id, const char *incarnatio
                                          "",
                                          id,
                                          incarnation,
-                                         .settings = {workers, -1},
+                                         .settings = {workers, SERVERS_UNSTATED},
                                          .locality = "",
                                          .address = "",
                                          .fingerprint = "",

@@ -1,0 +1,52 @@
+import signal
+import subprocess
+
+import pytest
+from harness import MUSTER, PATIENCE, Cluster, Process, run
+
+
+@pytest.fixture(autouse=True)
+def private_directories(tmp_path, monkeypatch):
+    """Keeps private runs in the test's own directory, and fails it on any sanitizer's report."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1")
+    yield
+    assert not [path.read_text() for path in tmp_path.glob("sanitizer.*")]
+
+
+@pytest.fixture(scope="session")
+def certs(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("certs")
+    run(MUSTER, "certs", "init", directory)
+    return directory
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts processes, and ends them afterwards; gently at first, so that leaks are found."""
+    processes = []
+
+    def start(*command, **options):
+        processes.append(Process(command, tmp_path / f"stderr.{len(processes)}", **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.stdin.close()
+        process.send_signal(signal.SIGCONT)
+    for process in reversed(processes):
+        try:
+            process.wait(2 if process.args[0].endswith("puppet") else 0)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            process.wait(PATIENCE)
+        process.stdout.close()
+
+
+@pytest.fixture
+def cluster(spawn, certs):
+    started = Cluster(spawn, certs)
+    yield started
+    assert started.process.poll() in (None, -signal.SIGKILL), started.process.logged()

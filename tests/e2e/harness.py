@@ -1,0 +1,158 @@
+"""Real processes for the tests to drive. Every wait is for a condition, and has a generous limit."""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build/test")).resolve()
+MUSTER, MUSTERD, PUPPET, TRAIN = (
+    str(BUILD / "bin" / name) for name in ("muster", "musterd", "puppet", "muster-example-train")
+)
+PATIENCE = 120
+
+# Far beyond PATIENCE: a test that sets this passes only if nothing waits for a timeout.
+NEVER = "1h"
+
+PEER_LOST, MISMATCH, EVICTED, PEER_FINISHED, PEER_ABORTED, LINK_FAILED = range(1, 7)
+TIMEOUT, INTERRUPTED, SCHEDULER_LOST, FULL, FORKED = range(7, 12)
+
+
+def environment(**settings):
+    """Only what a program needs to run, and MUSTER_ variables from keywords."""
+    kept = ("PATH", "HOME", "TMPDIR", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
+    variables = {name: os.environ[name] for name in kept if name in os.environ}
+    stated = {f"MUSTER_{name.upper()}": value for name, value in settings.items()}
+    return variables | {name: str(value) for name, value in stated.items() if value is not None}
+
+
+def run(*command, status=0, env=None, **options):
+    result = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=options.pop("timeout", PATIENCE),
+        env=env or environment(),
+        check=False,
+        **options,
+    )
+    assert status is None or result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def process_state(pid):
+    """One letter, or None if there is no such process."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    return None
+
+
+def is_running(pid):
+    return process_state(pid) not in (None, "Z")
+
+
+class Process(subprocess.Popen):
+    """Talks in lines. Standard error goes to a file, so it can never fill a pipe."""
+
+    def __init__(self, command, log, **options):
+        self.log = log
+        self.unread = b""
+        options.setdefault("env", environment())
+        with log.open("w") as errors:
+            words = [str(word) for word in command]
+            pipe = subprocess.PIPE
+            super().__init__(words, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0, **options)
+
+    def line(self):
+        while b"\n" not in self.unread:
+            assert select.select([self.stdout], [], [], PATIENCE)[0], self.logged()
+            more = os.read(self.stdout.fileno(), 65536)
+            assert more, f"it ended with {self.wait(PATIENCE)}: {self.logged()}"
+            self.unread += more
+        line, _, self.unread = self.unread.partition(b"\n")
+        return line.decode()
+
+    def logged(self):
+        return self.log.read_text()
+
+    def tell(self, command):
+        self.stdin.write(f"{command}\n".encode())
+
+    def answer(self):
+        return json.loads(self.line())
+
+    def ask(self, command):
+        self.tell(command)
+        return self.answer()
+
+
+def answers(puppets, command):
+    for puppet in puppets:
+        puppet.tell(command)
+    return [puppet.answer() for puppet in puppets]
+
+
+def succeed(puppets, *commands):
+    for command in commands:
+        results = answers(puppets, command)
+        assert all(result["status"] == "OK" for result in results), results
+    return results
+
+
+def check_failure(result, status, reason, *parts, blamed=None):
+    assert (result["status"], result["reason"]) == (status, reason), result
+    assert all(part in result["message"] for part in parts), result
+    assert blamed is None or result["blamed"] == blamed, result
+
+
+class Cluster:
+    """A scheduler, and the means to call it and to start nodes."""
+
+    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False):
+        self.spawn = spawn
+        self.certs = certs
+        security = ["--insecure"] if insecure else ["--tls-dir", certs / "scheduler"]
+        self.process = spawn(MUSTERD, "scheduler", "--listen", listen, *security)
+        self.address = self.process.line().removeprefix("listening on ")
+
+    def curl_command(self, method, who, *flags):
+        tls = self.certs / who
+        credentials = ["--cacert", tls / "ca.crt", "--cert", tls / "tls.crt"]
+        url = f"https://{self.address}/muster.v1.{method}"
+        return ["curl", "-sS", *credentials, "--key", tls / "tls.key", *flags, url]
+
+    def call(self, method, body, who="node", http_status=200):
+        flags = ["--json", "@-", "--write-out", "%{http_code}"]
+        text = body if isinstance(body, str) else json.dumps(body)
+        output = run(*self.curl_command(method, who, *flags), input=text).stdout
+        assert http_status in (None, int(output[-3:])), output
+        return json.loads(output[:-3])
+
+    def job(self, name="job"):
+        return self.call("Admin/GetJob", {"job": name}, "admin", None)
+
+    def flags(self, who):
+        return ["--scheduler", self.address, "--tls-dir", self.certs / who]
+
+    def puppet(self, *commands, **settings):
+        defaults = {"scheduler": self.address, "tls_dir": self.certs / "node", "job": "job"}
+        defaults["node_timeout"] = NEVER
+        return self.spawn(PUPPET, *commands, env=environment(**defaults | settings))
+
+    def world(self, size, **settings):
+        """Puppets n0, n1... that have joined and hold the world, in order of rank."""
+        puppets = [self.puppet(node_id=f"n{i}", workers=size, **settings) for i in range(size)]
+        succeed(puppets, "join", "form")
+        return puppets

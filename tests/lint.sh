@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Runs every formatter's check and every linter, on tracked files and on new ones.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+deploy/install-deps.sh tests lint bench
+tools=build/lint-tools
+if ! [[ -x $tools/bin/ruff && -x $tools/bin/mypy ]]; then
+    /usr/bin/python3 -m venv "$tools"
+    "$tools/bin/pip" install --quiet ruff==0.14.0 mypy==1.18.2
+fi
+
+files() {
+    git ls-files -z --cached --others --exclude-standard -- "$@"
+}
+
+echo "== clang-format, shellcheck, ruff, mypy"
+files '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+files '*.sh' .ci/run | xargs -0 shellcheck
+files '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache
+files '*.py' | xargs -0 "$tools/bin/ruff" format --no-cache --check
+files '*.py' ':!tests/e2e' | xargs -0 "$tools/bin/mypy" --strict --cache-dir build/mypy
+
+echo "== clang-tidy"
+cmake -S . -B build/lint >/dev/null
+cmake --build build/lint --target muster_messages muster_testing_messages >/dev/null
+skipped=()
+[[ $(uname -m) == x86_64 ]] || skipped=(':!*_avx2.c')
+# One file a run: the analyser carries false findings about va_list from one file to the next.
+files '*.c' "${skipped[@]}" |
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint 2>&1 |
+    { grep -v ' generated\.$' || true; }

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs the tests.
+#   --all       also the slow tests, and all the others again under each sanitizer
+#   --sanitize  under AddressSanitizer and UndefinedBehaviorSanitizer instead
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# check NAME BUILD_TYPE SANITIZERS PYTEST_MARKS
+check() {
+    local build=build/$1
+    echo "== $build"
+    cmake -S . -B "$build" -DCMAKE_BUILD_TYPE="$2" -DMUSTER_SANITIZE="$3" \
+        -DMUSTER_WERROR="${CI:-OFF}" >/dev/null
+    cmake --build "$build" --parallel "$(nproc)" >/dev/null
+    (cd "$build" && ctest --output-on-failure --parallel "$(nproc)" --no-tests=error)
+    # The system's own Python is the one that sees its packages.
+    TEST_BUILD=$build PYTHONDONTWRITEBYTECODE=1 /usr/bin/python3 -m pytest -q tests/e2e -m "$4"
+}
+
+mode=${1:-}
+if (($# > 1)) || ! [[ $mode =~ ^(|--all|--sanitize)$ ]]; then
+    echo "usage: $0 [--all | --sanitize]" >&2
+    exit 2
+fi
+deploy/install-deps.sh tests
+
+case $mode in
+--all)
+    check test Release "" ""
+    check sanitize RelWithDebInfo address,undefined "not slow"
+    check threads RelWithDebInfo thread "not slow"
+    ;;
+--sanitize) check sanitize RelWithDebInfo address,undefined "not slow" ;;
+*) check test Release "" "not slow" ;;
+esac
