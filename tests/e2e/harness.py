@@ -1,4 +1,4 @@
-"""Real processes for the tests to drive. Every wait is for a condition, and has a generous limit."""
+"""Real processes for the tests to drive. Every wait is for a condition, with a generous limit."""
 
 import contextlib
 import json

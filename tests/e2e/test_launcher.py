@@ -131,7 +131,8 @@ def test_two_launchers_make_one_job(cluster, spawn):
 
 
 def test_signals_are_forwarded(spawn):
-    script = "trap 'echo usr1' USR1; trap 'echo term; exit 0' TERM; echo up; while :; do sleep 0.05; done"
+    script = "trap 'echo usr1' USR1; trap 'echo term; exit 0' TERM; echo up"
+    script += "; while :; do sleep 0.05; done"
     launcher = spawn(*launch(2), *shell(script))
     assert [launcher.line(), launcher.line()] == ["up"] * 2
     launcher.send_signal(signal.SIGUSR1)
