@@ -24,7 +24,7 @@ def main() -> None:
     programs = Path(sys.argv[1]) / "bin"
     job = f"idle-{os.getpid()}"
     script = ["join", "form", "barrier", f"exit after_ms={(SECONDS + 10) * 1000}"]
-    command = [programs / "muster", "run", "-n", "4", "--job", job, "--", programs / "puppet"]
+    command = [f"{programs}/muster", "run", "-n", "4", "--job", job, "--", f"{programs}/puppet"]
     with subprocess.Popen(
         [*command, *script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as launcher:
