@@ -15,8 +15,9 @@ muster_part(link
 muster_part(target SOURCES node/target.c USES muster_config muster_proto)
 
 muster_part(node
-  SOURCES node/control.c node/cores.c node/exchange.c node/join.c node/mesh.c node/mesh_failure.c
-          node/mesh_links.c node/node.c node/options.c node/port.c node/probe.c node/session.c
+  SOURCES node/control.c node/cores.c node/drain.c node/exchange.c node/join.c node/mesh.c
+          node/mesh_failure.c node/mesh_links.c node/node.c node/options.c node/port.c node/probe.c
+          node/session.c
   USES muster_api muster_link muster_target muster_tensor)
 
 muster_part(comm

@@ -8,8 +8,8 @@ packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libproto
 for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;
-    tests) packages+=(dataset-fashion-mnist curl jq openssl procps g++ protobuf-compiler python3
-        python3-pytest python3-grpcio python3-protobuf) ;;
+    tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 g++ protobuf-compiler
+        python3 python3-pytest python3-grpcio python3-protobuf) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv) ;;
     bench) packages+=(openmpi-bin libopenmpi-dev) ;;
     *)

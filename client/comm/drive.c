@@ -22,6 +22,7 @@ struct drive {
     int64_t tick_ns;
     bool is_spinning;
     bool has_reported;
+    bool has_warned; /* The scheduler, that the op timeout is near. */
     struct waiting_call reported;
 };
 
@@ -59,7 +60,7 @@ static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, siz
         descriptor_bell_clear(mesh->bell);
 }
 
-static void report(struct drive *drive, const struct awaited *awaited, size_t count)
+static void report(struct drive *drive, const struct awaited *awaited, size_t count, bool is_urgent)
 {
     const muster_comm *comm = drive->comm;
     struct waiting_call call = {
@@ -73,11 +74,11 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
         call.peers[i] = (int32_t)awaited[i].peer;
         lacks_link |= awaited[i].link == NULL;
     }
-    if (drive->has_reported && call.peer_count == drive->reported.peer_count &&
+    if (!is_urgent && drive->has_reported && call.peer_count == drive->reported.peer_count &&
         memcmp(call.peers, drive->reported.peers, sizeof call.peers) == 0)
         return;
     /* Without a link, only the scheduler can tell us that the peer will never come. */
-    mesh_report_call(comm->mesh, &call, lacks_link && !drive->has_reported);
+    mesh_report_call(comm->mesh, &call, is_urgent || (lacks_link && !drive->has_reported));
     drive->has_reported = true;
     drive->reported = call;
 }
@@ -138,7 +139,12 @@ static bool look_up(struct drive *drive, bool is_blocked)
     const size_t count = executor_list_awaited(&comm->executor, awaited);
     if (now_ns >= drive->tick_ns && comm->mesh->size > 1) {
         drive->tick_ns = now_ns + TICK_NS;
-        report(drive, awaited, count);
+        /* With every rank's call in hand before the first times out, the scheduler can tell who
+         * holds them all up. */
+        const bool must_warn =
+            !drive->has_warned && blocked_for_ns / 1000000 >= comm->op_timeout_ms / 4;
+        drive->has_warned |= must_warn;
+        report(drive, awaited, count, must_warn);
         if (check_interrupt(comm) != MUSTER_OK)
             return false;
     }
@@ -174,7 +180,7 @@ static void complain_of_fault(struct drive *drive, enum step step)
     } else {
         error = executor->fault_link->error;
         error.rank = (int32_t)executor->fault_peer;
-        report(drive, &(struct awaited){.peer = executor->fault_peer}, 1);
+        report(drive, &(struct awaited){.peer = executor->fault_peer}, 1, false);
         mesh_complain(comm->mesh, COMPLAINT_HANG_UP, &error);
     }
 }
@@ -185,7 +191,7 @@ muster_status comm_drive(muster_comm *comm)
     drive.comm = comm;
     drive.started_ns = drive.blocked_ns = drive.tick_ns = 0;
     drive.is_spinning = comm->spin_ns > 0;
-    drive.has_reported = false;
+    drive.has_reported = drive.has_warned = false;
 
     enum step step;
     for (unsigned steps = 1; (step = executor_step(&comm->executor)) != STEP_DONE; steps++) {

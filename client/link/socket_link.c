@@ -15,6 +15,7 @@ struct socket_link {
     struct stream *stream;
     size_t start;
     size_t end;
+    bool has_peer_closed;
     alignas(64) uint8_t inbox[INBOX_BYTES];
 };
 
@@ -30,17 +31,28 @@ static ssize_t checked(struct socket_link *self, ssize_t result)
     return result;
 }
 
+/* A peer that has closed its side reads no more either, so room will never come. */
+static ssize_t checked_write(struct socket_link *self, ssize_t result)
+{
+    if (result != 0 || !self->has_peer_closed)
+        return checked(self, result);
+    error_set(&self->link.error, MUSTER_UNAVAILABLE, "the connection was closed");
+    return -1;
+}
+
 static ssize_t socket_send(struct link *link, const void *head, size_t head_size, const void *data,
                            size_t size)
 {
     struct socket_link *self = socket_link_of(link);
-    return checked(self, stream_write(self->stream, head, head_size, data, MIN(size, SEND_BYTES)));
+    return checked_write(self,
+                         stream_write(self->stream, head, head_size, data, MIN(size, SEND_BYTES)));
 }
 
 static int socket_flush(struct link *link)
 {
     struct socket_link *self = socket_link_of(link);
-    return checked(self, stream_flush(self->stream)) < 0 ? -1 : stream_is_flushed(self->stream);
+    return (int)checked_write(
+        self, stream_flush(self->stream) < 0 ? -1 : stream_is_flushed(self->stream));
 }
 
 static ssize_t socket_peek(struct link *link, size_t wanted, const uint8_t **data)
@@ -73,11 +85,13 @@ static ssize_t socket_receive(struct link *link, void *data, size_t size)
 
 static short socket_arm(struct link *link UNUSED, short events)
 {
-    return events;
+    return (short)(events & POLLOUT ? events | POLLRDHUP : events);
 }
 
-static void socket_disarm(struct link *link UNUSED, short reported UNUSED)
+static void socket_disarm(struct link *link, short reported)
 {
+    if (reported & POLLRDHUP)
+        socket_link_of(link)->has_peer_closed = true;
 }
 
 static void socket_free(struct link *link)
@@ -100,6 +114,7 @@ struct link *socket_link_new(struct stream *stream)
     self->link = (struct link){.ops = &ops, .fd = stream->fd};
     self->stream = stream;
     self->start = self->end = 0;
+    self->has_peer_closed = false;
     if (stream->ssl != NULL)
         SSL_set_read_ahead(stream->ssl, 1);
     return &self->link;

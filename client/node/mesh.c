@@ -167,16 +167,35 @@ muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct 
     return status;
 }
 
+struct leaving {
+    struct mesh *mesh;
+    Muster__V1__LeaveGroupRequest request;
+    struct rpc_request *pending;
+    bool is_heard;
+    atomic_bool is_over;
+};
+
+static void on_left(void *context, const muster_error *error)
+{
+    struct leaving *leaving = context;
+    leaving->pending = NULL;
+    leaving->is_heard = error == NULL;
+    control_raise(leaving->mesh->node->control, &leaving->is_over);
+}
+
 /* Also after a call that failed: the group may have formed just as it was given up. */
 static void detach(void *context)
 {
-    struct mesh *mesh = context;
-    Muster__V1__LeaveGroupRequest request = MUSTER__V1__LEAVE_GROUP_REQUEST__INIT;
-    request.lease = mesh->node->lease;
-    request.key = mesh->key;
-    request.request_id = mesh->request_id;
-    if (!mesh->node->has_finished && !mesh->node->has_failed)
-        node_tell(mesh->node, &method_leave_group, &request.base);
+    struct leaving *leaving = context;
+    struct mesh *mesh = leaving->mesh;
+    muster_node *node = mesh->node;
+    const struct rpc_request_options options = {DEADLINE_NEVER, .done = on_left,
+                                                .context = leaving};
+    leaving->is_heard = node->channel == NULL || node->has_finished || node->has_failed;
+    if (!leaving->is_heard && strcmp(mesh->key, WORLD_KEY) != 0)
+        leaving->pending =
+            rpc_request_start(node->channel, &method_leave_group, &leaving->request.base, &options);
+    leaving->is_over = leaving->pending == NULL;
 
     mesh_drop_links(mesh);
     rpc_request_cancel(mesh->accusation);
@@ -184,12 +203,37 @@ static void detach(void *context)
     list_remove(&mesh->in_node);
 }
 
+static void stop_waiting(void *context)
+{
+    const struct leaving *leaving = context;
+    muster_node *node = leaving->mesh->node;
+    if (node->channel != NULL)
+        rpc_request_cancel(leaving->pending);
+    if (!leaving->is_heard)
+        node_tell(node, &method_leave_group, &leaving->request.base);
+}
+
+/* For a keyed group it waits briefly, so that others who ask for the key next do not find it taken.
+ */
+static void leave(struct mesh *mesh)
+{
+    muster_node *node = mesh->node;
+    struct leaving leaving = {mesh, MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
+    leaving.request.lease = node->lease;
+    leaving.request.key = mesh->key;
+    leaving.request.request_id = mesh->request_id;
+    control_run(node->control, detach, &leaving);
+    control_await(node->control, &leaving.is_over, &node->has_failed,
+                  clock_now_ms() + LIMIT_REPORT_MS);
+    control_run(node->control, stop_waiting, &leaving);
+}
+
 void mesh_free(struct mesh *mesh)
 {
     if (mesh == NULL)
         return;
     if (mesh->node->control != NULL)
-        control_run(mesh->node->control, detach, mesh);
+        leave(mesh);
     descriptor_close(mesh->bell);
     arena_fini(&mesh->arena);
     node_release(mesh->node);

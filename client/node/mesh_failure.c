@@ -42,6 +42,7 @@ void mesh_retire(struct mesh *mesh, const char *why)
 {
     muster_error error;
     error_set(&error, MUSTER_FAILED_PRECONDITION, "%s", why);
+    mesh_drain(mesh);
     mesh_fail(mesh, &error);
     /* Only the descriptor is touched: the links themselves are the communicator's thread's. */
     for (int32_t rank = 0; rank < mesh->size; rank++) {

@@ -1,6 +1,7 @@
 /* Opening a mesh's links on first use. Of each pair, the lower rank dials. */
 #include "client/node/mesh_parts.h"
 
+#include "client/node/drain.h"
 #include "client/node/port.h"
 #include "common/base/descriptor.h"
 
@@ -104,9 +105,18 @@ void mesh_stop_linking(struct mesh *mesh)
     }
 }
 
+void mesh_drain(struct mesh *mesh)
+{
+    for (int32_t rank = 0; !mesh->has_failed && rank < mesh->size; rank++) {
+        if (mesh->peers[rank].link != NULL)
+            drain_start(mesh->node, mesh->peers[rank].link);
+    }
+}
+
 void mesh_drop_links(void *context)
 {
     struct mesh *mesh = context;
+    mesh_drain(mesh);
     mesh_stop_linking(mesh);
     for (int32_t rank = 0; rank < mesh->size; rank++)
         link_free(atomic_exchange(&mesh->peers[rank].link, NULL));

@@ -28,4 +28,7 @@ void mesh_on_inquiry(int fd, short events, void *context);
 struct link_terms peer_terms(const struct peer *peer);
 void peer_take_link(struct peer *peer, struct link *link);
 void mesh_stop_linking(struct mesh *mesh);
+
+/* Unless the mesh has failed, sees to it that what its links have taken is sent. */
+void mesh_drain(struct mesh *mesh);
 void mesh_drop_links(void *context);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/node/drain.h"
 #include "client/node/mesh_parts.h"
 #include "client/node/options.h"
 #include "client/node/port.h"
@@ -77,6 +78,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
         return error_no_memory(error);
 
     node->holders = 1;
+    node->is_drained = true;
     node->fork_count = descriptor_fork_count();
     node->kernels = kernels_best();
     node->interrupted = options.interrupted;
@@ -137,6 +139,8 @@ muster_status muster_node_finish(muster_node *node, muster_error *error)
         request.timeout_ms = settings_number(&node->settings, SETTING_FINISH_TIMEOUT);
         control_run(node->control, begin_finishing, node);
         status = call_and_forget(node, &method_finish, &request.base, request.timeout_ms, error);
+        if (status == MUSTER_OK)
+            status = node_await(node, &node->is_drained, DEADLINE_NEVER, error);
         if (status != MUSTER_OK)
             return error_wrap(error, status, "finish job \"%s\"", node->job);
         control_run(node->control, end_session, node);
@@ -171,6 +175,7 @@ static void disconnect(void *context)
 {
     muster_node *node = context;
     retire_meshes(node, "its node was freed");
+    drain_stop_all(node);
     port_free(node->port);
     end_session(node);
     rpc_channel_free(node->channel);

@@ -41,11 +41,13 @@ struct muster_node {
     struct session *session;
     struct port *port;
     struct list meshes;
+    struct list drains;
 
     /* Any thread's. `failure` is written once, before has_failed is raised. */
     atomic_int holders; /* The owner, and each mesh. */
     atomic_uint_fast64_t request_count;
     atomic_bool is_ranked;
+    atomic_bool is_drained;
     atomic_bool has_finished;
     atomic_bool is_crowded; /* Some group has shown more ranks on this host than it has cores. */
     atomic_bool has_failed;

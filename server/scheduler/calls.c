@@ -59,3 +59,22 @@ size_t scheduler_report_calls(struct node *node, const struct call_report *calls
     }
     return verdict_count;
 }
+
+static bool is_in_a_call(const struct member *member)
+{
+    return member->node->call.communicator_id == member->generation->communicator_id;
+}
+
+const struct member *calls_find_absent(const struct generation *generation)
+{
+    for (const struct member *member = generation->members;
+         member < generation->members + generation->size; member++) {
+        const struct call_report *call = &member->node->call;
+        for (size_t i = 0; is_in_a_call(member) && i < call->waiting_count; i++) {
+            const int32_t rank = call->waiting_for[i];
+            if (rank >= 0 && rank < generation->size && !is_in_a_call(&generation->members[rank]))
+                return &generation->members[rank];
+        }
+    }
+    return NULL;
+}

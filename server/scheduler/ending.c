@@ -86,8 +86,17 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "rank is %d, but the communicator has %d members", rank, generation->size);
 
-    struct cause cause = cause_of_node(generation->members[rank].node);
-    error_blame(&cause.error, request->status, request->reason, rank, "%s", request->message);
+    /* A rank that times out knows only its neighbour, who may be waiting too. */
+    const struct member *absent =
+        request->reason == MUSTER_REASON_TIMEOUT ? calls_find_absent(generation) : NULL;
+    const struct member *blamed = absent != NULL ? absent : &generation->members[rank];
+    struct cause cause = cause_of_node(blamed->node);
+    error_blame(&cause.error, request->status, request->reason, blamed->rank, "%s",
+                request->message);
+    if (blamed->rank != rank)
+        error_append(&cause.error,
+                     "; they are all waiting for rank %d (node %s), which is not in the call",
+                     blamed->rank, blamed->node->id);
     if (request->reason == MUSTER_REASON_PEER_ABORTED)
         error_prepend(&cause.error, "rank %d (node %s) aborted", member->rank, node->id);
     generation_fail(generation, &cause);

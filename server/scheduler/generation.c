@@ -119,6 +119,7 @@ void generation_fail(struct generation *generation, const struct cause *cause)
     if (generation->failure.error.status != MUSTER_OK)
         return;
     generation->failure = run->group_failure = *cause;
+    run->group_failure_ms = run->scheduler->now_ms;
     scheduler_record((struct record){RECORD_GENERATION, .run = run, .generation = generation});
     events_emit(run, EVENT_GROUP_FAILED, cause, generation->communicator_id);
 }

@@ -196,6 +196,7 @@ struct run {
     int64_t heartbeat_ms;
     struct cause first_cause;
     struct cause group_failure;
+    int64_t group_failure_ms;
 
     struct roster rosters[ROLE_END];
     struct list nodes;

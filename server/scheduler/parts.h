@@ -80,5 +80,8 @@ struct member *generation_find_request(const struct node *node, const char *key,
                                        const char *request_id);
 void generation_let_go(struct member *member);
 
+/* calls.c: a member that others wait for and that is in no call itself, or NULL. */
+const struct member *calls_find_absent(const struct generation *generation);
+
 /* describe.c */
 struct description group_describe_forming(const struct group *group);

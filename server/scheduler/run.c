@@ -180,6 +180,9 @@ void run_move(struct run *run, enum run_state state)
 void run_fail(struct run *run, const struct cause *cause)
 {
     run->first_cause = *cause;
+    /* One that the job had got over would be taken for what led to this. */
+    if (run->scheduler->now_ms - run->group_failure_ms > LIMIT_VERDICT_MS)
+        run->group_failure = (struct cause){0};
     run_move(run, RUN_FAILED);
 }
 

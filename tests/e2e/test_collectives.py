@@ -200,6 +200,39 @@ def test_status_and_the_timeout_name_the_rank_that_skips_a_call(cluster):
     check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, "waiting for rank 1 (node n1)", blamed=1)
 
 
+def test_a_timeout_names_the_absent_rank_and_not_a_neighbour(cluster):
+    ranks = cluster.world(8)
+    succeed(ranks, "barrier", "form timeout=4000", "allreduce")
+    for result in answers(ranks[:5] + ranks[6:], "allreduce"):
+        check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, "rank 5 (node n5)", blamed=5)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_send_to_a_finished_member_names_it(cluster, transport):
+    ranks = cluster.world(2, transport=transport, finish_timeout=0)
+    succeed(ranks, "barrier")
+    succeed([ranks[1]], "finish")
+    check_failure(ranks[0].ask("broadcast count=20000000"), "ABORTED", PEER_FINISHED, blamed=1)
+
+
+@pytest.mark.parametrize("transport", ["tls", "plaintext"])
+def test_finishing_keeps_the_socket_until_a_late_receiver_reads(cluster, transport):
+    root, other = cluster.world(2, transport=transport, finish_timeout=0)
+    succeed([root], "broadcast count=100000", "free comm")
+    root.tell("finish")
+    until(lambda: cluster.job()["nodes"][0]["state"] == "NODE_STATE_FINISHED")
+    # Its port, its connection to the scheduler, and the link.
+    assert run("ss", "-Htanp").stdout.count(f"pid={root.pid},") == 3
+    succeed([other], "broadcast count=100000")
+    assert root.answer()["status"] == "OK"
+
+
+def test_a_key_is_free_as_soon_as_its_members_have_freed_it(cluster):
+    ranks = cluster.world(2)
+    for turn in range(200):
+        succeed([ranks[turn % 2]], "form key=shared size=1", "free comm")
+
+
 def test_an_interrupted_call_tells_the_others(cluster):
     ranks = cluster.world(3)
     ranks[0].tell("barrier")

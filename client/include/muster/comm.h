@@ -35,7 +35,8 @@ MUSTER_API muster_status muster_comm_group(muster_node *node, const char *key, i
 MUSTER_API int32_t muster_comm_rank(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_size(const muster_comm *comm);
 
-/* Waits for no peer, and never fails a peer's call that needs nothing more from us. Accepts NULL.
+/* Waits for no peer, and for the scheduler at most 500 ms. It never fails a peer's call that needs
+ * nothing more from us. Accepts NULL.
  */
 MUSTER_API void muster_comm_free(muster_comm *comm);
 

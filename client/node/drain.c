@@ -1,0 +1,73 @@
+#include "client/node/drain.h"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/net/backoff.h"
+
+struct drain {
+    struct list_entry entry;
+    muster_node *node;
+    int fd;
+    struct event *timer;
+    struct backoff backoff;
+    int64_t deadline_ms;
+};
+
+/* A peer that has closed its own side needs nothing more. Only TCP answers the ioctl. */
+static bool is_needed(int fd)
+{
+    int unsent = 0;
+    return ioctl(fd, SIOCOUTQNSD, &unsent) == 0 && unsent > 0 &&
+           poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) == 0;
+}
+
+static void drain_free(struct drain *drain)
+{
+    list_remove(&drain->entry);
+    if (drain->node->drains.count == 0)
+        control_raise(drain->node->control, &drain->node->is_drained);
+    loop_event_free(drain->timer);
+    descriptor_close(drain->fd);
+    free(drain);
+}
+
+static void on_timer(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct drain *drain = context;
+    if (is_needed(drain->fd) && clock_now_ms() < drain->deadline_ms)
+        loop_after(drain->timer, backoff_next_ms(&drain->backoff));
+    else
+        drain_free(drain);
+}
+
+void drain_start(muster_node *node, const struct link *link)
+{
+    struct drain *drain =
+        node->channel != NULL && is_needed(link->fd) ? calloc(1, sizeof *drain) : NULL;
+    if (drain == NULL)
+        return;
+    drain->node = node;
+    drain->deadline_ms = clock_now_ms() + settings_number(&node->settings, SETTING_OP_TIMEOUT);
+    drain->timer = evtimer_new(control_loop(node->control), on_timer, drain);
+    descriptor_begin();
+    drain->fd = descriptor_end(fcntl(link->fd, F_DUPFD_CLOEXEC, 0));
+    list_append(&node->drains, &drain->entry, drain);
+    node->is_drained = false;
+    if (drain->timer != NULL && drain->fd >= 0 && shutdown(drain->fd, SHUT_WR) == 0)
+        loop_soon(drain->timer);
+    else
+        drain_free(drain);
+}
+
+void drain_stop_all(muster_node *node)
+{
+    while (node->drains.count > 0)
+        drain_free(list_first(&node->drains));
+}

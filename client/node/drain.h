@@ -1,0 +1,12 @@
+/* Keeps a closed link's socket open until the kernel has sent what it holds. The kernel gives up on
+ * an ownerless socket within minutes, and a receiver may be later than that. On the control thread.
+ */
+#pragma once
+
+#include "client/link/link.h"
+#include "client/node/node.h"
+
+/* Does nothing if the link has nothing unsent. The link stays the caller's to free. */
+void drain_start(muster_node *node, const struct link *link);
+
+void drain_stop_all(muster_node *node);
