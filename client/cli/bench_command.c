@@ -117,7 +117,8 @@ int command_bench(int argc, char **argv)
         {"operation", "NAME", "allreduce (default), allgather, broadcast or barrier", &operation},
         {"sizes", "LIST", "each rank's bytes (default 8,1K,64K,1M,16M,128M)", &sizes},
         {"time", "DURATION", "how long to time each size (default 300ms)", &time},
-        {"algorithm", "NAME", "force one, such as ring", &plan.algorithm},
+        {"algorithm", "NAME", "force one, if the operation has it: ring, chain...",
+         &plan.algorithm},
         {"json", NULL, "print one object for each size", &json},
     };
     struct command_line line = {

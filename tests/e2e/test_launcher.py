@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -101,6 +102,41 @@ def test_a_rank_that_fails_before_joining_ends_those_that_wait():
     assert "rank 1 (node h-1) failed first" in errors
 
 
+def test_a_crash_is_named_though_a_group_failed_before():
+    script = ["join", "form", "@1 free comm", "@1 compute ms=1000", "@1 form"]
+    first = f"{{ printf 'join\\nform\\nbarrier\\nexit signal=9\\n'; }} | exec {PUPPET}"
+    others = " ".join(f"'{command}'" for command in script)
+    either = f'if [ "$LOCAL_RANK" = 0 ]; then {first}; kill -9 $$; else exec {PUPPET} {others}; fi'
+    errors = run(*launch(2), *shell(either), status=137).stderr
+    assert "rank 0 (node h-0) failed first" in errors
+
+
+def test_a_rank_that_exits_without_joining_ends_the_wait():
+    script = f'[ "$LOCAL_RANK" = 1 ] && exit 0; exec {PUPPET} join'
+    assert "(node h-1) exited without joining" in run(*launch(2), *shell(script), status=1).stderr
+
+
+def test_a_launcher_whose_only_rank_freezes_does_not_wait_for_ever(cluster):
+    flags = [*cluster.flags("node"), "--job", "job", "--node-timeout", "2s"]
+    script = [PUPPET, "join", f"exit signal={int(signal.SIGSTOP)}"]
+    errors = run(MUSTER, "run", "-n", 1, *flags, *script, status=1).stderr
+    assert "the job failed: rank 0" in errors
+
+
+def test_output_is_not_lost_quietly(spawn):
+    launcher = spawn(*launch(2), *shell("seq 10000"))
+    until(
+        lambda: len(descendants(launcher.pid)) == 1
+        and select.select([launcher.stdout], [], [], 0)[0]
+    )
+    launcher.send_signal(signal.SIGCONT)
+    assert len(launcher.stdout.read().splitlines()) == 20000
+    assert launcher.wait(PATIENCE) == 0
+
+    command = " ".join(str(word) for word in (*launch(2), "echo", "hello"))
+    assert "No space left" in run("sh", "-c", f"{command} >/dev/full", status=1).stderr
+
+
 def test_a_frozen_rank_is_named_as_the_cause():
     script = ["join", "form", "barrier", f"@1 exit signal={int(signal.SIGSTOP)}", "barrier"]
     errors = run(*launch(2, "--node-timeout", "3s"), PUPPET, *script, status=1).stderr
@@ -195,6 +231,7 @@ def test_the_next_run_clears_away_what_a_double_kill_left(spawn):
         ("run -n 2 --transport udp true", 2, '--transport is "udp"'),
         ("run -n 2 --trans tls true", 2, "unknown option --trans"),
         ("run -n 2 --workers 4 true", 2, "--scheduler"),
+        ("run -n 2 --insecure true", 2, "--scheduler"),
         ("run -n 2 --scheduler 127.0.0.1:1 true", 2, "--tls-dir"),
         ("run -n 2 --scheduler 127.0.0.1:1 --insecure true", 2, "--job"),
         ("run -n 2 --scheduler 127.0.0.1:1 --tls-dir absent true", 1, "absent/tls.crt"),

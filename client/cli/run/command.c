@@ -48,6 +48,12 @@ static muster_status plan_private_run(struct launch *launch, muster_error *error
         settings_number(settings, SETTING_SERVERS) > 0)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "a job with servers needs --scheduler");
 
+    if (settings->values[SETTING_TLS_DIR].source == SOURCE_OPTION ||
+        settings->values[SETTING_INSECURE].source == SOURCE_OPTION)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "--tls-dir and --insecure go with --scheduler; a private run makes its "
+                         "own certificates");
+
     char job[LIMIT_NAME_BYTES + 1];
     text_escape(job, sizeof job, basename(launch->command[0]));
     muster_status status =

@@ -30,6 +30,8 @@ struct job_watch {
     int64_t waiting_since_ms; /* 0 while nobody waits. */
     int64_t said_ms;
     char said[1024];
+    char live_run[LIMIT_NAME_BYTES + 1];
+    void (*changed)(void *context);
     void (*done)(void *context);
     void *context;
 };
@@ -59,47 +61,72 @@ static void mention(struct job_watch *watch, const char *wait)
 }
 
 /* The scheduler cannot name those that it has never heard of, but we know our own. */
-static void add_absent(const struct job_watch *watch, const Muster__V1__Job *job, char *wait,
+static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char *wait,
                        size_t capacity)
 {
+    const struct launch *launch = watch->launch;
+    const bool needs_all =
+        job->settings != NULL &&
+        job->settings->workers == settings_number(&launch->settings, SETTING_WORKERS);
+    const bool is_slow =
+        watch->waiting_since_ms != 0 && clock_now_ms() - watch->waiting_since_ms >= SLOW_MS;
     int shown = 0;
-    for (int local = 0; job->next_page_token[0] == '\0' && local < watch->launch->count &&
-                        shown <= LOCAL_IDS_SHOWN;
-         local++) {
+    for (int local = 0; job->next_page_token[0] == '\0' && local < launch->count; local++) {
         size_t index = 0;
         while (index < job->n_nodes && local_rank_of(watch, job->nodes[index]->node_id) != local)
             index++;
         if (index < job->n_nodes)
             continue;
-        if (shown++ == LOCAL_IDS_SHOWN)
-            text_append(wait, capacity, ", ...");
-        else
+        watch->news.is_awaited[local] = needs_all && is_slow;
+        if (shown++ < LOCAL_IDS_SHOWN)
             text_append(wait, capacity, "%s%s-%d",
-                        shown == 1 ? "; not yet here from this host: " : ", ", watch->launch->id,
-                        local);
+                        shown == 1 ? "; not yet here from this host: " : ", ", launch->id, local);
     }
+    if (shown > LOCAL_IDS_SHOWN)
+        text_append(wait, capacity, " and %d more", shown - LOCAL_IDS_SHOWN);
+}
+
+static void read_nodes(struct job_watch *watch, const Muster__V1__Job *job)
+{
+    struct job_news *news = &watch->news;
+    const Muster__V1__Cause *departure = job->group_failure;
+    if (job->first_cause == NULL)
+        TEXT_COPY(watch->live_run, job->run_id);
+    /* Under a chosen id, a failed run may be that of an earlier launch. */
+    const bool is_this_launch = watch->launch->is_private ||
+                                !settings_has(&watch->launch->settings, SETTING_NODE_ID) ||
+                                strcmp(watch->live_run, job->run_id) == 0;
+    bool is_ours = job->next_page_token[0] != '\0';
+    news->silent_local_rank = -1;
+    news->deserter_local_rank =
+        departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
+            ? local_rank_of(watch, departure->node_id)
+            : -1;
+    for (size_t i = 0; i < job->n_nodes; i++) {
+        const Muster__V1__Node *node = job->nodes[i];
+        const int local = local_rank_of(watch, node->node_id);
+        if (local < 0)
+            continue;
+        is_ours = true;
+        news->ranks[local] = node->rank;
+        if (local == news->deserter_local_rank &&
+            node->state == MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED)
+            news->deserter_local_rank = -1;
+        if (is_this_launch && node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
+            job->settings != NULL && node->silent_ms >= job->settings->node_timeout_ms)
+            news->silent_local_rank = local;
+    }
+    const Muster__V1__Cause *cause = is_ours ? job->first_cause : NULL;
+    TEXT_COPY(news->first_cause, cause != NULL ? cause->message : "");
+    news->first_cause_local_rank = cause != NULL ? local_rank_of(watch, cause->node_id) : -1;
 }
 
 static void on_job(void *context, const ProtobufCMessage *message)
 {
     const Muster__V1__Job *job = (const void *)message;
     struct job_watch *watch = context;
-    struct job_news *news = &watch->news;
-    bool is_ours = job->next_page_token[0] != '\0';
-    for (size_t i = 0; i < job->n_nodes; i++) {
-        const int local = local_rank_of(watch, job->nodes[i]->node_id);
-        if (local >= 0)
-            news->ranks[local] = job->nodes[i]->rank;
-        is_ours |= local >= 0;
-    }
-    const Muster__V1__Cause *cause = is_ours ? job->first_cause : NULL;
-    const Muster__V1__Cause *departure = job->group_failure;
-    TEXT_COPY(news->first_cause, cause != NULL ? cause->message : "");
-    news->first_cause_local_rank = cause != NULL ? local_rank_of(watch, cause->node_id) : -1;
-    news->deserter_local_rank =
-        departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
-            ? local_rank_of(watch, departure->node_id)
-            : -1;
+    read_nodes(watch, job);
+    memset(watch->news.is_awaited, 0, (size_t)watch->launch->count * sizeof(bool));
 
     char wait[sizeof watch->said] = "";
     if (job->forming_message[0] != '\0')
@@ -129,6 +156,7 @@ static void on_answered(void *context, const muster_error *error)
     if (error != NULL)
         mention(watch, wait);
     loop_after(watch->timer, watch->poll_ms);
+    watch->changed(watch->context);
 }
 
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
@@ -160,8 +188,10 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
 
     watch->channel = rpc_channel_new(loop, &options);
     watch->timer = evtimer_new(loop, on_timer, watch);
-    watch->news = (struct job_news){calloc((size_t)launch->count, sizeof(int)), "", -1, -1};
-    if (watch->channel == NULL || watch->timer == NULL || watch->news.ranks == NULL)
+    watch->news = (struct job_news){calloc((size_t)launch->count, sizeof(int)), "", -1, -1, -1,
+                                    calloc((size_t)launch->count, sizeof(bool))};
+    if (watch->channel == NULL || watch->timer == NULL || watch->news.ranks == NULL ||
+        watch->news.is_awaited == NULL)
         return error_no_memory(error);
     for (int local = 0; local < launch->count; local++)
         watch->news.ranks[local] = launch->is_private ? local : -1;
@@ -170,12 +200,17 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
 }
 
 muster_status job_watch_new(struct event_base *loop, struct launch *launch, struct relay *relay,
-                            struct job_watch **out, muster_error *error)
+                            void (*changed)(void *context), void *context, struct job_watch **out,
+                            muster_error *error)
 {
     struct job_watch *watch = malloc(sizeof *watch);
     if (watch == NULL)
         return error_no_memory(error);
-    *watch = (struct job_watch){.launch = launch, .relay = relay, .poll_ms = FORMING_POLL_MS};
+    *watch = (struct job_watch){.launch = launch,
+                                .relay = relay,
+                                .poll_ms = FORMING_POLL_MS,
+                                .changed = changed,
+                                .context = context};
     const muster_status status = set_up(watch, loop, launch, error);
     if (status == MUSTER_OK)
         *out = watch;
@@ -192,15 +227,15 @@ void job_watch_free(struct job_watch *watch)
     loop_event_free(watch->timer);
     SSL_CTX_free(watch->tls);
     free(watch->news.ranks);
+    free(watch->news.is_awaited);
     free(watch);
 }
 
-void job_watch_conclude(struct job_watch *watch, void (*done)(void *context), void *context)
+void job_watch_conclude(struct job_watch *watch, void (*done)(void *context))
 {
     rpc_request_cancel(watch->request);
     watch->request = NULL;
     watch->done = done;
-    watch->context = context;
     event_del(watch->timer);
     loop_soon(watch->timer);
 }

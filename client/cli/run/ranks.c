@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/cli/run/children.h"
@@ -103,7 +104,10 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
 
 int ranks_find_culprit(const struct ranks *ranks, const struct job_news *news)
 {
-    const int named[] = {news->deserter_local_rank, news->first_cause_local_rank};
+    /* Being deserted makes a rank give up, not crash. */
+    const int lost = news->first_cause_local_rank;
+    const bool has_crashed = lost >= 0 && WIFSIGNALED(ranks->items[lost].wait_status);
+    const int named[] = {has_crashed ? -1 : news->deserter_local_rank, lost};
     for (size_t i = 0; i < COUNT_OF(named); i++) {
         if (named[i] >= 0 && ranks->items[named[i]].failure_order > 0)
             return named[i];

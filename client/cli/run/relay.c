@@ -26,6 +26,7 @@ struct source {
     int to;
     char tag[16];
     struct buffer partial;
+    int write_errno;
     bool is_mid_line; /* What it last wrote out did not end a line. */
 };
 
@@ -52,7 +53,7 @@ static void add_source(struct relay *relay, int fd, int to, int local_rank)
     relay->polled[relay->count++] = (struct pollfd){fd, POLLIN, 0};
 }
 
-static void relay_free(struct relay *relay)
+static void release(struct relay *relay)
 {
     descriptor_close(relay->stop);
     descriptor_close(relay->stopped);
@@ -78,7 +79,7 @@ struct relay *relay_new(int rank_count, bool tags_lines)
     int own[2];
     if (relay->stop < 0 || relay->stopped < 0 || relay->sources == NULL || relay->polled == NULL ||
         pipe2(own, O_CLOEXEC | O_NONBLOCK) != 0) {
-        relay_free(relay);
+        release(relay);
         return NULL;
     }
     relay->own = own[1];
@@ -151,6 +152,8 @@ static bool copy_lines(struct source *source, bool is_at_end)
         buffer_append(&out, "\n", 1);
     const int failure = file_write_all(source->to, buffer_data(&out), buffer_size(&out));
     buffer_fini(&out);
+    if (failure != 0 && failure != EPIPE)
+        source->write_errno = failure;
     return failure != EPIPE;
 }
 
@@ -225,20 +228,25 @@ void relay_say(struct relay *relay, const char *format, ...)
         return;
 }
 
-bool relay_finish(struct relay *relay, int abandon)
+int relay_stop(struct relay *relay)
 {
     descriptor_bell_ring(relay->stop);
-    if (relay->is_running) {
-        struct pollfd polled[] = {{relay->stopped, POLLIN, 0}, {abandon, POLLIN, 0}};
-        while (poll(polled, COUNT_OF(polled), -1) < 0 && errno == EINTR)
-            continue;
-        if (polled[0].revents == 0)
-            return false;
-        pthread_join(relay->thread, NULL);
-    } else {
+    if (!relay->is_running)
         copy_all(relay);
-    }
+    return relay->stopped;
+}
+
+muster_status relay_free(struct relay *relay, muster_error *error)
+{
+    if (relay == NULL)
+        return MUSTER_OK;
+    if (relay->is_running)
+        pthread_join(relay->thread, NULL);
+    int failure = 0;
+    for (size_t i = 0; failure == 0 && i < relay->count; i++)
+        failure = relay->sources[i].write_errno;
     close(relay->own);
-    relay_free(relay);
-    return true;
+    release(relay);
+    return failure == 0 ? MUSTER_OK
+                        : error_system(error, MUSTER_DATA_LOSS, failure, "write the ranks' output");
 }

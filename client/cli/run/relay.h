@@ -18,6 +18,9 @@ muster_status relay_start(struct relay *relay, muster_error *error);
 /* The launcher's own line on standard error. */
 PRINTF_LIKE(2) void relay_say(struct relay *relay, const char *format, ...);
 
-/* Call it once every writer is gone. Copies what is left, unless `abandon` becomes readable first;
- * then it returns false, and the process should exit without writing more. */
-bool relay_finish(struct relay *relay, int abandon);
+/* Call it once every writer is gone. The descriptor becomes readable when what was left has been
+ * copied; a process that will not wait for that must exit without writing more. */
+int relay_stop(struct relay *relay);
+
+/* After that. Fails if some output could not be written. Accepts NULL. */
+muster_status relay_free(struct relay *relay, muster_error *error);

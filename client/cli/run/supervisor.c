@@ -2,6 +2,7 @@
 #include "client/cli/run/launch.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,7 @@ struct supervisor {
     enum phase phase;
     int stop_signal;
     bool has_front_died;
+    char trouble[768]; /* Why we stopped the ranks, if none had failed. */
 };
 
 static void stop_others(void *context)
@@ -63,11 +65,35 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     struct supervisor *supervisor = context;
     if (supervisor->phase == PHASE_NOTICING) {
         supervisor->phase = PHASE_ASKING;
-        job_watch_conclude(supervisor->watch, stop_others, supervisor);
+        job_watch_conclude(supervisor->watch, stop_others);
     } else {
         relay_say(supervisor->relay, "killing the ranks that did not stop in %s (--kill-after)",
                   text_duration(supervisor->launch->kill_after_ms).text);
         ranks_signal(&supervisor->ranks, SIGKILL);
+    }
+}
+
+/* Some ranks doom the job without exiting in failure. */
+static void on_news(void *context)
+{
+    struct supervisor *supervisor = context;
+    const struct job_news *news = job_watch_news(supervisor->watch);
+    char *trouble = supervisor->trouble;
+    if (supervisor->phase != PHASE_RUNNING)
+        return;
+    for (int local = 0; trouble[0] == '\0' && local < supervisor->ranks.count; local++) {
+        const bool is_running = supervisor->ranks.items[local].pid != 0;
+        if (is_running && local == news->silent_local_rank)
+            text_append(trouble, sizeof supervisor->trouble, "the job failed: %s",
+                        news->first_cause);
+        else if (!is_running && news->is_awaited[local])
+            text_append(trouble, sizeof supervisor->trouble,
+                        "local rank %d (node %s-%d) exited without joining, so the job cannot form",
+                        local, supervisor->launch->id, local);
+    }
+    if (trouble[0] != '\0') {
+        supervisor->phase = PHASE_NOTICING;
+        loop_after(supervisor->timer, NOTICE_MS);
     }
 }
 
@@ -119,6 +145,11 @@ static void take_stop_signal(struct supervisor *supervisor, int signal)
     }
 }
 
+static bool is_stop_signal(int signal)
+{
+    return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+}
+
 static void on_signal(int fd, short events UNUSED, void *context)
 {
     struct supervisor *supervisor = context;
@@ -132,7 +163,7 @@ static void on_signal(int fd, short events UNUSED, void *context)
         if (supervisor->scheduler > 0)
             kill(supervisor->scheduler, passed);
         ranks_signal(&supervisor->ranks, passed);
-    } else if (signal == SIGUSR1 || signal == SIGUSR2) {
+    } else if (!is_stop_signal(signal)) {
         ranks_signal(&supervisor->ranks, signal);
     } else {
         take_stop_signal(supervisor, signal);
@@ -170,8 +201,8 @@ static int start(struct supervisor *supervisor, int front, muster_error *error)
         (launch->is_private &&
          private_scheduler_start(launch, &supervisor->scheduler, error) != MUSTER_OK))
         return EXIT_FAILURE;
-    if (job_watch_new(supervisor->loop, launch, supervisor->relay, &supervisor->watch, error) !=
-        MUSTER_OK)
+    if (job_watch_new(supervisor->loop, launch, supervisor->relay, on_news, supervisor,
+                      &supervisor->watch, error) != MUSTER_OK)
         return error->status == MUSTER_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
     if (ranks_start(&supervisor->ranks, launch, supervisor->relay, error) != MUSTER_OK)
         return error->os_errno == ENOENT                     ? 127
@@ -185,8 +216,10 @@ static int judge(const struct supervisor *supervisor, char *verdict, size_t capa
 {
     const struct job_news *news = job_watch_news(supervisor->watch);
     const int local = ranks_find_culprit(&supervisor->ranks, news);
-    if (local < 0)
-        return EXIT_SUCCESS;
+    if (local < 0) {
+        text_copy(verdict, capacity, supervisor->trouble);
+        return verdict[0] != '\0' ? EXIT_FAILURE : EXIT_SUCCESS;
+    }
 
     const int wait_status = supervisor->ranks.items[local].wait_status;
     if (supervisor->phase == PHASE_SIGNALLED) {
@@ -204,6 +237,19 @@ static int judge(const struct supervisor *supervisor, char *verdict, size_t capa
                 news->ranks[local] >= 0 ? news->ranks[local] : local, supervisor->launch->id, local,
                 is_victim ? "" : "failed first: it ", child_describe_end(wait_status).text);
     return child_exit_status(wait_status);
+}
+
+/* Waits for the last output to be written. False if the user wants no more of it. */
+static bool await_output(const struct supervisor *supervisor, int front)
+{
+    struct pollfd polled[] = {{relay_stop(supervisor->relay), POLLIN, 0}, {front, POLLIN, 0}};
+    while (poll(polled, COUNT_OF(polled), -1) < 0 || polled[0].revents == 0) {
+        uint8_t signal = SIGCONT;
+        if (polled[1].revents != 0 &&
+            (read(front, &signal, sizeof signal) != sizeof signal || is_stop_signal(signal)))
+            return false;
+    }
+    return true;
 }
 
 int supervisor_run(struct launch *launch, int front)
@@ -228,8 +274,12 @@ int supervisor_run(struct launch *launch, int front)
     if (launch->is_private)
         file_remove_tree(launch->directory.text);
     if (supervisor.has_front_died ||
-        (supervisor.relay != NULL && !relay_finish(supervisor.relay, front)))
-        _exit(status);
+        (supervisor.relay != NULL && !await_output(&supervisor, front)))
+        _exit(status != 0 ? status : EXIT_FAILURE);
+    if (relay_free(supervisor.relay, &error) != MUSTER_OK && status == 0) {
+        TEXT_COPY(verdict, error.message);
+        status = EXIT_FAILURE;
+    }
     if (verdict[0] != '\0') {
         char shown[sizeof verdict];
         text_escape(shown, sizeof shown, verdict);
