@@ -4,9 +4,12 @@ target_include_directories(muster_api INTERFACE include)
 muster_part(algorithms
   SOURCES algorithms/allgather_dissemination.c algorithms/allgather_ring.c
           algorithms/allreduce_halving_doubling.c algorithms/allreduce_recursive_doubling.c
-          algorithms/allreduce_ring.c algorithms/barrier_dissemination.c
-          algorithms/broadcast_binomial.c algorithms/broadcast_chain.c algorithms/selection.c
-  USES muster_base)
+          algorithms/allreduce_ring.c algorithms/allreduce_two_level.c
+          algorithms/alltoall_pairwise.c algorithms/barrier_dissemination.c
+          algorithms/broadcast_binomial.c algorithms/broadcast_chain.c algorithms/gather_direct.c
+          algorithms/reduce_binomial.c algorithms/reduce_chain.c algorithms/reduce_scatter_ring.c
+          algorithms/scatter_direct.c algorithms/selection.c
+  USES muster_api muster_base)
 
 muster_part(link
   SOURCES link/handshake.c link/link.c link/memory_link.c link/memory_offer.c link/socket_link.c
@@ -21,11 +24,12 @@ muster_part(node
   USES muster_api muster_link muster_target muster_tensor)
 
 muster_part(comm
-  SOURCES comm/comm.c comm/drive.c comm/executor.c comm/header.c
+  SOURCES comm/call.c comm/comm.c comm/drive.c comm/executor.c comm/header.c comm/hosts.c
+          comm/queue.c comm/runner.c
   USES muster_algorithms muster_node)
 
 # The library is never unloaded: its fork handlers and a pending name look-up may outlive dlclose.
-add_library(muster SHARED comm/collectives.c)
+add_library(muster SHARED comm/collectives.c comm/gather_bytes.c)
 add_library(muster::muster ALIAS muster)
 target_link_libraries(muster PRIVATE muster_comm)
 target_include_directories(muster INTERFACE

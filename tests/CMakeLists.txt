@@ -1,10 +1,11 @@
 muster_find(CUNIT cunit)
 muster_generate(testing_messages unit/testing.proto)
-muster_part(words SOURCES support/words.c)
-target_include_directories(muster_words PUBLIC ${PROJECT_SOURCE_DIR})
+muster_part(scripting SOURCES support/expectation.c support/words.c USES muster_api)
+target_include_directories(muster_scripting PUBLIC ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/common/include)
 muster_part(testing
   SOURCES support/caller.c support/test_link.c support/unit.c
-  USES muster_comm muster_service muster_testing_messages muster_words PkgConfig::CUNIT)
+  USES muster_comm muster_service muster_testing_messages muster_scripting PkgConfig::CUNIT)
 
 foreach(name base executor handshake kernels links messages rpc scheduler_limits service settings)
   add_executable(test_${name} unit/test_${name}.c)
@@ -22,8 +23,11 @@ foreach(transcript IN LISTS transcripts)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh $<TARGET_FILE:play> ${transcript})
 endforeach()
 
-add_executable(puppet support/checked.c support/puppet.c)
-target_link_libraries(puppet PRIVATE muster::muster muster_words)
+add_executable(puppet support/allocations.c support/checked.c support/puppet.c support/trials.c)
+target_link_libraries(puppet PRIVATE muster::muster muster_scripting Threads::Threads m)
+if(MUSTER_SANITIZE)
+  target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)
+endif()
 
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)

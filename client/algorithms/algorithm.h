@@ -2,22 +2,45 @@
  * nothing of links, bytes or time. Positions and counts are in elements.
  *
  * The result must be right if each round's sends and copies read the buffers as they were before
- * that round, and its receives then write them. The executor overlaps rounds where it can. */
+ * that round, and its receives then write them. The executor overlaps rounds where it can.
+ *
+ * A long call runs its algorithm once for each segment. Positions in the input and the output are
+ * then moved on by `skipped`; the scratch is used afresh, and holds two segments. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/base/macros.h"
+
 enum {
     ROUND_MOVES = 4
+};
+
+/* Some of the ranks, in rising order, and this rank's place among them if it has one. */
+struct team {
+    const uint32_t *ranks;
+    uint32_t size;
+    uint32_t place;
+};
+
+struct hosts {
+    struct team local;
+    struct team leaders; /* The lowest rank of each host. */
 };
 
 struct shape {
     uint32_t rank;
     uint32_t size;
     uint32_t root;
-    size_t count; /* As the caller passed it; for an algorithm that runs in segments, of one. */
+    size_t count; /* Of one rank's block; if they differ, the longest. Within a segment, of that. */
+    size_t skipped; /* By the segments before this one. */
+    size_t stride;  /* `count`, for the whole call. */
+    /* Where blocks differ: the start of each, and then the end of the last. Otherwise NULL. */
+    const size_t *input_starts;
+    const size_t *output_starts;
+    const struct hosts *hosts;
 };
 
 struct span {
@@ -27,7 +50,8 @@ struct span {
 
 enum buffer_name {
     BUFFER_INPUT,
-    BUFFER_OUTPUT
+    BUFFER_OUTPUT,
+    BUFFER_SCRATCH
 };
 enum move_kind {
     MOVE_SEND,
@@ -36,12 +60,17 @@ enum move_kind {
     MOVE_COPY
 };
 
+struct place {
+    enum buffer_name buffer;
+    size_t start;
+};
+
 struct move {
     enum move_kind kind;
     uint32_t peer;
-    enum buffer_name source; /* What is sent, copied, or reduced with what arrives. */
-    size_t source_start;
-    struct span span;   /* In the output; a send uses only its count. */
+    size_t count;
+    struct place source; /* What is sent, copied, or reduced with what arrives. */
+    struct place target;
     bool is_peer_first; /* The left operand of a reduction. */
 };
 
@@ -54,46 +83,72 @@ struct round {
 /* Fills an empty round, or returns false if `index` is past the last. A round may stay empty. */
 typedef bool algorithm(const struct shape *shape, uint32_t index, struct round *round);
 
-algorithm allreduce_recursive_doubling, allreduce_halving_doubling, allreduce_ring;
-algorithm allgather_dissemination, allgather_ring;
+algorithm allreduce_recursive_doubling, allreduce_halving_doubling, allreduce_ring,
+    allreduce_two_level;
+algorithm reduce_binomial, reduce_chain, reduce_scatter_ring;
+algorithm allgather_dissemination, allgather_ring, gather_direct, scatter_direct, alltoall_pairwise;
 algorithm broadcast_binomial, broadcast_chain;
 algorithm barrier_dissemination;
 
 static inline void round_send(struct round *round, uint32_t peer, enum buffer_name source,
                               struct span span)
 {
-    round->moves[round->count++] = (struct move){MOVE_SEND, peer, source, span.start, span};
+    round->moves[round->count++] = (struct move){MOVE_SEND, peer, span.count, {source, span.start}};
 }
 
 static inline void round_receive_copy(struct round *round, uint32_t peer, struct span span)
 {
-    round->moves[round->count++] = (struct move){MOVE_RECEIVE, peer, .span = span};
+    round->moves[round->count++] =
+        (struct move){MOVE_RECEIVE, peer, span.count, .target = {BUFFER_OUTPUT, span.start}};
 }
 
 /* The lower rank's data is the left operand, so two ranks that swap get the same bits. */
+static inline void round_receive_reduce_into(struct round *round, const struct shape *shape,
+                                             uint32_t peer, enum buffer_name with, struct span span,
+                                             struct place target)
+{
+    round->moves[round->count++] = (struct move){MOVE_REDUCE,        peer,   span.count,
+                                                 {with, span.start}, target, peer < shape->rank};
+}
+
 static inline void round_receive_reduce(struct round *round, const struct shape *shape,
                                         uint32_t peer, enum buffer_name with, struct span span)
 {
-    round->moves[round->count++] =
-        (struct move){MOVE_REDUCE, peer, with, span.start, span, peer < shape->rank};
+    round_receive_reduce_into(round, shape, peer, with, span,
+                              (struct place){BUFFER_OUTPUT, span.start});
 }
 
-/* From the start of the input. */
-static inline void round_copy_input(struct round *round, struct span span)
+static inline void round_copy_input(struct round *round, size_t input_start, struct span output)
 {
-    round->moves[round->count++] = (struct move){MOVE_COPY, .source = BUFFER_INPUT, .span = span};
+    round->moves[round->count++] = (struct move){
+        MOVE_COPY, 0, output.count, {BUFFER_INPUT, input_start}, {BUFFER_OUTPUT, output.start}};
 }
 
-/* The blocks from `first` up to `end`, of `parts` that differ in length by at most one. */
-static inline struct span span_blocks(size_t count, uint32_t parts, uint32_t first, uint32_t end)
-{
-    const size_t each = count / parts;
-    const size_t longer = count % parts;
-    const size_t start = first * each + (first < longer ? first : longer);
-    return (struct span){start, end * each + (end < longer ? end : longer) - start};
-}
-
+/* The block of `parts` that differ in length by at most one. */
 static inline struct span span_block(size_t count, uint32_t parts, uint32_t index)
 {
-    return span_blocks(count, parts, index, index + 1);
+    const size_t longer = count % parts;
+    return (struct span){index * (count / parts) + MIN(index, longer),
+                         count / parts + (index < longer)};
+}
+
+/* Where a rank's block starts, in a buffer that has one for each. For `size`, where they end. */
+static inline size_t block_start(const struct shape *shape, const size_t *starts, uint32_t rank)
+{
+    return starts != NULL ? starts[rank] : rank * shape->stride;
+}
+
+/* That block's share of this segment. */
+static inline struct span block_of(const struct shape *shape, const size_t *starts, uint32_t rank)
+{
+    const size_t start = block_start(shape, starts, rank);
+    const size_t whole = block_start(shape, starts, rank + 1) - start;
+    return (struct span){start,
+                         whole > shape->skipped ? MIN(whole - shape->skipped, shape->count) : 0};
+}
+
+/* The number of doublings from 1 to at least `size`. */
+static inline uint32_t doublings_to(uint32_t size)
+{
+    return size > 1 ? 32 - (uint32_t)__builtin_clz(size - 1) : 0;
 }

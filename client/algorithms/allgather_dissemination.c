@@ -3,15 +3,15 @@
  * the last rank travels as two messages. */
 #include "client/algorithms/algorithm.h"
 
-#include "common/base/macros.h"
-
 /* The run of blocks from `first` on, as one span or two. */
 static size_t split_run(const struct shape *shape, uint32_t first, uint32_t length,
                         struct span spans[2])
 {
     const uint32_t before_end = MIN(length, shape->size - first);
-    spans[0] = (struct span){first * shape->count, before_end * shape->count};
-    spans[1] = (struct span){0, (length - before_end) * shape->count};
+    const size_t *starts = shape->output_starts;
+    const size_t start = block_start(shape, starts, first);
+    spans[0] = (struct span){start, block_start(shape, starts, first + before_end) - start};
+    spans[1] = (struct span){0, block_start(shape, starts, length - before_end)};
     return before_end < length ? 2 : 1;
 }
 
@@ -27,8 +27,8 @@ bool allgather_dissemination(const struct shape *shape, uint32_t index, struct r
     struct span spans[2];
     size_t count = split_run(shape, shape->rank, length, spans);
     if (index == 0) {
-        round_send(round, behind, BUFFER_INPUT, (struct span){0, shape->count});
-        round_copy_input(round, spans[0]);
+        round_send(round, behind, BUFFER_INPUT, (struct span){0, spans[0].count});
+        round_copy_input(round, 0, spans[0]);
     }
     for (size_t i = 0; index > 0 && i < count; i++)
         round_send(round, behind, BUFFER_OUTPUT, spans[i]);

@@ -9,14 +9,14 @@ bool allgather_ring(const struct shape *shape, uint32_t index, struct round *rou
 
     const uint32_t ahead = (shape->rank + 1) % size;
     const uint32_t leaving = (shape->rank + size - index) % size;
-    const struct span block = {leaving * shape->count, shape->count};
+    const struct span block = block_of(shape, shape->output_starts, leaving);
     if (index == 0) {
-        round_send(round, ahead, BUFFER_INPUT, (struct span){0, shape->count});
-        round_copy_input(round, block);
+        round_send(round, ahead, BUFFER_INPUT, (struct span){0, block.count});
+        round_copy_input(round, 0, block);
     } else {
         round_send(round, ahead, BUFFER_OUTPUT, block);
     }
     round_receive_copy(round, (shape->rank + size - 1) % size,
-                       (struct span){(leaving + size - 1) % size * shape->count, shape->count});
+                       block_of(shape, shape->output_starts, (leaving + size - 1) % size));
     return true;
 }

@@ -1,65 +1,71 @@
 #include "client/algorithms/selection.h"
 
 #include "common/base/limits.h"
-#include "common/base/macros.h"
 
-const char *const operation_names[OPERATION_END] = {"allreduce", "allgather", "broadcast",
-                                                    "barrier"};
-const char *const method_names[METHOD_END] = {"recursive_doubling", "halving_doubling", "ring",
-                                              "dissemination",      "binomial",         "chain"};
-
-static algorithm *const algorithms[OPERATION_END][METHOD_END] = {
-    [OPERATION_ALLREDUCE] = {[METHOD_RECURSIVE_DOUBLING] = allreduce_recursive_doubling,
-                             [METHOD_HALVING_DOUBLING] = allreduce_halving_doubling,
-                             [METHOD_RING] = allreduce_ring},
-    [OPERATION_ALLGATHER] =
-        {[METHOD_DISSEMINATION] = allgather_dissemination, [METHOD_RING] = allgather_ring},
-    [OPERATION_BROADCAST] =
-        {[METHOD_BINOMIAL] = broadcast_binomial, [METHOD_CHAIN] = broadcast_chain},
-    [OPERATION_BARRIER] = {[METHOD_DISSEMINATION] = barrier_dissemination},
-};
+const char *const method_names[METHOD_END] = {"recursive_doubling",
+                                              "halving_doubling",
+                                              "ring",
+                                              "dissemination",
+                                              "binomial",
+                                              "chain",
+                                              "two_level",
+                                              "direct"};
 
 /* A rule holds up to so many bytes, and so many more for each rank. The first that holds wins. */
 struct rule {
     enum method method;
-    size_t bytes;
-    size_t bytes_per_rank;
+    algorithm *algorithm;
+    size_t memory_bytes;
+    size_t memory_bytes_per_rank;
+    size_t network_bytes;
+    size_t network_bytes_per_rank;
 };
 
-enum {
-    RULES = 3
+struct row {
+    const char *name;
+    struct rule rules[4];
+    bool needs_scratch;
 };
-#define ALWAYS SIZE_MAX
+
+#define ALWAYS SIZE_MAX, 0, SIZE_MAX, 0
 
 /* clang-format off */
-static const struct rule memory_rules[OPERATION_END][RULES] = {
-    [OPERATION_ALLREDUCE] = {{METHOD_RECURSIVE_DOUBLING, 8 * KIB},
-                             {METHOD_HALVING_DOUBLING, 0, 16 * KIB},
-                             {METHOD_RING, ALWAYS}},
-    [OPERATION_ALLGATHER] = {{METHOD_DISSEMINATION, 32 * KIB}, {METHOD_RING, ALWAYS}},
-    [OPERATION_BROADCAST] = {{METHOD_BINOMIAL, 0, 64 * KIB}, {METHOD_CHAIN, ALWAYS}},
-    [OPERATION_BARRIER] = {{METHOD_DISSEMINATION, ALWAYS}},
-};
+#define ALLGATHER_RULES {{METHOD_DISSEMINATION, allgather_dissemination, 32 * KIB, 0, 64 * KIB, 0}, \
+                         {METHOD_RING, allgather_ring, ALWAYS}}
 
-static const struct rule network_rules[OPERATION_END][RULES] = {
-    [OPERATION_ALLREDUCE] = {{METHOD_RECURSIVE_DOUBLING, 64 * KIB},
-                             {METHOD_HALVING_DOUBLING, 0, 64 * KIB},
-                             {METHOD_RING, ALWAYS}},
-    [OPERATION_ALLGATHER] = {{METHOD_DISSEMINATION, 64 * KIB}, {METHOD_RING, ALWAYS}},
-    [OPERATION_BROADCAST] = {{METHOD_BINOMIAL, 0, 64 * KIB}, {METHOD_CHAIN, ALWAYS}},
-    [OPERATION_BARRIER] = {{METHOD_DISSEMINATION, ALWAYS}},
+static const struct row rows[OPERATION_END] = {
+    [MUSTER_ALLREDUCE] = {"allreduce", {
+        {METHOD_RECURSIVE_DOUBLING, allreduce_recursive_doubling, 8 * KIB, 0, 64 * KIB, 0},
+        {METHOD_HALVING_DOUBLING, allreduce_halving_doubling, 0, 16 * KIB, 0, 64 * KIB},
+        {METHOD_RING, allreduce_ring, ALWAYS},
+        {METHOD_TWO_LEVEL, allreduce_two_level}}},
+    [MUSTER_REDUCE] = {"reduce", {
+        {METHOD_BINOMIAL, reduce_binomial, 0, 64 * KIB, 0, 64 * KIB},
+        {METHOD_CHAIN, reduce_chain, ALWAYS}}, true},
+    [MUSTER_BROADCAST] = {"broadcast", {
+        {METHOD_BINOMIAL, broadcast_binomial, 0, 64 * KIB, 0, 64 * KIB},
+        {METHOD_CHAIN, broadcast_chain, ALWAYS}}},
+    [MUSTER_ALLGATHER] = {"allgather", ALLGATHER_RULES},
+    [MUSTER_ALLGATHERV] = {"allgatherv", ALLGATHER_RULES},
+    [MUSTER_REDUCE_SCATTER] = {"reduce_scatter", {{METHOD_RING, reduce_scatter_ring, ALWAYS}}, true},
+    [MUSTER_REDUCE_SCATTERV] = {"reduce_scatterv", {{METHOD_RING, reduce_scatter_ring, ALWAYS}}, true},
+    [MUSTER_GATHER] = {"gather", {{METHOD_DIRECT, gather_direct, ALWAYS}}},
+    [MUSTER_SCATTER] = {"scatter", {{METHOD_DIRECT, scatter_direct, ALWAYS}}},
+    [MUSTER_ALLTOALL] = {"alltoall", {{METHOD_DIRECT, alltoall_pairwise, ALWAYS}}},
+    [MUSTER_ALLTOALLV] = {"alltoallv", {{METHOD_DIRECT, alltoall_pairwise, ALWAYS}}},
+    [MUSTER_BARRIER] = {"barrier", {{METHOD_DISSEMINATION, barrier_dissemination, ALWAYS}}},
 };
 /* clang-format on */
 
-/* Each rank's share of a segment. On a network it must also cover the bytes in flight. */
+/* What one rank passes on at a time. On a network it must also cover the bytes in flight. */
 enum {
     MEMORY_BLOCK_BYTES = 64 * KIB,
     NETWORK_BLOCK_BYTES = 512 * KIB
 };
 
-const char *operation_name(unsigned operation)
+const char *operation_name(muster_operation operation)
 {
-    return operation > 0 && operation < OPERATION_END ? operation_names[operation - 1] : "";
+    return operation > 0 && operation < OPERATION_END ? rows[operation].name : "";
 }
 
 const char *method_name(unsigned method)
@@ -67,31 +73,64 @@ const char *method_name(unsigned method)
     return method > 0 && method < METHOD_END ? method_names[method - 1] : "";
 }
 
-algorithm *selection_find(enum operation operation, enum method method)
+algorithm *selection_find(muster_operation operation, enum method method)
 {
-    return algorithms[operation][method];
+    for (size_t i = 0; i < COUNT_OF(rows[operation].rules); i++) {
+        if (rows[operation].rules[i].method == method)
+            return rows[operation].rules[i].algorithm;
+    }
+    return NULL;
+}
+
+/* Both forms of doubling add the same pairs in the same order, wherever an element lies. In a ring
+ * an element's order depends on its block, which for reduce-scatter alone is fixed by its owner. */
+bool selection_keeps_order(muster_operation operation, enum method method)
+{
+    if (operation == MUSTER_ALLREDUCE)
+        return method == METHOD_RECURSIVE_DOUBLING || method == METHOD_HALVING_DOUBLING;
+    return operation != MUSTER_REDUCE || method == METHOD_BINOMIAL;
 }
 
 static bool copy_alone(const struct shape *shape, uint32_t index, struct round *round)
 {
     if (index == 0)
-        round_copy_input(round, (struct span){0, shape->count});
+        round_copy_input(round, 0, (struct span){0, shape->count});
     return index == 0;
 }
 
-struct choice selection_choose(const struct topology *topology, enum operation operation,
+static enum method choose_method(const struct topology *topology, muster_operation operation,
+                                 size_t bytes)
+{
+    if (topology->forced != METHOD_ANY && selection_find(operation, topology->forced) != NULL)
+        return topology->forced;
+    if (operation == MUSTER_ALLREDUCE && topology->islands > 1 &&
+        topology->islands < topology->size && !topology->is_reproducible)
+        return METHOD_TWO_LEVEL;
+
+    const struct rule *rule = rows[operation].rules;
+    while (bytes > (topology->islands == 1
+                        ? rule->memory_bytes + rule->memory_bytes_per_rank * topology->size
+                        : rule->network_bytes + rule->network_bytes_per_rank * topology->size))
+        rule++;
+    while (topology->is_reproducible && !selection_keeps_order(operation, rule->method))
+        rule--;
+    return rule->method;
+}
+
+struct choice selection_choose(const struct topology *topology, muster_operation operation,
                                size_t bytes)
 {
     if (topology->size == 1)
         return (struct choice){METHOD_ANY, copy_alone, SIZE_MAX};
 
-    const struct rule *rule = (topology->shares_memory ? memory_rules : network_rules)[operation];
-    while (bytes > rule->bytes + rule->bytes_per_rank * topology->size)
-        rule++;
-    const enum method method =
-        algorithms[operation][topology->forced] != NULL ? topology->forced : rule->method;
-    const size_t block_bytes = topology->shares_memory ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
-    return (struct choice){method, algorithms[operation][method],
-                           operation == OPERATION_ALLREDUCE ? block_bytes * topology->size
-                                                            : SIZE_MAX};
+    const enum method method = choose_method(topology, operation, bytes);
+    const size_t block_bytes = topology->islands == 1 ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
+    struct choice choice = {method, selection_find(operation, method), SIZE_MAX,
+                            rows[operation].needs_scratch};
+    if (operation == MUSTER_ALLREDUCE)
+        choice.segment_bytes =
+            block_bytes * (method == METHOD_TWO_LEVEL ? topology->islands : topology->size);
+    else if (choice.needs_scratch)
+        choice.segment_bytes = block_bytes;
+    return choice;
 }

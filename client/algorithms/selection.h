@@ -2,14 +2,12 @@
  * scheduler told them all, and these numbers and the table are part of the peer protocol. */
 #pragma once
 
+#include <muster/collectives.h>
+
 #include "client/algorithms/algorithm.h"
 
-enum operation {
-    OPERATION_ALLREDUCE = 1,
-    OPERATION_ALLGATHER,
-    OPERATION_BROADCAST,
-    OPERATION_BARRIER,
-    OPERATION_END,
+enum {
+    OPERATION_END = MUSTER_ALLTOALLV + 1
 };
 
 enum method {
@@ -20,34 +18,40 @@ enum method {
     METHOD_DISSEMINATION,
     METHOD_BINOMIAL,
     METHOD_CHAIN,
+    METHOD_TWO_LEVEL,
+    METHOD_DIRECT,
     METHOD_END,
 };
 
 /* From the value 1 upwards, ending in NULL. */
-extern const char *const operation_names[];
 extern const char *const method_names[];
 
 /* Empty for a value that has no name. */
-const char *operation_name(unsigned operation);
+const char *operation_name(muster_operation operation);
 const char *method_name(unsigned method);
 
 struct topology {
     uint32_t size;
-    bool shares_memory; /* All members are on one host, and the transport allows it. */
+    uint32_t islands;   /* Sets of members that may share memory. Without that, each is its own. */
     enum method forced; /* Applies to the operations that have it. */
+    bool is_reproducible;
 };
 
 struct choice {
     enum method method;
     algorithm *algorithm;
-    /* The input is cut into segments of this many bytes, each of which runs the whole algorithm
-     * while it is in the cache. SIZE_MAX for one segment. */
+    /* Each block is cut into segments of this many bytes, so that they are reduced and sent on
+     * while in the cache, and need little scratch. SIZE_MAX for one segment. */
     size_t segment_bytes;
+    bool needs_scratch;
 };
 
-/* `bytes` is one rank's input. */
-struct choice selection_choose(const struct topology *topology, enum operation operation,
+/* `bytes` is that of one rank's block; if they differ, the longest. */
+struct choice selection_choose(const struct topology *topology, muster_operation operation,
                                size_t bytes);
 
 /* NULL if the operation has no such method. */
-algorithm *selection_find(enum operation operation, enum method method);
+algorithm *selection_find(muster_operation operation, enum method method);
+
+/* Whether the method reduces in the order that the reproducible mode fixes for the operation. */
+bool selection_keeps_order(muster_operation operation, enum method method);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/comm/hosts.h"
+#include "client/comm/queue.h"
 #include "client/node/options.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
@@ -42,7 +44,17 @@ static muster_status read_options(muster_comm *comm, const muster_comm_options *
         parse_choice(options.algorithm, method_names, &index, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "options.algorithm is \"%.40s\"",
                           options.algorithm);
-    comm->topology.forced = (enum method)(index + 1);
+    const enum method forced = comm->topology.forced = (enum method)(index + 1);
+    comm->topology.is_reproducible = options.reproducible != 0;
+    for (muster_operation operation = 1;
+         comm->topology.is_reproducible && operation < OPERATION_END; operation++) {
+        if (forced != METHOD_ANY && selection_find(operation, forced) != NULL &&
+            !selection_keeps_order(operation, forced))
+            return error_set(error, MUSTER_INVALID_ARGUMENT,
+                             "options.algorithm is \"%s\", but %s by that reduces in another order "
+                             "than options.reproducible fixes",
+                             method_name(forced), operation_name(operation));
+    }
     return MUSTER_OK;
 }
 
@@ -56,14 +68,17 @@ static void choose_waiting(muster_comm *comm)
     comm->yield_ns = comm->node->is_crowded ? CROWDED_YIELD_NS : YIELD_NS;
 }
 
-static void set_up(muster_comm *comm)
+static bool set_up(muster_comm *comm)
 {
     struct mesh *mesh = comm->mesh;
+    if (!hosts_init(&comm->hosts, mesh))
+        return false;
     comm->topology.size = (uint32_t)mesh->size;
-    comm->topology.shares_memory =
-        comm->node->transport == MUSTER_TRANSPORT_AUTO && mesh->local_count == comm->topology.size;
-    comm->executor.link_to = link_to;
-    comm->executor.context = mesh;
+    comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO
+                                 ? comm->hosts.leaders.size
+                                 : comm->topology.size;
+    comm->runner.executor.link_to = link_to;
+    comm->runner.executor.context = mesh;
     choose_waiting(comm);
     for (int32_t rank = 0; mesh->size > 1 && rank < mesh->size && !comm->has_failed; rank++) {
         const struct peer *peer = &mesh->peers[rank];
@@ -73,6 +88,7 @@ static void set_up(muster_comm *comm)
                         "rank %d (node %s) is control-only: it registered no peer address and key",
                         rank, peer->node_id);
     }
+    return true;
 }
 
 static muster_status comm_new(muster_node *node, const char *key, int32_t size,
@@ -92,11 +108,13 @@ static muster_status comm_new(muster_node *node, const char *key, int32_t size,
         status = read_options(comm, options, error);
     if (status == MUSTER_OK)
         status = mesh_new(node, key, size, &comm->mesh, error);
+    if (status == MUSTER_OK && !set_up(comm))
+        status = error_no_memory(error);
     if (status != MUSTER_OK) {
+        mesh_free(comm->mesh);
         free(comm);
         return status;
     }
-    set_up(comm);
     *out = comm;
     return MUSTER_OK;
 }
@@ -137,6 +155,52 @@ int32_t muster_comm_size(const muster_comm *comm)
     return comm != NULL ? comm->mesh->size : -1;
 }
 
+muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reduction *stated,
+                                        muster_op *out, muster_error *error)
+{
+    if (comm == NULL || stated == NULL || out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "add a reduction: an argument is NULL");
+    muster_reduction reduction;
+    const muster_status status =
+        options_copy(&reduction, sizeof reduction, stated, "muster_reduction", error);
+    if (status != MUSTER_OK)
+        return status;
+    if (reduction.combine == NULL || reduction.element_bytes == 0 ||
+        reduction.element_bytes > LIMIT_ELEMENT_BYTES)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "add a reduction: it needs a function, and element_bytes from 1 to %d",
+                         LIMIT_ELEMENT_BYTES);
+    if (comm->reduction_count == LIMIT_REDUCTIONS)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "add a reduction: the communicator has the limit of %d", LIMIT_REDUCTIONS);
+    comm->reductions[comm->reduction_count] = reduction;
+    *out = FIRST_OWN_REDUCTION + (muster_op)comm->reduction_count++;
+    return MUSTER_OK;
+}
+
+muster_status comm_name_call(const muster_comm *comm, muster_operation operation, uint64_t sequence,
+                             muster_status status, muster_error *error)
+{
+    const char *name = operation_name(operation);
+    if (status != MUSTER_OK)
+        error_prepend(error, "%s #%" PRIu64 " in group \"%s\"", name[0] != '\0' ? name : "call",
+                      sequence, comm->mesh->key);
+    return status;
+}
+
+void comm_give_up(muster_comm *comm, const char *why)
+{
+    muster_error error;
+    error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank, "%s", why);
+    mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+}
+
+void muster_comm_abort(muster_comm *comm, const char *message)
+{
+    if (comm != NULL && node_check_fork(comm->node, NULL) == MUSTER_OK)
+        comm_give_up(comm, message != NULL ? message : "");
+}
+
 /* Without waiting. A peer that misses it hears the cause from the scheduler instead. */
 static void send_notice(muster_comm *comm, uint8_t kind, const muster_error *error)
 {
@@ -145,7 +209,7 @@ static void send_notice(muster_comm *comm, uint8_t kind, const muster_error *err
     const struct header header = {.operation = kind, .length = sizeof notice};
     for (uint32_t rank = 0; mesh->size > 1 && rank < (uint32_t)mesh->size; rank++) {
         struct link *link = mesh->peers[rank].link;
-        if (link != NULL && !executor_is_mid_message(&comm->executor, rank))
+        if (link != NULL && !executor_is_mid_message(&comm->runner.executor, rank))
             link->ops->send(link, &header, sizeof header, &notice, sizeof notice);
     }
 }
@@ -172,6 +236,8 @@ void muster_comm_free(muster_comm *comm)
 {
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
         return;
+    queue_free(comm->queue);
+    mesh_settle(comm->mesh);
     if (comm->mesh->has_failed) {
         comm_fail(comm);
     } else {
@@ -183,6 +249,8 @@ void muster_comm_free(muster_comm *comm)
             comm->mesh->rank, comm->node->id, comm->history.sequence);
         send_notice(comm, HEADER_GOODBYE, &goodbye);
     }
+    runner_fini(&comm->runner);
+    free(comm->layout.starts);
     mesh_free(comm->mesh);
     free(comm);
 }

@@ -1,26 +1,49 @@
 /* A communicator's insides. */
 #pragma once
 
-#include <muster/comm.h>
-
-#include "client/comm/executor.h"
+#include "client/comm/runner.h"
 #include "client/node/mesh.h"
 
+/* The op of a caller's first reduction. All of them fit a header's byte. */
+enum {
+    FIRST_OWN_REDUCTION = 128
+};
+
 struct muster_comm {
+    /* Fixed once it has formed. */
     struct mesh *mesh;
     const muster_node *node;
     struct topology topology;
+    struct hosts hosts;
     int64_t op_timeout_ms;
     int64_t spin_ns;  /* How long a wait polls before it gives way to other threads, */
     int64_t yield_ns; /* and before it sleeps. */
+
+    /* The calling thread's. */
+    muster_reduction reductions[LIMIT_REDUCTIONS];
+    size_t reduction_count;
+    uint64_t call_count;
+    struct layout layout;
+    struct queue *queue; /* NULL until the first request. */
+
+    /* The driving thread's: the queue's while a request is pending, and else the calling one's. */
     bool has_failed;
     muster_error failure; /* Without the name of the call. */
     struct history history;
-    struct executor executor;
+    struct runner runner;
 };
 
-/* drive.c: runs the executor's call to its end on this thread. */
-muster_status comm_drive(muster_comm *comm);
+/* drive.c: runs a call to its end on this thread. On failure, comm->failure says why. Only the
+ * program's own threads may ask its `interrupted` callback. */
+muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
+                         bool may_interrupt);
 
 /* comm.c: takes on the mesh's failure, passes it to the peers, and closes the links. */
 muster_status comm_fail(muster_comm *comm);
+
+/* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
+void comm_give_up(muster_comm *comm, const char *why);
+
+/* Puts `allreduce #7 in group "world"` before the message. */
+muster_status comm_name_call(const muster_comm *comm, muster_operation operation, uint64_t sequence,
+                             muster_status status, muster_error *error);

@@ -20,6 +20,7 @@ struct drive {
     int64_t started_ns;
     int64_t blocked_ns;
     int64_t tick_ns;
+    bool may_interrupt;
     bool is_spinning;
     bool has_reported;
     bool has_warned; /* The scheduler, that the op timeout is near. */
@@ -65,7 +66,7 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
     const muster_comm *comm = drive->comm;
     struct waiting_call call = {
         .sequence = comm->history.sequence,
-        .arguments = header_arguments(comm->executor.call.header),
+        .arguments = header_arguments(comm->runner.executor.call.header),
         .started_ms = drive->started_ns != 0 ? drive->started_ns / 1000000 : clock_now_ms(),
         .peer_count = MIN(count, LIMIT_CALL_PEERS),
     };
@@ -83,26 +84,26 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
     drive->reported = call;
 }
 
-static muster_status check_interrupt(muster_comm *comm)
+static muster_status check_interrupt(const struct drive *drive)
 {
-    if (comm->has_failed || node_check_interrupt(comm->node, &comm->failure) == MUSTER_OK)
+    muster_comm *comm = drive->comm;
+    if (!drive->may_interrupt || comm->has_failed ||
+        node_check_interrupt(comm->node, &comm->failure) == MUSTER_OK)
         return MUSTER_OK;
     /* The call is half done, so the others cannot go on either. */
-    muster_error told;
-    error_blame(&told, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank,
-                "its call was interrupted");
     comm->has_failed = true;
-    mesh_complain(comm->mesh, COMPLAINT_FOUND, &told);
+    comm_give_up(comm, "its call was interrupted");
     return MUSTER_CANCELLED;
 }
 
 /* Once there is a complaint, the control thread fails the mesh within a bounded time. */
-static muster_status await_verdict(muster_comm *comm)
+static muster_status await_verdict(const struct drive *drive)
 {
+    muster_comm *comm = drive->comm;
     while (!comm->mesh->has_failed) {
         sleep_on(comm->mesh, NULL, 0, INTERRUPT_POLL_MS);
         if (!comm->mesh->has_failed)
-            check_interrupt(comm);
+            check_interrupt(drive);
     }
     return comm_fail(comm);
 }
@@ -136,7 +137,7 @@ static bool look_up(struct drive *drive, bool is_blocked)
     drive->is_spinning = blocked_for_ns < comm->spin_ns;
 
     struct awaited awaited[WINDOW_TRANSFERS];
-    const size_t count = executor_list_awaited(&comm->executor, awaited);
+    const size_t count = executor_list_awaited(&comm->runner.executor, awaited);
     if (now_ns >= drive->tick_ns && comm->mesh->size > 1) {
         drive->tick_ns = now_ns + TICK_NS;
         /* With every rank's call in hand before the first times out, the scheduler can tell who
@@ -145,7 +146,7 @@ static bool look_up(struct drive *drive, bool is_blocked)
             !drive->has_warned && blocked_for_ns / 1000000 >= comm->op_timeout_ms / 4;
         drive->has_warned |= must_warn;
         report(drive, awaited, count, must_warn);
-        if (check_interrupt(comm) != MUSTER_OK)
+        if (check_interrupt(drive) != MUSTER_OK)
             return false;
     }
     if (!is_blocked || drive->is_spinning)
@@ -165,11 +166,11 @@ static bool look_up(struct drive *drive, bool is_blocked)
 static void complain_of_fault(struct drive *drive, enum step step)
 {
     muster_comm *comm = drive->comm;
-    const struct executor *executor = &comm->executor;
+    const struct executor *executor = &comm->runner.executor;
     muster_error error;
     if (step == STEP_MISMATCH) {
-        history_explain(&comm->history, comm->mesh->rank, &executor->fault_header,
-                        (int32_t)executor->fault_peer, &error);
+        history_explain(&comm->history, comm->mesh->rank, executor->fault_expected_bytes,
+                        &executor->fault_header, (int32_t)executor->fault_peer, &error);
         mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
     } else if (step == STEP_NOTICE) {
         error_of_notice(&error, &executor->notice);
@@ -185,16 +186,29 @@ static void complain_of_fault(struct drive *drive, enum step step)
     }
 }
 
-muster_status comm_drive(muster_comm *comm)
+muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
+                         bool may_interrupt)
 {
+    if (comm->has_failed)
+        return comm->failure.status;
+    mesh_settle(comm->mesh);
+    if (comm->mesh->has_failed)
+        return comm_fail(comm);
+
     struct drive drive;
     drive.comm = comm;
+    drive.may_interrupt = may_interrupt;
     drive.started_ns = drive.blocked_ns = drive.tick_ns = 0;
     drive.is_spinning = comm->spin_ns > 0;
     drive.has_reported = drive.has_warned = false;
 
+    if (!runner_start(&comm->runner, call, history_add(&comm->history, sequence, call->header))) {
+        comm_give_up(comm, "it ran out of memory");
+        return await_verdict(&drive);
+    }
+
     enum step step;
-    for (unsigned steps = 1; (step = executor_step(&comm->executor)) != STEP_DONE; steps++) {
+    for (unsigned steps = 1; (step = runner_step(&comm->runner)) != STEP_DONE; steps++) {
         if (step > STEP_BLOCKED) {
             complain_of_fault(&drive, step);
             break;
@@ -210,7 +224,7 @@ muster_status comm_drive(muster_comm *comm)
             (comm->mesh->has_failed || !look_up(&drive, step == STEP_BLOCKED)))
             break;
     }
-    const muster_status status = step == STEP_DONE ? MUSTER_OK : await_verdict(comm);
+    const muster_status status = step == STEP_DONE ? MUSTER_OK : await_verdict(&drive);
     if (drive.has_reported)
         mesh_end_call(comm->mesh);
     return status;

@@ -9,22 +9,28 @@ enum {
     HEADER_BYTES = sizeof(struct header)
 };
 
-static void add_transfer(struct executor *executor, const struct move *move)
+static uint8_t *locate(const struct executor *executor, struct place place)
 {
     const struct collective *call = &executor->call;
-    const size_t unit = call->element_bytes;
-    const uint8_t *source = move->source == BUFFER_INPUT ? call->input : call->output;
+    if (place.buffer == BUFFER_SCRATCH)
+        return call->scratch + place.start * call->element_bytes;
+    uint8_t *buffer = place.buffer == BUFFER_INPUT ? (uint8_t *)call->input : call->output;
+    return buffer + (executor->segment_start + place.start) * call->element_bytes;
+}
+
+static void add_transfer(struct executor *executor, const struct move *move)
+{
     struct transfer *transfer = &executor->window[executor->count];
     *transfer = (struct transfer){
         .kind = move->kind,
         .peer = move->peer,
-        .size = move->span.count * unit,
+        .size = move->count * executor->call.element_bytes,
         .is_peer_first = move->is_peer_first,
     };
     if (transfer->size > 0 && move->kind != MOVE_RECEIVE)
-        transfer->source = source + (executor->segment_start + move->source_start) * unit;
+        transfer->source = locate(executor, move->source);
     if (transfer->size > 0 && move->kind != MOVE_SEND)
-        transfer->target = call->output + (executor->segment_start + move->span.start) * unit;
+        transfer->target = locate(executor, move->target);
     if (move->kind != MOVE_COPY || transfer->source != transfer->target)
         executor->count++;
 }
@@ -36,6 +42,7 @@ static void plan(struct executor *executor)
         struct shape shape = call->shape;
         struct round round;
         round.count = 0;
+        shape.skipped = executor->segment_start;
         shape.count = MIN(executor->segment_count, call->shape.count - executor->segment_start);
         if (call->choice.algorithm(&shape, executor->round++, &round)) {
             for (size_t i = 0; i < round.count; i++)
@@ -54,11 +61,13 @@ void executor_start(struct executor *executor, const struct collective *call)
         call->shape.count * call->element_bytes <= call->choice.segment_bytes;
     executor->call = *call;
     executor->segment_start = 0;
-    executor->segment_count =
-        is_one_segment ? call->shape.count : call->choice.segment_bytes / call->element_bytes;
+    executor->segment_count = is_one_segment
+                                  ? call->shape.count
+                                  : MAX(call->choice.segment_bytes / call->element_bytes, 1);
     executor->round = 0;
     executor->has_planned_all = false;
     executor->count = 0;
+    executor->carried = 0;
     plan(executor);
 }
 
@@ -176,49 +185,90 @@ static enum step receive_header(const struct executor *executor, struct transfer
     return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
 }
 
-static void reduce(const struct executor *executor, struct transfer *transfer,
-                   const uint8_t *theirs, size_t count)
+/* The caller's function is promised aligned arrays, and overwrites its left one. */
+static void combine(const struct collective *call, uint8_t *out, const uint8_t *a, const uint8_t *b,
+                    size_t count)
+{
+    uint8_t *left = call->operands + call->operand_bytes;
+    uint8_t *right = left + call->operand_bytes;
+    const size_t most = call->operand_bytes / call->element_bytes;
+    for (size_t done = 0; done < count; done += most) {
+        const size_t offset = done * call->element_bytes;
+        const size_t size = MIN(most, count - done) * call->element_bytes;
+        memcpy(left, a + offset, size);
+        memcpy(right, b + offset, size);
+        call->own->combine(left, right, MIN(most, count - done), call->own->context);
+        memcpy(out + offset, left, size);
+    }
+}
+
+static void reduce(const struct collective *call, struct transfer *transfer, const uint8_t *theirs,
+                   size_t count)
 {
     const uint8_t *ours = transfer->source + transfer->done;
-    executor->call.reduce(transfer->target + transfer->done,
-                          transfer->is_peer_first ? theirs : ours,
-                          transfer->is_peer_first ? ours : theirs, count);
-    transfer->done += count * executor->call.element_bytes;
+    const uint8_t *left = transfer->is_peer_first ? theirs : ours;
+    const uint8_t *right = transfer->is_peer_first ? ours : theirs;
+    if (call->own != NULL)
+        combine(call, transfer->target + transfer->done, left, right, count);
+    else
+        call->reduce(transfer->target + transfer->done, left, right, count);
+    transfer->done += count * call->element_bytes;
+}
+
+static bool is_first_reduction(const struct executor *executor, const struct transfer *transfer)
+{
+    const struct transfer *first = executor->window;
+    while (first->kind != MOVE_REDUCE || first->is_complete)
+        first++;
+    return first == transfer;
+}
+
+/* An element is gathered even before its place is free. One that is larger than the link could
+ * otherwise never pass between two ranks that swap in place. */
+static enum step gather_element(struct executor *executor, struct transfer *transfer,
+                                size_t allowed)
+{
+    const struct collective *call = &executor->call;
+    enum step step = STEP_BLOCKED;
+    if (executor->carried < call->element_bytes) {
+        const ssize_t got =
+            transfer->link->ops->receive(transfer->link, call->operands + executor->carried,
+                                         call->element_bytes - executor->carried);
+        executor->carried += (size_t)MAX(got, 0);
+        step = outcome(transfer, got);
+    }
+    if (executor->carried < call->element_bytes || allowed < call->element_bytes)
+        return step;
+    reduce(call, transfer, call->operands, 1);
+    executor->carried = 0;
+    return STEP_PROGRESS;
 }
 
 /* Straight from the link's buffer, but for an element that the link has split. */
-static enum step reduce_some(const struct executor *executor, struct transfer *transfer,
-                             size_t allowed)
+static enum step reduce_some(struct executor *executor, struct transfer *transfer, size_t allowed)
 {
     const size_t unit = executor->call.element_bytes;
     struct link *link = transfer->link;
     assert(unit > 0);
-    if (allowed < unit)
+    if (transfer->done == transfer->size)
         return STEP_BLOCKED;
+    if (executor->carried > 0 && is_first_reduction(executor, transfer))
+        return gather_element(executor, transfer, allowed);
+
     const uint8_t *lent;
-    const ssize_t available = link->ops->peek(link, allowed - transfer->carried, &lent);
+    const ssize_t available = link->ops->peek(link, MAX(allowed, unit), &lent);
     if (available <= 0)
         return outcome(transfer, available);
-
-    if (transfer->carried == 0 && (size_t)available >= unit) {
-        const size_t count = MIN((size_t)available, allowed) / unit;
-        reduce(executor, transfer, lent, count);
-        link->ops->release(link, count * unit);
-        return STEP_PROGRESS;
-    }
-    const size_t size = MIN((size_t)available, unit - transfer->carried);
-    memcpy(transfer->carry + transfer->carried, lent, size);
-    link->ops->release(link, size);
-    transfer->carried += (uint8_t)size;
-    if (transfer->carried == unit) {
-        reduce(executor, transfer, transfer->carry, 1);
-        transfer->carried = 0;
-    }
+    const size_t count = MIN((size_t)available, allowed) / unit;
+    if (count == 0)
+        return is_first_reduction(executor, transfer) ? gather_element(executor, transfer, allowed)
+                                                      : STEP_BLOCKED;
+    reduce(&executor->call, transfer, lent, count);
+    link->ops->release(link, count * unit);
     return STEP_PROGRESS;
 }
 
-static enum step receive_some(const struct executor *executor, struct transfer *transfer,
-                              size_t allowed)
+static enum step receive_some(struct executor *executor, struct transfer *transfer, size_t allowed)
 {
     enum step first = STEP_BLOCKED;
     if (transfer->header_done < HEADER_BYTES) {
@@ -286,6 +336,7 @@ static enum step read_notice(struct executor *executor, struct link *link)
 static enum step fault(struct executor *executor, const struct transfer *transfer, enum step step)
 {
     executor->fault_peer = transfer->peer;
+    executor->fault_expected_bytes = transfer->size;
     executor->fault_link = transfer->link;
     executor->fault_header = transfer->header;
     return step == STEP_NOTICE ? read_notice(executor, transfer->link) : step;

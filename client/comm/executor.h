@@ -25,7 +25,13 @@ struct collective {
     const uint8_t *input;
     uint8_t *output;
     size_t element_bytes;
-    kernel *reduce;
+    kernel *reduce; /* For a reduction, either this or the caller's own. */
+    const muster_reduction *own;
+    uint8_t *scratch;
+    /* For a reduction: three aligned buffers of this size, each for an element at least. The first
+     * gathers one that a link has split, and the caller's function gets the other two. */
+    uint8_t *operands;
+    size_t operand_bytes;
 };
 
 struct transfer {
@@ -37,11 +43,10 @@ struct transfer {
     size_t size;
     size_t done;
     uint8_t header_done;
-    uint8_t carried; /* Bytes of an element that arrived in pieces. */
     bool is_peer_first;
     bool is_starved; /* Its link, rather than an earlier transfer, held it up in the last step. */
     bool is_complete;
-    uint8_t carry[DTYPE_LARGEST_BYTES];
+
     struct header header;
 };
 
@@ -67,8 +72,10 @@ struct executor {
     bool has_planned_all;
     struct transfer window[WINDOW_TRANSFERS];
     size_t count;
+    size_t carried; /* Bytes of a split element, which belong to the window's first reduction. */
 
     uint32_t fault_peer;
+    size_t fault_expected_bytes;
     const struct link *fault_link;
     struct header fault_header;
     struct notice notice;

@@ -12,7 +12,7 @@ static uint64_t mix(uint64_t hash, uint64_t word)
     return hash ^ hash >> 32;
 }
 
-const struct header *history_add(struct history *history, struct header call)
+static const struct header *add_next(struct history *history, struct header call)
 {
     call.sequence = (uint32_t)++history->sequence;
     call.history = history->hash;
@@ -26,19 +26,61 @@ const struct header *history_add(struct history *history, struct header call)
     return kept;
 }
 
+const struct header *history_add(struct history *history, uint64_t sequence, struct header call)
+{
+    while (history->sequence + 1 < sequence)
+        add_next(history, (struct header){0});
+    return add_next(history, call);
+}
+
+void header_describe_list(struct header *header, const size_t *starts, uint32_t size)
+{
+    uint64_t digest = 1;
+    for (uint32_t rank = 1; rank <= size; rank++)
+        digest = mix(digest + 1, starts[rank]);
+    header->count = starts[size];
+    header->root = (int32_t)(uint32_t)digest;
+}
+
 struct arguments header_arguments(const struct header *header)
 {
-    struct arguments arguments = {.count = header->count, .root = header->root};
+    struct arguments arguments = {.count = header->count};
     const char *operation = operation_name(header->operation);
     TEXT_COPY(arguments.operation, operation[0] != '\0' ? operation : "with a bad argument");
-    TEXT_COPY(arguments.dtype, dtype_name(header->dtype));
+    TEXT_COPY(arguments.dtype,
+              header->dtype == HEADER_QUAD ? "long double (binary128)" : dtype_name(header->dtype));
     TEXT_COPY(arguments.reduction, reduction_name(header->reduction));
-    TEXT_COPY(arguments.algorithm, method_name(header->method));
+    if (header->dtype == MUSTER_CUSTOM)
+        text_append(arguments.reduction, sizeof arguments.reduction, "its own op %u",
+                    header->reduction);
+    text_append(arguments.algorithm, sizeof arguments.algorithm, "%s%s",
+                header->method & HEADER_REPRODUCIBLE ? "reproducible " : "",
+                method_name(header->method % HEADER_REPRODUCIBLE));
+    if (header->operation == MUSTER_ALLGATHERV || header->operation == MUSTER_REDUCE_SCATTERV)
+        text_append(arguments.layout, sizeof arguments.layout, "a list with digest %08x",
+                    (uint32_t)header->root);
+    else
+        arguments.root = header->root;
     return arguments;
 }
 
+static muster_status explain_length(uint64_t sequence, int32_t our_rank, size_t expected_bytes,
+                                    const struct header *theirs, int32_t their_rank,
+                                    muster_error *error)
+{
+    const size_t unit =
+        dtype_size(theirs->dtype == HEADER_QUAD ? MUSTER_LONG_DOUBLE : theirs->dtype);
+    return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, their_rank,
+                       "ranks disagree on %s in call #%" PRIu64 ": rank %d sent %" PRIu64
+                       " %s where rank %d expected %zu",
+                       unit > 0 ? "counts" : "the size of an element", sequence, their_rank,
+                       theirs->length / MAX(unit, 1), unit > 0 ? "elements" : "bytes", our_rank,
+                       expected_bytes / MAX(unit, 1));
+}
+
 muster_status history_explain(const struct history *history, int32_t our_rank,
-                              const struct header *theirs, int32_t their_rank, muster_error *error)
+                              size_t expected_bytes, const struct header *theirs,
+                              int32_t their_rank, muster_error *error)
 {
     /* A message left over from an earlier call shows how the two differed then. */
     const int32_t behind = (int32_t)((uint32_t)history->sequence - theirs->sequence);
@@ -61,10 +103,7 @@ muster_status history_explain(const struct history *history, int32_t our_rank,
         return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, their_rank,
                            "ranks %d and %d disagreed on a call before #%" PRIu64,
                            MIN(our_rank, their_rank), MAX(our_rank, their_rank), history->sequence);
-    return error_blame(error, MUSTER_DATA_LOSS, MUSTER_REASON_LINK_FAILED, their_rank,
-                       "rank %d sent rank %d a message of %" PRIu64 " bytes that call #%" PRIu64
-                       " has no place for",
-                       their_rank, our_rank, theirs->length, history->sequence);
+    return explain_length(history->sequence, our_rank, expected_bytes, theirs, their_rank, error);
 }
 
 struct notice notice_of_error(const muster_error *error)

@@ -11,7 +11,7 @@ struct header {
     uint32_t sequence; /* The low bits of the call's number. */
     uint32_t history;  /* A hash of the communicator's earlier calls. */
     uint64_t count;
-    int32_t root;
+    int32_t root; /* For a call with a list of counts, whose sum is `count`, a digest of that. */
     uint8_t operation;
     uint8_t dtype;
     uint8_t reduction;
@@ -23,6 +23,12 @@ struct header {
 enum {
     HEADER_GOODBYE = 254,
     HEADER_FAILURE = 255
+};
+
+/* In place of MUSTER_LONG_DOUBLE where that is IEEE binary128; and a flag beside the method. */
+enum {
+    HEADER_QUAD = 127,
+    HEADER_REPRODUCIBLE = 128
 };
 
 struct notice {
@@ -46,12 +52,16 @@ struct history {
     struct header recent[HISTORY_CALLS]; /* By sequence. */
 };
 
-/* Numbers the next call, and returns its header. */
-const struct header *history_add(struct history *history, struct header call);
+/* Returns the header of the call with this number. Those that were skipped were refused. */
+const struct header *history_add(struct history *history, uint64_t sequence, struct header call);
 
-/* Says how a message from `their_rank` differs from what the latest call expected. */
+void header_describe_list(struct header *header, const size_t *starts, uint32_t size);
+
+/* Says how a message from `their_rank` differs from the one of `expected_bytes` that the latest
+ * call expected. */
 muster_status history_explain(const struct history *history, int32_t our_rank,
-                              const struct header *theirs, int32_t their_rank, muster_error *error);
+                              size_t expected_bytes, const struct header *theirs,
+                              int32_t their_rank, muster_error *error);
 
 struct arguments header_arguments(const struct header *header);
 

@@ -53,11 +53,7 @@ muster_status control_new(struct control **out, muster_error *error)
     if (control == NULL)
         return error_no_memory(error);
 
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&control->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    thread_condition_init(&control->changed);
     pthread_mutex_init(&control->mutex, NULL);
 
     control->bell = descriptor_bell_new();
@@ -125,11 +121,9 @@ void control_raise(struct control *control, atomic_bool *flag)
 void control_await(struct control *control, const atomic_bool *flag, const atomic_bool *other,
                    int64_t deadline_ms)
 {
-    const struct timespec deadline = {.tv_sec = deadline_ms / 1000,
-                                      .tv_nsec = deadline_ms % 1000 * 1000000};
     pthread_mutex_lock(&control->mutex);
     while (!*flag && !*other &&
-           pthread_cond_timedwait(&control->changed, &control->mutex, &deadline) == 0)
+           thread_condition_wait(&control->changed, &control->mutex, deadline_ms))
         continue;
     pthread_mutex_unlock(&control->mutex);
 }

@@ -36,6 +36,7 @@ static muster_status add_members(struct mesh *mesh, Muster__V1__Member *const *m
         peer->node_id = members[i]->node_id;
         peer->address = members[i]->address;
         peer->fingerprint = members[i]->fingerprint;
+        peer->locality = members[i]->locality;
         peer->is_local = strcmp(members[i]->locality, mesh->node->locality) == 0;
         mesh->local_count += peer->is_local;
         if (peer->is_local)

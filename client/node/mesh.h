@@ -13,6 +13,7 @@ struct peer {
     const char *node_id;
     const char *address; /* Empty for a control-only node. */
     const char *fingerprint;
+    const char *locality;
     bool is_local;
     struct link *_Atomic link; /* Set by the control thread, and used by the communicator's. */
     bool is_wanted;            /* The communicator's thread has asked for the link. */
@@ -52,6 +53,7 @@ struct mesh {
     /* `failure` is written once, before has_failed is set. */
     atomic_bool has_failed;
     muster_error failure;
+    atomic_bool has_complaint;
     _Atomic uint64_t reported_sequence; /* Of `call`; 0 once that has ended. */
 
     /* The control thread's. */
@@ -91,6 +93,9 @@ enum complaint {
     COMPLAINT_HANG_UP, /* A link ended without a word. The peer may only be a fellow victim. */
 };
 
-/* The mesh fails within LIMIT_VERDICT_MS and LIMIT_REPORT_MS, with this cause or an earlier one.
- * For a hang-up, the error's rank is the peer's. */
+/* From any thread. The mesh fails within LIMIT_VERDICT_MS and LIMIT_REPORT_MS, with this cause or
+ * an earlier one. For a hang-up, the error's rank is the peer's. */
 void mesh_complain(struct mesh *mesh, enum complaint complaint, const muster_error *error);
+
+/* If there has been a complaint, waits until the mesh has failed with it. */
+void mesh_settle(struct mesh *mesh);

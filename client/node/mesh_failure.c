@@ -1,6 +1,7 @@
 /* Blame: settling on the first cause of a mesh's failure, so that all members give the same one. */
 #include "client/node/mesh_parts.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -149,7 +150,22 @@ static void take_complaint(void *context)
 
 void mesh_complain(struct mesh *mesh, enum complaint complaint, const muster_error *error)
 {
-    control_run(mesh->node->control, take_complaint, &(struct complaining){mesh, complaint, error});
+    const bool is_first = !atomic_exchange(&mesh->has_complaint, true);
+    if (mesh->node->control != NULL) {
+        control_run(mesh->node->control, take_complaint,
+                    &(struct complaining){mesh, complaint, error});
+    } else if (is_first) {
+        mesh->failure = *error;
+        mesh->has_failed = true;
+    }
+}
+
+void mesh_settle(struct mesh *mesh)
+{
+    while (mesh->has_complaint && !mesh->has_failed) {
+        poll(&(struct pollfd){mesh->bell, POLLIN, 0}, 1, INTERRUPT_POLL_MS);
+        descriptor_bell_clear(mesh->bell);
+    }
 }
 
 struct reporting {
@@ -188,6 +204,7 @@ bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call)
     call->dtype = arguments->dtype;
     call->reduction = arguments->reduction;
     call->algorithm = arguments->algorithm;
+    call->layout = arguments->layout;
     call->count = arguments->count;
     call->root = arguments->root;
     return true;

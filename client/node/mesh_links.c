@@ -124,5 +124,6 @@ void mesh_drop_links(void *context)
 
 void mesh_close_links(struct mesh *mesh)
 {
-    control_run(mesh->node->control, mesh_drop_links, mesh);
+    if (mesh->node->control != NULL)
+        control_run(mesh->node->control, mesh_drop_links, mesh);
 }

@@ -57,6 +57,10 @@ enum {
     LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
     LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */
 
+    LIMIT_QUEUED_CALLS = 1024, /* Requests of one communicator that have not been waited for. */
+    LIMIT_REDUCTIONS = 64,     /* A caller's own, on one communicator. */
+    LIMIT_ELEMENT_BYTES = 64 * MIB,
+
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,
     LIMIT_LINE_BYTES = 1 * MIB,

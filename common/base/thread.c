@@ -16,3 +16,19 @@ muster_status thread_start(pthread_t *thread, const char *name, void *(*run)(voi
     pthread_setname_np(*thread, name);
     return MUSTER_OK;
 }
+
+void thread_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+bool thread_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms)
+{
+    const struct timespec deadline = {.tv_sec = deadline_ms / 1000,
+                                      .tv_nsec = deadline_ms % 1000 * 1000000};
+    return pthread_cond_timedwait(condition, mutex, &deadline) == 0;
+}

@@ -5,11 +5,11 @@
 #include <string.h>
 
 enum {
-    FIELD_COUNT = 6
+    FIELD_COUNT = 7
 };
 
-static const char *const field_names[FIELD_COUNT] = {"operation", "dtype", "count",
-                                                     "reduction", "root",  "algorithm"};
+static const char *const field_names[FIELD_COUNT] = {"operation", "dtype",  "count",    "reduction",
+                                                     "root",      "counts", "algorithm"};
 
 struct fields {
     char values[FIELD_COUNT][ARGUMENT_WORD_BYTES + 1];
@@ -24,7 +24,8 @@ static struct fields spell(const struct arguments *arguments)
     snprintf(out.values[2], size, "%" PRIu64, arguments->count);
     snprintf(out.values[3], size, "%s", arguments->reduction);
     snprintf(out.values[4], size, "%" PRId32, arguments->root);
-    snprintf(out.values[5], size, "%s", arguments->algorithm);
+    snprintf(out.values[5], size, "%s", arguments->layout);
+    snprintf(out.values[6], size, "%s", arguments->algorithm);
     return out;
 }
 

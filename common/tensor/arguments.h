@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 
 enum {
-    ARGUMENT_WORD_BYTES = 23
+    ARGUMENT_WORD_BYTES = 31
 };
 
 struct arguments {
@@ -15,6 +15,7 @@ struct arguments {
     char dtype[ARGUMENT_WORD_BYTES + 1];
     char reduction[ARGUMENT_WORD_BYTES + 1];
     char algorithm[ARGUMENT_WORD_BYTES + 1];
+    char layout[ARGUMENT_WORD_BYTES + 1]; /* A digest of a list of counts. */
     uint64_t count;
     int32_t root;
 };

@@ -1,13 +1,15 @@
 #include "common/tensor/dtype.h"
 
-const char *const dtype_names[DTYPE_END] = {"i8",  "u8",  "i16", "u16",  "i32", "u32",
-                                            "i64", "u64", "f16", "bf16", "f32", "f64"};
-const char *const reduction_names[REDUCTION_END] = {"sum",  "prod", "min", "max",
-                                                    "band", "bor",  "bxor"};
+const char *const dtype_names[DTYPE_END] = {"i8",  "u8",  "i16",         "u16",   "i32",
+                                            "u32", "i64", "u64",         "f16",   "bf16",
+                                            "f32", "f64", "long double", "custom"};
+const char *const reduction_names[REDUCTION_END] = {"sum",  "prod", "min",  "max",
+                                                    "band", "bor",  "bxor", "avg"};
 
 size_t dtype_size(muster_dtype dtype)
 {
-    static const uint8_t sizes[DTYPE_END] = {0, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
+    static const uint8_t sizes[DTYPE_END] = {0, 1, 1, 2, 2, 4, 4,
+                                             8, 8, 2, 2, 4, 8, sizeof(long double)};
     return dtype > 0 && dtype < DTYPE_END ? sizes[dtype] : 0;
 }
 

@@ -6,16 +6,15 @@
 #include <stddef.h>
 
 enum {
-    DTYPE_END = MUSTER_F64 + 1,
-    REDUCTION_END = MUSTER_BXOR + 1,
-    DTYPE_LARGEST_BYTES = 8
+    DTYPE_END = MUSTER_CUSTOM + 1,
+    REDUCTION_END = MUSTER_AVG + 1
 };
 
 /* Both from the value 1 upwards, ending in NULL. */
 extern const char *const dtype_names[];
 extern const char *const reduction_names[];
 
-/* 0 for a value that is no type. */
+/* 0 for MUSTER_CUSTOM, and for a value that is no type. */
 size_t dtype_size(muster_dtype dtype);
 
 /* Empty for a value that has no name. */

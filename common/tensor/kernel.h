@@ -8,9 +8,19 @@
  * to be aligned. */
 typedef void kernel(void *out, const void *a, const void *b, size_t count);
 
+/* data[i] /= divisor, which turns a sum into an average. */
+typedef void divider(void *data, size_t count, uint32_t divisor);
+
+/* Between a 16-bit floating-point type and float. The two may not overlap. */
+typedef void converter(void *to, const void *from, size_t count);
+
+/* Entries that make no sense are NULL. The kernel for MUSTER_AVG is that for the sum. */
 struct kernel_set {
     const char *name;
     kernel *table[DTYPE_END][REDUCTION_END];
+    divider *dividers[DTYPE_END];
+    converter *wideners[DTYPE_END];
+    converter *narrowers[DTYPE_END];
 };
 
 /* The architecture's baseline: SSE2 on x86-64, NEON on arm64. */

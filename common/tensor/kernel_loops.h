@@ -2,6 +2,7 @@
  * this is compiled for one instruction set, and defines the f16 kernels and its own kernel_set. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "common/tensor/half.h"
@@ -79,22 +80,99 @@ DEFINE_REAL_KERNELS(f64, double, double, , )
 DEFINE_REAL_KERNELS(bf16, uint16_t, float, bf16_widen, bf16_narrow)
 DEFINE_REAL_KERNELS(plain_f16, uint16_t, float, f16_widen, f16_narrow)
 
+/* x86's long double has six bytes of padding, which must not differ between ranks. */
+#define DEFINE_LONG_DOUBLE_KERNEL(op)                                                              \
+    static void op##_long_double(void *out, const void *a, const void *b, size_t count)            \
+    {                                                                                              \
+        for (size_t at = 0; at < count * sizeof(extended); at += sizeof(extended)) {               \
+            extended x;                                                                            \
+            extended y;                                                                            \
+            memcpy(&x, (const char *)a + at, sizeof x);                                            \
+            memcpy(&y, (const char *)b + at, sizeof y);                                            \
+            store_extended((char *)out + at, op##_extended(x, y));                                 \
+        }                                                                                          \
+    }
+
+typedef long double extended;
+
+static inline void store_extended(void *to, extended value)
+{
+    memset(to, 0, sizeof value);
+    memcpy(to, &value, LDBL_MANT_DIG == 64 ? 10 : sizeof value);
+}
+
+DEFINE_REAL_ARITHMETIC(extended)
+DEFINE_LONG_DOUBLE_KERNEL(sum)
+DEFINE_LONG_DOUBLE_KERNEL(prod)
+DEFINE_LONG_DOUBLE_KERNEL(min)
+DEFINE_LONG_DOUBLE_KERNEL(max)
+
+static void divide_long_double(void *data, size_t count, uint32_t divisor)
+{
+    for (char *at = data; count > 0; count--, at += sizeof(extended)) {
+        extended sum;
+        memcpy(&sum, at, sizeof sum);
+        store_extended(at, sum / divisor);
+    }
+}
+
+/* `wide` holds both the elements and the divisor. */
+#define DEFINE_DIVIDER(name, type, wide)                                                           \
+    static void divide_##name(void *data, size_t count, uint32_t divisor)                          \
+    {                                                                                              \
+        typedef type __attribute__((aligned(1), may_alias)) element;                               \
+        for (size_t i = 0; i < count; i++)                                                         \
+            ((element *)data)[i] = (type)(((element *)data)[i] / (wide)divisor);                   \
+    }
+
+#define DEFINE_INTEGER_DIVIDERS(bits)                                                              \
+    DEFINE_DIVIDER(i##bits, int##bits##_t, int64_t)                                                \
+    DEFINE_DIVIDER(u##bits, uint##bits##_t, uint64_t)
+
+#define DEFINE_CONVERTER(convert, to_type, from_type)                                              \
+    static void convert##_all(void *to, const void *from, size_t count)                            \
+    {                                                                                              \
+        typedef to_type __attribute__((aligned(1), may_alias)) result;                             \
+        typedef from_type __attribute__((aligned(1), may_alias)) element;                          \
+        INDEPENDENT                                                                                \
+        for (size_t i = 0; i < count; i++)                                                         \
+            ((result *)to)[i] = convert(((const element *)from)[i]);                               \
+    }
+
+DEFINE_INTEGER_DIVIDERS(8)
+DEFINE_INTEGER_DIVIDERS(16)
+DEFINE_INTEGER_DIVIDERS(32)
+DEFINE_INTEGER_DIVIDERS(64)
+DEFINE_DIVIDER(f32, float, float)
+DEFINE_DIVIDER(f64, double, double)
+DEFINE_CONVERTER(f16_widen, float, uint16_t)
+DEFINE_CONVERTER(f16_narrow, uint16_t, float)
+DEFINE_CONVERTER(bf16_widen, float, uint16_t)
+DEFINE_CONVERTER(bf16_narrow, uint16_t, float)
+
 #define INTEGER_ROW(sign, bits)                                                                    \
     {                                                                                              \
         NULL, sum_##bits, prod_##bits, min_##sign##bits, max_##sign##bits, band_##bits,            \
-            bor_##bits, bxor_##bits                                                                \
+            bor_##bits, bxor_##bits, sum_##bits                                                    \
     }
 #define REAL_ROW(name)                                                                             \
     {                                                                                              \
-        NULL, sum_##name, prod_##name, min_##name, max_##name                                      \
+        NULL, sum_##name, prod_##name, min_##name, max_##name, [MUSTER_AVG] = sum_##name           \
     }
 
-#define KERNEL_TABLE(f16)                                                                          \
-    {                                                                                              \
-        [MUSTER_I8] = INTEGER_ROW(i, 8), [MUSTER_U8] = INTEGER_ROW(u, 8),                          \
-        [MUSTER_I16] = INTEGER_ROW(i, 16), [MUSTER_U16] = INTEGER_ROW(u, 16),                      \
-        [MUSTER_I32] = INTEGER_ROW(i, 32), [MUSTER_U32] = INTEGER_ROW(u, 32),                      \
-        [MUSTER_I64] = INTEGER_ROW(i, 64), [MUSTER_U64] = INTEGER_ROW(u, 64),                      \
-        [MUSTER_F16] = REAL_ROW(f16), [MUSTER_BF16] = REAL_ROW(bf16),                              \
-        [MUSTER_F32] = REAL_ROW(f32), [MUSTER_F64] = REAL_ROW(f64),                                \
-    }
+/* clang-format off */
+#define KERNEL_SET(name, f16) {                                                                    \
+    name,                                                                                          \
+    {[MUSTER_I8] = INTEGER_ROW(i, 8),   [MUSTER_U8] = INTEGER_ROW(u, 8),                           \
+     [MUSTER_I16] = INTEGER_ROW(i, 16), [MUSTER_U16] = INTEGER_ROW(u, 16),                         \
+     [MUSTER_I32] = INTEGER_ROW(i, 32), [MUSTER_U32] = INTEGER_ROW(u, 32),                         \
+     [MUSTER_I64] = INTEGER_ROW(i, 64), [MUSTER_U64] = INTEGER_ROW(u, 64),                         \
+     [MUSTER_F16] = REAL_ROW(f16),      [MUSTER_BF16] = REAL_ROW(bf16),                            \
+     [MUSTER_F32] = REAL_ROW(f32),      [MUSTER_F64] = REAL_ROW(f64),                              \
+     [MUSTER_LONG_DOUBLE] = REAL_ROW(long_double)},                                                \
+    {NULL, divide_i8, divide_u8, divide_i16, divide_u16, divide_i32, divide_u32, divide_i64,       \
+     divide_u64, [MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                       \
+    {[MUSTER_F16] = f16_widen_all, [MUSTER_BF16] = bf16_widen_all},                                \
+    {[MUSTER_F16] = f16_narrow_all, [MUSTER_BF16] = bf16_narrow_all},                              \
+}
+/* clang-format on */

@@ -40,4 +40,4 @@ DEFINE_F16_KERNEL(prod, _mm256_mul_ps)
 DEFINE_F16_KERNEL(min, _mm256_min_ps)
 DEFINE_F16_KERNEL(max, _mm256_max_ps)
 
-const struct kernel_set kernels_avx2 = {"avx2", KERNEL_TABLE(f16c)};
+const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", f16c);

@@ -1,3 +1,3 @@
 #include "common/tensor/kernel_loops.h"
 
-const struct kernel_set kernels_portable = {"portable", KERNEL_TABLE(plain_f16)};
+const struct kernel_set kernels_portable = KERNEL_SET("portable", plain_f16);

@@ -110,6 +110,7 @@ static muster_status read_calls(const Muster__V1__HeartbeatRequest *request,
         text_escape(report->arguments.dtype, sizeof report->arguments.dtype, call->dtype);
         text_escape(report->arguments.reduction, sizeof report->arguments.reduction,
                     call->reduction);
+        text_escape(report->arguments.layout, sizeof report->arguments.layout, call->layout);
         text_escape(report->arguments.algorithm, sizeof report->arguments.algorithm,
                     call->algorithm);
     }

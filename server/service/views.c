@@ -96,6 +96,7 @@ static void view_node(struct node *node, struct node_view *view)
     view->call.dtype = call->arguments.dtype;
     view->call.reduction = call->arguments.reduction;
     view->call.algorithm = call->arguments.algorithm;
+    view->call.layout = call->arguments.layout;
     view->call.root = call->arguments.root;
 }
 

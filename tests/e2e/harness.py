@@ -8,12 +8,17 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build/test")).resolve()
 MUSTER, MUSTERD, PUPPET, TRAIN = (
     str(BUILD / "bin" / name) for name in ("muster", "musterd", "puppet", "muster-example-train")
 )
 PATIENCE = 120
+
+is_sanitized = "MUSTER_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+plain_build_only = pytest.mark.skipif(is_sanitized, reason="the plain build runs this")
 
 # Far beyond PATIENCE: a test that sets this passes only if nothing waits for a timeout.
 NEVER = "1h"

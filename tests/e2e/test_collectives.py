@@ -53,8 +53,20 @@ def test_every_algorithm_can_be_forced(size, transport):
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_inputs_of_many_segments(transport):
-    names = ("allreduce", "allgather", "broadcast")
+    names = ("allreduce", "allgather", "broadcast", "reduce", "reduce_scatterv", "alltoallv")
     sweep(3, transport, "form", *(f"{name} count=3000017" for name in names))
+
+
+@pytest.mark.parametrize("hosts", ["aabb", "abaca", "abbbcc"])
+def test_several_ranks_on_several_hosts(cluster, hosts):
+    settings = {"workers": len(hosts), "order": "id"}
+    ranks = [cluster.puppet(node_id=i, locality=host, **settings) for i, host in enumerate(hosts)]
+    succeed(ranks, "join", "form", "sweep", "allreduce count=3000017")
+
+
+@pytest.mark.slow
+def test_128_ranks_allreduce():
+    sweep(128, "auto", "form", *(f"allreduce count={count}" for count in (1, 100003, 1000003)))
 
 
 @pytest.mark.slow

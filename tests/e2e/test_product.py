@@ -7,10 +7,17 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, MUSTER, NEVER, ROOT, TRAIN, environment, run
-
-is_sanitized = "MUSTER_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
-plain_build_only = pytest.mark.skipif(is_sanitized, reason="the plain build runs this")
+from harness import (
+    BUILD,
+    MUSTER,
+    NEVER,
+    ROOT,
+    TRAIN,
+    environment,
+    is_sanitized,
+    plain_build_only,
+    run,
+)
 
 
 def train(ranks, *arguments):

@@ -2,11 +2,10 @@
  * MUSTER_DATA_LOSS. The expected values are worked out here, without the library's kernels. */
 #pragma once
 
-#include <muster/muster.h>
-#include <stdbool.h>
+#include "tests/support/expectation.h"
 
 struct checked_call {
-    const char *operation;
+    muster_operation operation;
     size_t count;
     muster_dtype dtype;
     muster_op op;
@@ -15,6 +14,13 @@ struct checked_call {
 };
 
 muster_status checked_run(muster_comm *comm, const struct checked_call *call, muster_error *error);
+
+/* The same as a request, in two halves. checked_wait frees what checked_start made. */
+struct checked;
+muster_status checked_start(muster_comm *comm, const struct checked_call *call,
+                            struct checked **out, muster_error *error);
+bool checked_test(const struct checked *checked);
+muster_status checked_wait(struct checked *checked, muster_error *error);
 
 /* Every collective at awkward counts up to `most`, and every type and reduction. */
 muster_status checked_sweep(muster_comm *comm, size_t most, long *calls, muster_error *error);

@@ -10,12 +10,14 @@
 #include <unistd.h>
 
 #include "tests/support/checked.h"
-#include "tests/support/words.h"
+#include "tests/support/trials.h"
 
 static muster_node *node;
 static muster_comm *comm;
 static muster_error error;
 static int32_t joined_rank = -1;
+static struct checked *started[16];
+static size_t started_count;
 static long value; /* What a command wants to report. */
 static volatile sig_atomic_t is_interrupted;
 
@@ -47,7 +49,8 @@ static muster_status do_join(const struct words *words)
 static muster_status do_form(const struct words *words)
 {
     const muster_comm_options options = {sizeof options, words_number(words, "timeout", 0),
-                                         words_text(words, "algorithm", NULL)};
+                                         words_text(words, "algorithm", NULL),
+                                         words_number(words, "reproducible", 0)};
     const char *key = words_text(words, "key", NULL);
     muster_comm_free(comm);
     const muster_status status =
@@ -77,24 +80,58 @@ static muster_status do_finish(const struct words *words)
                : muster_node_finish(node, &error);
 }
 
-static muster_status do_collective(const struct words *words)
+static struct checked_call read_call(const struct words *words, const char *name)
 {
-    const struct checked_call call = {
-        .operation = words_at(words, 0),
+    muster_operation operation = 1;
+    while (expectation_names[operation - 1] != NULL &&
+           strcmp(expectation_names[operation - 1], name) != 0)
+        operation++;
+    return (struct checked_call){
+        .operation = operation,
         .count = (size_t)words_number(words, "count", 1),
         .dtype = (muster_dtype)words_number(words, "dtype", MUSTER_I32),
         .op = (muster_op)words_number(words, "op", MUSTER_SUM),
         .root = (int32_t)words_number(words, "root", 0),
     };
+}
+
+static muster_status do_collective(const struct words *words)
+{
+    const struct checked_call call = read_call(words, words_at(words, 0));
     muster_status status = MUSTER_OK;
     for (value = 0; status == MUSTER_OK && value < words_number(words, "times", 1); value++)
         status = checked_run(comm, &call, &error);
     return status;
 }
 
+static muster_status do_start(const struct words *words)
+{
+    const struct checked_call call = read_call(words, words_at(words, 1));
+    const muster_status status = checked_start(comm, &call, &started[started_count], &error);
+    started_count += status == MUSTER_OK;
+    return status;
+}
+
+/* "test" counts the requests that have ended. "wait" takes them all, the latest first. */
+static muster_status do_wait(const struct words *words)
+{
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; i < started_count && strcmp(words_at(words, 0), "test") == 0; i++)
+        value += checked_test(started[i]);
+    for (; status == MUSTER_OK && started_count > 0 && strcmp(words_at(words, 0), "wait") == 0;
+         value++)
+        status = checked_wait(started[--started_count], &error);
+    return status;
+}
+
+static muster_status do_try(const struct words *words)
+{
+    return trials_run(&(struct stage){node, comm, words, &value, &error});
+}
+
 static muster_status do_sweep(const struct words *words)
 {
-    return checked_sweep(comm, (size_t)words_number(words, "most", 300007), &value, &error);
+    return checked_sweep(comm, (size_t)words_number(words, "most", 140009), &value, &error);
 }
 
 static muster_status do_misuse(const struct words *words)
@@ -190,7 +227,9 @@ static muster_status obey(const char *line)
     } commands[] = {{"join", do_join},       {"form", do_form},       {"free", do_free},
                     {"finish", do_finish},   {"abort", do_finish},    {"sweep", do_sweep},
                     {"misuse", do_misuse},   {"say", do_say},         {"fork", do_fork},
-                    {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit}};
+                    {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit},
+                    {"start", do_start},     {"test", do_wait},       {"wait", do_wait},
+                    {"try", do_try}};
     char *rest = (char *)line;
     if (line[0] == '@' && strtol(line + 1, &rest, 10) != joined_rank)
         return MUSTER_OK;

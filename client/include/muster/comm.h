@@ -1,7 +1,7 @@
 /* A communicator: the data plane of one generation of a group. Its members never change.
  *
- * One thread uses a communicator at a time. Different communicators, of one node too, may be formed
- * and used from different threads at once. */
+ * One thread makes calls on a communicator at a time. Different communicators, of one node too, may
+ * be formed and used from different threads at once. */
 #ifndef MUSTER_COMM_H
 #define MUSTER_COMM_H
 
@@ -16,6 +16,11 @@ typedef struct muster_comm_options {
     /* Forces an algorithm on the collectives that have one of this name; docs/collectives.md lists
      * them. All members must give the same. */
     const char *algorithm;
+    /* If not 0, a reduced element's bits depend only on the inputs and the communicator's size: not
+     * on the count, the transport or the hosts. 16-bit floats are then reduced as f32 and rounded
+     * once. An algorithm that reduces in another order is refused. All members must give the same.
+     */
+    int64_t reproducible;
 } muster_comm_options;
 
 /* Both wait, for at most the join timeout, until every member has asked; each call forms a new
@@ -34,6 +39,11 @@ MUSTER_API muster_status muster_comm_group(muster_node *node, const char *key, i
 /* -1 for NULL. */
 MUSTER_API int32_t muster_comm_rank(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_size(const muster_comm *comm);
+
+/* Fails the communicator on every member, but not the job. Their calls, running or later, end with
+ * MUSTER_ABORTED and this message, unless an earlier cause was there first. Any thread may call it,
+ * until muster_comm_free begins. It does not wait. Accepts NULL for either. */
+MUSTER_API void muster_comm_abort(muster_comm *comm, const char *message);
 
 /* Waits for no peer, and for the scheduler at most 500 ms. It never fails a peer's call that needs
  * nothing more from us. Accepts NULL.

@@ -10,6 +10,7 @@
 #include <muster/comm.h>
 #include <muster/error.h>
 #include <muster/node.h>
+#include <muster/request.h>
 #include <muster/tensor.h>
 #include <muster/version.h>
 

@@ -18,6 +18,8 @@ enum {
     MUSTER_BF16 = 10, /* The upper half of a float. */
     MUSTER_F32 = 11,
     MUSTER_F64 = 12,
+    MUSTER_LONG_DOUBLE = 13, /* The platform's own; ranks whose formats differ disagree. */
+    MUSTER_CUSTOM = 14,      /* The elements of a reduction from muster_comm_add_reduction. */
 };
 
 /* Integers wrap around. A NaN among the inputs gives NaN, under MIN and MAX too. The bitwise
@@ -31,6 +33,7 @@ enum {
     MUSTER_BAND = 5,
     MUSTER_BOR = 6,
     MUSTER_BXOR = 7,
+    MUSTER_AVG = 8, /* The sum, divided by the number of ranks; for integers, towards zero. */
 };
 
 #endif

@@ -1,0 +1,265 @@
+#include "client/comm/call.h"
+
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/comm/comm.h"
+
+/* What a buffer holds. */
+enum holding {
+    HOLDS_NOTHING,
+    HOLDS_ONE,
+    HOLDS_ALL,
+    HOLDS_LISTED
+};
+
+struct form {
+    enum holding input;
+    enum holding output;
+    bool reduces;
+    bool has_root;
+    bool is_input_the_roots;
+    bool is_output_the_roots;
+};
+
+static const struct form forms[OPERATION_END] = {
+    [MUSTER_ALLREDUCE] = {HOLDS_ONE, HOLDS_ONE, .reduces = true},
+    [MUSTER_REDUCE] = {HOLDS_ONE, HOLDS_ONE, .reduces = true, .has_root = true,
+                       .is_output_the_roots = true},
+    [MUSTER_REDUCE_SCATTER] = {HOLDS_ALL, HOLDS_ONE, .reduces = true},
+    [MUSTER_REDUCE_SCATTERV] = {HOLDS_LISTED, HOLDS_ONE, .reduces = true},
+    [MUSTER_ALLGATHER] = {HOLDS_ONE, HOLDS_ALL},
+    [MUSTER_ALLGATHERV] = {HOLDS_ONE, HOLDS_LISTED},
+    [MUSTER_GATHER] = {HOLDS_ONE, HOLDS_ALL, .has_root = true, .is_output_the_roots = true},
+    [MUSTER_SCATTER] = {HOLDS_ALL, HOLDS_ONE, .has_root = true, .is_input_the_roots = true},
+    [MUSTER_ALLTOALL] = {HOLDS_ALL, HOLDS_ALL},
+    [MUSTER_ALLTOALLV] = {HOLDS_LISTED, HOLDS_LISTED},
+    [MUSTER_BROADCAST] = {HOLDS_ONE, HOLDS_ONE, .has_root = true},
+};
+
+static muster_status too_large(size_t count, muster_error *error)
+{
+    return error_set(error, MUSTER_INVALID_ARGUMENT, "count is %zu, which no buffer can hold",
+                     count);
+}
+
+static muster_status read_reduction(const muster_comm *comm, const muster_collective *stated,
+                                    struct call *call, muster_error *error)
+{
+    const struct kernel_set *kernels = comm->node->kernels;
+    const size_t own_index = (size_t)stated->op - FIRST_OWN_REDUCTION;
+    const bool is_own = own_index < comm->reduction_count;
+    if (!is_own && reduction_name(stated->op)[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "op is %d, which is no reduction",
+                         stated->op);
+    if (is_own != (stated->dtype == MUSTER_CUSTOM))
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "MUSTER_CUSTOM and an op from muster_comm_add_reduction go only with each other");
+    call->header.reduction = (uint8_t)stated->op;
+    if (is_own) {
+        call->collective.own = &comm->reductions[own_index];
+        call->collective.element_bytes = call->collective.own->element_bytes;
+        return MUSTER_OK;
+    }
+
+    call->collective.reduce = kernel_find(kernels, stated->dtype, stated->op);
+    if (call->collective.reduce == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is for integers, not %s",
+                         reduction_name(stated->op), dtype_name(stated->dtype));
+    /* A sum of 16-bit floats may overflow where their average would not. */
+    if (kernels->wideners[stated->dtype] != NULL &&
+        (comm->topology.is_reproducible || stated->op == MUSTER_AVG)) {
+        call->widen = kernels->wideners[stated->dtype];
+        call->narrow = kernels->narrowers[stated->dtype];
+        call->collective.reduce = kernels->table[MUSTER_F32][stated->op];
+    }
+    if (stated->op == MUSTER_AVG)
+        call->divide = kernels->dividers[call->widen != NULL ? MUSTER_F32 : stated->dtype];
+    return MUSTER_OK;
+}
+
+static muster_status read_scalars(const muster_comm *comm, const muster_collective *stated,
+                                  struct call *call, muster_error *error)
+{
+    const struct form *form = &forms[stated->operation];
+    if (form->has_root && (stated->root < 0 || stated->root >= comm->mesh->size))
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "root is %d, but the ranks are 0 to %d",
+                         stated->root, comm->mesh->size - 1);
+    call->header.root = form->has_root ? stated->root : 0;
+    call->collective.shape.root = (uint32_t)call->header.root;
+
+    const bool is_quad = stated->dtype == MUSTER_LONG_DOUBLE && LDBL_MANT_DIG != 64;
+    call->header.dtype = is_quad ? HEADER_QUAD : (uint8_t)stated->dtype;
+    call->collective.element_bytes = dtype_size(stated->dtype);
+    if (call->collective.element_bytes == 0 && !(form->reduces && stated->dtype == MUSTER_CUSTOM))
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT, "dtype is %d, which is no type%s", stated->dtype,
+            stated->dtype == MUSTER_CUSTOM ? " without a reduction; use MUSTER_U8" : "");
+    return form->reduces ? read_reduction(comm, stated, call, error) : MUSTER_OK;
+}
+
+/* Fills `starts`, and raises the shape's count to the longest block. */
+static muster_status read_counts(const size_t *counts, size_t *starts, struct shape *shape,
+                                 muster_error *error)
+{
+    if (counts == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the list of counts is NULL");
+    starts[0] = 0;
+    for (uint32_t rank = 0; rank < shape->size; rank++) {
+        if (__builtin_add_overflow(starts[rank], counts[rank], &starts[rank + 1]))
+            return too_large(counts[rank], error);
+        shape->count = MAX(shape->count, counts[rank]);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status read_lists(const muster_collective *stated, struct layout *layout,
+                                struct call *call, muster_error *error)
+{
+    const struct form *form = &forms[stated->operation];
+    struct shape *shape = &call->collective.shape;
+    const size_t length = (size_t)shape->size + 1;
+    if (layout->starts == NULL && (layout->starts = calloc(2 * length, sizeof(size_t))) == NULL)
+        return error_no_memory(error);
+
+    muster_status status = MUSTER_OK;
+    if (form->input == HOLDS_LISTED) {
+        shape->input_starts = layout->starts;
+        status = read_counts(stated->in_counts, layout->starts, shape, error);
+    }
+    if (status == MUSTER_OK && form->output == HOLDS_LISTED) {
+        shape->output_starts = layout->starts + length;
+        status = read_counts(stated->out_counts, layout->starts + length, shape, error);
+    }
+    if (status != MUSTER_OK)
+        return status;
+    if (form->input != form->output) {
+        header_describe_list(
+            &call->header, form->input == HOLDS_LISTED ? shape->input_starts : shape->output_starts,
+            shape->size);
+        return MUSTER_OK;
+    }
+    /* Each rank has lists of its own, so only the messages' lengths can be compared. */
+    if (stated->in_counts[shape->rank] != stated->out_counts[shape->rank])
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "rank %u sends itself %zu elements, but expects %zu", shape->rank,
+                         stated->in_counts[shape->rank], stated->out_counts[shape->rank]);
+    return MUSTER_OK;
+}
+
+/* Where this rank's block lies among all of them, whichever buffer has those. */
+static struct span own_block(const struct shape *shape)
+{
+    return block_of(shape, shape->input_starts != NULL ? shape->input_starts : shape->output_starts,
+                    shape->rank);
+}
+
+static muster_status measure(const struct collective *collective, enum holding holding,
+                             const size_t *starts, size_t *bytes, muster_error *error)
+{
+    const struct shape *shape = &collective->shape;
+    size_t count = holding == HOLDS_LISTED ? starts[shape->size]
+                   : holding == HOLDS_ONE  ? own_block(shape).count
+                                           : 0;
+    if ((holding == HOLDS_ALL && __builtin_mul_overflow(shape->count, shape->size, &count)) ||
+        __builtin_mul_overflow(count, collective->element_bytes, bytes) || *bytes > PTRDIFF_MAX)
+        return too_large(shape->count, error);
+    return MUSTER_OK;
+}
+
+static muster_status check_overlap(const struct form *form, struct collective *collective,
+                                   size_t in_bytes, size_t out_bytes, muster_error *error)
+{
+    const struct shape *shape = &collective->shape;
+    const size_t own_offset =
+        form->input != form->output ? own_block(shape).start * collective->element_bytes : 0;
+    const size_t in_offset = form->input == HOLDS_ONE ? own_offset : 0;
+    const size_t out_offset = own_offset - in_offset;
+    if (collective->input == collective->output) {
+        collective->input += in_offset;
+        collective->output += out_offset;
+    }
+    const uintptr_t in = (uintptr_t)collective->input;
+    const uintptr_t out = (uintptr_t)collective->output;
+    if (in >= out + out_bytes || out >= in + in_bytes)
+        return MUSTER_OK;
+    if (in + out_offset != out + in_offset)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "in and out overlap, without being in place");
+    if (shape->input_starts != NULL && shape->output_starts != NULL &&
+        memcmp(shape->input_starts, shape->output_starts, (shape->size + 1) * sizeof(size_t)) != 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "in place, in_counts and out_counts must be equal");
+    return MUSTER_OK;
+}
+
+static muster_status read_buffers(const muster_collective *stated, struct call *call,
+                                  muster_error *error)
+{
+    const struct form *form = &forms[stated->operation];
+    struct collective *collective = &call->collective;
+    const struct shape *shape = &collective->shape;
+    const bool is_root = shape->rank == shape->root;
+    size_t in_bytes;
+    size_t out_bytes;
+    if (measure(collective, form->is_input_the_roots && !is_root ? HOLDS_NOTHING : form->input,
+                shape->input_starts, &in_bytes, error) != MUSTER_OK ||
+        measure(collective, form->is_output_the_roots && !is_root ? HOLDS_NOTHING : form->output,
+                shape->output_starts, &out_bytes, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+
+    collective->input = stated->operation == MUSTER_BROADCAST ? stated->out : stated->in;
+    collective->output = stated->out;
+    call->has_blocks = form->input != HOLDS_ONE;
+    call->output_count = form->reduces && out_bytes > 0 ? own_block(shape).count : 0;
+    if ((in_bytes > 0 && collective->input == NULL) ||
+        (out_bytes > 0 && collective->output == NULL))
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is NULL, but must hold %zu bytes",
+                         out_bytes > 0 && collective->output == NULL ? "out" : "in",
+                         out_bytes > 0 && collective->output == NULL ? out_bytes : in_bytes);
+    return in_bytes > 0 && out_bytes > 0
+               ? check_overlap(form, collective, in_bytes, out_bytes, error)
+               : MUSTER_OK;
+}
+
+static muster_status read_data(const muster_comm *comm, const muster_collective *stated,
+                               struct layout *layout, struct call *call, muster_error *error)
+{
+    const struct form *form = &forms[stated->operation];
+    struct shape *shape = &call->collective.shape;
+    muster_status status = read_scalars(comm, stated, call, error);
+    if (form->input != HOLDS_LISTED && form->output != HOLDS_LISTED)
+        call->header.count = shape->count = stated->count;
+    else if (status == MUSTER_OK)
+        status = read_lists(stated, layout, call, error);
+    shape->stride = shape->count;
+    return status == MUSTER_OK ? read_buffers(stated, call, error) : status;
+}
+
+muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
+                           struct layout *layout, struct call *call, muster_error *error)
+{
+    const muster_operation operation = stated->operation;
+    if (operation <= 0 || operation >= OPERATION_END)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "operation is %d, which is no collective",
+                         operation);
+    *call = (struct call){
+        .operation = operation,
+        .header.operation = (uint8_t)operation,
+        .collective.shape = {(uint32_t)comm->mesh->rank, comm->topology.size,
+                             .hosts = &comm->hosts},
+    };
+    struct collective *collective = &call->collective;
+    const muster_status status =
+        operation != MUSTER_BARRIER ? read_data(comm, stated, layout, call, error) : MUSTER_OK;
+    if (status != MUSTER_OK)
+        return status;
+
+    collective->choice = selection_choose(&comm->topology, operation,
+                                          collective->shape.count * collective->element_bytes);
+    call->header.method = (uint8_t)(collective->choice.method |
+                                    (comm->topology.is_reproducible ? HEADER_REPRODUCIBLE : 0));
+    return MUSTER_OK;
+}

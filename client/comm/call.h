@@ -1,0 +1,26 @@
+/* One collective, from the caller's arguments to what the executor needs. */
+#pragma once
+
+#include <muster/request.h>
+
+#include "client/comm/executor.h"
+
+struct call {
+    muster_operation operation;
+    struct header header; /* Not yet numbered. */
+    struct collective collective;
+    divider *divide;  /* For an average. */
+    converter *widen; /* Both are set if 16-bit floats are to be reduced as f32. */
+    converter *narrow;
+    bool has_blocks; /* The input has one for each rank. */
+    size_t output_count;
+};
+
+/* Room for two lists of starts, made on first need and then kept. */
+struct layout {
+    size_t *starts;
+};
+
+/* Refuses bad arguments. The call borrows from the layout, and no longer from `stated`. */
+muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
+                           struct layout *layout, struct call *call, muster_error *error);

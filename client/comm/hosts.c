@@ -1,0 +1,31 @@
+#include "client/comm/hosts.h"
+
+#include "common/base/index.h"
+
+bool hosts_init(struct hosts *hosts, struct mesh *mesh)
+{
+    if (mesh->size == 1)
+        return true;
+    uint32_t *local = arena_allocate(&mesh->arena, mesh->local_count, sizeof *local);
+    uint32_t *leaders = arena_allocate(&mesh->arena, (size_t)mesh->size, sizeof *leaders);
+    *hosts = (struct hosts){.local.ranks = local, .leaders.ranks = leaders};
+
+    struct index seen = {0};
+    bool is_whole = local != NULL && leaders != NULL;
+    for (uint32_t rank = 0; is_whole && rank < (uint32_t)mesh->size; rank++) {
+        const struct peer *peer = &mesh->peers[rank];
+        if (peer->rank == mesh->rank) {
+            hosts->local.place = hosts->local.size;
+            hosts->leaders.place = hosts->leaders.size;
+        }
+        if (peer->is_local)
+            local[hosts->local.size++] = rank;
+        if (index_find(&seen, peer->locality, 0) == NULL) {
+            leaders[hosts->leaders.size++] = rank;
+            is_whole = index_add(&seen, peer->locality);
+        }
+    }
+    for (uint32_t i = 0; i < hosts->leaders.size; i++)
+        index_remove(&seen, mesh->peers[leaders[i]].locality);
+    return is_whole;
+}

@@ -1,0 +1,26 @@
+/* Runs one call on the executor, with the local work around it: memory to work in, the division of
+ * an average, and reducing 16-bit floats as f32, a piece at a time. */
+#pragma once
+
+#include "client/comm/call.h"
+
+/* Grows to what calls have needed, and stays. */
+struct workspace {
+    uint8_t *memory;
+    size_t capacity;
+};
+
+struct runner {
+    struct executor executor;
+    const struct call *call;
+    struct workspace scratch;
+    struct workspace operands;
+    struct workspace wide;
+    size_t piece_start; /* Within each block. */
+    size_t piece_count;
+};
+
+/* The call and the header must stay until the last step. False if memory ran out. */
+bool runner_start(struct runner *runner, const struct call *call, const struct header *header);
+enum step runner_step(struct runner *runner);
+void runner_fini(struct runner *runner);

@@ -1,0 +1,44 @@
+/* Non-blocking collectives. A thread of the communicator's own runs them, in the order in which
+ * they were started, while the caller computes. They pair with the other members' calls in that
+ * order, whether those block or not. A blocking call first waits for the requests before it. */
+#ifndef MUSTER_REQUEST_H
+#define MUSTER_REQUEST_H
+
+#include <muster/collectives.h>
+
+typedef struct muster_request muster_request;
+
+/* Any collective, with the arguments that <muster/collectives.h> describes. Start from
+ * {.size = sizeof(muster_collective)}. Fields that the operation does not have are ignored. */
+typedef struct muster_collective {
+    size_t size;
+    muster_operation operation;
+    muster_dtype dtype;
+    muster_op op;
+    int32_t root;
+    const void *in;
+    void *out; /* Also a broadcast's buffer. */
+    size_t count;
+    const size_t *in_counts;  /* For MUSTER_REDUCE_SCATTERV and MUSTER_ALLTOALLV. */
+    const size_t *out_counts; /* For MUSTER_ALLGATHERV and MUSTER_ALLTOALLV. */
+} muster_collective;
+
+/* Checks the arguments and queues the call. The struct and its lists of counts are copied; the
+ * buffers belong to the library until the request has ended. Up to 1024 may await their wait. On
+ * failure *out is NULL. */
+MUSTER_API muster_status muster_start(muster_comm *comm, const muster_collective *collective,
+                                      muster_request **out, muster_error *error);
+
+/* Whether the request has ended, well or badly. It never blocks. Non-zero for NULL. */
+MUSTER_API int muster_request_test(const muster_request *request);
+
+/* Waits for the end, gives the call's outcome, and releases the request. Call it once for each
+ * request, in any order, from any one thread. Freeing the communicator first aborts it if a request
+ * is still running, and releases them all. An interrupted wait aborts the communicator too. */
+MUSTER_API muster_status muster_request_wait(muster_request *request, muster_error *error);
+
+/* Waits for and releases all of them, skipping NULL, and gives the first failure in the list. */
+MUSTER_API muster_status muster_request_wait_all(muster_request *const *requests, size_t count,
+                                                 muster_error *error);
+
+#endif

@@ -1,0 +1,39 @@
+/* What a collective should do, written down apart from the library: how large one rank's buffers
+ * are, and where each part of its output comes from. */
+#pragma once
+
+#include <muster/muster.h>
+#include <stdbool.h>
+
+enum {
+    EXPECTATION_RANKS = 300,
+    FROM_ALL = -1
+};
+
+struct piece {
+    size_t count;
+    int32_t from_rank; /* FROM_ALL for a reduction. */
+    size_t from_start; /* In that rank's input. */
+};
+
+struct expectation {
+    size_t in_total;
+    size_t out_total;
+    /* In place, where each buffer starts within the one that holds both. */
+    size_t in_offset;
+    size_t out_offset;
+    size_t in_counts[EXPECTATION_RANKS];
+    size_t out_counts[EXPECTATION_RANKS];
+    struct piece pieces[EXPECTATION_RANKS]; /* They make up the output, in order. */
+    size_t piece_count;
+};
+
+/* Reads the operation, count and root, and points the call at lists of counts that it derives from
+ * the count; some are 0. */
+void expectation_init(struct expectation *expectation, muster_collective *call, int32_t rank,
+                      int32_t size, bool is_in_place);
+
+bool expectation_reduces(muster_operation operation);
+
+/* By operation, from 1, ending in NULL. */
+extern const char *const expectation_names[];

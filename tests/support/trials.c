@@ -1,0 +1,287 @@
+#include "tests/support/trials.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/macros.h"
+#include "common/tensor/half.h"
+#include "tests/support/allocations.h"
+#include "tests/support/checked.h"
+
+static muster_status judge(const struct stage *stage, muster_status status, bool is_right)
+{
+    if (status != MUSTER_OK || is_right)
+        return status;
+    *stage->error = (muster_error){MUSTER_DATA_LOSS, .message = "wrong result"};
+    return MUSTER_DATA_LOSS;
+}
+
+static void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count + 1, size);
+    if (memory == NULL)
+        abort();
+    return memory;
+}
+
+static size_t count_of(const struct stage *stage)
+{
+    return (size_t)words_number(stage->words, "count", 1);
+}
+
+/* Between -1 and 1, with all of a float's bits in use, so that the order of a sum shows. */
+static float noise(int32_t rank, size_t index)
+{
+    uint64_t mixed = (index * 1000 + (uint64_t)rank + 1) * 0x9E3779B97F4A7C15;
+    mixed = (mixed ^ mixed >> 31) * 0xBF58476D1CE4E5B9;
+    return (float)(int32_t)(mixed >> 32) * 0x1p-31F;
+}
+
+static muster_status gather_strings(const struct stage *stage)
+{
+    static const size_t lengths[] = {0, 1, 5, 1000, 300000};
+    const int32_t rank = muster_comm_rank(stage->comm);
+    const size_t length = lengths[(size_t)rank % COUNT_OF(lengths)];
+    void *own = memset(allocate(length, 1), 'a' + rank, length);
+    muster_gathered *all;
+    const muster_status status =
+        muster_allgather_bytes(stage->comm, length > 0 ? own : NULL, length, &all, stage->error);
+    bool is_right = status == MUSTER_OK && all->offsets[0] == 0;
+    for (size_t other = 0; is_right && other < (size_t)muster_comm_size(stage->comm); other++) {
+        is_right =
+            all->offsets[other + 1] - all->offsets[other] == lengths[other % COUNT_OF(lengths)];
+        for (size_t i = all->offsets[other]; is_right && i < all->offsets[other + 1]; i++)
+            is_right = all->data[i] == 'a' + other;
+    }
+    muster_gathered_free(all);
+    free(own);
+    return judge(stage, status, is_right);
+}
+
+static void add_bytes(void *left, const void *right, size_t count, void *element_bytes)
+{
+    for (size_t i = 0; i < count * *(const size_t *)element_bytes; i++)
+        ((uint8_t *)left)[i] += ((const uint8_t *)right)[i];
+}
+
+static muster_status reduce_own_way(const struct stage *stage)
+{
+    size_t unit = (size_t)words_number(stage->words, "bytes", 3);
+    const size_t bytes = unit * count_of(stage);
+    const size_t size = (size_t)muster_comm_size(stage->comm);
+    uint8_t *data = allocate(bytes, 1);
+    for (size_t i = 0; i < bytes; i++)
+        data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(stage->comm));
+    muster_op op;
+    muster_status status = muster_comm_add_reduction(
+        stage->comm, &(muster_reduction){sizeof(muster_reduction), unit, add_bytes, &unit}, &op,
+        stage->error);
+    if (status == MUSTER_OK)
+        status = muster_allreduce(stage->comm, data, data, count_of(stage), MUSTER_CUSTOM, op,
+                                  stage->error);
+    bool is_right = true;
+    for (size_t i = 0; i < bytes; i++)
+        is_right &= data[i] == (uint8_t)(i % 251 * size + size * (size - 1) / 2);
+    free(data);
+    return judge(stage, status, is_right);
+}
+
+/* A hash of the bits of a sum that is taken in parts of random lengths, after random delays. */
+static muster_status sum_in_parts(const struct stage *stage)
+{
+    const size_t count = count_of(stage);
+    const int32_t rank = muster_comm_rank(stage->comm);
+    unsigned parts = (unsigned)words_number(stage->words, "seed", 0);
+    unsigned delays = parts * 1000 + (unsigned)rank;
+    const bool is_whole = parts == 0;
+    float *data = allocate(count, sizeof *data);
+    for (size_t i = 0; i < count; i++)
+        data[i] = noise(rank, i);
+    muster_status status = MUSTER_OK;
+    for (size_t done = 0, part; status == MUSTER_OK && done < count; done += part) {
+        part = is_whole ? count : (size_t)rand_r(&parts) % count >> rand_r(&parts) % 8;
+        part = MIN(part, count - done);
+        usleep((useconds_t)rand_r(&delays) % 200);
+        status = muster_allreduce(stage->comm, data + done, data + done, part, MUSTER_F32,
+                                  MUSTER_SUM, stage->error);
+    }
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++)
+        hash = (hash + float_bits(data[i])) * 0x9E3779B97F4A7C15;
+    *stage->value = (long)(hash >> 16);
+    free(data);
+    return status;
+}
+
+/* The worst error of a bf16 sum, in thousandths of one rounding of the inputs' magnitudes' sum. */
+static muster_status measure_bf16(const struct stage *stage)
+{
+    const size_t count = count_of(stage);
+    uint16_t *data = allocate(count, sizeof *data);
+    for (size_t i = 0; i < count; i++)
+        data[i] = bf16_narrow(1 + noise(muster_comm_rank(stage->comm), i));
+    const muster_status status =
+        muster_allreduce(stage->comm, data, data, count, MUSTER_BF16, MUSTER_SUM, stage->error);
+    for (size_t i = 0; i < count; i++) {
+        double exact = 0;
+        for (int32_t rank = 0; rank < muster_comm_size(stage->comm); rank++)
+            exact += bf16_widen(bf16_narrow(1 + noise(rank, i)));
+        *stage->value =
+            MAX(*stage->value, (long)(1000 * fabs(bf16_widen(data[i]) - exact) / (exact * 0x1p-8)));
+    }
+    free(data);
+    return status;
+}
+
+/* Kibibytes by which an allreduce raises this process's peak memory. */
+static muster_status measure_memory(const struct stage *stage)
+{
+    const size_t count = count_of(stage);
+    uint32_t *data = allocate(count, sizeof *data);
+    for (size_t i = 0; i < count; i++)
+        data[i] = (uint32_t)i;
+    struct rusage before;
+    struct rusage after;
+    getrusage(RUSAGE_SELF, &before);
+    const muster_dtype dtype = (muster_dtype)words_number(stage->words, "dtype", MUSTER_U32);
+    const muster_status status =
+        muster_allreduce(stage->comm, data, data, count * (dtype == MUSTER_U32 ? 1 : 2), dtype,
+                         MUSTER_SUM, stage->error);
+    getrusage(RUSAGE_SELF, &after);
+    *stage->value = after.ru_maxrss - before.ru_maxrss;
+    free(data);
+    return status;
+}
+
+struct lane {
+    pthread_t thread;
+    muster_node *node;
+    char key[16];
+    int32_t size;
+    muster_error error;
+};
+
+static void *run_lane(void *context)
+{
+    struct lane *lane = context;
+    muster_comm *comm;
+    long calls = 0;
+    if (muster_comm_group(lane->node, lane->key, lane->size, NULL, &comm, &lane->error) ==
+        MUSTER_OK)
+        checked_sweep(comm, 20000, &calls, &lane->error);
+    muster_comm_free(comm);
+    return NULL;
+}
+
+static muster_status sweep_in_threads(const struct stage *stage)
+{
+    struct lane lanes[3];
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
+        lanes[i] = (struct lane){.node = stage->node, .size = muster_comm_size(stage->comm)};
+        snprintf(lanes[i].key, sizeof lanes[i].key, "lane %zu", i);
+        if (pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]) != 0)
+            abort();
+    }
+    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
+        pthread_join(lanes[i].thread, NULL);
+        if (lanes[i].error.status != MUSTER_OK) {
+            *stage->error = lanes[i].error;
+            status = lanes[i].error.status;
+        }
+    }
+    return status;
+}
+
+static void *abort_soon(void *comm)
+{
+    usleep(20000);
+    muster_comm_abort(comm, "enough");
+    return NULL;
+}
+
+static muster_status abort_from_a_thread(const struct stage *stage)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, abort_soon, stage->comm) != 0)
+        abort();
+    muster_status status;
+    while ((status = muster_barrier(stage->comm, stage->error)) == MUSTER_OK)
+        continue;
+    pthread_join(thread, NULL);
+    return status;
+}
+
+/* Starts barriers until one is refused, and then waits for them all. */
+static muster_status fill_the_queue(const struct stage *stage)
+{
+    static muster_request *requests[2000];
+    const muster_collective barrier = {sizeof barrier, MUSTER_BARRIER};
+    muster_error refusal;
+    while (*stage->value + 1 < (long)COUNT_OF(requests) &&
+           muster_start(stage->comm, &barrier, &requests[*stage->value], &refusal) == MUSTER_OK)
+        ++*stage->value;
+    return muster_request_wait_all(requests, (size_t)*stage->value + 1, stage->error);
+}
+
+/* Allocations during calls of kinds and sizes that came before. */
+static muster_status repeat_calls(const struct stage *stage)
+{
+    enum {
+        COUNT = 100000
+    };
+    const size_t size = (size_t)muster_comm_size(stage->comm);
+    float *in = allocate(size * COUNT, sizeof *in);
+    float *out = allocate(size * COUNT, sizeof *out);
+    size_t *counts = allocate(size, sizeof *counts);
+    muster_status status = MUSTER_OK;
+    for (int round = 0; round < 12; round++) {
+        const size_t count = round % 3 == 0 ? COUNT : round % 3 == 1 ? 1 : 5000;
+        if (round == 6)
+            *stage->value = -allocations_counted();
+        for (size_t rank = 0; rank < size; rank++)
+            counts[rank] = count;
+        for (muster_operation operation = 1; status == MUSTER_OK && operation <= MUSTER_ALLTOALLV;
+             operation++) {
+            muster_request *request;
+            status =
+                muster_start(stage->comm,
+                             &(muster_collective){sizeof(muster_collective), operation, MUSTER_F16,
+                                                  MUSTER_AVG, 0, in, out, count, counts, counts},
+                             &request, stage->error);
+            if (status == MUSTER_OK)
+                status = muster_request_wait(request, stage->error);
+            if (status == MUSTER_OK)
+                status = muster_allreduce(stage->comm, in, out, count, MUSTER_F32, MUSTER_SUM,
+                                          stage->error);
+        }
+    }
+    *stage->value += allocations_counted();
+    /* A counter that missed our own three would prove nothing. */
+    status = judge(stage, status, allocations_counted() >= 3);
+    free(in);
+    free(out);
+    free(counts);
+    return status;
+}
+
+muster_status trials_run(const struct stage *stage)
+{
+    static const struct {
+        const char *name;
+        muster_status (*run)(const struct stage *stage);
+    } trials[] = {
+        {"strings", gather_strings},    {"own", reduce_own_way},    {"parts", sum_in_parts},
+        {"bf16", measure_bf16},         {"memory", measure_memory}, {"threads", sweep_in_threads},
+        {"abort", abort_from_a_thread}, {"queue", fill_the_queue},  {"repeat", repeat_calls}};
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
+            return trials[i].run(stage);
+    }
+    abort();
+}
