@@ -25,11 +25,12 @@ muster_part(node
 
 muster_part(comm
   SOURCES comm/call.c comm/comm.c comm/drive.c comm/executor.c comm/header.c comm/hosts.c
-          comm/queue.c comm/runner.c
+          comm/post.c comm/postbox.c comm/queue.c comm/request.c comm/runner.c
   USES muster_algorithms muster_node)
 
 # The library is never unloaded: its fork handlers and a pending name look-up may outlive dlclose.
-add_library(muster SHARED comm/collectives.c comm/gather_bytes.c)
+add_library(muster SHARED
+  comm/collectives.c comm/form.c comm/gather_bytes.c comm/instance.c comm/messages.c comm/split.c)
 add_library(muster::muster ALIAS muster)
 target_link_libraries(muster PRIVATE muster_comm)
 target_include_directories(muster INTERFACE

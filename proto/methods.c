@@ -11,6 +11,7 @@
 METHOD(register, "Scheduler/Register", register_response, false);
 METHOD(heartbeat, "Scheduler/Heartbeat", heartbeat_response, false);
 METHOD(complete_group, "Scheduler/CompleteGroup", complete_group_response, false);
+METHOD(complete_instance, "Scheduler/CompleteInstance", complete_instance_response, false);
 METHOD(list_members, "Scheduler/ListMembers", list_members_response, false);
 METHOD(leave_group, "Scheduler/LeaveGroup", leave_group_response, false);
 METHOD(finish, "Scheduler/Finish", finish_response, false);

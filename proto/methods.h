@@ -16,6 +16,7 @@ enum {
 extern const struct rpc_method method_register;
 extern const struct rpc_method method_heartbeat;
 extern const struct rpc_method method_complete_group;
+extern const struct rpc_method method_complete_instance;
 extern const struct rpc_method method_list_members;
 extern const struct rpc_method method_leave_group;
 extern const struct rpc_method method_finish;

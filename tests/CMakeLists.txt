@@ -23,7 +23,8 @@ foreach(transcript IN LISTS transcripts)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh $<TARGET_FILE:play> ${transcript})
 endforeach()
 
-add_executable(puppet support/allocations.c support/checked.c support/puppet.c support/trials.c)
+add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/puppet.c
+               support/trials.c)
 target_link_libraries(puppet PRIVATE muster::muster muster_scripting Threads::Threads m)
 if(MUSTER_SANITIZE)
   target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)

@@ -59,9 +59,13 @@ static void print_line(const char *label, const char *text)
 static void add_call(struct table *table, const Muster__V1__Call *call)
 {
     char text[400] = "";
-    if (call != NULL)
-        text_append(text, sizeof text, "%s #%" PRIu64 " in \"%s\" for %s", call->operation,
-                    call->sequence, call->group, text_duration(call->elapsed_ms).text);
+    if (call != NULL) {
+        TEXT_COPY(text, call->operation);
+        if (call->sequence != 0)
+            text_append(text, sizeof text, " #%" PRIu64, call->sequence);
+        text_append(text, sizeof text, " in \"%s\" for %s", call->group,
+                    text_duration(call->elapsed_ms).text);
+    }
     for (size_t i = 0; call != NULL && i < call->n_waiting_for; i++)
         text_append(text, sizeof text, i == 0 ? ", waiting for rank %d" : ", %d",
                     call->waiting_for[i]);

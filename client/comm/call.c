@@ -1,6 +1,5 @@
 #include "client/comm/call.h"
 
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,8 +89,7 @@ static muster_status read_scalars(const muster_comm *comm, const muster_collecti
     call->header.root = form->has_root ? stated->root : 0;
     call->collective.shape.root = (uint32_t)call->header.root;
 
-    const bool is_quad = stated->dtype == MUSTER_LONG_DOUBLE && LDBL_MANT_DIG != 64;
-    call->header.dtype = is_quad ? HEADER_QUAD : (uint8_t)stated->dtype;
+    call->header.dtype = header_dtype(stated->dtype);
     call->collective.element_bytes = dtype_size(stated->dtype);
     if (call->collective.element_bytes == 0 && !(form->reduces && stated->dtype == MUSTER_CUSTOM))
         return error_set(
@@ -224,6 +222,7 @@ static muster_status read_buffers(const muster_collective *stated, struct call *
                : MUSTER_OK;
 }
 
+/* Without a layout, the buffers are not looked at and lists of counts are refused. */
 static muster_status read_data(const muster_comm *comm, const muster_collective *stated,
                                struct layout *layout, struct call *call, muster_error *error)
 {
@@ -232,10 +231,14 @@ static muster_status read_data(const muster_comm *comm, const muster_collective 
     muster_status status = read_scalars(comm, stated, call, error);
     if (form->input != HOLDS_LISTED && form->output != HOLDS_LISTED)
         call->header.count = shape->count = stated->count;
+    else if (layout == NULL)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "%s takes a list of counts, which a shape cannot give",
+                           operation_name(stated->operation));
     else if (status == MUSTER_OK)
         status = read_lists(stated, layout, call, error);
     shape->stride = shape->count;
-    return status == MUSTER_OK ? read_buffers(stated, call, error) : status;
+    return status == MUSTER_OK && layout != NULL ? read_buffers(stated, call, error) : status;
 }
 
 muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
@@ -262,4 +265,19 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     call->header.method = (uint8_t)(collective->choice.method |
                                     (comm->topology.is_reproducible ? HEADER_REPRODUCIBLE : 0));
     return MUSTER_OK;
+}
+
+muster_status call_describe(const muster_comm *comm, const muster_collective *stated,
+                            struct header *out, muster_error *error)
+{
+    struct call call;
+    const muster_status status = call_prepare(comm, stated, NULL, &call, error);
+    if (status == MUSTER_OK)
+        *out = call.header;
+    return status;
+}
+
+bool call_has_root(muster_operation operation)
+{
+    return forms[operation].has_root;
 }

@@ -1,10 +1,7 @@
 /* The blocking collectives. */
-#include <stdlib.h>
-
 #include "client/comm/queue.h"
 
-static muster_status run(muster_comm *comm, const muster_collective *collective,
-                         muster_error *error)
+muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error)
 {
     if (comm == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: the communicator is NULL",
@@ -19,14 +16,16 @@ static muster_status run(muster_comm *comm, const muster_collective *collective,
         status = call_prepare(comm, collective, &comm->layout, &call, error);
     if (status == MUSTER_OK && queue_is_busy(comm->queue))
         status = queue_drain(comm, error);
-    if (status == MUSTER_OK && comm_drive(comm, &call, sequence, true) != MUSTER_OK)
+    if (status == MUSTER_OK && comm_drive(comm, &call, sequence, true) != MUSTER_OK) {
         status = error_copy(error, &comm->failure);
+        comm->mesh->has_shown_failure = true;
+    }
     return status == MUSTER_OK
                ? status
                : comm_name_call(comm, collective->operation, sequence, status, error);
 }
 
-#define RUN(...) run(comm, &(muster_collective){.operation = __VA_ARGS__}, error)
+#define RUN(...) comm_run(comm, &(muster_collective){.operation = __VA_ARGS__}, error)
 
 muster_status muster_allreduce(muster_comm *comm, const void *in, void *out, size_t count,
                                muster_dtype dtype, muster_op op, muster_error *error)

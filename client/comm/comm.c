@@ -1,159 +1,12 @@
-/* Making, failing and freeing communicators. */
+/* Failing and freeing communicators. */
 #include "client/comm/comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "client/comm/hosts.h"
+#include "client/comm/post.h"
 #include "client/comm/queue.h"
 #include "client/node/options.h"
-#include "common/base/parse.h"
-#include "common/base/text.h"
-
-/* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. */
-enum {
-    SPIN_NS = 20000,
-    YIELD_NS = 1000000,
-    CROWDED_YIELD_NS = 200000
-};
-
-static struct link *link_to(void *mesh, uint32_t rank)
-{
-    return mesh_link(mesh, rank);
-}
-
-static muster_status read_options(muster_comm *comm, const muster_comm_options *stated,
-                                  muster_error *error)
-{
-    muster_comm_options options;
-    const muster_status status =
-        options_copy(&options, sizeof options, stated, "muster_comm_options", error);
-    if (status != MUSTER_OK)
-        return status;
-    if (options.op_timeout_ms < 0 || options.op_timeout_ms > LIMIT_DURATION_MS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "options.op_timeout_ms is %" PRId64 ": expected 1 to a year",
-                         options.op_timeout_ms);
-    comm->op_timeout_ms = options.op_timeout_ms != 0
-                              ? options.op_timeout_ms
-                              : settings_number(&comm->node->settings, SETTING_OP_TIMEOUT);
-
-    int index = -1;
-    if (options.algorithm != NULL && options.algorithm[0] != '\0' &&
-        parse_choice(options.algorithm, method_names, &index, error) != MUSTER_OK)
-        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "options.algorithm is \"%.40s\"",
-                          options.algorithm);
-    const enum method forced = comm->topology.forced = (enum method)(index + 1);
-    comm->topology.is_reproducible = options.reproducible != 0;
-    for (muster_operation operation = 1;
-         comm->topology.is_reproducible && operation < OPERATION_END; operation++) {
-        if (forced != METHOD_ANY && selection_find(operation, forced) != NULL &&
-            !selection_keeps_order(operation, forced))
-            return error_set(error, MUSTER_INVALID_ARGUMENT,
-                             "options.algorithm is \"%s\", but %s by that reduces in another order "
-                             "than options.reproducible fixes",
-                             method_name(forced), operation_name(operation));
-    }
-    return MUSTER_OK;
-}
-
-/* Spinning on a core that a peer needs delays the very message that we wait for. Under a quota even
- * yielding costs, since the whole container is frozen once its time is spent. */
-static void choose_waiting(muster_comm *comm)
-{
-    if (comm->mesh->local_count > comm->node->quota_cores)
-        return;
-    comm->spin_ns = comm->node->is_crowded ? 0 : SPIN_NS;
-    comm->yield_ns = comm->node->is_crowded ? CROWDED_YIELD_NS : YIELD_NS;
-}
-
-static bool set_up(muster_comm *comm)
-{
-    struct mesh *mesh = comm->mesh;
-    if (!hosts_init(&comm->hosts, mesh))
-        return false;
-    comm->topology.size = (uint32_t)mesh->size;
-    comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO
-                                 ? comm->hosts.leaders.size
-                                 : comm->topology.size;
-    comm->runner.executor.link_to = link_to;
-    comm->runner.executor.context = mesh;
-    choose_waiting(comm);
-    for (int32_t rank = 0; mesh->size > 1 && rank < mesh->size && !comm->has_failed; rank++) {
-        const struct peer *peer = &mesh->peers[rank];
-        comm->has_failed = peer->address[0] == '\0' || peer->fingerprint[0] == '\0';
-        if (comm->has_failed)
-            error_blame(&comm->failure, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, rank,
-                        "rank %d (node %s) is control-only: it registered no peer address and key",
-                        rank, peer->node_id);
-    }
-    return true;
-}
-
-static muster_status comm_new(muster_node *node, const char *key, int32_t size,
-                              const muster_comm_options *options, muster_comm **out,
-                              muster_error *error)
-{
-    if (node == NULL || out == NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is NULL",
-                         node == NULL ? "the node" : "out");
-    muster_comm *comm = calloc(1, sizeof *comm);
-    if (comm == NULL)
-        return error_no_memory(error);
-    comm->node = node;
-
-    muster_status status = node_check_fork(node, error);
-    if (status == MUSTER_OK)
-        status = read_options(comm, options, error);
-    if (status == MUSTER_OK)
-        status = mesh_new(node, key, size, &comm->mesh, error);
-    if (status == MUSTER_OK && !set_up(comm))
-        status = error_no_memory(error);
-    if (status != MUSTER_OK) {
-        mesh_free(comm->mesh);
-        free(comm);
-        return status;
-    }
-    *out = comm;
-    return MUSTER_OK;
-}
-
-muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,
-                                muster_comm **out, muster_error *error)
-{
-    if (out != NULL)
-        *out = NULL;
-    const muster_status status = comm_new(node, WORLD_KEY, 0, options, out, error);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "form the world");
-}
-
-muster_status muster_comm_group(muster_node *node, const char *key, int32_t size,
-                                const muster_comm_options *options, muster_comm **out,
-                                muster_error *error)
-{
-    if (out != NULL)
-        *out = NULL;
-    if (key == NULL || key[0] == '\0')
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "form a group: the key is empty");
-    muster_status status = text_check_name("the key", key, LIMIT_NAME_BYTES, error);
-    if (status == MUSTER_OK && size < 1)
-        status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                           "size is %d, but a group has at least one member", size);
-    if (status == MUSTER_OK)
-        status = comm_new(node, key, size, options, out, error);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "form group \"%.128s\"", key);
-}
-
-int32_t muster_comm_rank(const muster_comm *comm)
-{
-    return comm != NULL ? comm->mesh->rank : -1;
-}
-
-int32_t muster_comm_size(const muster_comm *comm)
-{
-    return comm != NULL ? comm->mesh->size : -1;
-}
 
 muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reduction *stated,
                                         muster_op *out, muster_error *error)
@@ -192,13 +45,15 @@ void comm_give_up(muster_comm *comm, const char *why)
 {
     muster_error error;
     error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank, "%s", why);
-    mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+    mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
 void muster_comm_abort(muster_comm *comm, const char *message)
 {
-    if (comm != NULL && node_check_fork(comm->node, NULL) == MUSTER_OK)
-        comm_give_up(comm, message != NULL ? message : "");
+    if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
+        return;
+    comm->mesh->has_shown_failure = true;
+    comm_give_up(comm, message != NULL ? message : "");
 }
 
 /* Without waiting. A peer that misses it hears the cause from the scheduler instead. */
@@ -236,7 +91,11 @@ void muster_comm_free(muster_comm *comm)
 {
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
         return;
+    if (requests_are_running(comm->requests))
+        muster_comm_abort(comm, "it freed the communicator during a call");
     queue_free(comm->queue);
+    post_free(comm->post);
+    requests_free(comm->requests);
     mesh_settle(comm->mesh);
     if (comm->mesh->has_failed) {
         comm_fail(comm);

@@ -12,7 +12,7 @@ enum {
 struct muster_comm {
     /* Fixed once it has formed. */
     struct mesh *mesh;
-    const muster_node *node;
+    muster_node *node;
     struct topology topology;
     struct hosts hosts;
     int64_t op_timeout_ms;
@@ -24,7 +24,9 @@ struct muster_comm {
     size_t reduction_count;
     uint64_t call_count;
     struct layout layout;
-    struct queue *queue; /* NULL until the first request. */
+    struct requests *requests; /* Each of these is NULL until it is first needed. */
+    struct queue *queue;
+    struct post *post;
 
     /* The driving thread's: the queue's while a request is pending, and else the calling one's. */
     bool has_failed;
@@ -40,6 +42,19 @@ muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t se
 
 /* comm.c: takes on the mesh's failure, passes it to the peers, and closes the links. */
 muster_status comm_fail(muster_comm *comm);
+
+/* Until `bell` rings, an awaited link is ready, or the time is up. `polled` has room for count + 1.
+ */
+void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct pollfd *polled,
+                int timeout_ms);
+
+/* form.c: makes a communicator for a key, or for WORLD_KEY. `options` has been through
+ * options_copy. */
+muster_status comm_new(muster_node *node, const char *key, int32_t size,
+                       const muster_comm_options *options, muster_comm **out, muster_error *error);
+
+/* collectives.c: a blocking call. */
+muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error);
 
 /* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
 void comm_give_up(muster_comm *comm, const char *why);

@@ -36,11 +36,9 @@ static void relax(void)
 #endif
 }
 
-/* Until the mesh's bell rings, an awaited link is ready, or the time is up. */
-static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
-                     int timeout_ms)
+void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct pollfd *polled,
+                int timeout_ms)
 {
-    struct pollfd polled[WINDOW_TRANSFERS + 1];
     for (size_t i = 0; i < count; i++) {
         struct link *link = awaited[i].link;
         polled[i] = (struct pollfd){.fd = -1};
@@ -50,7 +48,7 @@ static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, siz
         if (polled[i].events == 0)
             timeout_ms = 0;
     }
-    polled[count] = (struct pollfd){mesh->bell, POLLIN, 0};
+    polled[count] = (struct pollfd){bell, POLLIN, 0};
     if (timeout_ms > 0)
         poll(polled, count + 1, timeout_ms);
     for (size_t i = 0; i < count; i++) {
@@ -58,7 +56,14 @@ static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, siz
             awaited[i].link->ops->disarm(awaited[i].link, polled[i].revents);
     }
     if (polled[count].revents != 0)
-        descriptor_bell_clear(mesh->bell);
+        descriptor_bell_clear(bell);
+}
+
+static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
+                     int timeout_ms)
+{
+    struct pollfd polled[WINDOW_TRANSFERS + 1];
+    comm_sleep(mesh->bells[TRAFFIC_COLLECTIVES], awaited, count, polled, timeout_ms);
 }
 
 static void report(struct drive *drive, const struct awaited *awaited, size_t count, bool is_urgent)
@@ -66,6 +71,7 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
     const muster_comm *comm = drive->comm;
     struct waiting_call call = {
         .sequence = comm->history.sequence,
+        .history = comm->history.latest.history,
         .arguments = header_arguments(comm->runner.executor.call.header),
         .started_ms = drive->started_ns != 0 ? drive->started_ns / 1000000 : clock_now_ms(),
         .peer_count = MIN(count, LIMIT_CALL_PEERS),
@@ -79,7 +85,8 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
         memcmp(call.peers, drive->reported.peers, sizeof call.peers) == 0)
         return;
     /* Without a link, only the scheduler can tell us that the peer will never come. */
-    mesh_report_call(comm->mesh, &call, is_urgent || (lacks_link && !drive->has_reported));
+    mesh_report_call(comm->mesh, TRAFFIC_COLLECTIVES, &call,
+                     is_urgent || (lacks_link && !drive->has_reported));
     drive->has_reported = true;
     drive->reported = call;
 }
@@ -119,7 +126,7 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
     for (size_t i = 0; i < count; i++)
         error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
                      mesh->peers[awaited[i].peer].node_id);
-    mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+    mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
 /* The slow path: reads the clock, and may sleep. False once it has complained. */
@@ -171,18 +178,18 @@ static void complain_of_fault(struct drive *drive, enum step step)
     if (step == STEP_MISMATCH) {
         history_explain(&comm->history, comm->mesh->rank, executor->fault_expected_bytes,
                         &executor->fault_header, (int32_t)executor->fault_peer, &error);
-        mesh_complain(comm->mesh, COMPLAINT_FOUND, &error);
+        mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
     } else if (step == STEP_NOTICE) {
         error_of_notice(&error, &executor->notice);
         mesh_complain(comm->mesh,
                       executor->fault_header.operation == HEADER_GOODBYE ? COMPLAINT_FOUND
                                                                          : COMPLAINT_HEARD,
-                      &error);
+                      NULL, &error);
     } else {
-        error = executor->fault_link->error;
-        error.rank = (int32_t)executor->fault_peer;
+
         report(drive, &(struct awaited){.peer = executor->fault_peer}, 1, false);
-        mesh_complain(comm->mesh, COMPLAINT_HANG_UP, &error);
+        mesh_complain(comm->mesh, COMPLAINT_HANG_UP, &comm->mesh->peers[executor->fault_peer],
+                      &executor->fault_link->error);
     }
 }
 
@@ -226,6 +233,6 @@ muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t se
     }
     const muster_status status = step == STEP_DONE ? MUSTER_OK : await_verdict(&drive);
     if (drive.has_reported)
-        mesh_end_call(comm->mesh);
+        mesh_end_call(comm->mesh, TRAFFIC_COLLECTIVES);
     return status;
 }

@@ -1,6 +1,8 @@
 #include "client/comm/header.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/algorithms/selection.h"
 #include "common/base/text.h"
@@ -21,9 +23,28 @@ static const struct header *add_next(struct history *history, struct header call
     history->hash = (uint32_t)mix(mix(history->hash + 1ULL, call.count),
                                   (uint64_t)kinds << 32 | (uint32_t)call.root);
 
-    struct header *kept = &history->recent[call.sequence % HISTORY_CALLS];
-    *kept = call;
-    return kept;
+    struct trace *trace = &history->traces[history->sequence % HISTORY_CALLS];
+    uint64_t words[COUNT_OF(trace->words)];
+    memcpy(words, &call, sizeof words);
+    atomic_store_explicit(&trace->sequence, 0, memory_order_relaxed);
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        atomic_store_explicit(&trace->words[i], words[i], memory_order_release);
+    atomic_store_explicit(&trace->sequence, history->sequence, memory_order_release);
+    atomic_store_explicit(&history->last_made, history->sequence, memory_order_release);
+    history->latest = call;
+    return &history->latest;
+}
+
+bool history_recall(const struct history *history, uint64_t sequence, struct header *out)
+{
+    const struct trace *trace = &history->traces[sequence % HISTORY_CALLS];
+    uint64_t words[COUNT_OF(trace->words)];
+    const bool was_there = trace->sequence == sequence;
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        words[i] = trace->words[i];
+    *out = (struct header){0};
+    memcpy(out, words, sizeof words);
+    return sequence != 0 && was_there && trace->sequence == sequence;
 }
 
 const struct header *history_add(struct history *history, uint64_t sequence, struct header call)
@@ -40,6 +61,11 @@ void header_describe_list(struct header *header, const size_t *starts, uint32_t 
         digest = mix(digest + 1, starts[rank]);
     header->count = starts[size];
     header->root = (int32_t)(uint32_t)digest;
+}
+
+uint8_t header_dtype(int32_t dtype)
+{
+    return dtype == MUSTER_LONG_DOUBLE && LDBL_MANT_DIG != 64 ? HEADER_QUAD : (uint8_t)dtype;
 }
 
 struct arguments header_arguments(const struct header *header)
@@ -86,9 +112,9 @@ muster_status history_explain(const struct history *history, int32_t our_rank,
     const int32_t behind = (int32_t)((uint32_t)history->sequence - theirs->sequence);
     const uint64_t their_sequence = history->sequence - (uint64_t)(int64_t)behind;
     const struct arguments their_arguments = header_arguments(theirs);
-    const struct header *ours = &history->recent[theirs->sequence % HISTORY_CALLS];
-    if (ours->sequence == theirs->sequence) {
-        const struct arguments our_arguments = header_arguments(ours);
+    struct header ours;
+    if (history_recall(history, their_sequence, &ours)) {
+        const struct arguments our_arguments = header_arguments(&ours);
         if (arguments_compare(their_sequence, &our_arguments, our_rank, &their_arguments,
                               their_rank, error) != MUSTER_OK)
             return MUSTER_INVALID_ARGUMENT;
@@ -99,7 +125,7 @@ muster_status history_explain(const struct history *history, int32_t our_rank,
                            ", and rank %d sent it %s #%" PRIu64,
                            our_rank, history->sequence, their_rank, their_arguments.operation,
                            their_sequence);
-    if (ours->history != theirs->history)
+    if (ours.history != theirs->history)
         return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, their_rank,
                            "ranks %d and %d disagreed on a call before #%" PRIu64,
                            MIN(our_rank, their_rank), MAX(our_rank, their_rank), history->sequence);

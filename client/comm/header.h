@@ -3,8 +3,11 @@
 #pragma once
 
 #include <assert.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
+#include "common/base/limits.h"
 #include "common/tensor/arguments.h"
 
 struct header {
@@ -18,6 +21,10 @@ struct header {
     uint8_t method;
     uint64_t length; /* Of the bytes that follow. */
 };
+
+enum {
+    HEADER_TAGGED = 253
+}; /* In place of an operation; the tag is in place of the root. */
 
 /* In place of an operation: the last message on a link, which holds a notice. */
 enum {
@@ -42,18 +49,29 @@ static_assert(sizeof(struct header) == 32 && sizeof(struct notice) == 512, "no p
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and elements travel as they lie");
 
 enum {
-    HISTORY_CALLS = 16
+    HISTORY_CALLS = LIMIT_RECALLED_CALLS
+};
+
+/* A header up to its length, where another thread may read it. */
+struct trace {
+    _Atomic uint64_t sequence; /* 0 while it is being written. */
+    _Atomic uint64_t words[3];
 };
 
 /* A communicator's calls so far. A zeroed one has had none. */
 struct history {
     uint64_t sequence;
     uint32_t hash;
-    struct header recent[HISTORY_CALLS]; /* By sequence. */
+    struct header latest;
+    struct trace traces[HISTORY_CALLS]; /* By sequence. */
+    _Atomic uint64_t last_made;
 };
 
 /* Returns the header of the call with this number. Those that were skipped were refused. */
 const struct header *history_add(struct history *history, uint64_t sequence, struct header call);
+
+/* From any thread. False if that call has not been made, or is too long ago. */
+bool history_recall(const struct history *history, uint64_t sequence, struct header *out);
 
 void header_describe_list(struct header *header, const size_t *starts, uint32_t size);
 
@@ -62,6 +80,9 @@ void header_describe_list(struct header *header, const size_t *starts, uint32_t 
 muster_status history_explain(const struct history *history, int32_t our_rank,
                               size_t expected_bytes, const struct header *theirs,
                               int32_t their_rank, muster_error *error);
+
+/* How a type is written in a header. */
+uint8_t header_dtype(int32_t dtype);
 
 struct arguments header_arguments(const struct header *header);
 

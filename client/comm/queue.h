@@ -1,12 +1,12 @@
-/* A communicator's requests, and the thread that runs them. */
+/* The thread that runs a communicator's non-blocking collectives, one after another. */
 #pragma once
 
-#include "client/comm/comm.h"
-
-/* Waits until no request is pending. If that is interrupted, it aborts the communicator first. */
-muster_status queue_drain(muster_comm *comm, muster_error *error);
+#include "client/comm/request.h"
 
 bool queue_is_busy(const struct queue *queue);
 
-/* Aborts the communicator if a request is pending. Accepts NULL. */
+/* Waits until none is pending. */
+muster_status queue_drain(muster_comm *comm, muster_error *error);
+
+/* Waits for those that are pending. Accepts NULL. */
 void queue_free(struct queue *queue);

@@ -110,6 +110,7 @@ static void send_hello(struct handshake *handshake)
     hello.communicator_key = (char *)terms->communicator_key;
     hello.from_rank = terms->own_rank;
     hello.to_rank = terms->peer_rank;
+    hello.is_for_messages = terms->is_for_messages;
     hello.wants_plaintext = terms->wants_plaintext;
     if (terms->may_share_memory && memory_offer_init(&handshake->offer)) {
         hello.memory_socket = handshake->offer.name;
@@ -181,6 +182,7 @@ static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello 
     TEXT_COPY(handshake->offer.token, hello->memory_token);
     handshake->greeting.from_rank = hello->from_rank;
     handshake->greeting.to_rank = hello->to_rank;
+    handshake->greeting.is_for_messages = hello->is_for_messages;
     handshake->peer_wants_plaintext = hello->wants_plaintext;
     handshake->stage = STAGE_PARKED;
     handshake->deadline_ms = clock_now_ms() + LIMIT_PARK_MS;

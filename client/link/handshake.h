@@ -21,6 +21,7 @@ struct link_terms {
     int32_t peer_rank;
     bool wants_plaintext;
     bool may_share_memory;
+    bool is_for_messages;
 };
 
 /* What a dialler proved, and what it claims. */
@@ -29,6 +30,7 @@ struct greeting {
     char communicator_key[LIMIT_NAME_BYTES + 1];
     int32_t from_rank;
     int32_t to_rank;
+    bool is_for_messages;
 };
 
 enum handshake_outcome {

@@ -30,14 +30,21 @@ static muster_status add_members(struct mesh *mesh, Muster__V1__Member *const *m
     if (count == 0 || count > (size_t)(mesh->size - *added))
         return malformed(error);
     for (size_t i = 0; i < count; i++, (*added)++) {
-        struct peer *peer = &mesh->peers[*added];
-        peer->mesh = mesh;
-        peer->rank = *added;
-        peer->node_id = members[i]->node_id;
-        peer->address = members[i]->address;
-        peer->fingerprint = members[i]->fingerprint;
-        peer->locality = members[i]->locality;
-        peer->is_local = strcmp(members[i]->locality, mesh->node->locality) == 0;
+        for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+            *mesh_peer(mesh, lane, (uint32_t)*added) = (struct peer){
+                .mesh = mesh,
+                .lane = lane,
+                .device = members[i]->device,
+                .task = members[i]->task,
+                .rank = *added,
+                .node_id = members[i]->node_id,
+                .address = members[i]->address,
+                .fingerprint = members[i]->fingerprint,
+                .locality = members[i]->locality,
+                .is_local = strcmp(members[i]->locality, mesh->node->locality) == 0,
+            };
+        }
+        const struct peer *peer = &mesh->peers[*added];
         mesh->local_count += peer->is_local;
         if (peer->is_local)
             core_mask_add(cores, members[i]->cpu_mask.data, members[i]->cpu_mask.len);
@@ -75,13 +82,44 @@ static muster_status read_members(struct mesh *mesh, const Muster__V1__CompleteG
     return status;
 }
 
-static muster_status complete_group(struct mesh *mesh, int32_t size, muster_error *error)
+struct link_list {
+    Muster__V1__DeviceLink items[LIMIT_NODE_DEVICES];
+    Muster__V1__DeviceLink *pointers[LIMIT_NODE_DEVICES];
+};
+
+static void state_seating(const muster_comm_options *options, struct link_list *links,
+                          Muster__V1__CompleteGroupRequest *request)
 {
+    request->device = options->device;
+    request->rank = options->rank;
+    if (options->has_device || options->device != 0)
+        request->stated_device_case = MUSTER__V1__COMPLETE_GROUP_REQUEST__STATED_DEVICE_DEVICE;
+    if (options->has_rank || options->rank != 0)
+        request->chosen_rank_case = MUSTER__V1__COMPLETE_GROUP_REQUEST__CHOSEN_RANK_RANK;
+    if (options->device_type != NULL)
+        request->device_type = (char *)options->device_type;
+    request->ring_order = (int32_t *)options->ring_order;
+    request->n_ring_order = options->ring_size;
+    request->links = links->pointers;
+    request->n_links = options->link_count;
+    for (size_t i = 0; i < options->link_count; i++) {
+        links->pointers[i] = &links->items[i];
+        muster__v1__device_link__init(&links->items[i]);
+        links->items[i].device = options->links[i].device;
+        links->items[i].strength = options->links[i].strength;
+    }
+}
+
+static muster_status complete_group(struct mesh *mesh, const struct mesh_request *wish,
+                                    muster_error *error)
+{
+    struct link_list links;
     muster_node *node = mesh->node;
     Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
     request.lease = node->lease;
     request.key = mesh->key;
-    request.size = size;
+    request.size = wish->size;
+    state_seating(wish->options, &links, &request);
     request.request_id = mesh->request_id;
     request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
@@ -95,11 +133,12 @@ static muster_status complete_group(struct mesh *mesh, int32_t size, muster_erro
     if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES)
         return malformed(error);
     mesh->arena.budget_bytes += (size_t)group->size * ARENA_BYTES_PER_MEMBER;
-    mesh->peers = calloc((size_t)group->size, sizeof *mesh->peers);
+    mesh->peers = calloc(LANE_COUNT * (size_t)group->size, sizeof *mesh->peers);
     if (mesh->peers == NULL)
         return error_no_memory(error);
     mesh->rank = group->rank;
     mesh->size = group->size;
+    mesh->task_count = group->task_count;
     mesh->communicator_key = group->communicator_key;
     mesh->communicator_id = group->communicator_id;
     return read_members(mesh, group, error);
@@ -117,16 +156,14 @@ static void attach(void *context)
     port_review(node->port);
 }
 
-static muster_status form(struct mesh *mesh, int32_t size, muster_error *error)
+static muster_status form(struct mesh *mesh, const struct mesh_request *request,
+                          muster_error *error)
 {
     muster_node *node = mesh->node;
     if (node->holders > LIMIT_NODE_GROUPS + 1)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "the node already holds the limit of %d communicators", LIMIT_NODE_GROUPS);
-    mesh->bell = descriptor_bell_new();
-    if (mesh->bell < 0)
-        return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
-    const muster_status status = complete_group(mesh, size, error);
+    const muster_status status = complete_group(mesh, request, error);
     if (status != MUSTER_OK)
         return status;
     control_run(node->control, attach, mesh);
@@ -138,12 +175,19 @@ static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *e
     if (size > 1)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "size is %d, but without a scheduler there is only this node", size);
+    mesh->peers = calloc(LANE_COUNT, sizeof *mesh->peers);
+    if (mesh->peers == NULL)
+        return error_no_memory(error);
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+        mesh->peers[lane] = (struct peer){
+            mesh, lane, mesh->device, .node_id = mesh->node->id, .locality = "", .is_local = true};
+    mesh->task_count = 1;
     mesh->size = 1;
     mesh->local_count = 1;
     return MUSTER_OK;
 }
 
-muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct mesh **out,
+muster_status mesh_new(muster_node *node, const struct mesh_request *request, struct mesh **out,
                        muster_error *error)
 {
     if (node->has_finished)
@@ -153,14 +197,22 @@ muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct 
         return error_no_memory(error);
     node->holders++;
     mesh->node = node;
-    mesh->bell = -1;
+    mesh->device = request->options->device;
+    mesh->recall = request->recall;
+    mesh->recall_context = request->context;
     mesh->arena = MESSAGE_ARENA_INIT;
-    TEXT_COPY(mesh->key, key);
+    TEXT_COPY(mesh->key, request->key);
     text_append(mesh->request_id, sizeof mesh->request_id, "%" PRIu64,
                 (uint64_t)++node->request_count);
 
-    const muster_status status =
-        node->control != NULL ? form(mesh, size, error) : form_alone(mesh, size, error);
+    muster_status status = MUSTER_OK;
+    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
+        if ((mesh->bells[traffic] = descriptor_bell_new()) < 0)
+            status = error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
+    }
+    if (status == MUSTER_OK)
+        status = node->control != NULL ? form(mesh, request, error)
+                                       : form_alone(mesh, request->size, error);
     if (status == MUSTER_OK)
         *out = mesh;
     else
@@ -171,10 +223,34 @@ muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct 
 struct leaving {
     struct mesh *mesh;
     Muster__V1__LeaveGroupRequest request;
+    struct waiting_call last;
+    Muster__V1__Call last_message;
     struct rpc_request *pending;
     bool is_heard;
     atomic_bool is_over;
 };
+
+static void leaving_init(struct leaving *leaving, struct mesh *mesh)
+{
+    *leaving = (struct leaving){mesh, MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
+    leaving->request.lease = mesh->node->lease;
+    leaving->request.key = mesh->key;
+    leaving->request.request_id = mesh->request_id;
+    leaving->request.device = mesh->device;
+    if (mesh->inquiry == NULL || mesh->has_shown_failure)
+        return;
+    mesh->recall(mesh->recall_context, 0, &leaving->last);
+    mesh_describe_call(mesh, &leaving->last, &leaving->last_message);
+    leaving->request.last_call = &leaving->last_message;
+}
+
+void mesh_tell_leave(struct mesh *mesh)
+{
+    struct leaving leaving;
+    leaving_init(&leaving, mesh);
+    node_tell(mesh->node, &method_leave_group, &leaving.request.base);
+    mesh->has_left = true;
+}
 
 static void on_left(void *context, const muster_error *error)
 {
@@ -192,7 +268,8 @@ static void detach(void *context)
     muster_node *node = mesh->node;
     const struct rpc_request_options options = {DEADLINE_NEVER, .done = on_left,
                                                 .context = leaving};
-    leaving->is_heard = node->channel == NULL || node->has_finished || node->has_failed;
+    leaving->is_heard =
+        node->channel == NULL || mesh->has_left || node->has_finished || node->has_failed;
     if (!leaving->is_heard && strcmp(mesh->key, WORLD_KEY) != 0)
         leaving->pending =
             rpc_request_start(node->channel, &method_leave_group, &leaving->request.base, &options);
@@ -219,10 +296,8 @@ static void stop_waiting(void *context)
 static void leave(struct mesh *mesh)
 {
     muster_node *node = mesh->node;
-    struct leaving leaving = {mesh, MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
-    leaving.request.lease = node->lease;
-    leaving.request.key = mesh->key;
-    leaving.request.request_id = mesh->request_id;
+    struct leaving leaving;
+    leaving_init(&leaving, mesh);
     control_run(node->control, detach, &leaving);
     control_await(node->control, &leaving.is_over, &node->has_failed,
                   clock_now_ms() + LIMIT_REPORT_MS);
@@ -235,7 +310,8 @@ void mesh_free(struct mesh *mesh)
         return;
     if (mesh->node->control != NULL)
         leave(mesh);
-    descriptor_close(mesh->bell);
+    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
+        descriptor_close(mesh->bells[traffic]);
     arena_fini(&mesh->arena);
     node_release(mesh->node);
     free(mesh->peers);

@@ -2,13 +2,35 @@
  * decides when it has failed; a communicator's thread uses it through these calls. */
 #pragma once
 
+#include <muster/comm.h>
+
 #include "client/link/handshake.h"
 #include "client/node/node.h"
 #include "common/net/backoff.h"
 #include "common/tensor/arguments.h"
 
+/* A member has up to three links to another. For collectives the lower rank dials. Tagged messages
+ * have one each way, which the sender dials, so that sending need not wait for a receive. */
+enum lane {
+    LANE_COLLECTIVES,
+    LANE_OUTGOING,
+    LANE_INCOMING,
+    LANE_COUNT
+};
+
+/* The two threads that may be using a mesh's links. */
+enum traffic {
+    TRAFFIC_COLLECTIVES,
+    TRAFFIC_MESSAGES,
+    TRAFFIC_COUNT
+};
+
+/* Another member, on one lane. */
 struct peer {
     struct mesh *mesh;
+    enum lane lane;
+    int32_t device;
+    int32_t task;
     int32_t rank;
     const char *node_id;
     const char *address; /* Empty for a control-only node. */
@@ -27,13 +49,27 @@ struct peer {
     bool is_broken;
 };
 
-/* A collective that has lasted long enough to be worth telling the scheduler about. */
+/* A call, as the scheduler is told of it. */
 struct waiting_call {
-    uint64_t sequence;
+    uint64_t sequence; /* 0 for tagged messages. */
+    uint32_t history;
     struct arguments arguments;
     int64_t started_ms;
     int32_t peers[LIMIT_CALL_PEERS];
+    enum lane lanes[LIMIT_CALL_PEERS];
     size_t peer_count;
+};
+
+/* Describes one of the communicator's recent collectives, or with 0 its latest. False if it has not
+ * made that one or has forgotten it. It runs on the control thread. */
+typedef bool mesh_memory(void *context, uint64_t sequence, struct waiting_call *call);
+
+struct mesh_request {
+    const char *key; /* WORLD_KEY, with a size of 0, asks for the world. */
+    int32_t size;
+    const muster_comm_options *options;
+    mesh_memory *recall;
+    void *context;
 };
 
 struct mesh {
@@ -45,20 +81,28 @@ struct mesh {
     uint64_t communicator_id;
     int32_t rank;
     int32_t size;
-    struct peer *peers;
+    int32_t device;
+    int32_t task_count;
+    struct peer *peers; /* By lane, and then by rank. */
     uint32_t local_count;
-    int bell; /* Rings when a link opens, and when the mesh fails. */
+    int bells[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
+                               */
+    mesh_memory *recall;
+    void *recall_context;
     struct arena arena;
 
     /* `failure` is written once, before has_failed is set. */
     atomic_bool has_failed;
     muster_error failure;
     atomic_bool has_complaint;
-    _Atomic uint64_t reported_sequence; /* Of `call`; 0 once that has ended. */
+    atomic_bool has_shown_failure; /* To the program. */
+    atomic_bool is_waiting[TRAFFIC_COUNT];
 
     /* The control thread's. */
     struct list_entry in_node;
-    struct waiting_call call;
+    struct waiting_call calls[TRAFFIC_COUNT];
+    struct waiting_call recalled; /* To be sent, if it has a sequence. */
+    bool has_left;
     muster_error complaint;
     struct rpc_request *accusation;
     struct event *inquiry;
@@ -66,25 +110,31 @@ struct mesh {
     int64_t inquiry_end_ms;
 };
 
-/* Blocks until the group has formed. Size 0 and WORLD_KEY ask for the world. */
-muster_status mesh_new(muster_node *node, const char *key, int32_t size, struct mesh **out,
+/* Blocks until the group has formed. */
+muster_status mesh_new(muster_node *node, const struct mesh_request *request, struct mesh **out,
                        muster_error *error);
 
 /* Closes the links and leaves the group. Accepts NULL. */
 void mesh_free(struct mesh *mesh);
 
-/* The link to a rank, or NULL while it is being opened. */
-struct link *mesh_link(struct mesh *mesh, uint32_t rank);
+static inline struct peer *mesh_peer(const struct mesh *mesh, enum lane lane, uint32_t rank)
+{
+    return &mesh->peers[(size_t)lane * (size_t)mesh->size + rank];
+}
 
-/* Closes the links now, once the mesh has failed. */
+/* The link to a peer, or NULL while it is being opened. */
+struct link *mesh_link(struct peer *peer);
+
+/* Closes the collectives' links now, once the mesh has failed. */
 void mesh_close_links(struct mesh *mesh);
 
 /* Heartbeats carry the call until mesh_end_call. */
-void mesh_report_call(struct mesh *mesh, const struct waiting_call *call, bool is_urgent);
+void mesh_report_call(struct mesh *mesh, enum traffic traffic, const struct waiting_call *call,
+                      bool is_urgent);
 
-static inline void mesh_end_call(struct mesh *mesh)
+static inline void mesh_end_call(struct mesh *mesh, enum traffic traffic)
 {
-    atomic_store_explicit(&mesh->reported_sequence, 0, memory_order_relaxed);
+    atomic_store_explicit(&mesh->is_waiting[traffic], false, memory_order_relaxed);
 }
 
 enum complaint {
@@ -94,8 +144,9 @@ enum complaint {
 };
 
 /* From any thread. The mesh fails within LIMIT_VERDICT_MS and LIMIT_REPORT_MS, with this cause or
- * an earlier one. For a hang-up, the error's rank is the peer's. */
-void mesh_complain(struct mesh *mesh, enum complaint complaint, const muster_error *error);
+ * an earlier one. `peer` is for a hang-up. */
+void mesh_complain(struct mesh *mesh, enum complaint complaint, struct peer *peer,
+                   const muster_error *error);
 
 /* If there has been a complaint, waits until the mesh has failed with it. */
 void mesh_settle(struct mesh *mesh);

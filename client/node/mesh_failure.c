@@ -1,13 +1,18 @@
 /* Blame: settling on the first cause of a mesh's failure, so that all members give the same one. */
 #include "client/node/mesh_parts.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+
+static void ring_all(const struct mesh *mesh)
+{
+    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
+        descriptor_bell_ring(mesh->bells[traffic]);
+}
 
 void mesh_fail(struct mesh *mesh, const muster_error *error)
 {
@@ -21,7 +26,8 @@ void mesh_fail(struct mesh *mesh, const muster_error *error)
     mesh->accusation = NULL;
     event_del(mesh->inquiry);
     mesh_stop_linking(mesh);
-    descriptor_bell_ring(mesh->bell);
+    ring_all(mesh);
+    control_raise(mesh->node->control, &mesh->has_failed);
 }
 
 void mesh_follow_node(struct mesh *mesh)
@@ -46,8 +52,8 @@ void mesh_retire(struct mesh *mesh, const char *why)
     mesh_drain(mesh);
     mesh_fail(mesh, &error);
     /* Only the descriptor is touched: the links themselves are the communicator's thread's. */
-    for (int32_t rank = 0; rank < mesh->size; rank++) {
-        const struct link *link = mesh->peers[rank].link;
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
+        const struct link *link = mesh->peers[i].link;
         if (link != NULL)
             shutdown(link->fd, SHUT_WR);
     }
@@ -76,6 +82,7 @@ static void accuse(struct mesh *mesh, const muster_error *error)
     Muster__V1__AbortRequest request = MUSTER__V1__ABORT_REQUEST__INIT;
     request.lease = mesh->node->lease;
     request.communicator_id = mesh->communicator_id;
+    request.device = mesh->device;
     request.message = mesh->complaint.message;
     request.code = error->status;
     request.reason = error->reason;
@@ -122,17 +129,22 @@ void mesh_suspect(struct peer *peer, const muster_error *why)
 
 void mesh_note_departure(struct mesh *mesh, const muster_error *error)
 {
-    if (error->rank < 0 || error->rank >= mesh->size)
-        return;
-    /* An open link may hold all that we need from it. If not, we will read to its end. */
-    const struct peer *peer = &mesh->peers[error->rank];
-    if (peer->is_broken || (peer->link == NULL && peer->arrivals == 0))
-        accuse(mesh, error);
+    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
+        const struct waiting_call *call = &mesh->calls[traffic];
+        for (size_t i = 0; mesh->is_waiting[traffic] && i < call->peer_count; i++) {
+            /* An open link may hold all that we need from it. If not, we will read to its end. */
+            const struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
+            if (peer->rank == error->rank &&
+                (peer->is_broken || (peer->link == NULL && peer->arrivals == 0)))
+                accuse(mesh, error);
+        }
+    }
 }
 
 struct complaining {
     struct mesh *mesh;
     enum complaint complaint;
+    struct peer *peer;
     const muster_error *error;
 };
 
@@ -145,31 +157,34 @@ static void take_complaint(void *context)
     else if (complaining->complaint == COMPLAINT_FOUND)
         accuse(mesh, complaining->error);
     else
-        mesh_suspect(&mesh->peers[complaining->error->rank], complaining->error);
+        mesh_suspect(complaining->peer, complaining->error);
 }
 
-void mesh_complain(struct mesh *mesh, enum complaint complaint, const muster_error *error)
+void mesh_complain(struct mesh *mesh, enum complaint complaint, struct peer *peer,
+                   const muster_error *error)
 {
     const bool is_first = !atomic_exchange(&mesh->has_complaint, true);
     if (mesh->node->control != NULL) {
         control_run(mesh->node->control, take_complaint,
-                    &(struct complaining){mesh, complaint, error});
+                    &(struct complaining){mesh, complaint, peer, error});
     } else if (is_first) {
         mesh->failure = *error;
         mesh->has_failed = true;
+        ring_all(mesh);
     }
 }
 
 void mesh_settle(struct mesh *mesh)
 {
-    while (mesh->has_complaint && !mesh->has_failed) {
-        poll(&(struct pollfd){mesh->bell, POLLIN, 0}, 1, INTERRUPT_POLL_MS);
-        descriptor_bell_clear(mesh->bell);
-    }
+    struct control *control = mesh->node->control;
+    while (mesh->has_complaint && !mesh->has_failed && control != NULL)
+        control_await(control, &mesh->has_failed, &mesh->has_failed,
+                      clock_now_ms() + LIMIT_REPORT_MS);
 }
 
 struct reporting {
     struct mesh *mesh;
+    enum traffic traffic;
     const struct waiting_call *call;
     bool is_urgent;
 };
@@ -177,35 +192,38 @@ struct reporting {
 static void take_report(void *context)
 {
     const struct reporting *reporting = context;
-    reporting->mesh->call = *reporting->call;
-    reporting->mesh->reported_sequence = reporting->call->sequence;
+    reporting->mesh->calls[reporting->traffic] = *reporting->call;
+    reporting->mesh->is_waiting[reporting->traffic] = true;
     if (reporting->is_urgent)
         session_hurry(reporting->mesh->node->session);
 }
 
-void mesh_report_call(struct mesh *mesh, const struct waiting_call *call, bool is_urgent)
+void mesh_report_call(struct mesh *mesh, enum traffic traffic, const struct waiting_call *call,
+                      bool is_urgent)
 {
-    control_run(mesh->node->control, take_report, &(struct reporting){mesh, call, is_urgent});
+    if (mesh->node->control != NULL)
+        control_run(mesh->node->control, take_report,
+                    &(struct reporting){mesh, traffic, call, is_urgent});
 }
 
-bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call)
+void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,
+                        Muster__V1__Call *message)
 {
-    if (mesh->reported_sequence == 0)
-        return false;
-    struct arguments *arguments = &mesh->call.arguments;
-    muster__v1__call__init(call);
-    call->group = mesh->key;
-    call->communicator_id = mesh->communicator_id;
-    call->sequence = mesh->call.sequence;
-    call->elapsed_ms = clock_now_ms() - mesh->call.started_ms;
-    call->waiting_for = mesh->call.peers;
-    call->n_waiting_for = mesh->call.peer_count;
-    call->operation = arguments->operation;
-    call->dtype = arguments->dtype;
-    call->reduction = arguments->reduction;
-    call->algorithm = arguments->algorithm;
-    call->layout = arguments->layout;
-    call->count = arguments->count;
-    call->root = arguments->root;
-    return true;
+    struct arguments *arguments = &call->arguments;
+    muster__v1__call__init(message);
+    message->group = (char *)mesh->key;
+    message->communicator_id = mesh->communicator_id;
+    message->device = mesh->device;
+    message->sequence = call->sequence;
+    message->history = call->history;
+    message->elapsed_ms = call->peer_count > 0 ? clock_now_ms() - call->started_ms : 0;
+    message->waiting_for = call->peers;
+    message->n_waiting_for = call->peer_count;
+    message->operation = arguments->operation;
+    message->dtype = arguments->dtype;
+    message->reduction = arguments->reduction;
+    message->algorithm = arguments->algorithm;
+    message->layout = arguments->layout;
+    message->count = arguments->count;
+    message->root = arguments->root;
 }

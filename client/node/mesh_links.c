@@ -1,4 +1,4 @@
-/* Opening a mesh's links on first use. Of each pair, the lower rank dials. */
+/* Opening a mesh's links on first use. */
 #include "client/node/mesh_parts.h"
 
 #include "client/node/drain.h"
@@ -13,6 +13,7 @@ struct link_terms peer_terms(const struct peer *peer)
         .peer_fingerprint = peer->fingerprint,
         .own_rank = mesh->rank,
         .peer_rank = peer->rank,
+        .is_for_messages = peer->lane != LANE_COLLECTIVES,
         .wants_plaintext = mesh->node->transport == MUSTER_TRANSPORT_PLAINTEXT,
         .may_share_memory = mesh->node->transport == MUSTER_TRANSPORT_AUTO && peer->is_local,
     };
@@ -25,7 +26,8 @@ void peer_take_link(struct peer *peer, struct link *link)
         return;
     }
     peer->link = link;
-    descriptor_bell_ring(peer->mesh->bell);
+    descriptor_bell_ring(
+        peer->mesh->bells[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);
 }
 
 static void give_up(struct peer *peer, const muster_error *error)
@@ -81,13 +83,13 @@ static void start_dialling(void *context)
         give_up(peer, &error);
 }
 
-struct link *mesh_link(struct mesh *mesh, uint32_t rank)
+struct link *mesh_link(struct peer *peer)
 {
-    struct peer *peer = &mesh->peers[rank];
+    const struct mesh *mesh = peer->mesh;
     struct link *link = atomic_load_explicit(&peer->link, memory_order_acquire);
     if (link == NULL && !peer->is_wanted) {
         peer->is_wanted = true;
-        if (mesh->rank < peer->rank)
+        if (peer->lane == LANE_COLLECTIVES ? mesh->rank < peer->rank : peer->lane == LANE_OUTGOING)
             control_run(mesh->node->control, start_dialling, peer);
     }
     return link;
@@ -96,8 +98,8 @@ struct link *mesh_link(struct mesh *mesh, uint32_t rank)
 void mesh_stop_linking(struct mesh *mesh)
 {
     port_forget(mesh->node->port, mesh);
-    for (int32_t rank = 0; rank < mesh->size; rank++) {
-        struct peer *peer = &mesh->peers[rank];
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
+        struct peer *peer = &mesh->peers[i];
         handshake_free(peer->dial);
         loop_event_free(peer->redial);
         peer->dial = NULL;
@@ -107,17 +109,24 @@ void mesh_stop_linking(struct mesh *mesh)
 
 void mesh_drain(struct mesh *mesh)
 {
-    for (int32_t rank = 0; !mesh->has_failed && rank < mesh->size; rank++) {
-        if (mesh->peers[rank].link != NULL)
-            drain_start(mesh->node, mesh->peers[rank].link);
+    for (int32_t i = 0; !mesh->has_failed && i < LANE_COUNT * mesh->size; i++) {
+        if (mesh->peers[i].link != NULL)
+            drain_start(mesh->node, mesh->peers[i].link);
     }
 }
 
-void mesh_drop_links(void *context)
+void mesh_drop_links(struct mesh *mesh)
 {
-    struct mesh *mesh = context;
     mesh_drain(mesh);
     mesh_stop_linking(mesh);
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++)
+        link_free(atomic_exchange(&mesh->peers[i].link, NULL));
+}
+
+/* The other lanes may be in another thread's hands. */
+static void drop_collective_links(void *context)
+{
+    struct mesh *mesh = context;
     for (int32_t rank = 0; rank < mesh->size; rank++)
         link_free(atomic_exchange(&mesh->peers[rank].link, NULL));
 }
@@ -125,5 +134,5 @@ void mesh_drop_links(void *context)
 void mesh_close_links(struct mesh *mesh)
 {
     if (mesh->node->control != NULL)
-        control_run(mesh->node->control, mesh_drop_links, mesh);
+        control_run(mesh->node->control, drop_collective_links, mesh);
 }

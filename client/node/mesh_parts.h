@@ -18,10 +18,14 @@ void mesh_note_departure(struct mesh *mesh, const muster_error *error);
 /* Starts the short wait for the scheduler's verdict on a peer that cannot be talked to. */
 void mesh_suspect(struct peer *peer, const muster_error *why);
 
-/* False if the mesh is in no reported call. The message borrows from the mesh. */
-bool mesh_describe_call(struct mesh *mesh, Muster__V1__Call *call);
+/* The message borrows from the mesh and the call. */
+void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,
+                        Muster__V1__Call *message);
 
-/* This and mesh_drop_links are callbacks, whose context is the mesh. */
+/* mesh.c: tells the scheduler, without waiting, that this member takes no more part. */
+void mesh_tell_leave(struct mesh *mesh);
+
+/* The callback of `inquiry`, whose context is the mesh. */
 void mesh_on_inquiry(int fd, short events, void *context);
 
 /* mesh_links.c */
@@ -31,4 +35,4 @@ void mesh_stop_linking(struct mesh *mesh);
 
 /* Unless the mesh has failed, sees to it that what its links have taken is sent. */
 void mesh_drain(struct mesh *mesh);
-void mesh_drop_links(void *context);
+void mesh_drop_links(struct mesh *mesh);

@@ -100,8 +100,11 @@ static void retire_meshes(muster_node *node, const char *why)
         mesh_retire(mesh, why);
 }
 
-static void begin_finishing(void *node)
+static void begin_finishing(void *context)
 {
+    muster_node *node = context;
+    LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
+        mesh_tell_leave(mesh);
     retire_meshes(node, "this node has finished");
 }
 
@@ -118,13 +121,34 @@ static muster_status check_handle(const muster_node *node, muster_error *error)
                         : error_set(error, MUSTER_INVALID_ARGUMENT, "the node is NULL");
 }
 
-static muster_status call_and_forget(muster_node *node, const struct rpc_method *method,
-                                     const ProtobufCMessage *request, int64_t extra_ms,
-                                     muster_error *error)
+static int64_t scheduler_deadline_ms(const muster_node *node)
 {
-    const int64_t deadline_ms =
-        clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT) + extra_ms;
-    return node_call(node, method, request, deadline_ms, NULL, NULL, error);
+    return clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT);
+}
+
+static muster_status finish(muster_node *node, muster_error *error)
+{
+    Muster__V1__FinishRequest request = MUSTER__V1__FINISH_REQUEST__INIT;
+    request.lease = node->lease;
+    request.stated_timeout_case = MUSTER__V1__FINISH_REQUEST__STATED_TIMEOUT_TIMEOUT_MS;
+    request.timeout_ms = settings_number(&node->settings, SETTING_FINISH_TIMEOUT);
+    control_run(node->control, begin_finishing, node);
+
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const void *response;
+    muster_status status =
+        node_call(node, &method_finish, &request.base,
+                  scheduler_deadline_ms(node) + request.timeout_ms, &arena, &response, error);
+    if (status == MUSTER_OK && ((const Muster__V1__FinishResponse *)response)->disagreement != NULL)
+        status =
+            error_of_cause(error, ((const Muster__V1__FinishResponse *)response)->disagreement);
+    arena_fini(&arena);
+    if (status == MUSTER_OK)
+        status = node_await(node, &node->is_drained, DEADLINE_NEVER, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "finish job \"%s\"", node->job);
+    control_run(node->control, end_session, node);
+    return MUSTER_OK;
 }
 
 muster_status muster_node_finish(muster_node *node, muster_error *error)
@@ -132,21 +156,10 @@ muster_status muster_node_finish(muster_node *node, muster_error *error)
     muster_status status = check_handle(node, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "finish");
-    if (node->control != NULL && !node->has_finished) {
-        Muster__V1__FinishRequest request = MUSTER__V1__FINISH_REQUEST__INIT;
-        request.lease = node->lease;
-        request.stated_timeout_case = MUSTER__V1__FINISH_REQUEST__STATED_TIMEOUT_TIMEOUT_MS;
-        request.timeout_ms = settings_number(&node->settings, SETTING_FINISH_TIMEOUT);
-        control_run(node->control, begin_finishing, node);
-        status = call_and_forget(node, &method_finish, &request.base, request.timeout_ms, error);
-        if (status == MUSTER_OK)
-            status = node_await(node, &node->is_drained, DEADLINE_NEVER, error);
-        if (status != MUSTER_OK)
-            return error_wrap(error, status, "finish job \"%s\"", node->job);
-        control_run(node->control, end_session, node);
-    }
-    node->has_finished = true;
-    return MUSTER_OK;
+    if (node->control != NULL && !node->has_finished)
+        status = finish(node, error);
+    node->has_finished = status == MUSTER_OK;
+    return status;
 }
 
 muster_status muster_node_abort(muster_node *node, const char *message, muster_error *error)
@@ -161,7 +174,8 @@ muster_status muster_node_abort(muster_node *node, const char *message, muster_e
     request.lease = node->lease;
     request.message = escaped.message;
     muster_error problem;
-    status = call_and_forget(node, &method_abort, &request.base, 0, &problem);
+    status = node_call(node, &method_abort, &request.base, scheduler_deadline_ms(node), NULL, NULL,
+                       &problem);
     /* The news of the failure may overtake the answer. */
     if (status == MUSTER_OK ||
         (node->has_failed && node->failure.reason != MUSTER_REASON_SCHEDULER_LOST))

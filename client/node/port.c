@@ -31,11 +31,11 @@ static void arrival_free(struct arrival *arrival)
     free(arrival);
 }
 
-static struct mesh *find_mesh(const muster_node *node, const char *key)
+static struct mesh *find_mesh(const muster_node *node, const char *key, int32_t rank)
 {
     const size_t size = strlen(key);
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
-        if (!mesh->has_failed && strlen(mesh->communicator_key) == size &&
+        if (!mesh->has_failed && mesh->rank == rank && strlen(mesh->communicator_key) == size &&
             CRYPTO_memcmp(mesh->communicator_key, key, size) == 0)
             return mesh;
     }
@@ -45,16 +45,20 @@ static struct mesh *find_mesh(const muster_node *node, const char *key)
 static void on_greeted(void *context, const struct greeting *greeting)
 {
     struct arrival *arrival = context;
-    struct mesh *mesh = find_mesh(arrival->port->node, greeting->communicator_key);
+    struct mesh *mesh =
+        find_mesh(arrival->port->node, greeting->communicator_key, greeting->to_rank);
     if (mesh == NULL)
         return;
-    if (greeting->to_rank != mesh->rank || greeting->from_rank < 0 ||
-        greeting->from_rank >= mesh->size || greeting->from_rank == mesh->rank ||
-        mesh->peers[greeting->from_rank].link != NULL) {
+    const bool is_member = greeting->from_rank >= 0 && greeting->from_rank < mesh->size &&
+                           greeting->from_rank != mesh->rank;
+    struct peer *peer =
+        is_member ? mesh_peer(mesh, greeting->is_for_messages ? LANE_INCOMING : LANE_COLLECTIVES,
+                              (uint32_t)greeting->from_rank)
+                  : NULL;
+    if (peer == NULL || peer->link != NULL) {
         handshake_refuse(arrival->handshake, "no such link is expected");
         return;
     }
-    struct peer *peer = &mesh->peers[greeting->from_rank];
     const struct link_terms terms = peer_terms(peer);
     if (handshake_admit(arrival->handshake, &terms)) {
         arrival->peer = peer;

@@ -72,25 +72,28 @@ static bool is_final(struct session *session, const muster_error *error)
     return session->is_over;
 }
 
-static struct mesh *find_mesh(const muster_node *node, uint64_t communicator_id)
-{
-    LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
-        if (mesh->communicator_id == communicator_id)
-            return mesh;
-    }
-    return NULL;
-}
-
+/* A node that is a member for several devices has a mesh for each. */
 static void take_verdict(muster_node *node, uint64_t communicator_id,
                          const Muster__V1__Cause *cause, bool is_departure)
 {
-    struct mesh *mesh = find_mesh(node, communicator_id);
     muster_error error;
     error_of_cause(&error, cause);
-    if (mesh != NULL && is_departure)
-        mesh_note_departure(mesh, &error);
-    else if (mesh != NULL)
-        mesh_fail(mesh, &error);
+    LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
+        if (mesh->communicator_id == communicator_id && is_departure)
+            mesh_note_departure(mesh, &error);
+        else if (mesh->communicator_id == communicator_id)
+            mesh_fail(mesh, &error);
+    }
+}
+
+static void take_question(struct session *session, const Muster__V1__Call *question)
+{
+    LIST_EACH (struct mesh, mesh, &session->node->meshes, in_node) {
+        if (mesh->communicator_id == question->communicator_id &&
+            mesh->device == question->device && question->sequence != 0 &&
+            mesh->recall(mesh->recall_context, question->sequence, &mesh->recalled))
+            session_hurry(session);
+    }
 }
 
 static void on_heartbeat(void *context, const ProtobufCMessage *message)
@@ -106,6 +109,8 @@ static void on_heartbeat(void *context, const ProtobufCMessage *message)
         node->rank = response->rank;
         control_raise(node->control, &node->is_ranked);
     }
+    for (size_t i = 0; i < response->n_questions; i++)
+        take_question(session, response->questions[i]);
     for (size_t i = 0; i < response->n_verdicts; i++) {
         const Muster__V1__Verdict *verdict = response->verdicts[i];
         take_verdict(node, verdict->communicator_id, verdict->cause, verdict->is_departure);
@@ -140,6 +145,20 @@ static void on_heartbeat_done(void *context, const muster_error *error)
     }
 }
 
+struct call_list {
+    Muster__V1__Call items[LIMIT_NODE_CALLS];
+    Muster__V1__Call *pointers[LIMIT_NODE_CALLS];
+    size_t count;
+};
+
+static void add_call(struct call_list *list, const struct mesh *mesh, struct waiting_call *call)
+{
+    if (list->count == LIMIT_NODE_CALLS)
+        return;
+    list->pointers[list->count] = &list->items[list->count];
+    mesh_describe_call(mesh, call, list->pointers[list->count++]);
+}
+
 static void on_beat(int fd UNUSED, short events UNUSED, void *context)
 {
     struct session *session = context;
@@ -147,18 +166,23 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     if (session->is_over)
         return;
 
-    Muster__V1__Call calls[LIMIT_NODE_CALLS];
-    Muster__V1__Call *pointers[LIMIT_NODE_CALLS];
+    struct call_list calls = {0};
+    struct call_list recalled = {0};
+    LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
+        for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
+            if (mesh->is_waiting[traffic])
+                add_call(&calls, mesh, &mesh->calls[traffic]);
+        }
+        if (mesh->recalled.sequence != 0)
+            add_call(&recalled, mesh, &mesh->recalled);
+        mesh->recalled.sequence = 0;
+    }
     Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
     request.lease = node->lease;
-    request.calls = pointers;
-    LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
-        if (request.n_calls < LIMIT_NODE_CALLS &&
-            mesh_describe_call(mesh, &calls[request.n_calls])) {
-            pointers[request.n_calls] = &calls[request.n_calls];
-            request.n_calls++;
-        }
-    }
+    request.calls = calls.pointers;
+    request.n_calls = calls.count;
+    request.recalled = recalled.pointers;
+    request.n_recalled = recalled.count;
 
     session->is_hurried = false;
     session->sent_ms = clock_now_ms();

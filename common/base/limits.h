@@ -41,10 +41,13 @@ enum {
     LIMIT_RETIRED_NODES = 1024, /* Replaced nodes that a run remembers, to tell them why. */
     LIMIT_RUN_EVENTS = 1024,
     LIMIT_RUN_GROUPS = 16384,
-    LIMIT_NODE_GROUPS = 1024, /* Generations that one node is a member of. */
-    LIMIT_NODE_WAITERS = 64,  /* Blocked calls of one node. */
-    LIMIT_NODE_CALLS = 16,    /* Collectives that one heartbeat reports. */
-    LIMIT_CALL_PEERS = 8,     /* Ranks that one reported collective waits for. */
+    LIMIT_NODE_GROUPS = 1024,                /* Generations that one node is a member of. */
+    LIMIT_NODE_WAITERS = 64,                 /* Blocked calls of one node. */
+    LIMIT_NODE_CALLS = 16,                   /* Collectives that one heartbeat reports. */
+    LIMIT_CALL_PEERS = 8,                    /* Ranks that one reported collective waits for. */
+    LIMIT_NODE_DEVICES = LIMIT_NODE_WAITERS, /* In one group. */
+    LIMIT_RUN_INSTANCES = 65536,
+    LIMIT_DIMENSIONS = 16,
     LIMIT_PAGE_ITEMS = 256,
     LIMIT_NODE_TIMEOUT_MIN_MS = 200,
     LIMIT_STREAM_GRACE_MS = 2000,
@@ -57,9 +60,11 @@ enum {
     LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
     LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */
 
-    LIMIT_QUEUED_CALLS = 1024, /* Requests of one communicator that have not been waited for. */
-    LIMIT_REDUCTIONS = 64,     /* A caller's own, on one communicator. */
+    LIMIT_QUEUED_CALLS = 1024,  /* Requests of one communicator that have not been waited for. */
+    LIMIT_RECALLED_CALLS = 256, /* How far back a rank can say what it called. */
+    LIMIT_REDUCTIONS = 64,      /* A caller's own, on one communicator. */
     LIMIT_ELEMENT_BYTES = 64 * MIB,
+    LIMIT_EARLY_BYTES = 64 * MIB, /* Tagged messages set aside on the way to a later one. */
 
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,

@@ -70,7 +70,7 @@ static void describe_roster(const struct run *run, enum role role, struct descri
 static bool could_still_ask(const struct node *node, const struct group *group)
 {
     return node->state == NODE_ACTIVE && (group->world_of == 0 || group->world_of == node->role) &&
-           waiter_find(node, group) == NULL;
+           (group->has_devices || waiter_find(node, group, ANY_DEVICE) == NULL);
 }
 
 struct description group_describe_forming(const struct group *group)
@@ -81,7 +81,8 @@ struct description group_describe_forming(const struct group *group)
             tally_add(&absent, absent.count < NAMES_SHOWN ? node_label_of(node).text : "");
     }
     struct description out = {""};
-    const bool needs_all = absent.count == (size_t)(group->size - group->asking);
+    const bool needs_all =
+        !group->has_devices && absent.count == (size_t)(group->size - group->asking);
     text_append(out.text, sizeof out.text, "%d of %d members have asked for group \"%s\"; %s %s",
                 group->asking, group->size, group->key,
                 needs_all ? "missing:" : "the rest must come from",
@@ -118,7 +119,8 @@ static size_t add_awaited_by(const struct node *node, const struct node **nodes,
 {
     struct member *member;
     if (node->call.communicator_id == 0 ||
-        scheduler_find_member(node, node->call.communicator_id, &member, NULL) != MUSTER_OK)
+        scheduler_find_member(node, node->call.communicator_id, node->call.device, &member, NULL) !=
+            MUSTER_OK)
         return count;
     for (size_t i = 0; i < node->call.waiting_count; i++) {
         const int32_t rank = node->call.waiting_for[i];

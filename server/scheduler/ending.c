@@ -6,7 +6,7 @@
 static void answer(struct waiter *waiter, bool have_all_finished)
 {
     const struct scheduler_effects *effects = &waiter->node->run->scheduler->effects;
-    effects->finished(effects->context, waiter->caller, have_all_finished);
+    effects->finished(effects->context, waiter->caller, waiter->node, have_all_finished);
     scheduler_withdraw(waiter);
 }
 
@@ -36,7 +36,7 @@ static void mark_finished(struct node *node)
     agenda_cancel(&run->scheduler->agenda, &node->alarm);
     waiter_refuse_all(&node->waiters, &finished);
     LIST_EACH (struct member, member, &node->memberships, in_node)
-        generation_let_go(member);
+        generation_depart(member);
     groups_review(run);
 
     if ((size_t)run->rosters[ROLE_WORKER].finished + (size_t)run->rosters[ROLE_SERVER].finished ==
@@ -68,7 +68,7 @@ muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *call
         waiter_new(node, caller, timeout_ms, on_waited_enough, out, NULL) == MUSTER_OK)
         list_append(&run->finishers, &(*out)->in_queue, *out);
     else
-        effects->finished(effects->context, caller, run->state == RUN_FINISHED);
+        effects->finished(effects->context, caller, node, run->state == RUN_FINISHED);
     return MUSTER_OK;
 }
 
@@ -77,7 +77,7 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
 {
     struct member *member;
     const muster_status status =
-        scheduler_find_member(node, request->communicator_id, &member, error);
+        scheduler_find_member(node, request->communicator_id, request->device, &member, error);
     if (status != MUSTER_OK)
         return status;
     struct generation *generation = member->generation;
@@ -104,6 +104,33 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
     return MUSTER_OK;
 }
 
+/* Those who wait for the group if this node is among them, and else the generation that it last
+ * joined. */
+static muster_status abort_group(struct node *node, struct abort_request *request,
+                                 const struct cause **out, muster_error *error)
+{
+    struct group *group = group_find(node, request->key);
+    if (group != NULL && waiter_find(node, group, ANY_DEVICE) != NULL) {
+        struct cause *cause = &node->run->group_failure;
+        *cause = cause_of_node(node);
+        node->run->group_failure_ms = node->run->scheduler->now_ms;
+        error_blame(&cause->error, request->status, request->reason, node->rank,
+                    "%s aborted group \"%s\": %s", node_label_of(node).text, group->key,
+                    request->message);
+        waiter_refuse_all(&group->waiters, &cause->error);
+        *out = cause;
+        return MUSTER_OK;
+    }
+    LIST_EACH (const struct member, member, &node->memberships, in_node) {
+        if (member->generation->group == group)
+            request->communicator_id = member->generation->communicator_id;
+    }
+    if (request->communicator_id == 0)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s is not in group \"%.128s\"",
+                         node->id, request->key);
+    return abort_generation(node, request, out, error);
+}
+
 muster_status scheduler_abort(struct node *node, const struct abort_request *stated,
                               const struct cause **out, muster_error *error)
 {
@@ -126,6 +153,8 @@ muster_status scheduler_abort(struct node *node, const struct abort_request *sta
         return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
     if (request.communicator_id != 0)
         return abort_generation(node, &request, out, error);
+    if (request.key != NULL && request.key[0] != '\0')
+        return abort_group(node, &request, out, error);
 
     struct cause cause = cause_of_node(node);
     error_blame(&cause.error, request.status, request.reason, node->rank, "%s aborted the job: %s",

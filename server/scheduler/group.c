@@ -22,6 +22,8 @@ void groups_free(struct run *run)
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         LIST_EACH (struct waiter, waiter, &node->waiters, in_node)
             scheduler_withdraw(waiter);
+    }
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
         LIST_EACH (struct member, member, &node->memberships, in_node)
             generation_let_go(member);
     }
@@ -62,14 +64,22 @@ static muster_status add_group(struct run *run, const char *key, struct group **
     return MUSTER_OK;
 }
 
+/* The most members that so many nodes can be. */
+static int64_t capacity_of(int64_t nodes, bool has_devices)
+{
+    return MIN(nodes * (has_devices ? LIMIT_NODE_DEVICES : 1), 2 * LIMIT_ROLE_NODES);
+}
+
 /* Refuses a group that too many have finished for. `world_of` is 0 for a keyed one. */
 static muster_status check_possible(const struct run *run, enum role world_of, int32_t size,
-                                    muster_error *error)
+                                    bool has_devices, muster_error *error)
 {
     const int32_t finished =
         run->rosters[ROLE_WORKER].finished + run->rosters[ROLE_SERVER].finished;
-    if (world_of != 0 ? run->rosters[world_of].finished == 0
-                      : size <= run->settings.workers + run->settings.servers - finished)
+    if (world_of != 0
+            ? run->rosters[world_of].finished == 0
+            : size <= capacity_of(run->settings.workers + run->settings.servers - finished,
+                                  has_devices))
         return MUSTER_OK;
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
         if (node->state == NODE_FINISHED && (world_of == 0 || node->role == world_of))
@@ -83,10 +93,12 @@ static muster_status check_possible(const struct run *run, enum role world_of, i
 static void review(struct group *group)
 {
     muster_error error;
-    if (check_possible(group->run, group->world_of, group->size, &error) != MUSTER_OK) {
+    if (check_possible(group->run, group->world_of, group->size, group->has_devices, &error) !=
+        MUSTER_OK)
         waiter_refuse_all(&group->waiters, &error);
-    } else if (group->run->state == RUN_READY && group->asking == group->size &&
-               !generation_form(group)) {
+    if (group->asking == group->size)
+        seating_refuse_gaps(group);
+    if (group->run->state == RUN_READY && group->asking == group->size && !generation_form(group)) {
         error_no_memory(&error);
         waiter_refuse_all(&group->waiters, &error);
     }
@@ -121,13 +133,10 @@ static muster_status check_request(const struct node *node, const struct group_r
         status = text_check_name("requestId", request->request_id, LIMIT_NAME_BYTES, error);
     if (status != MUSTER_OK)
         return status;
-    if (request->timeout_ms < 0 || request->timeout_ms > LIMIT_DURATION_MS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "timeoutMs is %" PRId64 "; it must be from 1 to a year",
-                         request->timeout_ms);
 
     const int32_t world_size = run->rosters[node->role].size;
-    const int64_t job_size = run->settings.workers + run->settings.servers;
+    const int64_t job_size =
+        capacity_of(run->settings.workers + run->settings.servers, request->has_device);
     if (group_is_world_key(request->key) && request->size != 0 && request->size != world_size)
         return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
                            "size is %d, but the world of job \"%s\" has %d members", request->size,
@@ -153,11 +162,12 @@ static bool is_taken_by_others(const struct group *group, const struct node *nod
     return true;
 }
 
-static muster_status check_place(const struct group *group, const struct node *node, int32_t size,
-                                 muster_error *error)
+static muster_status check_place(const struct group *group, const struct node *node,
+                                 const struct group_request *request, muster_error *error)
 {
-    const struct waiter *own = waiter_find(node, group);
-    const int32_t others = group->asking - (own != NULL);
+    const int32_t size = request->size;
+    const int32_t others =
+        group->asking - (waiter_find(node, group, request->seating.device) != NULL);
     if (others > 0 && size != group->size)
         return error_blame(
             error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
@@ -166,22 +176,25 @@ static muster_status check_place(const struct group *group, const struct node *n
             node_label_of(((const struct waiter *)list_first(&group->waiters))->node).text);
     if (others == size || (group->asking == 0 && is_taken_by_others(group, node)))
         return error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
-                           "group \"%s\" is full: other nodes are all %d of its members",
-                           group->key, others > 0 ? group->size : group->latest->size);
+                           "group \"%s\" is full: others are all %d of its members", group->key,
+                           others > 0 ? group->size : group->latest->size);
     return MUSTER_OK;
 }
 
-/* A node has one place in a generation. Retries share it; a new request takes it over. */
+/* A member has one place in a generation. Retries share it; a new request takes it over. */
 static void enqueue(struct group *group, struct waiter *waiter, const struct group_request *request)
 {
     muster_error superseded;
     error_set(&superseded, MUSTER_ABORTED, "node %s asked for group \"%s\" again", waiter->node->id,
               group->key);
     struct waiter *earlier;
-    while ((earlier = waiter_find(waiter->node, group)) != NULL &&
-           (strcmp(earlier->request_id, request->request_id) != 0 || group->size != request->size))
+    while ((earlier = waiter_find(waiter->node, group, request->seating.device)) != NULL &&
+           (strcmp(earlier->request_id, request->request_id) != 0 || group->size != request->size ||
+            earlier->seating.rank != request->seating.rank ||
+            strcmp(earlier->seating.device_type, request->seating.device_type) != 0))
         waiter_refuse(earlier, &superseded);
 
+    group->has_devices = request->has_device || (group->asking > 0 && group->has_devices);
     if (group->asking == 0)
         list_append(&group->run->forming, &group->in_forming, group);
     if (group->world_of == 0)
@@ -189,8 +202,16 @@ static void enqueue(struct group *group, struct waiter *waiter, const struct gro
     group->asking += earlier == NULL;
     group->size = request->size;
     waiter->group = group;
+    waiter->seating = request->seating;
     TEXT_COPY(waiter->request_id, request->request_id);
     list_append(&group->waiters, &waiter->in_queue, waiter);
+}
+
+struct group *group_find(const struct node *node, const char *key)
+{
+    struct run *run = node->run;
+    return group_is_world_key(key) ? &run->rosters[node->role].world
+                                   : INDEX_FIND(&run->groups_by_key, key, struct group, key);
 }
 
 static muster_status join_next(struct node *node, struct group_request request, void *caller,
@@ -198,18 +219,23 @@ static muster_status join_next(struct node *node, struct group_request request, 
 {
     struct run *run = node->run;
     const bool is_world = group_is_world_key(request.key);
-    struct group *group = is_world
-                              ? &run->rosters[node->role].world
-                              : INDEX_FIND(&run->groups_by_key, request.key, struct group, key);
+    struct group *group = group_find(node, request.key);
     if (is_world)
         request.size = run->rosters[node->role].size;
-    const int64_t timeout_ms = MIN(
-        request.timeout_ms != 0 ? request.timeout_ms : node->join_timeout_ms, request.patience_ms);
+    if (!request.has_rank)
+        request.seating.rank = -1;
 
     struct waiter *waiter;
-    muster_status status = check_possible(run, is_world ? node->role : 0, request.size, error);
+    int64_t timeout_ms;
+    muster_status status =
+        waiter_choose_timeout(node, request.timeout_ms, request.patience_ms, &timeout_ms, error);
+    if (status == MUSTER_OK)
+        status =
+            check_possible(run, is_world ? node->role : 0, request.size, request.has_device, error);
     if (status == MUSTER_OK && group != NULL)
-        status = check_place(group, node, request.size, error);
+        status = check_place(group, node, &request, error);
+    if (status == MUSTER_OK)
+        status = seating_check(node, group, &request, error);
     if (status == MUSTER_OK && group == NULL)
         status = add_group(run, request.key, &group, error);
     if (status == MUSTER_OK)
@@ -219,7 +245,7 @@ static muster_status join_next(struct node *node, struct group_request request, 
 
     enqueue(group, waiter, &request);
     review(group);
-    *out = group->asking > 0 ? waiter : NULL;
+    *out = waiter_find(node, group, request.seating.device) != NULL ? waiter : NULL;
     return MUSTER_OK;
 }
 
@@ -233,7 +259,8 @@ muster_status scheduler_complete_group(struct node *node, const struct group_req
     if (node->state == NODE_FINISHED)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
 
-    const struct member *member = generation_find_request(node, request->key, request->request_id);
+    const struct member *member =
+        generation_find_request(node, request->key, request->request_id, request->seating.device);
     if (member == NULL)
         return join_next(node, *request, caller, out, error);
     if (request->size != 0 && request->size != member->generation->size)
@@ -241,6 +268,8 @@ muster_status scheduler_complete_group(struct node *node, const struct group_req
             error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
             "size is %d, but this requestId formed group \"%s\" with size %d; use a new one",
             request->size, request->key, member->generation->size);
+    if (member->generation->failure.error.status != MUSTER_OK)
+        return error_copy(error, &member->generation->failure.error);
     const struct scheduler_effects *effects = &node->run->scheduler->effects;
     effects->group_formed(effects->context, caller, member);
     return MUSTER_OK;

@@ -82,7 +82,9 @@ struct event {
 /* A collective that a node said it was waiting in. */
 struct call_report {
     uint64_t communicator_id; /* 0 if there is none. */
-    uint64_t sequence;
+    int32_t device;
+    uint64_t sequence; /* 0 for a send or a receive. */
+    uint32_t history;
     struct arguments arguments;
     int64_t elapsed_ms;
     int32_t waiting_for[LIMIT_CALL_PEERS];
@@ -119,22 +121,48 @@ struct node {
     int64_t grace_end_ms;
     const char *fate; /* Why it is NODE_LOST, if that was not the run's first cause. */
 
-    struct call_report call;
+    struct call_report call; /* The one that it has waited in longest. */
     name_text call_group;
+    uint64_t heartbeats;
+    struct cause unheard; /* A disagreement in a communicator that it left without an error. */
     struct list waiters;
     struct list memberships;
 };
 
-/* A node's place in a generation. */
+/* A node's place in a generation, for one of its devices. */
 struct member {
     struct generation *generation;
     struct node *node; /* Nodes outlive generations. */
     struct list_entry in_node;
     name_text request_id;
+    int32_t device;
     int32_t rank;
+    int32_t task;
     bool has_left;
-    uint64_t call_sequence; /* Of the latest call that it reported; 0 if none. */
-    struct arguments call_arguments;
+    bool has_left_content;    /* It saw no error, and `known` is its last call. */
+    struct call_report known; /* The latest collective that it described. */
+    struct call_report wait;  /* Current if `waited_at` is its node's count of heartbeats. */
+    uint64_t waited_at;
+    uint64_t asked_sequence; /* A call of its that another member is stuck in, or 0. */
+    const struct member *asked_by;
+};
+
+/* What members must agree on for an instance. */
+struct instance_terms {
+    struct arguments arguments; /* The implementation is its algorithm; the root, its source. */
+    uint64_t shape[LIMIT_DIMENSIONS];
+    size_t dimensions;
+};
+
+struct instance {
+    struct generation *generation;
+    struct list_entry in_generation;
+    name_text key;
+    struct instance_terms terms; /* Once it is resolved. */
+    bool is_resolved;
+    muster_error failure;
+    struct list waiters;
+    int32_t asking;
 };
 
 /* One forming of a group. Freed when the last member has let go of it. */
@@ -144,6 +172,12 @@ struct generation {
     uint64_t communicator_id;
     char communicator_key[TOKEN_DIGITS + 1];
     struct cause failure;
+    const struct member *first_content; /* To have left so. */
+    name_text device_type;
+    struct list instances;
+    struct index instances_by_key;
+    int32_t *members_per_task;
+    int32_t task_count;
     int32_t holders;
     int32_t size;
     struct member members[];
@@ -159,20 +193,44 @@ struct group {
     size_t live_generations;
     struct generation *latest; /* Or NULL. */
     int32_t size;              /* Of the generation that is forming. */
-    int32_t asking;            /* Nodes, some of which may have several waiters. */
+    int32_t asking;            /* Members, some of which may have several waiters. */
+    bool has_devices;
     struct list waiters;
 };
 
-/* A blocked CompleteGroup or Finish. */
+struct device_link {
+    int32_t device;
+    int32_t strength;
+};
+
+/* What a member says about where it belongs among the others. */
+struct seating {
+    int32_t device;
+    int32_t rank; /* -1 unless it chooses. */
+    name_text device_type;
+    int32_t ring_order[LIMIT_NODE_DEVICES];
+    size_t ring_size;
+    struct device_link links[LIMIT_NODE_DEVICES];
+    size_t link_count;
+};
+
+/* A blocked CompleteGroup, CompleteInstance or Finish. */
 struct waiter {
     struct node *node;
-    struct group *group; /* NULL for Finish. */
+    struct group *group; /* At most one of these two is set. */
+    struct instance *instance;
     struct list_entry in_node;
     struct list_entry in_queue;
     struct alarm alarm;
     int64_t since_ms;
-    name_text request_id;
     void *caller;
+
+    name_text request_id;
+    struct seating seating;
+
+    const struct member *member;
+    struct instance_terms terms;
+    bool is_source;
 };
 
 /* The nodes of one role. */
@@ -208,6 +266,7 @@ struct run {
     struct list forming;
     struct index groups_by_key;
     uint64_t communicator_count;
+    size_t instance_count;
     struct list finishers;
 
     struct list events;

@@ -65,23 +65,56 @@ muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
 void waiter_refuse(struct waiter *waiter, const muster_error *error);
 void waiter_refuse_all(struct list *waiters, const muster_error *error);
 
-/* The node's blocked call on this group, or NULL. */
-struct waiter *waiter_find(const struct node *node, const struct group *group);
+/* The node's first blocked call on this group, for this device or ANY_DEVICE; or NULL. */
+enum {
+    ANY_DEVICE = -1
+};
+struct waiter *waiter_find(const struct node *node, const struct group *group, int32_t device);
+
+/* Refuses a bad timeout, and gives the time to wait. */
+muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
+                                    int64_t patience_ms, int64_t *out_ms, muster_error *error);
+
+/* seating.c: refuses a seating that is bad in itself, or beside those of the group's waiters. */
+muster_status seating_check(const struct node *node, const struct group *group,
+                            const struct group_request *request, muster_error *error);
+
+/* For a full group: refuses each node whose ring order names a device that is no member. */
+void seating_refuse_gaps(struct group *group);
+
+/* Sorts one waiter for each member by rank. */
+void seating_order(const struct waiter **waiters, size_t count);
+
+/* instance.c */
+void instances_refuse(struct generation *generation, const muster_error *error);
+void instances_free(struct generation *generation);
+bool instance_is_asked_by(const struct instance *instance, const struct member *member);
 
 /* group.c */
 void groups_review(struct run *run);
 void groups_free(struct run *run);
 bool group_is_world_key(const char *key);
+struct group *group_find(const struct node *node, const char *key);
 
 /* generation.c */
 bool generation_form(struct group *group);
 void generation_fail(struct generation *generation, const struct cause *cause);
 struct member *generation_find_request(const struct node *node, const char *key,
-                                       const char *request_id);
+                                       const char *request_id, int32_t device);
 void generation_let_go(struct member *member);
+
+/* Why a call that needs this member fails, once it has left or finished. */
+struct cause generation_describe_departure(const struct member *gone);
+void generation_depart(struct member *member);
 
 /* calls.c: a member that others wait for and that is in no call itself, or NULL. */
 const struct member *calls_find_absent(const struct generation *generation);
+
+/* Keeps a disagreement for the Finish of a member that left without having seen it. */
+void calls_note_unheard(const struct member *member);
+
+/* Compares the last call of a member that leaves without an error with the others'. */
+void calls_conclude(struct member *member, const struct call_report *last_call);
 
 /* describe.c */
 struct description group_describe_forming(const struct group *group);

@@ -12,6 +12,7 @@ enum record_kind {
     RECORD_NODE,       /* A node came, or changed state. */
     RECORD_GENERATION, /* A generation formed, or failed. */
     RECORD_DEPARTURE,  /* A member left its generation. */
+    RECORD_INSTANCE,   /* An instance was resolved, or failed. */
     RECORD_EVENT,
     RECORD_FORGOTTEN, /* An ended run is about to be dropped. */
 };
@@ -23,6 +24,7 @@ struct record {
     const struct node *node;
     const struct generation *generation;
     const struct event *event;
+    const struct instance *instance;
 };
 
 /* What they are given is valid until they return. They must not call back into the scheduler. */
@@ -31,10 +33,11 @@ struct scheduler_effects {
     void (*random)(void *context, uint8_t *bytes, size_t size);
     void (*record)(void *context, const struct record *record);
     void (*group_formed)(void *context, void *caller, const struct member *member);
-    void (*finished)(void *context, void *caller, bool have_all_finished);
+    void (*finished)(void *context, void *caller, const struct node *node, bool have_all_finished);
     void (*pushed)(void *context, void *caller, const struct event *event);
     /* Refuses a blocked call, or ends an event stream; with success if `error` is NULL. */
     void (*ended)(void *context, void *caller, const muster_error *error);
+    void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
 };
 
 struct scheduler *scheduler_new(const struct scheduler_effects *effects);
@@ -88,25 +91,50 @@ struct verdict {
 size_t scheduler_report_calls(struct node *node, const struct call_report *calls, size_t count,
                               struct verdict *verdicts);
 
+/* Notes calls that the node was asked about. */
+void scheduler_recall(struct node *node, const struct call_report *call);
+
+/* Gives calls to ask the node about, by communicator, device and sequence. */
+size_t scheduler_take_questions(struct node *node, struct call_report *questions, size_t capacity);
+
 struct group_request {
     const char *key;
     int32_t size;
     const char *request_id;
     int64_t timeout_ms;  /* 0 for the node's join timeout. */
     int64_t patience_ms; /* When the caller will stop listening; an answer comes before that. */
+    bool has_device;
+    bool has_rank;
+    struct seating seating;
 };
 
-/* Unless they fail, these two answer through an effect, perhaps before they return. If the answer
+struct instance_request {
+    uint64_t communicator_id;
+    int32_t device;
+    const char *key;
+    struct instance_terms terms;
+    bool is_source;
+    int64_t timeout_ms; /* These two as above. */
+    int64_t patience_ms;
+};
+
+/* Unless they fail, these three answer through an effect, perhaps before they return. If the answer
  * is still to come, *out is the blocked call; otherwise NULL. */
 muster_status scheduler_complete_group(struct node *node, const struct group_request *request,
                                        void *caller, struct waiter **out, muster_error *error);
+muster_status scheduler_complete_instance(struct node *node, const struct instance_request *request,
+                                          void *caller, struct waiter **out, muster_error *error);
 muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *caller,
                                struct waiter **out, muster_error *error);
 void scheduler_withdraw(struct waiter *waiter);
 
-void scheduler_leave_group(struct node *node, const char *key, const char *request_id);
+/* `last_call` is NULL unless all of the member's calls succeeded. */
+void scheduler_leave_group(struct node *node, const char *key, const char *request_id,
+                           int32_t device, const struct call_report *last_call);
+
+/* The node's member for that device, or else its first. */
 muster_status scheduler_find_member(const struct node *node, uint64_t communicator_id,
-                                    struct member **out, muster_error *error);
+                                    int32_t device, struct member **out, muster_error *error);
 
 /* Pushes the events after that one, then each new one. */
 muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *caller,
@@ -126,6 +154,8 @@ struct abort_request {
     int32_t reason;
     bool has_rank;
     int32_t rank;
+    int32_t device;
+    const char *key; /* NULL or empty, unless it names the group instead. */
 };
 
 /* *out is the first cause, which may be an earlier one. */

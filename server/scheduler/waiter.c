@@ -1,7 +1,18 @@
 /* Blocked calls. */
 #include "server/scheduler/parts.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+
+muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
+                                    int64_t patience_ms, int64_t *out_ms, muster_error *error)
+{
+    if (timeout_ms < 0 || timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "timeoutMs is %" PRId64 "; it must be from 1 to a year", timeout_ms);
+    *out_ms = MIN(timeout_ms != 0 ? timeout_ms : node->join_timeout_ms, patience_ms);
+    return MUSTER_OK;
+}
 
 muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
                          void (*overdue)(struct alarm *), struct waiter **out, muster_error *error)
@@ -21,10 +32,10 @@ muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
     return MUSTER_OK;
 }
 
-struct waiter *waiter_find(const struct node *node, const struct group *group)
+struct waiter *waiter_find(const struct node *node, const struct group *group, int32_t device)
 {
     LIST_EACH (struct waiter, waiter, &node->waiters, in_node) {
-        if (waiter->group == group)
+        if (waiter->group == group && (device == ANY_DEVICE || waiter->seating.device == device))
             return waiter;
     }
     return NULL;
@@ -36,8 +47,11 @@ void scheduler_withdraw(struct waiter *waiter)
     agenda_cancel(&waiter->node->run->scheduler->agenda, &waiter->alarm);
     list_remove(&waiter->in_node);
     list_remove(&waiter->in_queue);
-    if (group != NULL && waiter_find(waiter->node, group) == NULL && --group->asking == 0)
+    if (group != NULL && waiter_find(waiter->node, group, waiter->seating.device) == NULL &&
+        --group->asking == 0)
         list_remove(&group->in_forming);
+    if (waiter->instance != NULL && !instance_is_asked_by(waiter->instance, waiter->member))
+        waiter->instance->asking--;
     free(waiter);
 }
 

@@ -87,42 +87,76 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
     rpc_call_reply(call, &response.base);
 }
 
-static muster_status read_calls(const Muster__V1__HeartbeatRequest *request,
-                                struct call_report *reports, muster_error *error)
+struct call_report service_read_call(const Muster__V1__Call *call)
 {
-    if (request->n_calls > LIMIT_NODE_CALLS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "calls has %zu items; the limit is %d",
-                         request->n_calls, LIMIT_NODE_CALLS);
-    for (size_t i = 0; i < request->n_calls; i++) {
-        const Muster__V1__Call *call = request->calls[i];
-        struct call_report *report = &reports[i];
-        *report = (struct call_report){
-            .communicator_id = call->communicator_id,
-            .sequence = call->sequence,
-            .arguments = {.count = call->count, .root = call->root},
-            .elapsed_ms = MIN(MAX(call->elapsed_ms, 0), LIMIT_DURATION_MS),
-            .waiting_count = MIN(call->n_waiting_for, LIMIT_CALL_PEERS),
-        };
-        for (size_t peer = 0; peer < report->waiting_count; peer++)
-            report->waiting_for[peer] = call->waiting_for[peer];
-        text_escape(report->arguments.operation, sizeof report->arguments.operation,
-                    call->operation);
-        text_escape(report->arguments.dtype, sizeof report->arguments.dtype, call->dtype);
-        text_escape(report->arguments.reduction, sizeof report->arguments.reduction,
-                    call->reduction);
-        text_escape(report->arguments.layout, sizeof report->arguments.layout, call->layout);
-        text_escape(report->arguments.algorithm, sizeof report->arguments.algorithm,
-                    call->algorithm);
+    struct call_report report = {
+        .communicator_id = call->communicator_id,
+        .device = call->device,
+        .sequence = call->sequence,
+        .history = call->history,
+        .arguments = {.count = call->count, .root = call->root},
+        .elapsed_ms = MIN(MAX(call->elapsed_ms, 0), LIMIT_DURATION_MS),
+        .waiting_count = MIN(call->n_waiting_for, LIMIT_CALL_PEERS),
+    };
+    for (size_t peer = 0; peer < report.waiting_count; peer++)
+        report.waiting_for[peer] = call->waiting_for[peer];
+    struct arguments *arguments = &report.arguments;
+    text_escape(arguments->operation, sizeof arguments->operation, call->operation);
+    text_escape(arguments->dtype, sizeof arguments->dtype, call->dtype);
+    text_escape(arguments->reduction, sizeof arguments->reduction, call->reduction);
+    text_escape(arguments->layout, sizeof arguments->layout, call->layout);
+    text_escape(arguments->algorithm, sizeof arguments->algorithm, call->algorithm);
+    return report;
+}
+
+/* What a heartbeat's response points to. */
+struct heartbeat_news {
+    struct verdict verdicts[LIMIT_NODE_CALLS];
+    Muster__V1__Verdict verdict_views[LIMIT_NODE_CALLS];
+    Muster__V1__Verdict *verdict_pointers[LIMIT_NODE_CALLS];
+    Muster__V1__Cause causes[LIMIT_NODE_CALLS];
+    Muster__V1__Call questions[LIMIT_NODE_CALLS];
+    Muster__V1__Call *question_pointers[LIMIT_NODE_CALLS];
+};
+
+static void exchange_calls(struct node *node, const Muster__V1__HeartbeatRequest *request,
+                           struct heartbeat_news *news, Muster__V1__HeartbeatResponse *response)
+{
+    struct call_report reports[LIMIT_NODE_CALLS];
+    for (size_t i = 0; i < request->n_recalled; i++) {
+        reports[0] = service_read_call(request->recalled[i]);
+        scheduler_recall(node, &reports[0]);
     }
-    return MUSTER_OK;
+    for (size_t i = 0; i < request->n_calls; i++)
+        reports[i] = service_read_call(request->calls[i]);
+
+    response->verdicts = news->verdict_pointers;
+    response->n_verdicts = scheduler_report_calls(node, reports, request->n_calls, news->verdicts);
+    for (size_t i = 0; i < response->n_verdicts; i++) {
+        Muster__V1__Verdict *view = response->verdicts[i] = &news->verdict_views[i];
+        muster__v1__verdict__init(view);
+        view->communicator_id = news->verdicts[i].communicator_id;
+        view->cause = view_cause(&news->verdicts[i].cause, &news->causes[i]);
+        view->is_departure = news->verdicts[i].is_departure;
+    }
+    response->questions = news->question_pointers;
+    response->n_questions = scheduler_take_questions(node, reports, COUNT_OF(reports));
+    for (size_t i = 0; i < response->n_questions; i++) {
+        Muster__V1__Call *view = response->questions[i] = &news->questions[i];
+        muster__v1__call__init(view);
+        view->communicator_id = reports[i].communicator_id;
+        view->device = reports[i].device;
+        view->sequence = reports[i].sequence;
+    }
 }
 
 void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__HeartbeatRequest *request = (const void *)message;
-    struct call_report reports[LIMIT_NODE_CALLS];
-    muster_error error;
-    if (read_calls(request, reports, &error) != MUSTER_OK) {
+    if (MAX(request->n_calls, request->n_recalled) > LIMIT_NODE_CALLS) {
+        muster_error error;
+        error_set(&error, MUSTER_INVALID_ARGUMENT,
+                  "calls and recalled have a limit of %d items each", LIMIT_NODE_CALLS);
         rpc_call_finish(call, &error);
         return;
     }
@@ -130,30 +164,19 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     if (node == NULL)
         return;
 
-    struct verdict verdicts[LIMIT_NODE_CALLS];
-    Muster__V1__Verdict views[LIMIT_NODE_CALLS];
-    Muster__V1__Verdict *pointers[LIMIT_NODE_CALLS];
-    Muster__V1__Cause causes[LIMIT_NODE_CALLS + 1];
+    struct heartbeat_news news;
+    Muster__V1__Cause first_cause;
     Muster__V1__HeartbeatResponse response = MUSTER__V1__HEARTBEAT_RESPONSE__INIT;
-    response.verdicts = pointers;
-    response.n_verdicts = scheduler_report_calls(node, reports, request->n_calls, verdicts);
-    for (size_t i = 0; i < response.n_verdicts; i++) {
-        muster__v1__verdict__init(&views[i]);
-        views[i].communicator_id = verdicts[i].communicator_id;
-        views[i].cause = view_cause(&verdicts[i].cause, &causes[i]);
-        views[i].is_departure = verdicts[i].is_departure;
-        pointers[i] = &views[i];
-    }
+    exchange_calls(node, request, &news, &response);
     response.state = (Muster__V1__JobState)node->run->state;
     response.epoch = node->run->epoch;
     response.rank = node->rank;
-    response.first_cause = view_cause(&node->run->first_cause, &causes[LIMIT_NODE_CALLS]);
+    response.first_cause = view_cause(&node->run->first_cause, &first_cause);
     response.last_sequence = node->run->event_count;
     rpc_call_reply(call, &response.base);
 }
 
-/* A little less than the call's deadline, so that the caller hears who was missing. */
-static int64_t patience_of(const struct rpc_call *call)
+int64_t service_patience_ms(const struct rpc_call *call)
 {
     if (rpc_call_deadline_ms(call) == DEADLINE_NEVER)
         return LIMIT_DURATION_MS;
@@ -166,78 +189,14 @@ static void on_waiter_cancelled(void *context UNUSED, void *waiter)
     scheduler_withdraw(waiter);
 }
 
-static void settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
-                   const muster_error *error)
+void service_settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
+                    const muster_error *error)
 {
     static const struct rpc_observer observer = {.cancelled = on_waiter_cancelled};
     if (status != MUSTER_OK)
         rpc_call_finish(call, error);
     else if (waiter != NULL)
         rpc_call_observe(call, &observer, waiter);
-}
-
-void handle_complete_group(void *context, struct rpc_call *call, const ProtobufCMessage *message)
-{
-    const Muster__V1__CompleteGroupRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
-    if (node == NULL)
-        return;
-    const struct group_request group = {request->key, request->size, request->request_id,
-                                        request->timeout_ms, patience_of(call)};
-    struct waiter *waiter;
-    muster_error error;
-    const muster_status status = scheduler_complete_group(node, &group, call, &waiter, &error);
-    settle(call, status, waiter, &error);
-}
-
-void answer_group_formed(void *context UNUSED, void *caller, const struct member *member)
-{
-    struct generation *generation = member->generation;
-    struct member_page page;
-    view_members(generation, 0, &page);
-    Muster__V1__CompleteGroupResponse response = MUSTER__V1__COMPLETE_GROUP_RESPONSE__INIT;
-    response.rank = member->rank;
-    response.size = generation->size;
-    response.generation = generation->number;
-    response.communicator_key = generation->communicator_key;
-    response.communicator_id = generation->communicator_id;
-    response.members = page.pointers;
-    response.n_members = page.count;
-    response.next_page_token = page.next_token;
-    rpc_call_reply(caller, &response.base);
-}
-
-void handle_list_members(void *context, struct rpc_call *call, const ProtobufCMessage *message)
-{
-    const Muster__V1__ListMembersRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
-    int64_t first;
-    if (node == NULL || !service_read_page_token(call, request->page_token, &first))
-        return;
-    struct member *member;
-    muster_error error;
-    if (scheduler_find_member(node, request->communicator_id, &member, &error) != MUSTER_OK) {
-        rpc_call_finish(call, &error);
-        return;
-    }
-    struct member_page page;
-    view_members(member->generation, first, &page);
-    Muster__V1__ListMembersResponse response = MUSTER__V1__LIST_MEMBERS_RESPONSE__INIT;
-    response.members = page.pointers;
-    response.n_members = page.count;
-    response.next_page_token = page.next_token;
-    rpc_call_reply(call, &response.base);
-}
-
-void handle_leave_group(void *context, struct rpc_call *call, const ProtobufCMessage *message)
-{
-    const Muster__V1__LeaveGroupRequest *request = (const void *)message;
-    const Muster__V1__LeaveGroupResponse response = MUSTER__V1__LEAVE_GROUP_RESPONSE__INIT;
-    struct node *node = service_hear(context, call, request->lease);
-    if (node == NULL)
-        return;
-    scheduler_leave_group(node, request->key, request->request_id);
-    rpc_call_reply(call, &response.base);
 }
 
 void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -252,14 +211,17 @@ void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage 
     struct waiter *waiter;
     muster_error error;
     const muster_status status =
-        scheduler_finish(node, MIN(timeout_ms, patience_of(call)), call, &waiter, &error);
-    settle(call, status, waiter, &error);
+        scheduler_finish(node, MIN(timeout_ms, service_patience_ms(call)), call, &waiter, &error);
+    service_settle(call, status, waiter, &error);
 }
 
-void answer_finished(void *context UNUSED, void *caller, bool have_all_finished)
+void answer_finished(void *context UNUSED, void *caller, const struct node *node,
+                     bool have_all_finished)
 {
+    Muster__V1__Cause cause;
     Muster__V1__FinishResponse response = MUSTER__V1__FINISH_RESPONSE__INIT;
     response.all_finished = have_all_finished;
+    response.disagreement = view_cause(&node->unheard, &cause);
     rpc_call_reply(caller, &response.base);
 }
 
@@ -304,8 +266,8 @@ void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *
     if (node == NULL)
         return;
     const struct abort_request abort = {
-        request->communicator_id,       request->message, request->code, request->reason,
-        request->blamed_rank_case != 0, request->rank};
+        request->communicator_id,       request->message, request->code,   request->reason,
+        request->blamed_rank_case != 0, request->rank,    request->device, request->key};
     const struct cause *first;
     muster_error error;
     if (scheduler_abort(node, &abort, &first, &error) != MUSTER_OK) {

@@ -12,6 +12,7 @@ static const struct rpc_route routes[] = {
     {&method_heartbeat, NODES, handle_heartbeat},
     {&method_register, NODES, handle_register},
     {&method_complete_group, NODES, handle_complete_group},
+    {&method_complete_instance, NODES, handle_complete_instance},
     {&method_list_members, NODES, handle_list_members},
     {&method_leave_group, NODES, handle_leave_group},
     {&method_finish, NODES, handle_finish},
@@ -101,6 +102,7 @@ struct service *service_new(struct event_base *loop, int fd, const struct servic
         .finished = answer_finished,
         .pushed = answer_event,
         .ended = end_call,
+        .instance_resolved = answer_instance,
     });
     service->server = rpc_server_new(loop, fd,
                                      &(struct rpc_server_options){

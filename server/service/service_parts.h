@@ -19,12 +19,25 @@ struct service {
 /* Brings the scheduler up to the present. Every handler starts with this. */
 struct scheduler *service_scheduler(struct service *service);
 
-/* node_calls.c */
-rpc_handler handle_register, handle_heartbeat, handle_complete_group, handle_list_members,
-    handle_leave_group, handle_finish, handle_watch_events, handle_abort, handle_report_refusal;
+/* group_calls.c */
+rpc_handler handle_complete_group, handle_complete_instance, handle_list_members,
+    handle_leave_group;
 void answer_group_formed(void *context, void *caller, const struct member *member);
-void answer_finished(void *context, void *caller, bool have_all_finished);
+void answer_instance(void *context, void *caller, const struct instance *instance);
+
+/* node_calls.c */
+rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_events, handle_abort,
+    handle_report_refusal;
+void answer_finished(void *context, void *caller, const struct node *node, bool have_all_finished);
 void answer_event(void *context, void *caller, const struct event *event);
+struct call_report service_read_call(const Muster__V1__Call *call);
+
+/* A little less than the call's deadline, so that the caller hears who was missing. */
+int64_t service_patience_ms(const struct rpc_call *call);
+
+/* Refuses the call, or ties it to its waiter if it has one. */
+void service_settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
+                    const muster_error *error);
 
 /* Finds the lease's node, or refuses the call and returns NULL. */
 struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease);
@@ -49,7 +62,7 @@ struct member_page {
     size_t count;
     char next_token[24];
 };
-void view_members(const struct generation *generation, int64_t first, struct member_page *page);
+void view_members(const struct member *reader, int64_t first, struct member_page *page);
 
 /* NULL if memory ran out. */
 Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena);

@@ -39,8 +39,9 @@ Muster__V1__JobSettings view_settings(const struct job_settings *settings)
     return view;
 }
 
-void view_members(const struct generation *generation, int64_t first, struct member_page *page)
+void view_members(const struct member *reader, int64_t first, struct member_page *page)
 {
+    const struct generation *generation = reader->generation;
     page->count = 0;
     page->next_token[0] = '\0';
     int64_t rank = first;
@@ -49,6 +50,9 @@ void view_members(const struct generation *generation, int64_t first, struct mem
         Muster__V1__Member *view = &page->items[page->count];
         muster__v1__member__init(view);
         view->rank = (int32_t)rank;
+        view->device = generation->members[rank].device;
+        view->task = generation->members[rank].task;
+        view->is_local = node == reader->node;
         view->node_id = node->id;
         view->locality = node->locality;
         view->address = node->address;
@@ -97,6 +101,8 @@ static void view_node(struct node *node, struct node_view *view)
     view->call.reduction = call->arguments.reduction;
     view->call.algorithm = call->arguments.algorithm;
     view->call.layout = call->arguments.layout;
+    view->call.device = call->device;
+    view->call.history = call->history;
     view->call.root = call->arguments.root;
 }
 

@@ -24,7 +24,7 @@ struct actor {
     char lease[TOKEN_DIGITS + 1];
     struct identity identity;
     struct node *watching;
-    struct slot calls[4];
+    struct slot calls[12];
 };
 
 static struct actor actors[32];
@@ -77,13 +77,24 @@ static void on_formed(void *context UNUSED, void *caller, const struct member *m
     printf("%s <- rank %d in %s, generation %" PRIu64 ", communicator %" PRIu64 ":", answer(caller),
            member->rank, generation->group->key, generation->number, generation->communicator_id);
     for (int32_t rank = 0; rank < generation->size; rank++)
-        printf(" %s", generation->members[rank].node->id);
+        printf(generation->device_type[0] != '\0' ? " %s:%d" : " %s",
+               generation->members[rank].node->id, generation->members[rank].device);
     printf("\n");
 }
 
-static void on_finished(void *context UNUSED, void *caller, bool have_all_finished)
+static void on_finished(void *context UNUSED, void *caller, const struct node *node,
+                        bool have_all_finished)
 {
-    printf("%s <- %s finished\n", answer(caller), have_all_finished ? "all" : "not all");
+    const char *unheard = node->unheard.error.message;
+    printf("%s <- %s finished%s%s\n", answer(caller), have_all_finished ? "all" : "not all",
+           unheard[0] != '\0' ? ", but " : "", unheard);
+}
+
+static void on_resolved(void *context UNUSED, void *caller, const struct instance *instance)
+{
+    const struct arguments *arguments = &instance->terms.arguments;
+    printf("%s <- %s by %s, from rank %d\n", answer(caller), arguments->operation,
+           arguments->algorithm, arguments->root);
 }
 
 static void on_pushed(void *context UNUSED, void *caller, const struct event *event)
@@ -163,33 +174,85 @@ static muster_status do_register(struct actor *actor, const struct words *words,
     return status;
 }
 
+static struct call_report read_call(const struct words *words)
+{
+    return (struct call_report){(uint64_t)words_number(words, "communicator", 0),
+                                .sequence = (uint64_t)words_number(words, "call", 0),
+                                (uint32_t)words_number(words, "history", 0),
+                                {"allreduce", .count = (uint64_t)words_number(words, "count", 0)},
+                                .waiting_for = {(int32_t)words_number(words, "awaits", 0)},
+                                1};
+}
+
 static void do_heartbeat(const struct actor *actor, struct node *node, const struct words *words)
 {
-    struct call_report call = {(uint64_t)words_number(words, "communicator", 0),
-                               (uint64_t)words_number(words, "call", 0),
-                               {"allreduce", .count = (uint64_t)words_number(words, "count", 0)},
-                               .waiting_for = {(int32_t)words_number(words, "awaits", 0)},
-                               1};
+    struct call_report call = read_call(words);
     struct verdict verdict;
-    if (scheduler_report_calls(node, &call, call.communicator_id != 0, &verdict) > 0)
+    const bool recalls = words_number(words, "recalled", 0) != 0;
+    if (recalls)
+        scheduler_recall(node, &call);
+    if (scheduler_report_calls(node, &call, call.communicator_id != 0 && !recalls, &verdict) > 0)
         printf("%s <- %s: %s\n", actor->name, verdict.is_departure ? "departure" : "verdict",
                verdict.cause.error.message);
+    if (scheduler_take_questions(node, &call, 1) > 0)
+        printf("%s <- what was call %" PRIu64 "?\n", actor->name, call.sequence);
     if (node->run->state != RUN_READY)
         printf("%s <- the job is %s\n", actor->name, run_state_name(node->run->state));
+}
+
+/* "ring=1,0" and "links=1:2,7:1", where each link is a device and a strength. */
+static struct group_request read_group(const struct words *words)
+{
+    struct group_request request = {
+        words_text(words, "key", ""),
+        (int32_t)words_number(words, "size", 0),
+        words_text(words, "request", ""),
+        words_number(words, "timeout", 0),
+        LIMIT_DURATION_MS,
+        words_text(words, "device", NULL) != NULL,
+        words_text(words, "rank", NULL) != NULL,
+        {(int32_t)words_number(words, "device", 0), (int32_t)words_number(words, "rank", 0)}};
+    struct seating *seating = &request.seating;
+    TEXT_COPY(seating->device_type, words_text(words, "type", request.has_device ? "gpu" : ""));
+    for (char *at = (char *)words_text(words, "ring", ""); *at != '\0'; at += *at == ',')
+        seating->ring_order[seating->ring_size++] = (int32_t)strtol(at, &at, 10);
+    for (char *at = (char *)words_text(words, "links", ""); *at != '\0'; at += *at == ',') {
+        struct device_link *link = &seating->links[seating->link_count++];
+        link->device = (int32_t)strtol(at, &at, 10);
+        link->strength = (int32_t)strtol(at + 1, &at, 10);
+    }
+    return request;
+}
+
+static struct instance_request read_instance(const struct words *words)
+{
+    struct instance_request request = {(uint64_t)words_number(words, "communicator", 1),
+                                       0,
+                                       words_text(words, "key", ""),
+                                       .is_source = words_number(words, "source", 0) != 0,
+                                       words_number(words, "timeout", 0),
+                                       LIMIT_DURATION_MS};
+    TEXT_COPY(request.terms.arguments.operation, words_text(words, "operation", "broadcast"));
+    TEXT_COPY(request.terms.arguments.algorithm, words_text(words, "by", ""));
+    for (char *at = (char *)words_text(words, "shape", ""); *at != '\0'; at += *at == ',')
+        request.terms.shape[request.terms.dimensions++] = strtoull(at, &at, 10);
+    return request;
 }
 
 static muster_status do_blocking(struct actor *actor, struct node *node, const struct words *words,
                                  muster_error *error)
 {
     struct slot *slot = take_slot(actor);
-    const struct group_request request = {
-        words_text(words, "key", ""), (int32_t)words_number(words, "size", 0),
-        words_text(words, "request", ""), words_number(words, "timeout", 0), LIMIT_DURATION_MS};
-    const muster_status status =
-        strcmp(words_at(words, 2), "group") == 0
-            ? scheduler_complete_group(node, &request, slot, &slot->waiter, error)
-            : scheduler_finish(node, words_number(words, "timeout", 30000), slot, &slot->waiter,
-                               error);
+    const struct group_request group = read_group(words);
+    const struct instance_request instance = read_instance(words);
+    muster_status status;
+    if (strcmp(words_at(words, 2), "group") == 0)
+        status = scheduler_complete_group(node, &group, slot, &slot->waiter, error);
+    else if (strcmp(words_at(words, 2), "instance") == 0)
+        status = scheduler_complete_instance(node, &instance, slot, &slot->waiter, error);
+    else
+        status = scheduler_finish(node, words_number(words, "timeout", 30000), slot, &slot->waiter,
+                                  error);
     slot->is_taken &= status == MUSTER_OK;
     REQUIRE(slot->is_taken == (slot->waiter != NULL));
     return status;
@@ -211,7 +274,8 @@ static muster_status do_abort(const struct actor *actor, struct node *node,
 {
     const struct cause *first;
     const struct abort_request request = {(uint64_t)words_number(words, "communicator", 0),
-                                          words_text(words, "why", "")};
+                                          words_text(words, "why", ""),
+                                          .key = words_text(words, "key", "")};
     const muster_status status = scheduler_abort(node, &request, &first, error);
     if (status == MUSTER_OK)
         printf("%s <- first cause: %s\n", actor->name, first->error.message);
@@ -228,14 +292,16 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     const muster_status status = scheduler_hear(scheduler, actor->lease, &identity, &node, error);
     if (status != MUSTER_OK)
         return status;
-    if (strcmp(verb, "group") == 0 || strcmp(verb, "finish") == 0)
+    const struct call_report last = read_call(words);
+    if (strcmp(verb, "group") == 0 || strcmp(verb, "instance") == 0 || strcmp(verb, "finish") == 0)
         return do_blocking(actor, node, words, error);
     if (strcmp(verb, "watch") == 0)
         return do_watch(actor, node, words, error);
     if (strcmp(verb, "abort") == 0)
         return do_abort(actor, node, words, error);
     if (strcmp(verb, "leave") == 0)
-        scheduler_leave_group(node, words_text(words, "key", ""), words_text(words, "request", ""));
+        scheduler_leave_group(node, words_text(words, "key", ""), words_text(words, "request", ""),
+                              0, last.sequence != 0 ? &last : NULL);
     else if (strcmp(verb, "refused") == 0)
         scheduler_report_refusal(node, words_text(words, "by", ""),
                                  words_text(words, "address", ""));
@@ -301,8 +367,8 @@ static void play(const struct words *words)
 
 int main(void)
 {
-    scheduler = scheduler_new(&(struct scheduler_effects){NULL, fill, on_record, on_formed,
-                                                          on_finished, on_pushed, on_ended});
+    scheduler = scheduler_new(&(struct scheduler_effects){
+        NULL, fill, on_record, on_formed, on_finished, on_pushed, on_ended, on_resolved});
     REQUIRE(scheduler != NULL);
     char line[1024];
     while (fgets(line, sizeof line, stdin) != NULL) {

@@ -13,7 +13,7 @@
 #include "tests/support/allocations.h"
 #include "tests/support/checked.h"
 
-static muster_status judge(const struct stage *stage, muster_status status, bool is_right)
+muster_status trials_judge(const struct stage *stage, muster_status status, bool is_right)
 {
     if (status != MUSTER_OK || is_right)
         return status;
@@ -21,7 +21,7 @@ static muster_status judge(const struct stage *stage, muster_status status, bool
     return MUSTER_DATA_LOSS;
 }
 
-static void *allocate(size_t count, size_t size)
+void *trials_allocate(size_t count, size_t size)
 {
     void *memory = calloc(count + 1, size);
     if (memory == NULL)
@@ -47,7 +47,7 @@ static muster_status gather_strings(const struct stage *stage)
     static const size_t lengths[] = {0, 1, 5, 1000, 300000};
     const int32_t rank = muster_comm_rank(stage->comm);
     const size_t length = lengths[(size_t)rank % COUNT_OF(lengths)];
-    void *own = memset(allocate(length, 1), 'a' + rank, length);
+    void *own = memset(trials_allocate(length, 1), 'a' + rank, length);
     muster_gathered *all;
     const muster_status status =
         muster_allgather_bytes(stage->comm, length > 0 ? own : NULL, length, &all, stage->error);
@@ -60,7 +60,7 @@ static muster_status gather_strings(const struct stage *stage)
     }
     muster_gathered_free(all);
     free(own);
-    return judge(stage, status, is_right);
+    return trials_judge(stage, status, is_right);
 }
 
 static void add_bytes(void *left, const void *right, size_t count, void *element_bytes)
@@ -74,7 +74,7 @@ static muster_status reduce_own_way(const struct stage *stage)
     size_t unit = (size_t)words_number(stage->words, "bytes", 3);
     const size_t bytes = unit * count_of(stage);
     const size_t size = (size_t)muster_comm_size(stage->comm);
-    uint8_t *data = allocate(bytes, 1);
+    uint8_t *data = trials_allocate(bytes, 1);
     for (size_t i = 0; i < bytes; i++)
         data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(stage->comm));
     muster_op op;
@@ -88,7 +88,7 @@ static muster_status reduce_own_way(const struct stage *stage)
     for (size_t i = 0; i < bytes; i++)
         is_right &= data[i] == (uint8_t)(i % 251 * size + size * (size - 1) / 2);
     free(data);
-    return judge(stage, status, is_right);
+    return trials_judge(stage, status, is_right);
 }
 
 /* A hash of the bits of a sum that is taken in parts of random lengths, after random delays. */
@@ -99,7 +99,7 @@ static muster_status sum_in_parts(const struct stage *stage)
     unsigned parts = (unsigned)words_number(stage->words, "seed", 0);
     unsigned delays = parts * 1000 + (unsigned)rank;
     const bool is_whole = parts == 0;
-    float *data = allocate(count, sizeof *data);
+    float *data = trials_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = noise(rank, i);
     muster_status status = MUSTER_OK;
@@ -122,7 +122,7 @@ static muster_status sum_in_parts(const struct stage *stage)
 static muster_status measure_bf16(const struct stage *stage)
 {
     const size_t count = count_of(stage);
-    uint16_t *data = allocate(count, sizeof *data);
+    uint16_t *data = trials_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = bf16_narrow(1 + noise(muster_comm_rank(stage->comm), i));
     const muster_status status =
@@ -142,7 +142,7 @@ static muster_status measure_bf16(const struct stage *stage)
 static muster_status measure_memory(const struct stage *stage)
 {
     const size_t count = count_of(stage);
-    uint32_t *data = allocate(count, sizeof *data);
+    uint32_t *data = trials_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = (uint32_t)i;
     struct rusage before;
@@ -236,9 +236,9 @@ static muster_status repeat_calls(const struct stage *stage)
         COUNT = 100000
     };
     const size_t size = (size_t)muster_comm_size(stage->comm);
-    float *in = allocate(size * COUNT, sizeof *in);
-    float *out = allocate(size * COUNT, sizeof *out);
-    size_t *counts = allocate(size, sizeof *counts);
+    float *in = trials_allocate(size * COUNT, sizeof *in);
+    float *out = trials_allocate(size * COUNT, sizeof *out);
+    size_t *counts = trials_allocate(size, sizeof *counts);
     muster_status status = MUSTER_OK;
     for (int round = 0; round < 12; round++) {
         const size_t count = round % 3 == 0 ? COUNT : round % 3 == 1 ? 1 : 5000;
@@ -263,7 +263,7 @@ static muster_status repeat_calls(const struct stage *stage)
     }
     *stage->value += allocations_counted();
     /* A counter that missed our own three would prove nothing. */
-    status = judge(stage, status, allocations_counted() >= 3);
+    status = trials_judge(stage, status, allocations_counted() >= 3);
     free(in);
     free(out);
     free(counts);
@@ -272,10 +272,7 @@ static muster_status repeat_calls(const struct stage *stage)
 
 muster_status trials_run(const struct stage *stage)
 {
-    static const struct {
-        const char *name;
-        muster_status (*run)(const struct stage *stage);
-    } trials[] = {
+    static const struct trial trials[] = {
         {"strings", gather_strings},    {"own", reduce_own_way},    {"parts", sum_in_parts},
         {"bf16", measure_bf16},         {"memory", measure_memory}, {"threads", sweep_in_threads},
         {"abort", abort_from_a_thread}, {"queue", fill_the_queue},  {"repeat", repeat_calls}};
@@ -283,5 +280,5 @@ muster_status trials_run(const struct stage *stage)
         if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
             return trials[i].run(stage);
     }
-    abort();
+    return dialogues_run(stage);
 }

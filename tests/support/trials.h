@@ -3,6 +3,7 @@
 #pragma once
 
 #include <muster/muster.h>
+#include <stdbool.h>
 
 #include "tests/support/words.h"
 
@@ -14,5 +15,19 @@ struct stage {
     muster_error *error;
 };
 
+struct trial {
+    const char *name;
+    muster_status (*run)(const struct stage *stage);
+};
+
 /* The second word names the experiment. */
 muster_status trials_run(const struct stage *stage);
+
+/* Those with messages, devices, splits and instances.  */
+muster_status dialogues_run(const struct stage *stage);
+
+/* The status, unless that is success and the result is wrong. */
+muster_status trials_judge(const struct stage *stage, muster_status status, bool is_right);
+
+/* Zeroed, and never NULL. */
+void *trials_allocate(size_t count, size_t size);

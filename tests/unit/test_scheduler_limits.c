@@ -37,7 +37,8 @@ static void on_formed(void *context UNUSED, void *caller UNUSED, const struct me
     latest_communicator_id = member->generation->communicator_id;
 }
 
-static void on_finished(void *context UNUSED, void *caller UNUSED, bool have_all_finished UNUSED)
+static void on_finished(void *context UNUSED, void *caller UNUSED, const struct node *node UNUSED,
+                        bool have_all_finished UNUSED)
 {
 }
 
@@ -157,8 +158,33 @@ static void keys_of_one_run(void)
     for (int i = 0; i < LIMIT_RUN_GROUPS; i++)
         REQUIRE(ask(nodes[i % NODES], name_of(i).text, 1, "") == MUSTER_OK);
     CHECK_FAILS(ask(nodes[0], "more", 1, ""), MUSTER_RESOURCE_EXHAUSTED, &error, "16384 groups");
-    scheduler_leave_group(nodes[1], "1", "");
+    scheduler_leave_group(nodes[1], "1", "", 0, NULL);
     CHECK_NUMBER(ask(nodes[0], "more", 1, ""), MUSTER_OK);
+}
+
+static void on_resolved(void *context UNUSED, void *caller UNUSED,
+                        const struct instance *instance UNUSED)
+{
+}
+
+static void instances_of_one_run_go_with_their_generation(void)
+{
+    scheduler_free(scheduler);
+    scheduler = scheduler_new(&(struct scheduler_effects){
+        NULL, fill, on_record, on_formed, on_finished, NULL, on_ended, on_resolved});
+    struct node *node = join("job", "a", "", 1);
+    CHECK_NUMBER(ask(node, "", 0, ""), MUSTER_OK);
+    for (int i = 0; i <= LIMIT_RUN_INSTANCES; i++) {
+        const struct name key = name_of(i);
+        struct waiter *waiter;
+        const struct instance_request request = {
+            latest_communicator_id, 0, key.text, {{"barrier"}}, .patience_ms = 1000};
+        CHECK_FAILS(scheduler_complete_instance(node, &request, node, &waiter, &error),
+                    i < LIMIT_RUN_INSTANCES ? MUSTER_OK : MUSTER_RESOURCE_EXHAUSTED, &error,
+                    "65536 instances");
+    }
+    scheduler_leave_group(node, "", "", 0, NULL);
+    CHECK_NUMBER(node->run->instance_count, 0);
 }
 
 static void names(void)
@@ -177,4 +203,5 @@ static void names(void)
 
 UNIT_MAIN(CASE(live_jobs_and_their_seats), CASE(the_oldest_ended_run_makes_way),
           CASE(a_crash_loop_does_not_grow_a_run), CASE(blocked_calls_of_one_node),
-          CASE(generations_and_events_of_one_node), CASE(keys_of_one_run), CASE(names))
+          CASE(generations_and_events_of_one_node), CASE(keys_of_one_run),
+          CASE(instances_of_one_run_go_with_their_generation), CASE(names))

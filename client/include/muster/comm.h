@@ -9,6 +9,11 @@
 
 typedef struct muster_comm muster_comm;
 
+typedef struct muster_device_link {
+    int32_t device; /* Of the same node. */
+    int32_t strength;
+} muster_device_link;
+
 /* Start from {.size = sizeof(muster_comm_options)}. Zero and NULL mean the default. */
 typedef struct muster_comm_options {
     size_t size;
@@ -21,6 +26,22 @@ typedef struct muster_comm_options {
      * once. An algorithm that reduces in another order is refused. All members must give the same.
      */
     int64_t reproducible;
+
+    /* The rest is for muster_comm_group; the lists have up to 64 items. A node that names devices
+     * may be a member once for each, asking from a thread for each. All members give the same
+     * device type. */
+    int32_t has_device;
+    int32_t device;
+    const char *device_type;
+    /* The order of this node's devices. Without it, each is followed by the unvisited one to which
+     * its link is strongest, or else by the lowest. */
+    const int32_t *ring_order;
+    size_t ring_size;
+    const muster_device_link *links;
+    size_t link_count;
+    /* Instead of all that, every member may choose its rank. */
+    int32_t has_rank;
+    int32_t rank;
 } muster_comm_options;
 
 /* Both wait, for at most the join timeout, until every member has asked; each call forms a new
@@ -30,13 +51,36 @@ typedef struct muster_comm_options {
 MUSTER_API muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,
                                            muster_comm **out, muster_error *error);
 
-/* The first `size` nodes that name this key, ranked as they are in the job, workers first. While
- * they all hold the communicator, another node that names the key is refused. */
+/* The first `size` members that name this key. The first fixes the size and the device type, and
+ * one that disagrees is refused alone. So is another that comes while they all hold the
+ * communicator. Ranks go by host, then as in the job, then by device. */
 MUSTER_API muster_status muster_comm_group(muster_node *node, const char *key, int32_t size,
                                            const muster_comm_options *options, muster_comm **out,
                                            muster_error *error);
 
+/* Every member of `comm` calls this, and it counts as one call there. Those that give the same
+ * colour get a new communicator, ranked by key and then as before. A negative colour gives *out =
+ * NULL. Of the options, those for muster_comm_group are ignored. */
+MUSTER_API muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
+                                           const muster_comm_options *options, muster_comm **out,
+                                           muster_error *error);
+
+/* Set `size` before asking. The strings last as long as the communicator. */
+typedef struct muster_member {
+    size_t size;
+    const char *node_id;
+    const char *locality;
+    int32_t device;
+    int32_t task;         /* Its node's number among the communicator's, from 0. */
+    int32_t task_members; /* How many members that node is. */
+    int32_t is_local;     /* That node is the caller's. */
+} muster_member;
+
+MUSTER_API muster_status muster_comm_member(const muster_comm *comm, int32_t rank,
+                                            muster_member *out, muster_error *error);
+
 /* -1 for NULL. */
+MUSTER_API int32_t muster_comm_task_count(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_rank(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_size(const muster_comm *comm);
 

@@ -9,6 +9,8 @@
 #include <muster/collectives.h>
 #include <muster/comm.h>
 #include <muster/error.h>
+#include <muster/instance.h>
+#include <muster/message.h>
 #include <muster/node.h>
 #include <muster/request.h>
 #include <muster/tensor.h>

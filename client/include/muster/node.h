@@ -80,7 +80,8 @@ MUSTER_API muster_status muster_node_join(const muster_node_options *options, mu
                                           muster_error *error);
 
 /* Tells the job that this node's work is done, and waits for the others to say so too. Running out
- * of time for that is success; it fails if the job has failed. It also waits, for at most the op
+ * of time for that is success; it fails if the job has failed, or if members turn out to have
+ * disagreed on a communicator on which this node saw no error. It also waits, for at most the op
  * timeout, until all that this node sent has left it, so that a late receiver still gets it. The
  * node's communicators can only be freed afterwards. */
 MUSTER_API muster_status muster_node_finish(muster_node *node, muster_error *error);

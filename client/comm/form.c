@@ -1,0 +1,212 @@
+/* Forming communicators, and what they know of their members. */
+#include "client/comm/comm.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/comm/hosts.h"
+#include "client/node/options.h"
+#include "common/base/parse.h"
+#include "common/base/text.h"
+
+/* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. */
+enum {
+    SPIN_NS = 20000,
+    YIELD_NS = 1000000,
+    CROWDED_YIELD_NS = 200000
+};
+
+static struct link *link_to(void *mesh, uint32_t rank)
+{
+    return mesh_link(mesh_peer(mesh, LANE_COLLECTIVES, rank));
+}
+
+static bool recall(void *context, uint64_t sequence, struct waiting_call *call)
+{
+    const struct history *history = context;
+    struct header header;
+    sequence = sequence != 0 ? sequence : history->last_made;
+    if (!history_recall(history, sequence, &header))
+        return false;
+    *call = (struct waiting_call){sequence, header.history, header_arguments(&header)};
+    return true;
+}
+
+static muster_status check_seating(const muster_comm_options *options, muster_error *error)
+{
+    if (MAX(options->ring_size, options->link_count) > LIMIT_NODE_DEVICES ||
+        (options->ring_size > 0 && options->ring_order == NULL) ||
+        (options->link_count > 0 && options->links == NULL))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.ring_order and options.links must each hold as many items as "
+                         "stated, at most %d",
+                         LIMIT_NODE_DEVICES);
+    return options->device_type != NULL
+               ? text_check_name("options.device_type", options->device_type, LIMIT_NAME_BYTES,
+                                 error)
+               : MUSTER_OK;
+}
+
+static muster_status read_options(muster_comm *comm, muster_comm_options options,
+                                  muster_error *error)
+{
+    if (options.op_timeout_ms < 0 || options.op_timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.op_timeout_ms is %" PRId64 ": expected 1 to a year",
+                         options.op_timeout_ms);
+    comm->op_timeout_ms = options.op_timeout_ms != 0
+                              ? options.op_timeout_ms
+                              : settings_number(&comm->node->settings, SETTING_OP_TIMEOUT);
+
+    int index = -1;
+    if (options.algorithm != NULL && options.algorithm[0] != '\0' &&
+        parse_choice(options.algorithm, method_names, &index, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "options.algorithm is \"%.40s\"",
+                          options.algorithm);
+    const enum method forced = comm->topology.forced = (enum method)(index + 1);
+    comm->topology.is_reproducible = options.reproducible != 0;
+    for (muster_operation operation = 1;
+         comm->topology.is_reproducible && operation < OPERATION_END; operation++) {
+        if (forced != METHOD_ANY && selection_find(operation, forced) != NULL &&
+            !selection_keeps_order(operation, forced))
+            return error_set(error, MUSTER_INVALID_ARGUMENT,
+                             "options.algorithm is \"%s\", but %s by that reduces in another order "
+                             "than options.reproducible fixes",
+                             method_name(forced), operation_name(operation));
+    }
+    return check_seating(&options, error);
+}
+
+/* Spinning on a core that a peer needs delays the very message that we wait for. Under a quota even
+ * yielding costs, since the whole container is frozen once its time is spent. */
+static void choose_waiting(muster_comm *comm)
+{
+    if (comm->mesh->local_count > comm->node->quota_cores)
+        return;
+    comm->spin_ns = comm->node->is_crowded ? 0 : SPIN_NS;
+    comm->yield_ns = comm->node->is_crowded ? CROWDED_YIELD_NS : YIELD_NS;
+}
+
+static bool set_up(muster_comm *comm)
+{
+    struct mesh *mesh = comm->mesh;
+    if (!hosts_init(&comm->hosts, mesh))
+        return false;
+    comm->topology.size = (uint32_t)mesh->size;
+    comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO
+                                 ? comm->hosts.leaders.size
+                                 : comm->topology.size;
+    comm->runner.executor.link_to = link_to;
+    comm->runner.executor.context = mesh;
+    choose_waiting(comm);
+    for (int32_t rank = 0; mesh->size > 1 && rank < mesh->size && !comm->has_failed; rank++) {
+        const struct peer *peer = &mesh->peers[rank];
+        comm->has_failed = peer->address[0] == '\0' || peer->fingerprint[0] == '\0';
+        if (comm->has_failed)
+            error_blame(&comm->failure, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, rank,
+                        "rank %d (node %s) is control-only: it registered no peer address and key",
+                        rank, peer->node_id);
+    }
+    return true;
+}
+
+muster_status comm_new(muster_node *node, const char *key, int32_t size,
+                       const muster_comm_options *options, muster_comm **out, muster_error *error)
+{
+    if (node == NULL || out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is NULL",
+                         node == NULL ? "the node" : "out");
+    muster_comm *comm = calloc(1, sizeof *comm);
+    if (comm == NULL)
+        return error_no_memory(error);
+    comm->node = node;
+
+    muster_status status = node_check_fork(node, error);
+    if (status == MUSTER_OK)
+        status = read_options(comm, *options, error);
+    if (status == MUSTER_OK)
+        status = mesh_new(node, &(struct mesh_request){key, size, options, recall, &comm->history},
+                          &comm->mesh, error);
+    if (status == MUSTER_OK && !set_up(comm))
+        status = error_no_memory(error);
+    if (status != MUSTER_OK) {
+        mesh_free(comm->mesh);
+        free(comm);
+        return status;
+    }
+    *out = comm;
+    return MUSTER_OK;
+}
+
+static muster_status form(muster_node *node, const char *key, int32_t size,
+                          const muster_comm_options *stated, muster_comm **out, muster_error *error)
+{
+    muster_comm_options options;
+    const muster_status status =
+        options_copy(&options, sizeof options, stated, "muster_comm_options", error);
+    return status == MUSTER_OK ? comm_new(node, key, size, &options, out, error) : status;
+}
+
+muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,
+                                muster_comm **out, muster_error *error)
+{
+    if (out != NULL)
+        *out = NULL;
+    const muster_status status = form(node, WORLD_KEY, 0, options, out, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "form the world");
+}
+
+muster_status muster_comm_group(muster_node *node, const char *key, int32_t size,
+                                const muster_comm_options *options, muster_comm **out,
+                                muster_error *error)
+{
+    if (out != NULL)
+        *out = NULL;
+    if (key == NULL || key[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "form a group: the key is empty");
+    muster_status status = text_check_name("the key", key, LIMIT_NAME_BYTES, error);
+    if (status == MUSTER_OK && size < 1)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "size is %d, but a group has at least one member", size);
+    if (status == MUSTER_OK)
+        status = form(node, key, size, options, out, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "form group \"%.128s\"", key);
+}
+
+int32_t muster_comm_rank(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->rank : -1;
+}
+
+int32_t muster_comm_size(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->size : -1;
+}
+
+int32_t muster_comm_task_count(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->task_count : -1;
+}
+
+muster_status muster_comm_member(const muster_comm *comm, int32_t rank, muster_member *out,
+                                 muster_error *error)
+{
+    if (comm == NULL || out == NULL ||
+        out->size < offsetof(muster_member, is_local) + sizeof out->is_local)
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "muster_comm_member needs a communicator, and out->size set to sizeof(muster_member)");
+    const struct mesh *mesh = comm->mesh;
+    if (rank < 0 || rank >= mesh->size)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "rank is %d, but the ranks are 0 to %d",
+                         rank, mesh->size - 1);
+
+    const struct peer *peer = &mesh->peers[rank];
+    *out = (muster_member){out->size,      peer->node_id,
+                           peer->locality, peer->device,
+                           peer->task,     .is_local = peer->task == mesh->peers[mesh->rank].task};
+    for (int32_t other = 0; other < mesh->size; other++)
+        out->task_members += mesh->peers[other].task == peer->task;
+    return MUSTER_OK;
+}

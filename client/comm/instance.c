@@ -1,0 +1,169 @@
+#include <muster/instance.h>
+
+#include <stdlib.h>
+
+#include "client/comm/comm.h"
+#include "client/node/options.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+
+struct muster_instance {
+    muster_comm *comm;
+    muster_collective collective;
+    struct header header;
+    int32_t source;
+};
+
+/* Fills in all but the source. */
+static muster_status describe(muster_instance *instance, const muster_instance_options *options,
+                              muster_error *error)
+{
+    if (options->dimensions > LIMIT_DIMENSIONS ||
+        (options->dimensions > 0 && options->shape == NULL))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.shape must hold options.dimensions items, at most %d",
+                         LIMIT_DIMENSIONS);
+    instance->collective = (muster_collective){sizeof(muster_collective), options->operation,
+                                               options->dtype, options->op, .count = 1};
+    for (size_t i = 0; i < options->dimensions; i++) {
+        if (__builtin_mul_overflow(instance->collective.count, options->shape[i],
+                                   &instance->collective.count))
+            return error_set(error, MUSTER_INVALID_ARGUMENT, "no buffer can hold that shape");
+    }
+    return call_describe(instance->comm, &instance->collective, &instance->header, error);
+}
+
+static muster_status agree(muster_instance *instance, const char *key,
+                           const muster_instance_options *options, muster_error *error)
+{
+    const struct mesh *mesh = instance->comm->mesh;
+    struct arguments arguments = header_arguments(&instance->header);
+    Muster__V1__CompleteInstanceRequest request = MUSTER__V1__COMPLETE_INSTANCE_REQUEST__INIT;
+    request.lease = mesh->node->lease;
+    request.communicator_id = mesh->communicator_id;
+    request.device = mesh->device;
+    request.key = (char *)key;
+    request.operation = arguments.operation;
+    request.dtype = arguments.dtype;
+    request.reduction = arguments.reduction;
+    request.implementation = arguments.algorithm;
+    request.shape = (uint64_t *)options->shape;
+    request.n_shape = options->dimensions;
+    request.is_source = options->is_source != 0;
+    request.timeout_ms = settings_number(&mesh->node->settings, SETTING_JOIN_TIMEOUT);
+
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const void *response;
+    const muster_status status =
+        node_call(mesh->node, &method_complete_instance, &request.base,
+                  clock_now_ms() + request.timeout_ms + LIMIT_VERDICT_MS, &arena, &response, error);
+    if (status == MUSTER_OK)
+        instance->source = ((const Muster__V1__CompleteInstanceResponse *)response)->source_rank;
+    arena_fini(&arena);
+    return status;
+}
+
+static muster_status agree_alone(muster_instance *instance, const muster_instance_options *options,
+                                 muster_error *error)
+{
+    if (call_has_root(options->operation) != (options->is_source != 0))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         options->is_source ? "%s has no source" : "there is no source for the %s",
+                         operation_name(options->operation));
+    instance->source = options->is_source ? 0 : -1;
+    return MUSTER_OK;
+}
+
+static muster_status resolve(muster_instance *instance, const char *key,
+                             const muster_instance_options *stated, muster_error *error)
+{
+    struct mesh *mesh = instance->comm->mesh;
+    muster_instance_options options;
+    muster_status status = node_check_fork(mesh->node, error);
+    if (status == MUSTER_OK)
+        status = text_check_name("the key", key, LIMIT_NAME_BYTES, error);
+    if (status == MUSTER_OK)
+        status = options_copy(&options, sizeof options, stated, "muster_instance_options", error);
+    if (status == MUSTER_OK)
+        status = describe(instance, &options, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    mesh_settle(mesh);
+    if (!mesh->has_failed)
+        status = mesh->node->control != NULL ? agree(instance, key, &options, error)
+                                             : agree_alone(instance, &options, error);
+    else
+        status = error_copy(error, &mesh->failure);
+    if (status != MUSTER_OK && mesh->has_failed)
+        mesh->has_shown_failure = true;
+    instance->collective.root = MAX(instance->source, 0);
+    return status;
+}
+
+muster_status muster_instance_resolve(muster_comm *comm, const char *key,
+                                      const muster_instance_options *options, muster_instance **out,
+                                      muster_error *error)
+{
+    if (out != NULL)
+        *out = NULL;
+    if (comm == NULL || key == NULL || options == NULL || out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "resolve an instance: an argument is NULL");
+    muster_instance *instance = calloc(1, sizeof *instance);
+    if (instance == NULL)
+        return error_no_memory(error);
+    instance->comm = comm;
+    const muster_status status = resolve(instance, key, options, error);
+    if (status != MUSTER_OK) {
+        free(instance);
+        return error_wrap(error, status, "resolve instance \"%.128s\" in group \"%s\"", key,
+                          comm->mesh->key);
+    }
+    *out = instance;
+    return MUSTER_OK;
+}
+
+int32_t muster_instance_source(const muster_instance *instance)
+{
+    return instance != NULL ? instance->source : -1;
+}
+
+const char *muster_instance_implementation(const muster_instance *instance)
+{
+    const char *name =
+        instance != NULL ? method_name(instance->header.method % HEADER_REPRODUCIBLE) : "";
+    return instance != NULL && name[0] == '\0' ? "default" : name;
+}
+
+static muster_collective with_buffers(const muster_instance *instance, const void *in, void *out)
+{
+    muster_collective collective = instance->collective;
+    collective.in = in;
+    collective.out = out;
+    return collective;
+}
+
+muster_status muster_instance_run(const muster_instance *instance, const void *in, void *out,
+                                  muster_error *error)
+{
+    if (instance == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the instance is NULL");
+    const muster_collective collective = with_buffers(instance, in, out);
+    return comm_run(instance->comm, &collective, error);
+}
+
+muster_status muster_instance_start(const muster_instance *instance, const void *in, void *out,
+                                    muster_request **request, muster_error *error)
+{
+    if (instance == NULL)
+        return muster_start(NULL, NULL, request, error);
+    const muster_collective collective = with_buffers(instance, in, out);
+    return muster_start(instance->comm, &collective, request, error);
+}
+
+void muster_instance_free(muster_instance *instance)
+{
+    free(instance);
+}

@@ -1,0 +1,223 @@
+#include "client/comm/post.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "client/comm/postbox.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+struct post {
+    muster_comm *comm;
+    pthread_t thread;
+    struct list submitted; /* Under the requests' mutex. */
+    atomic_bool has_submitted;
+    atomic_bool is_closing;
+
+    /* The thread's own. */
+    struct postbox *boxes; /* By rank. */
+    struct list active;
+    size_t early_bytes;
+    size_t awaited_count;
+    struct awaited awaited[LIMIT_QUEUED_CALLS];
+    struct pollfd polled[LIMIT_QUEUED_CALLS + 1];
+    struct waiting_call call;
+    int64_t progress_ns;
+    int64_t reported_ns;
+};
+
+static void take_submitted(struct post *post)
+{
+    struct mesh *mesh = post->comm->mesh;
+    pthread_mutex_t *mutex = &post->comm->requests->mutex;
+    while (post->has_submitted) {
+        pthread_mutex_lock(mutex);
+        muster_request *request = list_pop(&post->submitted);
+        post->has_submitted = post->submitted.count > 0;
+        pthread_mutex_unlock(mutex);
+
+        struct postbox *box = &post->boxes[request->message.peer];
+        muster_error error;
+        if (post->active.count == 0)
+            post->progress_ns = clock_now_ns();
+        list_append(&post->active, &box->in_post, box);
+        mesh_settle(mesh);
+        if (mesh->has_failed)
+            request_end(request, &mesh->failure);
+        else if (postbox_add(box, request, &error) == STEP_MISMATCH)
+            mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
+    }
+}
+
+static void note_wait(struct post *post, const struct peer *peer, struct link *link)
+{
+    struct waiting_call *call = &post->call;
+    const bool is_send = peer->lane == LANE_OUTGOING;
+    post->awaited[post->awaited_count++] =
+        (struct awaited){link, (uint32_t)peer->rank, is_send ? POLLOUT : POLLIN};
+    if (call->peer_count == 0)
+        TEXT_COPY(call->arguments.operation, is_send ? "send" : "receive");
+    if (call->peer_count < LIMIT_CALL_PEERS) {
+        call->lanes[call->peer_count] = peer->lane;
+        call->peers[call->peer_count++] = peer->rank;
+    }
+}
+
+/* True if anything moved. */
+static bool step_lane(struct post *post, struct postbox *box, enum lane lane)
+{
+    struct mesh *mesh = post->comm->mesh;
+    struct peer *peer = mesh_peer(mesh, lane, (uint32_t)box->peer_rank);
+    struct link *link = peer->rank != mesh->rank ? mesh_link(peer) : NULL;
+    muster_error error;
+    enum step step = STEP_BLOCKED;
+    if (link != NULL)
+        step = lane == LANE_OUTGOING ? postbox_send(box, link) : postbox_receive(box, link, &error);
+
+    if (step == STEP_HANG_UP)
+        post->call.peer_count = 0;
+    if (step == STEP_BLOCKED || step == STEP_HANG_UP)
+        note_wait(post, peer, link);
+    if (step == STEP_MISMATCH) {
+        mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
+    } else if (step == STEP_HANG_UP) {
+        mesh_report_call(mesh, TRAFFIC_MESSAGES, &post->call, false);
+        mesh_complain(mesh, COMPLAINT_HANG_UP, peer, &link->error);
+    }
+    return step == STEP_PROGRESS;
+}
+
+static bool step_all(struct post *post)
+{
+    const struct mesh *mesh = post->comm->mesh;
+    bool has_moved = false;
+    post->awaited_count = post->call.peer_count = 0;
+    post->call.started_ms = post->progress_ns / 1000000;
+    LIST_EACH (struct postbox, box, &post->active, in_post) {
+        if (box->sends.count > 0 && !mesh->has_complaint)
+            has_moved |= step_lane(post, box, LANE_OUTGOING);
+        if (postbox_is_receiving(box) && !mesh->has_complaint)
+            has_moved |= step_lane(post, box, LANE_INCOMING);
+        if (box->sends.count == 0 && !postbox_is_receiving(box))
+            list_remove(&box->in_post);
+    }
+    return has_moved;
+}
+
+static void complain_of_timeout(const struct post *post)
+{
+    struct mesh *mesh = post->comm->mesh;
+    const struct peer *peer = &mesh->peers[post->call.peers[0]];
+    muster_error error;
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, peer->rank,
+                "rank %d made no progress for %s in a %s, waiting for rank %d (node %s)",
+                mesh->rank, text_duration(post->comm->op_timeout_ms).text,
+                post->call.arguments.operation, peer->rank, peer->node_id);
+    mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
+}
+
+static void rest(struct post *post)
+{
+    const muster_comm *comm = post->comm;
+    const int64_t now_ns = clock_now_ns();
+    const int64_t blocked_ns = now_ns - post->progress_ns;
+    const bool is_waiting = post->awaited_count > 0;
+    if (is_waiting && blocked_ns / 1000000 >= comm->op_timeout_ms) {
+        complain_of_timeout(post);
+    } else if (blocked_ns < comm->yield_ns) {
+        sched_yield();
+    } else {
+        if (is_waiting &&
+            now_ns - MAX(post->progress_ns, post->reported_ns) >= INTERRUPT_POLL_MS * 1000000L) {
+            mesh_report_call(comm->mesh, TRAFFIC_MESSAGES, &post->call, false);
+            post->reported_ns = now_ns;
+        }
+        comm_sleep(comm->mesh->bells[TRAFFIC_MESSAGES], post->awaited, post->awaited_count,
+                   post->polled, is_waiting ? INTERRUPT_POLL_MS : INT32_MAX);
+    }
+}
+
+static void *carry(void *context)
+{
+    struct post *post = context;
+    struct mesh *mesh = post->comm->mesh;
+    while (!post->is_closing || post->has_submitted || post->active.count > 0) {
+        take_submitted(post);
+        mesh_settle(mesh);
+        struct postbox *box;
+        while (mesh->has_failed && (box = list_pop(&post->active)) != NULL)
+            postbox_clear(box, &mesh->failure);
+
+        const bool has_moved = step_all(post);
+        if (has_moved)
+            post->progress_ns = clock_now_ns();
+        if (post->active.count == 0)
+            mesh_end_call(mesh, TRAFFIC_MESSAGES);
+        if (!has_moved && !post->is_closing && (post->active.count == 0 || !mesh->has_complaint))
+            rest(post);
+    }
+    return NULL;
+}
+
+static muster_status post_new(muster_comm *comm, muster_error *error)
+{
+    const struct mesh *mesh = comm->mesh;
+    struct post *post = calloc(1, sizeof *post);
+    struct postbox *boxes = calloc((size_t)mesh->size, sizeof *boxes);
+    muster_status status = post != NULL && boxes != NULL ? MUSTER_OK : error_no_memory(error);
+    if (status == MUSTER_OK) {
+        post->comm = comm;
+        post->boxes = boxes;
+        for (int32_t rank = 0; rank < mesh->size; rank++)
+            boxes[rank] = (struct postbox){.own_rank = mesh->rank, rank, &post->early_bytes};
+        status = thread_start(&post->thread, "muster-messages", carry, post, error);
+    }
+    if (status == MUSTER_OK) {
+        comm->post = post;
+    } else {
+        free(boxes);
+        free(post);
+    }
+    return status;
+}
+
+muster_status post_start(muster_comm *comm, const struct message *message, muster_request **out,
+                         muster_error *error)
+{
+    const struct peer *peer = &comm->mesh->peers[message->peer];
+    if (peer->rank != comm->mesh->rank &&
+        (peer->address[0] == '\0' || peer->fingerprint[0] == '\0'))
+        return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, peer->rank,
+                           "rank %d (node %s) is control-only", peer->rank, peer->node_id);
+    muster_request *request;
+    muster_status status = request_take(comm, &request, error);
+    if (status == MUSTER_OK && comm->post == NULL && (status = post_new(comm, error)) != MUSTER_OK)
+        request_give_back(request);
+    if (status != MUSTER_OK)
+        return status;
+
+    request->message = *message;
+    pthread_mutex_lock(&comm->requests->mutex);
+    list_append(&comm->post->submitted, &request->in_runner, request);
+    comm->post->has_submitted = true;
+    pthread_mutex_unlock(&comm->requests->mutex);
+    descriptor_bell_ring(comm->mesh->bells[TRAFFIC_MESSAGES]);
+    *out = request;
+    return MUSTER_OK;
+}
+
+void post_free(struct post *post)
+{
+    if (post == NULL)
+        return;
+    const struct mesh *mesh = post->comm->mesh;
+    post->is_closing = true;
+    descriptor_bell_ring(mesh->bells[TRAFFIC_MESSAGES]);
+    pthread_join(post->thread, NULL);
+    for (int32_t rank = 0; rank < mesh->size; rank++)
+        postbox_clear(&post->boxes[rank], NULL);
+    free(post->boxes);
+    free(post);
+}

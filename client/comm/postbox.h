@@ -1,0 +1,37 @@
+/* The tagged messages to and from one peer: matching, setting aside, and moving bytes. Nothing here
+ * blocks, and only the post's thread calls it. */
+#pragma once
+
+#include "client/comm/request.h"
+
+struct postbox {
+    struct list_entry in_post;
+    int32_t own_rank;
+    int32_t peer_rank;
+    size_t *early_bytes; /* Set aside, over all of the communicator's boxes. */
+
+    struct list sends;
+    size_t sent; /* Of the first, with its header. */
+
+    struct list receives;
+    struct list early;
+    struct header header; /* Of the message that is arriving. */
+    size_t header_done;
+    size_t received;
+    muster_request *taker; /* It goes to one of these two, once its header is whole. */
+    struct early *arriving;
+};
+
+/* These give STEP_PROGRESS or STEP_BLOCKED; STEP_HANG_UP, with the reason in the link; or
+ * STEP_MISMATCH, with it in `error`. */
+enum step postbox_add(struct postbox *box, muster_request *request, muster_error *error);
+enum step postbox_send(struct postbox *box, struct link *link);
+enum step postbox_receive(struct postbox *box, struct link *link, muster_error *error);
+
+static inline bool postbox_is_receiving(const struct postbox *box)
+{
+    return box->receives.count > 0 || box->taker != NULL;
+}
+
+/* Ends its requests with the error, and drops what was set aside. */
+void postbox_clear(struct postbox *box, const muster_error *error);

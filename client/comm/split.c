@@ -1,0 +1,59 @@
+/* Splitting a communicator: an allgather settles the ranks, and then each part is a keyed group. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/comm/comm.h"
+#include "client/node/options.h"
+#include "common/base/text.h"
+
+struct wish {
+    int32_t colour;
+    int32_t key;
+};
+
+static muster_status form_part(muster_comm *comm, const struct wish *wishes,
+                               const muster_comm_options *given, muster_comm **out,
+                               muster_error *error)
+{
+    const struct mesh *mesh = comm->mesh;
+    const struct wish own = wishes[mesh->rank];
+    muster_comm_options options = {sizeof options,      given->op_timeout_ms, given->algorithm,
+                                   given->reproducible, .has_device = 1,      mesh->device,
+                                   .has_rank = 1};
+    int32_t size = 0;
+    for (int32_t rank = 0; rank < mesh->size; rank++) {
+        const bool is_with_us = wishes[rank].colour == own.colour;
+        size += is_with_us;
+        options.rank += is_with_us && (wishes[rank].key != own.key ? wishes[rank].key < own.key
+                                                                   : rank < mesh->rank);
+    }
+    char key[LIMIT_NAME_BYTES + 1] = "";
+    text_append(key, sizeof key, "split %" PRIu64 ".%" PRIu64 " colour %d", mesh->communicator_id,
+                comm->call_count, own.colour);
+    return comm_new(comm->node, key, size, &options, out, error);
+}
+
+muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
+                                const muster_comm_options *options, muster_comm **out,
+                                muster_error *error)
+{
+    if (out != NULL)
+        *out = NULL;
+    if (comm == NULL || out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "split: %s is NULL",
+                         comm == NULL ? "the communicator" : "out");
+    muster_comm_options given;
+    struct wish *wishes = calloc(comm->topology.size, sizeof *wishes);
+    muster_status status =
+        wishes != NULL ? options_copy(&given, sizeof given, options, "muster_comm_options", error)
+                       : error_no_memory(error);
+    if (status == MUSTER_OK)
+        status = muster_allgather(comm, &(struct wish){colour, key}, wishes, 2, MUSTER_I32, error);
+    else
+        comm->call_count++;
+    if (status == MUSTER_OK && colour >= 0)
+        status = form_part(comm, wishes, &given, out, error);
+    free(wishes);
+    return status == MUSTER_OK ? status
+                               : error_wrap(error, status, "split group \"%s\"", comm->mesh->key);
+}

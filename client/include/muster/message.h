@@ -1,0 +1,36 @@
+/* Tagged messages between two ranks.
+ *
+ * A receive takes the oldest message from its rank with its tag, which must have its count and
+ * type; if not, the communicator fails with MUSTER_REASON_MISMATCH. Messages have links of their
+ * own, so they need no order with collectives. A rank may send to itself. Tags are not negative.
+ *
+ * A send ends once its link has taken the data, which for more than a few hundred KiB needs the
+ * receiver. To reach a later tag, a receiver sets earlier messages aside, up to 64 MiB in all; past
+ * that the communicator fails. Errors are those of <muster/collectives.h>. */
+#ifndef MUSTER_MESSAGE_H
+#define MUSTER_MESSAGE_H
+
+#include <muster/request.h>
+
+MUSTER_API muster_status muster_send(muster_comm *comm, const void *in, size_t count,
+                                     muster_dtype dtype, int32_t to, int32_t tag,
+                                     muster_error *error);
+MUSTER_API muster_status muster_receive(muster_comm *comm, void *out, size_t count,
+                                        muster_dtype dtype, int32_t from, int32_t tag,
+                                        muster_error *error);
+
+/* The same as requests. They all advance together, whatever the order of starting or waiting. */
+MUSTER_API muster_status muster_start_send(muster_comm *comm, const void *in, size_t count,
+                                           muster_dtype dtype, int32_t to, int32_t tag,
+                                           muster_request **request, muster_error *error);
+MUSTER_API muster_status muster_start_receive(muster_comm *comm, void *out, size_t count,
+                                              muster_dtype dtype, int32_t from, int32_t tag,
+                                              muster_request **request, muster_error *error);
+
+/* Both at once, so that a permutation of any size cannot block. A rank of -1 leaves that half out.
+ * The buffers may not overlap. */
+MUSTER_API muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,
+                                             void *out, int32_t from, size_t count,
+                                             muster_dtype dtype, int32_t tag, muster_error *error);
+
+#endif
