@@ -59,7 +59,8 @@ static muster_status read_reduction(const muster_comm *comm, const muster_collec
     call->header.reduction = (uint8_t)stated->op;
     if (is_own) {
         call->collective.own = &comm->reductions[own_index];
-        call->collective.element_bytes = call->collective.own->element_bytes;
+        call->header.element_bytes = call->collective.element_bytes =
+            call->collective.own->element_bytes;
         return MUSTER_OK;
     }
 

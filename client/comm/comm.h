@@ -49,9 +49,10 @@ void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct po
                 int timeout_ms);
 
 /* form.c: makes a communicator for a key, or for WORLD_KEY. `options` has been through
- * options_copy. */
-muster_status comm_new(muster_node *node, const char *key, int32_t size,
+ * options_copy, and `parent` is NULL but for a split. */
+muster_status comm_new(muster_node *node, const muster_comm *parent, const char *key, int32_t size,
                        const muster_comm_options *options, muster_comm **out, muster_error *error);
+muster_status comm_check_options(const muster_comm_options *options, muster_error *error);
 
 /* collectives.c: a blocking call. */
 muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error);

@@ -48,26 +48,29 @@ static muster_status check_seating(const muster_comm_options *options, muster_er
                : MUSTER_OK;
 }
 
-static muster_status read_options(muster_comm *comm, muster_comm_options options,
-                                  muster_error *error)
+static muster_status read_method(const muster_comm_options *options, enum method *out,
+                                 muster_error *error)
 {
-    if (options.op_timeout_ms < 0 || options.op_timeout_ms > LIMIT_DURATION_MS)
+    int index = -1;
+    if (options->algorithm != NULL && options->algorithm[0] != '\0' &&
+        parse_choice(options->algorithm, method_names, &index, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "options.algorithm is \"%.40s\"",
+                          options->algorithm);
+    *out = (enum method)(index + 1);
+    return MUSTER_OK;
+}
+
+muster_status comm_check_options(const muster_comm_options *options, muster_error *error)
+{
+    enum method forced;
+    if (options->op_timeout_ms < 0 || options->op_timeout_ms > LIMIT_DURATION_MS)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "options.op_timeout_ms is %" PRId64 ": expected 1 to a year",
-                         options.op_timeout_ms);
-    comm->op_timeout_ms = options.op_timeout_ms != 0
-                              ? options.op_timeout_ms
-                              : settings_number(&comm->node->settings, SETTING_OP_TIMEOUT);
-
-    int index = -1;
-    if (options.algorithm != NULL && options.algorithm[0] != '\0' &&
-        parse_choice(options.algorithm, method_names, &index, error) != MUSTER_OK)
-        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "options.algorithm is \"%.40s\"",
-                          options.algorithm);
-    const enum method forced = comm->topology.forced = (enum method)(index + 1);
-    comm->topology.is_reproducible = options.reproducible != 0;
-    for (muster_operation operation = 1;
-         comm->topology.is_reproducible && operation < OPERATION_END; operation++) {
+                         options->op_timeout_ms);
+    if (read_method(options, &forced, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    for (muster_operation operation = 1; options->reproducible && operation < OPERATION_END;
+         operation++) {
         if (forced != METHOD_ANY && selection_find(operation, forced) != NULL &&
             !selection_keeps_order(operation, forced))
             return error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -75,7 +78,18 @@ static muster_status read_options(muster_comm *comm, muster_comm_options options
                              "than options.reproducible fixes",
                              method_name(forced), operation_name(operation));
     }
-    return check_seating(&options, error);
+    return check_seating(options, error);
+}
+
+static muster_status read_options(muster_comm *comm, const muster_comm_options *options,
+                                  muster_error *error)
+{
+    const muster_status status = comm_check_options(options, error);
+    comm->op_timeout_ms = options->op_timeout_ms != 0
+                              ? options->op_timeout_ms
+                              : settings_number(&comm->node->settings, SETTING_OP_TIMEOUT);
+    comm->topology.is_reproducible = options->reproducible != 0;
+    return status == MUSTER_OK ? read_method(options, &comm->topology.forced, error) : status;
 }
 
 /* Spinning on a core that a peer needs delays the very message that we wait for. Under a quota even
@@ -111,7 +125,7 @@ static bool set_up(muster_comm *comm)
     return true;
 }
 
-muster_status comm_new(muster_node *node, const char *key, int32_t size,
+muster_status comm_new(muster_node *node, const muster_comm *parent, const char *key, int32_t size,
                        const muster_comm_options *options, muster_comm **out, muster_error *error)
 {
     if (node == NULL || out == NULL)
@@ -124,9 +138,11 @@ muster_status comm_new(muster_node *node, const char *key, int32_t size,
 
     muster_status status = node_check_fork(node, error);
     if (status == MUSTER_OK)
-        status = read_options(comm, *options, error);
+        status = read_options(comm, options, error);
     if (status == MUSTER_OK)
-        status = mesh_new(node, &(struct mesh_request){key, size, options, recall, &comm->history},
+        status = mesh_new(node,
+                          &(struct mesh_request){key, size, options, recall, &comm->history,
+                                                 parent != NULL ? parent->mesh : NULL},
                           &comm->mesh, error);
     if (status == MUSTER_OK && !set_up(comm))
         status = error_no_memory(error);
@@ -145,7 +161,7 @@ static muster_status form(muster_node *node, const char *key, int32_t size,
     muster_comm_options options;
     const muster_status status =
         options_copy(&options, sizeof options, stated, "muster_comm_options", error);
-    return status == MUSTER_OK ? comm_new(node, key, size, &options, out, error) : status;
+    return status == MUSTER_OK ? comm_new(node, NULL, key, size, &options, out, error) : status;
 }
 
 muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,

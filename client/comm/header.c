@@ -20,8 +20,9 @@ static const struct header *add_next(struct history *history, struct header call
     call.history = history->hash;
     const uint32_t kinds = (uint32_t)call.operation << 24 | (uint32_t)call.dtype << 16 |
                            (uint32_t)call.reduction << 8 | call.method;
-    history->hash = (uint32_t)mix(mix(history->hash + 1ULL, call.count),
-                                  (uint64_t)kinds << 32 | (uint32_t)call.root);
+    history->hash =
+        (uint32_t)mix(mix(history->hash + 1ULL + (call.element_bytes << 32), call.count),
+                      (uint64_t)kinds << 32 | (uint32_t)call.root);
 
     struct trace *trace = &history->traces[history->sequence % HISTORY_CALLS];
     uint64_t words[COUNT_OF(trace->words)];
@@ -76,9 +77,12 @@ struct arguments header_arguments(const struct header *header)
     TEXT_COPY(arguments.dtype,
               header->dtype == HEADER_QUAD ? "long double (binary128)" : dtype_name(header->dtype));
     TEXT_COPY(arguments.reduction, reduction_name(header->reduction));
-    if (header->dtype == MUSTER_CUSTOM)
+    if (header->dtype == MUSTER_CUSTOM) {
+        text_append(arguments.dtype, sizeof arguments.dtype, " of %" PRIu64 " bytes",
+                    header->element_bytes);
         text_append(arguments.reduction, sizeof arguments.reduction, "its own op %u",
                     header->reduction);
+    }
     text_append(arguments.algorithm, sizeof arguments.algorithm, "%s%s",
                 header->method & HEADER_REPRODUCIBLE ? "reproducible " : "",
                 method_name(header->method % HEADER_REPRODUCIBLE));
@@ -95,13 +99,12 @@ static muster_status explain_length(uint64_t sequence, int32_t our_rank, size_t 
                                     muster_error *error)
 {
     const size_t unit =
-        dtype_size(theirs->dtype == HEADER_QUAD ? MUSTER_LONG_DOUBLE : theirs->dtype);
+        MAX(dtype_size(theirs->dtype == HEADER_QUAD ? MUSTER_LONG_DOUBLE : theirs->dtype), 1);
     return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, their_rank,
-                       "ranks disagree on %s in call #%" PRIu64 ": rank %d sent %" PRIu64
-                       " %s where rank %d expected %zu",
-                       unit > 0 ? "counts" : "the size of an element", sequence, their_rank,
-                       theirs->length / MAX(unit, 1), unit > 0 ? "elements" : "bytes", our_rank,
-                       expected_bytes / MAX(unit, 1));
+                       "ranks disagree on counts in call #%" PRIu64 ": rank %d sent %" PRIu64
+                       " elements where rank %d expected %zu",
+                       sequence, their_rank, theirs->length / unit, our_rank,
+                       expected_bytes / unit);
 }
 
 muster_status history_explain(const struct history *history, int32_t our_rank,

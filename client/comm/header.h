@@ -19,7 +19,8 @@ struct header {
     uint8_t dtype;
     uint8_t reduction;
     uint8_t method;
-    uint64_t length; /* Of the bytes that follow. */
+    uint64_t element_bytes; /* For a caller's own reduction; otherwise 0. */
+    uint64_t length;        /* Of the bytes that follow. */
 };
 
 enum {
@@ -45,7 +46,7 @@ struct notice {
     char message[500];
 };
 
-static_assert(sizeof(struct header) == 32 && sizeof(struct notice) == 512, "no padding");
+static_assert(sizeof(struct header) == 40 && sizeof(struct notice) == 512, "no padding");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and elements travel as they lie");
 
 enum {
@@ -55,7 +56,7 @@ enum {
 /* A header up to its length, where another thread may read it. */
 struct trace {
     _Atomic uint64_t sequence; /* 0 while it is being written. */
-    _Atomic uint64_t words[3];
+    _Atomic uint64_t words[4];
 };
 
 /* A communicator's calls so far. A zeroed one has had none. */

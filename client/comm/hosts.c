@@ -8,10 +8,12 @@ bool hosts_init(struct hosts *hosts, struct mesh *mesh)
         return true;
     uint32_t *local = arena_allocate(&mesh->arena, mesh->local_count, sizeof *local);
     uint32_t *leaders = arena_allocate(&mesh->arena, (size_t)mesh->size, sizeof *leaders);
+    if (local == NULL || leaders == NULL)
+        return false;
     *hosts = (struct hosts){.local.ranks = local, .leaders.ranks = leaders};
 
     struct index seen = {0};
-    bool is_whole = local != NULL && leaders != NULL;
+    bool is_whole = true;
     for (uint32_t rank = 0; is_whole && rank < (uint32_t)mesh->size; rank++) {
         const struct peer *peer = &mesh->peers[rank];
         if (peer->rank == mesh->rank) {

@@ -26,6 +26,7 @@ struct post {
     struct waiting_call call;
     int64_t progress_ns;
     int64_t reported_ns;
+    int64_t unattended_ns; /* When the program was last seen not to be waiting for a message. */
 };
 
 static void take_submitted(struct post *post)
@@ -65,6 +66,16 @@ static void note_wait(struct post *post, const struct peer *peer, struct link *l
     }
 }
 
+static bool holds_up_the_program(const struct post *post, const struct postbox *box)
+{
+    const muster_request *awaited = post->comm->requests->awaited;
+    LIST_EACH (const muster_request, receive, &box->receives, in_runner) {
+        if (receive == awaited)
+            return !post->has_submitted;
+    }
+    return false;
+}
+
 /* True if anything moved. */
 static bool step_lane(struct post *post, struct postbox *box, enum lane lane)
 {
@@ -76,10 +87,14 @@ static bool step_lane(struct post *post, struct postbox *box, enum lane lane)
     if (link != NULL)
         step = lane == LANE_OUTGOING ? postbox_send(box, link) : postbox_receive(box, link, &error);
 
+    /* The receive that would clear a jam cannot be started while the program waits behind it. */
+    const bool is_jammed = lane == LANE_INCOMING && step == STEP_BLOCKED && postbox_is_jammed(box);
+    if (is_jammed && holds_up_the_program(post, box))
+        step = STEP_MISMATCH;
     if (step == STEP_HANG_UP)
         post->call.peer_count = 0;
     if (step == STEP_BLOCKED || step == STEP_HANG_UP)
-        note_wait(post, peer, link);
+        note_wait(post, peer, is_jammed ? NULL : link);
     if (step == STEP_MISMATCH) {
         mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
     } else if (step == STEP_HANG_UP) {
@@ -106,15 +121,14 @@ static bool step_all(struct post *post)
     return has_moved;
 }
 
-static void complain_of_timeout(const struct post *post)
+static void complain_of_timeout(const struct post *post, int32_t rank, bool is_send)
 {
     struct mesh *mesh = post->comm->mesh;
-    const struct peer *peer = &mesh->peers[post->call.peers[0]];
     muster_error error;
-    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, peer->rank,
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, rank,
                 "rank %d made no progress for %s in a %s, waiting for rank %d (node %s)",
                 mesh->rank, text_duration(post->comm->op_timeout_ms).text,
-                post->call.arguments.operation, peer->rank, peer->node_id);
+                is_send ? "send" : "receive", rank, mesh->peers[rank].node_id);
     mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
@@ -124,8 +138,14 @@ static void rest(struct post *post)
     const int64_t now_ns = clock_now_ns();
     const int64_t blocked_ns = now_ns - post->progress_ns;
     const bool is_waiting = post->awaited_count > 0;
-    if (is_waiting && blocked_ns / 1000000 >= comm->op_timeout_ms) {
-        complain_of_timeout(post);
+    /* A receive may be started long before its message is due. Only a wait can time out. */
+    const int32_t to = comm->requests->awaited_to;
+    const int32_t from = comm->requests->awaited_from;
+    if (to < 0 && from < 0)
+        post->unattended_ns = now_ns;
+    if (is_waiting &&
+        (now_ns - MAX(post->progress_ns, post->unattended_ns)) / 1000000 >= comm->op_timeout_ms) {
+        complain_of_timeout(post, MAX(to, from), to > from);
     } else if (blocked_ns < comm->yield_ns) {
         sched_yield();
     } else {

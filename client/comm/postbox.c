@@ -159,7 +159,7 @@ static enum step route(struct postbox *box, muster_error *error)
     box->received = 0;
     if (receive == NULL)
         return (box->arriving = early_new(box, &box->header, error)) != NULL ? STEP_PROGRESS
-                                                                             : STEP_MISMATCH;
+                                                                             : STEP_BLOCKED;
     list_remove(&receive->in_runner);
     box->taker = receive;
     return check_match(box, &box->header, receive, error);
@@ -188,6 +188,8 @@ enum step postbox_receive(struct postbox *box, struct link *link, muster_error *
         box->header_done += (size_t)MAX(got, 0);
         return box->header_done == HEADER_BYTES ? route(box, error) : step_of(got);
     }
+    if (postbox_is_jammed(box))
+        return route(box, error);
     if (box->received == box->header.length)
         return conclude(box, error);
     uint8_t *data = box->taker != NULL ? box->taker->message.data : box->arriving->data;

@@ -28,6 +28,13 @@ enum step postbox_add(struct postbox *box, muster_request *request, muster_error
 enum step postbox_send(struct postbox *box, struct link *link);
 enum step postbox_receive(struct postbox *box, struct link *link, muster_error *error);
 
+/* A message that there is no room to set aside holds up the link until its receive is started.
+ * postbox_receive then gives STEP_BLOCKED, and says why in `error`. */
+static inline bool postbox_is_jammed(const struct postbox *box)
+{
+    return box->header_done == sizeof box->header && box->taker == NULL && box->arriving == NULL;
+}
+
 static inline bool postbox_is_receiving(const struct postbox *box)
 {
     return box->receives.count > 0 || box->taker != NULL;

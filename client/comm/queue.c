@@ -96,7 +96,7 @@ static muster_status enqueue(muster_comm *comm, const muster_collective *collect
     muster_status status = comm->queue == NULL ? queue_new(comm, error) : MUSTER_OK;
     if (status != MUSTER_OK)
         return status;
-    request->sequence = ++comm->call_count;
+    request->sequence = comm->call_count;
     status = call_prepare(comm, collective, &request->layout, &request->call, error);
     if (status != MUSTER_OK)
         return status;
@@ -115,11 +115,14 @@ muster_status muster_start(muster_comm *comm, const muster_collective *stated, m
 {
     if (out != NULL)
         *out = NULL;
+    /* However it is refused, it counts, so that the next is not paired with the others' this one.
+     */
+    const uint64_t sequence = comm != NULL ? ++comm->call_count : 0;
     if (comm == NULL || stated == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "start a call: an argument is NULL");
     muster_collective collective;
     muster_request *request = NULL;
-    const uint64_t sequence = comm->call_count + 1;
+
     muster_status status =
         options_copy(&collective, sizeof collective, stated, "muster_collective", error);
     if (status == MUSTER_OK)

@@ -10,6 +10,7 @@ static struct requests *requests_new(muster_comm *comm)
     struct requests *requests = calloc(1, sizeof *requests);
     if (requests != NULL) {
         requests->comm = comm;
+        requests->awaited_to = requests->awaited_from = -1;
         pthread_mutex_init(&requests->mutex, NULL);
         thread_condition_init(&requests->has_ended);
     }
@@ -121,12 +122,20 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
     if (status != MUSTER_OK)
         return status;
 
+    const struct message *message = &request->message;
+    atomic_int *awaited =
+        message->is_send ? &request->requests->awaited_to : &request->requests->awaited_from;
+    if (request->sequence == 0)
+        *awaited = (int)message->peer;
+    request->requests->awaited = request;
     status = requests_await(request->requests, &request->has_ended, error);
+    request->requests->awaited = NULL;
+    if (request->sequence == 0)
+        *awaited = -1;
     if (status == MUSTER_OK && request->error.status != MUSTER_OK) {
         status = error_copy(error, &request->error);
         comm->mesh->has_shown_failure = true;
     }
-    const struct message *message = &request->message;
     if (request->sequence != 0)
         comm_name_call(comm, request->call.operation, request->sequence, status, error);
     else if (status != MUSTER_OK)

@@ -32,6 +32,10 @@ struct requests {
     struct list taken;
     struct list spare; /* Kept, so that the steady state allocates nothing. */
     atomic_int running;
+    /* The rank in the send, and in the receive, that the program is blocked on; or -1. */
+    atomic_int awaited_to;
+    atomic_int awaited_from;
+    const muster_request *_Atomic awaited; /* To compare with, not to read. */
 };
 
 /* On the calling thread. A request that is not handed to a runner must be given back. */

@@ -30,7 +30,7 @@ static muster_status form_part(muster_comm *comm, const struct wish *wishes,
     char key[LIMIT_NAME_BYTES + 1] = "";
     text_append(key, sizeof key, "split %" PRIu64 ".%" PRIu64 " colour %d", mesh->communicator_id,
                 comm->call_count, own.colour);
-    return comm_new(comm->node, key, size, &options, out, error);
+    return comm_new(comm->node, comm, key, size, &options, out, error);
 }
 
 muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
@@ -47,6 +47,8 @@ muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
     muster_status status =
         wishes != NULL ? options_copy(&given, sizeof given, options, "muster_comm_options", error)
                        : error_no_memory(error);
+    if (status == MUSTER_OK)
+        status = comm_check_options(&given, error);
     if (status == MUSTER_OK)
         status = muster_allgather(comm, &(struct wish){colour, key}, wishes, 2, MUSTER_I32, error);
     else

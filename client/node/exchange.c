@@ -10,6 +10,7 @@ struct exchange {
     const ProtobufCMessage *request;
     int64_t deadline_ms;
     struct arena *arena;
+    const atomic_bool *unless;
     struct rpc_request *pending;
     const void *response;
     muster_error error;
@@ -75,8 +76,13 @@ static muster_status attempt(struct exchange *exchange, muster_error *error)
     exchange->is_done = false;
     exchange->error.status = MUSTER_OK;
     control_run(exchange->node->control, start, exchange);
-    const muster_status status =
-        node_await(exchange->node, &exchange->is_done, DEADLINE_NEVER, error);
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && !exchange->is_done) {
+        status = exchange->unless != NULL && *exchange->unless
+                     ? error_set(error, MUSTER_ABORTED, "the wait was given up")
+                     : node_await(exchange->node, &exchange->is_done,
+                                  clock_now_ms() + INTERRUPT_POLL_MS, error);
+    }
     if (status != MUSTER_OK) {
         control_run(exchange->node->control, cancel, exchange);
         return status;
@@ -88,8 +94,16 @@ muster_status node_call(muster_node *node, const struct rpc_method *method,
                         const ProtobufCMessage *request, int64_t deadline_ms, struct arena *arena,
                         const void **response, muster_error *error)
 {
+    return node_call_unless(node, NULL, method, request, deadline_ms, arena, response, error);
+}
+
+muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
+                               const struct rpc_method *method, const ProtobufCMessage *request,
+                               int64_t deadline_ms, struct arena *arena, const void **response,
+                               muster_error *error)
+{
     static const atomic_bool never;
-    struct exchange exchange = {node, method, request, deadline_ms, arena};
+    struct exchange exchange = {node, method, request, deadline_ms, arena, unless};
     struct backoff backoff = {0};
     muster_error latest;
     muster_status status;

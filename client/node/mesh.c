@@ -123,11 +123,12 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     request.request_id = mesh->request_id;
     request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
-    const muster_status status = node_call(node, &method_complete_group, &request.base,
-                                           clock_now_ms() + request.timeout_ms + ANSWER_SLACK_MS,
-                                           &mesh->arena, &response, error);
+    const atomic_bool *unless = wish->parent != NULL ? &wish->parent->has_failed : NULL;
+    const muster_status status = node_call_unless(
+        node, unless, &method_complete_group, &request.base,
+        clock_now_ms() + request.timeout_ms + ANSWER_SLACK_MS, &mesh->arena, &response, error);
     if (status != MUSTER_OK)
-        return status;
+        return unless != NULL && *unless ? error_copy(error, &wish->parent->failure) : status;
 
     const Muster__V1__CompleteGroupResponse *group = response;
     if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES)

@@ -70,6 +70,7 @@ struct mesh_request {
     const muster_comm_options *options;
     mesh_memory *recall;
     void *context;
+    const struct mesh *parent; /* If it is not NULL, its failure ends the wait. */
 };
 
 struct mesh {

@@ -75,5 +75,11 @@ muster_status node_call(muster_node *node, const struct rpc_method *method,
                         const ProtobufCMessage *request, int64_t deadline_ms, struct arena *arena,
                         const void **response, muster_error *error);
 
+/* The same, but it gives MUSTER_ABORTED soon after `unless` is set. That may be NULL. */
+muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
+                               const struct rpc_method *method, const ProtobufCMessage *request,
+                               int64_t deadline_ms, struct arena *arena, const void **response,
+                               muster_error *error);
+
 /* On the control thread: one attempt, whose outcome nobody needs. */
 void node_tell(muster_node *node, const struct rpc_method *method, const ProtobufCMessage *request);

@@ -166,8 +166,9 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     if (session->is_over)
         return;
 
-    struct call_list calls = {0};
-    struct call_list recalled = {0};
+    struct call_list calls;
+    struct call_list recalled;
+    calls.count = recalled.count = 0;
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
         for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
             if (mesh->is_waiting[traffic])

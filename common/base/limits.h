@@ -43,7 +43,7 @@ enum {
     LIMIT_RUN_GROUPS = 16384,
     LIMIT_NODE_GROUPS = 1024,                /* Generations that one node is a member of. */
     LIMIT_NODE_WAITERS = 64,                 /* Blocked calls of one node. */
-    LIMIT_NODE_CALLS = 16,                   /* Collectives that one heartbeat reports. */
+    LIMIT_NODE_CALLS = 128,                  /* Collectives that one heartbeat reports. */
     LIMIT_CALL_PEERS = 8,                    /* Ranks that one reported collective waits for. */
     LIMIT_NODE_DEVICES = LIMIT_NODE_WAITERS, /* In one group. */
     LIMIT_RUN_INSTANCES = 65536,

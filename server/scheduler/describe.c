@@ -70,7 +70,7 @@ static void describe_roster(const struct run *run, enum role role, struct descri
 static bool could_still_ask(const struct node *node, const struct group *group)
 {
     return node->state == NODE_ACTIVE && (group->world_of == 0 || group->world_of == node->role) &&
-           (group->has_devices || waiter_find(node, group, ANY_DEVICE) == NULL);
+           waiter_find(node, group, ANY_DEVICE) == NULL;
 }
 
 struct description group_describe_forming(const struct group *group)
@@ -81,8 +81,9 @@ struct description group_describe_forming(const struct group *group)
             tally_add(&absent, absent.count < NAMES_SHOWN ? node_label_of(node).text : "");
     }
     struct description out = {""};
-    const bool needs_all =
-        !group->has_devices && absent.count == (size_t)(group->size - group->asking);
+    if (absent.count == 0)
+        tally_add(&absent, "more devices of the nodes that have asked");
+    const bool needs_all = absent.count <= (size_t)(group->size - group->asking);
     text_append(out.text, sizeof out.text, "%d of %d members have asked for group \"%s\"; %s %s",
                 group->asking, group->size, group->key,
                 needs_all ? "missing:" : "the rest must come from",

@@ -124,7 +124,7 @@ struct cause generation_describe_departure(const struct member *gone)
     struct cause cause = cause_of_node(gone->node);
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, gone->rank,
                 "rank %d (node %s) has %s", gone->rank, gone->node->id,
-                gone->node->state == NODE_FINISHED ? "finished" : "freed the communicator");
+                gone->node->state == NODE_FINISHED ? "finished" : "finished with the communicator");
     return cause;
 }
 

@@ -148,15 +148,16 @@ static muster_status check_request(const struct node *node, const struct group_r
     return run_check_live(run, error);
 }
 
-/* Whether every member still uses the latest generation, and this node is not among them. */
-static bool is_taken_by_others(const struct group *group, const struct node *node)
+/* Whether every member still uses the latest generation, and this device of this node is none of
+ * them. */
+static bool is_taken_by_others(const struct group *group, const struct node *node, int32_t device)
 {
     const struct generation *latest = group->latest;
     if (latest == NULL || latest->holders < latest->size ||
         latest->failure.error.status != MUSTER_OK)
         return false;
     LIST_EACH (const struct member, member, &node->memberships, in_node) {
-        if (member->generation == latest)
+        if (member->generation == latest && member->device == device)
             return false;
     }
     return true;
@@ -174,7 +175,8 @@ static muster_status check_place(const struct group *group, const struct node *n
             "size is %d, but group \"%s\" is forming with size %d, as %s asked", size, group->key,
             group->size,
             node_label_of(((const struct waiter *)list_first(&group->waiters))->node).text);
-    if (others == size || (group->asking == 0 && is_taken_by_others(group, node)))
+    if (others == size ||
+        (group->asking == 0 && is_taken_by_others(group, node, request->seating.device)))
         return error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
                            "group \"%s\" is full: others are all %d of its members", group->key,
                            others > 0 ? group->size : group->latest->size);

@@ -136,6 +136,11 @@ static muster_status resolve(struct instance *instance, muster_error *error)
         list_members(instance, true, error);
         return MUSTER_INVALID_ARGUMENT;
     }
+    if (source != NULL && !has_source(&source->terms))
+        return error_blame(
+            error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, source->member->rank,
+            "%s has no source, but rank %d (node %s) says that it is",
+            source->terms.arguments.operation, source->member->rank, source->node->id);
     instance->terms = chooser->terms;
     instance->terms.arguments.root = source != NULL ? source->member->rank : -1;
     if (instance->terms.arguments.algorithm[0] == '\0')
@@ -232,9 +237,6 @@ static muster_status check_request(const struct instance_request *request, muste
     if (request->key[0] == '\0' || request->terms.arguments.operation[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is missing",
                          request->key[0] == '\0' ? "key" : "operation");
-    if (request->is_source && !has_source(&request->terms))
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s has no source",
-                         request->terms.arguments.operation);
     return text_check_name("key", request->key, LIMIT_NAME_BYTES, error);
 }
 

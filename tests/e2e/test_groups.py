@@ -5,7 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import MISMATCH, PEER_ABORTED, PUPPET, answers, check_failure, succeed
+from harness import MISMATCH, PEER_ABORTED, PUPPET, answers, check_failure, succeed, until
 
 
 def each(ranks, commands):
@@ -56,6 +56,17 @@ def test_a_split_ranks_by_key_and_then_as_before(cluster):
         assert [result["value"] for result in results] == [301, 200, 300, -1, 201, 302]
         assert {result["status"] for result in results} == {"OK"}
     succeed(ranks, "barrier", "finish")
+
+
+def test_an_abort_reaches_a_split_whose_part_is_forming(cluster):
+    ranks = cluster.world(2)
+    check_failure(ranks[1].ask("try split algorithm=magic"), "INVALID_ARGUMENT", 0, "magic")
+    succeed(ranks, "form")
+    ranks[0].tell("try split")
+    succeed([ranks[1]], "try pose")
+    until(lambda: "missing: rank 1" in cluster.job()["formingMessage"])
+    ranks[1].ask("try abort")
+    check_failure(ranks[0].answer(), "ABORTED", PEER_ABORTED, "enough", blamed=1)
 
 
 def test_a_resolved_instance_runs_without_the_scheduler(cluster):

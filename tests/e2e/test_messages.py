@@ -59,6 +59,16 @@ def test_setting_aside_has_a_limit(cluster):
         check_failure(result, "RESOURCE_EXHAUSTED", FULL, "tag 1", "limit is 67108864")
 
 
+def test_a_receive_that_is_not_waited_for_neither_jams_nor_times_out(cluster):
+    sender, receiver = cluster.world(2)
+    sender.tell("form")
+    succeed([receiver], "form timeout=3000")
+    receiver.tell("try late count=17000000 pause_ms=4000")
+    assert sender.answer()["status"] == "OK"
+    succeed([sender], "try send to=1 count=17000000 tag=1", "try send to=1 tag=2")
+    assert receiver.answer()["status"] == "OK"
+
+
 def test_a_waiting_receive_shows_in_status_and_ends_with_its_peer(cluster):
     ranks = cluster.world(2)
     ranks[0].tell("try receive from=1")

@@ -30,7 +30,7 @@ def test_own_reductions_on_elements_of_any_size(cluster, transport):
     [
         ("allgatherv count=8", "allgatherv count=400", ["on count", "passed 12", "passed 600"]),
         ("alltoallv count=8", "alltoallv count=400", ["on counts", "elements where rank"]),
-        ("try own bytes=3", "try own bytes=5", ["size of an element", "bytes where rank"]),
+        ("try own bytes=4 count=65536", "try own bytes=8 count=65536", ["of 4 bytes", "of 8"]),
         ("reduce_scatter", "alltoall", ["on operation", "reduce_scatter", "alltoall"]),
     ],
 )

@@ -38,9 +38,10 @@ def test_the_queue_has_a_limit(cluster):
     assert [result["value"] for result in succeed(cluster.world(2), "try queue")] == [1024] * 2
 
 
-def test_a_refused_request_is_counted_like_a_refused_call(cluster):
+@pytest.mark.parametrize("refused", ["start broadcast root=5", "misuse start"])
+def test_a_refused_request_is_counted_like_a_refused_call(cluster, refused):
     ranks = cluster.world(2)
-    check_failure(ranks[0].ask("start broadcast root=5"), "INVALID_ARGUMENT", 0, "root is 5")
+    check_failure(ranks[0].ask(refused), "INVALID_ARGUMENT", 0, "#1")
     succeed(ranks, "start allreduce")
     check_failure(ranks[1].ask("wait"), "INVALID_ARGUMENT", MISMATCH)
 

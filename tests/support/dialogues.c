@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/macros.h"
 #include "tests/support/checked.h"
@@ -103,18 +104,47 @@ static muster_status write_to_all(const struct stage *stage)
     return trials_judge(stage, status != MUSTER_OK ? status : waited, is_right);
 }
 
+/* Starts the receive for tag 2, and only after a pause that for tag 1, which rank 0 sends first. */
+static muster_status receive_late(const struct stage *stage)
+{
+    const size_t count = (size_t)number(stage, "count", 1);
+    int32_t *letters[] = {trials_allocate(1, sizeof(int32_t)),
+                          trials_allocate(count, sizeof(int32_t))};
+    muster_request *requests[2] = {NULL, NULL};
+    muster_status status = muster_start_receive(stage->comm, letters[0], 1, MUSTER_I32, 0, 2,
+                                                &requests[0], stage->error);
+    usleep((useconds_t)number(stage, "pause_ms", 0) * 1000);
+    if (status == MUSTER_OK)
+        status = muster_start_receive(stage->comm, letters[1], count, MUSTER_I32, 0, 1,
+                                      &requests[1], stage->error);
+    const muster_status waited = muster_request_wait_all(requests, 2, stage->error);
+    const bool is_first_right = check_and_free(letters[0], 0, 2, 0, 1);
+    return trials_judge(stage, status != MUSTER_OK ? status : waited,
+                        check_and_free(letters[1], 0, 1, 0, count) && is_first_right);
+}
+
 /* Reports 100 * size + rank of the part, or -1 for none. */
 static muster_status split(const struct stage *stage)
 {
+    const muster_comm_options options = {sizeof options,
+                                         .algorithm = words_text(stage->words, "algorithm", NULL)};
     muster_comm *part;
     long calls = 0;
-    muster_status status = muster_comm_split(stage->comm, number(stage, "colour", 0),
-                                             number(stage, "key", 0), NULL, &part, stage->error);
+    muster_status status =
+        muster_comm_split(stage->comm, number(stage, "colour", 0), number(stage, "key", 0),
+                          &options, &part, stage->error);
     *stage->value = part != NULL ? 100 * muster_comm_size(part) + muster_comm_rank(part) : -1;
     if (part != NULL)
         status = checked_sweep(part, 300, &calls, stage->error);
     muster_comm_free(part);
     return status;
+}
+
+/* Takes part in a split's allgather, with colour 0, and goes no further. */
+static muster_status pose(const struct stage *stage)
+{
+    int32_t wishes[16] = {0};
+    return muster_allgather(stage->comm, wishes, wishes, 2, MUSTER_I32, stage->error);
 }
 
 struct device {
@@ -226,10 +256,16 @@ static muster_status run_instance(const struct stage *stage)
 
 muster_status dialogues_run(const struct stage *stage)
 {
-    static const struct trial trials[] = {{"send", send_or_receive}, {"receive", send_or_receive},
-                                          {"shift", shift},          {"letters", write_to_all},
-                                          {"split", split},          {"devices", join_with_devices},
-                                          {"resolve", resolve},      {"instance", run_instance}};
+    static const struct trial trials[] = {{"send", send_or_receive},
+                                          {"receive", send_or_receive},
+                                          {"shift", shift},
+                                          {"late", receive_late},
+                                          {"letters", write_to_all},
+                                          {"split", split},
+                                          {"pose", pose},
+                                          {"devices", join_with_devices},
+                                          {"resolve", resolve},
+                                          {"instance", run_instance}};
     for (size_t i = 0; i < COUNT_OF(trials); i++) {
         if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
             return trials[i].run(stage);

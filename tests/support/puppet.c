@@ -138,6 +138,9 @@ static muster_status do_misuse(const struct words *words)
 {
     int32_t buffer[4] = {0};
     const char *how = words_at(words, 1);
+    muster_request *request;
+    if (strcmp(how, "start") == 0)
+        return muster_start(comm, &(muster_collective){0}, &request, &error);
     return muster_allreduce(
         strcmp(how, "comm") == 0 ? NULL : comm, strcmp(how, "null") == 0 ? NULL : buffer,
         buffer + (strcmp(how, "overlap") == 0), strcmp(how, "huge") == 0 ? SIZE_MAX / 2 : 2,

@@ -122,7 +122,7 @@ static void connect_all(struct trial *trial)
 {
     const size_t capacity =
         8 + unit_random(&trial->seed, 1U << (trial->size / 8 + unit_random(&trial->seed, 10)));
-    uint32_t host_of[MOST_RANKS];
+    uint32_t host_of[MOST_RANKS] = {0};
     for (uint32_t a = 0; a < trial->size; a++)
         host_of[a] = unit_random(&trial->seed, trial->hosts);
     for (uint32_t a = 0; a < trial->size; a++) {

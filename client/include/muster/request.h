@@ -25,7 +25,7 @@ typedef struct muster_collective {
 
 /* Checks the arguments and queues the call. The struct and its lists of counts are copied; the
  * buffers belong to the library until the request has ended. Up to 1024 may await their wait. On
- * failure *out is NULL. */
+ * failure *out is NULL. A refused start still counts as a call. */
 MUSTER_API muster_status muster_start(muster_comm *comm, const muster_collective *collective,
                                       muster_request **out, muster_error *error);
 
