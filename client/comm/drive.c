@@ -11,7 +11,7 @@
 enum {
     TICK_NS = INTERRUPT_POLL_MS * 1000000,
     STEPS_PER_LOOK =
-        32, /* The clock costs as much as a short call, so a short call never reads it. */
+        16, /* The clock costs as much as a short call, so a short call never reads it. */
 };
 
 /* Times are 0 until the clock has been read for them. */

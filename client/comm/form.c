@@ -10,9 +10,10 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 
-/* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. */
+/* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. The spin
+ * is short because two ranks that are not bound may find themselves on one core. */
 enum {
-    SPIN_NS = 20000,
+    SPIN_NS = 3000,
     YIELD_NS = 1000000,
     CROWDED_YIELD_NS = 200000
 };

@@ -47,6 +47,19 @@ def test_ranks_follow_local_ranks_past_nine():
     assert sorted((int(a), json.loads(b)["value"]) for a, b in pairs) == [(i, i) for i in range(12)]
 
 
+def test_ranks_share_the_cores_out_if_there_are_enough():
+    def cores(count, *flags):
+        program = "import os; print(sorted(os.sched_getaffinity(0)))"
+        output = run(*launch(count, *flags), "/usr/bin/python3", "-c", program).stdout
+        return sorted(json.loads(line) for line in output.splitlines())
+
+    every = sorted(os.sched_getaffinity(0))
+    count = min(len(every), 3)
+    assert [core for share in cores(count) for core in share] == every
+    assert cores(count, "--no-bind") == [every] * count
+    assert cores(len(every) + 1) == [every] * (len(every) + 1)
+
+
 def test_lines_stay_whole():
     program = (
         "import os\n"

@@ -30,6 +30,8 @@ static _Noreturn void become(const struct child_options *options, pid_t parent, 
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, options->mask, NULL);
+    if (options->cores != NULL)
+        sched_setaffinity(0, sizeof *options->cores, options->cores);
     if (getppid() == parent &&
         (options->keeps_input || redirect(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO)) &&
         redirect(options->output, STDOUT_FILENO) && redirect(options->errors, STDERR_FILENO))

@@ -1,6 +1,7 @@
 /* Starting processes, and making sure that they end. */
 #pragma once
 
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 
@@ -12,6 +13,7 @@ struct child_options {
     bool keeps_input; /* Otherwise it reads /dev/null. */
     int output;       /* -1 to inherit, for both. */
     int errors;
+    const cpu_set_t *cores; /* NULL to inherit. */
 };
 
 /* In a process group of its own, and bound to die with this process, which must have one thread. It

@@ -181,10 +181,12 @@ int command_run(int argc, char **argv)
     }
     const char *count = NULL;
     const char *tag = NULL;
+    const char *no_bind = NULL;
     const char *kill_after = "10s";
     const struct flag flags[] = {
         {"processes", "N", "how many to start on this host", &count, .letter = 'n'},
         {"tag", NULL, "start each line with its local rank", &tag},
+        {"no-bind", NULL, "do not share the cores out among the ranks", &no_bind},
         {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 10s)",
          &kill_after},
     };
@@ -210,6 +212,7 @@ int command_run(int argc, char **argv)
     muster_error error;
     launch.command = line.operands;
     launch.tags_lines = tag != NULL;
+    launch.binds = no_bind == NULL;
     return plan(&launch, count, kill_after, &error) == MUSTER_OK ? run_front(&launch)
                                                                  : flags_refuse(&line, &error);
 }

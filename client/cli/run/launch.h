@@ -14,6 +14,7 @@ struct launch {
     char **command;
     int count;
     bool tags_lines;
+    bool binds;
     int64_t kill_after_ms;
     char id[LIMIT_NAME_BYTES + 1];
     bool is_private;

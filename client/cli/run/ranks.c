@@ -43,6 +43,22 @@ static bool export_shared(const struct launch *launch)
            export_number("MUSTER_LOCAL_SIZE", "", launch->count);
 }
 
+/* Ranks that wake each other tend to be moved onto one core, where each must wait for the other's
+ * turn. False if there are too few cores for each to have its own. */
+static bool choose_cores(const struct launch *launch, int local, cpu_set_t *cores)
+{
+    if (!launch->binds || sched_getaffinity(0, sizeof *cores, cores) != 0 ||
+        CPU_COUNT(cores) < launch->count)
+        return false;
+    const int count = CPU_COUNT(cores);
+    int seen = 0;
+    for (size_t core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, cores) && seen++ * launch->count / count != local)
+            CPU_CLR(core, cores);
+    }
+    return true;
+}
+
 static muster_status start_one(struct ranks *ranks, const struct launch *launch,
                                struct relay *relay, int local, muster_error *error)
 {
@@ -50,12 +66,14 @@ static muster_status start_one(struct ranks *ranks, const struct launch *launch,
         !export_number("MUSTER_LOCAL_RANK", "", local) || !export_number("LOCAL_RANK", "", local))
         return error_no_memory(error);
 
+    cpu_set_t cores;
     const struct child_options options = {
         .arguments = launch->command,
         .mask = &launch->original_mask,
         .keeps_input = local == 0,
         .output = relay_open(relay, local, STDOUT_FILENO),
         .errors = relay_open(relay, local, STDERR_FILENO),
+        .cores = choose_cores(launch, local, &cores) ? &cores : NULL,
     };
     const muster_status status =
         options.output >= 0 && options.errors >= 0
