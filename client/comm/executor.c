@@ -231,10 +231,17 @@ static enum step gather_element(struct executor *executor, struct transfer *tran
     const struct collective *call = &executor->call;
     enum step step = STEP_BLOCKED;
     if (executor->carried < call->element_bytes) {
+        /* Asking for the element alone would have the link read a little, and split the next. */
+        const uint8_t *lent;
+        struct link *link = transfer->link;
         const ssize_t got =
-            transfer->link->ops->receive(transfer->link, call->operands + executor->carried,
-                                         call->element_bytes - executor->carried);
-        executor->carried += (size_t)MAX(got, 0);
+            link->ops->peek(link, transfer->size - transfer->done - executor->carried, &lent);
+        if (got > 0) {
+            const size_t size = MIN((size_t)got, call->element_bytes - executor->carried);
+            memcpy(call->operands + executor->carried, lent, size);
+            link->ops->release(link, size);
+            executor->carried += size;
+        }
         step = outcome(transfer, got);
     }
     if (executor->carried < call->element_bytes || allowed < call->element_bytes)
@@ -245,18 +252,16 @@ static enum step gather_element(struct executor *executor, struct transfer *tran
 }
 
 /* Straight from the link's buffer, but for an element that the link has split. */
-static enum step reduce_some(struct executor *executor, struct transfer *transfer, size_t allowed)
+static enum step reduce_lent(struct executor *executor, struct transfer *transfer, size_t allowed)
 {
     const size_t unit = executor->call.element_bytes;
     struct link *link = transfer->link;
     assert(unit > 0);
     if (transfer->done == transfer->size)
         return STEP_BLOCKED;
-    if (executor->carried > 0 && is_first_reduction(executor, transfer))
-        return gather_element(executor, transfer, allowed);
 
     const uint8_t *lent;
-    const ssize_t available = link->ops->peek(link, MAX(allowed, unit), &lent);
+    const ssize_t available = link->ops->peek(link, transfer->size - transfer->done, &lent);
     if (available <= 0)
         return outcome(transfer, available);
     const size_t count = MIN((size_t)available, allowed) / unit;
@@ -266,6 +271,19 @@ static enum step reduce_some(struct executor *executor, struct transfer *transfe
     reduce(&executor->call, transfer, lent, count);
     link->ops->release(link, count * unit);
     return STEP_PROGRESS;
+}
+
+/* It goes on past a gathered element, which is not worth a send of its own. */
+static enum step reduce_some(struct executor *executor, struct transfer *transfer, size_t allowed)
+{
+    if (executor->carried == 0 || !is_first_reduction(executor, transfer))
+        return reduce_lent(executor, transfer, allowed);
+    const size_t before = transfer->done;
+    const enum step first = gather_element(executor, transfer, allowed);
+    if (transfer->done == before)
+        return first;
+    const enum step rest = reduce_lent(executor, transfer, allowed - (transfer->done - before));
+    return rest == STEP_BLOCKED ? first : rest;
 }
 
 static enum step receive_some(struct executor *executor, struct transfer *transfer, size_t allowed)
