@@ -20,7 +20,8 @@ function(muster_generate name)
 endfunction()
 
 muster_generate(messages
-  muster/v1/admin.proto muster/v1/job.proto muster/v1/peer.proto muster/v1/scheduler.proto)
+  muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto muster/v1/peer.proto
+  muster/v1/scheduler.proto)
 muster_part(proto SOURCES methods.c USES muster_messages muster_rpc)
 
 install(DIRECTORY muster DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/proto)

@@ -19,8 +19,31 @@ METHOD(watch_events, "Scheduler/WatchEvents", event, true);
 METHOD(abort, "Scheduler/Abort", abort_response, false);
 METHOD(report_refusal, "Scheduler/ReportRefusal", report_refusal_response, false);
 METHOD(list_nodes, "Scheduler/ListNodes", job, false);
+METHOD(report_done, "Scheduler/ReportDone", report_done_response, false);
+METHOD(leave, "Scheduler/Leave", leave_response, false);
+METHOD(send_event, "Scheduler/SendEvent", send_event_response, false);
+METHOD(log, "Scheduler/Log", log_response, false);
+METHOD(barrier, "Scheduler/Barrier", barrier_response, false);
+METHOD(register_route, "Scheduler/RegisterRoute", register_route_response, false);
+METHOD(lookup_route, "Scheduler/LookupRoute", route, false);
+METHOD(delete_route, "Scheduler/DeleteRoute", delete_route_response, false);
+METHOD(set_value, "KeyValue/SetValue", set_value_response, false);
+METHOD(get_value, "KeyValue/GetValue", get_value_response, false);
+METHOD(wait_value, "KeyValue/WaitValue", get_value_response, false);
+METHOD(add_value, "KeyValue/AddValue", add_value_response, false);
+METHOD(append_value, "KeyValue/AppendValue", append_value_response, false);
+METHOD(compare_and_set, "KeyValue/CompareAndSet", compare_and_set_response, false);
+METHOD(delete_value, "KeyValue/DeleteValue", delete_value_response, false);
+METHOD(list_keys, "KeyValue/ListKeys", list_keys_response, false);
 METHOD(list_jobs, "Admin/ListJobs", list_jobs_response, false);
 METHOD(get_job, "Admin/GetJob", job, false);
+METHOD(abort_job, "Admin/AbortJob", abort_job_response, false);
+METHOD(evict_node, "Admin/EvictNode", evict_node_response, false);
+METHOD(scale_job, "Admin/ScaleJob", scale_job_response, false);
+METHOD(cancel_scaling, "Admin/CancelScaling", cancel_scaling_response, false);
+METHOD(list_events, "Admin/ListEvents", list_events_response, false);
+METHOD(list_logs, "Admin/ListLogs", list_logs_response, false);
+METHOD(list_routes, "Admin/ListRoutes", list_routes_response, false);
 
 muster_status error_of_cause(muster_error *error, const Muster__V1__Cause *cause)
 {

@@ -4,6 +4,7 @@
 #include "common/base/error.h"
 #include "common/rpc/method.h"
 #include "muster/v1/admin.pb-c.h"
+#include "muster/v1/key_value.pb-c.h"
 #include "muster/v1/scheduler.pb-c.h"
 
 enum {
@@ -24,8 +25,37 @@ extern const struct rpc_method method_watch_events;
 extern const struct rpc_method method_abort;
 extern const struct rpc_method method_report_refusal;
 extern const struct rpc_method method_list_nodes;
+extern const struct rpc_method method_report_done;
+extern const struct rpc_method method_leave;
+extern const struct rpc_method method_send_event;
+extern const struct rpc_method method_log;
+extern const struct rpc_method method_barrier;
+extern const struct rpc_method method_register_route;
+extern const struct rpc_method method_lookup_route;
+extern const struct rpc_method method_delete_route;
+extern const struct rpc_method method_set_value;
+extern const struct rpc_method method_get_value;
+extern const struct rpc_method method_wait_value;
+extern const struct rpc_method method_add_value;
+extern const struct rpc_method method_append_value;
+extern const struct rpc_method method_compare_and_set;
+extern const struct rpc_method method_delete_value;
+extern const struct rpc_method method_list_keys;
 extern const struct rpc_method method_list_jobs;
 extern const struct rpc_method method_get_job;
+extern const struct rpc_method method_abort_job;
+extern const struct rpc_method method_evict_node;
+extern const struct rpc_method method_scale_job;
+extern const struct rpc_method method_cancel_scaling;
+extern const struct rpc_method method_list_events;
+extern const struct rpc_method method_list_logs;
+extern const struct rpc_method method_list_routes;
 
 /* Always a failure, whatever code the cause carries. */
 muster_status error_of_cause(muster_error *error, const Muster__V1__Cause *cause);
+
+static inline bool job_has_ended(Muster__V1__JobState state)
+{
+    return state == MUSTER__V1__JOB_STATE__JOB_STATE_FINISHED ||
+           state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED;
+}

@@ -8,21 +8,17 @@
 #include "client/cli/table.h"
 #include "common/base/text.h"
 
-struct word {
-    char text[32];
-};
-
-/* "ready" for JOB_STATE_READY; the number, for a value from a later release. */
-static struct word word_of(const ProtobufCEnumDescriptor *type, unsigned number)
+struct word job_table_word(const ProtobufCEnumDescriptor *type, unsigned number)
 {
     const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, (int)number);
+    const size_t prefix_size = strlen(type->values[0].name) - strlen("UNSPECIFIED");
     struct word word = {""};
     if (value == NULL)
         text_append(word.text, sizeof word.text, "%u", number);
     else
-        TEXT_COPY(word.text, strrchr(value->name, '_') + 1);
+        TEXT_COPY(word.text, value->name + prefix_size);
     for (char *at = word.text; *at != '\0'; at++)
-        *at = (char)tolower((unsigned char)*at);
+        *at = (char)(*at == '_' ? ' ' : tolower((unsigned char)*at));
     return word;
 }
 
@@ -40,7 +36,8 @@ void job_table_print_list(Muster__V1__Job *const *jobs, size_t count)
         const Muster__V1__Job *job = jobs[i];
         table_add(&table, "%s", job->job);
         table_add(&table, "%s", job->run_id);
-        table_add(&table, "%s", word_of(&muster__v1__job_state__descriptor, job->state).text);
+        table_add(&table, "%s",
+                  job_table_word(&muster__v1__job_state__descriptor, job->state).text);
         table_add(&table, "%" PRIu64, job->epoch);
         table_add(&table, "%d/%" PRId64, job->node_count, size_of(job));
         table_add(&table, "%s", job->first_cause != NULL ? job->first_cause->message : "");
@@ -48,9 +45,9 @@ void job_table_print_list(Muster__V1__Job *const *jobs, size_t count)
     table_print(&table);
 }
 
-static void print_line(const char *label, const char *text)
+void job_table_print_line(const char *label, const char *text)
 {
-    char shown[1024];
+    char shown[8192];
     text_escape(shown, sizeof shown, text);
     if (shown[0] != '\0')
         printf("%s%s\n", label, shown);
@@ -81,13 +78,15 @@ static void print_nodes(const Muster__V1__Job *job)
         const Muster__V1__Node *node = job->nodes[i];
         table_add(&table, node->rank >= 0 ? "%d" : "-", node->rank);
         table_add(&table, "%s", node->node_id);
-        table_add(&table, "%s", word_of(&muster__v1__role__descriptor, node->role).text);
-        table_add(&table, "%s", word_of(&muster__v1__node_state__descriptor, node->state).text);
+        table_add(&table, "%s", job_table_word(&muster__v1__role__descriptor, node->role).text);
+        table_add(&table, "%s",
+                  job_table_word(&muster__v1__node_state__descriptor, node->state).text);
         table_add(&table, "%s", node->locality);
         table_add(&table, node->pid != 0 ? "%d" : "-", node->pid);
         table_add(&table, "%s", node->address);
         table_add(&table, "%s",
-                  node->state != MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED
+                  node->state != MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED &&
+                          node->state != MUSTER__V1__NODE_STATE__NODE_STATE_REMOVED
                       ? text_duration(node->silent_ms).text
                       : "");
         add_call(&table, node->call);
@@ -99,20 +98,33 @@ void job_table_print(const Muster__V1__Job *job)
 {
     char line[1024] = "";
     text_append(line, sizeof line, "%s: %s, %d of %" PRId64 " nodes, epoch %" PRIu64 ", run %s",
-                job->job, word_of(&muster__v1__job_state__descriptor, job->state).text,
+                job->job, job_table_word(&muster__v1__job_state__descriptor, job->state).text,
                 job->node_count, size_of(job), job->epoch, job->run_id);
     if (job->settings != NULL)
-        text_append(line, sizeof line, ", transport %s",
-                    word_of(&muster__v1__transport__descriptor, job->settings->transport).text);
-    print_line("job ", line);
-    print_line("first cause: ", job->first_cause != NULL ? job->first_cause->message : "");
-    print_line("a group failed: ", job->group_failure != NULL ? job->group_failure->message : "");
-    print_line("forming: ", job->forming_message);
+        text_append(
+            line, sizeof line, ", transport %s, on failure %s",
+            job_table_word(&muster__v1__transport__descriptor, job->settings->transport).text,
+            job_table_word(&muster__v1__failure_policy__descriptor, job->settings->on_failure)
+                .text);
+    job_table_print_line("job ", line);
+    job_table_print_line("first cause: ",
+                         job->first_cause != NULL ? job->first_cause->message : "");
+    const char *loss = job->last_loss != NULL ? job->last_loss->message : "";
+    if (job->first_cause == NULL)
+        job_table_print_line("last loss: ", loss);
+    if (job->group_failure != NULL &&
+        (loss[0] == '\0' || strncmp(job->group_failure->message, loss, strlen(loss)) != 0))
+        job_table_print_line("a group failed: ", job->group_failure->message);
+    job_table_print_line(job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING ||
+                                 job->state == MUSTER__V1__JOB_STATE__JOB_STATE_READY
+                             ? "forming: "
+                             : "held up: ",
+                         job->forming_message);
 
     line[0] = '\0';
     for (size_t i = 0; i < job->n_waiting_for; i++)
         text_append(line, sizeof line, "%s%s", i > 0 ? ", " : "", job->waiting_for[i]);
-    print_line("waiting for: ", line);
+    job_table_print_line("waiting for: ", line);
     if (job->n_nodes > 0) {
         printf("\n");
         print_nodes(job);

@@ -5,6 +5,13 @@ int main(int argc, char **argv)
     static const struct subcommand subcommands[] = {
         {"run", "start this host's ranks of a job", command_run},
         {"status", "show jobs, their nodes, and who is waiting for whom", command_status},
+        {"events", "show what has happened to a job", command_events},
+        {"logs", "show the lines that a job's nodes have logged", command_logs},
+        {"scale", "change a running job's size", command_scale},
+        {"evict", "give a node up for lost", command_evict},
+        {"abort", "fail a job", command_abort},
+        {"kv", "read and change a job's keys and values", command_kv},
+        {"routes", "show where a job's actors can be reached", command_routes},
         {"certs", "make an authority and certificates", command_certs},
         {"bench", "time collectives; start it with `muster run`", command_bench},
     };

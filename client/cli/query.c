@@ -51,9 +51,9 @@ muster_status query_call(struct query *query, const struct rpc_method *method,
                          const ProtobufCMessage *request, void **response, muster_error *error)
 {
     struct asking asking = {.query = query};
-    const struct rpc_request_options options = {clock_now_ms() + QUERY_MS, &query->arena,
-                                                .received = on_response, .done = on_done,
-                                                .context = &asking};
+    const struct rpc_request_options options = {clock_now_ms() + QUERY_MS + query->wait_ms,
+                                                &query->arena, .received = on_response,
+                                                .done = on_done, .context = &asking};
     if (rpc_request_start(query->channel, method, request, &options) == NULL)
         return error_no_memory(error);
     event_base_dispatch(query->loop);

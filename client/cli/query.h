@@ -9,6 +9,7 @@ struct query {
     struct event_base *loop;
     struct rpc_channel *channel;
     struct arena arena; /* Holds every response until query_fini. */
+    int64_t wait_ms;    /* How long the scheduler is asked to wait, beside the time to answer. */
 };
 
 /* Call query_fini even if this fails. */

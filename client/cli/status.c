@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/admin.h"
 #include "client/cli/job_table.h"
 #include "client/cli/private_run.h"
-#include "client/cli/query.h"
-#include "common/rpc/json.h"
 
 struct status {
     const char *job; /* NULL for all. */
@@ -26,13 +25,8 @@ static muster_status print_job(struct status *status, const Muster__V1__Job *job
         job_table_print(job);
         return MUSTER_OK;
     }
-    struct buffer line = {0};
-    const bool is_encoded = json_encode(&job->base, &line);
-    if (is_encoded)
-        printf("%.*s\n", (int)buffer_size(&line), (const char *)buffer_data(&line));
-    buffer_fini(&line);
     status->shown++;
-    return is_encoded ? MUSTER_OK : error_no_memory(&status->error);
+    return admin_print_json(&job->base, &status->error);
 }
 
 static muster_status gather(struct buffer *all, const void *pointers, size_t count,
@@ -54,14 +48,16 @@ static muster_status show_job(struct status *status, struct query *query, const 
     muster_status result;
     while ((result = query_call(query, &method_get_job, &request.base, &response,
                                 &status->error)) == MUSTER_OK) {
-        job = response;
-        result = gather(&nodes, job->nodes, job->n_nodes, &status->error);
+        Muster__V1__Job *page = response;
+        job = job != NULL ? job : page;
+        result = gather(&nodes, page->nodes, page->n_nodes, &status->error);
         request.run_id = job->run_id;
-        request.page_token = job->next_page_token;
+        request.page_token = page->next_page_token;
         if (result != MUSTER_OK || request.page_token[0] == '\0')
             break;
     }
     if (result == MUSTER_OK) {
+        job->next_page_token = "";
         job->nodes = (Muster__V1__Node **)nodes.memory;
         job->n_nodes = buffer_size(&nodes) / sizeof(void *);
         result = print_job(status, job);
@@ -112,10 +108,7 @@ static muster_status show(struct status *status, const struct settings *settings
 static void show_private_run(void *context, const struct path *directory, const char *address)
 {
     struct settings settings;
-    settings_init(&settings);
-    if (settings_set(&settings, SETTING_SCHEDULER, SOURCE_OPTION, "", address, NULL) == MUSTER_OK &&
-        settings_set(&settings, SETTING_TLS_DIR, SOURCE_OPTION, "",
-                     path_join(directory->text, "admin").text, NULL) == MUSTER_OK)
+    if (admin_settings_of_private_run(directory, address, &settings))
         show(context, &settings);
 }
 
@@ -133,21 +126,13 @@ static muster_status show_private_runs(struct status *status)
 static muster_status check_usage(const struct status *status, const struct settings *settings,
                                  muster_error *error)
 {
-    bool uses_tls;
     if (status->run_id[0] != '\0' && status->job == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "--run-id needs a JOB");
-    if (settings_has(settings, SETTING_SCHEDULER))
-        return settings_choose_tls(settings, &uses_tls, error);
-    if (settings->values[SETTING_TLS_DIR].source == SOURCE_OPTION ||
-        settings->values[SETTING_INSECURE].source == SOURCE_OPTION)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "--scheduler is missing");
-    return MUSTER_OK;
+    return admin_check_settings(settings, error);
 }
 
 int command_status(int argc, char **argv)
 {
-    static const enum setting accepted[] = {SETTING_SCHEDULER, SETTING_TLS_DIR, SETTING_TLS_CA,
-                                            SETTING_TLS_SERVER_NAME, SETTING_INSECURE};
     struct status status = {.run_id = ""};
     const char *json = NULL;
     const struct flag flags[] = {
@@ -162,8 +147,8 @@ int command_status(int argc, char **argv)
                                 "Without a scheduler, it shows your private runs on this host.",
                                 flags,
                                 COUNT_OF(flags),
-                                accepted,
-                                COUNT_OF(accepted),
+                                admin_settings,
+                                COUNT_OF(admin_settings),
                                 &settings,
                                 .most_operands = 1};
     const int early_exit = flags_parse(&line, argc, argv);

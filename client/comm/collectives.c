@@ -1,7 +1,8 @@
 /* The blocking collectives. */
 #include "client/comm/queue.h"
 
-muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error)
+muster_status comm_run_as(muster_comm *comm, muster_operation label,
+                          const muster_collective *collective, muster_error *error)
 {
     if (comm == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: the communicator is NULL",
@@ -14,15 +15,19 @@ muster_status comm_run(muster_comm *comm, const muster_collective *collective, m
     muster_status status = node_check_fork(comm->node, error);
     if (status == MUSTER_OK)
         status = call_prepare(comm, collective, &comm->layout, &call, error);
+    call.header.operation = (uint8_t)label;
     if (status == MUSTER_OK && queue_is_busy(comm->queue))
         status = queue_drain(comm, error);
     if (status == MUSTER_OK && comm_drive(comm, &call, sequence, true) != MUSTER_OK) {
         status = error_copy(error, &comm->failure);
         comm->mesh->has_shown_failure = true;
     }
-    return status == MUSTER_OK
-               ? status
-               : comm_name_call(comm, collective->operation, sequence, status, error);
+    return status == MUSTER_OK ? status : comm_name_call(comm, label, sequence, status, error);
+}
+
+muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error)
+{
+    return comm_run_as(comm, collective->operation, collective, error);
 }
 
 #define RUN(...) comm_run(comm, &(muster_collective){.operation = __VA_ARGS__}, error)

@@ -34,7 +34,7 @@ muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reductio
 muster_status comm_name_call(const muster_comm *comm, muster_operation operation, uint64_t sequence,
                              muster_status status, muster_error *error)
 {
-    const char *name = operation_name(operation);
+    const char *name = header_operation_name(operation);
     if (status != MUSTER_OK)
         error_prepend(error, "%s #%" PRIu64 " in group \"%s\"", name[0] != '\0' ? name : "call",
                       sequence, comm->mesh->key);

@@ -23,6 +23,7 @@ struct muster_comm {
     muster_reduction reductions[LIMIT_REDUCTIONS];
     size_t reduction_count;
     uint64_t call_count;
+    uint64_t commits;
     struct layout layout;
     struct requests *requests; /* Each of these is NULL until it is first needed. */
     struct queue *queue;
@@ -56,6 +57,10 @@ muster_status comm_check_options(const muster_comm_options *options, muster_erro
 
 /* collectives.c: a blocking call. */
 muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error);
+
+/* The same under another operation's number and name, so that it pairs only with its like. */
+muster_status comm_run_as(muster_comm *comm, muster_operation label,
+                          const muster_collective *collective, muster_error *error);
 
 /* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
 void comm_give_up(muster_comm *comm, const char *why);

@@ -18,6 +18,10 @@ enum {
     CROWDED_YIELD_NS = 200000
 };
 
+enum {
+    WORLD_ATTEMPTS = 4
+};
+
 static struct link *link_to(void *mesh, uint32_t rank)
 {
     return mesh_link(mesh_peer(mesh, LANE_COLLECTIVES, rank));
@@ -165,13 +169,43 @@ static muster_status form(muster_node *node, const char *key, int32_t size,
     return status == MUSTER_OK ? comm_new(node, NULL, key, size, &options, out, error) : status;
 }
 
+/* A request that is sent again gets the world that it formed, which may have failed meanwhile. */
+static bool is_worth_asking_again(const muster_node *node, const muster_error *error)
+{
+    return error->status == MUSTER_ABORTED && !node->has_failed &&
+           (error->reason == MUSTER_REASON_ROLLED_BACK ||
+            (node->on_failure != MUSTER_ON_FAILURE_ABORT &&
+             (error->reason == MUSTER_REASON_PEER_LOST ||
+              error->reason == MUSTER_REASON_LINK_FAILED)));
+}
+
+static muster_status form_world(muster_node *node, const muster_comm_options *options,
+                                muster_comm **out, muster_error *error)
+{
+    muster_status status = node_check_handle(node, error);
+    if (status != MUSTER_OK)
+        return status;
+    for (int attempt = 1; !node->wants_to_leave && !node->is_removed; attempt++) {
+        status = form(node, WORLD_KEY, 0, options, out, error);
+        if (status == MUSTER_OK || (!node->wants_to_leave && (attempt == WORLD_ATTEMPTS ||
+                                                              !is_worth_asking_again(node, error))))
+            return status;
+    }
+    return node->has_finished
+               ? error_set(error, MUSTER_FAILED_PRECONDITION, "this node has finished")
+               : node_leave(node, error);
+}
+
 muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,
                                 muster_comm **out, muster_error *error)
 {
     if (out != NULL)
         *out = NULL;
-    const muster_status status = form(node, WORLD_KEY, 0, options, out, error);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "form the world");
+    muster_error problem;
+    if (form_world(node, options, out, &problem) == MUSTER_OK)
+        return MUSTER_OK;
+    error_prepend(&problem, "form the world");
+    return error_copy(error, &problem);
 }
 
 muster_status muster_comm_group(muster_node *node, const char *key, int32_t size,
@@ -209,21 +243,26 @@ int32_t muster_comm_task_count(const muster_comm *comm)
 muster_status muster_comm_member(const muster_comm *comm, int32_t rank, muster_member *out,
                                  muster_error *error)
 {
-    if (comm == NULL || out == NULL ||
-        out->size < offsetof(muster_member, is_local) + sizeof out->is_local)
-        return error_set(
-            error, MUSTER_INVALID_ARGUMENT,
-            "muster_comm_member needs a communicator, and out->size set to sizeof(muster_member)");
+    if (comm == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "muster_comm_member: the communicator is NULL");
+    if (RESULT_CHECK(out, muster_member, is_local, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "muster_comm_member");
     const struct mesh *mesh = comm->mesh;
     if (rank < 0 || rank >= mesh->size)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "rank is %d, but the ranks are 0 to %d",
                          rank, mesh->size - 1);
 
     const struct peer *peer = &mesh->peers[rank];
-    *out = (muster_member){out->size,      peer->node_id,
-                           peer->locality, peer->device,
-                           peer->task,     .is_local = peer->task == mesh->peers[mesh->rank].task};
+    muster_member member = {0,
+                            peer->node_id,
+                            peer->locality,
+                            peer->device,
+                            peer->task,
+                            .is_local = peer->task == mesh->peers[mesh->rank].task,
+                            peer->step};
     for (int32_t other = 0; other < mesh->size; other++)
-        out->task_members += mesh->peers[other].task == peer->task;
+        member.task_members += mesh->peers[other].task == peer->task;
+    result_give(out, &member, sizeof member);
     return MUSTER_OK;
 }

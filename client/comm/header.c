@@ -69,10 +69,15 @@ uint8_t header_dtype(int32_t dtype)
     return dtype == MUSTER_LONG_DOUBLE && LDBL_MANT_DIG != 64 ? HEADER_QUAD : (uint8_t)dtype;
 }
 
+const char *header_operation_name(int32_t operation)
+{
+    return operation == HEADER_COMMIT ? "commit" : operation_name(operation);
+}
+
 struct arguments header_arguments(const struct header *header)
 {
     struct arguments arguments = {.count = header->count};
-    const char *operation = operation_name(header->operation);
+    const char *operation = header_operation_name(header->operation);
     TEXT_COPY(arguments.operation, operation[0] != '\0' ? operation : "with a bad argument");
     TEXT_COPY(arguments.dtype,
               header->dtype == HEADER_QUAD ? "long double (binary128)" : dtype_name(header->dtype));

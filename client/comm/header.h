@@ -23,9 +23,11 @@ struct header {
     uint64_t length;        /* Of the bytes that follow. */
 };
 
+/* In place of an operation. A commit is an allreduce; a message's tag is in place of the root. */
 enum {
+    HEADER_COMMIT = 252,
     HEADER_TAGGED = 253
-}; /* In place of an operation; the tag is in place of the root. */
+};
 
 /* In place of an operation: the last message on a link, which holds a notice. */
 enum {
@@ -85,6 +87,7 @@ muster_status history_explain(const struct history *history, int32_t our_rank,
 /* How a type is written in a header. */
 uint8_t header_dtype(int32_t dtype);
 
+const char *header_operation_name(int32_t operation);
 struct arguments header_arguments(const struct header *header);
 
 struct notice notice_of_error(const muster_error *error);

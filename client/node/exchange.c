@@ -2,6 +2,7 @@
 #include "client/node/node.h"
 
 #include "common/base/clock.h"
+#include "common/base/text.h"
 #include "common/net/backoff.h"
 
 struct exchange {
@@ -24,10 +25,18 @@ muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t dea
     while (status == MUSTER_OK && !*flag && clock_now_ms() < deadline_ms) {
         if (node->has_failed)
             return error_copy(error, &node->failure);
+        if (node->is_scheduler_lost)
+            return error_blame(
+                error, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
+                "the scheduler at %s has not answered for over %s",
+                settings_text(&node->settings, SETTING_SCHEDULER),
+                text_duration(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT)).text);
         const int64_t poll_ms = clock_now_ms() + INTERRUPT_POLL_MS;
         control_await(node->control, flag, &node->has_failed, MIN(deadline_ms, poll_ms));
         if (!*flag)
-            status = node_check_interrupt(node, error);
+            status = node->is_closing
+                         ? error_set(error, MUSTER_CANCELLED, "the node is being freed")
+                         : node_check_interrupt(node, error);
     }
     return status;
 }
@@ -107,7 +116,8 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
     struct backoff backoff = {0};
     muster_error latest;
     muster_status status;
-    while ((status = attempt(&exchange, &latest)) == MUSTER_UNAVAILABLE && !node->has_failed) {
+    while ((status = attempt(&exchange, &latest)) == MUSTER_UNAVAILABLE && !node->has_failed &&
+           latest.reason != MUSTER_REASON_SCHEDULER_LOST) {
         const int64_t retry_ms = clock_now_ms() + backoff_next_ms(&backoff);
         status = node_await(node, &never, MIN(retry_ms, deadline_ms), error);
         if (status != MUSTER_OK)

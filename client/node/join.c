@@ -1,6 +1,7 @@
 /* Joining: connect, open the peer port, register, and wait for a rank. */
 #include "client/node/node.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "client/node/port.h"
@@ -24,6 +25,7 @@ struct joining {
     struct address_text advertised;
     char incarnation[TOKEN_DIGITS + 1];
     int64_t deadline_ms;
+    uint64_t prior_events;
     bool has_step_worked;
 };
 
@@ -38,7 +40,9 @@ static void open_channel(void *context)
     struct joining *joining = context;
     muster_node *node = joining->node;
     node->channel = rpc_channel_new(control_loop(node->control), &joining->target);
-    joining->has_step_worked = node->channel != NULL;
+    if (node->channel != NULL)
+        node->outbox = outbox_new(control_loop(node->control), node->channel);
+    joining->has_step_worked = node->outbox != NULL;
 }
 
 static void read_local_address(void *context)
@@ -57,7 +61,7 @@ static void open_port(void *context)
 static void open_session(void *context)
 {
     struct joining *joining = context;
-    joining->node->session = session_new(joining->node);
+    joining->node->session = session_new(joining->node, joining->prior_events);
     joining->has_step_worked = joining->node->session != NULL;
 }
 
@@ -68,9 +72,6 @@ static muster_status prepare(struct joining *joining, muster_error *error)
     const struct host_name host = target_host_name();
     if (!random_hex(joining->incarnation, TOKEN_DIGITS))
         return tls_library_error(error, "make an incarnation");
-    TEXT_COPY(node->locality, settings_has(settings, SETTING_LOCALITY)
-                                  ? settings_text(settings, SETTING_LOCALITY)
-                                  : host.text);
     TEXT_COPY(node->id, settings_text(settings, SETTING_NODE_ID));
     if (node->id[0] == '\0')
         text_append(node->id, sizeof node->id, "%s-%d-%.*s", host.text, getpid(), ID_SUFFIX_DIGITS,
@@ -135,6 +136,11 @@ static void state_settings(const struct settings *settings, Muster__V1__Register
     request->role = (Muster__V1__Role)settings_number(settings, SETTING_ROLE);
     request->workers = (int32_t)settings_stated(settings, SETTING_WORKERS);
     request->on_failure = (Muster__V1__FailurePolicy)settings_stated(settings, SETTING_ON_FAILURE);
+    request->min_workers = (int32_t)settings_stated(settings, SETTING_MIN_WORKERS);
+    request->settle_time_ms = settings_number(settings, SETTING_SETTLE_TIME);
+    if (settings_has(settings, SETTING_SETTLE_TIME))
+        request->stated_settle_time_case =
+            MUSTER__V1__REGISTER_REQUEST__STATED_SETTLE_TIME_SETTLE_TIME_MS;
     request->order = (Muster__V1__Order)settings_stated(settings, SETTING_ORDER);
     request->transport = (Muster__V1__Transport)settings_stated(settings, SETTING_TRANSPORT);
     request->node_timeout_ms = settings_stated(settings, SETTING_NODE_TIMEOUT);
@@ -155,6 +161,7 @@ static muster_status take_lease(muster_node *node, const Muster__V1__RegisterRes
         return error_set(error, MUSTER_INTERNAL,
                          "the scheduler's answer to Register is incomplete");
     node->heartbeat_ms = response->heartbeat_ms;
+    node->on_failure = (int32_t)response->settings->on_failure;
     node->transport = (int32_t)response->settings->transport;
     /* Not even the scheduler can turn encryption off for a node that did not ask. */
     if (node->transport == MUSTER_TRANSPORT_PLAINTEXT &&
@@ -180,6 +187,10 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     request.cpu_mask = (ProtobufCBinaryData){cores.size, cores.bytes};
     request.pid = getpid();
     request.version = MUSTER_VERSION_TEXT;
+    const char *launcher_id = getenv(LAUNCHER_ID_VARIABLE);
+    if (launcher_id != NULL &&
+        text_check_name("", launcher_id, LIMIT_NAME_BYTES, NULL) == MUSTER_OK)
+        request.launcher_id = (char *)launcher_id;
     request.features = features;
     request.n_features = COUNT_OF(features);
 
@@ -187,8 +198,10 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     const void *response;
     muster_status status = node_call(node, &method_register, &request.base, joining->deadline_ms,
                                      &arena, &response, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK) {
+        joining->prior_events = ((const Muster__V1__RegisterResponse *)response)->last_sequence;
         status = take_lease(node, response, error);
+    }
     arena_fini(&arena);
     return status == MUSTER_OK ? run_step(joining, open_session, error) : status;
 }
@@ -197,10 +210,17 @@ static muster_status await_rank(muster_node *node, muster_error *error)
 {
     /* The scheduler keeps this time, and says who was missing. Ours is for when it is gone. */
     const int64_t timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
-    const muster_status status =
-        node_await(node, &node->is_ranked, clock_now_ms() + timeout_ms + LIMIT_VERDICT_MS, error);
-    if (status != MUSTER_OK || node->is_ranked)
+    muster_status status = node_await(node, &node->is_placed, clock_now_ms() + timeout_ms, error);
+    if (status == MUSTER_OK && !node->is_spare)
+        status = node_await(node, &node->is_placed, clock_now_ms() + LIMIT_VERDICT_MS, error);
+    if (node->is_removed)
+        return error_copy(error, &node->removal);
+    if (status != MUSTER_OK || node->is_placed)
         return status;
+    if (node->is_spare)
+        return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                           "node %s is a spare, and no rank came free in %s (MUSTER_JOIN_TIMEOUT)",
+                           node->id, text_duration(timeout_ms).text);
     return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                        "the job did not form in %s, and the scheduler does not answer",
                        text_duration(timeout_ms).text);

@@ -1,4 +1,4 @@
-/* Forming and leaving a group. */
+/* Forming a group. */
 #include "client/node/mesh_parts.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/node/port.h"
+#include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
@@ -14,8 +15,7 @@
 
 /* Members' names and addresses stay in the responses that brought them. */
 enum {
-    ARENA_BYTES_PER_MEMBER = 4 * KIB,
-    ANSWER_SLACK_MS = 1000
+    ARENA_BYTES_PER_MEMBER = 4 * KIB
 };
 
 static muster_status malformed(muster_error *error)
@@ -37,6 +37,7 @@ static muster_status add_members(struct mesh *mesh, Muster__V1__Member *const *m
                 .device = members[i]->device,
                 .task = members[i]->task,
                 .rank = *added,
+                .step = members[i]->step,
                 .node_id = members[i]->node_id,
                 .address = members[i]->address,
                 .fingerprint = members[i]->fingerprint,
@@ -123,15 +124,19 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     request.request_id = mesh->request_id;
     request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
-    const atomic_bool *unless = wish->parent != NULL ? &wish->parent->has_failed : NULL;
+    request.step = mesh->is_world ? node->step : 0;
+    const atomic_bool *unless = wish->parent != NULL ? &wish->parent->has_failed
+                                : mesh->is_world     ? &node->wants_to_leave
+                                                     : NULL;
     const muster_status status = node_call_unless(
         node, unless, &method_complete_group, &request.base,
         clock_now_ms() + request.timeout_ms + ANSWER_SLACK_MS, &mesh->arena, &response, error);
     if (status != MUSTER_OK)
-        return unless != NULL && *unless ? error_copy(error, &wish->parent->failure) : status;
+        return wish->parent != NULL && *unless ? error_copy(error, &wish->parent->failure) : status;
 
     const Muster__V1__CompleteGroupResponse *group = response;
-    if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES)
+    if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES ||
+        group->source_rank < 0 || group->source_rank >= group->size)
         return malformed(error);
     mesh->arena.budget_bytes += (size_t)group->size * ARENA_BYTES_PER_MEMBER;
     mesh->peers = calloc(LANE_COUNT * (size_t)group->size, sizeof *mesh->peers);
@@ -142,6 +147,9 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     mesh->task_count = group->task_count;
     mesh->communicator_key = group->communicator_key;
     mesh->communicator_id = group->communicator_id;
+    mesh->standing = (struct standing){group->epoch, group->generation, group->step,
+                                       group->source_rank, group->is_copy_needed};
+    mesh->owes_report = group->wants_report;
     return read_members(mesh, group, error);
 }
 
@@ -153,7 +161,12 @@ static void attach(void *context)
     if (mesh->inquiry == NULL)
         return;
     list_append(&node->meshes, &mesh->in_node, mesh);
+    if (mesh->is_world)
+        node_take_rank(node, mesh->rank, mesh->standing.epoch);
     mesh_follow_node(mesh);
+    const muster_error *failure = session_recall_failure(node->session, mesh->communicator_id);
+    if (failure != NULL)
+        mesh_fail(mesh, failure);
     port_review(node->port);
 }
 
@@ -182,6 +195,7 @@ static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *e
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
         mesh->peers[lane] = (struct peer){
             mesh, lane, mesh->device, .node_id = mesh->node->id, .locality = "", .is_local = true};
+    mesh->standing = (struct standing){1, 1, mesh->peers[0].step = mesh->node->step};
     mesh->task_count = 1;
     mesh->size = 1;
     mesh->local_count = 1;
@@ -198,6 +212,7 @@ muster_status mesh_new(muster_node *node, const struct mesh_request *request, st
         return error_no_memory(error);
     node->holders++;
     mesh->node = node;
+    mesh->is_world = strcmp(request->key, WORLD_KEY) == 0;
     mesh->device = request->options->device;
     mesh->recall = request->recall;
     mesh->recall_context = request->context;
@@ -219,102 +234,4 @@ muster_status mesh_new(muster_node *node, const struct mesh_request *request, st
     else
         mesh_free(mesh);
     return status;
-}
-
-struct leaving {
-    struct mesh *mesh;
-    Muster__V1__LeaveGroupRequest request;
-    struct waiting_call last;
-    Muster__V1__Call last_message;
-    struct rpc_request *pending;
-    bool is_heard;
-    atomic_bool is_over;
-};
-
-static void leaving_init(struct leaving *leaving, struct mesh *mesh)
-{
-    *leaving = (struct leaving){mesh, MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
-    leaving->request.lease = mesh->node->lease;
-    leaving->request.key = mesh->key;
-    leaving->request.request_id = mesh->request_id;
-    leaving->request.device = mesh->device;
-    if (mesh->inquiry == NULL || mesh->has_shown_failure)
-        return;
-    mesh->recall(mesh->recall_context, 0, &leaving->last);
-    mesh_describe_call(mesh, &leaving->last, &leaving->last_message);
-    leaving->request.last_call = &leaving->last_message;
-}
-
-void mesh_tell_leave(struct mesh *mesh)
-{
-    struct leaving leaving;
-    leaving_init(&leaving, mesh);
-    node_tell(mesh->node, &method_leave_group, &leaving.request.base);
-    mesh->has_left = true;
-}
-
-static void on_left(void *context, const muster_error *error)
-{
-    struct leaving *leaving = context;
-    leaving->pending = NULL;
-    leaving->is_heard = error == NULL;
-    control_raise(leaving->mesh->node->control, &leaving->is_over);
-}
-
-/* Also after a call that failed: the group may have formed just as it was given up. */
-static void detach(void *context)
-{
-    struct leaving *leaving = context;
-    struct mesh *mesh = leaving->mesh;
-    muster_node *node = mesh->node;
-    const struct rpc_request_options options = {DEADLINE_NEVER, .done = on_left,
-                                                .context = leaving};
-    leaving->is_heard =
-        node->channel == NULL || mesh->has_left || node->has_finished || node->has_failed;
-    if (!leaving->is_heard && strcmp(mesh->key, WORLD_KEY) != 0)
-        leaving->pending =
-            rpc_request_start(node->channel, &method_leave_group, &leaving->request.base, &options);
-    leaving->is_over = leaving->pending == NULL;
-
-    mesh_drop_links(mesh);
-    rpc_request_cancel(mesh->accusation);
-    loop_event_free(mesh->inquiry);
-    list_remove(&mesh->in_node);
-}
-
-static void stop_waiting(void *context)
-{
-    const struct leaving *leaving = context;
-    muster_node *node = leaving->mesh->node;
-    if (node->channel != NULL)
-        rpc_request_cancel(leaving->pending);
-    if (!leaving->is_heard)
-        node_tell(node, &method_leave_group, &leaving->request.base);
-}
-
-/* For a keyed group it waits briefly, so that others who ask for the key next do not find it taken.
- */
-static void leave(struct mesh *mesh)
-{
-    muster_node *node = mesh->node;
-    struct leaving leaving;
-    leaving_init(&leaving, mesh);
-    control_run(node->control, detach, &leaving);
-    control_await(node->control, &leaving.is_over, &node->has_failed,
-                  clock_now_ms() + LIMIT_REPORT_MS);
-    control_run(node->control, stop_waiting, &leaving);
-}
-
-void mesh_free(struct mesh *mesh)
-{
-    if (mesh == NULL)
-        return;
-    if (mesh->node->control != NULL)
-        leave(mesh);
-    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
-        descriptor_close(mesh->bells[traffic]);
-    arena_fini(&mesh->arena);
-    node_release(mesh->node);
-    free(mesh->peers);
-    free(mesh);
 }

@@ -32,6 +32,7 @@ struct peer {
     int32_t device;
     int32_t task;
     int32_t rank;
+    uint64_t step;
     const char *node_id;
     const char *address; /* Empty for a control-only node. */
     const char *fingerprint;
@@ -73,10 +74,21 @@ struct mesh_request {
     const struct mesh *parent; /* If it is not NULL, its failure ends the wait. */
 };
 
+/* What the scheduler said of a generation as a whole. */
+struct standing {
+    uint64_t epoch;
+    uint64_t generation;
+    uint64_t step;
+    int32_t source;
+    bool is_copy_needed;
+};
+
 struct mesh {
     /* Fixed once it has formed. */
     muster_node *node;
     char key[LIMIT_NAME_BYTES + 1];
+    bool is_world;
+    struct standing standing;
     char request_id[24];
     const char *communicator_key;
     uint64_t communicator_id;
@@ -96,6 +108,8 @@ struct mesh {
     atomic_bool has_failed;
     muster_error failure;
     atomic_bool has_complaint;
+    atomic_bool is_resize_due;
+    bool owes_report;              /* The calling thread's. */
     atomic_bool has_shown_failure; /* To the program. */
     atomic_bool is_waiting[TRAFFIC_COUNT];
 
@@ -125,6 +139,9 @@ static inline struct peer *mesh_peer(const struct mesh *mesh, enum lane lane, ui
 
 /* The link to a peer, or NULL while it is being opened. */
 struct link *mesh_link(struct peer *peer);
+
+/* If the job is scaling and waits to hear that this member is at work, tells it so. */
+void mesh_report_done(struct mesh *mesh);
 
 /* Closes the collectives' links now, once the mesh has failed. */
 void mesh_close_links(struct mesh *mesh);

@@ -21,6 +21,11 @@ void mesh_fail(struct mesh *mesh, const muster_error *error)
     mesh->failure = *error;
     if (error->rank >= mesh->size)
         mesh->failure.rank = -1;
+    /* A node that is cut off from the scheduler hears it from its peers. */
+    if (error->reason == MUSTER_REASON_PEER_LOST && error->rank == mesh->rank) {
+        mesh->failure.reason = MUSTER_REASON_EVICTED;
+        error_prepend(&mesh->failure, "this node was evicted");
+    }
     mesh->has_failed = true;
     rpc_request_cancel(mesh->accusation);
     mesh->accusation = NULL;
@@ -66,19 +71,9 @@ static void on_first_cause(void *context, const ProtobufCMessage *message)
     error_of_cause(&mesh->complaint, cause);
 }
 
-static void on_accused(void *context, const muster_error *error UNUSED)
+static Muster__V1__AbortRequest state_complaint(struct mesh *mesh)
 {
-    struct mesh *mesh = context;
-    mesh->accusation = NULL;
-    mesh_fail(mesh, &mesh->complaint);
-}
-
-/* Fails the mesh once the scheduler has the cause, or has had its chance to take it. */
-static void accuse(struct mesh *mesh, const muster_error *error)
-{
-    if (mesh->has_failed || mesh->accusation != NULL)
-        return;
-    mesh->complaint = *error;
+    const muster_error *error = &mesh->complaint;
     Muster__V1__AbortRequest request = MUSTER__V1__ABORT_REQUEST__INIT;
     request.lease = mesh->node->lease;
     request.communicator_id = mesh->communicator_id;
@@ -89,6 +84,28 @@ static void accuse(struct mesh *mesh, const muster_error *error)
     request.rank = error->rank;
     if (error->rank >= 0)
         request.blamed_rank_case = MUSTER__V1__ABORT_REQUEST__BLAMED_RANK_RANK;
+    return request;
+}
+
+/* A member that has no link to this one can hear of the failure only from the scheduler. */
+static void on_accused(void *context, const muster_error *error)
+{
+    struct mesh *mesh = context;
+    mesh->accusation = NULL;
+    if (error != NULL && error->reason == MUSTER_REASON_NONE) {
+        const Muster__V1__AbortRequest request = state_complaint(mesh);
+        outbox_send(mesh->node->outbox, &method_abort, &request.base);
+    }
+    mesh_fail(mesh, &mesh->complaint);
+}
+
+/* Fails the mesh once the scheduler has the cause, or has had its chance to take it. */
+static void accuse(struct mesh *mesh, const muster_error *error)
+{
+    if (mesh->has_failed || mesh->accusation != NULL)
+        return;
+    mesh->complaint = *error;
+    const Muster__V1__AbortRequest request = state_complaint(mesh);
     const struct rpc_request_options options = {clock_now_ms() + LIMIT_REPORT_MS,
                                                 .received = on_first_cause, .done = on_accused,
                                                 .context = mesh};

@@ -22,7 +22,7 @@ void mesh_suspect(struct peer *peer, const muster_error *why);
 void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,
                         Muster__V1__Call *message);
 
-/* mesh.c: tells the scheduler, without waiting, that this member takes no more part. */
+/* mesh_leave.c: tells the scheduler, without waiting, that this member takes no more part. */
 void mesh_tell_leave(struct mesh *mesh);
 
 /* The callback of `inquiry`, whose context is the mesh. */

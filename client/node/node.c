@@ -1,6 +1,7 @@
 /* A node's public calls. */
 #include "client/node/node.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,7 @@
 #include "client/node/options.h"
 #include "client/node/port.h"
 #include "client/node/session.h"
+#include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
@@ -83,7 +85,13 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
     node->kernels = kernels_best();
     node->interrupted = options.interrupted;
     node->interrupted_context = options.interrupted_context;
-    status = options_resolve(&options, &node->settings, error);
+    node->inbox = inbox_new();
+    status = node->inbox != NULL
+                 ? options_resolve(&options, &node->settings, error)
+                 : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
+    TEXT_COPY(node->locality, settings_has(&node->settings, SETTING_LOCALITY)
+                                  ? settings_text(&node->settings, SETTING_LOCALITY)
+                                  : target_host_name().text);
     if (status == MUSTER_OK)
         status = settings_has(&node->settings, SETTING_SCHEDULER) ? node_join_scheduler(node, error)
                                                                   : stand_alone(node, error);
@@ -115,45 +123,87 @@ static void end_session(void *context)
     node->session = NULL;
 }
 
-static muster_status check_handle(const muster_node *node, muster_error *error)
+muster_status node_check_handle(const muster_node *node, muster_error *error)
 {
     return node != NULL ? node_check_fork(node, error)
                         : error_set(error, MUSTER_INVALID_ARGUMENT, "the node is NULL");
 }
 
-static int64_t scheduler_deadline_ms(const muster_node *node)
+int64_t node_scheduler_deadline_ms(const muster_node *node)
 {
     return clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT);
 }
 
-static muster_status finish(muster_node *node, muster_error *error)
+void node_take_rank(muster_node *node, int32_t rank, uint64_t epoch)
+{
+    if (epoch >= node->rank_epoch) {
+        node->rank = rank;
+        node->rank_epoch = epoch;
+    }
+    if (!node->is_placed)
+        control_raise(node->control, &node->is_placed);
+}
+
+muster_status node_leave(muster_node *node, muster_error *error)
+{
+    Muster__V1__LeaveRequest request = MUSTER__V1__LEAVE_REQUEST__INIT;
+    request.lease = node->lease;
+    const muster_status status =
+        node->control != NULL && !node->is_removed
+            ? node_call(node, &method_leave, &request.base, node_scheduler_deadline_ms(node), NULL,
+                        NULL, error)
+            : MUSTER_OK;
+    if (node->is_removed)
+        return error_copy(error, &node->removal);
+    return status != MUSTER_OK
+               ? status
+               : error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
+                             "node %s was removed from job \"%s\": it asked to leave", node->id,
+                             node->job);
+}
+
+static muster_status report_finish(muster_node *node, muster_error *error)
 {
     Muster__V1__FinishRequest request = MUSTER__V1__FINISH_REQUEST__INIT;
     request.lease = node->lease;
     request.stated_timeout_case = MUSTER__V1__FINISH_REQUEST__STATED_TIMEOUT_TIMEOUT_MS;
     request.timeout_ms = settings_number(&node->settings, SETTING_FINISH_TIMEOUT);
-    control_run(node->control, begin_finishing, node);
-
     struct arena arena = MESSAGE_ARENA_INIT;
-    const void *response;
+    const void *answer;
     muster_status status =
         node_call(node, &method_finish, &request.base,
-                  scheduler_deadline_ms(node) + request.timeout_ms, &arena, &response, error);
-    if (status == MUSTER_OK && ((const Muster__V1__FinishResponse *)response)->disagreement != NULL)
-        status =
-            error_of_cause(error, ((const Muster__V1__FinishResponse *)response)->disagreement);
+                  node_scheduler_deadline_ms(node) + request.timeout_ms, &arena, &answer, error);
+    const Muster__V1__FinishResponse *response = status == MUSTER_OK ? answer : NULL;
+    if (response != NULL && response->disagreement != NULL)
+        status = error_of_cause(error, response->disagreement);
+    /* The last event is on its way, and the program may be waiting for it. */
+    if (response != NULL && response->all_finished)
+        control_await(node->control, &node->has_seen_end, &node->is_removed,
+                      clock_now_ms() + LIMIT_REPORT_MS);
     arena_fini(&arena);
-    if (status == MUSTER_OK)
-        status = node_await(node, &node->is_drained, DEADLINE_NEVER, error);
-    if (status != MUSTER_OK)
-        return error_wrap(error, status, "finish job \"%s\"", node->job);
+    return status;
+}
+
+static muster_status finish(muster_node *node, muster_error *error)
+{
+    control_run(node->control, begin_finishing, node);
+    muster_error problem;
+    muster_status status = node->is_removed || node->has_said_goodbye
+                               ? node_leave(node, &problem)
+                               : report_finish(node, &problem);
+    if (status == MUSTER_OK || problem.reason == MUSTER_REASON_REMOVED)
+        status = node_await(node, &node->is_drained, DEADLINE_NEVER, &problem);
+    if (status != MUSTER_OK) {
+        error_prepend(&problem, "finish job \"%s\"", node->job);
+        return error_copy(error, &problem);
+    }
     control_run(node->control, end_session, node);
     return MUSTER_OK;
 }
 
 muster_status muster_node_finish(muster_node *node, muster_error *error)
 {
-    muster_status status = check_handle(node, error);
+    muster_status status = node_check_handle(node, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "finish");
     if (node->control != NULL && !node->has_finished)
@@ -164,7 +214,7 @@ muster_status muster_node_finish(muster_node *node, muster_error *error)
 
 muster_status muster_node_abort(muster_node *node, const char *message, muster_error *error)
 {
-    muster_status status = check_handle(node, error);
+    muster_status status = node_check_handle(node, error);
     if (status != MUSTER_OK || node->control == NULL)
         return status == MUSTER_OK ? status : error_wrap(error, status, "abort");
 
@@ -174,8 +224,8 @@ muster_status muster_node_abort(muster_node *node, const char *message, muster_e
     request.lease = node->lease;
     request.message = escaped.message;
     muster_error problem;
-    status = node_call(node, &method_abort, &request.base, scheduler_deadline_ms(node), NULL, NULL,
-                       &problem);
+    status = node_call(node, &method_abort, &request.base, node_scheduler_deadline_ms(node), NULL,
+                       NULL, &problem);
     /* The news of the failure may overtake the answer. */
     if (status == MUSTER_OK ||
         (node->has_failed && node->failure.reason != MUSTER_REASON_SCHEDULER_LOST))
@@ -192,7 +242,9 @@ static void disconnect(void *context)
     drain_stop_all(node);
     port_free(node->port);
     end_session(node);
+    outbox_free(node->outbox);
     rpc_channel_free(node->channel);
+    node->outbox = NULL;
     node->port = NULL;
     node->channel = NULL;
 }
@@ -201,6 +253,12 @@ void muster_node_free(muster_node *node)
 {
     if (node == NULL || node_check_fork(node, NULL) != MUSTER_OK)
         return;
+    if (node->inbox != NULL) {
+        if (inbox_is_callback_thread(node->inbox))
+            return;
+        node->is_closing = true;
+        inbox_set_callback(node->inbox, NULL, NULL, NULL);
+    }
     if (node->control != NULL)
         control_run(node->control, disconnect, node);
     node_release(node);
@@ -211,6 +269,7 @@ void node_release(muster_node *node)
     if (--node->holders > 0)
         return;
     control_free(node->control);
+    inbox_free(node->inbox);
     SSL_CTX_free(node->tls);
     SSL_CTX_free(node->peer_tls);
     free(node);

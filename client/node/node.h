@@ -5,6 +5,8 @@
 
 #include "client/node/control.h"
 #include "client/node/cores.h"
+#include "client/node/inbox.h"
+#include "client/node/outbox.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/config/settings.h"
@@ -13,7 +15,8 @@
 #include "proto/methods.h"
 
 enum {
-    INTERRUPT_POLL_MS = 100
+    INTERRUPT_POLL_MS = 100,
+    ANSWER_SLACK_MS = 1000 /* Beyond a wait that the scheduler keeps, so that its words arrive. */
 };
 
 struct muster_node {
@@ -28,25 +31,39 @@ struct muster_node {
     char job[LIMIT_NAME_BYTES + 1];
     char locality[LIMIT_NAME_BYTES + 1];
     char lease[LIMIT_NAME_BYTES + 1];
-    int32_t rank;
+    int32_t on_failure;
     int32_t transport;
     int64_t heartbeat_ms;
     SSL_CTX *tls;
     SSL_CTX *peer_tls;
     char fingerprint[FINGERPRINT_DIGITS + 1];
+    struct inbox *inbox;
     struct control *control; /* NULL without a scheduler. */
 
     /* The control thread's. All are NULL once the node is freed. */
     struct rpc_channel *channel;
     struct session *session;
+    struct outbox *outbox;
     struct port *port;
     struct list meshes;
     struct list drains;
+    uint64_t rank_epoch; /* When `rank` was true. */
 
-    /* Any thread's. `failure` is written once, before has_failed is raised. */
+    /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
     atomic_int holders; /* The owner, and each mesh. */
     atomic_uint_fast64_t request_count;
-    atomic_bool is_ranked;
+    atomic_uint_fast64_t own_event_count; /* Without a scheduler. */
+    atomic_uint_fast64_t step;
+    _Atomic int32_t rank;
+    atomic_bool is_placed; /* It has had a rank, or has been removed. */
+    atomic_bool is_spare;
+    atomic_bool is_scheduler_lost;
+    atomic_bool wants_to_leave;
+    atomic_bool has_said_goodbye; /* A commit has told the others that it leaves. */
+    atomic_bool has_seen_end;
+    atomic_bool is_closing;
+    atomic_bool is_removed;
+    muster_error removal;
     atomic_bool is_drained;
     atomic_bool has_finished;
     atomic_bool is_crowded; /* Some group has shown more ranks on this host than it has cores. */
@@ -59,12 +76,21 @@ struct muster_node {
 /* node.c */
 void node_release(muster_node *node);
 muster_status node_check_fork(const muster_node *node, muster_error *error);
+muster_status node_check_handle(const muster_node *node, muster_error *error);
 muster_status node_check_interrupt(const muster_node *node, muster_error *error);
+int64_t node_scheduler_deadline_ms(const muster_node *node);
+
+/* Gives up the node's rank. It always fails: with MUSTER_REASON_REMOVED, if that worked. */
+muster_status node_leave(muster_node *node, muster_error *error);
+
+/* On the control thread. A rank from an earlier epoch than the last is stale. */
+void node_take_rank(muster_node *node, int32_t rank, uint64_t epoch);
 
 /* join.c: everything from the settings to a rank. */
 muster_status node_join_scheduler(muster_node *node, muster_error *error);
 
-/* exchange.c. These block the calling thread, and end early if the node fails or is interrupted.
+/* exchange.c. These block the calling thread, and end early if the node fails, is interrupted,
+ * or has lost its scheduler.
  * node_await returns MUSTER_OK at the deadline too. */
 muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t deadline_ms,
                          muster_error *error);

@@ -30,6 +30,12 @@ muster_status options_copy(void *to, size_t size, const void *from, const char *
     return MUSTER_OK;
 }
 
+void result_give(void *to, const void *from, size_t size)
+{
+    const size_t known = MIN(size, *(const size_t *)to);
+    memcpy((size_t *)to + 1, (const size_t *)from + 1, known - sizeof(size_t));
+}
+
 struct text_option {
     enum setting setting;
     const char *origin;
@@ -83,6 +89,8 @@ muster_status options_resolve(const muster_node_options *options, struct setting
         {SETTING_WORKERS, FIELD(workers)},
         {SETTING_SERVERS, FIELD(servers), options->has_servers != 0},
         {SETTING_ON_FAILURE, FIELD(on_failure)},
+        {SETTING_MIN_WORKERS, FIELD(min_workers)},
+        {SETTING_SETTLE_TIME, FIELD(settle_time_ms), options->has_settle_time != 0},
         {SETTING_ORDER, FIELD(order)},
         {SETTING_TRANSPORT, FIELD(transport)},
         {SETTING_NODE_TIMEOUT, FIELD(node_timeout_ms)},

@@ -1,4 +1,5 @@
-#include "client/node/session.h"
+/* A node's heartbeats, and what ends its lease. */
+#include "client/node/session_parts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,27 +8,6 @@
 #include "client/node/probe.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/net/backoff.h"
-
-struct session {
-    muster_node *node;
-    bool is_over;
-
-    struct event *beat;
-    struct rpc_request *heartbeat;
-    int64_t sent_ms;
-    int64_t unanswered_since_ms; /* 0 while the scheduler answers. */
-    bool is_hurried;
-
-    struct event *rewatch;
-    struct rpc_request *watch;
-    struct backoff backoff;
-    int64_t watched_ms;
-    uint64_t seen_sequence;
-    uint64_t latest_sequence; /* As the last heartbeat had it. */
-
-    struct list probes;
-};
 
 /* The first cause wins. */
 static void fail(struct session *session, const muster_error *error, const char *node_id,
@@ -45,7 +25,7 @@ static void fail(struct session *session, const muster_error *error, const char 
         mesh_follow_node(mesh);
 }
 
-static void fail_with_job(struct session *session, const Muster__V1__Cause *cause)
+void session_fail_with_job(struct session *session, const Muster__V1__Cause *cause)
 {
     muster_error error;
     const char *node_id = cause != NULL ? cause->node_id : "";
@@ -57,32 +37,86 @@ static void fail_with_job(struct session *session, const Muster__V1__Cause *caus
     fail(session, &error, node_id, true);
 }
 
-/* Handles the refusals that end a lease; anything else is worth another try. */
-static bool is_final(struct session *session, const muster_error *error)
+static void tell_of_removal(struct session *session, const char *message)
 {
-    if (error->reason == MUSTER_REASON_EVICTED) {
+    if (!session->has_heard_of_removal)
+        inbox_add_own(session->node->inbox, MUSTER_EVENT_REMOVED, message);
+    session->has_heard_of_removal = true;
+}
+
+/* Its communicators live on: others may still need what it has sent. */
+static void take_removal(struct session *session, const muster_error *error)
+{
+    muster_node *node = session->node;
+    session->is_over = true;
+    if (node->is_removed)
+        return;
+    tell_of_removal(session, error->message);
+    node->removal = *error;
+    control_raise(node->control, &node->is_removed);
+    control_raise(node->control, &node->is_placed);
+}
+
+static void lose_scheduler(struct session *session, const muster_error *error)
+{
+    if (!atomic_exchange(&session->node->is_scheduler_lost, true))
+        inbox_add_own(session->node->inbox, MUSTER_EVENT_SCHEDULER_LOST, error->message);
+}
+
+bool session_is_final(struct session *session, const muster_error *error)
+{
+    if (session->is_cut_off)
+        return true;
+    if (error->reason == MUSTER_REASON_REMOVED) {
+        take_removal(session, error);
+    } else if (error->reason == MUSTER_REASON_EVICTED) {
+        inbox_add_own(session->node->inbox, MUSTER_EVENT_EVICTED, error->message);
         fail(session, error, session->node->id, true);
     } else if (error->status == MUSTER_NOT_FOUND) {
         /* The members can still reach each other, and collectives need nothing else. */
         muster_error lost;
         error_blame(&lost, MUSTER_NOT_FOUND, MUSTER_REASON_SCHEDULER_LOST, -1,
-                    "the scheduler lost the job, as it does when it restarts");
+                    "the scheduler lost the job, as it does when it restarts without --state");
         fail(session, &lost, "", false);
+        lose_scheduler(session, &lost);
+    } else {
+        return false;
     }
-    return session->is_over;
+    session->is_cut_off = true;
+    return true;
 }
 
 /* A node that is a member for several devices has a mesh for each. */
-static void take_verdict(muster_node *node, uint64_t communicator_id,
-                         const Muster__V1__Cause *cause, bool is_departure)
+void session_take_verdict(struct session *session, uint64_t communicator_id,
+                          const Muster__V1__Cause *cause, bool is_departure)
 {
     muster_error error;
     error_of_cause(&error, cause);
-    LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
+    if (!is_departure)
+        session->failures[session->failure_count++ % RECENT_FAILURES] =
+            (struct failure_news){communicator_id, error};
+    LIST_EACH (struct mesh, mesh, &session->node->meshes, in_node) {
         if (mesh->communicator_id == communicator_id && is_departure)
             mesh_note_departure(mesh, &error);
         else if (mesh->communicator_id == communicator_id)
             mesh_fail(mesh, &error);
+    }
+}
+
+const muster_error *session_recall_failure(const struct session *session, uint64_t communicator_id)
+{
+    for (size_t i = 0; session != NULL && i < RECENT_FAILURES; i++) {
+        if (session->failures[i].communicator_id == communicator_id)
+            return &session->failures[i].error;
+    }
+    return NULL;
+}
+
+void session_take_resize(const struct session *session, uint64_t communicator_id)
+{
+    LIST_EACH (struct mesh, mesh, &session->node->meshes, in_node) {
+        if (mesh->communicator_id == communicator_id)
+            mesh->is_resize_due = true;
     }
 }
 
@@ -96,24 +130,41 @@ static void take_question(struct session *session, const Muster__V1__Call *quest
     }
 }
 
+static void take_standing(struct session *session, const Muster__V1__HeartbeatResponse *response)
+{
+    muster_node *node = session->node;
+    muster_error removal;
+    node->is_spare = response->node_state == MUSTER__V1__NODE_STATE__NODE_STATE_SPARE;
+    if (response->removal != NULL) {
+        error_of_cause(&removal, response->removal);
+        take_removal(session, &removal);
+    } else if (response->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED) {
+        session_fail_with_job(session, response->first_cause);
+    } else if (response->node_state == MUSTER__V1__NODE_STATE__NODE_STATE_LEAVING) {
+        tell_of_removal(session, "the job was scaled in, and this node should finish");
+        control_raise(node->control, &node->is_placed);
+    } else if (response->rank >= 0) {
+        node_take_rank(node, response->rank, response->epoch);
+    }
+}
+
 static void on_heartbeat(void *context, const ProtobufCMessage *message)
 {
     const Muster__V1__HeartbeatResponse *response = (const void *)message;
     struct session *session = context;
-    muster_node *node = session->node;
     session->unanswered_since_ms = 0;
     session->latest_sequence = response->last_sequence;
-    if (response->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED) {
-        fail_with_job(session, response->first_cause);
-    } else if (response->rank >= 0 && !node->is_ranked) {
-        node->rank = response->rank;
-        control_raise(node->control, &node->is_ranked);
-    }
+    if (atomic_exchange(&session->node->is_scheduler_lost, false))
+        inbox_add_own(session->node->inbox, MUSTER_EVENT_SCHEDULER_BACK,
+                      "the scheduler answers again");
+    take_standing(session, response);
+    session_take_resize(session, response->resize_due_id);
     for (size_t i = 0; i < response->n_questions; i++)
         take_question(session, response->questions[i]);
     for (size_t i = 0; i < response->n_verdicts; i++) {
         const Muster__V1__Verdict *verdict = response->verdicts[i];
-        take_verdict(node, verdict->communicator_id, verdict->cause, verdict->is_departure);
+        session_take_verdict(session, verdict->communicator_id, verdict->cause,
+                             verdict->is_departure);
     }
 }
 
@@ -121,6 +172,21 @@ static int64_t patience_end_ms(const struct session *session)
 {
     return session->unanswered_since_ms +
            settings_number(&session->node->settings, SETTING_SCHEDULER_TIMEOUT);
+}
+
+/* Under the other policies the job can outlast this, so the node goes on trying. */
+static void run_out_of_patience(struct session *session, const muster_error *error)
+{
+    muster_error lost;
+    error_blame(&lost, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
+                "the scheduler has not answered for %s: %s",
+                text_duration(clock_now_ms() - session->unanswered_since_ms).text, error->message);
+    session->unanswered_since_ms = 0;
+    if (session->node->on_failure == MUSTER_ON_FAILURE_ABORT) {
+        session->is_cut_off = true;
+        fail(session, &lost, "", true);
+    }
+    lose_scheduler(session, &lost);
 }
 
 static void on_heartbeat_done(void *context, const muster_error *error)
@@ -131,18 +197,17 @@ static void on_heartbeat_done(void *context, const muster_error *error)
     if (error == NULL) {
         loop_at(session->beat,
                 session->is_hurried ? now_ms : session->sent_ms + session->node->heartbeat_ms);
-    } else if (!is_final(session, error) && now_ms < patience_end_ms(session)) {
-        /* The channel spaces out the attempts to connect. */
-        loop_after(session->beat, error->status == MUSTER_UNAVAILABLE
-                                      ? BACKOFF_FIRST_MS
-                                      : session->node->heartbeat_ms);
-    } else {
-        muster_error lost;
-        error_blame(&lost, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
-                    "the scheduler has not answered for %s: %s",
-                    text_duration(now_ms - session->unanswered_since_ms).text, error->message);
-        fail(session, &lost, "", true);
+        return;
     }
+    if (session_is_final(session, error))
+        return;
+    if (now_ms >= patience_end_ms(session))
+        run_out_of_patience(session, error);
+    /* The channel spaces out the attempts to connect. */
+    loop_after(session->beat,
+               error->status == MUSTER_UNAVAILABLE || error->status == MUSTER_DEADLINE_EXCEEDED
+                   ? BACKOFF_FIRST_MS
+                   : session->node->heartbeat_ms);
 }
 
 struct call_list {
@@ -212,71 +277,15 @@ void session_hurry(struct session *session)
         loop_soon(session->beat);
 }
 
-static void on_event(void *context, const ProtobufCMessage *message)
-{
-    const Muster__V1__Event *event = (const void *)message;
-    struct session *session = context;
-    session->seen_sequence = MAX(session->seen_sequence, event->sequence);
-    switch (event->type) {
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY:
-        session_hurry(session);
-        break;
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_GROUP_FAILED:
-        take_verdict(session->node, event->communicator_id, event->cause, false);
-        break;
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FAILED:
-        fail_with_job(session, event->cause);
-        break;
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FINISHED:
-        session->is_over = true;
-        break;
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE:
-        probe_start(session->node, &session->probes, event->node_id, event->address);
-        break;
-    default:
-        break;
-    }
-}
-
-static void on_watch_done(void *context, const muster_error *error)
-{
-    struct session *session = context;
-    session->watch = NULL;
-    if (error != NULL && is_final(session, error))
-        return;
-    /* Heartbeats bring the job's state and the communicators' verdicts too, so nothing is lost. */
-    if (error != NULL && error->status == MUSTER_OUT_OF_RANGE)
-        session->seen_sequence = session->latest_sequence;
-    if (clock_now_ms() - session->watched_ms > BACKOFF_LONGEST_MS)
-        session->backoff = (struct backoff){0};
-    loop_after(session->rewatch, backoff_next_ms(&session->backoff));
-}
-
-static void on_rewatch(int fd UNUSED, short events UNUSED, void *context)
-{
-    struct session *session = context;
-    if (session->is_over)
-        return;
-    Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
-    request.lease = session->node->lease;
-    request.after_sequence = session->seen_sequence;
-    const struct rpc_request_options options = {DEADLINE_NEVER, .received = on_event,
-                                                .done = on_watch_done, .context = session};
-    session->watched_ms = clock_now_ms();
-    session->watch =
-        rpc_request_start(session->node->channel, &method_watch_events, &request.base, &options);
-    if (session->watch == NULL)
-        on_watch_done(session, NULL);
-}
-
-struct session *session_new(muster_node *node)
+struct session *session_new(muster_node *node, uint64_t prior_events)
 {
     struct session *session = calloc(1, sizeof *session);
     if (session == NULL)
         return NULL;
     session->node = node;
+    session->seen_sequence = prior_events;
     session->beat = evtimer_new(control_loop(node->control), on_beat, session);
-    session->rewatch = evtimer_new(control_loop(node->control), on_rewatch, session);
+    session->rewatch = evtimer_new(control_loop(node->control), session_on_rewatch, session);
     if (session->beat == NULL || session->rewatch == NULL) {
         session_free(session);
         return NULL;

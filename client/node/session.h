@@ -3,9 +3,13 @@
 
 #include "client/node/node.h"
 
-/* NULL if memory ran out. */
-struct session *session_new(muster_node *node);
+/* It reads the events after so many. NULL if memory ran out. */
+struct session *session_new(muster_node *node, uint64_t prior_events);
 void session_free(struct session *session);
 
 /* Sends the next heartbeat now, to hear the scheduler's verdicts sooner. Accepts NULL. */
 void session_hurry(struct session *session);
+
+/* The news that a communicator has failed can overtake the answer that formed it. This gives such
+ * news, or NULL. Accepts a NULL session. */
+const muster_error *session_recall_failure(const struct session *session, uint64_t communicator_id);

@@ -4,6 +4,9 @@
 #include "common/config/settings.h"
 #include "common/rpc/channel.h"
 
+/* Set by `muster run`, and shown with the node. */
+#define LAUNCHER_ID_VARIABLE "MUSTER_LAUNCHER_ID"
+
 /* The caller frees options->tls, which is NULL under MUSTER_INSECURE. */
 muster_status target_from_settings(const struct settings *settings,
                                    struct rpc_channel_options *options, muster_error *error);

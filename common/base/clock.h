@@ -13,6 +13,14 @@ static inline int64_t clock_now_ns(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+/* What to add to this clock, at present, for the time since 1970. */
+static inline int64_t clock_calendar_offset_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + (now.tv_nsec - clock_now_ns()) / 1000000;
+}
+
 static inline int64_t clock_now_ms(void)
 {
     return clock_now_ns() / 1000000;

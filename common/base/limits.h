@@ -38,7 +38,8 @@ enum {
     LIMIT_ENDED_RUNS = 4096,
     LIMIT_ENDED_NODES = 200000,
     LIMIT_ENDED_RUN_MS = 24 * 3600 * 1000,
-    LIMIT_RETIRED_NODES = 1024, /* Replaced nodes that a run remembers, to tell them why. */
+    LIMIT_RETIRED_NODES = 1024, /* Former nodes that a run remembers, to tell them why. */
+    LIMIT_RUN_SPARES = 4096,
     LIMIT_RUN_EVENTS = 1024,
     LIMIT_RUN_GROUPS = 16384,
     LIMIT_NODE_GROUPS = 1024,                /* Generations that one node is a member of. */
@@ -51,6 +52,25 @@ enum {
     LIMIT_PAGE_ITEMS = 256,
     LIMIT_NODE_TIMEOUT_MIN_MS = 200,
     LIMIT_STREAM_GRACE_MS = 2000,
+    LIMIT_LINK_STRIKES = 3, /* Generations in a row that one pair's link may fail. */
+
+    /* A job's services. */
+    LIMIT_KEY_BYTES = 1 * KIB, /* Also a route's name, and its address. */
+    LIMIT_VALUE_BYTES = 512 * KIB,
+    LIMIT_TABLE_ENTRIES = 262144, /* These two hold for a run's values, and for its routes. */
+    LIMIT_TABLE_BYTES = 64 * MIB,
+    LIMIT_PAGE_KEYS = 1024,
+    LIMIT_LOG_LINE_BYTES = 4 * KIB,
+    LIMIT_RUN_LOG_BYTES = 4 * MIB,
+    LIMIT_EVENT_DATA_BYTES = 1 * KIB,
+    LIMIT_LIVE_KEPT_BYTES = 1024 * MIB, /* Values, routes and logs, over all live runs, */
+    LIMIT_ENDED_KEPT_BYTES = 256 * MIB, /* and over all ended ones. */
+    LIMIT_RECEIPTS = 256,               /* Requests of one caller that are known when retried. */
+    LIMIT_DISK_RESERVE_BYTES = 16 * MIB,
+
+    /* A node. */
+    LIMIT_UNREAD_EVENTS = 1024,
+    LIMIT_UNTOLD_NOTES = 4096, /* Kept for a scheduler that is away. */
 
     /* The data plane. */
     LIMIT_PEER_HANDSHAKES = 256, /* Unfinished or parked, on one node's port. */
@@ -68,6 +88,7 @@ enum {
 
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,
+    LIMIT_RESTARTS = 1000000,
     LIMIT_LINE_BYTES = 1 * MIB,
 };
 

@@ -192,7 +192,7 @@ int flags_dispatch(const char *command, const struct subcommand *subcommands, si
     }
     fprintf(to, "Usage: %s COMMAND [ARGUMENTS]\n\n", command);
     for (size_t i = 0; i < count; i++)
-        fprintf(to, "  %-12s%s\n", subcommands[i].name, subcommands[i].summary);
+        fprintf(to, "  %-17s%s\n", subcommands[i].name, subcommands[i].summary);
     fprintf(to, "\n`%s COMMAND --help` says more.\n", command);
     return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
 }

@@ -10,6 +10,7 @@
 #include "common/net/socket.h"
 #include "proto/methods.h"
 #include "server/service/service.h"
+#include "server/store/sqlite_store.h"
 
 struct daemon {
     struct address listen;
@@ -17,6 +18,8 @@ struct daemon {
     SSL_CTX *tls;
     struct event_base *loop;
     struct event *signals[2];
+    const char *state_path;
+    struct store *store;
     struct service *service;
 };
 
@@ -31,6 +34,7 @@ static bool catch_signals(struct daemon *daemon)
 {
     static const int stop_signals[] = {SIGTERM, SIGINT};
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         daemon->signals[i] = evsignal_new(daemon->loop, stop_signals[i], on_stop_signal, daemon);
         if (daemon->signals[i] == NULL || event_add(daemon->signals[i], NULL) != 0)
@@ -49,24 +53,42 @@ static void raise_descriptor_limit(void)
     }
 }
 
+static muster_status restore(struct daemon *daemon, muster_error *error)
+{
+    const char *path = daemon->state_path;
+    muster_status status =
+        path != NULL ? sqlite_store_new(path, &daemon->log, &daemon->store, error) : MUSTER_OK;
+    if (status == MUSTER_OK)
+        status = service_new(daemon->loop,
+                             &(struct service_options){daemon->tls, &daemon->log, daemon->store},
+                             &daemon->service, error);
+    return status == MUSTER_OK || path == NULL ? status
+                                               : error_wrap(error, status, "open state %s", path);
+}
+
 static muster_status serve(struct daemon *daemon, muster_error *error)
 {
     raise_descriptor_limit();
     daemon->loop = loop_new();
     if (daemon->loop == NULL || !catch_signals(daemon))
         return error_no_memory(error);
-    int fd;
-    const muster_status status = socket_listen(&daemon->listen, &fd, error);
+    int fd = -1;
+    muster_status status = restore(daemon, error);
+    if (status == MUSTER_OK)
+        status = socket_listen(&daemon->listen, &fd, error);
+    if (status == MUSTER_OK)
+        status = service_listen(daemon->service, fd, error);
     if (status != MUSTER_OK)
         return status;
 
     struct address bound = socket_local_address(fd);
     if (daemon->listen.host[0] != '\0')
         TEXT_COPY(bound.host, daemon->listen.host);
-    daemon->service = service_new(
-        daemon->loop, fd, &(struct service_options){.tls = daemon->tls, .log = &daemon->log});
-    if (daemon->service == NULL)
-        return error_no_memory(error);
+    if (daemon->store == NULL)
+        log_write(
+            &daemon->log, LOG_LEVEL_WARNING,
+            "no --state: a restart loses every job, with its ranks and keys; collectives that "
+            "are running go on, but no job can recover, scale or finish");
     if (daemon->tls == NULL)
         log_write(&daemon->log, LOG_LEVEL_WARNING,
                   "--insecure: anyone who can reach this port can read, join and abort any job");
@@ -113,21 +135,35 @@ static muster_status read_flags(struct daemon *daemon, const char *listen, const
     return MUSTER_OK;
 }
 
+static void daemon_fini(struct daemon *daemon)
+{
+    service_free(daemon->service);
+    if (daemon->store != NULL)
+        daemon->store->free(daemon->store);
+    for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)
+        loop_event_free(daemon->signals[i]);
+    loop_free(daemon->loop);
+    SSL_CTX_free(daemon->tls);
+}
+
 static int run_scheduler(int argc, char **argv)
 {
     static const enum setting accepted[] = {SETTING_TLS_DIR, SETTING_TLS_CA, SETTING_INSECURE};
     const char *listen = NULL;
     const char *level = "info";
+    struct daemon daemon = {0};
     const struct flag flags[] = {
         {"listen", "HOST:PORT", "default :7470, on loopback with --insecure; 0 picks a port",
          &listen},
+        {"state", "PATH", "the SQLite file in which jobs outlive a restart", &daemon.state_path},
         {"log-level", "error|warning|info", "what goes to standard error (default info)", &level},
     };
     struct settings settings;
     struct command_line line = {
         .command = "musterd scheduler",
-        .arguments = "[--listen HOST:PORT] --tls-dir DIR",
-        .summary = "Registers nodes, gives ranks, resolves groups and detects failures.",
+        .arguments = "[--listen HOST:PORT] --tls-dir DIR [--state PATH]",
+        .summary =
+            "Registers nodes, gives ranks, resolves groups, detects failures and resizes jobs.",
         .flags = flags,
         .flag_count = COUNT_OF(flags),
         .accepted = accepted,
@@ -138,7 +174,6 @@ static int run_scheduler(int argc, char **argv)
     if (early_exit >= 0)
         return early_exit;
 
-    struct daemon daemon = {0};
     muster_error error;
     bool uses_tls;
     if (settings_choose_tls(&settings, &uses_tls, &error) != MUSTER_OK ||
@@ -150,11 +185,7 @@ static int run_scheduler(int argc, char **argv)
         status = serve(&daemon, &error);
     if (status != MUSTER_OK)
         fprintf(stderr, "%s: %s\n", line.command, error.message);
-    service_free(daemon.service);
-    for (size_t i = 0; i < COUNT_OF(daemon.signals); i++)
-        loop_event_free(daemon.signals[i]);
-    loop_free(daemon.loop);
-    SSL_CTX_free(daemon.tls);
+    daemon_fini(&daemon);
     return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

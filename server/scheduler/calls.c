@@ -124,6 +124,7 @@ void calls_note_unheard(const struct member *member)
         unheard->error.status == MUSTER_OK) {
         *unheard = *failure;
         error_prepend(&unheard->error, "in group \"%s\"", member->generation->group->key);
+        record_change(member->node->run, RECORD_NODE, member->node);
     }
 }
 

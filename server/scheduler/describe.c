@@ -41,14 +41,14 @@ static void describe_roster(const struct run *run, enum role role, struct descri
     struct tally present = {0};
     bool have_all_chosen = roster->present > 0;
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->role == role) {
+        if (node->role == role && node->state == NODE_WAITING) {
             tally_add(&present, node->id);
             have_all_chosen &= node->requested_rank >= 0;
         }
     }
     text_append(out->text, sizeof out->text, "%s%d of %d %s have registered",
                 out->text[0] != '\0' ? "; " : "", roster->present, roster->size,
-                role == ROLE_SERVER ? "servers" : "workers");
+                roster_plural(role));
     if (roster->present > 0)
         text_append(out->text, sizeof out->text, " (%s)", tally_finish(&present, present.count));
     if (!have_all_chosen) {
@@ -91,16 +91,135 @@ struct description group_describe_forming(const struct group *group)
     return out;
 }
 
+static bool is_late(const struct node *node, const struct barrier *barrier)
+{
+    return barrier_counts(barrier, node) && !barrier_is_asked_by(barrier, node);
+}
+
+static void add_holes(const struct roster *roster, int32_t end, struct tally *tally)
+{
+    for (int32_t rank = 0; rank < end; rank++) {
+        const struct node *gone = roster->by_rank[rank];
+        char name[sizeof(struct node_label) + 16] = "";
+        if (roster_holder(roster, rank) != NULL)
+            continue;
+        if (gone != NULL)
+            TEXT_COPY(name, node_label_of(gone).text);
+        else
+            text_append(name, sizeof name, "rank %d", rank);
+        tally_add(tally, name);
+    }
+}
+
+struct description barrier_describe_late(const struct barrier *barrier)
+{
+    const struct run *run = barrier->run;
+    if (run->state == RUN_FORMING)
+        return run_describe_forming(run);
+    struct tally late = {0};
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (is_late(node, barrier))
+            tally_add(&late, late.count < NAMES_SHOWN ? node_label_of(node).text : "");
+    }
+    if (barrier->of_role != 0)
+        add_holes(&run->rosters[barrier->of_role], barrier_size(barrier), &late);
+    struct description out = {""};
+    text_append(out.text, sizeof out.text, "%d of %d nodes have reached barrier \"%s\"; %s %s",
+                barrier->asking, barrier_size(barrier), barrier->name,
+                late.count <= (size_t)(barrier_size(barrier) - barrier->asking)
+                    ? "late:"
+                    : "the rest must come from",
+                late.count > 0 ? tally_finish(&late, late.count) : "nodes that are not here yet");
+    return out;
+}
+
+/* Whether a change of size is held up by this node. */
+static bool holds_change_up(const struct node *node)
+{
+    const struct roster *roster = &node->run->rosters[node->role];
+    const struct generation *world = roster->world.latest;
+    if (!roster->is_changing || roster->present < roster->size || node->state != NODE_ACTIVE)
+        return false;
+    if (world != NULL && world->size == roster->size && roster->doomed == 0 &&
+        world->failure.error.status == MUSTER_OK)
+        return world->wants_report && !world->members[node->rank].has_reported;
+    const bool are_members_called = roster->world.asking >= roster->newcomers;
+    return (are_members_called || node->rank >= roster->settled) &&
+           could_still_ask(node, &roster->world);
+}
+
+struct description run_describe_scaling(const struct run *run)
+{
+    struct description out = {""};
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        const struct roster *roster = &run->rosters[role];
+        if (roster->present < roster->size)
+            text_append(out.text, sizeof out.text, "%s%d of %d %s are here",
+                        out.text[0] != '\0' ? ", and " : "", roster->present, roster->size,
+                        roster_plural(role));
+    }
+    struct tally late = {0};
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (holds_change_up(node))
+            tally_add(&late, late.count < NAMES_SHOWN ? node_label_of(node).text : "");
+    }
+    if (late.count > 0)
+        text_append(out.text, sizeof out.text, "%sthese have not %s: %s",
+                    out.text[0] != '\0' ? "; " : "",
+                    run->change.has_formed ? "committed a step in the new world"
+                                           : "asked for the new world",
+                    tally_finish(&late, late.count));
+    return out;
+}
+
+static struct description describe_gaps(const struct run *run)
+{
+    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    struct description out = {""};
+    struct tally holes = {0};
+    if (run->settings.on_failure == POLICY_SHRINK && workers->present < run->settings.min_workers) {
+        text_append(out.text, sizeof out.text, "%d workers are left, and the minimum is %d",
+                    workers->present, (int)run->settings.min_workers);
+        return out;
+    }
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
+        add_holes(&run->rosters[role], run->rosters[role].settled, &holes);
+    text_append(out.text, sizeof out.text, "a replacement is needed for %s",
+                tally_finish(&holes, holes.count));
+    return out;
+}
+
 struct description run_describe_forming(const struct run *run)
 {
     struct description out = {""};
     if (run->state == RUN_FORMING) {
         describe_roster(run, ROLE_WORKER, &out);
         describe_roster(run, ROLE_SERVER, &out);
+    } else if (run->state == RUN_DEGRADED) {
+        out = describe_gaps(run);
+    } else if (run_is_live(run) && run->change.kind != 0) {
+        out = run_describe_scaling(run);
     } else if (run->forming.count > 0) {
         out = group_describe_forming(list_first(&run->forming));
+    } else if (run->barriers.count > 0) {
+        out = barrier_describe_late(list_first(&run->barriers));
     }
     return out;
+}
+
+muster_status run_explain_shortage(const struct run *run, enum role role, const char *outcome,
+                                   muster_error *error)
+{
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node->state == NODE_FINISHED && (role == 0 || node->role == role))
+            return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, node->rank,
+                               "%s has finished, so %s", node_label_of(node).text, outcome);
+    }
+    const muster_error *loss = &run->loss.error;
+    return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, -1,
+                       "%s%sthe job has %d nodes now, so %s", loss->message,
+                       loss->status != MUSTER_OK ? "; " : "",
+                       run->rosters[ROLE_WORKER].size + run->rosters[ROLE_SERVER].size, outcome);
 }
 
 static size_t add_once(const struct node *node, const struct node **nodes, size_t count,
@@ -135,11 +254,15 @@ static size_t add_awaited_by(const struct node *node, const struct node **nodes,
 size_t run_list_awaited(const struct run *run, const struct node **nodes, size_t capacity)
 {
     size_t count = 0;
-    if (run->state != RUN_READY)
+    if (run->state == RUN_FORMING || !run_is_live(run))
         return 0;
+    const struct barrier *barrier = list_first(&run->barriers);
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        const struct group *world = &run->rosters[node->role].world;
-        if ((world->asking > 0 && could_still_ask(node, world)) ||
+        const struct roster *roster = &run->rosters[node->role];
+        if ((roster->is_changing
+                 ? holds_change_up(node)
+                 : roster->world.asking > 0 && could_still_ask(node, &roster->world)) ||
+            (barrier != NULL && is_late(node, barrier)) ||
             (run->finishers.count > 0 && node->state == NODE_ACTIVE))
             count = add_once(node, nodes, count, capacity);
         count = add_awaited_by(node, nodes, count, capacity);

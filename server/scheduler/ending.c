@@ -15,38 +15,69 @@ static void on_waited_enough(struct alarm *alarm)
     answer(CONTAINER_OF(alarm, struct waiter, alarm), false);
 }
 
+/* Under `wait`, a lost rank's work is not done until a replacement has done it. */
+static bool have_workers_finished(const struct run *run)
+{
+    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    if (workers->finished == 0 || workers->finished < workers->present)
+        return false;
+    for (int32_t rank = 0; run->settings.on_failure == POLICY_WAIT && rank < workers->settled;
+         rank++) {
+        if (workers->by_rank[rank] != NULL && workers->by_rank[rank]->state == NODE_LOST)
+            return false;
+    }
+    return true;
+}
+
+bool ending_review(struct run *run)
+{
+    const struct roster *servers = &run->rosters[ROLE_SERVER];
+    if (!run->have_workers_finished && have_workers_finished(run)) {
+        run->have_workers_finished = true;
+        record_change(run, RECORD_RUN, run);
+        LIST_EACH (struct node, node, &run->nodes, in_run) {
+            if (node->state == NODE_SPARE || node->state == NODE_LEAVING)
+                roster_dismiss(node, "the workers have finished without it");
+        }
+        if (servers->finished < servers->present)
+            events_announce(run, EVENT_WORKERS_FINISHED, "the workers have finished");
+    }
+    if (!run->have_workers_finished || servers->finished < servers->present)
+        return false;
+    while (run->finishers.count > 0)
+        answer(list_first(&run->finishers), true);
+    run_move(run, RUN_FINISHED);
+    return true;
+}
+
 static void mark_finished(struct node *node)
 {
     struct run *run = node->run;
     struct roster *roster = &run->rosters[node->role];
-    node->state = NODE_FINISHED;
-    node->call.communicator_id = 0;
-    if (node->rank < 0) {
+    if (node->state == NODE_ACTIVE) {
+        node->state = NODE_FINISHED;
+        roster->finished++;
+        node_release(node);
+        generations_part_with(node, NULL);
+    } else {
         /* It gives its seat back, and the run may still fill. */
+        roster_unseat(node);
+        node->state = NODE_FINISHED;
+        node_release(node);
         roster_retire(node);
-        if (run->nodes.count == 0)
-            run_move(run, RUN_FINISHED);
-        return;
     }
-
-    muster_error finished;
-    error_set(&finished, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
-    roster->finished++;
-    scheduler_record((struct record){RECORD_NODE, .run = run, .node = node});
-    agenda_cancel(&run->scheduler->agenda, &node->alarm);
-    waiter_refuse_all(&node->waiters, &finished);
-    LIST_EACH (struct member, member, &node->memberships, in_node)
-        generation_depart(member);
-    groups_review(run);
-
-    if ((size_t)run->rosters[ROLE_WORKER].finished + (size_t)run->rosters[ROLE_SERVER].finished ==
-        run->nodes.count) {
-        while (run->finishers.count > 0)
-            answer(list_first(&run->finishers), true);
+    if (run->nodes.count == 0 && run->state == RUN_FORMING)
         run_move(run, RUN_FINISHED);
-    } else if (node->role == ROLE_WORKER && roster->finished == roster->size) {
-        events_emit(run, EVENT_WORKERS_FINISHED, NULL, 0);
-    }
+    membership_review(run);
+}
+
+/* One that is on its way out, or never got into the world, has no share of the work to finish. */
+static bool only_leaves(const struct node *node)
+{
+    const struct run *run = node->run;
+    return node->is_doomed || node->state == NODE_LEAVING ||
+           (node->state == NODE_ACTIVE && node->rank >= run->rosters[node->role].settled &&
+            !run->change.has_formed);
 }
 
 muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *caller,
@@ -58,18 +89,38 @@ muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *call
     if (timeout_ms < 0 || timeout_ms > LIMIT_DURATION_MS)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "timeoutMs is %" PRId64 "; it must be from 0 to a year", timeout_ms);
-    if (run->state == RUN_FAILED)
+    if (run->state == RUN_FAILED && node->state != NODE_REMOVED)
         return run_check_live(run, error);
 
-    if (node->state != NODE_FINISHED)
+    if (only_leaves(node))
+        scheduler_leave(node, NULL);
+    else if (node_check_present(node, NULL) == MUSTER_OK)
         mark_finished(node);
     /* With no room for one more blocked call, the node has finished all the same. */
-    if (run_is_live(run) && node->rank >= 0 && timeout_ms > 0 &&
-        waiter_new(node, caller, timeout_ms, on_waited_enough, out, NULL) == MUSTER_OK)
+    if (run_is_live(run) && node->state == NODE_FINISHED && !node->is_retired && timeout_ms > 0 &&
+        waiter_new(run, node, caller, timeout_ms, on_waited_enough, out, NULL) == MUSTER_OK)
         list_append(&run->finishers, &(*out)->in_queue, *out);
     else
         effects->finished(effects->context, caller, node, run->state == RUN_FINISHED);
     return MUSTER_OK;
+}
+
+/* Forming again cannot mend a link that is blocked. A step committed in between shows that it is
+ * not. */
+static bool is_third_strike(const struct member *accuser, const struct member *accused)
+{
+    const struct generation *generation = accuser->generation;
+    struct strikes *last = &generation->group->strikes;
+    struct strikes strikes = {{MIN(accuser->node_number, accused->node_number),
+                               MAX(accuser->node_number, accused->node_number)},
+                              generation->number,
+                              generation->step,
+                              1};
+    if (last->nodes[0] == strikes.nodes[0] && last->nodes[1] == strikes.nodes[1] &&
+        last->generation + 1 == strikes.generation && last->step == strikes.step)
+        strikes.count += last->count;
+    *last = strikes;
+    return strikes.count >= LIMIT_LINK_STRIKES;
 }
 
 static muster_status abort_generation(struct node *node, const struct abort_request *request,
@@ -99,6 +150,14 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
                      blamed->rank, blamed->node->id);
     if (request->reason == MUSTER_REASON_PEER_ABORTED)
         error_prepend(&cause.error, "rank %d (node %s) aborted", member->rank, node->id);
+    if (request->reason == MUSTER_REASON_LINK_FAILED &&
+        generation->failure.error.status == MUSTER_OK && is_third_strike(member, blamed)) {
+        cause.error.rank = blamed->node->rank;
+        error_prepend(&cause.error, "nodes %s and %s could not talk in %d generations running",
+                      node->id, blamed->node->id, LIMIT_LINK_STRIKES);
+        run_fail(node->run, &cause);
+        return MUSTER_OK;
+    }
     generation_fail(generation, &cause);
     *out = &generation->failure;
     return MUSTER_OK;
@@ -117,6 +176,7 @@ static muster_status abort_group(struct node *node, struct abort_request *reques
         error_blame(&cause->error, request->status, request->reason, node->rank,
                     "%s aborted group \"%s\": %s", node_label_of(node).text, group->key,
                     request->message);
+        record_change(node->run, RECORD_RUN, node->run);
         waiter_refuse_all(&group->waiters, &cause->error);
         *out = cause;
         return MUSTER_OK;
@@ -149,8 +209,9 @@ muster_status scheduler_abort(struct node *node, const struct abort_request *sta
     *out = &run->first_cause;
     if (run->state == RUN_FAILED)
         return MUSTER_OK;
-    if (node->state == NODE_FINISHED)
-        return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
+    const muster_status status = node_check_present(node, error);
+    if (status != MUSTER_OK)
+        return status;
     if (request.communicator_id != 0)
         return abort_generation(node, &request, out, error);
     if (request.key != NULL && request.key[0] != '\0')
@@ -159,6 +220,17 @@ muster_status scheduler_abort(struct node *node, const struct abort_request *sta
     struct cause cause = cause_of_node(node);
     error_blame(&cause.error, request.status, request.reason, node->rank, "%s aborted the job: %s",
                 node_label_of(node).text, request.message);
+    run_fail(run, &cause);
+    return MUSTER_OK;
+}
+
+muster_status scheduler_abort_job(struct run *run, const char *reason, muster_error *error)
+{
+    if (!run_is_live(run))
+        return run->state == RUN_FAILED ? MUSTER_OK : run_check_live(run, error);
+    struct cause cause = {0};
+    error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, -1,
+                "an operator aborted the job: %s", reason[0] != '\0' ? reason : "no reason given");
     run_fail(run, &cause);
     return MUSTER_OK;
 }

@@ -5,24 +5,47 @@
 #include <stdlib.h>
 #include <string.h>
 
+void generation_link_member(struct generation *generation, struct node *node)
+{
+    struct member *member = &generation->members[generation->size];
+    member->generation = generation;
+    member->node = node;
+    member->node_number = node->number;
+    member->rank = generation->size++;
+    node->seats++;
+    generation->members_per_task[member->task]++;
+    generation->task_count = MAX(generation->task_count, member->task + 1);
+    generation->reports += member->has_reported;
+    if (member->rank == 0 || member->step > generation->step) {
+        generation->step = member->step;
+        generation->source_rank = member->rank;
+    }
+    generation->is_copy_needed |= member->step != generation->members[0].step;
+    if (member->has_left_content && generation->first_content == NULL)
+        generation->first_content = member;
+    if (member->is_held) {
+        list_append(&node->memberships, &member->in_node, member);
+        generation->holders++;
+    }
+}
+
 static void seat(struct generation *generation, const struct waiter *waiter)
 {
-    const int32_t rank = generation->size++;
-    struct member *member = &generation->members[rank];
+    struct member *member = &generation->members[generation->size];
     struct list *memberships = &waiter->node->memberships;
-    *member =
-        (struct member){generation, waiter->node, .device = waiter->seating.device, .rank = rank};
-    TEXT_COPY(member->request_id, waiter->request_id);
-
     const struct member *sibling = list_last(memberships);
-    member->task = sibling != NULL && sibling->generation == generation ? sibling->task
-                                                                        : generation->task_count++;
-    generation->members_per_task[member->task]++;
+    *member = (struct member){
+        .device = waiter->seating.device,
+        .task = sibling != NULL && sibling->generation == generation ? sibling->task
+                                                                     : generation->task_count,
+        .step = waiter->step,
+        .is_held = true,
+    };
+    TEXT_COPY(member->request_id, waiter->request_id);
     /* A client that never leaves a group loses only the right to retry its oldest. */
-    if (memberships->count == LIMIT_NODE_GROUPS)
+    if (memberships->count >= LIMIT_NODE_GROUPS)
         generation_let_go(list_first(memberships));
-    list_append(memberships, &member->in_node, member);
-    generation->holders++;
+    generation_link_member(generation, waiter->node);
 }
 
 static bool seat_members(struct generation *generation)
@@ -44,26 +67,56 @@ static bool seat_members(struct generation *generation)
     return true;
 }
 
+struct generation *generation_new(struct group *group, int32_t size)
+{
+    struct generation *generation =
+        calloc(1, sizeof *generation + (size_t)size * (sizeof(struct member) + sizeof(int32_t)));
+    if (generation == NULL)
+        return NULL;
+    generation->group = group;
+    generation->members_per_task = (int32_t *)(generation->members + size);
+    group->live_generations++;
+    return generation;
+}
+
+void generation_free(struct generation *generation)
+{
+    if (generation->group->latest == generation)
+        generation->group->latest = NULL;
+    generation->group->live_generations--;
+    instances_free(generation);
+    for (int32_t rank = 0; rank < generation->size; rank++) {
+        list_remove(&generation->members[rank].in_node);
+        generation->members[rank].node->seats--;
+    }
+    free(generation);
+}
+
 bool generation_form(struct group *group)
 {
     struct run *run = group->run;
-    const size_t size = (size_t)group->size;
-    struct generation *generation =
-        calloc(1, sizeof *generation + size * (sizeof(struct member) + sizeof(int32_t)));
+    struct generation *generation = generation_new(group, group->size);
     if (generation == NULL)
         return false;
-    generation->group = group;
-    generation->members_per_task = (int32_t *)(generation->members + size);
     if (!seat_members(generation)) {
-        free(generation);
+        generation_free(generation);
         return false;
     }
     generation->number = ++group->generation_count;
     generation->communicator_id = ++run->communicator_count;
+    generation->epoch = run->epoch;
     scheduler_random_hex(run->scheduler, generation->communicator_key, TOKEN_DIGITS);
     group->latest = generation;
-    group->live_generations++;
-    scheduler_record((struct record){RECORD_GENERATION, .run = run, .generation = generation});
+    if (group->world_of != 0 && run->rosters[group->world_of].is_changing) {
+        /* Where nobody has committed a step, there is no state to hand over. */
+        generation->wants_report = generation->step > 0;
+        run->change.is_applied = run->change.has_formed = true;
+    }
+    record_change(run, RECORD_RUN, run);
+    record_change(run, RECORD_GROUP, group);
+    record_change(run, RECORD_GENERATION, generation);
+    for (int32_t rank = 0; rank < generation->size; rank++)
+        record_change(run, RECORD_MEMBER, &generation->members[rank]);
 
     const struct scheduler_effects *effects = &run->scheduler->effects;
     LIST_EACH (struct waiter, waiter, &group->waiters, in_queue) {
@@ -78,14 +131,15 @@ bool generation_form(struct group *group)
 void generation_let_go(struct member *member)
 {
     struct generation *generation = member->generation;
+    const struct run *run = member->node->run;
     list_remove(&member->in_node);
-    if (--generation->holders > 0)
-        return;
-    if (generation->group->latest == generation)
-        generation->group->latest = NULL;
-    generation->group->live_generations--;
-    instances_free(generation);
-    free(generation);
+    member->is_held = false;
+    if (--generation->holders == 0) {
+        record_drop(run, RECORD_GENERATION, generation);
+        generation_free(generation);
+    } else if (run_is_live(run)) {
+        record_change(run, RECORD_MEMBER, member);
+    }
 }
 
 struct member *generation_find_request(const struct node *node, const char *key,
@@ -124,8 +178,22 @@ struct cause generation_describe_departure(const struct member *gone)
     struct cause cause = cause_of_node(gone->node);
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, gone->rank,
                 "rank %d (node %s) has %s", gone->rank, gone->node->id,
-                gone->node->state == NODE_FINISHED ? "finished" : "finished with the communicator");
+                gone->node->state == NODE_FINISHED  ? "finished"
+                : gone->node->state == NODE_REMOVED ? "left the job"
+                                                    : "finished with the communicator");
     return cause;
+}
+
+void scheduler_report_done(struct node *node, uint64_t communicator_id)
+{
+    struct member *member;
+    if (scheduler_find_member(node, communicator_id, 0, &member, NULL) != MUSTER_OK ||
+        member->has_reported)
+        return;
+    member->has_reported = true;
+    member->generation->reports++;
+    record_change(node->run, RECORD_MEMBER, member);
+    membership_review(node->run);
 }
 
 void generation_depart(struct member *member)
@@ -136,6 +204,21 @@ void generation_depart(struct member *member)
     generation_let_go(member);
 }
 
+void generations_part_with(struct node *node, const struct cause *loss)
+{
+    struct member *member;
+    while ((member = list_first(&node->memberships)) != NULL) {
+        if (loss != NULL) {
+            struct cause cause = *loss;
+            cause.error.rank = member->rank;
+            if (member->rank != loss->error.rank)
+                error_append(&cause.error, "; it is rank %d of this group", member->rank);
+            generation_fail(member->generation, &cause);
+        }
+        generation_depart(member);
+    }
+}
+
 void scheduler_leave_group(struct node *node, const char *key, const char *request_id,
                            int32_t device, const struct call_report *last_call)
 {
@@ -144,8 +227,7 @@ void scheduler_leave_group(struct node *node, const char *key, const char *reque
         return;
     if (last_call != NULL)
         calls_conclude(member, last_call);
-    scheduler_record((struct record){RECORD_DEPARTURE, .run = node->run, .node = node,
-                                     .generation = member->generation});
+
     generation_depart(member);
 }
 
@@ -159,6 +241,7 @@ void generation_fail(struct generation *generation, const struct cause *cause)
     for (int32_t rank = 0; rank < generation->size; rank++)
         calls_note_unheard(&generation->members[rank]);
     instances_refuse(generation, &cause->error);
-    scheduler_record((struct record){RECORD_GENERATION, .run = run, .generation = generation});
+    record_change(run, RECORD_RUN, run);
+    record_news(run, RECORD_GENERATION, generation);
     events_emit(run, EVENT_GROUP_FAILED, cause, generation->communicator_id);
 }

@@ -12,6 +12,7 @@ bool group_is_world_key(const char *key)
 
 static void group_free(struct group *group)
 {
+    record_drop(group->run, RECORD_GROUP, group);
     index_remove(&group->run->groups_by_key, group->key);
     list_remove(&group->in_run);
     free(group);
@@ -29,6 +30,21 @@ void groups_free(struct run *run)
     }
     LIST_EACH (struct group, group, &run->groups, in_run)
         group_free(group);
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
+        record_drop(run, RECORD_GROUP, &run->rosters[role].world);
+}
+
+struct group *group_new(struct run *run, const char *key)
+{
+    struct group *group = calloc(1, sizeof *group);
+    if (group == NULL || !TEXT_COPY(group->key, key) ||
+        !index_add(&run->groups_by_key, group->key)) {
+        free(group);
+        return NULL;
+    }
+    group->run = run;
+    list_append(&run->groups, &group->in_run, group);
+    return group;
 }
 
 /* An idle key is kept only so that its generations go on counting; it can make way. */
@@ -52,16 +68,8 @@ static muster_status add_group(struct run *run, const char *key, struct group **
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "job \"%s\" already has the limit of %d groups", run->job->name,
                          LIMIT_RUN_GROUPS);
-    struct group *group = calloc(1, sizeof *group);
-    if (group == NULL || !TEXT_COPY(group->key, key) ||
-        !index_add(&run->groups_by_key, group->key)) {
-        free(group);
-        return error_no_memory(error);
-    }
-    group->run = run;
-    list_append(&run->groups, &group->in_run, group);
-    *out = group;
-    return MUSTER_OK;
+    *out = group_new(run, key);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 /* The most members that so many nodes can be. */
@@ -70,35 +78,34 @@ static int64_t capacity_of(int64_t nodes, bool has_devices)
     return MIN(nodes * (has_devices ? LIMIT_NODE_DEVICES : 1), 2 * LIMIT_ROLE_NODES);
 }
 
-/* Refuses a group that too many have finished for. `world_of` is 0 for a keyed one. */
+/* Refuses a group that too few are left for. `world_of` is 0 for a keyed one. */
 static muster_status check_possible(const struct run *run, enum role world_of, int32_t size,
                                     bool has_devices, muster_error *error)
 {
-    const int32_t finished =
-        run->rosters[ROLE_WORKER].finished + run->rosters[ROLE_SERVER].finished;
-    if (world_of != 0
-            ? run->rosters[world_of].finished == 0
-            : size <= capacity_of(run->settings.workers + run->settings.servers - finished,
-                                  has_devices))
+    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    const struct roster *servers = &run->rosters[ROLE_SERVER];
+    const int32_t left = workers->size + servers->size - workers->finished - servers->finished;
+    if (world_of != 0 ? run->rosters[world_of].finished == 0
+                      : size <= capacity_of(left, has_devices))
         return MUSTER_OK;
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->state == NODE_FINISHED && (world_of == 0 || node->role == world_of))
-            return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, node->rank,
-                               "%s has finished, so a group of %d cannot form",
-                               node_label_of(node).text, size);
-    }
-    return MUSTER_OK;
+    char outcome[48] = "";
+    text_append(outcome, sizeof outcome, "a group of %d cannot form", size);
+    return run_explain_shortage(run, world_of, outcome, error);
 }
 
 static void review(struct group *group)
 {
+    const struct roster *roster = &group->run->rosters[group->world_of];
     muster_error error;
+    if (group->world_of != 0)
+        group->size = roster->size;
     if (check_possible(group->run, group->world_of, group->size, group->has_devices, &error) !=
         MUSTER_OK)
         waiter_refuse_all(&group->waiters, &error);
     if (group->asking == group->size)
         seating_refuse_gaps(group);
-    if (group->run->state == RUN_READY && group->asking == group->size && !generation_form(group)) {
+    if (group->run->state != RUN_FORMING && group->asking == group->size && roster->doomed == 0 &&
+        !generation_form(group)) {
         error_no_memory(&error);
         waiter_refuse_all(&group->waiters, &error);
     }
@@ -115,12 +122,16 @@ static void on_overdue(struct alarm *alarm)
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
     const struct run *run = waiter->node->run;
     muster_error error;
+    struct description why = {"the node is a spare, and no rank came free"};
+    if (!waiter->is_parked)
+        why = run->state == RUN_FORMING ||
+                      (waiter->group->world_of != 0 &&
+                       run->rosters[waiter->group->world_of].present < waiter->group->size)
+                  ? run_describe_forming(run)
+                  : group_describe_forming(waiter->group);
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                 "the group did not form in %s: %s",
-                text_duration(run->scheduler->now_ms - waiter->since_ms).text,
-                (run->state == RUN_FORMING ? run_describe_forming(run)
-                                           : group_describe_forming(waiter->group))
-                    .text);
+                text_duration(run->scheduler->now_ms - waiter->since_ms).text, why.text);
     waiter_refuse(waiter, &error);
 }
 
@@ -134,9 +145,11 @@ static muster_status check_request(const struct node *node, const struct group_r
     if (status != MUSTER_OK)
         return status;
 
-    const int32_t world_size = run->rosters[node->role].size;
+    const int32_t world_size = run->rosters[node->role].size - run->rosters[node->role].doomed;
     const int64_t job_size =
-        capacity_of(run->settings.workers + run->settings.servers, request->has_device);
+        capacity_of(MAX(run->settings.workers, run->rosters[ROLE_WORKER].size) +
+                        MAX(run->settings.servers, run->rosters[ROLE_SERVER].size),
+                    request->has_device);
     if (group_is_world_key(request->key) && request->size != 0 && request->size != world_size)
         return error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
                            "size is %d, but the world of job \"%s\" has %d members", request->size,
@@ -145,7 +158,8 @@ static muster_status check_request(const struct node *node, const struct group_r
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "size is %d, but a group of job \"%s\" has 1 to %" PRId64 " members",
                          request->size, run->job->name, job_size);
-    return run_check_live(run, error);
+    return node->state == NODE_REMOVED ? node_check_present(node, error)
+                                       : run_check_live(run, error);
 }
 
 /* Whether every member still uses the latest generation, and this device of this node is none of
@@ -184,29 +198,40 @@ static muster_status check_place(const struct group *group, const struct node *n
 }
 
 /* A member has one place in a generation. Retries share it; a new request takes it over. */
-static void enqueue(struct group *group, struct waiter *waiter, const struct group_request *request)
+static void enqueue(struct group *group, struct waiter *waiter, int32_t size, bool has_device)
 {
+    const struct seating *seating = &waiter->seating;
     muster_error superseded;
     error_set(&superseded, MUSTER_ABORTED, "node %s asked for group \"%s\" again", waiter->node->id,
               group->key);
     struct waiter *earlier;
-    while ((earlier = waiter_find(waiter->node, group, request->seating.device)) != NULL &&
-           (strcmp(earlier->request_id, request->request_id) != 0 || group->size != request->size ||
-            earlier->seating.rank != request->seating.rank ||
-            strcmp(earlier->seating.device_type, request->seating.device_type) != 0))
+    while ((earlier = waiter_find(waiter->node, group, seating->device)) != NULL &&
+           (strcmp(earlier->request_id, waiter->request_id) != 0 ||
+            (group->world_of == 0 && group->size != size) || earlier->step != waiter->step ||
+            earlier->seating.rank != seating->rank ||
+            strcmp(earlier->seating.device_type, seating->device_type) != 0))
         waiter_refuse(earlier, &superseded);
 
-    group->has_devices = request->has_device || (group->asking > 0 && group->has_devices);
+    group->has_devices = has_device || (group->asking > 0 && group->has_devices);
     if (group->asking == 0)
         list_append(&group->run->forming, &group->in_forming, group);
     if (group->world_of == 0)
         list_append(&group->run->groups, &group->in_run, group);
     group->asking += earlier == NULL;
-    group->size = request->size;
+    group->size = size;
     waiter->group = group;
-    waiter->seating = request->seating;
-    TEXT_COPY(waiter->request_id, request->request_id);
+    waiter->is_parked = false;
     list_append(&group->waiters, &waiter->in_queue, waiter);
+}
+
+void groups_unpark(struct node *node)
+{
+    struct roster *roster = &node->run->rosters[node->role];
+    /* Queuing one may end those before it, but not those after. */
+    LIST_EACH (struct waiter, waiter, &node->waiters, in_node) {
+        if (waiter->is_parked)
+            enqueue(&roster->world, waiter, roster->size, false);
+    }
 }
 
 struct group *group_find(const struct node *node, const char *key)
@@ -216,13 +241,28 @@ struct group *group_find(const struct node *node, const char *key)
                                    : INDEX_FIND(&run->groups_by_key, key, struct group, key);
 }
 
+static muster_status check_joining(const struct node *node, const struct group *group,
+                                   const struct group_request *request, muster_error *error)
+{
+    const bool is_world = group_is_world_key(request->key);
+    muster_status status = MUSTER_OK;
+    if (node->state != NODE_SPARE)
+        status = check_possible(node->run, is_world ? node->role : 0, request->size,
+                                request->has_device, error);
+    else if (!is_world)
+        status = error_set(error, MUSTER_FAILED_PRECONDITION,
+                           "node %s is a spare; it can join groups once it has a rank", node->id);
+    if (status == MUSTER_OK && group != NULL && !is_world)
+        status = check_place(group, node, request, error);
+    return status == MUSTER_OK ? seating_check(node, group, request, error) : status;
+}
+
 static muster_status join_next(struct node *node, struct group_request request, void *caller,
                                struct waiter **out, muster_error *error)
 {
     struct run *run = node->run;
-    const bool is_world = group_is_world_key(request.key);
     struct group *group = group_find(node, request.key);
-    if (is_world)
+    if (group_is_world_key(request.key))
         request.size = run->rosters[node->role].size;
     if (!request.has_rank)
         request.seating.rank = -1;
@@ -232,22 +272,27 @@ static muster_status join_next(struct node *node, struct group_request request, 
     muster_status status =
         waiter_choose_timeout(node, request.timeout_ms, request.patience_ms, &timeout_ms, error);
     if (status == MUSTER_OK)
-        status =
-            check_possible(run, is_world ? node->role : 0, request.size, request.has_device, error);
-    if (status == MUSTER_OK && group != NULL)
-        status = check_place(group, node, &request, error);
-    if (status == MUSTER_OK)
-        status = seating_check(node, group, &request, error);
+        status = check_joining(node, group, &request, error);
     if (status == MUSTER_OK && group == NULL)
         status = add_group(run, request.key, &group, error);
     if (status == MUSTER_OK)
-        status = waiter_new(node, caller, timeout_ms, on_overdue, &waiter, error);
+        status = waiter_new(run, node, caller, timeout_ms, on_overdue, &waiter, error);
     if (status != MUSTER_OK)
         return status;
 
-    enqueue(group, waiter, &request);
-    review(group);
-    *out = waiter_find(node, group, request.seating.device) != NULL ? waiter : NULL;
+    waiter->seating = request.seating;
+    waiter->step = request.step;
+    waiter->is_parked = true;
+    TEXT_COPY(waiter->request_id, request.request_id);
+    if (node->state != NODE_SPARE) {
+        enqueue(group, waiter, request.size, request.has_device);
+        review(group);
+    }
+    if (run->change.kind != 0)
+        membership_review(run);
+    else
+        deadlock_break(run);
+    *out = waiter_if_pending(node, waiter);
     return MUSTER_OK;
 }
 
@@ -263,6 +308,10 @@ muster_status scheduler_complete_group(struct node *node, const struct group_req
 
     const struct member *member =
         generation_find_request(node, request->key, request->request_id, request->seating.device);
+    if (member == NULL && node->state == NODE_LEAVING) {
+        scaling_dismiss(node);
+        return node_check_present(node, error);
+    }
     if (member == NULL)
         return join_next(node, *request, caller, out, error);
     if (request->size != 0 && request->size != member->generation->size)

@@ -157,7 +157,7 @@ static void review(struct instance *instance, const struct waiter *latest)
         return;
     if (status == MUSTER_OK)
         status = resolve(instance, &instance->failure);
-    scheduler_record((struct record){RECORD_INSTANCE, .run = run, .instance = instance});
+    record_change(run, RECORD_INSTANCE, instance);
     if (status != MUSTER_OK)
         waiter_refuse_all(&instance->waiters, &instance->failure);
 
@@ -211,25 +211,30 @@ static muster_status check_complete(const struct generation *generation, muster_
     return MUSTER_OK;
 }
 
-static muster_status add_instance(struct generation *generation, const char *key,
-                                  struct instance **out, muster_error *error)
+struct instance *instance_new(struct generation *generation, const char *key)
 {
-    struct run *run = generation->group->run;
-    if (run->instance_count == LIMIT_RUN_INSTANCES)
-        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "job \"%s\" already has the limit of %d instances", run->job->name,
-                         LIMIT_RUN_INSTANCES);
     struct instance *instance = calloc(1, sizeof *instance);
     if (instance == NULL || !TEXT_COPY(instance->key, key) ||
         !index_add(&generation->instances_by_key, instance->key)) {
         free(instance);
-        return error_no_memory(error);
+        return NULL;
     }
     instance->generation = generation;
     list_append(&generation->instances, &instance->in_generation, instance);
-    run->instance_count++;
-    *out = instance;
-    return MUSTER_OK;
+    generation->group->run->instance_count++;
+    return instance;
+}
+
+static muster_status add_instance(struct generation *generation, const char *key,
+                                  struct instance **out, muster_error *error)
+{
+    const struct run *run = generation->group->run;
+    if (run->instance_count >= LIMIT_RUN_INSTANCES)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "job \"%s\" already has the limit of %d instances", run->job->name,
+                         LIMIT_RUN_INSTANCES);
+    *out = instance_new(generation, key);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 static muster_status check_request(const struct instance_request *request, muster_error *error)
@@ -271,7 +276,7 @@ muster_status scheduler_complete_instance(struct node *node, const struct instan
     if (status == MUSTER_OK && instance == NULL)
         status = add_instance(generation, request->key, &instance, error);
     if (status == MUSTER_OK)
-        status = waiter_new(node, caller, timeout_ms, on_overdue, &waiter, error);
+        status = waiter_new(node->run, node, caller, timeout_ms, on_overdue, &waiter, error);
     if (status != MUSTER_OK)
         return status;
     instance->asking += !instance_is_asked_by(instance, member);

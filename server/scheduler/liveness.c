@@ -11,7 +11,13 @@ enum {
 
 static bool is_watched(const struct node *node)
 {
-    return run_is_live(node->run) && (node->state == NODE_WAITING || node->state == NODE_ACTIVE);
+    return run_is_live(node->run) && node->state != NODE_FINISHED && !node_is_gone(node);
+}
+
+void liveness_resume(struct run *run, int64_t allowance_ms)
+{
+    run->resumed_ms = run->scheduler->now_ms;
+    run->fresh_until_ms = run->resumed_ms + run->settings.node_timeout_ms + allowance_ms;
 }
 
 /* Silence proves nothing about a time when the scheduler itself was not listening. */
@@ -19,7 +25,7 @@ static void note_own_pause(struct run *run)
 {
     const int64_t now_ms = run->scheduler->now_ms;
     if (now_ms - run->watched_ms > 2 * run->heartbeat_ms)
-        run->fresh_until_ms = now_ms + run->settings.node_timeout_ms;
+        liveness_resume(run, MAX(run->fresh_until_ms - now_ms - run->settings.node_timeout_ms, 0));
     run->watched_ms = now_ms;
 }
 
@@ -36,23 +42,13 @@ void liveness_start(struct run *run)
     on_pulse(&run->pulse);
 }
 
-void liveness_lose(struct node *node, const char *why)
-{
-    struct run *run = node->run;
-    struct cause cause = cause_of_node(node);
-    error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, node->rank,
-                "%s was lost: %s", node_label_of(node).text, why);
-    node->state = NODE_LOST;
-    scheduler_record((struct record){RECORD_NODE, .run = run, .node = node});
-    events_emit(run, EVENT_NODE_LOST, &cause, 0);
-    run_fail(run, &cause);
-}
-
 static int64_t due_ms_of(const struct node *node)
 {
-    const int64_t silence_end_ms = node->heard_ms + node->run->settings.node_timeout_ms;
-    return MAX(node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
-               node->run->fresh_until_ms);
+    const struct run *run = node->run;
+    const int64_t silence_end_ms = node->heard_ms + run->settings.node_timeout_ms;
+    const int64_t due_ms =
+        node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms;
+    return node->heard_ms < run->resumed_ms ? MAX(due_ms, run->fresh_until_ms) : due_ms;
 }
 
 static void on_silence(struct alarm *alarm)
@@ -70,7 +66,7 @@ static void on_silence(struct alarm *alarm)
     else
         text_append(why, sizeof why, "no heartbeat for %s",
                     text_duration(scheduler->now_ms - node->heard_ms).text);
-    liveness_lose(node, why);
+    membership_lose(node, why);
 }
 
 void liveness_hear(struct node *node)
@@ -78,10 +74,11 @@ void liveness_hear(struct node *node)
     struct scheduler *scheduler = node->run->scheduler;
     if (!is_watched(node))
         return;
+    const bool had_fresh_period = node->heard_ms < node->run->resumed_ms;
     node->heard_ms = scheduler->now_ms;
     node->is_in_grace = false;
-    /* An alarm that is set already moves itself on when it rings, which is cheaper. */
-    if (node->alarm.order == 0)
+    /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
+    if (node->alarm.order == 0 || had_fresh_period)
         agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
 }
 
@@ -95,8 +92,11 @@ static void ask_witnesses(struct node *suspect)
 {
     struct run *run = suspect->run;
     const struct scheduler_effects *effects = &run->scheduler->effects;
-    const struct event probe = {
-        .type = EVENT_PROBE, .state = run->state, .epoch = run->epoch, .suspect = suspect};
+    const struct event probe = {.type = EVENT_PROBE,
+                                .state = run->state,
+                                .epoch = run->epoch,
+                                .cause.error.rank = -1,
+                                .suspect = suspect};
     const size_t count = MIN(run->witnesses.count, WITNESSES);
     for (size_t i = 0; i < count; i++) {
         struct node *witness = list_first(&run->witnesses);
@@ -124,5 +124,5 @@ void scheduler_report_refusal(struct node *witness, const char *node_id, const c
     struct node *node = INDEX_FIND(&witness->run->nodes_by_id, node_id, struct node, id);
     if (node != NULL && is_watched(node) && node->is_in_grace && address[0] != '\0' &&
         strcmp(node->address, address) == 0)
-        liveness_lose(node, "it exited or was killed without finishing");
+        membership_lose(node, "it exited or was killed without finishing");
 }

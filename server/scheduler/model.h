@@ -15,6 +15,11 @@ enum role {
     ROLE_SERVER,
     ROLE_END
 };
+enum policy {
+    POLICY_ABORT = 1,
+    POLICY_WAIT,
+    POLICY_SHRINK
+};
 enum order {
     ORDER_LOCALITY = 1,
     ORDER_ID
@@ -29,13 +34,20 @@ enum run_state {
     RUN_READY,
     RUN_FINISHED,
     RUN_FAILED,
+    RUN_DEGRADED,
+    RUN_SCALING_OUT,
+    RUN_SCALING_IN,
+    RUN_ROLLING_BACK,
     RUN_STATE_END
 };
 enum node_state {
     NODE_WAITING = 1,
     NODE_ACTIVE,
     NODE_FINISHED,
-    NODE_LOST
+    NODE_LOST,
+    NODE_SPARE,
+    NODE_LEAVING,
+    NODE_REMOVED
 };
 
 enum event_type {
@@ -46,12 +58,18 @@ enum event_type {
     EVENT_JOB_FINISHED,
     EVENT_JOB_FAILED,
     EVENT_PROBE,
+    EVENT_NODE_LEFT,
+    EVENT_SCALING_STARTED,
+    EVENT_RESIZE_DUE,
+    EVENT_SCALING_DONE,
+    EVENT_SCALING_ROLLED_BACK,
+    EVENT_USER,
 };
 
 typedef char name_text[LIMIT_NAME_BYTES + 1];
 
-/* In a request, 0 is unstated; for `servers`, where that is a real value, this is. */
-#define SERVERS_UNSTATED INT64_MIN
+/* In a request, 0 is unstated; for a setting where that is a real value, this is. */
+#define UNSTATED INT64_MIN
 
 struct job_settings {
     int64_t workers;
@@ -60,6 +78,8 @@ struct job_settings {
     int64_t order;
     int64_t transport;
     int64_t node_timeout_ms;
+    int64_t min_workers;
+    int64_t settle_time_ms;
 };
 
 /* There is none while its status is MUSTER_OK. */
@@ -71,12 +91,66 @@ struct cause {
 struct event {
     struct list_entry in_run;
     uint64_t sequence;
+    int64_t time_ms;
     enum event_type type;
     enum run_state state;
     uint64_t epoch;
-    struct cause cause;
+    int32_t workers;
+    int32_t servers;
+    struct cause cause; /* Its words, node and rank count even where it has no status. */
     uint64_t communicator_id;
+    int32_t code;
+    const uint8_t *data;
+    size_t data_size;
     const struct node *suspect; /* For a probe, which is never kept. */
+};
+
+struct log_line {
+    struct list_entry in_run;
+    uint64_t sequence;
+    int64_t time_ms;
+    name_text node_id;
+    int32_t rank;
+    char text[];
+};
+
+/* A request that has been carried out, so that a retry of it is not. */
+struct receipt {
+    struct list_entry in_owner;
+    const struct node *node; /* NULL for an admin's. */
+    uint64_t number;
+    name_text request_id;
+    int64_t result;
+};
+
+/* A key's value, or a route's address; or only a name that somebody waits for. */
+struct entry {
+    struct table *table;
+    struct list_entry in_table;
+    struct list_entry in_owner;
+    struct node *owner; /* Of a route. */
+    struct list waiters;
+    uint8_t *value; /* With a terminator that is not counted. NULL while there is none. */
+    size_t size;
+    char key[];
+};
+
+struct table {
+    struct run *run;
+    struct index by_key;
+    struct list entries;
+    size_t count; /* These two are of entries that have a value. */
+    size_t bytes;
+};
+
+struct barrier {
+    struct run *run;
+    struct list_entry in_run;
+    name_text name;
+    enum role of_role; /* 0 if it has a size instead. */
+    int32_t size;
+    int32_t asking; /* Nodes, some of which may have several waiters. */
+    struct list waiters;
 };
 
 /* A collective that a node said it was waiting in. */
@@ -95,15 +169,20 @@ struct node {
     struct run *run;
     struct list_entry in_run;
     struct list_entry in_witnesses;
+    struct list_entry in_spares; /* Free for brief uses while it is no spare. */
+    uint64_t number;             /* In the order of arrival. */
     name_text id;
     name_text incarnation;
     char lease[TOKEN_DIGITS + 1];
     struct identity identity;
     enum role role;
     enum node_state state;
-    int32_t rank;           /* -1 until the run has filled. */
+    int32_t rank;           /* -1 while it has none. One that has gone keeps its last. */
     int32_t requested_rank; /* Or -1. */
     int64_t join_timeout_ms;
+    uint64_t prior_events;
+    bool is_doomed;  /* The scale-in that has not been applied yet will remove it. */
+    bool is_retired; /* It is in the run's list of those, and no rank is kept for it. */
 
     name_text locality;
     char address[LIMIT_ADDRESS_BYTES + 1];
@@ -112,6 +191,7 @@ struct node {
     size_t cpu_mask_size;
     int32_t pid;
     name_text version;
+    name_text launcher_id;
     bool can_probe;
 
     struct alarm alarm;
@@ -119,7 +199,11 @@ struct node {
     void *watcher;    /* The caller who reads its events. */
     bool is_in_grace; /* Its event stream closed, and nothing was heard since. */
     int64_t grace_end_ms;
-    const char *fate; /* Why it is NODE_LOST, if that was not the run's first cause. */
+
+    /* Once it has gone. */
+    muster_error fate; /* What it is told. */
+    name_text successor;
+    bool is_evicted;
 
     struct call_report call; /* The one that it has waited in longest. */
     name_text call_group;
@@ -127,17 +211,24 @@ struct node {
     struct cause unheard; /* A disagreement in a communicator that it left without an error. */
     struct list waiters;
     struct list memberships;
+    size_t seats; /* Members that point to it, in generations that it may have let go of. */
+    struct list routes;
+    struct list receipts;
 };
 
 /* A node's place in a generation, for one of its devices. */
 struct member {
     struct generation *generation;
-    struct node *node; /* Nodes outlive generations. */
+    struct node *node;
+    uint64_t node_number;
     struct list_entry in_node;
     name_text request_id;
     int32_t device;
     int32_t rank;
     int32_t task;
+    uint64_t step;
+    bool is_held; /* It is among its node's memberships. */
+    bool has_reported;
     bool has_left;
     bool has_left_content;    /* It saw no error, and `known` is its last call. */
     struct call_report known; /* The latest collective that it described. */
@@ -171,6 +262,12 @@ struct generation {
     uint64_t number;
     uint64_t communicator_id;
     char communicator_key[TOKEN_DIGITS + 1];
+    uint64_t epoch;
+    uint64_t step; /* The highest of its members'. */
+    int32_t source_rank;
+    bool is_copy_needed;
+    bool wants_report;
+    int32_t reports;
     struct cause failure;
     const struct member *first_content; /* To have left so. */
     name_text device_type;
@@ -181,6 +278,14 @@ struct generation {
     int32_t holders;
     int32_t size;
     struct member members[];
+};
+
+/* The pair whose link failed last, and for how many generations in a row. */
+struct strikes {
+    uint64_t nodes[2];
+    uint64_t generation;
+    uint64_t step;
+    int32_t count;
 };
 
 struct group {
@@ -195,6 +300,7 @@ struct group {
     int32_t size;              /* Of the generation that is forming. */
     int32_t asking;            /* Members, some of which may have several waiters. */
     bool has_devices;
+    struct strikes strikes;
     struct list waiters;
 };
 
@@ -214,11 +320,16 @@ struct seating {
     size_t link_count;
 };
 
-/* A blocked CompleteGroup, CompleteInstance or Finish. */
+/* A blocked call. */
 struct waiter {
-    struct node *node;
-    struct group *group; /* At most one of these two is set. */
+    struct run *run;
+    struct node *node; /* NULL for an admin's. */
+    /* At most one of these says what it waits for. */
+    struct group *group;
     struct instance *instance;
+    struct barrier *barrier;
+    struct entry *entry;
+    bool is_parked; /* A spare's, for the world. */
     struct list_entry in_node;
     struct list_entry in_queue;
     struct alarm alarm;
@@ -227,19 +338,41 @@ struct waiter {
 
     name_text request_id;
     struct seating seating;
+    uint64_t step;
 
     const struct member *member;
     struct instance_terms terms;
     bool is_source;
 };
 
-/* The nodes of one role. */
+/* The nodes of one role. A rank whose node has gone, or never came, is a hole. */
 struct roster {
     int32_t size;
-    int32_t present;
+    int32_t settled;   /* Ranks from here on are a scale-out's. Otherwise it equals the size. */
+    int32_t present;   /* Ranks that are no holes, */
+    int32_t newcomers; /* and those of them that are not settled. */
+    int32_t doomed;
     int32_t finished;
+    int32_t lowest_hole; /* There is none below it. */
+    int32_t capacity;
     struct node **by_rank; /* While forming, holds only those that asked for their rank. */
+    struct list spares;
+    bool has_new_ranks; /* The epoch rises once no hole is left. */
+    bool is_changing;
+    uint64_t resize_due_id;
     struct group world;
+};
+
+/* A change of size that is under way. */
+struct change {
+    enum run_state kind;   /* RUN_SCALING_OUT, RUN_SCALING_IN, RUN_ROLLING_BACK, or 0. */
+    bool takes_what_comes; /* A shrunken job's growth: it does not wait for a certain number. */
+    bool is_applied;       /* Members have been told to act on it, or have done so. */
+    bool has_formed;       /* A world with the newcomers. */
+    int64_t timeout_ms;
+    int64_t old_workers;
+    uint64_t sequence; /* Of the event that started it. */
+    struct alarm deadline;
 };
 
 struct run {
@@ -247,20 +380,29 @@ struct run {
     struct job *job;
     struct list_entry in_job;
     struct list_entry in_ended;
+    uint64_t number; /* Rises with each run of any job. */
     name_text id;
     enum run_state state;
     uint64_t epoch;
+    bool have_workers_finished;
+    bool is_silent; /* It is being freed, and makes no records. */
     struct job_settings settings;
+    int64_t first_workers;
+    int64_t first_servers;
+    struct change change;
     int64_t heartbeat_ms;
     struct cause first_cause;
+    struct cause loss; /* The latest that found the job whole. */
     struct cause group_failure;
     int64_t group_failure_ms;
 
     struct roster rosters[ROLE_END];
     struct list nodes;
-    struct list retired; /* Replaced or withdrawn before they had a rank. */
+    struct list retired; /* Oldest first. */
     struct list witnesses;
     struct index nodes_by_id;
+    uint64_t node_count;
+    int64_t seats; /* Its share of the scheduler's. */
 
     struct list groups; /* Least recently used first. */
     struct list forming;
@@ -272,12 +414,26 @@ struct run {
     struct list events;
     uint64_t event_count;
 
+    struct table values;
+    struct table routes;
+    struct list barriers;
+    struct index barriers_by_name;
+    struct list log;
+    uint64_t log_count;
+    size_t log_bytes;
+    struct list admin_waiters;
+    struct list admin_receipts;
+
     int64_t started_ms;
     int64_t ended_ms;
-    struct alarm deadline; /* To form; once ended, to be forgotten. */
+    struct alarm deadline;  /* To form, to fill a hole, or once ended to be forgotten. */
+    int64_t replacement_ms; /* How long a degraded run was given. */
+    struct alarm settling;
     struct alarm pulse;
     int64_t watched_ms;
-    int64_t fresh_until_ms; /* After a pause of the scheduler's own, nobody is lost before this. */
+    /* After a pause of the scheduler's own, one that it has not heard since has until then. */
+    int64_t resumed_ms;
+    int64_t fresh_until_ms;
 };
 
 struct job {
@@ -290,4 +446,16 @@ struct job {
 static inline bool run_is_live(const struct run *run)
 {
     return run->state != RUN_FINISHED && run->state != RUN_FAILED;
+}
+
+static inline bool node_is_gone(const struct node *node)
+{
+    return node->state == NODE_LOST || node->state == NODE_REMOVED;
+}
+
+/* The living or finished node that has the rank, or NULL for a hole. */
+static inline struct node *roster_holder(const struct roster *roster, int32_t rank)
+{
+    struct node *node = roster->by_rank[rank];
+    return node != NULL && !node_is_gone(node) ? node : NULL;
 }

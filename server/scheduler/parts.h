@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/text.h"
-#include "server/scheduler/scheduler.h"
+#include "server/scheduler/services.h"
 
 struct scheduler {
     struct scheduler_effects effects;
@@ -16,10 +16,15 @@ struct scheduler {
     size_t ended_nodes;
     size_t live_runs;
     int64_t live_seats;
+    uint64_t run_count;
+    size_t live_bytes; /* Of values, routes and logs. */
+    size_t ended_bytes;
 };
 
 /* scheduler.c */
-void scheduler_record(struct record record);
+void record_change(const struct run *run, enum record_kind kind, const void *item);
+void record_news(const struct run *run, enum record_kind kind, const void *item);
+void record_drop(const struct run *run, enum record_kind kind, const void *item);
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
 
 /* The job that a caller means: the one it names, which its certificate must allow, or else the one
@@ -27,11 +32,26 @@ void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
 muster_status scheduler_choose_job(const struct identity *identity, const char *named,
                                    const char **out, muster_error *error);
 
-/* run.c. A new run has a job but no nodes; if none can be added, run_free undoes it. */
+/* run.c. A new run has a job but no nodes; if none can be added, run_forget undoes it. */
 struct run *run_new(struct scheduler *scheduler, const char *job, const char *id,
                     const struct job_settings *settings);
 void run_free(struct run *run);
-void run_must_form_by(struct run *run, int64_t deadline_ms);
+
+/* The same, and drops its records. */
+void run_forget(struct run *run);
+
+/* Takes in a run that has its facts and nothing else. If it fails, it has freed the run. */
+bool run_adopt(struct scheduler *scheduler, struct run *run, const char *job);
+
+/* Moves a live run among the ended, as of its ended_ms. */
+void run_shelve(struct run *run);
+void run_count_seats(struct run *run);
+
+/* The scheduler's count that the run's values, routes and log belong to. */
+size_t *run_byte_pool(const struct run *run);
+
+/* The shortest join timeout among its nodes that have or await a rank. */
+int64_t run_patience_ms(const struct run *run);
 void run_move(struct run *run, enum run_state state);
 void run_fail(struct run *run, const struct cause *cause);
 void run_forget_surplus(struct scheduler *scheduler);
@@ -39,29 +59,127 @@ void run_forget_surplus(struct scheduler *scheduler);
 /* Refuses with the first cause, or says that it finished. */
 muster_status run_check_live(const struct run *run, muster_error *error);
 
-/* roster.c. A new node has a lease but no seat; roster_add gives it one, and ranks when all are
- * taken. */
+/* The same for an operator, to whom a failed run is a wrong precondition and no abort. */
+muster_status run_check_changeable(const struct run *run, muster_error *error);
+
+/* node.c. A new node has a lease, and is in no list. */
 struct node *node_new(struct run *run, const struct registration *request);
+struct node *node_from_facts(struct run *run, const struct node *facts);
 void node_free(struct node *node);
-bool roster_add(struct node *node);
-void roster_retire(struct node *node);
 struct cause cause_of_node(const struct node *node);
+
+/* Refuses a node that has finished or was removed. */
+muster_status node_check_present(const struct node *node, muster_error *error);
+
+/* For one that has just finished or gone: records that, ends its calls and drops its routes. */
+void node_release(struct node *node);
+
+/* roster.c. A node starts as a spare. */
+bool roster_reserve(struct roster *roster, int64_t capacity);
+bool roster_add(struct node *node);
+const char *roster_plural(enum role role);
+
+/* Enters a node that is waiting or ranked in the table and the counts. */
+void roster_count_in(struct node *node);
+
+/* Gives a spare the rank, which is a hole; or with -1, the lowest. */
+void roster_seat(struct node *node, int32_t rank);
+
+/* Takes the node out of the counts, before its state changes. Its rank becomes a hole. */
+void roster_unseat(struct node *node);
+
+/* For one that is unseated: its id is free again, and its rank is no longer kept for it. */
+void roster_retire(struct node *node);
+
+void roster_replace(struct node *gone, const struct node *successor);
+
+/* The node goes without a failure. The first keeps its rank for it, as a hole. */
+void roster_remove(struct node *node, const char *why);
+void roster_dismiss(struct node *node, const char *why);
+
+/* Renumbers in order, without the doomed if so asked, and without that many of the last holes. */
+void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int32_t holes);
+
+/* Puts the run's nodes in the order that status shows. */
+void roster_sort_nodes(struct run *run);
+
+/* Forgets the oldest retired nodes, down to the limit. */
+void roster_trim(struct run *run);
+
+/* terms.c */
+muster_status terms_check(const struct registration *request, muster_error *error);
+muster_status terms_check_agreement(const struct run *run, const struct registration *request,
+                                    muster_error *error);
+muster_status terms_check_fit(const char *job, const struct job_settings *settings,
+                              const struct registration *request, muster_error *error);
+
+/* The settings of the run that this node would start. */
+muster_status terms_settle(const struct registration *request, struct job_settings *out,
+                           muster_error *error);
+
+/* forming.c */
+void forming_set_deadlines(struct run *run, int64_t timeout_ms);
+void forming_review(struct run *run);
+
+/* membership.c. After any change to a run's nodes, this does all that follows from it. */
+void membership_review(struct run *run);
+
+/* Sets the state and the epoch to what the rosters say. */
+void membership_publish(struct run *run);
+void membership_await_replacement(struct run *run);
+
+/* The node is lost, which may end the run. The second leaves the review to the caller. */
+void membership_lose(struct node *node, const char *why);
+void membership_cut_off(struct node *node, const char *why);
+
+/* Refuses an id that the run has never had. *out is NULL if its node has gone. */
+muster_status membership_find(const struct run *run, const char *node_id, struct node **out,
+                              muster_error *error);
+
+/* deadlock.c */
+void deadlock_break(const struct run *run);
+
+/* scaling.c. Takes one step, if one is due. */
+bool scaling_advance(struct run *run);
+void scaling_set_deadline(struct run *run);
+void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms);
+bool scaling_can_roll_back(const struct run *run);
+void scaling_roll_back(struct run *run, const char *why);
+
+/* A member has reached its step boundary, or is gone: the doomed lose their ranks now. */
+void scaling_apply(struct run *run, enum role role);
+
+/* For one that is leaving, at its step boundary. */
+void scaling_dismiss(struct node *node);
+
+/* ending.c. True if the run has finished. */
+bool ending_review(struct run *run);
 
 /* liveness.c */
 void liveness_start(struct run *run);
 void liveness_hear(struct node *node);
 void liveness_stop(struct node *node);
-void liveness_lose(struct node *node, const char *why);
+void liveness_resume(struct run *run, int64_t allowance_ms);
 
 /* events.c */
 void events_emit(struct run *run, enum event_type type, const struct cause *cause,
                  uint64_t communicator_id);
+
+/* Fills in the sequence, the time and the run's state. */
+void events_emit_whole(struct run *run, struct event *event);
+PRINTF_LIKE(3) void events_announce(struct run *run, enum event_type type, const char *format, ...);
+
+/* Adds a copy to the run's events. NULL if memory ran out. */
+struct event *events_keep(struct run *run, const struct event *event);
 void events_end_stream(struct node *node, const muster_error *error);
 void events_free(struct run *run);
 
 /* waiter.c */
-muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
+muster_status waiter_new(struct run *run, struct node *node, void *caller, int64_t timeout_ms,
                          void (*overdue)(struct alarm *), struct waiter **out, muster_error *error);
+
+/* The waiter, if it is still among the node's; else NULL. */
+struct waiter *waiter_if_pending(const struct node *node, const struct waiter *waiter);
 void waiter_refuse(struct waiter *waiter, const muster_error *error);
 void waiter_refuse_all(struct list *waiters, const muster_error *error);
 
@@ -86,18 +204,32 @@ void seating_refuse_gaps(struct group *group);
 void seating_order(const struct waiter **waiters, size_t count);
 
 /* instance.c */
+struct instance *instance_new(struct generation *generation, const char *key);
 void instances_refuse(struct generation *generation, const muster_error *error);
 void instances_free(struct generation *generation);
 bool instance_is_asked_by(const struct instance *instance, const struct member *member);
 
 /* group.c */
 void groups_review(struct run *run);
+
+/* A spare has got its rank: what it asked for counts from now. */
+void groups_unpark(struct node *node);
+struct group *group_new(struct run *run, const char *key);
 void groups_free(struct run *run);
 bool group_is_world_key(const char *key);
 struct group *group_find(const struct node *node, const char *key);
 
 /* generation.c */
+struct generation *generation_new(struct group *group, int32_t size);
 bool generation_form(struct group *group);
+
+/* Links the next member, whose facts are filled in, to its node. */
+void generation_link_member(struct generation *generation, struct node *node);
+void generation_free(struct generation *generation);
+
+/* The node has gone. With a loss, every generation that it is in fails; with NULL, it leaves them.
+ */
+void generations_part_with(struct node *node, const struct cause *loss);
 void generation_fail(struct generation *generation, const struct cause *cause);
 struct member *generation_find_request(const struct node *node, const char *key,
                                        const char *request_id, int32_t device);
@@ -118,3 +250,52 @@ void calls_conclude(struct member *member, const struct call_report *last_call);
 
 /* describe.c */
 struct description group_describe_forming(const struct group *group);
+struct description run_describe_scaling(const struct run *run);
+struct description barrier_describe_late(const struct barrier *barrier);
+
+/* Why too few nodes are left, of a role or with 0 of any. The message ends in "so <outcome>". */
+muster_status run_explain_shortage(const struct run *run, enum role role, const char *outcome,
+                                   muster_error *error);
+
+/* receipts.c. Every change that a retry must not repeat goes between these two.
+ *
+ * The first refuses one that the asker may not make, or that needs more room than there is. For a
+ * retry, it gives the earlier result and sets *out to NULL. The second returns `status`. */
+muster_status receipt_begin(const struct asker *asker, size_t more_bytes, struct receipt **out,
+                            int64_t *result, muster_error *error);
+muster_status receipt_end(const struct asker *asker, struct receipt *receipt, muster_status status,
+                          int64_t result);
+void receipts_drop(struct run *run, struct list *receipts);
+
+/* table.c. Takes a copy of both parts as the key's value, and answers those who wait for it. */
+struct value_parts {
+    struct bytes first;
+    struct bytes second;
+};
+muster_status table_put(struct table *table, const char *key, struct value_parts value,
+                        struct node *owner, muster_error *error);
+void table_delete(struct table *table, const char *key);
+muster_status table_check_key(const struct table *table, const char *key, muster_error *error);
+
+/* Answers through `found`. With a timeout of 0 it does not wait. */
+muster_status table_await(struct table *table, const struct asker *asker, const char *key,
+                          int64_t timeout_ms, void *caller, struct waiter **out,
+                          muster_error *error);
+
+/* Frees an entry that has neither a value nor a waiter. */
+void table_tidy(struct entry *entry);
+void table_clear(struct table *table);
+
+/* barrier.c */
+void barriers_review(struct run *run);
+
+/* Ends those that needed the node, which has just lost its place. */
+void barriers_refuse(const struct node *gone, const muster_error *why);
+void barrier_note_withdrawal(struct barrier *barrier, const struct node *node);
+bool barrier_is_asked_by(const struct barrier *barrier, const struct node *node);
+bool barrier_counts(const struct barrier *barrier, const struct node *node);
+int32_t barrier_size(const struct barrier *barrier);
+
+/* log_lines.c */
+struct log_line *log_lines_keep(struct run *run, const struct log_line *line, struct bytes text);
+void log_lines_free(struct run *run);

@@ -4,25 +4,59 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "common/config/settings.h"
+
 enum {
     RUN_ID_DIGITS = 12,
     HEARTBEATS_PER_TIMEOUT = 5
 };
 
+#define ENDS [RUN_FINISHED] = true, [RUN_FAILED] = true
+#define RECOVERS [RUN_READY] = true, [RUN_DEGRADED] = true
+
+/* clang-format off */
 static const bool may_move[RUN_STATE_END][RUN_STATE_END] = {
-    [RUN_FORMING] = {[RUN_READY] = true, [RUN_FINISHED] = true, [RUN_FAILED] = true},
-    [RUN_READY] = {[RUN_FINISHED] = true, [RUN_FAILED] = true},
+    [RUN_FORMING] = {ENDS, [RUN_READY] = true},
+    [RUN_READY] = {ENDS, [RUN_DEGRADED] = true, [RUN_SCALING_OUT] = true, [RUN_SCALING_IN] = true},
+    [RUN_DEGRADED] = {ENDS, [RUN_READY] = true, [RUN_SCALING_OUT] = true, [RUN_SCALING_IN] = true,
+                      [RUN_ROLLING_BACK] = true},
+    [RUN_SCALING_OUT] = {ENDS, RECOVERS, [RUN_ROLLING_BACK] = true},
+    [RUN_SCALING_IN] = {ENDS, RECOVERS, [RUN_ROLLING_BACK] = true},
+    [RUN_ROLLING_BACK] = {ENDS, RECOVERS},
 };
+/* clang-format on */
 
 const char *run_state_name(enum run_state state)
 {
-    static const char *const names[RUN_STATE_END] = {"", "forming", "ready", "finished", "failed"};
+    static const char *const names[RUN_STATE_END] = {
+        "",         "forming",     "ready",      "finished",    "failed",
+        "degraded", "scaling out", "scaling in", "rolling back"};
     return names[state];
 }
 
-static int64_t seats_of(const struct run *run)
+void run_count_seats(struct run *run)
 {
-    return run->settings.workers + run->settings.servers;
+    const int64_t unranked = (int64_t)run->nodes.count - run->rosters[ROLE_WORKER].present -
+                             run->rosters[ROLE_SERVER].present;
+    const int64_t seats =
+        run->in_ended.list == NULL ? run->settings.workers + run->settings.servers + unranked : 0;
+    run->scheduler->live_seats += seats - run->seats;
+    run->seats = seats;
+}
+
+size_t *run_byte_pool(const struct run *run)
+{
+    return run->in_ended.list == NULL ? &run->scheduler->live_bytes : &run->scheduler->ended_bytes;
+}
+
+int64_t run_patience_ms(const struct run *run)
+{
+    int64_t shortest_ms = INT64_MAX;
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node->state != NODE_SPARE && node->state != NODE_LEAVING)
+            shortest_ms = MIN(shortest_ms, node->join_timeout_ms);
+    }
+    return shortest_ms != INT64_MAX ? shortest_ms : setting_default(SETTING_JOIN_TIMEOUT);
 }
 
 static size_t nodes_of(const struct run *run)
@@ -46,13 +80,27 @@ static struct job *find_or_add_job(struct scheduler *scheduler, const char *name
     return job;
 }
 
-static bool roster_init(struct run *run, enum role role, int64_t size)
+bool run_adopt(struct scheduler *scheduler, struct run *run, const char *job)
 {
-    struct roster *roster = &run->rosters[role];
-    roster->size = (int32_t)size;
-    roster->world = (struct group){.run = run, .key = "world", .world_of = role};
-    roster->by_rank = calloc((size_t)size + 1, sizeof(struct node *));
-    return roster->by_rank != NULL;
+    run->scheduler = scheduler;
+    run->values.run = run->routes.run = run;
+    scheduler->run_count = MAX(scheduler->run_count, run->number);
+    scheduler->live_runs++;
+    run_count_seats(run);
+    bool has_room = true;
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        struct roster *roster = &run->rosters[role];
+        const int64_t wanted = role == ROLE_WORKER ? run->settings.workers : run->settings.servers;
+        roster->world = (struct group){.run = run, .key = "world", .world_of = role};
+        has_room &= roster_reserve(roster, MAX(MAX(wanted, roster->size), run->change.old_workers));
+    }
+    run->job = has_room ? find_or_add_job(scheduler, job) : NULL;
+    if (run->job == NULL) {
+        run_free(run);
+        return false;
+    }
+    list_append(&run->job->runs, &run->in_job, run);
+    return true;
 }
 
 struct run *run_new(struct scheduler *scheduler, const char *job, const char *id,
@@ -61,51 +109,58 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
     struct run *run = calloc(1, sizeof *run);
     if (run == NULL)
         return NULL;
-    run->scheduler = scheduler;
+    run->number = scheduler->run_count + 1;
     run->state = RUN_FORMING;
     run->settings = *settings;
+    run->first_workers = settings->workers;
+    run->first_servers = settings->servers;
+    run->rosters[ROLE_WORKER].size = run->rosters[ROLE_WORKER].settled = (int32_t)settings->workers;
+    run->rosters[ROLE_SERVER].size = run->rosters[ROLE_SERVER].settled = (int32_t)settings->servers;
     run->started_ms = scheduler->now_ms;
     /* Once a second keeps the status fresh; large jobs beat more slowly, to bound the total. */
-    run->heartbeat_ms =
-        MIN(settings->node_timeout_ms / HEARTBEATS_PER_TIMEOUT, 1000 + seats_of(run) / 10);
-    scheduler->live_runs++;
-    scheduler->live_seats += seats_of(run);
+    run->heartbeat_ms = MIN(settings->node_timeout_ms / HEARTBEATS_PER_TIMEOUT,
+                            1000 + (settings->workers + settings->servers) / 10);
     if (id[0] != '\0')
         TEXT_COPY(run->id, id);
     else
         scheduler_random_hex(scheduler, run->id, RUN_ID_DIGITS);
-
-    if (roster_init(run, ROLE_WORKER, settings->workers) &&
-        roster_init(run, ROLE_SERVER, settings->servers))
-        run->job = find_or_add_job(scheduler, job);
-    if (run->job == NULL) {
-        run_free(run);
+    if (!run_adopt(scheduler, run, job))
         return NULL;
-    }
-    list_append(&run->job->runs, &run->in_job, run);
     liveness_start(run);
+    record_news(run, RECORD_RUN, run);
     return run;
 }
 
-/* An ended run keeps only what status shows, and what tells its nodes how it ended. */
+/* An ended run keeps what status shows, its values and log, and what tells its nodes how it ended.
+ */
 static void drop_live_parts(struct run *run)
 {
-    struct scheduler *scheduler = run->scheduler;
+    struct agenda *agenda = &run->scheduler->agenda;
+    LIST_EACH (struct waiter, waiter, &run->admin_waiters, in_node)
+        scheduler_withdraw(waiter);
     groups_free(run);
-    agenda_cancel(&scheduler->agenda, &run->pulse);
+    table_clear(&run->routes);
+    receipts_drop(run, &run->admin_receipts);
+    LIST_EACH (struct node, node, &run->nodes, in_run)
+        receipts_drop(run, &node->receipts);
+    agenda_cancel(agenda, &run->pulse);
+    agenda_cancel(agenda, &run->settling);
+    agenda_cancel(agenda, &run->change.deadline);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         free(run->rosters[role].by_rank);
         run->rosters[role].by_rank = NULL;
     }
-    scheduler->live_runs--;
-    scheduler->live_seats -= seats_of(run);
+    run->scheduler->live_runs--;
+    run->scheduler->live_seats -= run->seats;
+    run->seats = 0;
 }
 
 void run_free(struct run *run)
 {
     struct scheduler *scheduler = run->scheduler;
     struct job *job = run->job;
-    if (run_is_live(run))
+    run->is_silent = true;
+    if (run->in_ended.list == NULL)
         drop_live_parts(run);
     else
         scheduler->ended_nodes -= nodes_of(run);
@@ -114,6 +169,8 @@ void run_free(struct run *run)
     while ((node = list_first(&run->nodes)) != NULL || (node = list_first(&run->retired)) != NULL)
         node_free(node);
     events_free(run);
+    table_clear(&run->values);
+    log_lines_free(run);
     agenda_cancel(&scheduler->agenda, &run->deadline);
     list_remove(&run->in_ended);
     list_remove(&run->in_job);
@@ -126,54 +183,68 @@ void run_free(struct run *run)
     }
 }
 
-static void forget(struct run *run)
+void run_forget(struct run *run)
 {
-    scheduler_record((struct record){RECORD_FORGOTTEN, .run = run});
+    record_drop(run, RECORD_RUN, run);
     run_free(run);
 }
 
 static void on_expired(struct alarm *alarm)
 {
-    forget(CONTAINER_OF(alarm, struct run, deadline));
+    run_forget(CONTAINER_OF(alarm, struct run, deadline));
 }
 
 void run_forget_surplus(struct scheduler *scheduler)
 {
     while (scheduler->ended.count > LIMIT_ENDED_RUNS ||
-           (scheduler->ended.count > 1 && scheduler->ended_nodes > LIMIT_ENDED_NODES))
-        forget(list_first(&scheduler->ended));
+           (scheduler->ended.count > 1 && (scheduler->ended_nodes > LIMIT_ENDED_NODES ||
+                                           scheduler->ended_bytes > LIMIT_ENDED_KEPT_BYTES)))
+        run_forget(list_first(&scheduler->ended));
+}
+
+void run_shelve(struct run *run)
+{
+    struct scheduler *scheduler = run->scheduler;
+    drop_live_parts(run);
+    scheduler->live_bytes -= run->values.bytes + run->log_bytes;
+    scheduler->ended_bytes += run->values.bytes + run->log_bytes;
+    scheduler->ended_nodes += nodes_of(run);
+    list_append(&scheduler->ended, &run->in_ended, run);
+    agenda_set(&scheduler->agenda, &run->deadline,
+               MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }
 
 static void end(struct run *run)
 {
-    struct scheduler *scheduler = run->scheduler;
-    const bool has_failed = run->state == RUN_FAILED;
     muster_error outcome;
     run_check_live(run, &outcome);
-    events_emit(run, has_failed ? EVENT_JOB_FAILED : EVENT_JOB_FINISHED, &run->first_cause, 0);
+    if (run->state == RUN_FAILED)
+        events_emit(run, EVENT_JOB_FAILED, &run->first_cause, 0);
+    else
+        events_announce(run, EVENT_JOB_FINISHED, "the job has finished");
+    waiter_refuse_all(&run->admin_waiters, &outcome);
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         liveness_stop(node);
         waiter_refuse_all(&node->waiters, &outcome);
         events_end_stream(node, NULL);
     }
-    drop_live_parts(run);
-
-    run->ended_ms = scheduler->now_ms;
-    list_append(&scheduler->ended, &run->in_ended, run);
-    scheduler->ended_nodes += nodes_of(run);
-    agenda_set(&scheduler->agenda, &run->deadline, scheduler->now_ms + LIMIT_ENDED_RUN_MS,
-               on_expired);
+    run_shelve(run);
 }
 
 void run_move(struct run *run, enum run_state state)
 {
     assert(may_move[run->state][state]);
     run->state = state;
+    if (!run_is_live(run))
+        run->ended_ms = run->scheduler->now_ms;
     agenda_cancel(&run->scheduler->agenda, &run->deadline);
-    scheduler_record((struct record){RECORD_RUN, .run = run});
-    if (run_is_live(run))
-        events_emit(run, EVENT_JOB_READY, NULL, 0);
-    else
+    record_news(run, RECORD_RUN, run);
+    if (state == RUN_READY)
+        events_announce(run, EVENT_JOB_READY, "the job is ready, with %d workers",
+                        run->rosters[ROLE_WORKER].size);
+    else if (state == RUN_DEGRADED)
+        membership_await_replacement(run);
+    else if (!run_is_live(run))
         end(run);
 }
 
@@ -196,19 +267,10 @@ muster_status run_check_live(const struct run *run, muster_error *error)
     return MUSTER_OK;
 }
 
-static void on_not_formed(struct alarm *alarm)
+muster_status run_check_changeable(const struct run *run, muster_error *error)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, deadline);
-    struct cause cause = {0};
-    error_blame(&cause.error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
-                "the job did not form in %s: %s",
-                text_duration(run->scheduler->now_ms - run->started_ms).text,
-                run_describe_forming(run).text);
-    run_fail(run, &cause);
-}
-
-void run_must_form_by(struct run *run, int64_t deadline_ms)
-{
-    if (run->deadline.order == 0 || deadline_ms < run->deadline.due_ms)
-        agenda_set(&run->scheduler->agenda, &run->deadline, deadline_ms, on_not_formed);
+    if (run->state == RUN_FAILED)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "job \"%s\" has failed: %s",
+                         run->job->name, run->first_cause.error.message);
+    return run_check_live(run, error);
 }

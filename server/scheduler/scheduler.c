@@ -38,10 +38,26 @@ int64_t scheduler_next_due_ms(const struct scheduler *scheduler)
     return agenda_next_ms(&scheduler->agenda);
 }
 
-void scheduler_record(struct record record)
+static void record(const struct record *made)
 {
-    const struct scheduler_effects *effects = &record.run->scheduler->effects;
-    effects->record(effects->context, &record);
+    const struct scheduler_effects *effects = &made->run->scheduler->effects;
+    if (!made->run->is_silent)
+        effects->record(effects->context, made);
+}
+
+void record_change(const struct run *run, enum record_kind kind, const void *item)
+{
+    record(&(struct record){kind, RECORD_CHANGED, run, item});
+}
+
+void record_news(const struct run *run, enum record_kind kind, const void *item)
+{
+    record(&(struct record){kind, RECORD_NEWS, run, item});
+}
+
+void record_drop(const struct run *run, enum record_kind kind, const void *item)
+{
+    record(&(struct record){kind, RECORD_DROPPED, run, item});
 }
 
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits)
@@ -59,18 +75,14 @@ muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
         return error_set(error, MUSTER_INVALID_ARGUMENT, "lease is missing; Register gives one");
     struct node *node = INDEX_FIND(&scheduler->nodes_by_lease, lease, struct node, lease);
     if (node == NULL)
-        return error_set(error, MUSTER_NOT_FOUND,
-                         "the lease is unknown: it is mistyped, its run is long over, or the "
-                         "scheduler restarted");
+        return error_blame(error, MUSTER_NOT_FOUND, MUSTER_REASON_SCHEDULER_LOST, -1,
+                           "the lease is unknown: it is mistyped, its run is long over, or the "
+                           "scheduler restarted without --state");
     if (!identity_equals(identity, &node->identity))
         return error_set(error, MUSTER_PERMISSION_DENIED, "the lease was not given to %s",
                          identity_format(identity).text);
-    if (node->state == NODE_LOST && node->fate != NULL)
-        return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1, "node %s %s", node->id,
-                           node->fate);
     if (node->state == NODE_LOST)
-        return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, node->rank,
-                           "this node was evicted: %s", node->run->first_cause.error.message);
+        return error_copy(error, &node->fate);
     liveness_hear(node);
     *out = node;
     return MUSTER_OK;
@@ -96,7 +108,7 @@ const struct list *scheduler_jobs(const struct scheduler *scheduler)
 }
 
 muster_status scheduler_find_run(const struct scheduler *scheduler, const struct identity *identity,
-                                 const char *job_name, const char *run_id, const struct run **out,
+                                 const char *job_name, const char *run_id, struct run **out,
                                  muster_error *error)
 {
     const muster_status status = scheduler_choose_job(identity, job_name, &job_name, error);

@@ -7,24 +7,34 @@
 
 #include "server/scheduler/model.h"
 
+/* Each names the type of its record's item. */
 enum record_kind {
-    RECORD_RUN,        /* A run began, or changed state. */
-    RECORD_NODE,       /* A node came, or changed state. */
-    RECORD_GENERATION, /* A generation formed, or failed. */
-    RECORD_DEPARTURE,  /* A member left its generation. */
-    RECORD_INSTANCE,   /* An instance was resolved, or failed. */
+    RECORD_RUN,
+    RECORD_NODE,
+    RECORD_RECEIPT,
+    RECORD_ROUTE, /* An entry. */
+    RECORD_GROUP,
+    RECORD_GENERATION,
+    RECORD_MEMBER,
+    RECORD_INSTANCE,
     RECORD_EVENT,
-    RECORD_FORGOTTEN, /* An ended run is about to be dropped. */
+    RECORD_VALUE, /* An entry. */
+    RECORD_LOG_LINE,
+    RECORD_KIND_END
+};
+
+enum record_change {
+    RECORD_CHANGED,
+    RECORD_NEWS,    /* The same, and worth telling an operator. */
+    RECORD_DROPPED, /* With all that belongs to it. */
 };
 
 /* A change that must be stored before any later answer leaves. Heartbeats make none. */
 struct record {
     enum record_kind kind;
+    enum record_change change;
     const struct run *run;
-    const struct node *node;
-    const struct generation *generation;
-    const struct event *event;
-    const struct instance *instance;
+    const void *item;
 };
 
 /* What they are given is valid until they return. They must not call back into the scheduler. */
@@ -38,6 +48,8 @@ struct scheduler_effects {
     /* Refuses a blocked call, or ends an event stream; with success if `error` is NULL. */
     void (*ended)(void *context, void *caller, const muster_error *error);
     void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
+    void (*found)(void *context, void *caller, const struct entry *entry);
+    void (*passed)(void *context, void *caller);
 };
 
 struct scheduler *scheduler_new(const struct scheduler_effects *effects);
@@ -45,7 +57,8 @@ struct scheduler *scheduler_new(const struct scheduler_effects *effects);
 /* Has no effects; blocked callers are not answered. */
 void scheduler_free(struct scheduler *scheduler);
 
-/* Sets the time of the requests that follow, and does what has come due. */
+/* Sets the time of the requests that follow, and does what has come due. Times are stored and
+ * shown, so they should count from 1970. */
 void scheduler_advance(struct scheduler *scheduler, int64_t now_ms);
 int64_t scheduler_now_ms(const struct scheduler *scheduler);
 int64_t scheduler_next_due_ms(const struct scheduler *scheduler);
@@ -70,13 +83,15 @@ struct registration {
     int32_t pid;
     const char *version;
     bool can_probe;
+    const char *launcher_id;
 };
 
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
                                  struct node **out, muster_error *error);
 
 /* Finds the holder of a lease, and counts that as hearing from it. The node is valid until the next
- * scheduler_advance or scheduler_register. A lost node is refused, with why it was lost. */
+ * scheduler_advance or scheduler_register. A lost node is refused, with why it was lost. A
+ * removed one is found, and refused by the calls that it may no longer make. */
 muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
                              const struct identity *identity, struct node **out,
                              muster_error *error);
@@ -106,6 +121,7 @@ struct group_request {
     bool has_device;
     bool has_rank;
     struct seating seating;
+    uint64_t step;
 };
 
 struct instance_request {
@@ -127,6 +143,9 @@ muster_status scheduler_complete_instance(struct node *node, const struct instan
 muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *caller,
                                struct waiter **out, muster_error *error);
 void scheduler_withdraw(struct waiter *waiter);
+
+muster_status scheduler_leave(struct node *node, muster_error *error);
+void scheduler_report_done(struct node *node, uint64_t communicator_id);
 
 /* `last_call` is NULL unless all of the member's calls succeeded. */
 void scheduler_leave_group(struct node *node, const char *key, const char *request_id,
@@ -162,13 +181,33 @@ struct abort_request {
 muster_status scheduler_abort(struct node *node, const struct abort_request *stated,
                               const struct cause **out, muster_error *error);
 
-/* Reading. An empty run id means the latest run. */
-const struct list *scheduler_jobs(const struct scheduler *scheduler);
+/* An empty run id means the latest run. It is valid for as long as a node is. */
 muster_status scheduler_find_run(const struct scheduler *scheduler, const struct identity *identity,
-                                 const char *job, const char *run_id, const struct run **out,
+                                 const char *job, const char *run_id, struct run **out,
                                  muster_error *error);
 
-/* Who is missing from the run, or from the group that has waited longest. Empty if nobody is. */
+/* An operator's calls. */
+muster_status scheduler_abort_job(struct run *run, const char *reason, muster_error *error);
+muster_status scheduler_evict(struct run *run, const char *node_id, const char *reason,
+                              muster_error *error);
+
+struct scale_request {
+    int64_t sizes[ROLE_END]; /* Or UNSTATED. */
+    const char *const *node_ids;
+    size_t node_count;
+    int64_t timeout_ms;
+};
+
+/* *sequence is that of the event which started the change, or 0 if there was nothing to do. */
+muster_status scheduler_scale(struct run *run, const struct scale_request *request,
+                              uint64_t *sequence, muster_error *error);
+muster_status scheduler_cancel_scaling(struct run *run, muster_error *error);
+
+/* Reading. */
+const struct list *scheduler_jobs(const struct scheduler *scheduler);
+
+/* Who is missing from the run, or from the group or barrier that has waited longest. Empty if
+ * nobody is. */
 struct description {
     char text[400];
 };

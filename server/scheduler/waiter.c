@@ -4,29 +4,35 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/config/settings.h"
+
 muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
                                     int64_t patience_ms, int64_t *out_ms, muster_error *error)
 {
     if (timeout_ms < 0 || timeout_ms > LIMIT_DURATION_MS)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "timeoutMs is %" PRId64 "; it must be from 1 to a year", timeout_ms);
-    *out_ms = MIN(timeout_ms != 0 ? timeout_ms : node->join_timeout_ms, patience_ms);
+    if (timeout_ms == 0)
+        timeout_ms = node != NULL ? node->join_timeout_ms : setting_default(SETTING_JOIN_TIMEOUT);
+    *out_ms = MAX(MIN(timeout_ms, patience_ms), 1);
     return MUSTER_OK;
 }
 
-muster_status waiter_new(struct node *node, void *caller, int64_t timeout_ms,
+muster_status waiter_new(struct run *run, struct node *node, void *caller, int64_t timeout_ms,
                          void (*overdue)(struct alarm *), struct waiter **out, muster_error *error)
 {
-    struct scheduler *scheduler = node->run->scheduler;
-    if (node->waiters.count >= LIMIT_NODE_WAITERS)
+    struct scheduler *scheduler = run->scheduler;
+    struct list *waiters = node != NULL ? &node->waiters : &run->admin_waiters;
+    if (waiters->count >= LIMIT_NODE_WAITERS)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "node %s already has the limit of %d blocked calls", node->id,
+                         "%s %s already has the limit of %d blocked calls",
+                         node != NULL ? "node" : "job", node != NULL ? node->id : run->job->name,
                          LIMIT_NODE_WAITERS);
     struct waiter *waiter = malloc(sizeof *waiter);
     if (waiter == NULL)
         return error_no_memory(error);
-    *waiter = (struct waiter){.node = node, .caller = caller, .since_ms = scheduler->now_ms};
-    list_append(&node->waiters, &waiter->in_node, waiter);
+    *waiter = (struct waiter){run, node, .caller = caller, .since_ms = scheduler->now_ms};
+    list_append(waiters, &waiter->in_node, waiter);
     agenda_set(&scheduler->agenda, &waiter->alarm, scheduler->now_ms + timeout_ms, overdue);
     *out = waiter;
     return MUSTER_OK;
@@ -41,10 +47,19 @@ struct waiter *waiter_find(const struct node *node, const struct group *group, i
     return NULL;
 }
 
+struct waiter *waiter_if_pending(const struct node *node, const struct waiter *waiter)
+{
+    LIST_EACH (struct waiter, pending, &node->waiters, in_node) {
+        if (pending == waiter)
+            return pending;
+    }
+    return NULL;
+}
+
 void scheduler_withdraw(struct waiter *waiter)
 {
     struct group *group = waiter->group;
-    agenda_cancel(&waiter->node->run->scheduler->agenda, &waiter->alarm);
+    agenda_cancel(&waiter->run->scheduler->agenda, &waiter->alarm);
     list_remove(&waiter->in_node);
     list_remove(&waiter->in_queue);
     if (group != NULL && waiter_find(waiter->node, group, waiter->seating.device) == NULL &&
@@ -52,18 +67,23 @@ void scheduler_withdraw(struct waiter *waiter)
         list_remove(&group->in_forming);
     if (waiter->instance != NULL && !instance_is_asked_by(waiter->instance, waiter->member))
         waiter->instance->asking--;
+    if (waiter->barrier != NULL)
+        barrier_note_withdrawal(waiter->barrier, waiter->node);
+    if (waiter->entry != NULL)
+        table_tidy(waiter->entry);
     free(waiter);
 }
 
 void waiter_refuse(struct waiter *waiter, const muster_error *error)
 {
-    const struct scheduler_effects *effects = &waiter->node->run->scheduler->effects;
+    const struct scheduler_effects *effects = &waiter->run->scheduler->effects;
     effects->ended(effects->context, waiter->caller, error);
     scheduler_withdraw(waiter);
 }
 
 void waiter_refuse_all(struct list *waiters, const muster_error *error)
 {
-    while (waiters->count > 0)
+    /* The list may go with its last waiter. */
+    for (size_t left = waiters->count; left > 0; left--)
         waiter_refuse(list_first(waiters), error);
 }

@@ -33,7 +33,8 @@ void handle_complete_group(void *context, struct rpc_call *call, const ProtobufC
                                   service_patience_ms(call),
                                   request->stated_device_case != 0 ||
                                       request->device_type[0] != '\0',
-                                  request->chosen_rank_case != 0};
+                                  request->chosen_rank_case != 0,
+                                  .step = request->step};
     struct waiter *waiter = NULL;
     muster_error error;
     muster_status status = read_seating(request, &group.seating, &error);
@@ -60,6 +61,11 @@ void answer_group_formed(void *context UNUSED, void *caller, const struct member
     response.members_per_task = generation->members_per_task;
     response.n_members_per_task = (size_t)MIN(generation->task_count, LIMIT_PAGE_ITEMS);
     response.device_type = generation->device_type;
+    response.epoch = generation->epoch;
+    response.step = generation->step;
+    response.source_rank = generation->source_rank;
+    response.is_copy_needed = generation->is_copy_needed;
+    response.wants_report = generation->wants_report;
     rpc_call_reply(caller, &response.base);
 }
 
@@ -97,6 +103,17 @@ void handle_leave_group(void *context, struct rpc_call *call, const ProtobufCMes
                                         : (struct call_report){0};
     scheduler_leave_group(node, request->key, request->request_id, request->device,
                           request->last_call != NULL ? &last : NULL);
+    rpc_call_reply(call, &response.base);
+}
+
+void handle_report_done(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__ReportDoneRequest *request = (const void *)message;
+    const Muster__V1__ReportDoneResponse response = MUSTER__V1__REPORT_DONE_RESPONSE__INIT;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    scheduler_report_done(node, request->communicator_id);
     rpc_call_reply(call, &response.base);
 }
 

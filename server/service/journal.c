@@ -17,25 +17,43 @@ static void write_run(struct log *log, const struct run *run)
                   run_state_name(run->state), run->epoch);
 }
 
+/* The loss of a node that had a rank is an event, and logged as that. */
 static void write_node(struct log *log, const struct node *node)
 {
     const char *job = node->run->job->name;
-    if (node->state == NODE_WAITING)
+    if (node->state == NODE_SPARE)
         log_write(log, LOG_LEVEL_INFO, "job \"%s\": node %s registered, as %s", job, node->id,
                   identity_format(&node->identity).text);
-    else if (node->fate != NULL)
-        log_write(log, LOG_LEVEL_INFO, "job \"%s\": node %s %s", job, node->id, node->fate);
+    else if (node->state == NODE_ACTIVE)
+        log_write(log, LOG_LEVEL_INFO, "job \"%s\": node %s takes rank %d of the %s", job, node->id,
+                  node->rank, node->role == ROLE_SERVER ? "servers" : "workers");
+    else if (node->state == NODE_REMOVED || (node->state == NODE_LOST && node->rank < 0))
+        log_write(log, LOG_LEVEL_INFO, "job \"%s\": node %s was told: %s", job, node->id,
+                  node->fate.message);
+}
+
+static void write_event(struct log *log, const struct run *run, const struct event *event)
+{
+    const enum event_type type = event->type;
+    const bool is_bad = type == EVENT_NODE_LOST || type == EVENT_SCALING_ROLLED_BACK;
+    if (is_bad || type == EVENT_NODE_LEFT || type == EVENT_SCALING_STARTED)
+        log_write(log, is_bad ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, "job \"%s\": %s",
+                  run->job->name, event->cause.error.message);
 }
 
 void journal_write(struct log *log, const struct record *record)
 {
+    const struct generation *generation = record->item;
+    if (record->change != RECORD_NEWS)
+        return;
     if (record->kind == RECORD_RUN)
         write_run(log, record->run);
     else if (record->kind == RECORD_NODE)
-        write_node(log, record->node);
-    else if (record->kind == RECORD_GENERATION &&
-             record->generation->failure.error.status != MUSTER_OK)
+        write_node(log, record->item);
+    else if (record->kind == RECORD_EVENT)
+        write_event(log, record->run, record->item);
+    else if (record->kind == RECORD_GENERATION)
         log_write(log, LOG_LEVEL_WARNING, "job \"%s\": group \"%s\" failed: %s",
-                  record->run->job->name, record->generation->group->key,
-                  record->generation->failure.error.message);
+                  record->run->job->name, generation->group->key,
+                  generation->failure.error.message);
 }

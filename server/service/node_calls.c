@@ -40,11 +40,14 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .settings =
             {
                 .workers = request->workers,
-                .servers = request->stated_servers_case != 0 ? request->servers : SERVERS_UNSTATED,
+                .servers = request->stated_servers_case != 0 ? request->servers : UNSTATED,
                 .on_failure = (int32_t)request->on_failure,
                 .order = (int32_t)request->order,
                 .transport = (int32_t)request->transport,
                 .node_timeout_ms = request->node_timeout_ms,
+                .min_workers = request->min_workers,
+                .settle_time_ms =
+                    request->stated_settle_time_case != 0 ? request->settle_time_ms : UNSTATED,
             },
         .join_timeout_ms = request->join_timeout_ms,
         .locality = request->locality,
@@ -54,6 +57,7 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .cpu_mask_size = request->cpu_mask.len,
         .pid = request->pid,
         .version = request->version,
+        .launcher_id = request->launcher_id,
         .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
     };
 }
@@ -82,6 +86,7 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
     response.node_id = node->id;
     response.settings = &settings;
     response.version = MUSTER_VERSION_TEXT;
+    response.last_sequence = node->prior_events;
     response.features = features;
     response.n_features = COUNT_OF(features);
     rpc_call_reply(call, &response.base);
@@ -165,12 +170,17 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
         return;
 
     struct heartbeat_news news;
+    const struct cause removal = {node->fate};
     Muster__V1__Cause first_cause;
+    Muster__V1__Cause removal_view;
     Muster__V1__HeartbeatResponse response = MUSTER__V1__HEARTBEAT_RESPONSE__INIT;
     exchange_calls(node, request, &news, &response);
     response.state = (Muster__V1__JobState)node->run->state;
     response.epoch = node->run->epoch;
-    response.rank = node->rank;
+    response.rank = node->state != NODE_REMOVED ? node->rank : -1;
+    response.node_state = (Muster__V1__NodeState)node->state;
+    response.resize_due_id = node->run->rosters[node->role].resize_due_id;
+    response.removal = view_cause(&removal, &removal_view);
     response.first_cause = view_cause(&node->run->first_cause, &first_cause);
     response.last_sequence = node->run->event_count;
     rpc_call_reply(call, &response.base);
@@ -225,9 +235,9 @@ void answer_finished(void *context UNUSED, void *caller, const struct node *node
     rpc_call_reply(caller, &response.base);
 }
 
-static void on_stream_cancelled(void *context UNUSED, void *node)
+static void on_stream_cancelled(void *context, void *node)
 {
-    scheduler_unwatch(node, clock_now_ms());
+    scheduler_unwatch(node, service_now_ms(context));
 }
 
 void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -245,18 +255,18 @@ void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMe
 
 void answer_event(void *context UNUSED, void *caller, const struct event *event)
 {
-    Muster__V1__Cause cause;
-    Muster__V1__Event response = MUSTER__V1__EVENT__INIT;
-    response.sequence = event->sequence;
-    response.type = (Muster__V1__EventType)event->type;
-    response.state = (Muster__V1__JobState)event->state;
-    response.epoch = event->epoch;
-    response.node_id = (char *)(event->suspect != NULL ? event->suspect->id : event->cause.node_id);
-    response.cause = view_cause(&event->cause, &cause);
-    response.communicator_id = event->communicator_id;
-    if (event->suspect != NULL)
-        response.address = (char *)event->suspect->address;
-    rpc_call_send(caller, &response.base);
+    struct event_view view;
+    rpc_call_send(caller, &view_event(event, &view)->base);
+}
+
+void handle_leave(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__LeaveResponse response = MUSTER__V1__LEAVE_RESPONSE__INIT;
+    struct node *node =
+        service_hear(context, call, ((const Muster__V1__LeaveRequest *)message)->lease);
+    muster_error error;
+    if (node != NULL)
+        service_reply(call, &response.base, &error, scheduler_leave(node, &error));
 }
 
 void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *message)

@@ -3,6 +3,7 @@
 
 #include "common/rpc/message.h"
 #include "proto/methods.h"
+#include "server/scheduler/services.h"
 #include "server/service/service.h"
 
 struct service {
@@ -12,6 +13,7 @@ struct service {
     struct rpc_server *server;
     struct event *timer;
     int64_t timer_due_ms;
+    int64_t calendar_offset_ms; /* Taken once, so that the scheduler's time never jumps. */
     bool has_staged;
     muster_error failure;
 };
@@ -19,15 +21,41 @@ struct service {
 /* Brings the scheduler up to the present. Every handler starts with this. */
 struct scheduler *service_scheduler(struct service *service);
 
+int64_t service_now_ms(const struct service *service);
+
+/* Replies, or refuses with the error if the status says so. */
+void service_reply(struct rpc_call *call, const ProtobufCMessage *response,
+                   const muster_error *error, muster_status status);
+
+static inline struct bytes bytes_of(ProtobufCBinaryData data)
+{
+    return (struct bytes){data.data, data.len};
+}
+
+/* admin_calls.c */
+rpc_handler handle_abort_job, handle_evict_node, handle_scale_job, handle_cancel_scaling;
+
+/* job_calls.c */
+rpc_handler handle_send_event, handle_log, handle_barrier, handle_register_route,
+    handle_lookup_route, handle_delete_route;
+void answer_passed(void *context, void *caller);
+bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
+                        const char *request_id, struct asker *out);
+
+/* value_calls.c */
+rpc_handler handle_set_value, handle_get_value, handle_wait_value, handle_add_value,
+    handle_append_value, handle_compare_and_set, handle_delete_value, handle_list_keys;
+void answer_found(void *context, void *caller, const struct entry *entry);
+
 /* group_calls.c */
 rpc_handler handle_complete_group, handle_complete_instance, handle_list_members,
-    handle_leave_group;
+    handle_leave_group, handle_report_done;
 void answer_group_formed(void *context, void *caller, const struct member *member);
 void answer_instance(void *context, void *caller, const struct instance *instance);
 
 /* node_calls.c */
 rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_events, handle_abort,
-    handle_report_refusal;
+    handle_report_refusal, handle_leave;
 void answer_finished(void *context, void *caller, const struct node *node, bool have_all_finished);
 void answer_event(void *context, void *caller, const struct event *event);
 struct call_report service_read_call(const Muster__V1__Call *call);
@@ -43,7 +71,12 @@ void service_settle(struct rpc_call *call, muster_status status, struct waiter *
 struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease);
 
 /* status_calls.c */
-rpc_handler handle_list_nodes, handle_list_jobs, handle_get_job;
+rpc_handler handle_list_nodes, handle_list_jobs, handle_get_job, handle_list_events,
+    handle_list_logs, handle_list_routes;
+
+/* Finds the run, or refuses the call and returns NULL. */
+struct run *service_find_run(struct service *service, struct rpc_call *call, const char *job,
+                             const char *run_id);
 
 /* A page token is the number of the first item. Refuses the call if it is not. */
 bool service_read_page_token(struct rpc_call *call, const char *token, int64_t *first);
@@ -64,6 +97,23 @@ struct member_page {
 };
 void view_members(const struct member *reader, int64_t first, struct member_page *page);
 
+Muster__V1__Route view_route(const struct entry *route);
+
+struct event_view {
+    Muster__V1__Event event;
+    Muster__V1__Cause cause;
+};
+Muster__V1__Event *view_event(const struct event *event, struct event_view *view);
+
+struct job_view {
+    Muster__V1__Job job;
+    Muster__V1__JobSettings settings;
+    Muster__V1__Cause first_cause;
+    Muster__V1__Cause group_failure;
+    Muster__V1__Cause last_loss;
+};
+Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view);
+
 /* NULL if memory ran out. */
-Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena);
-Muster__V1__Job *view_job(const struct run *run, int64_t first_node, struct arena *arena);
+Muster__V1__Job *view_job(const struct run *run, const char *prefix, int64_t first_node,
+                          struct arena *arena);

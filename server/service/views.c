@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/base/text.h"
 
@@ -10,9 +11,10 @@
 SAME_NUMBER(ROLE_SERVER, ROLE__ROLE_SERVER);
 SAME_NUMBER(ORDER_ID, ORDER__ORDER_ID);
 SAME_NUMBER(TRANSPORT_PLAINTEXT, TRANSPORT__TRANSPORT_PLAINTEXT);
-SAME_NUMBER(RUN_FAILED, JOB_STATE__JOB_STATE_FAILED);
-SAME_NUMBER(NODE_LOST, NODE_STATE__NODE_STATE_LOST);
-SAME_NUMBER(EVENT_PROBE, EVENT_TYPE__EVENT_TYPE_PROBE);
+SAME_NUMBER(POLICY_SHRINK, FAILURE_POLICY__FAILURE_POLICY_SHRINK);
+SAME_NUMBER(RUN_ROLLING_BACK, JOB_STATE__JOB_STATE_ROLLING_BACK);
+SAME_NUMBER(NODE_REMOVED, NODE_STATE__NODE_STATE_REMOVED);
+SAME_NUMBER(EVENT_USER, EVENT_TYPE__EVENT_TYPE_USER);
 
 Muster__V1__Cause *view_cause(const struct cause *cause, Muster__V1__Cause *view)
 {
@@ -36,7 +38,42 @@ Muster__V1__JobSettings view_settings(const struct job_settings *settings)
     view.order = (Muster__V1__Order)settings->order;
     view.transport = (Muster__V1__Transport)settings->transport;
     view.node_timeout_ms = settings->node_timeout_ms;
+    view.min_workers = (int32_t)settings->min_workers;
+    view.settle_time_ms = settings->settle_time_ms;
     return view;
+}
+
+Muster__V1__Route view_route(const struct entry *route)
+{
+    Muster__V1__Route view = MUSTER__V1__ROUTE__INIT;
+    view.name = (char *)route->key;
+    view.address = (char *)route->value;
+    view.node_id = route->owner->id;
+    view.rank = route->owner->rank;
+    return view;
+}
+
+Muster__V1__Event *view_event(const struct event *event, struct event_view *view)
+{
+    Muster__V1__Event *out = &view->event;
+    muster__v1__event__init(out);
+    out->sequence = event->sequence;
+    out->time_ms = event->time_ms;
+    out->type = (Muster__V1__EventType)event->type;
+    out->state = (Muster__V1__JobState)event->state;
+    out->epoch = event->epoch;
+    out->workers = event->workers;
+    out->servers = event->servers;
+    out->node_id = (char *)(event->suspect != NULL ? event->suspect->id : event->cause.node_id);
+    out->rank = event->cause.error.rank;
+    out->message = (char *)event->cause.error.message;
+    out->cause = view_cause(&event->cause, &view->cause);
+    out->communicator_id = event->communicator_id;
+    out->code = event->code;
+    out->data = (ProtobufCBinaryData){event->data_size, (uint8_t *)event->data};
+    if (event->suspect != NULL)
+        out->address = (char *)event->suspect->address;
+    return out;
 }
 
 void view_members(const struct member *reader, int64_t first, struct member_page *page)
@@ -52,6 +89,7 @@ void view_members(const struct member *reader, int64_t first, struct member_page
         view->rank = (int32_t)rank;
         view->device = generation->members[rank].device;
         view->task = generation->members[rank].task;
+        view->step = generation->members[rank].step;
         view->is_local = node == reader->node;
         view->node_id = node->id;
         view->locality = node->locality;
@@ -82,7 +120,12 @@ static void view_node(struct node *node, struct node_view *view)
     view->node.pid = node->pid;
     view->node.address = node->address;
     view->node.version = node->version;
-    view->node.silent_ms = node->state == NODE_FINISHED ? 0 : now_ms - node->heard_ms;
+    view->node.launcher_id = node->launcher_id;
+    view->node.fate = node->fate.message;
+    view->node.replaced_by = node->successor;
+    view->node.is_evicted = node->is_evicted;
+    if (node->state != NODE_FINISHED && node->state != NODE_REMOVED)
+        view->node.silent_ms = now_ms - node->heard_ms;
     if (node->call.communicator_id == 0)
         return;
 
@@ -106,18 +149,8 @@ static void view_node(struct node *node, struct node_view *view)
     view->call.root = call->arguments.root;
 }
 
-struct job_view {
-    Muster__V1__Job job;
-    Muster__V1__JobSettings settings;
-    Muster__V1__Cause first_cause;
-    Muster__V1__Cause group_failure;
-};
-
-Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena)
+Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
 {
-    struct job_view *view = arena_allocate(arena, 1, sizeof *view);
-    if (view == NULL)
-        return NULL;
     muster__v1__job__init(&view->job);
     view->settings = view_settings(&run->settings);
     view->job.job = run->job->name;
@@ -125,26 +158,66 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct arena *arena)
     view->job.state = (Muster__V1__JobState)run->state;
     view->job.epoch = run->epoch;
     view->job.settings = &view->settings;
-    view->job.first_cause = view_cause(&run->first_cause, &view->first_cause);
+    view->job.first_cause =
+        view_cause(run->state == RUN_DEGRADED ? &run->loss : &run->first_cause, &view->first_cause);
+    view->job.last_loss = view_cause(&run->loss, &view->last_loss);
     view->job.group_failure = view_cause(&run->group_failure, &view->group_failure);
     view->job.node_count = (int32_t)run->nodes.count;
     return &view->job;
 }
 
+struct node_page {
+    struct node_view items[LIMIT_PAGE_ITEMS];
+    Muster__V1__Node *pointers[LIMIT_PAGE_ITEMS];
+};
+
+static bool has_prefix(const struct node *node, const char *prefix)
+{
+    return strncmp(node->id, prefix, strlen(prefix)) == 0;
+}
+
+static size_t count_nodes(const struct list *nodes, const char *prefix)
+{
+    size_t count = 0;
+    LIST_EACH (const struct node, node, nodes, in_run)
+        count += has_prefix(node, prefix);
+    return count;
+}
+
+/* Returns how many it gave. */
+static size_t view_nodes(const struct list *nodes, const char *prefix, size_t first,
+                         struct node_page *page)
+{
+    size_t count = 0;
+    size_t index = 0;
+    LIST_EACH (struct node, node, nodes, in_run) {
+        if (count == LIMIT_PAGE_ITEMS)
+            break;
+        if (!has_prefix(node, prefix) || index++ < first)
+            continue;
+        view_node(node, &page->items[count]);
+        page->pointers[count] = &page->items[count].node;
+        count++;
+    }
+    return count;
+}
+
 struct job_details {
-    struct node_view nodes[LIMIT_PAGE_ITEMS];
-    Muster__V1__Node *node_pointers[LIMIT_PAGE_ITEMS];
+    struct job_view summary;
+    struct node_page nodes;
+    struct node_page former_nodes;
     char *awaited_ids[LIMIT_PAGE_ITEMS];
     struct description forming;
     char next_token[24];
 };
 
-Muster__V1__Job *view_job(const struct run *run, int64_t first_node, struct arena *arena)
+Muster__V1__Job *view_job(const struct run *run, const char *prefix, int64_t first_node,
+                          struct arena *arena)
 {
-    Muster__V1__Job *job = view_job_summary(run, arena);
     struct job_details *details = arena_allocate(arena, 1, sizeof *details);
-    if (job == NULL || details == NULL)
+    if (details == NULL)
         return NULL;
+    Muster__V1__Job *job = view_job_summary(run, &details->summary);
 
     const struct node *awaited[LIMIT_PAGE_ITEMS];
     job->waiting_for = details->awaited_ids;
@@ -154,19 +227,16 @@ Muster__V1__Job *view_job(const struct run *run, int64_t first_node, struct aren
     details->forming = run_describe_forming(run);
     job->forming_message = details->forming.text;
 
-    job->nodes = details->node_pointers;
+    job->nodes = details->nodes.pointers;
+    job->n_nodes = view_nodes(&run->nodes, prefix, (size_t)first_node, &details->nodes);
     job->next_page_token = details->next_token;
-    int64_t index = 0;
-    LIST_EACH (struct node, node, &run->nodes, in_run) {
-        if (job->n_nodes == LIMIT_PAGE_ITEMS) {
-            text_append(details->next_token, sizeof details->next_token, "%" PRId64, index);
-            break;
-        }
-        if (index++ < first_node)
-            continue;
-        view_node(node, &details->nodes[job->n_nodes]);
-        job->nodes[job->n_nodes] = &details->nodes[job->n_nodes].node;
-        job->n_nodes++;
-    }
+    if ((size_t)first_node + job->n_nodes < count_nodes(&run->nodes, prefix))
+        text_append(details->next_token, sizeof details->next_token, "%zu",
+                    (size_t)first_node + job->n_nodes);
+    job->former_nodes = details->former_nodes.pointers;
+    const size_t former = first_node == 0 ? count_nodes(&run->retired, prefix) : 0;
+    if (former > 0)
+        job->n_former_nodes = view_nodes(
+            &run->retired, prefix, former - MIN(former, LIMIT_PAGE_ITEMS), &details->former_nodes);
     return job;
 }

@@ -55,13 +55,21 @@ static void print_run(const struct run *run)
 
 static void on_record(void *context UNUSED, const struct record *record)
 {
-    if (record->kind == RECORD_RUN)
+    static const char *const states[] = {[NODE_FINISHED] = "finished",
+                                         [NODE_LOST] = "lost",
+                                         [NODE_LEAVING] = "leaving",
+                                         [NODE_REMOVED] = "removed"};
+    const struct node *node = record->item;
+    if (record->kind == RECORD_RUN && record->change == RECORD_NEWS)
         print_run(record->run);
-    if (record->kind == RECORD_FORGOTTEN)
+    if (record->kind == RECORD_RUN && record->change == RECORD_DROPPED)
         printf("job %s: a run is forgotten\n", record->run->job->name);
-    if (record->kind == RECORD_NODE && record->node->state >= NODE_FINISHED)
-        printf("node %s: %s\n", record->node->id,
-               record->node->state == NODE_LOST ? "lost" : "finished");
+    if (record->kind != RECORD_NODE || record->change != RECORD_NEWS)
+        return;
+    if (node->state == NODE_ACTIVE)
+        printf("node %s: takes rank %d\n", node->id, node->rank);
+    else if (states[node->state] != NULL)
+        printf("node %s: %s\n", node->id, states[node->state]);
 }
 
 static const char *answer(struct slot *slot)
@@ -156,14 +164,17 @@ static muster_status do_register(struct actor *actor, const struct words *words,
         choice_of(words, "role", SETTING_ROLE),
         words_text(words, "rank", NULL) != NULL,
         (int32_t)words_number(words, "rank", 0),
-        {words_number(words, "workers", 0), words_number(words, "servers", SERVERS_UNSTATED), 0,
+        {words_number(words, "workers", 0), words_number(words, "servers", UNSTATED),
+         choice_of(words, "on_failure", SETTING_ON_FAILURE),
          choice_of(words, "order", SETTING_ORDER), choice_of(words, "transport", SETTING_TRANSPORT),
-         words_number(words, "timeout", 0)},
+         words_number(words, "timeout", 0), words_number(words, "min", 0),
+         words_number(words, "settle", UNSTATED)},
         words_number(words, "join", 0),
         words_text(words, "at", ""),
         words_text(words, "address", ""),
         "",
         .version = "",
+        .launcher_id = "",
         .can_probe = words_text(words, "address", NULL) != NULL};
     struct node *node;
     const muster_status status = scheduler_register(scheduler, &request, &node, error);
@@ -326,7 +337,7 @@ static void do_disconnect(struct actor *actor, int64_t now_ms)
 
 static muster_status do_status(const char *job, muster_error *error)
 {
-    const struct run *run;
+    struct run *run;
     const muster_status status =
         scheduler_find_run(scheduler, &(struct identity){0}, job, "", &run, error);
     if (status != MUSTER_OK)

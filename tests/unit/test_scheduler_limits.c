@@ -61,11 +61,12 @@ static struct node *join(const char *job, const char *id, const char *incarnatio
                                          "",
                                          id,
                                          incarnation,
-                                         .settings = {workers, SERVERS_UNSTATED},
+                                         .settings = {workers, UNSTATED},
                                          .locality = "",
                                          .address = "",
                                          .fingerprint = "",
-                                         .version = ""};
+                                         .version = "",
+                                         .launcher_id = ""};
     struct node *node;
     return scheduler_register(scheduler, &request, &node, &error) == MUSTER_OK ? node : NULL;
 }
@@ -104,7 +105,7 @@ static void live_jobs_and_their_seats(void)
 
 static void the_oldest_ended_run_makes_way(void)
 {
-    const struct run *run;
+    struct run *run;
     begin();
     for (int i = 0; i <= LIMIT_ENDED_RUNS; i++)
         abort_with(join(name_of(i).text, "a", "", 1), 0);

@@ -13,9 +13,21 @@ struct counting_store {
     bool is_full;
 };
 
-static void stage(struct store *store, const struct record *record UNUSED)
+static void put(struct store *store, const char *key UNUSED, const uint8_t *value UNUSED,
+                size_t size UNUSED)
 {
     CONTAINER_OF(store, struct counting_store, store)->staged++;
+}
+
+static muster_status check_room(struct store *store UNUSED, muster_error *error UNUSED)
+{
+    return MUSTER_OK;
+}
+
+static muster_status load(struct store *store UNUSED, store_visitor *visit UNUSED,
+                          void *context UNUSED, muster_error *error UNUSED)
+{
+    return MUSTER_OK;
 }
 
 static muster_status commit(struct store *store, muster_error *error)
@@ -39,18 +51,19 @@ static void start_register(struct caller *caller, struct outcome *outcome)
 
 static void records_share_a_write_and_nothing_unstored_is_acknowledged(void)
 {
-    struct counting_store counts = {{stage, commit}};
+    struct counting_store counts = {{put, NULL, commit, check_room, load}};
     struct caller caller;
     const int listener = caller_init(&caller);
-    struct service *service =
-        service_new(caller.loop, listener, &(struct service_options){.store = &counts.store});
-    REQUIRE(service != NULL);
+    struct service *service;
+    REQUIRE(service_new(caller.loop, &(struct service_options){.store = &counts.store}, &service,
+                        NULL) == MUSTER_OK &&
+            service_listen(service, listener, NULL) == MUSTER_OK);
 
     struct outcome outcomes[50];
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)
         start_register(&caller, &outcomes[i]);
     RUN_UNTIL(&caller, outcomes[COUNT_OF(outcomes) - 1].is_done);
-    CHECK_NUMBER(counts.committed, 1 + COUNT_OF(outcomes));
+    CHECK(counts.committed == counts.staged && counts.committed > (int)COUNT_OF(outcomes));
     CHECK(counts.commits < 5);
 
     REQUIRE(outcomes[0].last != NULL);

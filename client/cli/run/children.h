@@ -16,8 +16,9 @@ struct child_options {
     const cpu_set_t *cores; /* NULL to inherit. */
 };
 
-/* In a process group of its own, and bound to die with this process, which must have one thread. It
- * gets this process's environment. If the program cannot be run, os_errno says why. */
+/* In a process group of its own, and bound to die with this process, which must call this from its
+ * main thread. It gets this process's environment. If the program cannot be run, os_errno says why.
+ */
 muster_status child_start(const struct child_options *options, pid_t *pid, muster_error *error);
 
 /* Makes orphaned descendants our children. */

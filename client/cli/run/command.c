@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <muster/node.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,13 +26,13 @@ enum {
 static muster_status choose_id(struct launch *launch, muster_error *error)
 {
     /* The host's name alone would make two launchers there replace each other's nodes. */
-    char digits[ID_DIGITS + 1];
+    if (!random_hex(launch->nonce, sizeof launch->nonce - 1))
+        return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
     if (settings_has(&launch->settings, SETTING_NODE_ID))
         TEXT_COPY(launch->id, settings_text(&launch->settings, SETTING_NODE_ID));
-    else if (random_hex(digits, ID_DIGITS))
-        text_append(launch->id, sizeof launch->id, "%s-%s", target_host_name().text, digits);
     else
-        return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
+        text_append(launch->id, sizeof launch->id, "%s-%.*s", target_host_name().text, ID_DIGITS,
+                    launch->nonce);
     return text_check_name("--node-id", launch->id, LIMIT_NAME_BYTES - INDEX_BYTES, error);
 }
 
@@ -39,7 +40,7 @@ static muster_status plan_private_run(struct launch *launch, muster_error *error
 {
     struct settings *settings = &launch->settings;
     const struct setting_value *workers = &settings->values[SETTING_WORKERS];
-    if (workers->number != launch->count)
+    if (workers->number > launch->count)
         return error_set(
             error, MUSTER_INVALID_ARGUMENT,
             "%s is %s but -n is %d; the others would need --scheduler to find this job",
@@ -63,6 +64,31 @@ static muster_status plan_private_run(struct launch *launch, muster_error *error
     return status == MUSTER_OK ? private_run_choose(&launch->directory, error) : status;
 }
 
+/* A shared job's policy may be left to its first node. */
+static muster_status plan_recovery(struct launch *launch, const char *restarts, muster_error *error)
+{
+    const struct settings *settings = &launch->settings;
+    const bool is_known = launch->is_private || settings_has(settings, SETTING_ON_FAILURE);
+    const int64_t policy = is_known ? settings_number(settings, SETTING_ON_FAILURE) : 0;
+    const struct setting_value *least = &settings->values[SETTING_MIN_WORKERS];
+    int64_t count;
+    if (parse_integer(restarts, 0, LIMIT_RESTARTS, &count, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--restarts is \"%.40s\"", restarts);
+    launch->restarts = (int)count;
+    if (count > 0 && policy == MUSTER_ON_FAILURE_ABORT)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "--restarts needs --on-failure wait or shrink: under abort, a rank's "
+                         "death ends the job");
+    if (least->source == SOURCE_OPTION && is_known && policy != MUSTER_ON_FAILURE_SHRINK)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "--min-workers needs --on-failure shrink");
+    if (settings_has(settings, SETTING_WORKERS) &&
+        least->number > settings_number(settings, SETTING_WORKERS))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is %s, but the job has only %s workers", least->origin, least->text,
+                         settings_text(settings, SETTING_WORKERS));
+    return MUSTER_OK;
+}
+
 static muster_status plan(struct launch *launch, const char *count_text, const char *kill_after,
                           muster_error *error)
 {
@@ -82,10 +108,12 @@ static muster_status plan(struct launch *launch, const char *count_text, const c
         settings_number(settings, SETTING_ROLE) == setting_default(SETTING_ROLE);
     const enum setting total = starts_workers ? SETTING_WORKERS : SETTING_SERVERS;
     muster_status status = settings_set(settings, total, SOURCE_LAUNCHER, "-n", count_text, error);
-    if (status == MUSTER_OK && settings_number(settings, total) < count)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "-n is %d, but %s is %s for the whole job",
-                         launch->count, settings->values[total].origin,
-                         settings_text(settings, total));
+    if (status == MUSTER_OK && settings_number(settings, total) < count &&
+        settings_number(settings, SETTING_ON_FAILURE) == MUSTER_ON_FAILURE_ABORT)
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "-n is %d, but %s is %s for the whole job; spares need --on-failure wait or shrink",
+            launch->count, settings->values[total].origin, settings_text(settings, total));
     if (status == MUSTER_OK)
         status = choose_id(launch, error);
     if (status != MUSTER_OK)
@@ -183,8 +211,10 @@ int command_run(int argc, char **argv)
     const char *tag = NULL;
     const char *no_bind = NULL;
     const char *kill_after = "10s";
+    const char *restarts = "0";
     const struct flag flags[] = {
         {"processes", "N", "how many to start on this host", &count, .letter = 'n'},
+        {"restarts", "N", "how often to restart each rank that dies (default 0)", &restarts},
         {"tag", NULL, "start each line with its local rank", &tag},
         {"no-bind", NULL, "do not share the cores out among the ranks", &no_bind},
         {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 10s)",
@@ -197,7 +227,8 @@ int command_run(int argc, char **argv)
         "Starts N copies of COMMAND as this host's share of a job. Without a scheduler it starts "
         "a\n"
         "private one, with throwaway certificates. It exits with the status of the first that "
-        "fails.",
+        "fails,\n"
+        "unless the job gets over that.",
         flags,
         COUNT_OF(flags),
         accepted,
@@ -213,6 +244,8 @@ int command_run(int argc, char **argv)
     launch.command = line.operands;
     launch.tags_lines = tag != NULL;
     launch.binds = no_bind == NULL;
-    return plan(&launch, count, kill_after, &error) == MUSTER_OK ? run_front(&launch)
-                                                                 : flags_refuse(&line, &error);
+    if (plan(&launch, count, kill_after, &error) != MUSTER_OK ||
+        plan_recovery(&launch, restarts, &error) != MUSTER_OK)
+        return flags_refuse(&line, &error);
+    return run_front(&launch);
 }

@@ -7,7 +7,6 @@
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
-#include "proto/methods.h"
 
 enum {
     FORMING_POLL_MS = 1000,
@@ -30,7 +29,9 @@ struct job_watch {
     int64_t waiting_since_ms; /* 0 while nobody waits. */
     int64_t said_ms;
     char said[1024];
-    char live_run[LIMIT_NAME_BYTES + 1];
+    char live_run[LIMIT_NAME_BYTES + 1]; /* Followed until its end has been seen. */
+    int64_t asked_ns;
+    bool is_hurried;
     void (*changed)(void *context);
     void (*done)(void *context);
     void *context;
@@ -77,7 +78,7 @@ static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char
             index++;
         if (index < job->n_nodes)
             continue;
-        watch->news.is_awaited[local] = needs_all && is_slow;
+        watch->news.nodes[local].is_awaited = needs_all && is_slow;
         if (shown++ < LOCAL_IDS_SHOWN)
             text_append(wait, capacity, "%s%s-%d",
                         shown == 1 ? "; not yet here from this host: " : ", ", launch->id, local);
@@ -86,53 +87,101 @@ static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char
         text_append(wait, capacity, " and %d more", shown - LOCAL_IDS_SHOWN);
 }
 
-static void read_nodes(struct job_watch *watch, const Muster__V1__Job *job)
+/* Which start of its rank the node is, or -1 if it is not a process of ours. */
+static int restarts_of(const struct job_watch *watch, const Muster__V1__Node *node)
+{
+    const size_t length = strlen(watch->launch->nonce);
+    int64_t restarts;
+    const bool is_ours =
+        strncmp(node->launcher_id, watch->launch->nonce, length) == 0 &&
+        node->launcher_id[length] == '.' &&
+        parse_integer(node->launcher_id + length + 1, 0, INT32_MAX, &restarts, NULL) == MUSTER_OK;
+    return is_ours ? (int)restarts : -1;
+}
+
+static enum standing standing_of(const Muster__V1__Node *node, bool is_ours)
+{
+    const bool is_lost = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST;
+    const bool is_removed = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_REMOVED;
+    if (!is_ours)
+        return is_lost || is_removed ? STANDING_ABSENT : STANDING_REPLACED;
+    if (is_removed || node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LEAVING)
+        return STANDING_REMOVED;
+    if (node->state == MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED)
+        return STANDING_FINISHED;
+    return node->is_evicted               ? STANDING_EVICTED
+           : node->replaced_by[0] != '\0' ? STANDING_REPLACED
+                                          : STANDING_PRESENT;
+}
+
+/* They come oldest first, so the last with an id stands. */
+static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
+                      const Muster__V1__Node *node)
+{
+    const int local = local_rank_of(watch, node->node_id);
+    if (local < 0 || job->settings == NULL)
+        return;
+    const int restarts = restarts_of(watch, node);
+    /* Under a chosen id, a node may be that of an earlier launch. */
+    const bool is_ours = restarts >= 0 || !settings_has(&watch->launch->settings, SETTING_NODE_ID);
+    struct node_news *news = &watch->news.nodes[local];
+    watch->news.is_ours |= is_ours;
+    news->standing = standing_of(node, restarts >= 0);
+    if (!is_ours)
+        return;
+    news->rank = node->rank;
+    news->restarts = restarts;
+    news->is_silent = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
+                      node->silent_ms >= job->settings->node_timeout_ms;
+}
+
+static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
 {
     struct job_news *news = &watch->news;
-    const Muster__V1__Cause *departure = job->group_failure;
-    if (job->first_cause == NULL)
-        TEXT_COPY(watch->live_run, job->run_id);
-    /* Under a chosen id, a failed run may be that of an earlier launch. */
-    const bool is_this_launch = watch->launch->is_private ||
-                                !settings_has(&watch->launch->settings, SETTING_NODE_ID) ||
-                                strcmp(watch->live_run, job->run_id) == 0;
-    bool is_ours = job->next_page_token[0] != '\0';
-    news->silent_local_rank = -1;
-    news->deserter_local_rank =
-        departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
-            ? local_rank_of(watch, departure->node_id)
-            : -1;
-    for (size_t i = 0; i < job->n_nodes; i++) {
-        const Muster__V1__Node *node = job->nodes[i];
-        const int local = local_rank_of(watch, node->node_id);
-        if (local < 0)
-            continue;
-        is_ours = true;
-        news->ranks[local] = node->rank;
-        if (local == news->deserter_local_rank &&
-            node->state == MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED)
-            news->deserter_local_rank = -1;
-        if (is_this_launch && node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
-            job->settings != NULL && node->silent_ms >= job->settings->node_timeout_ms)
-            news->silent_local_rank = local;
+    news->is_ours = false;
+    for (int local = 0; local < watch->launch->count; local++)
+        news->nodes[local] = (struct node_news){news->nodes[local].rank, .restarts = -1};
+    for (size_t i = 0; i < job->n_former_nodes; i++)
+        read_node(watch, job, job->former_nodes[i]);
+    for (size_t i = 0; i < job->n_nodes; i++)
+        read_node(watch, job, job->nodes[i]);
+
+    news->state = job->state;
+    if (job->settings != NULL && (news->is_ours || !job_has_ended(job->state))) {
+        news->policy = job->settings->on_failure;
+        news->least_workers = news->policy == MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_SHRINK
+                                  ? job->settings->min_workers
+                                  : job->settings->workers;
     }
-    const Muster__V1__Cause *cause = is_ours ? job->first_cause : NULL;
+    TEXT_COPY(news->waiting, job->forming_message);
+    TEXT_COPY(watch->live_run, news->is_ours && !job_has_ended(job->state) ? job->run_id : "");
+    const Muster__V1__Cause *cause =
+        news->is_ours && job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED ? job->first_cause
+                                                                               : NULL;
     TEXT_COPY(news->first_cause, cause != NULL ? cause->message : "");
     news->first_cause_local_rank = cause != NULL ? local_rank_of(watch, cause->node_id) : -1;
+
+    const Muster__V1__Cause *departure = job->group_failure;
+    const int deserter = departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
+                             ? local_rank_of(watch, departure->node_id)
+                             : -1;
+    news->deserter_local_rank =
+        deserter >= 0 && news->nodes[deserter].standing != STANDING_FINISHED ? deserter : -1;
 }
 
 static void on_job(void *context, const ProtobufCMessage *message)
 {
     const Muster__V1__Job *job = (const void *)message;
     struct job_watch *watch = context;
-    read_nodes(watch, job);
-    memset(watch->news.is_awaited, 0, (size_t)watch->launch->count * sizeof(bool));
+    read_job(watch, job);
 
+    const bool is_forming = job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     char wait[sizeof watch->said] = "";
     if (job->forming_message[0] != '\0')
-        text_append(wait, sizeof wait, "waiting for job \"%s\" to form: %s", job->job,
-                    job->forming_message);
-    if (job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING)
+        text_append(wait, sizeof wait,
+                    is_forming ? "waiting for job \"%s\" to form: %s" : "job \"%s\" is waiting: %s",
+                    job->job, job->forming_message);
+    if (is_forming)
         add_absent(watch, job, wait, sizeof wait);
     mention(watch, wait);
     /* Once the ranks are under way there is less to say, and many launchers may be asking. */
@@ -145,6 +194,10 @@ static void on_answered(void *context, const muster_error *error)
 {
     struct job_watch *watch = context;
     watch->request = NULL;
+    watch->news.asked_ns = watch->asked_ns;
+    watch->news.is_unanswered = error != NULL && error->status != MUSTER_NOT_FOUND;
+    if (error != NULL && error->status == MUSTER_NOT_FOUND)
+        watch->live_run[0] = '\0';
     if (watch->done != NULL) {
         watch->done(watch->context);
         return;
@@ -155,7 +208,9 @@ static void on_answered(void *context, const muster_error *error)
         text_append(wait, sizeof wait, "waiting for the scheduler: %s", error->message);
     if (error != NULL)
         mention(watch, wait);
-    loop_after(watch->timer, watch->poll_ms);
+    loop_after(watch->timer, watch->is_hurried ? 0
+                             : error != NULL   ? FORMING_POLL_MS
+                                               : watch->poll_ms);
     watch->changed(watch->context);
 }
 
@@ -164,6 +219,12 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     struct job_watch *watch = context;
     Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
     request.job = (char *)settings_text(&watch->launch->settings, SETTING_JOB);
+    char prefix[LIMIT_NAME_BYTES + 2] = "";
+    text_append(prefix, sizeof prefix, "%s-", watch->launch->id);
+    request.node_id_prefix = prefix;
+    request.run_id = watch->live_run;
+    watch->asked_ns = clock_now_ns();
+    watch->is_hurried = false;
     const struct rpc_request_options options = {
         clock_now_ms() + (watch->done != NULL ? ANSWER_MS : SLOW_MS), .received = on_job,
         .done = on_answered, .context = watch};
@@ -188,13 +249,16 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
 
     watch->channel = rpc_channel_new(loop, &options);
     watch->timer = evtimer_new(loop, on_timer, watch);
-    watch->news = (struct job_news){calloc((size_t)launch->count, sizeof(int)), "", -1, -1, -1,
-                                    calloc((size_t)launch->count, sizeof(bool))};
-    if (watch->channel == NULL || watch->timer == NULL || watch->news.ranks == NULL ||
-        watch->news.is_awaited == NULL)
+    watch->news =
+        (struct job_news){calloc((size_t)launch->count, sizeof(struct node_news)), "", -1, -1};
+    if (watch->channel == NULL || watch->timer == NULL || watch->news.nodes == NULL)
         return error_no_memory(error);
+    if (launch->is_private || settings_has(&launch->settings, SETTING_ON_FAILURE))
+        watch->news.policy =
+            (Muster__V1__FailurePolicy)settings_number(&launch->settings, SETTING_ON_FAILURE);
     for (int local = 0; local < launch->count; local++)
-        watch->news.ranks[local] = launch->is_private ? local : -1;
+        watch->news.nodes[local] =
+            (struct node_news){launch->is_private ? local : -1, .restarts = -1};
     loop_after(watch->timer, FORMING_POLL_MS / 2);
     return MUSTER_OK;
 }
@@ -226,9 +290,15 @@ void job_watch_free(struct job_watch *watch)
     rpc_channel_free(watch->channel);
     loop_event_free(watch->timer);
     SSL_CTX_free(watch->tls);
-    free(watch->news.ranks);
-    free(watch->news.is_awaited);
+    free(watch->news.nodes);
     free(watch);
+}
+
+void job_watch_hurry(struct job_watch *watch)
+{
+    watch->is_hurried = true;
+    if (watch->request == NULL)
+        loop_after(watch->timer, 0);
 }
 
 void job_watch_conclude(struct job_watch *watch, void (*done)(void *context))

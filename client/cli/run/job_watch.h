@@ -5,16 +5,40 @@
 #include "client/cli/run/launch.h"
 #include "client/cli/run/relay.h"
 #include "common/net/loop.h"
+#include "proto/methods.h"
+
+enum standing {
+    STANDING_ABSENT,
+    STANDING_PRESENT, /* Or lost, and not replaced. */
+    STANDING_FINISHED,
+    STANDING_REMOVED,
+    STANDING_EVICTED,
+    STANDING_REPLACED,
+};
+
+/* The latest node with a local rank's id. */
+struct node_news {
+    int rank; /* In the job; -1 if unknown. */
+    enum standing standing;
+    int restarts;    /* Which of our processes it is, or -1. */
+    bool is_silent;  /* It is lost, and has not been heard for the node timeout. */
+    bool is_awaited; /* The job has waited a while for it to register. */
+};
 
 /* What the scheduler last said. Local ranks are -1 for a node of another launcher, or none. */
 struct job_news {
-    int *ranks; /* In the job, by local rank; -1 if unknown. */
+    struct node_news *nodes; /* By local rank. */
     char first_cause[sizeof(((muster_error *)NULL)->message)];
     int first_cause_local_rank;
     int deserter_local_rank; /* One that left, unfinished, a communicator which others still needed.
                               */
-    int silent_local_rank;   /* One that failed the job by falling silent. */
-    bool *is_awaited;        /* By local rank: the job has waited a while for it to register. */
+    int64_t asked_ns;
+    bool is_unanswered; /* The rest is from an earlier answer. */
+    bool is_ours;       /* Some process of ours has been in the run that this is about. */
+    Muster__V1__FailurePolicy policy; /* Unspecified until it is known. */
+    Muster__V1__JobState state;
+    int least_workers;
+    char waiting[400]; /* For whom, in the scheduler's words. */
 };
 
 struct job_watch;
@@ -25,6 +49,9 @@ muster_status job_watch_new(struct event_base *loop, struct launch *launch, stru
                             void (*changed)(void *context), void *context, struct job_watch **out,
                             muster_error *error);
 void job_watch_free(struct job_watch *watch);
+
+/* Asks now, rather than when that is due. */
+void job_watch_hurry(struct job_watch *watch);
 
 /* Asks once more, and then never again. `done` runs soon, with or without an answer. */
 void job_watch_conclude(struct job_watch *watch, void (*done)(void *context));

@@ -13,10 +13,12 @@ struct launch {
     struct settings settings;
     char **command;
     int count;
+    int restarts; /* Of each rank. */
     bool tags_lines;
     bool binds;
     int64_t kill_after_ms;
     char id[LIMIT_NAME_BYTES + 1];
+    char nonce[16 + 1]; /* With a rank's count of restarts, it makes its process's launcher id. */
     bool is_private;
     struct path directory; /* Of a private run. */
     sigset_t original_mask;

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "client/cli/run/children.h"
+#include "client/node/target.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 
 static bool export_number(const char *variable, const char *prefix, int number)
@@ -59,11 +61,16 @@ static bool choose_cores(const struct launch *launch, int local, cpu_set_t *core
     return true;
 }
 
-static muster_status start_one(struct ranks *ranks, const struct launch *launch,
-                               struct relay *relay, int local, muster_error *error)
+static muster_status start_one(struct ranks *ranks, const struct launch *launch, int local,
+                               muster_error *error)
 {
+    struct rank *rank = &ranks->items[local];
+    char launcher_id[sizeof launch->nonce + 16] = "";
+    text_append(launcher_id, sizeof launcher_id, "%s.%d", launch->nonce, rank->restarts);
     if (!export_number(setting_rows[SETTING_NODE_ID].variable, launch->id, local) ||
-        !export_number("MUSTER_LOCAL_RANK", "", local) || !export_number("LOCAL_RANK", "", local))
+        !export_number("MUSTER_LOCAL_RANK", "", local) || !export_number("LOCAL_RANK", "", local) ||
+        !export_number("MUSTER_RESTART_COUNT", "", rank->restarts) ||
+        setenv(LAUNCHER_ID_VARIABLE, launcher_id, 1) != 0)
         return error_no_memory(error);
 
     cpu_set_t cores;
@@ -71,40 +78,77 @@ static muster_status start_one(struct ranks *ranks, const struct launch *launch,
         .arguments = launch->command,
         .mask = &launch->original_mask,
         .keeps_input = local == 0,
-        .output = relay_open(relay, local, STDOUT_FILENO),
-        .errors = relay_open(relay, local, STDERR_FILENO),
+        .output = rank->output,
+        .errors = rank->errors,
         .cores = choose_cores(launch, local, &cores) ? &cores : NULL,
     };
-    const muster_status status =
-        options.output >= 0 && options.errors >= 0
-            ? child_start(&options, &ranks->items[local].pid, error)
-            : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno,
-                           "make pipes for local rank %d (see ulimit -n)", local);
-    close(options.output);
-    close(options.errors);
-    ranks->running += status == MUSTER_OK;
+    const muster_status status = child_start(&options, &rank->pid, error);
+    if (status == MUSTER_OK)
+        ranks->running++;
+    else
+        rank->pid = 0;
     return status;
+}
+
+static void close_outputs(struct rank *rank)
+{
+    if (rank->output >= 0)
+        close(rank->output);
+    if (rank->errors >= 0)
+        close(rank->errors);
+    rank->output = rank->errors = -1;
+}
+
+void ranks_close_outputs(struct ranks *ranks)
+{
+    for (int local = 0; local < ranks->count; local++)
+        close_outputs(&ranks->items[local]);
 }
 
 muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
                           muster_error *error)
 {
-    *ranks = (struct ranks){calloc((size_t)launch->count, sizeof(struct rank)), launch->count};
+    *ranks = (struct ranks){calloc((size_t)launch->count, sizeof(struct rank))};
     muster_status status =
         ranks->items != NULL && export_shared(launch) ? MUSTER_OK : error_no_memory(error);
-    for (int local = 0; status == MUSTER_OK && local < launch->count; local++)
-        status = start_one(ranks, launch, relay, local, error);
+    while (status == MUSTER_OK && ranks->count < launch->count) {
+        const int local = ranks->count++;
+        struct rank *rank = &ranks->items[local];
+        rank->output = relay_open(relay, local, STDOUT_FILENO);
+        rank->errors = relay_open(relay, local, STDERR_FILENO);
+        status = rank->output >= 0 && rank->errors >= 0
+                     ? start_one(ranks, launch, local, error)
+                     : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno,
+                                    "make pipes for local rank %d (see ulimit -n)", local);
+        if (launch->restarts == 0)
+            close_outputs(rank);
+    }
     return status;
+}
+
+muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
+                            muster_error *error)
+{
+    struct rank *rank = &ranks->items[local];
+    rank->restarts++;
+    const muster_status status = start_one(ranks, launch, local, error);
+    if (status == MUSTER_OK)
+        *rank = (struct rank){rank->pid, .restarts = rank->restarts, rank->output, rank->errors};
+    return status;
+}
+
+void ranks_signal_one(const struct ranks *ranks, int local, int signal)
+{
+    const pid_t pid = ranks->items[local].pid;
+    /* A rank may have moved to another group, leaving its own empty. */
+    if (pid > 0 && (kill(-pid, signal) != 0 || getpgid(pid) != pid))
+        kill(pid, signal);
 }
 
 void ranks_signal(const struct ranks *ranks, int signal)
 {
-    for (int local = 0; local < ranks->count; local++) {
-        const pid_t pid = ranks->items[local].pid;
-        /* A rank may have moved to another group, leaving its own empty. */
-        if (pid > 0 && (kill(-pid, signal) != 0 || getpgid(pid) != pid))
-            kill(pid, signal);
-    }
+    for (int local = 0; local < ranks->count; local++)
+        ranks_signal_one(ranks, local, signal);
 }
 
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us)
@@ -114,9 +158,14 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
             continue;
         rank->pid = 0;
         rank->wait_status = wait_status;
+        rank->ended_ns = clock_now_ns();
         ranks->running--;
-        if (wait_status != 0 && !was_stopped_by_us)
+        rank->is_undecided = wait_status != 0 && !was_stopped_by_us;
+        if (rank->is_undecided)
             rank->failure_order = ++ranks->failures;
+        /* What it leaves behind must not run beside its next start. */
+        if (rank->is_undecided && rank->output >= 0)
+            kill(-pid, SIGKILL);
     }
 }
 
@@ -130,9 +179,11 @@ int ranks_find_culprit(const struct ranks *ranks, const struct job_news *news)
         if (named[i] >= 0 && ranks->items[named[i]].failure_order > 0)
             return named[i];
     }
+    int first = -1;
     for (int local = 0; local < ranks->count; local++) {
-        if (ranks->items[local].failure_order == 1)
-            return local;
+        const int order = ranks->items[local].failure_order;
+        if (order > 0 && (first < 0 || order < ranks->items[first].failure_order))
+            first = local;
     }
-    return -1;
+    return first;
 }

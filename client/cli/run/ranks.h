@@ -7,6 +7,13 @@ struct rank {
     pid_t pid; /* 0 unless it is running. */
     int wait_status;
     int failure_order; /* From 1, among those that failed before we stopped them; else 0. */
+    int64_t ended_ns;
+    int restarts;
+    int output; /* Kept for a restart, or -1. */
+    int errors;
+    bool is_undecided; /* It has failed, and what that means is not known yet. */
+    bool is_lost;      /* The job goes on without it. */
+    bool is_too_late;
 };
 
 struct ranks {
@@ -19,7 +26,14 @@ struct ranks {
 muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
                           muster_error *error);
 
-/* Each rank's whole process group. */
+muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
+                            muster_error *error);
+
+/* Once there will be no more restarts. */
+void ranks_close_outputs(struct ranks *ranks);
+
+/* A rank's whole process group. */
+void ranks_signal_one(const struct ranks *ranks, int local, int signal);
 void ranks_signal(const struct ranks *ranks, int signal);
 
 /* Does nothing for a process that is no rank. */

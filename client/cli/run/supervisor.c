@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "client/cli/run/children.h"
-#include "client/cli/run/ranks.h"
+#include "client/cli/run/recovery.h"
 #include "common/base/text.h"
 #include "common/config/flags.h"
 
@@ -73,28 +73,66 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     }
 }
 
-/* Some ranks doom the job without exiting in failure. */
-static void on_news(void *context)
+static void start_noticing(struct supervisor *supervisor)
 {
-    struct supervisor *supervisor = context;
-    const struct job_news *news = job_watch_news(supervisor->watch);
+    supervisor->phase = PHASE_NOTICING;
+    loop_after(supervisor->timer, supervisor->ranks.running > 0 ? NOTICE_MS : 0);
+}
+
+static bool outlives_losses(const struct job_news *news)
+{
+    return news->policy > MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_ABORT;
+}
+
+/* Under `abort`, some ranks doom the job without exiting in failure. */
+static void find_trouble(struct supervisor *supervisor, const struct job_news *news)
+{
     char *trouble = supervisor->trouble;
-    if (supervisor->phase != PHASE_RUNNING)
-        return;
     for (int local = 0; trouble[0] == '\0' && local < supervisor->ranks.count; local++) {
         const bool is_running = supervisor->ranks.items[local].pid != 0;
-        if (is_running && local == news->silent_local_rank)
+        if (is_running && news->nodes[local].is_silent && news->first_cause[0] != '\0')
             text_append(trouble, sizeof supervisor->trouble, "the job failed: %s",
                         news->first_cause);
-        else if (!is_running && news->is_awaited[local])
+        else if (!is_running && news->nodes[local].is_awaited)
             text_append(trouble, sizeof supervisor->trouble,
                         "local rank %d (node %s-%d) exited without joining, so the job cannot form",
                         local, supervisor->launch->id, local);
     }
-    if (trouble[0] != '\0') {
-        supervisor->phase = PHASE_NOTICING;
-        loop_after(supervisor->timer, NOTICE_MS);
+}
+
+/* Even under `abort`, a rank that was scaled away can fail nobody. */
+static bool has_failed_rank(struct supervisor *supervisor, const struct job_news *news)
+{
+    bool has_one = false;
+    for (int local = 0; local < supervisor->ranks.count; local++) {
+        struct rank *rank = &supervisor->ranks.items[local];
+        if (news->nodes[local].standing == STANDING_REMOVED && news->first_cause[0] == '\0')
+            rank->failure_order = 0;
+        has_one |= rank->failure_order > 0 && news->asked_ns >= rank->ended_ns;
     }
+    return has_one;
+}
+
+static void on_news(void *context)
+{
+    struct supervisor *supervisor = context;
+    const struct job_news *news = job_watch_news(supervisor->watch);
+    if (supervisor->phase != PHASE_RUNNING)
+        return;
+    enum outlook outlook = OUTLOOK_GO_ON;
+    if (outlives_losses(news)) {
+        outlook = recovery_review(&supervisor->ranks, supervisor->launch, supervisor->relay, news,
+                                  supervisor->trouble, sizeof supervisor->trouble);
+    } else {
+        find_trouble(supervisor, news);
+        if (has_failed_rank(supervisor, news) || supervisor->trouble[0] != '\0' ||
+            supervisor->ranks.running == 0)
+            outlook = OUTLOOK_STOP;
+    }
+    if (outlook == OUTLOOK_STOP)
+        start_noticing(supervisor);
+    else if (outlook == OUTLOOK_OVER)
+        event_base_loopbreak(supervisor->loop);
 }
 
 static void reap(struct supervisor *supervisor, pid_t which)
@@ -116,14 +154,20 @@ static void on_child_ended(int fd, short events UNUSED, void *context)
     struct supervisor *supervisor = context;
     /* Signals merge, but the one that is kept names the child that ended first. */
     struct signalfd_siginfo first;
+    const int running = supervisor->ranks.running;
     if (read(fd, &first, sizeof first) == sizeof first && first.ssi_pid > 0)
         reap(supervisor, (pid_t)first.ssi_pid);
     reap(supervisor, -1);
 
-    if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.failures > 0) {
-        supervisor->phase = PHASE_NOTICING;
-        loop_after(supervisor->timer, NOTICE_MS);
+    /* What an exit means depends on the job's policy, and on what has become of the rank. */
+    if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.running < running &&
+        (supervisor->ranks.failures > 0 ||
+         (supervisor->ranks.running > 0 && outlives_losses(job_watch_news(supervisor->watch))))) {
+        job_watch_hurry(supervisor->watch);
+        return;
     }
+    if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.failures > 0)
+        return;
     if (supervisor->ranks.running > 0 || supervisor->phase == PHASE_ASKING)
         return;
     if (supervisor->phase == PHASE_NOTICING)
@@ -139,6 +183,8 @@ static void take_stop_signal(struct supervisor *supervisor, int signal)
     ranks_signal(&supervisor->ranks, is_repeated ? SIGKILL : signal);
     ranks_signal(&supervisor->ranks, SIGCONT);
     supervisor->stop_signal = signal;
+    if (supervisor->ranks.running == 0)
+        event_base_loopbreak(supervisor->loop);
     if (supervisor->phase == PHASE_RUNNING) {
         supervisor->phase = PHASE_SIGNALLED;
         loop_after(supervisor->timer, supervisor->launch->kill_after_ms);
@@ -212,9 +258,13 @@ static int start(struct supervisor *supervisor, int front, muster_error *error)
 }
 
 /* Puts the last words in `verdict`, and returns the status to exit with. */
-static int judge(const struct supervisor *supervisor, char *verdict, size_t capacity)
+static int judge(struct supervisor *supervisor, char *verdict, size_t capacity)
 {
     const struct job_news *news = job_watch_news(supervisor->watch);
+    if (news->is_ours && news->state == MUSTER__V1__JOB_STATE__JOB_STATE_FINISHED &&
+        outlives_losses(news))
+        supervisor->trouble[0] = '\0';
+    recovery_forgive(&supervisor->ranks, news);
     const int local = ranks_find_culprit(&supervisor->ranks, news);
     if (local < 0) {
         text_copy(verdict, capacity, supervisor->trouble);
@@ -232,9 +282,11 @@ static int judge(const struct supervisor *supervisor, char *verdict, size_t capa
                            news->deserter_local_rank != local;
     if (is_victim)
         text_append(verdict, capacity, "the job failed: %s; here, ", news->first_cause);
-    text_append(verdict, capacity, "%srank %d (node %s-%d) %s%s",
-                news->ranks[local] >= 0 ? "" : "local ",
-                news->ranks[local] >= 0 ? news->ranks[local] : local, supervisor->launch->id, local,
+    else if (supervisor->trouble[0] != '\0' && news->first_cause[0] == '\0')
+        text_append(verdict, capacity, "%s; ", supervisor->trouble);
+    const int rank = news->nodes[local].rank;
+    text_append(verdict, capacity, "%srank %d (node %s-%d) %s%s", rank >= 0 ? "" : "local ",
+                rank >= 0 ? rank : local, supervisor->launch->id, local,
                 is_victim ? "" : "failed first: it ", child_describe_end(wait_status).text);
     return child_exit_status(wait_status);
 }
@@ -271,6 +323,7 @@ int supervisor_run(struct launch *launch, int front)
     }
 
     children_kill_all();
+    ranks_close_outputs(&supervisor.ranks);
     if (launch->is_private)
         file_remove_tree(launch->directory.text);
     if (supervisor.has_front_died ||

@@ -47,7 +47,9 @@ typedef struct muster_comm_options {
 /* Both wait, for at most the join timeout, until every member has asked; each call forms a new
  * generation. Options may be NULL. On failure *out is NULL.
  *
- * The world is all the nodes of this node's role, with the ranks that the job gave them. */
+ * The world is the ranked nodes of this node's role, with the ranks that the job gave them. After a
+ * loss it forms once the policy has replaced the node or closed the ranks; see <muster/elastic.h>.
+ */
 MUSTER_API muster_status muster_comm_world(muster_node *node, const muster_comm_options *options,
                                            muster_comm **out, muster_error *error);
 
@@ -74,6 +76,7 @@ typedef struct muster_member {
     int32_t task;         /* Its node's number among the communicator's, from 0. */
     int32_t task_members; /* How many members that node is. */
     int32_t is_local;     /* That node is the caller's. */
+    uint64_t step;        /* In a world: how many it had committed when that formed. */
 } muster_member;
 
 MUSTER_API muster_status muster_comm_member(const muster_comm *comm, int32_t rank,

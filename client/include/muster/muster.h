@@ -8,8 +8,12 @@
 
 #include <muster/collectives.h>
 #include <muster/comm.h>
+#include <muster/elastic.h>
 #include <muster/error.h>
+#include <muster/event.h>
 #include <muster/instance.h>
+#include <muster/job.h>
+#include <muster/kv.h>
 #include <muster/message.h>
 #include <muster/node.h>
 #include <muster/request.h>

@@ -18,7 +18,9 @@ enum {
     MUSTER_ROLE_SERVER = 2
 };
 enum {
-    MUSTER_ON_FAILURE_ABORT = 1
+    MUSTER_ON_FAILURE_ABORT = 1,
+    MUSTER_ON_FAILURE_WAIT = 2,
+    MUSTER_ON_FAILURE_SHRINK = 3
 };
 enum {
     MUSTER_ORDER_LOCALITY = 1,
@@ -69,10 +71,17 @@ typedef struct muster_node_options {
      * If it returns non-zero, the wait ends with MUSTER_CANCELLED. It must not call the library. */
     int (*interrupted)(void *context);
     void *interrupted_context;
+
+    int32_t min_workers;
+    int32_t has_settle_time;
+    int64_t settle_time_ms;
 } muster_node_options;
 
 /* Registers with the scheduler, and waits until the job has filled and the node has a rank. NULL
  * options mean the environment and the defaults. Without a scheduler the node is rank 0 of 1.
+ *
+ * A spare waits here, for at most the join timeout. If the job finishes without it, this fails with
+ * MUSTER_REASON_REMOVED, which is no reason to exit with an error.
  *
  * An unreachable scheduler is tried again until the scheduler timeout or the join timeout,
  * whichever is shorter. A refused certificate or setting fails at once. On failure *out is NULL. */
@@ -83,7 +92,8 @@ MUSTER_API muster_status muster_node_join(const muster_node_options *options, mu
  * of time for that is success; it fails if the job has failed, or if members turn out to have
  * disagreed on a communicator on which this node saw no error. It also waits, for at most the op
  * timeout, until all that this node sent has left it, so that a late receiver still gets it. The
- * node's communicators can only be freed afterwards. */
+ * node's communicators can only be freed afterwards. A node that is leaving or was removed does not
+ * wait for the others. */
 MUSTER_API muster_status muster_node_finish(muster_node *node, muster_error *error);
 
 /* Fails the whole job. Every other node's calls end with MUSTER_ABORTED and this message, unless an
@@ -95,7 +105,8 @@ MUSTER_API muster_status muster_node_abort(muster_node *node, const char *messag
  * still be freed. No other call on the node itself may be under way. Accepts NULL. */
 MUSTER_API void muster_node_free(muster_node *node);
 
-/* The node's id, valid until it is freed, and its rank within its role. "" and -1 for NULL. */
+/* The node's id, valid until it is freed, and its rank within its role, which shrinking and
+ * scaling in may lower. "" and -1 for NULL. */
 MUSTER_API const char *muster_node_id(const muster_node *node);
 MUSTER_API int32_t muster_node_rank(const muster_node *node);
 

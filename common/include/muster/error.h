@@ -40,6 +40,8 @@ enum {
     MUSTER_REASON_SCHEDULER_LOST = 9, /* The scheduler is unreachable, or forgot the job. */
     MUSTER_REASON_FULL = 10,          /* The job or group has all of its members. */
     MUSTER_REASON_FORKED = 11,        /* The handle was inherited through fork(). */
+    MUSTER_REASON_REMOVED = 12,       /* The job no longer needs this node. That is no failure. */
+    MUSTER_REASON_ROLLED_BACK = 13,   /* The scale-out that formed this world was undone. */
 };
 
 /* The caller owns this and may pass NULL instead. It is written only when a call fails. */

@@ -1,0 +1,153 @@
+#include "client/cli/run/recovery.h"
+
+#include "client/cli/run/children.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+struct review {
+    struct ranks *ranks;
+    const struct launch *launch;
+    struct relay *relay;
+    const struct job_news *news;
+};
+
+static bool has_ended(const struct job_news *news)
+{
+    return news->is_ours && job_has_ended(news->state);
+}
+
+/* NULL if it may start again. Two processes with one id would fence each other for ever. */
+static const char *find_objection(const struct review *review, int local)
+{
+    const enum standing standing = review->news->nodes[local].standing;
+    if (standing == STANDING_REPLACED)
+        return "another process has taken its place";
+    if (standing == STANDING_EVICTED)
+        return "an operator evicted it";
+    if (standing == STANDING_FINISHED || has_ended(review->news))
+        return "its work is over";
+    if (review->ranks->items[local].restarts == review->launch->restarts)
+        return "it has used up --restarts";
+    return review->news->is_unanswered ? "the scheduler does not answer" : NULL;
+}
+
+/* Only an answer that was asked for after its death says what became of a rank. */
+static bool can_decide(const struct review *review, const struct rank *rank)
+{
+    const struct launch *launch = review->launch;
+    if (review->news->asked_ns < rank->ended_ns)
+        return false;
+    return !review->news->is_unanswered || launch->is_private ||
+           rank->restarts == launch->restarts ||
+           (clock_now_ns() - rank->ended_ns) / 1000000 >=
+               settings_number(&launch->settings, SETTING_SCHEDULER_TIMEOUT);
+}
+
+static void decide(const struct review *review, int local)
+{
+    struct rank *rank = &review->ranks->items[local];
+    const enum standing standing = review->news->nodes[local].standing;
+    const char *objection = find_objection(review, local);
+    char words[400] = "";
+    text_append(words, sizeof words, "node %s-%d %s", review->launch->id, local,
+                child_describe_end(rank->wait_status).text);
+    rank->is_undecided = false;
+    rank->is_lost = standing != STANDING_FINISHED;
+    muster_error error;
+    if (standing == STANDING_REMOVED) {
+        rank->failure_order = 0;
+        relay_say(review->relay, "%s, after the job had let it go", words);
+    } else if (objection != NULL && review->launch->restarts > 0) {
+        relay_say(review->relay, "%s, and is not restarted: %s", words, objection);
+    } else if (objection != NULL) {
+        relay_say(review->relay, "%s", words);
+    } else if (ranks_restart(review->ranks, review->launch, local, &error) == MUSTER_OK) {
+        relay_say(review->relay, "%s; restarted it (%d of %d)", words, rank->restarts,
+                  review->launch->restarts);
+    } else {
+        relay_say(review->relay, "%s, and could not be restarted: %s", words, error.message);
+    }
+}
+
+/* Whether the job has no more use for this running process. */
+static bool is_abandoned(const struct review *review, int local)
+{
+    const struct node_news *node = &review->news->nodes[local];
+    struct rank *rank = &review->ranks->items[local];
+    const bool is_current = node->restarts == rank->restarts;
+    /* One that comes too late would start the job's next run, and wait there alone. */
+    rank->is_too_late |=
+        has_ended(review->news) && !(is_current && (node->standing == STANDING_FINISHED ||
+                                                    node->standing == STANDING_REMOVED));
+    return rank->is_too_late || (is_current && node->is_silent);
+}
+
+static void look_after(const struct review *review, int local)
+{
+    const struct node_news *node = &review->news->nodes[local];
+    struct rank *rank = &review->ranks->items[local];
+    if (rank->is_undecided && can_decide(review, rank)) {
+        decide(review, local);
+    } else if (rank->pid != 0 && node->is_silent && node->restarts == rank->restarts &&
+               find_objection(review, local) == NULL) {
+        relay_say(review->relay, "node %s-%d has fallen silent; killing it", review->launch->id,
+                  local);
+        ranks_signal_one(review->ranks, local, SIGKILL);
+    }
+}
+
+enum outlook recovery_review(struct ranks *ranks, const struct launch *launch, struct relay *relay,
+                             const struct job_news *news, char *trouble, size_t capacity)
+{
+    const struct review review = {ranks, launch, relay, news};
+    if (news->is_ours && news->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED) {
+        text_append(trouble, capacity, "the job failed: %s", news->first_cause);
+        return OUTLOOK_STOP;
+    }
+    int undecided = 0;
+    int useful = 0;
+    int finished = 0;
+    int succeeded = 0;
+    for (int local = 0; local < ranks->count; local++) {
+        const struct rank *rank = &ranks->items[local];
+        look_after(&review, local);
+        const bool will_restart = rank->pid != 0 && find_objection(&review, local) == NULL;
+        undecided += rank->is_undecided || (rank->pid == 0 && news->asked_ns < rank->ended_ns);
+        useful += rank->pid != 0 &&
+                  (!is_abandoned(&review, local) || (will_restart && !rank->is_too_late));
+        finished += rank->pid == 0 && news->nodes[local].standing == STANDING_FINISHED;
+        succeeded += rank->pid == 0 && rank->wait_status == 0;
+    }
+    if (undecided > 0)
+        return OUTLOOK_GO_ON;
+    if (useful == 0)
+        return ranks->running == 0 ? OUTLOOK_OVER : OUTLOOK_STOP;
+
+    /* Nobody else can come to a private run. */
+    const bool is_forming = news->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
+    if (!launch->is_private || !news->is_ours || news->is_unanswered ||
+        (!is_forming && news->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED))
+        return OUTLOOK_GO_ON;
+    if (is_forming && succeeded >= settings_number(&launch->settings, SETTING_WORKERS))
+        return OUTLOOK_STOP;
+    if (useful + finished >= news->least_workers)
+        return OUTLOOK_GO_ON;
+    text_append(trouble, capacity, "the job cannot go on: %s, and no process is left to come",
+                news->waiting);
+    return OUTLOOK_STOP;
+}
+
+void recovery_forgive(struct ranks *ranks, const struct job_news *news)
+{
+    bool has_one_succeeded = false;
+    for (const struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++)
+        has_one_succeeded |= rank->pid == 0 && rank->wait_status == 0;
+    const bool is_healthy = news->is_ours &&
+                            news->state != MUSTER__V1__JOB_STATE__JOB_STATE_FAILED &&
+                            news->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED &&
+                            news->state != MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
+    for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
+        if ((rank->is_lost && has_one_succeeded && is_healthy) || rank->is_too_late)
+            rank->failure_order = 0;
+    }
+}

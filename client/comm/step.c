@@ -1,0 +1,126 @@
+/* Steps: committing them, and catching up with them in a new world. */
+#include <muster/elastic.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/comm/comm.h"
+#include "client/node/options.h"
+
+static muster_status check_world(const muster_comm *comm, muster_error *error)
+{
+    if (comm == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the communicator is NULL");
+    if (!comm->mesh->is_world)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "steps belong to the world, and this is group \"%s\"", comm->mesh->key);
+    return MUSTER_OK;
+}
+
+muster_status muster_comm_progress(const muster_comm *world, muster_progress *out,
+                                   muster_error *error)
+{
+    muster_status status = check_world(world, error);
+    if (status == MUSTER_OK)
+        status = RESULT_CHECK(out, muster_progress, is_behind, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "muster_comm_progress");
+    const struct mesh *mesh = world->mesh;
+    const struct standing *standing = &mesh->standing;
+    const muster_progress progress = {0,
+                                      standing->epoch,
+                                      standing->generation,
+                                      standing->step + world->commits,
+                                      standing->source,
+                                      standing->is_copy_needed,
+                                      mesh->peers[mesh->rank].step < standing->step};
+    result_give(out, &progress, sizeof progress);
+    return MUSTER_OK;
+}
+
+muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t bytes,
+                                     muster_error *error)
+{
+    muster_status status = check_world(world, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "sync the state");
+    const struct standing *standing = &world->mesh->standing;
+    if (!standing->is_copy_needed && standing->step > 0)
+        return MUSTER_OK;
+
+    const bool needs_copy = world->mesh->rank != standing->source && state != NULL && bytes > 0;
+    void *buffer = needs_copy ? malloc(bytes) : state;
+    if (needs_copy && buffer == NULL) {
+        comm_give_up(world, "it has no memory for a copy of the state");
+        status = error_set(error, MUSTER_RESOURCE_EXHAUSTED, "there is no memory for a copy");
+    } else {
+        status = muster_broadcast(world, buffer, bytes, MUSTER_U8, standing->source, error);
+    }
+    if (status == MUSTER_OK && needs_copy)
+        memcpy(state, buffer, bytes);
+    if (needs_copy)
+        free(buffer);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "sync the state");
+    world->node->step = standing->step + world->commits;
+    return MUSTER_OK;
+}
+
+void muster_node_set_step(muster_node *node, uint64_t step)
+{
+    if (node != NULL)
+        node->step = step;
+}
+
+/* The highest of each is taken. */
+struct ballot {
+    int32_t objection; /* Higher for a lower rank, and 0 for none. */
+    int32_t is_resize_due;
+};
+
+muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit *out,
+                                 muster_error *error)
+{
+    muster_status status = check_world(world, error);
+    if (status == MUSTER_OK)
+        status = RESULT_CHECK(out, muster_commit, is_leaving, error);
+    if (status != MUSTER_OK) {
+        if (world != NULL)
+            world->call_count++;
+        return error_wrap(error, status, "commit");
+    }
+    struct mesh *mesh = world->mesh;
+    const bool is_leaving = world->node->wants_to_leave;
+    struct ballot ballot = {vote == 0 ? mesh->size - mesh->rank : 0,
+                            is_leaving || mesh->is_resize_due};
+    status = comm_run_as(
+        world, HEADER_COMMIT,
+        &(muster_collective){
+            .operation = MUSTER_ALLREDUCE, MUSTER_I32, MUSTER_MAX, .in = &ballot, &ballot, 2},
+        error);
+    if (status != MUSTER_OK)
+        return status;
+
+    const bool is_committed = ballot.objection == 0;
+    world->commits += is_committed;
+    if (is_committed)
+        world->node->step = mesh->standing.step + world->commits;
+    if (is_leaving)
+        world->node->has_said_goodbye = true;
+    mesh_report_done(mesh);
+    const muster_commit commit = {0,
+                                  mesh->standing.step + world->commits,
+                                  is_committed,
+                                  is_committed ? -1 : mesh->size - ballot.objection,
+                                  ballot.is_resize_due,
+                                  is_leaving};
+    result_give(out, &commit, sizeof commit);
+    return MUSTER_OK;
+}
+
+void muster_node_request_leave(muster_node *node)
+{
+    static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler may set it");
+    if (node != NULL)
+        node->wants_to_leave = true;
+}

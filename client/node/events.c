@@ -1,0 +1,88 @@
+/* The public calls for events. */
+#include <assert.h>
+#include <string.h>
+
+#include "client/node/options.h"
+#include "client/node/service_call.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+static_assert((int)MUSTER_EVENT_USER == (int)MUSTER__V1__EVENT_TYPE__EVENT_TYPE_USER &&
+                  (int)MUSTER_EVENT_DATA_BYTES == (int)LIMIT_EVENT_DATA_BYTES,
+              "events pass through as they come");
+
+static muster_status take(muster_node *node, int64_t timeout_ms, muster_event *out,
+                          muster_error *error)
+{
+    if (inbox_has_callback(node->inbox))
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "a callback takes the events");
+    const int64_t deadline_ms = clock_now_ms() + timeout_ms;
+    muster_event event;
+    while (!inbox_take(node->inbox, MIN(deadline_ms, clock_now_ms() + INTERRUPT_POLL_MS), &event)) {
+        if (clock_now_ms() >= deadline_ms)
+            return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                               "none came in %s", text_duration(timeout_ms).text);
+        if (node_check_interrupt(node, error) != MUSTER_OK)
+            return MUSTER_CANCELLED;
+    }
+    result_give(out, &event, sizeof event);
+    return MUSTER_OK;
+}
+
+muster_status muster_node_next_event(muster_node *node, int64_t timeout_ms, muster_event *out,
+                                     muster_error *error)
+{
+    struct service_call call;
+    service_call_init(&call, node, error);
+    service_call_check_timeout(&call, timeout_ms);
+    if (call.status == MUSTER_OK)
+        call.status = RESULT_CHECK(out, muster_event, message, error);
+    if (call.status == MUSTER_OK)
+        call.status = take(node, timeout_ms, out, error);
+    return service_call_fini(&call, "take an event", NULL);
+}
+
+int muster_node_event_fd(const muster_node *node)
+{
+    return node_check_handle(node, NULL) == MUSTER_OK ? inbox_fd(node->inbox) : -1;
+}
+
+muster_status muster_node_on_event(muster_node *node, muster_event_callback *callback,
+                                   void *context, muster_error *error)
+{
+    muster_status status = node_check_handle(node, error);
+    if (status == MUSTER_OK && inbox_is_callback_thread(node->inbox))
+        status = error_set(error, MUSTER_FAILED_PRECONDITION, "the callback itself cannot do that");
+    if (status == MUSTER_OK)
+        status = inbox_set_callback(node->inbox, callback, context, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "set the event callback");
+}
+
+static void send_alone(muster_node *node, int32_t code, ProtobufCBinaryData data)
+{
+    muster_event event = {
+        sizeof event, ++node->own_event_count, .type = MUSTER_EVENT_USER, .workers = 1,
+        .code = code, (uint32_t)data.len};
+    memcpy(event.data, data.data, data.len);
+    TEXT_COPY(event.node_id, node->id);
+    text_append(event.message, sizeof event.message, "rank 0 (node %s) sent event %d", node->id,
+                code);
+    inbox_add(node->inbox, &event);
+}
+
+muster_status muster_node_send_event(muster_node *node, int32_t code, const void *data,
+                                     size_t bytes, muster_error *error)
+{
+    struct service_call call;
+    service_call_init(&call, node, error);
+    Muster__V1__SendEventRequest request = MUSTER__V1__SEND_EVENT_REQUEST__INIT;
+    request.lease = service_call_lease(&call);
+    request.code = code;
+    request.data = service_call_check_bytes(&call, "the data", data, bytes, LIMIT_EVENT_DATA_BYTES);
+    request.request_id = call.request_id;
+    if (call.status == MUSTER_OK && node->control == NULL)
+        send_alone(node, code, request.data);
+    else
+        service_call_make(&call, &method_send_event, &request.base, 0);
+    return service_call_fini(&call, "send an event", NULL);
+}

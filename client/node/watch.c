@@ -1,0 +1,99 @@
+/* A node's event stream. */
+#include "client/node/session_parts.h"
+
+#include <string.h>
+
+#include "client/node/probe.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+static void pass_on(struct session *session, const Muster__V1__Event *from)
+{
+    struct inbox *inbox = session->node->inbox;
+    muster_event event = {sizeof event,        from->sequence,
+                          from->epoch,         0,
+                          (int32_t)from->type, from->rank,
+                          from->workers,       from->servers,
+                          from->code,          (uint32_t)MIN(from->data.len, sizeof event.data)};
+    if (event.data_bytes > 0)
+        memcpy(event.data, from->data.data, event.data_bytes);
+    text_escape(event.node_id, sizeof event.node_id, from->node_id);
+    text_escape(event.message, sizeof event.message, from->message);
+    if (from->sequence > session->seen_sequence + 1)
+        inbox_add_missed(inbox, from->sequence - session->seen_sequence - 1);
+    inbox_add(inbox, &event);
+    session->seen_sequence = from->sequence;
+}
+
+static void on_event(void *context, const ProtobufCMessage *message)
+{
+    const Muster__V1__Event *event = (const void *)message;
+    struct session *session = context;
+    muster_node *node = session->node;
+    /* First, so that a program which a failed call sends to its events finds the reason there. */
+    if (event->sequence > session->seen_sequence)
+        pass_on(session, event);
+    if (!node->is_placed)
+        session_hurry(session);
+    switch (event->type) {
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY:
+        session_hurry(session);
+        break;
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_GROUP_FAILED:
+        session_take_verdict(session, event->communicator_id, event->cause, false);
+        break;
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_RESIZE_DUE:
+        session_take_resize(session, event->communicator_id);
+        break;
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FAILED:
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FINISHED:
+        if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FAILED)
+            session_fail_with_job(session, event->cause);
+        session->is_over = session->is_cut_off = true;
+        control_raise(node->control, &node->has_seen_end);
+        break;
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE:
+        probe_start(node, &session->probes, event->node_id, event->address);
+        break;
+    default:
+        break;
+    }
+}
+
+static void on_watch_done(void *context, const muster_error *error)
+{
+    struct session *session = context;
+    session->watch = NULL;
+    if (error != NULL && session_is_final(session, error))
+        return;
+    /* Heartbeats bring the job's state and the communicators' verdicts too, so only the program
+     * misses anything. Half of what the run keeps leaves room for what comes meanwhile. */
+    if (error != NULL && error->status == MUSTER_OUT_OF_RANGE) {
+        session->gone_sequence =
+            session->latest_sequence - MIN(session->latest_sequence, LIMIT_RUN_EVENTS / 2);
+        session_hurry(session);
+    }
+    if (clock_now_ms() - session->watched_ms > BACKOFF_LONGEST_MS)
+        session->backoff = (struct backoff){0};
+    /* The channel spaces out the attempts to connect. */
+    loop_after(session->rewatch, error != NULL && error->status == MUSTER_UNAVAILABLE
+                                     ? BACKOFF_FIRST_MS
+                                     : backoff_next_ms(&session->backoff));
+}
+
+void session_on_rewatch(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct session *session = context;
+    if (session->is_cut_off)
+        return;
+    Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
+    request.lease = session->node->lease;
+    request.after_sequence = MAX(session->seen_sequence, session->gone_sequence);
+    const struct rpc_request_options options = {DEADLINE_NEVER, .received = on_event,
+                                                .done = on_watch_done, .context = session};
+    session->watched_ms = clock_now_ms();
+    session->watch =
+        rpc_request_start(session->node->channel, &method_watch_events, &request.base, &options);
+    if (session->watch == NULL)
+        on_watch_done(session, NULL);
+}

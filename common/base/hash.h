@@ -1,0 +1,15 @@
+/* FNV-1a, of 64 bits. It tells accidents apart, and is no defence against anyone. Stored checksums
+ * depend on it. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define HASH_START 0xCBF29CE484222325
+
+static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
+    return hash;
+}

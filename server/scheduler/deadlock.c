@@ -1,0 +1,47 @@
+/* After a loss, some survivors may be waiting for a group or at a barrier, while the rest and the
+ * replacement wait for them in the next world. Nothing tells the scheduler who that group was for.
+ * So once nobody is left who could complete it, its waiters get the loss. */
+#include "server/scheduler/parts.h"
+
+/* More devices may be on their way, from other threads of a node that looks blocked. */
+static bool is_stuck(const struct waiter *waiter)
+{
+    return waiter->barrier != NULL ||
+           (waiter->group != NULL && waiter->group->world_of == 0 && !waiter->group->has_devices);
+}
+
+static bool is_blocked(const struct node *node)
+{
+    LIST_EACH (const struct waiter, waiter, &node->waiters, in_node) {
+        if (is_stuck(waiter) || (waiter->group != NULL && waiter->group->world_of != 0))
+            return true;
+    }
+    return false;
+}
+
+static void break_in(const struct run *run, const struct generation *world)
+{
+    if (world == NULL || world->failure.error.reason != MUSTER_REASON_PEER_LOST)
+        return;
+    const enum role role = world->group->world_of;
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node->role == role && node->state == NODE_ACTIVE && !is_blocked(node))
+            return;
+    }
+    for (const struct member *member = world->members; member < world->members + world->size;
+         member++) {
+        LIST_EACH (struct waiter, waiter, &member->node->waiters, in_node) {
+            if (member->is_held && is_stuck(waiter))
+                waiter_refuse(waiter, &world->failure.error);
+        }
+    }
+}
+
+void deadlock_break(const struct run *run)
+{
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        const struct group *world = &run->rosters[role].world;
+        if (world->asking > 0 && run->forming.count + run->barriers.count > 1)
+            break_in(run, world->latest);
+    }
+}

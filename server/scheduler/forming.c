@@ -1,0 +1,127 @@
+/* A run's first forming: who gets a seat, when it starts, and which ranks they get. */
+#include "server/scheduler/parts.h"
+
+#include <stdlib.h>
+
+static int compare_nodes(const void *a_pointer, const void *b_pointer)
+{
+    const struct node *a = *(struct node *const *)a_pointer;
+    const struct node *b = *(struct node *const *)b_pointer;
+    const int order = a->run->settings.order == ORDER_LOCALITY
+                          ? text_compare_natural(a->locality, b->locality)
+                          : 0;
+    return order != 0 ? order : text_compare_natural(a->id, b->id);
+}
+
+/* Those that asked for a rank have it; the rest fill the gaps in order. Needs no memory: they are
+ * sorted in the table itself, and queue in lists while it is rewritten. */
+static void give_ranks(struct run *run, enum role role)
+{
+    struct roster *roster = &run->rosters[role];
+    size_t count = 0;
+    for (int32_t rank = 0; rank < roster->size; rank++)
+        roster->by_rank[rank] = NULL;
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
+        if (node->role == role && node->state == NODE_WAITING)
+            roster->by_rank[count++] = node;
+    }
+    qsort(roster->by_rank, count, sizeof(struct node *), compare_nodes);
+
+    struct list choosers = {0};
+    struct list others = {0};
+    for (size_t i = 0; i < count; i++) {
+        struct node *node = roster->by_rank[i];
+        list_append(node->requested_rank >= 0 ? &choosers : &others, &node->in_spares, node);
+        roster->by_rank[i] = NULL;
+    }
+    for (struct node *node; (node = list_pop(&choosers)) != NULL;)
+        roster->by_rank[node->requested_rank] = node;
+    for (int32_t rank = 0; rank < roster->size; rank++) {
+        struct node *node =
+            roster->by_rank[rank] != NULL ? roster->by_rank[rank] : list_pop(&others);
+        if (node == NULL)
+            continue;
+        roster->by_rank[rank] = node;
+        node->rank = rank;
+        node->state = NODE_ACTIVE;
+        record_change(run, RECORD_NODE, node);
+    }
+    roster_close_ranks(run, role, false, roster->size - roster->present);
+}
+
+static void start(struct run *run)
+{
+    agenda_cancel(&run->scheduler->agenda, &run->settling);
+    give_ranks(run, ROLE_WORKER);
+    give_ranks(run, ROLE_SERVER);
+    membership_publish(run);
+}
+
+static bool is_full(const struct run *run, enum role role)
+{
+    return run->rosters[role].present == run->rosters[role].size;
+}
+
+static bool start_with_fewer(struct run *run)
+{
+    if (run->settings.on_failure != POLICY_SHRINK || !is_full(run, ROLE_SERVER) ||
+        run->rosters[ROLE_WORKER].present < run->settings.min_workers)
+        return false;
+    start(run);
+    membership_review(run);
+    return true;
+}
+
+static void on_settled(struct alarm *alarm)
+{
+    start_with_fewer(CONTAINER_OF(alarm, struct run, settling));
+}
+
+static void on_not_formed(struct alarm *alarm)
+{
+    struct run *run = CONTAINER_OF(alarm, struct run, deadline);
+    if (start_with_fewer(run))
+        return;
+    struct cause cause = {0};
+    error_blame(&cause.error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                "the job did not form in %s: %s",
+                text_duration(run->scheduler->now_ms - run->started_ms).text,
+                run_describe_forming(run).text);
+    run_fail(run, &cause);
+}
+
+void forming_set_deadlines(struct run *run, int64_t timeout_ms)
+{
+    struct agenda *agenda = &run->scheduler->agenda;
+    const int64_t now_ms = run->scheduler->now_ms;
+    /* A deadline that only lost nodes had set does not bind the next. */
+    if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
+        run->nodes.count == 1)
+        agenda_set(agenda, &run->deadline, now_ms + timeout_ms, on_not_formed);
+    if (run->settings.on_failure == POLICY_SHRINK)
+        agenda_set(agenda, &run->settling, now_ms + run->settings.settle_time_ms, on_settled);
+}
+
+static void seat_spares(struct run *run, enum role role)
+{
+    struct roster *roster = &run->rosters[role];
+    LIST_EACH (struct node, node, &roster->spares, in_spares) {
+        const int32_t wish = node->requested_rank;
+        if (is_full(run, role))
+            break;
+        if (wish >= roster->size || (wish >= 0 && roster->by_rank[wish] != NULL))
+            continue;
+        node->state = NODE_WAITING;
+        roster_count_in(node);
+        record_change(run, RECORD_NODE, node);
+        groups_unpark(node);
+    }
+}
+
+void forming_review(struct run *run)
+{
+    seat_spares(run, ROLE_WORKER);
+    seat_spares(run, ROLE_SERVER);
+    if (is_full(run, ROLE_WORKER) && is_full(run, ROLE_SERVER))
+        start(run);
+}

@@ -1,0 +1,194 @@
+/* What a node states when it registers: whether that is sound, and agrees with its job. */
+#include "server/scheduler/parts.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/config/settings.h"
+#include "common/net/address.h"
+
+struct job_setting {
+    const char *field;
+    enum setting setting;
+    size_t offset;
+    int64_t unstated;
+};
+
+static const struct job_setting job_settings[] = {
+    {"workers", SETTING_WORKERS, offsetof(struct job_settings, workers), 0},
+    {"servers", SETTING_SERVERS, offsetof(struct job_settings, servers), UNSTATED},
+    {"onFailure", SETTING_ON_FAILURE, offsetof(struct job_settings, on_failure), 0},
+    {"minWorkers", SETTING_MIN_WORKERS, offsetof(struct job_settings, min_workers), 0},
+    {"settleTimeMs", SETTING_SETTLE_TIME, offsetof(struct job_settings, settle_time_ms), UNSTATED},
+    {"order", SETTING_ORDER, offsetof(struct job_settings, order), 0},
+    {"transport", SETTING_TRANSPORT, offsetof(struct job_settings, transport), 0},
+    {"nodeTimeoutMs", SETTING_NODE_TIMEOUT, offsetof(struct job_settings, node_timeout_ms), 0},
+};
+
+static int64_t value_of(const struct job_settings *settings, const struct job_setting *row)
+{
+    return *(const int64_t *)((const char *)settings + row->offset);
+}
+
+static struct duration_text spell(enum setting setting, int64_t value)
+{
+    struct duration_text out = {""};
+    const enum setting_type type = setting_rows[setting].type;
+    if (type == TYPE_CHOICE)
+        TEXT_COPY(out.text, setting_choice_name(setting, value));
+    else
+        text_append(out.text, sizeof out.text, "%" PRId64 "%s", value,
+                    type == TYPE_DURATION ? " ms" : "");
+    return out;
+}
+
+static muster_status check_value(const char *field, enum setting setting, int64_t value,
+                                 muster_error *error)
+{
+    const struct setting_row *row = &setting_rows[setting];
+    const int64_t most = row->type == TYPE_DURATION ? LIMIT_DURATION_MS : row->most;
+    if (row->type == TYPE_CHOICE && setting_choice_name(setting, value)[0] == '?')
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is %" PRId64 ", which this scheduler does not know", field, value);
+    if (row->type != TYPE_CHOICE && (value < row->least || value > most))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is %" PRId64 "; it must be from %" PRId64 " to %" PRId64, field, value,
+                         row->least, most);
+    return MUSTER_OK;
+}
+
+static muster_status check_numbers(const struct registration *request, muster_error *error)
+{
+    muster_status status = check_value("role", SETTING_ROLE, request->role, error);
+    if (status == MUSTER_OK && request->has_rank)
+        status = check_value("rank", SETTING_RANK, request->rank, error);
+    if (status == MUSTER_OK)
+        status =
+            check_value("joinTimeoutMs", SETTING_JOIN_TIMEOUT, request->join_timeout_ms, error);
+    for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(job_settings); i++) {
+        const struct job_setting *row = &job_settings[i];
+        if (value_of(&request->settings, row) != row->unstated)
+            status =
+                check_value(row->field, row->setting, value_of(&request->settings, row), error);
+    }
+    return status;
+}
+
+static muster_status check_peer_port(const struct registration *request, muster_error *error)
+{
+    const size_t digits = strspn(request->fingerprint, "0123456789abcdef");
+    if (request->fingerprint[digits] != '\0' || (digits != 0 && digits != FINGERPRINT_DIGITS))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "fingerprint must be %d lower-case hexadecimal digits",
+                         FINGERPRINT_DIGITS);
+    if (request->cpu_mask_size > LIMIT_CPU_MASK_BYTES)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "cpuMask is longer than the limit of %d bytes", LIMIT_CPU_MASK_BYTES);
+    if (request->address[0] == '\0')
+        return MUSTER_OK;
+
+    struct address address;
+    muster_status status = address_parse(request->address, ADDRESS_DIAL, &address, error);
+    if (status == MUSTER_OK && address.port < 0)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "expected HOST:PORT, and the port is missing");
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "address is \"%.160s\"", request->address);
+}
+
+muster_status terms_check(const struct registration *request, muster_error *error)
+{
+    const char *const names[][2] = {{"runId", request->run_id},
+                                    {"nodeId", request->node_id},
+                                    {"incarnation", request->incarnation},
+                                    {"locality", request->locality},
+                                    {"version", request->version},
+                                    {"launcherId", request->launcher_id}};
+    muster_status status = check_numbers(request, error);
+    for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(names); i++)
+        status = text_check_name(names[i][0], names[i][1], LIMIT_NAME_BYTES, error);
+    if (status == MUSTER_OK)
+        status = check_peer_port(request, error);
+
+    const enum identity_kind kind = request->identity->kind;
+    if (status == MUSTER_OK && request->role == ROLE_SERVER && kind != IDENTITY_SERVER &&
+        kind != IDENTITY_UNCHECKED)
+        return error_set(error, MUSTER_PERMISSION_DENIED,
+                         "the server role needs a certificate of kind server, not %s",
+                         identity_format(request->identity).text);
+    return status;
+}
+
+/* A node that was started with the job's first size, or with its present one, belongs to it too. */
+static bool is_other_size_of(const struct run *run, enum setting setting, int64_t stated)
+{
+    if (setting != SETTING_WORKERS && setting != SETTING_SERVERS)
+        return false;
+    const bool is_workers = setting == SETTING_WORKERS;
+    const struct roster *roster = &run->rosters[is_workers ? ROLE_WORKER : ROLE_SERVER];
+    return stated == (is_workers ? run->first_workers : run->first_servers) ||
+           stated == roster->size || stated == roster->settled;
+}
+
+muster_status terms_check_agreement(const struct run *run, const struct registration *request,
+                                    muster_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(job_settings); i++) {
+        const struct job_setting *row = &job_settings[i];
+        const int64_t stated = value_of(&request->settings, row);
+        const int64_t fixed = value_of(&run->settings, row);
+        if (stated != row->unstated && stated != fixed &&
+            !is_other_size_of(run, row->setting, stated))
+            return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
+                               "job \"%s\" has %s %s, but this node states %s (%s)", run->job->name,
+                               row->field, spell(row->setting, fixed).text,
+                               spell(row->setting, stated).text,
+                               setting_rows[row->setting].variable);
+    }
+    if (run->settings.transport == TRANSPORT_PLAINTEXT &&
+        request->settings.transport != TRANSPORT_PLAINTEXT)
+        return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
+                           "job \"%s\" has transport plaintext, which every node must ask for "
+                           "itself (MUSTER_TRANSPORT)",
+                           run->job->name);
+    return MUSTER_OK;
+}
+
+muster_status terms_settle(const struct registration *request, struct job_settings *out,
+                           muster_error *error)
+{
+    *out = request->settings;
+    if (out->workers == 0)
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "workers is missing: the first node of job \"%s\" must state its size (MUSTER_WORKERS)",
+            request->job);
+    for (size_t i = 0; i < COUNT_OF(job_settings); i++) {
+        const struct job_setting *row = &job_settings[i];
+        if (value_of(out, row) == row->unstated)
+            *(int64_t *)((char *)out + row->offset) = setting_default(row->setting);
+    }
+    if (out->min_workers > out->workers)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "minWorkers is %" PRId64
+                         " (MUSTER_MIN_WORKERS), but the job has only %" PRId64 " workers",
+                         out->min_workers, out->workers);
+    return terms_check_fit(request->job, out, request, error);
+}
+
+muster_status terms_check_fit(const char *job, const struct job_settings *settings,
+                              const struct registration *request, muster_error *error)
+{
+    const int64_t size = request->role == ROLE_SERVER ? settings->servers : settings->workers;
+    if (size == 0)
+        return error_blame(
+            error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
+            "job \"%s\" has no servers; its first node must state how many (MUSTER_SERVERS)", job);
+    /* Under the other policies it is a spare. */
+    if (request->has_rank && request->rank >= size && settings->on_failure == POLICY_ABORT)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "rank is %d, but job \"%s\" has %" PRId64 " %s", request->rank, job, size,
+                         roster_plural((enum role)request->role));
+    return MUSTER_OK;
+}

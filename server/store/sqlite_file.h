@@ -1,0 +1,30 @@
+/* Opening a state file: the lock, the checks, and the way to the present format. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "common/base/file.h"
+
+/* Step N is the SQL that takes format N to N + 1, where 0 is an empty file. */
+struct schema {
+    const char *const *steps;
+    int version;
+};
+
+struct sqlite_file {
+    sqlite3 *database;
+    int lock;
+    struct path path;
+    struct path backup; /* Of the old format, if opening migrated it; else empty. */
+};
+
+/* Makes the file if there is none. One that is refused is left as it was. Call sqlite_file_fini in
+ * any case. */
+muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
+                               const struct schema *schema, muster_error *error);
+
+/* Leaves a single file, if `is_sound`. Otherwise it writes nothing. */
+void sqlite_file_fini(struct sqlite_file *file, bool is_sound);
+
+/* Says what the database's last failure means to an operator. */
+muster_status sqlite_file_explain(const struct sqlite_file *file, muster_error *error);
