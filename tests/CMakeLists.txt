@@ -23,12 +23,25 @@ foreach(transcript IN LISTS transcripts)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh $<TARGET_FILE:play> ${transcript})
 endforeach()
 
-add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/puppet.c
-               support/trials.c)
+add_executable(simulate sim/actor.c sim/checks.c sim/host.c sim/ledger.c sim/main.c
+               sim/memory_store.c sim/requests.c)
+target_link_libraries(simulate PRIVATE muster_testing)
+add_test(NAME simulation COMMAND simulate 1 1000)
+
+# These have one thread, so ThreadSanitizer would only slow them down.
+set_tests_properties(simulation unit.executor unit.kernels unit.scheduler_limits
+                     PROPERTIES LABELS single_threaded)
+
+add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c
+               support/puppet.c support/trials.c)
 target_link_libraries(puppet PRIVATE muster::muster muster_scripting Threads::Threads m)
 if(MUSTER_SANITIZE)
   target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)
 endif()
+
+add_executable(stepper support/stepper.c)
+target_link_libraries(stepper PRIVATE muster::muster)
+target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
 
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)

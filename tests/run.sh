@@ -7,12 +7,13 @@ cd "$(dirname "$0")/.."
 
 # check NAME BUILD_TYPE SANITIZERS PYTEST_MARKS
 check() {
-    local build=build/$1
+    local build=build/$1 skipped=none
+    [[ $3 != thread ]] || skipped=single_threaded
     echo "== $build"
     cmake -S . -B "$build" -DCMAKE_BUILD_TYPE="$2" -DMUSTER_SANITIZE="$3" \
         -DMUSTER_WERROR="${CI:-OFF}" >/dev/null
     cmake --build "$build" --parallel "$(nproc)" >/dev/null
-    (cd "$build" && ctest --output-on-failure --parallel "$(nproc)" --no-tests=error)
+    (cd "$build" && ctest --output-on-failure --parallel "$(nproc)" --no-tests=error -LE "$skipped")
     # The system's own Python is the one that sees its packages.
     TEST_BUILD=$build PYTHONDONTWRITEBYTECODE=1 /usr/bin/python3 -m pytest -q tests/e2e -m "$4"
 }

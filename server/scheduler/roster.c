@@ -82,6 +82,7 @@ void roster_unseat(struct node *node)
     roster->doomed -= node->is_doomed;
     roster->lowest_hole = MAX(MIN(roster->lowest_hole, node->rank), 0);
     node->is_doomed = false;
+    run_count_seats(node->run);
 }
 
 void roster_retire(struct node *node)

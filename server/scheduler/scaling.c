@@ -117,7 +117,7 @@ static void send_newcomers_away(struct run *run, enum role role, const struct ca
     int32_t holes = 0;
     for (int32_t rank = 0; rank < size; rank++)
         holes += roster_holder(roster, rank) == NULL;
-    roster->has_new_ranks |= roster->newcomers > 0;
+    roster->has_new_ranks |= roster->newcomers > 0 || run->change.has_formed;
     for (int32_t rank = size; rank < roster->size; rank++) {
         struct node *node = roster->by_rank[rank];
         if (node != NULL && node_is_gone(node)) {

@@ -19,7 +19,7 @@ def private_directories(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def certs(tmp_path_factory):
     directory = tmp_path_factory.mktemp("certs")
-    run(MUSTER, "certs", "init", directory)
+    run(MUSTER, "certs", "init", directory, "--host", "127.0.0.3")
     return directory
 
 
@@ -40,7 +40,7 @@ def spawn(tmp_path):
         try:
             process.wait(2 if process.args[0].endswith("puppet") else 0)
         except subprocess.TimeoutExpired:
-            process.terminate()
+            process.kill() if process.args[0].endswith("stepper") else process.terminate()
             process.wait(PATIENCE)
         process.stdout.close()
 
@@ -50,3 +50,9 @@ def cluster(spawn, certs):
     started = Cluster(spawn, certs)
     yield started
     assert started.process.poll() in (None, -signal.SIGKILL), started.process.logged()
+
+
+@pytest.fixture
+def durable(spawn, certs, tmp_path):
+    """It has an address of its own, so that no connection takes its port while it is down."""
+    return Cluster(spawn, certs, "127.0.0.3:0", state=tmp_path / "state.db")

@@ -1,9 +1,12 @@
 """Real processes for the tests to drive. Every wait is for a condition, with a generous limit."""
 
+import base64
 import contextlib
 import json
 import os
+import re
 import select
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -12,8 +15,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build/test")).resolve()
-MUSTER, MUSTERD, PUPPET, TRAIN = (
-    str(BUILD / "bin" / name) for name in ("muster", "musterd", "puppet", "muster-example-train")
+MUSTER, MUSTERD, PUPPET, STEPPER, TRAIN = (
+    str(BUILD / "bin" / name)
+    for name in ("muster", "musterd", "puppet", "stepper", "muster-example-train")
 )
 PATIENCE = 120
 
@@ -24,7 +28,13 @@ plain_build_only = pytest.mark.skipif(is_sanitized, reason="the plain build runs
 NEVER = "1h"
 
 PEER_LOST, MISMATCH, EVICTED, PEER_FINISHED, PEER_ABORTED, LINK_FAILED = range(1, 7)
-TIMEOUT, INTERRUPTED, SCHEDULER_LOST, FULL, FORKED = range(7, 12)
+TIMEOUT, INTERRUPTED, SCHEDULER_LOST, FULL, FORKED, REMOVED, ROLLED_BACK = range(7, 14)
+EVENTS = {
+    name: int(number)
+    for name, number in re.findall(
+        r"MUSTER_EVENT_(\w+) = (\d+),", (ROOT / "client/include/muster/event.h").read_text()
+    )
+}
 
 
 def environment(**settings):
@@ -74,6 +84,7 @@ class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.log = log
         self.unread = b""
+        self.last = {}
         options.setdefault("env", environment())
         with log.open("w") as errors:
             words = [str(word) for word in command]
@@ -102,6 +113,24 @@ class Process(subprocess.Popen):
         self.tell(command)
         return self.answer()
 
+    def expect(self, what):
+        """A stepper's next line, which must be of this kind."""
+        line = self.answer()
+        assert line["what"] == what, line
+        return line
+
+    def latest(self):
+        """The last line that it has written so far."""
+        while b"\n" in self.unread or (
+            self.poll() is None and select.select([self.stdout], [], [], 0)[0]
+        ):
+            self.last = self.answer()
+        return self.last
+
+    def await_event(self, name):
+        while succeed([self], f"do event timeout={PATIENCE * 900}")[0]["value"] != EVENTS[name]:
+            pass
+
 
 def answers(puppets, command):
     for puppet in puppets:
@@ -125,12 +154,26 @@ def check_failure(result, status, reason, *parts, blamed=None):
 class Cluster:
     """A scheduler, and the means to call it and to start nodes."""
 
-    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False):
+    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None):
         self.spawn = spawn
         self.certs = certs
-        security = ["--insecure"] if insecure else ["--tls-dir", certs / "scheduler"]
-        self.process = spawn(MUSTERD, "scheduler", "--listen", listen, *security)
+        self.state = state
+        self.address = listen
+        self.options = ["--insecure"] if insecure else ["--tls-dir", certs / "scheduler"]
+        self.options += ["--state", state] if state else []
+        self.start()
+
+    def start(self):
+        self.process = self.spawn(MUSTERD, "scheduler", "--listen", self.address, *self.options)
         self.address = self.process.line().removeprefix("listening on ")
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE)
+
+    def restart(self):
+        self.stop()
+        self.start()
 
     def curl_command(self, method, who, *flags):
         tls = self.certs / who
@@ -145,16 +188,52 @@ class Cluster:
         assert http_status in (None, int(output[-3:])), output
         return json.loads(output[:-3])
 
+    def admin(self, method, **body):
+        return self.call(f"Admin/{method}", body, "admin", None)
+
     def job(self, name="job"):
-        return self.call("Admin/GetJob", {"job": name}, "admin", None)
+        return self.admin("GetJob", job=name)
+
+    def await_state(self, state, name="job", epoch=0):
+        def arrived():
+            job = self.job(name)
+            return job.get("state") == f"JOB_STATE_{state}" and int(job["epoch"]) >= epoch and job
+
+        return until(arrived)
+
+    def node_states(self):
+        job = self.job()
+        nodes = job.get("formerNodes", []) + job.get("nodes", [])
+        return {node["nodeId"]: node["state"].removeprefix("NODE_STATE_") for node in nodes}
+
+    def pids(self):
+        nodes = self.job()["nodes"]
+        return [node["pid"] for node in nodes if is_running(node["pid"])]
+
+    def value(self, key):
+        reply = self.call("KeyValue/GetValue", {"job": "job", "key": key}, "admin", None)
+        return base64.b64decode(reply["value"]) if "value" in reply else None
+
+    def control_nodes(self, job, names, **settings):
+        """Registers nodes that have no process, and gives their leases."""
+        request = {"job": job, "workers": len(names), "nodeTimeoutMs": 3600000} | settings
+        return [
+            self.call("Scheduler/Register", request | {"nodeId": name})["lease"] for name in names
+        ]
 
     def flags(self, who):
         return ["--scheduler", self.address, "--tls-dir", self.certs / who]
 
-    def puppet(self, *commands, **settings):
+    def node(self, *command, **settings):
         defaults = {"scheduler": self.address, "tls_dir": self.certs / "node", "job": "job"}
         defaults["node_timeout"] = NEVER
-        return self.spawn(PUPPET, *commands, env=environment(**defaults | settings))
+        return self.spawn(*command, env=environment(**defaults | settings))
+
+    def puppet(self, *commands, **settings):
+        return self.node(PUPPET, *commands, **settings)
+
+    def stepper(self, *arguments, **settings):
+        return self.node(STEPPER, *arguments, **settings)
 
     def world(self, size, **settings):
         """Puppets n0, n1... that have joined and hold the world, in order of rank."""

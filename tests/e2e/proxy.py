@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that records what passes, and can cut its connections."""
+"""A TCP proxy on loopback that records what passes, and can hold it up or cut it."""
 
 import contextlib
 import socket
@@ -16,6 +16,8 @@ class Proxy:
         self.target = target or f"127.0.0.2:{port}"
         self.streams = []
         self.sockets = []
+        self.is_open = threading.Event()
+        self.is_open.set()
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -34,14 +36,20 @@ class Proxy:
                     arguments = (*pair, self.streams[-1])
                     threading.Thread(target=self.pump, args=arguments, daemon=True).start()
 
-    @staticmethod
-    def pump(source, sink, record):
+    def pump(self, source, sink, record):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 record += data
+                self.is_open.wait()
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
+
+    def pause(self):
+        self.is_open.clear()
+
+    def resume(self):
+        self.is_open.set()
 
     def cut(self):
         sockets, self.sockets = self.sockets, []
@@ -57,4 +65,5 @@ class Proxy:
     def __exit__(self, *exception):
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
+        self.resume()
         self.cut()

@@ -19,6 +19,7 @@ static int32_t joined_rank = -1;
 static struct checked *started[16];
 static size_t started_count;
 static long value; /* What a command wants to report. */
+static char text[STAGE_TEXT_BYTES];
 static volatile sig_atomic_t is_interrupted;
 
 static void on_signal(int signal)
@@ -126,7 +127,8 @@ static muster_status do_wait(const struct words *words)
 
 static muster_status do_try(const struct words *words)
 {
-    return trials_run(&(struct stage){node, comm, words, &value, &error});
+    const struct stage stage = {node, comm, words, &value, &error, text};
+    return strcmp(words_at(words, 0), "do") == 0 ? errands_run(&stage) : trials_run(&stage);
 }
 
 static muster_status do_sweep(const struct words *words)
@@ -151,12 +153,12 @@ static muster_status do_misuse(const struct words *words)
 static muster_status do_say(const struct words *words)
 {
     static char buffer[100000];
-    const char *text = words_at(words, 1);
+    const char *phrase = words_at(words, 1);
     for (size_t i = 0; i < sizeof buffer; i++)
-        buffer[i] = (char)(muster_comm_rank(comm) == 0 ? text[i % strlen(text)] : 0);
+        buffer[i] = (char)(muster_comm_rank(comm) == 0 ? phrase[i % strlen(phrase)] : 0);
     muster_status status =
         muster_allreduce(comm, buffer, buffer, sizeof buffer, MUSTER_U8, MUSTER_BOR, &error);
-    value = memcmp(buffer, text, strlen(text)) == 0;
+    value = memcmp(buffer, phrase, strlen(phrase)) == 0;
     return status == MUSTER_OK ? muster_broadcast(comm, buffer, sizeof buffer, MUSTER_U8, 0, &error)
                                : status;
 }
@@ -208,17 +210,25 @@ static muster_status do_exit(const struct words *words)
     _exit((int)words_number(words, "status", 0));
 }
 
+static void print_text(const char *name, const char *content)
+{
+    printf(",\"%s\":\"", name);
+    for (const char *at = content; *at != '\0'; at++)
+        printf(*at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
+    printf("\"");
+}
+
 static void report(const char *verb, muster_status status)
 {
     const muster_error none = {.rank = -1};
     const muster_error *shown = status != MUSTER_OK ? &error : &none;
-    printf("{\"verb\":\"%s\",\"status\":\"%s\",\"reason\":%d,\"blamed\":%d,\"rank\":%d,\"value\":%"
-           "ld,\"message\":\"",
-           verb, muster_status_name(status), shown->reason, shown->rank, muster_comm_rank(comm),
-           value);
-    for (const char *at = shown->message; *at != '\0'; at++)
-        printf(*at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
-    printf("\"}\n");
+    printf(
+        "{\"verb\":\"%s\",\"status\":\"%s\",\"reason\":%d,\"blamed\":%d,\"rank\":%d,\"value\":%ld",
+        verb, muster_status_name(status), shown->reason, shown->rank, muster_comm_rank(comm),
+        value);
+    print_text("message", shown->message);
+    print_text("text", text);
+    printf("}\n");
     fflush(stdout);
 }
 
@@ -232,7 +242,7 @@ static muster_status obey(const char *line)
                     {"misuse", do_misuse},   {"say", do_say},         {"fork", do_fork},
                     {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit},
                     {"start", do_start},     {"test", do_wait},       {"wait", do_wait},
-                    {"try", do_try}};
+                    {"try", do_try},         {"do", do_try}};
     char *rest = (char *)line;
     if (line[0] == '@' && strtol(line + 1, &rest, 10) != joined_rank)
         return MUSTER_OK;
@@ -242,6 +252,7 @@ static muster_status obey(const char *line)
     for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++)
         run = strcmp(words_at(&words, 0), commands[i].verb) == 0 ? commands[i].run : run;
     value = 0;
+    text[0] = '\0';
     const muster_status status = run(&words);
     report(words_at(&words, 0), status);
     return status;

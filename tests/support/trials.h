@@ -7,12 +7,17 @@
 
 #include "tests/support/words.h"
 
+enum {
+    STAGE_TEXT_BYTES = 2048
+};
+
 struct stage {
     muster_node *node;
     muster_comm *comm;
     const struct words *words;
     long *value;
     muster_error *error;
+    char *text; /* What it has to say, beside the number. */
 };
 
 struct trial {
@@ -25,6 +30,9 @@ muster_status trials_run(const struct stage *stage);
 
 /* Those with messages, devices, splits and instances.  */
 muster_status dialogues_run(const struct stage *stage);
+
+/* Those with steps, events and the job's services. */
+muster_status errands_run(const struct stage *stage);
 
 /* The status, unless that is success and the result is wrong. */
 muster_status trials_judge(const struct stage *stage, muster_status status, bool is_right);

@@ -1,0 +1,146 @@
+/* All that the scheduler has acknowledged, against which its later answers and states are held. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/sim/sim.h"
+#include "tests/support/unit.h"
+
+enum {
+    MOST_RUNS = 64,
+    MOST_ITEMS = 1024
+};
+
+/* Of one run. */
+struct account {
+    uint64_t epoch;
+    uint64_t nodes;
+    uint64_t event_count;
+    int64_t sum;
+    int64_t adds_tried;
+    uint64_t adders[MOST_ITEMS]; /* Who got each sum, */
+    uint64_t events[MOST_ITEMS]; /* and the digests of events and communicators. */
+    uint64_t communicators[MOST_ITEMS];
+};
+
+struct world {
+    uint64_t run;
+    uint64_t communicator_id;
+    uint64_t epoch;
+    uint64_t nodes[ACTORS + 1];
+    int32_t size;
+    bool may_reorder;
+};
+
+struct ledger {
+    struct account *accounts[MOST_RUNS];
+    struct world world; /* The latest to form. */
+};
+
+static struct account *account_of(struct sim *sim, uint64_t run)
+{
+    EXPECT(sim, run < MOST_RUNS);
+    struct account **account = &sim->ledger->accounts[run];
+    if (*account == NULL)
+        *account = calloc(1, sizeof **account);
+    REQUIRE(*account != NULL);
+    return *account;
+}
+
+struct ledger *ledger_new(void)
+{
+    struct ledger *ledger = calloc(1, sizeof *ledger);
+    REQUIRE(ledger != NULL);
+    return ledger;
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    for (size_t run = 0; run < MOST_RUNS; run++)
+        free(ledger->accounts[run]);
+    free(ledger);
+}
+
+/* A number means one thing for ever. */
+static void enter_once(const struct sim *sim, uint64_t *items, int64_t number, uint64_t meaning)
+{
+    EXPECT(sim, number > 0 && number < MOST_ITEMS);
+    EXPECT(sim, items[number] == 0 || items[number] == meaning);
+    items[number] = meaning;
+}
+
+void ledger_enter(struct sim *sim, const struct answer *answer)
+{
+    const enum verb verb = answer->request.verb;
+    if (answer->run == 0)
+        return;
+    struct account *account = account_of(sim, answer->run);
+    EXPECT(sim, answer->epoch >= account->epoch);
+    account->epoch = answer->epoch;
+    account->nodes = MAX(account->nodes, answer->node);
+    if (answer->is_event) {
+        enter_once(sim, account->events, answer->number, answer->digest);
+        account->event_count = MAX(account->event_count, (uint64_t)answer->number);
+    } else if (verb == VERB_WORLD || verb == VERB_GROUP) {
+        enter_once(sim, account->communicators, answer->number, answer->digest);
+    } else if (verb == VERB_ADD) {
+        const uint64_t adder = answer->node << 32 | answer->request.id;
+        enter_once(sim, account->adders, answer->number, adder);
+        account->sum = MAX(account->sum, answer->number);
+        for (int64_t sum = 1; sum <= account->sum; sum++)
+            EXPECT(sim, (account->adders[sum] == adder) == (sum == answer->number));
+    }
+}
+
+void ledger_note_add(struct sim *sim, uint64_t run)
+{
+    account_of(sim, run)->adds_tried++;
+}
+
+/* A newcomer that is kept then moves down into a lost rank. */
+void ledger_note_rollback(struct sim *sim)
+{
+    sim->ledger->world.may_reorder = true;
+}
+
+void ledger_note_world(struct sim *sim, const struct generation *generation)
+{
+    struct world *last = &sim->ledger->world;
+    struct world next = {generation->group->run->number, generation->communicator_id,
+                         generation->epoch, .size = generation->size};
+    const bool follows = last->run == next.run;
+    EXPECT(sim, !follows || next.communicator_id > last->communicator_id);
+    EXPECT(sim, generation->size <= ACTORS + 1);
+    int32_t place = 0;
+    for (int32_t rank = 0; rank < next.size; rank++) {
+        next.nodes[rank] = generation->members[rank].node->number;
+        EXPECT(sim, generation->members[rank].node->rank == rank);
+        for (int32_t old = 0; follows && !last->may_reorder && old < last->size; old++) {
+            EXPECT(sim, last->nodes[old] != next.nodes[rank] || old >= place);
+            place = last->nodes[old] == next.nodes[rank] ? old : place;
+        }
+    }
+    const bool has_changed = memcmp(last->nodes, next.nodes, sizeof next.nodes) != 0;
+    EXPECT(sim, !follows || next.epoch >= last->epoch + has_changed);
+    *last = next;
+}
+
+void ledger_audit(struct sim *sim)
+{
+    /* The latest world may have been lost before anyone heard of it. */
+    sim->ledger->world.run = 0;
+    const struct job *job = list_first(scheduler_jobs(sim->scheduler));
+    const struct run *run = job != NULL ? list_first(&job->runs) : NULL;
+    for (uint64_t number = 1; number < MOST_RUNS; number++) {
+        const struct account *account = sim->ledger->accounts[number];
+        while (run != NULL && run->number < number)
+            run = list_next(&run->in_job);
+        if (account == NULL || account->nodes == 0)
+            continue;
+        EXPECT(sim, run != NULL && run->number == number);
+        EXPECT(sim, run->epoch >= account->epoch && run->event_count >= account->event_count);
+        EXPECT(sim, run->nodes.count + run->retired.count >= account->nodes);
+        const struct entry *count = table_get(&run->values, "count");
+        const int64_t sum = count != NULL ? strtoll((const char *)count->value, NULL, 10) : 0;
+        EXPECT(sim, sum >= account->sum && sum <= account->adds_tried);
+    }
+}

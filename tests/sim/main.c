@@ -1,0 +1,191 @@
+/* Usage: simulate FIRST_SEED COUNT. With a count of 1, it tells the story of that seed. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/sim/sim.h"
+#include "tests/support/unit.h"
+
+enum {
+    START_MS = 1000000,
+    STORM_MS = 5000,
+    CALM_MS = 30000,
+    TICK_MS = 10
+};
+
+uint32_t sim_random(struct sim *sim, uint32_t bound)
+{
+    return unit_random(&sim->random, bound);
+}
+
+bool sim_chance(struct sim *sim, uint32_t per_mille)
+{
+    return sim_random(sim, 1000) < per_mille;
+}
+
+void sim_trace(const struct sim *sim, const char *format, ...)
+{
+    if (!sim->is_verbose)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    printf("%6" PRId64 "  ", sim->now_ms - START_MS);
+    vprintf(format, arguments);
+    printf("\n");
+    va_end(arguments);
+}
+
+void sim_fail(const struct sim *sim, const char *condition, const char *file, int line)
+{
+    fflush(stdout);
+    fprintf(stderr,
+            "%s:%d: at %" PRId64 " ms, not so: %s\nReplay it with: simulate %" PRIu64 " 1\n", file,
+            line, sim->now_ms - START_MS, condition, sim->seed);
+    _Exit(EXIT_FAILURE);
+}
+
+static void disturb_actor(struct sim *sim, int index)
+{
+    struct actor *actor = &sim->actors[index];
+    const bool dies = actor->is_running && sim_chance(sim, 1);
+    if (sim_chance(sim, actor->is_cut_off ? 20 : 1)) {
+        actor->is_cut_off = !actor->is_cut_off;
+        sim_trace(sim, "actor %d is %s", index, actor->is_cut_off ? "cut off" : "back");
+    } else if (!dies && !sim_chance(sim, 2)) {
+        return;
+    }
+    if (dies)
+        sim_trace(sim, "actor %d dies", index);
+    actor->is_running &= !dies;
+    if (!actor->is_cut_off)
+        host_disconnect(sim, index);
+    actor_reconnect(sim, index);
+}
+
+static void deliver(struct sim *sim)
+{
+    for (size_t i = 0; i < sim->message_count;) {
+        const struct message message = sim->messages[i];
+        if (message.due_ms > sim->now_ms) {
+            i++;
+            continue;
+        }
+        sim->messages[i] = sim->messages[--sim->message_count];
+        if (sim->scheduler == NULL)
+            continue;
+        struct call *call = sim->calls;
+        while (call < sim->calls + sim->call_count && call->is_open)
+            call++;
+        EXPECT(sim, call < sim->calls + MOST_CALLS);
+        sim->call_count = MAX(sim->call_count, (size_t)(call - sim->calls) + 1);
+        *call = (struct call){message, true, sim->now_ms};
+        requests_handle(sim, call);
+        check_state(sim);
+    }
+}
+
+static void tick(struct sim *sim)
+{
+    sim->now_ms += TICK_MS;
+    if (sim->scheduler == NULL && (sim->is_calm || sim_chance(sim, 40)))
+        host_start(sim);
+    if (sim->scheduler != NULL)
+        scheduler_advance(sim->scheduler, sim->now_ms);
+    for (int index = 0; index < ACTORS; index++) {
+        if (!sim->is_calm)
+            disturb_actor(sim, index);
+        if (sim->actors[index].is_running)
+            actor_act(sim, index);
+        else if (sim_chance(sim, 25))
+            actor_start(sim, index);
+    }
+    deliver(sim);
+    if (sim->scheduler == NULL)
+        return;
+    if (!sim->is_calm && sim_chance(sim, 20))
+        requests_operate(sim);
+    check_state(sim);
+    if (!sim->is_calm && sim_chance(sim, sim->has_staged ? 6 : 1))
+        host_crash(sim);
+    else
+        host_flush(sim);
+}
+
+/* The job is ready, and every rank is a living actor that holds the one world. */
+static bool has_recovered(const struct sim *sim)
+{
+    const struct run *run = sim->scheduler != NULL ? host_find_run(sim) : NULL;
+    const struct generation *world = run != NULL ? run->rosters[ROLE_WORKER].world.latest : NULL;
+    if (world == NULL || run->state != RUN_READY || world->failure.error.status != MUSTER_OK)
+        return false;
+    int32_t holders = 0;
+    for (const struct actor *actor = sim->actors; actor < sim->actors + ACTORS; actor++)
+        holders += actor->is_running && actor->communicator_id == world->communicator_id;
+    return holders == run->rosters[ROLE_WORKER].size;
+}
+
+static void simulate(struct sim *sim)
+{
+    const int64_t workers = 1 + sim_random(sim, ACTORS - 2);
+    const enum policy policies[] = {POLICY_ABORT, POLICY_WAIT, POLICY_WAIT, POLICY_SHRINK,
+                                    POLICY_SHRINK};
+    sim->settings =
+        (struct job_settings){workers, sim_chance(sim, 300), policies[sim_random(sim, 5)]};
+    sim->settings.node_timeout_ms = NODE_TIMEOUT_MS;
+    sim->settings.min_workers = 1 + sim_random(sim, (uint32_t)workers);
+    sim->settings.settle_time_ms = sim_random(sim, 300);
+    sim_trace(sim, "%d workers, at least %d, %d servers, policy %d", (int)workers,
+              (int)sim->settings.min_workers, (int)sim->settings.servers,
+              (int)sim->settings.on_failure);
+    host_start(sim);
+    while (sim->now_ms < START_MS + STORM_MS)
+        tick(sim);
+
+    sim_trace(sim, "calm");
+    sim->is_calm = true;
+    for (int index = 0; index < ACTORS; index++) {
+        if (sim->actors[index].is_cut_off)
+            host_disconnect(sim, index);
+        sim->actors[index].is_cut_off = false;
+        actor_reconnect(sim, index);
+    }
+    do {
+        EXPECT(sim, sim->now_ms < START_MS + STORM_MS + CALM_MS);
+        tick(sim);
+    } while (!has_recovered(sim));
+    const uint64_t digest = state_digest(sim->scheduler);
+    host_crash(sim);
+    host_start(sim);
+    EXPECT(sim, state_digest(sim->scheduler) == digest);
+}
+
+int main(int argc, char **argv)
+{
+    static struct sim sim;
+    uint64_t states_seen[RUN_STATE_END] = {0};
+    REQUIRE(argc == 3);
+    const uint64_t first = strtoull(argv[1], NULL, 10);
+    const uint64_t count = strtoull(argv[2], NULL, 10);
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        sim = (struct sim){seed,
+                           seed * 0x9E3779B97F4A7C15,
+                           count == 1,
+                           .now_ms = START_MS,
+                           .store = memory_store_new(),
+                           .ledger = ledger_new(),
+                           states_seen};
+        simulate(&sim);
+        scheduler_free(sim.scheduler);
+        sim.store->free(sim.store);
+        ledger_free(sim.ledger);
+    }
+    printf("%" PRIu64 " seeds passed; times that a run became", count);
+    for (enum run_state state = RUN_FORMING; state < RUN_STATE_END; state++)
+        printf(" %s: %" PRIu64 "%s", run_state_name(state), states_seen[state],
+               state + 1 < RUN_STATE_END ? "," : "\n");
+    /* A simulation that no longer gets everywhere proves little. */
+    for (enum run_state state = RUN_FORMING; count >= 1000 && state < RUN_STATE_END; state++)
+        REQUIRE(states_seen[state] > 0);
+    return EXIT_SUCCESS;
+}

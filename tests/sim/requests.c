@@ -1,0 +1,219 @@
+/* From the actors' and the operator's requests to the state machine. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/sim/sim.h"
+
+static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};
+
+struct word {
+    char text[24];
+};
+
+static struct word word_of(const char *prefix, uint32_t number)
+{
+    struct word word;
+    snprintf(word.text, sizeof word.text, "%s%u", prefix, number);
+    return word;
+}
+
+static muster_status do_register(struct sim *sim, const struct call *call, muster_error *error)
+{
+    const struct message *request = &call->request;
+    /* Some come back under their old id, and some under a new one. */
+    const struct word id = word_of(
+        "n", (uint32_t)request->actor + (request->choice % 4 == 0 ? 10 * request->incarnation : 0));
+    const struct word incarnation = word_of("i", request->incarnation);
+    const bool is_server = request->actor == ACTORS - 1 && sim->settings.servers > 0;
+    const struct registration registration = {&anyone,
+                                              "j",
+                                              "",
+                                              id.text,
+                                              incarnation.text,
+                                              is_server ? ROLE_SERVER : ROLE_WORKER,
+                                              request->choice % 7 == 1 && !sim->is_calm,
+                                              request->actor,
+                                              sim->settings,
+                                              JOIN_TIMEOUT_MS,
+                                              "host",
+                                              "",
+                                              "",
+                                              (const uint8_t *)"\x05",
+                                              1,
+                                              request->actor,
+                                              "1",
+                                              false,
+                                              "launcher"};
+    struct node *node;
+    const muster_status status = scheduler_register(sim->scheduler, &registration, &node, error);
+    if (status == MUSTER_OK) {
+        struct answer *answer = host_answer(sim, call, node);
+        memcpy(answer->lease, node->lease, sizeof answer->lease);
+        answer->number = (int64_t)node->prior_events;
+    }
+    return status;
+}
+
+static void do_heartbeat(struct sim *sim, const struct call *call, struct node *node)
+{
+    struct answer *answer = host_answer(sim, call, node);
+    struct member *member;
+    answer->error = node->fate;
+    if (answer->error.status == MUSTER_OK && !run_is_live(node->run))
+        error_blame(&answer->error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1, "the run has ended");
+    answer->number = (int64_t)node->run->rosters[node->role].resize_due_id;
+    answer->have_workers_finished = node->run->have_workers_finished;
+    answer->is_world_failed =
+        call->request.number != 0 &&
+        (scheduler_find_member(node, call->request.number, 0, &member, NULL) != MUSTER_OK ||
+         member->generation->failure.error.status != MUSTER_OK ||
+         member->generation != member->generation->group->latest ||
+         member->generation->holders < member->generation->size ||
+         member->generation->group->asking > 0);
+}
+
+static muster_status do_blocking(struct call *call, const struct asker *asker, muster_error *error)
+{
+    const struct message *request = &call->request;
+    const struct word key = word_of("k", request->choice % 3);
+    struct group_request group = {"",      0,       asker->request_id,
+                                  WAIT_MS, WAIT_MS, .step = request->number};
+    switch (request->verb) {
+    case VERB_GROUP:
+        group.key = key.text;
+        group.size = 1 + (int32_t)(request->choice % 3);
+        /* fall through */
+    case VERB_WORLD:
+        return scheduler_complete_group(asker->node, &group, call, &call->waiter, error);
+    case VERB_INSTANCE:
+        return scheduler_complete_instance(
+            asker->node,
+            &(struct instance_request){request->number,
+                                       0,
+                                       "sum",
+                                       {{"allreduce"}, {request->choice % 9 == 0}, 1},
+                                       false,
+                                       WAIT_MS,
+                                       WAIT_MS},
+            call, &call->waiter, error);
+    case VERB_BARRIER:
+        return scheduler_barrier(asker, key.text, (int32_t)(request->choice % 3), WAIT_MS, call,
+                                 &call->waiter, error);
+    case VERB_WAIT:
+        return (request->choice % 2 == 0 ? scheduler_wait_value : scheduler_lookup_route)(
+            asker, key.text, WAIT_MS, call, &call->waiter, error);
+    default:
+        return scheduler_finish(asker->node, WAIT_MS, call, &call->waiter, error);
+    }
+}
+
+static muster_status do_prompt(struct sim *sim, const struct message *request,
+                               const struct asker *asker, int64_t *number, muster_error *error)
+{
+    const struct word key = word_of("k", request->choice % 3);
+    const struct bytes bytes = {(const uint8_t *)"a\0\n", request->choice % 4};
+    const struct cause *first;
+    switch (request->verb) {
+    case VERB_LEAVE_GROUP:
+        scheduler_leave_group(asker->node, request->choice % 3 == 0 ? key.text : "",
+                              word_of("", (uint32_t)request->number).text, 0,
+                              request->choice % 5 == 0
+                                  ? &(struct call_report){.sequence = request->choice % 2}
+                                  : NULL);
+        return MUSTER_OK;
+    case VERB_REPORT_DONE:
+        scheduler_report_done(asker->node, request->number);
+        return MUSTER_OK;
+    case VERB_BREAK_LINK:
+        return scheduler_abort(asker->node,
+                               &(struct abort_request){request->number, "a link", MUSTER_ABORTED,
+                                                       MUSTER_REASON_LINK_FAILED, true, 0},
+                               &first, error);
+    case VERB_ADD:
+        ledger_note_add(sim, asker->run->number);
+        return scheduler_add_value(asker, "count", 1, number, error);
+    case VERB_SET:
+        return request->choice % 5 == 0 ? scheduler_delete_value(asker, key.text, number, error)
+                                        : scheduler_append_value(asker, key.text, bytes, error);
+    case VERB_ROUTE:
+        return request->choice % 5 == 0 ? scheduler_delete_route(asker, key.text, number, error)
+                                        : scheduler_register_route(asker, key.text, "here", error);
+    case VERB_LOG:
+        return scheduler_log(asker, key.text, error);
+    case VERB_EVENT:
+        return scheduler_send_event(asker, 7, bytes, number, error);
+    default:
+        return scheduler_leave(asker->node, error);
+    }
+}
+
+static muster_status do_with_lease(struct sim *sim, struct call *call, muster_error *error)
+{
+    const struct message *request = &call->request;
+    const enum verb verb = request->verb;
+    struct node *node;
+    muster_status status = scheduler_hear(sim->scheduler, request->lease, &anyone, &node, error);
+    EXPECT(sim, status != MUSTER_NOT_FOUND);
+    if (status != MUSTER_OK)
+        return status;
+    const struct word id = word_of("", request->id);
+    const struct asker asker = {node->run, node, id.text, WAIT_MS};
+    int64_t number = 0;
+    if (verb == VERB_HEARTBEAT) {
+        do_heartbeat(sim, call, node);
+    } else if (verb == VERB_WATCH) {
+        call->watching = node;
+        status = scheduler_watch(node, request->number, call, error);
+        EXPECT(sim, status == MUSTER_OK);
+    } else if (verb == VERB_WORLD || verb == VERB_GROUP || verb == VERB_INSTANCE ||
+               verb == VERB_BARRIER || verb == VERB_WAIT || verb == VERB_FINISH) {
+        status = do_blocking(call, &asker, error);
+        EXPECT(sim, status != MUSTER_OK || call->is_open == (call->waiter != NULL));
+    } else if ((status = do_prompt(sim, request, &asker, &number, error)) == MUSTER_OK) {
+        host_answer(sim, call, node)->number = number;
+    }
+    return status;
+}
+
+void requests_handle(struct sim *sim, struct call *call)
+{
+    muster_error error;
+    const muster_status status = call->request.verb == VERB_REGISTER
+                                     ? do_register(sim, call, &error)
+                                     : do_with_lease(sim, call, &error);
+    if (status != MUSTER_OK)
+        host_answer(sim, call, NULL)->error = error;
+}
+
+void requests_operate(struct sim *sim)
+{
+    struct run *run = host_find_run(sim);
+    if (run == NULL)
+        return;
+    const struct word node = word_of("n", sim_random(sim, ACTORS));
+    const char *const named[] = {node.text};
+    struct scale_request scale = {{0, UNSTATED, UNSTATED}, named, 0, 300 + sim_random(sim, 900)};
+    const uint64_t before = state_digest(sim->scheduler);
+    const uint32_t choice = sim_random(sim, 100);
+    uint64_t sequence;
+    muster_error error;
+    muster_status status;
+    if (choice < 1) {
+        status = scheduler_abort_job(run, "enough", &error);
+    } else if (choice < 10) {
+        status = scheduler_evict(run, node.text, "", &error);
+    } else if (choice < 25) {
+        status = scheduler_cancel_scaling(run, &error);
+    } else {
+        scale.node_count = choice < 40;
+        if (choice > 35)
+            scale.sizes[ROLE_WORKER] = sim_random(sim, ACTORS + 1);
+        if (choice > 85)
+            scale.sizes[ROLE_SERVER] =
+                sim_random(sim, 2) + (sim->settings.servers > 0 && sim_chance(sim, 500));
+        status = scheduler_scale(run, &scale, &sequence, &error);
+    }
+    sim_trace(sim, "operator's choice %u (%s, workers %d): %s", choice, node.text,
+              (int)scale.sizes[ROLE_WORKER], status == MUSTER_OK ? "done" : error.message);
+    EXPECT(sim, status == MUSTER_OK || state_digest(sim->scheduler) == before);
+}

@@ -1,0 +1,161 @@
+/* A seeded simulation of the scheduler's state machine and its records, among nodes that crash and
+ * an operator who scales, over a network that delays, repeats and cuts. */
+#pragma once
+
+#include "server/scheduler/services.h"
+#include "server/store/store.h"
+
+enum {
+    ACTORS = 7, /* The last is a server, where the job has any. */
+    NODE_TIMEOUT_MS = 600,
+    JOIN_TIMEOUT_MS = 2500,
+    WAIT_MS = 700, /* For any blocked call. */
+    MOST_MESSAGES = 512,
+    MOST_CALLS = 1024
+};
+
+enum verb {
+    VERB_NONE,
+    VERB_REGISTER,
+    VERB_HEARTBEAT,
+    VERB_WATCH,
+    VERB_WORLD,
+    VERB_GROUP,
+    VERB_LEAVE_GROUP,
+    VERB_INSTANCE,
+    VERB_REPORT_DONE,
+    VERB_BREAK_LINK,
+    VERB_BARRIER,
+    VERB_ADD,
+    VERB_SET,
+    VERB_WAIT,
+    VERB_ROUTE,
+    VERB_LOG,
+    VERB_EVENT,
+    VERB_LEAVE,
+    VERB_FINISH,
+    VERB_END
+};
+
+struct message {
+    int64_t due_ms;
+    int actor;
+    uint32_t incarnation;
+    enum verb verb;
+    uint32_t id;
+    uint32_t choice;
+    uint64_t number; /* A step, a sequence or a communicator. */
+    char lease[TOKEN_DIGITS + 1];
+};
+
+/* What the scheduler says to a call. It leaves only after the next commit. */
+struct answer {
+    struct message request;
+    muster_error error;
+    uint64_t run;
+    uint64_t node;
+    uint64_t epoch;
+    int64_t number; /* A sum, a communicator, a sequence, or a world that is due to be resized. */
+    int32_t rank;
+    uint64_t step;
+    uint64_t digest; /* Of an event, or of a generation's key and members. */
+    bool is_event;
+    bool is_world_failed;
+    bool have_workers_finished;
+    char lease[TOKEN_DIGITS + 1];
+};
+
+/* A request that the scheduler has taken. */
+struct call {
+    struct message request;
+    bool is_open;
+    int64_t since_ms;
+    struct waiter *waiter;
+    struct node *watching;
+};
+
+/* A process, which does much as the library does. */
+struct actor {
+    bool is_running;
+    bool is_cut_off;
+    uint32_t incarnation;
+    char lease[TOKEN_DIGITS + 1];
+    uint64_t run;
+    uint64_t seen_sequence;
+    bool is_watching;
+    int64_t beat_ms;
+    int64_t act_ms;
+    struct message pending;
+    uint32_t request_count;
+    uint32_t world_id;
+    uint64_t communicator_id; /* Of its world, or 0. */
+    uint64_t step;
+    bool must_report;
+    bool must_form;
+    bool must_finish;
+};
+
+struct sim {
+    uint64_t seed;
+    uint64_t random;
+    bool is_verbose;
+    bool is_calm; /* No more faults. */
+    int64_t now_ms;
+    struct job_settings settings;
+
+    struct store *store;
+    struct scheduler *scheduler; /* NULL while it is down. */
+    bool has_staged;
+    struct call calls[MOST_CALLS];
+    size_t call_count;
+    struct answer answers[MOST_CALLS];
+    size_t answer_count;
+    struct message messages[MOST_MESSAGES];
+    size_t message_count;
+    struct actor actors[ACTORS];
+    struct ledger *ledger;
+    uint64_t *states_seen; /* By run state, over all seeds. */
+};
+
+/* main.c */
+uint32_t sim_random(struct sim *sim, uint32_t bound);
+bool sim_chance(struct sim *sim, uint32_t per_mille);
+PRINTF_LIKE(2) void sim_trace(const struct sim *sim, const char *format, ...);
+_Noreturn void sim_fail(const struct sim *sim, const char *condition, const char *file, int line);
+#define EXPECT(sim, condition)                                                                     \
+    ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
+
+/* memory_store.c */
+struct store *memory_store_new(void);
+void memory_store_lose_staged(struct store *store);
+
+/* host.c: the scheduler's process. */
+void host_start(struct sim *sim);
+void host_crash(struct sim *sim);
+void host_flush(struct sim *sim);
+void host_disconnect(struct sim *sim, int actor);
+struct answer *host_answer(struct sim *sim, const struct call *call, const struct node *node);
+struct run *host_find_run(const struct sim *sim);
+
+/* requests.c */
+void requests_handle(struct sim *sim, struct call *call);
+void requests_operate(struct sim *sim);
+
+/* actor.c */
+void actor_start(struct sim *sim, int index);
+void actor_act(struct sim *sim, int index);
+void actor_reconnect(struct sim *sim, int index);
+void actor_hear(struct sim *sim, const struct answer *answer);
+
+/* checks.c: of the scheduler's state. */
+void check_state(struct sim *sim);
+uint64_t state_digest(const struct scheduler *scheduler);
+
+/* ledger.c: of what has been acknowledged. */
+struct ledger *ledger_new(void);
+void ledger_free(struct ledger *ledger);
+void ledger_enter(struct sim *sim, const struct answer *answer);
+void ledger_note_add(struct sim *sim, uint64_t run);
+void ledger_note_world(struct sim *sim, const struct generation *world);
+void ledger_note_rollback(struct sim *sim);
+void ledger_audit(struct sim *sim);
