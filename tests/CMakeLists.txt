@@ -7,14 +7,15 @@ muster_part(testing
   SOURCES support/caller.c support/test_link.c support/unit.c
   USES muster_comm muster_service muster_testing_messages muster_scripting PkgConfig::CUNIT)
 
-foreach(name base executor handshake kernels links messages rpc scheduler_limits service settings)
+foreach(name base executor handshake kernels links messages rpc scheduler_limits service settings
+             store)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
-add_executable(play scenario/play.c)
+add_executable(play scenario/narrator.c scenario/play.c)
 target_link_libraries(play PRIVATE muster_testing)
 file(GLOB transcripts CONFIGURE_DEPENDS scenario/*.txt)
 foreach(transcript IN LISTS transcripts)

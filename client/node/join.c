@@ -161,6 +161,7 @@ static muster_status take_lease(muster_node *node, const Muster__V1__RegisterRes
         return error_set(error, MUSTER_INTERNAL,
                          "the scheduler's answer to Register is incomplete");
     node->heartbeat_ms = response->heartbeat_ms;
+    node->node_timeout_ms = response->settings->node_timeout_ms;
     node->on_failure = (int32_t)response->settings->on_failure;
     node->transport = (int32_t)response->settings->transport;
     /* Not even the scheduler can turn encryption off for a node that did not ask. */

@@ -7,6 +7,8 @@
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/net/socket.h"
 
 static void ring_all(const struct mesh *mesh)
 {
@@ -142,6 +144,25 @@ void mesh_suspect(struct peer *peer, const muster_error *why)
     mesh->complaint.os_errno = why->os_errno;
     mesh->inquiry_end_ms = clock_now_ms() + LIMIT_VERDICT_MS;
     loop_soon(mesh->inquiry);
+}
+
+void mesh_check_paths(struct mesh *mesh)
+{
+    const int64_t limit_ms = MAX(mesh->node->node_timeout_ms, LIMIT_LINK_SILENCE_MS);
+    for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
+        const struct waiting_call *call = &mesh->calls[traffic];
+        for (size_t i = 0; mesh->is_waiting[traffic] && i < call->peer_count; i++) {
+            struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
+            const struct link *link = peer->link;
+            const int64_t silent_ms = link != NULL ? socket_unanswered_ms(link->fd) : 0;
+            if (silent_ms < limit_ms)
+                continue;
+            muster_error why;
+            error_set(&why, MUSTER_UNAVAILABLE, "no packet has got through for %s",
+                      text_duration(silent_ms).text);
+            mesh_suspect(peer, &why);
+        }
+    }
 }
 
 void mesh_note_departure(struct mesh *mesh, const muster_error *error)

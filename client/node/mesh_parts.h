@@ -18,6 +18,10 @@ void mesh_note_departure(struct mesh *mesh, const muster_error *error);
 /* Starts the short wait for the scheduler's verdict on a peer that cannot be talked to. */
 void mesh_suspect(struct peer *peer, const muster_error *why);
 
+/* Suspects a peer that a call waits for, if the path to it has swallowed all for the node timeout.
+ */
+void mesh_check_paths(struct mesh *mesh);
+
 /* The message borrows from the mesh and the call. */
 void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,
                         Muster__V1__Call *message);

@@ -34,6 +34,7 @@ struct muster_node {
     int32_t on_failure;
     int32_t transport;
     int64_t heartbeat_ms;
+    int64_t node_timeout_ms;
     SSL_CTX *tls;
     SSL_CTX *peer_tls;
     char fingerprint[FINGERPRINT_DIGITS + 1];

@@ -235,6 +235,7 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     struct call_list recalled;
     calls.count = recalled.count = 0;
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
+        mesh_check_paths(mesh);
         for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
             if (mesh->is_waiting[traffic])
                 add_call(&calls, mesh, &mesh->calls[traffic]);

@@ -77,6 +77,7 @@ enum {
     LIMIT_PEER_MESSAGE_BYTES = 4 * KIB,
     LIMIT_PARK_MS = 5000,
     LIMIT_DIAL_ATTEMPTS = 4,
+    LIMIT_LINK_SILENCE_MS = 3000,                    /* Or the node timeout, if that is longer. */
     LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
     LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */
 

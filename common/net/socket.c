@@ -78,6 +78,26 @@ void socket_send_at_once(int fd)
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+int64_t socket_unanswered_ms(int fd)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+    int is_probed = 0;
+    socklen_t flag_size = sizeof is_probed;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &is_probed, &flag_size) != 0)
+        return 0;
+    if (!is_probed) {
+        /* The most that the kernel allows: when to give up is the caller's choice. */
+        set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 127);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 2);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 2);
+        set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    }
+    const bool is_retrying = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
+    return is_retrying ? MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) : 0;
+}
+
 void socket_expect_answers(int fd, int64_t within_ms)
 {
     const int limit_ms = (int)MIN(within_ms, 3600 * 1000L);

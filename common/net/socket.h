@@ -17,5 +17,10 @@ void socket_send_at_once(int fd);
  * process that is merely stopped still answers. */
 void socket_expect_answers(int fd, int64_t within_ms);
 
+/* For how long the other host has left what we sent unacknowledged, or 0; also 0 for a socket that
+ * is not TCP. From the first call on, an idle connection is probed too. Unlike the above, a
+ * receiver that merely does not read never counts. */
+int64_t socket_unanswered_ms(int fd);
+
 struct address socket_local_address(int fd);
 struct address socket_peer_address(int fd);

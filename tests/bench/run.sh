@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.."
 
 deploy/install-deps.sh tests bench
 cmake -S . -B build/bench -DCMAKE_BUILD_TYPE=Release >/dev/null
-cmake --build build/bench --parallel "$(nproc)" --target muster_cli musterd mpi-bench puppet >/dev/null
+cmake --build build/bench --parallel "$(nproc)" --target muster_cli musterd mpi-bench puppet stepper >/dev/null
 python3 tests/bench/compare.py build/bench "$@"
 python3 tests/bench/idle.py build/bench
+python3 tests/bench/recovery.py build/bench

@@ -1,6 +1,7 @@
 """A TCP proxy on loopback that records what passes, and can hold it up or cut it."""
 
 import contextlib
+import ctypes
 import socket
 import struct
 import threading
@@ -50,6 +51,14 @@ class Proxy:
 
     def resume(self):
         self.is_open.set()
+
+    def swallow(self):
+        """Has the kernel drop every packet that comes, as a firewall would."""
+        so_attach_filter = 26
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+        program = struct.pack("HP", 1, ctypes.addressof(drop_all))
+        for connection in self.sockets:
+            connection.setsockopt(socket.SOL_SOCKET, so_attach_filter, program)
 
     def cut(self):
         sockets, self.sockets = self.sockets, []

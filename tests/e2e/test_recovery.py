@@ -213,6 +213,32 @@ def test_a_blocked_pair_fails_the_job_and_is_named(cluster):
             check_failure(result, "ABORTED", LINK_FAILED, words)
 
 
+@pytest.mark.parametrize("calls", [("barrier", "barrier"), ("compute", "broadcast")])
+def test_a_path_that_swallows_packets_is_named(cluster, calls):
+    with Proxy() as proxy:
+        settings = {"workers": 2, "transport": "tls", "node_timeout": "3s"}
+        behind = {"listen": proxy.target, "advertise": proxy.address}
+        ranks = [
+            cluster.puppet(node_id=0, **settings),
+            cluster.puppet(node_id=1, **settings, **behind),
+        ]
+        succeed(ranks, "join", "form", "barrier")
+        proxy.swallow()
+        for rank, call in zip(ranks, calls, strict=True):
+            rank.tell(call)
+        check_failure(ranks[1].answer(), "ABORTED", LINK_FAILED, "no packet has got through for")
+        assert "the link from rank" in cluster.job()["groupFailure"]["message"]
+
+
+@pytest.mark.slow
+def test_a_receiver_that_is_late_is_no_blocked_path(cluster):
+    ranks = cluster.world(2, transport="tls", node_timeout="3s")
+    succeed(ranks, "barrier")
+    ranks[0].tell("broadcast count=20000000")
+    succeed(ranks[1:], "compute ms=20000", "broadcast count=20000000")
+    assert ranks[0].answer()["status"] == "OK"
+
+
 def test_a_commit_counts_only_if_all_vote_for_it(cluster):
     ranks = cluster.world(3)
     for rank, vote in zip(ranks, (1, 0, 0), strict=True):

@@ -8,120 +8,12 @@
 
 #include "common/base/text.h"
 #include "common/config/settings.h"
-#include "server/scheduler/scheduler.h"
+#include "tests/scenario/narrator.h"
 #include "tests/support/unit.h"
 #include "tests/support/words.h"
 
-/* A blocked call, or an event stream. */
-struct slot {
-    struct actor *actor;
-    struct waiter *waiter;
-    bool is_taken;
-};
-
-struct actor {
-    char name[32];
-    char lease[TOKEN_DIGITS + 1];
-    struct identity identity;
-    struct node *watching;
-    struct slot calls[12];
-};
-
 static struct actor actors[32];
 static struct scheduler *scheduler;
-
-static void fill(void *context UNUSED, uint8_t *bytes, size_t size)
-{
-    static uint64_t seed;
-    for (size_t i = 0; i < size; i++)
-        bytes[i] = (uint8_t)unit_random(&seed, 256);
-}
-
-static void print_run(const struct run *run)
-{
-    printf("job %s: %s", run->job->name, run_state_name(run->state));
-    if (run->state == RUN_FORMING)
-        printf(", run %s", strlen(run->id) < 12 ? run->id : "(generated)");
-    if (run->state == RUN_FAILED)
-        printf(": %s", run->first_cause.error.message);
-    if (run->state == RUN_READY)
-        printf(", epoch %" PRIu64 ":", run->epoch);
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (run->state == RUN_READY)
-            printf(" %s=%s%d", node->id, node->role == ROLE_SERVER ? "s" : "", node->rank);
-    }
-    printf("\n");
-}
-
-static void on_record(void *context UNUSED, const struct record *record)
-{
-    static const char *const states[] = {[NODE_FINISHED] = "finished",
-                                         [NODE_LOST] = "lost",
-                                         [NODE_LEAVING] = "leaving",
-                                         [NODE_REMOVED] = "removed"};
-    const struct node *node = record->item;
-    if (record->kind == RECORD_RUN && record->change == RECORD_NEWS)
-        print_run(record->run);
-    if (record->kind == RECORD_RUN && record->change == RECORD_DROPPED)
-        printf("job %s: a run is forgotten\n", record->run->job->name);
-    if (record->kind != RECORD_NODE || record->change != RECORD_NEWS)
-        return;
-    if (node->state == NODE_ACTIVE)
-        printf("node %s: takes rank %d\n", node->id, node->rank);
-    else if (states[node->state] != NULL)
-        printf("node %s: %s\n", node->id, states[node->state]);
-}
-
-static const char *answer(struct slot *slot)
-{
-    REQUIRE(slot->is_taken);
-    slot->is_taken = false;
-    return slot->actor->name;
-}
-
-static void on_formed(void *context UNUSED, void *caller, const struct member *member)
-{
-    const struct generation *generation = member->generation;
-    printf("%s <- rank %d in %s, generation %" PRIu64 ", communicator %" PRIu64 ":", answer(caller),
-           member->rank, generation->group->key, generation->number, generation->communicator_id);
-    for (int32_t rank = 0; rank < generation->size; rank++)
-        printf(generation->device_type[0] != '\0' ? " %s:%d" : " %s",
-               generation->members[rank].node->id, generation->members[rank].device);
-    printf("\n");
-}
-
-static void on_finished(void *context UNUSED, void *caller, const struct node *node,
-                        bool have_all_finished)
-{
-    const char *unheard = node->unheard.error.message;
-    printf("%s <- %s finished%s%s\n", answer(caller), have_all_finished ? "all" : "not all",
-           unheard[0] != '\0' ? ", but " : "", unheard);
-}
-
-static void on_resolved(void *context UNUSED, void *caller, const struct instance *instance)
-{
-    const struct arguments *arguments = &instance->terms.arguments;
-    printf("%s <- %s by %s, from rank %d\n", answer(caller), arguments->operation,
-           arguments->algorithm, arguments->root);
-}
-
-static void on_pushed(void *context UNUSED, void *caller, const struct event *event)
-{
-    static const char *const types[] = {
-        "",           "job ready", "node lost", "group failed", "workers finished", "job finished",
-        "job failed", "probe"};
-    const char *about = event->suspect != NULL ? event->suspect->id : event->cause.node_id;
-    printf("%s <- event %" PRIu64 ": %s%s%s\n", ((struct slot *)caller)->actor->name,
-           event->sequence, types[event->type], about[0] != '\0' ? ", " : "", about);
-}
-
-static void on_ended(void *context UNUSED, void *caller, const muster_error *error)
-{
-    if (error == NULL)
-        printf("%s <- end of events\n", answer(caller));
-    else
-        printf("%s <- %s: %s\n", answer(caller), error_status_name(error->status), error->message);
-}
 
 static struct actor *find_actor(const char *name)
 {
@@ -224,6 +116,7 @@ static struct group_request read_group(const struct words *words)
         words_text(words, "rank", NULL) != NULL,
         {(int32_t)words_number(words, "device", 0), (int32_t)words_number(words, "rank", 0)}};
     struct seating *seating = &request.seating;
+    request.step = (uint64_t)words_number(words, "step", 0);
     TEXT_COPY(seating->device_type, words_text(words, "type", request.has_device ? "gpu" : ""));
     for (char *at = (char *)words_text(words, "ring", ""); *at != '\0'; at += *at == ',')
         seating->ring_order[seating->ring_size++] = (int32_t)strtol(at, &at, 10);
@@ -259,6 +152,10 @@ static muster_status do_blocking(struct actor *actor, struct node *node, const s
     muster_status status;
     if (strcmp(words_at(words, 2), "group") == 0)
         status = scheduler_complete_group(node, &group, slot, &slot->waiter, error);
+    else if (strcmp(words_at(words, 2), "barrier") == 0)
+        status =
+            scheduler_barrier(&(struct asker){node->run, node, group.request_id, LIMIT_DURATION_MS},
+                              group.key, group.size, group.timeout_ms, slot, &slot->waiter, error);
     else if (strcmp(words_at(words, 2), "instance") == 0)
         status = scheduler_complete_instance(node, &instance, slot, &slot->waiter, error);
     else
@@ -284,9 +181,13 @@ static muster_status do_abort(const struct actor *actor, struct node *node,
                               const struct words *words, muster_error *error)
 {
     const struct cause *first;
-    const struct abort_request request = {(uint64_t)words_number(words, "communicator", 0),
-                                          words_text(words, "why", ""),
-                                          .key = words_text(words, "key", "")};
+    const struct abort_request request = {
+        (uint64_t)words_number(words, "communicator", 0),
+        words_text(words, "why", ""),
+        .reason = words_text(words, "link", NULL) != NULL ? MUSTER_REASON_LINK_FAILED : 0,
+        words_text(words, "link", NULL) != NULL,
+        (int32_t)words_number(words, "link", 0),
+        .key = words_text(words, "key", "")};
     const muster_status status = scheduler_abort(node, &request, &first, error);
     if (status == MUSTER_OK)
         printf("%s <- first cause: %s\n", actor->name, first->error.message);
@@ -304,10 +205,13 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     if (status != MUSTER_OK)
         return status;
     const struct call_report last = read_call(words);
-    if (strcmp(verb, "group") == 0 || strcmp(verb, "instance") == 0 || strcmp(verb, "finish") == 0)
+    if (strcmp(verb, "group") == 0 || strcmp(verb, "instance") == 0 ||
+        strcmp(verb, "finish") == 0 || strcmp(verb, "barrier") == 0)
         return do_blocking(actor, node, words, error);
     if (strcmp(verb, "watch") == 0)
         return do_watch(actor, node, words, error);
+    if (strcmp(verb, "quit") == 0)
+        return scheduler_leave(node, error);
     if (strcmp(verb, "abort") == 0)
         return do_abort(actor, node, words, error);
     if (strcmp(verb, "leave") == 0)
@@ -316,6 +220,8 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     else if (strcmp(verb, "refused") == 0)
         scheduler_report_refusal(node, words_text(words, "by", ""),
                                  words_text(words, "address", ""));
+    else if (strcmp(verb, "done") == 0)
+        scheduler_report_done(node, last.communicator_id);
     else if (strcmp(verb, "heartbeat") == 0)
         do_heartbeat(actor, node, words);
     else
@@ -335,13 +241,32 @@ static void do_disconnect(struct actor *actor, int64_t now_ms)
     }
 }
 
-static muster_status do_status(const char *job, muster_error *error)
+static muster_status do_scale(struct run *run, const struct words *words, muster_error *error)
 {
+    const char *const named[] = {words_text(words, "remove", NULL)};
+    const struct scale_request request = {
+        {0, words_number(words, "workers", UNSTATED), words_number(words, "servers", UNSTATED)},
+        named,
+        named[0] != NULL,
+        words_number(words, "timeout", 0)};
+    uint64_t sequence;
+    return scheduler_scale(run, &request, &sequence, error);
+}
+
+static muster_status do_as_operator(const struct words *words, muster_error *error)
+{
+    const char *verb = words_at(words, 2);
     struct run *run;
     const muster_status status =
-        scheduler_find_run(scheduler, &(struct identity){0}, job, "", &run, error);
+        scheduler_find_run(scheduler, &(struct identity){0}, words_at(words, 3), "", &run, error);
     if (status != MUSTER_OK)
         return status;
+    if (strcmp(verb, "scale") == 0)
+        return do_scale(run, words, error);
+    if (strcmp(verb, "cancel") == 0)
+        return scheduler_cancel_scaling(run, error);
+    if (strcmp(verb, "evict") == 0)
+        return scheduler_evict(run, words_at(words, 4), "", error);
     const struct node *awaited[8];
     const size_t count = run_list_awaited(run, awaited, COUNT_OF(awaited));
     printf("status: %s", run_state_name(run->state));
@@ -368,8 +293,8 @@ static void play(const struct words *words)
         status = do_register(find_actor(who), words, &error);
     else if (strcmp(verb, "disconnect") == 0)
         do_disconnect(find_actor(who), now_ms);
-    else if (strcmp(verb, "status") == 0)
-        status = do_status(who, &error);
+    else if (strstr("status scale cancel evict", verb) != NULL)
+        status = do_as_operator(words, &error);
     else if (strcmp(verb, "tick") != 0 && strcmp(verb, "wake") != 0)
         status = do_with_lease(find_actor(who), words, &error);
     if (status != MUSTER_OK)
@@ -378,8 +303,7 @@ static void play(const struct words *words)
 
 int main(void)
 {
-    scheduler = scheduler_new(&(struct scheduler_effects){
-        NULL, fill, on_record, on_formed, on_finished, on_pushed, on_ended, on_resolved});
+    scheduler = scheduler_new(&narrator_effects);
     REQUIRE(scheduler != NULL);
     char line[1024];
     while (fgets(line, sizeof line, stdin) != NULL) {

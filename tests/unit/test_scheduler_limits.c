@@ -2,12 +2,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "server/scheduler/scheduler.h"
+#include "server/scheduler/services.h"
 #include "tests/support/unit.h"
 
 static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};
 static struct scheduler *scheduler;
 static muster_error error;
+static int64_t policy;
 static uint64_t latest_communicator_id;
 
 struct name {
@@ -48,6 +49,7 @@ static void on_ended(void *context UNUSED, void *caller UNUSED, const muster_err
 
 static void begin(void)
 {
+    policy = POLICY_ABORT;
     scheduler_free(scheduler);
     scheduler = scheduler_new(
         &(struct scheduler_effects){NULL, fill, on_record, on_formed, on_finished, NULL, on_ended});
@@ -61,7 +63,7 @@ static struct node *join(const char *job, const char *id, const char *incarnatio
                                          "",
                                          id,
                                          incarnation,
-                                         .settings = {workers, UNSTATED},
+                                         .settings = {workers, UNSTATED, policy},
                                          .locality = "",
                                          .address = "",
                                          .fingerprint = "",
@@ -188,6 +190,110 @@ static void instances_of_one_run_go_with_their_generation(void)
     CHECK_NUMBER(node->run->instance_count, 0);
 }
 
+static void spares(void)
+{
+    begin();
+    policy = POLICY_WAIT;
+    for (int i = 0; i <= LIMIT_RUN_SPARES; i++)
+        REQUIRE(join("job", name_of(i).text, "", 1) != NULL);
+    CHECK(join("job", "more", "", 1) == NULL);
+    CHECK_CONTAINS(error.message, "limit of 4096 spares");
+}
+
+static struct asker asker_in(const char *job)
+{
+    struct node *node = join(job, "a", "", 1);
+    REQUIRE(node != NULL);
+    return (struct asker){node->run, node, ""};
+}
+
+static int fill_with_values(const struct asker *asker, size_t size)
+{
+    static const uint8_t zeroes[LIMIT_VALUE_BYTES];
+    int count = 0;
+    while (scheduler_set_value(asker, name_of(count).text, (struct bytes){zeroes, size}, &error) ==
+           MUSTER_OK)
+        count++;
+    CHECK_NUMBER(error.status, MUSTER_RESOURCE_EXHAUSTED);
+    return count;
+}
+
+static void values_of_one_run(void)
+{
+    int64_t was_present;
+    begin();
+    const struct asker many = asker_in("many");
+    CHECK_NUMBER(fill_with_values(&many, 0), LIMIT_TABLE_ENTRIES);
+    CHECK_TEXT(error.message, "job \"many\" is at its limit of 262144 keys, or of 64 MiB in them");
+    CHECK_NUMBER(
+        scheduler_append_value(&many, "7", (struct bytes){(const uint8_t *)"x", 1}, &error),
+        MUSTER_OK);
+    CHECK_NUMBER(scheduler_delete_value(&many, "7", &was_present, &error), MUSTER_OK);
+    CHECK_NUMBER(scheduler_set_value(&many, "more", (struct bytes){0}, &error), MUSTER_OK);
+}
+
+static void values_of_all_runs(void)
+{
+    enum {
+        RUNS = LIMIT_LIVE_KEPT_BYTES / LIMIT_TABLE_BYTES
+    };
+    struct run *run;
+    begin();
+    for (int i = 0; i <= RUNS; i++) {
+        const struct asker asker = asker_in(name_of(i).text);
+        const int count = fill_with_values(&asker, LIMIT_VALUE_BYTES);
+        CHECK(i == RUNS || count == LIMIT_TABLE_BYTES / LIMIT_VALUE_BYTES - 1);
+    }
+    CHECK_CONTAINS(error.message, "limit of 1024 MiB");
+    for (int i = 0; i <= LIMIT_ENDED_KEPT_BYTES / LIMIT_TABLE_BYTES; i++)
+        abort_with(join(name_of(i).text, "a", "", 1), 0);
+    scheduler_advance(scheduler, 0);
+    CHECK_NUMBER(scheduler_find_run(scheduler, &anyone, "0", "", &run, NULL), MUSTER_NOT_FOUND);
+    CHECK_NUMBER(scheduler_find_run(scheduler, &anyone, "1", "", &run, NULL), MUSTER_OK);
+    const struct asker next = asker_in("next");
+    CHECK(fill_with_values(&next, LIMIT_VALUE_BYTES) > 100);
+}
+
+static void receipts_of_one_node(void)
+{
+    begin();
+    struct asker asker = asker_in("job");
+    const int requests[] = {1, 0};
+    const int64_t sums[] = {2, LIMIT_RECEIPTS + 2};
+    int64_t sum;
+    for (int i = 0; i <= LIMIT_RECEIPTS + (int)COUNT_OF(requests); i++) {
+        const int retry = i - LIMIT_RECEIPTS - 1;
+        const struct name id = name_of(retry < 0 ? i : requests[retry]);
+        asker.request_id = id.text;
+        CHECK_NUMBER(scheduler_add_value(&asker, "n", 1, &sum, &error), MUSTER_OK);
+        CHECK_NUMBER(sum, retry < 0 ? i + 1 : sums[retry]);
+    }
+}
+
+static void lines_keys_and_event_data(void)
+{
+    static char text[LIMIT_LOG_LINE_BYTES + 2];
+    int64_t sequence;
+    begin();
+    const struct asker asker = asker_in("job");
+    memset(text, 'x', LIMIT_LOG_LINE_BYTES + 1);
+    CHECK_FAILS(scheduler_log(&asker, text, &error), MUSTER_INVALID_ARGUMENT, &error,
+                "limit is 4096");
+    for (int i = 0; i < 2000; i++)
+        CHECK_NUMBER(scheduler_log(&asker, text + 1, &error), MUSTER_OK);
+    CHECK(asker.run->log.count > 900 &&
+          asker.run->log.count < LIMIT_RUN_LOG_BYTES / LIMIT_LOG_LINE_BYTES);
+
+    const char *key = text + LIMIT_LOG_LINE_BYTES - LIMIT_KEY_BYTES;
+    CHECK_FAILS(scheduler_register_route(&asker, key, "x", &error), MUSTER_INVALID_ARGUMENT, &error,
+                "limit is 1024");
+    CHECK_NUMBER(scheduler_register_route(&asker, key + 1, key + 1, &error), MUSTER_OK);
+    CHECK_FAILS(scheduler_send_event(
+                    &asker, 0, (struct bytes){(const uint8_t *)text, LIMIT_EVENT_DATA_BYTES + 1},
+                    &sequence, &error),
+                MUSTER_INVALID_ARGUMENT, &error, "limit is 1024");
+}
+
 static void names(void)
 {
     char name[LIMIT_NAME_BYTES + 2] = "";
@@ -205,4 +311,6 @@ static void names(void)
 UNIT_MAIN(CASE(live_jobs_and_their_seats), CASE(the_oldest_ended_run_makes_way),
           CASE(a_crash_loop_does_not_grow_a_run), CASE(blocked_calls_of_one_node),
           CASE(generations_and_events_of_one_node), CASE(keys_of_one_run),
-          CASE(instances_of_one_run_go_with_their_generation), CASE(names))
+          CASE(instances_of_one_run_go_with_their_generation), CASE(spares),
+          CASE(values_of_one_run), CASE(values_of_all_runs), CASE(receipts_of_one_node),
+          CASE(lines_keys_and_event_data), CASE(names))

@@ -1,0 +1,22 @@
+/* Prints what the scheduler does, as the lines of a transcript. */
+#pragma once
+
+#include "server/scheduler/services.h"
+
+/* A blocked call, or an event stream. */
+struct slot {
+    struct actor *actor;
+    struct waiter *waiter;
+    bool is_taken;
+};
+
+struct actor {
+    char name[32];
+    char lease[TOKEN_DIGITS + 1];
+    struct identity identity;
+    struct node *watching;
+    struct slot calls[12];
+};
+
+/* Their callers are slots. */
+extern const struct scheduler_effects narrator_effects;
