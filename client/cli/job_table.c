@@ -39,7 +39,7 @@ void job_table_print_list(Muster__V1__Job *const *jobs, size_t count)
         table_add(&table, "%s",
                   job_table_word(&muster__v1__job_state__descriptor, job->state).text);
         table_add(&table, "%" PRIu64, job->epoch);
-        table_add(&table, "%d/%" PRId64, job->node_count, size_of(job));
+        table_add(&table, "%d/%" PRId64, job->present_count, size_of(job));
         table_add(&table, "%s", job->first_cause != NULL ? job->first_cause->message : "");
     }
     table_print(&table);
@@ -99,13 +99,15 @@ void job_table_print(const Muster__V1__Job *job)
     char line[1024] = "";
     text_append(line, sizeof line, "%s: %s, %d of %" PRId64 " nodes, epoch %" PRIu64 ", run %s",
                 job->job, job_table_word(&muster__v1__job_state__descriptor, job->state).text,
-                job->node_count, size_of(job), job->epoch, job->run_id);
+                job->present_count, size_of(job), job->epoch, job->run_id);
     if (job->settings != NULL)
         text_append(
             line, sizeof line, ", transport %s, on failure %s",
             job_table_word(&muster__v1__transport__descriptor, job->settings->transport).text,
             job_table_word(&muster__v1__failure_policy__descriptor, job->settings->on_failure)
                 .text);
+    if (job->spare_count > 0)
+        text_append(line, sizeof line, "; spares: %d", job->spare_count);
     job_table_print_line("job ", line);
     job_table_print_line("first cause: ",
                          job->first_cause != NULL ? job->first_cause->message : "");

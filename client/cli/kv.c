@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/cli/admin.h"
+#include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
 
@@ -97,12 +98,22 @@ static muster_status check_wait(struct admin *admin)
     return check_key(admin);
 }
 
+/* A scheduler that has answered once is waited for, if it restarts. */
 static muster_status wait_for(struct admin *admin)
 {
+    const int64_t timeout_ms = ((const struct options *)admin->context)->number;
+    const int64_t started_ms = clock_now_ms();
+    if (get(admin) != MUSTER_NOT_FOUND)
+        return admin->error.status;
     REQUEST(WaitValue, WAIT_VALUE);
     request.key = admin->operands[0];
-    request.timeout_ms = admin->query.wait_ms = ((const struct options *)admin->context)->number;
-    return print_value(admin, admin_call(admin, &method_wait_value, &request.base));
+    request.timeout_ms = admin->query.wait_ms = timeout_ms;
+    const Muster__V1__GetValueResponse *found;
+    while ((found = admin_call(admin, &method_wait_value, &request.base)) == NULL &&
+           admin->error.status == MUSTER_UNAVAILABLE && !admin->is_private &&
+           (request.timeout_ms = started_ms + timeout_ms - clock_now_ms()) > 0)
+        admin_pause();
+    return print_value(admin, found);
 }
 
 static muster_status set(struct admin *admin)
@@ -213,8 +224,9 @@ static int run_verb(int argc, char **argv)
          set},
         {"muster kv append", "JOB KEY VALUE|--file FILE", "Adds bytes to the end of a value.",
          flags, 1, 2, 3, check_value, append},
-        {"muster kv add", "JOB KEY [--] AMOUNT", "Adds to a whole number, and prints the sum.",
-         NULL, 0, 3, 3, check_amount, add},
+        {"muster kv add", "JOB KEY [--] AMOUNT",
+         "Adds to a whole number, and prints the sum. A negative amount follows --.", NULL, 0, 3, 3,
+         check_amount, add},
         {"muster kv compare-and-set", "JOB KEY VALUE|--file FILE [--expect VALUE]",
          "Sets a value only if it is as expected, and fails if it is not.", flags, 2, 2, 3,
          check_value, compare_and_set},

@@ -56,6 +56,19 @@ static muster_status check_scale(struct admin *admin)
                : status;
 }
 
+static muster_status judge_size(struct admin *admin, const Muster__V1__Event *done)
+{
+    const int32_t wanted = ((const struct scaling *)admin->context)->request.workers;
+    if (done->workers < wanted)
+        return error_set(
+            &admin->error, MUSTER_ABORTED,
+            "scaling ended with %d of %d workers, as nodes were lost or had finished; a "
+            "shrunken job grows as nodes come",
+            done->workers, wanted);
+    job_table_print_line("", done->message);
+    return MUSTER_OK;
+}
+
 /* The scheduler keeps the change's deadline, so one of these events is bound to come. */
 static muster_status await_outcome(struct admin *admin, const Muster__V1__ScaleJobResponse *started)
 {
@@ -73,10 +86,8 @@ static muster_status await_outcome(struct admin *admin, const Muster__V1__ScaleJ
         for (size_t i = 0; i < page->n_events; i++) {
             const Muster__V1__Event *event = page->events[i];
             request.after_sequence = event->sequence;
-            if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_SCALING_DONE) {
-                job_table_print_line("", event->message);
-                return MUSTER_OK;
-            }
+            if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_SCALING_DONE)
+                return judge_size(admin, event);
             if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_SCALING_ROLLED_BACK ||
                 job_has_ended(event->state))
                 return error_set(&admin->error, MUSTER_ABORTED, "%s", event->message);

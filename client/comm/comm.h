@@ -23,7 +23,7 @@ struct muster_comm {
     muster_reduction reductions[LIMIT_REDUCTIONS];
     size_t reduction_count;
     uint64_t call_count;
-    uint64_t commits;
+    uint64_t step;
     struct layout layout;
     struct requests *requests; /* Each of these is NULL until it is first needed. */
     struct queue *queue;

@@ -112,6 +112,7 @@ static bool set_up(muster_comm *comm)
     struct mesh *mesh = comm->mesh;
     if (!hosts_init(&comm->hosts, mesh))
         return false;
+    comm->step = mesh->standing.step;
     comm->topology.size = (uint32_t)mesh->size;
     comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO
                                  ? comm->hosts.leaders.size

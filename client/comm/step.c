@@ -30,7 +30,7 @@ muster_status muster_comm_progress(const muster_comm *world, muster_progress *ou
     const muster_progress progress = {0,
                                       standing->epoch,
                                       standing->generation,
-                                      standing->step + world->commits,
+                                      world->step,
                                       standing->source,
                                       standing->is_copy_needed,
                                       mesh->peers[mesh->rank].step < standing->step};
@@ -62,20 +62,26 @@ muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t byt
         free(buffer);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "sync the state");
-    world->node->step = standing->step + world->commits;
+    if (world->mesh->rank != standing->source) {
+        world->node->has_set_step = false;
+        world->node->step = world->step;
+    }
     return MUSTER_OK;
 }
 
 void muster_node_set_step(muster_node *node, uint64_t step)
 {
-    if (node != NULL)
-        node->step = step;
+    if (node == NULL)
+        return;
+    node->step = step;
+    node->has_set_step = true;
 }
 
 /* The highest of each is taken. */
 struct ballot {
-    int32_t objection; /* Higher for a lower rank, and 0 for none. */
-    int32_t is_resize_due;
+    uint64_t objection; /* Higher for a lower rank, and 0 for none. */
+    uint64_t is_resize_due;
+    uint64_t step;
 };
 
 muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit *out,
@@ -90,29 +96,35 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
         return error_wrap(error, status, "commit");
     }
     struct mesh *mesh = world->mesh;
-    const bool is_leaving = world->node->wants_to_leave;
-    struct ballot ballot = {vote == 0 ? mesh->size - mesh->rank : 0,
-                            is_leaving || mesh->is_resize_due};
-    status = comm_run_as(
-        world, HEADER_COMMIT,
-        &(muster_collective){
-            .operation = MUSTER_ALLREDUCE, MUSTER_I32, MUSTER_MAX, .in = &ballot, &ballot, 2},
-        error);
+    muster_node *node = world->node;
+    const bool is_leaving = node->wants_to_leave;
+    struct ballot ballot = {vote == 0 ? (uint64_t)(mesh->size - mesh->rank) : 0,
+                            is_leaving || mesh->is_resize_due,
+                            node->has_set_step ? node->step : world->step};
+    status = comm_run_as(world, HEADER_COMMIT,
+                         &(muster_collective){.operation = MUSTER_ALLREDUCE,
+                                              MUSTER_U64,
+                                              MUSTER_MAX,
+                                              .in = &ballot,
+                                              &ballot,
+                                              sizeof ballot / sizeof(uint64_t)},
+                         error);
     if (status != MUSTER_OK)
         return status;
 
     const bool is_committed = ballot.objection == 0;
-    world->commits += is_committed;
-    if (is_committed)
-        world->node->step = mesh->standing.step + world->commits;
+    if (is_committed) {
+        node->step = world->step = ballot.step + 1;
+        node->has_set_step = false;
+    }
     if (is_leaving)
-        world->node->has_said_goodbye = true;
+        node->has_said_goodbye = true;
     mesh_report_done(mesh);
     const muster_commit commit = {0,
-                                  mesh->standing.step + world->commits,
+                                  world->step,
                                   is_committed,
-                                  is_committed ? -1 : mesh->size - ballot.objection,
-                                  ballot.is_resize_due,
+                                  is_committed ? -1 : mesh->size - (int32_t)ballot.objection,
+                                  ballot.is_resize_due != 0,
                                   is_leaving};
     result_give(out, &commit, sizeof commit);
     return MUSTER_OK;

@@ -118,7 +118,11 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
     muster_status status;
     while ((status = attempt(&exchange, &latest)) == MUSTER_UNAVAILABLE && !node->has_failed &&
            latest.reason != MUSTER_REASON_SCHEDULER_LOST) {
-        const int64_t retry_ms = clock_now_ms() + backoff_next_ms(&backoff);
+        /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect,
+         * and a retry must not fall so far behind other threads' calls that its receipt is gone. */
+        const int64_t retry_ms =
+            clock_now_ms() +
+            (method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS);
         status = node_await(node, &never, MIN(retry_ms, deadline_ms), error);
         if (status != MUSTER_OK)
             return status;

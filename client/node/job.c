@@ -93,7 +93,7 @@ muster_status muster_node_log(muster_node *node, const char *line, muster_error 
     if (call.status == MUSTER_OK && line != NULL) {
         char text[LIMIT_LOG_LINE_BYTES + 1] = "";
         char escaped[LIMIT_LOG_LINE_BYTES + 1];
-        memcpy(text, line, size);
+        text_copy(text, size + 1, line);
         text_escape(escaped, sizeof escaped, text);
         Muster__V1__LogRequest request = MUSTER__V1__LOG_REQUEST__INIT;
         request.lease = node->lease;

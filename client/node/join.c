@@ -172,6 +172,13 @@ static muster_status take_lease(muster_node *node, const Muster__V1__RegisterRes
     return MUSTER_OK;
 }
 
+static char *launchers_word(const char *variable)
+{
+    char *word = getenv(variable);
+    return word != NULL && text_check_name("", word, LIMIT_NAME_BYTES, NULL) == MUSTER_OK ? word
+                                                                                          : "";
+}
+
 static muster_status register_node(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
@@ -188,10 +195,8 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     request.cpu_mask = (ProtobufCBinaryData){cores.size, cores.bytes};
     request.pid = getpid();
     request.version = MUSTER_VERSION_TEXT;
-    const char *launcher_id = getenv(LAUNCHER_ID_VARIABLE);
-    if (launcher_id != NULL &&
-        text_check_name("", launcher_id, LIMIT_NAME_BYTES, NULL) == MUSTER_OK)
-        request.launcher_id = (char *)launcher_id;
+    request.launcher_id = launchers_word(LAUNCHER_ID_VARIABLE);
+    request.restarted_run = launchers_word(RESTARTED_RUN_VARIABLE);
     request.features = features;
     request.n_features = COUNT_OF(features);
 

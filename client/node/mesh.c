@@ -124,7 +124,10 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     request.request_id = mesh->request_id;
     request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
-    request.step = mesh->is_world ? node->step : 0;
+    if (mesh->is_world) {
+        node->has_set_step = false;
+        request.step = node->step;
+    }
     const atomic_bool *unless = wish->parent != NULL ? &wish->parent->has_failed
                                 : mesh->is_world     ? &node->wants_to_leave
                                                      : NULL;

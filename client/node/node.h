@@ -55,6 +55,7 @@ struct muster_node {
     atomic_uint_fast64_t request_count;
     atomic_uint_fast64_t own_event_count; /* Without a scheduler. */
     atomic_uint_fast64_t step;
+    atomic_bool has_set_step; /* The program has, since the others were last told. */
     _Atomic int32_t rank;
     atomic_bool is_placed; /* It has had a rank, or has been removed. */
     atomic_bool is_spare;

@@ -4,8 +4,9 @@
 #include "common/config/settings.h"
 #include "common/rpc/channel.h"
 
-/* Set by `muster run`, and shown with the node. */
+/* Set by `muster run`, and passed on in Register. */
 #define LAUNCHER_ID_VARIABLE "MUSTER_LAUNCHER_ID"
+#define RESTARTED_RUN_VARIABLE "MUSTER_RESTARTED_RUN"
 
 /* The caller frees options->tls, which is NULL under MUSTER_INSECURE. */
 muster_status target_from_settings(const struct settings *settings,

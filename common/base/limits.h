@@ -40,6 +40,7 @@ enum {
     LIMIT_ENDED_RUN_MS = 24 * 3600 * 1000,
     LIMIT_RETIRED_NODES = 1024, /* Former nodes that a run remembers, to tell them why. */
     LIMIT_RUN_SPARES = 4096,
+    LIMIT_CLOSINGS = 64, /* Ranks closed between two rewrites of a role's records. */
     LIMIT_RUN_EVENTS = 1024,
     LIMIT_RUN_GROUPS = 16384,
     LIMIT_NODE_GROUPS = 1024,                /* Generations that one node is a member of. */
@@ -90,6 +91,7 @@ enum {
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,
     LIMIT_RESTARTS = 1000000,
+    LIMIT_SCHEDULER_RESTARTS = 100,
     LIMIT_LINE_BYTES = 1 * MIB,
 };
 

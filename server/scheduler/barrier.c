@@ -13,7 +13,7 @@ int32_t barrier_size(const struct barrier *barrier)
     return barrier->run->change.has_formed ? roster->size : roster->settled;
 }
 
-bool barrier_counts(const struct barrier *barrier, const struct node *node)
+static bool counts(const struct barrier *barrier, const struct node *node)
 {
     return node->state == NODE_ACTIVE &&
            (barrier->of_role == 0 ||
@@ -29,7 +29,7 @@ static const struct waiter *first_waiter(const struct barrier *barrier, const st
     return NULL;
 }
 
-bool barrier_is_asked_by(const struct barrier *barrier, const struct node *node)
+static bool is_asked_by(const struct barrier *barrier, const struct node *node)
 {
     return first_waiter(barrier, node) != NULL;
 }
@@ -43,7 +43,7 @@ static void barrier_free(struct barrier *barrier)
 
 void barrier_note_withdrawal(struct barrier *barrier, const struct node *node)
 {
-    if (!barrier_is_asked_by(barrier, node) && --barrier->asking == 0)
+    if (!is_asked_by(barrier, node) && --barrier->asking == 0)
         barrier_free(barrier);
 }
 
@@ -53,8 +53,7 @@ static bool is_full(const struct barrier *barrier)
         return false;
     int32_t count = 0;
     LIST_EACH (const struct waiter, waiter, &barrier->waiters, in_queue)
-        count +=
-            first_waiter(barrier, waiter->node) == waiter && barrier_counts(barrier, waiter->node);
+        count += first_waiter(barrier, waiter->node) == waiter && counts(barrier, waiter->node);
     return count >= barrier_size(barrier);
 }
 
@@ -111,19 +110,33 @@ void barriers_refuse(const struct node *gone, const muster_error *why)
     }
 }
 
+bool barrier_misses(const struct barrier *barrier, const struct node *node)
+{
+    return counts(barrier, node) && !is_asked_by(barrier, node) &&
+           node->tired_of != barrier->number;
+}
+
+static int32_t find_late_rank(const struct barrier *barrier)
+{
+    for (int32_t rank = 0; barrier->of_role != 0 && rank < barrier_size(barrier); rank++) {
+        const struct node *node = roster_holder(&barrier->run->rosters[barrier->of_role], rank);
+        if (node == NULL || barrier_misses(barrier, node))
+            return rank;
+    }
+    return -1;
+}
+
 static void on_overdue(struct alarm *alarm)
 {
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
     const struct barrier *barrier = waiter->barrier;
-    int32_t late_rank = -1;
-    for (int32_t rank = barrier->of_role != 0 ? barrier_size(barrier) : 0; rank-- > 0;) {
-        const struct node *node = roster_holder(&waiter->run->rosters[barrier->of_role], rank);
-        late_rank = node == NULL || !barrier_is_asked_by(barrier, node) ? rank : late_rank;
-    }
-    muster_error error;
-    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, late_rank, "after %s, %s",
-                text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text,
-                barrier_describe_late(barrier).text);
+    if (!waiter_recall_absence(waiter, barrier))
+        error_blame(&waiter->run->absence.words, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
+                    find_late_rank(barrier), "%s", barrier_describe_late(barrier).text);
+    muster_error error = waiter->run->absence.words;
+    error_prepend(&error, "after %s",
+                  text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text);
+    waiter->node->tired_of = barrier->number;
     waiter_refuse(waiter, &error);
 }
 
@@ -171,6 +184,7 @@ static struct barrier *find_or_add(const struct node *node, const char *name, in
         return NULL;
     }
     barrier->run = run;
+    barrier->number = ++run->barrier_count;
     barrier->of_role = size == 0 ? node->role : 0;
     barrier->size = size;
     list_append(&run->barriers, &barrier->in_run, barrier);
@@ -205,7 +219,7 @@ muster_status scheduler_barrier(const struct asker *asker, const char *name, int
         scheduler_withdraw(waiter);
         return error_no_memory(error);
     }
-    barrier->asking += !barrier_is_asked_by(barrier, node);
+    barrier->asking += !is_asked_by(barrier, node);
     waiter->barrier = barrier;
     TEXT_COPY(waiter->request_id, asker->request_id);
     list_append(&barrier->waiters, &waiter->in_queue, waiter);

@@ -19,19 +19,33 @@ static bool is_blocked(const struct node *node)
     return false;
 }
 
+static bool are_all_blocked(const struct run *run, enum role role)
+{
+    const struct roster *roster = &run->rosters[role];
+    for (int32_t rank = 0; rank < roster->size; rank++) {
+        const struct node *node = roster_holder(roster, rank);
+        if (node != NULL && node->state == NODE_ACTIVE && !is_blocked(node))
+            return false;
+    }
+    return true;
+}
+
 static void break_in(const struct run *run, const struct generation *world)
 {
-    if (world == NULL || world->failure.error.reason != MUSTER_REASON_PEER_LOST)
+    if (world == NULL || world->failure.error.status == MUSTER_OK ||
+        (world->epoch == run->epoch && run->state != RUN_DEGRADED))
         return;
     const enum role role = world->group->world_of;
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->role == role && node->state == NODE_ACTIVE && !is_blocked(node))
-            return;
-    }
+    if (!are_all_blocked(run, role))
+        return;
+    /* All but a role's own barrier may be for nodes of the other. */
+    const bool is_job_blocked =
+        are_all_blocked(run, role == ROLE_WORKER ? ROLE_SERVER : ROLE_WORKER);
     for (const struct member *member = world->members; member < world->members + world->size;
          member++) {
         LIST_EACH (struct waiter, waiter, &member->node->waiters, in_node) {
-            if (member->is_held && is_stuck(waiter))
+            if (member->is_held && is_stuck(waiter) &&
+                (is_job_blocked || (waiter->barrier != NULL && waiter->barrier->of_role == role)))
                 waiter_refuse(waiter, &world->failure.error);
         }
     }

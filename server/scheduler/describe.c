@@ -91,11 +91,6 @@ struct description group_describe_forming(const struct group *group)
     return out;
 }
 
-static bool is_late(const struct node *node, const struct barrier *barrier)
-{
-    return barrier_counts(barrier, node) && !barrier_is_asked_by(barrier, node);
-}
-
 static void add_holes(const struct roster *roster, int32_t end, struct tally *tally)
 {
     for (int32_t rank = 0; rank < end; rank++) {
@@ -117,19 +112,27 @@ struct description barrier_describe_late(const struct barrier *barrier)
     if (run->state == RUN_FORMING)
         return run_describe_forming(run);
     struct tally late = {0};
+    struct tally tired = {0};
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (is_late(node, barrier))
+        if (barrier_misses(barrier, node))
             tally_add(&late, late.count < NAMES_SHOWN ? node_label_of(node).text : "");
+        else if (node->tired_of == barrier->number && node->waiters.count == 0)
+            tally_add(&tired, tired.count < NAMES_SHOWN ? node_label_of(node).text : "");
     }
     if (barrier->of_role != 0)
         add_holes(&run->rosters[barrier->of_role], barrier_size(barrier), &late);
+    const size_t size = (size_t)barrier_size(barrier);
+    const size_t reached = MIN((size_t)barrier->asking + tired.count, size);
     struct description out = {""};
-    text_append(out.text, sizeof out.text, "%d of %d nodes have reached barrier \"%s\"; %s %s",
-                barrier->asking, barrier_size(barrier), barrier->name,
-                late.count <= (size_t)(barrier_size(barrier) - barrier->asking)
-                    ? "late:"
-                    : "the rest must come from",
-                late.count > 0 ? tally_finish(&late, late.count) : "nodes that are not here yet");
+    text_append(out.text, sizeof out.text, "%zu of %zu nodes have reached barrier \"%s\"", reached,
+                size, barrier->name);
+    if (late.count > 0)
+        text_append(out.text, sizeof out.text, "; %s %s",
+                    late.count <= size - reached ? "late:" : "the rest must come from",
+                    tally_finish(&late, late.count));
+    else if (tired.count > 0)
+        text_append(out.text, sizeof out.text, ", but these gave up before the last came: %s",
+                    tally_finish(&tired, tired.count));
     return out;
 }
 
@@ -262,7 +265,7 @@ size_t run_list_awaited(const struct run *run, const struct node **nodes, size_t
         if ((roster->is_changing
                  ? holds_change_up(node)
                  : roster->world.asking > 0 && could_still_ask(node, &roster->world)) ||
-            (barrier != NULL && is_late(node, barrier)) ||
+            (barrier != NULL && barrier_misses(barrier, node)) ||
             (run->finishers.count > 0 && node->state == NODE_ACTIVE))
             count = add_once(node, nodes, count, capacity);
         count = add_awaited_by(node, nodes, count, capacity);

@@ -29,21 +29,27 @@ static bool have_workers_finished(const struct run *run)
     return true;
 }
 
+static void dismiss_the_unranked(struct run *run)
+{
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
+        if (node->state == NODE_SPARE || node->state == NODE_LEAVING)
+            roster_dismiss(node, "the workers have finished without it");
+    }
+}
+
 bool ending_review(struct run *run)
 {
     const struct roster *servers = &run->rosters[ROLE_SERVER];
     if (!run->have_workers_finished && have_workers_finished(run)) {
         run->have_workers_finished = true;
         record_change(run, RECORD_RUN, run);
-        LIST_EACH (struct node, node, &run->nodes, in_run) {
-            if (node->state == NODE_SPARE || node->state == NODE_LEAVING)
-                roster_dismiss(node, "the workers have finished without it");
-        }
+        dismiss_the_unranked(run);
         if (servers->finished < servers->present)
             events_announce(run, EVENT_WORKERS_FINISHED, "the workers have finished");
     }
     if (!run->have_workers_finished || servers->finished < servers->present)
         return false;
+    dismiss_the_unranked(run);
     while (run->finishers.count > 0)
         answer(list_first(&run->finishers), true);
     run_move(run, RUN_FINISHED);
@@ -209,7 +215,9 @@ muster_status scheduler_abort(struct node *node, const struct abort_request *sta
     *out = &run->first_cause;
     if (run->state == RUN_FAILED)
         return MUSTER_OK;
-    const muster_status status = node_check_present(node, error);
+    muster_status status = node_check_present(node, error);
+    if (status == MUSTER_OK)
+        status = run_check_live(run, error);
     if (status != MUSTER_OK)
         return status;
     if (request.communicator_id != 0)

@@ -117,21 +117,31 @@ void groups_review(struct run *run)
         review(group);
 }
 
+static struct description describe_wait(const struct waiter *waiter)
+{
+    struct run *run = waiter->run;
+    const struct group *group = waiter->group;
+    struct description why = {"the node is a spare, and no rank came free"};
+    if (waiter->is_parked)
+        return why;
+    const bool lacks_nodes =
+        run->state == RUN_FORMING ||
+        (group->world_of != 0 && run->rosters[group->world_of].present < group->size);
+    if (!waiter_recall_absence(waiter, group))
+        TEXT_COPY(run->absence.words.message,
+                  (lacks_nodes ? run_describe_forming(run) : group_describe_forming(group)).text);
+    TEXT_COPY(why.text, run->absence.words.message);
+    return why;
+}
+
 static void on_overdue(struct alarm *alarm)
 {
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
-    const struct run *run = waiter->node->run;
     muster_error error;
-    struct description why = {"the node is a spare, and no rank came free"};
-    if (!waiter->is_parked)
-        why = run->state == RUN_FORMING ||
-                      (waiter->group->world_of != 0 &&
-                       run->rosters[waiter->group->world_of].present < waiter->group->size)
-                  ? run_describe_forming(run)
-                  : group_describe_forming(waiter->group);
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                 "the group did not form in %s: %s",
-                text_duration(run->scheduler->now_ms - waiter->since_ms).text, why.text);
+                text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text,
+                describe_wait(waiter).text);
     waiter_refuse(waiter, &error);
 }
 

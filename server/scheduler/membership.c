@@ -60,12 +60,17 @@ static void fill_holes(struct roster *roster)
 
 static void shrink(struct run *run)
 {
-    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    struct roster *workers = &run->rosters[ROLE_WORKER];
     const bool awaits_newcomers = run->change.kind == RUN_SCALING_OUT && workers->is_changing &&
                                   !run->change.takes_what_comes;
-    if (run->settings.on_failure == POLICY_SHRINK && workers->present < workers->size &&
-        workers->present >= run->settings.min_workers && !awaits_newcomers)
-        roster_close_ranks(run, ROLE_WORKER, false, workers->size - workers->present);
+    if (run->settings.on_failure != POLICY_SHRINK || workers->present == workers->size ||
+        workers->present - workers->doomed < run->settings.min_workers || awaits_newcomers)
+        return;
+    roster_close_ranks(run, ROLE_WORKER, false, workers->size - workers->present);
+    /* Newcomers that make up the minimum are needed, whatever becomes of the scale-out. */
+    workers->settled = MAX(workers->settled, (int32_t)run->settings.min_workers);
+    workers->newcomers = workers->size - workers->settled;
+    record_change(run, RECORD_RUN, run);
 }
 
 void membership_review(struct run *run)
@@ -108,6 +113,11 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
     membership_publish(run);
     events_emit(run, type, cause, 0);
     barriers_refuse(node, &cause->error);
+    /* The doomed may be all that is left of the job's state. */
+    const struct roster *roster = &run->rosters[node->role];
+    if (roster->doomed > 0 &&
+        roster->present - roster->doomed < MAX(run_least_size(run, node->role), 1))
+        scaling_roll_back(run, cause->error.message);
 }
 
 void membership_cut_off(struct node *node, const char *why)
@@ -116,12 +126,14 @@ void membership_cut_off(struct node *node, const char *why)
     struct cause cause = cause_of_node(node);
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, node->rank,
                 "%s was lost: %s", node_label_of(node).text, why);
+    const bool was_member = node->state == NODE_ACTIVE || node->state == NODE_WAITING;
     if (node->is_doomed) {
         scaling_apply(run, node->role);
         if (node_is_gone(node))
             return;
     }
     const enum node_state before = node->state;
+    node->is_evicted |= before == NODE_LEAVING;
     const bool fails_job = run->settings.on_failure == POLICY_ABORT && is_needed(node);
     roster_unseat(node);
     node->state = NODE_LOST;
@@ -138,7 +150,7 @@ void membership_cut_off(struct node *node, const char *why)
         note_hole(node, EVENT_NODE_LOST, &cause);
     else
         roster_retire(node);
-    if (before == NODE_WAITING)
+    if (was_member && before != NODE_ACTIVE)
         events_emit(run, EVENT_NODE_LOST, &cause, 0);
     generations_part_with(node, &cause);
 }
@@ -167,8 +179,7 @@ muster_status membership_find(const struct run *run, const char *node_id, struct
     if (*out == NULL && find_former(run, node_id) == NULL)
         return error_set(error, MUSTER_NOT_FOUND, "job \"%s\" has no node \"%.128s\"",
                          run->job->name, node_id);
-    if (*out != NULL && node_is_gone(*out))
-        *out = NULL;
+
     return MUSTER_OK;
 }
 
@@ -177,7 +188,7 @@ muster_status scheduler_evict(struct run *run, const char *node_id, const char *
 {
     struct node *node;
     muster_status status = membership_find(run, node_id, &node, error);
-    if (status != MUSTER_OK || node == NULL)
+    if (status != MUSTER_OK || node == NULL || node_is_gone(node))
         return status;
     status = run_check_changeable(run, error);
     if (status == MUSTER_OK)

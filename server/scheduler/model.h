@@ -145,6 +145,7 @@ struct table {
 
 struct barrier {
     struct run *run;
+    uint64_t number;
     struct list_entry in_run;
     name_text name;
     enum role of_role; /* 0 if it has a size instead. */
@@ -179,6 +180,7 @@ struct node {
     enum node_state state;
     int32_t rank;           /* -1 while it has none. One that has gone keeps its last. */
     int32_t requested_rank; /* Or -1. */
+    int32_t closings;       /* How many of its roster's its rank accounts for. */
     int64_t join_timeout_ms;
     uint64_t prior_events;
     bool is_doomed;  /* The scale-in that has not been applied yet will remove it. */
@@ -210,6 +212,7 @@ struct node {
     uint64_t heartbeats;
     struct cause unheard; /* A disagreement in a communicator that it left without an error. */
     struct list waiters;
+    uint64_t tired_of; /* The barrier that it last gave up on. It was not late there. */
     struct list memberships;
     size_t seats; /* Members that point to it, in generations that it may have let go of. */
     struct list routes;
@@ -357,6 +360,10 @@ struct roster {
     int32_t capacity;
     struct node **by_rank; /* While forming, holds only those that asked for their rank. */
     struct list spares;
+    /* Ranks that were closed since all nodes were last recorded. Each lowered those above it, which
+     * spares a loss from rewriting the records of a whole job. */
+    int32_t closings[LIMIT_CLOSINGS];
+    int32_t closing_count;
     bool has_new_ranks; /* The epoch rises once no hole is left. */
     bool is_changing;
     uint64_t resize_due_id;
@@ -373,6 +380,14 @@ struct change {
     int64_t old_workers;
     uint64_t sequence; /* Of the event that started it. */
     struct alarm deadline;
+};
+
+/* Who is missing from a group or a barrier. Finding out takes a pass over the job, and all of its
+ * nodes may time out together. */
+struct absence {
+    const void *from;
+    int64_t found_ms;
+    muster_error words;
 };
 
 struct run {
@@ -418,6 +433,8 @@ struct run {
     struct table routes;
     struct list barriers;
     struct index barriers_by_name;
+    uint64_t barrier_count;
+    struct absence absence;
     struct list log;
     uint64_t log_count;
     size_t log_bytes;

@@ -50,6 +50,9 @@ void run_count_seats(struct run *run);
 /* The scheduler's count that the run's values, routes and log belong to. */
 size_t *run_byte_pool(const struct run *run);
 
+/* The fewest ranks that a role may be scaled or shrunk to. */
+int32_t run_least_size(const struct run *run, enum role role);
+
 /* The shortest join timeout among its nodes that have or await a rank. */
 int64_t run_patience_ms(const struct run *run);
 void run_move(struct run *run, enum run_state state);
@@ -97,7 +100,8 @@ void roster_replace(struct node *gone, const struct node *successor);
 void roster_remove(struct node *node, const char *why);
 void roster_dismiss(struct node *node, const char *why);
 
-/* Renumbers in order, without the doomed if so asked, and without that many of the last holes. */
+/* Renumbers in order: without the doomed if so asked, without that many of the last holes, and
+ * without a hole whose node is doomed. */
 void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int32_t holes);
 
 /* Puts the run's nodes in the order that status shows. */
@@ -117,6 +121,12 @@ muster_status terms_check_fit(const char *job, const struct job_settings *settin
 muster_status terms_settle(const struct registration *request, struct job_settings *out,
                            muster_error *error);
 
+/* admission.c */
+muster_status admission_start_run(struct scheduler *scheduler, const struct registration *request,
+                                  struct node **out, muster_error *error);
+muster_status admission_join(struct run *run, const struct registration *request, struct node **out,
+                             muster_error *error);
+
 /* forming.c */
 void forming_set_deadlines(struct run *run, int64_t timeout_ms);
 void forming_review(struct run *run);
@@ -132,7 +142,7 @@ void membership_await_replacement(struct run *run);
 void membership_lose(struct node *node, const char *why);
 void membership_cut_off(struct node *node, const char *why);
 
-/* Refuses an id that the run has never had. *out is NULL if its node has gone. */
+/* Refuses an id that the run has never had. *out is NULL if its node is retired. */
 muster_status membership_find(const struct run *run, const char *node_id, struct node **out,
                               muster_error *error);
 
@@ -180,6 +190,10 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
 
 /* The waiter, if it is still among the node's; else NULL. */
 struct waiter *waiter_if_pending(const struct node *node, const struct waiter *waiter);
+
+/* Whether the run's `absence` is recent enough for that. If not, the caller must fill in its words.
+ */
+bool waiter_recall_absence(const struct waiter *waiter, const void *from);
 void waiter_refuse(struct waiter *waiter, const muster_error *error);
 void waiter_refuse_all(struct list *waiters, const muster_error *error);
 
@@ -292,8 +306,7 @@ void barriers_review(struct run *run);
 /* Ends those that needed the node, which has just lost its place. */
 void barriers_refuse(const struct node *gone, const muster_error *why);
 void barrier_note_withdrawal(struct barrier *barrier, const struct node *node);
-bool barrier_is_asked_by(const struct barrier *barrier, const struct node *node);
-bool barrier_counts(const struct barrier *barrier, const struct node *node);
+bool barrier_misses(const struct barrier *barrier, const struct node *node);
 int32_t barrier_size(const struct barrier *barrier);
 
 /* log_lines.c */

@@ -1,4 +1,4 @@
-/* Register: which run a node belongs to, and whether that run will have it. */
+/* Register: which run a node belongs to. */
 #include "server/scheduler/parts.h"
 
 #include <inttypes.h>
@@ -7,218 +7,54 @@
 #include "common/base/hash.h"
 #include "common/config/settings.h"
 
-/* `replaced` is the node with the same id, or NULL. */
-static muster_status check_seat(const struct run *run, const struct registration *request,
-                                const struct node *replaced, muster_error *error)
+/* Whether every node has gone; or, if those count too, has closed its event stream. */
+static bool is_deserted(const struct run *run, bool counts_closed_streams)
 {
-    const struct roster *roster = &run->rosters[request->role];
-    const bool frees_a_seat = replaced != NULL && (int32_t)replaced->role == request->role &&
-                              (replaced->state == NODE_WAITING || replaced->state == NODE_ACTIVE);
-    const bool is_full = roster->present - frees_a_seat == roster->size;
-    const bool has_wish = request->has_rank && request->rank < roster->size;
-    if (is_full && run->settings.on_failure == POLICY_ABORT)
-        return error_blame(
-            error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
-            "job \"%s\" is full: it already has all %d of its %s, so node %s is one too many",
-            run->job->name, roster->size, roster_plural((enum role)request->role),
-            request->node_id);
-    if (replaced == NULL && (is_full || (request->has_rank && !has_wish)) &&
-        (roster->spares.count >= LIMIT_RUN_SPARES ||
-         run->scheduler->live_seats >= LIMIT_LIVE_NODES))
-        return error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
-                           "job \"%s\" is full, and at the limit of %d spares or the scheduler at "
-                           "that of %d nodes",
-                           run->job->name, LIMIT_RUN_SPARES, LIMIT_LIVE_NODES);
-    const struct node *holder =
-        has_wish && run->state == RUN_FORMING ? roster->by_rank[request->rank] : NULL;
-    if (holder != NULL && holder != replaced)
-        return error_set(error, MUSTER_ALREADY_EXISTS, "rank %d of job \"%s\" is taken by node %s",
-                         request->rank, run->job->name, holder->id);
-    return MUSTER_OK;
-}
-
-/* One without a rank makes way quietly. */
-static void fence(struct node *replaced)
-{
-    struct cause cause = cause_of_node(replaced);
-    roster_unseat(replaced);
-    replaced->state = NODE_LOST;
-    error_blame(&replaced->fate, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1,
-                "node %s was replaced by a new incarnation with the same id", replaced->id);
-    cause.error = replaced->fate;
-    cause.error.reason = MUSTER_REASON_PEER_LOST;
-    node_release(replaced);
-    generations_part_with(replaced, &cause);
-}
-
-/* Its own rank if the id had one, else the one that it asks for, else the lowest. */
-static void seat_latecomer(struct node *node, int32_t own_rank)
-{
-    const struct roster *roster = &node->run->rosters[node->role];
-    const int32_t wish = own_rank >= 0 ? own_rank : node->requested_rank;
-    const bool is_free = wish >= 0 && wish < roster->settled && roster_holder(roster, wish) == NULL;
-    if (roster->present < roster->size)
-        roster_seat(node, is_free ? wish : -1);
-}
-
-static muster_status admit(struct run *run, const struct registration *request,
-                           struct node *replaced, struct node **out, muster_error *error)
-{
-    struct node *node = *out = node_new(run, request);
-    if (node == NULL)
-        return error_no_memory(error);
-    const int32_t own_rank = replaced != NULL && replaced->role == node->role ? replaced->rank : -1;
-    if (replaced != NULL && !node_is_gone(replaced))
-        fence(replaced);
-    if (replaced != NULL)
-        roster_replace(replaced, node);
-    if (!roster_add(node)) {
-        node_free(node);
-        return error_no_memory(error);
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (!node_is_gone(node) && node->state != NODE_FINISHED &&
+            !(counts_closed_streams && node->is_in_grace))
+            return false;
     }
-    liveness_hear(node);
-    record_news(run, RECORD_NODE, node);
-    if (run->state == RUN_FORMING)
-        forming_set_deadlines(run, node->join_timeout_ms);
-    else
-        seat_latecomer(node, own_rank);
-    roster_trim(run);
-    return MUSTER_OK;
-}
-
-static muster_status start_run(struct scheduler *scheduler, const struct registration *request,
-                               struct node **out, muster_error *error)
-{
-    struct job_settings settings;
-    muster_status status = terms_settle(request, &settings, error);
-    if (status != MUSTER_OK)
-        return status;
-    if (scheduler->live_runs >= LIMIT_LIVE_JOBS ||
-        scheduler->live_seats + settings.workers + settings.servers > LIMIT_LIVE_NODES)
-        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "the scheduler is at its limit of %d live jobs, or of %d nodes in them",
-                         LIMIT_LIVE_JOBS, LIMIT_LIVE_NODES);
-
-    struct run *run = run_new(scheduler, request->job, request->run_id, &settings);
-    if (run == NULL)
-        return error_no_memory(error);
-    status = admit(run, request, NULL, out, error);
-    if (status == MUSTER_OK)
-        membership_review(run);
-    else
-        run_forget(run);
-    return status;
-}
-
-/* The latest node with this id that has gone, of this incarnation unless that is NULL. */
-static const struct node *find_gone(const struct run *run, const char *id, const char *incarnation)
-{
-    const struct node *node = INDEX_FIND(&run->nodes_by_id, id, struct node, id);
-    const struct list_entry *entry = run->retired.last;
-    while (node == NULL || !node_is_gone(node) || strcmp(node->id, id) != 0 ||
-           (incarnation != NULL && strcmp(node->incarnation, incarnation) != 0)) {
-        if (entry == NULL)
-            return NULL;
-        node = entry->item;
-        entry = entry->previous;
-    }
-    return node;
-}
-
-/* Whether the node would belong to the job's next run, rather than to what is left of this one. */
-static bool is_too_late(const struct run *run, const struct registration *request,
-                        const struct node *holder)
-{
-    const struct roster *roster = &run->rosters[request->role];
-    const int32_t finished = run->rosters[ROLE_WORKER].finished;
-    if (run->settings.on_failure == POLICY_ABORT && holder == NULL)
-        return finished + run->rosters[ROLE_SERVER].finished > 0;
-    if (holder != NULL && !node_is_gone(holder))
-        return holder->state == NODE_FINISHED;
-    return run->have_workers_finished || (finished > 0 && roster->present == roster->size &&
-                                          find_gone(run, request->node_id, NULL) == NULL);
-}
-
-static muster_status check_newcomer(const struct run *run, const struct registration *request,
-                                    const struct node *holder, muster_error *error)
-{
-    const bool is_held = holder != NULL && !node_is_gone(holder);
-    const struct node *gone = is_held || request->incarnation[0] != '\0'
-                                  ? find_gone(run, request->node_id, request->incarnation)
-                                  : NULL;
-    if (gone != NULL && is_held && gone->state == NODE_LOST)
-        return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1,
-                           "this incarnation of node %s was replaced", holder->id);
-    if (gone != NULL)
-        return error_copy(error, &gone->fate);
-    if (is_too_late(run, request, holder))
-        return error_set(error, MUSTER_UNAVAILABLE,
-                         "job \"%s\" is finishing; its next run must wait for that",
-                         run->job->name);
-    return MUSTER_OK;
-}
-
-/* Fencing a ranked node is a loss. If that ends the run, the newcomer starts the next. */
-static muster_status succeed(struct run *run, const struct registration *request,
-                             struct node *holder, struct node **out, muster_error *error)
-{
-    if (holder != NULL && holder->state == NODE_ACTIVE)
-        membership_cut_off(holder, "a new process registered with its id");
-    if (!run_is_live(run)) {
-        struct registration next = *request;
-        next.settings = run->settings;
-        return start_run(run->scheduler, &next, out, error);
-    }
-    const muster_status status = admit(run, request, holder, out, error);
-    membership_review(run);
-    return status;
-}
-
-static muster_status join_live_run(struct run *run, const struct registration *request,
-                                   struct node **out, muster_error *error)
-{
-    if (request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0)
-        return error_set(
-            error, MUSTER_UNAVAILABLE,
-            "run \"%s\" of job \"%s\" is still live; run \"%s\" must wait for it to end", run->id,
-            run->job->name, request->run_id);
-
-    struct node *holder = INDEX_FIND(&run->nodes_by_id, request->node_id, struct node, id);
-    if (holder != NULL && !identity_equals(&holder->identity, request->identity))
-        return error_set(error, MUSTER_PERMISSION_DENIED,
-                         "node %s of job \"%s\" belongs to another identity than %s", holder->id,
-                         run->job->name, identity_format(request->identity).text);
-    if (holder != NULL && !node_is_gone(holder) &&
-        strcmp(holder->incarnation, request->incarnation) == 0) {
-        const muster_status status = terms_check_agreement(run, request, error);
-        if (status == MUSTER_OK)
-            liveness_hear(holder);
-        *out = holder;
-        return status;
-    }
-    muster_status status = check_newcomer(run, request, holder, error);
-    if (status == MUSTER_OK)
-        status = terms_check_agreement(run, request, error);
-    if (status == MUSTER_OK)
-        status = terms_check_fit(run->job->name, &run->settings, request, error);
-    if (status == MUSTER_OK && (holder == NULL || holder->state != NODE_ACTIVE))
-        status = check_seat(run, request, holder, error);
-    return status == MUSTER_OK ? succeed(run, request, holder, out, error) : status;
+    return true;
 }
 
 /* A run that has lost every node waits for replacements. It need not keep out a node that plainly
- * means another run. */
-static bool gives_way(const struct run *run, const struct registration *request)
+ * means another run, as one does that a launcher has just started for the first time. */
+static bool means_another_run(const struct run *run, const struct registration *request)
 {
     struct job_settings settings;
-    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
-        if (run->rosters[role].present > run->rosters[role].finished ||
-            run->rosters[role].spares.count > 0)
-            return false;
-    }
-    return ((request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0) ||
+    const bool is_new_launch = request->launcher_id[0] != '\0' && request->restarted_run[0] == '\0';
+    return (is_new_launch ||
+            (request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0) ||
             terms_check_agreement(run, request, NULL) != MUSTER_OK) &&
            terms_settle(request, &settings, NULL) == MUSTER_OK;
+}
+
+static bool has_finished_in(const struct run *run, const char *launcher_id)
+{
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node->state == NODE_FINISHED && strcmp(node->launcher_id, launcher_id) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Otherwise a process that was restarted near the end would do the whole job again, alone. */
+static muster_status check_not_late(const struct job *job, const struct registration *request,
+                                    muster_error *error)
+{
+    const struct run *run = list_last(&job->runs);
+    if (request->restarted_run[0] == '\0')
+        return MUSTER_OK;
+    while (run != NULL && strcmp(run->id, request->restarted_run) != 0)
+        run = run->in_job.previous != NULL ? run->in_job.previous->item : NULL;
+    if (run == NULL || run_is_live(run) || has_finished_in(run, request->launcher_id))
+        return MUSTER_OK;
+    if (run->state == RUN_FAILED)
+        return run_check_live(run, error);
+    return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
+                       "node %s was restarted for run %s, which has finished without it",
+                       request->node_id, run->id);
 }
 
 static void give_way(struct run *run)
@@ -271,6 +107,8 @@ muster_status scheduler_register(struct scheduler *scheduler, const struct regis
                                  struct node **out, muster_error *error)
 {
     struct registration request = *stated;
+    if (request.restarted_run == NULL)
+        request.restarted_run = "";
     if (request.role == 0)
         request.role = ROLE_WORKER;
     if (request.join_timeout_ms == 0)
@@ -288,16 +126,24 @@ muster_status scheduler_register(struct scheduler *scheduler, const struct regis
     }
     const struct job *job = INDEX_FIND(&scheduler->jobs_by_name, request.job, struct job, name);
     if (job == NULL)
-        return start_run(scheduler, &request, out, error);
+        return admission_start_run(scheduler, &request, out, error);
     status = check_not_superseded(job, request.run_id, error);
+    if (status == MUSTER_OK)
+        status = check_not_late(job, &request, error);
     if (status != MUSTER_OK)
         return status;
 
     struct run *latest = list_last(&job->runs);
-    if (run_is_live(latest) && gives_way(latest, &request))
+    if (run_is_live(latest) && latest->settings.on_failure != POLICY_ABORT &&
+        is_deserted(latest, true) && means_another_run(latest, &request)) {
+        if (!is_deserted(latest, false))
+            return error_set(error, MUSTER_UNAVAILABLE,
+                             "job \"%s\" is losing its last nodes; its next run must wait for that",
+                             job->name);
         give_way(latest);
+    }
     if (run_is_live(latest))
-        return join_live_run(latest, &request, out, error);
+        return admission_join(latest, &request, out, error);
     *out = find_late_retry(latest, &request);
-    return *out != NULL ? MUSTER_OK : start_run(scheduler, &request, out, error);
+    return *out != NULL ? MUSTER_OK : admission_start_run(scheduler, &request, out, error);
 }

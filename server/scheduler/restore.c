@@ -93,9 +93,13 @@ static muster_status add_node(struct restoration *at, const struct stored_record
                               const void **out, muster_error *error)
 {
     struct run *run = at->run;
-    if (!has_place(run, stored->facts))
+    struct node facts = *(const struct node *)stored->facts;
+    const struct roster *roster = &run->rosters[facts.role];
+    for (; !facts.is_retired && facts.closings < roster->closing_count; facts.closings++)
+        facts.rank -= roster->closings[facts.closings] < facts.rank && facts.rank > 0;
+    if (!has_place(run, &facts))
         return misfit("a node", error);
-    struct node *node = node_from_facts(run, stored->facts);
+    struct node *node = node_from_facts(run, &facts);
     if (node == NULL)
         return error_no_memory(error);
     list_append(&run->retired, &node->in_run, node);

@@ -61,6 +61,7 @@ void roster_seat(struct node *node, int32_t rank)
         roster_replace(roster->by_rank[rank], node);
 
     node->rank = rank;
+    node->closings = roster->closing_count;
     node->state = NODE_ACTIVE;
     roster_count_in(node);
     roster->has_new_ranks = true;
@@ -130,6 +131,25 @@ static void take_rank_from(struct node *node)
     record_news(node->run, RECORD_NODE, node);
 }
 
+static void record_new_ranks(struct run *run, struct roster *roster)
+{
+    const bool rewrites = roster->closing_count > LIMIT_CLOSINGS;
+    if (rewrites) {
+        roster->closing_count = 0;
+        memset(roster->closings, 0, sizeof roster->closings);
+    }
+    for (int32_t rank = 0; rank < roster->size; rank++) {
+        struct node *node = roster->by_rank[rank];
+        if (node == NULL)
+            continue;
+        node->rank = rank;
+        node->closings = roster->closing_count;
+        if (rewrites)
+            record_change(run, RECORD_NODE, node);
+    }
+    record_change(run, RECORD_RUN, run);
+}
+
 void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int32_t holes)
 {
     struct roster *roster = &run->rosters[role];
@@ -139,29 +159,28 @@ void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int3
     for (int32_t rank = 0; rank < roster->size; rank++) {
         struct node *node = roster->by_rank[rank];
         const bool is_hole = roster_holder(roster, rank) == NULL;
+        const bool is_doomed = node != NULL && node->is_doomed;
         roster->by_rank[rank] = NULL;
-        if (is_hole && kept_holes-- <= 0) {
-            if (node != NULL)
-                roster_retire(node);
+        if (is_hole ? !is_doomed && kept_holes-- > 0 : !is_doomed || !drops_doomed) {
+            roster->by_rank[size++] = node;
+            settled += rank < roster->settled;
             continue;
         }
-        if (!is_hole && drops_doomed && node->is_doomed) {
+        if (roster->closing_count++ < LIMIT_CLOSINGS)
+            roster->closings[roster->closing_count - 1] = size;
+        if (!is_hole) {
             take_rank_from(node);
-            continue;
+        } else if (node != NULL) {
+            node->is_doomed = false;
+            roster_retire(node);
         }
-        if (node != NULL && rank != size) {
-            node->rank = size;
-            record_change(run, RECORD_NODE, node);
-        }
-        roster->by_rank[size++] = node;
-        settled += rank < roster->settled;
     }
     roster->size = size;
     roster->settled = settled;
     roster->lowest_hole = 0;
     roster->has_new_ranks = true;
     run_count_seats(run);
-    record_change(run, RECORD_RUN, run);
+    record_new_ranks(run, roster);
 }
 
 void roster_sort_nodes(struct run *run)

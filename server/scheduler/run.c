@@ -49,6 +49,13 @@ size_t *run_byte_pool(const struct run *run)
     return run->in_ended.list == NULL ? &run->scheduler->live_bytes : &run->scheduler->ended_bytes;
 }
 
+int32_t run_least_size(const struct run *run, enum role role)
+{
+    if (role == ROLE_SERVER)
+        return 0;
+    return run->settings.on_failure == POLICY_SHRINK ? (int32_t)run->settings.min_workers : 1;
+}
+
 int64_t run_patience_ms(const struct run *run)
 {
     int64_t shortest_ms = INT64_MAX;

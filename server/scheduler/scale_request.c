@@ -15,7 +15,7 @@ static int64_t *setting_of(struct run *run, enum role role)
     return role == ROLE_SERVER ? &run->settings.servers : &run->settings.workers;
 }
 
-/* A node that has gone already, or is going, makes a retry and no error. */
+/* A node that has no rank any more, or is about to lose it, makes a retry and no error. */
 static muster_status find_named(const struct run *run, const char *node_id, struct node **out,
                                 muster_error *error)
 {
@@ -52,8 +52,7 @@ static muster_status choose_size(const struct run *run, const struct scale_reque
 {
     const struct roster *roster = &run->rosters[role];
     const int64_t rest = roster->size - roster->doomed - plan->named[role];
-    const bool has_minimum = role == ROLE_WORKER && run->settings.on_failure == POLICY_SHRINK;
-    const int64_t least = has_minimum ? run->settings.min_workers : role == ROLE_WORKER;
+    const int64_t least = run_least_size(run, role);
     plan->is_stated[role] = request->sizes[role] != UNSTATED || plan->named[role] > 0;
     plan->sizes[role] = request->sizes[role] != UNSTATED ? request->sizes[role] : rest;
     if (plan->is_stated[role] &&
@@ -62,7 +61,7 @@ static muster_status choose_size(const struct run *run, const struct scale_reque
                          "that makes %" PRId64 " %s, but job \"%s\" must have from %" PRId64
                          "%s to %d",
                          plan->sizes[role], roster_plural(role), run->job->name, least,
-                         has_minimum ? " (MUSTER_MIN_WORKERS)" : "", LIMIT_ROLE_NODES);
+                         least > 1 ? " (MUSTER_MIN_WORKERS)" : "", LIMIT_ROLE_NODES);
     if (plan->named[role] > 0 && plan->sizes[role] > rest)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "%s is %" PRId64 ", but only %" PRId64
@@ -130,6 +129,10 @@ static muster_status check_direction(const struct run *run, const struct plan *p
 static void doom(struct node *node)
 {
     node->is_doomed = true;
+    if (node_is_gone(node)) {
+        roster_close_ranks(node->run, node->role, false, 0);
+        return;
+    }
     node->run->rosters[node->role].doomed++;
     record_change(node->run, RECORD_NODE, node);
 }

@@ -102,13 +102,11 @@ bool scaling_can_roll_back(const struct run *run)
            (run->change.kind == RUN_SCALING_IN && !run->change.is_applied);
 }
 
-/* Newcomers go, but for those that can fill a lost rank or keep the job at its minimum. */
+/* Newcomers go, but for those that can fill a lost rank. */
 static void send_newcomers_away(struct run *run, enum role role, const struct cause *cause)
 {
     struct roster *roster = &run->rosters[role];
-    int32_t size = roster->settled;
-    if (role == ROLE_WORKER && run->settings.on_failure == POLICY_SHRINK)
-        size = MAX(size, (int32_t)MIN(run->settings.min_workers, roster->size));
+    const int32_t size = roster->settled;
     struct generation *world = roster->world.latest;
     roster->is_changing = world != NULL && world->size > size && run->change.has_formed;
     if (roster->is_changing)
@@ -130,7 +128,7 @@ static void send_newcomers_away(struct run *run, enum role role, const struct ca
             roster_dismiss(node, cause->error.message);
         }
     }
-    roster->size = roster->settled = size;
+    roster->size = size;
     roster->newcomers = 0;
     roster->lowest_hole = 0;
 }

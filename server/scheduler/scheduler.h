@@ -84,6 +84,7 @@ struct registration {
     const char *version;
     bool can_probe;
     const char *launcher_id;
+    const char *restarted_run; /* May be NULL. */
 };
 
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,

@@ -74,6 +74,21 @@ void scheduler_withdraw(struct waiter *waiter)
     free(waiter);
 }
 
+bool waiter_recall_absence(const struct waiter *waiter, const void *from)
+{
+    enum {
+        NODES_PER_MS = 100
+    };
+    struct run *run = waiter->run;
+    const int64_t now_ms = run->scheduler->now_ms;
+    if (run->absence.from == from &&
+        now_ms - run->absence.found_ms < (int64_t)run->nodes.count / NODES_PER_MS)
+        return true;
+    run->absence.from = from;
+    run->absence.found_ms = now_ms;
+    return false;
+}
+
 void waiter_refuse(struct waiter *waiter, const muster_error *error)
 {
     const struct scheduler_effects *effects = &waiter->run->scheduler->effects;

@@ -58,6 +58,7 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .pid = request->pid,
         .version = request->version,
         .launcher_id = request->launcher_id,
+        .restarted_run = request->restarted_run,
         .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
     };
 }

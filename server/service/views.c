@@ -162,6 +162,11 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
         view_cause(run->state == RUN_DEGRADED ? &run->loss : &run->first_cause, &view->first_cause);
     view->job.last_loss = view_cause(&run->loss, &view->last_loss);
     view->job.group_failure = view_cause(&run->group_failure, &view->group_failure);
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        view->job.present_count += run->rosters[role].present;
+        view->job.finished_count += run->rosters[role].finished;
+        view->job.spare_count += (int32_t)run->rosters[role].spares.count;
+    }
     view->job.node_count = (int32_t)run->nodes.count;
     return &view->job;
 }

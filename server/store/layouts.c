@@ -29,7 +29,7 @@ static const struct field cause_fields[] = {
 
 #define OF struct job_settings
 static const struct field settings_fields[] = {
-    NUMBER("workers", workers, 1, LIMIT_ROLE_NODES), SIZE("servers", servers),
+    SIZE("workers", workers), SIZE("servers", servers),
     NUMBER("onFailure", on_failure, POLICY_ABORT, POLICY_SHRINK),
     NUMBER("order", order, ORDER_LOCALITY, ORDER_ID),
     NUMBER("transport", transport, TRANSPORT_AUTO, TRANSPORT_PLAINTEXT),
@@ -43,6 +43,7 @@ static const struct field settings_fields[] = {
 static const struct field roster_fields[] = {
     SIZE("size", size), SIZE("settled", settled), FLAG("hasNewRanks", has_new_ranks),
     FLAG("isChanging", is_changing), COUNTER("resizeDueId", resize_due_id),
+    NUMBERS("closings", closings, int32_t), NUMBER("closingCount", closing_count, 0, LIMIT_CLOSINGS),
     {NULL}};
 #undef OF
 
@@ -82,6 +83,7 @@ static const struct field node_fields[] = {
     TEXT("lease", lease), STRUCT("identity", identity, identity_fields),
     NUMBER("role", role, ROLE_WORKER, ROLE_SERVER),
     NUMBER("state", state, NODE_WAITING, NODE_REMOVED), RANK("rank", rank),
+    NUMBER("closings", closings, 0, LIMIT_CLOSINGS),
     RANK("requestedRank", requested_rank), DURATION("joinTimeoutMs", join_timeout_ms),
     COUNTER("priorEvents", prior_events), FLAG("isDoomed", is_doomed), FLAG("isRetired", is_retired),
     TEXT("locality", locality), TEXT("address", address), TEXT("fingerprint", fingerprint),

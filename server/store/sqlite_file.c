@@ -62,7 +62,8 @@ static muster_status ask(const struct sqlite_file *file, const char *sql, struct
     return status;
 }
 
-/* The file holds leases and keys, so only its owner may read it. SQLite gives its log that mode. */
+/* The file holds leases and keys, so only its owner may read it. SQLite gives its journal that
+ * mode. */
 static muster_status take_lock(struct sqlite_file *file, muster_error *error)
 {
     struct stat about;
@@ -171,24 +172,23 @@ muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
         return sqlite_file_explain(file, error);
 
-    /* An exclusive lock spares the log its shared memory, which network file systems lack. */
+    /* A write-ahead log would be faster. But what it held would vanish without a word if it were
+     * damaged or left behind, whereas this way every commit is in the file itself. */
     int version = 0;
     status = run(file, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA trusted_schema = OFF", error);
     if (status == MUSTER_OK)
         status = read_version(file, schema, &version, error);
     if (status == MUSTER_OK)
         status = run(file,
-                     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
-                     "PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY",
+                     "PRAGMA journal_mode = DELETE; PRAGMA synchronous = FULL; "
+                     "PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY",
                      error);
     return status == MUSTER_OK && version < schema->version ? migrate(file, schema, version, error)
                                                             : status;
 }
 
-void sqlite_file_fini(struct sqlite_file *file, bool is_sound)
+void sqlite_file_fini(struct sqlite_file *file)
 {
-    if (file->database != NULL && !is_sound)
-        sqlite3_db_config(file->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_close(file->database);
     /* Only now: closing any descriptor of a file drops the locks that SQLite has on it. */
     if (file->lock >= 0)

@@ -23,8 +23,7 @@ struct sqlite_file {
 muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
                                const struct schema *schema, muster_error *error);
 
-/* Leaves a single file, if `is_sound`. Otherwise it writes nothing. */
-void sqlite_file_fini(struct sqlite_file *file, bool is_sound);
+void sqlite_file_fini(struct sqlite_file *file);
 
 /* Says what the database's last failure means to an operator. */
 muster_status sqlite_file_explain(const struct sqlite_file *file, muster_error *error);

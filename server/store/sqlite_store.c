@@ -24,11 +24,13 @@ enum statement {
     STATEMENT_COUNT
 };
 
+static const char upsert[] = "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE "
+                             "SET checksum = ?2, value = ?3";
+
 static const char *const statement_texts[STATEMENT_COUNT] = {
     [STATEMENT_BEGIN] = "BEGIN",
     [STATEMENT_COMMIT] = "COMMIT",
-    [STATEMENT_PUT] = "INSERT INTO records VALUES (?1, ?2, ?3) "
-                      "ON CONFLICT (key) DO UPDATE SET checksum = ?2, value = ?3",
+    [STATEMENT_PUT] = upsert,
     /* The character after the separator. */
     [STATEMENT_DROP] = "DELETE FROM records WHERE key >= ?1 AND key < ?1 || char(10)",
     [STATEMENT_LOAD] = "SELECT key, checksum, value FROM records ORDER BY key",
@@ -39,7 +41,6 @@ struct sqlite_store {
     struct sqlite_file file;
     sqlite3_stmt *statements[STATEMENT_COUNT];
     bool is_staging;
-    bool has_loaded;
     muster_error failure;
 };
 
@@ -134,7 +135,6 @@ static muster_status load(struct store *store, store_visitor *visit, void *conte
             status = visit(context, key, value, size, error);
     }
     sqlite3_reset(rows);
-    self->has_loaded = status == MUSTER_OK;
     return status;
 }
 
@@ -143,7 +143,7 @@ static void store_free(struct store *store)
     struct sqlite_store *self = self_of(store);
     for (enum statement which = 0; which < STATEMENT_COUNT; which++)
         sqlite3_finalize(self->statements[which]);
-    sqlite_file_fini(&self->file, self->has_loaded);
+    sqlite_file_fini(&self->file);
     free(self);
 }
 

@@ -221,7 +221,7 @@ def test_a_wrong_ca_is_named_whichever_side_has_it(cluster, certs, tmp_path):
 
 def test_a_wrong_name_is_named_with_the_fix(spawn, certs):
     cluster = Cluster(spawn, certs, listen="127.0.0.9:0")
-    words = ['is for "localhost"', 'not "127.0.0.9"', "--host 127.0.0.9"]
+    words = ['"localhost"', 'not "127.0.0.9"', "--host 127.0.0.9"]
     check_failure(join_with(cluster, certs / "node"), "UNAUTHENTICATED", 0, *words)
     result = join_with(cluster, certs / "node", tls_server_name="sched")
     check_failure(result, "UNAUTHENTICATED", 0, 'not "sched"')

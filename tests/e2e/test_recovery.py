@@ -255,6 +255,14 @@ def test_a_commit_counts_only_if_all_vote_for_it(cluster):
     check_failure(ranks[0].ask("do commit"), "INVALID_ARGUMENT", 0, "steps belong to the world")
 
 
+def test_a_checkpoint_that_is_loaded_in_a_world_sets_the_step(cluster):
+    ranks = cluster.world(2)
+    succeed(ranks[:1], "do restore step=1000")
+    assert [result["value"] for result in succeed(ranks, "do sync", "do commit")] == [1001, 1001]
+    succeed(ranks, "form")
+    assert set(texts(ranks, "do progress")) == {"step=1001 source=0 copy=0 steps=1001,1001"}
+
+
 @pytest.mark.parametrize("last_call", ["form", "finish"])
 def test_a_node_leaves_at_its_next_commit_and_fails_no_call(cluster, last_call):
     ranks = cluster.world(3, on_failure="shrink")

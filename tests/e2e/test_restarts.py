@@ -93,6 +93,65 @@ def test_a_private_run_has_spares_and_can_be_scaled(spawn):
     assert stop(launcher) == 0
 
 
+def test_a_rank_that_was_scaled_away_does_not_excuse_the_others(spawn):
+    launcher = launch(spawn, "-n", 2, "--on-failure", "shrink")
+    run(MUSTER, "scale", "stepper", "--workers", 1, "--wait")
+    os.kill(private_nodes()["n-0"]["pid"], signal.SIGKILL)
+    assert launcher.wait(PATIENCE) == 128 + signal.SIGKILL
+
+
+@pytest.mark.parametrize(
+    ("commands", "words"),
+    [
+        (["join", f"exit signal={signal.SIGSTOP:d}"], "they fell silent"),
+        (["join", "form", "@1 finish", "@1 exit", "barrier"], "exited with status 1"),
+    ],
+)
+def test_a_launch_without_a_real_success_fails(commands, words):
+    flags = ["-n", 2, "--on-failure", "shrink", "--node-timeout", "3s"]
+    assert words in run(MUSTER, "run", *flags, PUPPET, *commands, status=1).stderr
+
+
+def test_a_rank_that_is_restarted_too_late_starts_no_other_run(cluster, spawn, tmp_path):
+    other = cluster.stepper(node_id="a", workers=2, on_failure="shrink")
+    wait = f"until [ $MUSTER_RESTART_COUNT = 0 -o -e {tmp_path}/go ]; do sleep 0.05; done"
+    flags = ["-n", 1, "--workers", 2, "--job", "job", "--node-id", "n", "--restarts", 1]
+    script = f"trap '' TERM; {wait}; exec {STEPPER}"
+    flags += ["--kill-after", NEVER, *cluster.flags("node")]
+    launcher = spawn(MUSTER, "run", *flags, "--", "sh", "-c", script)
+    launcher.expect("world")
+    os.kill(cluster.job()["nodes"][1]["pid"], signal.SIGKILL)
+    until(lambda: "restarted it" in launcher.logged())
+    assert stop(other) == 0
+    (tmp_path / "go").touch()
+    assert launcher.wait(PATIENCE) == 0
+    assert cluster.job()["state"] == "JOB_STATE_FINISHED"
+
+
+def test_a_new_launch_does_not_take_over_a_run_that_was_killed(cluster, spawn):
+    flags = ["--job", "job", "--on-failure", "shrink", *cluster.flags("node")]
+    first = launch(spawn, "-n", 2, *flags)
+    run(MUSTER, "kv", "set", "job", "leader", "old", *cluster.flags("admin"))
+    first.send_signal(signal.SIGINT)
+    first.wait(PATIENCE)
+    second = launch(spawn, "-n", 2, *flags)
+    assert cluster.value("leader") is None
+    assert stop(second) == 0
+
+
+@pytest.mark.parametrize("policy", ["abort", "shrink"])
+def test_a_private_scheduler_that_dies(spawn, policy):
+    launcher = launch(spawn, "-n", 2, "--on-failure", policy, "--kill-after", "1s")
+    supervisor = run("pgrep", "-P", launcher.pid).stdout.strip()
+    os.kill(int(run("pgrep", "-P", supervisor, "musterd").stdout), signal.SIGKILL)
+    if policy == "shrink":
+        until(lambda: "restarted it" in launcher.logged())
+    assert (stop(launcher) if policy == "shrink" else launcher.wait(PATIENCE)) == (
+        policy == "abort"
+    )
+    assert "the private scheduler was killed by signal 9" in launcher.logged()
+
+
 def test_a_failed_job_is_not_restarted():
     flags = ["-n", 2, "--on-failure", "wait", "--restarts", 9]
     result = run(MUSTER, "run", *flags, PUPPET, "join", "@0 abort NaN", "form", status=1)

@@ -68,14 +68,24 @@ def test_a_scale_out_can_be_cancelled_until_all_have_reported(cluster):
     assert cluster.await_state("READY")["settings"]["workers"] == 2
 
 
-def test_a_degraded_job_can_be_scaled_in_to_go_on(cluster):
+@pytest.mark.parametrize("flags", [["--workers", 2], ["--remove", "n0"]])
+def test_a_degraded_job_can_be_scaled_in_to_go_on(cluster, flags):
     ranks = cluster.world(3, on_failure="wait")
     ranks.pop(0).kill()
     cluster.await_state("DEGRADED")
     assert "can only be scaled in" in scale(cluster, "--workers", 4, status=1).stderr
-    scale(cluster, "--workers", 2)
+    scale(cluster, *flags)
     assert [result["rank"] for result in succeed(ranks, "form", "barrier")] == [0, 1]
     cluster.await_state("READY")
+
+
+def test_waiting_for_a_size_that_a_loss_cuts_short_fails(cluster, spawn):
+    cluster.control_nodes("job", "ab", onFailure="FAILURE_POLICY_SHRINK")
+    waiting = spawn(MUSTER, "scale", "job", "--workers", 4, "--wait", *cluster.flags("admin"))
+    waiting.line()
+    cluster.admin("EvictNode", job="job", nodeId="a")
+    assert waiting.wait(PATIENCE) == 1
+    assert "scaling ended with 1 of 4 workers" in waiting.logged()
 
 
 def test_servers_scale_and_are_told_when_to_finish(cluster, certs):

@@ -76,6 +76,13 @@ def test_collectives_run_meanwhile_and_calls_that_need_it_wait(durable):
     assert [rank.answer()["rank"] for rank in ranks] == [0, 1, 2]
 
 
+def test_the_file_alone_holds_all_that_was_acknowledged(durable, spawn, certs, tmp_path):
+    durable.control_nodes("job", "ab")
+    durable.stop()
+    (tmp_path / "copy.db").write_bytes(durable.state.read_bytes())
+    assert Cluster(spawn, certs, state=tmp_path / "copy.db").job()["presentCount"] == 2
+
+
 def test_a_retry_gets_the_same_answer_after_a_restart(durable):
     lease = durable.control_nodes("job", "a")[0]
     group = {"lease": lease, "key": "k", "size": 1, "requestId": "r"}
@@ -219,12 +226,15 @@ def test_a_full_disk(spawn, certs, small_disk):
     with contextlib.suppress(OSError), (small_disk / "ballast").open("wb", buffering=0) as ballast:
         while ballast.write(bytes(4096)):
             pass
-    ranks[0].tell("form")
+    register = cluster.curl_command("Scheduler/Register", "node", "--json", '{"job": "job"}')
+    nodes = 1
+    while "lease" in run(*register, status=None).stdout:
+        nodes += 1
     assert cluster.process.wait(PATIENCE) == 1
     assert "the disk is full" in cluster.process.logged()
     (small_disk / "ballast").unlink()
     cluster.start()
-    assert ranks[0].answer()["status"] == "OK"
+    assert cluster.job()["nodeCount"] == nodes
     assert ranks[0].ask("do list")["value"] == count
 
 

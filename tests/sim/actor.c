@@ -40,17 +40,13 @@ void actor_reconnect(struct sim *sim, int index)
 
 static enum verb choose_anything(struct sim *sim)
 {
+    /* In a thousand, for those that are drastic or slow. */
+    static const uint32_t chances[VERB_END] = {
+        [VERB_ABORT] = 5,        [VERB_FINISH] = 30,   [VERB_LEAVE] = 100,
+        [VERB_BREAK_LINK] = 100, [VERB_WORLD] = 100,   [VERB_GROUP] = 300,
+        [VERB_INSTANCE] = 300,   [VERB_BARRIER] = 300, [VERB_WAIT] = 300};
     const enum verb verb = VERB_WORLD + sim_random(sim, VERB_END - VERB_WORLD);
-    const bool is_drastic =
-        verb == VERB_LEAVE || verb == VERB_FINISH || verb == VERB_BREAK_LINK || verb == VERB_WORLD;
-    const bool is_slow =
-        verb == VERB_GROUP || verb == VERB_INSTANCE || verb == VERB_BARRIER || verb == VERB_WAIT;
-    return sim_chance(sim, verb == VERB_FINISH ? 20
-                           : is_drastic        ? 100
-                           : is_slow           ? 300
-                                               : 1000)
-               ? verb
-               : VERB_ADD;
+    return chances[verb] == 0 || sim_chance(sim, chances[verb]) ? verb : VERB_ADD;
 }
 
 static struct message choose(struct sim *sim, int index)

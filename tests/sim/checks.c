@@ -48,11 +48,11 @@ static void check_run(const struct sim *sim, const struct run *run)
     const struct generation *world = workers->world.latest;
     check_roster(sim, run, ROLE_WORKER);
     check_roster(sim, run, ROLE_SERVER);
-    if (run->state == RUN_READY && run->settings.on_failure == POLICY_SHRINK)
-        EXPECT(sim, workers->size >= run->settings.min_workers &&
-                        workers->size <= run->settings.workers);
-    else if (run->state == RUN_READY)
-        EXPECT(sim, workers->size == run->settings.workers);
+    const bool shrinks = run->settings.on_failure == POLICY_SHRINK;
+    const int64_t least = shrinks ? run->settings.min_workers : 1;
+    EXPECT(sim, workers->settled - workers->doomed >= least && run->settings.workers >= least);
+    EXPECT(sim, run->state != RUN_READY || workers->size == run->settings.workers ||
+                    (shrinks && workers->size < run->settings.workers));
     for (int32_t rank = 0; world != NULL && rank < world->size; rank++)
         EXPECT(sim, world->members[rank].node->state != NODE_LOST || world->members[rank].has_left);
     /* Whatever it waits for has a deadline. */
@@ -66,14 +66,27 @@ void check_state(struct sim *sim)
     const struct run *run = host_find_run(sim);
     if (run != NULL && run_is_live(run))
         check_run(sim, run);
+    if (run != NULL && run->state == RUN_FINISHED) {
+        LIST_EACH (const struct node, node, &run->nodes, in_run)
+            EXPECT(sim, node->state == NODE_FINISHED || node_is_gone(node));
+    }
     for (const struct call *call = sim->calls; call < sim->calls + sim->call_count; call++)
         EXPECT(sim, !call->is_open || call->request.verb == VERB_WATCH ||
                         sim->now_ms <= call->since_ms + WAIT_MS);
 }
 
 /* Items are summed, so that the order of a list does not count. */
+static uint64_t of_numbers(const uint64_t *numbers, size_t count)
+{
+    uint64_t hash = HASH_START;
+    for (size_t i = 0; i < count; i++)
+        hash = (hash ^ hash >> 29 ^ numbers[i]) * 0x9E3779B97F4A7C15;
+    return hash ^ hash >> 32;
+}
+
 #define NUMBERS(...)                                                                               \
-    hash_bytes(HASH_START, (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}))
+    of_numbers((const uint64_t[]){__VA_ARGS__},                                                    \
+               sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
 #define N(value) ((uint64_t)(value))
 
 static uint64_t of_text(const char *text)

@@ -48,7 +48,7 @@ void sim_fail(const struct sim *sim, const char *condition, const char *file, in
 static void disturb_actor(struct sim *sim, int index)
 {
     struct actor *actor = &sim->actors[index];
-    const bool dies = actor->is_running && sim_chance(sim, 1);
+    const bool dies = actor->is_running && sim_chance(sim, sim->death_chance);
     if (sim_chance(sim, actor->is_cut_off ? 20 : 1)) {
         actor->is_cut_off = !actor->is_cut_off;
         sim_trace(sim, "actor %d is %s", index, actor->is_cut_off ? "cut off" : "back");
@@ -132,6 +132,7 @@ static void simulate(struct sim *sim)
                                     POLICY_SHRINK};
     sim->settings =
         (struct job_settings){workers, sim_chance(sim, 300), policies[sim_random(sim, 5)]};
+    sim->death_chance = 1U << sim_random(sim, 4);
     sim->settings.node_timeout_ms = NODE_TIMEOUT_MS;
     sim->settings.min_workers = 1 + sim_random(sim, (uint32_t)workers);
     sim->settings.settle_time_ms = sim_random(sim, 300);

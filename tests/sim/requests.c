@@ -129,6 +129,8 @@ static muster_status do_prompt(struct sim *sim, const struct message *request,
                                &(struct abort_request){request->number, "a link", MUSTER_ABORTED,
                                                        MUSTER_REASON_LINK_FAILED, true, 0},
                                &first, error);
+    case VERB_ABORT:
+        return scheduler_abort(asker->node, &(struct abort_request){0, "enough"}, &first, error);
     case VERB_ADD:
         ledger_note_add(sim, asker->run->number);
         return scheduler_add_value(asker, "count", 1, number, error);

@@ -32,6 +32,7 @@ enum verb {
     VERB_ROUTE,
     VERB_LOG,
     VERB_EVENT,
+    VERB_ABORT,
     VERB_LEAVE,
     VERB_FINISH,
     VERB_END
@@ -99,7 +100,8 @@ struct sim {
     uint64_t seed;
     uint64_t random;
     bool is_verbose;
-    bool is_calm; /* No more faults. */
+    bool is_calm;          /* No more faults. */
+    uint32_t death_chance; /* In a thousand, for each actor and tick. */
     int64_t now_ms;
     struct job_settings settings;
 
@@ -156,6 +158,6 @@ struct ledger *ledger_new(void);
 void ledger_free(struct ledger *ledger);
 void ledger_enter(struct sim *sim, const struct answer *answer);
 void ledger_note_add(struct sim *sim, uint64_t run);
-void ledger_note_world(struct sim *sim, const struct generation *world);
+void ledger_note_world(struct sim *sim, const struct generation *generation);
 void ledger_note_rollback(struct sim *sim);
 void ledger_audit(struct sim *sim);

@@ -1,10 +1,12 @@
-/* The state file's migrations, and the SQLite store's side of the store's contract. */
+/* The state file: its migrations, its side of the store's contract, and what the simulation is too
+ * small to reach. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "server/store/records.h"
 #include "server/store/sqlite_file.h"
 #include "server/store/sqlite_store.h"
 #include "tests/support/unit.h"
@@ -32,7 +34,7 @@ static int open_as(const char *path, int version)
         sqlite3_step(statement) == SQLITE_ROW;
     const int number = is_open ? sqlite3_column_int(statement, 0) : -1;
     sqlite3_finalize(statement);
-    sqlite_file_fini(&file, is_open);
+    sqlite_file_fini(&file);
     return number;
 }
 
@@ -73,7 +75,7 @@ static muster_status gather(void *text, const char *key, const uint8_t *value, s
 
 static void a_drop_takes_what_belongs_to_a_key_and_only_commits_last(void)
 {
-    static const char *const keys[] = {"b", "a" STORE_SEPARATOR "x", "a b", "a", "ab", "b"};
+    static const char *const keys[] = {"b", "a\tx", "a b", "a", "ab", "b"};
     const struct path path = begin();
     struct store *store;
     char found[200] = "";
@@ -92,6 +94,67 @@ static void a_drop_takes_what_belongs_to_a_key_and_only_commits_last(void)
     file_remove_tree(directory);
 }
 
-UNIT_MAIN(CASE(a_migration_keeps_a_copy_of_the_old_file),
+static void stage(void *store, const struct record *record)
+{
+    REQUIRE(records_stage(store, record, NULL) == MUSTER_OK);
+}
+
+static void fill(void *context UNUSED, uint8_t *bytes, size_t size)
+{
+    REQUIRE(random_fill(bytes, size));
+}
+
+static void check_ranks_after_loading(struct store *store, const struct run *live)
+{
+    struct scheduler *twin = scheduler_new(&(struct scheduler_effects){0});
+    struct run *run;
+    REQUIRE(twin != NULL && store->commit(store, NULL) == MUSTER_OK &&
+            records_load(store, twin, NULL) == MUSTER_OK &&
+            scheduler_find_run(twin, &(struct identity){0}, "j", "", &run, NULL) == MUSTER_OK);
+    REQUIRE(run->rosters[ROLE_WORKER].size == live->rosters[ROLE_WORKER].size);
+    for (int32_t rank = 0; rank < run->rosters[ROLE_WORKER].size; rank++)
+        CHECK_TEXT(run->rosters[ROLE_WORKER].by_rank[rank]->id,
+                   live->rosters[ROLE_WORKER].by_rank[rank]->id);
+    scheduler_free(twin);
+}
+
+static void ranks_come_back_after_any_number_of_closings(void)
+{
+    enum {
+        NODES = 2 * LIMIT_CLOSINGS + 20
+    };
+    struct store *store;
+    REQUIRE(sqlite_store_new(begin().text, NULL, &store, &error) == MUSTER_OK);
+    struct scheduler *scheduler = scheduler_new(&(struct scheduler_effects){store, fill, stage});
+    struct node *node;
+    for (int i = 0; i < NODES; i++) {
+        const struct registration request = {&(struct identity){IDENTITY_UNCHECKED},
+                                             "j",
+                                             "",
+                                             "",
+                                             "",
+                                             .settings = {NODES, 0, POLICY_SHRINK},
+                                             .locality = "",
+                                             "",
+                                             "",
+                                             .version = "",
+                                             .launcher_id = ""};
+        REQUIRE(scheduler != NULL &&
+                scheduler_register(scheduler, &request, &node, &error) == MUSTER_OK);
+    }
+    struct run *run = node->run;
+    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    for (uint64_t seed = 0; workers->size > 1;) {
+        const struct node *victim = workers->by_rank[unit_random(&seed, (uint32_t)workers->size)];
+        CHECK_NUMBER(scheduler_evict(run, victim->id, "", &error), MUSTER_OK);
+        check_ranks_after_loading(store, run);
+    }
+    scheduler_free(scheduler);
+    store->free(store);
+    file_remove_tree(directory);
+}
+
+UNIT_MAIN(CASE(ranks_come_back_after_any_number_of_closings),
+          CASE(a_migration_keeps_a_copy_of_the_old_file),
           CASE(a_migration_that_fails_changes_nothing_and_replaces_no_copy),
           CASE(a_drop_takes_what_belongs_to_a_key_and_only_commits_last))

@@ -153,6 +153,8 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
                                   ? job->settings->min_workers
                                   : job->settings->workers;
     }
+    news->finished_count = job->finished_count;
+    TEXT_COPY(news->live_run, job_has_ended(job->state) ? "" : job->run_id);
     TEXT_COPY(news->waiting, job->forming_message);
     TEXT_COPY(watch->live_run, news->is_ours && !job_has_ended(job->state) ? job->run_id : "");
     const Muster__V1__Cause *cause =

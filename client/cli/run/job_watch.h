@@ -37,7 +37,9 @@ struct job_news {
     bool is_ours;       /* Some process of ours has been in the run that this is about. */
     Muster__V1__FailurePolicy policy; /* Unspecified until it is known. */
     Muster__V1__JobState state;
+    char live_run[LIMIT_NAME_BYTES + 1]; /* Or empty, if it has ended. */
     int least_workers;
+    int finished_count;
     char waiting[400]; /* For whom, in the scheduler's words. */
 };
 

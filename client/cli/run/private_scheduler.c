@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <muster/node.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>
@@ -44,6 +45,12 @@ static muster_status read_address(int from, struct address_text *address, muster
     return MUSTER_OK;
 }
 
+bool private_scheduler_keeps_state(const struct launch *launch)
+{
+    return settings_number(&launch->settings, SETTING_ON_FAILURE) != MUSTER_ON_FAILURE_ABORT;
+}
+
+/* `address` says where to listen, and is then where it does. */
 static muster_status start_daemon(const struct launch *launch, pid_t *pid,
                                   struct address_text *address, muster_error *error)
 {
@@ -52,9 +59,12 @@ static muster_status start_daemon(const struct launch *launch, pid_t *pid,
         return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "start the private scheduler");
     struct path daemon = find_daemon();
     struct path certificates = path_join(launch->directory.text, "scheduler");
-    char *const arguments[] = {daemon.text,   "scheduler", "--listen",
-                               "127.0.0.1:0", "--tls-dir", certificates.text,
-                               "--log-level", "error",     NULL};
+    struct path state = path_join(launch->directory.text, "state.db");
+    char *const arguments[] = {
+        daemon.text,   "scheduler", "--listen",
+        address->text, "--tls-dir", certificates.text,
+        "--log-level", "error",     private_scheduler_keeps_state(launch) ? "--state" : NULL,
+        state.text,    NULL};
     muster_status status = child_start(
         &(struct child_options){arguments, &launch->original_mask, false, output[1], -1}, pid,
         error);
@@ -69,7 +79,7 @@ muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_
 {
     const struct path *directory = &launch->directory;
     struct settings *settings = &launch->settings;
-    struct address_text address;
+    struct address_text address = {"127.0.0.1:0"};
     muster_status status = private_run_create(directory, error);
     if (status == MUSTER_OK)
         status = authority_init(directory->text, NULL, 0, AUTHORITY_DAYS, error);
@@ -92,4 +102,12 @@ muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_
         status = settings_set(settings, overrides[i].setting, SOURCE_OPTION, "the private run",
                               overrides[i].value, error);
     return status;
+}
+
+muster_status private_scheduler_restart(const struct launch *launch, pid_t *pid,
+                                        muster_error *error)
+{
+    struct address_text address;
+    TEXT_COPY(address.text, settings_text(&launch->settings, SETTING_SCHEDULER));
+    return start_daemon(launch, pid, &address, error);
 }

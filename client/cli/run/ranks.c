@@ -31,7 +31,8 @@ static bool export_setting(const struct settings *settings, enum setting setting
 static bool export_shared(const struct launch *launch)
 {
     const struct settings *settings = &launch->settings;
-    bool is_set = unsetenv(setting_rows[SETTING_RANK].variable) == 0;
+    bool is_set =
+        unsetenv(setting_rows[SETTING_RANK].variable) == 0 && unsetenv(RESTARTED_RUN_VARIABLE) == 0;
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
         if (settings_has(settings, setting))
             is_set &= export_setting(settings, setting);
@@ -127,9 +128,11 @@ muster_status ranks_start(struct ranks *ranks, const struct launch *launch, stru
 }
 
 muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
-                            muster_error *error)
+                            const char *run_id, muster_error *error)
 {
     struct rank *rank = &ranks->items[local];
+    if (setenv(RESTARTED_RUN_VARIABLE, run_id, 1) != 0)
+        return error_no_memory(error);
     rank->restarts++;
     const muster_status status = start_one(ranks, launch, local, error);
     if (status == MUSTER_OK)

@@ -14,6 +14,8 @@ struct rank {
     bool is_undecided; /* It has failed, and what that means is not known yet. */
     bool is_lost;      /* The job goes on without it. */
     bool is_too_late;
+    bool has_finished;
+    bool is_accounted_for; /* If it exited with 0. */
 };
 
 struct ranks {
@@ -26,8 +28,9 @@ struct ranks {
 muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
                           muster_error *error);
 
+/* For that run of the job, which may be empty. */
 muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
-                            muster_error *error);
+                            const char *run_id, muster_error *error);
 
 /* Once there will be no more restarts. */
 void ranks_close_outputs(struct ranks *ranks);

@@ -1,5 +1,7 @@
 #include "client/cli/run/recovery.h"
 
+#include <sys/wait.h>
+
 #include "client/cli/run/children.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -23,7 +25,7 @@ static const char *find_objection(const struct review *review, int local)
     if (standing == STANDING_REPLACED)
         return "another process has taken its place";
     if (standing == STANDING_EVICTED)
-        return "an operator evicted it";
+        return "an operator removed it";
     if (standing == STANDING_FINISHED || has_ended(review->news))
         return "its work is over";
     if (review->ranks->items[local].restarts == review->launch->restarts)
@@ -52,7 +54,12 @@ static void decide(const struct review *review, int local)
     text_append(words, sizeof words, "node %s-%d %s", review->launch->id, local,
                 child_describe_end(rank->wait_status).text);
     rank->is_undecided = false;
-    rank->is_lost = standing != STANDING_FINISHED;
+    /* One that gives up after another has finished was most likely let down by that. */
+    rank->is_lost =
+        standing != STANDING_FINISHED &&
+        (WIFSIGNALED(rank->wait_status) || review->news->finished_count == 0 ||
+         standing != STANDING_PRESENT || review->news->nodes[local].restarts != rank->restarts ||
+         review->news->nodes[local].is_silent);
     muster_error error;
     if (standing == STANDING_REMOVED) {
         rank->failure_order = 0;
@@ -61,7 +68,8 @@ static void decide(const struct review *review, int local)
         relay_say(review->relay, "%s, and is not restarted: %s", words, objection);
     } else if (objection != NULL) {
         relay_say(review->relay, "%s", words);
-    } else if (ranks_restart(review->ranks, review->launch, local, &error) == MUSTER_OK) {
+    } else if (ranks_restart(review->ranks, review->launch, local, review->news->live_run,
+                             &error) == MUSTER_OK) {
         relay_say(review->relay, "%s; restarted it (%d of %d)", words, rank->restarts,
                   review->launch->restarts);
     } else {
@@ -86,14 +94,34 @@ static void look_after(const struct review *review, int local)
 {
     const struct node_news *node = &review->news->nodes[local];
     struct rank *rank = &review->ranks->items[local];
+    rank->has_finished |= node->standing == STANDING_FINISHED;
     if (rank->is_undecided && can_decide(review, rank)) {
         decide(review, local);
+    } else if (rank->pid == 0 && rank->wait_status == 0 && !rank->is_accounted_for &&
+               review->news->asked_ns >= rank->ended_ns) {
+        rank->is_accounted_for = true;
+        if (node->standing == STANDING_PRESENT && node->restarts == rank->restarts &&
+            !review->news->is_unanswered)
+            relay_say(
+                review->relay,
+                "node %s-%d exited without muster_node_finish, which the job takes for a loss",
+                review->launch->id, local);
     } else if (rank->pid != 0 && node->is_silent && node->restarts == rank->restarts &&
                find_objection(review, local) == NULL) {
         relay_say(review->relay, "node %s-%d has fallen silent; killing it", review->launch->id,
                   local);
         ranks_signal_one(review->ranks, local, SIGKILL);
     }
+}
+
+/* A rank that was only scaled away says nothing about how the job went. */
+static bool has_one_succeeded(const struct ranks *ranks)
+{
+    for (const struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
+        if (rank->pid == 0 && rank->wait_status == 0 && rank->has_finished)
+            return true;
+    }
+    return false;
 }
 
 enum outlook recovery_review(struct ranks *ranks, const struct launch *launch, struct relay *relay,
@@ -120,6 +148,9 @@ enum outlook recovery_review(struct ranks *ranks, const struct launch *launch, s
     }
     if (undecided > 0)
         return OUTLOOK_GO_ON;
+    if (useful == 0 && ranks->running > 0 && !has_ended(news) && !has_one_succeeded(ranks))
+        text_append(trouble, capacity,
+                    "the job has lost every rank that still runs here: they fell silent");
     if (useful == 0)
         return ranks->running == 0 ? OUTLOOK_OVER : OUTLOOK_STOP;
 
@@ -139,15 +170,12 @@ enum outlook recovery_review(struct ranks *ranks, const struct launch *launch, s
 
 void recovery_forgive(struct ranks *ranks, const struct job_news *news)
 {
-    bool has_one_succeeded = false;
-    for (const struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++)
-        has_one_succeeded |= rank->pid == 0 && rank->wait_status == 0;
-    const bool is_healthy = news->is_ours &&
+    const bool is_healthy = has_one_succeeded(ranks) && news->is_ours &&
                             news->state != MUSTER__V1__JOB_STATE__JOB_STATE_FAILED &&
                             news->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED &&
                             news->state != MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
-        if ((rank->is_lost && has_one_succeeded && is_healthy) || rank->is_too_late)
+        if ((rank->is_lost && is_healthy) || rank->is_too_late)
             rank->failure_order = 0;
     }
 }

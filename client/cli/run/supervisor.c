@@ -39,6 +39,7 @@ struct supervisor {
     struct job_watch *watch;
     struct ranks ranks;
     pid_t scheduler;
+    int scheduler_restarts;
     enum phase phase;
     int stop_signal;
     bool has_front_died;
@@ -106,7 +107,9 @@ static bool has_failed_rank(struct supervisor *supervisor, const struct job_news
     bool has_one = false;
     for (int local = 0; local < supervisor->ranks.count; local++) {
         struct rank *rank = &supervisor->ranks.items[local];
-        if (news->nodes[local].standing == STANDING_REMOVED && news->first_cause[0] == '\0')
+        const enum standing standing = news->nodes[local].standing;
+        if ((standing == STANDING_REMOVED || standing == STANDING_EVICTED) &&
+            news->first_cause[0] == '\0')
             rank->failure_order = 0;
         has_one |= rank->failure_order > 0 && news->asked_ns >= rank->ended_ns;
     }
@@ -135,6 +138,21 @@ static void on_news(void *context)
         event_base_loopbreak(supervisor->loop);
 }
 
+/* Without it, the ranks could neither recover nor finish. */
+static void mourn_scheduler(struct supervisor *supervisor, int wait_status)
+{
+    const struct ending_text ending = child_describe_end(wait_status);
+    if (private_scheduler_keeps_state(supervisor->launch) &&
+        supervisor->scheduler_restarts++ < LIMIT_SCHEDULER_RESTARTS &&
+        private_scheduler_restart(supervisor->launch, &supervisor->scheduler, NULL) == MUSTER_OK) {
+        relay_say(supervisor->relay, "the private scheduler %s; restarted it", ending.text);
+        return;
+    }
+    text_append(supervisor->trouble, sizeof supervisor->trouble, "the private scheduler %s",
+                ending.text);
+    start_noticing(supervisor);
+}
+
 static void reap(struct supervisor *supervisor, pid_t which)
 {
     int wait_status;
@@ -144,8 +162,7 @@ static void reap(struct supervisor *supervisor, pid_t which)
             continue;
         supervisor->scheduler = 0;
         if (supervisor->phase == PHASE_RUNNING)
-            relay_say(supervisor->relay, "the private scheduler %s",
-                      child_describe_end(wait_status).text);
+            mourn_scheduler(supervisor, wait_status);
     }
 }
 

@@ -1,7 +1,7 @@
 /* Going on through losses and changes of size, under the policies `wait` and `shrink`.
  *
  *     for (;;) {
- *         muster_comm_world(node, NULL, &world, &error);    if this fails, give up
+ *         muster_comm_world(node, NULL, &world, &error);    if this fails, the loop ends
  *         muster_comm_sync_state(world, &state, sizeof state, &error);
  *         do {
  *             work out a step, without changing the state;
@@ -12,7 +12,9 @@
  *     }
  *
  * When the job no longer needs a node, joining or muster_comm_world fails with
- * MUSTER_REASON_REMOVED. The program should then call muster_node_finish, and exit with success. */
+ * MUSTER_REASON_REMOVED. The program should then call muster_node_finish, and exit with success.
+ * So should one that gets MUSTER_REASON_PEER_FINISHED there, if its ranks finish only when all of
+ * the work is done: it is a replacement that came after the last step. */
 #ifndef MUSTER_ELASTIC_H
 #define MUSTER_ELASTIC_H
 
@@ -39,7 +41,8 @@ MUSTER_API muster_status muster_comm_sync_state(muster_comm *world, void *state,
                                                 muster_error *error);
 
 /* Says which step this node's state is at: after loading a checkpoint, or after copying a state
- * that is not one buffer. The next world is told. Accepts NULL. */
+ * that is not one buffer. The next world is told; or the next commit, which goes on from the
+ * highest step of any member. Accepts NULL. */
 MUSTER_API void muster_node_set_step(muster_node *node, uint64_t step);
 
 /* Set `size` before asking. All members get the same, but for the last field. */
