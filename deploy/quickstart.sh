@@ -29,8 +29,8 @@ cat <<TEXT
 Try next:
   export PATH=$(printf %q "$prefix/bin"):\$PATH PKG_CONFIG_PATH=$(printf %q "$prefix/lib/pkgconfig")
   muster run -n 2 -- muster bench                      # time allreduce; add --transport tls
-  muster run -n 4 -- muster-example-train --epochs 50  # and in another terminal:
-  muster status                                        # then kill one of the pids it shows
+  muster run -n 4 --on-failure shrink --restarts 3 -- muster-example-train --epochs 50
+  muster status                                        # in another terminal; kill -9 a pid that it shows
   cc $(printf %q "$prefix/share/muster/examples/hello.c") \$(pkg-config --cflags --libs muster) -o hello
   muster run -n 4 -- ./hello
 For several hosts, see docs/running.md.

@@ -82,11 +82,12 @@ def test_a_frozen_rank_is_named_and_learns_of_it_when_thawed(cluster):
     check_failure(ranks[1].answer(), "ABORTED", EVICTED, "this node was evicted")
 
 
-def test_neither_a_busy_rank_nor_a_frozen_scheduler_evicts_anyone(cluster):
+@pytest.mark.parametrize("ms", [2500, pytest.param(10000, marks=pytest.mark.slow)])
+def test_neither_a_busy_rank_nor_a_frozen_scheduler_evicts_anyone(cluster, ms):
     ranks = cluster.world(2, node_timeout="2s")
-    succeed(ranks, "compute ms=2500")
+    succeed(ranks, f"compute ms={ms}")
     cluster.process.send_signal(signal.SIGSTOP)
-    succeed(ranks, "allreduce count=1000", "compute ms=2500")
+    succeed(ranks, "allreduce count=1000", f"compute ms={ms}")
     cluster.process.send_signal(signal.SIGCONT)
     succeed(ranks, "form", "barrier", "finish")
 

@@ -13,6 +13,7 @@ import pytest
 from harness import (
     MUSTERD,
     PATIENCE,
+    PEER_FINISHED,
     PEER_LOST,
     ROOT,
     SCHEDULER_LOST,
@@ -74,6 +75,15 @@ def test_collectives_run_meanwhile_and_calls_that_need_it_wait(durable):
         rank.tell("form")
     durable.start()
     assert [rank.answer()["rank"] for rank in ranks] == [0, 1, 2]
+
+
+def test_what_a_node_had_to_tell_reaches_the_scheduler_when_it_is_back(durable):
+    ranks = durable.world(2)
+    durable.stop()
+    ranks[1].tell("barrier")
+    succeed(ranks[:1], "free")
+    durable.start()
+    check_failure(ranks[1].answer(), "ABORTED", PEER_FINISHED, blamed=0)
 
 
 def test_the_file_alone_holds_all_that_was_acknowledged(durable, spawn, certs, tmp_path):
