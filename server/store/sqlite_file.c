@@ -75,6 +75,8 @@ static muster_status take_lock(struct sqlite_file *file, muster_error *error)
     /* SQLite takes a file of one byte for an empty one, and would write over it. */
     if (about.st_size == 1)
         return error_set(error, MUSTER_DATA_LOSS, "it is corrupt, or no state file");
+    if (about.st_size == 0)
+        fchmod(file->lock, 0600);
     if (flock(file->lock, LOCK_EX | LOCK_NB) == 0)
         return MUSTER_OK;
     return errno == EWOULDBLOCK
