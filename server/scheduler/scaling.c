@@ -58,6 +58,7 @@ static void conclude(struct run *run)
     }
     agenda_cancel(&run->scheduler->agenda, &run->change.deadline);
     run->change = (struct change){0};
+    run_count_seats(run);
     record_change(run, RECORD_RUN, run);
     membership_publish(run);
     if (kind != RUN_ROLLING_BACK)
