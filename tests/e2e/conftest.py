@@ -4,6 +4,11 @@ import subprocess
 import pytest
 from harness import MUSTER, PATIENCE, Cluster, Process, run
 
+# A suite started in the background or under nohup ignores these, and so would its children.
+for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(stop_signal) == signal.SIG_IGN:
+        signal.signal(stop_signal, lambda *_: None)
+
 
 @pytest.fixture(autouse=True)
 def private_directories(tmp_path, monkeypatch):
