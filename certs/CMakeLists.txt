@@ -1,1 +1,3 @@
-muster_part(certs SOURCES authority.c profile.c USES muster_net)
+muster_part(certs
+  SOURCES authority.c profile.c renewal.c revocation.c signer.c
+  USES muster_net)

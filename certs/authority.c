@@ -6,16 +6,11 @@
 #include <unistd.h>
 
 #include "certs/profile.h"
+#include "certs/revocation.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
-#include "common/net/pem.h"
 #include "common/net/tls.h"
-
-enum {
-    NAME_BYTES = 64,
-    LEAST_SECURITY_BITS = 112
-};
 
 /* The files of one identity's directory. Those that are NULL are not written. */
 struct bundle {
@@ -65,22 +60,24 @@ static muster_status write_bundle(const char *parent, const char *name, const st
         if (is_written[i])
             unlink(path_join(directory.text, bundle_files[i]).text);
     }
-    if (status == MUSTER_ALREADY_EXISTS)
-        error_append(error, "; nothing is overwritten, so choose another name or remove it first");
     return status;
 }
 
-static muster_status check_name(const char *name, muster_error *error)
+static muster_status check_free(const char *parent, const char *name, const struct bundle *bundle,
+                                muster_error *error)
 {
-    static const char allowed[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@";
-    const size_t length = strspn(name, allowed);
-    if (name[length] != '\0' || length == 0 || length > NAME_BYTES || name[0] == '.' ||
-        strcmp(name, "ca") == 0)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "the name is \"%.80s\": expected 1 to %d letters, digits and ._-@, not "
-                         "starting with a dot, and not \"ca\"",
-                         name, NAME_BYTES);
+    const void *const parts[] = {bundle->key, bundle->certificate, bundle->authority,
+                                 bundle->request};
+    const struct path directory = path_join(parent, name);
+    for (size_t i = 0; i < COUNT_OF(bundle_files); i++) {
+        const struct path path = path_join(directory.text, bundle_files[i]);
+        struct stat about;
+        if (parts[i] != NULL && lstat(path.text, &about) == 0)
+            return error_set(error, MUSTER_ALREADY_EXISTS,
+                             "%s exists, and nothing is overwritten; choose another name, or see "
+                             "`muster certs renew`",
+                             path.text);
+    }
     return MUSTER_OK;
 }
 
@@ -99,30 +96,12 @@ static muster_status check_hosts(const char *const *hosts, size_t count, muster_
     return MUSTER_OK;
 }
 
-static muster_status read_requested_key(const char *path, EVP_PKEY **out, muster_error *error)
-{
-    X509_REQ *request;
-    muster_status status = pem_read_request(path, &request, error);
-    if (status != MUSTER_OK)
-        return status;
-    /* Only the key is taken. What the certificate says is the issuer's choice alone. */
-    *out = X509_REQ_get_pubkey(request);
-    if (*out == NULL || X509_REQ_verify(request, *out) != 1)
-        status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                           "the request in %s is not signed by its own key", path);
-    else if (EVP_PKEY_get_security_bits(*out) < LEAST_SECURITY_BITS)
-        status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                           "the key in %s is too weak; use P-256 or RSA-2048", path);
-    X509_REQ_free(request);
-    return status;
-}
-
-static muster_status issue(const char *directory, const struct signer *signer,
-                           const struct issuance *issuance, muster_error *error)
+static muster_status issue(const struct signer *signer, const struct issuance *issuance,
+                           muster_error *error)
 {
     EVP_PKEY *key = issuance->request_path == NULL ? certificate_key_new() : NULL;
     muster_status status = issuance->request_path != NULL
-                               ? read_requested_key(issuance->request_path, &key, error)
+                               ? signer_read_request(issuance->request_path, &key, error)
                                : MUSTER_OK;
     const struct bundle bundle = {
         .key = issuance->request_path == NULL ? key : NULL,
@@ -130,19 +109,17 @@ static muster_status issue(const char *directory, const struct signer *signer,
             status == MUSTER_OK && key != NULL ? profile_leaf(signer, issuance, key) : NULL,
         .authority = signer->certificate,
     };
+    if (status == MUSTER_OK && bundle.certificate == NULL)
+        status = tls_library_error(error, "make the certificate");
     if (status == MUSTER_OK)
-        status = bundle.certificate != NULL
-                     ? write_bundle(directory, issuance->name, &bundle, error)
-                     : tls_library_error(error, "make the certificate");
+        status = check_free(signer->directory, issuance->name, &bundle, error);
+    if (status == MUSTER_OK)
+        status = signer_record(signer, issuance->name, bundle.certificate, error);
+    if (status == MUSTER_OK)
+        status = write_bundle(signer->directory, issuance->name, &bundle, error);
     X509_free(bundle.certificate);
     EVP_PKEY_free(key);
     return status;
-}
-
-static void signer_fini(struct signer *signer)
-{
-    X509_free(signer->certificate);
-    EVP_PKEY_free(signer->key);
 }
 
 static muster_status check_unused(const char *directory, const char *name, muster_error *error)
@@ -170,7 +147,7 @@ muster_status authority_init(const char *directory, const char *const *hosts, si
     if (status != MUSTER_OK)
         return status;
 
-    struct signer signer = {.key = certificate_key_new()};
+    struct signer signer = {directory, .key = certificate_key_new()};
     signer.certificate = signer.key != NULL ? profile_authority(signer.key) : NULL;
     status = signer.certificate != NULL
                  ? write_bundle(
@@ -185,29 +162,9 @@ muster_status authority_init(const char *directory, const char *const *hosts, si
             .host_count = kind == IDENTITY_SCHEDULER || kind == IDENTITY_SERVER ? host_count : 0,
             .days = days,
         };
-        status = issue(directory, &signer, &issuance, error);
+        status = issue(&signer, &issuance, error);
     }
     signer_fini(&signer);
-    return status;
-}
-
-static muster_status load_signer(const char *directory, struct signer *signer, muster_error *error)
-{
-    const struct path certificate_path = path_join(directory, "ca/tls.crt");
-    const struct path key_path = path_join(directory, "ca/tls.key");
-    STACK_OF(X509) *certificates = NULL;
-    muster_status status = pem_read_certificates(certificate_path.text, &certificates, error);
-    if (status == MUSTER_NOT_FOUND)
-        error_append(error, "; `muster certs init` makes an authority");
-    if (status == MUSTER_OK) {
-        signer->certificate = sk_X509_shift(certificates);
-        status = pem_read_key(key_path.text, &signer->key, error);
-    }
-    if (status == MUSTER_OK && !X509_check_private_key(signer->certificate, signer->key))
-        status = error_set(error, MUSTER_FAILED_PRECONDITION,
-                           "the key in %s does not match the certificate in %s", key_path.text,
-                           certificate_path.text);
-    pem_certificates_free(certificates);
     return status;
 }
 
@@ -215,28 +172,32 @@ muster_status authority_issue(const char *directory, const struct issuance *issu
                               muster_error *error)
 {
     struct signer signer = {0};
-    muster_status status = check_name(issuance->name, error);
+    muster_status status = signer_check_name(issuance->name, error);
     if (status == MUSTER_OK)
         status = check_hosts(issuance->hosts, issuance->host_count, error);
     if (status == MUSTER_OK && issuance->job != NULL)
         status = text_check_name("--job", issuance->job, LIMIT_NAME_BYTES, error);
     if (status == MUSTER_OK)
-        status = load_signer(directory, &signer, error);
+        status = signer_open(directory, &signer, error);
     if (status == MUSTER_OK)
-        status = issue(directory, &signer, issuance, error);
+        status = issue(&signer, issuance, error);
+    if (status == MUSTER_OK)
+        status = revocation_pass_on(&signer, issuance->name, error);
     signer_fini(&signer);
     return status;
 }
 
 muster_status authority_request(const char *directory, const char *name, muster_error *error)
 {
-    muster_status status = check_name(name, error);
+    muster_status status = signer_check_name(name, error);
     if (status != MUSTER_OK)
         return status;
     struct bundle bundle = {.key = certificate_key_new()};
     bundle.request = bundle.key != NULL ? profile_request(name, bundle.key) : NULL;
-    status = bundle.request != NULL ? write_bundle(directory, name, &bundle, error)
+    status = bundle.request != NULL ? check_free(directory, name, &bundle, error)
                                     : tls_library_error(error, "make the request");
+    if (status == MUSTER_OK)
+        status = write_bundle(directory, name, &bundle, error);
     X509_REQ_free(bundle.request);
     EVP_PKEY_free(bundle.key);
     return status;

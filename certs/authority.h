@@ -1,6 +1,6 @@
 /* The certificate authority behind `muster certs`. It lives in DIR/ca, and writes each identity to
- * DIR/NAME as a Kubernetes Secret has it: tls.crt, tls.key and ca.crt. Keys get mode 0600, and
- * nothing is ever overwritten. */
+ * DIR/NAME as a Kubernetes Secret has it: tls.crt, tls.key and ca.crt. Keys get mode 0600.
+ * Only renewing and revoking replace files, and never the authority's certificate or key. */
 #pragma once
 
 #include "common/base/error.h"
@@ -31,3 +31,18 @@ muster_status authority_issue(const char *directory, const struct issuance *issu
 
 /* Writes DIR/NAME/tls.key and tls.csr. Needs no authority. */
 muster_status authority_request(const char *directory, const char *name, muster_error *error);
+
+struct renewal {
+    const char *name;
+    bool makes_key; /* Otherwise the key stays, or is that of the request. */
+    const char *request_path;
+    int days; /* 0 for as many as it had. */
+};
+
+muster_status authority_renew(const char *directory, const struct renewal *renewal,
+                              muster_error *error);
+
+/* Revokes every certificate that the name was given, or all but the one in DIR/NAME. *count is how
+ * many were not revoked already. */
+muster_status authority_revoke(const char *directory, const char *name, bool keeps_current,
+                               int *count, muster_error *error);

@@ -7,16 +7,22 @@ target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR} include)
 muster_part(net
   SOURCES net/address.c net/backoff.c net/certificate.c net/dialer.c net/identity.c net/listener.c
           net/lookup.c net/loop.c net/pem.c net/socket.c net/stream.c net/tls.c net/tls_explain.c
+          net/validity.c
   USES muster_base PkgConfig::LIBEVENT)
 
 muster_part(config
   SOURCES config/flags.c config/launchers.c config/settings.c
   USES muster_net)
 
+muster_part(trust
+  SOURCES trust/credentials.c trust/pattern.c trust/policy.c trust/reloader.c trust/revocations.c
+  USES muster_net PkgConfig::JANSSON)
+
 muster_part(rpc
-  SOURCES rpc/call_request.c rpc/call_response.c rpc/channel.c rpc/frame.c rpc/headers.c rpc/http2.c
-          rpc/json_decode.c rpc/json_encode.c rpc/message.c rpc/request.c rpc/server.c
-  USES muster_net PkgConfig::NGHTTP2 PkgConfig::PROTOBUF_C PkgConfig::JANSSON)
+  SOURCES rpc/call_request.c rpc/call_response.c rpc/channel.c rpc/connection.c rpc/entrance.c
+          rpc/frame.c rpc/headers.c rpc/http2.c rpc/json_decode.c rpc/json_encode.c rpc/message.c
+          rpc/request.c rpc/server.c
+  USES muster_trust PkgConfig::NGHTTP2 PkgConfig::PROTOBUF_C PkgConfig::JANSSON)
 
 # Distributions backport this function without changing nghttp2's version.
 include(CheckSymbolExists)

@@ -22,6 +22,22 @@ endfunction()
 muster_generate(messages
   muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto muster/v1/peer.proto
   muster/v1/scheduler.proto)
-muster_part(proto SOURCES methods.c USES muster_messages muster_rpc)
+muster_part(proto SOURCES member_list.c methods.c USES muster_messages muster_rpc)
+
+set(standard grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto)
+set(described muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto
+    muster/v1/scheduler.proto ${standard} grpc/reflection/v1alpha/reflection.proto)
+muster_generate(standard_messages ${standard} outline.proto)
+add_custom_command(
+  OUTPUT descriptor_set.c
+  COMMAND ${PROTOC_C} --descriptor_set_out=${CMAKE_CURRENT_BINARY_DIR}/descriptor_set ${described}
+  COMMAND ${CMAKE_COMMAND} -DINPUT=${CMAKE_CURRENT_BINARY_DIR}/descriptor_set
+          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/descriptor_set.c -P embed_descriptors.cmake
+  DEPENDS ${described} embed_descriptors.cmake
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  VERBATIM)
+muster_part(standard_proto
+  SOURCES standard.c ${CMAKE_CURRENT_BINARY_DIR}/descriptor_set.c
+  USES muster_standard_messages muster_rpc)
 
 install(DIRECTORY muster DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/proto)

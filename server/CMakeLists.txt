@@ -4,7 +4,8 @@ muster_part(scheduler
           scheduler/ending.c scheduler/events.c scheduler/forming.c scheduler/generation.c
           scheduler/group.c scheduler/instance.c scheduler/liveness.c scheduler/log_lines.c
           scheduler/membership.c scheduler/node.c scheduler/receipts.c scheduler/register.c
-          scheduler/restore.c scheduler/roster.c scheduler/routes.c scheduler/run.c
+          scheduler/restore.c scheduler/revocation.c scheduler/roster.c
+          scheduler/routes.c scheduler/run.c
           scheduler/scale_request.c scheduler/scaling.c scheduler/scheduler.c scheduler/seating.c
           scheduler/table.c scheduler/terms.c scheduler/values.c scheduler/waiter.c
   USES muster_config muster_tensor)
@@ -13,12 +14,16 @@ muster_part(store
   SOURCES store/fields.c store/layouts.c store/records.c store/sqlite_file.c store/sqlite_store.c
   USES muster_scheduler PkgConfig::JANSSON PkgConfig::SQLITE)
 
+muster_part(standard
+  SOURCES standard/directory.c standard/metrics_page.c standard/ops_port.c
+  USES muster_standard_proto)
+
 muster_part(service
   SOURCES service/admin_calls.c service/group_calls.c service/job_calls.c service/journal.c
-          service/node_calls.c service/service.c service/status_calls.c service/value_calls.c
-          service/views.c
-  USES muster_proto muster_store)
+          service/metrics.c service/node_calls.c service/routes.c service/service.c
+          service/status_calls.c service/value_calls.c service/views.c
+  USES muster_proto muster_standard muster_store)
 
-add_executable(musterd main/main.c)
+add_executable(musterd main/daemon.c main/main.c)
 target_link_libraries(musterd PRIVATE muster_service)
 install(TARGETS musterd)

@@ -44,6 +44,11 @@ add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
 
+foreach(name handshakes swarm)
+  add_executable(${name} bench/${name}.c)
+  target_link_libraries(${name} PRIVATE muster_testing)
+endforeach()
+
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)
 endif()

@@ -23,7 +23,8 @@ files '*.py' ':!tests/e2e' | xargs -0 "$tools/bin/mypy" --strict --cache-dir bui
 
 echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null
-cmake --build build/lint --target muster_messages muster_testing_messages >/dev/null
+cmake --build build/lint \
+    --target muster_messages muster_standard_messages muster_testing_messages >/dev/null
 skipped=()
 [[ $(uname -m) == x86_64 ]] || skipped=(':!*_avx2.c')
 # One file a run: the analyser carries false findings about va_list from one file to the next.

@@ -138,12 +138,75 @@ static int run_request(int argc, char **argv)
                     line.operands[1]);
 }
 
+static int run_renew(int argc, char **argv)
+{
+    const char *days = NULL;
+    const char *new_key = NULL;
+    struct renewal renewal = {0};
+    const struct flag flags[] = {
+        {"new-key", NULL, "replace the key too", &new_key},
+        {"csr", "FILE", "certify the key in this request instead", &renewal.request_path},
+        {"days", "N", "how long it is valid (default: as long as the last was)", &days},
+    };
+    struct command_line line = {
+        "muster certs renew",
+        "DIR NAME [--new-key | --csr FILE]",
+        "Replaces DIR/NAME/tls.crt with a fresh one for the same identity and hosts. The old one\n"
+        "stays valid. Running programs take the new one once it is in their directory.",
+        flags,
+        COUNT_OF(flags),
+        .least_operands = 2};
+    const int early_exit = parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+
+    muster_error error;
+    renewal.name = line.operands[1];
+    renewal.makes_key = new_key != NULL;
+    muster_status status = days != NULL ? read_days(days, &renewal.days, &error) : MUSTER_OK;
+    if (status == MUSTER_OK && renewal.makes_key && renewal.request_path != NULL)
+        status = error_set(&error, MUSTER_INVALID_ARGUMENT, "give --new-key or --csr, not both");
+    if (status == MUSTER_OK)
+        status = authority_renew(line.operands[0], &renewal, &error);
+    return conclude(&line, status, &error, renewal.name);
+}
+
+static int run_revoke(int argc, char **argv)
+{
+    const char *superseded = NULL;
+    const struct flag flags[] = {
+        {"superseded", NULL, "spare the one that is in DIR/NAME now", &superseded}};
+    struct command_line line = {
+        "muster certs revoke",
+        "DIR NAME [--superseded]",
+        "Revokes every certificate that NAME was given, in DIR/ca/ca.crl and its copies in DIR.\n"
+        "Once a scheduler's directory has that file, it disconnects them and evicts their nodes.",
+        flags,
+        COUNT_OF(flags),
+        .least_operands = 2};
+    const int early_exit = parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+
+    muster_error error;
+    int count;
+    const muster_status status =
+        authority_revoke(line.operands[0], line.operands[1], superseded != NULL, &count, &error);
+    if (status == MUSTER_OK)
+        printf("revoked %d more certificate%s of %s; this takes effect where ca.crl is copied\n",
+               count, count == 1 ? "" : "s", line.operands[1]);
+    return conclude(&line, status, &error, "*/ca.crl");
+}
+
 int command_certs(int argc, char **argv)
 {
     static const struct subcommand subcommands[] = {
         {"init", "make an authority, and one certificate of each usual kind", run_init},
         {"issue", "make another certificate", run_issue},
         {"request", "make a key and a request, for those who keep their own key", run_request},
+        {"renew", "give an identity a fresh certificate", run_renew},
+        {"revoke", "shut an identity out", run_revoke},
+        {"show", "say whose a certificate is, and whether it is valid", command_certs_show},
     };
     return flags_dispatch("muster certs", subcommands, COUNT_OF(subcommands), argc, argv);
 }

@@ -1,5 +1,7 @@
 #include "client/cli/query.h"
 
+#include <stdio.h>
+
 #include "client/node/target.h"
 #include "common/base/clock.h"
 
@@ -17,11 +19,16 @@ muster_status query_init(struct query *query, const struct settings *settings, m
 {
     struct rpc_channel_options options;
     const muster_status status = target_from_settings(settings, &options, error);
-    *query = (struct query){.tls = options.tls, .arena = ARENA_INIT(1024 * MIB)};
+    *query = (struct query){.arena = ARENA_INIT(1024 * MIB)};
     if (status != MUSTER_OK)
         return status;
+    muster_error warning;
+    if (options.credentials != NULL &&
+        credentials_check_life(options.credentials, &warning) != MUSTER_OK)
+        fprintf(stderr, "muster: warning: %s\n", warning.message);
     query->loop = loop_new();
     query->channel = query->loop != NULL ? rpc_channel_new(query->loop, &options) : NULL;
+    credentials_release(options.credentials);
     return query->channel != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
@@ -29,7 +36,6 @@ void query_fini(struct query *query)
 {
     rpc_channel_free(query->channel);
     loop_free(query->loop);
-    SSL_CTX_free(query->tls);
     arena_fini(&query->arena);
 }
 

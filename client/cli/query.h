@@ -5,7 +5,6 @@
 #include "common/rpc/channel.h"
 
 struct query {
-    SSL_CTX *tls;
     struct event_base *loop;
     struct rpc_channel *channel;
     struct arena arena; /* Holds every response until query_fini. */

@@ -16,8 +16,8 @@ struct muster_comm {
     struct topology topology;
     struct hosts hosts;
     int64_t op_timeout_ms;
-    int64_t spin_ns;  /* How long a wait polls before it gives way to other threads, */
-    int64_t yield_ns; /* and before it sleeps. */
+    int64_t spin_ns;          /* How long a wait polls before it gives way to other threads, */
+    _Atomic int64_t yield_ns; /* and before it sleeps. Messages may be under way when it is set. */
 
     /* The calling thread's. */
     muster_reduction reductions[LIMIT_REDUCTIONS];
@@ -54,6 +54,9 @@ void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct po
 muster_status comm_new(muster_node *node, const muster_comm *parent, const char *key, int32_t size,
                        const muster_comm_options *options, muster_comm **out, muster_error *error);
 muster_status comm_check_options(const muster_comm_options *options, muster_error *error);
+
+/* member_tree.c: for a mesh with an awaited digest. If it fails, so has the mesh. */
+muster_status comm_learn_members(muster_comm *comm, muster_error *error);
 
 /* collectives.c: a blocking call. */
 muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error);

@@ -150,11 +150,16 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
                           &(struct mesh_request){key, size, options, recall, &comm->history,
                                                  parent != NULL ? parent->mesh : NULL},
                           &comm->mesh, error);
+    if (status != MUSTER_OK) {
+        free(comm);
+        return status;
+    }
+    if (comm->mesh->awaited_digest != NULL)
+        status = comm_learn_members(comm, error);
     if (status == MUSTER_OK && !set_up(comm))
         status = error_no_memory(error);
     if (status != MUSTER_OK) {
-        mesh_free(comm->mesh);
-        free(comm);
+        muster_comm_free(comm);
         return status;
     }
     *out = comm;

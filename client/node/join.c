@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/net/socket.h"
 #include "common/rpc/message.h"
+#include "proto/member_list.h"
 
 enum {
     ID_SUFFIX_DIGITS = 8
@@ -183,7 +184,7 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
     struct core_mask cores = core_mask_own();
-    char *features[] = {FEATURE_PROBE};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE};
     Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
     state_settings(&node->settings, &request);
     request.job = node->job;
@@ -238,9 +239,9 @@ muster_status node_join_scheduler(muster_node *node, muster_error *error)
         .node = node,
         .deadline_ms = clock_now_ms() + settings_number(&node->settings, SETTING_JOIN_TIMEOUT)};
     muster_status status = target_from_settings(&node->settings, &joining.target, error);
-    node->tls = joining.target.tls;
+    node->credentials = joining.target.credentials;
     if (status == MUSTER_OK)
-        status = target_choose_job(&node->settings, node->tls, node->job, error);
+        status = target_choose_job(&node->settings, node->credentials, node->job, error);
     if (status != MUSTER_OK)
         return status;
 

@@ -15,73 +15,8 @@
 
 /* Members' names and addresses stay in the responses that brought them. */
 enum {
-    ARENA_BYTES_PER_MEMBER = 4 * KIB
+    ARENA_BYTES_PER_MEMBER = 8 * KIB
 };
-
-static muster_status malformed(muster_error *error)
-{
-    return error_set(error, MUSTER_INTERNAL, "the scheduler's list of members is malformed");
-}
-
-static muster_status add_members(struct mesh *mesh, Muster__V1__Member *const *members,
-                                 size_t count, int32_t *added, struct core_mask *cores,
-                                 muster_error *error)
-{
-    if (count == 0 || count > (size_t)(mesh->size - *added))
-        return malformed(error);
-    for (size_t i = 0; i < count; i++, (*added)++) {
-        for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
-            *mesh_peer(mesh, lane, (uint32_t)*added) = (struct peer){
-                .mesh = mesh,
-                .lane = lane,
-                .device = members[i]->device,
-                .task = members[i]->task,
-                .rank = *added,
-                .step = members[i]->step,
-                .node_id = members[i]->node_id,
-                .address = members[i]->address,
-                .fingerprint = members[i]->fingerprint,
-                .locality = members[i]->locality,
-                .is_local = strcmp(members[i]->locality, mesh->node->locality) == 0,
-            };
-        }
-        const struct peer *peer = &mesh->peers[*added];
-        mesh->local_count += peer->is_local;
-        if (peer->is_local)
-            core_mask_add(cores, members[i]->cpu_mask.data, members[i]->cpu_mask.len);
-    }
-    return MUSTER_OK;
-}
-
-/* All of them now, so that no collective ever waits for the scheduler. */
-static muster_status read_members(struct mesh *mesh, const Muster__V1__CompleteGroupResponse *group,
-                                  muster_error *error)
-{
-    muster_node *node = mesh->node;
-    struct core_mask cores = {0};
-    int32_t added = 0;
-    muster_status status =
-        add_members(mesh, group->members, group->n_members, &added, &cores, error);
-    Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
-    request.lease = node->lease;
-    request.communicator_id = group->communicator_id;
-    request.page_token = group->next_page_token;
-    while (status == MUSTER_OK && added < mesh->size) {
-        const int64_t deadline_ms =
-            clock_now_ms() + settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT);
-        const void *response;
-        status = node_call(node, &method_list_members, &request.base, deadline_ms, &mesh->arena,
-                           &response, error);
-        if (status != MUSTER_OK)
-            break;
-        const Muster__V1__ListMembersResponse *page = response;
-        status = add_members(mesh, page->members, page->n_members, &added, &cores, error);
-        request.page_token = page->next_page_token;
-    }
-    if (mesh->local_count > core_mask_count(&cores))
-        node->is_crowded = true;
-    return status;
-}
 
 struct link_list {
     Muster__V1__DeviceLink items[LIMIT_NODE_DEVICES];
@@ -140,7 +75,7 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     const Muster__V1__CompleteGroupResponse *group = response;
     if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES ||
         group->source_rank < 0 || group->source_rank >= group->size)
-        return malformed(error);
+        return error_set(error, MUSTER_INTERNAL, "the scheduler's answer is malformed");
     mesh->arena.budget_bytes += (size_t)group->size * ARENA_BYTES_PER_MEMBER;
     mesh->peers = calloc(LANE_COUNT * (size_t)group->size, sizeof *mesh->peers);
     if (mesh->peers == NULL)
@@ -153,7 +88,7 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     mesh->standing = (struct standing){group->epoch, group->generation, group->step,
                                        group->source_rank, group->is_copy_needed};
     mesh->owes_report = group->wants_report;
-    return read_members(mesh, group, error);
+    return mesh_read_members(mesh, group, error);
 }
 
 static void attach(void *context)

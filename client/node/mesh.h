@@ -6,6 +6,7 @@
 
 #include "client/link/handshake.h"
 #include "client/node/node.h"
+#include "common/base/buffer.h"
 #include "common/net/backoff.h"
 #include "common/tensor/arguments.h"
 
@@ -38,6 +39,7 @@ struct peer {
     const char *fingerprint;
     const char *locality;
     bool is_local;
+    bool is_known;             /* All of the above. Until then its dials are parked. */
     struct link *_Atomic link; /* Set by the control thread, and used by the communicator's. */
     bool is_wanted;            /* The communicator's thread has asked for the link. */
 
@@ -98,6 +100,8 @@ struct mesh {
     int32_t task_count;
     struct peer *peers; /* By lane, and then by rank. */
     uint32_t local_count;
+    const char
+        *awaited_digest;      /* If not NULL, it formed knowing only its neighbours in the tree. */
     int bells[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
                                */
     mesh_memory *recall;
@@ -128,6 +132,11 @@ struct mesh {
 /* Blocks until the group has formed. */
 muster_status mesh_new(muster_node *node, const struct mesh_request *request, struct mesh **out,
                        muster_error *error);
+
+/* For a mesh with an awaited digest. Rank 0 fetches the list from the scheduler, and every member
+ * takes it, which fails unless it has that digest. */
+muster_status mesh_fetch_list(struct mesh *mesh, struct buffer *list, muster_error *error);
+muster_status mesh_take_list(struct mesh *mesh, const struct buffer *list, muster_error *error);
 
 /* Closes the links and leaves the group. Accepts NULL. */
 void mesh_free(struct mesh *mesh);

@@ -3,6 +3,10 @@
 
 #include "client/node/mesh.h"
 
+/* mesh_members.c, on the thread that forms it. */
+muster_status mesh_read_members(struct mesh *mesh, const Muster__V1__CompleteGroupResponse *group,
+                                muster_error *error);
+
 /* mesh_failure.c. The first cause wins; its rank is the mesh's. */
 void mesh_fail(struct mesh *mesh, const muster_error *error);
 

@@ -270,7 +270,7 @@ void node_release(muster_node *node)
         return;
     control_free(node->control);
     inbox_free(node->inbox);
-    SSL_CTX_free(node->tls);
+    credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
     free(node);
 }

@@ -35,7 +35,7 @@ struct muster_node {
     int32_t transport;
     int64_t heartbeat_ms;
     int64_t node_timeout_ms;
-    SSL_CTX *tls;
+    struct credentials *credentials; /* As they were at first. */
     SSL_CTX *peer_tls;
     char fingerprint[FINGERPRINT_DIGITS + 1];
     struct inbox *inbox;

@@ -55,6 +55,8 @@ static void on_greeted(void *context, const struct greeting *greeting)
         is_member ? mesh_peer(mesh, greeting->is_for_messages ? LANE_INCOMING : LANE_COLLECTIVES,
                               (uint32_t)greeting->from_rank)
                   : NULL;
+    if (peer != NULL && !peer->is_known)
+        return;
     if (peer == NULL || peer->link != NULL) {
         handshake_refuse(arrival->handshake, "no such link is expected");
         return;
@@ -104,7 +106,8 @@ struct port *port_new(muster_node *node, int listener)
         return NULL;
     }
     port->node = node;
-    port->listener = listener_new(control_loop(node->control), listener, NULL, on_accepted, port);
+    port->listener =
+        listener_new(control_loop(node->control), listener, LISTENER_FEW, NULL, on_accepted, port);
     if (port->listener != NULL)
         return port;
     free(port);

@@ -13,6 +13,7 @@ muster_status target_from_settings(const struct settings *settings,
                                    struct rpc_channel_options *options, muster_error *error)
 {
     *options = (struct rpc_channel_options){
+        .follows_files = true,
         .kind = IDENTITY_SCHEDULER,
         /* Early enough to reconnect by another route before the lease runs out. */
         .silent_host_ms =
@@ -28,22 +29,23 @@ muster_status target_from_settings(const struct settings *settings,
         status = settings_choose_tls(settings, &uses_tls, error);
     if (status != MUSTER_OK || !uses_tls)
         return status;
-    status =
-        tls_context_load(settings_text(settings, SETTING_TLS_DIR),
-                         settings_text(settings, SETTING_TLS_CA), TLS_CLIENT, &options->tls, error);
+    struct credentials_source source = {.side = TLS_CLIENT};
+    TEXT_COPY(source.directory, settings_text(settings, SETTING_TLS_DIR));
+    TEXT_COPY(source.fallback_ca, settings_text(settings, SETTING_TLS_CA));
+    status = credentials_load(&source, &options->credentials, error);
     return status == MUSTER_OK
                ? status
                : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
 }
 
-muster_status target_choose_job(const struct settings *settings, SSL_CTX *tls,
+muster_status target_choose_job(const struct settings *settings,
+                                const struct credentials *credentials,
                                 char job[LIMIT_NAME_BYTES + 1], muster_error *error)
 {
-    const struct identity own =
-        tls != NULL ? identity_of_certificate(SSL_CTX_get0_certificate(tls)) : (struct identity){0};
+    const char *own = credentials != NULL ? credentials->own.job : "";
     const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
     text_copy(job, LIMIT_NAME_BYTES + 1,
-              !is_stated && own.job[0] != '\0' ? own.job : settings_text(settings, SETTING_JOB));
+              !is_stated && own[0] != '\0' ? own : settings_text(settings, SETTING_JOB));
     if (job[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the job needs a name: set MUSTER_JOB (--job), or use a certificate that "

@@ -86,20 +86,57 @@ int file_write_all(int fd, const void *bytes, size_t size)
     return 0;
 }
 
-muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
-                          muster_error *error)
+static muster_status create(const char *path, mode_t mode, const void *bytes, size_t size,
+                            bool is_durable, muster_error *error)
 {
     const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0)
         return fail(error, errno, "create", path);
 
     int failure = file_write_all(fd, bytes, size);
+    if (failure == 0 && is_durable && fsync(fd) != 0)
+        failure = errno;
     if (close(fd) != 0 && failure == 0)
         failure = errno;
     if (failure == 0)
         return MUSTER_OK;
     unlink(path);
     return fail(error, failure, "write", path);
+}
+
+muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
+                          muster_error *error)
+{
+    return create(path, mode, bytes, size, false, error);
+}
+
+static struct path draft_of(const struct path *path)
+{
+    struct path draft = *path;
+    text_append(draft.text, sizeof draft.text, ".%d.new", getpid());
+    return draft;
+}
+
+muster_status file_replace(const struct replacement *files, size_t count, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    size_t drafted = 0;
+    for (; status == MUSTER_OK && drafted < count; drafted += status == MUSTER_OK) {
+        const struct replacement *file = &files[drafted];
+        const struct path draft = draft_of(&file->path);
+        struct stat old;
+        status = create(draft.text, file->mode, file->bytes, file->size, true, error);
+        if (status == MUSTER_OK && stat(file->path.text, &old) == 0 &&
+            lchown(draft.text, old.st_uid, old.st_gid) != 0)
+            continue; /* Only root may give a file away. */
+    }
+    for (size_t i = 0; i < drafted; i++) {
+        const struct path draft = draft_of(&files[i].path);
+        if (status == MUSTER_OK && rename(draft.text, files[i].path.text) != 0)
+            status = fail(error, errno, "replace", files[i].path.text);
+        unlink(draft.text);
+    }
+    return status;
 }
 
 muster_status file_make_directories(const char *path, mode_t mode, muster_error *error)

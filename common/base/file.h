@@ -22,6 +22,17 @@ muster_status file_read(const char *path, size_t limit_bytes, struct buffer *con
 muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
                           muster_error *error);
 
+struct replacement {
+    struct path path;
+    mode_t mode;
+    const void *bytes;
+    size_t size;
+};
+
+/* Writes all beside their places first, so that nobody reads half of one and a full disk changes
+ * nothing. Each keeps the owner of the file that it replaces. */
+muster_status file_replace(const struct replacement *files, size_t count, muster_error *error);
+
 /* Like mkdir -p. Only the last directory gets `mode`. */
 muster_status file_make_directories(const char *path, mode_t mode, muster_error *error);
 

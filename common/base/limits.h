@@ -11,12 +11,16 @@ enum {
     LIMIT_ADDRESS_BYTES = LIMIT_HOST_BYTES + 16,
     LIMIT_PATH_BYTES = 1023,
     LIMIT_PEM_FILE_BYTES = 1 * MIB,
+    LIMIT_POLICY_BYTES = 1 * MIB,
+    LIMIT_POLICY_RULES = 1024,
+    LIMIT_PATTERN_BYTES = 512,
     LIMIT_CPU_MASK_BYTES = 128,
 
     /* Connections. */
     LIMIT_DIAL_ADDRESSES = 8,
     LIMIT_CONNECT_MS = 10000, /* For each address of a name, and for looking the name up. */
     LIMIT_HANDSHAKE_MS = 20000,
+    LIMIT_TURN_MS = 60000, /* To get one's turn to shake hands with a daemon, and do so. */
     LIMIT_LINGER_MS = 500,
 
     /* RPC. */
@@ -24,12 +28,31 @@ enum {
     LIMIT_REPLY_BYTES = 4 * MIB,
     LIMIT_MESSAGE_DEPTH = 16,
     LIMIT_HEADER_BYTES = 16 * KIB,
+    LIMIT_METADATA_FIELDS = 4, /* That we send with a request, a response or its trailers. */
+    LIMIT_METADATA_BYTES = 2 * KIB,
     LIMIT_STREAMS = 256, /* On one connection. */
     LIMIT_CONNECTIONS = 65536,
-    LIMIT_UNSENT_BYTES = 8 * MIB,     /* Queued for one caller who does not read. */
+    LIMIT_STRANGERS = 16384,            /* Connections that have not shown who they are, */
+    LIMIT_HANDSHAKES = 256,             /* and those of them whose handshake has begun. */
+    LIMIT_UNSENT_BYTES = 8 * MIB,       /* Queued for one caller who does not read. */
+    LIMIT_ALL_UNSENT_BYTES = 256 * MIB, /* Beyond this for all, each gets only the next. */
+    LIMIT_UNSENT_SHARE_BYTES = 64 * KIB,
+    LIMIT_UNSENT_FRAMES = 4096,
     LIMIT_UNPARSED_BYTES = 64 * MIB,  /* Half-received requests, over all callers. */
     LIMIT_DISCARDED_BYTES = 64 * MIB, /* Of a refused request, read so that curl sees why. */
     LIMIT_REQUEST_MS = 30000,         /* To send one request. */
+    LIMIT_STALL_MS = 60000,           /* To read any of what waits. */
+    LIMIT_IDLE_MS = 300000,           /* Without a call or a ping. */
+
+    /* A daemon's log: so many warnings of each sort, in so long. */
+    LIMIT_LOGGED_LINES = 20,
+    LIMIT_REFUSALS_MS = 10000,
+    LIMIT_REMINDERS_MS = 3600 * 1000,
+
+    /* The ops port. */
+    LIMIT_OPS_CONNECTIONS = 64,
+    LIMIT_OPS_REQUEST_BYTES = 8 * KIB,
+    LIMIT_OPS_MS = 10000, /* For a whole connection. */
 
     /* The scheduler. */
     LIMIT_LIVE_JOBS = 4096,
@@ -76,6 +99,7 @@ enum {
     /* The data plane. */
     LIMIT_PEER_HANDSHAKES = 256, /* Unfinished or parked, on one node's port. */
     LIMIT_PEER_MESSAGE_BYTES = 4 * KIB,
+    LIMIT_MEMBER_BYTES = 1 * KIB, /* For each, in a list that a peer passes on. */
     LIMIT_PARK_MS = 5000,
     LIMIT_DIAL_ATTEMPTS = 4,
     LIMIT_LINK_SILENCE_MS = 3000,                    /* Or the node timeout, if that is longer. */

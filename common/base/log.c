@@ -4,18 +4,26 @@
 #include <stdio.h>
 
 #include "common/base/clock.h"
+#include "common/base/limits.h"
 #include "common/base/text.h"
 
 enum {
-    LINE_BYTES = 1024,
-    WINDOW_MS = 10000,
-    WINDOW_REFUSALS = 20
+    LINE_BYTES = 2048
 };
 
 const char *const log_level_names[] = {"error", "warning", "info", NULL};
 
-__attribute__((format(printf, 2, 0))) static void write_line(enum log_level level,
-                                                             const char *format, va_list arguments)
+/* Escaped text has no control characters, so only these two are left to quote. */
+static void quote(char *to, const char *from)
+{
+    do {
+        if (*from == '"' || *from == '\\')
+            *to++ = '\\';
+    } while ((*to++ = *from++) != '\0');
+}
+
+__attribute__((format(printf, 3, 0))) static void
+write_line(const struct log *log, enum log_level level, const char *format, va_list arguments)
 {
     char draft[LINE_BYTES];
     char line[LINE_BYTES];
@@ -27,8 +35,15 @@ __attribute__((format(printf, 2, 0))) static void write_line(enum log_level leve
     char stamp[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    fprintf(stderr, "%s.%03ldZ %s: %s\n", stamp, now.tv_nsec / 1000000, log_level_names[level],
-            line);
+    text_append(stamp, sizeof stamp, ".%03ldZ", now.tv_nsec / 1000000);
+    if (!log->is_json) {
+        fprintf(stderr, "%s %s: %s\n", stamp, log_level_names[level], line);
+        return;
+    }
+    char quoted[2 * LINE_BYTES];
+    quote(quoted, line);
+    fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%s\"}\n", stamp,
+            log_level_names[level], quoted);
 }
 
 void log_write(struct log *log, enum log_level level, const char *format, ...)
@@ -37,29 +52,34 @@ void log_write(struct log *log, enum log_level level, const char *format, ...)
         return;
     va_list arguments;
     va_start(arguments, format);
-    write_line(level, format, arguments);
+    write_line(log, level, format, arguments);
     va_end(arguments);
 }
 
-void log_refusal(struct log *log, const char *format, ...)
+static bool take_ration(struct log *log, struct log_ration *ration, int64_t window_ms,
+                        const char *plural)
 {
-    if (log == NULL || log->level < LOG_LEVEL_WARNING)
-        return;
-
     const int64_t now_ms = clock_now_ms();
-    if (log->window_count == 0 || now_ms - log->window_start_ms >= WINDOW_MS) {
-        log->window_start_ms = now_ms;
-        log->window_count = 0;
-    }
-    if (log->window_count > WINDOW_REFUSALS)
-        return;
-    if (log->window_count++ == WINDOW_REFUSALS) {
-        log_write(log, LOG_LEVEL_WARNING, "more than %d refusals in %d s; the rest are not logged",
-                  WINDOW_REFUSALS, WINDOW_MS / 1000);
-        return;
-    }
-    va_list arguments;
-    va_start(arguments, format);
-    write_line(LOG_LEVEL_WARNING, format, arguments);
-    va_end(arguments);
+    if (ration->count == 0 || now_ms - ration->start_ms >= window_ms)
+        *ration = (struct log_ration){now_ms};
+    if (ration->count == LIMIT_LOGGED_LINES)
+        log_write(log, LOG_LEVEL_WARNING, "more than %d %s in %s; the rest are not logged",
+                  LIMIT_LOGGED_LINES, plural, text_duration(window_ms).text);
+    ration->count = MIN(ration->count + 1, LIMIT_LOGGED_LINES + 1);
+    return log->level >= LOG_LEVEL_WARNING && ration->count <= LIMIT_LOGGED_LINES;
 }
+
+#define RATIONED(name, ration, window_ms)                                                          \
+    void name(struct log *log, const char *format, ...)                                            \
+    {                                                                                              \
+        if (log == NULL || !take_ration(log, &log->ration, window_ms, #ration))                    \
+            return;                                                                                \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        write_line(log, LOG_LEVEL_WARNING, format, arguments);                                     \
+        va_end(arguments);                                                                         \
+    }
+
+RATIONED(log_refusal, refusals, LIMIT_REFUSALS_MS)
+RATIONED(log_denial, denials, LIMIT_REFUSALS_MS)
+RATIONED(log_reminder, reminders, LIMIT_REMINDERS_MS)

@@ -1,6 +1,7 @@
 /* A daemon's log on standard error. The library never uses one. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/base/macros.h"
@@ -14,14 +15,25 @@ enum log_level {
 /* By level, ending in NULL. */
 extern const char *const log_level_names[];
 
-struct log {
-    enum log_level level;
-    int64_t window_start_ms;
-    uint32_t window_count;
+/* What is left of the lines that one sort of warning may have for now. */
+struct log_ration {
+    int64_t start_ms;
+    uint32_t count;
 };
 
-/* Both accept a NULL log, write one line, and escape what they are given. */
+struct log {
+    enum log_level level;
+    bool is_json; /* One object a line, with time, level and message. */
+    struct log_ration refusals;
+    struct log_ration denials;
+    struct log_ration reminders;
+};
+
+/* All accept a NULL log, write one line, and escape what they are given. */
 PRINTF_LIKE(3) void log_write(struct log *log, enum log_level level, const char *format, ...);
 
-/* A warning that strangers can cause, and so is limited in rate. */
+/* Warnings that others can cause, and that so are limited in rate. Each sort has its own limit, so
+ * that a stranger's junk cannot hide what a known caller was denied. Reminders are not urgent. */
 PRINTF_LIKE(2) void log_refusal(struct log *log, const char *format, ...);
+PRINTF_LIKE(2) void log_denial(struct log *log, const char *format, ...);
+PRINTF_LIKE(2) void log_reminder(struct log *log, const char *format, ...);

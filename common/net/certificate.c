@@ -1,5 +1,6 @@
 #include "common/net/certificate.h"
 
+#include <arpa/inet.h>
 #include <openssl/bn.h>
 #include <openssl/evp.h>
 #include <string.h>
@@ -52,4 +53,70 @@ bool certificate_fingerprint(const X509 *certificate, char *to)
         return false;
     text_hex(to, digest, FINGERPRINT_DIGITS / 2);
     return true;
+}
+
+bool certificate_id(const X509_NAME *issuer, const ASN1_INTEGER *serial, char *to)
+{
+    /* That hash is of the name's canonical form, which a list may encode in another way. */
+    int is_hashed = 0;
+    const uint32_t issuer_hash = htonl((uint32_t)X509_NAME_hash_ex(issuer, NULL, NULL, &is_hashed));
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    EVP_MD_CTX *hashing = EVP_MD_CTX_new();
+    const bool is_made = is_hashed && hashing != NULL && EVP_DigestInit(hashing, EVP_sha256()) &&
+                         EVP_DigestUpdate(hashing, &issuer_hash, sizeof issuer_hash) &&
+                         EVP_DigestUpdate(hashing, ASN1_STRING_get0_data(serial),
+                                          (size_t)ASN1_STRING_length(serial)) &&
+                         EVP_DigestFinal(hashing, digest, NULL);
+    EVP_MD_CTX_free(hashing);
+    text_hex(to, digest, is_made ? CERTIFICATE_ID_DIGITS / 2 : 0);
+    return is_made;
+}
+
+bool certificate_format_name(const GENERAL_NAME *name, struct certificate_name *out)
+{
+    out->text[0] = '\0';
+    if (name->type != GEN_DNS && name->type != GEN_URI && name->type != GEN_IPADD)
+        return false;
+    const ASN1_STRING *value = GENERAL_NAME_get0_value(name, NULL);
+    const uint8_t *bytes = ASN1_STRING_get0_data(value);
+    const size_t size = (size_t)ASN1_STRING_length(value);
+    if (name->type == GEN_IPADD)
+        return (size == 4 || size == 16) && inet_ntop(size == 4 ? AF_INET : AF_INET6, bytes,
+                                                      out->text, sizeof out->text) != NULL;
+    size_t length = 0;
+    for (; length < MIN(size, sizeof out->text - 1) && bytes[length] > ' ' && bytes[length] <= '~';
+         length++)
+        out->text[length] = (char)bytes[length];
+    out->text[length] = '\0';
+    return size > 0 && length == size;
+}
+
+bool certificate_format_subject(const X509_NAME *subject, struct certificate_name *out)
+{
+    BIO *text = BIO_new(BIO_s_mem());
+    const int size = text != NULL ? X509_NAME_print_ex(text, subject, 0, XN_FLAG_RFC2253) : -1;
+    const int taken = size > 0 ? BIO_read(text, out->text, sizeof out->text - 1) : 0;
+    out->text[MAX(taken, 0)] = '\0';
+    BIO_free(text);
+    return size > 0 && taken == size;
+}
+
+void certificate_format_serial(const X509 *certificate, struct certificate_name *out)
+{
+    const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
+    text_hex(out->text, ASN1_STRING_get0_data(serial),
+             MIN((size_t)ASN1_STRING_length(serial), sizeof out->text / 2 - 1));
+}
+
+void certificate_list_hosts(const X509 *certificate, char *to, size_t capacity)
+{
+    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    to[0] = '\0';
+    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+        const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
+        struct certificate_name host;
+        if (name->type != GEN_URI && certificate_format_name(name, &host))
+            text_append(to, capacity, "%s\"%s\"", to[0] != '\0' ? ", " : "", host.text);
+    }
+    GENERAL_NAMES_free(names);
 }

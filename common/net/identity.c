@@ -47,11 +47,10 @@ static bool parse_uri(const ASN1_IA5STRING *uri, struct identity *out)
     return decode_name(out->job, query, strlen(query));
 }
 
-struct identity identity_of_certificate(X509 *certificate)
+/* Counts the muster:// names, and reads the last. If that is malformed, it gives a stranger. */
+static int read_names(X509 *certificate, struct identity *out)
 {
-    struct identity identity = {0};
     int found = 0;
-    bool is_valid = false;
     GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
     for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
         const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
@@ -59,25 +58,60 @@ struct identity identity_of_certificate(X509 *certificate)
             continue;
         const ASN1_IA5STRING *uri = name->d.uniformResourceIdentifier;
         if ((size_t)ASN1_STRING_length(uri) >= strlen(scheme) &&
-            memcmp(ASN1_STRING_get0_data(uri), scheme, strlen(scheme)) == 0) {
+            strncasecmp((const char *)ASN1_STRING_get0_data(uri), scheme, strlen(scheme)) == 0) {
             found++;
-            is_valid = parse_uri(uri, &identity);
+            if (!parse_uri(uri, out))
+                out->kind = IDENTITY_STRANGER;
         }
     }
     GENERAL_NAMES_free(names);
+    return found;
+}
 
-    if (found != 1 || !is_valid) {
-        identity = (struct identity){.kind = IDENTITY_STRANGER};
-        X509_NAME_oneline(X509_get_subject_name(certificate), identity.name, sizeof identity.name);
-    }
+/* By the name that a rule would most likely be written for. */
+static void describe_stranger(X509 *certificate, const char *flaw, struct identity *out)
+{
+    struct certificate_name name;
+    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    int i = 0;
+    while (i < sk_GENERAL_NAME_num(names) &&
+           (sk_GENERAL_NAME_value(names, i)->type == GEN_IPADD ||
+            !certificate_format_name(sk_GENERAL_NAME_value(names, i), &name)))
+        i++;
+    if (i >= sk_GENERAL_NAME_num(names))
+        certificate_format_subject(X509_get_subject_name(certificate), &name);
+    GENERAL_NAMES_free(names);
+    *out = (struct identity){.kind = IDENTITY_STRANGER};
+    text_append(out->name, sizeof out->name, "\"%.76s\", which has %s", name.text, flaw);
+}
+
+struct identity identity_of_certificate(X509 *certificate)
+{
+    struct identity identity = {0};
+    const int found = read_names(certificate, &identity);
+    if (found != 1 || identity.kind == IDENTITY_STRANGER)
+        describe_stranger(certificate,
+                          found == 0   ? "no muster:// name or policy rule"
+                          : found == 1 ? "a malformed muster:// name"
+                                       : "several muster:// names",
+                          &identity);
+    certificate_id(X509_get_issuer_name(certificate), X509_get0_serialNumber(certificate),
+                   identity.certificate);
     return identity;
 }
 
-static bool is_unreserved(uint8_t byte)
+bool identity_is_stated(X509 *certificate)
+{
+    struct identity identity;
+    return read_names(certificate, &identity) > 0;
+}
+
+/* The names that a policy gives stay readable. */
+static bool is_plain(uint8_t byte)
 {
     const uint8_t lower = byte | 0x20;
     return (lower >= 'a' && lower <= 'z') || (byte >= '0' && byte <= '9') ||
-           strchr("-._~", byte) != NULL;
+           strchr("-._~:/=,*", byte) != NULL;
 }
 
 struct identity_text identity_format(const struct identity *identity)
@@ -87,13 +121,12 @@ struct identity_text identity_format(const struct identity *identity)
     if (identity->kind == IDENTITY_UNCHECKED) {
         TEXT_COPY(out.text, "a caller without a certificate");
     } else if (identity->kind == IDENTITY_STRANGER) {
-        text_append(out.text, sizeof out.text, "\"%s\" (which has no muster:// name)",
-                    identity->name);
+        TEXT_COPY(out.text, identity->name);
     } else {
-        text_percent_encode(encoded, sizeof encoded, identity->name, is_unreserved);
+        text_percent_encode(encoded, sizeof encoded, identity->name, is_plain);
         text_append(out.text, sizeof out.text, "%s%s/%s", scheme,
                     identity_kind_names[identity->kind], encoded);
-        text_percent_encode(encoded, sizeof encoded, identity->job, is_unreserved);
+        text_percent_encode(encoded, sizeof encoded, identity->job, is_plain);
         if (encoded[0] != '\0')
             text_append(out.text, sizeof out.text, "%s%s", job_query, encoded);
     }

@@ -1,10 +1,8 @@
 /* Who a certificate says its holder is: the URI name muster://KIND/NAME[?job=JOB]. */
 #pragma once
 
-#include <openssl/x509.h>
-#include <stdbool.h>
-
 #include "common/base/limits.h"
+#include "common/net/certificate.h"
 
 enum identity_kind {
     IDENTITY_SCHEDULER,
@@ -12,7 +10,7 @@ enum identity_kind {
     IDENTITY_ADMIN,
     IDENTITY_NODE,
     IDENTITY_CLIENT,
-    IDENTITY_STRANGER,  /* A trusted authority signed it, but it has no such name. */
+    IDENTITY_STRANGER,  /* A trusted authority signed it, but nothing gives it a right. */
     IDENTITY_UNCHECKED, /* There is no TLS, so everyone may do everything. */
 };
 
@@ -21,8 +19,9 @@ extern const char *const identity_kind_names[];
 
 struct identity {
     enum identity_kind kind;
-    char name[LIMIT_NAME_BYTES + 1]; /* For a stranger, the start of the subject. */
-    char job[LIMIT_NAME_BYTES + 1];  /* Empty unless confined to one job. */
+    char name[LIMIT_NAME_BYTES + 1];             /* For a stranger, a description. */
+    char job[LIMIT_NAME_BYTES + 1];              /* Empty unless confined to one job. */
+    char certificate[CERTIFICATE_ID_DIGITS + 1]; /* Which one showed it; no part of who it is. */
 };
 
 struct identity_text {
@@ -31,6 +30,9 @@ struct identity_text {
 
 /* A certificate with a malformed Muster name, or with several, is a stranger's. */
 struct identity identity_of_certificate(X509 *certificate);
+
+/* Whether it has any muster:// name, even a malformed one. */
+bool identity_is_stated(X509 *certificate);
 
 /* The URI; for those without one, a few words. */
 struct identity_text identity_format(const struct identity *identity);

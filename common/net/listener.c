@@ -7,14 +7,13 @@
 #include "common/base/descriptor.h"
 #include "common/net/socket.h"
 
-/* A few at a time, so that a storm of handshakes cannot starve established connections. */
 enum {
-    ACCEPTS_PER_TURN = 8,
     REST_MS = 250
 };
 
 struct listener {
     int fd;
+    int burst;
     struct event *readable;
     struct event *rested;
     bool is_short; /* Of descriptors; said once until it ends. */
@@ -40,7 +39,7 @@ static void rest(struct listener *listener)
 static void on_readable(int fd, short events UNUSED, void *context)
 {
     struct listener *listener = context;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+    for (int i = 0; i < listener->burst; i++) {
         const int accepted = socket_accept(fd);
         if (accepted < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
@@ -59,7 +58,7 @@ static void on_rested(int fd UNUSED, short events UNUSED, void *context)
     event_add(listener->readable, NULL);
 }
 
-struct listener *listener_new(struct event_base *loop, int fd, struct log *log,
+struct listener *listener_new(struct event_base *loop, int fd, int burst, struct log *log,
                               listener_accepted *accepted, void *context)
 {
     struct listener *listener = malloc(sizeof *listener);
@@ -69,6 +68,7 @@ struct listener *listener_new(struct event_base *loop, int fd, struct log *log,
     }
     *listener = (struct listener){
         .fd = fd,
+        .burst = burst,
         .readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, listener),
         .rested = evtimer_new(loop, on_rested, listener),
         .log = log,

@@ -7,7 +7,12 @@
 /* The callback owns the descriptor, and must not free the listener. */
 typedef void listener_accepted(void *context, int fd);
 
-/* Takes the listening socket, even when it fails. `log` may be NULL. */
-struct listener *listener_new(struct event_base *loop, int fd, struct log *log,
+enum {
+    LISTENER_FEW = 8 /* A burst with which handshakes cannot starve the rest of the loop. */
+};
+
+/* Takes the listening socket, even when it fails. It accepts up to `burst` in one turn of the loop.
+ * `log` may be NULL. */
+struct listener *listener_new(struct event_base *loop, int fd, int burst, struct log *log,
                               listener_accepted *accepted, void *context);
 void listener_free(struct listener *listener);

@@ -8,14 +8,30 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
-/* Copies the lines that are not blank, trimmed. Files that were joined may each bring a BOM. */
+static bool write_line(BIO *to, const char *line, size_t size)
+{
+    return size == 0 || (BIO_write(to, line, (int)size) > 0 && BIO_puts(to, "\n") > 0);
+}
+
+/* Copies the lines that are not blank, trimmed. Files that were joined may each bring a BOM, and
+ * the first may have lacked its last newline. */
 static bool write_tidied(BIO *to, char *text)
 {
+    static const char end[] = "-----END ";
+    static const char dashes[] = "-----";
     char *rest;
     for (char *line = strtok_r(text, "\r\n", &rest); line != NULL;
          line = strtok_r(NULL, "\r\n", &rest)) {
         text_trim(line, strlen(line) + 1, line);
-        if (line[0] != '\0' && (BIO_puts(to, line) <= 0 || BIO_puts(to, "\n") <= 0))
+        char *seam =
+            strncmp(line, end, strlen(end)) == 0 ? strstr(line + strlen(end), dashes) : NULL;
+        if (seam != NULL) {
+            seam += strlen(dashes);
+            if (!write_line(to, line, (size_t)(seam - line)))
+                return false;
+            text_trim(line, strlen(seam) + 1, seam);
+        }
+        if (!write_line(to, line, strlen(line)))
             return false;
     }
     return true;
@@ -57,7 +73,7 @@ muster_status pem_read_certificates(const char *path, STACK_OF(X509) * *out, mus
 
     STACK_OF(X509) *certificates = sk_X509_new_null();
     X509 *certificate;
-    while ((certificate = PEM_read_bio_X509(pem, NULL, refuse_password, NULL)) != NULL) {
+    while ((certificate = PEM_read_bio_X509_AUX(pem, NULL, refuse_password, NULL)) != NULL) {
         if (certificates == NULL || sk_X509_push(certificates, certificate) <= 0) {
             X509_free(certificate);
             break;
@@ -121,4 +137,57 @@ muster_status pem_read_request(const char *path, X509_REQ **out, muster_error *e
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "%s holds no readable PEM certificate request", path);
     return MUSTER_OK;
+}
+
+static X509_CRL *read_der_list(const char *path)
+{
+    struct buffer contents = {0};
+    X509_CRL *list = NULL;
+    if (file_read(path, LIMIT_PEM_FILE_BYTES, &contents, NULL) == MUSTER_OK) {
+        const uint8_t *at = buffer_data(&contents);
+        list = d2i_X509_CRL(NULL, &at, (long)buffer_size(&contents));
+        /* A second list after it must not go unread. */
+        if (at != buffer_data(&contents) + buffer_size(&contents)) {
+            X509_CRL_free(list);
+            list = NULL;
+        }
+    }
+    buffer_fini(&contents);
+    return list;
+}
+
+static bool keep_list(STACK_OF(X509_CRL) * lists, X509_CRL *list)
+{
+    if (list != NULL && sk_X509_CRL_push(lists, list) > 0)
+        return true;
+    X509_CRL_free(list);
+    return false;
+}
+
+muster_status pem_read_revocation_lists(const char *path, STACK_OF(X509_CRL) * *out,
+                                        muster_error *error)
+{
+    STACK_OF(X509_CRL) *lists = sk_X509_CRL_new_null();
+    BIO *pem = NULL;
+    muster_status status = lists != NULL ? open_pem(path, &pem, error) : error_no_memory(error);
+    if (status == MUSTER_INVALID_ARGUMENT && keep_list(lists, read_der_list(path))) {
+        status = MUSTER_OK;
+    } else if (status == MUSTER_INVALID_ARGUMENT) {
+        error_set(error, status, "%s is neither PEM text nor one revocation list in DER", path);
+    } else if (status == MUSTER_OK) {
+        while (keep_list(lists, PEM_read_bio_X509_CRL(pem, NULL, refuse_password, NULL)))
+            continue;
+        if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+            status = error_set(error, MUSTER_INVALID_ARGUMENT, "list %d in %s is damaged",
+                               sk_X509_CRL_num(lists) + 1, path);
+        else if (sk_X509_CRL_num(lists) == 0)
+            status = error_set(error, MUSTER_INVALID_ARGUMENT, "%s holds no revocation list", path);
+        BIO_free(pem);
+    }
+    ERR_clear_error();
+    if (status == MUSTER_OK)
+        *out = lists;
+    else
+        sk_X509_CRL_pop_free(lists, X509_CRL_free);
+    return status;
 }

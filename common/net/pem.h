@@ -14,3 +14,7 @@ void pem_certificates_free(STACK_OF(X509) * certificates);
 muster_status pem_read_key(const char *path, EVP_PKEY **out, muster_error *error);
 
 muster_status pem_read_request(const char *path, X509_REQ **out, muster_error *error);
+
+/* At least one. A single list may be DER too, as authorities publish them. */
+muster_status pem_read_revocation_lists(const char *path, STACK_OF(X509_CRL) * *out,
+                                        muster_error *error);

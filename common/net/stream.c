@@ -49,7 +49,7 @@ static long bio_control(BIO *bio, int command, long number UNUSED, void *pointer
     return command == BIO_CTRL_FLUSH || (command == BIO_CTRL_EOF && stream->is_at_end);
 }
 
-static bool start_tls(struct stream *stream, SSL_CTX *context, enum tls_side side)
+bool stream_start_tls(struct stream *stream, SSL_CTX *context, enum tls_side side)
 {
     stream->ssl = SSL_new(context);
     stream->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "muster");
@@ -79,7 +79,7 @@ struct stream *stream_new(int fd, SSL_CTX *context, enum tls_side side)
         return NULL;
     }
     stream->fd = fd;
-    if (context != NULL && !start_tls(stream, context, side)) {
+    if (context != NULL && !stream_start_tls(stream, context, side)) {
         stream_free(stream);
         return NULL;
     }

@@ -25,6 +25,9 @@ struct stream {
 struct stream *stream_new(int fd, SSL_CTX *context, enum tls_side side);
 void stream_free(struct stream *stream);
 
+/* For one that was made without a context, and has not been used. False if memory ran out. */
+bool stream_start_tls(struct stream *stream, SSL_CTX *context, enum tls_side side);
+
 /* 1 when the handshake is done, 0 to wait, -1 on failure. It flushes what it can. */
 int stream_handshake(struct stream *stream);
 

@@ -3,11 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "common/base/file.h"
 #include "common/net/address.h"
-#include "common/net/pem.h"
 
 enum {
     PINNED_KEY_DAYS = 3650,
@@ -51,71 +48,6 @@ static SSL_CTX *context_new(int least_version)
     return NULL;
 }
 
-static muster_status check_dates(const X509 *leaf, const char *path, muster_error *error)
-{
-    const bool is_early = X509_cmp_current_time(X509_get0_notBefore(leaf)) > 0;
-    if (!is_early && X509_cmp_current_time(X509_get0_notAfter(leaf)) > 0)
-        return MUSTER_OK;
-
-    struct tm parts = {0};
-    char date[32];
-    ASN1_TIME_to_tm(is_early ? X509_get0_notBefore(leaf) : X509_get0_notAfter(leaf), &parts);
-    strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", &parts);
-    return error_set(error, MUSTER_UNAUTHENTICATED, "the certificate in %s %s %s", path,
-                     is_early ? "is not valid until" : "expired on", date);
-}
-
-static muster_status load_own(SSL_CTX *context, const char *directory, muster_error *error)
-{
-    const struct path chain_path = path_join(directory, "tls.crt");
-    const struct path key_path = path_join(directory, "tls.key");
-    STACK_OF(X509) *chain = NULL;
-    EVP_PKEY *key = NULL;
-    muster_status status = pem_read_certificates(chain_path.text, &chain, error);
-    if (status == MUSTER_NOT_FOUND && access(path_join(directory, "ca/tls.crt").text, F_OK) == 0)
-        error_append(error, "; name one identity's directory, such as %s",
-                     path_join(directory, "node").text);
-    if (status == MUSTER_OK)
-        status = pem_read_key(key_path.text, &key, error);
-
-    X509 *leaf = status == MUSTER_OK ? sk_X509_shift(chain) : NULL;
-    if (status == MUSTER_OK && !X509_check_private_key(leaf, key))
-        status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                           "the key in %s does not match the certificate in %s", key_path.text,
-                           chain_path.text);
-    if (status == MUSTER_OK)
-        status = check_dates(leaf, chain_path.text, error);
-    if (status == MUSTER_OK && !SSL_CTX_use_cert_and_key(context, leaf, key, chain, 1))
-        status = tls_library_error(error, chain_path.text);
-    X509_free(leaf);
-    EVP_PKEY_free(key);
-    pem_certificates_free(chain);
-    ERR_clear_error();
-    return status;
-}
-
-static muster_status load_authorities(SSL_CTX *context, const char *directory, const char *fallback,
-                                      muster_error *error)
-{
-    STACK_OF(X509) *authorities = NULL;
-    muster_status status =
-        pem_read_certificates(path_join(directory, "ca.crt").text, &authorities, error);
-    if (status == MUSTER_NOT_FOUND && fallback[0] != '\0')
-        status = pem_read_certificates(fallback, &authorities, error);
-    else if (status == MUSTER_NOT_FOUND)
-        error_append(error, "; if the authority is kept elsewhere, set MUSTER_TLS_CA");
-
-    X509_STORE *store = SSL_CTX_get_cert_store(context);
-    for (int i = 0; status == MUSTER_OK && i < sk_X509_num(authorities); i++) {
-        if (!X509_STORE_add_cert(store, sk_X509_value(authorities, i)))
-            status = tls_library_error(error, "trust an authority");
-    }
-    /* Whatever ca.crt lists is trusted, even an intermediate without its root. */
-    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-    pem_certificates_free(authorities);
-    return status;
-}
-
 static int choose_protocol(SSL *ssl UNUSED, const uint8_t **out, uint8_t *out_size,
                            const uint8_t *offered, unsigned offered_size, void *context UNUSED)
 {
@@ -125,41 +57,21 @@ static int choose_protocol(SSL *ssl UNUSED, const uint8_t **out, uint8_t *out_si
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* Keeps a refused leaf where tls_explain finds it; OpenSSL itself drops it. */
-static int keep_refused_leaf(int is_trusted, X509_STORE_CTX *verifying)
-{
-    SSL *ssl = X509_STORE_CTX_get_ex_data(verifying, SSL_get_ex_data_X509_STORE_CTX_idx());
-    X509 *leaf = X509_STORE_CTX_get0_cert(verifying);
-    if (!is_trusted && SSL_get_app_data(ssl) == NULL && SSL_set_app_data(ssl, leaf))
-        X509_up_ref(leaf);
-    return is_trusted;
-}
-
-muster_status tls_context_load(const char *directory, const char *fallback_ca, enum tls_side side,
-                               SSL_CTX **out, muster_error *error)
+SSL_CTX *tls_context_mutual(enum tls_side side)
 {
     SSL_CTX *context = context_new(TLS1_2_VERSION);
     if (context == NULL)
-        return tls_library_error(error, "set up TLS");
-
+        return NULL;
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
-                       keep_refused_leaf);
-    muster_status status = load_own(context, directory, error);
-    if (status == MUSTER_OK)
-        status = load_authorities(context, directory, fallback_ca, error);
-    if (side == TLS_SERVER)
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    if (side == TLS_SERVER) {
         SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-    else if (status == MUSTER_OK &&
-             SSL_CTX_set_alpn_protos(context, http2_only, sizeof http2_only - 1) != 0)
-        status = error_no_memory(error);
-    if (status != MUSTER_OK) {
+    } else if (SSL_CTX_set_alpn_protos(context, http2_only, sizeof http2_only - 1) != 0) {
         SSL_CTX_free(context);
-        return status;
+        return NULL;
     }
-    *out = context;
-    return MUSTER_OK;
+    return context;
 }
 
 static int accept_any_key(X509_STORE_CTX *verifying UNUSED, void *context UNUSED)

@@ -13,10 +13,8 @@ enum tls_side {
     TLS_SERVER
 };
 
-/* Loads tls.crt, tls.key and ca.crt from `directory`. `fallback_ca` stands in for a missing
- * ca.crt, and may be empty. The result demands a certificate, and offers HTTP/2. */
-muster_status tls_context_load(const char *directory, const char *fallback_ca, enum tls_side side,
-                               SSL_CTX **out, muster_error *error);
+/* It demands a certificate and offers HTTP/2, but has no key or authority yet. NULL on failure. */
+SSL_CTX *tls_context_mutual(enum tls_side side);
 
 /* Makes a fresh key, for either side. Any key passes the handshake: the caller must compare
  * tls_peer_fingerprint with the pin before it trusts or tells the other end anything. */
@@ -27,6 +25,9 @@ muster_status tls_context_pinned(SSL_CTX **out, char fingerprint[FINGERPRINT_DIG
 bool tls_expect_name(SSL *ssl, const char *name);
 
 bool tls_peer_fingerprint(const SSL *ssl, char fingerprint[FINGERPRINT_DIGITS + 1]);
+
+/* For a verifier that refuses: keeps the certificate where tls_explain finds it. */
+void tls_keep_refused(X509_STORE_CTX *verifying);
 
 /* Says why the last OpenSSL call on `ssl` failed, with the fix where one is known. The status is
  * MUSTER_UNAUTHENTICATED for a refused certificate, MUSTER_FAILED_PRECONDITION if the other end

@@ -1,36 +1,28 @@
 /* Turns OpenSSL's failures into messages that say which side must change what. */
 #include "common/net/tls.h"
 
-#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 #include "common/base/text.h"
+#include "common/net/validity.h"
 
-static void list_hosts(X509 *certificate, char *to, size_t capacity)
+void tls_keep_refused(X509_STORE_CTX *verifying)
 {
-    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
-    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
-        const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
-        if (name->type != GEN_DNS && name->type != GEN_IPADD)
-            continue;
-        const ASN1_STRING *value = name->type == GEN_DNS ? name->d.dNSName : name->d.iPAddress;
-        const uint8_t *bytes = ASN1_STRING_get0_data(value);
-        const int size = ASN1_STRING_length(value);
-        char host[LIMIT_HOST_BYTES + 1] = "";
-        if (name->type == GEN_DNS)
-            text_append(host, sizeof host, "%.*s", size, bytes);
-        else if (size == 4 || size == 16)
-            inet_ntop(size == 4 ? AF_INET : AF_INET6, bytes, host, sizeof host);
-        text_append(to, capacity, "%s\"%s\"", to[0] != '\0' ? ", " : "", host);
-    }
-    GENERAL_NAMES_free(names);
+    SSL *ssl = X509_STORE_CTX_get_ex_data(verifying, SSL_get_ex_data_X509_STORE_CTX_idx());
+    const int verdict = X509_STORE_CTX_get_error(verifying);
+    const bool is_out_of_date =
+        verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID;
+    X509 *refused = is_out_of_date ? X509_STORE_CTX_get_current_cert(verifying)
+                                   : X509_STORE_CTX_get0_cert(verifying);
+    if (refused != NULL && SSL_get_app_data(ssl) == NULL && SSL_set_app_data(ssl, refused))
+        X509_up_ref(refused);
 }
 
 static muster_status explain_name(SSL *ssl, X509 *leaf, muster_error *error)
 {
-    char hosts[160] = "";
-    list_hosts(leaf, hosts, sizeof hosts);
+    char hosts[160];
+    certificate_list_hosts(leaf, hosts, sizeof hosts);
     char *ip = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0) == NULL
                    ? X509_VERIFY_PARAM_get1_ip_asc(SSL_get0_param(ssl))
                    : NULL;
@@ -48,8 +40,13 @@ static muster_status explain_name(SSL *ssl, X509 *leaf, muster_error *error)
 static muster_status explain_refused_leaf(SSL *ssl, X509 *leaf, muster_error *error)
 {
     const long verdict = SSL_get_verify_result(ssl);
-    char issuer[128];
-    X509_NAME_oneline(X509_get_issuer_name(leaf), issuer, sizeof issuer);
+    const struct validity validity = validity_of(leaf);
+    const struct identity identity = identity_of_certificate(leaf);
+    struct certificate_name name;
+    certificate_format_subject(X509_get_subject_name(leaf), &name);
+    if (identity.kind != IDENTITY_STRANGER)
+        TEXT_COPY(name.text, identity_format(&identity).text);
+    struct certificate_name issuer;
     switch (verdict) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
@@ -59,29 +56,59 @@ static muster_status explain_refused_leaf(SSL *ssl, X509 *leaf, muster_error *er
     case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
     case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
     case X509_V_ERR_CERT_SIGNATURE_FAILURE:
+        certificate_format_subject(X509_get_issuer_name(leaf), &issuer);
         return error_set(error, MUSTER_UNAUTHENTICATED,
-                         "its certificate was issued by \"%s\", a CA that is not in our ca.crt",
-                         issuer);
+                         "its certificate (%.120s) was issued by \"%.120s\", a CA that is not in "
+                         "our ca.crt",
+                         name.text, issuer.text);
+    case X509_V_ERR_CERT_HAS_EXPIRED:
+    case X509_V_ERR_CERT_NOT_YET_VALID:
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "its %scertificate (%.120s) %s; by this host's clock it is %s",
+                         X509_check_ca(leaf) != 0 ? "authority's " : "", name.text,
+                         validity_describe(&validity).text, validity_format_date(time(NULL)).text);
+    case X509_V_ERR_INVALID_PURPOSE:
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "its certificate (%.120s) has the wrong usage: it needs %s", name.text,
+                         SSL_is_server(ssl) ? "clientAuth" : "serverAuth");
+    case X509_V_ERR_CERT_REVOKED:
+        return error_set(error, MUSTER_UNAUTHENTICATED, "its certificate (%.120s) was revoked",
+                         name.text);
     default:
-        return error_set(error, MUSTER_UNAUTHENTICATED, "its certificate is refused: %s",
-                         X509_verify_cert_error_string(verdict));
+        return error_set(error, MUSTER_UNAUTHENTICATED, "its certificate (%.120s) is refused: %s",
+                         name.text, X509_verify_cert_error_string(verdict));
+    }
+}
+
+/* An alert is all that the other end tells of why. NULL if it is not about our certificate. */
+static const char *read_alert(int reason)
+{
+    switch (reason) {
+    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+        return ", whose CA is not in its ca.crt";
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+        return " as expired; renew it and its chain, or correct the clocks";
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+        return " as revoked";
+    case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
+        return " for having the wrong usage";
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+        return ": it may not be valid yet by that host's clock, or be for another host name";
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
+    case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+        return "; its log says why";
+    default:
+        return NULL;
     }
 }
 
 static muster_status explain_reason(int reason, const char *words, muster_error *error)
 {
+    if (read_alert(reason) != NULL)
+        return error_set(error, MUSTER_UNAUTHENTICATED, "it refused our certificate%s",
+                         read_alert(reason));
     switch (reason) {
-    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
-        return error_set(error, MUSTER_UNAUTHENTICATED,
-                         "it refused our certificate, whose CA is not in its ca.crt");
-    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
-    case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
-    case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
-    case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-        return error_set(error, MUSTER_UNAUTHENTICATED, "it refused our certificate (%s)", words);
     case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
         return error_set(error, MUSTER_UNAUTHENTICATED, "it sent no certificate");
     case SSL_R_WRONG_VERSION_NUMBER:

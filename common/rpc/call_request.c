@@ -36,11 +36,11 @@ static void on_overdue(struct alarm *alarm)
     if (clock_now_ms() < call->deadline_ms)
         error_set(&error, MUSTER_DEADLINE_EXCEEDED,
                   "the request did not arrive within the limit of %s",
-                  text_duration(LIMIT_REQUEST_MS).text);
+                  text_duration(call->server->limits.request_ms).text);
     else
         error_set(&error, MUSTER_DEADLINE_EXCEEDED, "the call's deadline passed");
     /* An outcome cannot overtake responses that the caller is not reading. */
-    if (buffer_size(&call->outbox) > 0) {
+    if (call->has_headers_sent && buffer_size(&call->outbox) > 0) {
         call_reset(call, NGHTTP2_CANCEL);
         return;
     }
@@ -52,7 +52,7 @@ static void set_alarm(struct rpc_call *call)
 {
     int64_t due_ms = call->deadline_ms;
     if (is_reading_a_request(call))
-        due_ms = MIN(due_ms, clock_now_ms() + LIMIT_REQUEST_MS);
+        due_ms = MIN(due_ms, clock_now_ms() + call->server->limits.request_ms);
     if (due_ms == DEADLINE_NEVER)
         agenda_cancel(&call->server->agenda, &call->alarm);
     else
@@ -72,6 +72,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     call->stream_id = frame->hd.stream_id;
     call->identity = connection->identity;
     call->deadline_ms = DEADLINE_NEVER;
+    set_alarm(call);
     list_append(&connection->calls, &call->in_connection, call);
     nghttp2_session_set_stream_user_data(session, call->stream_id, call);
     return 0;
@@ -115,6 +116,10 @@ static muster_status read_header(struct rpc_call *call, const char *name, const 
                              "%s is \"%.40s\", which is not a timeout", name, value);
         call->deadline_ms = clock_now_ms() + timeout_ms;
     }
+    /* HTTP/2 puts the path before these. */
+    if (name[0] != ':' && call->route != NULL && call->route->reads_metadata &&
+        !metadata_append(&call->metadata[METADATA_OF_REQUEST], name, value))
+        return error_no_memory(error);
     return MUSTER_OK;
 }
 
@@ -159,6 +164,10 @@ static muster_status check_access(const struct rpc_call *call, muster_error *err
 
 static muster_status check_headers(struct rpc_call *call, muster_error *error)
 {
+    if (!call->connection->is_admitted) {
+        connection_say_goodbye(call->connection);
+        return error_copy(error, &call->connection->dismissal);
+    }
     if (call->outcome.status != MUSTER_OK)
         return error_copy(error, &call->outcome);
     if (call->route == NULL)
@@ -181,8 +190,9 @@ static muster_status check_headers(struct rpc_call *call, muster_error *error)
 
 static void refuse(struct rpc_call *call, const muster_error *error)
 {
-    log_refusal(call->server->options.log, "refused a call from %s: %s",
-                call->connection->address.text, error->message);
+    /* Those are logged wherever they come from. */
+    if (error->status != MUSTER_PERMISSION_DENIED)
+        call_log_refusal(call, log_refusal, error);
     call_end(call, error);
 }
 
@@ -313,7 +323,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
 {
     struct rpc_connection *connection = context;
     if (frame->hd.type == NGHTTP2_SETTINGS)
-        agenda_cancel(&connection->server->agenda, &connection->alarm);
+        connection_hear_settings(connection);
     struct rpc_call *call = find_call(session, frame->hd.stream_id);
     if (call == NULL || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
@@ -322,7 +332,8 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
         muster_error error;
         if (check_headers(call, &error) != MUSTER_OK)
             refuse(call, &error);
-        set_alarm(call);
+        if (call->deadline_ms != DEADLINE_NEVER)
+            set_alarm(call);
     }
     if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
         call->has_all_requests = true;

@@ -10,13 +10,21 @@ static void free_if_unused(struct rpc_call *call)
 {
     if (call->connection == NULL && !call->is_held) {
         list_remove(&call->in_pending);
+        for (enum metadata_place place = 0; place < METADATA_PLACES; place++)
+            buffer_fini(&call->metadata[place]);
         free(call);
     }
 }
 
+static void count_off(struct rpc_call *call, size_t size)
+{
+    call->connection->unsent_bytes -= size;
+    call->server->unsent_bytes -= size;
+}
+
 static void drop_outbox(struct rpc_call *call)
 {
-    call->connection->unsent_bytes -= buffer_size(&call->outbox);
+    count_off(call, buffer_size(&call->outbox));
     buffer_fini(&call->outbox);
 }
 
@@ -60,7 +68,8 @@ static ssize_t provide(nghttp2_session *session, int32_t stream_id, uint8_t *fra
 {
     struct rpc_call *call = source->ptr;
     const size_t size = http2_fill(&call->outbox, frame, capacity);
-    call->connection->unsent_bytes -= size;
+    count_off(call, size);
+    call->connection->has_read = true;
     if (buffer_size(&call->outbox) > 0)
         return (ssize_t)size;
 
@@ -74,6 +83,7 @@ static ssize_t provide(nghttp2_session *session, int32_t stream_id, uint8_t *fra
     if (call->content == CONTENT_GRPC) {
         struct header_block trailers = {0};
         header_add_status(&trailers, call->has_failed ? &call->outcome : NULL);
+        header_add_metadata(&trailers, &call->metadata[METADATA_OF_TRAILERS]);
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         if (nghttp2_submit_trailer(session, stream_id, trailers.fields, trailers.count) != 0)
             return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
@@ -115,11 +125,14 @@ static void submit(struct rpc_call *call)
         header_add(&headers, ":status", "200");
         header_add(&headers, "content-type", "application/grpc");
         header_add(&headers, "grpc-accept-encoding", "identity");
+        header_add_metadata(&headers, &call->metadata[METADATA_OF_HEADERS]);
     } else {
         describe_bare_response(call, &headers);
     }
-    if (is_trailers_only)
+    if (is_trailers_only) {
         header_add_status(&headers, call->has_failed ? &call->outcome : NULL);
+        header_add_metadata(&headers, &call->metadata[METADATA_OF_TRAILERS]);
+    }
     const nghttp2_data_provider provider = {.source.ptr = call, .read_callback = provide};
     call->has_headers_sent = true;
     if (nghttp2_submit_response(session, call->stream_id, headers.fields, headers.count,
@@ -134,23 +147,42 @@ void call_respond(struct rpc_call *call)
         submit(call);
 }
 
+void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, const char *, ...),
+                      const muster_error *error)
+{
+    write(call->server->options.log, "refused %s from %s, at %s: %s",
+          call->route != NULL ? call->route->method->path + 1 : "a call",
+          identity_format(&call->identity).text, call->connection->address.text, error->message);
+}
+
 /* Counts what was appended to the outbox since it held `before` bytes. */
 static bool account(struct rpc_call *call, size_t before, bool is_appended)
 {
     call->connection->unsent_bytes += buffer_size(&call->outbox) - before;
+    call->server->unsent_bytes += buffer_size(&call->outbox) - before;
     if (!is_appended)
         call_reset(call, NGHTTP2_INTERNAL_ERROR);
-    else if (call->connection->unsent_bytes > LIMIT_UNSENT_BYTES)
-        call_reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
-    else
-        return true;
-    return false;
+    return is_appended;
+}
+
+static muster_status check_backlog(const struct rpc_call *call, muster_error *error)
+{
+    const size_t own = call->connection->unsent_bytes;
+    if (own > LIMIT_UNSENT_BYTES)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "responses that this connection has not read are past the limit of %d "
+                         "bytes",
+                         LIMIT_UNSENT_BYTES);
+    if (own > LIMIT_UNSENT_SHARE_BYTES && call->server->unsent_bytes > LIMIT_ALL_UNSENT_BYTES)
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "responses that callers have not read are past the limit of %d bytes; "
+                         "try again",
+                         LIMIT_ALL_UNSENT_BYTES);
+    return MUSTER_OK;
 }
 
 static void append_error(struct rpc_call *call)
 {
-    if (!call->has_headers_sent)
-        drop_outbox(call);
     const size_t before = buffer_size(&call->outbox);
     account(call, before,
             json_encode_error(&call->outcome, call->has_headers_sent, &call->outbox) &&
@@ -163,9 +195,17 @@ void call_end(struct rpc_call *call, const muster_error *error)
         return;
     if (!call->is_ended) {
         call->is_ended = true;
+        const struct rpc_server_options *options = &call->server->options;
+        if (options->ended != NULL)
+            options->ended(options->context, call->route,
+                           error != NULL ? error->status : MUSTER_OK);
         call->has_failed = error != NULL;
         if (error != NULL)
             call->outcome = *error;
+        if (error != NULL && error->status == MUSTER_PERMISSION_DENIED)
+            call_log_refusal(call, log_denial, error);
+        if (error != NULL && !call->has_headers_sent)
+            drop_outbox(call);
         if (error != NULL && call->content != CONTENT_GRPC)
             append_error(call);
         call_drop_inbox(call);
@@ -185,8 +225,20 @@ void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response)
                                  ? message_encode(response, outbox)
                                  : json_encode(response, outbox) && buffer_append(outbox, "\n", 1);
     call->owes_drained = call->observer != NULL && call->observer->drained != NULL;
-    if (account(call, before, is_appended) && call->route->method->streams_responses)
-        submit(call);
+    muster_error error;
+    if (!account(call, before, is_appended))
+        return;
+    if (check_backlog(call, &error) == MUSTER_OK) {
+        if (call->route->method->streams_responses)
+            submit(call);
+        return;
+    }
+    call_log_refusal(call, log_refusal, &error);
+    /* Part of a message may have left, and then only a reset can follow. */
+    if (call->has_headers_sent)
+        call_reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
+    else
+        call_end(call, &error);
 }
 
 void rpc_call_finish(struct rpc_call *call, const muster_error *error)
@@ -221,4 +273,16 @@ const struct identity *rpc_call_identity(const struct rpc_call *call)
 int64_t rpc_call_deadline_ms(const struct rpc_call *call)
 {
     return call->deadline_ms;
+}
+
+const char *rpc_call_find_metadata(const struct rpc_call *call, const char *name)
+{
+    return metadata_find(&call->metadata[METADATA_OF_REQUEST], name);
+}
+
+bool rpc_call_add_metadata(struct rpc_call *call, enum metadata_place place, const char *name,
+                           const char *value)
+{
+    return metadata_has_room(&call->metadata[place], name, value) &&
+           metadata_append(&call->metadata[place], name, value);
 }

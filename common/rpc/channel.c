@@ -5,6 +5,11 @@
 #include "common/base/clock.h"
 #include "common/net/dialer.h"
 #include "common/net/socket.h"
+#include "common/trust/reloader.h"
+
+enum {
+    RENEWAL_PAUSE_MS = 2000 /* Between tries with a new certificate, while the old one works. */
+};
 
 void channel_work_soon(struct rpc_channel *channel)
 {
@@ -26,16 +31,27 @@ static void connection_free(struct channel_connection *connection, const muster_
 {
     if (connection->channel->current == connection)
         connection->channel->current = NULL;
+    if (connection->channel->upcoming == connection)
+        connection->channel->upcoming = NULL;
     list_remove(&connection->in_channel);
     loop_event_free(connection->overdue);
     http2_fini(&connection->http2);
+    credentials_release(connection->credentials);
     abandon_all(&connection->requests, error);
     free(connection);
 }
 
 static void fail_attempt(struct rpc_channel *channel, const muster_error *error)
 {
+    if (channel->current != NULL) {
+        channel->next_attempt_ms = clock_now_ms() + RENEWAL_PAUSE_MS;
+        channel_work_soon(channel);
+        return;
+    }
     channel->last_failure = *error;
+    if (error->status == MUSTER_UNAUTHENTICATED && channel->broken_files.status != MUSTER_OK)
+        error_append(&channel->last_failure, "; our newer files are not in use: %s",
+                     channel->broken_files.message);
     error_prepend(&channel->last_failure, "connect to %s",
                   address_format(&channel->options.target).text);
     channel->next_attempt_ms = clock_now_ms() + backoff_next_ms(&channel->backoff);
@@ -56,10 +72,10 @@ static void fail_connection(struct channel_connection *connection, muster_error 
     }
     if (connection->http2.has_received && error->status == MUSTER_UNAVAILABLE)
         error_set(error, MUSTER_FAILED_PRECONDITION, "it does not speak HTTP/2%s",
-                  channel->options.tls == NULL ? " in the clear" : "");
+                  channel->options.credentials == NULL ? " in the clear" : "");
     if (error->status == MUSTER_FAILED_PRECONDITION)
         error_append(error, "; it is not a Muster %s, or one that %s", kind,
-                     channel->options.tls != NULL ? "runs with --insecure" : "needs TLS");
+                     channel->options.credentials != NULL ? "runs with --insecure" : "needs TLS");
     connection_free(connection, NULL);
     fail_attempt(channel, error);
 }
@@ -68,6 +84,8 @@ void channel_connection_is_up(struct channel_connection *connection)
 {
     struct rpc_channel *channel = connection->channel;
     connection->is_up = true;
+    channel->current = connection;
+    channel->upcoming = NULL;
     event_del(connection->overdue);
     channel->local_address = socket_local_address(connection->http2.stream->fd);
     channel->last_failure.status = MUSTER_OK;
@@ -83,8 +101,11 @@ static muster_status check_daemon(const struct channel_connection *connection, m
         return MUSTER_OK;
 
     const enum identity_kind expected = connection->channel->options.kind;
-    const struct identity identity = identity_of_certificate(SSL_get0_peer_certificate(ssl));
-    if (identity.kind != IDENTITY_STRANGER && identity.kind != expected)
+    struct identity identity;
+    if (credentials_judge(connection->channel->options.credentials, ssl, &identity, error) !=
+        MUSTER_OK)
+        return MUSTER_UNAUTHENTICATED;
+    if (identity.kind != expected && identity_is_stated(SSL_get0_peer_certificate(ssl)))
         return error_set(error, MUSTER_UNAUTHENTICATED,
                          "its certificate is that of %s, not of a %s",
                          identity_format(&identity).text, identity_kind_names[expected]);
@@ -126,15 +147,18 @@ static void on_overdue(int fd UNUSED, short events UNUSED, void *context)
     fail_connection(connection, &error);
 }
 
-static bool open_connection(struct rpc_channel *channel, struct stream *stream)
+static bool open_connection(struct rpc_channel *channel, int fd)
 {
     const struct rpc_channel_options *options = &channel->options;
+    struct stream *stream = stream_new(
+        fd, options->credentials != NULL ? options->credentials->context : NULL, TLS_CLIENT);
     struct channel_connection *connection = calloc(1, sizeof *connection);
     if (connection == NULL) {
         stream_free(stream);
         return false;
     }
     connection->channel = channel;
+    connection->credentials = credentials_hold(options->credentials);
     connection->overdue = evtimer_new(channel->loop, on_overdue, connection);
     if (!http2_init(&connection->http2, channel->loop, stream, on_ready, connection) ||
         connection->overdue == NULL ||
@@ -145,8 +169,8 @@ static bool open_connection(struct rpc_channel *channel, struct stream *stream)
         return false;
     }
     list_append(&channel->connections, &connection->in_channel, connection);
-    channel->current = connection;
-    loop_after(connection->overdue, LIMIT_HANDSHAKE_MS);
+    channel->upcoming = connection;
+    loop_after(connection->overdue, LIMIT_TURN_MS);
     event_active(connection->http2.readable, EV_READ, 0);
     return true;
 }
@@ -168,7 +192,7 @@ static void on_dialled(void *context, int fd, const muster_error *error)
         return;
     }
     socket_expect_answers(fd, channel->options.silent_host_ms);
-    if (!open_connection(channel, stream_new(fd, channel->options.tls, TLS_CLIENT)))
+    if (!open_connection(channel, fd))
         fail_for_memory(channel);
 }
 
@@ -186,14 +210,14 @@ static void dial_when_due(struct rpc_channel *channel)
 static void on_work(int fd UNUSED, short events UNUSED, void *context)
 {
     struct rpc_channel *channel = context;
-    struct channel_connection *current = channel->current;
-    if (current != NULL && current->is_up &&
-        !nghttp2_session_check_request_allowed(current->http2.session))
-        current = channel->current = NULL;
+    if (channel->current != NULL &&
+        !nghttp2_session_check_request_allowed(channel->current->http2.session))
+        channel->current = NULL;
 
-    while (current != NULL && current->is_up && channel->waiting.count > 0)
-        request_submit(list_pop(&channel->waiting), current);
-    if (current == NULL && channel->dialer == NULL && channel->waiting.count > 0)
+    while (channel->current != NULL && channel->waiting.count > 0)
+        request_submit(list_pop(&channel->waiting), channel->current);
+    if (channel->upcoming == NULL && channel->dialer == NULL &&
+        (channel->current != NULL ? channel->current->is_outdated : channel->waiting.count > 0))
         dial_when_due(channel);
 
     LIST_EACH (struct channel_connection, connection, &channel->connections, in_channel) {
@@ -201,9 +225,27 @@ static void on_work(int fd UNUSED, short events UNUSED, void *context)
         if (connection->http2.session != NULL &&
             http2_send(&connection->http2, &error) != MUSTER_OK)
             fail_connection(connection, &error);
-        else if (connection != channel->current && connection->requests.count == 0)
+        else if (connection != channel->current && connection != channel->upcoming &&
+                 connection->requests.count == 0)
             connection_free(connection, NULL);
     }
+}
+
+static void on_reloaded(void *context, struct credentials *fresh, const muster_error *error)
+{
+    struct rpc_channel *channel = context;
+    channel->broken_files = error != NULL ? *error : (muster_error){MUSTER_OK};
+    if (fresh == NULL)
+        return;
+    credentials_release(channel->options.credentials);
+    channel->options.credentials = credentials_hold(fresh);
+    LIST_EACH (struct channel_connection, connection, &channel->connections, in_channel) {
+        muster_error refusal;
+        connection->is_outdated = X509_cmp(connection->credentials->leaf, fresh->leaf) != 0;
+        if (connection->http2.session != NULL && check_daemon(connection, &refusal) != MUSTER_OK)
+            fail_connection(connection, &refusal);
+    }
+    channel_work_soon(channel);
 }
 
 struct rpc_channel *rpc_channel_new(struct event_base *loop,
@@ -213,10 +255,13 @@ struct rpc_channel *rpc_channel_new(struct event_base *loop,
     if (channel == NULL)
         return NULL;
     channel->options = *options;
+    credentials_hold(options->credentials);
     channel->loop = loop;
     channel->work = evtimer_new(loop, on_work, channel);
-    if (channel->work == NULL) {
-        free(channel);
+    if (channel->work == NULL || (options->follows_files && options->credentials != NULL &&
+                                  reloader_new(loop, options->credentials, on_reloaded, channel,
+                                               &channel->reloader, NULL) != MUSTER_OK)) {
+        rpc_channel_free(channel);
         return NULL;
     }
     return channel;
@@ -230,7 +275,9 @@ void rpc_channel_free(struct rpc_channel *channel)
         connection_free(connection, NULL);
     abandon_all(&channel->waiting, NULL);
     dialer_free(channel->dialer);
-    event_free(channel->work);
+    reloader_free(channel->reloader);
+    loop_event_free(channel->work);
+    credentials_release(channel->options.credentials);
     free(channel);
 }
 

@@ -9,19 +9,22 @@
 #include "common/base/arena.h"
 #include "common/net/address.h"
 #include "common/net/loop.h"
-#include "common/net/tls.h"
 #include "common/rpc/method.h"
+#include "common/trust/credentials.h"
 
 struct rpc_channel_options {
     struct address target;
-    SSL_CTX *tls; /* NULL to speak in the clear. Must outlive the channel. */
+    struct credentials *credentials; /* NULL to speak in the clear. The channel holds them. */
+    /* Whether to read them again when their files change. With a new certificate, it moves to a new
+     * connection once the daemon has accepted that. */
+    bool follows_files;
     char
         server_name[LIMIT_HOST_BYTES + 1]; /* If not empty, checked instead of the target's host. */
     enum identity_kind kind;               /* A daemon that calls itself another kind is refused. */
     int64_t silent_host_ms;                /* When to give up on a host that stopped answering. */
 };
 
-/* NULL if memory ran out. */
+/* NULL if memory, descriptors or threads ran out. */
 struct rpc_channel *rpc_channel_new(struct event_base *loop,
                                     const struct rpc_channel_options *options);
 
@@ -39,6 +42,9 @@ struct rpc_request_options {
     void (*drained)(void *context); /* All that was sent has been passed to the connection. */
     void (*done)(void *context, const muster_error *error); /* The request is gone after this. */
     void *context;
+    /* Names and values in turn, ending in NULL, within the limits on metadata; or NULL. */
+    const char *const *metadata;
+    void (*header)(void *context, const char *name, const char *value, bool is_trailer);
 };
 
 /* Sends `message`, if it is not NULL, and closes this side unless requests stream. Without a method

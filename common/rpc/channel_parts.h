@@ -11,21 +11,26 @@ struct rpc_channel {
     struct event_base *loop;
     struct event *work;
     struct dialer *dialer;
-    struct channel_connection *current; /* Takes new requests. */
-    struct list connections;            /* Also those that drain after a GOAWAY. */
-    struct list waiting;                /* Requests without a connection. */
+    struct reloader *reloader;
+    struct channel_connection *current;  /* Takes new requests. It is up. */
+    struct channel_connection *upcoming; /* Will, once it is. */
+    struct list connections;             /* Also those that drain after a GOAWAY. */
+    struct list waiting;                 /* Requests without a connection. */
     struct backoff backoff;
     int64_t next_attempt_ms;
     struct address local_address;
+    muster_error broken_files; /* Why the latest reading was not taken, or OK. */
     muster_error last_failure; /* Of connecting; OK once a connection is up. */
 };
 
 struct channel_connection {
     struct rpc_channel *channel;
     struct list_entry in_channel;
+    struct credentials *credentials;
     struct http2 http2;
     struct event *overdue;
-    bool is_up; /* Its SETTINGS have come, so it has accepted our certificate too. */
+    bool is_up;       /* Its SETTINGS have come, so it has accepted our certificate too. */
+    bool is_outdated; /* We have another certificate now. */
     struct list requests;
 };
 

@@ -16,17 +16,23 @@ enum {
     TIMEOUT_MOST = 99999999
 };
 
+static void add_field(struct header_block *block, const char *name, const char *value)
+{
+    assert(block->count < COUNT_OF(block->fields));
+    block->fields[block->count++] =
+        (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
+}
+
 void header_add(struct header_block *block, const char *name, const char *format, ...)
 {
-    assert(block->count < COUNT_OF(block->fields) && block->used < sizeof block->values);
+    assert(block->used < sizeof block->values);
     char *value = block->values + block->used;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(value, sizeof block->values - block->used, format, arguments);
     va_end(arguments);
     block->used += strlen(value) + 1;
-    block->fields[block->count++] =
-        (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
+    add_field(block, name, value);
 }
 
 static bool is_plain_in_message(uint8_t byte)
@@ -39,12 +45,14 @@ void header_add_status(struct header_block *block, const muster_error *error)
     header_add(block, "grpc-status", "%d", error != NULL ? error->status : MUSTER_OK);
     if (error == NULL)
         return;
-    /* HTTP/2 forbids a value that starts or ends with a space. */
-    char trimmed[sizeof error->message];
     char encoded[3 * sizeof error->message + 1];
-    text_trim(trimmed, sizeof trimmed, error->message);
-    text_percent_encode(encoded, sizeof encoded, trimmed, is_plain_in_message);
-    header_add(block, "grpc-message", "%s", encoded);
+    text_percent_encode(encoded, sizeof encoded, error->message, is_plain_in_message);
+    /* HTTP/2 forbids a value that starts or ends with a space. */
+    const int length = (int)strlen(encoded);
+    const bool opens = encoded[0] == ' ';
+    const bool closes = length > opens && encoded[length - 1] == ' ';
+    header_add(block, "grpc-message", "%s%.*s%s", opens ? "%20" : "", length - opens - closes,
+               encoded + opens, closes ? "%20" : "");
     header_add_blame(block, error);
 }
 
@@ -54,6 +62,52 @@ void header_add_blame(struct header_block *block, const muster_error *error)
         header_add(block, "muster-reason", "%d", error->reason);
     if (error->rank >= 0)
         header_add(block, "muster-rank", "%d", error->rank);
+}
+
+bool metadata_append(struct buffer *metadata, const char *name, const char *value)
+{
+    return buffer_reserve(metadata, strlen(name) + strlen(value) + 2) != NULL &&
+           buffer_append(metadata, name, strlen(name) + 1) &&
+           buffer_append(metadata, value, strlen(value) + 1);
+}
+
+/* Gives the pair at *offset, and moves past it. False at the end. */
+static bool take_pair(const struct buffer *metadata, size_t *offset, const char *pair[2])
+{
+    if (*offset >= buffer_size(metadata))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        pair[i] = (const char *)metadata->memory + metadata->start + *offset;
+        *offset += strlen(pair[i]) + 1;
+    }
+    return true;
+}
+
+bool metadata_has_room(const struct buffer *metadata, const char *name, const char *value)
+{
+    const char *pair[2];
+    size_t count = 0;
+    for (size_t offset = 0; take_pair(metadata, &offset, pair);)
+        count++;
+    return count < LIMIT_METADATA_FIELDS &&
+           buffer_size(metadata) + strlen(name) + strlen(value) <= LIMIT_METADATA_BYTES;
+}
+
+const char *metadata_find(const struct buffer *metadata, const char *name)
+{
+    const char *pair[2];
+    for (size_t offset = 0; take_pair(metadata, &offset, pair);) {
+        if (strcmp(pair[0], name) == 0)
+            return pair[1];
+    }
+    return NULL;
+}
+
+void header_add_metadata(struct header_block *block, const struct buffer *metadata)
+{
+    const char *pair[2];
+    for (size_t offset = 0; take_pair(metadata, &offset, pair);)
+        add_field(block, pair[0], pair[1]);
 }
 
 static int32_t number_or(const char *value, int32_t most, int32_t otherwise)

@@ -4,11 +4,13 @@
 #include <nghttp2/nghttp2.h>
 #include <stdbool.h>
 
+#include "common/base/buffer.h"
 #include "common/base/error.h"
+#include "common/base/limits.h"
 
 /* A block to send. It copies its values, but names must be literals. */
 struct header_block {
-    nghttp2_nv fields[12];
+    nghttp2_nv fields[8 + 2 * LIMIT_METADATA_FIELDS];
     size_t count;
     char values[2560];
     size_t used;
@@ -22,6 +24,13 @@ void header_add_status(struct header_block *block, const muster_error *error);
 
 /* The reason and rank, which gRPC has no place for: muster-reason and muster-rank. */
 void header_add_blame(struct header_block *block, const muster_error *error);
+
+/* Metadata is a buffer of names and values in turn, each with its terminator. Only what
+ * metadata_has_room allowed may be added to a block, which borrows it. */
+bool metadata_append(struct buffer *metadata, const char *name, const char *value);
+bool metadata_has_room(const struct buffer *metadata, const char *name, const char *value);
+const char *metadata_find(const struct buffer *metadata, const char *name);
+void header_add_metadata(struct header_block *block, const struct buffer *metadata);
 
 /* Reads any of those four into `outcome`. True if it was grpc-status. */
 bool header_read_outcome(const char *name, const char *value, muster_error *outcome);

@@ -21,6 +21,7 @@ struct rpc_request {
     struct event *overdue;
     bool is_owned;
 
+    struct buffer metadata;
     struct buffer outbox;
     bool is_closed;
 
@@ -36,6 +37,7 @@ static void request_free(struct rpc_request *request)
 {
     list_remove(&request->entry);
     loop_event_free(request->overdue);
+    buffer_fini(&request->metadata);
     buffer_fini(&request->outbox);
     buffer_fini(&request->inbox);
     free(request);
@@ -102,6 +104,15 @@ static void on_overdue(int fd UNUSED, short events UNUSED, void *context)
     conclude(request, &error);
 }
 
+static bool copy_metadata(struct rpc_request *request, const char *const *pair)
+{
+    while (pair != NULL && pair[0] != NULL &&
+           metadata_has_room(&request->metadata, pair[0], pair[1]) &&
+           metadata_append(&request->metadata, pair[0], pair[1]))
+        pair += 2;
+    return pair == NULL || pair[0] == NULL;
+}
+
 struct rpc_request *rpc_request_start(struct rpc_channel *channel, const struct rpc_method *method,
                                       const ProtobufCMessage *message,
                                       const struct rpc_request_options *options)
@@ -118,7 +129,8 @@ struct rpc_request *rpc_request_start(struct rpc_channel *channel, const struct 
         .is_closed = method == NULL || !method->streams_requests,
         .outcome.rank = -1,
     };
-    if (request->overdue == NULL || (message != NULL && !frame_append(&request->outbox, message))) {
+    if (request->overdue == NULL || !copy_metadata(request, options->metadata) ||
+        (message != NULL && !frame_append(&request->outbox, message))) {
         request_free(request);
         return NULL;
     }
@@ -180,7 +192,7 @@ void request_submit(struct rpc_request *request, struct channel_connection *conn
     const struct rpc_channel_options *options = &request->channel->options;
     struct header_block headers = {0};
     header_add(&headers, ":method", "POST");
-    header_add(&headers, ":scheme", "%s", options->tls != NULL ? "https" : "http");
+    header_add(&headers, ":scheme", "%s", options->credentials != NULL ? "https" : "http");
     header_add(&headers, ":path", "%s", request->method->path);
     header_add(&headers, ":authority", "%s", address_format(&options->target).text);
     header_add(&headers, "te", "trailers");
@@ -188,6 +200,7 @@ void request_submit(struct rpc_request *request, struct channel_connection *conn
         header_add_timeout(&headers, request->options.deadline_ms - clock_now_ms());
     header_add(&headers, "content-type", "application/grpc");
     header_add(&headers, "user-agent", "muster/%s", MUSTER_VERSION_TEXT);
+    header_add_metadata(&headers, &request->metadata);
 
     const nghttp2_data_provider provider = {.source.ptr = request, .read_callback = provide};
     request->stream_id = nghttp2_submit_request(connection->http2.session, NULL, headers.fields,
@@ -216,6 +229,9 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     int64_t http_status;
     if (request == NULL)
         return 0;
+    if (request->is_owned && request->options.header != NULL)
+        request->options.header(request->options.context, (const char *)name, (const char *)value,
+                                frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
     if (strcmp((const char *)name, "content-type") == 0)
         request->is_grpc = header_read_content_type((const char *)value) == CONTENT_GRPC;
     else if (strcmp((const char *)name, ":status") == 0 &&
@@ -317,7 +333,10 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_
     muster_error error;
     const bool is_late = code == NGHTTP2_CANCEL && clock_now_ms() >= request->options.deadline_ms;
     error_set(&error, is_late ? MUSTER_DEADLINE_EXCEEDED : status_of_reset(code),
-              "%s was reset with %s", request->method->path + 1, nghttp2_http2_strerror(code));
+              "%s was reset with %s%s", request->method->path + 1, nghttp2_http2_strerror(code),
+              code == NGHTTP2_ENHANCE_YOUR_CALM
+                  ? ": more than the limit of responses were waiting to be read"
+                  : "");
     request_abandon(request, &error);
     return 0;
 }

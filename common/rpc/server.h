@@ -6,14 +6,14 @@
 
 #include "common/base/log.h"
 #include "common/net/loop.h"
-#include "common/net/tls.h"
 #include "common/rpc/method.h"
+#include "common/trust/credentials.h"
 
 struct rpc_call;
 
 /* Gets each request, which is valid until it returns. Where requests stream, it is called once
- * more with NULL after the last. It must finish the call, now or later; if later, it must observe
- * the call, to learn of its cancellation. */
+ * more with NULL after the last. It must finish the call, now or later; if later, and it keeps the
+ * call, it must observe it, to learn of its cancellation. */
 typedef void rpc_handler(void *context, struct rpc_call *call, const ProtobufCMessage *request);
 
 #define RPC_KIND(kind) (1U << (kind))
@@ -22,10 +22,23 @@ struct rpc_route {
     const struct rpc_method *method;
     unsigned kinds; /* RPC_KIND of each certificate that may call it. */
     rpc_handler *handle;
+    bool reads_metadata;
+};
+
+/* Those that are 0 are as common/base/limits.h has them. */
+struct rpc_limits {
+    size_t connections;
+    size_t strangers;
+    size_t handshakes;
+    int64_t handshake_ms;
+    int64_t request_ms;
+    int64_t stall_ms;
+    int64_t idle_ms;
 };
 
 struct rpc_server_options {
-    SSL_CTX *tls; /* NULL to serve in the clear, and to check nobody. */
+    struct credentials *credentials; /* NULL to serve in the clear, and to check nobody. */
+    struct rpc_limits limits;
     struct log *log;
     const struct rpc_route *routes;
     size_t route_count;
@@ -33,14 +46,34 @@ struct rpc_server_options {
     /* If set, runs once for each batch of replies, before any of them leaves. While it returns
      * false they stay. This is where a service stores what it is about to acknowledge. */
     bool (*before_sending)(void *context);
+    /* If set, learns of each call's outcome. The route is NULL for a path that has none. */
+    void (*ended)(void *context, const struct rpc_route *route, muster_status status);
 };
 
-/* Takes the listening socket, even when it fails. What the options point to must outlive it. */
+/* Takes the listening socket, even when it fails. The log and the routes must outlive it. */
 struct rpc_server *rpc_server_new(struct event_base *loop, int fd,
                                   const struct rpc_server_options *options);
 
 /* Says goodbye to callers where it can at once, and cancels every unfinished call. */
 void rpc_server_free(struct rpc_server *server);
+
+/* New connections get these. An open one is dismissed if they refuse its certificate, or give it
+ * another identity. */
+void rpc_server_renew(struct rpc_server *server, struct credentials *credentials);
+
+/* When the oldest caller came whose handshake we have not begun, or 0. They are served in order. */
+int64_t rpc_server_queued_since_ms(const struct rpc_server *server);
+
+struct rpc_census {
+    size_t connections;
+    size_t strangers;
+    size_t unsent_bytes;
+    uint64_t refused_connections;
+    int64_t first_expiry_s; /* Among the callers' certificates, or INT64_MAX. */
+};
+
+/* It looks at every connection. */
+struct rpc_census rpc_server_take_census(const struct rpc_server *server);
 
 /* Makes before_sending run soon, even if there is nothing to send. */
 void rpc_server_flush_soon(struct rpc_server *server);
@@ -57,7 +90,23 @@ void *rpc_call_item(const struct rpc_call *call);
 const struct identity *rpc_call_identity(const struct rpc_call *call);
 int64_t rpc_call_deadline_ms(const struct rpc_call *call);
 
-/* Queues one response. Past LIMIT_UNSENT_BYTES on its connection, the call is cancelled. */
+enum metadata_place {
+    METADATA_OF_REQUEST,
+    METADATA_OF_HEADERS,
+    METADATA_OF_TRAILERS,
+    METADATA_PLACES
+};
+
+/* The request's header of that name, if the route reads metadata; or NULL. A binary one is base64.
+ */
+const char *rpc_call_find_metadata(const struct rpc_call *call, const char *name);
+
+/* For a gRPC call's headers, before its first response, or for its trailers. The value must be fit
+ * for a header. False if that would pass LIMIT_METADATA_BYTES. */
+bool rpc_call_add_metadata(struct rpc_call *call, enum metadata_place place, const char *name,
+                           const char *value);
+
+/* Queues one response. Past a limit on unsent bytes, the call is cancelled. */
 void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response);
 
 /* Ends the call, which is gone after this. A NULL error is success. */

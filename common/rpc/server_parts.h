@@ -1,5 +1,5 @@
-/* What the server's files share: server.c keeps connections, call_request.c reads calls, and
- * call_response.c answers them. */
+/* What the server's files share: entrance.c lets connections in, connection.c keeps them,
+ * call_request.c reads calls, call_response.c answers them, and server.c sends. */
 #pragma once
 
 #include "common/base/agenda.h"
@@ -11,15 +11,31 @@
 
 struct rpc_server {
     struct rpc_server_options options;
+    struct credentials *credentials;
+    struct rpc_limits limits;
+    size_t capacity; /* For connections of all sorts, by the limit on open files. */
+    bool is_short_of_files;
     struct event_base *loop;
     struct listener *listener;
     struct list connections;
+    size_t admitted_count;
     struct list unflushed; /* Connections with something to send. */
     struct list pending;   /* Calls whose handler has something to be told. */
     struct event *flush;
     struct event *timer;
+    int64_t timer_due_ms;
     struct agenda agenda;
     size_t unparsed_bytes;
+    size_t unsent_bytes;
+    struct rpc_census counts;
+
+    /* A connection that is not admitted is in one of these, oldest first. */
+    struct list silent;   /* It has sent nothing yet, or is on its way out. */
+    struct list unbegun;  /* It waits for us to begin the handshake. */
+    struct list begun;    /* We wait for it. */
+    struct list answered; /* It waits for us to go on. */
+    size_t handshake_count;
+    struct event *turn;
 };
 
 enum connection_state {
@@ -33,13 +49,26 @@ struct rpc_connection {
     struct rpc_server *server;
     struct list_entry in_server;
     struct list_entry in_unflushed;
+    struct list_entry in_entrance;
     enum connection_state state;
+    struct credentials *shaken_with; /* While it counts as an unfinished handshake. */
     struct http2 http2;
     struct alarm alarm;
+    int64_t heard_ms;
+    int64_t patience_ms; /* What it has left of its time to shake hands. */
     struct address_text address;
+
     struct identity identity;
+    struct validity validity;
+    bool was_warned_of;
+    bool is_admitted;
+    muster_error dismissal; /* Why not, if it is open. */
+    bool has_said_goodbye;
+
     struct list calls;
     size_t unsent_bytes;
+    bool had_backlog; /* At the last check, */
+    bool has_read;    /* and since. */
 };
 
 /* Freed once its stream has closed and its handler has let go, in either order. */
@@ -56,6 +85,7 @@ struct rpc_call {
     struct alarm alarm;
 
     size_t header_bytes;
+    struct buffer metadata[METADATA_PLACES]; /* Each is names and values, with their terminators. */
     struct buffer inbox;
     size_t discarded_bytes;
     size_t withheld_bytes; /* Credit that is not returned while paused. */
@@ -78,10 +108,36 @@ struct rpc_call {
 
 extern const struct http2_callbacks call_callbacks;
 
+/* entrance.c. The first two are the callbacks of the listener and of `turn`. */
+void entrance_on_accepted(void *context, int fd);
+void entrance_on_turn(int fd, short events, void *context);
+void entrance_hear(struct rpc_connection *connection);
+void entrance_leave(struct rpc_connection *connection);
+
+/* connection.c. The first three may free it. */
+void connection_on_ready(int fd, short events, void *context);
+void connection_open(struct rpc_connection *connection);
+void connection_free(struct rpc_connection *connection);
+void connection_hear_settings(struct rpc_connection *connection);
 void connection_flush_soon(struct rpc_connection *connection);
+void connection_set_alarm(struct rpc_connection *connection, int64_t delay_ms,
+                          void (*ring)(struct alarm *));
+
+/* Closing with unread input would reset the connection, and wipe out our last words. */
+void connection_linger(struct rpc_connection *connection);
+
+/* It takes no new calls, and ends after those that it has. */
+void connection_say_goodbye(struct rpc_connection *connection);
+
+/* Dismisses an admitted one unless the server's new credentials give it the same identity. */
+void connection_review(struct rpc_connection *connection);
 
 /* Fixes the outcome, unless one is fixed. A handler that holds the call will see it cancelled. */
 void call_end(struct rpc_call *call, const muster_error *error);
+
+/* Through log_refusal or log_denial, with who called what. */
+void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, const char *, ...),
+                      const muster_error *error);
 
 /* Sends the outcome if that is due. */
 void call_respond(struct rpc_call *call);

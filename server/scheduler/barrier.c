@@ -134,8 +134,7 @@ static void on_overdue(struct alarm *alarm)
         error_blame(&waiter->run->absence.words, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
                     find_late_rank(barrier), "%s", barrier_describe_late(barrier).text);
     muster_error error = waiter->run->absence.words;
-    error_prepend(&error, "after %s",
-                  text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text);
+    error_prepend(&error, "after %s", text_duration(waiter->timeout_ms).text);
     waiter->node->tired_of = barrier->number;
     waiter_refuse(waiter, &error);
 }

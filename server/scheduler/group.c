@@ -139,8 +139,7 @@ static void on_overdue(struct alarm *alarm)
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
-                "the group did not form in %s: %s",
-                text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text,
+                "the group did not form in %s: %s", text_duration(waiter->timeout_ms).text,
                 describe_wait(waiter).text);
     waiter_refuse(waiter, &error);
 }

@@ -172,9 +172,9 @@ static void on_overdue(struct alarm *alarm)
 {
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
     muster_error error;
-    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
-                "the instance was not resolved in %s; missing:",
-                text_duration(waiter->node->run->scheduler->now_ms - waiter->since_ms).text);
+    error_blame(
+        &error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+        "the instance was not resolved in %s; missing:", text_duration(waiter->timeout_ms).text);
     list_members(waiter->instance, false, &error);
     waiter_refuse(waiter, &error);
 }

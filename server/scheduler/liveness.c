@@ -9,6 +9,10 @@ enum {
     WITNESSES = 3
 };
 
+enum {
+    EXCUSE_MS = 1000
+};
+
 static bool is_watched(const struct node *node)
 {
     return run_is_live(node->run) && node->state != NODE_FINISHED && !node_is_gone(node);
@@ -51,6 +55,21 @@ static int64_t due_ms_of(const struct node *node)
     return node->heard_ms < run->resumed_ms ? MAX(due_ms, run->fresh_until_ms) : due_ms;
 }
 
+void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms)
+{
+    scheduler->queued_since_ms = since_ms;
+}
+
+/* One without an event stream may have dialled in time, and be waiting for its handshake. The queue
+ * is served in order, so this ends: one period after the queue has got past its time. */
+static bool is_excused(struct node *node)
+{
+    const int64_t since_ms = node->run->scheduler->queued_since_ms;
+    const bool was_queued = node->may_be_queued;
+    node->may_be_queued = node->watcher == NULL && since_ms != 0 && since_ms <= due_ms_of(node);
+    return was_queued || node->may_be_queued;
+}
+
 static void on_silence(struct alarm *alarm)
 {
     struct node *node = CONTAINER_OF(alarm, struct node, alarm);
@@ -58,6 +77,10 @@ static void on_silence(struct alarm *alarm)
     note_own_pause(node->run);
     if (due_ms_of(node) > scheduler->now_ms) {
         agenda_set(&scheduler->agenda, alarm, due_ms_of(node), on_silence);
+        return;
+    }
+    if (is_excused(node)) {
+        agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + EXCUSE_MS, on_silence);
         return;
     }
     char why[96] = "";
@@ -74,11 +97,11 @@ void liveness_hear(struct node *node)
     struct scheduler *scheduler = node->run->scheduler;
     if (!is_watched(node))
         return;
-    const bool had_fresh_period = node->heard_ms < node->run->resumed_ms;
+
     node->heard_ms = scheduler->now_ms;
-    node->is_in_grace = false;
+    node->is_in_grace = node->may_be_queued = false;
     /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
-    if (node->alarm.order == 0 || had_fresh_period)
+    if (node->alarm.order == 0 || node->alarm.due_ms > due_ms_of(node))
         agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
 }
 

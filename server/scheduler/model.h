@@ -49,12 +49,14 @@ struct node {
     name_text version;
     name_text launcher_id;
     bool can_probe;
+    bool can_pass_members;
 
     struct alarm alarm;
     int64_t heard_ms;
     void *watcher;    /* The caller who reads its events. */
     bool is_in_grace; /* Its event stream closed, and nothing was heard since. */
     int64_t grace_end_ms;
+    bool may_be_queued; /* For a handshake, when its silence was last looked at. */
 
     /* Once it has gone. */
     muster_error fate; /* What it is told. */
@@ -190,7 +192,7 @@ struct waiter {
     struct list_entry in_node;
     struct list_entry in_queue;
     struct alarm alarm;
-    int64_t since_ms;
+    int64_t timeout_ms;
     void *caller;
 
     name_text request_id;

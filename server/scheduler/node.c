@@ -18,6 +18,7 @@ struct node *node_new(struct run *run, const struct registration *request)
         .cpu_mask_size = request->cpu_mask_size,
         .pid = request->pid,
         .can_probe = request->can_probe,
+        .can_pass_members = request->can_pass_members,
     };
     TEXT_COPY(facts.id, request->node_id);
     TEXT_COPY(facts.incarnation, request->incarnation);

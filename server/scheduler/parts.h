@@ -7,6 +7,7 @@
 struct scheduler {
     struct scheduler_effects effects;
     int64_t now_ms;
+    int64_t queued_since_ms;
     struct agenda agenda;
     struct list jobs;
     uint64_t job_count;

@@ -83,6 +83,10 @@ muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
                          identity_format(identity).text);
     if (node->state == NODE_LOST)
         return error_copy(error, &node->fate);
+    if (strcmp(identity->certificate, node->identity.certificate) != 0) {
+        node->identity = *identity;
+        record_change(node->run, RECORD_NODE, node);
+    }
     liveness_hear(node);
     *out = node;
     return MUSTER_OK;

@@ -63,6 +63,10 @@ void scheduler_advance(struct scheduler *scheduler, int64_t now_ms);
 int64_t scheduler_now_ms(const struct scheduler *scheduler);
 int64_t scheduler_next_due_ms(const struct scheduler *scheduler);
 
+/* Since when the oldest caller has waited for us to shake hands, or 0 if none does. No node is lost
+ * for a silence that may be this wait. */
+void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms);
+
 /* Strings may be empty, not NULL. */
 struct registration {
     const struct identity *identity;
@@ -85,6 +89,7 @@ struct registration {
     bool can_probe;
     const char *launcher_id;
     const char *restarted_run; /* May be NULL. */
+    bool can_pass_members;
 };
 
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
@@ -191,6 +196,11 @@ muster_status scheduler_find_run(const struct scheduler *scheduler, const struct
 muster_status scheduler_abort_job(struct run *run, const char *reason, muster_error *error);
 muster_status scheduler_evict(struct run *run, const char *node_id, const char *reason,
                               muster_error *error);
+
+/* Evicts every node whose latest call came with such a certificate. */
+typedef bool scheduler_is_revoked(const void *context, const char *certificate);
+void scheduler_revoke(struct scheduler *scheduler, scheduler_is_revoked *is_revoked,
+                      const void *context);
 
 struct scale_request {
     int64_t sizes[ROLE_END]; /* Or UNSTATED. */

@@ -168,8 +168,7 @@ static void on_overdue(struct alarm *alarm)
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                 "%s \"%.200s\" did not appear in %s", noun_of(waiter->entry->table),
-                waiter->entry->key,
-                text_duration(waiter->run->scheduler->now_ms - waiter->since_ms).text);
+                waiter->entry->key, text_duration(waiter->timeout_ms).text);
     waiter_refuse(waiter, &error);
 }
 

@@ -9,7 +9,7 @@ enum role {
     ROLE_SERVER,
     ROLE_END
 };
-enum policy {
+enum failure_policy {
     POLICY_ABORT = 1,
     POLICY_WAIT,
     POLICY_SHRINK
@@ -58,6 +58,7 @@ enum event_type {
     EVENT_SCALING_DONE,
     EVENT_SCALING_ROLLED_BACK,
     EVENT_USER,
+    EVENT_TYPE_END
 };
 
 typedef char name_text[LIMIT_NAME_BYTES + 1];

@@ -31,7 +31,7 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
     struct waiter *waiter = malloc(sizeof *waiter);
     if (waiter == NULL)
         return error_no_memory(error);
-    *waiter = (struct waiter){run, node, .caller = caller, .since_ms = scheduler->now_ms};
+    *waiter = (struct waiter){run, node, .caller = caller, .timeout_ms = timeout_ms};
     list_append(waiters, &waiter->in_node, waiter);
     agenda_set(&scheduler->agenda, &waiter->alarm, scheduler->now_ms + timeout_ms, overdue);
     *out = waiter;

@@ -1,15 +1,24 @@
 /* The calls with which an operator changes a job. */
 #include "server/service/service_parts.h"
 
-#include "common/net/identity.h"
+#include <stdarg.h>
+#include <stdio.h>
 
-static void note(struct service *service, const struct rpc_call *call, const struct run *run,
-                 const char *action, muster_status status)
+void service_audit(const struct service *service, const struct rpc_call *call,
+                   const struct run *run, const muster_error *refusal, const char *format, ...)
 {
-    if (status == MUSTER_OK)
-        log_write(service->options.log, LOG_LEVEL_INFO, "job \"%s\": %s by %s", run->job->name,
-                  action, identity_format(rpc_call_identity(call)).text);
+    char action[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(action, sizeof action, format, arguments);
+    va_end(arguments);
+    log_write(service->options.log, LOG_LEVEL_INFO, "job \"%s\": %s by %s%s%s", run->job->name,
+              action, identity_format(rpc_call_identity(call)).text,
+              refusal != NULL ? " was refused: " : "", refusal != NULL ? refusal->message : "");
 }
+
+#define NOTE(...)                                                                                  \
+    service_audit(context, call, run, status != MUSTER_OK ? &error : NULL, __VA_ARGS__)
 
 void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
@@ -21,7 +30,7 @@ void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     Muster__V1__Cause cause;
     const muster_status status = scheduler_abort_job(run, request->reason, &error);
-    note(context, call, run, "AbortJob", status);
+    NOTE("AbortJob");
     response.first_cause = view_cause(&run->first_cause, &cause);
     service_reply(call, &response.base, &error, status);
 }
@@ -36,7 +45,7 @@ void handle_evict_node(void *context, struct rpc_call *call, const ProtobufCMess
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_evict(run, request->node_id, request->reason, &error);
-    note(context, call, run, "EvictNode", status);
+    NOTE("EvictNode of %.128s", request->node_id);
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }
@@ -57,7 +66,7 @@ void handle_scale_job(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_scale(run, &scale, &response.sequence, &error);
-    note(context, call, run, "ScaleJob", status);
+    NOTE("ScaleJob");
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }
@@ -72,7 +81,7 @@ void handle_cancel_scaling(void *context, struct rpc_call *call, const ProtobufC
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_cancel_scaling(run, &error);
-    note(context, call, run, "CancelScaling", status);
+    NOTE("CancelScaling");
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }

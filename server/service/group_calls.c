@@ -1,6 +1,8 @@
 /* The calls about groups and instances: from protobuf to the state machine, and back. */
 #include "server/service/service_parts.h"
 
+#include <string.h>
+
 #include "common/base/text.h"
 
 static muster_status read_seating(const Muster__V1__CompleteGroupRequest *request,
@@ -43,20 +45,39 @@ void handle_complete_group(void *context, struct rpc_call *call, const ProtobufC
     service_settle(call, status, waiter, &error);
 }
 
-void answer_group_formed(void *context UNUSED, void *caller, const struct member *member)
+static void list_members(struct service *service, const struct member *member,
+                         struct member_page *page, Muster__V1__CompleteGroupResponse *response)
+{
+    const struct generation *generation = member->generation;
+    const bool is_large = generation->size > LIMIT_PAGE_ITEMS;
+    if (is_large && strcmp(service->digested_key, generation->communicator_key) != 0) {
+        view_members_digest(generation, service->members_digest);
+        TEXT_COPY(service->digested_key, generation->communicator_key);
+    }
+    if (is_large && service->members_digest[0] != '\0') {
+        view_neighbours(member, page);
+        response->neighbours = page->pointers;
+        response->n_neighbours = page->count;
+        response->members_digest = service->members_digest;
+    } else {
+        view_members(member, 0, page);
+        response->members = page->pointers;
+        response->n_members = page->count;
+    }
+    response->next_page_token = page->next_token;
+}
+
+void answer_group_formed(void *context, void *caller, const struct member *member)
 {
     struct generation *generation = member->generation;
     struct member_page page;
-    view_members(member, 0, &page);
     Muster__V1__CompleteGroupResponse response = MUSTER__V1__COMPLETE_GROUP_RESPONSE__INIT;
+    list_members(context, member, &page, &response);
     response.rank = member->rank;
     response.size = generation->size;
     response.generation = generation->number;
     response.communicator_key = generation->communicator_key;
     response.communicator_id = generation->communicator_id;
-    response.members = page.pointers;
-    response.n_members = page.count;
-    response.next_page_token = page.next_token;
     response.task_count = generation->task_count;
     response.members_per_task = generation->members_per_task;
     response.n_members_per_task = (size_t)MIN(generation->task_count, LIMIT_PAGE_ITEMS);

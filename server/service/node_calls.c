@@ -60,6 +60,8 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .launcher_id = request->launcher_id,
         .restarted_run = request->restarted_run,
         .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
+        .can_pass_members =
+            has_feature(request->features, request->n_features, FEATURE_MEMBER_TREE),
     };
 }
 
@@ -71,13 +73,13 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
     struct node *node;
     muster_error error;
     if (scheduler_register(service_scheduler(service), &request, &node, &error) != MUSTER_OK) {
-        if (error.status != MUSTER_UNAVAILABLE)
+        if (error.status != MUSTER_UNAVAILABLE && error.status != MUSTER_PERMISSION_DENIED)
             log_refusal(service->options.log, "refused to register %s: %s",
                         identity_format(request.identity).text, error.message);
         rpc_call_finish(call, &error);
         return;
     }
-    char *features[] = {FEATURE_PROBE};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE};
     Muster__V1__JobSettings settings = view_settings(&node->run->settings);
     Muster__V1__RegisterResponse response = MUSTER__V1__REGISTER_RESPONSE__INIT;
     response.lease = node->lease;

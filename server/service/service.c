@@ -5,89 +5,6 @@
 #include "common/base/clock.h"
 #include "server/store/records.h"
 
-#define NODES (RPC_KIND(IDENTITY_NODE) | RPC_KIND(IDENTITY_SERVER))
-#define ADMINS RPC_KIND(IDENTITY_ADMIN)
-
-/* These would only add to the store. The rest go on for as long as the disk takes anything. */
-#define WITH_ROOM(name)                                                                            \
-    static void name##_with_room(void *service, struct rpc_call *call,                             \
-                                 const ProtobufCMessage *request)                                  \
-    {                                                                                              \
-        if (has_room(service, call))                                                               \
-            handle_##name(service, call, request);                                                 \
-    }
-
-static bool has_room(struct service *service, struct rpc_call *call)
-{
-    struct store *store = service->options.store;
-    muster_error error;
-    if (store == NULL || store->check_room(store, &error) == MUSTER_OK)
-        return true;
-    log_refusal(service->options.log, "%s", error.message);
-    rpc_call_finish(call, &error);
-    return false;
-}
-
-WITH_ROOM(send_event)
-WITH_ROOM(log)
-WITH_ROOM(register_route)
-WITH_ROOM(set_value)
-WITH_ROOM(add_value)
-WITH_ROOM(append_value)
-WITH_ROOM(compare_and_set)
-
-/* A job that is running may still get its replacements. */
-static void register_with_room(void *service, struct rpc_call *call,
-                               const ProtobufCMessage *request)
-{
-    struct run *run;
-    const bool is_live = scheduler_find_run(service_scheduler(service), rpc_call_identity(call),
-                                            ((const Muster__V1__RegisterRequest *)request)->job, "",
-                                            &run, NULL) == MUSTER_OK &&
-                         run_is_live(run);
-    if (is_live || has_room(service, call))
-        handle_register(service, call, request);
-}
-
-static const struct rpc_route routes[] = {
-    {&method_heartbeat, NODES, handle_heartbeat},
-    {&method_register, NODES, register_with_room},
-    {&method_complete_group, NODES, handle_complete_group},
-    {&method_complete_instance, NODES, handle_complete_instance},
-    {&method_list_members, NODES, handle_list_members},
-    {&method_leave_group, NODES, handle_leave_group},
-    {&method_report_done, NODES, handle_report_done},
-    {&method_leave, NODES, handle_leave},
-    {&method_finish, NODES, handle_finish},
-    {&method_watch_events, NODES, handle_watch_events},
-    {&method_abort, NODES, handle_abort},
-    {&method_report_refusal, NODES, handle_report_refusal},
-    {&method_send_event, NODES, send_event_with_room},
-    {&method_log, NODES, log_with_room},
-    {&method_barrier, NODES, handle_barrier},
-    {&method_register_route, NODES, register_route_with_room},
-    {&method_lookup_route, NODES, handle_lookup_route},
-    {&method_delete_route, NODES, handle_delete_route},
-    {&method_list_nodes, NODES | ADMINS, handle_list_nodes},
-    {&method_set_value, NODES | ADMINS, set_value_with_room},
-    {&method_get_value, NODES | ADMINS, handle_get_value},
-    {&method_wait_value, NODES | ADMINS, handle_wait_value},
-    {&method_add_value, NODES | ADMINS, add_value_with_room},
-    {&method_append_value, NODES | ADMINS, append_value_with_room},
-    {&method_compare_and_set, NODES | ADMINS, compare_and_set_with_room},
-    {&method_delete_value, NODES | ADMINS, handle_delete_value},
-    {&method_list_keys, NODES | ADMINS, handle_list_keys},
-    {&method_list_jobs, ADMINS, handle_list_jobs},
-    {&method_get_job, ADMINS, handle_get_job},
-    {&method_abort_job, ADMINS, handle_abort_job},
-    {&method_evict_node, ADMINS, handle_evict_node},
-    {&method_scale_job, ADMINS, handle_scale_job},
-    {&method_cancel_scaling, ADMINS, handle_cancel_scaling},
-    {&method_list_events, ADMINS, handle_list_events},
-    {&method_list_logs, ADMINS, handle_list_logs},
-    {&method_list_routes, ADMINS, handle_list_routes},
-};
-
 int64_t service_now_ms(const struct service *service)
 {
     return clock_now_ms() + service->calendar_offset_ms;
@@ -95,6 +12,10 @@ int64_t service_now_ms(const struct service *service)
 
 struct scheduler *service_scheduler(struct service *service)
 {
+    const int64_t queued_ms =
+        service->server != NULL ? rpc_server_queued_since_ms(service->server) : 0;
+    scheduler_note_queue(service->scheduler,
+                         queued_ms != 0 ? queued_ms + service->calendar_offset_ms : 0);
     scheduler_advance(service->scheduler, service_now_ms(service));
     return service->scheduler;
 }
@@ -127,6 +48,8 @@ static void take_record(void *context, const struct record *record)
 {
     struct service *service = context;
     journal_write(service->options.log, record);
+    if (record->kind == RECORD_EVENT && record->change == RECORD_NEWS)
+        service->counters.events[((const struct event *)record->item)->type]++;
     if (service->options.store == NULL || service->failure.status != MUSTER_OK)
         return;
     service->has_staged = true;
@@ -139,13 +62,29 @@ static void end_call(void *context UNUSED, void *caller, const muster_error *err
     rpc_call_finish(caller, error);
 }
 
+static void count_call(void *context, const struct rpc_route *route, muster_status status)
+{
+    struct counters *counters = &((struct service *)context)->counters;
+    if (route != NULL)
+        counters->calls[route - service_routes]++;
+    counters->outcomes[status >= 0 && status <= MUSTER_UNAUTHENTICATED ? status : MUSTER_UNKNOWN]++;
+}
+
+static void commit(struct service *service)
+{
+    struct store *store = service->options.store;
+    const int64_t started_ns = clock_now_ns();
+    if (store->commit(store, &service->failure) != MUSTER_OK)
+        stop(service);
+    service->counters.commits++;
+    service->counters.commit_ns += clock_now_ns() - started_ns;
+}
+
 static bool before_sending(void *context)
 {
     struct service *service = context;
-    struct store *store = service->options.store;
-    if (service->has_staged && service->failure.status == MUSTER_OK &&
-        store->commit(store, &service->failure) != MUSTER_OK)
-        stop(service);
+    if (service->has_staged && service->failure.status == MUSTER_OK)
+        commit(service);
     service->has_staged = false;
 
     const int64_t due_ms = scheduler_next_due_ms(service->scheduler);
@@ -190,6 +129,7 @@ muster_status service_new(struct event_base *loop, const struct service_options 
     service->options = *options;
     service->loop = loop;
     service->calendar_offset_ms = clock_calendar_offset_ms();
+    service->directory = directory_new(service_routes, service_route_count);
     service->timer = evtimer_new(loop, on_timer, service);
     service->scheduler = scheduler_new(&(struct scheduler_effects){
         .context = service,
@@ -203,9 +143,10 @@ muster_status service_new(struct event_base *loop, const struct service_options 
         .found = answer_found,
         .passed = answer_passed,
     });
-    const muster_status status = service->timer != NULL && service->scheduler != NULL
-                                     ? restore(service, error)
-                                     : error_no_memory(error);
+    const muster_status status =
+        service->directory != NULL && service->timer != NULL && service->scheduler != NULL
+            ? restore(service, error)
+            : error_no_memory(error);
     if (status == MUSTER_OK)
         *out = service;
     else
@@ -213,19 +154,42 @@ muster_status service_new(struct event_base *loop, const struct service_options 
     return status;
 }
 
-muster_status service_listen(struct service *service, int fd, muster_error *error)
+static bool is_revoked(const void *revocations, const char *certificate)
+{
+    return revocations_has_id(revocations, certificate);
+}
+
+static void evict_revoked(struct service *service, const struct credentials *credentials)
+{
+    if (credentials != NULL && credentials->revocations.count > 0)
+        scheduler_revoke(service_scheduler(service), is_revoked, &credentials->revocations);
+}
+
+/* The nodes first, so that each is told why on the connection that is about to close. */
+void service_renew(void *context, struct credentials *credentials)
+{
+    struct service *service = context;
+    evict_revoked(service, credentials);
+    rpc_server_renew(service->server, credentials);
+    rpc_server_flush_soon(service->server);
+}
+
+muster_status service_listen(struct service *service, int fd, struct credentials *credentials,
+                             muster_error *error)
 {
     service->server = rpc_server_new(service->loop, fd,
                                      &(struct rpc_server_options){
-                                         .tls = service->options.tls,
+                                         .credentials = credentials,
                                          .log = service->options.log,
-                                         .routes = routes,
-                                         .route_count = COUNT_OF(routes),
+                                         .routes = service_routes,
+                                         .route_count = service_route_count,
                                          .context = service,
                                          .before_sending = before_sending,
+                                         .ended = count_call,
                                      });
     if (service->server == NULL)
         return error_no_memory(error);
+    evict_revoked(service, credentials);
     loop_soon(service->timer);
     return MUSTER_OK;
 }
@@ -234,8 +198,10 @@ void service_free(struct service *service)
 {
     if (service == NULL)
         return;
+    directory_close(service->directory);
     rpc_server_free(service->server);
     scheduler_free(service->scheduler);
+    directory_free(service->directory);
     loop_event_free(service->timer);
     free(service);
 }

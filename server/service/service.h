@@ -2,13 +2,13 @@
 #pragma once
 
 #include "common/rpc/server.h"
+#include "server/standard/metrics_page.h"
 #include "server/store/store.h"
 
 struct service;
 
 struct service_options {
-    SSL_CTX *tls; /* Each of these may be NULL, and must outlive the service. */
-    struct log *log;
+    struct log *log; /* Either may be NULL. They must outlive the service. */
     struct store *store;
 };
 
@@ -16,9 +16,15 @@ struct service_options {
 muster_status service_new(struct event_base *loop, const struct service_options *options,
                           struct service **out, muster_error *error);
 
-/* Takes the listening socket, even when it fails. */
-muster_status service_listen(struct service *service, int fd, muster_error *error);
+/* Takes the listening socket, even when it fails. Without credentials, it checks nobody. */
+muster_status service_listen(struct service *service, int fd, struct credentials *credentials,
+                             muster_error *error);
 void service_free(struct service *service);
 
 /* If the store fails, the service answers nothing more and ends the loop. This says why. */
 muster_status service_check(const struct service *service, muster_error *error);
+
+/* A daemon's hooks, whose context is a service that listens. The first evicts the nodes whose
+ * certificates the new credentials revoke. */
+void service_renew(void *context, struct credentials *credentials);
+void service_write_metrics(void *context, struct metrics_page *page);

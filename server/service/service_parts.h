@@ -2,9 +2,22 @@
 #pragma once
 
 #include "common/rpc/message.h"
-#include "proto/methods.h"
+#include "proto/member_list.h"
 #include "server/scheduler/services.h"
 #include "server/service/service.h"
+#include "server/standard/directory.h"
+
+enum {
+    MOST_ROUTES = 64
+};
+
+struct counters {
+    uint64_t calls[MOST_ROUTES];
+    uint64_t outcomes[MUSTER_UNAUTHENTICATED + 1];
+    uint64_t events[EVENT_TYPE_END];
+    uint64_t commits;
+    int64_t commit_ns;
+};
 
 struct service {
     struct service_options options;
@@ -16,7 +29,16 @@ struct service {
     int64_t calendar_offset_ms; /* Taken once, so that the scheduler's time never jumps. */
     bool has_staged;
     muster_error failure;
+    struct directory *directory;
+    struct counters counters;
+    /* Of the large generation that was last asked for: all of its members are answered together. */
+    char digested_key[TOKEN_DIGITS + 1];
+    char members_digest[MEMBERS_DIGEST_DIGITS + 1];
 };
+
+/* routes.c */
+extern const struct rpc_route service_routes[];
+extern const size_t service_route_count;
 
 /* Brings the scheduler up to the present. Every handler starts with this. */
 struct scheduler *service_scheduler(struct service *service);
@@ -34,6 +56,11 @@ static inline struct bytes bytes_of(ProtobufCBinaryData data)
 
 /* admin_calls.c */
 rpc_handler handle_abort_job, handle_evict_node, handle_scale_job, handle_cancel_scaling;
+
+/* Logs what an admin did, or with a refusal tried to. */
+PRINTF_LIKE(5)
+void service_audit(const struct service *service, const struct rpc_call *call,
+                   const struct run *run, const muster_error *refusal, const char *format, ...);
 
 /* job_calls.c */
 rpc_handler handle_send_event, handle_log, handle_barrier, handle_register_route,
@@ -96,6 +123,10 @@ struct member_page {
     char next_token[24];
 };
 void view_members(const struct member *reader, int64_t first, struct member_page *page);
+void view_neighbours(const struct member *reader, struct member_page *page);
+
+/* Empty unless every member can pass the list on. */
+void view_members_digest(const struct generation *generation, char out[MEMBERS_DIGEST_DIGITS + 1]);
 
 Muster__V1__Route view_route(const struct entry *route);
 

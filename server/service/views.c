@@ -76,30 +76,66 @@ Muster__V1__Event *view_event(const struct event *event, struct event_view *view
     return out;
 }
 
-void view_members(const struct member *reader, int64_t first, struct member_page *page)
+static void view_member(const struct member *member, Muster__V1__Member *view)
+{
+    struct node *node = member->node;
+    muster__v1__member__init(view);
+    view->rank = member->rank;
+    view->device = member->device;
+    view->task = member->task;
+    view->step = member->step;
+    view->node_id = node->id;
+    view->locality = node->locality;
+    view->address = node->address;
+    view->fingerprint = node->fingerprint;
+    view->cpu_mask = (ProtobufCBinaryData){node->cpu_mask_size, node->cpu_mask};
+}
+
+/* Those of the ranks from `first` on that there are, up to `count`. */
+static void add_members(const struct member *reader, int64_t first, int64_t count,
+                        struct member_page *page)
 {
     const struct generation *generation = reader->generation;
+    for (int64_t rank = first; rank < MIN(first + count, generation->size); rank++) {
+        Muster__V1__Member *view = page->pointers[page->count] = &page->items[page->count];
+        view_member(&generation->members[rank], view);
+        view->is_local = generation->members[rank].node == reader->node;
+        page->count++;
+    }
+}
+
+void view_members(const struct member *reader, int64_t first, struct member_page *page)
+{
     page->count = 0;
     page->next_token[0] = '\0';
-    int64_t rank = first;
-    for (; rank < generation->size && page->count < LIMIT_PAGE_ITEMS; rank++) {
-        struct node *node = generation->members[rank].node;
-        Muster__V1__Member *view = &page->items[page->count];
-        muster__v1__member__init(view);
-        view->rank = (int32_t)rank;
-        view->device = generation->members[rank].device;
-        view->task = generation->members[rank].task;
-        view->step = generation->members[rank].step;
-        view->is_local = node == reader->node;
-        view->node_id = node->id;
-        view->locality = node->locality;
-        view->address = node->address;
-        view->fingerprint = node->fingerprint;
-        view->cpu_mask = (ProtobufCBinaryData){node->cpu_mask_size, node->cpu_mask};
-        page->pointers[page->count++] = view;
+    add_members(reader, first, LIMIT_PAGE_ITEMS, page);
+    if (first + LIMIT_PAGE_ITEMS < reader->generation->size)
+        text_append(page->next_token, sizeof page->next_token, "%" PRId64,
+                    first + LIMIT_PAGE_ITEMS);
+}
+
+void view_neighbours(const struct member *reader, struct member_page *page)
+{
+    page->count = 0;
+    TEXT_COPY(page->next_token, "0");
+    add_members(reader, tree_parent(reader->rank), reader->rank > 0, page);
+    add_members(reader, tree_first_child(reader->rank), TREE_FANOUT, page);
+}
+
+void view_members_digest(const struct generation *generation, char out[MEMBERS_DIGEST_DIGITS + 1])
+{
+    struct members_digest digest = members_digest_begin();
+    bool can_all = true;
+    for (int32_t rank = 0; can_all && rank < generation->size; rank++) {
+        const struct node *node = generation->members[rank].node;
+        Muster__V1__Member view;
+        view_member(&generation->members[rank], &view);
+        members_digest_add(&digest, &view);
+        can_all =
+            node->can_pass_members && node->address[0] != '\0' && node->fingerprint[0] != '\0';
     }
-    if (rank < generation->size)
-        text_append(page->next_token, sizeof page->next_token, "%" PRId64, rank);
+    if (!members_digest_end(&digest, out) || !can_all)
+        out[0] = '\0';
 }
 
 struct node_view {

@@ -74,6 +74,7 @@ static const struct field run_fields[] = {
 #define OF struct identity
 static const struct field identity_fields[] = {
     NUMBER("kind", kind, 0, IDENTITY_UNCHECKED), TEXT("name", name), TEXT("job", job),
+    TEXT("certificate", certificate),
     {NULL}};
 #undef OF
 
@@ -90,6 +91,7 @@ static const struct field node_fields[] = {
     NUMBERS("cpuMask", cpu_mask, uint8_t),
     NUMBER("cpuMaskSize", cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", pid),
     TEXT("version", version), TEXT("launcherId", launcher_id), FLAG("canProbe", can_probe),
+    FLAG("canPassMembers", can_pass_members),
     STRUCT("fate", fate, error_fields), TEXT("successor", successor), FLAG("isEvicted", is_evicted),
     STRUCT("unheard", unheard, cause_fields),
     {NULL}};

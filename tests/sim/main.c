@@ -128,8 +128,8 @@ static bool has_recovered(const struct sim *sim)
 static void simulate(struct sim *sim)
 {
     const int64_t workers = 1 + sim_random(sim, ACTORS - 2);
-    const enum policy policies[] = {POLICY_ABORT, POLICY_WAIT, POLICY_WAIT, POLICY_SHRINK,
-                                    POLICY_SHRINK};
+    const enum failure_policy policies[] = {POLICY_ABORT, POLICY_WAIT, POLICY_WAIT, POLICY_SHRINK,
+                                            POLICY_SHRINK};
     sim->settings =
         (struct job_settings){workers, sim_chance(sim, 300), policies[sim_random(sim, 5)]};
     sim->death_chance = 1U << sim_random(sim, 4);

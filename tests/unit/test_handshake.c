@@ -64,7 +64,7 @@ static int shake(void)
     int fd;
     REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &fd, NULL) == MUSTER_OK);
     const struct address address = socket_local_address(fd);
-    struct listener *listener = listener_new(loop, fd, NULL, on_accepted, NULL);
+    struct listener *listener = listener_new(loop, fd, LISTENER_FEW, NULL, on_accepted, NULL);
     dialler.handshake = handshake_dial(loop, dialler.tls, &address, &dialler.terms,
                                        &(struct handshake_callbacks){NULL, on_done, &dialler});
     while (!dialler.is_done || !acceptor.is_done)

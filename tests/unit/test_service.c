@@ -57,7 +57,7 @@ static void records_share_a_write_and_nothing_unstored_is_acknowledged(void)
     struct service *service;
     REQUIRE(service_new(caller.loop, &(struct service_options){.store = &counts.store}, &service,
                         NULL) == MUSTER_OK &&
-            service_listen(service, listener, NULL) == MUSTER_OK);
+            service_listen(service, listener, NULL, NULL) == MUSTER_OK);
 
     struct outcome outcomes[50];
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)

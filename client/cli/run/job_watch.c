@@ -20,7 +20,7 @@ enum {
 struct job_watch {
     const struct launch *launch;
     struct relay *relay;
-    SSL_CTX *tls;
+    struct credentials *credentials;
     struct rpc_channel *channel;
     struct event *timer;
     struct rpc_request *request;
@@ -241,14 +241,18 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
     struct rpc_channel_options options;
     char job[LIMIT_NAME_BYTES + 1];
     muster_status status = target_from_settings(&launch->settings, &options, error);
-    watch->tls = options.tls;
+    watch->credentials = options.credentials;
     if (status == MUSTER_OK)
-        status = target_choose_job(&launch->settings, watch->tls, job, error);
+        status = target_choose_job(&launch->settings, watch->credentials, job, error);
     if (status == MUSTER_OK)
         status = settings_set(&launch->settings, SETTING_JOB, SOURCE_OPTION, "--job", job, error);
     if (status != MUSTER_OK)
         return status;
 
+    muster_error warning;
+    if (watch->credentials != NULL &&
+        credentials_check_life(watch->credentials, &warning) != MUSTER_OK)
+        relay_say(watch->relay, "warning: %s", warning.message);
     watch->channel = rpc_channel_new(loop, &options);
     watch->timer = evtimer_new(loop, on_timer, watch);
     watch->news =
@@ -291,7 +295,7 @@ void job_watch_free(struct job_watch *watch)
         return;
     rpc_channel_free(watch->channel);
     loop_event_free(watch->timer);
-    SSL_CTX_free(watch->tls);
+    credentials_release(watch->credentials);
     free(watch->news.nodes);
     free(watch);
 }

@@ -175,7 +175,11 @@ void recovery_forgive(struct ranks *ranks, const struct job_news *news)
                             news->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED &&
                             news->state != MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
-        if ((rank->is_lost && is_healthy) || rank->is_too_late)
+        /* The job can end for the loss of one that gave up, before that one has exited. */
+        const struct node_news *node = &news->nodes[rank - ranks->items];
+        const bool gave_up = node->standing == STANDING_PRESENT && !node->is_silent &&
+                             node->restarts == rank->restarts && !WIFSIGNALED(rank->wait_status);
+        if ((rank->is_lost && is_healthy) || (rank->is_too_late && !gave_up))
             rank->failure_order = 0;
     }
 }

@@ -1,0 +1,11 @@
+/* The authority's revocation list, DIR/ca/ca.crl, and its copies in the directories beside. */
+#pragma once
+
+#include "certs/signer.h"
+
+/* Gives NULL if nothing was ever revoked. */
+muster_status revocation_read(const struct signer *signer, X509_CRL **out, muster_error *error);
+
+/* Puts the list, if there is one, in DIR/NAME/ca.crl. Other authorities' lists there stay. */
+muster_status revocation_pass_on(const struct signer *signer, const char *name,
+                                 muster_error *error);

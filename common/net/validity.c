@@ -1,0 +1,74 @@
+#include "common/net/validity.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+#include "common/base/text.h"
+
+enum {
+    DAY_S = 24 * 3600,
+    WARNING_S = 30 * DAY_S
+};
+
+static int64_t seconds_of(const ASN1_TIME *time)
+{
+    struct tm parts = {0};
+    return ASN1_TIME_to_tm(time, &parts) ? timegm(&parts) : 0;
+}
+
+struct validity validity_of(const X509 *certificate)
+{
+    const int64_t start_s = seconds_of(X509_get0_notBefore(certificate));
+    const int64_t end_s = seconds_of(X509_get0_notAfter(certificate));
+    return (struct validity){start_s, end_s - MIN((end_s - start_s) / 5, WARNING_S), end_s};
+}
+
+struct validity validity_of_chain(STACK_OF(X509) * chain)
+{
+    struct validity all = {0, INT64_MAX, INT64_MAX};
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        const struct validity one = validity_of(sk_X509_value(chain, i));
+        all = (struct validity){MAX(all.start_s, one.start_s), MIN(all.warning_s, one.warning_s),
+                                MIN(all.end_s, one.end_s)};
+    }
+    return all;
+}
+
+struct validity_text validity_format_date(int64_t time_s)
+{
+    struct validity_text out = {"?"};
+    struct tm parts;
+    if (gmtime_r(&(time_t){time_s}, &parts) != NULL)
+        strftime(out.text, sizeof out.text, "%Y-%m-%d %H:%M UTC", &parts);
+    return out;
+}
+
+struct validity_text validity_describe(const struct validity *validity)
+{
+    struct validity_text out = {""};
+    const int64_t left_s = validity->end_s - time(NULL);
+    const struct validity_text end = validity_format_date(validity->end_s);
+    if (left_s <= 0)
+        text_append(out.text, sizeof out.text, "expired on %s", end.text);
+    else if (!validity_is_current(validity))
+        text_append(out.text, sizeof out.text, "is not valid until %s",
+                    validity_format_date(validity->start_s).text);
+    else if (left_s < 2 * DAY_S)
+        text_append(out.text, sizeof out.text, "expires on %s, in %s", end.text,
+                    text_duration(left_s * 1000).text);
+    else
+        text_append(out.text, sizeof out.text, "expires on %s, in %" PRId64 " days", end.text,
+                    (left_s + DAY_S / 2) / DAY_S);
+    return out;
+}
+
+bool validity_is_current(const struct validity *validity)
+{
+    const int64_t now_s = time(NULL);
+    return validity->start_s <= now_s && now_s < validity->end_s;
+}
+
+bool validity_is_ending(const struct validity *validity)
+{
+    return time(NULL) >= validity->warning_s;
+}

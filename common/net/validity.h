@@ -1,0 +1,32 @@
+/* When certificates are valid, and when it is time to say that they soon will not be. Times are
+ * seconds since 1970. */
+#pragma once
+
+#include <openssl/x509.h>
+#include <stdbool.h>
+
+#include "common/base/error.h"
+
+struct validity {
+    int64_t start_s;
+    int64_t warning_s; /* Thirty days before the end, or a fifth of its life if that is less. */
+    int64_t end_s;
+};
+
+struct validity validity_of(const X509 *certificate);
+
+/* The time in which all of a chain is valid. */
+struct validity validity_of_chain(STACK_OF(X509) * chain);
+
+struct validity_text {
+    char text[96];
+};
+
+/* "2031-05-04 10:00 UTC". */
+struct validity_text validity_format_date(int64_t time_s);
+
+/* "expired on DATE", "is not valid until DATE", or "expires on DATE, in 12 days". */
+struct validity_text validity_describe(const struct validity *validity);
+
+bool validity_is_current(const struct validity *validity);
+bool validity_is_ending(const struct validity *validity);

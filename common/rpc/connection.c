@@ -1,0 +1,251 @@
+/* A served connection, from its opening to its end. */
+#include "common/rpc/server_parts.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+enum {
+    FAREWELL_MS = 5000, /* For one that is dismissed to ask, and to read why. */
+};
+
+void connection_flush_soon(struct rpc_connection *connection)
+{
+    list_append(&connection->server->unflushed, &connection->in_unflushed, connection);
+    rpc_server_flush_soon(connection->server);
+}
+
+void connection_set_alarm(struct rpc_connection *connection, int64_t delay_ms,
+                          void (*ring)(struct alarm *))
+{
+    agenda_set(&connection->server->agenda, &connection->alarm, clock_now_ms() + delay_ms, ring);
+    rpc_server_flush_soon(connection->server);
+}
+
+static void let_go(struct rpc_connection *connection)
+{
+    LIST_EACH (struct rpc_call, call, &connection->calls, in_connection)
+        call_detach(call);
+    entrance_leave(connection);
+    list_remove(&connection->in_unflushed);
+    connection->server->admitted_count -= connection->is_admitted;
+    connection->is_admitted = false;
+}
+
+void connection_free(struct rpc_connection *connection)
+{
+    let_go(connection);
+    agenda_cancel(&connection->server->agenda, &connection->alarm);
+    list_remove(&connection->in_server);
+    http2_fini(&connection->http2);
+    free(connection);
+}
+
+static void on_time_up(struct alarm *alarm)
+{
+    connection_free(CONTAINER_OF(alarm, struct rpc_connection, alarm));
+}
+
+void connection_linger(struct rpc_connection *connection)
+{
+    let_go(connection);
+    connection->state = CONNECTION_LINGERING;
+    list_append(&connection->server->silent, &connection->in_entrance, connection);
+    event_del(connection->http2.writable);
+    stream_drop_tls(connection->http2.stream);
+    shutdown(connection->http2.stream->fd, SHUT_WR);
+    connection_set_alarm(connection, LIMIT_LINGER_MS, on_time_up);
+}
+
+static void drain(struct rpc_connection *connection)
+{
+    char discarded[16 * KIB];
+    const ssize_t got = recv(connection->http2.stream->fd, discarded, sizeof discarded, 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN))
+        connection_free(connection);
+}
+
+void connection_say_goodbye(struct rpc_connection *connection)
+{
+    nghttp2_session *session = connection->http2.session;
+    if (!connection->has_said_goodbye)
+        nghttp2_submit_goaway(session, 0, nghttp2_session_get_last_proc_stream_id(session),
+                              NGHTTP2_NO_ERROR, NULL, 0);
+    connection->has_said_goodbye = true;
+    connection_flush_soon(connection);
+}
+
+/* From here on it counts as a stranger's, and every call gets `dismissal`. */
+static void demote(struct rpc_connection *connection)
+{
+    connection->server->admitted_count -= connection->is_admitted;
+    connection->is_admitted = false;
+    list_append(&connection->server->silent, &connection->in_entrance, connection);
+    connection_set_alarm(connection, FAREWELL_MS, on_time_up);
+}
+
+/* Its calls are worth trying again, since the caller may have a better certificate by now. */
+static void dismiss(struct rpc_connection *connection, const muster_error *why)
+{
+    error_set(&connection->dismissal, MUSTER_UNAVAILABLE, "the connection was closed: %s",
+              why->message);
+    LIST_EACH (struct rpc_call, call, &connection->calls, in_connection) {
+        call->has_all_requests = true;
+        call_end(call, &connection->dismissal);
+    }
+    connection_say_goodbye(connection);
+    demote(connection);
+}
+
+static void expel(struct rpc_connection *connection, const muster_error *why)
+{
+    log_denial(connection->server->options.log, "disconnected %s: %s", connection->address.text,
+               why->message);
+    dismiss(connection, why);
+}
+
+void connection_review(struct rpc_connection *connection)
+{
+    struct identity identity;
+    muster_error why;
+    if (credentials_judge(connection->server->credentials, connection->http2.stream->ssl, &identity,
+                          &why) != MUSTER_OK) {
+        expel(connection, &why);
+    } else if (!identity_equals(&identity, &connection->identity)) {
+        error_set(&why, MUSTER_PERMISSION_DENIED, "under the new policy, %s is %s",
+                  identity_format(&connection->identity).text, identity_format(&identity).text);
+        expel(connection, &why);
+    }
+}
+
+static bool has_backlog(const struct rpc_connection *connection)
+{
+    return connection->unsent_bytes > 0 || buffer_size(&connection->http2.gathered) > 0 ||
+           !stream_is_flushed(connection->http2.stream);
+}
+
+static void on_check(struct alarm *alarm);
+
+static void check_later(struct rpc_connection *connection)
+{
+    const struct rpc_limits *limits = &connection->server->limits;
+    const int64_t life_s = MIN(connection->validity.end_s - time(NULL), INT32_MAX);
+    connection->had_backlog = has_backlog(connection);
+    connection_set_alarm(
+        connection, MIN(MIN(limits->stall_ms, limits->idle_ms), MAX(life_s, 1) * 1000), on_check);
+}
+
+static void warn_of_expiry(struct rpc_connection *connection)
+{
+    if (connection->was_warned_of || !validity_is_ending(&connection->validity))
+        return;
+    connection->was_warned_of = true;
+    log_reminder(connection->server->options.log, "the certificate of %s, at %s, %s; renew it",
+                 identity_format(&connection->identity).text, connection->address.text,
+                 validity_describe(&connection->validity).text);
+}
+
+static void on_check(struct alarm *alarm)
+{
+    struct rpc_connection *connection = CONTAINER_OF(alarm, struct rpc_connection, alarm);
+    const struct rpc_server *server = connection->server;
+    muster_error why;
+    if (time(NULL) >= connection->validity.end_s) {
+        error_set(&why, MUSTER_UNAUTHENTICATED, "the certificate of %s %s",
+                  identity_format(&connection->identity).text,
+                  validity_describe(&connection->validity).text);
+        expel(connection, &why);
+    } else if (connection->had_backlog && has_backlog(connection) && !connection->has_read) {
+        log_denial(server->options.log, "dropped %s, at %s: it read nothing within the limit of %s",
+                   identity_format(&connection->identity).text, connection->address.text,
+                   text_duration(server->limits.stall_ms).text);
+        connection_free(connection);
+    } else if (connection->calls.count == 0 &&
+               clock_now_ms() - connection->heard_ms >= server->limits.idle_ms) {
+        error_set(&why, MUSTER_UNAVAILABLE, "it was idle for the limit of %s",
+                  text_duration(server->limits.idle_ms).text);
+        dismiss(connection, &why);
+    } else {
+        warn_of_expiry(connection);
+        connection->has_read = false;
+        check_later(connection);
+    }
+}
+
+void connection_hear_settings(struct rpc_connection *connection)
+{
+    if (connection->is_admitted && connection->alarm.ring != on_check)
+        check_later(connection);
+}
+
+static muster_status admit(struct rpc_connection *connection, muster_error *error)
+{
+    const struct rpc_server *server = connection->server;
+    const SSL *ssl = connection->http2.stream->ssl;
+    connection->validity = validity_of_chain(ssl != NULL ? SSL_get0_verified_chain(ssl) : NULL);
+    if (ssl != NULL &&
+        credentials_judge(server->credentials, ssl, &connection->identity, error) != MUSTER_OK)
+        return error->status;
+    if (connection->identity.kind == IDENTITY_STRANGER)
+        return error_set(error, MUSTER_PERMISSION_DENIED,
+                         "no rights come with the certificate of %s", connection->identity.name);
+    if (server->admitted_count >= server->limits.connections)
+        return error_set(error, MUSTER_UNAVAILABLE, "the daemon has its limit of %zu connections%s",
+                         server->limits.connections,
+                         server->is_short_of_files ? "; raise its limit on open files (ulimit -n)"
+                                                   : "");
+    return MUSTER_OK;
+}
+
+static void receive(struct rpc_connection *connection)
+{
+    connection->heard_ms = clock_now_ms();
+    if (http2_receive(&connection->http2, NULL) != MUSTER_OK) {
+        connection_free(connection);
+    } else if (nghttp2_session_get_outbound_queue_size(connection->http2.session) >
+               LIMIT_UNSENT_FRAMES) {
+        log_denial(connection->server->options.log,
+                   "dropped %s, at %s: it has left the limit of %d frames unread",
+                   identity_format(&connection->identity).text, connection->address.text,
+                   LIMIT_UNSENT_FRAMES);
+        connection_free(connection);
+    } else {
+        connection_flush_soon(connection);
+    }
+}
+
+void connection_open(struct rpc_connection *connection)
+{
+    entrance_leave(connection);
+    if (!http2_start(&connection->http2, TLS_SERVER, &call_callbacks, connection)) {
+        connection_linger(connection);
+        return;
+    }
+    connection->state = CONNECTION_OPEN;
+    /* One that is refused stays long enough to be told why, which TLS itself could not. */
+    if (admit(connection, &connection->dismissal) == MUSTER_OK) {
+        connection->is_admitted = true;
+        connection->server->admitted_count++;
+        connection_set_alarm(connection, connection->patience_ms, on_time_up); /* For SETTINGS. */
+        warn_of_expiry(connection);
+    } else {
+        connection->server->counts.refused_connections++;
+        demote(connection);
+    }
+    receive(connection);
+}
+
+void connection_on_ready(int fd UNUSED, short events, void *context)
+{
+    struct rpc_connection *connection = context;
+    if (connection->state == CONNECTION_LINGERING)
+        drain(connection);
+    else if (connection->state != CONNECTION_OPEN)
+        entrance_hear(connection);
+    else if (events & EV_READ)
+        receive(connection);
+    else
+        connection_flush_soon(connection);
+}

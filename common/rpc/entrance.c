@@ -1,0 +1,237 @@
+/* A served connection, from its accept until it is open.
+ *
+ * A handshake costs as much as a hundred heartbeats, and thousands may come at once. So they wait
+ * in a queue, which gets a few milliseconds of each turn of the loop. */
+#include "common/rpc/server_parts.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/net/socket.h"
+
+enum {
+    TLS_HANDSHAKE_BYTE = 0x16,
+    SILENT_HOST_MS = 120000,
+    TURN_MS = 20,
+    DAWDLE_MS = 2000, /* A begun handshake that has been quiet so long makes way for another. */
+};
+
+static void on_silence(struct alarm *alarm)
+{
+    struct rpc_connection *connection = CONTAINER_OF(alarm, struct rpc_connection, alarm);
+    log_refusal(connection->server->options.log,
+                "dropped %s: it did not finish its handshake within the limit of %s",
+                connection->address.text,
+                text_duration(connection->server->limits.handshake_ms).text);
+    connection_free(connection);
+}
+
+/* It is the caller's turn to speak. */
+static void await_caller(struct rpc_connection *connection, struct list *among)
+{
+    connection->heard_ms = clock_now_ms();
+    list_append(among, &connection->in_entrance, connection);
+    connection_set_alarm(connection, connection->patience_ms, on_silence);
+}
+
+/* It is ours, and the time that we take does not count against the caller. */
+static void enqueue(struct rpc_connection *connection, struct list *queue)
+{
+    struct rpc_server *server = connection->server;
+    connection->patience_ms -= clock_now_ms() - connection->heard_ms;
+    event_del(connection->http2.readable);
+    event_del(connection->http2.writable);
+    agenda_cancel(&server->agenda, &connection->alarm);
+    list_append(queue, &connection->in_entrance, connection);
+    loop_after(server->turn, 0);
+}
+
+int64_t rpc_server_queued_since_ms(const struct rpc_server *server)
+{
+    const struct rpc_connection *oldest = list_first(&server->unbegun);
+    return oldest != NULL ? oldest->heard_ms : 0;
+}
+
+void entrance_leave(struct rpc_connection *connection)
+{
+    struct rpc_server *server = connection->server;
+    list_remove(&connection->in_entrance);
+    if (connection->shaken_with == NULL)
+        return;
+    credentials_release(connection->shaken_with);
+    connection->shaken_with = NULL;
+    server->handshake_count--;
+    if (server->unbegun.count > 0)
+        loop_after(server->turn, 0);
+}
+
+/* Answers in HTTP/1.1, the one protocol in which every mistaken caller can show a message. */
+static void turn_away(struct rpc_connection *connection, const char *advice)
+{
+    char reply[512] = "";
+    text_append(reply, sizeof reply,
+                "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                "Connection: close\r\n\r\n%s\n",
+                strlen(advice) + 1, advice);
+    stream_write(connection->http2.stream, NULL, 0, reply, strlen(reply));
+    log_refusal(connection->server->options.log, "turned %s away: %s", connection->address.text,
+                advice);
+    connection->server->counts.refused_connections++;
+    connection_linger(connection);
+}
+
+/* The first bytes show a caller who uses the wrong scheme or version of HTTP. */
+static void look_at_first_bytes(struct rpc_connection *connection)
+{
+    const bool wants_tls = connection->server->credentials != NULL;
+    char first[3];
+    const ssize_t got = recv(connection->http2.stream->fd, first, sizeof first, MSG_PEEK);
+    if (got <= 0) {
+        connection_free(connection); /* A health probe connects and leaves. */
+    } else if (wants_tls && first[0] != TLS_HANDSHAKE_BYTE) {
+        turn_away(connection, "this port speaks TLS: use https://, with a client certificate");
+    } else if (wants_tls) {
+        connection->state = CONNECTION_SHAKING_HANDS;
+        enqueue(connection, &connection->server->unbegun);
+    } else if (memcmp(first, NGHTTP2_CLIENT_MAGIC, (size_t)got) != 0) {
+        turn_away(connection, "this port speaks HTTP/2 without TLS: use http:// and curl's "
+                              "--http2-prior-knowledge, or grpcurl's -plaintext");
+    } else {
+        connection_open(connection);
+    }
+}
+
+void entrance_hear(struct rpc_connection *connection)
+{
+    if (connection->state == CONNECTION_NEW)
+        look_at_first_bytes(connection);
+    else
+        enqueue(connection, &connection->server->answered);
+}
+
+static bool has_chosen_http2(const SSL *ssl)
+{
+    const uint8_t *protocol;
+    unsigned size;
+    SSL_get0_alpn_selected(ssl, &protocol, &size);
+    return size == 2 && memcmp(protocol, "h2", 2) == 0;
+}
+
+static void shake_hands(struct rpc_connection *connection)
+{
+    struct rpc_server *server = connection->server;
+    struct stream *stream = connection->http2.stream;
+    event_add(connection->http2.readable, NULL);
+    const int result = http2_handshake(&connection->http2);
+    if (result == 0) {
+        await_caller(connection, &server->begun);
+    } else if (result < 0) {
+        if (!stream->is_at_end && stream->error.os_errno == 0) {
+            log_refusal(server->options.log, "handshake with %s: %s", connection->address.text,
+                        stream->error.message);
+            server->counts.refused_connections++;
+        }
+        connection_linger(connection);
+    } else if (!has_chosen_http2(stream->ssl)) {
+        turn_away(connection, "this port speaks HTTP/2 only: offer h2, as curl's --http2 does");
+    } else {
+        connection_open(connection);
+    }
+}
+
+static void begin(struct rpc_connection *connection)
+{
+    struct rpc_server *server = connection->server;
+    struct stream *stream = connection->http2.stream;
+    /* One that tired of waiting is not worth a signature. */
+    const bool has_left = poll(&(struct pollfd){stream->fd, POLLRDHUP}, 1, 0) > 0;
+    if (has_left || !stream_start_tls(stream, server->credentials->context, TLS_SERVER)) {
+        connection_free(connection);
+        return;
+    }
+    connection->shaken_with = credentials_hold(server->credentials);
+    server->handshake_count++;
+    shake_hands(connection);
+}
+
+/* False if no more can be done until the caller of a begun handshake answers, or dawdles. */
+static bool take_step(struct rpc_server *server)
+{
+    struct rpc_connection *oldest = list_first(&server->begun);
+    if (server->answered.count > 0) {
+        shake_hands(list_pop(&server->answered));
+    } else if (server->unbegun.count == 0) {
+        return false;
+    } else if (server->handshake_count < server->limits.handshakes) {
+        begin(list_pop(&server->unbegun));
+    } else if (clock_now_ms() < oldest->heard_ms + DAWDLE_MS) {
+        loop_at(server->turn, oldest->heard_ms + DAWDLE_MS);
+        return false;
+    } else {
+        log_refusal(server->options.log,
+                    "dropped %s: its handshake was the slowest of the %zu that may be unfinished",
+                    oldest->address.text, server->limits.handshakes);
+        server->counts.refused_connections++;
+        connection_free(oldest);
+    }
+    return true;
+}
+
+void entrance_on_turn(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct rpc_server *server = context;
+    const int64_t end_ms = clock_now_ms() + TURN_MS;
+    while (take_step(server)) {
+        if (clock_now_ms() >= end_ms) {
+            /* A timer that is due still lets the loop poll first. */
+            loop_after(server->turn, 0);
+            return;
+        }
+    }
+}
+
+/* Those who keep us waiting make way, so that idle connections cannot lock members out. */
+static bool make_room(struct rpc_server *server)
+{
+    const size_t strangers = server->connections.count - server->admitted_count;
+    if (server->connections.count < server->capacity && strangers < server->limits.strangers)
+        return true;
+    struct rpc_connection *dropped = list_first(&server->silent);
+    if (dropped == NULL)
+        dropped = list_first(&server->begun);
+    log_refusal(server->options.log,
+                "dropped a connection: %zu have not shown who they are and %zu have; the limits "
+                "are %zu and %zu, within that on open files (ulimit -n)",
+                strangers, server->admitted_count, server->limits.strangers,
+                server->limits.connections);
+    server->counts.refused_connections++;
+    if (dropped != NULL)
+        connection_free(dropped);
+    return dropped != NULL;
+}
+
+void entrance_on_accepted(void *context, int fd)
+{
+    struct rpc_server *server = context;
+    struct rpc_connection *connection = make_room(server) ? calloc(1, sizeof *connection) : NULL;
+    if (connection == NULL) {
+        descriptor_close(fd);
+        return;
+    }
+    const struct address address = socket_peer_address(fd);
+    connection->server = server;
+    connection->address = address_format(&address);
+    connection->identity.kind = IDENTITY_UNCHECKED;
+    connection->patience_ms = server->limits.handshake_ms;
+    list_append(&server->connections, &connection->in_server, connection);
+    socket_expect_answers(fd, SILENT_HOST_MS);
+    if (http2_init(&connection->http2, server->loop, stream_new(fd, NULL, TLS_SERVER),
+                   connection_on_ready, connection))
+        await_caller(connection, &server->silent);
+    else
+        connection_free(connection);
+}

@@ -1,0 +1,236 @@
+#include "common/trust/credentials.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/base/hash.h"
+#include "common/net/pem.h"
+
+static uint64_t stamp_file(uint64_t stamp, const char *path)
+{
+    struct stat about = {0};
+    stat(path, &about);
+    const int64_t facts[] = {(int64_t)about.st_dev, (int64_t)about.st_ino, about.st_size,
+                             about.st_mtim.tv_sec,  about.st_mtim.tv_nsec, about.st_ctim.tv_sec,
+                             about.st_ctim.tv_nsec};
+    return hash_bytes(stamp, facts, sizeof facts);
+}
+
+uint64_t credentials_stamp(const struct credentials_source *source)
+{
+    static const char *const names[] = {"tls.crt", "tls.key", "ca.crt", "ca.crl"};
+    uint64_t stamp = stamp_file(stamp_file(HASH_START, source->fallback_ca), source->policy);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        stamp = stamp_file(stamp, path_join(source->directory, names[i]).text);
+    return stamp;
+}
+
+/* It should come first, but people join chains in either order. */
+static X509 *take_leaf(STACK_OF(X509) * chain, EVP_PKEY *key)
+{
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (X509_check_private_key(sk_X509_value(chain, i), key))
+            return sk_X509_delete(chain, i);
+    }
+    return NULL;
+}
+
+static muster_status check_leaf(struct credentials *credentials, const char *path,
+                                muster_error *error)
+{
+    const struct credentials_source *source = &credentials->source;
+    const bool serves = source->side == TLS_SERVER;
+    const struct identity *own = &credentials->own;
+    credentials->own = identity_of_certificate(credentials->leaf);
+    credentials->own_validity = validity_of(credentials->leaf);
+    if (!validity_is_current(&credentials->own_validity))
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "the certificate in %s %s; renew it, or correct this host's clock", path,
+                         validity_describe(&credentials->own_validity).text);
+    if (serves && own->kind != source->daemon && identity_is_stated(credentials->leaf))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "the certificate in %s is that of %s; callers accept only one of kind %s",
+                         path, identity_format(own).text, identity_kind_names[source->daemon]);
+    if (X509_check_purpose(credentials->leaf,
+                           serves ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT, 0) != 1)
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "the certificate in %s has the wrong usage; reissue it with "
+                         "digitalSignature and the extended key usage %s",
+                         path, serves ? "serverAuth" : "clientAuth");
+    return MUSTER_OK;
+}
+
+static muster_status load_own(struct credentials *credentials, muster_error *error)
+{
+    const char *directory = credentials->source.directory;
+    const struct path chain_path = path_join(directory, "tls.crt");
+    const struct path key_path = path_join(directory, "tls.key");
+    STACK_OF(X509) *chain = NULL;
+    EVP_PKEY *key = NULL;
+    muster_status status = pem_read_certificates(chain_path.text, &chain, error);
+    if (status == MUSTER_NOT_FOUND && access(path_join(directory, "ca/tls.crt").text, F_OK) == 0)
+        error_append(error, "; name one identity's directory, such as %s",
+                     path_join(directory, "node").text);
+    if (status == MUSTER_OK)
+        status = pem_read_key(key_path.text, &key, error);
+    if (status == MUSTER_OK && (credentials->leaf = take_leaf(chain, key)) == NULL)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "the key in %s does not match the certificate in %s", key_path.text,
+                           chain_path.text);
+    if (status == MUSTER_OK)
+        status = check_leaf(credentials, chain_path.text, error);
+    ERR_clear_error();
+    if (status == MUSTER_OK &&
+        !SSL_CTX_use_cert_and_key(credentials->context, credentials->leaf, key, chain, 1))
+        status = tls_library_error(error, chain_path.text);
+    EVP_PKEY_free(key);
+    pem_certificates_free(chain);
+    return status;
+}
+
+static muster_status load_authorities(struct credentials *credentials, muster_error *error)
+{
+    const struct credentials_source *source = &credentials->source;
+    const struct path usual = path_join(source->directory, "ca.crt");
+    const char *path = usual.text;
+    muster_status status = pem_read_certificates(path, &credentials->authorities, error);
+    if (status == MUSTER_NOT_FOUND && source->fallback_ca[0] != '\0')
+        status =
+            pem_read_certificates(path = source->fallback_ca, &credentials->authorities, error);
+    else if (status == MUSTER_NOT_FOUND)
+        error_append(error, "; if the authority is kept elsewhere, set MUSTER_TLS_CA");
+
+    X509_STORE *store = SSL_CTX_get_cert_store(credentials->context);
+    struct validity *longest = &credentials->authority_validity;
+    for (int i = 0; status == MUSTER_OK && i < sk_X509_num(credentials->authorities); i++) {
+        X509 *authority = sk_X509_value(credentials->authorities, i);
+        const struct validity validity = validity_of(authority);
+        if (validity.end_s > longest->end_s)
+            *longest = validity;
+        if (!X509_STORE_add_cert(store, authority))
+            status = tls_library_error(error, "trust an authority");
+    }
+    /* Whatever ca.crt lists is trusted, even an intermediate without its root. */
+    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
+    if (status == MUSTER_OK && time(NULL) >= longest->end_s)
+        return error_set(error, MUSTER_UNAUTHENTICATED, "the authority in %s %s", path,
+                         validity_describe(longest).text);
+    return status;
+}
+
+static bool has_revoked(const struct credentials *credentials, STACK_OF(X509) * chain)
+{
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (revocations_has(&credentials->revocations, sk_X509_value(chain, i)))
+            return true;
+    }
+    return false;
+}
+
+/* OpenSSL's own check would want a fresh list from every authority, and verify it each time. */
+static int verify(X509_STORE_CTX *verifying, void *credentials)
+{
+    if (X509_verify_cert(verifying) > 0) {
+        if (!has_revoked(credentials, X509_STORE_CTX_get0_chain(verifying)))
+            return 1;
+        X509_STORE_CTX_set_error(verifying, X509_V_ERR_CERT_REVOKED);
+    }
+    tls_keep_refused(verifying);
+    return 0;
+}
+
+muster_status credentials_load(const struct credentials_source *source, struct credentials **out,
+                               muster_error *error)
+{
+    struct credentials *credentials = malloc(sizeof *credentials);
+    if (credentials == NULL)
+        return error_no_memory(error);
+    *credentials = (struct credentials){1, *source, credentials_stamp(source),
+                                        tls_context_mutual(source->side)};
+    muster_status status = credentials->context != NULL ? load_own(credentials, error)
+                                                        : tls_library_error(error, "set up TLS");
+    if (status == MUSTER_OK)
+        status = load_authorities(credentials, error);
+    if (status == MUSTER_OK)
+        status = revocations_load(path_join(source->directory, "ca.crl").text,
+                                  credentials->authorities, &credentials->revocations, error);
+    if (status == MUSTER_OK && source->policy[0] != '\0')
+        status = policy_load(source->policy, &credentials->policy, error);
+    if (status != MUSTER_OK) {
+        credentials_release(credentials);
+        return status;
+    }
+    SSL_CTX_set_cert_verify_callback(credentials->context, verify, credentials);
+    *out = credentials;
+    return MUSTER_OK;
+}
+
+struct credentials *credentials_hold(struct credentials *credentials)
+{
+    if (credentials != NULL)
+        credentials->holders++;
+    return credentials;
+}
+
+void credentials_release(struct credentials *credentials)
+{
+    if (credentials == NULL || --credentials->holders > 0)
+        return;
+    SSL_CTX_free(credentials->context);
+    X509_free(credentials->leaf);
+    pem_certificates_free(credentials->authorities);
+    revocations_fini(&credentials->revocations);
+    policy_free(credentials->policy);
+    free(credentials);
+}
+
+/* An authority that was issued anew, with its name and key, is the same one. */
+static bool has_authority(const struct credentials *credentials, STACK_OF(X509) * chain)
+{
+    for (int link = sk_X509_num(chain) - 1; link >= 0; link--) {
+        const X509 *signer = sk_X509_value(chain, link);
+        for (int i = 0; i < sk_X509_num(credentials->authorities); i++) {
+            const X509 *authority = sk_X509_value(credentials->authorities, i);
+            if (signer == authority ||
+                (X509_subject_name_cmp(signer, authority) == 0 &&
+                 EVP_PKEY_eq(X509_get0_pubkey(signer), X509_get0_pubkey(authority)) == 1))
+                return true;
+        }
+    }
+    return false;
+}
+
+muster_status credentials_judge(const struct credentials *credentials, const SSL *ssl,
+                                struct identity *out, muster_error *error)
+{
+    STACK_OF(X509) *chain = SSL_get0_verified_chain(ssl);
+    *out = policy_identify(credentials->policy, SSL_get0_peer_certificate(ssl));
+    const char *flaw = has_revoked(credentials, chain)      ? "was revoked"
+                       : !has_authority(credentials, chain) ? "is from a CA that has left ca.crt"
+                                                            : NULL;
+    ERR_clear_error();
+    return flaw == NULL ? MUSTER_OK
+                        : error_set(error, MUSTER_UNAUTHENTICATED, "the certificate of %s %s",
+                                    identity_format(out).text, flaw);
+}
+
+muster_status credentials_check_life(const struct credentials *credentials, muster_error *error)
+{
+    const char *directory = credentials->source.directory;
+    if (revocations_has(&credentials->revocations, credentials->leaf))
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "the certificate in %s was revoked; it needs a new one, with a new key",
+                         directory);
+    if (validity_is_ending(&credentials->own_validity))
+        return error_set(error, MUSTER_UNAUTHENTICATED, "the certificate in %s %s; renew it",
+                         directory, validity_describe(&credentials->own_validity).text);
+    if (validity_is_ending(&credentials->authority_validity))
+        return error_set(error, MUSTER_UNAUTHENTICATED,
+                         "the authority that %s trusts %s; add a new one to every ca.crt",
+                         directory, validity_describe(&credentials->authority_validity).text);
+    return MUSTER_OK;
+}

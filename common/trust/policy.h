@@ -1,0 +1,21 @@
+/* The policy file, which gives rights to certificates that have no muster:// name:
+ *     {"rules": [{"dns": "*.ml.example", "kind": "node", "job": "*"}]}
+ * docs/security.md describes it. */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/net/identity.h"
+
+struct policy;
+
+muster_status policy_parse(const uint8_t *text, size_t size, struct policy **out,
+                           muster_error *error);
+muster_status policy_load(const char *path, struct policy **out, muster_error *error);
+
+/* These accept NULL, for a policy without rules. */
+void policy_free(struct policy *policy);
+size_t policy_rule_count(const struct policy *policy);
+
+/* The first rule that matches decides. A certificate that has a muster:// name keeps it, unless
+ * that rule's kind is "none". */
+struct identity policy_identify(const struct policy *policy, X509 *certificate);

@@ -1,0 +1,225 @@
+#include "common/trust/reloader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+enum {
+    POLL_MS = 1000,
+    SETTLE_MS = 100, /* Files that are being copied in one by one must have stopped changing. */
+    RETRY_MS = 5000, /* A certificate that is not valid yet gets there without a change. */
+};
+
+struct reloader {
+    /* The loop's. */
+    struct event *rung;
+    reloader_done *done;
+    void *context;
+    pthread_t thread;
+
+    /* The thread's. */
+    struct credentials_source source;
+    struct identity own;
+    uint64_t seen_stamp;
+    uint64_t tried_stamp;
+    int64_t retry_ms;
+    muster_error flaw;
+
+    /* Under the mutex. */
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    int bell;
+    bool is_hurried;
+    bool is_reading;
+    bool is_over;
+    bool is_orphan; /* Its owner went while it was reading, so the thread must free it. */
+    struct credentials *fresh;
+    muster_error untold;
+};
+
+static void destroy(struct reloader *reloader)
+{
+    credentials_release(reloader->fresh);
+    pthread_cond_destroy(&reloader->changed);
+    pthread_mutex_destroy(&reloader->mutex);
+    free(reloader);
+}
+
+/* Leases belong to a name, so a caller that took another would lose its own. */
+static muster_status check_same_name(const struct reloader *reloader,
+                                     const struct credentials *fresh, muster_error *error)
+{
+    if (reloader->source.side == TLS_SERVER || reloader->own.kind == IDENTITY_STRANGER ||
+        identity_equals(&reloader->own, &fresh->own))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_FAILED_PRECONDITION,
+                     "the certificate in %s is now that of %s, but this process is %s",
+                     reloader->source.directory, identity_format(&fresh->own).text,
+                     identity_format(&reloader->own).text);
+}
+
+/* True if there is something to tell. */
+static bool look(struct reloader *reloader, bool is_hurried, struct credentials **fresh)
+{
+    const uint64_t before = reloader->seen_stamp;
+    const uint64_t stamp = reloader->seen_stamp = credentials_stamp(&reloader->source);
+    const bool is_new = stamp != reloader->tried_stamp;
+    if (!is_hurried && (stamp != before || (!is_new && clock_now_ms() < reloader->retry_ms)))
+        return false;
+
+    muster_error flaw = {MUSTER_OK};
+    if (credentials_load(&reloader->source, fresh, &flaw) == MUSTER_OK)
+        flaw.status = check_same_name(reloader, *fresh, &flaw);
+    reloader->seen_stamp = credentials_stamp(&reloader->source);
+    if (flaw.status != MUSTER_OK || reloader->seen_stamp != stamp) {
+        credentials_release(*fresh);
+        *fresh = NULL;
+    }
+    if (reloader->seen_stamp != stamp)
+        return false;
+    const bool is_news = *fresh != NULL || is_hurried || reloader->flaw.status == MUSTER_OK ||
+                         strcmp(flaw.message, reloader->flaw.message) != 0;
+    reloader->tried_stamp = stamp;
+    reloader->retry_ms = *fresh != NULL ? DEADLINE_NEVER : clock_now_ms() + RETRY_MS;
+    reloader->flaw = flaw;
+    return is_news;
+}
+
+static void post(struct reloader *reloader, struct credentials *fresh)
+{
+    reloader->untold = reloader->flaw;
+    if (fresh != NULL) {
+        credentials_release(reloader->fresh);
+        reloader->fresh = fresh;
+    }
+    if (!reloader->is_over)
+        descriptor_bell_ring(reloader->bell);
+}
+
+static void *watch(void *context)
+{
+    struct reloader *reloader = context;
+    pthread_mutex_lock(&reloader->mutex);
+    while (!reloader->is_over) {
+        const int64_t due_ms =
+            clock_now_ms() + (reloader->seen_stamp != reloader->tried_stamp ? SETTLE_MS : POLL_MS);
+        while (!reloader->is_over && !reloader->is_hurried &&
+               thread_condition_wait(&reloader->changed, &reloader->mutex, due_ms))
+            continue;
+        if (reloader->is_over)
+            break;
+        const bool is_hurried = reloader->is_hurried;
+        reloader->is_hurried = false;
+        reloader->is_reading = true;
+        pthread_mutex_unlock(&reloader->mutex);
+        struct credentials *fresh = NULL;
+        const bool has_news = look(reloader, is_hurried, &fresh);
+        pthread_mutex_lock(&reloader->mutex);
+        reloader->is_reading = false;
+        if (has_news)
+            post(reloader, fresh);
+    }
+    const bool is_orphan = reloader->is_orphan;
+    pthread_mutex_unlock(&reloader->mutex);
+    if (is_orphan)
+        destroy(reloader);
+    return NULL;
+}
+
+static void on_rung(int fd, short events UNUSED, void *context)
+{
+    struct reloader *reloader = context;
+    descriptor_bell_clear(fd);
+    pthread_mutex_lock(&reloader->mutex);
+    struct credentials *fresh = reloader->fresh;
+    const muster_error flaw = reloader->untold;
+    reloader->fresh = NULL;
+    reloader->untold.status = MUSTER_OK;
+    pthread_mutex_unlock(&reloader->mutex);
+    if (fresh != NULL)
+        reloader->done(reloader->context, fresh, NULL);
+    if (flaw.status != MUSTER_OK)
+        reloader->done(reloader->context, NULL, &flaw);
+    credentials_release(fresh);
+}
+
+/* The program may change its directory. Links are not resolved, since it is they that change. */
+static void anchor(char path[LIMIT_PATH_BYTES + 1])
+{
+    char here[LIMIT_PATH_BYTES + 1];
+    if (path[0] != '\0' && path[0] != '/' && getcwd(here, sizeof here) != NULL &&
+        text_append(here, sizeof here, "/%s", path))
+        memcpy(path, here, sizeof here);
+}
+
+muster_status reloader_new(struct event_base *loop, struct credentials *current,
+                           reloader_done *done, void *context, struct reloader **out,
+                           muster_error *error)
+{
+    struct reloader *reloader = malloc(sizeof *reloader);
+    if (reloader == NULL)
+        return error_no_memory(error);
+    *reloader = (struct reloader){
+        .done = done,
+        .context = context,
+        .source = current->source,
+        .own = current->own,
+        .seen_stamp = current->stamp,
+        .tried_stamp = current->stamp,
+        .retry_ms = DEADLINE_NEVER,
+        .bell = descriptor_bell_new(),
+    };
+    anchor(reloader->source.directory);
+    anchor(reloader->source.fallback_ca);
+    anchor(reloader->source.policy);
+    pthread_mutex_init(&reloader->mutex, NULL);
+    thread_condition_init(&reloader->changed);
+    if (reloader->bell >= 0)
+        reloader->rung = event_new(loop, reloader->bell, EV_READ | EV_PERSIST, on_rung, reloader);
+    const muster_status status =
+        reloader->rung != NULL && event_add(reloader->rung, NULL) == 0
+            ? thread_start(&reloader->thread, "muster-reload", watch, reloader, error)
+            : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "watch the certificates");
+    if (status == MUSTER_OK) {
+        *out = reloader;
+        return MUSTER_OK;
+    }
+    loop_event_free(reloader->rung);
+    descriptor_close(reloader->bell);
+    destroy(reloader);
+    return status;
+}
+
+void reloader_hurry(struct reloader *reloader)
+{
+    pthread_mutex_lock(&reloader->mutex);
+    reloader->is_hurried = true;
+    pthread_cond_signal(&reloader->changed);
+    pthread_mutex_unlock(&reloader->mutex);
+}
+
+void reloader_free(struct reloader *reloader)
+{
+    if (reloader == NULL)
+        return;
+    const pthread_t thread = reloader->thread;
+    event_free(reloader->rung);
+    pthread_mutex_lock(&reloader->mutex);
+    descriptor_close(reloader->bell);
+    reloader->is_over = true;
+    const bool is_orphan = reloader->is_orphan = reloader->is_reading;
+    pthread_cond_signal(&reloader->changed);
+    pthread_mutex_unlock(&reloader->mutex);
+    if (is_orphan) {
+        pthread_detach(thread);
+        return;
+    }
+    pthread_join(thread, NULL);
+    destroy(reloader);
+}

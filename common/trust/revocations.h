@@ -1,0 +1,21 @@
+/* The certificates that revocation lists name. A list counts even after its next update was due:
+ * a late one must neither lock everybody out nor let anybody back in. */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/net/certificate.h"
+
+/* A zeroed one is empty. */
+struct revocations {
+    char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted. */
+    size_t count;
+};
+
+/* Reads every list in the file; a missing file has none. A list from one of `authorities` must
+ * have that one's signature. */
+muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
+                               struct revocations *out, muster_error *error);
+void revocations_fini(struct revocations *revocations);
+
+bool revocations_has_id(const struct revocations *revocations, const char *certificate_id);
+bool revocations_has(const struct revocations *revocations, const X509 *certificate);

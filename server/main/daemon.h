@@ -1,0 +1,60 @@
+/* What every daemon has around its service: flags, signals, credentials and the ops port. */
+#pragma once
+
+#include "common/base/log.h"
+#include "common/config/settings.h"
+#include "common/net/address.h"
+#include "common/trust/reloader.h"
+#include "server/standard/metrics_page.h"
+
+/* As they were typed, or NULL. */
+struct daemon_flags {
+    const char *listen;
+    const char *ops_listen;
+    const char *policy;
+    const char *log_level;
+    const char *log_format;
+};
+
+/* The service's side. */
+struct daemon_hooks {
+    void *context;
+    void (*renew)(void *context, struct credentials *credentials);
+    void (*write_metrics)(void *context, struct metrics_page *page);
+};
+
+/* A zeroed one may be given to daemon_fini. */
+struct daemon {
+    struct address listen;
+    struct address ops_listen; /* Its port is negative if there is none. */
+    struct log log;
+    bool uses_tls;
+    struct credentials_source source;
+    struct credentials *credentials; /* NULL under --insecure. */
+    struct event_base *loop;
+
+    struct daemon_hooks hooks;
+    struct event *signals[3];
+    struct reloader *reloader;
+    bool has_broken_files;
+    struct event *reminder;
+    struct ops_port *ops_port;
+};
+
+/* Its failures are usage errors. */
+muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, int default_port,
+                               const struct daemon_flags *flags, const struct settings *settings,
+                               muster_error *error);
+
+/* Reads the credentials, and makes the loop. */
+muster_status daemon_start(struct daemon *daemon, muster_error *error);
+
+/* Gives the socket of --listen. */
+muster_status daemon_listen(struct daemon *daemon, int *fd, muster_error *error);
+
+/* Says that it listens, and runs the loop until a signal or the service ends it. */
+muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hooks,
+                           muster_error *error);
+
+/* After the service has been freed. */
+void daemon_fini(struct daemon *daemon);

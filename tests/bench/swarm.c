@@ -1,0 +1,320 @@
+/* Many nodes in one process, each with its own connection, making the calls that the library makes
+ * to join and to form the world. They have no data plane.
+ *
+ * Usage: swarm ADDRESS TLS_DIR COUNT
+ * It prints a line of JSON when all have the world, when all have come back after losing their
+ * connections, and when its standard input ends. Any refusal ends it with status 1. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/parse.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/net/backoff.h"
+#include "common/rpc/channel.h"
+#include "proto/member_list.h"
+#include "tests/support/unit.h"
+
+/* Real nodes do not share a core, so none of ours may wait long for the others' first steps. */
+enum {
+    STARTS_PER_TURN = 64,
+    RANKS_PER_HOST = 8
+};
+
+struct drone;
+
+/* One of a node's calls, which is made again for as long as the scheduler is unavailable. */
+struct errand {
+    struct drone *drone;
+    struct event *due;
+    bool is_running;
+    void (*start)(struct errand *errand);
+    void (*received)(struct drone *drone, const void *response);
+    void (*done)(struct drone *drone);
+};
+
+struct drone {
+    struct rpc_channel *channel;
+    int index;
+    char lease[TOKEN_DIGITS + 1];
+    struct errand join, watch, beat, form, page;
+    int64_t heartbeat_ms;
+    int64_t sent_ms;
+    uint64_t seen_sequence;
+    uint64_t communicator_id;
+    char page_token[24];
+    bool is_hurried;
+    bool has_rank;
+    bool is_away;
+};
+
+static struct {
+    struct event_base *loop;
+    struct rpc_channel_options target;
+    struct event *starter;
+    struct drone *drones;
+    bool *is_rank_taken;
+    int count;
+    int started;
+    int formed;
+    int away;
+    int64_t since_ms; /* Of the start, or of the first loss of a connection. */
+    int64_t slowest_ms;
+    uint64_t heartbeats;
+} swarm;
+
+static void report(const char *what)
+{
+    printf("{\"what\":\"%s\",\"ms\":%" PRId64 ",\"heartbeats\":%" PRIu64 ",\"slowestMs\":%" PRId64
+           "}\n",
+           what, clock_now_ms() - swarm.since_ms, swarm.heartbeats, swarm.slowest_ms);
+    fflush(stdout);
+    swarm.slowest_ms = 0;
+}
+
+static void on_received(void *context, const ProtobufCMessage *response)
+{
+    const struct errand *errand = context;
+    errand->received(errand->drone, response);
+}
+
+static void on_done(void *context, const muster_error *error)
+{
+    struct errand *errand = context;
+    struct drone *drone = errand->drone;
+    errand->is_running = false;
+    if (error == NULL) {
+        errand->done(drone);
+        return;
+    }
+    if (error->status != MUSTER_UNAVAILABLE) {
+        fprintf(stderr, "node %d: %s\n", drone->index, error->message);
+        exit(EXIT_FAILURE);
+    }
+    if (!drone->is_away && swarm.formed == swarm.count) {
+        drone->is_away = true;
+        if (swarm.away++ == 0)
+            swarm.since_ms = clock_now_ms();
+    }
+    loop_after(errand->due, BACKOFF_FIRST_MS);
+}
+
+static void call(struct errand *errand, const struct rpc_method *method,
+                 const ProtobufCMessage *request)
+{
+    const struct rpc_request_options options = {
+        method->streams_responses ? DEADLINE_NEVER : clock_now_ms() + 300000,
+        .received = on_received, .done = on_done, .context = errand};
+    errand->is_running = true;
+    REQUIRE(rpc_request_start(errand->drone->channel, method, request, &options) != NULL);
+}
+
+static void start_join(struct errand *errand)
+{
+    const int index = errand->drone->index;
+    char id[32];
+    char host[32];
+    char address[32];
+    char fingerprint[FINGERPRINT_DIGITS + 1];
+    uint8_t cores[8] = {0xFF};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE};
+    snprintf(id, sizeof id, "trainer-%d", index);
+    snprintf(host, sizeof host, "host-%d.example", index / RANKS_PER_HOST);
+    snprintf(address, sizeof address, "127.0.0.1:%d", 20000 + index % 40000);
+    snprintf(fingerprint, sizeof fingerprint, "%064x", (unsigned)index);
+    Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
+    request.job = "swarm";
+    request.workers = swarm.count;
+    request.node_id = request.incarnation = id;
+    request.locality = host;
+    request.address = address;
+    request.fingerprint = fingerprint;
+    request.cpu_mask = (ProtobufCBinaryData){sizeof cores, cores};
+    request.version = MUSTER_VERSION_TEXT;
+    request.features = features;
+    request.n_features = COUNT_OF(features);
+    call(errand, &method_register, &request.base);
+}
+
+static void take_lease(struct drone *drone, const void *message)
+{
+    const Muster__V1__RegisterResponse *response = message;
+    TEXT_COPY(drone->lease, response->lease);
+    drone->heartbeat_ms = response->heartbeat_ms;
+    drone->seen_sequence = response->last_sequence;
+    loop_soon(drone->watch.due);
+    loop_soon(drone->beat.due);
+}
+
+static void start_watch(struct errand *errand)
+{
+    Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
+    request.lease = errand->drone->lease;
+    request.after_sequence = errand->drone->seen_sequence;
+    call(errand, &method_watch_events, &request.base);
+}
+
+static void take_event(struct drone *drone, const void *message)
+{
+    const Muster__V1__Event *event = message;
+    if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE)
+        return;
+    if (event->type != MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
+        fprintf(stderr, "node %d heard: %s\n", drone->index, event->message);
+        exit(EXIT_FAILURE);
+    }
+    drone->seen_sequence = event->sequence;
+    drone->is_hurried = true;
+    if (!drone->beat.is_running)
+        loop_soon(drone->beat.due);
+}
+
+static void start_beat(struct errand *errand)
+{
+    Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
+    request.lease = errand->drone->lease;
+    errand->drone->sent_ms = clock_now_ms();
+    errand->drone->is_hurried = false;
+    call(errand, &method_heartbeat, &request.base);
+}
+
+static void take_beat(struct drone *drone, const void *message)
+{
+    swarm.heartbeats++;
+    if (!drone->is_away)
+        swarm.slowest_ms = MAX(swarm.slowest_ms, clock_now_ms() - drone->sent_ms);
+    else if (--swarm.away == 0)
+        report("back");
+    drone->is_away = false;
+    if (!drone->has_rank && ((const Muster__V1__HeartbeatResponse *)message)->rank >= 0) {
+        drone->has_rank = true;
+        loop_soon(drone->form.due);
+    }
+}
+
+static void beat_later(struct drone *drone)
+{
+    loop_at(drone->beat.due, drone->is_hurried ? 0 : drone->sent_ms + drone->heartbeat_ms);
+}
+
+static void start_form(struct errand *errand)
+{
+    Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
+    request.lease = errand->drone->lease;
+    request.request_id = "1";
+    call(errand, &method_complete_group, &request.base);
+}
+
+static void take_group(struct drone *drone, const void *message)
+{
+    const Muster__V1__CompleteGroupResponse *group = message;
+    REQUIRE(group->size == swarm.count && group->rank >= 0 && group->rank < swarm.count &&
+            !swarm.is_rank_taken[group->rank]);
+    swarm.is_rank_taken[group->rank] = true;
+    drone->communicator_id = group->communicator_id;
+    if (group->rank == 0 || group->members_digest[0] == '\0')
+        TEXT_COPY(drone->page_token, group->next_page_token);
+}
+
+static void start_page(struct errand *errand)
+{
+    Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
+    request.lease = errand->drone->lease;
+    request.communicator_id = errand->drone->communicator_id;
+    request.page_token = errand->drone->page_token;
+    call(errand, &method_list_members, &request.base);
+}
+
+static void take_page(struct drone *drone, const void *message)
+{
+    TEXT_COPY(drone->page_token,
+              ((const Muster__V1__ListMembersResponse *)message)->next_page_token);
+}
+
+static void page_on(struct drone *drone)
+{
+    if (drone->page_token[0] != '\0')
+        loop_soon(drone->page.due);
+    else if (++swarm.formed == swarm.count)
+        report("formed");
+}
+
+static void rest(struct drone *drone UNUSED)
+{
+}
+
+static void on_due(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct errand *errand = context;
+    errand->start(errand);
+}
+
+static void start_drone(struct drone *drone, int index)
+{
+    *drone = (struct drone){
+        rpc_channel_new(swarm.loop, &swarm.target),
+        index,
+        .join = {drone, .start = start_join, take_lease, rest},
+        .watch = {drone, .start = start_watch, take_event, rest},
+        .beat = {drone, .start = start_beat, take_beat, beat_later},
+        .form = {drone, .start = start_form, take_group, page_on},
+        .page = {drone, .start = start_page, take_page, page_on},
+    };
+    struct errand *errands[] = {&drone->join, &drone->watch, &drone->beat, &drone->form,
+                                &drone->page};
+    for (size_t i = 0; i < COUNT_OF(errands); i++) {
+        errands[i]->due = evtimer_new(swarm.loop, on_due, errands[i]);
+        REQUIRE(drone->channel != NULL && errands[i]->due != NULL);
+    }
+    start_join(&drone->join);
+}
+
+static void on_starter(int fd UNUSED, short events UNUSED, void *context UNUSED)
+{
+    for (int i = 0; i < STARTS_PER_TURN && swarm.started < swarm.count; i++, swarm.started++)
+        start_drone(&swarm.drones[swarm.started], swarm.started);
+    if (swarm.started < swarm.count)
+        loop_after(swarm.starter, 0);
+}
+
+static void on_input(int fd UNUSED, short events UNUSED, void *context UNUSED)
+{
+    report("ended");
+    _exit(swarm.formed == swarm.count && swarm.away == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+int main(int argc, char **argv)
+{
+    struct credentials_source source = {.side = TLS_CLIENT};
+    struct rlimit files;
+    int64_t count;
+    muster_error error = {.message = "usage: swarm ADDRESS TLS_DIR COUNT"};
+    swarm.target = (struct rpc_channel_options){.kind = IDENTITY_SCHEDULER, .silent_host_ms = 5000};
+    if (argc != 4 || !TEXT_COPY(source.directory, argv[2]) ||
+        address_parse(argv[1], ADDRESS_DIAL, &swarm.target.target, &error) != MUSTER_OK ||
+        credentials_load(&source, &swarm.target.credentials, &error) != MUSTER_OK ||
+        parse_integer(argv[3], 1, LIMIT_CONNECTIONS, &count, &error) != MUSTER_OK) {
+        fprintf(stderr, "%s\n", error.message);
+        return EXIT_FAILURE;
+    }
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max > (rlim_t)count + 256);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+
+    swarm.count = (int)count;
+    swarm.drones = calloc((size_t)count, sizeof *swarm.drones);
+    swarm.is_rank_taken = calloc((size_t)count, sizeof *swarm.is_rank_taken);
+    swarm.loop = loop_new();
+    REQUIRE(swarm.drones != NULL && swarm.is_rank_taken != NULL && swarm.loop != NULL);
+    swarm.starter = evtimer_new(swarm.loop, on_starter, NULL);
+    REQUIRE(swarm.starter != NULL &&
+            event_base_once(swarm.loop, STDIN_FILENO, EV_READ, on_input, NULL, NULL) == 0);
+    swarm.since_ms = clock_now_ms();
+    loop_soon(swarm.starter);
+    return event_base_dispatch(swarm.loop);
+}
