@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and nothing else.
-# Usage: install-deps.sh [example] [tests] [lint] [bench]. The build's packages are always included.
+# Usage: install-deps.sh [example] [tests] [fuzz] [lint] [bench] [peers].
+# The build's packages are always included.
 set -euo pipefail
 
 packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libprotobuf-c-dev
@@ -9,11 +10,13 @@ for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;
     tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 g++ protobuf-compiler
-        python3 python3-pytest python3-grpcio python3-protobuf) ;;
+        python3 python3-pytest python3-grpcio python3-protobuf python3-h2 python3-cryptography) ;;
+    fuzz) packages+=(clang libclang-rt-dev) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv) ;;
     bench) packages+=(openmpi-bin libopenmpi-dev) ;;
+    peers) packages+=(nghttp2-client nghttp2-server python3-torch) ;;
     *)
-        echo "usage: $0 [example] [tests] [lint] [bench]" >&2
+        echo "usage: $0 [example] [tests] [fuzz] [lint] [bench] [peers]" >&2
         exit 2
         ;;
     esac

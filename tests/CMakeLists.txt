@@ -44,10 +44,17 @@ add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
 
+add_subdirectory(fuzz)
+
 foreach(name handshakes swarm)
   add_executable(${name} bench/${name}.c)
   target_link_libraries(${name} PRIVATE muster_testing)
 endforeach()
+
+add_executable(first_barrier bench/first_barrier.c)
+target_link_libraries(first_barrier PRIVATE muster::muster)
+add_library(lend_certificate MODULE bench/lend_certificate.c)
+target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIBS})
 
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)

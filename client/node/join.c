@@ -27,6 +27,7 @@ struct joining {
     char incarnation[TOKEN_DIGITS + 1];
     int64_t deadline_ms;
     uint64_t prior_events;
+    bool is_forming;
     bool has_step_worked;
 };
 
@@ -62,7 +63,7 @@ static void open_port(void *context)
 static void open_session(void *context)
 {
     struct joining *joining = context;
-    joining->node->session = session_new(joining->node, joining->prior_events);
+    joining->node->session = session_new(joining->node, joining->prior_events, joining->is_forming);
     joining->has_step_worked = joining->node->session != NULL;
 }
 
@@ -206,7 +207,9 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     muster_status status = node_call(node, &method_register, &request.base, joining->deadline_ms,
                                      &arena, &response, error);
     if (status == MUSTER_OK) {
-        joining->prior_events = ((const Muster__V1__RegisterResponse *)response)->last_sequence;
+        const Muster__V1__RegisterResponse *answer = response;
+        joining->prior_events = answer->last_sequence;
+        joining->is_forming = answer->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
         status = take_lease(node, response, error);
     }
     arena_fini(&arena);

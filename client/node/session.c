@@ -278,7 +278,7 @@ void session_hurry(struct session *session)
         loop_soon(session->beat);
 }
 
-struct session *session_new(muster_node *node, uint64_t prior_events)
+struct session *session_new(muster_node *node, uint64_t prior_events, bool is_forming)
 {
     struct session *session = calloc(1, sizeof *session);
     if (session == NULL)
@@ -292,7 +292,7 @@ struct session *session_new(muster_node *node, uint64_t prior_events)
         return NULL;
     }
     loop_soon(session->rewatch);
-    loop_soon(session->beat);
+    loop_after(session->beat, is_forming ? node->heartbeat_ms : 0);
     return session;
 }
 

@@ -3,8 +3,9 @@
 
 #include "client/node/node.h"
 
-/* It reads the events after so many. NULL if memory ran out. */
-struct session *session_new(muster_node *node, uint64_t prior_events);
+/* It reads the events after so many. In a job that is forming, one of those will bring the node's
+ * rank, so the first heartbeat can wait. NULL if memory ran out. */
+struct session *session_new(muster_node *node, uint64_t prior_events, bool is_forming);
 void session_free(struct session *session);
 
 /* Sends the next heartbeat now, to hear the scheduler's verdicts sooner. Accepts NULL. */

@@ -33,12 +33,13 @@ static void on_event(void *context, const ProtobufCMessage *message)
     /* First, so that a program which a failed call sends to its events finds the reason there. */
     if (event->sequence > session->seen_sequence)
         pass_on(session, event);
-    if (!node->is_placed)
+    if (event->readers_rank_case != 0) {
+        node->is_spare = false;
+        node_take_rank(node, event->own_rank, event->epoch);
+    } else if (!node->is_placed || event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
         session_hurry(session);
+    }
     switch (event->type) {
-    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY:
-        session_hurry(session);
-        break;
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_GROUP_FAILED:
         session_take_verdict(session, event->communicator_id, event->cause, false);
         break;

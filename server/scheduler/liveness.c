@@ -10,7 +10,8 @@ enum {
 };
 
 enum {
-    EXCUSE_MS = 1000
+    EXCUSE_MS = 1000,
+    PULSES_PER_TIMEOUT = 5
 };
 
 static bool is_watched(const struct node *node)
@@ -24,11 +25,16 @@ void liveness_resume(struct run *run, int64_t allowance_ms)
     run->fresh_until_ms = run->resumed_ms + run->settings.node_timeout_ms + allowance_ms;
 }
 
+static int64_t pulse_ms_of(const struct run *run)
+{
+    return MIN(run->heartbeat_ms, run->settings.node_timeout_ms / PULSES_PER_TIMEOUT);
+}
+
 /* Silence proves nothing about a time when the scheduler itself was not listening. */
 static void note_own_pause(struct run *run)
 {
     const int64_t now_ms = run->scheduler->now_ms;
-    if (now_ms - run->watched_ms > 2 * run->heartbeat_ms)
+    if (now_ms - run->watched_ms > 2 * pulse_ms_of(run))
         liveness_resume(run, MAX(run->fresh_until_ms - now_ms - run->settings.node_timeout_ms, 0));
     run->watched_ms = now_ms;
 }
@@ -37,7 +43,7 @@ static void on_pulse(struct alarm *alarm)
 {
     struct run *run = CONTAINER_OF(alarm, struct run, pulse);
     note_own_pause(run);
-    agenda_set(&run->scheduler->agenda, alarm, run->watched_ms + run->heartbeat_ms, on_pulse);
+    agenda_set(&run->scheduler->agenda, alarm, run->watched_ms + pulse_ms_of(run), on_pulse);
 }
 
 void liveness_start(struct run *run)

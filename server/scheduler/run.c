@@ -8,7 +8,9 @@
 
 enum {
     RUN_ID_DIGITS = 12,
-    HEARTBEATS_PER_TIMEOUT = 5
+    HEARTBEATS_PER_TIMEOUT = 5,
+    FEWEST_HEARTBEATS = 3,
+    NODES_PER_MS = 3 /* Heartbeats that one job should ask of the scheduler. */
 };
 
 #define ENDS [RUN_FINISHED] = true, [RUN_FAILED] = true
@@ -125,8 +127,9 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
     run->rosters[ROLE_SERVER].size = run->rosters[ROLE_SERVER].settled = (int32_t)settings->servers;
     run->started_ms = scheduler->now_ms;
     /* Once a second keeps the status fresh; large jobs beat more slowly, to bound the total. */
-    run->heartbeat_ms = MIN(settings->node_timeout_ms / HEARTBEATS_PER_TIMEOUT,
-                            1000 + (settings->workers + settings->servers) / 10);
+    const int64_t least_ms = MIN(settings->node_timeout_ms / HEARTBEATS_PER_TIMEOUT, 1000);
+    run->heartbeat_ms = MIN(MAX(least_ms, (settings->workers + settings->servers) / NODES_PER_MS),
+                            settings->node_timeout_ms / FEWEST_HEARTBEATS);
     if (id[0] != '\0')
         TEXT_COPY(run->id, id);
     else

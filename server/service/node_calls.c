@@ -90,6 +90,7 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
     response.settings = &settings;
     response.version = MUSTER_VERSION_TEXT;
     response.last_sequence = node->prior_events;
+    response.state = (Muster__V1__JobState)node->run->state;
     response.features = features;
     response.n_features = COUNT_OF(features);
     rpc_call_reply(call, &response.base);
@@ -258,8 +259,17 @@ void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMe
 
 void answer_event(void *context UNUSED, void *caller, const struct event *event)
 {
+    const struct node *node = rpc_call_item(caller);
     struct event_view view;
-    rpc_call_send(caller, &view_event(event, &view)->base);
+    Muster__V1__Event *message = view_event(event, &view);
+    /* That spares every node of a new job a heartbeat, which all would send at once. */
+    if (message->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY &&
+        event->epoch == node->run->epoch && node->run->state == RUN_READY &&
+        node->state == NODE_ACTIVE) {
+        message->readers_rank_case = MUSTER__V1__EVENT__READERS_RANK_OWN_RANK;
+        message->own_rank = node->rank;
+    }
+    rpc_call_send(caller, &message->base);
 }
 
 void handle_leave(void *context, struct rpc_call *call, const ProtobufCMessage *message)

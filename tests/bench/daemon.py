@@ -22,11 +22,13 @@ class Scheduler:
     def start(self) -> None:
         command: list[str | Path] = [self.programs / "musterd", "scheduler", *self.flags]
         command += ["--listen", self.address, "--tls-dir", self.certs / "scheduler"]
+        command += ["--ops-listen", "127.0.0.1:0"]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         assert self.process.stdout is not None
         with self.process.stdout as output:
             self.address = output.readline().split()[-1]
+            self.ops_address = output.readline().split()[-1]
 
     def kill(self) -> None:
         self.process.kill()
@@ -51,6 +53,11 @@ class Scheduler:
         command += ["--scheduler", self.address, "--tls-dir", self.certs / "admin"]
         job: dict[str, Any] = json.loads(subprocess.check_output(command))
         return job
+
+    def metrics(self) -> dict[str, float]:
+        page = subprocess.check_output(["curl", "-sS", f"{self.ops_address}/metrics"], text=True)
+        samples = (line.split() for line in page.splitlines() if not line.startswith("#"))
+        return {name: float(number) for name, number in samples}
 
     def peak_memory_bytes(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -32,7 +32,6 @@ struct drone;
 struct errand {
     struct drone *drone;
     struct event *due;
-    bool is_running;
     void (*start)(struct errand *errand);
     void (*received)(struct drone *drone, const void *response);
     void (*done)(struct drone *drone);
@@ -48,7 +47,6 @@ struct drone {
     uint64_t seen_sequence;
     uint64_t communicator_id;
     char page_token[24];
-    bool is_hurried;
     bool has_rank;
     bool is_away;
 };
@@ -87,7 +85,6 @@ static void on_done(void *context, const muster_error *error)
 {
     struct errand *errand = context;
     struct drone *drone = errand->drone;
-    errand->is_running = false;
     if (error == NULL) {
         errand->done(drone);
         return;
@@ -110,7 +107,6 @@ static void call(struct errand *errand, const struct rpc_method *method,
     const struct rpc_request_options options = {
         method->streams_responses ? DEADLINE_NEVER : clock_now_ms() + 300000,
         .received = on_received, .done = on_done, .context = errand};
-    errand->is_running = true;
     REQUIRE(rpc_request_start(errand->drone->channel, method, request, &options) != NULL);
 }
 
@@ -148,7 +144,16 @@ static void take_lease(struct drone *drone, const void *message)
     drone->heartbeat_ms = response->heartbeat_ms;
     drone->seen_sequence = response->last_sequence;
     loop_soon(drone->watch.due);
-    loop_soon(drone->beat.due);
+    loop_after(drone->beat.due, response->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING
+                                    ? drone->heartbeat_ms
+                                    : 0);
+}
+
+static void take_rank(struct drone *drone)
+{
+    if (!drone->has_rank)
+        loop_soon(drone->form.due);
+    drone->has_rank = true;
 }
 
 static void start_watch(struct errand *errand)
@@ -169,9 +174,8 @@ static void take_event(struct drone *drone, const void *message)
         exit(EXIT_FAILURE);
     }
     drone->seen_sequence = event->sequence;
-    drone->is_hurried = true;
-    if (!drone->beat.is_running)
-        loop_soon(drone->beat.due);
+    REQUIRE(event->readers_rank_case != 0);
+    take_rank(drone);
 }
 
 static void start_beat(struct errand *errand)
@@ -179,7 +183,6 @@ static void start_beat(struct errand *errand)
     Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
     request.lease = errand->drone->lease;
     errand->drone->sent_ms = clock_now_ms();
-    errand->drone->is_hurried = false;
     call(errand, &method_heartbeat, &request.base);
 }
 
@@ -191,15 +194,13 @@ static void take_beat(struct drone *drone, const void *message)
     else if (--swarm.away == 0)
         report("back");
     drone->is_away = false;
-    if (!drone->has_rank && ((const Muster__V1__HeartbeatResponse *)message)->rank >= 0) {
-        drone->has_rank = true;
-        loop_soon(drone->form.due);
-    }
+    if (((const Muster__V1__HeartbeatResponse *)message)->rank >= 0)
+        take_rank(drone);
 }
 
 static void beat_later(struct drone *drone)
 {
-    loop_at(drone->beat.due, drone->is_hurried ? 0 : drone->sent_ms + drone->heartbeat_ms);
+    loop_at(drone->beat.due, drone->sent_ms + drone->heartbeat_ms);
 }
 
 static void start_form(struct errand *errand)

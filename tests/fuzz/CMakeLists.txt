@@ -1,0 +1,12 @@
+foreach(name grpc hello json peer policy settings)
+  if(MUSTER_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} ${name}.c)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Only so that the linter knows how to compile it.
+    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.c)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE muster_testing)
+  list(APPEND fuzzers fuzz_${name})
+endforeach()
+add_custom_target(fuzzers DEPENDS ${fuzzers})

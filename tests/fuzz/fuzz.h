@@ -1,0 +1,26 @@
+/* Each target is a libFuzzer program. Its seeds are the lines of seeds/NAME.txt, with printf's
+ * escapes. */
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/unit.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* A copy with a terminator, to free. */
+static inline char *fuzz_text(const uint8_t *data, size_t size)
+{
+    char *text = calloc(1, size + 1);
+    REQUIRE(text != NULL);
+    return memcpy(text, data, size);
+}
+
+/* Whatever went into a message, it must be fit for a terminal. */
+static inline void fuzz_check_error(const muster_error *error)
+{
+    REQUIRE(error->message[0] != '\0');
+    for (const char *at = error->message; *at != '\0'; at++)
+        REQUIRE((uint8_t)*at >= ' ' && *at != 0x7F);
+}

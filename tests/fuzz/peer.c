@@ -1,0 +1,138 @@
+/* What a member can send on an open link: to a collective, or to a tagged receive. The input is
+ * the call's operation, count, dtype and the link's piece size, and then the peer's bytes. A header
+ * that starts with '=' is made the right one, so that what follows is reached. */
+#include "client/comm/postbox.h"
+#include "common/tensor/dtype.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    CHOICES = 4
+};
+
+struct script {
+    struct link link;
+    const uint8_t *at;
+    size_t left;
+    size_t piece;
+};
+
+static ssize_t swallow(struct link *link UNUSED, const void *head UNUSED, size_t head_size,
+                       const void *data UNUSED, size_t size)
+{
+    return (ssize_t)(head_size + size);
+}
+
+static int flush(struct link *link UNUSED)
+{
+    return 1;
+}
+
+static ssize_t peek(struct link *link, size_t wanted UNUSED, const uint8_t **data)
+{
+    const struct script *script = (struct script *)link;
+    *data = script->at;
+    return script->left > 0 ? (ssize_t)MIN(script->left, script->piece) : -1;
+}
+
+static void release(struct link *link, size_t size)
+{
+    struct script *script = (struct script *)link;
+    REQUIRE(size <= script->left);
+    script->at += size;
+    script->left -= size;
+}
+
+static struct link *link_to(void *script, uint32_t rank UNUSED)
+{
+    return script;
+}
+
+static void agree(uint8_t *bytes, size_t size, const struct header *header)
+{
+    if (size >= sizeof *header && bytes[0] == '=')
+        memcpy(bytes, header, offsetof(struct header, length));
+}
+
+static void collect(muster_comm *comm, const muster_collective *collective, struct script *script)
+{
+    struct call call;
+    if (call_prepare(comm, collective, &comm->layout, &call, NULL) != MUSTER_OK)
+        return;
+    const struct header *header = history_add(&comm->history, 1, call.header);
+    const struct executor *executor = &comm->runner.executor;
+    agree((uint8_t *)script->at, script->left, header);
+    REQUIRE(runner_start(&comm->runner, &call, header));
+    enum step step;
+    while ((step = runner_step(&comm->runner)) == STEP_PROGRESS)
+        continue;
+    muster_error error;
+    REQUIRE(step != STEP_BLOCKED);
+    if (step == STEP_MISMATCH) {
+        history_explain(&comm->history, 0, executor->fault_expected_bytes, &executor->fault_header,
+                        1, &error);
+        fuzz_check_error(&error);
+    } else if (step == STEP_NOTICE) {
+        REQUIRE(error_of_notice(&error, &executor->notice) != MUSTER_OK);
+    }
+}
+
+static void receive(muster_comm *comm, const muster_collective *collective, struct script *script)
+{
+    size_t early_bytes = 0;
+    struct postbox box = {.peer_rank = 1, &early_bytes};
+    muster_error error;
+    enum step step = STEP_PROGRESS;
+    for (int32_t tag = 1; tag >= 0 && step == STEP_PROGRESS; tag--) {
+        muster_request *request;
+        REQUIRE(request_take(comm, &request, NULL) == MUSTER_OK);
+        request->message =
+            (struct message){.peer = 1,
+                             {.count = collective->count,
+                              tag,
+                              HEADER_TAGGED,
+                              header_dtype(collective->dtype),
+                              .length = collective->count * dtype_size(collective->dtype)},
+                             collective->out};
+        agree((uint8_t *)script->at, script->left, &request->message.header);
+        step = postbox_add(&box, request, &error);
+        while (step == STEP_PROGRESS && postbox_is_receiving(&box))
+            step = postbox_receive(&box, &script->link, &error);
+    }
+    REQUIRE(early_bytes <= LIMIT_EARLY_BYTES);
+    postbox_clear(&box, &(muster_error){MUSTER_ABORTED});
+    REQUIRE(early_bytes == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct link_ops ops = {swallow, flush, peek, release, link_receive_by_peeking};
+    static muster_node node = {.kernels = &kernels_portable};
+    const muster_dtype dtype = size >= CHOICES ? data[2] % 16 : 0;
+    if (dtype_size(dtype) == 0)
+        return 0;
+    uint8_t *bytes = (uint8_t *)fuzz_text(data + CHOICES, size - CHOICES);
+    struct script script = {{&ops}, bytes, size - CHOICES, data[3] + 1U};
+    struct mesh mesh = {.size = 2};
+    muster_comm comm = {&mesh, &node, {2, 1}, .runner.executor = {link_to, &script}};
+
+    /* Buffers are no larger than the call may use, so that the sanitizer sees any excess. */
+    const muster_operation operation = data[0] % OPERATION_END;
+    const size_t block_bytes = data[1] % 32 * dtype_size(dtype);
+    const bool gathers =
+        operation == MUSTER_ALLGATHER || operation == MUSTER_GATHER || operation == MUSTER_ALLTOALL;
+    const muster_collective collective = {
+        .operation = operation,
+        dtype,
+        MUSTER_MAX,
+        .in = calloc(2, block_bytes + 1),
+        malloc((gathers ? 2 : 1) * block_bytes + (block_bytes == 0)),
+        data[1] % 32};
+    (operation != 0 ? collect : receive)(&comm, &collective, &script);
+    requests_free(comm.requests);
+    runner_fini(&comm.runner);
+    free(comm.layout.starts);
+    free((void *)collective.in);
+    free(collective.out);
+    free(bytes);
+    return 0;
+}

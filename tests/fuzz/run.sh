@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Fuzzes each parser for SECONDS (default 600), under AddressSanitizer and UndefinedBehaviorSanitizer.
+# Usage: run.sh [SECONDS [TARGET]...]. The corpus, and any input that fails, stay in build/fuzz.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+seconds=${1:-600}
+targets=("${@:2}")
+((${#targets[@]} > 0)) || targets=(grpc hello json peer policy settings)
+
+deploy/install-deps.sh fuzz
+cmake -S . -B build/fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_C_FLAGS='-O1 -g1 -Wno-pass-failed' \
+    -DMUSTER_SANITIZE=address,undefined,fuzzer-no-link >/dev/null
+cmake --build build/fuzz --parallel "$(nproc)" --target fuzzers >/dev/null
+
+for target in "${targets[@]}"; do
+    corpus=build/fuzz/corpus/$target
+    mkdir -p "$corpus"
+    count=0
+    while IFS= read -r seed; do
+        printf '%b' "$seed" >"$corpus/seed-$((count += 1))"
+    done <"tests/fuzz/seeds/$target.txt"
+    log=build/fuzz/$target.log
+    if ! "build/fuzz/bin/fuzz_$target" -max_total_time="$seconds" -max_len=4096 -timeout=60 \
+        -close_fd_mask=3 -artifact_prefix="build/fuzz/$target-" "$corpus" >"$log" 2>&1; then
+        tail -n 60 "$log"
+        exit 1
+    fi
+    echo "fuzz $target: $(tail -n 1 "$log")"
+done
