@@ -1,5 +1,6 @@
 /* A barrier by dissemination: ceil(log p) rounds of one empty message. After each, a rank has
- * heard, at first or second hand, from twice as many as before. */
+ * heard, at first or second hand, from twice as many as before. Among a power of two, ranks pair
+ * up instead: that takes half the links, and the ones that allreduce needs too. */
 #include "client/algorithms/algorithm.h"
 
 bool barrier_dissemination(const struct shape *shape, uint32_t index, struct round *round)
@@ -9,7 +10,11 @@ bool barrier_dissemination(const struct shape *shape, uint32_t index, struct rou
         return false;
 
     const struct span nothing = {0, 0};
-    round_send(round, (shape->rank + distance) % shape->size, BUFFER_OUTPUT, nothing);
-    round_receive_copy(round, (shape->rank + shape->size - distance) % shape->size, nothing);
+    const uint32_t p = shape->size;
+    const bool pairs_up = (p & (p - 1)) == 0;
+    round_send(round, pairs_up ? shape->rank ^ distance : (shape->rank + distance) % p,
+               BUFFER_OUTPUT, nothing);
+    round_receive_copy(round, pairs_up ? shape->rank ^ distance : (shape->rank + p - distance) % p,
+                       nothing);
     return true;
 }
