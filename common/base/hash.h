@@ -13,3 +13,10 @@ static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
         hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
     return hash;
 }
+
+static inline uint64_t hash_number(uint64_t hash, uint64_t number)
+{
+    for (int shift = 0; shift < 64; shift += 8)
+        hash = hash_bytes(hash, &(uint8_t){(uint8_t)(number >> shift)}, 1);
+    return hash;
+}

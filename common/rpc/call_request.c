@@ -39,6 +39,12 @@ static void on_overdue(struct alarm *alarm)
                   text_duration(call->server->limits.request_ms).text);
     else
         error_set(&error, MUSTER_DEADLINE_EXCEEDED, "the call's deadline passed");
+    /* Until a call's headers end, HTTP/2 allows nothing else on its connection. */
+    if (!call->has_all_headers) {
+        call_log_refusal(call, log_refusal, &error);
+        connection_linger(call->connection);
+        return;
+    }
     /* An outcome cannot overtake responses that the caller is not reading. */
     if (call->has_headers_sent && buffer_size(&call->outbox) > 0) {
         call_reset(call, NGHTTP2_CANCEL);
@@ -164,10 +170,8 @@ static muster_status check_access(const struct rpc_call *call, muster_error *err
 
 static muster_status check_headers(struct rpc_call *call, muster_error *error)
 {
-    if (!call->connection->is_admitted) {
-        connection_say_goodbye(call->connection);
+    if (!call->connection->is_admitted)
         return error_copy(error, &call->connection->dismissal);
-    }
     if (call->outcome.status != MUSTER_OK)
         return error_copy(error, &call->outcome);
     if (call->route == NULL)
@@ -330,6 +334,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
 
     if (is_request(frame)) {
         muster_error error;
+        call->has_all_headers = true;
         if (check_headers(call, &error) != MUSTER_OK)
             refuse(call, &error);
         if (call->deadline_ms != DEADLINE_NEVER)
@@ -354,11 +359,15 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 }
 
 static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_t code UNUSED,
-                            void *context UNUSED)
+                            void *context)
 {
+    struct rpc_connection *connection = context;
     struct rpc_call *call = find_call(session, stream_id);
     if (call != NULL)
         call_detach(call);
+    /* Not sooner, since some clients read nothing after a goodbye. */
+    if (!connection->is_admitted && connection->calls.count == 0)
+        connection_say_goodbye(connection);
     return 0;
 }
 

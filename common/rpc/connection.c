@@ -95,7 +95,8 @@ static void dismiss(struct rpc_connection *connection, const muster_error *why)
         call->has_all_requests = true;
         call_end(call, &connection->dismissal);
     }
-    connection_say_goodbye(connection);
+    if (connection->calls.count == 0)
+        connection_say_goodbye(connection);
     demote(connection);
 }
 

@@ -89,6 +89,7 @@ struct rpc_call {
     struct buffer inbox;
     size_t discarded_bytes;
     size_t withheld_bytes; /* Credit that is not returned while paused. */
+    bool has_all_headers;
     bool is_paused;
     bool has_all_requests;
     bool has_told_end;

@@ -17,7 +17,9 @@ static uint64_t stamp_file(uint64_t stamp, const char *path)
     const int64_t facts[] = {(int64_t)about.st_dev, (int64_t)about.st_ino, about.st_size,
                              about.st_mtim.tv_sec,  about.st_mtim.tv_nsec, about.st_ctim.tv_sec,
                              about.st_ctim.tv_nsec};
-    return hash_bytes(stamp, facts, sizeof facts);
+    for (size_t i = 0; i < COUNT_OF(facts); i++)
+        stamp = hash_number(stamp, (uint64_t)facts[i]);
+    return stamp;
 }
 
 uint64_t credentials_stamp(const struct credentials_source *source)

@@ -19,7 +19,8 @@ for target in "${targets[@]}"; do
     mkdir -p "$corpus"
     count=0
     while IFS= read -r seed; do
-        printf '%b' "$seed" >"$corpus/seed-$((count += 1))"
+        count=$((count + 1))
+        printf '%b' "$seed" >"$corpus/seed-$count"
     done <"tests/fuzz/seeds/$target.txt"
     log=build/fuzz/$target.log
     if ! "build/fuzz/bin/fuzz_$target" -max_total_time="$seconds" -max_len=4096 -timeout=60 \
