@@ -1,5 +1,5 @@
 muster_find(CUNIT cunit)
-muster_generate(testing_messages unit/testing.proto)
+muster_generate(testing_messages interop/interop.proto unit/testing.proto)
 muster_part(scripting SOURCES support/expectation.c support/words.c USES muster_api)
 target_include_directories(muster_scripting PUBLIC ${PROJECT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/common/include)
@@ -7,8 +7,8 @@ muster_part(testing
   SOURCES support/caller.c support/test_link.c support/unit.c
   USES muster_comm muster_service muster_testing_messages muster_scripting PkgConfig::CUNIT)
 
-foreach(name base executor handshake kernels links messages rpc scheduler_limits service settings
-             store)
+foreach(name base executor handshake kernels links member_list messages rpc scheduler_limits
+             service settings store)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})
@@ -43,6 +43,11 @@ endif()
 add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
+
+foreach(name client server transcode)
+  add_executable(interop_${name} interop/${name}.c)
+  target_link_libraries(interop_${name} PRIVATE muster_testing)
+endforeach()
 
 add_subdirectory(fuzz)
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
-#   --all       also the slow tests, and all the others again under each sanitizer
+#   --all       also the slow tests, all the others again under each sanitizer, and some fuzzing
 #   --sanitize  under AddressSanitizer and UndefinedBehaviorSanitizer instead
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -27,9 +27,12 @@ deploy/install-deps.sh tests
 
 case $mode in
 --all)
+    tests/install-tools.sh
+    PATH=$PWD/build/tools/bin:$PATH
     check test Release "" ""
     check sanitize RelWithDebInfo address,undefined "not slow"
     check threads RelWithDebInfo thread "not slow"
+    tests/fuzz/run.sh 20
     ;;
 --sanitize) check sanitize RelWithDebInfo address,undefined "not slow" ;;
 *) check test Release "" "not slow" ;;

@@ -100,7 +100,8 @@ def storm(programs: Path, count: int, hold_s: int) -> Storm:
 def row(label: str, storms: list[Storm], count: int) -> list[float]:
     ratios = [each.forming_s / each.handshakes_s for each in storms]
     bare, forming, memory, sent = (
-        statistics.median(column) for column in zip(*(vars(s).values() for s in storms), strict=True)
+        statistics.median(column)
+        for column in zip(*(vars(s).values() for s in storms), strict=True)
     )
     print(
         f"| {label} | {bare:.1f} s | {forming:.1f} s | {statistics.median(ratios):.2f} "

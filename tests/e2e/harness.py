@@ -154,18 +154,34 @@ def check_failure(result, status, reason, *parts, blamed=None):
 class Cluster:
     """A scheduler, and the means to call it and to start nodes."""
 
-    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None):
+    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None, flags=()):
         self.spawn = spawn
         self.certs = certs
         self.state = state
         self.address = listen
         self.options = ["--insecure"] if insecure else ["--tls-dir", certs / "scheduler"]
         self.options += ["--state", state] if state else []
+        self.options += flags
         self.start()
 
     def start(self):
         self.process = self.spawn(MUSTERD, "scheduler", "--listen", self.address, *self.options)
         self.address = self.process.line().removeprefix("listening on ")
+        if "--ops-listen" in self.options:
+            self.ops_address = self.process.line().removeprefix("ops port on ")
+
+    def metrics(self):
+        page = run("curl", "-sS", f"http://{self.ops_address}/metrics").stdout
+        samples = (line.split() for line in page.splitlines() if not line.startswith("#"))
+        return {name: float(number) for name, number in samples}
+
+    @contextlib.contextmanager
+    def reloading(self, outcome="info: reloaded"):
+        """Has the scheduler read what the block changed, and waits for that line in its log."""
+        earlier = len(self.process.logged())
+        yield
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: re.search(outcome, self.process.logged()[earlier:]))
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)

@@ -1,13 +1,12 @@
 """curl and grpcio against the scheduler."""
 
-import importlib
 import json
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+import schema
 from harness import BUILD, MUSTER, PATIENCE, ROOT, Cluster, environment, run, until
 
 PATIENT = {"job": "job", "workers": 2, "nodeTimeoutMs": 600000}
@@ -79,31 +78,12 @@ def test_a_caller_needs_a_certificate_of_the_right_kind(cluster, certs):
     assert lease not in json.dumps(cluster.job()) + cluster.process.logged()
 
 
-@pytest.fixture(scope="session")
-def messages(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("generated")
-    files = sorted((ROOT / "proto").glob("muster/v1/*.proto"))
-    run("protoc", f"-I{ROOT}/proto", f"--python_out={directory}", *files)
-    sys.path.insert(0, str(directory))
-    names = ("scheduler", "job")
-    modules = [importlib.import_module(f"muster.v1.{name}_pb2") for name in names]
-    return type("Messages", (), vars(modules[0]) | vars(modules[1]))
-
-
 class Stub:
-    def __init__(self, channel, messages):
+    def __init__(self, channel):
         self.channel = channel
-        self.messages = messages
 
-    def call(self, name, timeout=PATIENCE, **fields):
-        reply = {"WatchEvents": "Event", "ListNodes": "Job"}.get(name, f"{name}Response")
-        kind = self.channel.unary_stream if reply == "Event" else self.channel.unary_unary
-        method = kind(
-            f"/muster.v1.Scheduler/{name}",
-            lambda request: request.SerializeToString(),
-            getattr(self.messages, reply).FromString,
-        )
-        return method(getattr(self.messages, f"{name}Request")(**fields), timeout=timeout)
+    def call(self, name, **fields):
+        return schema.call(self.channel, f"muster.v1.Scheduler/{name}", fields)
 
     def register(self, node_id, workers=2, job="job"):
         fields = {"job": job, "node_id": node_id, "workers": workers, "node_timeout_ms": 600000}
@@ -111,22 +91,23 @@ class Stub:
 
 
 @pytest.fixture
-def stub(cluster, certs, messages):
-    files = [(certs / "node" / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
-    credentials = grpc.ssl_channel_credentials(*files)
-    with grpc.secure_channel(
-        cluster.address, credentials, [("grpc.enable_http_proxy", 0)]
-    ) as channel:
-        yield Stub(channel, messages)
+def stub(cluster, certs):
+    with schema.channel(cluster.address, certs / "node") as channel:
+        yield Stub(channel)
 
 
-def test_grpcio_takes_two_nodes_through_their_life(stub, messages):
+def number(name):
+    enums = schema.files()["muster/v1/job.proto"].enum_types_by_name.values()
+    return next(value.number for enum in enums for value in enum.values if value.name == name)
+
+
+def test_grpcio_takes_two_nodes_through_their_life(stub):
     leases = [stub.register("a")]
     events = stub.call("WatchEvents", lease=leases[0])
-    assert stub.call("Heartbeat", lease=leases[0]).state == messages.JOB_STATE_FORMING
+    assert stub.call("Heartbeat", lease=leases[0]).state == number("JOB_STATE_FORMING")
     leases.append(stub.register("b"))
     ready = next(events)
-    assert (ready.sequence, ready.type, ready.epoch) == (1, messages.EVENT_TYPE_JOB_READY, 1)
+    assert (ready.sequence, ready.type, ready.epoch) == (1, number("EVENT_TYPE_JOB_READY"), 1)
 
     with ThreadPoolExecutor() as pool:
         groups = list(pool.map(lambda lease: stub.call("CompleteGroup", lease=lease), leases))
@@ -139,12 +120,12 @@ def test_grpcio_takes_two_nodes_through_their_life(stub, messages):
         assert stub.call("CompleteGroup", lease=leases[0]) == groups[0]
         assert [node.rank for node in stub.call("ListNodes", lease=leases[0]).nodes] == [0, 1]
         assert all(pool.map(lambda lease: stub.call("Finish", lease=lease).all_finished, leases))
-    assert [event.type for event in events] == [messages.EVENT_TYPE_JOB_FINISHED]
+    assert [event.type for event in events] == [number("EVENT_TYPE_JOB_FINISHED")]
 
 
-def test_a_cancelled_call_is_withdrawn(stub, cluster, messages):
+def test_a_cancelled_call_is_withdrawn(stub, cluster):
     leases = [stub.register(name) for name in "ab"]
-    request = messages.CompleteGroupRequest(lease=leases[0]).SerializeToString()
+    request = schema.message("muster.v1.CompleteGroupRequest", lease=leases[0]).SerializeToString()
     future = stub.channel.unary_unary("/muster.v1.Scheduler/CompleteGroup").future(request)
     until(lambda: cluster.job()["waitingFor"] == ["b"])
     future.cancel()
@@ -185,7 +166,7 @@ def test_bad_grpc_is_refused_and_the_connection_lives(stub, method, payload, opt
     assert stub.register("a")
 
 
-def test_long_lists_come_in_pages(stub, cluster, messages):
+def test_long_lists_come_in_pages(stub, cluster):
     leases = [stub.register(f"n{i}", workers=300) for i in range(300)]
     output = run(MUSTER, "status", "job", "--json", *cluster.flags("admin")).stdout
     assert [node["rank"] for node in json.loads(output)["nodes"]] == list(range(300))
@@ -195,4 +176,4 @@ def test_long_lists_come_in_pages(stub, cluster, messages):
         stub.register("a", job=f"other{index}")
     assert len(run(MUSTER, "status", *cluster.flags("admin")).stdout.splitlines()) == 302
     assert stub.call("Heartbeat", lease=leases[-1]).rank == 299
-    assert stub.call("ListNodes", job="job").state == messages.JOB_STATE_READY
+    assert stub.call("ListNodes", job="job").state == number("JOB_STATE_READY")

@@ -293,6 +293,8 @@ static void play(const struct words *words)
         status = do_register(find_actor(who), words, &error);
     else if (strcmp(verb, "disconnect") == 0)
         do_disconnect(find_actor(who), now_ms);
+    else if (strcmp(verb, "queue") == 0)
+        scheduler_note_queue(scheduler, words_number(words, "since", 0));
     else if (strstr("status scale cancel evict", verb) != NULL)
         status = do_as_operator(words, &error);
     else if (strcmp(verb, "tick") != 0 && strcmp(verb, "wake") != 0)

@@ -4,19 +4,6 @@
 #include "common/net/socket.h"
 #include "tests/support/unit.h"
 
-int caller_init(struct caller *caller)
-{
-    int listener;
-    REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &listener, NULL) == MUSTER_OK);
-    *caller = (struct caller){loop_new(), .address = socket_local_address(listener),
-                              .arena = ARENA_INIT(512 * MIB)};
-    REQUIRE(caller->loop != NULL);
-    caller->channel = rpc_channel_new(
-        caller->loop, &(struct rpc_channel_options){caller->address, .silent_host_ms = 60000});
-    REQUIRE(caller->channel != NULL);
-    return listener;
-}
-
 void caller_fini(struct caller *caller)
 {
     rpc_channel_free(caller->channel);
@@ -46,14 +33,33 @@ static void on_done(void *context, const muster_error *error)
         outcome->error = *error;
 }
 
+void caller_open(struct caller *caller, const struct rpc_channel_options *options)
+{
+    *caller = (struct caller){loop_new(),
+                              .address = options->target,
+                              ARENA_INIT(512 * MIB),
+                              {0, &caller->arena, on_received, on_drained, on_done}};
+    REQUIRE(caller->loop != NULL);
+    caller->channel = rpc_channel_new(caller->loop, options);
+    REQUIRE(caller->channel != NULL);
+}
+
+int caller_init(struct caller *caller)
+{
+    int listener;
+    REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &listener, NULL) == MUSTER_OK);
+    caller_open(caller, &(struct rpc_channel_options){socket_local_address(listener),
+                                                      .silent_host_ms = 60000});
+    return listener;
+}
+
 void caller_start(struct caller *caller, const struct rpc_method *method,
                   const ProtobufCMessage *message, int64_t deadline_ms, struct outcome *outcome)
 {
     *outcome = (struct outcome){0};
-    outcome->request =
-        rpc_request_start(caller->channel, method, message,
-                          &(struct rpc_request_options){deadline_ms, &caller->arena, on_received,
-                                                        on_drained, on_done, outcome});
+    caller->options.deadline_ms = deadline_ms;
+    caller->options.context = outcome;
+    outcome->request = rpc_request_start(caller->channel, method, message, &caller->options);
     REQUIRE(outcome->request != NULL);
 }
 

@@ -17,11 +17,15 @@ struct caller {
     struct rpc_channel *channel;
     struct address address;
     struct arena arena;
+    struct rpc_request_options options; /* For every call. */
 };
 
 /* Makes the loop and a channel to a fresh loopback port, and returns the socket that listens there.
  */
 int caller_init(struct caller *caller);
+
+/* The same for a server that is elsewhere. */
+void caller_open(struct caller *caller, const struct rpc_channel_options *options);
 void caller_fini(struct caller *caller);
 
 void caller_start(struct caller *caller, const struct rpc_method *method,
