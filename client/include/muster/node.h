@@ -2,6 +2,7 @@
  *
  * A process may hold several, at once or one after another. Each has a thread of its own that sends
  * heartbeats and accepts peers, so a rank that computes for a long time is not taken for lost.
+ * Another takes up new certificates when their files change.
  *
  * After fork(), the child holds none of the library's sockets. Calls on inherited handles fail with
  * MUSTER_REASON_FORKED, and freeing them does nothing. */
