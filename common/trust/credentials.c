@@ -145,6 +145,16 @@ static int verify(X509_STORE_CTX *verifying, void *credentials)
     return 0;
 }
 
+static void credentials_free(struct credentials *credentials)
+{
+    SSL_CTX_free(credentials->context);
+    X509_free(credentials->leaf);
+    pem_certificates_free(credentials->authorities);
+    revocations_fini(&credentials->revocations);
+    policy_free(credentials->policy);
+    free(credentials);
+}
+
 muster_status credentials_load(const struct credentials_source *source, struct credentials **out,
                                muster_error *error)
 {
@@ -163,7 +173,7 @@ muster_status credentials_load(const struct credentials_source *source, struct c
     if (status == MUSTER_OK && source->policy[0] != '\0')
         status = policy_load(source->policy, &credentials->policy, error);
     if (status != MUSTER_OK) {
-        credentials_release(credentials);
+        credentials_free(credentials);
         return status;
     }
     SSL_CTX_set_cert_verify_callback(credentials->context, verify, credentials);
@@ -180,14 +190,8 @@ struct credentials *credentials_hold(struct credentials *credentials)
 
 void credentials_release(struct credentials *credentials)
 {
-    if (credentials == NULL || --credentials->holders > 0)
-        return;
-    SSL_CTX_free(credentials->context);
-    X509_free(credentials->leaf);
-    pem_certificates_free(credentials->authorities);
-    revocations_fini(&credentials->revocations);
-    policy_free(credentials->policy);
-    free(credentials);
+    if (credentials != NULL && --credentials->holders == 0)
+        credentials_free(credentials);
 }
 
 /* An authority that was issued anew, with its name and key, is the same one. */
