@@ -103,6 +103,8 @@ static muster_status issue(const struct signer *signer, const struct issuance *i
     muster_status status = issuance->request_path != NULL
                                ? signer_read_request(issuance->request_path, &key, error)
                                : MUSTER_OK;
+    if (status == MUSTER_OK && issuance->request_path != NULL)
+        status = revocation_check_key(signer, key, NULL, error);
     const struct bundle bundle = {
         .key = issuance->request_path == NULL ? key : NULL,
         .certificate =

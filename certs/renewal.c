@@ -30,22 +30,6 @@ static muster_status choose_key(const struct renewal *renewal, const char *key_p
     return *out != NULL ? MUSTER_OK : tls_library_error(error, "make the key");
 }
 
-/* Whoever stole the key would be let in again. */
-static muster_status check_not_revoked(const struct signer *signer, X509 *current,
-                                       const EVP_PKEY *key, muster_error *error)
-{
-    X509_CRL *list;
-    X509_REVOKED *entry;
-    muster_status status = revocation_read(signer, &list, error);
-    if (status == MUSTER_OK && list != NULL && X509_CRL_get0_by_cert(list, &entry, current) == 1 &&
-        EVP_PKEY_eq(X509_get0_pubkey(current), key) == 1)
-        status = error_set(error, MUSTER_FAILED_PRECONDITION,
-                           "its certificate was revoked, so it needs another key: add --new-key, "
-                           "or --csr with a fresh request");
-    X509_CRL_free(list);
-    return status;
-}
-
 /* `key` is NULL if it stays. */
 static muster_status write_files(const char *directory, X509 *certificate, EVP_PKEY *key,
                                  muster_error *error)
@@ -78,8 +62,8 @@ static muster_status renew(const struct signer *signer, const struct renewal *re
     X509 *fresh = NULL;
     muster_status status =
         choose_key(renewal, path_join(directory.text, "tls.key").text, current, &key, error);
-    if (status == MUSTER_OK)
-        status = check_not_revoked(signer, current, key, error);
+    if (status == MUSTER_OK && !renewal->makes_key)
+        status = revocation_check_key(signer, key, current, error);
     if (status == MUSTER_OK) {
         fresh =
             profile_successor(signer, current, key, renewal->days != 0 ? renewal->days : (int)days);

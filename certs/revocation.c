@@ -31,6 +31,37 @@ muster_status revocation_read(const struct signer *signer, X509_CRL **out, muste
     return status == MUSTER_NOT_FOUND ? MUSTER_OK : status;
 }
 
+static bool is_revoked_with(X509_CRL *list, X509 *certificate, const EVP_PKEY *key)
+{
+    X509_REVOKED *entry;
+    return X509_CRL_get0_by_cert(list, &entry, certificate) == 1 &&
+           EVP_PKEY_eq(X509_get0_pubkey(certificate), key) == 1;
+}
+
+muster_status revocation_check_key(const struct signer *signer, const EVP_PKEY *key, X509 *current,
+                                   muster_error *error)
+{
+    X509_CRL *list;
+    muster_status status = revocation_read(signer, &list, error);
+    if (list == NULL)
+        return status;
+    bool is_revoked = false;
+    STACK_OF(X509) *issued = NULL;
+    if (current != NULL && EVP_PKEY_eq(X509_get0_pubkey(current), key) == 1)
+        is_revoked = is_revoked_with(list, current, key);
+    else if (status == MUSTER_OK)
+        status = signer_recall_all(signer, &issued, error);
+    for (int i = 0; !is_revoked && i < sk_X509_num(issued); i++)
+        is_revoked = is_revoked_with(list, sk_X509_value(issued, i), key);
+    pem_certificates_free(issued);
+    X509_CRL_free(list);
+    if (status == MUSTER_OK && is_revoked)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "a certificate with that key was revoked, so it needs another key: use "
+                         "--new-key, or --csr with a fresh request");
+    return status;
+}
+
 static muster_status write_list(const struct signer *signer, const char *name, const X509_CRL *list,
                                 muster_error *error)
 {

@@ -130,6 +130,25 @@ muster_status signer_recall(const struct signer *signer, const char *name, STACK
     return status;
 }
 
+muster_status signer_recall_all(const struct signer *signer, STACK_OF(X509) * *out,
+                                muster_error *error)
+{
+    *out = sk_X509_new_null();
+    DIR *listing = opendir(record_path(signer, ".").text);
+    if (listing == NULL)
+        return errno == ENOENT ? MUSTER_OK
+                               : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "read %s",
+                                              record_path(signer, ".").text);
+    muster_status status = *out != NULL ? MUSTER_OK : error_no_memory(error);
+    const struct dirent *entry;
+    while (status == MUSTER_OK && (entry = readdir(listing)) != NULL) {
+        if (entry->d_name[0] != '.')
+            status = signer_recall(signer, entry->d_name, *out, error);
+    }
+    closedir(listing);
+    return status;
+}
+
 muster_status signer_read_current(const struct signer *signer, const char *name, X509 **out,
                                   muster_error *error)
 {

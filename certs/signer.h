@@ -27,6 +27,10 @@ muster_status signer_record(const struct signer *signer, const char *name, X509 
 muster_status signer_recall(const struct signer *signer, const char *name, STACK_OF(X509) * to,
                             muster_error *error);
 
+/* Those of every name. The caller frees *out even if this fails. */
+muster_status signer_recall_all(const struct signer *signer, STACK_OF(X509) * *out,
+                                muster_error *error);
+
 /* The certificate in DIR/NAME, which must be this authority's. */
 muster_status signer_read_current(const struct signer *signer, const char *name, X509 **out,
                                   muster_error *error);

@@ -19,6 +19,7 @@
 struct exhibit {
     STACK_OF(X509) * chain;
     X509 *leaf; /* In the chain. */
+    struct validity validity;
     bool is_unusable;
     muster_error standing;
 };
@@ -60,6 +61,7 @@ static muster_status check_revocation(const char *directory, struct exhibit *exh
                                   &exhibit->standing);
     if (status == MUSTER_OK && revocations_has(&revocations, exhibit->leaf))
         status = error_set(&exhibit->standing, MUSTER_UNAUTHENTICATED, "revoked");
+    exhibit->validity = validity_of_path(exhibit->leaf, exhibit->chain, authorities);
     revocations_fini(&revocations);
     pem_certificates_free(authorities);
     return status;
@@ -68,11 +70,12 @@ static muster_status check_revocation(const char *directory, struct exhibit *exh
 /* `directory` may be NULL. */
 static void judge(const char *directory, struct exhibit *exhibit)
 {
+    exhibit->validity = validity_of(exhibit->leaf);
     exhibit->is_unusable = directory != NULL && (check_key(directory, exhibit) != MUSTER_OK ||
                                                  check_revocation(directory, exhibit) != MUSTER_OK);
     if (exhibit->is_unusable)
         return;
-    const struct validity validity = validity_of(exhibit->leaf);
+    const struct validity validity = exhibit->validity;
     exhibit->is_unusable = !validity_is_current(&validity);
     error_set(&exhibit->standing, MUSTER_OK, "%s%s", validity_describe(&validity).text,
               !exhibit->is_unusable && validity_is_ending(&validity) ? ": renew it" : "");

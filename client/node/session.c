@@ -18,6 +18,9 @@ static void fail(struct session *session, const muster_error *error, const char 
     if (node->has_failed)
         return;
     node->failure = *error;
+    if (error->reason == MUSTER_REASON_EVICTED && session->denial.status != MUSTER_OK)
+        error_append(&node->failure, "; its last heartbeat was refused: %s",
+                     session->denial.message);
     node->failure_ends_meshes = ends_meshes;
     TEXT_COPY(node->failure_node_id, node_id);
     control_raise(node->control, &node->has_failed);
@@ -194,7 +197,12 @@ static void on_heartbeat_done(void *context, const muster_error *error)
     struct session *session = context;
     const int64_t now_ms = clock_now_ms();
     session->heartbeat = NULL;
+    const bool is_denied = error != NULL && (error->status == MUSTER_PERMISSION_DENIED ||
+                                             error->status == MUSTER_UNAUTHENTICATED);
+    session->denial = is_denied ? *error : (muster_error){MUSTER_OK};
     if (error == NULL) {
+        if (session->is_on_new_connection)
+            session_move_watch(session);
         loop_at(session->beat,
                 session->is_hurried ? now_ms : session->sent_ms + session->node->heartbeat_ms);
         return;
@@ -252,6 +260,7 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     request.n_recalled = recalled.count;
 
     session->is_hurried = false;
+    session->is_on_new_connection = rpc_request_is_left_behind(session->watch);
     session->sent_ms = clock_now_ms();
     if (session->unanswered_since_ms == 0)
         session->unanswered_since_ms = session->sent_ms;

@@ -24,6 +24,8 @@ struct session {
     int64_t unanswered_since_ms; /* 0 while the scheduler answers. */
     bool is_hurried;
     bool has_heard_of_removal;
+    bool is_on_new_connection; /* The heartbeat is, and the event stream is not. */
+    muster_error denial;       /* Of the last heartbeat, or OK. */
 
     struct event *rewatch;
     struct rpc_request *watch;
@@ -49,3 +51,6 @@ void session_take_resize(const struct session *session, uint64_t communicator_id
 
 /* watch.c: the callback of `rewatch`. */
 void session_on_rewatch(int fd, short events, void *context);
+
+/* Takes the event stream to the channel's current connection, if it is on another. */
+void session_move_watch(struct session *session);

@@ -98,3 +98,12 @@ void session_on_rewatch(int fd UNUSED, short events UNUSED, void *context)
     if (session->watch == NULL)
         on_watch_done(session, NULL);
 }
+
+/* The new stream ends the old. If we closed that, the scheduler would suspect us of having died. */
+void session_move_watch(struct session *session)
+{
+    if (session->is_cut_off || !rpc_request_is_left_behind(session->watch))
+        return;
+    rpc_request_disown(session->watch);
+    session_on_rewatch(-1, 0, session);
+}

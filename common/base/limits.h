@@ -13,6 +13,7 @@ enum {
     LIMIT_PEM_FILE_BYTES = 1 * MIB,
     LIMIT_POLICY_BYTES = 1 * MIB,
     LIMIT_POLICY_RULES = 1024,
+    LIMIT_MATCHED_NAMES = 32, /* Of one certificate, by one rule. */
     LIMIT_PATTERN_BYTES = 512,
     LIMIT_CPU_MASK_BYTES = 128,
 
@@ -33,7 +34,8 @@ enum {
     LIMIT_STREAMS = 256, /* On one connection. */
     LIMIT_CONNECTIONS = 65536,
     LIMIT_STRANGERS = 16384,            /* Connections that have not shown who they are, */
-    LIMIT_HANDSHAKES = 256,             /* and those of them whose handshake has begun. */
+    LIMIT_HANDSHAKES = 256,             /* those of them whose handshake has begun, */
+    LIMIT_UNSAFE_CONNECTIONS = 16,      /* and those that are told in HTTP/2 to use TLS. */
     LIMIT_UNSENT_BYTES = 8 * MIB,       /* Queued for one caller who does not read. */
     LIMIT_ALL_UNSENT_BYTES = 256 * MIB, /* Beyond this for all, each gets only the next. */
     LIMIT_UNSENT_SHARE_BYTES = 64 * KIB,

@@ -11,9 +11,10 @@ void tls_keep_refused(X509_STORE_CTX *verifying)
 {
     SSL *ssl = X509_STORE_CTX_get_ex_data(verifying, SSL_get_ex_data_X509_STORE_CTX_idx());
     const int verdict = X509_STORE_CTX_get_error(verifying);
-    const bool is_out_of_date =
-        verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID;
-    X509 *refused = is_out_of_date ? X509_STORE_CTX_get_current_cert(verifying)
+    const bool is_of_any_link = verdict == X509_V_ERR_CERT_HAS_EXPIRED ||
+                                verdict == X509_V_ERR_CERT_NOT_YET_VALID ||
+                                verdict == X509_V_ERR_CERT_REVOKED;
+    X509 *refused = is_of_any_link ? X509_STORE_CTX_get_current_cert(verifying)
                                    : X509_STORE_CTX_get0_cert(verifying);
     if (refused != NULL && SSL_get_app_data(ssl) == NULL && SSL_set_app_data(ssl, refused))
         X509_up_ref(refused);
@@ -72,8 +73,8 @@ static muster_status explain_refused_leaf(SSL *ssl, X509 *leaf, muster_error *er
                          "its certificate (%.120s) has the wrong usage: it needs %s", name.text,
                          SSL_is_server(ssl) ? "clientAuth" : "serverAuth");
     case X509_V_ERR_CERT_REVOKED:
-        return error_set(error, MUSTER_UNAUTHENTICATED, "its certificate (%.120s) was revoked",
-                         name.text);
+        return error_set(error, MUSTER_UNAUTHENTICATED, "its %scertificate (%.120s) was revoked",
+                         X509_check_ca(leaf) != 0 ? "authority's " : "", name.text);
     default:
         return error_set(error, MUSTER_UNAUTHENTICATED, "its certificate (%.120s) is refused: %s",
                          name.text, X509_verify_cert_error_string(verdict));

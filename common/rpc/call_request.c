@@ -194,9 +194,11 @@ static muster_status check_headers(struct rpc_call *call, muster_error *error)
 
 static void refuse(struct rpc_call *call, const muster_error *error)
 {
-    /* Those are logged wherever they come from. */
+    /* What is wrong with JSON is said by quoting it, and it may hold a lease or a value. */
+    static const muster_error unquoted = {.message = "its JSON is wrong, as the reply explains"};
+    /* Denials are logged wherever they come from. */
     if (error->status != MUSTER_PERMISSION_DENIED)
-        call_log_refusal(call, log_refusal, error);
+        call_log_refusal(call, log_refusal, call->has_wrong_json ? &unquoted : error);
     call_end(call, error);
 }
 
@@ -219,6 +221,7 @@ static muster_status deliver(struct rpc_call *call, size_t size, muster_error *e
         call->server->unparsed_bytes -= size;
     } else if (call->content == CONTENT_JSON) {
         status = json_decode(type, buffer_data(&call->inbox), size, &arena, &request, error);
+        call->has_wrong_json = status == MUSTER_INVALID_ARGUMENT;
     } else {
         status = message_decode(type, buffer_data(&call->inbox), size, &arena, &request, error);
     }

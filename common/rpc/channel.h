@@ -60,3 +60,9 @@ void rpc_request_close(struct rpc_request *request);
 
 /* The request is gone after this, without a callback. Accepts NULL. */
 void rpc_request_cancel(struct rpc_request *request);
+
+/* Whether it keeps a connection open that the channel has moved on from. False for NULL. */
+bool rpc_request_is_left_behind(const struct rpc_request *request);
+
+/* For one that is left behind: as if cancelled, but it is for the daemon to end the call. */
+void rpc_request_disown(struct rpc_request *request);

@@ -39,6 +39,7 @@ void connection_free(struct rpc_connection *connection)
     let_go(connection);
     agenda_cancel(&connection->server->agenda, &connection->alarm);
     list_remove(&connection->in_server);
+    list_remove(&connection->in_unsafe);
     http2_fini(&connection->http2);
     free(connection);
 }
@@ -226,7 +227,8 @@ void connection_open(struct rpc_connection *connection)
     }
     connection->state = CONNECTION_OPEN;
     /* One that is refused stays long enough to be told why, which TLS itself could not. */
-    if (admit(connection, &connection->dismissal) == MUSTER_OK) {
+    if (connection->dismissal.status == MUSTER_OK &&
+        admit(connection, &connection->dismissal) == MUSTER_OK) {
         connection->is_admitted = true;
         connection->server->admitted_count++;
         connection_set_alarm(connection, connection->patience_ms, on_time_up); /* For SETTINGS. */

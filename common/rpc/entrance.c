@@ -69,7 +69,7 @@ void entrance_leave(struct rpc_connection *connection)
         loop_after(server->turn, 0);
 }
 
-/* Answers in HTTP/1.1, the one protocol in which every mistaken caller can show a message. */
+/* Answers in HTTP/1.1, in which most mistaken callers can show a message. */
 static void turn_away(struct rpc_connection *connection, const char *advice)
 {
     char reply[512] = "";
@@ -84,6 +84,22 @@ static void turn_away(struct rpc_connection *connection, const char *advice)
     connection_linger(connection);
 }
 
+/* One that has begun in HTTP/2 can read no other answer. It gets in only so far as to be told. */
+static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
+{
+    static const char advice[] = "this port speaks TLS: use https://, with a client certificate";
+    struct rpc_server *server = connection->server;
+    if (!speaks_http2 || server->unsafe.count == LIMIT_UNSAFE_CONNECTIONS) {
+        turn_away(connection, advice);
+        return;
+    }
+    list_append(&server->unsafe, &connection->in_unsafe, connection);
+    connection->identity = (struct identity){IDENTITY_STRANGER, "a caller without TLS"};
+    error_set(&connection->dismissal, MUSTER_FAILED_PRECONDITION,
+              "%s, and neither -plaintext nor --insecure", advice);
+    connection_open(connection);
+}
+
 /* The first bytes show a caller who uses the wrong scheme or version of HTTP. */
 static void look_at_first_bytes(struct rpc_connection *connection)
 {
@@ -93,7 +109,8 @@ static void look_at_first_bytes(struct rpc_connection *connection)
     if (got <= 0) {
         connection_free(connection); /* A health probe connects and leaves. */
     } else if (wants_tls && first[0] != TLS_HANDSHAKE_BYTE) {
-        turn_away(connection, "this port speaks TLS: use https://, with a client certificate");
+        ask_for_tls(connection,
+                    got == sizeof first && memcmp(first, NGHTTP2_CLIENT_MAGIC, sizeof first) == 0);
     } else if (wants_tls) {
         connection->state = CONNECTION_SHAKING_HANDS;
         enqueue(connection, &connection->server->unbegun);

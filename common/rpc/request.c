@@ -81,9 +81,20 @@ void rpc_request_cancel(struct rpc_request *request)
         request_free(request);
         return;
     }
+    rpc_request_disown(request);
+    reset(request);
+}
+
+bool rpc_request_is_left_behind(const struct rpc_request *request)
+{
+    return request != NULL && request->connection != NULL && request->channel->current != NULL &&
+           request->connection != request->channel->current;
+}
+
+void rpc_request_disown(struct rpc_request *request)
+{
     request->is_owned = false;
     event_del(request->overdue);
-    reset(request);
 }
 
 static void on_overdue(int fd UNUSED, short events UNUSED, void *context)

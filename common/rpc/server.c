@@ -43,6 +43,20 @@ void rpc_server_renew(struct rpc_server *server, struct credentials *credentials
     }
 }
 
+struct revocations rpc_server_list_revoked(const struct rpc_server *server,
+                                           const struct revocations *revocations)
+{
+    struct revocations found = {0};
+    LIST_EACH (const struct rpc_connection, connection, &server->connections, in_server) {
+        if (connection->is_admitted &&
+            revocations_find(revocations, SSL_get0_verified_chain(connection->http2.stream->ssl)) !=
+                NULL)
+            revocations_add(&found, connection->identity.certificate);
+    }
+    revocations_sort(&found);
+    return found;
+}
+
 static void attend_to_calls(struct rpc_server *server)
 {
     struct rpc_call *call;

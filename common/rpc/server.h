@@ -61,6 +61,11 @@ void rpc_server_free(struct rpc_server *server);
  * another identity. */
 void rpc_server_renew(struct rpc_server *server, struct credentials *credentials);
 
+/* The certificates of callers with any link of their chain among `revocations`, as memory allows.
+ */
+struct revocations rpc_server_list_revoked(const struct rpc_server *server,
+                                           const struct revocations *revocations);
+
 /* When the oldest caller came whose handshake we have not begun, or 0. They are served in order. */
 int64_t rpc_server_queued_since_ms(const struct rpc_server *server);
 

@@ -34,6 +34,7 @@ struct rpc_server {
     struct list unbegun;  /* It waits for us to begin the handshake. */
     struct list begun;    /* We wait for it. */
     struct list answered; /* It waits for us to go on. */
+    struct list unsafe;   /* Also in `silent`: it speaks HTTP/2 without the TLS that we want. */
     size_t handshake_count;
     struct event *turn;
 };
@@ -50,6 +51,7 @@ struct rpc_connection {
     struct list_entry in_server;
     struct list_entry in_unflushed;
     struct list_entry in_entrance;
+    struct list_entry in_unsafe;
     enum connection_state state;
     struct credentials *shaken_with; /* While it counts as an unfinished handshake. */
     struct http2 http2;
@@ -93,6 +95,7 @@ struct rpc_call {
     bool is_paused;
     bool has_all_requests;
     bool has_told_end;
+    bool has_wrong_json;
 
     bool is_held; /* By the handler. */
     const struct rpc_observer *observer;

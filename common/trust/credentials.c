@@ -48,22 +48,47 @@ static muster_status check_leaf(struct credentials *credentials, const char *pat
     const bool serves = source->side == TLS_SERVER;
     const struct identity *own = &credentials->own;
     credentials->own = identity_of_certificate(credentials->leaf);
-    credentials->own_validity = validity_of(credentials->leaf);
-    if (!validity_is_current(&credentials->own_validity))
-        return error_set(error, MUSTER_UNAUTHENTICATED,
-                         "the certificate in %s %s; renew it, or correct this host's clock", path,
-                         validity_describe(&credentials->own_validity).text);
     if (serves && own->kind != source->daemon && identity_is_stated(credentials->leaf))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the certificate in %s is that of %s; callers accept only one of kind %s",
                          path, identity_format(own).text, identity_kind_names[source->daemon]);
     if (X509_check_purpose(credentials->leaf,
-                           serves ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT, 0) != 1)
+                           serves ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT, 0) == 1)
+        return MUSTER_OK;
+    if (X509_check_ca(credentials->leaf) != 0)
         return error_set(error, MUSTER_UNAUTHENTICATED,
-                         "the certificate in %s has the wrong usage; reissue it with "
-                         "digitalSignature and the extended key usage %s",
-                         path, serves ? "serverAuth" : "clientAuth");
-    return MUSTER_OK;
+                         "the certificate in %s is an authority's; name "
+                         "the directory of one that it has issued",
+                         path);
+    return error_set(error, MUSTER_UNAUTHENTICATED,
+                     "the certificate in %s has the wrong usage; reissue it with "
+                     "digitalSignature and the extended key usage %s",
+                     path, serves ? "serverAuth" : "clientAuth");
+}
+
+static muster_status check_validity(struct credentials *credentials, muster_error *error)
+{
+    STACK_OF(X509) *chain = NULL;
+    SSL_CTX_get0_chain_certs(credentials->context, &chain);
+    credentials->own_validity =
+        validity_of_path(credentials->leaf, chain, credentials->authorities);
+    if (validity_is_current(&credentials->own_validity))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_UNAUTHENTICATED,
+                     "the certificate in %s %s; renew it, or correct this host's clock",
+                     path_join(credentials->source.directory, "tls.crt").text,
+                     validity_describe(&credentials->own_validity).text);
+}
+
+static void suggest_directory(const struct credentials_source *source, muster_error *error)
+{
+    const bool serves = source->side == TLS_SERVER;
+    error_append(
+        error, "; name one identity's directory, such as %s",
+        path_join(source->directory, serves ? identity_kind_names[source->daemon] : "node").text);
+    if (!serves)
+        error_append(error, " to join a job, or %s to see and steer it",
+                     path_join(source->directory, "admin").text);
 }
 
 static muster_status load_own(struct credentials *credentials, muster_error *error)
@@ -75,8 +100,7 @@ static muster_status load_own(struct credentials *credentials, muster_error *err
     EVP_PKEY *key = NULL;
     muster_status status = pem_read_certificates(chain_path.text, &chain, error);
     if (status == MUSTER_NOT_FOUND && access(path_join(directory, "ca/tls.crt").text, F_OK) == 0)
-        error_append(error, "; name one identity's directory, such as %s",
-                     path_join(directory, "node").text);
+        suggest_directory(&credentials->source, error);
     if (status == MUSTER_OK)
         status = pem_read_key(key_path.text, &key, error);
     if (status == MUSTER_OK && (credentials->leaf = take_leaf(chain, key)) == NULL)
@@ -124,21 +148,14 @@ static muster_status load_authorities(struct credentials *credentials, muster_er
     return status;
 }
 
-static bool has_revoked(const struct credentials *credentials, STACK_OF(X509) * chain)
-{
-    for (int i = 0; i < sk_X509_num(chain); i++) {
-        if (revocations_has(&credentials->revocations, sk_X509_value(chain, i)))
-            return true;
-    }
-    return false;
-}
-
 /* OpenSSL's own check would want a fresh list from every authority, and verify it each time. */
-static int verify(X509_STORE_CTX *verifying, void *credentials)
+static int verify(X509_STORE_CTX *verifying, void *revocations)
 {
     if (X509_verify_cert(verifying) > 0) {
-        if (!has_revoked(credentials, X509_STORE_CTX_get0_chain(verifying)))
+        X509 *revoked = revocations_find(revocations, X509_STORE_CTX_get0_chain(verifying));
+        if (revoked == NULL)
             return 1;
+        X509_STORE_CTX_set_current_cert(verifying, revoked);
         X509_STORE_CTX_set_error(verifying, X509_V_ERR_CERT_REVOKED);
     }
     tls_keep_refused(verifying);
@@ -168,6 +185,8 @@ muster_status credentials_load(const struct credentials_source *source, struct c
     if (status == MUSTER_OK)
         status = load_authorities(credentials, error);
     if (status == MUSTER_OK)
+        status = check_validity(credentials, error);
+    if (status == MUSTER_OK)
         status = revocations_load(path_join(source->directory, "ca.crl").text,
                                   credentials->authorities, &credentials->revocations, error);
     if (status == MUSTER_OK && source->policy[0] != '\0')
@@ -176,7 +195,7 @@ muster_status credentials_load(const struct credentials_source *source, struct c
         credentials_free(credentials);
         return status;
     }
-    SSL_CTX_set_cert_verify_callback(credentials->context, verify, credentials);
+    SSL_CTX_set_cert_verify_callback(credentials->context, verify, &credentials->revocations);
     *out = credentials;
     return MUSTER_OK;
 }
@@ -215,7 +234,9 @@ muster_status credentials_judge(const struct credentials *credentials, const SSL
 {
     STACK_OF(X509) *chain = SSL_get0_verified_chain(ssl);
     *out = policy_identify(credentials->policy, SSL_get0_peer_certificate(ssl));
-    const char *flaw = has_revoked(credentials, chain)      ? "was revoked"
+    const X509 *revoked = revocations_find(&credentials->revocations, chain);
+    const char *flaw = revoked == sk_X509_value(chain, 0)   ? "was revoked"
+                       : revoked != NULL                    ? "has an issuer that was revoked"
                        : !has_authority(credentials, chain) ? "is from a CA that has left ca.crt"
                                                             : NULL;
     ERR_clear_error();

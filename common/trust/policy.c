@@ -91,6 +91,25 @@ static muster_status read_field(const char *key, const json_t *value, struct rul
     return MUSTER_OK;
 }
 
+static bool is_ours(const char *uri)
+{
+    return strncasecmp(uri, "muster://", strlen("muster://")) == 0;
+}
+
+/* Refuses a rule that would not do what its writer thinks. */
+static muster_status check_sense(const struct rule *rule, muster_error *error)
+{
+    const bool grants = rule->kind != IDENTITY_STRANGER;
+    const char *flaw = NULL;
+    if (rule->matched == FIELD_DNS && strchr(rule->pattern, '/') != NULL)
+        flaw = "no DNS name has a slash; for a URI, use \"uri\"";
+    else if (rule->matched == FIELD_URI && grants && is_ours(rule->pattern))
+        flaw = "a muster:// name states its own rights, so only \"none\" applies to it";
+    else if (!grants && rule->job[0] != '\0')
+        flaw = "\"none\" shuts out of every job, so it takes no \"job\"";
+    return flaw != NULL ? error_set(error, MUSTER_INVALID_ARGUMENT, "%s", flaw) : MUSTER_OK;
+}
+
 static muster_status read_rule(json_t *object, struct rule *rule, muster_error *error)
 {
     const char *key;
@@ -105,7 +124,7 @@ static muster_status read_rule(json_t *object, struct rule *rule, muster_error *
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "expected an object with \"kind\", and one of \"dns\", \"uri\" and "
                          "\"subject\"");
-    return MUSTER_OK;
+    return check_sense(rule, error);
 }
 
 static muster_status check_outline(json_t *root, muster_error *error)
@@ -190,22 +209,55 @@ size_t policy_rule_count(const struct policy *policy)
     return policy != NULL ? policy->count : 0;
 }
 
-/* Gives the certificate's name that the rule matches. */
-static bool match(const struct rule *rule, X509 *certificate, const GENERAL_NAMES *names,
-                  struct certificate_name *out)
+/* A rule that shuts out a muster:// name does so whatever job that is confined to. */
+static bool matches_name(const struct rule *rule, struct certificate_name name)
 {
-    if (rule->matched == FIELD_SUBJECT) {
-        return pattern_matches_subject(rule->pattern, X509_get_subject_name(certificate)) &&
-               certificate_format_subject(X509_get_subject_name(certificate), out);
-    }
-    const bool is_dns = rule->matched == FIELD_DNS;
+    if (rule->matched == FIELD_DNS)
+        return pattern_matches_dns(rule->pattern, name.text);
+    if (is_ours(name.text) && strchr(rule->pattern, '?') == NULL)
+        name.text[strcspn(name.text, "?")] = '\0';
+    return pattern_matches_uri(rule->pattern, name.text);
+}
+
+/* Gives the first of the names that the rule matches, in the order of strcmp, after `previous`. */
+static bool match_next(const struct rule *rule, const GENERAL_NAMES *names, const char *previous,
+                       struct certificate_name *out)
+{
+    struct certificate_name name;
+    out->text[0] = '\0';
     for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
-        const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
-        if (name->type == (is_dns ? GEN_DNS : GEN_URI) && certificate_format_name(name, out) &&
-            (is_dns ? pattern_matches_dns : pattern_matches_uri)(rule->pattern, out->text))
-            return true;
+        const GENERAL_NAME *general = sk_GENERAL_NAME_value(names, i);
+        if (general->type == (rule->matched == FIELD_DNS ? GEN_DNS : GEN_URI) &&
+            certificate_format_name(general, &name) && strcmp(name.text, previous) > 0 &&
+            (out->text[0] == '\0' || strcmp(name.text, out->text) < 0) && matches_name(rule, name))
+            *out = name;
     }
-    return false;
+    return out->text[0] != '\0';
+}
+
+struct matches {
+    char text[LIMIT_MATCHED_NAMES * sizeof(struct certificate_name)];
+    size_t count;
+};
+
+/* Joins all the names that match. Hosts that share one of their names then stay apart, and a
+ * renewal that lists them in another order changes nothing. It counts to one past the limit. */
+static bool match(const struct rule *rule, X509 *certificate, const GENERAL_NAMES *names,
+                  struct matches *out)
+{
+    struct certificate_name name;
+    out->text[0] = '\0';
+    out->count = 0;
+    if (rule->matched == FIELD_SUBJECT) {
+        const X509_NAME *subject = X509_get_subject_name(certificate);
+        return pattern_matches_subject(rule->pattern, subject) &&
+               certificate_format_subject(subject, &name) && TEXT_COPY(out->text, name.text);
+    }
+    for (struct certificate_name previous = {""};
+         out->count <= LIMIT_MATCHED_NAMES && match_next(rule, names, previous.text, &name);
+         previous = name)
+        text_append(out->text, sizeof out->text, "%s%s", out->count++ > 0 ? "," : "", name.text);
+    return out->count > 0;
 }
 
 /* The prefix keeps it apart from every name that `muster certs` gives. One that is too long ends in
@@ -235,8 +287,11 @@ struct identity policy_identify(const struct policy *policy, X509 *certificate)
 
     GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
     const struct rule *rule = policy->rules;
-    struct certificate_name matched;
-    while (rule < policy->rules + policy->count && !match(rule, certificate, names, &matched))
+    const bool is_stated = identity_is_stated(certificate);
+    struct matches matched;
+    while (rule < policy->rules + policy->count &&
+           ((is_stated && rule->kind != IDENTITY_STRANGER) ||
+            !match(rule, certificate, names, &matched)))
         rule++;
     GENERAL_NAMES_free(names);
     if (rule == policy->rules + policy->count)
@@ -247,8 +302,12 @@ struct identity policy_identify(const struct policy *policy, X509 *certificate)
         identity.job[0] = identity.name[0] = '\0';
         text_append(identity.name, sizeof identity.name, "\"%.90s\", which rule %td shuts out",
                     matched.text, rule - policy->rules + 1);
-    } else if (!identity_is_stated(certificate) &&
-               name_after(rule->matched, matched.text, &identity)) {
+    } else if (matched.count > LIMIT_MATCHED_NAMES) {
+        identity.name[0] = '\0';
+        text_append(identity.name, sizeof identity.name,
+                    "\"%.50s\", of whose names rule %td matches over the limit of %d", matched.text,
+                    rule - policy->rules + 1, LIMIT_MATCHED_NAMES);
+    } else if (name_after(rule->matched, matched.text, &identity)) {
         identity.kind = rule->kind;
         TEXT_COPY(identity.job, rule->job);
     }

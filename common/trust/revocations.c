@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/net/pem.h"
 
 /* One from an intermediate that ca.crt does not hold cannot be checked. It can only shut out. */
@@ -23,21 +24,30 @@ static bool is_forged(X509_CRL *list, STACK_OF(X509) * authorities)
     return has_issuer && !is_signed;
 }
 
+bool revocations_add(struct revocations *revocations, const char *certificate_id)
+{
+    const size_t count = revocations->count;
+    /* It is full at each power of two. */
+    if ((count & (count - 1)) == 0) {
+        void *ids = reallocarray(revocations->ids, MAX(2 * count, 1), sizeof *revocations->ids);
+        if (ids == NULL)
+            return false;
+        revocations->ids = ids;
+    }
+    TEXT_COPY(revocations->ids[count], certificate_id);
+    revocations->count++;
+    return true;
+}
+
 static bool add_list(struct revocations *revocations, X509_CRL *list)
 {
     STACK_OF(X509_REVOKED) *entries = X509_CRL_get_REVOKED(list);
-    const int count = sk_X509_REVOKED_num(entries);
-    if (count <= 0)
-        return true;
-    void *ids = reallocarray(revocations->ids, revocations->count + (size_t)count,
-                             sizeof *revocations->ids);
-    if (ids == NULL)
-        return false;
-    revocations->ids = ids;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < sk_X509_REVOKED_num(entries); i++) {
+        char id[CERTIFICATE_ID_DIGITS + 1];
         if (!certificate_id(X509_CRL_get_issuer(list),
                             X509_REVOKED_get0_serialNumber(sk_X509_REVOKED_value(entries, i)),
-                            revocations->ids[revocations->count++]))
+                            id) ||
+            !revocations_add(revocations, id))
             return false;
     }
     return true;
@@ -46,6 +56,12 @@ static bool add_list(struct revocations *revocations, X509_CRL *list)
 static int compare_ids(const void *a, const void *b)
 {
     return strcmp(a, b);
+}
+
+void revocations_sort(struct revocations *revocations)
+{
+    if (revocations->count > 0)
+        qsort(revocations->ids, revocations->count, sizeof *revocations->ids, compare_ids);
 }
 
 muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
@@ -59,16 +75,16 @@ muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
     for (int i = 0; status == MUSTER_OK && i < sk_X509_CRL_num(lists); i++) {
         if (is_forged(sk_X509_CRL_value(lists, i), authorities))
             status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                               "list %d in %s is not signed by the authority that it names", i + 1,
-                               path);
+                               "list %d in %s is not signed by the authority that it names; if "
+                               "that has left ca.crt, remove its list too",
+                               i + 1, path);
         else if (!add_list(out, sk_X509_CRL_value(lists, i)))
             status = error_no_memory(error);
     }
     sk_X509_CRL_pop_free(lists, X509_CRL_free);
     if (status != MUSTER_OK)
         revocations_fini(out);
-    else if (out->count > 0)
-        qsort(out->ids, out->count, sizeof *out->ids, compare_ids);
+    revocations_sort(out);
     return status;
 }
 
@@ -91,4 +107,13 @@ bool revocations_has(const struct revocations *revocations, const X509 *certific
     return revocations->count > 0 && (!certificate_id(X509_get_issuer_name(certificate),
                                                       X509_get0_serialNumber(certificate), id) ||
                                       revocations_has_id(revocations, id));
+}
+
+X509 *revocations_find(const struct revocations *revocations, STACK_OF(X509) * chain)
+{
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (revocations_has(revocations, sk_X509_value(chain, i)))
+            return sk_X509_value(chain, i);
+    }
+    return NULL;
 }

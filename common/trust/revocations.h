@@ -19,3 +19,10 @@ void revocations_fini(struct revocations *revocations);
 
 bool revocations_has_id(const struct revocations *revocations, const char *certificate_id);
 bool revocations_has(const struct revocations *revocations, const X509 *certificate);
+
+/* The first of a chain that is revoked, or NULL. */
+X509 *revocations_find(const struct revocations *revocations, STACK_OF(X509) * chain);
+
+/* False, and nothing changes, if memory ran out. Sort them before the next look-up. */
+bool revocations_add(struct revocations *revocations, const char *certificate_id);
+void revocations_sort(struct revocations *revocations);

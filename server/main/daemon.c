@@ -157,6 +157,20 @@ static void tell_of_credentials(struct daemon *daemon, const char *verb)
     on_reminder(-1, 0, daemon);
 }
 
+/* A Secret that is made anew from the three usual files has no list. */
+static void warn_of_pardons(struct daemon *daemon, const struct revocations *fresh)
+{
+    const struct revocations *old = &daemon->credentials->revocations;
+    size_t count = 0;
+    for (size_t i = 0; i < old->count; i++)
+        count += !revocations_has_id(fresh, old->ids[i]);
+    if (count > 0)
+        log_write(&daemon->log, LOG_LEVEL_WARNING,
+                  "ca.crl is gone or shorter, so certificates that were revoked are no longer: %zu "
+                  "of them",
+                  count);
+}
+
 static void on_reloaded(void *context, struct credentials *fresh, const muster_error *error)
 {
     struct daemon *daemon = context;
@@ -167,6 +181,7 @@ static void on_reloaded(void *context, struct credentials *fresh, const muster_e
                   error->message);
         return;
     }
+    warn_of_pardons(daemon, &fresh->revocations);
     credentials_release(daemon->credentials);
     daemon->credentials = credentials_hold(fresh);
     daemon->hooks.renew(daemon->hooks.context, fresh);

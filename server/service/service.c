@@ -170,6 +170,12 @@ void service_renew(void *context, struct credentials *credentials)
 {
     struct service *service = context;
     evict_revoked(service, credentials);
+    /* Only a connection knows who issued its certificate. */
+    struct revocations through_issuers =
+        rpc_server_list_revoked(service->server, &credentials->revocations);
+    if (through_issuers.count > 0)
+        scheduler_revoke(service_scheduler(service), is_revoked, &through_issuers);
+    revocations_fini(&through_issuers);
     rpc_server_renew(service->server, credentials);
     rpc_server_flush_soon(service->server);
 }

@@ -27,18 +27,20 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
 #define IDENTIFY(request_id)                                                                       \
     identify(context, call, request->lease, request->job, request->run_id, request_id, &asker)
 
-/* An admin's change is logged, without the key, which may be a secret as its value may. */
+/* An admin's change is logged, without the key, which may be a secret as its value may. A refusal's
+ * message quotes them. */
 static muster_status note(const struct service *service, const struct rpc_call *call,
-                          const struct asker *asker, muster_status status,
-                          const muster_error *error)
+                          const struct asker *asker, const char *method, muster_status status)
 {
-    if (asker->node == NULL)
-        service_audit(service, call, asker->run, status != MUSTER_OK ? error : NULL,
-                      "a change of a value");
+    muster_error refusal;
+    if (asker->node != NULL)
+        return status;
+    error_set(&refusal, status, "%s", error_status_name(status));
+    service_audit(service, call, asker->run, status != MUSTER_OK ? &refusal : NULL, "%s", method);
     return status;
 }
 
-#define NOTE(change) note(context, call, &asker, change, &error)
+#define NOTE(method, change) note(context, call, &asker, method, change)
 
 void handle_set_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
@@ -47,9 +49,9 @@ void handle_set_value(void *context, struct rpc_call *call, const ProtobufCMessa
     struct asker asker;
     muster_error error;
     if (IDENTIFY(request->request_id))
-        service_reply(
-            call, &response.base, &error,
-            NOTE(scheduler_set_value(&asker, request->key, bytes_of(request->value), &error)));
+        service_reply(call, &response.base, &error,
+                      NOTE("SetValue", scheduler_set_value(&asker, request->key,
+                                                           bytes_of(request->value), &error)));
 }
 
 void handle_append_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -61,7 +63,8 @@ void handle_append_value(void *context, struct rpc_call *call, const ProtobufCMe
     if (IDENTIFY(request->request_id))
         service_reply(
             call, &response.base, &error,
-            NOTE(scheduler_append_value(&asker, request->key, bytes_of(request->value), &error)));
+            NOTE("AppendValue",
+                 scheduler_append_value(&asker, request->key, bytes_of(request->value), &error)));
 }
 
 void handle_add_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -72,8 +75,8 @@ void handle_add_value(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     if (IDENTIFY(request->request_id))
         service_reply(call, &response.base, &error,
-                      NOTE(scheduler_add_value(&asker, request->key, request->amount, &response.sum,
-                                               &error)));
+                      NOTE("AddValue", scheduler_add_value(&asker, request->key, request->amount,
+                                                           &response.sum, &error)));
 }
 
 void handle_compare_and_set(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -86,9 +89,11 @@ void handle_compare_and_set(void *context, struct rpc_call *call, const Protobuf
     int64_t was_set = 0;
     if (!IDENTIFY(request->request_id))
         return;
-    const muster_status status = NOTE(scheduler_compare_and_set(
-        &asker, request->key, request->expectation_case != 0 ? &expected : NULL,
-        bytes_of(request->value), &was_set, &error));
+    const muster_status status =
+        NOTE("CompareAndSet",
+             scheduler_compare_and_set(&asker, request->key,
+                                       request->expectation_case != 0 ? &expected : NULL,
+                                       bytes_of(request->value), &was_set, &error));
     const struct entry *entry = table_get(&asker.run->values, request->key);
     response.was_set = was_set != 0;
     response.is_present = entry != NULL;
@@ -107,7 +112,7 @@ void handle_delete_value(void *context, struct rpc_call *call, const ProtobufCMe
     if (!IDENTIFY(request->request_id))
         return;
     const muster_status status =
-        NOTE(scheduler_delete_value(&asker, request->key, &was_present, &error));
+        NOTE("DeleteValue", scheduler_delete_value(&asker, request->key, &was_present, &error));
     response.was_present = was_present != 0;
     service_reply(call, &response.base, &error, status);
 }

@@ -7,7 +7,7 @@ import grpc
 import pki
 import pytest
 import schema
-from harness import MUSTER, MUSTERD, ROOT, Cluster, check_failure, run, succeed
+from harness import EVICTED, MUSTER, MUSTERD, ROOT, Cluster, check_failure, run, succeed, until
 
 KINDS = ["scheduler", "server", "admin", "node", "client"]
 SERVED = [name for name in schema.methods() if not name.startswith("grpc.testing")]
@@ -126,6 +126,10 @@ def test_refusals_and_admin_actions_are_logged_and_secrets_never(site):
     shown = [site.call("Scheduler/Heartbeat", {"lease": leases[0]}, thief, 403)]
     site.call("Admin/AbortJob", {"job": "job"}, thief, 403)
     site.call("KeyValue/SetValue", {"job": "job", "key": "k", "value": "c2VjcmV0"}, "admin")
+    for wrong in ({"lease": leases}, {"lease": leases[0], "key": "k", "value": "a secret!"}):
+        assert ", not " in site.call("KeyValue/SetValue", wrong, "node", 400)["message"]
+    site.call("KeyValue/SetValue", {"job": "job", "key": "secret", "value": "eA=="}, "admin")
+    site.call("KeyValue/AddValue", {"job": "job", "key": "secret", "amount": 1}, "admin", 400)
     shown += [site.admin("ScaleJob", job="job", workers=-1), site.job()]
     shown += [site.admin("EvictNode", job="job", nodeId="a"), site.admin("AbortJob", job="job")]
     shown += [site.admin(name, job="job") for name in ("ListEvents", "ListLogs", "ListRoutes")]
@@ -133,7 +137,7 @@ def test_refusals_and_admin_actions_are_logged_and_secrets_never(site):
     for line in (
         "refused muster.v1.Scheduler/Heartbeat from muster://node/thief, at 127.0.0.1:",
         "refused muster.v1.Admin/AbortJob from muster://node/thief",
-        'job "job": a change of a value by muster://admin/admin',
+        'job "job": SetValue by muster://admin/admin',
         "ScaleJob by muster://admin/admin was refused: ",
         "EvictNode of a by muster://admin/admin",
         "AbortJob by muster://admin/admin",
@@ -145,12 +149,12 @@ def test_refusals_and_admin_actions_are_logged_and_secrets_never(site):
 
 RULES = [
     {"dns": "bad.ml.example", "kind": "none"},
-    {"uri": "muster://admin/fired", "kind": "none"},
     {"dns": " *.ML.example ", "kind": "node", "job": "*", "comment": "all hosts"},
     {"uri": "spiffe://example.org/ns/team-*/sa/trainer", "kind": "node", "job": "team"},
     {"uri": "spiffe://example.org/ns/ops/*", "kind": "admin"},
     {"subject": "CN = *, O = Example\\, Inc", "kind": "admin"},
     {"subject": "/O=Lab/CN=bob", "kind": "client"},
+    {"uri": "muster://admin/fired", "kind": "none"},
 ]
 
 
@@ -169,6 +173,10 @@ def test_a_policy_gives_rights_by_its_first_match(site, tmp_path):
     ops = "spiffe://example.org/ns/ops/sa/"
     team = "spiffe://example.org/ns/team-a/sa/trainer"
     assert identity("other.example", "gpu-1.ml.example") == "node/dns:gpu-1.ml.example"
+    for names in (["all.ml.example", "h.ml.example"], ["h.ml.example", "all.ml.example"]):
+        assert identity(*names) == "node/dns:all.ml.example,h.ml.example"
+    many = [f"h{index}.ml.example" for index in range(31)]
+    assert len({identity(*many, "y.ml.example"), identity(*many, "z.ml.example"), None}) == 3
     assert identity(team) == f"node/uri:{team}?job=team"
     assert identity(f"{ops}a") == f"admin/uri:{ops}a"
     assert identity(f"{ops}{'x' * 200}1") != identity(f"{ops}{'x' * 200}2")
@@ -178,6 +186,9 @@ def test_a_policy_gives_rights_by_its_first_match(site, tmp_path):
     for names in (
         ["bad.ml.example"],
         ["muster://admin/fired"],
+        ["muster://admin/fired?job=a"],
+        ["muster://admin/fired", "gpu-1.ml.example"],
+        [f"h{index}.ml.example" for index in range(33)],
         ["ml.example"],
         ["a.b.ml.example"],
         ["a.ml.example.evil"],
@@ -206,6 +217,21 @@ def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
     assert "under the new policy, muster://node/dns:b.ml.example is" in site.process.logged()
 
 
+def test_a_node_whose_renewal_changes_its_identity_is_told_so(site):
+    site.set_rules({"dns": "*.ml.example", "kind": "node"})
+    directory = site.enrol("a.ml.example")
+    rank = site.puppet(workers=1, tls_dir=directory, node_timeout="3s")
+    succeed([rank], "join", "form")
+    renewed = site.enrol("b.ml.example")
+    pki.publish(
+        directory,
+        {name: (renewed / name).read_bytes() for name in ("tls.crt", "tls.key", "ca.crt")},
+    )
+    until(lambda: rank.ask("barrier")["status"] != "OK")
+    result = rank.ask("barrier")
+    check_failure(result, "ABORTED", EVICTED, "lease was not given to muster://node/dns:b.ml")
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -221,6 +247,9 @@ def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
         ('{"rules": [{"dns": "a", "kind": "node", "job": ""}]}', "must not be empty"),
         ('{"rules": [{"dns": "a", "kind": "node", "job": "a*"}]}', "one job's name"),
         ('{"rules": [{"dns": "a", "kind": "node", "job": "a", "job": "*"}]}', "duplicate"),
+        ('{"rules": [{"dns": "spiffe://a/b", "kind": "node"}]}', 'use "uri"'),
+        ('{"rules": [{"uri": "muster://node/a", "kind": "admin"}]}', 'only "none"'),
+        ('{"rules": [{"dns": "a", "kind": "none", "job": "j"}]}', "every job"),
         ('{"rules": [{"subject": "alice", "kind": "node"}]}', "no attribute"),
         (json.dumps({"rules": [{"dns": "a" * 513, "kind": "node"}]}), "limit is 512"),
         (json.dumps({"rules": [{"dns": "a", "kind": "node"}] * 1025}), "limit is 1024"),

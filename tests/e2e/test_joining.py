@@ -168,7 +168,7 @@ def test_insecure_must_be_asked_for_on_both_sides(cluster, spawn, certs):
     result = open_cluster.puppet(workers=1).ask("join")
     check_failure(result, "FAILED_PRECONDITION", 0, "does not speak TLS", "--insecure")
     result = cluster.puppet(workers=1, tls_dir=None, insecure=1).ask("join")
-    check_failure(result, "FAILED_PRECONDITION", 0, "not a Muster scheduler", "needs TLS")
+    check_failure(result, "FAILED_PRECONDITION", 0, "speaks TLS", "--insecure")
 
 
 def test_a_port_in_use_is_named(cluster, certs):

@@ -108,7 +108,9 @@ def test_an_expired_intermediate_or_authority_is_named(spawn, tmp_path):
     cluster = Cluster(spawn, tmp_path)
     branch = root.issue(is_authority=True, life=past, subject={"CN": "branch"})
     pki.publish(tmp_path / "admin", branch.issue("muster://admin/x").files())
-    assert "as expired" in run(MUSTER, "status", *cluster.flags("admin"), status=1).stderr
+    errors = run(MUSTER, "status", *cluster.flags("admin"), status=1).stderr
+    assert "has an issuer that expired" in errors
+    run(*cluster.curl_command("Admin/ListJobs", "admin", "--json", ""), status=None)
     until(lambda: "authority's certificate (CN=branch) expired on" in cluster.process.logged())
     pki.publish(tmp_path / "admin", root.issue("muster://admin/x").files(pki.Holder(life=past)))
     assert "ca.crt expired on" in run(MUSTER, "status", *cluster.flags("admin"), status=1).stderr

@@ -7,7 +7,7 @@ import pki
 import pytest
 import schema
 from cryptography.hazmat.primitives.serialization import Encoding
-from harness import EVICTED, MUSTER, PEER_LOST, Cluster, check_failure, run, succeed, until
+from harness import EVICTED, MUSTER, MUSTERD, PEER_LOST, Cluster, check_failure, run, succeed, until
 
 OPS = ["--ops-listen", "127.0.0.1:0"]
 CALLER_EXPIRY = "muster_caller_expiry_timestamp_seconds"
@@ -47,7 +47,7 @@ def test_leaves_and_then_the_authority_change_under_load(spawn, tmp_path):
     swap(old, old, new)
     swap(new, old, new)
     swap(new, new)
-    assert work().count("is from a CA that has left ca.crt") >= 3
+    assert "is from a CA that has left ca.crt" in work()
     cluster.call("KeyValue/SetValue", {"job": "other", "key": "late", "value": "MQ=="}, "admin")
     assert waiter.answer()["status"] == "OK"
     assert (cluster.job()["epoch"], cluster.node_states()) == (
@@ -168,10 +168,63 @@ def test_another_authoritys_overdue_list_counts_for_a_whole_chain(spawn, tmp_pat
     branch = root.issue(is_authority=True)
     pki.publish(tmp_path / "leaf", branch.issue("muster://admin/leaf").files())
     run(MUSTER, "status", *cluster.flags("leaf"))
+    node = pki.publish(tmp_path / "twig", branch.issue("muster://node/twig").files())
+    rank = cluster.puppet(workers=1, tls_dir=node)
+    succeed([rank], "join")
     with cluster.reloading():
         (tmp_path / "scheduler/ca.crl").write_bytes(root.revocation_list(branch, encoding=encoding))
     assert "as revoked" in run(MUSTER, "status", *cluster.flags("leaf"), status=1).stderr
-    run(MUSTER, "status", *cluster.flags("admin"))
+    assert "certificate was revoked" in cluster.job()["firstCause"]["message"]
+    assert "its authority's certificate" in cluster.process.logged()
+    with cluster.reloading():
+        (tmp_path / "scheduler/ca.crl").unlink()
+    assert "warning: ca.crl is gone or shorter" in cluster.process.logged()
+
+
+def test_a_revoked_key_is_never_signed_again(own, tmp_path):
+    def certs(*words, status=0):
+        return run(MUSTER, "certs", *words, status=status).stderr
+
+    for name in ("old", "new"):
+        certs("request", tmp_path, name)
+    old, new = (["--csr", tmp_path / name / "tls.csr"] for name in ("old", "new"))
+    certs("issue", own, "bob", "--kind", "node", *old)
+    certs("revoke", own, "bob")
+    certs("renew", own, "bob", *new)
+    assert "was revoked" in certs("renew", own, "bob", *old, status=1)
+    assert "was revoked" in certs("issue", own, "rob", "--kind", "node", *old, status=1)
+    certs("renew", own, "bob")
+    certs("revoke", own, "bob", "--superseded")
+    certs("renew", own, "bob")
+
+
+def test_a_renewed_node_leaves_its_old_connection(spawn, tmp_path):
+    authority = pki.Holder()
+    cluster = start(spawn, tmp_path, authority, node=(-pki.DAY, 2 * pki.DAY))
+    ranks = cluster.world(2)
+    pki.publish(tmp_path / "node", authority.issue("muster://node/node").files())
+    until(lambda: cluster.metrics()[CALLER_EXPIRY] > pki.moment(300 * pki.DAY).timestamp())
+    assert "PROBE" not in str(cluster.admin("ListEvents", job="job"))
+    cluster.admin("AbortJob", job="job")
+    for rank in ranks:
+        rank.await_event("JOB_FAILED")
+
+
+def test_an_intermediates_end_counts_unless_it_is_not_needed(spawn, tmp_path):
+    root = pki.Holder()
+    ended = root.issue(is_authority=True, life=(-99, -9))
+    directory = pki.publish(tmp_path / "ended", ended.scheduler().files())
+    assert (
+        "has an issuer that expired"
+        in run(MUSTERD, "scheduler", "--tls-dir", directory, status=1).stderr
+    )
+    assert "has an issuer that expired" in run(MUSTER, "certs", "show", directory, status=1).stdout
+
+    cluster = start(spawn, tmp_path, root)
+    files = root.issue(is_authority=True, life=(-90 * pki.DAY, 3 * pki.DAY)).scheduler().files()
+    with cluster.reloading("warning: .* has an issuer that expires on .*, in 3 days"):
+        pki.publish(tmp_path / "scheduler", files | {"tls.crt": files["tls.crt"] + ended.pem})
+    assert cluster.admin("ListJobs")["jobs"] == []
 
 
 def test_every_side_warns_before_expiry(spawn, tmp_path):

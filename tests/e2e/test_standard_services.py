@@ -76,6 +76,7 @@ def test_grpcurl_lists_describes_and_calls_everything(cluster, certs):
         return result.stdout + result.stderr
 
     assert grpcurl("node", "list").split() == SERVICES
+    assert "-plaintext" in run("grpcurl", "-plaintext", cluster.address, "list", status=1).stderr
     described = grpcurl("node", "describe")
     for name in SERVED:
         assert f"rpc {name.partition('/')[2]} (" in described

@@ -59,6 +59,14 @@ def test_a_mistaken_curl_is_told_what_to_change(cluster, spawn, certs):
     assert "there is no method" in output("Admin/Nothing", "--json", "{}")
     assert "HTTP/2 only" in output("Admin/ListJobs", "--http1.1", "--json", "{}")
     assert "https://" in run("curl", "-sS", f"http://{cluster.address}/").stdout
+    plain = [
+        "--http2-prior-knowledge",
+        "--json",
+        "",
+        f"http://{cluster.address}/muster.v1.Admin/ListJobs",
+    ]
+    for _ in range(20):
+        assert "https://" in run("curl", "-sS", *plain).stdout
     url = f"http://{Cluster(spawn, certs, insecure=True).address}/muster.v1.Admin/ListJobs"
     assert "--http2-prior-knowledge" in run("curl", "-sS", url).stdout
     assert '"jobs":[]' in run("curl", "-sS", "--http2-prior-knowledge", "--json", "", url).stdout
