@@ -41,6 +41,8 @@ target_compile_options(muster_tensor PRIVATE -O3 -fno-trapping-math)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(muster_tensor PRIVATE tensor/kernels_avx2.c)
   set_source_files_properties(tensor/kernels_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_sources(muster_tensor PRIVATE tensor/kernels_neon.c)
 endif()
 
 install(DIRECTORY include/muster TYPE INCLUDE)

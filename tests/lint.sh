@@ -15,7 +15,7 @@ files() {
 }
 
 echo "== clang-format, shellcheck, ruff, mypy"
-files '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+files '*.c' '*.cc' '*.h' | xargs -0 clang-format --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck
 files '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache
 files '*.py' | xargs -0 "$tools/bin/ruff" format --no-cache --check
@@ -25,9 +25,13 @@ echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null
 cmake --build build/lint \
     --target muster_messages muster_standard_messages muster_testing_messages >/dev/null
-skipped=()
-[[ $(uname -m) == x86_64 ]] || skipped=(':!*_avx2.c')
+foreign=common/tensor/kernels_neon.c foreign_flags=(--target=aarch64-linux-gnu)
+if [[ $(uname -m) != x86_64 ]]; then
+    foreign=common/tensor/kernels_avx2.c foreign_flags=(--target=x86_64-linux-gnu -mavx2 -mf16c)
+fi
+clang-tidy --quiet "$foreign" -- "${foreign_flags[@]}" -std=gnu11 -I. -Icommon/include \
+    -isystem "/usr/${foreign_flags[0]#--target=}/include"
 # One file a run: the analyser carries false findings about va_list from one file to the next.
-files '*.c' "${skipped[@]}" |
+files '*.c' ":!$foreign" |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint 2>&1 |
     { grep -v ' generated\.$' || true; }

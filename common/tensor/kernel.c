@@ -14,6 +14,13 @@ const struct kernel_set *kernels_best(void)
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     return __builtin_cpu_supports("avx2") && (ecx & bit_F16C) ? &kernels_avx2 : &kernels_portable;
 }
+#elif defined(__aarch64__)
+extern const struct kernel_set kernels_neon;
+
+const struct kernel_set *kernels_best(void)
+{
+    return &kernels_neon;
+}
 #else
 const struct kernel_set *kernels_best(void)
 {

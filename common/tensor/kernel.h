@@ -23,7 +23,7 @@ struct kernel_set {
     converter *narrowers[DTYPE_END];
 };
 
-/* The architecture's baseline: SSE2 on x86-64, NEON on arm64. */
+/* Plain loops, for any processor of the architecture. */
 extern const struct kernel_set kernels_portable;
 
 /* The fastest that this processor runs. Asking is slow in a virtual machine, so keep the answer. */

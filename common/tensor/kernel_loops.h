@@ -116,21 +116,22 @@ static void divide_long_double(void *data, size_t count, uint32_t divisor)
     }
 }
 
-/* `wide` holds both the elements and the divisor. */
+/* No processor divides integers in vectors. A real type with spare bits gives the same quotient
+ * once it is truncated, since rounding cannot carry it to the next integer. */
 #define DEFINE_DIVIDER(name, type, wide)                                                           \
     static void divide_##name(void *data, size_t count, uint32_t divisor)                          \
     {                                                                                              \
         typedef type __attribute__((aligned(1), may_alias)) element;                               \
         for (size_t i = 0; i < count; i++)                                                         \
-            ((element *)data)[i] = (type)(((element *)data)[i] / (wide)divisor);                   \
+            ((element *)data)[i] = (type)((wide)((element *)data)[i] / (wide)divisor);             \
     }
 
-#define DEFINE_INTEGER_DIVIDERS(bits)                                                              \
-    DEFINE_DIVIDER(i##bits, int##bits##_t, int64_t)                                                \
-    DEFINE_DIVIDER(u##bits, uint##bits##_t, uint64_t)
+#define DEFINE_INTEGER_DIVIDERS(bits, real)                                                        \
+    DEFINE_DIVIDER(i##bits, int##bits##_t, real)                                                   \
+    DEFINE_DIVIDER(u##bits, uint##bits##_t, real)
 
-#define DEFINE_CONVERTER(convert, to_type, from_type)                                              \
-    static void convert##_all(void *to, const void *from, size_t count)                            \
+#define DEFINE_CONVERTER(name, convert, to_type, from_type)                                        \
+    static void name(void *to, const void *from, size_t count)                                     \
     {                                                                                              \
         typedef to_type __attribute__((aligned(1), may_alias)) result;                             \
         typedef from_type __attribute__((aligned(1), may_alias)) element;                          \
@@ -139,16 +140,17 @@ static void divide_long_double(void *data, size_t count, uint32_t divisor)
             ((result *)to)[i] = convert(((const element *)from)[i]);                               \
     }
 
-DEFINE_INTEGER_DIVIDERS(8)
-DEFINE_INTEGER_DIVIDERS(16)
-DEFINE_INTEGER_DIVIDERS(32)
-DEFINE_INTEGER_DIVIDERS(64)
+DEFINE_INTEGER_DIVIDERS(8, float)
+DEFINE_INTEGER_DIVIDERS(16, float)
+DEFINE_INTEGER_DIVIDERS(32, double)
+DEFINE_DIVIDER(i64, int64_t, int64_t)
+DEFINE_DIVIDER(u64, uint64_t, uint64_t)
 DEFINE_DIVIDER(f32, float, float)
 DEFINE_DIVIDER(f64, double, double)
-DEFINE_CONVERTER(f16_widen, float, uint16_t)
-DEFINE_CONVERTER(f16_narrow, uint16_t, float)
-DEFINE_CONVERTER(bf16_widen, float, uint16_t)
-DEFINE_CONVERTER(bf16_narrow, uint16_t, float)
+DEFINE_CONVERTER(widen_plain_f16, f16_widen, float, uint16_t)
+DEFINE_CONVERTER(narrow_plain_f16, f16_narrow, uint16_t, float)
+DEFINE_CONVERTER(widen_bf16, bf16_widen, float, uint16_t)
+DEFINE_CONVERTER(narrow_bf16, bf16_narrow, uint16_t, float)
 
 #define INTEGER_ROW(sign, bits)                                                                    \
     {                                                                                              \
@@ -172,7 +174,7 @@ DEFINE_CONVERTER(bf16_narrow, uint16_t, float)
      [MUSTER_LONG_DOUBLE] = REAL_ROW(long_double)},                                                \
     {NULL, divide_i8, divide_u8, divide_i16, divide_u16, divide_i32, divide_u32, divide_i64,       \
      divide_u64, [MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                       \
-    {[MUSTER_F16] = f16_widen_all, [MUSTER_BF16] = bf16_widen_all},                                \
-    {[MUSTER_F16] = f16_narrow_all, [MUSTER_BF16] = bf16_narrow_all},                              \
+    {[MUSTER_F16] = widen_##f16, [MUSTER_BF16] = widen_bf16},                                      \
+    {[MUSTER_F16] = narrow_##f16, [MUSTER_BF16] = narrow_bf16},                                    \
 }
 /* clang-format on */

@@ -3,41 +3,39 @@
 
 #include <immintrin.h>
 
+typedef __m256 lanes;
+
 enum {
     LANES = 8
 };
 
-static inline __m256 load_f16(const void *from, size_t index)
+static inline lanes lanes_widen(const void *from)
 {
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const char *)from + 2 * index)));
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
-static inline void store_f16(void *to, size_t index, __m256 value, __m256 x, __m256 y)
+static inline void lanes_narrow(void *to, lanes value)
 {
-    const __m256 is_nan =
-        _mm256_or_ps(_mm256_cmp_ps(x, y, _CMP_UNORD_Q), _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
-    const __m256 settled = _mm256_blendv_ps(value, _mm256_set1_ps(NAN), is_nan);
-    _mm_storeu_si128((void *)((char *)to + 2 * index),
-                     _mm256_cvtps_ph(settled, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* The value, or the one NaN where x or y is any. */
+static inline lanes lanes_settle(lanes value, lanes x, lanes y)
+{
+    return _mm256_blendv_ps(value, _mm256_set1_ps(NAN), _mm256_cmp_ps(x, y, _CMP_UNORD_Q));
 }
 
 /* On a tie, MINPS and MAXPS give their second operand; the plain loops give x. */
-#define DEFINE_F16_KERNEL(op, instruction)                                                         \
-    static void op##_f16c(void *out, const void *a, const void *b, size_t count)                   \
-    {                                                                                              \
-        size_t i = 0;                                                                              \
-        for (; i + LANES <= count; i += LANES) {                                                   \
-            const __m256 x = load_f16(a, i);                                                       \
-            const __m256 y = load_f16(b, i);                                                       \
-            store_f16(out, i, instruction(y, x), x, y);                                            \
-        }                                                                                          \
-        op##_plain_f16((char *)out + 2 * i, (const char *)a + 2 * i, (const char *)b + 2 * i,      \
-                       count - i);                                                                 \
-    }
+static inline lanes lanes_min(lanes x, lanes y)
+{
+    return _mm256_min_ps(y, x);
+}
 
-DEFINE_F16_KERNEL(sum, _mm256_add_ps)
-DEFINE_F16_KERNEL(prod, _mm256_mul_ps)
-DEFINE_F16_KERNEL(min, _mm256_min_ps)
-DEFINE_F16_KERNEL(max, _mm256_max_ps)
+static inline lanes lanes_max(lanes x, lanes y)
+{
+    return _mm256_max_ps(y, x);
+}
 
-const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", f16c);
+#include "common/tensor/kernel_halves.h"
+
+const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", vector_f16);

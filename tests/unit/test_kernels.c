@@ -104,6 +104,61 @@ static void vector_kernels_equal_the_portable_ones_bit_for_bit(void)
     }
 }
 
-UNIT_MAIN(CASE(integers_wrap_and_keep_their_sign), CASE(reals_round_to_even_and_spread_nan),
-          CASE(every_half_survives_widening),
+static void vector_converters_equal_the_plain_ones(void)
+{
+    enum {
+        HALVES = UINT16_MAX
+    };
+    static uint16_t halves[HALVES];
+    static float wide[HALVES];
+    const struct kernel_set *best = kernels_best();
+    uint64_t seed = 5;
+    for (uint32_t i = 0; i < HALVES; i++)
+        halves[i] = (uint16_t)i;
+    best->wideners[MUSTER_F16](wide, halves, HALVES);
+    for (uint32_t i = 0; i < HALVES; i++) {
+        const float expected = f16_widen((uint16_t)i);
+        CHECK(isnan(expected) ? isnan(wide[i]) : float_bits(wide[i]) == float_bits(expected));
+        /* Ties, and what lies on either side of them. */
+        wide[i] = float_from_bits(float_bits(expected) + 0x0FFF + unit_random(&seed, 3));
+    }
+    best->narrowers[MUSTER_F16](halves, wide, HALVES);
+    for (uint32_t i = 0; i < HALVES; i++)
+        CHECK_NUMBER(halves[i], f16_narrow(wide[i]));
+}
+
+/* Multiples of the divisor and their neighbours are where a rounded quotient would go wrong. */
+#define CHECK_DIVIDER(type, dtype)                                                                 \
+    do {                                                                                           \
+        type sums[99];                                                                             \
+        type quotients[99];                                                                        \
+        for (size_t i = 0; i < COUNT_OF(sums); i++)                                                \
+            sums[i] = (type)(i % 3 - 1 +                                                           \
+                             (uint64_t)((type)unit_random(seed, UINT32_MAX) / divisor * divisor)); \
+        kernels_best()->dividers[dtype](memcpy(quotients, sums, sizeof sums), COUNT_OF(sums),      \
+                                        (uint32_t)divisor);                                        \
+        for (size_t i = 0; i < COUNT_OF(sums); i++)                                                \
+            CHECK_NUMBER(quotients[i], sums[i] / divisor);                                         \
+    } while (0)
+
+static void check_dividers(int64_t divisor, uint64_t *seed)
+{
+    CHECK_DIVIDER(int8_t, MUSTER_I8);
+    CHECK_DIVIDER(uint8_t, MUSTER_U8);
+    CHECK_DIVIDER(int16_t, MUSTER_I16);
+    CHECK_DIVIDER(uint16_t, MUSTER_U16);
+    CHECK_DIVIDER(int32_t, MUSTER_I32);
+    CHECK_DIVIDER(uint32_t, MUSTER_U32);
+}
+
+static void averages_of_integers_are_truncated_exactly(void)
+{
+    uint64_t seed = 7;
+    for (int64_t divisor = 1; divisor <= INT32_MAX; divisor += 1 + divisor / 100)
+        check_dividers(divisor, &seed);
+}
+
+UNIT_MAIN(CASE(vector_converters_equal_the_plain_ones),
+          CASE(averages_of_integers_are_truncated_exactly), CASE(integers_wrap_and_keep_their_sign),
+          CASE(reals_round_to_even_and_spread_nan), CASE(every_half_survives_widening),
           CASE(vector_kernels_equal_the_portable_ones_bit_for_bit))

@@ -1,0 +1,41 @@
+/* For arm64, where every processor has NEON and its f16 conversions. */
+#include "common/tensor/kernel_loops.h"
+
+#include <arm_neon.h>
+
+typedef float32x4_t lanes;
+
+enum {
+    LANES = 4
+};
+
+static inline lanes lanes_widen(const void *from)
+{
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+}
+
+static inline void lanes_narrow(void *to, lanes value)
+{
+    vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32(value)));
+}
+
+/* The value, or the one NaN where x or y is any. */
+static inline lanes lanes_settle(lanes value, lanes x, lanes y)
+{
+    return vbslq_f32(vandq_u32(vceqq_f32(x, x), vceqq_f32(y, y)), value, vdupq_n_f32(NAN));
+}
+
+/* FMIN and FMAX tell the two zeros apart, which the plain loops do not. */
+static inline lanes lanes_min(lanes x, lanes y)
+{
+    return vbslq_f32(vcltq_f32(y, x), y, x);
+}
+
+static inline lanes lanes_max(lanes x, lanes y)
+{
+    return vbslq_f32(vcgtq_f32(y, x), y, x);
+}
+
+#include "common/tensor/kernel_halves.h"
+
+const struct kernel_set kernels_neon = KERNEL_SET("neon", vector_f16);
