@@ -20,23 +20,29 @@ enum {
     LINE_BYTES = 64,
     APART_BYTES = 128, /* Processors fetch cache lines in pairs. */
     SLOTS = 8,
+    SPARES = 4,
+    PAGES = 2 * (SLOTS + SPARES),
     PAYLOAD_BYTES = 32 * KIB,
     SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL,
 };
 
-/* The stamp shares its cache line with a short message, so that one miss brings both. A long
- * message's head ends that line or the next, and its data is aligned. */
+/* The stamp shares its cache line with a short message, so that one miss brings both. */
 struct slot {
     alignas(
         APART_BYTES) _Atomic uint32_t stamp; /* The number of slots published, up to this one. */
-    _Atomic uint32_t start;
+    _Atomic uint32_t start;                  /* In the page; or 0, and the message is in `bytes`. */
     _Atomic uint32_t end;
-    uint32_t unused;
-    uint8_t bytes[APART_BYTES - 16 + PAYLOAD_BYTES];
+    _Atomic uint32_t page;
+    uint8_t bytes[APART_BYTES - 16];
 };
 
-enum {
-    FIRST_LINE_BYTES = LINE_BYTES - offsetof(struct slot, bytes)
+/* A long message's head ends the first line, and its data is aligned.
+ *
+ * Writing a line that the other core has cached costs as much as reading one that it has written.
+ * So pages change hands: a reader keeps the page that it has just read, leaves a cold spare in the
+ * slot, and writes its own next message into the warm one. That halves the trips between caches. */
+struct page {
+    alignas(APART_BYTES) uint8_t bytes[LINE_BYTES + PAYLOAD_BYTES];
 };
 
 struct ring {
@@ -48,6 +54,7 @@ struct ring {
 
 struct segment {
     struct ring rings[2];
+    struct page pages[PAGES];
 };
 
 struct memory_link {
@@ -58,8 +65,11 @@ struct memory_link {
     uint32_t published;
     uint32_t known_consumed; /* Of `out`; read again only when the ring looks full. */
     uint32_t consumed;
-    uint32_t start; /* What is left of the slot being read. The peer cannot change these. */
-    uint32_t end;
+    const uint8_t *next; /* What is left of the slot being read. The peer cannot change these. */
+    const uint8_t *end;
+    bool is_in_page;
+    uint32_t spares[SPARES]; /* Pages, in a circle that gets colder going down from `warmest`. */
+    uint32_t warmest;
     bool has_peer_gone;
 };
 
@@ -96,6 +106,20 @@ static bool has_input(const struct memory_link *self)
     return atomic_load(&self->in->slots[self->consumed % SLOTS].stamp) == self->consumed + 1;
 }
 
+/* Any number is a page, so a peer that writes a wrong one can spoil only the data. */
+static uint32_t page_of(const struct slot *slot)
+{
+    return atomic_load_explicit(&slot->page, memory_order_relaxed) % PAGES;
+}
+
+static void trade_page(struct memory_link *self, struct slot *slot)
+{
+    uint32_t *spare = &self->spares[self->warmest % SPARES];
+    const uint32_t taken = page_of(slot);
+    atomic_store_explicit(&slot->page, *spare, memory_order_relaxed);
+    *spare = taken;
+}
+
 static ssize_t memory_send(struct link *link, const void *head, size_t head_size, const void *data,
                            size_t size)
 {
@@ -104,15 +128,24 @@ static ssize_t memory_send(struct link *link, const void *head, size_t head_size
         return wait_or_fail(self);
 
     struct slot *slot = &self->out->slots[self->published % SLOTS];
-    size = head_size > FIRST_LINE_BYTES ? 0 : MIN(size, PAYLOAD_BYTES);
-    head_size = MIN(head_size, FIRST_LINE_BYTES);
-    const size_t start = head_size + size <= FIRST_LINE_BYTES ? 0 : FIRST_LINE_BYTES - head_size;
+    size = head_size >= LINE_BYTES ? 0 : MIN(size, PAYLOAD_BYTES);
+    head_size = MIN(head_size, LINE_BYTES - 1);
+    size_t start = 0;
+    uint8_t *to = slot->bytes;
+    if (head_size + size > sizeof slot->bytes) {
+        start = LINE_BYTES - head_size;
+        to = self->segment->pages[self->spares[self->warmest % SPARES]].bytes + start;
+    }
     /* The line that the reader spins on is written last and all at once, to take it from it once.
      */
     if (size > 0)
-        memcpy(slot->bytes + start + head_size, data, size);
+        memcpy(to + head_size, data, size);
     if (head_size > 0)
-        memcpy(slot->bytes + start, head, head_size);
+        memcpy(to, head, head_size);
+    if (start != 0) {
+        trade_page(self, slot);
+        self->warmest--;
+    }
     atomic_store_explicit(&slot->start, (uint32_t)start, memory_order_relaxed);
     atomic_store_explicit(&slot->end, (uint32_t)(start + head_size + size), memory_order_relaxed);
     atomic_store(&slot->stamp, ++self->published);
@@ -129,27 +162,33 @@ static ssize_t memory_peek(struct link *link, size_t wanted UNUSED, const uint8_
 {
     struct memory_link *self = memory_link_of(link);
     const struct slot *slot = &self->in->slots[self->consumed % SLOTS];
-    if (self->start == self->end) {
+    if (self->next == self->end) {
         if (!has_input(self))
             return wait_or_fail(self);
         const uint32_t start = atomic_load_explicit(&slot->start, memory_order_relaxed);
         const uint32_t end = atomic_load_explicit(&slot->end, memory_order_relaxed);
-        if (start >= end || end > sizeof slot->bytes) {
+        if (start >= end || end > (start != 0 ? sizeof(struct page) : sizeof slot->bytes)) {
             error_set(&link->error, MUSTER_DATA_LOSS, "the shared memory is corrupt");
             return -1;
         }
-        self->start = start;
-        self->end = end;
+        self->is_in_page = start != 0;
+        const uint8_t *bytes = start != 0 ? self->segment->pages[page_of(slot)].bytes : slot->bytes;
+        self->next = bytes + start;
+        self->end = bytes + end;
     }
-    *data = slot->bytes + self->start;
-    return self->end - self->start;
+    *data = self->next;
+    return self->end - self->next;
 }
 
 static void memory_release(struct link *link, size_t size)
 {
     struct memory_link *self = memory_link_of(link);
-    self->start += (uint32_t)size;
-    if (size > 0 && self->start == self->end) {
+    self->next += size;
+    if (size > 0 && self->next == self->end) {
+        if (self->is_in_page) {
+            self->warmest++;
+            trade_page(self, &self->in->slots[self->consumed % SLOTS]);
+        }
         atomic_store(&self->in->consumed, ++self->consumed);
         wake(self, &self->in->writer_sleeps);
     }
@@ -233,5 +272,10 @@ struct link *memory_link_new(int segment, int socket, unsigned side)
         .out = &mapped->rings[side],
         .in = &mapped->rings[1 - side],
     };
+    uint32_t page = side * (SLOTS + SPARES);
+    for (size_t i = 0; i < SLOTS; i++)
+        atomic_store_explicit(&self->out->slots[i].page, page++, memory_order_relaxed);
+    for (size_t i = 0; i < SPARES; i++)
+        self->spares[i] = page++;
     return &self->link;
 }

@@ -106,7 +106,8 @@ struct link *socket_link_new(struct stream *stream)
     static const struct link_ops ops = {socket_send,    socket_flush, socket_peek,   socket_release,
                                         socket_receive, socket_arm,   socket_disarm, socket_free};
     struct socket_link *self = aligned_alloc(alignof(struct socket_link), sizeof *self);
-    if (self == NULL) {
+    if (self == NULL || !stream_read_in_batches(stream)) {
+        free(self);
         stream_free(stream);
         return NULL;
     }
@@ -115,7 +116,5 @@ struct link *socket_link_new(struct stream *stream)
     self->stream = stream;
     self->start = self->end = 0;
     self->has_peer_closed = false;
-    if (stream->ssl != NULL)
-        SSL_set_read_ahead(stream->ssl, 1);
     return &self->link;
 }

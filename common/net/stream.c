@@ -10,7 +10,8 @@
 
 enum {
     RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
-    BATCH_BYTES = 128 * KIB,      /* Larger batches fall out of the cache and are slower. */
+    BATCH_BYTES =
+        256 * KIB, /* Smaller ones take more system calls, and larger ones leave the cache. */
     SEALED_LIMIT_BYTES = 1 * MIB, /* Only a peer that provokes replies and never reads gets here. */
     REKEY_RECORDS = 1 << 23,      /* AES-GCM is good for about 2^24.5 records a key. */
     JOINED_BYTES = 2 * KIB,       /* Up to here, a copy and send() beat sendmsg(). */
@@ -29,18 +30,46 @@ static int bio_write(BIO *bio, const char *data, int size)
     return has_room && buffer_append(&stream->sealed, data, (size_t)size) ? size : -1;
 }
 
+/* 0 to wait, or -1 at the end or on failure. */
+static ssize_t receive(struct stream *stream, void *data, size_t size)
+{
+    const ssize_t got = recv(stream->fd, data, size, 0);
+    if (got > 0 || (got < 0 && must_wait(errno)))
+        return MAX(got, 0);
+    if (got == 0)
+        stream->is_at_end = true;
+    else
+        stream->read_errno = errno;
+    return -1;
+}
+
+static bool reads_in_batches(const struct stream *stream)
+{
+    return stream->arrived.memory != NULL;
+}
+
+static ssize_t receive_batch(struct stream *stream)
+{
+    const ssize_t got = receive(stream, stream->arrived.memory, BATCH_BYTES);
+    buffer_commit(&stream->arrived, (size_t)MAX(got, 0));
+    return got;
+}
+
 static int bio_read(BIO *bio, char *data, int size)
 {
     struct stream *stream = BIO_get_data(bio);
-    const ssize_t got = recv(stream->fd, data, (size_t)size, 0);
+    ssize_t got;
+    if (reads_in_batches(stream)) {
+        got = (ssize_t)MIN((size_t)size, buffer_size(&stream->arrived));
+        memcpy(data, buffer_data(&stream->arrived), (size_t)got);
+        buffer_consume(&stream->arrived, (size_t)got);
+    } else {
+        got = receive(stream, data, (size_t)size);
+    }
     BIO_clear_retry_flags(bio);
     if (got == 0)
-        stream->is_at_end = true;
-    else if (got < 0 && must_wait(errno))
         BIO_set_retry_read(bio);
-    else if (got < 0)
-        stream->read_errno = errno;
-    return (int)got;
+    return got > 0 ? (int)got : stream->is_at_end ? 0 : -1;
 }
 
 static long bio_control(BIO *bio, int command, long number UNUSED, void *pointer UNUSED)
@@ -71,6 +100,11 @@ bool stream_start_tls(struct stream *stream, SSL_CTX *context, enum tls_side sid
     return true;
 }
 
+bool stream_read_in_batches(struct stream *stream)
+{
+    return stream->ssl == NULL || buffer_reserve(&stream->arrived, BATCH_BYTES) != NULL;
+}
+
 struct stream *stream_new(int fd, SSL_CTX *context, enum tls_side side)
 {
     struct stream *stream = calloc(1, sizeof *stream);
@@ -91,6 +125,7 @@ void stream_drop_tls(struct stream *stream)
     SSL_free(stream->ssl);
     BIO_meth_free(stream->method);
     buffer_fini(&stream->sealed);
+    buffer_fini(&stream->arrived);
     stream->ssl = NULL;
     stream->method = NULL;
 }
@@ -145,17 +180,38 @@ int stream_handshake(struct stream *stream)
     return stream_flush(stream) < 0 ? -1 : result == 1;
 }
 
+static ssize_t open_record(struct stream *stream, void *data, size_t size)
+{
+    size_t got;
+    clear_errors();
+    return SSL_read_ex(stream->ssl, data, size, &got) ? (ssize_t)got : judge_tls(stream, 0);
+}
+
+/* What came before a failure is given first. While nothing comes, OpenSSL is not even asked. */
+static ssize_t open_batch(struct stream *stream, uint8_t *data, size_t size)
+{
+    size_t done = 0;
+    for (bool may_receive = true; done < size && !stream->has_read_failed;) {
+        if (buffer_size(&stream->arrived) == 0 && SSL_pending(stream->ssl) == 0) {
+            const ssize_t came = may_receive && done == 0 ? receive_batch(stream) : 0;
+            if (came <= 0)
+                return came == 0 ? (ssize_t)done : fail_socket(stream, stream->read_errno);
+            may_receive = false;
+        }
+        const ssize_t got = open_record(stream, data + done, size - done);
+        stream->has_read_failed = got < 0;
+        done += (size_t)MAX(got, 0);
+    }
+    return done > 0 ? (ssize_t)done : -1;
+}
+
 ssize_t stream_read(struct stream *stream, void *data, size_t size)
 {
-    if (stream->ssl != NULL) {
-        size_t got;
-        clear_errors();
-        return SSL_read_ex(stream->ssl, data, size, &got) ? (ssize_t)got : judge_tls(stream, 0);
-    }
-    const ssize_t got = recv(stream->fd, data, size, 0);
-    if (got > 0)
-        return got;
-    return got < 0 && must_wait(errno) ? 0 : fail_socket(stream, got < 0 ? errno : 0);
+    if (stream->ssl != NULL)
+        return reads_in_batches(stream) ? open_batch(stream, data, size)
+                                        : open_record(stream, data, size);
+    const ssize_t got = receive(stream, data, size);
+    return got >= 0 ? got : fail_socket(stream, stream->read_errno);
 }
 
 static ssize_t judge_send(struct stream *stream, ssize_t sent)

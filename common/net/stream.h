@@ -15,6 +15,9 @@ struct stream {
     SSL *ssl; /* NULL in the clear. */
     BIO_METHOD *method;
     struct buffer sealed;
+    struct buffer
+        arrived; /* Records that OpenSSL has not seen. It has no memory until it is used. */
+    bool has_read_failed;
     uint32_t records_since_rekey;
     int read_errno;
     bool is_at_end;
@@ -27,6 +30,10 @@ void stream_free(struct stream *stream);
 
 /* For one that was made without a context, and has not been used. False if memory ran out. */
 bool stream_start_tls(struct stream *stream, SSL_CTX *context, enum tls_side side);
+
+/* From now on, many records come in one system call. OpenSSL's own read-ahead would move all that
+ * is left of its buffer after each record. False if memory ran out. */
+bool stream_read_in_batches(struct stream *stream);
 
 /* 1 when the handshake is done, 0 to wait, -1 on failure. It flushes what it can. */
 int stream_handshake(struct stream *stream);

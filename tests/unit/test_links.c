@@ -45,6 +45,15 @@ static void connect_pair(int fds[2])
     descriptor_close(listener);
 }
 
+static int key_updates;
+
+static void count_key_updates(int is_ours, int version UNUSED, int type, const void *message,
+                              size_t size, SSL *ssl UNUSED, void *context UNUSED)
+{
+    key_updates += !is_ours && type == SSL3_RT_HANDSHAKE && size > 0 &&
+                   *(const uint8_t *)message == SSL3_MT_KEY_UPDATE;
+}
+
 static void make_socket_pair(bool uses_tls, struct link *pair[2])
 {
     int fds[2];
@@ -60,6 +69,8 @@ static void make_socket_pair(bool uses_tls, struct link *pair[2])
         REQUIRE(done >= 0);
     }
     /* A few records from a new key, so that the update happens mid-transfer. */
+    if (uses_tls)
+        SSL_set_msg_callback(streams[1]->ssl, count_key_updates);
     streams[0]->records_since_rekey = (1 << 23) - 20;
     pair[0] = socket_link_new(streams[0]);
     pair[1] = socket_link_new(streams[1]);
@@ -212,6 +223,59 @@ static void shared_memory_is_not_taken_on_trust(void)
     descriptor_close(sealed);
 }
 
-UNIT_MAIN(CASE(bytes_arrive_in_order_however_they_are_cut),
+static void tls_keys_are_updated_and_a_forged_record_ends_the_link(void)
+{
+    struct link *pair[2];
+    make_pair(KIND_TLS, pair);
+    key_updates = 0;
+    for (int i = 0; i < 30; i++)
+        CHECK_NUMBER(pair[0]->ops->send(pair[0], NULL, 0, "a", 1), 1);
+    static const uint8_t forged[5 + 32] = {SSL3_RT_APPLICATION_DATA, 3, 3, 0, 32};
+    CHECK_NUMBER(send(pair[0]->fd, forged, sizeof forged, 0), sizeof forged);
+
+    size_t done = 0;
+    for (ssize_t got; (got = pair[1]->ops->receive(pair[1], received, TOTAL_BYTES)) >= 0;
+         done += (size_t)got) {
+        if (got == 0)
+            sleep_on(pair[1], POLLIN);
+    }
+    CHECK_NUMBER(done, 30);
+    CHECK_NUMBER(key_updates, 1);
+    CHECK_CONTAINS(pair[1]->error.message, "bad record mac");
+    link_free(pair[0]);
+    link_free(pair[1]);
+}
+
+/* Both ends send and read in a random order, so pages change hands in every way. */
+static void traded_pages_never_hold_two_messages(void)
+{
+    struct link *pair[2];
+    size_t written[2] = {0};
+    size_t read[2] = {0};
+    make_pair(KIND_MEMORY, pair);
+    for (size_t i = 0; i < sizeof sent; i++)
+        sent[i] = (uint8_t)unit_random(&seed, 256);
+    for (int step = 0; step < 20000; step++) {
+        const uint32_t side = unit_random(&seed, 2);
+        struct link *link = pair[side];
+        if (unit_random(&seed, 3) == 0) {
+            const size_t at = written[side] % (TOTAL_BYTES / 2);
+            written[side] += (size_t)link->ops->send(
+                link, NULL, 0, sent + side * TOTAL_BYTES / 2 + at, any_size(TOTAL_BYTES / 2 - at));
+        } else {
+            const size_t at = read[side] % (TOTAL_BYTES / 2);
+            const size_t got = (size_t)link->ops->receive(link, received, any_size(TOTAL_BYTES));
+            REQUIRE(memcmp(received, sent + !side * TOTAL_BYTES / 2 + at, got) == 0);
+            read[side] += got;
+        }
+    }
+    CHECK(read[0] > TOTAL_BYTES && read[1] > TOTAL_BYTES);
+    link_free(pair[0]);
+    link_free(pair[1]);
+}
+
+UNIT_MAIN(CASE(tls_keys_are_updated_and_a_forged_record_ends_the_link),
+          CASE(traded_pages_never_hold_two_messages),
+          CASE(bytes_arrive_in_order_however_they_are_cut),
           CASE(what_was_sent_before_a_close_arrives_and_then_the_end),
           CASE(a_sleeper_on_shared_memory_is_woken), CASE(shared_memory_is_not_taken_on_trust))
