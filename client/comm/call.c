@@ -249,12 +249,12 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     if (operation <= 0 || operation >= OPERATION_END)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "operation is %d, which is no collective",
                          operation);
-    *call = (struct call){
-        .operation = operation,
-        .header.operation = (uint8_t)operation,
-        .collective.shape = {(uint32_t)comm->mesh->rank, comm->topology.size,
-                             .hosts = &comm->hosts},
-    };
+    *call = comm->blank_call;
+    call->operation = operation;
+    call->header.operation = (uint8_t)operation;
+    call->collective.shape.rank = (uint32_t)comm->mesh->rank;
+    call->collective.shape.size = comm->topology.size;
+    call->collective.shape.hosts = &comm->hosts;
     struct collective *collective = &call->collective;
     const muster_status status =
         operation != MUSTER_BARRIER ? read_data(comm, stated, layout, call, error) : MUSTER_OK;

@@ -33,6 +33,7 @@ struct muster_comm {
     bool has_failed;
     muster_error failure; /* Without the name of the call. */
     struct history history;
+    struct call blank_call; /* All zero. Compilers copy one far faster than they clear one. */
     struct runner runner;
 };
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "client/comm/request.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
@@ -129,6 +130,12 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
     mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
+/* Until the program waits for a request, it has a better use for the core than our polling. */
+static bool is_awaited(const struct drive *drive)
+{
+    return drive->may_interrupt || drive->comm->requests->awaited != NULL;
+}
+
 /* The slow path: reads the clock, and may sleep. False once it has complained. */
 static bool look_up(struct drive *drive, bool is_blocked)
 {
@@ -162,7 +169,7 @@ static bool look_up(struct drive *drive, bool is_blocked)
     const int64_t left_ms = comm->op_timeout_ms - blocked_for_ns / 1000000;
     if (left_ms <= 0)
         complain_of_timeout(comm, awaited, count);
-    else if (blocked_for_ns < comm->yield_ns)
+    else if (blocked_for_ns < comm->yield_ns && is_awaited(drive))
         sched_yield();
     else
         sleep_on(comm->mesh, awaited, count,
@@ -209,7 +216,7 @@ muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t se
     drive.is_spinning = comm->spin_ns > 0;
     drive.has_reported = drive.has_warned = false;
 
-    if (!runner_start(&comm->runner, call, history_add(&comm->history, sequence, call->header))) {
+    if (!runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header))) {
         comm_give_up(comm, "it ran out of memory");
         return await_verdict(&drive);
     }

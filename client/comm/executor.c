@@ -15,18 +15,18 @@ static uint8_t *locate(const struct executor *executor, struct place place)
     if (place.buffer == BUFFER_SCRATCH)
         return call->scratch + place.start * call->element_bytes;
     uint8_t *buffer = place.buffer == BUFFER_INPUT ? (uint8_t *)call->input : call->output;
-    return buffer + (executor->segment_start + place.start) * call->element_bytes;
+    return buffer + (executor->segment.skipped + place.start) * call->element_bytes;
 }
 
 static void add_transfer(struct executor *executor, const struct move *move)
 {
     struct transfer *transfer = &executor->window[executor->count];
-    *transfer = (struct transfer){
-        .kind = move->kind,
-        .peer = move->peer,
-        .size = move->count * executor->call.element_bytes,
-        .is_peer_first = move->is_peer_first,
-    };
+    /* Clearing the header too would cost a short call a tenth of its time. */
+    memset(transfer, 0, offsetof(struct transfer, header));
+    transfer->kind = move->kind;
+    transfer->peer = move->peer;
+    transfer->size = move->count * executor->call.element_bytes;
+    transfer->is_peer_first = move->is_peer_first;
     if (transfer->size > 0 && move->kind != MOVE_RECEIVE)
         transfer->source = locate(executor, move->source);
     if (transfer->size > 0 && move->kind != MOVE_SEND)
@@ -38,32 +38,31 @@ static void add_transfer(struct executor *executor, const struct move *move)
 static void plan(struct executor *executor)
 {
     const struct collective *call = &executor->call;
+    struct shape *segment = &executor->segment;
     while (!executor->has_planned_all && executor->count + ROUND_MOVES <= WINDOW_TRANSFERS) {
-        struct shape shape = call->shape;
         struct round round;
         round.count = 0;
-        shape.skipped = executor->segment_start;
-        shape.count = MIN(executor->segment_count, call->shape.count - executor->segment_start);
-        if (call->choice.algorithm(&shape, executor->round++, &round)) {
+        if (call->choice.algorithm(segment, executor->round++, &round)) {
             for (size_t i = 0; i < round.count; i++)
                 add_transfer(executor, &round.moves[i]);
         } else {
             executor->round = 0;
-            executor->segment_start += shape.count;
-            executor->has_planned_all = executor->segment_start == call->shape.count;
+            segment->skipped += segment->count;
+            segment->count = MIN(segment->count, call->shape.count - segment->skipped);
+            executor->has_planned_all = segment->count == 0;
         }
     }
 }
 
-void executor_start(struct executor *executor, const struct collective *call)
+void executor_start(struct executor *executor)
 {
+    const struct collective *call = &executor->call;
     const bool is_one_segment =
         call->shape.count * call->element_bytes <= call->choice.segment_bytes;
-    executor->call = *call;
-    executor->segment_start = 0;
-    executor->segment_count = is_one_segment
-                                  ? call->shape.count
-                                  : MAX(call->choice.segment_bytes / call->element_bytes, 1);
+    executor->segment = call->shape;
+    executor->segment.skipped = 0;
+    if (!is_one_segment)
+        executor->segment.count = MAX(call->choice.segment_bytes / call->element_bytes, 1);
     executor->round = 0;
     executor->has_planned_all = false;
     executor->count = 0;
@@ -163,24 +162,28 @@ static bool is_notice(const struct header *header)
            header->length == sizeof(struct notice);
 }
 
-static enum step receive_header(const struct executor *executor, struct transfer *transfer)
+static bool is_expected(const struct executor *executor, const struct transfer *transfer,
+                        const uint8_t *header)
+{
+    const size_t length_at = offsetof(struct header, length);
+    const uint64_t length = transfer->size;
+    return memcmp(header, executor->call.header, length_at) == 0 &&
+           memcmp(header + length_at, &length, sizeof length) == 0;
+}
+
+static enum step receive_header(const struct executor *executor, struct transfer *transfer,
+                                const uint8_t *lent, size_t available)
 {
     struct link *link = transfer->link;
     const size_t missing = HEADER_BYTES - transfer->header_done;
-    const uint8_t *lent;
-    const ssize_t available = link->ops->peek(
-        link, missing + (transfer->kind == MOVE_REDUCE ? transfer->size : 0), &lent);
-    if (available <= 0)
-        return outcome(transfer, available);
-    const size_t size = MIN((size_t)available, missing);
+    const size_t size = MIN(available, missing);
     memcpy((uint8_t *)&transfer->header + transfer->header_done, lent, size);
     link->ops->release(link, size);
     transfer->header_done += (uint8_t)size;
     if (size < missing)
         return STEP_PROGRESS;
 
-    if (memcmp(&transfer->header, executor->call.header, offsetof(struct header, length)) == 0 &&
-        transfer->header.length == transfer->size)
+    if (is_expected(executor, transfer, (const uint8_t *)&transfer->header))
         return STEP_PROGRESS;
     return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
 }
@@ -286,11 +289,39 @@ static enum step reduce_some(struct executor *executor, struct transfer *transfe
     return rest == STEP_BLOCKED ? first : rest;
 }
 
+/* The usual lot of a short message is to lie there whole. False, with nothing taken, if it does
+ * not, or if its header is not the expected one. */
+static bool take_whole(const struct executor *executor, struct transfer *transfer,
+                       const uint8_t *lent, size_t available)
+{
+    if (available < HEADER_BYTES + transfer->size || !is_expected(executor, transfer, lent))
+        return false;
+    if (transfer->size > 0 && transfer->kind == MOVE_REDUCE)
+        reduce(&executor->call, transfer, lent + HEADER_BYTES,
+               transfer->size / executor->call.element_bytes);
+    else if (transfer->size > 0)
+        memcpy(transfer->target, lent + HEADER_BYTES, transfer->size);
+    transfer->link->ops->release(transfer->link, HEADER_BYTES + transfer->size);
+    transfer->is_complete = true;
+    return true;
+}
+
 static enum step receive_some(struct executor *executor, struct transfer *transfer, size_t allowed)
 {
     enum step first = STEP_BLOCKED;
     if (transfer->header_done < HEADER_BYTES) {
-        first = receive_header(executor, transfer);
+        const uint8_t *lent;
+        const ssize_t available =
+            transfer->link->ops->peek(transfer->link,
+                                      HEADER_BYTES - transfer->header_done +
+                                          (transfer->kind == MOVE_REDUCE ? transfer->size : 0),
+                                      &lent);
+        if (available <= 0)
+            return outcome(transfer, available);
+        if (transfer->header_done == 0 && allowed == transfer->size &&
+            take_whole(executor, transfer, lent, (size_t)available))
+            return STEP_PROGRESS;
+        first = receive_header(executor, transfer, lent, (size_t)available);
         if (first != STEP_PROGRESS || transfer->header_done < HEADER_BYTES)
             return first;
     }
@@ -374,16 +405,23 @@ static void sweep(struct executor *executor)
 enum step executor_step(struct executor *executor)
 {
     bool has_moved = false;
+    bool has_work_left = false;
     for (size_t i = 0; i < executor->count; i++) {
         struct transfer *transfer = &executor->window[i];
+        if (transfer->is_complete)
+            continue;
         const enum step step = advance(executor, transfer);
         if (step > STEP_BLOCKED)
             return fault(executor, transfer, step);
         has_moved |= step == STEP_PROGRESS;
+        has_work_left |= !transfer->is_complete;
     }
-    if (has_moved)
+    /* Nothing needs the room of complete transfers once all are planned. */
+    if (has_moved && !executor->has_planned_all) {
         sweep(executor);
-    return executor->count == 0 ? STEP_DONE : has_moved ? STEP_PROGRESS : STEP_BLOCKED;
+        return executor->count == 0 ? STEP_DONE : STEP_PROGRESS;
+    }
+    return !has_work_left ? STEP_DONE : has_moved ? STEP_PROGRESS : STEP_BLOCKED;
 }
 
 size_t executor_list_awaited(const struct executor *executor,

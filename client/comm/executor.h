@@ -66,8 +66,7 @@ struct executor {
     void *context;
 
     struct collective call;
-    size_t segment_start;
-    size_t segment_count;
+    struct shape segment; /* The one that is being planned. */
     uint32_t round;
     bool has_planned_all;
     struct transfer window[WINDOW_TRANSFERS];
@@ -81,7 +80,8 @@ struct executor {
     struct notice notice;
 };
 
-void executor_start(struct executor *executor, const struct collective *call);
+/* Set `call` first. */
+void executor_start(struct executor *executor);
 
 /* Gives each transfer in the window one chance to move. */
 enum step executor_step(struct executor *executor);

@@ -14,25 +14,27 @@ static uint64_t mix(uint64_t hash, uint64_t word)
     return hash ^ hash >> 32;
 }
 
-static const struct header *add_next(struct history *history, struct header call)
+static const struct header *add_next(struct history *history, const struct header *call)
 {
-    call.sequence = (uint32_t)++history->sequence;
-    call.history = history->hash;
-    const uint32_t kinds = (uint32_t)call.operation << 24 | (uint32_t)call.dtype << 16 |
-                           (uint32_t)call.reduction << 8 | call.method;
+    const uint32_t earlier = history->hash;
+    history->sequence++;
+    const uint32_t kinds = (uint32_t)call->operation << 24 | (uint32_t)call->dtype << 16 |
+                           (uint32_t)call->reduction << 8 | call->method;
     history->hash =
-        (uint32_t)mix(mix(history->hash + 1ULL + (call.element_bytes << 32), call.count),
-                      (uint64_t)kinds << 32 | (uint32_t)call.root);
+        (uint32_t)mix(mix(history->hash + 1ULL + (call->element_bytes << 32), call->count),
+                      (uint64_t)kinds << 32 | (uint32_t)call->root);
 
     struct trace *trace = &history->traces[history->sequence % HISTORY_CALLS];
     uint64_t words[COUNT_OF(trace->words)];
-    memcpy(words, &call, sizeof words);
+    memcpy(words, call, sizeof words);
+    words[0] = (uint64_t)earlier << 32 | (uint32_t)history->sequence;
     atomic_store_explicit(&trace->sequence, 0, memory_order_relaxed);
     for (size_t i = 0; i < COUNT_OF(words); i++)
         atomic_store_explicit(&trace->words[i], words[i], memory_order_release);
     atomic_store_explicit(&trace->sequence, history->sequence, memory_order_release);
     atomic_store_explicit(&history->last_made, history->sequence, memory_order_release);
-    history->latest = call;
+    history->latest = *call;
+    memcpy(&history->latest, words, sizeof words[0]);
     return &history->latest;
 }
 
@@ -48,10 +50,11 @@ bool history_recall(const struct history *history, uint64_t sequence, struct hea
     return sequence != 0 && was_there && trace->sequence == sequence;
 }
 
-const struct header *history_add(struct history *history, uint64_t sequence, struct header call)
+const struct header *history_add(struct history *history, uint64_t sequence,
+                                 const struct header *call)
 {
     while (history->sequence + 1 < sequence)
-        add_next(history, (struct header){0});
+        add_next(history, &(struct header){0});
     return add_next(history, call);
 }
 

@@ -71,7 +71,8 @@ struct history {
 };
 
 /* Returns the header of the call with this number. Those that were skipped were refused. */
-const struct header *history_add(struct history *history, uint64_t sequence, struct header call);
+const struct header *history_add(struct history *history, uint64_t sequence,
+                                 const struct header *call);
 
 /* From any thread. False if that call has not been made, or is too long ago. */
 bool history_recall(const struct history *history, uint64_t sequence, struct header *out);

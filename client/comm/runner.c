@@ -38,8 +38,9 @@ static size_t wide_starts_bytes(const struct call *call)
 }
 
 /* Widens the next piece of every block, and reduces those in place. */
-static void start_piece(struct runner *runner, struct collective *piece)
+static void start_piece(struct runner *runner)
 {
+    struct collective *piece = &runner->executor.call;
     const struct call *call = runner->call;
     struct shape whole = call->collective.shape;
     size_t *starts = (size_t *)runner->wide.memory;
@@ -61,7 +62,7 @@ static void start_piece(struct runner *runner, struct collective *piece)
     piece->shape.input_starts = starts;
     piece->input = (uint8_t *)values;
     piece->output = (uint8_t *)(values + starts[call->has_blocks ? whole.rank : 0]);
-    executor_start(&runner->executor, piece);
+    executor_start(&runner->executor);
 }
 
 static void end_piece(const struct runner *runner)
@@ -96,20 +97,21 @@ static bool provide_memory(struct runner *runner, struct collective *collective)
 
 bool runner_start(struct runner *runner, const struct call *call, const struct header *header)
 {
-    struct collective collective = call->collective;
-    collective.header = header;
+    struct collective *collective = &runner->executor.call;
+    *collective = call->collective;
+    collective->header = header;
     runner->call = call;
     runner->piece_start = 0;
     if (call->widen != NULL)
-        collective.element_bytes = sizeof(float);
-    if (!provide_memory(runner, &collective))
+        collective->element_bytes = sizeof(float);
+    if (!provide_memory(runner, collective))
         return false;
 
     if (call->widen == NULL)
-        executor_start(&runner->executor, &collective);
+        executor_start(&runner->executor);
     else if (reserve(&runner->wide,
                      wide_starts_bytes(call) + MAX(WIDE_COUNT, blocks_of(call)) * sizeof(float)))
-        start_piece(runner, &collective);
+        start_piece(runner);
     else
         return false;
     return true;
@@ -130,8 +132,7 @@ enum step runner_step(struct runner *runner)
     runner->piece_start += runner->piece_count;
     if (runner->piece_start == call->collective.shape.count)
         return STEP_DONE;
-    struct collective next = runner->executor.call;
-    start_piece(runner, &next);
+    start_piece(runner);
     return STEP_PROGRESS;
 }
 

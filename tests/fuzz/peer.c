@@ -58,7 +58,7 @@ static void collect(muster_comm *comm, const muster_collective *collective, stru
     struct call call;
     if (call_prepare(comm, collective, &comm->layout, &call, NULL) != MUSTER_OK)
         return;
-    const struct header *header = history_add(&comm->history, 1, call.header);
+    const struct header *header = history_add(&comm->history, 1, &call.header);
     const struct executor *executor = &comm->runner.executor;
     agree((uint8_t *)script->at, script->left, header);
     REQUIRE(runner_start(&comm->runner, &call, header));

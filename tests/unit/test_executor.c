@@ -163,7 +163,7 @@ static void start(const struct trial *trial, struct rank *rank, size_t count)
     if (trial->segment_count > 0 && choice->segment_bytes != SIZE_MAX)
         choice->segment_bytes = trial->segment_count * sizeof(struct symbol);
     REQUIRE(runner_start(&rank->comm.runner, &rank->call,
-                         history_add(&rank->comm.history, 1, rank->call.header)));
+                         history_add(&rank->comm.history, 1, &rank->call.header)));
 }
 
 static bool is_running(const struct rank *rank)
@@ -381,15 +381,15 @@ static void a_message_left_from_an_earlier_call_shows_how_that_differed(void)
     struct history ours = {0};
     struct history theirs = {0};
     muster_error error;
-    history_add(&ours, 1, (struct header){.operation = MUSTER_BROADCAST, .root = 0});
+    history_add(&ours, 1, &(struct header){.operation = MUSTER_BROADCAST, .root = 0});
     const struct header stale =
-        *history_add(&theirs, 1, (struct header){.operation = MUSTER_BROADCAST, .root = 1});
-    history_add(&ours, 2, barrier);
+        *history_add(&theirs, 1, &(struct header){.operation = MUSTER_BROADCAST, .root = 1});
+    history_add(&ours, 2, &barrier);
     CHECK_FAILS(history_explain(&ours, 0, 0, &stale, 1, &error), MUSTER_INVALID_ARGUMENT, &error,
                 "root in call #1: rank 0 passed 0, rank 1 passed 1");
-    CHECK_FAILS(history_explain(&ours, 0, 0, history_add(&theirs, 2, barrier), 1, &error),
+    CHECK_FAILS(history_explain(&ours, 0, 0, history_add(&theirs, 2, &barrier), 1, &error),
                 MUSTER_INVALID_ARGUMENT, &error, "disagreed on a call before #2");
-    CHECK_FAILS(history_explain(&ours, 0, 0, history_add(&theirs, 3, barrier), 1, &error),
+    CHECK_FAILS(history_explain(&ours, 0, 0, history_add(&theirs, 3, &barrier), 1, &error),
                 MUSTER_INVALID_ARGUMENT, &error,
                 "rank 0 is in call #2, and rank 1 sent it barrier #3");
 }
