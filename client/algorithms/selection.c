@@ -11,15 +11,31 @@ const char *const method_names[METHOD_END] = {"recursive_doubling",
                                               "two_level",
                                               "direct"};
 
-/* A rule holds up to so many bytes, and so many more for each rank. The first that holds wins. */
+/* A rule holds up to so many bytes, times its `scale` if it has one. The first that holds wins.
+ *
+ * The bytes are from sweeps of up to 8 ranks. The scales carry them to larger groups, by a model in
+ * which a round costs as much as moving some bytes: a rule holds while the rounds that it saves
+ * outweigh the data that it moves twice. */
 struct rule {
     enum method method;
     algorithm *algorithm;
     size_t memory_bytes;
-    size_t memory_bytes_per_rank;
     size_t network_bytes;
-    size_t network_bytes_per_rank;
+    uint32_t (*scale)(uint32_t size);
 };
+
+/* A pipeline has about one more round than a tree for each rank. */
+static uint32_t each_rank(uint32_t size)
+{
+    return size;
+}
+
+/* Folding to a power of two adds two rounds, and doubles what some ranks move. */
+static uint32_t saved_by_halving(uint32_t size)
+{
+    const bool is_folded = (size & (size - 1)) != 0;
+    return is_folded ? size - doublings_to(size) - 1 : size;
+}
 
 struct row {
     const char *name;
@@ -27,23 +43,23 @@ struct row {
     bool needs_scratch;
 };
 
-#define ALWAYS SIZE_MAX, 0, SIZE_MAX, 0
+#define ALWAYS SIZE_MAX, SIZE_MAX
 
 /* clang-format off */
-#define ALLGATHER_RULES {{METHOD_DISSEMINATION, allgather_dissemination, 32 * KIB, 0, 64 * KIB, 0}, \
+#define ALLGATHER_RULES {{METHOD_DISSEMINATION, allgather_dissemination, 32 * KIB, 64 * KIB},       \
                          {METHOD_RING, allgather_ring, ALWAYS}}
 
 static const struct row rows[OPERATION_END] = {
     [MUSTER_ALLREDUCE] = {"allreduce", {
-        {METHOD_RECURSIVE_DOUBLING, allreduce_recursive_doubling, 8 * KIB, 0, 64 * KIB, 0},
-        {METHOD_HALVING_DOUBLING, allreduce_halving_doubling, 0, 16 * KIB, 0, 64 * KIB},
+        {METHOD_RECURSIVE_DOUBLING, allreduce_recursive_doubling, 32 * KIB, 64 * KIB},
+        {METHOD_HALVING_DOUBLING, allreduce_halving_doubling, 64 * KIB, 64 * KIB, saved_by_halving},
         {METHOD_RING, allreduce_ring, ALWAYS},
         {METHOD_TWO_LEVEL, allreduce_two_level}}},
     [MUSTER_REDUCE] = {"reduce", {
-        {METHOD_BINOMIAL, reduce_binomial, 0, 64 * KIB, 0, 64 * KIB},
+        {METHOD_BINOMIAL, reduce_binomial, 64 * KIB, 64 * KIB, each_rank},
         {METHOD_CHAIN, reduce_chain, ALWAYS}}, true},
     [MUSTER_BROADCAST] = {"broadcast", {
-        {METHOD_BINOMIAL, broadcast_binomial, 0, 64 * KIB, 0, 64 * KIB},
+        {METHOD_BINOMIAL, broadcast_binomial, 64 * KIB, 64 * KIB, each_rank},
         {METHOD_CHAIN, broadcast_chain, ALWAYS}}},
     [MUSTER_ALLGATHER] = {"allgather", ALLGATHER_RULES},
     [MUSTER_ALLGATHERV] = {"allgatherv", ALLGATHER_RULES},
@@ -108,9 +124,8 @@ static enum method choose_method(const struct topology *topology, muster_operati
         return METHOD_TWO_LEVEL;
 
     const struct rule *rule = rows[operation].rules;
-    while (bytes > (topology->islands == 1
-                        ? rule->memory_bytes + rule->memory_bytes_per_rank * topology->size
-                        : rule->network_bytes + rule->network_bytes_per_rank * topology->size))
+    while (bytes > (topology->islands == 1 ? rule->memory_bytes : rule->network_bytes) *
+                       (rule->scale != NULL ? rule->scale(topology->size) : 1))
         rule++;
     while (topology->is_reproducible && !selection_keeps_order(operation, rule->method))
         rule--;
