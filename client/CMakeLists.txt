@@ -47,8 +47,8 @@ install(TARGETS muster EXPORT muster)
 install(DIRECTORY include/muster TYPE INCLUDE)
 
 add_executable(muster_cli
-  cli/admin.c cli/bench.c cli/bench_command.c cli/certs.c cli/certs_show.c cli/history.c
-  cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
+  cli/admin.c cli/bench.c cli/bench_command.c cli/bench_timer.c cli/certs.c cli/certs_show.c
+  cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
   cli/run/children.c cli/run/command.c cli/run/job_watch.c
   cli/run/private_scheduler.c cli/run/ranks.c cli/run/recovery.c cli/run/relay.c
   cli/run/supervisor.c cli/status.c cli/steer.c cli/table.c)

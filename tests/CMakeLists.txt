@@ -49,23 +49,5 @@ foreach(name client server transcode)
   target_link_libraries(interop_${name} PRIVATE muster_testing)
 endforeach()
 
+add_subdirectory(bench)
 add_subdirectory(fuzz)
-
-foreach(name handshakes swarm)
-  add_executable(${name} bench/${name}.c)
-  target_link_libraries(${name} PRIVATE muster_testing)
-endforeach()
-
-add_executable(first_barrier bench/first_barrier.c)
-target_link_libraries(first_barrier PRIVATE muster::muster)
-add_library(lend_certificate MODULE bench/lend_certificate.c)
-target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIBS})
-
-if(PKG_CONFIG_FOUND)
-  pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)
-endif()
-if(OPENMPI_FOUND)
-  add_executable(mpi-bench EXCLUDE_FROM_ALL
-    bench/mpi_backend.c ../client/cli/bench.c ../client/cli/bench_command.c)
-  target_link_libraries(mpi-bench PRIVATE muster_api muster_config PkgConfig::OPENMPI)
-endif()

@@ -1,148 +1,134 @@
 #include "client/cli/bench.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
-#include "common/base/clock.h"
 #include "common/base/error.h"
 
 enum {
-    PERIOD = 251,      /* Prime, so that a misplaced block shows. Sums stay exact in a float. */
-    BATCH_NS = 500000, /* Short calls are timed in batches of about this long. */
-    WARM_UP_NS = 20000000,
-    LEAST_SAMPLES = 5,
-    MOST_SAMPLES = 1000,
+    PERIOD = 251 /* Prime, so that a misplaced block shows. Sums stay exact in a float. */
 };
 
 struct trial {
-    const struct bench *bench;
-    int32_t rank;
-    int32_t size;
+    muster_comm *comm;
+    enum bench_operation operation;
+    size_t rank;
+    size_t size;
     size_t count;
-    float *data;
-    int32_t root; /* Moves on with each call, so that one rank cannot run ahead. */
+    size_t output_blocks;
+    float *input; /* NULL in place; otherwise it has a block for each rank. */
+    float *output;
+    size_t root; /* Moves on with each call, so that one rank cannot run ahead. */
 };
 
-static muster_status call(struct trial *trial, muster_error *error)
+static muster_status call(void *context, muster_error *error)
 {
-    muster_comm *comm = trial->bench->comm;
-    switch (trial->bench->operation) {
+    struct trial *trial = context;
+    muster_comm *comm = trial->comm;
+    float *out = trial->output;
+    switch (trial->operation) {
     case BENCH_ALLREDUCE:
-        return muster_allreduce(comm, trial->data, trial->data, trial->count, MUSTER_F32,
-                                MUSTER_SUM, error);
+        return muster_allreduce(comm, out, out, trial->count, MUSTER_F32, MUSTER_SUM, error);
     case BENCH_ALLGATHER:
-        return muster_allgather(comm, trial->data, trial->data, trial->count, MUSTER_F32, error);
+        return muster_allgather(comm, out, out, trial->count, MUSTER_F32, error);
     case BENCH_BROADCAST:
-        trial->root = (trial->root + 1) % trial->size;
-        return muster_broadcast(comm, trial->data, trial->count, MUSTER_F32, trial->root, error);
+        trial->root = trial->root + 1 < trial->size ? trial->root + 1 : 0;
+        return muster_broadcast(comm, out, trial->count, MUSTER_F32, (int32_t)trial->root, error);
+    case BENCH_REDUCE_SCATTER:
+        return muster_reduce_scatter(comm, trial->input, out, trial->count, MUSTER_F32, MUSTER_SUM,
+                                     error);
+    case BENCH_ALLTOALL:
+        return muster_alltoall(comm, trial->input, out, trial->count, MUSTER_F32, error);
     default:
         return muster_barrier(comm, error);
     }
 }
 
-static float input_of(int32_t rank, size_t index)
+static float input_of(size_t rank, size_t block, size_t index)
 {
-    return (float)((index + 7 * (size_t)rank) % PERIOD);
+    return (float)((index + 7 * rank + 31 * block) % PERIOD);
 }
 
-static size_t blocks_of(const struct trial *trial)
+static float sum_of(const struct trial *trial, size_t block, size_t index)
 {
-    return trial->bench->operation == BENCH_ALLGATHER ? (size_t)trial->size : 1;
+    float sum = 0;
+    for (size_t rank = 0; rank < trial->size; rank++)
+        sum += input_of(rank, block, index);
+    return sum;
 }
 
-static void expect(const struct trial *trial, size_t block, float expected[PERIOD])
+static float output_of(const struct trial *trial, size_t block, size_t index)
 {
-    const enum bench_operation operation = trial->bench->operation;
-    for (size_t i = 0; i < PERIOD; i++) {
-        expected[i] = input_of(operation == BENCH_BROADCAST ? trial->root : (int32_t)block, i);
-        for (int32_t rank = 1; operation == BENCH_ALLREDUCE && rank < trial->size; rank++)
-            expected[i] += input_of(rank, i);
+    switch (trial->operation) {
+    case BENCH_ALLREDUCE:
+        return sum_of(trial, 0, index);
+    case BENCH_REDUCE_SCATTER:
+        return sum_of(trial, trial->rank, index);
+    case BENCH_ALLTOALL:
+        return input_of(block, trial->rank, index);
+    default:
+        return input_of(trial->operation == BENCH_BROADCAST ? trial->root : block, 0, index);
     }
+}
+
+static void fill(const struct trial *trial, float *to, size_t block)
+{
+    for (size_t i = 0; i < trial->count; i++)
+        to[i] = i < PERIOD ? input_of(trial->rank, block, i) : to[i - PERIOD];
 }
 
 static muster_status check(struct trial *trial, muster_error *error)
 {
-    for (size_t block = 0; block < blocks_of(trial); block++) {
-        const bool is_own = blocks_of(trial) == 1 || block == (size_t)trial->rank;
-        for (size_t i = 0; i < trial->count; i++)
-            trial->data[block * trial->count + i] = is_own ? input_of(trial->rank, i) : -1;
-    }
+    for (size_t i = 0; i < trial->output_blocks * trial->count; i++)
+        trial->output[i] = -1;
+    if (trial->input == NULL)
+        fill(trial, trial->output + trial->rank % trial->output_blocks * trial->count, 0);
+    for (size_t block = 0; trial->input != NULL && block < trial->size; block++)
+        fill(trial, trial->input + block * trial->count, block);
+
     const muster_status status = call(trial, error);
-    for (size_t block = 0; status == MUSTER_OK && block < blocks_of(trial); block++) {
-        const float *found = trial->data + block * trial->count;
-        float expected[PERIOD];
-        expect(trial, block, expected);
+    for (size_t block = 0; status == MUSTER_OK && block < trial->output_blocks; block++) {
+        const float *found = trial->output + block * trial->count;
         for (size_t i = 0; i < trial->count; i++) {
-            if (found[i] != expected[i % PERIOD])
+            const float expected = i < PERIOD ? output_of(trial, block, i) : found[i - PERIOD];
+            if (found[i] != expected)
                 return error_set(error, MUSTER_DATA_LOSS,
-                                 "WRONG RESULT on rank %d: element %zu is %g, not %g", trial->rank,
-                                 block * trial->count + i, found[i], expected[i % PERIOD]);
+                                 "WRONG RESULT on rank %zu: element %zu is %g, not %g", trial->rank,
+                                 block * trial->count + i, found[i], expected);
         }
     }
     return status;
 }
 
-static muster_status time_batch(struct trial *trial, int64_t calls, int64_t *elapsed_ns,
-                                muster_error *error)
+static bool allocate(struct trial *trial)
 {
-    muster_comm *comm = trial->bench->comm;
-    muster_status status = muster_barrier(comm, error);
-    const int64_t start_ns = clock_now_ns();
-    for (int64_t i = 0; status == MUSTER_OK && i < calls; i++)
-        status = call(trial, error);
-    *elapsed_ns = clock_now_ns() - start_ns;
-    return status == MUSTER_OK
-               ? muster_allreduce(comm, elapsed_ns, elapsed_ns, 1, MUSTER_I64, MUSTER_MAX, error)
-               : status;
+    const bool gathers = trial->operation == BENCH_ALLGATHER || trial->operation == BENCH_ALLTOALL;
+    trial->output_blocks = gathers ? trial->size : 1;
+    trial->output = calloc(trial->count + 1, trial->output_blocks * sizeof(float));
+    if (bench_is_in_place(trial->operation))
+        return trial->output != NULL;
+    trial->input = calloc(trial->count + 1, trial->size * sizeof(float));
+    return trial->output != NULL && trial->input != NULL;
 }
 
-static int compare_times(const void *a, const void *b)
+static muster_status measure(struct trial *trial, int64_t duration_ms, struct bench_result *result,
+                             muster_error *error)
 {
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-static muster_status measure(struct trial *trial, struct bench_result *result, muster_error *error)
-{
-    /* Every rank sees the same times, so all take the same decisions. */
-    muster_status status = MUSTER_OK;
-    int64_t batch = 1;
-    for (int64_t spent_ns = 0, elapsed_ns; status == MUSTER_OK && spent_ns < WARM_UP_NS;
-         spent_ns += elapsed_ns) {
-        status = time_batch(trial, batch, &elapsed_ns, error);
-        batch *= elapsed_ns < BATCH_NS / 2 ? 2 : 1;
-    }
-
-    int64_t samples_ns[MOST_SAMPLES];
-    size_t count = 0;
-    int64_t left_ns = trial->bench->duration_ms * 1000000;
-    while (status == MUSTER_OK && count < MOST_SAMPLES && (count < LEAST_SAMPLES || left_ns > 0)) {
-        status = time_batch(trial, batch, &samples_ns[count], error);
-        left_ns -= samples_ns[count++];
-    }
-    if (status != MUSTER_OK)
-        return status;
-    qsort(samples_ns, count, sizeof samples_ns[0], compare_times);
-    const size_t middle = count / 2;
-    *result =
-        (struct bench_result){(double)samples_ns[middle] / (double)batch / 1000,
-                              (double)samples_ns[0] / (double)batch / 1000, batch * (int64_t)count};
-    return MUSTER_OK;
+    const struct bench_timer timer = {trial->comm, duration_ms, call, trial};
+    muster_status status = check(trial, error);
+    if (status == MUSTER_OK)
+        status = bench_timer_run(&timer, result, error);
+    return status == MUSTER_OK ? check(trial, error) : status;
 }
 
 muster_status bench_run(const struct bench *bench, struct bench_result *result, muster_error *error)
 {
-    struct trial trial = {bench, muster_comm_rank(bench->comm), muster_comm_size(bench->comm),
-                          bench->bytes / sizeof(float)};
-    trial.data = calloc(trial.count + 1, blocks_of(&trial) * sizeof(float));
-    if (trial.data == NULL)
-        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "there is no memory for a size of %zu bytes", bench->bytes);
-    muster_status status = check(&trial, error);
-    if (status == MUSTER_OK)
-        status = measure(&trial, result, error);
-    if (status == MUSTER_OK)
-        status = check(&trial, error);
-    free(trial.data);
+    struct trial trial = {bench->comm, bench->operation, (size_t)muster_comm_rank(bench->comm),
+                          (size_t)muster_comm_size(bench->comm), bench->bytes / sizeof(float)};
+    const muster_status status =
+        allocate(&trial) ? measure(&trial, bench->duration_ms, result, error)
+                         : error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                                     "there is no memory for a size of %zu bytes", bench->bytes);
+    free(trial.input);
+    free(trial.output);
     return status;
 }

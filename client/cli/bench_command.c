@@ -14,7 +14,8 @@ enum {
     MOST_SIZES = 64
 };
 
-static const char *const operations[] = {"allreduce", "allgather", "broadcast", "barrier", NULL};
+static const char *const operations[] = {"allreduce",      "allgather", "broadcast", "barrier",
+                                         "reduce_scatter", "alltoall",  NULL};
 
 struct plan {
     struct bench bench;
@@ -88,9 +89,10 @@ static muster_status run_sizes(struct plan *plan, muster_error *error)
         fprintf(stderr,
                 "muster bench: this is the only rank; try `muster run -n 2 -- muster bench`\n");
     if (speaks && !plan->is_json)
-        printf("%s of float32, in place, on %d ranks\n%12s %12s %12s %10s %9s  %s\n",
-               operations[plan->bench.operation], size, "size", "median us", "fastest us", "GB/s",
-               "calls", "results");
+        printf("%s of float32%s on %d ranks\n%12s %12s %12s %10s %9s  %s\n",
+               operations[plan->bench.operation],
+               bench_is_in_place(plan->bench.operation) ? ", in place," : "", size, "size",
+               "median us", "fastest us", "GB/s", "calls", "results");
 
     muster_status status = MUSTER_OK;
     for (size_t i = 0; status == MUSTER_OK && i < plan->size_count; i++) {
@@ -114,8 +116,10 @@ int command_bench(int argc, char **argv)
     const char *time = "300ms";
     const char *json = NULL;
     const struct flag flags[] = {
-        {"operation", "NAME", "allreduce (default), allgather, broadcast or barrier", &operation},
-        {"sizes", "LIST", "each rank's bytes (default 8,1K,64K,1M,16M,128M)", &sizes},
+        {"operation", "NAME",
+         "allreduce (default), allgather, broadcast, barrier, reduce_scatter or alltoall",
+         &operation},
+        {"sizes", "LIST", "the bytes of one rank's block (default 8,1K,64K,1M,16M,128M)", &sizes},
         {"time", "DURATION", "how long to time each size (default 300ms)", &time},
         {"algorithm", "NAME", "force one, if the operation has it: ring, chain...",
          &plan.algorithm},

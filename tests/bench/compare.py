@@ -1,96 +1,127 @@
-"""Times `muster bench` beside Open MPI, in interleaved rounds, and prints the ratios."""
+"""Times Muster beside Open MPI, Gloo and the bare floors, in interleaved rounds."""
 
 import argparse
-import json
-import statistics
-import subprocess
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-Times = dict[int, float]
+import report
+import slow_links
+from contenders import Times, Trial
+from report import Rounds, combine, print_ratios, print_times
+
+SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
+LARGE = 1 << 20
+PARTS = ("two", "four", "others", "links")
+OTHERS = ("broadcast", "allgather", "reduce_scatter", "alltoall", "barrier")
 
 # Muster's transport, and Open MPI's.
 TRANSPORTS = {"shared memory": ("auto", "vader"), "plain TCP": ("plaintext", "tcp")}
 
 
-def muster_command(build: Path, transport: str) -> list[str]:
-    muster = str(build / "bin/muster")
-    return [muster, "run", "-n", "2", "--transport", transport, "--", muster, "bench"]
+def beside_mpi(trial: Trial) -> dict[str, Callable[[], Times]]:
+    contenders: dict[str, Callable[[], Times]] = {}
+    for name, (transport, btl) in TRANSPORTS.items():
+        contenders[f"Open MPI, {name}"] = partial(trial.mpi, btl, is_tuned=False)
+        contenders[f"Muster, {name}"] = partial(trial.muster, transport)
+        contenders[f"tuned Open MPI, {name}"] = partial(trial.mpi, btl, is_tuned=True)
+    return contenders
 
 
-def mpi_command(build: Path, btl: str) -> list[str]:
-    settings = {
-        "pml": "ob1",
-        "btl": f"{btl},self",
-        "btl_tcp_if_include": "lo",
-        "oob_tcp_if_include": "lo",
+def best(results: dict[str, Rounds], peer: str) -> Rounds:
+    """At each size, the peer's rounds with the flags that did better there."""
+    default, tuned = results[peer], results[f"tuned {peer}"]
+    is_tuned = {
+        size: us < report.medians(default)[size] for size, us in report.medians(tuned).items()
     }
-    flags = [word for pair in settings.items() for word in ("--mca", *pair)]
-    program = str(build / "bin/mpi-bench")
-    return ["mpirun", "--allow-run-as-root", "-n", "2", "--bind-to", "core", *flags, program]
+    return [
+        {size: b[size] if is_tuned[size] else a[size] for size in a}
+        for a, b in zip(default, tuned, strict=True)
+    ]
 
 
-def measure(command: list[str], operation: str) -> Times:
-    """Microseconds a call, by size. A wrong result makes the command fail."""
-    output = subprocess.run(
-        [*command, "--json", "--operation", operation],
-        check=True,
-        stdout=subprocess.PIPE,
-        text=True,
-        timeout=600,
-    ).stdout
-    return {row["bytes"]: row["medianUs"] for row in map(json.loads, output.splitlines())}
+def speed_up(results: dict[str, Rounds], name: str) -> Rounds:
+    return combine(operator.truediv, best(results, f"Open MPI, {name}"), results[f"Muster, {name}"])
 
 
-def size_name(size: int) -> str:
-    for unit, scale in (("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if size >= scale:
-            return f"{size // scale} {unit}"
-    return f"{size} B"
+def print_head(title: str) -> None:
+    report.print_head(title, *map(report.size_name, SIZES), "Mean")
 
 
-def print_row(label: str, cells: list[str]) -> None:
-    print(f"| {label} | {' | '.join(cells)} |")
+def print_beside_mpi(results: dict[str, Rounds], ranks: int) -> dict[str, Rounds]:
+    print_head(f"Allreduce, {ranks} ranks")
+    for name in TRANSPORTS:
+        print_times(f"Muster, {name}", results[f"Muster, {name}"])
+        print_times(f"Open MPI, {name}", best(results, f"Open MPI, {name}"))
+        print_ratios("Muster's speed-up", speed_up(results, name), SIZES)
+    return {f"{ranks} ranks, {name}, Open MPI": speed_up(results, name) for name in TRANSPORTS}
 
 
-def print_times(label: str, rounds: list[Times]) -> None:
-    medians = [statistics.median(times[size] for times in rounds) for size in rounds[0]]
-    cells = [f"{us / 1000:.3g} ms" if us >= 1000 else f"{us:.3g} us" for us in medians]
-    print_row(label, [*cells, ""])
+def compare_two(trial: Trial, rounds: int) -> dict[str, Rounds]:
+    contenders = beside_mpi(trial) | {
+        "exchange": partial(trial.bare, "exchange"),
+        "cipher": partial(trial.bare, "cipher"),
+        "tls": partial(trial.muster, "tls"),
+        "Gloo": partial(trial.gloo, is_tuned=False),
+        "tuned Gloo": partial(trial.gloo, is_tuned=True),
+    }
+    results = report.interleave(contenders, rounds)
+    lines = print_beside_mpi(results, trial.ranks)
+    print_times("Muster, TLS", results["tls"])
+    print_times("The bare exchange", results["exchange"])
+    print_times("The bare cipher", results["cipher"])
+    floor = combine(operator.add, results["exchange"], results["cipher"])
+    print_ratios(
+        "Muster's time over their sum",
+        combine(operator.truediv, results["tls"], floor),
+        SIZES,
+        LARGE,
+    )
+    print_times("Gloo's default, plain TCP", results["Gloo"])
+    over_default = combine(operator.truediv, results["Gloo"], results["tls"])
+    print_ratios("Muster's speed-up, with TLS", over_default, SIZES)
+    print_times("Gloo's best, plain TCP", best(results, "Gloo"))
+    over_gloo = combine(operator.truediv, best(results, "Gloo"), results["tls"])
+    print_ratios("Muster's speed-up, with TLS", over_gloo, SIZES)
+    print_ratios("The same, from 1 MiB", over_gloo, SIZES, LARGE)
+    print_ratios(
+        "The floor's speed-up", combine(operator.truediv, best(results, "Gloo"), floor), SIZES
+    )
+    return lines | {"2 ranks, TLS, Gloo in plaintext": over_gloo}
 
 
-def print_ratios(ours: list[Times], theirs: list[Times]) -> None:
-    ratios = [[b[size] / a[size] for size in a] for a, b in zip(ours, theirs, strict=True)]
-    means = [statistics.geometric_mean(row) for row in ratios]
-    cells = [f"{statistics.median(column):.2f}x" for column in zip(*ratios, strict=True)]
-    mean = f"**{statistics.median(means):.2f}x** ({min(means):.2f} to {max(means):.2f})"
-    print_row("Muster's speed-up", [*cells, mean])
+def compare_others(trial: Trial, rounds: int) -> None:
+    print_head("Speed-up over Open MPI, 2 ranks")
+    for operation in OTHERS:
+        results = report.interleave(beside_mpi(replace(trial, operation=operation)), rounds)
+        for name in TRANSPORTS:
+            print_ratios(f"`{operation}`, {name}", speed_up(results, name), SIZES)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--operation", default="allreduce")
-    arguments = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    trial = Trial(options.build / "bin", "allreduce", 2, SIZES, duration_ms=150)
 
-    commands = {"Muster, TLS": muster_command(arguments.build, "tls")}
-    for name, (transport, btl) in TRANSPORTS.items():
-        commands[f"Muster, {name}"] = muster_command(arguments.build, transport)
-        commands[f"Open MPI, {name}"] = mpi_command(arguments.build, btl)
-    results: dict[str, list[Times]] = {label: [] for label in commands}
-    for index in range(arguments.rounds):
-        # Neither side always runs first.
-        for label in list(commands)[:: 1 if index % 2 == 0 else -1]:
-            results[label].append(measure(commands[label], arguments.operation))
-
-    sizes = [size_name(size) for size in results["Muster, TLS"][0]]
-    print_row(f"{arguments.operation}, 2 ranks", [*sizes, "geometric mean"])
-    print_row("---", ["---"] * (len(sizes) + 1))
-    for name in TRANSPORTS:
-        print_times(f"Muster, {name}", results[f"Muster, {name}"])
-        print_times(f"Open MPI, {name}", results[f"Open MPI, {name}"])
-        print_ratios(results[f"Muster, {name}"], results[f"Open MPI, {name}"])
-    print_times("Muster, TLS", results["Muster, TLS"])
+    lines: dict[str, Rounds] = {}
+    if "two" in options.only:
+        lines |= compare_two(trial, options.rounds)
+    if "four" in options.only:
+        lines |= print_beside_mpi(
+            report.interleave(beside_mpi(replace(trial, ranks=4)), options.rounds), 4
+        )
+    if "others" in options.only:
+        compare_others(trial, options.rounds)
+    if "links" in options.only:
+        slow_links.measure(trial.programs, options.rounds)
+    if lines:
+        report.plot_speed_ups(lines, options.build / "allreduce.svg")
+        print(f"\nThe plot is {options.build / 'allreduce.svg'}")
 
 
 if __name__ == "__main__":

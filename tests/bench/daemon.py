@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,32 @@ from typing import Any
 class Scheduler:
     """It has an address of its own, so that no connection takes its port while it is down."""
 
-    def __init__(self, programs: Path, directory: Path, *, keeps_state: bool) -> None:
+    def __init__(
+        self,
+        programs: Path,
+        directory: Path,
+        *,
+        keeps_state: bool,
+        host: str = "127.0.0.3",
+        prefix: Sequence[str] = (),
+    ) -> None:
         self.programs = programs
         self.certs = directory / "certs"
         self.log = directory / "scheduler.log"
-        self.address = "127.0.0.3:0"
+        self.address = f"{host}:0"
+        self.prefix = prefix
         self.flags: list[str | Path] = ["--state", directory / "state.db"] if keeps_state else []
         command: list[str | Path] = [programs / "muster", "certs", "init", self.certs]
-        subprocess.run([*command, "--host", "127.0.0.3"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command, "--host", host], check=True, stdout=subprocess.DEVNULL)
         self.start()
 
     def start(self) -> None:
-        command: list[str | Path] = [self.programs / "musterd", "scheduler", *self.flags]
+        command: list[str | Path] = [
+            *self.prefix,
+            self.programs / "musterd",
+            "scheduler",
+            *self.flags,
+        ]
         command += ["--listen", self.address, "--tls-dir", self.certs / "scheduler"]
         command += ["--ops-listen", "127.0.0.1:0"]
         with self.log.open("a") as log:

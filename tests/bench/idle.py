@@ -1,4 +1,4 @@
-"""Measures what a job of four ranks costs while it does nothing."""
+"""Measures what a job of four ranks costs while one does nothing and the rest wait for it."""
 
 import json
 import os
@@ -23,10 +23,11 @@ def status_of(pid: int) -> dict[str, str]:
 def main() -> None:
     programs = Path(sys.argv[1]) / "bin"
     job = f"idle-{os.getpid()}"
-    script = ["join", "form", "barrier", f"exit after_ms={(SECONDS + 10) * 1000}"]
-    command = [f"{programs}/muster", "run", "-n", "4", "--job", job, "--", f"{programs}/puppet"]
+    last = f'if [ $LOCAL_RANK = 0 ]; then last="exit after_ms={(SECONDS + 10) * 1000}"; fi'
+    script = f'last=barrier; {last}; exec "$0" join form barrier "$last"'
+    command = [f"{programs}/muster", "run", "-n", "4", "--job", job, "--", "sh", "-c", script]
     with subprocess.Popen(
-        [*command, *script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        [*command, f"{programs}/puppet"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as launcher:
         assert launcher.stdout is not None
         for _ in range(4 * 3):
@@ -38,8 +39,9 @@ def main() -> None:
 
         before = [cpu_seconds(pid) for pid in ranks]
         time.sleep(SECONDS)
-        used = max(cpu_seconds(pid) - start for pid, start in zip(ranks, before, strict=True))
-        print(f"idle node: {100 * used / SECONDS:.3f}% of a core")
+        used = [cpu_seconds(pid) - start for pid, start in zip(ranks, before, strict=True)]
+        print(f"idle node: {100 * used[0] / SECONDS:.3f}% of a core")
+        print(f"waiting node: {100 * max(used[1:]) / SECONDS:.3f}% of a core")
         print(f"idle scheduler: {int(status_of(scheduler)['VmRSS'].split()[0]) / 1000:.1f} MB")
         launcher.terminate()
 

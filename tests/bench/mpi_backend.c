@@ -52,7 +52,7 @@ int32_t muster_comm_size(const muster_comm *comm UNUSED)
     return size;
 }
 
-/* The benchmark always works in place. */
+/* The benchmark makes these two in place. */
 muster_status muster_allreduce(muster_comm *comm UNUSED, const void *in UNUSED, void *out,
                                size_t count, muster_dtype dtype, muster_op op,
                                muster_error *error UNUSED)
@@ -66,6 +66,20 @@ muster_status muster_allgather(muster_comm *comm UNUSED, const void *in UNUSED, 
 {
     return MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, out, (int)count, type_of(dtype),
                          MPI_COMM_WORLD);
+}
+
+muster_status muster_reduce_scatter(muster_comm *comm UNUSED, const void *in, void *out,
+                                    size_t count, muster_dtype dtype, muster_op op UNUSED,
+                                    muster_error *error UNUSED)
+{
+    return MPI_Reduce_scatter_block(in, out, (int)count, type_of(dtype), MPI_SUM, MPI_COMM_WORLD);
+}
+
+muster_status muster_alltoall(muster_comm *comm UNUSED, const void *in, void *out, size_t count,
+                              muster_dtype dtype, muster_error *error UNUSED)
+{
+    return MPI_Alltoall(in, (int)count, type_of(dtype), out, (int)count, type_of(dtype),
+                        MPI_COMM_WORLD);
 }
 
 muster_status muster_broadcast(muster_comm *comm UNUSED, void *buffer, size_t count,

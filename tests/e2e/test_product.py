@@ -44,7 +44,9 @@ def test_the_example_names_a_missing_or_damaged_data_file(tmp_path):
     assert "not a whole IDX file" in run(TRAIN, "--data", tmp_path, status=1).stderr
 
 
-@pytest.mark.parametrize("operation", ["allreduce", "allgather", "broadcast"])
+@pytest.mark.parametrize(
+    "operation", ["allreduce", "allgather", "broadcast", "reduce_scatter", "alltoall"]
+)
 def test_bench_reports_each_size(operation):
     flags = ["--operation", operation, "--sizes", "0,8,100K", "--time", "1ms"]
     output = run(MUSTER, "run", "-n", 3, MUSTER, "bench", *flags, "--json").stdout
