@@ -13,9 +13,9 @@ const char *const method_names[METHOD_END] = {"recursive_doubling",
 
 /* A rule holds up to so many bytes, times its `scale` if it has one. The first that holds wins.
  *
- * The bytes are from sweeps of up to 8 ranks. The scales carry them to larger groups, by a model in
- * which a round costs as much as moving some bytes: a rule holds while the rounds that it saves
- * outweigh the data that it moves twice. */
+ * The bytes are from sweeps of up to 8 ranks, and reduce has those of broadcast. The scales carry
+ * them to larger groups, by a model in which a round costs as much as moving some bytes: a rule
+ * holds while the rounds that it saves outweigh the data that it moves twice. */
 struct rule {
     enum method method;
     algorithm *algorithm;
@@ -30,11 +30,13 @@ static uint32_t each_rank(uint32_t size)
     return size;
 }
 
-/* Folding to a power of two adds two rounds, and doubles what some ranks move. */
+/* Folding to a power of two adds two rounds, and doubles what some ranks move. Without that it
+ * moves no more than a ring, and gives way only because a ring needs just the links to its
+ * neighbours. */
 static uint32_t saved_by_halving(uint32_t size)
 {
     const bool is_folded = (size & (size - 1)) != 0;
-    return is_folded ? size - doublings_to(size) - 1 : size;
+    return is_folded ? size - doublings_to(size) - 1 : 8 * size;
 }
 
 struct row {

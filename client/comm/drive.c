@@ -133,7 +133,7 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
 /* Until the program waits for a request, it has a better use for the core than our polling. */
 static bool is_awaited(const struct drive *drive)
 {
-    return drive->may_interrupt || drive->comm->requests->awaited != NULL;
+    return drive->may_interrupt || drive->comm->requests->is_program_waiting;
 }
 
 /* The slow path: reads the clock, and may sleep. False once it has complained. */

@@ -94,6 +94,7 @@ muster_status requests_await(struct requests *requests, const atomic_bool *flag,
                              muster_error *error)
 {
     muster_status status = MUSTER_OK;
+    requests->is_program_waiting = true;
     while (!*flag) {
         const int64_t poll_ms = clock_now_ms() + INTERRUPT_POLL_MS;
         pthread_mutex_lock(&requests->mutex);
@@ -104,6 +105,7 @@ muster_status requests_await(struct requests *requests, const atomic_bool *flag,
             (status = node_check_interrupt(requests->comm->node, error)) != MUSTER_OK)
             muster_comm_abort(requests->comm, "its call was interrupted");
     }
+    requests->is_program_waiting = false;
     return status;
 }
 

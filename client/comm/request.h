@@ -35,6 +35,7 @@ struct requests {
     /* The rank in the send, and in the receive, that the program is blocked on; or -1. */
     atomic_int awaited_to;
     atomic_int awaited_from;
+    atomic_bool is_program_waiting;        /* For any request. */
     const muster_request *_Atomic awaited; /* To compare with, not to read. */
 };
 

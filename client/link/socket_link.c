@@ -75,10 +75,12 @@ static void socket_release(struct link *link, size_t size)
     socket_link_of(link)->start += size;
 }
 
+/* The kernel fills the inbox, which is aligned and in the cache, so much faster than the caller's
+ * memory that the second copy pays. OpenSSL copies anyway. */
 static ssize_t socket_receive(struct link *link, void *data, size_t size)
 {
     struct socket_link *self = socket_link_of(link);
-    if (self->start < self->end || size < SMALL_BYTES)
+    if (self->start < self->end || size < SMALL_BYTES || self->stream->ssl == NULL)
         return link_receive_by_peeking(link, data, size);
     return checked(self, stream_read(self->stream, data, size));
 }

@@ -277,7 +277,7 @@ ssize_t stream_write(struct stream *stream, const void *head, size_t head_size, 
 {
     if (stream->ssl == NULL)
         return write_clear(stream, head, head_size, data, size);
-    if (stream_flush(stream) < 0)
+    if (stream->has_read_failed || stream_flush(stream) < 0)
         return -1;
     if (!stream_is_flushed(stream))
         return 0;

@@ -7,8 +7,7 @@
 #include "common/net/address.h"
 
 enum {
-    PINNED_KEY_DAYS = 3650,
-    READ_AHEAD_BYTES = 128 * KIB
+    PINNED_KEY_DAYS = 3650
 };
 
 /* HTTP/1.1 is accepted only in order to tell the caller what to change. */
@@ -95,8 +94,6 @@ muster_status tls_context_pinned(SSL_CTX **out, char fingerprint[FINGERPRINT_DIG
         SSL_CTX_free(context);
         return tls_library_error(error, "make this node's peer key");
     }
-    /* For when a link turns reading ahead on. It starts off, so that TLS can be dropped cleanly. */
-    SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD_BYTES);
     /* The handshake still proves that the other end holds the key that it shows. */
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     SSL_CTX_set_cert_verify_callback(context, accept_any_key, NULL);

@@ -242,6 +242,8 @@ static void tls_keys_are_updated_and_a_forged_record_ends_the_link(void)
     CHECK_NUMBER(done, 30);
     CHECK_NUMBER(key_updates, 1);
     CHECK_CONTAINS(pair[1]->error.message, "bad record mac");
+    CHECK_NUMBER(pair[1]->ops->send(pair[1], NULL, 0, "a", 1), -1);
+    CHECK_CONTAINS(pair[1]->error.message, "bad record mac");
     link_free(pair[0]);
     link_free(pair[1]);
 }
