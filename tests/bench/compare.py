@@ -2,11 +2,13 @@
 
 import argparse
 import operator
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import network
 import report
 import slow_links
 from contenders import Times, Trial
@@ -56,6 +58,7 @@ def print_beside_mpi(results: dict[str, Rounds], ranks: int) -> dict[str, Rounds
         print_times(f"Muster, {name}", results[f"Muster, {name}"])
         print_times(f"Open MPI, {name}", best(results, f"Open MPI, {name}"))
         print_ratios("Muster's speed-up", speed_up(results, name), SIZES)
+        report.print_ranges(speed_up(results, name))
     return {f"{ranks} ranks, {name}, Open MPI": speed_up(results, name) for name in TRANSPORTS}
 
 
@@ -108,6 +111,10 @@ def main() -> None:
     options = parser.parse_args()
     trial = Trial(options.build / "bin", "allreduce", 2, SIZES, duration_ms=150)
 
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    if "links" in options.only and not network.is_allowed():
+        parser.error("making network namespaces needs root; or use --only two four others")
+
     lines: dict[str, Rounds] = {}
     if "two" in options.only:
         lines |= compare_two(trial, options.rounds)
@@ -115,13 +122,13 @@ def main() -> None:
         lines |= print_beside_mpi(
             report.interleave(beside_mpi(replace(trial, ranks=4)), options.rounds), 4
         )
+    if lines:
+        report.plot_speed_ups(lines, options.build / "allreduce.svg")
+        print(f"\nThe plot is {options.build / 'allreduce.svg'}")
     if "others" in options.only:
         compare_others(trial, options.rounds)
     if "links" in options.only:
         slow_links.measure(trial.programs, options.rounds)
-    if lines:
-        report.plot_speed_ups(lines, options.build / "allreduce.svg")
-        print(f"\nThe plot is {options.build / 'allreduce.svg'}")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ MPI_TUNED = {
 }
 
 
+def cores() -> list[str]:
+    return [str(core) for core in sorted(os.sched_getaffinity(0))]
+
+
 def times_of(output: str) -> Times:
     return {row["bytes"]: row["medianUs"] for row in map(json.loads, output.splitlines())}
 
@@ -59,12 +63,14 @@ class Trial:
     def mpi(self, btl: str, *, is_tuned: bool) -> Times:
         settings = MPI_ALWAYS | {"btl": f"{btl},self"} | (MPI_TUNED if is_tuned else {})
         placement = ["--bind-to", "core"]
-        if self.ranks > len(os.sched_getaffinity(0)):
+        program = [str(self.programs / "mpi-bench")]
+        if self.ranks > len(cores()):
             placement = ["--oversubscribe", "--bind-to", "none"]
+            program = ["taskset", "-c", ",".join(cores()), *program]
             settings["mpi_yield_when_idle"] = "1"
         command = ["mpirun", "--allow-run-as-root", "-n", str(self.ranks), *placement]
         command += [word for pair in settings.items() for word in ("--mca", *pair)]
-        return run([*command, str(self.programs / "mpi-bench"), *self.flags()])
+        return run([*command, *program, *self.flags()])
 
     def gloo(self, *, is_tuned: bool) -> Times:
         with tempfile.TemporaryDirectory() as store:

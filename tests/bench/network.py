@@ -2,10 +2,16 @@
 
 import contextlib
 import os
+import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 
 HUB_ADDRESS = "10.77.0.254"
+
+
+def is_allowed() -> bool:
+    return subprocess.run(["unshare", "--net", "true"], check=False).returncode == 0
 
 
 def inside(namespace: str) -> list[str]:
@@ -27,6 +33,10 @@ def hosts(count: int) -> Iterator[tuple[str, list[str]]]:
         subprocess.run(["ip", *words.split()], check=True)
 
     with contextlib.ExitStack() as made:
+        # Namespaces outlive us, so these must unwind too.
+        for stop in (signal.SIGTERM, signal.SIGHUP):
+            earlier = signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            made.callback(signal.signal, stop, earlier)
         for name in (hub, *names):
             ip(f"netns add {name}")
             made.callback(ip, f"netns delete {name}")

@@ -72,6 +72,11 @@ def print_ratios(label: str, ratios: Rounds, sizes: Iterable[int], least_size: i
     )
 
 
+def print_ranges(ratios: Rounds) -> None:
+    columns = ([row[size] for row in ratios] for size in ratios[0])
+    print_row("Its range", *(f"{min(column):.2f} to {max(column):.2f}" for column in columns), "")
+
+
 def plot_speed_ups(lines: Mapping[str, Rounds], path: Path) -> None:
     """Each line's median over the rounds, with bars from the worst round to the best."""
     sizes = list(next(iter(lines.values()))[0])

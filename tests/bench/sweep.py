@@ -16,8 +16,9 @@ ALGORITHMS = {
     "alltoall": (),
 }
 FLOAT_BYTES = 4
-COUNTS = sorted({count for power in range(1, 23) for count in (1 << power, (3 << power - 1) | 1)})
-SIZES = tuple(FLOAT_BYTES * count for count in COUNTS[:-1])
+# Every threshold lies just after a power of two.
+COUNTS = [(1 << power) + extra for power in range(1, 22) for extra in (0, 1)]
+SIZES = tuple(FLOAT_BYTES * count for count in COUNTS)
 
 
 def steepest_step(times: Times) -> tuple[float, int]:
@@ -51,7 +52,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--operations", nargs="+", choices=ALGORITHMS, default=["allreduce"])
+    parser.add_argument(
+        "--operations",
+        nargs="+",
+        choices=ALGORITHMS,
+        default=["allreduce", "broadcast", "allgather"],
+    )
     parser.add_argument("--ranks", nargs="+", type=int, default=[2, 3, 4, 8])
     parser.add_argument("--transports", nargs="+", default=["auto", "tls"])
     parser.add_argument("--all", action="store_true", help="print every time too")
