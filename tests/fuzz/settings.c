@@ -53,6 +53,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *rest = text;
     for (int i = 0; i < MOST_LINES && rest != NULL; i++) {
         char *line = strsep(&rest, "\n");
+        /* glibc's getenv reads two bytes of every entry, so none may be empty. */
+        if (line[0] == '\0')
+            continue;
         *(line[0] == '-' ? &arguments[argument_count++] : &variables[variable_count++]) = line;
         check_values(strchr(line, '=') != NULL ? strchr(line, '=') + 1 : line);
     }
