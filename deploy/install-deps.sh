@@ -9,8 +9,8 @@ packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libproto
 for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;
-    tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 g++ protobuf-compiler
-        python3 python3-pytest python3-grpcio python3-protobuf python3-h2 python3-cryptography) ;;
+    tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 nftables g++
+        protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}) ;;
     fuzz) packages+=(clang libclang-rt-dev) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv libc6-dev-{arm64,amd64}-cross) ;;
     arm64) packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user) ;;

@@ -14,6 +14,6 @@ for name in "${names[@]}"; do
     if [[ $name == kernels ]]; then
         build/bench/bin/kernels
     else
-        "${PYTHON:-/usr/bin/python3}" -B "tests/bench/$name.py" build/bench "${@:2}"
+        PYTHONPATH=tests/support "${PYTHON:-/usr/bin/python3}" -B "tests/bench/$name.py" build/bench "${@:2}"
     fi
 done

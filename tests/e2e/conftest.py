@@ -1,6 +1,9 @@
+import contextlib
+import os
 import signal
 import subprocess
 
+import network
 import pytest
 from harness import MUSTER, PATIENCE, Cluster, Process, run
 
@@ -26,6 +29,16 @@ def certs(tmp_path_factory):
     directory = tmp_path_factory.mktemp("certs")
     run(MUSTER, "certs", "init", directory, "--host", "127.0.0.3")
     return directory
+
+
+@pytest.fixture
+def namespaces():
+    """Gives network.hosts as a plain function. Ask for it before `spawn`, so that it ends last."""
+    if not network.is_allowed():
+        excuse = "making namespaces needs root, or CAP_SYS_ADMIN and CAP_NET_ADMIN"
+        (pytest.fail if os.environ.get("TEST_NEEDS_NAMESPACES") else pytest.skip)(excuse)
+    with contextlib.ExitStack() as made:
+        yield lambda count: made.enter_context(network.hosts(count))
 
 
 @pytest.fixture

@@ -1,0 +1,84 @@
+"""Hosts on one machine: network namespaces on a bridge, which has a namespace of its own. None has
+a route to anywhere else."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+
+HUB = 254
+HUB_ADDRESS = f"10.77.0.{HUB}"
+
+_serials = itertools.count()
+
+
+def ipv4(number: int) -> str:
+    return f"10.77.0.{number}"
+
+
+def ipv6(number: int) -> str:
+    return f"fd77::{number}"
+
+
+def is_allowed() -> bool:
+    return subprocess.run(["unshare", "--net", "true"], check=False).returncode == 0
+
+
+def inside(namespace: str) -> list[str]:
+    """A prefix for a command. The command keeps the process id, and has mounts of its own."""
+    return ["ip", "netns", "exec", namespace]
+
+
+def ip(words: str) -> None:
+    subprocess.run(["ip", *words.split()], check=True)
+
+
+def nft(host: str, script: str) -> None:
+    """Replaces the host's rules."""
+    command = [*inside(host), "nft", "--file", "-"]
+    subprocess.run(command, input=f"flush ruleset\n{script}\n", text=True, check=True)
+
+
+def filter_input(host: str, *rules: str) -> None:
+    """Without rules, it lets everything in again."""
+    lines = ["type filter hook input priority 0", "iif lo accept", *rules]
+    nft(host, "table inet test {\nchain input {\n" + "\n".join(lines) + "\n}\n}")
+
+
+def limit_rate(host: str, megabits: int) -> None:
+    """Of what it sends. The bucket holds a few of the kernel's largest packets, and no more."""
+    bucket = f"tbf rate {megabits}mbit burst 256k latency 20ms"
+    subprocess.run(f"tc -n {host} qdisc replace dev eth0 root {bucket}".split(), check=True)
+
+
+def _give_addresses(namespace: str, device: str, number: int) -> None:
+    ip(f"-n {namespace} address add {ipv4(number)}/24 dev {device}")
+    ip(f"-n {namespace} address add {ipv6(number)}/64 dev {device} nodad")
+    ip(f"-n {namespace} link set {device} up")
+
+
+@contextlib.contextmanager
+def hosts(count: int) -> Iterator[tuple[str, list[str]]]:
+    """Gives the bridge's namespace and the hosts', which are numbered from 1. It needs the right to
+    make them."""
+    hub, *names = (f"muster-{os.getpid()}-{next(_serials)}" for _ in range(count + 1))
+    with contextlib.ExitStack() as made:
+        # Namespaces outlive us, so these must unwind too.
+        for stop in (signal.SIGTERM, signal.SIGHUP):
+            earlier = signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            made.callback(signal.signal, stop, earlier)
+        for name in (hub, *names):
+            ip(f"netns add {name}")
+            made.callback(ip, f"netns delete {name}")
+            ip(f"-n {name} link set lo up")
+        # A bridge would otherwise change its address with its ports.
+        ip(f"-n {hub} link add name hub address 02:77:00:00:00:fe type bridge")
+        _give_addresses(hub, "hub", HUB)
+        for number, name in enumerate(names, 1):
+            ip(f"-n {hub} link add name port{number} type veth peer name eth0 netns {name}")
+            ip(f"-n {hub} link set port{number} master hub up")
+            _give_addresses(name, "eth0", number)
+        yield hub, names
