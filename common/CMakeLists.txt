@@ -45,4 +45,4 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_sources(muster_tensor PRIVATE tensor/kernels_neon.c)
 endif()
 
-install(DIRECTORY include/muster TYPE INCLUDE)
+install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)

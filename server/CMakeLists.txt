@@ -24,6 +24,6 @@ muster_part(service
           service/status_calls.c service/value_calls.c service/views.c
   USES muster_proto muster_standard muster_store)
 
-add_executable(musterd main/daemon.c main/main.c)
+add_executable(musterd main/daemon.c main/main.c main/notify.c)
 target_link_libraries(musterd PRIVATE muster_service)
-install(TARGETS musterd)
+install(TARGETS musterd COMPONENT programs)

@@ -7,6 +7,7 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "common/net/socket.h"
+#include "server/main/notify.h"
 #include "server/standard/ops_port.h"
 
 static muster_status read_address(const char *flag, const char *text, bool uses_tls,
@@ -236,6 +237,13 @@ static muster_status open_ops_port(struct daemon *daemon, muster_error *error)
     return daemon->ops_port != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
+static void tell_manager(struct daemon *daemon, const char *state)
+{
+    muster_error error;
+    if (notify_manager(state, &error) != MUSTER_OK)
+        log_write(&daemon->log, LOG_LEVEL_WARNING, "%s", error.message);
+}
+
 muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hooks,
                            muster_error *error)
 {
@@ -249,7 +257,9 @@ muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hoo
     if (daemon->ops_port != NULL)
         printf("ops port on %s\n", address_format(&daemon->ops_listen).text);
     fflush(stdout);
+    tell_manager(daemon, "READY=1");
     event_base_dispatch(daemon->loop);
+    tell_manager(daemon, "STOPPING=1");
     return MUSTER_OK;
 }
 

@@ -1,0 +1,7 @@
+/* systemd's readiness protocol: one datagram to the socket that NOTIFY_SOCKET names. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* Succeeds at once without that variable. Never blocks. */
+muster_status notify_manager(const char *state, muster_error *error);
