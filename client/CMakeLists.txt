@@ -12,16 +12,17 @@ muster_part(algorithms
   USES muster_api muster_base)
 
 muster_part(link
-  SOURCES link/handshake.c link/link.c link/memory_link.c link/memory_offer.c link/socket_link.c
-  USES muster_proto)
+  SOURCES link/handshake.c link/link.c link/memory_link.c link/memory_offer.c link/relay_visit.c
+          link/socket_link.c
+  USES muster_api muster_proto)
 
-muster_part(target SOURCES node/target.c USES muster_config muster_proto)
+muster_part(target SOURCES node/own_address.c node/target.c USES muster_config muster_proto)
 
 muster_part(node
-  SOURCES node/control.c node/cores.c node/drain.c node/exchange.c node/inbox.c node/join.c
-          node/mesh.c node/mesh_failure.c node/mesh_leave.c node/mesh_links.c
-          node/mesh_members.c node/node.c
-          node/options.c node/outbox.c node/port.c node/probe.c node/service_call.c node/session.c
+  SOURCES node/approach.c node/control.c node/cores.c node/drain.c node/exchange.c node/favour.c
+          node/inbox.c node/join.c node/mesh.c node/mesh_failure.c node/mesh_leave.c
+          node/mesh_links.c node/mesh_members.c node/node.c node/options.c node/outbox.c
+          node/path_memory.c node/port.c node/probe.c node/service_call.c node/session.c
           node/watch.c
   USES muster_api muster_link muster_target muster_tensor)
 
@@ -33,7 +34,7 @@ muster_part(comm
 # The library is never unloaded: its fork handlers and a pending name look-up may outlive dlclose.
 add_library(muster SHARED
   comm/collectives.c comm/form.c comm/gather_bytes.c comm/instance.c comm/member_tree.c
-  comm/messages.c comm/split.c comm/step.c node/events.c node/job.c node/kv.c)
+  comm/members.c comm/messages.c comm/split.c comm/step.c node/events.c node/job.c node/kv.c)
 add_library(muster::muster ALIAS muster)
 target_link_libraries(muster PRIVATE muster_comm)
 target_include_directories(muster INTERFACE
@@ -48,11 +49,13 @@ install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)
 
 add_executable(muster_cli
   cli/admin.c cli/bench.c cli/bench_command.c cli/bench_timer.c cli/certs.c cli/certs_secret.c
-  cli/certs_show.c cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
+  cli/certs_show.c cli/doctor/command.c cli/doctor/findings.c cli/doctor/host.c cli/doctor/links.c
+  cli/doctor/pair.c cli/doctor/peers.c
+  cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
   cli/run/children.c cli/run/command.c cli/run/job_watch.c
   cli/run/private_scheduler.c cli/run/ranks.c cli/run/recovery.c cli/run/relay.c
   cli/run/supervisor.c cli/status.c cli/steer.c cli/table.c)
-target_link_libraries(muster_cli PRIVATE muster muster_certs muster_target)
+target_link_libraries(muster_cli PRIVATE muster muster_certs muster_link muster_target)
 set_target_properties(muster_cli PROPERTIES OUTPUT_NAME muster)
 install(TARGETS muster_cli COMPONENT programs)
 

@@ -5,9 +5,9 @@ muster_part(base
 target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR} include)
 
 muster_part(net
-  SOURCES net/address.c net/backoff.c net/certificate.c net/dialer.c net/identity.c net/listener.c
-          net/lookup.c net/loop.c net/pem.c net/socket.c net/stream.c net/tls.c net/tls_explain.c
-          net/validity.c
+  SOURCES net/address.c net/backoff.c net/certificate.c net/dialer.c net/identity.c net/interface.c
+          net/listener.c net/lookup.c net/loop.c net/pem.c net/socket.c net/stream.c net/tls.c
+          net/tls_explain.c net/validity.c
   USES muster_base PkgConfig::LIBEVENT)
 
 muster_part(config

@@ -22,7 +22,7 @@ endfunction()
 muster_generate(messages
   muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto muster/v1/peer.proto
   muster/v1/scheduler.proto)
-muster_part(proto SOURCES member_list.c methods.c USES muster_messages muster_rpc)
+muster_part(proto SOURCES member_list.c methods.c relay_wire.c USES muster_messages muster_rpc)
 
 set(standard grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto)
 set(described muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto

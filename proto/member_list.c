@@ -30,7 +30,7 @@ void members_digest_add(struct members_digest *digest, const Muster__V1__Member 
 {
     const uint64_t numbers[] = {htobe64((uint32_t)member->rank), htobe64((uint32_t)member->device),
                                 htobe64((uint32_t)member->task), htobe64(member->step),
-                                htobe64(member->cpu_mask.len)};
+                                htobe64(member->inbound),        htobe64(member->cpu_mask.len)};
     const char *texts[] = {member->node_id, member->locality, member->address, member->fingerprint};
     add_bytes(digest, numbers, sizeof numbers);
     add_bytes(digest, member->cpu_mask.data, member->cpu_mask.len);

@@ -18,6 +18,8 @@ METHOD(finish, "Scheduler/Finish", finish_response, false);
 METHOD(watch_events, "Scheduler/WatchEvents", event, true);
 METHOD(abort, "Scheduler/Abort", abort_response, false);
 METHOD(report_refusal, "Scheduler/ReportRefusal", report_refusal_response, false);
+METHOD(signal_peer, "Scheduler/SignalPeer", signal_peer_response, false);
+METHOD(describe_scheduler, "Scheduler/DescribeScheduler", describe_scheduler_response, false);
 METHOD(list_nodes, "Scheduler/ListNodes", job, false);
 METHOD(report_done, "Scheduler/ReportDone", report_done_response, false);
 METHOD(leave, "Scheduler/Leave", leave_response, false);

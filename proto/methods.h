@@ -13,6 +13,7 @@ enum {
 
 #define WORLD_KEY "world"
 #define FEATURE_PROBE "probe"
+#define FEATURE_PEER_SIGNAL "peer-signal"
 
 extern const struct rpc_method method_register;
 extern const struct rpc_method method_heartbeat;
@@ -24,6 +25,8 @@ extern const struct rpc_method method_finish;
 extern const struct rpc_method method_watch_events;
 extern const struct rpc_method method_abort;
 extern const struct rpc_method method_report_refusal;
+extern const struct rpc_method method_signal_peer;
+extern const struct rpc_method method_describe_scheduler;
 extern const struct rpc_method method_list_nodes;
 extern const struct rpc_method method_report_done;
 extern const struct rpc_method method_leave;

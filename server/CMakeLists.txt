@@ -18,11 +18,15 @@ muster_part(standard
   SOURCES standard/directory.c standard/metrics_page.c standard/ops_port.c
   USES muster_standard_proto)
 
+muster_part(relay
+  SOURCES relay/pipe.c relay/relay.c relay/ticket.c relay/visitor.c
+  USES muster_proto muster_standard)
+
 muster_part(service
   SOURCES service/admin_calls.c service/group_calls.c service/job_calls.c service/journal.c
-          service/metrics.c service/node_calls.c service/routes.c service/service.c
-          service/status_calls.c service/value_calls.c service/views.c
-  USES muster_proto muster_standard muster_store)
+          service/metrics.c service/network_calls.c service/node_calls.c service/routes.c
+          service/service.c service/status_calls.c service/value_calls.c service/views.c
+  USES muster_relay muster_store)
 
 add_executable(musterd main/daemon.c main/main.c main/notify.c)
 target_link_libraries(musterd PRIVATE muster_service)

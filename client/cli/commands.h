@@ -8,6 +8,7 @@ int command_bench(int argc, char **argv);
 int command_certs(int argc, char **argv);
 int command_certs_secret(int argc, char **argv);
 int command_certs_show(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 int command_events(int argc, char **argv);
 int command_evict(int argc, char **argv);
 int command_kv(int argc, char **argv);

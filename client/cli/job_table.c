@@ -83,7 +83,8 @@ static void print_nodes(const Muster__V1__Job *job)
                   job_table_word(&muster__v1__node_state__descriptor, node->state).text);
         table_add(&table, "%s", node->locality);
         table_add(&table, node->pid != 0 ? "%d" : "-", node->pid);
-        table_add(&table, "%s", node->address);
+        table_add(&table, "%s",
+                  node->inbound == MUSTER__V1__INBOUND__INBOUND_NONE ? "dials out" : node->address);
         table_add(&table, "%s",
                   node->state != MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED &&
                           node->state != MUSTER__V1__NODE_STATE__NODE_STATE_REMOVED

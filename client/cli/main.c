@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         {"kv", "read and change a job's keys and values", command_kv},
         {"routes", "show where a job's actors can be reached", command_routes},
         {"certs", "make an authority and certificates", command_certs},
+        {"doctor", "check settings, certificates and the network", command_doctor},
         {"bench", "time collectives; start it with `muster run`", command_bench},
     };
     return flags_dispatch("muster", subcommands, COUNT_OF(subcommands), argc, argv);

@@ -18,17 +18,24 @@ struct asking {
 muster_status query_init(struct query *query, const struct settings *settings, muster_error *error)
 {
     struct rpc_channel_options options;
-    const muster_status status = target_from_settings(settings, &options, error);
-    *query = (struct query){.arena = ARENA_INIT(1024 * MIB)};
+    muster_status status = target_from_settings(settings, &options, error);
+    *query = (struct query){0};
     if (status != MUSTER_OK)
         return status;
     muster_error warning;
     if (options.credentials != NULL &&
         credentials_check_life(options.credentials, &warning) != MUSTER_OK)
         fprintf(stderr, "muster: warning: %s\n", warning.message);
-    query->loop = loop_new();
-    query->channel = query->loop != NULL ? rpc_channel_new(query->loop, &options) : NULL;
+    status = query_open(query, &options, error);
     credentials_release(options.credentials);
+    return status;
+}
+
+muster_status query_open(struct query *query, const struct rpc_channel_options *target,
+                         muster_error *error)
+{
+    *query = (struct query){loop_new(), .arena = ARENA_INIT(1024 * MIB)};
+    query->channel = query->loop != NULL ? rpc_channel_new(query->loop, target) : NULL;
     return query->channel != NULL ? MUSTER_OK : error_no_memory(error);
 }
 

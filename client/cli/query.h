@@ -11,8 +11,10 @@ struct query {
     int64_t wait_ms;    /* How long the scheduler is asked to wait, beside the time to answer. */
 };
 
-/* Call query_fini even if this fails. */
+/* Call query_fini even if these fail. The first also warns of a certificate near its end. */
 muster_status query_init(struct query *query, const struct settings *settings, muster_error *error);
+muster_status query_open(struct query *query, const struct rpc_channel_options *target,
+                         muster_error *error);
 void query_fini(struct query *query);
 
 /* One attempt. */

@@ -127,6 +127,9 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
     for (size_t i = 0; i < count; i++)
         error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
                      mesh->peers[awaited[i].peer].node_id);
+    if (count > 0 && awaited[0].link == NULL && (uint32_t)mesh->rank < awaited[0].peer)
+        error_append(&error, "; its link to %s has not opened",
+                     mesh->peers[awaited[0].peer].address);
     mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
 }
 

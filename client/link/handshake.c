@@ -9,6 +9,7 @@
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
 #include "common/net/dialer.h"
+#include "common/net/socket.h"
 #include "common/rpc/frame.h"
 #include "muster/v1/peer.pb-c.h"
 
@@ -111,6 +112,7 @@ static void send_hello(struct handshake *handshake)
     hello.from_rank = terms->own_rank;
     hello.to_rank = terms->peer_rank;
     hello.is_for_messages = terms->is_for_messages;
+    hello.is_reversed = terms->path == MUSTER_PATH_REVERSED;
     hello.wants_plaintext = terms->wants_plaintext;
     if (terms->may_share_memory && memory_offer_init(&handshake->offer)) {
         hello.memory_socket = handshake->offer.name;
@@ -183,6 +185,7 @@ static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello 
     handshake->greeting.from_rank = hello->from_rank;
     handshake->greeting.to_rank = hello->to_rank;
     handshake->greeting.is_for_messages = hello->is_for_messages;
+    handshake->greeting.is_reversed = hello->is_reversed;
     handshake->peer_wants_plaintext = hello->wants_plaintext;
     handshake->stage = STAGE_PARKED;
     handshake->deadline_ms = clock_now_ms() + LIMIT_PARK_MS;
@@ -258,13 +261,21 @@ static void advance(struct handshake *handshake)
 static struct link *take_link(struct handshake *handshake)
 {
     struct link *link = handshake->shared;
+    const int32_t carrier = link != NULL                       ? MUSTER_CARRIER_SHARED_MEMORY
+                            : handshake->terms.wants_plaintext ? MUSTER_CARRIER_PLAINTEXT
+                                                               : MUSTER_CARRIER_TLS;
     handshake->shared = NULL;
-    if (link != NULL)
-        return link;
-    if (handshake->terms.wants_plaintext)
+    if (carrier == MUSTER_CARRIER_PLAINTEXT)
         stream_drop_tls(handshake->stream);
-    link = socket_link_new(handshake->stream);
-    handshake->stream = NULL;
+    if (link == NULL) {
+        socket_keep_alive(handshake->stream->fd);
+        link = socket_link_new(handshake->stream);
+        handshake->stream = NULL;
+    }
+    if (link != NULL) {
+        link->carrier = carrier;
+        link->path = handshake->terms.path;
+    }
     return link;
 }
 
@@ -357,7 +368,29 @@ struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
     handshake->is_dialling = true;
     handshake->terms = *terms;
     handshake->dialer = dialer_new(loop, address, on_dialled, handshake);
-    if (handshake->dialer != NULL)
+    if (handshake->dialer == NULL) {
+        handshake_free(handshake);
+        return NULL;
+    }
+    if (terms->connect_ms != 0)
+        dialer_hasten(handshake->dialer, terms->connect_ms);
+    return handshake;
+}
+
+/* An acceptor has no terms yet. */
+struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
+                                  const struct link_terms *terms,
+                                  const struct handshake_callbacks *callbacks)
+{
+    struct handshake *handshake = handshake_new(loop, tls, callbacks);
+    if (handshake == NULL) {
+        descriptor_close(fd);
+        return NULL;
+    }
+    handshake->is_dialling = terms != NULL;
+    if (terms != NULL)
+        handshake->terms = *terms;
+    if (begin(handshake, fd))
         return handshake;
     handshake_free(handshake);
     return NULL;
@@ -366,13 +399,7 @@ struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
 struct handshake *handshake_accept(struct event_base *loop, SSL_CTX *tls, int fd,
                                    const struct handshake_callbacks *callbacks)
 {
-    struct handshake *handshake = handshake_new(loop, tls, callbacks);
-    if (handshake == NULL)
-        descriptor_close(fd);
-    if (handshake != NULL && begin(handshake, fd))
-        return handshake;
-    handshake_free(handshake);
-    return NULL;
+    return handshake_begin(loop, tls, fd, NULL, callbacks);
 }
 
 void handshake_free(struct handshake *handshake)

@@ -2,6 +2,8 @@
  * transport that both ends agreed on. */
 #pragma once
 
+#include <muster/comm.h>
+
 #include "client/link/link.h"
 #include "common/net/address.h"
 #include "common/net/loop.h"
@@ -22,6 +24,8 @@ struct link_terms {
     bool wants_plaintext;
     bool may_share_memory;
     bool is_for_messages;
+    int32_t path;
+    int64_t connect_ms; /* 0 for the usual. */
 };
 
 /* What a dialler proved, and what it claims. */
@@ -31,6 +35,7 @@ struct greeting {
     int32_t from_rank;
     int32_t to_rank;
     bool is_for_messages;
+    bool is_reversed;
 };
 
 enum handshake_outcome {
@@ -50,10 +55,13 @@ struct handshake_callbacks {
     void *context;
 };
 
-/* NULL if memory ran out. handshake_accept takes the socket, even then. */
+/* NULL if memory ran out. The last two take a connected socket, even then. */
 struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
                                  const struct address *address, const struct link_terms *terms,
                                  const struct handshake_callbacks *callbacks);
+struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
+                                  const struct link_terms *terms,
+                                  const struct handshake_callbacks *callbacks);
 struct handshake *handshake_accept(struct event_base *loop, SSL_CTX *tls, int fd,
                                    const struct handshake_callbacks *callbacks);
 

@@ -14,6 +14,8 @@
 struct link {
     const struct link_ops *ops;
     int fd; /* To sleep on; and shutting it down for writing makes the peer see the link end. */
+    int32_t carrier; /* The handshake sets these two, as in muster_link. */
+    int32_t path;
     muster_error error;
 };
 

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/node/own_address.h"
 #include "client/node/port.h"
 #include "client/node/session.h"
 #include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/net/socket.h"
 #include "common/rpc/message.h"
 #include "proto/member_list.h"
 
@@ -102,33 +102,16 @@ static muster_status reach_scheduler(struct joining *joining, muster_error *erro
     return status;
 }
 
-static struct address address_setting(const struct settings *settings, enum setting setting)
-{
-    struct address address = {.port = -1, .last_port = -1};
-    if (settings_has(settings, setting))
-        address_parse(settings_text(settings, setting), ADDRESS_LISTEN, &address, NULL);
-    return address;
-}
-
-/* The route to the scheduler gives the address. A host's name often resolves to nothing useful. */
 static muster_status listen_for_peers(struct joining *joining, muster_error *error)
 {
-    const struct settings *settings = &joining->node->settings;
-    struct address listen = address_setting(settings, SETTING_LISTEN);
-    struct address advertised = address_setting(settings, SETTING_ADVERTISE);
-    if (listen.host[0] == '\0')
-        TEXT_COPY(listen.host, joining->local_address.host);
-    const muster_status status = socket_listen(&listen, &joining->listener, error);
+    muster_node *node = joining->node;
+    struct own_address own;
+    const muster_status status = own_address_listen(&node->settings, &joining->local_address,
+                                                    &joining->listener, &own, error);
     if (status != MUSTER_OK)
-        return error_wrap(error, status, "%s", settings->values[SETTING_LISTEN].origin);
-
-    const struct address bound = socket_local_address(joining->listener);
-    if (advertised.host[0] == '\0')
-        TEXT_COPY(advertised.host,
-                  address_is_wildcard(bound.host) ? joining->local_address.host : bound.host);
-    if (advertised.port < 0)
-        advertised.port = advertised.last_port = bound.port;
-    joining->advertised = address_format(&advertised);
+        return status;
+    node->inbound = own.inbound;
+    joining->advertised = address_format(&own.advertised);
     return run_step(joining, open_port, error);
 }
 
@@ -185,7 +168,7 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
     struct core_mask cores = core_mask_own();
-    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
     Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
     state_settings(&node->settings, &request);
     request.job = node->job;
@@ -193,6 +176,7 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     request.incarnation = joining->incarnation;
     request.locality = node->locality;
     request.address = joining->advertised.text;
+    request.inbound = node->inbound;
     request.fingerprint = node->fingerprint;
     request.cpu_mask = (ProtobufCBinaryData){cores.size, cores.bytes};
     request.pid = getpid();
@@ -245,6 +229,8 @@ muster_status node_join_scheduler(muster_node *node, muster_error *error)
     node->credentials = joining.target.credentials;
     if (status == MUSTER_OK)
         status = target_choose_job(&node->settings, node->credentials, node->job, error);
+    if (status == MUSTER_OK)
+        status = own_address_check(&node->settings, error);
     if (status != MUSTER_OK)
         return status;
 

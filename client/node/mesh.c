@@ -131,8 +131,9 @@ static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *e
     if (mesh->peers == NULL)
         return error_no_memory(error);
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-        mesh->peers[lane] = (struct peer){
-            mesh, lane, mesh->device, .node_id = mesh->node->id, .locality = "", .is_local = true};
+        mesh->peers[lane] =
+            (struct peer){mesh,          lane,           mesh->device,    .node_id = mesh->node->id,
+                          .address = "", .locality = "", .is_local = true};
     mesh->standing = (struct standing){1, 1, mesh->peers[0].step = mesh->node->step};
     mesh->task_count = 1;
     mesh->size = 1;

@@ -36,6 +36,7 @@ struct peer {
     uint64_t step;
     const char *node_id;
     const char *address; /* Empty for a control-only node. */
+    Muster__V1__Inbound inbound;
     const char *fingerprint;
     const char *locality;
     bool is_local;
@@ -43,11 +44,14 @@ struct peer {
     struct link *_Atomic link; /* Set by the control thread, and used by the communicator's. */
     bool is_wanted;            /* The communicator's thread has asked for the link. */
 
+    /* As in muster_link. They are set once, and the path last. */
+    int32_t carrier;
+    char *detour;
+    _Atomic int32_t path;
+
     /* The control thread's. */
-    struct handshake *dial;
-    struct event *redial;
-    struct backoff backoff;
-    int dropped_dials;
+    struct approach *approach;
+    struct favour *favour;
     int arrivals; /* Its admitted handshakes that have not ended. */
     bool is_broken;
 };

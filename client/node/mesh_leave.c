@@ -116,6 +116,8 @@ void mesh_free(struct mesh *mesh)
         descriptor_close(mesh->bells[traffic]);
     arena_fini(&mesh->arena);
     node_release(mesh->node);
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++)
+        free(mesh->peers[i].detour);
     free(mesh->peers);
     free(mesh);
 }

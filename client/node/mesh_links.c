@@ -1,11 +1,14 @@
 /* Opening a mesh's links on first use. */
 #include "client/node/mesh_parts.h"
 
+#include "client/node/approach.h"
 #include "client/node/drain.h"
+#include "client/node/favour.h"
 #include "client/node/port.h"
+#include "client/node/session.h"
 #include "common/base/descriptor.h"
 
-struct link_terms peer_terms(const struct peer *peer)
+struct link_terms peer_terms(const struct peer *peer, int32_t path)
 {
     const struct mesh *mesh = peer->mesh;
     return (struct link_terms){
@@ -14,73 +17,87 @@ struct link_terms peer_terms(const struct peer *peer)
         .own_rank = mesh->rank,
         .peer_rank = peer->rank,
         .is_for_messages = peer->lane != LANE_COLLECTIVES,
-        .wants_plaintext = mesh->node->transport == MUSTER_TRANSPORT_PLAINTEXT,
+        .path = path,
+        /* The relay is not trusted, whatever the network is. */
+        .wants_plaintext =
+            mesh->node->transport == MUSTER_TRANSPORT_PLAINTEXT && path != MUSTER_PATH_RELAYED,
         .may_share_memory = mesh->node->transport == MUSTER_TRANSPORT_AUTO && peer->is_local,
     };
 }
 
+bool peer_is_ours_to_dial(const struct peer *peer)
+{
+    return peer->lane == LANE_COLLECTIVES ? peer->mesh->rank < peer->rank
+                                          : peer->lane == LANE_OUTGOING;
+}
+
+Muster__V1__PeerSignal peer_signal(const struct peer *peer, Muster__V1__SignalType type)
+{
+    Muster__V1__PeerSignal signal = MUSTER__V1__PEER_SIGNAL__INIT;
+    signal.type = type;
+    signal.communicator_id = peer->mesh->communicator_id;
+    signal.from_rank = peer->mesh->rank;
+    signal.to_rank = peer->rank;
+    signal.is_for_messages = peer->lane != LANE_COLLECTIVES;
+    return signal;
+}
+
+muster_status peer_dial(const struct peer *peer, int32_t path, int64_t connect_ms,
+                        const struct handshake_callbacks *callbacks, struct handshake **out,
+                        muster_error *error)
+{
+    const muster_node *node = peer->mesh->node;
+    struct link_terms terms = peer_terms(peer, path);
+    terms.connect_ms = connect_ms;
+    struct address address;
+    if (address_parse(peer->address, ADDRESS_DIAL, &address, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "connect to \"%s\"", peer->address);
+    *out = handshake_dial(control_loop(node->control), node->peer_tls, &address, &terms, callbacks);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
+muster_status mesh_visit_relay(const struct mesh *mesh, const Muster__V1__RelayTicket *ticket,
+                               dialer_done *done, void *context, struct relay_visit **out,
+                               muster_error *error)
+{
+    const muster_node *node = mesh->node;
+    struct address address;
+    const muster_status status =
+        relay_visit_locate(ticket != NULL ? ticket->address : "",
+                           settings_text(&node->settings, SETTING_SCHEDULER), &address, error);
+    if (status != MUSTER_OK)
+        return status;
+    *out = relay_visit_new(control_loop(node->control), &address, ticket, done, context);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
 void peer_take_link(struct peer *peer, struct link *link)
 {
+    approach_succeed(peer);
+    favour_stop(peer);
     if (peer->link != NULL) {
         link_free(link);
         return;
     }
+    muster_node *node = peer->mesh->node;
+    if (!node->is_hard_to_reach &&
+        (link->path == MUSTER_PATH_RELAYED ||
+         (link->path == MUSTER_PATH_REVERSED && !peer_is_ours_to_dial(peer)))) {
+        node->is_hard_to_reach = true;
+        session_hurry(node->session);
+    }
+    peer->carrier = link->carrier;
+    peer->path = link->path;
     peer->link = link;
     descriptor_bell_ring(
         peer->mesh->bells[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);
 }
 
-static void give_up(struct peer *peer, const muster_error *error)
-{
-    muster_error why = *error;
-    error_prepend(&why, "connect to %s", peer->address);
-    mesh_suspect(peer, &why);
-}
-
-static void on_dial_done(void *context, enum handshake_outcome outcome, struct link *link,
-                         const muster_error *error)
-{
-    struct peer *peer = context;
-    handshake_free(peer->dial);
-    peer->dial = NULL;
-    if (outcome == HANDSHAKE_LINKED)
-        peer_take_link(peer, link);
-    else if (outcome == HANDSHAKE_LATER ||
-             (outcome == HANDSHAKE_DROPPED && ++peer->dropped_dials < LIMIT_DIAL_ATTEMPTS))
-        loop_after(peer->redial, backoff_next_ms(&peer->backoff));
-    else
-        give_up(peer, error);
-}
-
-static void on_redial(int fd UNUSED, short events UNUSED, void *context)
-{
-    struct peer *peer = context;
-    const muster_node *node = peer->mesh->node;
-    const struct link_terms terms = peer_terms(peer);
-    struct address address;
-    muster_error error;
-    if (address_parse(peer->address, ADDRESS_DIAL, &address, &error) == MUSTER_OK) {
-        error_no_memory(&error);
-        peer->dial =
-            handshake_dial(control_loop(node->control), node->peer_tls, &address, &terms,
-                           &(struct handshake_callbacks){.done = on_dial_done, .context = peer});
-    }
-    if (peer->dial == NULL)
-        give_up(peer, &error);
-}
-
 static void start_dialling(void *context)
 {
     struct peer *peer = context;
-    if (peer->mesh->has_failed)
-        return;
-    muster_error error;
-    error_no_memory(&error);
-    peer->redial = evtimer_new(control_loop(peer->mesh->node->control), on_redial, peer);
-    if (peer->redial != NULL)
-        loop_soon(peer->redial);
-    else
-        give_up(peer, &error);
+    if (!peer->mesh->has_failed)
+        approach_start(peer);
 }
 
 struct link *mesh_link(struct peer *peer)
@@ -89,7 +106,7 @@ struct link *mesh_link(struct peer *peer)
     struct link *link = atomic_load_explicit(&peer->link, memory_order_acquire);
     if (link == NULL && !peer->is_wanted) {
         peer->is_wanted = true;
-        if (peer->lane == LANE_COLLECTIVES ? mesh->rank < peer->rank : peer->lane == LANE_OUTGOING)
+        if (peer_is_ours_to_dial(peer))
             control_run(mesh->node->control, start_dialling, peer);
     }
     return link;
@@ -99,11 +116,8 @@ void mesh_stop_linking(struct mesh *mesh)
 {
     port_forget(mesh->node->port, mesh);
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
-        struct peer *peer = &mesh->peers[i];
-        handshake_free(peer->dial);
-        loop_event_free(peer->redial);
-        peer->dial = NULL;
-        peer->redial = NULL;
+        approach_stop(&mesh->peers[i]);
+        favour_stop(&mesh->peers[i]);
     }
 }
 

@@ -33,6 +33,7 @@ static void introduce(struct mesh *mesh, const Muster__V1__Member *member)
         peer->step = member->step;
         peer->node_id = member->node_id;
         peer->address = member->address;
+        peer->inbound = member->inbound;
         peer->fingerprint = member->fingerprint;
         peer->locality = member->locality;
         peer->is_local = strcmp(member->locality, mesh->node->locality) == 0;

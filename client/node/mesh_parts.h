@@ -1,6 +1,7 @@
 /* The control thread's side of a mesh. */
 #pragma once
 
+#include "client/link/relay_visit.h"
 #include "client/node/mesh.h"
 
 /* mesh_members.c, on the thread that forms it. */
@@ -37,7 +38,17 @@ void mesh_tell_leave(struct mesh *mesh);
 void mesh_on_inquiry(int fd, short events, void *context);
 
 /* mesh_links.c */
-struct link_terms peer_terms(const struct peer *peer);
+struct link_terms peer_terms(const struct peer *peer, int32_t path);
+bool peer_is_ours_to_dial(const struct peer *peer);
+Muster__V1__PeerSignal peer_signal(const struct peer *peer, Muster__V1__SignalType type);
+muster_status peer_dial(const struct peer *peer, int32_t path, int64_t connect_ms,
+                        const struct handshake_callbacks *callbacks, struct handshake **out,
+                        muster_error *error);
+muster_status mesh_visit_relay(const struct mesh *mesh, const Muster__V1__RelayTicket *ticket,
+                               dialer_done *done, void *context, struct relay_visit **out,
+                               muster_error *error);
+
+/* Ends whatever else was under way to open it. */
 void peer_take_link(struct peer *peer, struct link *link);
 void mesh_stop_linking(struct mesh *mesh);
 

@@ -7,6 +7,7 @@
 #include "client/node/cores.h"
 #include "client/node/inbox.h"
 #include "client/node/outbox.h"
+#include "client/node/path_memory.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/config/settings.h"
@@ -33,6 +34,7 @@ struct muster_node {
     char lease[LIMIT_NAME_BYTES + 1];
     int32_t on_failure;
     int32_t transport;
+    Muster__V1__Inbound inbound;
     int64_t heartbeat_ms;
     int64_t node_timeout_ms;
     struct credentials *credentials; /* As they were at first. */
@@ -48,6 +50,8 @@ struct muster_node {
     struct port *port;
     struct list meshes;
     struct list drains;
+    struct path_memory paths;
+    bool is_hard_to_reach;
     uint64_t rank_epoch; /* When `rank` was true. */
 
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */

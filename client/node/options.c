@@ -80,10 +80,12 @@ muster_status options_resolve(const muster_node_options *options, struct setting
         {SETTING_NODE_ID, FIELD(node_id)},
         {SETTING_LISTEN, FIELD(listen)},
         {SETTING_ADVERTISE, FIELD(advertise)},
+        {SETTING_INTERFACE, FIELD(interface)},
         {SETTING_LOCALITY, FIELD(locality)},
     };
     const struct number_option numbers[] = {
         {SETTING_INSECURE, FIELD(insecure) != 0},
+        {SETTING_DIAL_ONLY, FIELD(dial_only) != 0},
         {SETTING_ROLE, FIELD(role)},
         {SETTING_RANK, FIELD(rank), options->has_rank != 0},
         {SETTING_WORKERS, FIELD(workers)},

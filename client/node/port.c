@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/node/approach.h"
 #include "client/node/mesh_parts.h"
 #include "common/base/descriptor.h"
 #include "common/net/listener.h"
@@ -19,6 +20,7 @@ struct arrival {
     struct port *port;
     struct list_entry entry;
     struct handshake *handshake;
+    bool is_relayed;
     struct peer *peer; /* Once admitted. */
 };
 
@@ -51,17 +53,20 @@ static void on_greeted(void *context, const struct greeting *greeting)
         return;
     const bool is_member = greeting->from_rank >= 0 && greeting->from_rank < mesh->size &&
                            greeting->from_rank != mesh->rank;
-    struct peer *peer =
-        is_member ? mesh_peer(mesh, greeting->is_for_messages ? LANE_INCOMING : LANE_COLLECTIVES,
-                              (uint32_t)greeting->from_rank)
-                  : NULL;
-    if (peer != NULL && !peer->is_known)
+    const enum lane lane = !greeting->is_for_messages ? LANE_COLLECTIVES
+                           : greeting->is_reversed    ? LANE_OUTGOING
+                                                      : LANE_INCOMING;
+    struct peer *peer = is_member ? mesh_peer(mesh, lane, (uint32_t)greeting->from_rank) : NULL;
+    if (peer != NULL && (!peer->is_known || (greeting->is_reversed && peer->arrivals > 0)))
         return;
-    if (peer == NULL || peer->link != NULL) {
+    if (peer == NULL || peer->link != NULL ||
+        (peer_is_ours_to_dial(peer) && !(greeting->is_reversed && approach_awaits_dial(peer)))) {
         handshake_refuse(arrival->handshake, "no such link is expected");
         return;
     }
-    const struct link_terms terms = peer_terms(peer);
+    const struct link_terms terms = peer_terms(peer, arrival->is_relayed     ? MUSTER_PATH_RELAYED
+                                                     : greeting->is_reversed ? MUSTER_PATH_REVERSED
+                                                                             : MUSTER_PATH_DIRECT);
     if (handshake_admit(arrival->handshake, &terms)) {
         arrival->peer = peer;
         peer->arrivals++;
@@ -78,9 +83,8 @@ static void on_done(void *context, enum handshake_outcome outcome, struct link *
     arrival_free(arrival);
 }
 
-static void on_accepted(void *context, int fd)
+static void take(struct port *port, int fd, bool is_relayed)
 {
-    struct port *port = context;
     /* The oldest makes way, so that idle connections cannot lock members out. */
     if (port->strangers.count == LIMIT_PEER_HANDSHAKES)
         arrival_free(list_first(&port->strangers));
@@ -90,12 +94,26 @@ static void on_accepted(void *context, int fd)
         return;
     }
     arrival->port = port;
+    arrival->is_relayed = is_relayed;
     list_append(&port->strangers, &arrival->entry, arrival);
     arrival->handshake =
         handshake_accept(control_loop(port->node->control), port->node->peer_tls, fd,
                          &(struct handshake_callbacks){on_greeted, on_done, arrival});
     if (arrival->handshake == NULL)
         arrival_free(arrival);
+}
+
+static void on_accepted(void *port, int fd)
+{
+    take(port, fd, false);
+}
+
+void port_take_relayed(struct port *port, int fd)
+{
+    if (port != NULL)
+        take(port, fd, true);
+    else
+        descriptor_close(fd);
 }
 
 struct port *port_new(muster_node *node, int listener)

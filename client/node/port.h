@@ -10,6 +10,9 @@ struct port *port_new(muster_node *node, int listener);
 /* The rest accept a NULL port. */
 void port_free(struct port *port);
 
+/* Takes a socket that the relay has joined to a member, as if that had dialled. */
+void port_take_relayed(struct port *port, int fd);
+
 /* Answers the parked diallers that were waiting for a mesh which the node now has. */
 void port_review(struct port *port);
 

@@ -238,12 +238,17 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     muster_node *node = session->node;
     if (session->is_over)
         return;
+    /* Links are watched even while the scheduler keeps us waiting. */
+    loop_after(session->beat, node->heartbeat_ms);
+    LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
+        mesh_check_paths(mesh);
+    if (session->heartbeat != NULL)
+        return;
 
     struct call_list calls;
     struct call_list recalled;
     calls.count = recalled.count = 0;
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node) {
-        mesh_check_paths(mesh);
         for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
             if (mesh->is_waiting[traffic])
                 add_call(&calls, mesh, &mesh->calls[traffic]);
@@ -254,6 +259,7 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     }
     Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
     request.lease = node->lease;
+    request.is_hard_to_reach = node->is_hard_to_reach;
     request.calls = calls.pointers;
     request.n_calls = calls.count;
     request.recalled = recalled.pointers;
@@ -274,8 +280,6 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     };
     session->heartbeat =
         rpc_request_start(node->channel, &method_heartbeat, &request.base, &options);
-    if (session->heartbeat == NULL)
-        loop_after(session->beat, node->heartbeat_ms);
 }
 
 void session_hurry(struct session *session)

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "client/node/favour.h"
 #include "client/node/probe.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -55,6 +56,9 @@ static void on_event(void *context, const ProtobufCMessage *message)
         break;
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE:
         probe_start(node, &session->probes, event->node_id, event->address);
+        break;
+    case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PEER_SIGNAL:
+        favour_hear(node, event->signal);
         break;
     default:
         break;

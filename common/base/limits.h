@@ -19,7 +19,8 @@ enum {
 
     /* Connections. */
     LIMIT_DIAL_ADDRESSES = 8,
-    LIMIT_CONNECT_MS = 10000, /* For each address of a name, and for looking the name up. */
+    LIMIT_CONNECT_MS = 10000,      /* For each address of a name, and for looking the name up. */
+    LIMIT_HASTY_CONNECT_MS = 2000, /* While there is another address or path to try. */
     LIMIT_HANDSHAKE_MS = 20000,
     LIMIT_TURN_MS = 60000, /* To get one's turn to shake hands with a daemon, and do so. */
     LIMIT_LINGER_MS = 500,
@@ -55,6 +56,11 @@ enum {
     LIMIT_OPS_CONNECTIONS = 64,
     LIMIT_OPS_REQUEST_BYTES = 8 * KIB,
     LIMIT_OPS_MS = 10000, /* For a whole connection. */
+
+    /* The relay. With few descriptors, it takes a quarter of them. */
+    LIMIT_RELAY_LINKS = 8192,
+    LIMIT_RELAY_STRANGERS = 4096,
+    LIMIT_RELAY_SILENCE_MS = 60000, /* Of a host that acknowledges nothing. */
 
     /* The scheduler. */
     LIMIT_LIVE_JOBS = 4096,
@@ -104,6 +110,8 @@ enum {
     LIMIT_MEMBER_BYTES = 1 * KIB, /* For each, in a list that a peer passes on. */
     LIMIT_PARK_MS = 5000,
     LIMIT_DIAL_ATTEMPTS = 4,
+    LIMIT_DETOUR_MS = 60000, /* For a peer to dial back, or to come to the relay. */
+    LIMIT_PATH_HINT_MS = 600000,
     LIMIT_LINK_SILENCE_MS = 3000,                    /* Or the node timeout, if that is longer. */
     LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
     LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */

@@ -34,7 +34,7 @@ static void print_setting(const struct setting_row *row)
     static const char *const arguments[] = {
         [TYPE_NAME] = "NAME",         [TYPE_PATH] = "PATH", [TYPE_HOST] = "HOST",
         [TYPE_ADDRESS] = "HOST:PORT", [TYPE_BOOLEAN] = "",  [TYPE_INTEGER] = "N",
-        [TYPE_DURATION] = "DURATION", [TYPE_CHOICE] = ""};
+        [TYPE_DURATION] = "DURATION", [TYPE_CHOICE] = "",   [TYPE_INTERFACES] = "LIST"};
     char argument[64];
     char help[160];
     TEXT_COPY(argument, arguments[row->type]);

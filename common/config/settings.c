@@ -5,7 +5,7 @@
 
 #include "common/base/parse.h"
 #include "common/base/text.h"
-#include "common/net/address.h"
+#include "common/net/interface.h"
 
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -59,6 +59,10 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
         "where peers connect; the port may be FIRST-LAST", .least = ADDRESS_LISTEN},
     [SETTING_ADVERTISE] = {"MUSTER_ADVERTISE", "advertise", TYPE_ADDRESS, NULL,
         "what peers should dial, if not that", .least = ADDRESS_ADVERTISE},
+    [SETTING_INTERFACE] = {"MUSTER_INTERFACE", "interface", TYPE_INTERFACES, NULL,
+        "which address peers get: eth1, or 10.0.0.0/8"},
+    [SETTING_DIAL_ONLY] = {"MUSTER_DIAL_ONLY", "dial-only", TYPE_BOOLEAN, NULL,
+        "accept no connection from another host"},
     [SETTING_LOCALITY] = {"MUSTER_LOCALITY", "locality", TYPE_NAME, NULL,
         "which host this is"},
 };
@@ -90,6 +94,8 @@ static muster_status parse_value(const struct setting_row *row, const char *text
         return parse_host(text, error);
     case TYPE_ADDRESS:
         return address_parse(text, (enum address_use)row->least, &address, error);
+    case TYPE_INTERFACES:
+        return interface_check_list(text, error);
     case TYPE_INTEGER:
         return parse_integer(text, row->least, row->most, number, error);
     case TYPE_DURATION:

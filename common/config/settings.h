@@ -33,6 +33,8 @@ enum setting {
     SETTING_FINISH_TIMEOUT,
     SETTING_LISTEN,
     SETTING_ADVERTISE,
+    SETTING_INTERFACE,
+    SETTING_DIAL_ONLY,
     SETTING_LOCALITY,
     SETTING_COUNT,
 };
@@ -42,6 +44,7 @@ enum setting_type {
     TYPE_PATH,
     TYPE_HOST,
     TYPE_ADDRESS, /* `least` holds its address_use. */
+    TYPE_INTERFACES,
     TYPE_BOOLEAN,
     TYPE_INTEGER,
     TYPE_DURATION,

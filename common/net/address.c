@@ -15,7 +15,7 @@ static bool is_port_text(const char *text)
 static muster_status parse_ports(char *text, enum address_use use, struct address *out,
                                  muster_error *error)
 {
-    char *dash = use == ADDRESS_LISTEN ? strchr(text, '-') : NULL;
+    char *dash = use != ADDRESS_DIAL ? strchr(text, '-') : NULL;
     if (dash != NULL)
         *dash = '\0';
     const int least = use == ADDRESS_LISTEN && dash == NULL ? 0 : 1;
@@ -37,6 +37,11 @@ static muster_status parse_host(const char *host, struct address *out, muster_er
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
     const bool looks_numeric = host[0] != '\0' && host[strspn(host, "0123456789.")] == '\0';
     const bool is_name = host[strspn(host, allowed)] == '\0' && !looks_numeric;
+    if (address_is_ipv6(host) && strchr(host, '%') != NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "\"%s\" has a zone, which means nothing on another host; use an address "
+                         "that is not link-local",
+                         host);
     if (!TEXT_COPY(out->host, host) || !(is_name || address_is_numeric(host)))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "\"%s\" is neither a host name nor an IP address", host);
@@ -75,6 +80,10 @@ muster_status address_parse(const char *text, enum address_use use, struct addre
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "expected HOST:PORT, and the host is missing");
 
+    if (use == ADDRESS_ADVERTISE && address_is_wildcard(host))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s stands for every address when listening, and cannot be dialled", host);
+
     const muster_status status = parse_host(host, out, error);
     return status == MUSTER_OK && ports != NULL ? parse_ports(ports, use, out, error) : status;
 }
@@ -82,8 +91,8 @@ muster_status address_parse(const char *text, enum address_use use, struct addre
 struct address_text address_format(const struct address *address)
 {
     struct address_text out = {""};
-    const bool ipv6 = strchr(address->host, ':') != NULL;
-    text_append(out.text, sizeof out.text, ipv6 ? "[%s]" : "%s", address->host);
+    text_append(out.text, sizeof out.text, address_is_ipv6(address->host) ? "[%s]" : "%s",
+                address->host);
     if (address->port >= 0)
         text_append(out.text, sizeof out.text, ":%d", address->port);
     if (address->last_port > address->port)
@@ -95,6 +104,16 @@ bool address_is_numeric(const char *host)
 {
     struct in6_addr binary;
     return inet_pton(AF_INET, host, &binary) == 1 || inet_pton(AF_INET6, host, &binary) == 1;
+}
+
+bool address_is_ipv6(const char *host)
+{
+    return strchr(host, ':') != NULL;
+}
+
+bool address_is_loopback(const char *host)
+{
+    return address_is_numeric(host) && (strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0);
 }
 
 bool address_is_wildcard(const char *host)

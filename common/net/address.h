@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/limits.h"
 
-/* "host:port", "[::1]:port", or either part alone. To listen on, the port may be "first-last". */
+/* "host:port", "[::1]:port", or either part alone. Some uses take "first-last" for the port. */
 struct address {
     char host[LIMIT_HOST_BYTES + 1]; /* Empty if not given. */
     int port;                        /* -1 if not given. */
@@ -16,8 +16,8 @@ struct address {
 
 enum address_use {
     ADDRESS_DIAL,      /* Needs a host. */
-    ADDRESS_ADVERTISE, /* A host, a port or both. */
-    ADDRESS_LISTEN,    /* As that, with port 0 and ranges too. */
+    ADDRESS_ADVERTISE, /* A host, a port or both; or a range of ports. */
+    ADDRESS_LISTEN,    /* As that, with port 0 and wildcards too. */
 };
 
 struct address_text {
@@ -28,7 +28,9 @@ muster_status address_parse(const char *text, enum address_use use, struct addre
                             muster_error *error);
 struct address_text address_format(const struct address *address);
 bool address_is_numeric(const char *host);
+bool address_is_ipv6(const char *host);
 bool address_is_wildcard(const char *host);
+bool address_is_loopback(const char *host);
 
 union socket_address {
     struct sockaddr any;

@@ -14,16 +14,18 @@ struct dialer {
     struct lookup *lookup;
     struct socket_addresses candidates;
     size_t tried;
+    int64_t connect_ms;
     int fd;
     muster_error error;
     dialer_done *done;
     void *context;
 };
 
-static void await(struct dialer *dialer, int fd, short events, event_callback_fn callback)
+static void await(struct dialer *dialer, int fd, short events, event_callback_fn callback,
+                  int64_t timeout_ms)
 {
     event_assign(dialer->event, event_get_base(dialer->event), fd, events, callback, dialer);
-    loop_after(dialer->event, LIMIT_CONNECT_MS);
+    loop_after(dialer->event, timeout_ms);
 }
 
 static void give_up(struct dialer *dialer)
@@ -64,7 +66,10 @@ static void try_next(struct dialer *dialer)
         dialer->fd = socket_new(to->any.sa_family);
         if (dialer->fd >= 0 &&
             (connect(dialer->fd, &to->any, socket_address_size(to)) == 0 || errno == EINPROGRESS)) {
-            await(dialer, dialer->fd, EV_WRITE, on_connected);
+            /* An address that swallows packets must not cost a node its lease. */
+            await(dialer, dialer->fd, EV_WRITE, on_connected,
+                  dialer->tried < dialer->candidates.count ? LIMIT_HASTY_CONNECT_MS
+                                                           : dialer->connect_ms);
             return;
         }
         note_failure(dialer, errno);
@@ -112,7 +117,7 @@ static void on_start(int fd UNUSED, short events UNUSED, void *context)
         address_resolve(&dialer->address, &dialer->candidates, &dialer->error);
         try_next(dialer);
     } else if (lookup_new(&dialer->address, &dialer->lookup, &dialer->error) == MUSTER_OK) {
-        await(dialer, lookup_descriptor(dialer->lookup), EV_READ, on_looked_up);
+        await(dialer, lookup_descriptor(dialer->lookup), EV_READ, on_looked_up, LIMIT_CONNECT_MS);
     } else {
         give_up(dialer);
     }
@@ -127,6 +132,7 @@ struct dialer *dialer_new(struct event_base *loop, const struct address *address
     *dialer = (struct dialer){
         .event = evtimer_new(loop, on_start, dialer),
         .address = *address,
+        .connect_ms = LIMIT_CONNECT_MS,
         .fd = -1,
         .done = done,
         .context = context,
@@ -137,6 +143,11 @@ struct dialer *dialer_new(struct event_base *loop, const struct address *address
     }
     loop_soon(dialer->event);
     return dialer;
+}
+
+void dialer_hasten(struct dialer *dialer, int64_t connect_ms)
+{
+    dialer->connect_ms = connect_ms;
 }
 
 void dialer_free(struct dialer *dialer)

@@ -12,5 +12,8 @@ typedef void dialer_done(void *context, int fd, const muster_error *error);
 struct dialer *dialer_new(struct event_base *loop, const struct address *address, dialer_done *done,
                           void *context);
 
+/* Shortens the wait for each address. Call it before the loop runs again. */
+void dialer_hasten(struct dialer *dialer, int64_t connect_ms);
+
 /* Cancels, if it is not done. */
 void dialer_free(struct dialer *dialer);

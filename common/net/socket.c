@@ -1,9 +1,18 @@
 #include "common/net/socket.h"
 
 #include <errno.h>
+#include <linux/pkt_sched.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #include "common/base/descriptor.h"
+#include "common/net/interface.h"
+
+enum {
+    KEEP_ALIVE_S = 30,
+    PROBE_S = 2
+};
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -70,7 +79,11 @@ muster_status socket_listen(const struct address *address, int *out, muster_erro
     if (errno == EADDRINUSE && address->last_port > address->port)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "listen on %s: the range of ports is used up", name.text);
-    return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "listen on %s", name.text);
+    const int failure = errno;
+    error_system(error, MUSTER_FAILED_PRECONDITION, failure, "listen on %s", name.text);
+    if (failure == EADDRNOTAVAIL)
+        interface_append_all(error);
+    return MUSTER_FAILED_PRECONDITION;
 }
 
 void socket_send_at_once(int fd)
@@ -78,22 +91,44 @@ void socket_send_at_once(int fd)
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+void socket_mark_as_bulk(int fd)
+{
+    set_option(fd, SOL_SOCKET, SO_PRIORITY, TC_PRIO_BULK);
+}
+
+static void probe_every(int fd, int period_s)
+{
+    /* The most that the kernel allows: when to give up is the caller's choice. */
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 127);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period_s);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_S);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void socket_keep_alive(int fd)
+{
+    probe_every(fd, KEEP_ALIVE_S);
+}
+
+bool socket_is_delivering(int fd)
+{
+    struct tcp_info info;
+    int unacknowledged = 0;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           info.tcpi_state != TCP_CLOSE && ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 &&
+           unacknowledged > 0;
+}
+
 int64_t socket_unanswered_ms(int fd)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
-    int is_probed = 0;
-    socklen_t flag_size = sizeof is_probed;
+    int idle_s = 0;
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-        getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &is_probed, &flag_size) != 0)
+        getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, &(socklen_t){sizeof idle_s}) != 0)
         return 0;
-    if (!is_probed) {
-        /* The most that the kernel allows: when to give up is the caller's choice. */
-        set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 127);
-        set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 2);
-        set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 2);
-        set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    }
+    if (idle_s != PROBE_S)
+        probe_every(fd, PROBE_S);
     const bool is_retrying = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
     return is_retrying ? MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) : 0;
 }

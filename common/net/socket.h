@@ -13,12 +13,21 @@ muster_status socket_listen(const struct address *address, int *out, muster_erro
 
 void socket_send_at_once(int fd);
 
+/* Lets other traffic overtake it, in the queues of this host that honour priorities. */
+void socket_mark_as_bulk(int fd);
+
+/* Probes an idle connection now and then, so that a firewall or a NAT does not forget it. */
+void socket_keep_alive(int fd);
+
+/* Whether it has bytes that the other end has not acknowledged, and still may. */
+bool socket_is_delivering(int fd);
+
 /* Makes the kernel drop the connection once the other host has not answered for about so long. A
  * process that is merely stopped still answers. */
 void socket_expect_answers(int fd, int64_t within_ms);
 
 /* For how long the other host has left what we sent unacknowledged, or 0; also 0 for a socket that
- * is not TCP. From the first call on, an idle connection is probed too. Unlike the above, a
+ * is not TCP. From the first call on, an idle connection is probed often. Unlike the above, a
  * receiver that merely does not read never counts. */
 int64_t socket_unanswered_ms(int fd);
 

@@ -270,6 +270,11 @@ const struct identity *rpc_call_identity(const struct rpc_call *call)
     return &call->identity;
 }
 
+const char *rpc_call_address(const struct rpc_call *call)
+{
+    return call->connection->address.text;
+}
+
 int64_t rpc_call_deadline_ms(const struct rpc_call *call)
 {
     return call->deadline_ms;

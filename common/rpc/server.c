@@ -106,6 +106,7 @@ static void settle_limits(struct rpc_server *server, const struct rpc_limits *st
     };
     struct rlimit files = {RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur -= MIN(files.rlim_cur / 2, server->options.reserved_files);
     server->capacity = files.rlim_cur - MIN(files.rlim_cur / 3, OTHER_FILES);
     const size_t room = server->capacity - MIN(server->capacity / 8, STRANGERS_FILES);
     server->is_short_of_files = room < limits->connections;

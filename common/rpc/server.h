@@ -48,6 +48,7 @@ struct rpc_server_options {
     bool (*before_sending)(void *context);
     /* If set, learns of each call's outcome. The route is NULL for a path that has none. */
     void (*ended)(void *context, const struct rpc_route *route, muster_status status);
+    size_t reserved_files; /* For others in the process, beyond the usual few. */
 };
 
 /* Takes the listening socket, even when it fails. The log and the routes must outlive it. */
@@ -93,6 +94,7 @@ struct rpc_observer {
 void rpc_call_observe(struct rpc_call *call, const struct rpc_observer *observer, void *item);
 void *rpc_call_item(const struct rpc_call *call);
 const struct identity *rpc_call_identity(const struct rpc_call *call);
+const char *rpc_call_address(const struct rpc_call *call);
 int64_t rpc_call_deadline_ms(const struct rpc_call *call);
 
 enum metadata_place {

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "common/base/parse.h"
@@ -39,6 +40,30 @@ static muster_status read_log_flags(const struct daemon_flags *flags, struct log
     return MUSTER_OK;
 }
 
+static muster_status read_relay_flags(struct daemon *daemon, const struct daemon_flags *flags,
+                                      muster_error *error)
+{
+    struct address *listen = &daemon->relay_listen;
+    struct address *advertised = &daemon->relay_advertise;
+    if (read_address("--relay-listen", flags->relay_listen, daemon->uses_tls, listen, error) !=
+        MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    if (flags->relay_listen != NULL && listen->port < 0)
+        listen->port = listen->last_port = RELAY_PORT;
+    *advertised = (struct address){.port = -1};
+    if (flags->relay_advertise == NULL)
+        return MUSTER_OK;
+    if (flags->relay_listen == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "--relay-advertise needs --relay-listen");
+    muster_status status =
+        address_parse(flags->relay_advertise, ADDRESS_ADVERTISE, advertised, error);
+    if (status == MUSTER_OK && advertised->last_port > advertised->port)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT, "expected one port");
+    return status == MUSTER_OK ? status
+                               : error_wrap(error, status, "--relay-advertise is \"%.160s\"",
+                                            flags->relay_advertise);
+}
+
 muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, int default_port,
                                const struct daemon_flags *flags, const struct settings *settings,
                                muster_error *error)
@@ -47,7 +72,8 @@ muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, i
         read_address("--listen", flags->listen, daemon->uses_tls, &daemon->listen, error) !=
             MUSTER_OK ||
         read_address("--ops-listen", flags->ops_listen, daemon->uses_tls, &daemon->ops_listen,
-                     error) != MUSTER_OK)
+                     error) != MUSTER_OK ||
+        read_relay_flags(daemon, flags, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     if (daemon->listen.port < 0)
         daemon->listen.port = daemon->listen.last_port = default_port;
@@ -103,16 +129,6 @@ static void raise_descriptor_limit(void)
     }
 }
 
-muster_status daemon_start(struct daemon *daemon, muster_error *error)
-{
-    raise_descriptor_limit();
-    daemon->loop = loop_new();
-    if (daemon->loop == NULL || !catch_signals(daemon))
-        return error_no_memory(error);
-    return daemon->uses_tls ? credentials_load(&daemon->source, &daemon->credentials, error)
-                            : MUSTER_OK;
-}
-
 /* The address then has the port that was taken. */
 static muster_status listen_on(struct address *address, int *fd, muster_error *error)
 {
@@ -124,6 +140,36 @@ static muster_status listen_on(struct address *address, int *fd, muster_error *e
         TEXT_COPY(bound.host, address->host);
     *address = bound;
     return MUSTER_OK;
+}
+
+/* Nodes find it where they find the daemon, unless it listens somewhere else. */
+static muster_status open_relay(struct daemon *daemon, muster_error *error)
+{
+    const struct address *listen = &daemon->relay_listen;
+    struct address advertised = daemon->relay_advertise;
+    if (advertised.host[0] == '\0' && !address_is_wildcard(listen->host) &&
+        strcmp(listen->host, daemon->listen.host) != 0)
+        TEXT_COPY(advertised.host, listen->host);
+    int fd;
+    const muster_status status = listen_on(&daemon->relay_listen, &fd, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "--relay-listen");
+    if (advertised.port < 0)
+        advertised.port = advertised.last_port = listen->port;
+    return relay_new(fd, &advertised, &daemon->log, &daemon->relay, error);
+}
+
+muster_status daemon_start(struct daemon *daemon, muster_error *error)
+{
+    raise_descriptor_limit();
+    daemon->loop = loop_new();
+    if (daemon->loop == NULL || !catch_signals(daemon))
+        return error_no_memory(error);
+    const muster_status status =
+        daemon->uses_tls ? credentials_load(&daemon->source, &daemon->credentials, error)
+                         : MUSTER_OK;
+    return status == MUSTER_OK && daemon->relay_listen.port >= 0 ? open_relay(daemon, error)
+                                                                 : status;
 }
 
 muster_status daemon_listen(struct daemon *daemon, int *fd, muster_error *error)
@@ -256,6 +302,8 @@ muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hoo
     printf("listening on %s\n", address_format(&daemon->listen).text);
     if (daemon->ops_port != NULL)
         printf("ops port on %s\n", address_format(&daemon->ops_listen).text);
+    if (daemon->relay != NULL)
+        printf("relay on %s\n", address_format(&daemon->relay_listen).text);
     fflush(stdout);
     tell_manager(daemon, "READY=1");
     event_base_dispatch(daemon->loop);
@@ -266,6 +314,7 @@ muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hoo
 void daemon_fini(struct daemon *daemon)
 {
     ops_port_free(daemon->ops_port);
+    relay_free(daemon->relay);
     reloader_free(daemon->reloader);
     loop_event_free(daemon->reminder);
     for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)

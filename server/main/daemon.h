@@ -5,12 +5,14 @@
 #include "common/config/settings.h"
 #include "common/net/address.h"
 #include "common/trust/reloader.h"
-#include "server/standard/metrics_page.h"
+#include "server/relay/relay.h"
 
 /* As they were typed, or NULL. */
 struct daemon_flags {
     const char *listen;
     const char *ops_listen;
+    const char *relay_listen;
+    const char *relay_advertise;
     const char *policy;
     const char *log_level;
     const char *log_format;
@@ -26,12 +28,15 @@ struct daemon_hooks {
 /* A zeroed one may be given to daemon_fini. */
 struct daemon {
     struct address listen;
-    struct address ops_listen; /* Its port is negative if there is none. */
+    struct address ops_listen; /* These two have a negative port if there is none. */
+    struct address relay_listen;
+    struct address relay_advertise;
     struct log log;
     bool uses_tls;
     struct credentials_source source;
     struct credentials *credentials; /* NULL under --insecure. */
     struct event_base *loop;
+    struct relay *relay; /* Or NULL. */
 
     struct daemon_hooks hooks;
     struct event *signals[3];
@@ -46,7 +51,7 @@ muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, i
                                const struct daemon_flags *flags, const struct settings *settings,
                                muster_error *error);
 
-/* Reads the credentials, and makes the loop. */
+/* Reads the credentials, makes the loop, and starts the relay. */
 muster_status daemon_start(struct daemon *daemon, muster_error *error);
 
 /* Gives the socket of --listen. */

@@ -22,9 +22,9 @@ static muster_status restore(struct scheduler_daemon *scheduler, muster_error *e
     muster_status status =
         path != NULL ? sqlite_store_new(path, &daemon->log, &scheduler->store, error) : MUSTER_OK;
     if (status == MUSTER_OK)
-        status =
-            service_new(daemon->loop, &(struct service_options){&daemon->log, scheduler->store},
-                        &scheduler->service, error);
+        status = service_new(
+            daemon->loop, &(struct service_options){&daemon->log, scheduler->store, daemon->relay},
+            &scheduler->service, error);
     return status == MUSTER_OK || path == NULL ? status
                                                : error_wrap(error, status, "open state %s", path);
 }
@@ -81,6 +81,10 @@ static int run_scheduler(int argc, char **argv)
         {"policy", "FILE", "rights for certificates that have no muster:// name", &given.policy},
         {"ops-listen", "HOST:PORT", "plain HTTP for /livez, /readyz and /metrics",
          &given.ops_listen},
+        {"relay-listen", "HOST:PORT", "carry links between nodes that cannot reach each other",
+         &given.relay_listen},
+        {"relay-advertise", "HOST:PORT", "what nodes should dial for that, if it differs",
+         &given.relay_advertise},
         {"log-level", "error|warning|info", "what goes to standard error (default info)",
          &given.log_level},
         {"log-format", "text|json", "how (default text)", &given.log_format},

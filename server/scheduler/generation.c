@@ -184,6 +184,38 @@ struct cause generation_describe_departure(const struct member *gone)
     return cause;
 }
 
+muster_status scheduler_find_receiver(struct node *node, uint64_t communicator_id,
+                                      int32_t from_rank, int32_t to_rank, const struct member **out,
+                                      muster_error *error)
+{
+    struct member *own;
+    const muster_status status = scheduler_find_member(node, communicator_id, 0, &own, error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct generation *generation = own->generation;
+    if (from_rank < 0 || from_rank >= generation->size ||
+        generation->members[from_rank].node != node)
+        return error_set(error, MUSTER_PERMISSION_DENIED, "rank %d is not node %s", from_rank,
+                         node->id);
+    if (to_rank < 0 || to_rank >= generation->size || to_rank == from_rank)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "toRank is %d; it must be another of the %d members", to_rank,
+                         generation->size);
+    if (generation->failure.error.status != MUSTER_OK)
+        return error_set(error, MUSTER_ABORTED, "%s", generation->failure.error.message);
+    const struct member *receiver = &generation->members[to_rank];
+    if (receiver->has_left) {
+        const struct cause departure = generation_describe_departure(receiver);
+        return error_copy(error, &departure.error);
+    }
+    if (!receiver->node->can_take_signals)
+        return error_set(error, MUSTER_UNIMPLEMENTED,
+                         "rank %d (node %s) can neither dial back nor use the relay", to_rank,
+                         receiver->node->id);
+    *out = receiver;
+    return MUSTER_OK;
+}
+
 void scheduler_report_done(struct node *node, uint64_t communicator_id)
 {
     struct member *member;

@@ -117,6 +117,11 @@ void liveness_stop(struct node *node)
     list_remove(&node->in_witnesses);
 }
 
+static bool can_be_dialled(const struct node *node)
+{
+    return node->address[0] != '\0' && node->inbound != INBOUND_NONE && !node->is_hard_to_reach;
+}
+
 static void ask_witnesses(struct node *suspect)
 {
     struct run *run = suspect->run;
@@ -144,14 +149,19 @@ void scheduler_unwatch(struct node *node, int64_t now_ms)
     node->is_in_grace = true;
     node->grace_end_ms = now_ms + LIMIT_STREAM_GRACE_MS;
     agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
-    if (node->address[0] != '\0')
+    if (can_be_dialled(node))
         ask_witnesses(node);
+}
+
+void scheduler_note_detour(struct node *node)
+{
+    node->is_hard_to_reach = true;
 }
 
 void scheduler_report_refusal(struct node *witness, const char *node_id, const char *address)
 {
     struct node *node = INDEX_FIND(&witness->run->nodes_by_id, node_id, struct node, id);
-    if (node != NULL && is_watched(node) && node->is_in_grace && address[0] != '\0' &&
+    if (node != NULL && is_watched(node) && node->is_in_grace && can_be_dialled(node) &&
         strcmp(node->address, address) == 0)
         membership_lose(node, "it exited or was killed without finishing");
 }

@@ -42,6 +42,7 @@ struct node {
 
     name_text locality;
     char address[LIMIT_ADDRESS_BYTES + 1];
+    enum inbound inbound;
     char fingerprint[FINGERPRINT_DIGITS + 1];
     uint8_t cpu_mask[LIMIT_CPU_MASK_BYTES];
     size_t cpu_mask_size;
@@ -50,13 +51,15 @@ struct node {
     name_text launcher_id;
     bool can_probe;
     bool can_pass_members;
+    bool can_take_signals;
 
     struct alarm alarm;
     int64_t heard_ms;
     void *watcher;    /* The caller who reads its events. */
     bool is_in_grace; /* Its event stream closed, and nothing was heard since. */
     int64_t grace_end_ms;
-    bool may_be_queued; /* For a handshake, when its silence was last looked at. */
+    bool is_hard_to_reach; /* It has needed a detour, so a refused dial proves nothing. */
+    bool may_be_queued;    /* For a handshake, when its silence was last looked at. */
 
     /* Once it has gone. */
     muster_error fate; /* What it is told. */

@@ -19,6 +19,8 @@ struct node *node_new(struct run *run, const struct registration *request)
         .pid = request->pid,
         .can_probe = request->can_probe,
         .can_pass_members = request->can_pass_members,
+        .can_take_signals = request->can_take_signals,
+        .inbound = (enum inbound)request->inbound,
     };
     TEXT_COPY(facts.id, request->node_id);
     TEXT_COPY(facts.incarnation, request->incarnation);

@@ -90,6 +90,8 @@ struct registration {
     const char *launcher_id;
     const char *restarted_run; /* May be NULL. */
     bool can_pass_members;
+    bool can_take_signals;
+    int32_t inbound;
 };
 
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
@@ -160,6 +162,15 @@ void scheduler_leave_group(struct node *node, const char *key, const char *reque
 /* The node's member for that device, or else its first. */
 muster_status scheduler_find_member(const struct node *node, uint64_t communicator_id,
                                     int32_t device, struct member **out, muster_error *error);
+
+/* For a signal from one of the node's own ranks to another of a generation that is still working.
+ */
+muster_status scheduler_find_receiver(struct node *node, uint64_t communicator_id,
+                                      int32_t from_rank, int32_t to_rank, const struct member **out,
+                                      muster_error *error);
+
+/* The node says that others have failed to dial it while it was alive. */
+void scheduler_note_detour(struct node *node);
 
 /* Pushes the events after that one, then each new one. */
 muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *caller,

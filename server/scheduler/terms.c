@@ -84,6 +84,9 @@ static muster_status check_peer_port(const struct registration *request, muster_
     if (request->cpu_mask_size > LIMIT_CPU_MASK_BYTES)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "cpuMask is longer than the limit of %d bytes", LIMIT_CPU_MASK_BYTES);
+    if (request->inbound < INBOUND_UNSTATED || request->inbound > INBOUND_NONE)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "inbound is %d, which is unknown",
+                         request->inbound);
     if (request->address[0] == '\0')
         return MUSTER_OK;
 

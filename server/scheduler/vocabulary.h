@@ -44,6 +44,12 @@ enum node_state {
     NODE_REMOVED
 };
 
+enum inbound {
+    INBOUND_UNSTATED,
+    INBOUND_PROMISED,
+    INBOUND_NONE
+};
+
 enum event_type {
     EVENT_JOB_READY = 1,
     EVENT_NODE_LOST,
@@ -58,6 +64,7 @@ enum event_type {
     EVENT_SCALING_DONE,
     EVENT_SCALING_ROLLED_BACK,
     EVENT_USER,
+    EVENT_PEER_SIGNAL,
     EVENT_TYPE_END
 };
 

@@ -77,6 +77,8 @@ void service_write_metrics(void *context, struct metrics_page *page)
     metrics_begin(page, "muster_events_total", "Events of all jobs, by type.");
     add_by_enum(page, "type", &muster__v1__event_type__descriptor, counters->events);
     add_calls(page, service);
+    if (service->options.relay != NULL)
+        relay_write_metrics(service->options.relay, page);
     metrics_add_single(page, "muster_state_commits_total", "Writes to the state file.",
                        (double)counters->commits);
     metrics_add_single(page, "muster_state_commit_seconds_total", "Time spent in those writes.",

@@ -62,6 +62,9 @@ static struct registration read_registration(const Muster__V1__RegisterRequest *
         .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
         .can_pass_members =
             has_feature(request->features, request->n_features, FEATURE_MEMBER_TREE),
+        .can_take_signals =
+            has_feature(request->features, request->n_features, FEATURE_PEER_SIGNAL),
+        .inbound = (int32_t)request->inbound,
     };
 }
 
@@ -79,7 +82,7 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
         rpc_call_finish(call, &error);
         return;
     }
-    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
     Muster__V1__JobSettings settings = view_settings(&node->run->settings);
     Muster__V1__RegisterResponse response = MUSTER__V1__REGISTER_RESPONSE__INIT;
     response.lease = node->lease;
@@ -173,6 +176,8 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     if (node == NULL)
         return;
 
+    if (request->is_hard_to_reach)
+        scheduler_note_detour(node);
     struct heartbeat_news news;
     const struct cause removal = {node->fate};
     Muster__V1__Cause first_cause;

@@ -186,6 +186,7 @@ muster_status service_listen(struct service *service, int fd, struct credentials
     service->server = rpc_server_new(service->loop, fd,
                                      &(struct rpc_server_options){
                                          .credentials = credentials,
+                                         .reserved_files = relay_files(service->options.relay),
                                          .log = service->options.log,
                                          .routes = service_routes,
                                          .route_count = service_route_count,

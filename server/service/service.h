@@ -2,14 +2,15 @@
 #pragma once
 
 #include "common/rpc/server.h"
-#include "server/standard/metrics_page.h"
+#include "server/relay/relay.h"
 #include "server/store/store.h"
 
 struct service;
 
 struct service_options {
-    struct log *log; /* Either may be NULL. They must outlive the service. */
+    struct log *log; /* Any may be NULL. They must outlive the service. */
     struct store *store;
+    const struct relay *relay;
 };
 
 /* Restores what the store holds. */

@@ -80,6 +80,9 @@ rpc_handler handle_complete_group, handle_complete_instance, handle_list_members
 void answer_group_formed(void *context, void *caller, const struct member *member);
 void answer_instance(void *context, void *caller, const struct instance *instance);
 
+/* network_calls.c */
+rpc_handler handle_signal_peer, handle_describe_scheduler;
+
 /* node_calls.c */
 rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_events, handle_abort,
     handle_report_refusal, handle_leave;

@@ -14,7 +14,8 @@ SAME_NUMBER(TRANSPORT_PLAINTEXT, TRANSPORT__TRANSPORT_PLAINTEXT);
 SAME_NUMBER(POLICY_SHRINK, FAILURE_POLICY__FAILURE_POLICY_SHRINK);
 SAME_NUMBER(RUN_ROLLING_BACK, JOB_STATE__JOB_STATE_ROLLING_BACK);
 SAME_NUMBER(NODE_REMOVED, NODE_STATE__NODE_STATE_REMOVED);
-SAME_NUMBER(EVENT_USER, EVENT_TYPE__EVENT_TYPE_USER);
+SAME_NUMBER(EVENT_PEER_SIGNAL, EVENT_TYPE__EVENT_TYPE_PEER_SIGNAL);
+SAME_NUMBER(INBOUND_NONE, INBOUND__INBOUND_NONE);
 
 Muster__V1__Cause *view_cause(const struct cause *cause, Muster__V1__Cause *view)
 {
@@ -87,6 +88,7 @@ static void view_member(const struct member *member, Muster__V1__Member *view)
     view->node_id = node->id;
     view->locality = node->locality;
     view->address = node->address;
+    view->inbound = (Muster__V1__Inbound)node->inbound;
     view->fingerprint = node->fingerprint;
     view->cpu_mask = (ProtobufCBinaryData){node->cpu_mask_size, node->cpu_mask};
 }
@@ -155,6 +157,7 @@ static void view_node(struct node *node, struct node_view *view)
     view->node.locality = node->locality;
     view->node.pid = node->pid;
     view->node.address = node->address;
+    view->node.inbound = (Muster__V1__Inbound)node->inbound;
     view->node.version = node->version;
     view->node.launcher_id = node->launcher_id;
     view->node.fate = node->fate.message;

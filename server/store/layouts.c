@@ -91,7 +91,8 @@ static const struct field node_fields[] = {
     NUMBERS("cpuMask", cpu_mask, uint8_t),
     NUMBER("cpuMaskSize", cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", pid),
     TEXT("version", version), TEXT("launcherId", launcher_id), FLAG("canProbe", can_probe),
-    FLAG("canPassMembers", can_pass_members),
+    FLAG("canPassMembers", can_pass_members), FLAG("canTakeSignals", can_take_signals),
+    NUMBER("inbound", inbound, INBOUND_UNSTATED, INBOUND_NONE),
     STRUCT("fate", fate, error_fields), TEXT("successor", successor), FLAG("isEvicted", is_evicted),
     STRUCT("unheard", unheard, cause_fields),
     {NULL}};

@@ -18,6 +18,7 @@ class Scheduler:
         keeps_state: bool,
         host: str = "127.0.0.3",
         prefix: Sequence[str] = (),
+        flags: Sequence[str] = (),
     ) -> None:
         self.programs = programs
         self.certs = directory / "certs"
@@ -25,6 +26,7 @@ class Scheduler:
         self.address = f"{host}:0"
         self.prefix = prefix
         self.flags: list[str | Path] = ["--state", directory / "state.db"] if keeps_state else []
+        self.flags += flags
         command: list[str | Path] = [programs / "muster", "certs", "init", self.certs]
         subprocess.run([*command, "--host", host], check=True, stdout=subprocess.DEVNULL)
         self.start()

@@ -5,7 +5,8 @@ import subprocess
 
 import network
 import pytest
-from harness import MUSTER, PATIENCE, Cluster, Process, run
+from harness import MUSTER, PATIENCE, PUPPET, Cluster, Process, run
+from lan import SCHEDULER_NAME, Lan
 
 # A suite started in the background or under nohup ignores these, and so would its children.
 for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -41,6 +42,19 @@ def namespaces():
         yield lambda count: made.enter_context(network.hosts(count))
 
 
+@pytest.fixture(scope="session")
+def lan_certs(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("lan_certs")
+    hosts = [SCHEDULER_NAME, network.HUB_ADDRESS, network.ipv6(network.HUB)]
+    run(MUSTER, "certs", "init", directory, *(f"--host={host}" for host in hosts))
+    return directory
+
+
+@pytest.fixture
+def lan(namespaces, spawn, lan_certs, tmp_path):
+    return lambda count: Lan(*namespaces(count), spawn, lan_certs, tmp_path)
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """Starts processes, and ends them afterwards; gently at first, so that leaks are found."""
@@ -56,7 +70,7 @@ def spawn(tmp_path):
         process.send_signal(signal.SIGCONT)
     for process in reversed(processes):
         try:
-            process.wait(2 if process.args[0].endswith("puppet") else 0)
+            process.wait(2 if PUPPET in process.args[:1] + process.args[-1:] else 0)
         except subprocess.TimeoutExpired:
             process.kill() if process.args[0].endswith("stepper") else process.terminate()
             process.wait(PATIENCE)

@@ -145,6 +145,11 @@ def succeed(puppets, *commands):
     return results
 
 
+def links_of(puppets):
+    """For each, how its collectives reach every rank: "tls/direct", or "-"."""
+    return [result["text"].split() for result in succeed(puppets, "do links")]
+
+
 def check_failure(result, status, reason, *parts, blamed=None):
     assert (result["status"], result["reason"]) == (status, reason), result
     assert all(part in result["message"] for part in parts), result
@@ -154,8 +159,11 @@ def check_failure(result, status, reason, *parts, blamed=None):
 class Cluster:
     """A scheduler, and the means to call it and to start nodes."""
 
-    def __init__(self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None, flags=()):
+    def __init__(
+        self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None, flags=(), prefix=()
+    ):
         self.spawn = spawn
+        self.prefix = prefix
         self.certs = certs
         self.state = state
         self.address = listen
@@ -165,13 +173,16 @@ class Cluster:
         self.start()
 
     def start(self):
-        self.process = self.spawn(MUSTERD, "scheduler", "--listen", self.address, *self.options)
+        command = [MUSTERD, "scheduler", "--listen", self.address, *self.options]
+        self.process = self.spawn(*self.prefix, *command)
         self.address = self.process.line().removeprefix("listening on ")
         if "--ops-listen" in self.options:
             self.ops_address = self.process.line().removeprefix("ops port on ")
+        if "--relay-listen" in self.options:
+            self.relay_address = self.process.line().removeprefix("relay on ")
 
     def metrics(self):
-        page = run("curl", "-sS", f"http://{self.ops_address}/metrics").stdout
+        page = run(*self.prefix, "curl", "-sS", f"http://{self.ops_address}/metrics").stdout
         samples = (line.split() for line in page.splitlines() if not line.startswith("#"))
         return {name: float(number) for name, number in samples}
 
@@ -195,7 +206,7 @@ class Cluster:
         tls = self.certs / who
         credentials = ["--cacert", tls / "ca.crt", "--cert", tls / "tls.crt"]
         url = f"https://{self.address}/muster.v1.{method}"
-        return ["curl", "-sS", *credentials, "--key", tls / "tls.key", *flags, url]
+        return [*self.prefix, "curl", "-sS", *credentials, "--key", tls / "tls.key", *flags, url]
 
     def call(self, method, body, who="node", http_status=200):
         flags = ["--json", "@-", "--write-out", "%{http_code}"]

@@ -208,6 +208,29 @@ static muster_status show_progress(const struct stage *stage)
     return status;
 }
 
+/* One word for each rank: the carrier and the path, or "-". */
+static muster_status show_links(const struct stage *stage)
+{
+    muster_status status = MUSTER_OK;
+    for (int32_t rank = 0; status == MUSTER_OK && rank < muster_comm_size(stage->comm); rank++) {
+        static const char *const carriers[] = {"", "memory/", "tls/", "plaintext/"};
+        static const char *const paths[] = {"-", "direct", "reversed", "relayed"};
+        muster_link link = {sizeof link};
+        status = muster_comm_link(stage->comm, rank, &link, stage->error);
+        SAY(stage, "%s%s%s", rank > 0 ? " " : "", carriers[link.carrier], paths[link.path]);
+    }
+    return status;
+}
+
+static muster_status show_detour(const struct stage *stage)
+{
+    muster_link link = {sizeof link, .detour = ""};
+    const muster_status status =
+        muster_comm_link(stage->comm, (int32_t)number(stage, "to", 0), &link, stage->error);
+    SAY(stage, "%s", link.detour);
+    return status;
+}
+
 static muster_status sync_state(const struct stage *stage)
 {
     *stage->value = number(stage, "state", 0);
@@ -245,6 +268,8 @@ muster_status errands_run(const struct stage *stage)
                                           {"listen", listen_for_events},
                                           {"commit", commit},
                                           {"progress", show_progress},
+                                          {"links", show_links},
+                                          {"detour", show_detour},
                                           {"sync", sync_state},
                                           {"leave", change_node},
                                           {"restore", change_node}};

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 HUB = 254
 HUB_ADDRESS = f"10.77.0.{HUB}"
+NO_DIALS = "tcp flags & (syn | ack) == syn"
 
 _serials = itertools.count()
 
@@ -36,10 +37,14 @@ def ip(words: str) -> None:
     subprocess.run(["ip", *words.split()], check=True)
 
 
+def run_in(host: str, *command: str, text: str = "") -> str:
+    words = [*inside(host), *command]
+    return subprocess.run(words, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
 def nft(host: str, script: str) -> None:
     """Replaces the host's rules."""
-    command = [*inside(host), "nft", "--file", "-"]
-    subprocess.run(command, input=f"flush ruleset\n{script}\n", text=True, check=True)
+    run_in(host, "nft", "--file", "-", text=f"flush ruleset\n{script}\n")
 
 
 def filter_input(host: str, *rules: str) -> None:
@@ -48,10 +53,10 @@ def filter_input(host: str, *rules: str) -> None:
     nft(host, "table inet test {\nchain input {\n" + "\n".join(lines) + "\n}\n}")
 
 
-def limit_rate(host: str, megabits: int) -> None:
+def limit_rate(host: str, megabits: int, device: str = "eth0") -> None:
     """Of what it sends. The bucket holds a few of the kernel's largest packets, and no more."""
     bucket = f"tbf rate {megabits}mbit burst 256k latency 20ms"
-    subprocess.run(f"tc -n {host} qdisc replace dev eth0 root {bucket}".split(), check=True)
+    subprocess.run(f"tc -n {host} qdisc replace dev {device} root {bucket}".split(), check=True)
 
 
 def _give_addresses(namespace: str, device: str, number: int) -> None:

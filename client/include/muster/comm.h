@@ -77,10 +77,37 @@ typedef struct muster_member {
     int32_t task_members; /* How many members that node is. */
     int32_t is_local;     /* That node is the caller's. */
     uint64_t step;        /* In a world: how many it had committed when that formed. */
+    const char *address;  /* Its peer port. Empty without a scheduler. */
+    int64_t is_dial_only; /* Other hosts cannot dial that. */
 } muster_member;
 
 MUSTER_API muster_status muster_comm_member(const muster_comm *comm, int32_t rank,
                                             muster_member *out, muster_error *error);
+
+enum {
+    MUSTER_CARRIER_SHARED_MEMORY = 1,
+    MUSTER_CARRIER_TLS = 2,
+    MUSTER_CARRIER_PLAINTEXT = 3
+};
+enum {
+    MUSTER_PATH_DIRECT = 1,   /* The lower rank dialled. */
+    MUSTER_PATH_REVERSED = 2, /* It could not, so the higher one did. */
+    MUSTER_PATH_RELAYED = 3
+};
+
+/* Set `size` before asking. Both numbers are 0 until a collective has opened the link. */
+typedef struct muster_link {
+    size_t size;
+    int32_t carrier;
+    int32_t path;
+    /* On the lower rank, why the paths before that one were not taken, if they were tried for this
+     * link; else empty. It lasts as long as the communicator. */
+    const char *detour;
+} muster_link;
+
+/* How collectives travel between the caller and that rank. */
+MUSTER_API muster_status muster_comm_link(const muster_comm *comm, int32_t rank, muster_link *out,
+                                          muster_error *error);
 
 /* -1 for NULL. */
 MUSTER_API int32_t muster_comm_task_count(const muster_comm *comm);

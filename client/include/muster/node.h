@@ -76,6 +76,9 @@ typedef struct muster_node_options {
     int32_t min_workers;
     int32_t has_settle_time;
     int64_t settle_time_ms;
+
+    const char *interface;
+    int64_t dial_only;
 } muster_node_options;
 
 /* Registers with the scheduler, and waits until the job has filled and the node has a rank. NULL

@@ -1,0 +1,82 @@
+/* muster doctor */
+#include "client/cli/commands.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/cli/doctor/doctor.h"
+
+/* The library, which makes the node, reads only variables. */
+static bool export_flags(const struct settings *settings)
+{
+    bool uses_tls = true;
+    settings_choose_tls(settings, &uses_tls, NULL);
+    bool is_set =
+        unsetenv(setting_rows[uses_tls ? SETTING_INSECURE : SETTING_TLS_DIR].variable) == 0;
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        if (settings->values[setting].source == SOURCE_OPTION)
+            is_set &=
+                setenv(setting_rows[setting].variable, settings_text(settings, setting), 1) == 0;
+    }
+    return is_set;
+}
+
+static void examine(struct doctor *doctor, bool stays_alone)
+{
+    muster_error error;
+    if (settings_read_launchers(&doctor->settings, &error) != MUSTER_OK) {
+        doctor_find(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
+        return;
+    }
+    if (!doctor_check_host(doctor) || doctor->worst == OUTCOME_FAILURE || stays_alone ||
+        settings_number(&doctor->settings, SETTING_WORKERS) < 2)
+        return;
+    if (export_flags(&doctor->settings))
+        doctor_check_peers(doctor);
+    else
+        doctor_find(doctor, OUTCOME_FAILURE, "peers", "out of memory");
+}
+
+int command_doctor(int argc, char **argv)
+{
+    enum setting accepted[SETTING_COUNT];
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+        accepted[setting] = setting;
+    const char *alone = NULL;
+    const char *json = NULL;
+    const struct flag flags[] = {
+        {"alone", NULL, "check only this host, whatever the number of workers", &alone},
+        {"json", NULL, "print one object", &json},
+    };
+    struct doctor doctor = {.rank = -1, .speaks = true};
+    struct command_line line = {
+        "muster doctor",
+        "[--scheduler HOST:PORT --tls-dir DIR] [OPTIONS]",
+        "Checks this host's settings and certificates, the scheduler and its clock. Started on "
+        "every\n"
+        "rank in place of a job's program, it also tries the links between them:\n"
+        "  muster run -n N --scheduler HOST:PORT ... -- muster doctor\n"
+        "It exits with 1 if it finds a failure.",
+        flags,
+        COUNT_OF(flags),
+        accepted,
+        COUNT_OF(accepted),
+        &doctor.settings};
+    const int early_exit = flags_parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+
+    doctor.checks = json_array();
+    doctor.ranks = json_array();
+    doctor.links = json_array();
+    examine(&doctor, alone != NULL);
+    doctor_print(&doctor, json != NULL);
+    query_fini(&doctor.query);
+    json_decref(doctor.checks);
+    json_decref(doctor.ranks);
+    json_decref(doctor.links);
+    const bool is_written = fflush(stdout) == 0 && !ferror(stdout);
+    if (!is_written)
+        perror("muster doctor: write the output");
+    return is_written && doctor.worst != OUTCOME_FAILURE ? EXIT_SUCCESS : EXIT_FAILURE;
+}

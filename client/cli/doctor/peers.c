@@ -1,0 +1,192 @@
+/* Trying every pair of ranks. All that they tell each other goes through the scheduler, since any
+ * link may be the one that is broken. */
+#include "client/cli/doctor/doctor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "proto/methods.h"
+
+#define RUN_PREFIX "doctor-"
+
+enum {
+    PATIENCE_MS = 60000, /* To join, and for a call, unless a setting says otherwise. */
+    TURN_MS = 600000,
+    MOST_IN_TURN = 8, /* With so few ranks, one pair is timed at a time. */
+    MOST_PARTNERS = 31,
+};
+
+struct examination {
+    struct doctor *doctor;
+    muster_node *node;
+    int32_t size;
+    json_t *own; /* The pairs that this rank was in. */
+    muster_error error;
+};
+
+static int64_t patience_ms(const struct doctor *doctor, enum setting setting)
+{
+    return settings_has(&doctor->settings, setting) ? settings_number(&doctor->settings, setting)
+                                                    : PATIENCE_MS;
+}
+
+/* A run of its own keeps the doctor from taking a rank in the real job, or using up its run id.
+ * Every rank arrives at the same name: that of the doctor's live run, or one made from the last. */
+static bool choose_run(struct doctor *doctor, char run_id[LIMIT_NAME_BYTES + 1])
+{
+    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
+    request.job = doctor->job;
+    void *response;
+    const Muster__V1__Job *last =
+        query_call(&doctor->query, &method_list_nodes, &request.base, &response, NULL) == MUSTER_OK
+            ? response
+            : NULL;
+    const char *last_id = last != NULL ? last->run_id : "";
+    const uint64_t hash = hash_bytes(HASH_START, last_id, strlen(last_id));
+    run_id[0] = '\0';
+    if (last == NULL || job_has_ended(last->state))
+        return text_append(run_id, LIMIT_NAME_BYTES + 1, RUN_PREFIX "%016" PRIx64, hash);
+    if (strncmp(last->run_id, RUN_PREFIX, strlen(RUN_PREFIX)) == 0)
+        return text_copy(run_id, LIMIT_NAME_BYTES + 1, last->run_id);
+    doctor_find(doctor, OUTCOME_WARNING, "peers",
+                "not tried, since job \"%s\" is running; give the doctor another --job",
+                doctor->job);
+    return false;
+}
+
+/* A tournament: in each round, every rank has one partner, or with an odd size perhaps itself. */
+static int32_t partner_of(int32_t size, int32_t round, int32_t rank)
+{
+    const int32_t circle = size - 1 + size % 2;
+    if (rank == circle)
+        return round;
+    const int32_t other = (2 * round - rank + circle) % circle;
+    return other == rank && circle < size ? circle : other;
+}
+
+static muster_status take_turn(struct examination *examination, int32_t other, bool is_ours)
+{
+    const struct doctor *doctor = examination->doctor;
+    if (is_ours && other != doctor->rank)
+        json_array_append_new(examination->own,
+                              doctor_try_pair(examination->node, doctor->rank, other,
+                                              patience_ms(doctor, SETTING_OP_TIMEOUT)));
+    return muster_node_barrier(examination->node, "turn", 0, TURN_MS, &examination->error);
+}
+
+static muster_status try_pairs(struct examination *examination)
+{
+    const int32_t size = examination->size;
+    const int32_t rank = examination->doctor->rank;
+    muster_status status = MUSTER_OK;
+    for (int32_t round = 0; round < MIN(size - 1 + size % 2, MOST_PARTNERS); round++) {
+        const int32_t other = partner_of(size, round, rank);
+        if (size > MOST_IN_TURN && status == MUSTER_OK)
+            status = take_turn(examination, other, true);
+        for (int32_t low = 0; size <= MOST_IN_TURN && low < size && status == MUSTER_OK; low++) {
+            if (low < partner_of(size, round, low))
+                status = take_turn(examination, other, low == MIN(rank, other));
+        }
+    }
+    return status;
+}
+
+static json_t *describe_rank(const muster_comm *world, int32_t rank)
+{
+    muster_member member = {sizeof member};
+    muster_comm_member(world, rank, &member, NULL);
+    return json_pack("{sssssssb}", "nodeId", member.node_id, "locality", member.locality, "address",
+                     member.address, "isDialOnly", member.is_dial_only != 0);
+}
+
+/* A large world passes its members on over links, so each rank describes itself. */
+static muster_status publish(struct examination *examination)
+{
+    char key[16] = "";
+    text_append(key, sizeof key, "%d", examination->doctor->rank);
+    muster_comm *alone;
+    muster_status status =
+        muster_comm_group(examination->node, key, 1, NULL, &alone, &examination->error);
+    if (status != MUSTER_OK)
+        return status;
+    json_t *whole = json_pack("{sosO}", "rank", describe_rank(alone, 0), "pairs", examination->own);
+    char *text = json_dumps(whole, JSON_COMPACT);
+    status = text != NULL
+                 ? muster_kv_set(examination->node, key, text, strlen(text), &examination->error)
+                 : error_no_memory(&examination->error);
+    free(text);
+    json_decref(whole);
+    muster_comm_free(alone);
+    return status;
+}
+
+static muster_status collect(struct examination *examination)
+{
+    muster_status status = MUSTER_OK;
+    for (int32_t rank = 0; status == MUSTER_OK && rank < examination->size; rank++) {
+        char key[16] = "";
+        text_append(key, sizeof key, "%d", rank);
+        muster_value *value;
+        status = muster_kv_get(examination->node, key, TURN_MS, &value, &examination->error);
+        json_t *whole = status == MUSTER_OK ? json_loadb(value->data, value->bytes, 0, NULL) : NULL;
+        doctor_take_report(examination->doctor, rank, whole);
+        json_decref(whole);
+        muster_value_free(value);
+    }
+    return status;
+}
+
+static muster_status read_size(struct examination *examination)
+{
+    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
+    request.job = examination->doctor->job;
+    void *response;
+    const muster_status status = query_call(&examination->doctor->query, &method_list_nodes,
+                                            &request.base, &response, &examination->error);
+    const Muster__V1__Job *job = status == MUSTER_OK ? response : NULL;
+    examination->size = job != NULL && job->settings != NULL ? job->settings->workers : 0;
+    return status;
+}
+
+static muster_status examine(struct examination *examination, const char *run_id)
+{
+    struct doctor *doctor = examination->doctor;
+    const muster_node_options options = {.size = sizeof options,
+                                         .run_id = run_id,
+                                         .join_timeout_ms =
+                                             patience_ms(doctor, SETTING_JOIN_TIMEOUT)};
+    muster_status status = muster_node_join(&options, &examination->node, &examination->error);
+    if (status != MUSTER_OK)
+        return status;
+    /* Each launcher has a terminal of its own. */
+    const char *local_rank = getenv("MUSTER_LOCAL_RANK");
+    doctor->rank = muster_node_rank(examination->node);
+    doctor->speaks = local_rank != NULL ? strcmp(local_rank, "0") == 0 : doctor->rank == 0;
+    status = read_size(examination);
+    if (status == MUSTER_OK)
+        status = try_pairs(examination);
+    if (status == MUSTER_OK)
+        status = publish(examination);
+    if (status == MUSTER_OK && doctor->speaks && (status = collect(examination)) == MUSTER_OK)
+        doctor_judge_links(doctor);
+    return status == MUSTER_OK ? muster_node_finish(examination->node, &examination->error)
+                               : status;
+}
+
+void doctor_check_peers(struct doctor *doctor)
+{
+    char run_id[LIMIT_NAME_BYTES + 1];
+    if (!choose_run(doctor, run_id))
+        return;
+    struct examination examination = {doctor, .own = json_array()};
+    if (examine(&examination, run_id) != MUSTER_OK)
+        doctor_find(doctor, OUTCOME_FAILURE, "peers", "%s%s", examination.error.message,
+                    examination.node == NULL && examination.error.reason == MUSTER_REASON_TIMEOUT
+                        ? "; start the doctor on every rank, or give it --alone"
+                        : "");
+    muster_node_free(examination.node);
+    json_decref(examination.own);
+}

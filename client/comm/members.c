@@ -1,0 +1,67 @@
+/* What a communicator tells of its members. */
+#include "client/comm/comm.h"
+#include "client/node/options.h"
+
+int32_t muster_comm_rank(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->rank : -1;
+}
+
+int32_t muster_comm_size(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->size : -1;
+}
+
+int32_t muster_comm_task_count(const muster_comm *comm)
+{
+    return comm != NULL ? comm->mesh->task_count : -1;
+}
+
+static muster_status check_rank(const muster_comm *comm, int32_t rank, muster_error *error)
+{
+    if (comm == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the communicator is NULL");
+    if (rank < 0 || rank >= comm->mesh->size)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "rank is %d, but the ranks are 0 to %d",
+                         rank, comm->mesh->size - 1);
+    return MUSTER_OK;
+}
+
+muster_status muster_comm_member(const muster_comm *comm, int32_t rank, muster_member *out,
+                                 muster_error *error)
+{
+    if (check_rank(comm, rank, error) != MUSTER_OK ||
+        RESULT_CHECK(out, muster_member, is_local, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "muster_comm_member");
+    const struct mesh *mesh = comm->mesh;
+    const struct peer *peer = &mesh->peers[rank];
+    muster_member member = {0,
+                            peer->node_id,
+                            peer->locality,
+                            peer->device,
+                            peer->task,
+                            .is_local = peer->task == mesh->peers[mesh->rank].task,
+                            peer->step,
+                            peer->address,
+                            peer->inbound == MUSTER__V1__INBOUND__INBOUND_NONE};
+    for (int32_t other = 0; other < mesh->size; other++)
+        member.task_members += mesh->peers[other].task == peer->task;
+    result_give(out, &member, sizeof member);
+    return MUSTER_OK;
+}
+
+muster_status muster_comm_link(const muster_comm *comm, int32_t rank, muster_link *out,
+                               muster_error *error)
+{
+    if (check_rank(comm, rank, error) != MUSTER_OK ||
+        RESULT_CHECK(out, muster_link, detour, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "muster_comm_link");
+    const struct peer *peer = &comm->mesh->peers[rank];
+    muster_link link = {.path = peer->path, .detour = ""};
+    if (link.path != 0) {
+        link.carrier = peer->carrier;
+        link.detour = peer->detour != NULL ? peer->detour : "";
+    }
+    result_give(out, &link, sizeof link);
+    return MUSTER_OK;
+}

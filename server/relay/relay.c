@@ -1,0 +1,123 @@
+#include "server/relay/relay_parts.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/random.h"
+#include "common/base/thread.h"
+
+enum {
+    NICENESS = 5 /* Where the two threads share a core, the control plane gets most of it. */
+};
+
+static void on_rung(int fd UNUSED, short events UNUSED, void *context)
+{
+    event_base_loopbreak(context);
+}
+
+static void *run_loop(void *loop)
+{
+    const id_t self = (id_t)gettid();
+    setpriority(PRIO_PROCESS, self, getpriority(PRIO_PROCESS, self) + NICENESS);
+    event_base_dispatch(loop);
+    return NULL;
+}
+
+/* A quarter of the process's descriptors at most. */
+static void settle_limits(struct relay *relay)
+{
+    struct rlimit files = {RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &files);
+    relay->most_links = MAX(MIN(files.rlim_cur / 10, LIMIT_RELAY_LINKS), 1);
+    relay->most_strangers = MAX(MIN(files.rlim_cur / 20, LIMIT_RELAY_STRANGERS), 1);
+}
+
+static muster_status start(struct relay *relay, int fd, muster_error *error)
+{
+    relay->bell = descriptor_bell_new();
+    relay->loop = relay->bell >= 0 ? loop_new() : NULL;
+    if (relay->loop == NULL) {
+        descriptor_close(fd);
+        return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the relay");
+    }
+    relay->listener =
+        listener_new(relay->loop, fd, LISTENER_FEW, &relay->log, visitor_welcome, relay);
+    relay->rung = event_new(relay->loop, relay->bell, EV_READ, on_rung, relay->loop);
+    if (relay->listener == NULL || relay->rung == NULL || event_add(relay->rung, NULL) != 0)
+        return error_no_memory(error);
+    if (!random_fill(relay->key, sizeof relay->key))
+        return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
+    return thread_start(&relay->thread, "muster-relay", run_loop, relay->loop, error);
+}
+
+muster_status relay_new(int fd, const struct address *advertised, const struct log *log,
+                        struct relay **out, muster_error *error)
+{
+    struct relay *relay = calloc(1, sizeof *relay);
+    if (relay == NULL) {
+        descriptor_close(fd);
+        return error_no_memory(error);
+    }
+    relay->address = address_format(advertised);
+    relay->log = *log;
+    settle_limits(relay);
+    const muster_status status = start(relay, fd, error);
+    relay->is_running = status == MUSTER_OK;
+    if (status == MUSTER_OK)
+        *out = relay;
+    else
+        relay_free(relay);
+    return status;
+}
+
+void relay_free(struct relay *relay)
+{
+    if (relay == NULL)
+        return;
+    if (relay->is_running) {
+        descriptor_bell_ring(relay->bell);
+        pthread_join(relay->thread, NULL);
+    }
+    listener_free(relay->listener);
+    visitors_free(relay);
+    pipes_free(relay);
+    loop_event_free(relay->rung);
+    loop_free(relay->loop);
+    descriptor_close(relay->bell);
+    OPENSSL_cleanse(relay->key, sizeof relay->key);
+    free(relay);
+}
+
+const char *relay_address(const struct relay *relay)
+{
+    return relay->address.text;
+}
+
+size_t relay_files(const struct relay *relay)
+{
+    return relay != NULL ? 2 * relay->most_links + relay->most_strangers : 0;
+}
+
+bool relay_write_tickets(const struct relay *relay, const struct meeting_terms *terms,
+                         struct ticket out[2])
+{
+    return ticket_write_pair(relay->key, terms, clock_now_ms() + LIMIT_DETOUR_MS, out);
+}
+
+void relay_write_metrics(const struct relay *relay, struct metrics_page *page)
+{
+    metrics_add_single(page, "muster_relay_links", "Links that run through the relay.",
+                       (double)relay->open_links);
+    metrics_add_single(page, "muster_relay_joined_links_total", "Links that the relay has joined.",
+                       (double)relay->joined_links);
+    metrics_add_single(page, "muster_relay_bytes_total", "Bytes that the relay has passed on.",
+                       (double)relay->copied_bytes);
+    metrics_add_single(page, "muster_relay_refusals_total",
+                       "Connections that the relay refused, for their ticket or at its limit.",
+                       (double)relay->refusals);
+}

@@ -1,0 +1,37 @@
+/* Tickets for the relay. The scheduler's thread writes them and the relay's checks them, and the
+ * two share nothing but a key that lasts as long as the process. */
+#pragma once
+
+#include "proto/relay_wire.h"
+
+enum {
+    MEETING_BYTES = 16
+};
+
+struct pass {
+    uint8_t meeting[MEETING_BYTES];
+    uint8_t side; /* 0 or 1. */
+    uint8_t end_ms[8];
+};
+
+struct ticket {
+    struct pass pass;
+    uint8_t secret[RELAY_DIGEST_BYTES];
+};
+
+/* One link of one generation. */
+struct meeting_terms {
+    const char *communicator_key;
+    int32_t from_rank;
+    int32_t to_rank;
+    bool is_for_messages;
+};
+
+/* One for each side. All that are written for the same terms lead to the same meeting. False if
+ * memory ran out. */
+bool ticket_write_pair(const uint8_t key[RELAY_DIGEST_BYTES], const struct meeting_terms *terms,
+                       int64_t end_ms, struct ticket out[2]);
+
+bool ticket_is_proved(const uint8_t key[RELAY_DIGEST_BYTES], const struct pass *pass,
+                      const uint8_t challenge[RELAY_CHALLENGE_BYTES],
+                      const uint8_t proof[RELAY_DIGEST_BYTES], int64_t now_ms);
