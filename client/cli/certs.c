@@ -207,6 +207,7 @@ int command_certs(int argc, char **argv)
         {"renew", "give an identity a fresh certificate", run_renew},
         {"revoke", "shut an identity out", run_revoke},
         {"show", "say whose a certificate is, and whether it is valid", command_certs_show},
+        {"secret", "print one as a Kubernetes Secret", command_certs_secret},
     };
     return flags_dispatch("muster certs", subcommands, COUNT_OF(subcommands), argc, argv);
 }

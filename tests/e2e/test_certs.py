@@ -1,6 +1,9 @@
+import base64
 import shutil
 
+import pki
 import pytest
+import yaml
 from harness import MUSTER, PATIENCE, Cluster, run
 
 
@@ -50,6 +53,18 @@ def test_init_makes_what_openssl_accepts(tmp_path):
         ("revoke DIR ca", 2, "the name is"),
         ("revoke DIR nobody", 1, "has issued nothing"),
         ("show DIR/node/tls.key", 1, "holds no PEM certificate"),
+        ("secret DIR ca", 2, "the authority's key"),
+        ("secret DIR node/../ca --name x", 2, "the name is"),
+        ("secret DIR nobody", 1, "No such file"),
+        ("secret DIR Team_A", 2, "give --name"),
+        ("secret DIR node --name=", 2, "--name is"),
+        ("secret DIR node --name a..b", 2, "--name is"),
+        ("secret DIR node --name a-.b", 2, "--name is"),
+        ('secret DIR node --name a"b', 2, "--name is"),
+        pytest.param(f"secret DIR node --name {'n' * 254}", 2, "1 to 253", id="long name"),
+        ("secret DIR node --namespace a.b", 2, "--namespace is"),
+        ("secret DIR node --namespace=-a", 2, "--namespace is"),
+        pytest.param(f"secret DIR node --namespace {'n' * 64}", 2, "1 to 63", id="long namespace"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(certs, arguments, status, words):
@@ -125,3 +140,72 @@ def test_revocations_add_up_in_a_list_that_openssl_honours(spawn, tmp_path):
     rows = [line.split() for line in certs_command("show", directory, status=1).stdout.splitlines()]
     assert [row[0] for row in rows if row[-1] == "revoked"] == ["node", "server"]
     assert [row[0] for row in rows if row[-1] == "days"] == ["ca", "late", "scheduler"]
+
+
+def secret_of(*arguments):
+    manifest = yaml.safe_load(certs_command("secret", *arguments).stdout)
+    files = {name: base64.b64decode(text, validate=True) for name, text in manifest["data"].items()}
+    return manifest, files
+
+
+def test_a_secret_has_the_directorys_files_and_its_list_once_there_is_one(tmp_path):
+    certs_command("init", tmp_path)
+    manifest, files = secret_of(tmp_path, "node")
+    assert manifest["metadata"] == {"name": "muster-node"}
+    assert (manifest["kind"], manifest["type"]) == ("Secret", "kubernetes.io/tls")
+    assert sorted(files) == ["ca.crt", "tls.crt", "tls.key"]
+
+    certs_command("revoke", tmp_path, "node")
+    for name in ("scheduler", "server", "admin"):
+        manifest, files = secret_of(tmp_path, name, "--name", "1.5", "--namespace", "no")
+        assert manifest["metadata"] == {"name": "1.5", "namespace": "no"}
+        assert files == {path.name: text for path, text in contents(tmp_path / name).items()}
+        assert "ca.crl" in files
+    longest = {"name": "n" * 253, "namespace": "n" * 63}
+    flags = [f"--{flag}={value}" for flag, value in longest.items()]
+    assert secret_of(tmp_path, "admin", *flags)[0]["metadata"] == longest
+
+
+def test_a_secret_leaves_behind_whatever_else_the_files_hold(tmp_path):
+    root = pki.Holder()
+    middle = root.issue(is_authority=True)
+    holder = middle.scheduler(usage=[pki.SERVER])
+    tidy = holder.files() | {"ca.crl": root.revocation_list(root.issue())}
+    stowaway = root.files()["tls.key"]
+    untidy = {name: b"a note\r\n" + text + stowaway for name, text in tidy.items()}
+    untidy["tls.crt"] = stowaway + middle.pem + holder.pem
+    pki.publish(tmp_path / "own", untidy)
+    assert secret_of(tmp_path, "own")[1] == tidy
+
+
+def test_a_secret_keeps_what_an_authority_is_not_trusted_for(certs, tmp_path):
+    own = shutil.copytree(certs / "node", tmp_path / "node")
+    limited = run("openssl", "x509", "-in", own / "ca.crt", "-addreject", "clientAuth").stdout
+    (own / "ca.crt").write_text(limited)
+    assert secret_of(tmp_path, "node")[1]["ca.crt"].decode() == limited
+
+
+def test_a_directory_that_no_pod_could_use_makes_no_secret(certs, tmp_path):
+    root = pki.Holder()
+    holder = root.issue("muster://node/n")
+    good = holder.files()
+    cases = {
+        "tls.key: No such file": {name: good[name] for name in ("tls.crt", "ca.crt")},
+        "ca.crt: No such file": {name: good[name] for name in ("tls.crt", "tls.key")},
+        "tls.crt is damaged": good | {"tls.crt": holder.pem[:99] + holder.pem[199:]},
+        "ca.crl holds no revocation list": good | {"ca.crl": b""},
+        "does not match": good | {"tls.crt": root.issue().pem},
+        "expired on": root.issue(life=(-2 * pki.DAY, -pki.DAY)).files(),
+        "was revoked": good | {"ca.crl": root.revocation_list(holder)},
+        "is an authority's key": root.issue(is_authority=True).files(),
+        "which must stay off": good | {"tls.key": root.files()["tls.key"]},
+        "a Secret holds at most 1048576": good | {"ca.crt": root.pem * (2**20 // len(root.pem))},
+    }
+    for number, (words, files) in enumerate(cases.items()):
+        pki.publish(tmp_path / str(number), files)
+        result = certs_command("secret", tmp_path, number, status=1)
+        assert (words in result.stderr, result.stdout) == (True, ""), result.stderr
+    full = run(
+        "sh", "-c", '"$@" >/dev/full', "-", MUSTER, "certs", "secret", certs, "node", status=1
+    )
+    assert "No space left" in full.stderr
