@@ -11,12 +11,23 @@ if ! command -v promtool >/dev/null; then
     ln -sf ../prometheus/usr/bin/promtool build/tools/bin/
 fi
 
-if ! command -v grpcurl >/dev/null; then
+# from_conda PACKAGE PROGRAM...: if one is missing, all come from the package, so that they match.
+from_conda() {
+    local package=$1 conda program
+    shift
+    ! type -P "$@" >/dev/null || return 0
     if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        echo "The slow tests need grpcurl on the PATH, or micromamba or conda to install it." >&2
+        echo "The slow tests need $* on the PATH, or micromamba or conda to install that." >&2
         exit 1
     fi
-    "$conda" create --yes --quiet --prefix "$PWD/build/tools/grpcurl" --override-channels \
-        --channel conda-forge grpcurl >/dev/null
-    ln -sf ../grpcurl/bin/grpcurl build/tools/bin/
-fi
+    "$conda" create --yes --quiet --prefix "$PWD/build/tools/$package" --override-channels \
+        --channel conda-forge "$package" >/dev/null
+    for program in "$@"; do
+        ln -sf "../$package/bin/$program" build/tools/bin/
+    done
+}
+
+from_conda grpcurl grpcurl
+from_conda etcd etcd
+from_conda kubernetes kube-apiserver kube-controller-manager kubectl
+from_conda kubernetes-helm helm
