@@ -189,6 +189,7 @@ def test_a_directory_that_no_pod_could_use_makes_no_secret(certs, tmp_path):
     root = pki.Holder()
     holder = root.issue("muster://node/n")
     good = holder.files()
+    bulky = pki.Holder("a" * 10000).pem * 50
     cases = {
         "tls.key: No such file": {name: good[name] for name in ("tls.crt", "ca.crt")},
         "ca.crt: No such file": {name: good[name] for name in ("tls.crt", "tls.key")},
@@ -199,7 +200,7 @@ def test_a_directory_that_no_pod_could_use_makes_no_secret(certs, tmp_path):
         "was revoked": good | {"ca.crl": root.revocation_list(holder)},
         "is an authority's key": root.issue(is_authority=True).files(),
         "which must stay off": good | {"tls.key": root.files()["tls.key"]},
-        "a Secret holds at most 1048576": good | {"ca.crt": root.pem * (2**20 // len(root.pem))},
+        "a Secret holds at most 1048576": good | {"ca.crt": bulky, "tls.crt": holder.pem + bulky},
     }
     for number, (words, files) in enumerate(cases.items()):
         pki.publish(tmp_path / str(number), files)
