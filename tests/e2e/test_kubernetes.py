@@ -321,7 +321,7 @@ def issue_certificates(server, authority, directory):
         server.call("POST", "/api/v1/namespaces/training/secrets", secret)
 
 
-def test_a_job_trains_with_what_the_chart_asks_of_cert_manager(node, shell, lone_weights, tmp_path):
+def test_a_job_trains_with_cert_manager_a_policy_and_the_relay(node, shell, lone_weights, tmp_path):
     def upgrade(values):
         (tmp_path / "values.json").write_text(json.dumps(values))
         shell("helm upgrade muster deploy/helm/muster --reuse-values --values values.json")
@@ -335,15 +335,22 @@ def test_a_job_trains_with_what_the_chart_asks_of_cert_manager(node, shell, lone
     callers.append({"name": "admin", "kind": "admin"})
     values = {"tls": {"secretName": "own", "certManager": {"callers": callers}}}
     values |= {"policy": {"rules": [{"dns": "*.ml.example", "kind": "node"}]}}
-    values |= {"relay": {"enabled": False}, "log": {"format": "json"}}
+    values |= {"relay": {"enabled": True}, "log": {"format": "json"}}
     upgrade(values)
     issue_certificates(node.server, pki.Holder(), tmp_path / "certs")
     (scheduler,) = node.until(lambda: [pod for pod in node.running("muster") if pod.is_ready])
     assert stuck.container is None
     assert "policy rules: 1" in scheduler.logged()
 
-    shell("\n".join(from_manual("indexed-job.yaml").splitlines()[:2]))
+    # No pod may be dialled, so every link needs the relay.
+    objects = list(yaml.safe_load_all((EXAMPLES / "indexed-job.yaml").read_text()))
+    (policy,) = [item for item in objects if item["kind"] == "NetworkPolicy"]
+    policy["spec"]["ingress"] = []
+    node.server.run("kubectl", "apply", "-f", "-", input=yaml.safe_dump_all(objects))
+    shell("kubectl wait --for condition=complete --timeout 10m job/train-indexed")
     check_model(node, "train", lone_weights)
+    page = run(*network.inside(node.hub), "curl", "-sS", f"{scheduler.address}:7480/metrics").stdout
+    assert float(re.search(r"^muster_relay_bytes_total (\S+)$", page, re.M)[1]) > 1e9
     assert "as muster://node/node?job=train-indexed" in scheduler.logged()
     assert admin(node, tmp_path / "certs", "status")[0]["state"] == "JOB_STATE_FINISHED"
 

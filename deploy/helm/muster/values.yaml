@@ -61,8 +61,8 @@ log:
   level: info
   format: text
 
-# The scheduler grows by about 60 KB a node. Its one loop cannot reach this CPU limit, so it is
-# never throttled while heartbeats wait.
+# The scheduler grows by about 60 KB a node. Its loop and the relay are a thread each, so this CPU
+# limit does not hold up heartbeats.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {cpu: "2", memory: 1Gi}
