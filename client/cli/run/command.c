@@ -165,12 +165,18 @@ static void open_standard_descriptors(void)
         close(fd);
 }
 
-static int run_front(struct launch *launch)
+/* Process 1 loses a signal that it neither blocks nor handles, so this comes before all else. */
+static sigset_t block_signals(sigset_t *original_mask)
 {
     sigset_t signals = signals_to_pass();
     sigaddset(&signals, SIGCHLD);
     sigaddset(&signals, SIGPIPE);
-    sigprocmask(SIG_BLOCK, &signals, &launch->original_mask);
+    sigprocmask(SIG_BLOCK, &signals, original_mask);
+    return signals;
+}
+
+static int run_front(struct launch *launch, const sigset_t *signals)
+{
     open_standard_descriptors();
     signal(SIGCHLD, SIG_DFL);
     /* Children from before an exec, as a shell may leave us, are not ours to clear away. */
@@ -188,7 +194,7 @@ static int run_front(struct launch *launch)
     if (supervisor == 0)
         return supervisor_run(launch, line[0]);
 
-    const int wait_status = pass_signals(&signals, supervisor, line[1]);
+    const int wait_status = pass_signals(signals, supervisor, line[1]);
     if (WIFSIGNALED(wait_status)) {
         if (!has_other_children)
             children_kill_all();
@@ -201,6 +207,9 @@ static int run_front(struct launch *launch)
 
 int command_run(int argc, char **argv)
 {
+    struct launch launch = {0};
+    const sigset_t signals = block_signals(&launch.original_mask);
+
     enum setting accepted[SETTING_COUNT];
     size_t accepted_count = 0;
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
@@ -220,7 +229,6 @@ int command_run(int argc, char **argv)
         {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 10s)",
          &kill_after},
     };
-    struct launch launch = {0};
     struct command_line line = {
         "muster run",
         "-n N [--scheduler HOST:PORT --job JOB --workers TOTAL] [OPTIONS] -- COMMAND...",
@@ -247,5 +255,5 @@ int command_run(int argc, char **argv)
     if (plan(&launch, count, kill_after, &error) != MUSTER_OK ||
         plan_recovery(&launch, restarts, &error) != MUSTER_OK)
         return flags_refuse(&line, &error);
-    return run_front(&launch);
+    return run_front(&launch, &signals);
 }
