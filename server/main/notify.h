@@ -3,5 +3,5 @@
 
 #include "common/base/error.h"
 
-/* Succeeds at once without that variable. Never blocks. */
+/* Succeeds at once without that variable. Waits up to two seconds for room in the queue. */
 muster_status notify_manager(const char *state, muster_error *error);
