@@ -3,14 +3,20 @@ project(muster VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "A secure cluster runtime for distributed training")
 
 option(BUILD_TESTING "Build the tests" ON)
+option(MUSTER_DEBIAN "Lay out Debian packages, as deploy/build-packages.sh does" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
 
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, below the prefix")
+# Declaring it a path when it was given with -D would resolve it against the current directory.
+if(NOT DEFINED CMAKE_INSTALL_LIBDIR)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, below the prefix")
+endif()
 include(GNUInstallDirs)
+# The other components are library, development and examples.
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)

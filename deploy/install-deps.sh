@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and nothing else.
-# Usage: install-deps.sh [example] [tests] [fuzz] [lint] [arm64] [bench] [peers].
+# Usage: install-deps.sh [example] [packages] [tests] [roots] [fuzz] [lint] [arm64] [bench] [peers].
 # The build's packages are always included.
 set -euo pipefail
 
@@ -9,15 +9,17 @@ packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libproto
 for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;
-    tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 nftables g++
+    packages) packages+=(dpkg-dev file) ;;
+    tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 nftables g++ systemd
         protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}) ;;
+    roots) packages+=(debootstrap buildah) ;;
     fuzz) packages+=(clang libclang-rt-dev) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv libc6-dev-{arm64,amd64}-cross) ;;
     arm64) packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user) ;;
     bench) packages+=(openmpi-bin libopenmpi-dev) ;;
     peers) packages+=(nghttp2-client nghttp2-server python3-torch libgloo-dev gnuplot-nox) ;;
     *)
-        echo "usage: $0 [example] [tests] [fuzz] [lint] [arm64] [bench] [peers]" >&2
+        echo "usage: $0 [example] [packages] [tests] [roots] [fuzz] [lint] [arm64] [bench] [peers]" >&2
         exit 2
         ;;
     esac

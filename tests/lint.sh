@@ -16,7 +16,7 @@ files() {
 
 echo "== clang-format, shellcheck, ruff, mypy"
 files '*.c' '*.cc' '*.h' | xargs -0 clang-format --dry-run --Werror
-files '*.sh' .ci/run | xargs -0 shellcheck
+files '*.sh' '*.sbatch' 'deploy/debian/p*' .ci/run | xargs -0 shellcheck
 files '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache
 files '*.py' | xargs -0 "$tools/bin/ruff" format --no-cache --check
 files '*.py' ':!tests/e2e' | xargs -0 "$tools/bin/mypy" --strict --cache-dir build/mypy

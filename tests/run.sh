@@ -27,6 +27,7 @@ deploy/install-deps.sh tests
 
 case $mode in
 --all)
+    deploy/install-deps.sh packages roots
     tests/install-tools.sh
     PATH=$PWD/build/tools/bin:$PATH
     check test Release "" ""

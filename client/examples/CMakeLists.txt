@@ -8,6 +8,6 @@ add_executable(muster-example-train
 target_link_libraries(muster-example-train PRIVATE muster::muster PkgConfig::ZLIB m)
 target_compile_options(muster-example-train PRIVATE -O3)
 
-install(TARGETS muster-example-hello muster-example-train)
-install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/examples
+install(TARGETS muster-example-hello muster-example-train COMPONENT examples)
+install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/examples COMPONENT examples
         PATTERN CMakeLists.txt EXCLUDE)

@@ -1,0 +1,297 @@
+"""Readiness notification, and the unit: as systemd's tools judge it, and under systemd itself."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import time
+from pathlib import Path
+
+import debian_root
+import network
+import pytest
+from harness import (
+    BUILD,
+    MUSTER,
+    MUSTERD,
+    NEVER,
+    PATIENCE,
+    ROOT,
+    environment,
+    plain_build_only,
+    run,
+    until,
+)
+from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running, status_of
+
+UNIT = "musterd-scheduler.service"
+
+
+@pytest.fixture(params=["path", "abstract"])
+def manager(request, tmp_path):
+    """A socket such as systemd listens on, and its name."""
+    name = f"{tmp_path}/n" if request.param == "path" else f"@muster-test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(re.sub("^@", "\0", name))
+        listener.settimeout(PATIENCE)
+        yield listener, name
+
+
+def start_scheduler(spawn, name, *flags):
+    command = [MUSTERD, "scheduler", "--insecure", "--listen", "127.0.0.1:0", *flags]
+    return spawn(*command, env=environment() | {"NOTIFY_SOCKET": name})
+
+
+def check_serving(process):
+    address = process.line().removeprefix("listening on ")
+    run(MUSTER, "status", "--insecure", "--scheduler", address)
+
+
+def fill(listener):
+    """Gives the number of datagrams that it took."""
+    count = 0
+    while True:
+        # One sender's own buffer might fill up first.
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            try:
+                sender.sendto(b"STATUS=busy", socket.MSG_DONTWAIT, listener.getsockname())
+            except BlockingIOError:
+                return count
+        count += 1
+
+
+def test_it_says_when_it_is_ready_and_when_it_stops(spawn, manager):
+    listener, name = manager
+    process = start_scheduler(spawn, name)
+    assert listener.recv(100) == b"READY=1"
+    check_serving(process)
+    process.terminate()
+    assert listener.recv(100) == b"STOPPING=1"
+    assert process.wait(PATIENCE) == 0
+
+
+def test_one_that_cannot_serve_is_never_ready(spawn, manager):
+    listener, name = manager
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        process = start_scheduler(spawn, name, f"--ops-listen=127.0.0.1:{taken.getsockname()[1]}")
+        assert process.wait(PATIENCE) == 1
+    listener.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        listener.recv(100)
+
+
+@pytest.mark.parametrize("manager", ["abstract"], indirect=True)
+def test_it_waits_for_a_busy_manager_but_not_for_ever(spawn, manager):
+    listener, name = manager
+    count = fill(listener)
+    began = time.monotonic()
+    process = start_scheduler(spawn, name)
+    until(lambda: re.search("READY=1 .*: its queue stayed full for 2 s", process.logged()))
+    assert time.monotonic() - began > 1.9
+    check_serving(process)
+
+    assert {listener.recv(100) for _ in range(count)} == {b"STATUS=busy"}
+    process.terminate()
+    assert listener.recv(100) == b"STOPPING=1"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("relative", "starts with / or @"),
+        ("/" + "n" * 107, "at most 107 bytes"),
+        ("/nonexistent/notify", "/nonexistent/notify: No such file"),
+    ],
+)
+def test_a_bad_socket_is_named_and_does_not_stop_it(spawn, name, words):
+    process = start_scheduler(spawn, name)
+    check_serving(process)
+    assert re.search(f"warning: .*NOTIFY_SOCKET .*{words}", process.logged())
+
+
+def analyze(directory, *arguments, old="", new=""):
+    """Of a copy of the unit that runs the program just built, with `old` replaced by `new`."""
+    text = (ROOT / "deploy/systemd" / UNIT).read_text()
+    assert old in text
+    (directory / UNIT).write_text(text.replace(old, new).replace("/usr/bin/musterd", MUSTERD))
+    result = run("systemd-analyze", *arguments, directory / UNIT, status=None)
+    # It exits with 0 for lines that it merely ignores, and it also speaks of the host's own units.
+    return result.returncode, [line for line in result.stderr.splitlines() if UNIT in line]
+
+
+def test_the_unit_verifies_and_a_broken_one_does_not(tmp_path):
+    assert analyze(tmp_path, "verify") == (0, [])
+    assert analyze(tmp_path, "verify", old="/usr/bin/musterd", new="/nonexistent")[0] != 0
+    assert "ProtectHouse" in analyze(tmp_path, "verify", old="Home", new="House")[1][0]
+
+
+def test_the_unit_is_little_exposed(tmp_path):
+    if "--offline" not in run("systemd-analyze", "--help").stdout:
+        pytest.skip("judging a unit that is not loaded needs systemd 250")
+    arguments = ["security", "--offline=true", "--threshold=13"]
+    assert analyze(tmp_path, *arguments)[0] == 0
+    assert analyze(tmp_path, *arguments, old="User=muster", new="User=root")[0] != 0
+
+
+@contextlib.contextmanager
+def control_group():
+    """One below our own, for systemd to divide up."""
+    mount = run("findmnt", "--first-only", "--noheadings", "--types=cgroup2", "--output=TARGET")
+    own = re.search("^0::(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)[1]
+    group = Path(f"{mount.stdout.strip()}{own}/muster-test-{os.getpid()}")
+    group.mkdir()
+    try:
+        yield group
+    finally:
+        for directory, _, _ in os.walk(group, topdown=False):
+            os.rmdir(directory)
+
+
+def boot_command(root, group):
+    """Nothing starts but the journal, and nothing can load modules or set the host's clock."""
+    for wanted in root.glob("*/systemd/system/*.wants/*"):
+        if "journald" not in wanted.name:
+            wanted.unlink()
+    (root / "usr/sbin/policy-rc.d").unlink(missing_ok=True)
+    join = f'echo $$ >{group}/cgroup.procs; exec unshare --cgroup "$@"'
+    boot = """mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        exec setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-syslog,-audit_control \
+            env container=test /lib/systemd/systemd --unit=basic.target"""
+    return [*ALONE, "sh", "-ec", join, "join", *inside(root), "sh", "-ec", boot]
+
+
+class Machine:
+    """A host that has booted systemd, and another from which to call it."""
+
+    def __init__(self, root, process, hub, certs):
+        self.root = root
+        self.process = process
+        self.hub = hub
+        self.certs = certs
+
+    def run(self, script, status=0):
+        return beside(self.process, script, status).stdout.strip()
+
+    def show(self, name):
+        return self.run(f"systemctl show --value --property {name} {UNIT}")
+
+    def journal(self):
+        return self.run(f"journalctl --sync; journalctl --output cat --unit {UNIT}")
+
+    def install_certificates(self):
+        """As the docs say to."""
+        shutil.copytree(self.certs, self.root / "root/certs", dirs_exist_ok=True)
+        page = (ROOT / "docs/packaging.md").read_text()
+        self.run("cd /root; " + re.search("^sudo (install .*)", page, re.MULTILINE)[1])
+
+    def muster(self, verb, who, *arguments):
+        flags = ["--scheduler", network.ipv4(1), "--tls-dir", self.certs / who]
+        return run(*on_host(self.hub), MUSTER, verb, *flags, *arguments).stdout
+
+    def run_job(self, name):
+        flags = ["-n", 2, "--job", name, "--node-timeout", NEVER]
+        output = self.muster("run", "node", *flags, BUILD / "bin/muster-example-hello")
+        assert output.count("the sum is 2") == 2
+
+    def remembers(self, name):
+        job = json.loads(self.muster("status", "admin", "--json", name))
+        return job["state"] == "JOB_STATE_FINISHED"
+
+
+@pytest.fixture
+def machine(namespaces, spawn, tmp_path):
+    hub, (host,) = namespaces(1)
+    run(MUSTER, "certs", "init", tmp_path / "certs", "--host", network.ipv4(1))
+    with debian_root.fresh(tmp_path / "root", "systemd") as root, control_group() as group:
+        # The libraries come now, while the mirror is within reach.
+        debian_root.install(root, "/packages/libmuster1_*", "libsqlite3-0")
+        with running(spawn, *on_host(host), *boot_command(root, group), env=SYSTEM_PATH) as process:
+            made = Machine(root, process, hub, tmp_path / "certs")
+            until(lambda: status_of(process.one)["Name"] == ["systemd"])
+            until(lambda: made.run("systemctl is-active basic.target", None) == "active")
+            made.run("dpkg --install /packages/muster_*")
+            yield made
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_the_service_from_installation_to_removal(machine):
+    assert (machine.show("ActiveState"), machine.show("UnitFileState")) == ("inactive", "disabled")
+    assert machine.run(f"systemd-analyze verify {UNIT} 2>&1") == ""
+    machine.run(f"systemctl start {UNIT}", status=1)
+    until(lambda: "/etc/muster/scheduler/tls.crt" in machine.journal())
+    machine.install_certificates()
+    until(lambda: machine.show("SubState") == "running")
+
+    machine.run(f"systemctl stop {UNIT}; systemctl enable --now {UNIT}")
+    assert machine.show("SubState") == "running"
+    machine.run_job("first")
+
+    machine.run(f"kill -KILL {(killed := machine.show('MainPID'))}")
+    until(lambda: machine.show("MainPID") != killed and machine.show("SubState") == "running")
+    assert machine.remembers("first")
+
+    before_upgrade = machine.show("MainPID")
+    machine.run("dpkg --install /packages/muster_*")
+    assert machine.show("MainPID") not in ("0", before_upgrade)
+    assert machine.show("UnitFileState") == "enabled"
+    assert machine.remembers("first")
+
+    machine.run("dpkg --purge muster")
+    assert machine.show("ActiveState") == "inactive"
+    assert machine.run("find /etc/systemd /var/lib -name '*muster*' ! -name 'lib*'") == ""
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine):
+    # A forbidden system call then kills it, and cannot pass unnoticed.
+    strict = machine.root / f"etc/systemd/system/{UNIT}.d/strict.conf"
+    strict.parent.mkdir()
+    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\n")
+    (machine.root / "etc/muster/policy.json").write_text('{"rules": []}')
+    options = "--ops-listen localhost:7480 --policy /etc/muster/policy.json"
+    (machine.root / "etc/default/musterd-scheduler").write_text(f'MUSTERD_OPTIONS="{options}"\n')
+    machine.install_certificates()
+    machine.run(f"systemctl daemon-reload; systemctl start {UNIT}")
+
+    pid = int(run("pgrep", "-x", "-P", machine.process.one, "musterd").stdout)
+    status = status_of(pid)
+    assert status["Uid"][0] == machine.run("id -u muster")
+    assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapBnd"][0], 16)) == (
+        ["2"],
+        ["1"],
+        0,
+    )
+    writable = [
+        path
+        for path in ("etc/muster/scheduler", "usr/bin", "var/lib", "var/lib/muster")
+        if not os.statvfs(f"/proc/{pid}/root/{path}").f_flag & os.ST_RDONLY
+    ]
+    assert writable == ["var/lib/muster"]
+
+    machine.run_job("first")
+    metrics = ["nsenter", "--net", "--target", pid, "curl", "-sS", "http://127.0.0.1:7480/metrics"]
+    assert re.search("^process_resident_memory_bytes [1-9]", run(*metrics).stdout, re.MULTILINE)
+
+    machine.run(f"systemctl reload {UNIT}")
+    until(lambda: "reloaded /etc/muster/scheduler" in machine.journal())
+    run(MUSTER, "certs", "issue", machine.certs, "gone", "--kind", "node")
+    run(MUSTER, "certs", "revoke", machine.certs, "gone")
+    machine.install_certificates()
+    until(lambda: "revoked certificates: 1" in machine.journal())
+    machine.run_job("second")
+
+    machine.run(f"systemctl stop {UNIT}")
+    assert (machine.show("Result"), machine.show("ExecMainStatus")) == ("success", "0")
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_a_bad_option_is_named_and_not_tried_again(machine):
+    (machine.root / "etc/default/musterd-scheduler").write_text("MUSTERD_OPTIONS=--lisen=:1\n")
+    machine.run(f"systemctl start {UNIT}", status=1)
+    assert machine.show("SubState") == "failed"
+    until(lambda: "unknown option --lisen" in machine.journal())
