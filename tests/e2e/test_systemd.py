@@ -247,10 +247,10 @@ def test_the_service_from_installation_to_removal(machine):
 @pytest.mark.slow
 @plain_build_only
 def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine):
-    # A forbidden system call then kills it, and cannot pass unnoticed.
+    # A forbidden system call then kills it, and cannot pass unnoticed. `nice` calls setpriority.
     strict = machine.root / f"etc/systemd/system/{UNIT}.d/strict.conf"
     strict.parent.mkdir()
-    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\n")
+    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\nExecStartPre=nice true\n")
     (machine.root / "etc/muster/policy.json").write_text('{"rules": []}')
     options = "--ops-listen localhost:7480 --policy /etc/muster/policy.json"
     (machine.root / "etc/default/musterd-scheduler").write_text(f'MUSTERD_OPTIONS="{options}"\n')
