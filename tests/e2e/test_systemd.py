@@ -165,9 +165,10 @@ def boot_command(root, group):
 class Machine:
     """A host that has booted systemd, and another from which to call it."""
 
-    def __init__(self, root, process, hub, certs):
+    def __init__(self, root, process, host, hub, certs):
         self.root = root
         self.process = process
+        self.host = host
         self.hub = hub
         self.certs = certs
 
@@ -190,9 +191,10 @@ class Machine:
         flags = ["--scheduler", network.ipv4(1), "--tls-dir", self.certs / who]
         return run(*on_host(self.hub), MUSTER, verb, *flags, *arguments).stdout
 
-    def run_job(self, name):
-        flags = ["-n", 2, "--job", name, "--node-timeout", NEVER]
-        output = self.muster("run", "node", *flags, BUILD / "bin/muster-example-hello")
+    def run_job(self, name, *options):
+        flags = ["-n", 2, "--job", name, "--node-timeout", NEVER, *options]
+        apart = ["sh", "-c", 'MUSTER_LOCALITY=host$LOCAL_RANK exec "$0"']
+        output = self.muster("run", "node", *flags, *apart, BUILD / "bin/muster-example-hello")
         assert output.count("the sum is 2") == 2
 
     def remembers(self, name):
@@ -208,7 +210,7 @@ def machine(namespaces, spawn, tmp_path):
         # The libraries come now, while the mirror is within reach.
         debian_root.install(root, "/packages/libmuster1_*", "libsqlite3-0")
         with running(spawn, *on_host(host), *boot_command(root, group), env=SYSTEM_PATH) as process:
-            made = Machine(root, process, hub, tmp_path / "certs")
+            made = Machine(root, process, host, hub, tmp_path / "certs")
             until(lambda: status_of(process.one)["Name"] == ["systemd"])
             until(lambda: made.run("systemctl is-active basic.target", None) == "active")
             made.run("dpkg --install /packages/muster_*")
@@ -247,12 +249,12 @@ def test_the_service_from_installation_to_removal(machine):
 @pytest.mark.slow
 @plain_build_only
 def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine):
-    # A forbidden system call then kills it, and cannot pass unnoticed. `nice` calls setpriority.
+    # A forbidden system call then kills it, and cannot pass unnoticed.
     strict = machine.root / f"etc/systemd/system/{UNIT}.d/strict.conf"
     strict.parent.mkdir()
-    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\nExecStartPre=nice true\n")
+    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\n")
     (machine.root / "etc/muster/policy.json").write_text('{"rules": []}')
-    options = "--ops-listen localhost:7480 --policy /etc/muster/policy.json"
+    options = "--ops-listen localhost:7480 --relay-listen :7472 --policy /etc/muster/policy.json"
     (machine.root / "etc/default/musterd-scheduler").write_text(f'MUSTERD_OPTIONS="{options}"\n')
     machine.install_certificates()
     machine.run(f"systemctl daemon-reload; systemctl start {UNIT}")
@@ -272,9 +274,13 @@ def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine)
     ]
     assert writable == ["var/lib/muster"]
 
-    machine.run_job("first")
+    machine.run_job("first", "--dial-only")
+    threads = [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+    assert len({os.getpriority(os.PRIO_PROCESS, thread) for thread in threads}) == 2
     metrics = ["nsenter", "--net", "--target", pid, "curl", "-sS", "http://127.0.0.1:7480/metrics"]
-    assert re.search("^process_resident_memory_bytes [1-9]", run(*metrics).stdout, re.MULTILINE)
+    page = run(*metrics).stdout
+    for name in ("process_resident_memory_bytes", "muster_relay_bytes_total"):
+        assert re.search(f"^{name} [1-9]", page, re.MULTILINE)
 
     machine.run(f"systemctl reload {UNIT}")
     until(lambda: "reloaded /etc/muster/scheduler" in machine.journal())
@@ -290,8 +296,16 @@ def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine)
 
 @pytest.mark.slow
 @plain_build_only
-def test_a_bad_option_is_named_and_not_tried_again(machine):
-    (machine.root / "etc/default/musterd-scheduler").write_text("MUSTERD_OPTIONS=--lisen=:1\n")
+def test_bad_options_are_named_and_only_those_that_may_come_right_are_tried_again(machine):
+    options = machine.root / "etc/default/musterd-scheduler"
+    machine.install_certificates()
+    options.write_text("MUSTERD_OPTIONS=--lisen=:1\n")
     machine.run(f"systemctl start {UNIT}", status=1)
     assert machine.show("SubState") == "failed"
     until(lambda: "unknown option --lisen" in machine.journal())
+
+    options.write_text(f"MUSTERD_OPTIONS=--listen={network.ipv4(9)}\n")
+    machine.run(f"systemctl start {UNIT}", status=1)
+    until(lambda: re.search(f"listen on {network.ipv4(9)}.*{network.ipv4(1)}/", machine.journal()))
+    network.ip(f"-n {machine.host} address add {network.ipv4(9)}/24 dev eth0")
+    until(lambda: machine.show("SubState") == "running")
