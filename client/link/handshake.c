@@ -298,7 +298,7 @@ static void on_event(int fd UNUSED, short events UNUSED, void *context)
         send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_LATER,
                      "it does not know the communicator");
     } else if (is_overdue) {
-        error_set(&handshake->stream->error, MUSTER_UNAVAILABLE,
+        error_set(&handshake->stream->error, MUSTER_DEADLINE_EXCEEDED,
                   "it accepted the connection but did not answer");
         drop(handshake);
     } else {

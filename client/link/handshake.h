@@ -41,7 +41,7 @@ struct greeting {
 enum handshake_outcome {
     HANDSHAKE_LINKED,
     HANDSHAKE_LATER,   /* The acceptor does not know the communicator yet. */
-    HANDSHAKE_DROPPED, /* The connection ended or stalled midway; another try may work. */
+    HANDSHAKE_DROPPED, /* It ended midway, or stalled (MUSTER_DEADLINE_EXCEEDED). */
     HANDSHAKE_FAILED,
 };
 

@@ -21,11 +21,10 @@ struct attempt {
 
 struct approach {
     struct peer *peer;
-    /* Each path once, in haste; then with patience the first that merely timed out. */
-    struct attempt attempts[PATH_COUNT + 1];
+    /* Each path once, in haste; then with patience those that merely timed out. */
+    struct attempt attempts[2 * PATH_COUNT];
     uint32_t count;
     uint32_t index;
-    bool has_second_chance;
     muster_error failures[PATH_COUNT + 1]; /* By path. */
 
     /* Of the current attempt. */
@@ -96,11 +95,9 @@ static void fail_attempt(struct approach *approach, const muster_error *error, b
     const struct attempt failed = approach->attempts[approach->index];
     approach->failures[failed.path] = *error;
     end_attempt(approach);
-    if (error->os_errno == ETIMEDOUT && failed.connect_ms < LIMIT_CONNECT_MS &&
-        !approach->has_second_chance) {
-        approach->attempts[approach->count++] = (struct attempt){failed.path, LIMIT_CONNECT_MS};
-        approach->has_second_chance = true;
-    }
+    if (error->os_errno == ETIMEDOUT && failed.connect_ms == LIMIT_HASTY_CONNECT_MS)
+        approach->attempts[approach->count++] =
+            (struct attempt){failed.path, LIMIT_SECOND_CONNECT_MS};
     if (!is_final && ++approach->index < approach->count) {
         begin_attempt(approach);
         return;
@@ -144,8 +141,12 @@ static void on_shaken(void *context, enum handshake_outcome outcome, struct link
         peer_take_link(peer, link);
         return;
     }
-    if (outcome == HANDSHAKE_LATER ||
-        (outcome == HANDSHAKE_DROPPED && ++approach->drops < LIMIT_DIAL_ATTEMPTS)) {
+    /* A path that connects and then carries nothing is too slow to insist on, if there is another.
+     */
+    const bool is_worth_repeating =
+        cause->status != MUSTER_DEADLINE_EXCEEDED || approach->index + 1 == approach->count;
+    if (outcome == HANDSHAKE_LATER || (outcome == HANDSHAKE_DROPPED && is_worth_repeating &&
+                                       ++approach->drops < LIMIT_DIAL_ATTEMPTS)) {
         try_again(approach);
         return;
     }
@@ -201,16 +202,26 @@ static void on_signal_answered(void *context, const ProtobufCMessage *message)
                          NULL);
 }
 
+/* Its index, or the count. */
+static uint32_t find_own_dial(const struct approach *approach)
+{
+    uint32_t index = approach->index;
+    while (index < approach->count && approach->attempts[index].path != MUSTER_PATH_DIRECT)
+        index++;
+    return index;
+}
+
 static bool has_own_dial_left(const struct approach *approach)
 {
-    return approach->attempts[approach->count - 1].path == MUSTER_PATH_DIRECT;
+    return find_own_dial(approach) < approach->count;
 }
 
 /* A link that can be had without the scheduler must not wait for it. */
 static void dial_first(struct approach *approach)
 {
-    const struct attempt own = approach->attempts[approach->count - 1];
-    for (uint32_t i = approach->count - 1; i > approach->index; i--)
+    const uint32_t place = find_own_dial(approach);
+    const struct attempt own = approach->attempts[place];
+    for (uint32_t i = place; i > approach->index; i--)
         approach->attempts[i] = approach->attempts[i - 1];
     approach->attempts[approach->index] = own;
     end_attempt(approach);

@@ -55,7 +55,8 @@ static void on_shaken(void *context, enum handshake_outcome outcome, struct link
     if (outcome == HANDSHAKE_LINKED) {
         peer_take_link(favour->peer, link);
     } else if (outcome == HANDSHAKE_LATER ||
-               (outcome == HANDSHAKE_DROPPED && ++favour->drops < LIMIT_DIAL_ATTEMPTS)) {
+               (outcome == HANDSHAKE_DROPPED && cause->status != MUSTER_DEADLINE_EXCEEDED &&
+                ++favour->drops < LIMIT_DIAL_ATTEMPTS)) {
         rest(favour);
     } else {
         muster_error error = *cause;

@@ -139,8 +139,9 @@ void mesh_suspect(struct peer *peer, const muster_error *why)
     if (mesh->has_failed || mesh->accusation != NULL || mesh->inquiry_end_ms != 0)
         return;
     error_blame(&mesh->complaint, MUSTER_ABORTED, MUSTER_REASON_LINK_FAILED, peer->rank,
-                "the link from rank %d (node %s) to rank %d (node %s) failed: %s", mesh->rank,
-                mesh->node->id, peer->rank, peer->node_id, why->message);
+                "the link from rank %d (node %s) to rank %d (node %s) failed: %s%s", mesh->rank,
+                mesh->node->id, peer->rank, peer->node_id, why->message,
+                peer->path == MUSTER_PATH_RELAYED ? "; it ran through the scheduler's relay" : "");
     mesh->complaint.os_errno = why->os_errno;
     mesh->inquiry_end_ms = clock_now_ms() + LIMIT_VERDICT_MS;
     loop_soon(mesh->inquiry);
@@ -154,7 +155,13 @@ void mesh_check_paths(struct mesh *mesh)
         for (size_t i = 0; mesh->is_waiting[traffic] && i < call->peer_count; i++) {
             struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
             const struct link *link = peer->link;
-            const int64_t silent_ms = link != NULL ? socket_unanswered_ms(link->fd) : 0;
+            if (link == NULL)
+                continue;
+            socket_probe_often(link->fd);
+            /* Before the call, nothing was asked of it. */
+            const int64_t unanswered_ms = socket_unanswered_ms(link->fd);
+            const int64_t waited_ms = clock_now_ms() - call->started_ms;
+            const int64_t silent_ms = MIN(unanswered_ms, waited_ms);
             if (silent_ms < limit_ms)
                 continue;
             muster_error why;

@@ -29,14 +29,20 @@ muster_status own_address_check(const struct settings *settings, muster_error *e
     if (settings_number(settings, SETTING_DIAL_ONLY) && settings_has(settings, SETTING_ADVERTISE))
         return contradict(settings, SETTING_DIAL_ONLY, SETTING_ADVERTISE,
                           "a node that only dials out has nothing to advertise", error);
+    if (settings_number(settings, SETTING_DIAL_ONLY) &&
+        (settings_has(settings, SETTING_INTERFACE) ||
+         (listen.host[0] != '\0' && !address_is_loopback(listen.host))))
+        return contradict(settings, SETTING_DIAL_ONLY,
+                          listen.host[0] != '\0' ? SETTING_LISTEN : SETTING_INTERFACE,
+                          "a node that only dials out listens on loopback", error);
     if (settings_has(settings, SETTING_INTERFACE) && listen.host[0] != '\0' &&
         !address_is_wildcard(listen.host))
         return contradict(settings, SETTING_INTERFACE, SETTING_LISTEN,
                           "only one of them can choose the address", error);
-    if (advertised.last_port > advertised.port &&
+    if (advertised.port > 0 &&
         advertised.last_port - advertised.port != listen.last_port - listen.port)
         return contradict(settings, SETTING_ADVERTISE, SETTING_LISTEN,
-                          "an advertised range stands for one of the same length", error);
+                          "advertised ports stand for a range of the same length", error);
     return MUSTER_OK;
 }
 

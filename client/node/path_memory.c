@@ -15,18 +15,25 @@ static uint32_t number_of(const char *fingerprint)
     return (uint32_t)strtoul(digits, NULL, 16);
 }
 
-/* Using a hint does not prolong it, so that a network which has been mended is noticed. */
+/* Using a hint does not prolong it, so that a network which has been mended is noticed. The relay
+ * must be needed twice running: a moment's loss should not keep a pair on it. */
 void path_memory_note(struct path_memory *memory, const char *fingerprint, int32_t path)
 {
     const uint32_t node = number_of(fingerprint);
-    if (path != path_memory_recall(memory, fingerprint))
-        memory->hints[node % COUNT_OF(memory->hints)] =
-            (struct path_hint){node, path, clock_now_ms() + LIMIT_PATH_HINT_MS};
+    struct path_hint *hint = &memory->hints[node % COUNT_OF(memory->hints)];
+    const bool is_repeated = hint->node == node && hint->path == path;
+    if (is_repeated && clock_now_ms() < hint->end_ms)
+        hint->is_confirmed = true;
+    else if (hint->node == node || path != MUSTER_PATH_DIRECT)
+        *hint = (struct path_hint){node, path, is_repeated || path != MUSTER_PATH_RELAYED,
+                                   clock_now_ms() + LIMIT_PATH_HINT_MS};
 }
 
 int32_t path_memory_recall(const struct path_memory *memory, const char *fingerprint)
 {
     const uint32_t node = number_of(fingerprint);
     const struct path_hint *hint = &memory->hints[node % COUNT_OF(memory->hints)];
-    return hint->node == node && clock_now_ms() < hint->end_ms ? hint->path : MUSTER_PATH_DIRECT;
+    return hint->node == node && hint->is_confirmed && clock_now_ms() < hint->end_ms
+               ? hint->path
+               : MUSTER_PATH_DIRECT;
 }

@@ -2,11 +2,13 @@
  * is only a hint, so nodes may push each other out. A zeroed one is empty. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct path_hint {
     uint32_t node;
     int32_t path;
+    bool is_confirmed;
     int64_t end_ms;
 };
 

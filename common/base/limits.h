@@ -19,8 +19,9 @@ enum {
 
     /* Connections. */
     LIMIT_DIAL_ADDRESSES = 8,
-    LIMIT_CONNECT_MS = 10000,      /* For each address of a name, and for looking the name up. */
-    LIMIT_HASTY_CONNECT_MS = 2000, /* While there is another address or path to try. */
+    LIMIT_CONNECT_MS = 10000,       /* For each address of a name, and for looking the name up. */
+    LIMIT_HASTY_CONNECT_MS = 2000,  /* While there is another address or path to try. */
+    LIMIT_SECOND_CONNECT_MS = 6000, /* For a path that timed out so, once none is left. */
     LIMIT_HANDSHAKE_MS = 20000,
     LIMIT_TURN_MS = 60000, /* To get one's turn to shake hands with a daemon, and do so. */
     LIMIT_LINGER_MS = 500,

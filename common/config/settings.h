@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "common/base/error.h"
 #include "common/base/limits.h"
@@ -121,6 +122,14 @@ static inline int64_t settings_number(const struct settings *settings, enum sett
 static inline int64_t settings_stated(const struct settings *settings, enum setting setting)
 {
     return settings_has(settings, setting) ? settings_number(settings, setting) : 0;
+}
+
+/* `muster doctor` gives its runs such ids. A node joins one only by naming it. */
+#define DOCTOR_RUN_PREFIX "muster-doctor-"
+
+static inline bool run_id_is_doctors(const char *run_id)
+{
+    return strncmp(run_id, DOCTOR_RUN_PREFIX, sizeof DOCTOR_RUN_PREFIX - 1) == 0;
 }
 
 /* The word for a TYPE_CHOICE's number; "?" for a number that has none. */

@@ -83,6 +83,10 @@ muster_status address_parse(const char *text, enum address_use use, struct addre
     if (use == ADDRESS_ADVERTISE && address_is_wildcard(host))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "%s stands for every address when listening, and cannot be dialled", host);
+    if (use == ADDRESS_ADVERTISE && strncasecmp(host, "fe80:", strlen("fe80:")) == 0 &&
+        strchr(host, '%') == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is link-local, and cannot be dialled",
+                         host);
 
     const muster_status status = parse_host(host, out, error);
     return status == MUSTER_OK && ports != NULL ? parse_ports(ports, use, out, error) : status;

@@ -46,7 +46,7 @@ static muster_status parse_selector(const char *text, struct selector *out, must
 static bool is_usable(const struct ifaddrs *entry)
 {
     const union socket_address *address = (const void *)entry->ifa_addr;
-    return address != NULL && (entry->ifa_flags & IFF_UP) &&
+    return address != NULL && (entry->ifa_flags & IFF_RUNNING) &&
            (address->any.sa_family == AF_INET ||
             (address->any.sa_family == AF_INET6 &&
              !IN6_IS_ADDR_LINKLOCAL(&address->ipv6.sin6_addr)));
@@ -133,7 +133,8 @@ muster_status interface_choose(const char *list, const char *preferred,
     freeifaddrs(entries);
     if (status != MUSTER_OK || host[0] != '\0')
         return status;
-    error_set(error, MUSTER_FAILED_PRECONDITION, "no address of an interface that is up matches");
+    error_set(error, MUSTER_FAILED_PRECONDITION,
+              "no address of an interface that is up and connected matches");
     interface_append_all(error);
     return MUSTER_FAILED_PRECONDITION;
 }

@@ -7,8 +7,9 @@
  * 10.0.0.0/8 or fd00::/64. */
 muster_status interface_check_list(const char *list, muster_error *error);
 
-/* The first item that matches an interface which is up decides. Among its addresses, `preferred`
- * wins, and then one of that family. IPv6's link-local addresses never count. */
+/* The first item that matches an interface which is up and has a carrier decides. Among its
+ * addresses, `preferred` wins, and then one of that family. IPv6's link-local addresses never
+ * count. */
 muster_status interface_choose(const char *list, const char *preferred,
                                char host[LIMIT_HOST_BYTES + 1], muster_error *error);
 

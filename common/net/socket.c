@@ -110,6 +110,14 @@ void socket_keep_alive(int fd)
     probe_every(fd, KEEP_ALIVE_S);
 }
 
+void socket_probe_often(int fd)
+{
+    int idle_s = 0;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, &(socklen_t){sizeof idle_s}) == 0 &&
+        idle_s != PROBE_S)
+        probe_every(fd, PROBE_S);
+}
+
 bool socket_is_delivering(int fd)
 {
     struct tcp_info info;
@@ -123,12 +131,8 @@ int64_t socket_unanswered_ms(int fd)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
-    int idle_s = 0;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-        getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, &(socklen_t){sizeof idle_s}) != 0)
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
         return 0;
-    if (idle_s != PROBE_S)
-        probe_every(fd, PROBE_S);
     const bool is_retrying = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
     return is_retrying ? MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) : 0;
 }

@@ -19,6 +19,9 @@ void socket_mark_as_bulk(int fd);
 /* Probes an idle connection now and then, so that a firewall or a NAT does not forget it. */
 void socket_keep_alive(int fd);
 
+/* The same, but often enough to notice soon that the other host has gone. */
+void socket_probe_often(int fd);
+
 /* Whether it has bytes that the other end has not acknowledged, and still may. */
 bool socket_is_delivering(int fd);
 
@@ -26,8 +29,8 @@ bool socket_is_delivering(int fd);
  * process that is merely stopped still answers. */
 void socket_expect_answers(int fd, int64_t within_ms);
 
-/* For how long the other host has left what we sent unacknowledged, or 0; also 0 for a socket that
- * is not TCP. From the first call on, an idle connection is probed often. Unlike the above, a
+/* If packets are going unanswered, the time since the other host was last heard, which includes any
+ * that the connection lay idle. Otherwise 0, as for a socket that is not TCP. Unlike the above, a
  * receiver that merely does not read never counts. */
 int64_t socket_unanswered_ms(int fd);
 

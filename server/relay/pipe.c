@@ -119,6 +119,7 @@ void pipe_open(struct relay *relay, const int fds[2])
             event_new(relay->loop, fds[1 - i], EV_WRITE | EV_PERSIST, on_ready, flow)};
         is_whole &= flow->readable != NULL && flow->writable != NULL;
         socket_mark_as_bulk(flow->to);
+        socket_keep_alive(flow->to);
     }
     if (!is_whole) {
         pipe_free(pipe);

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "common/config/settings.h"
+
 /* `replaced` is the node with the same id, or NULL. */
 static muster_status check_seat(const struct run *run, const struct registration *request,
                                 const struct node *replaced, muster_error *error)
@@ -173,6 +175,10 @@ static muster_status succeed(struct run *run, const struct registration *request
 muster_status admission_join(struct run *run, const struct registration *request, struct node **out,
                              muster_error *error)
 {
+    if (request->run_id[0] == '\0' && run_id_is_doctors(run->id))
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "`muster doctor` is at work in job \"%s\"; its nodes must wait for that",
+                         run->job->name);
     if (request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0)
         return error_set(
             error, MUSTER_UNAVAILABLE,

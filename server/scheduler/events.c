@@ -140,7 +140,7 @@ muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *
     }
     if (!run_is_live(run) || node->is_retired || node_is_gone(node))
         events_end_stream(node, node_is_gone(node) ? &node->fate : NULL);
-    else if (node->can_probe)
+    else if (node->can_probe && node->inbound != INBOUND_NONE && !node->is_hard_to_reach)
         list_append(&run->witnesses, &node->in_witnesses, node);
     return MUSTER_OK;
 }

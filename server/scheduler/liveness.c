@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "common/net/address.h"
+
 /* Enough that one is likely to be alive, and few enough that the work does not grow with the job.
  */
 enum {
@@ -156,12 +158,22 @@ void scheduler_unwatch(struct node *node, int64_t now_ms)
 void scheduler_note_detour(struct node *node)
 {
     node->is_hard_to_reach = true;
+    list_remove(&node->in_witnesses);
+}
+
+/* From another host, a loopback address is the witness's own. */
+static bool can_witness(const struct node *witness, const struct node *node)
+{
+    struct address address;
+    return strcmp(witness->locality, node->locality) == 0 ||
+           (address_parse(node->address, ADDRESS_DIAL, &address, NULL) == MUSTER_OK &&
+            !address_is_loopback(address.host));
 }
 
 void scheduler_report_refusal(struct node *witness, const char *node_id, const char *address)
 {
     struct node *node = INDEX_FIND(&witness->run->nodes_by_id, node_id, struct node, id);
     if (node != NULL && is_watched(node) && node->is_in_grace && can_be_dialled(node) &&
-        strcmp(node->address, address) == 0)
+        strcmp(node->address, address) == 0 && can_witness(witness, node))
         membership_lose(node, "it exited or was killed without finishing");
 }

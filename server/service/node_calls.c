@@ -176,6 +176,10 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     if (node == NULL)
         return;
 
+    if (request->is_hard_to_reach && !node->is_hard_to_reach && node->inbound != INBOUND_NONE)
+        log_write(((struct service *)context)->options.log, LOG_LEVEL_INFO,
+                  "job \"%s\": a peer could not dial node %s at %s, so their link takes a detour",
+                  node->run->job->name, node->id, node->address);
     if (request->is_hard_to_reach)
         scheduler_note_detour(node);
     struct heartbeat_news news;

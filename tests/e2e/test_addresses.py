@@ -85,10 +85,15 @@ def test_without_ipv6_all_is_quietly_ipv4(lan):
 )
 def test_an_interface_or_a_network_can_be_chosen(lan, choice, expected):
     site = lan(2).serve()
+    site.ip(1, "link add name ib0 up type veth peer name unplugged")
+    site.ip(1, "address add 10.66.0.1/24 dev ib0")
     site.ip(1, f"link add name fast0 type veth peer name fast1 netns {site.hosts[2]}")
     for host in (1, 2):
         site.ip(host, f"address add 10.88.0.{host}/24 dev fast{host - 1}")
         site.ip(host, f"link set fast{host - 1} up")
+    for host in (1, 2):
+        for device in ("eth0", f"fast{host - 1}"):
+            network.await_carrier(site.hosts[host], device)
     check_sums(site.world(1, 2, interface=choice))
     assert hosts_of(site) == [expected(1), expected(2)]
     assert [site.listeners(host) for host in (1, 2)] == [[address] for address in site.addresses()]
@@ -96,6 +101,7 @@ def test_an_interface_or_a_network_can_be_chosen(lan, choice, expected):
 
 def test_an_address_that_the_host_lacks_is_named_beside_those_it_has(lan):
     site = lan(1).serve()
+    network.await_carrier(site.hosts[1], "eth0")
     own = f"eth0 {ipv4(1)}/24"
     for setting in ({"interface": "10.9.0.0/16,eth1"}, {"listen": "10.9.9.9:7500"}):
         result = site.puppet(1, workers=1, **setting).ask("join")

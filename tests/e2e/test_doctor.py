@@ -57,7 +57,7 @@ def test_each_fault_of_a_host_is_named(cluster, certs, tmp_path):
     assert "MUSTER_WORKERS" in run(MUSTER, "doctor", status=2, env=environment(workers="x")).stderr
 
 
-@pytest.mark.parametrize(("skew_s", "words"), [(-9000, "2.5 h ahead of"), (630, "10 min behind")])
+@pytest.mark.parametrize(("skew_s", "words"), [(-9090, "2.5 h ahead of"), (630, "10 min behind")])
 def test_a_clock_that_differs_is_named(skew_s, words):
     def describe(*_):
         name = "muster.v1.DescribeSchedulerResponse"
@@ -92,7 +92,17 @@ def test_it_leaves_the_job_and_its_run_id_alone(cluster):
     ranks = cluster.world(2, run_id="seven")
     report = cluster.node(MUSTER, "doctor", "--json", node_id="n0", **settings).answer()
     assert "is running" in findings(report, "warning")["peers"]
+    taken = cluster.job()["nodes"][0]["address"]
+    report = cluster.node(MUSTER, "doctor", "--json", listen=taken).answer()
+    assert "may have it" in findings(report, "warning")["peer port"]
     succeed(ranks, "barrier", "finish")
+
+
+def test_a_worker_does_not_join_the_doctors(cluster):
+    cluster.node(MUSTER, "doctor", workers=2)
+    cluster.await_state("FORMING")
+    result = cluster.puppet(workers=2, join_timeout="1s").ask("join")
+    assert "`muster doctor` is at work" in result["message"]
 
 
 def test_a_missing_rank_is_named(cluster):

@@ -32,6 +32,7 @@ def test_a_firewall_is_found_and_the_dial_reversed(lan, how):
     succeed(ranks, "form", "allreduce count=1000000")
     assert links_of(ranks) == [["-", "tls/reversed"], ["tls/reversed", "-"]]
     assert ranks[0].ask("do detour to=1")["text"] == "", "the path was not remembered"
+    until(lambda: "a peer could not dial node n1" in site.cluster.process.logged())
 
 
 def test_two_firewalls_are_found_and_the_relay_used(lan):
@@ -45,6 +46,9 @@ def test_two_firewalls_are_found_and_the_relay_used(lan):
     assert ranks[0].ask("do detour to=1")["text"] == (
         f"connect to {second}: Connection timed out; connect back to {first}: Connection timed out"
     )
+    site.filter(2)
+    succeed(ranks, "form", "barrier")
+    assert links_of(ranks)[0] == ["-", "tls/direct"]
 
 
 def test_four_ranks_that_only_dial_out(lan):
@@ -126,6 +130,46 @@ def test_a_path_that_is_cut_is_noticed_without_the_scheduler(lan):
     site.cluster.process.send_signal(signal.SIGSTOP)
     site.filter(1, f"ip saddr {ipv4(2)} drop")
     check_failure(ranks[0].ask("barrier"), "ABORTED", LINK_FAILED, "no packet has got through")
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_time_that_a_link_lay_idle_is_no_silence(lan):
+    site = lan(2).serve()
+    ranks = site.world(1, 2, node_timeout="8s")
+    succeed(ranks, "barrier", "compute ms=9000")
+    site.filter(2, f"ip saddr {ipv4(1)} meta l4proto tcp counter drop")
+    for rank in ranks:
+        rank.tell("barrier times=2")
+    until(lambda: int(site.cluster.job()["nodes"][1].get("call", {}).get("elapsedMs", 0)) > 2500)
+    site.filter(2)
+    assert [rank.answer()["status"] for rank in ranks] == ["OK", "OK"]
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_a_path_that_connects_and_carries_nothing_is_left(lan):
+    site = lan(2).serve(*RELAY)
+    for host in (1, 2):
+        site.filter(host, f"ip saddr {ipv4(3 - host)} meta length > 200 drop")
+    ranks = site.world(1, 2, op_timeout="70s")
+    succeed(ranks, "barrier")
+    assert ranks[0].ask("do detour to=1")["text"].count("but did not answer") == 2
+
+
+@pytest.mark.parametrize("witness", ["elsewhere", "walled in"])
+def test_a_witness_that_cannot_know_condemns_nobody(lan, witness):
+    site = lan(2).serve()
+    settings = {"workers": 2}
+    if witness == "elsewhere":
+        suspect, other = {"listen": "127.0.0.1"}, {}
+    else:
+        suspect, other = {}, {"dial_only": 1}
+        site.filter(1, f"{NO_DIALS} {REJECT}")
+    ranks = [site.puppet(1, **settings, **suspect), site.puppet(2, **settings, **other)]
+    succeed(ranks, "join")
+    ranks[0].kill()
+    check_failure(ranks[1].ask("form"), "ABORTED", PEER_LOST, "did not come back")
 
 
 def test_a_refusing_firewall_is_not_taken_for_a_death(lan):

@@ -134,7 +134,7 @@ def test_a_restart_breaks_relayed_links_and_a_detour_waits_for_it(spawn, certs, 
     assert [rank.answer()["status"] for rank in ranks] == ["OK", "OK"]
     cluster.restart()
     for result in answers(ranks, "barrier"):
-        check_failure(result, "ABORTED", LINK_FAILED)
+        check_failure(result, "ABORTED", LINK_FAILED, "it ran through the scheduler's relay")
     succeed(ranks, "form", "allreduce count=1000", "finish")
 
 
@@ -286,6 +286,10 @@ def test_bad_flags_are_refused(flags, words):
     ("settings", "words"),
     [
         ({"dial_only": 1, "advertise": "a"}, "nothing to advertise"),
+        ({"dial_only": 1, "listen": "0.0.0.0:7500"}, "listens on loopback"),
+        ({"dial_only": 1, "interface": "lo"}, "listens on loopback"),
+        ({"listen": "7500-7501", "advertise": "7500"}, "of the same length"),
+        ({"advertise": "fe80::1"}, "is link-local"),
         ({"interface": "lo", "listen": "127.0.0.1"}, "only one of them"),
         ({"listen": "7500-7501", "advertise": "7500-7502"}, "of the same length"),
         ({"advertise": "[::]:7500"}, "cannot be dialled"),

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 
 HUB = 254
@@ -57,6 +58,15 @@ def limit_rate(host: str, megabits: int, device: str = "eth0") -> None:
     """Of what it sends. The bucket holds a few of the kernel's largest packets, and no more."""
     bucket = f"tbf rate {megabits}mbit burst 256k latency 20ms"
     subprocess.run(f"tc -n {host} qdisc replace dev {device} root {bucket}".split(), check=True)
+
+
+def await_carrier(host: str, device: str) -> None:
+    """The kernel takes up to a second to say so."""
+    deadline = time.monotonic() + 60
+    while " UP " not in run_in(host, "ip", "-brief", "link", "show", device):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{device} has no carrier")
+        time.sleep(0.01)
 
 
 def _give_addresses(namespace: str, device: str, number: int) -> None:

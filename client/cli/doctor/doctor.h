@@ -5,6 +5,7 @@
 #include <muster/muster.h>
 
 #include "client/cli/query.h"
+#include "proto/methods.h"
 
 enum outcome {
     OUTCOME_OK,
@@ -39,6 +40,9 @@ void doctor_judge_links(struct doctor *doctor);
 
 /* host.c: all that needs no other rank. False if the scheduler was not reached. */
 bool doctor_check_host(struct doctor *doctor);
+
+/* The latest run of its job, or NULL. */
+const Muster__V1__Job *doctor_find_run(struct doctor *doctor, muster_error *error);
 
 /* peers.c: joins the others, and tries the links between them. */
 void doctor_check_peers(struct doctor *doctor);

@@ -1,6 +1,7 @@
 /* The checks that one host can make alone. */
 #include "client/cli/doctor/doctor.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -129,6 +130,29 @@ static const description *check_scheduler(struct doctor *doctor)
     return found;
 }
 
+const Muster__V1__Job *doctor_find_run(struct doctor *doctor, muster_error *error)
+{
+    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
+    request.job = doctor->job;
+    void *response;
+    return query_call(&doctor->query, &method_list_nodes, &request.base, &response, error) ==
+                   MUSTER_OK
+               ? response
+               : NULL;
+}
+
+static void explain_closed_port(struct doctor *doctor, const muster_error *error)
+{
+    const bool is_taken =
+        error->os_errno == EADDRINUSE || error->status == MUSTER_RESOURCE_EXHAUSTED;
+    const Muster__V1__Job *run = is_taken ? doctor_find_run(doctor, NULL) : NULL;
+    if (run != NULL && !job_has_ended(run->state) && !run_id_is_doctors(run->run_id))
+        doctor_find(doctor, OUTCOME_WARNING, "peer port",
+                    "%s; job \"%s\" is running, and may have it", error->message, doctor->job);
+    else
+        doctor_find(doctor, OUTCOME_FAILURE, "peer port", "%s", error->message);
+}
+
 static void check_peer_port(struct doctor *doctor, const description *scheduler)
 {
     const struct address *route = rpc_channel_local_address(doctor->query.channel);
@@ -136,15 +160,19 @@ static void check_peer_port(struct doctor *doctor, const description *scheduler)
     muster_error error;
     int listener;
     if (own_address_listen(&doctor->settings, route, &listener, &own, &error) != MUSTER_OK) {
-        doctor_find(doctor, OUTCOME_FAILURE, "peer port", "%s", error.message);
+        explain_closed_port(doctor, &error);
         return;
     }
     descriptor_close(listener);
     struct address seen;
+    struct socket_addresses found;
     const char *host = own.advertised.host;
     const bool is_guessed = own.inbound == MUSTER__V1__INBOUND__INBOUND_UNSPECIFIED;
     if (own.inbound == MUSTER__V1__INBOUND__INBOUND_NONE)
         doctor_find(doctor, OUTCOME_OK, "peer port", "this host only dials out");
+    else if (address_resolve(&own.advertised, &found, &error) != MUSTER_OK)
+        doctor_find(doctor, OUTCOME_WARNING, "peer port",
+                    "%s; peers must be able to, since it is MUSTER_ADVERTISE", error.message);
     else if (is_guessed && strcmp(host, route->host) == 0 &&
              address_parse(scheduler->caller_address, ADDRESS_DIAL, &seen, NULL) == MUSTER_OK &&
              strcmp(seen.host, host) != 0)
@@ -153,7 +181,10 @@ static void check_peer_port(struct doctor *doctor, const description *scheduler)
                     "the far side of that NAT or proxy, set MUSTER_ADVERTISE or MUSTER_DIAL_ONLY",
                     host, seen.host);
     else
-        doctor_find(doctor, OUTCOME_OK, "peer port", "peers will dial %s%s", host,
+        doctor_find(doctor, OUTCOME_OK, "peer port", "peers will dial %s%s",
+                    settings_has(&doctor->settings, SETTING_LISTEN)
+                        ? address_format(&own.advertised).text
+                        : host,
                     address_is_loopback(host) ? ", which only those on this host can" : "");
 }
 

@@ -8,9 +8,6 @@
 
 #include "common/base/hash.h"
 #include "common/base/text.h"
-#include "proto/methods.h"
-
-#define RUN_PREFIX "doctor-"
 
 enum {
     PATIENCE_MS = 60000, /* To join, and for a call, unless a setting says otherwise. */
@@ -37,19 +34,13 @@ static int64_t patience_ms(const struct doctor *doctor, enum setting setting)
  * Every rank arrives at the same name: that of the doctor's live run, or one made from the last. */
 static bool choose_run(struct doctor *doctor, char run_id[LIMIT_NAME_BYTES + 1])
 {
-    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
-    request.job = doctor->job;
-    void *response;
-    const Muster__V1__Job *last =
-        query_call(&doctor->query, &method_list_nodes, &request.base, &response, NULL) == MUSTER_OK
-            ? response
-            : NULL;
+    const Muster__V1__Job *last = doctor_find_run(doctor, NULL);
     const char *last_id = last != NULL ? last->run_id : "";
     const uint64_t hash = hash_bytes(HASH_START, last_id, strlen(last_id));
     run_id[0] = '\0';
     if (last == NULL || job_has_ended(last->state))
-        return text_append(run_id, LIMIT_NAME_BYTES + 1, RUN_PREFIX "%016" PRIx64, hash);
-    if (strncmp(last->run_id, RUN_PREFIX, strlen(RUN_PREFIX)) == 0)
+        return text_append(run_id, LIMIT_NAME_BYTES + 1, DOCTOR_RUN_PREFIX "%016" PRIx64, hash);
+    if (run_id_is_doctors(last->run_id))
         return text_copy(run_id, LIMIT_NAME_BYTES + 1, last->run_id);
     doctor_find(doctor, OUTCOME_WARNING, "peers",
                 "not tried, since job \"%s\" is running; give the doctor another --job",
@@ -141,14 +132,9 @@ static muster_status collect(struct examination *examination)
 
 static muster_status read_size(struct examination *examination)
 {
-    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
-    request.job = examination->doctor->job;
-    void *response;
-    const muster_status status = query_call(&examination->doctor->query, &method_list_nodes,
-                                            &request.base, &response, &examination->error);
-    const Muster__V1__Job *job = status == MUSTER_OK ? response : NULL;
+    const Muster__V1__Job *job = doctor_find_run(examination->doctor, &examination->error);
     examination->size = job != NULL && job->settings != NULL ? job->settings->workers : 0;
-    return status;
+    return job != NULL ? MUSTER_OK : examination->error.status;
 }
 
 static muster_status examine(struct examination *examination, const char *run_id)
