@@ -1,5 +1,6 @@
 /* The blocking collectives. */
 #include "client/comm/queue.h"
+#include "client/node/options.h"
 
 muster_status comm_run_as(muster_comm *comm, muster_operation label,
                           const muster_collective *collective, muster_error *error)
@@ -28,6 +29,18 @@ muster_status comm_run_as(muster_comm *comm, muster_operation label,
 muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error)
 {
     return comm_run_as(comm, collective->operation, collective, error);
+}
+
+muster_status muster_run(muster_comm *comm, const muster_collective *stated, muster_error *error)
+{
+    muster_collective collective;
+    const muster_status status =
+        options_copy(&collective, sizeof collective, stated, "muster_collective", error);
+    if (status == MUSTER_OK)
+        return comm_run(comm, &collective, error);
+    if (comm != NULL)
+        comm->call_count++;
+    return status;
 }
 
 #define RUN(...) comm_run(comm, &(muster_collective){.operation = __VA_ARGS__}, error)

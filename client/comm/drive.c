@@ -195,8 +195,9 @@ static void complain_of_fault(struct drive *drive, enum step step)
                       executor->fault_header.operation == HEADER_GOODBYE ? COMPLAINT_FOUND
                                                                          : COMPLAINT_HEARD,
                       NULL, &error);
+    } else if (step == STEP_SPOILT) {
+        comm_give_up(comm, "its own reduction failed");
     } else {
-
         report(drive, &(struct awaited){.peer = executor->fault_peer}, 1, false);
         mesh_complain(comm->mesh, COMPLAINT_HANG_UP, &comm->mesh->peers[executor->fault_peer],
                       &executor->fault_link->error);

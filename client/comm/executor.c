@@ -189,7 +189,7 @@ static enum step receive_header(const struct executor *executor, struct transfer
 }
 
 /* The caller's function is promised aligned arrays, and overwrites its left one. */
-static void combine(const struct collective *call, uint8_t *out, const uint8_t *a, const uint8_t *b,
+static bool combine(const struct collective *call, uint8_t *out, const uint8_t *a, const uint8_t *b,
                     size_t count)
 {
     uint8_t *left = call->operands + call->operand_bytes;
@@ -200,9 +200,11 @@ static void combine(const struct collective *call, uint8_t *out, const uint8_t *
         const size_t size = MIN(most, count - done) * call->element_bytes;
         memcpy(left, a + offset, size);
         memcpy(right, b + offset, size);
-        call->own->combine(left, right, MIN(most, count - done), call->own->context);
+        if (call->own->combine(left, right, MIN(most, count - done), call->own->context) != 0)
+            return false;
         memcpy(out + offset, left, size);
     }
+    return true;
 }
 
 static void reduce(const struct collective *call, struct transfer *transfer, const uint8_t *theirs,
@@ -212,7 +214,8 @@ static void reduce(const struct collective *call, struct transfer *transfer, con
     const uint8_t *left = transfer->is_peer_first ? theirs : ours;
     const uint8_t *right = transfer->is_peer_first ? ours : theirs;
     if (call->own != NULL)
-        combine(call, transfer->target + transfer->done, left, right, count);
+        transfer->is_spoilt = transfer->is_spoilt ||
+                              !combine(call, transfer->target + transfer->done, left, right, count);
     else
         call->reduce(transfer->target + transfer->done, left, right, count);
     transfer->done += count * call->element_bytes;
@@ -411,8 +414,8 @@ enum step executor_step(struct executor *executor)
         if (transfer->is_complete)
             continue;
         const enum step step = advance(executor, transfer);
-        if (step > STEP_BLOCKED)
-            return fault(executor, transfer, step);
+        if (step > STEP_BLOCKED || transfer->is_spoilt)
+            return fault(executor, transfer, transfer->is_spoilt ? STEP_SPOILT : step);
         has_moved |= step == STEP_PROGRESS;
         has_work_left |= !transfer->is_complete;
     }

@@ -46,6 +46,7 @@ struct transfer {
     bool is_peer_first;
     bool is_starved; /* Its link, rather than an earlier transfer, held it up in the last step. */
     bool is_complete;
+    bool is_spoilt; /* The caller's own reduction failed on it. */
 
     struct header header;
 };
@@ -58,6 +59,7 @@ enum step {
     STEP_MISMATCH, /* `fault_header` is what came. */
     STEP_NOTICE,   /* That, and `notice`. */
     STEP_HANG_UP,  /* `fault_link` has the reason. */
+    STEP_SPOILT,   /* The caller's own reduction failed. */
 };
 
 struct executor {

@@ -19,9 +19,9 @@ static muster_status check(const muster_comm *comm, const void *data, size_t cou
     return MUSTER_OK;
 }
 
-static muster_status start(muster_comm *comm, bool is_send, const void *data, size_t count,
-                           muster_dtype dtype, int32_t peer, int32_t tag, muster_request **out,
-                           muster_error *error)
+static muster_status start_from(muster_comm *comm, bool is_send, const void *data, size_t count,
+                                muster_dtype dtype, int32_t peer, int32_t tag, int32_t *source,
+                                muster_request **out, muster_error *error)
 {
     const char *verb = is_send ? "send" : "receive";
     if (out != NULL)
@@ -29,19 +29,35 @@ static muster_status start(muster_comm *comm, bool is_send, const void *data, si
     if (comm == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: an argument is NULL", verb);
     const struct message message = {is_send,
-                                    (uint32_t)peer,
+                                    (uint32_t)(source != NULL ? comm->mesh->size : peer),
                                     {.count = count,
                                      .root = tag,
                                      HEADER_TAGGED,
                                      header_dtype(dtype),
                                      .length = count * dtype_size(dtype)},
-                                    (uint8_t *)data};
+                                    (uint8_t *)data,
+                                    source};
     muster_status status = check(comm, data, count, dtype, peer, tag, error);
     if (status == MUSTER_OK)
         status = post_start(comm, &message, out, error);
     return status == MUSTER_OK
                ? status
                : error_wrap(error, status, "%s in group \"%s\"", verb, comm->mesh->key);
+}
+
+static muster_status start(muster_comm *comm, bool is_send, const void *data, size_t count,
+                           muster_dtype dtype, int32_t peer, int32_t tag, muster_request **out,
+                           muster_error *error)
+{
+    return start_from(comm, is_send, data, count, dtype, peer, tag, NULL, out, error);
+}
+
+muster_status muster_start_receive_any(muster_comm *comm, void *out, size_t count,
+                                       muster_dtype dtype, int32_t tag, int32_t *from,
+                                       muster_request **request, muster_error *error)
+{
+    return start_from(from != NULL ? comm : NULL, false, out, count, dtype, 0, tag, from, request,
+                      error);
 }
 
 muster_status muster_start_send(muster_comm *comm, const void *in, size_t count, muster_dtype dtype,

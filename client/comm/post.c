@@ -19,15 +19,39 @@ struct post {
     /* The thread's own. */
     struct postbox *boxes; /* By rank. */
     struct list active;
+    struct list open_receives; /* From any rank. */
+    uint64_t turns;
     size_t early_bytes;
     size_t awaited_count;
-    struct awaited awaited[LIMIT_QUEUED_CALLS];
-    struct pollfd polled[LIMIT_QUEUED_CALLS + 1];
+    struct awaited *awaited; /* Room for two lanes to each rank. */
+    struct pollfd *polled;
+    bool may_hear_more; /* From another rank, for a receive from any. */
     struct waiting_call call;
     int64_t progress_ns;
     int64_t reported_ns;
     int64_t unattended_ns; /* When the program was last seen not to be waiting for a message. */
 };
+
+static bool is_idle(const struct post *post)
+{
+    return post->active.count == 0 && post->open_receives.count == 0;
+}
+
+static enum step add(struct post *post, muster_request *request, muster_error *error)
+{
+    const int32_t tag = request->message.header.root;
+    request->message.turn = ++post->turns;
+    if (request->message.source == NULL) {
+        struct postbox *box = &post->boxes[request->message.peer];
+        list_append(&post->active, &box->in_post, box);
+        return postbox_add(box, request, error);
+    }
+    list_append(&post->open_receives, &request->in_runner, request);
+    enum step step = STEP_PROGRESS;
+    for (int32_t rank = 0; rank < post->comm->mesh->size && step == STEP_PROGRESS; rank++)
+        step = postbox_match(&post->boxes[rank], tag, error);
+    return step;
+}
 
 static void take_submitted(struct post *post)
 {
@@ -39,15 +63,13 @@ static void take_submitted(struct post *post)
         post->has_submitted = post->submitted.count > 0;
         pthread_mutex_unlock(mutex);
 
-        struct postbox *box = &post->boxes[request->message.peer];
         muster_error error;
-        if (post->active.count == 0)
+        if (is_idle(post))
             post->progress_ns = clock_now_ns();
-        list_append(&post->active, &box->in_post, box);
         mesh_settle(mesh);
         if (mesh->has_failed)
             request_end(request, &mesh->failure);
-        else if (postbox_add(box, request, &error) == STEP_MISMATCH)
+        else if (add(post, request, &error) == STEP_MISMATCH)
             mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
     }
 }
@@ -104,11 +126,52 @@ static bool step_lane(struct post *post, struct postbox *box, enum lane lane)
     return step == STEP_PROGRESS;
 }
 
+/* For the receives from any rank. No one peer is needed, so its link may end. */
+static bool listen_to(struct post *post, struct postbox *box)
+{
+    struct mesh *mesh = post->comm->mesh;
+    struct peer *peer = mesh_peer(mesh, LANE_INCOMING, (uint32_t)box->peer_rank);
+    if (peer->rank == mesh->rank || box->has_ended || peer->has_gone)
+        return false;
+    post->may_hear_more = true;
+    if (postbox_is_receiving(box))
+        return false;
+    struct link *link = mesh_link(peer);
+    muster_error error;
+    const enum step step = link != NULL ? postbox_receive(box, link, &error) : STEP_BLOCKED;
+    box->has_ended = step == STEP_HANG_UP && box->header_done == 0;
+    if (postbox_is_receiving(box))
+        list_append(&post->active, &box->in_post, box);
+    if (step == STEP_MISMATCH)
+        mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
+    else if (step == STEP_HANG_UP && !box->has_ended)
+        mesh_complain(mesh, COMPLAINT_HANG_UP, peer, &link->error);
+    else if (step == STEP_BLOCKED)
+        note_wait(post, peer, postbox_is_jammed(box) ? NULL : link);
+    return step != STEP_BLOCKED;
+}
+
+static bool listen_to_all(struct post *post)
+{
+    const struct mesh *mesh = post->comm->mesh;
+    const size_t needed = post->call.peer_count;
+    bool has_moved = false;
+    post->may_hear_more = false;
+    for (int32_t rank = 0;
+         rank < mesh->size && post->open_receives.count > 0 && !mesh->has_complaint; rank++)
+        has_moved |= listen_to(post, &post->boxes[rank]);
+    post->call.needs_only_one = needed == 0;
+    if (needed > 0)
+        post->call.peer_count = needed;
+    return has_moved;
+}
+
 static bool step_all(struct post *post)
 {
     const struct mesh *mesh = post->comm->mesh;
     bool has_moved = false;
     post->awaited_count = post->call.peer_count = 0;
+    post->call.needs_only_one = false;
     post->call.started_ms = post->progress_ns / 1000000;
     LIST_EACH (struct postbox, box, &post->active, in_post) {
         if (box->sends.count > 0 && !mesh->has_complaint)
@@ -118,17 +181,40 @@ static bool step_all(struct post *post)
         if (box->sends.count == 0 && !postbox_is_receiving(box))
             list_remove(&box->in_post);
     }
-    return has_moved;
+    return listen_to_all(post) || has_moved;
 }
 
 static void complain_of_timeout(const struct post *post, int32_t rank, bool is_send)
 {
     struct mesh *mesh = post->comm->mesh;
     muster_error error;
-    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, rank,
-                "rank %d made no progress for %s in a %s, waiting for rank %d (node %s)",
-                mesh->rank, text_duration(post->comm->op_timeout_ms).text,
-                is_send ? "send" : "receive", rank, mesh->peers[rank].node_id);
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
+                rank < mesh->size ? rank : -1,
+                "rank %d made no progress for %s in a %s, waiting for ", mesh->rank,
+                text_duration(post->comm->op_timeout_ms).text, is_send ? "send" : "receive");
+    if (rank < mesh->size)
+        error_append(&error, "rank %d (node %s)", rank, mesh->peers[rank].node_id);
+    else
+        error_append(&error, "any rank");
+    mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
+}
+
+static bool is_waiting_in_vain(const struct post *post)
+{
+    const muster_request *awaited = post->comm->requests->awaited;
+    LIST_EACH (const muster_request, receive, &post->open_receives, in_runner) {
+        if (receive == awaited)
+            return !post->may_hear_more && !post->has_submitted;
+    }
+    return false;
+}
+
+static void complain_of_solitude(struct mesh *mesh)
+{
+    muster_error error;
+    error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, -1,
+                "rank %d waits for a message from any rank, but every other has finished",
+                mesh->rank);
     mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
@@ -137,7 +223,7 @@ static void rest(struct post *post)
     const muster_comm *comm = post->comm;
     const int64_t now_ns = clock_now_ns();
     const int64_t blocked_ns = now_ns - post->progress_ns;
-    const bool is_waiting = post->awaited_count > 0;
+    const bool is_waiting = post->awaited_count > 0 || post->open_receives.count > 0;
     /* A receive may be started long before its message is due. Only a wait can time out. */
     const int32_t to = comm->requests->awaited_to;
     const int32_t from = comm->requests->awaited_from;
@@ -146,6 +232,8 @@ static void rest(struct post *post)
     if (is_waiting &&
         (now_ns - MAX(post->progress_ns, post->unattended_ns)) / 1000000 >= comm->op_timeout_ms) {
         complain_of_timeout(post, MAX(to, from), to > from);
+    } else if (is_waiting_in_vain(post)) {
+        complain_of_solitude(comm->mesh);
     } else if (blocked_ns < comm->yield_ns) {
         sched_yield();
     } else {
@@ -163,19 +251,21 @@ static void *carry(void *context)
 {
     struct post *post = context;
     struct mesh *mesh = post->comm->mesh;
-    while (!post->is_closing || post->has_submitted || post->active.count > 0) {
+    while (!post->is_closing || post->has_submitted || !is_idle(post)) {
         take_submitted(post);
         mesh_settle(mesh);
         struct postbox *box;
         while (mesh->has_failed && (box = list_pop(&post->active)) != NULL)
             postbox_clear(box, &mesh->failure);
+        while (mesh->has_failed && post->open_receives.count > 0)
+            request_end(list_pop(&post->open_receives), &mesh->failure);
 
         const bool has_moved = step_all(post);
         if (has_moved)
             post->progress_ns = clock_now_ns();
-        if (post->active.count == 0)
+        if (is_idle(post))
             mesh_end_call(mesh, TRAFFIC_MESSAGES);
-        if (!has_moved && !post->is_closing && (post->active.count == 0 || !mesh->has_complaint))
+        if (!has_moved && !post->is_closing && (is_idle(post) || !mesh->has_complaint))
             rest(post);
     }
     return NULL;
@@ -186,17 +276,26 @@ static muster_status post_new(muster_comm *comm, muster_error *error)
     const struct mesh *mesh = comm->mesh;
     struct post *post = calloc(1, sizeof *post);
     struct postbox *boxes = calloc((size_t)mesh->size, sizeof *boxes);
-    muster_status status = post != NULL && boxes != NULL ? MUSTER_OK : error_no_memory(error);
+    struct awaited *awaited = calloc(2 * (size_t)mesh->size, sizeof *awaited);
+    struct pollfd *polled = calloc(2 * (size_t)mesh->size + 1, sizeof *polled);
+    muster_status status = post != NULL && boxes != NULL && awaited != NULL && polled != NULL
+                               ? MUSTER_OK
+                               : error_no_memory(error);
     if (status == MUSTER_OK) {
         post->comm = comm;
         post->boxes = boxes;
+        post->awaited = awaited;
+        post->polled = polled;
         for (int32_t rank = 0; rank < mesh->size; rank++)
-            boxes[rank] = (struct postbox){.own_rank = mesh->rank, rank, &post->early_bytes};
+            boxes[rank] = (struct postbox){
+                .own_rank = mesh->rank, rank, &post->early_bytes, &post->open_receives};
         status = thread_start(&post->thread, "muster-messages", carry, post, error);
     }
     if (status == MUSTER_OK) {
         comm->post = post;
     } else {
+        free(polled);
+        free(awaited);
         free(boxes);
         free(post);
     }
@@ -207,7 +306,7 @@ muster_status post_start(muster_comm *comm, const struct message *message, muste
                          muster_error *error)
 {
     const struct peer *peer = &comm->mesh->peers[message->peer];
-    if (peer->rank != comm->mesh->rank &&
+    if (message->source == NULL && peer->rank != comm->mesh->rank &&
         (peer->address[0] == '\0' || peer->fingerprint[0] == '\0'))
         return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, peer->rank,
                            "rank %d (node %s) is control-only", peer->rank, peer->node_id);
@@ -238,6 +337,8 @@ void post_free(struct post *post)
     pthread_join(post->thread, NULL);
     for (int32_t rank = 0; rank < mesh->size; rank++)
         postbox_clear(&post->boxes[rank], NULL);
+    free(post->polled);
+    free(post->awaited);
     free(post->boxes);
     free(post);
 }

@@ -30,13 +30,20 @@ static enum step check_match(const struct postbox *box, const struct header *sen
     return STEP_MISMATCH;
 }
 
-static muster_request *find_receive(const struct postbox *box, int32_t tag)
+static muster_request *find_in(const struct list *receives, int32_t tag)
 {
-    LIST_EACH (muster_request, receive, &box->receives, in_runner) {
+    LIST_EACH (muster_request, receive, receives, in_runner) {
         if (receive->message.header.root == tag)
             return receive;
     }
     return NULL;
+}
+
+static muster_request *find_receive(const struct postbox *box, int32_t tag)
+{
+    muster_request *own = find_in(&box->receives, tag);
+    muster_request *open = box->open_receives != NULL ? find_in(box->open_receives, tag) : NULL;
+    return own == NULL || (open != NULL && open->message.turn < own->message.turn) ? open : own;
 }
 
 static struct early *early_new(struct postbox *box, const struct header *header,
@@ -68,8 +75,10 @@ static void early_free(struct postbox *box, struct early *early)
     free(early);
 }
 
-static void complete(muster_request *request)
+static void complete(const struct postbox *box, muster_request *request)
 {
+    if (request->message.source != NULL)
+        *request->message.source = box->peer_rank;
     list_remove(&request->in_runner);
     request_end(request, NULL);
 }
@@ -81,12 +90,12 @@ static enum step hand_over(const struct postbox *box, const struct header *heade
         return STEP_MISMATCH;
     if (header->length > 0)
         memcpy(receive->message.data, data, header->length);
-    complete(receive);
+    complete(box, receive);
     return STEP_PROGRESS;
 }
 
 /* Gives the oldest whole message with this tag to the oldest receive for it, if there are both. */
-static enum step match_early(struct postbox *box, int32_t tag, muster_error *error)
+enum step postbox_match(struct postbox *box, int32_t tag, muster_error *error)
 {
     muster_request *receive = find_receive(box, tag);
     LIST_EACH (struct early, early, &box->early, entry) {
@@ -112,7 +121,7 @@ static enum step send_to_self(struct postbox *box, muster_request *send, muster_
         memcpy(early->data, message->data, message->header.length);
     if (early != NULL)
         list_append(&box->early, &early->entry, early);
-    complete(send);
+    complete(box, send);
     return STEP_PROGRESS;
 }
 
@@ -121,7 +130,7 @@ enum step postbox_add(struct postbox *box, muster_request *request, muster_error
     const struct message *message = &request->message;
     list_append(message->is_send ? &box->sends : &box->receives, &request->in_runner, request);
     if (!message->is_send)
-        return match_early(box, message->header.root, error);
+        return postbox_match(box, message->header.root, error);
     return box->peer_rank == box->own_rank ? send_to_self(box, request, error) : STEP_PROGRESS;
 }
 
@@ -146,7 +155,7 @@ enum step postbox_send(struct postbox *box, struct link *link)
     const int flushed = link->ops->flush(link);
     if (flushed > 0) {
         box->sent = 0;
-        complete(request);
+        complete(box, request);
     }
     return step_of(flushed);
 }
@@ -173,11 +182,11 @@ static enum step conclude(struct postbox *box, muster_error *error)
     box->taker = NULL;
     box->arriving = NULL;
     if (taker != NULL) {
-        complete(taker);
+        complete(box, taker);
         return STEP_PROGRESS;
     }
     list_append(&box->early, &early->entry, early);
-    return match_early(box, box->header.root, error);
+    return postbox_match(box, box->header.root, error);
 }
 
 enum step postbox_receive(struct postbox *box, struct link *link, muster_error *error)

@@ -8,7 +8,9 @@ struct postbox {
     struct list_entry in_post;
     int32_t own_rank;
     int32_t peer_rank;
-    size_t *early_bytes; /* Set aside, over all of the communicator's boxes. */
+    size_t *early_bytes;        /* Set aside, over all of the communicator's boxes. */
+    struct list *open_receives; /* From any rank, which all boxes share; or NULL. */
+    bool has_ended;             /* Its link has, between two messages. */
 
     struct list sends;
     size_t sent; /* Of the first, with its header. */
@@ -25,6 +27,7 @@ struct postbox {
 /* These give STEP_PROGRESS or STEP_BLOCKED; STEP_HANG_UP, with the reason in the link; or
  * STEP_MISMATCH, with it in `error`. */
 enum step postbox_add(struct postbox *box, muster_request *request, muster_error *error);
+enum step postbox_match(struct postbox *box, int32_t tag, muster_error *error);
 enum step postbox_send(struct postbox *box, struct link *link);
 enum step postbox_receive(struct postbox *box, struct link *link, muster_error *error);
 

@@ -140,6 +140,9 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
     }
     if (request->sequence != 0)
         comm_name_call(comm, request->call.operation, request->sequence, status, error);
+    else if (status != MUSTER_OK && message->source != NULL)
+        error_prepend(error, "receive from any rank with tag %d in group \"%s\"",
+                      message->header.root, comm->mesh->key);
     else if (status != MUSTER_OK)
         error_prepend(error, "%s rank %u with tag %d in group \"%s\"",
                       message->is_send ? "send to" : "receive from", message->peer,

@@ -11,6 +11,8 @@ struct message {
     uint32_t peer;
     struct header header;
     uint8_t *data;
+    int32_t *source; /* Set for a receive from any rank, whose peer is then the size. */
+    uint64_t turn;   /* Rises with each that is started. */
 };
 
 struct muster_request {

@@ -48,6 +48,7 @@ struct peer {
     int32_t carrier;
     char *detour;
     _Atomic int32_t path;
+    atomic_bool has_gone; /* Without ever opening this link. */
 
     /* The control thread's. */
     struct approach *approach;
@@ -65,6 +66,7 @@ struct waiting_call {
     int32_t peers[LIMIT_CALL_PEERS];
     enum lane lanes[LIMIT_CALL_PEERS];
     size_t peer_count;
+    bool needs_only_one; /* Of those peers, so that one may go. */
 };
 
 /* Describes one of the communicator's recent collectives, or with 0 its latest. False if it has not

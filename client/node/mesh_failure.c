@@ -178,9 +178,13 @@ void mesh_note_departure(struct mesh *mesh, const muster_error *error)
         const struct waiting_call *call = &mesh->calls[traffic];
         for (size_t i = 0; mesh->is_waiting[traffic] && i < call->peer_count; i++) {
             /* An open link may hold all that we need from it. If not, we will read to its end. */
-            const struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
-            if (peer->rank == error->rank &&
-                (peer->is_broken || (peer->link == NULL && peer->arrivals == 0)))
+            struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
+            if (peer->rank != error->rank ||
+                !(peer->is_broken || (peer->link == NULL && peer->arrivals == 0)))
+                continue;
+            if (call->needs_only_one)
+                peer->has_gone = true;
+            else
                 accuse(mesh, error);
         }
     }

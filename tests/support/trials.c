@@ -63,10 +63,11 @@ static muster_status gather_strings(const struct stage *stage)
     return trials_judge(stage, status, is_right);
 }
 
-static void add_bytes(void *left, const void *right, size_t count, void *element_bytes)
+static int add_bytes(void *left, const void *right, size_t count, void *element_bytes)
 {
     for (size_t i = 0; i < count * *(const size_t *)element_bytes; i++)
         ((uint8_t *)left)[i] += ((const uint8_t *)right)[i];
+    return 0;
 }
 
 static muster_status reduce_own_way(const struct stage *stage)

@@ -65,7 +65,7 @@ static struct link *link_to(void *context, uint32_t peer)
     return rank->links[peer];
 }
 
-static void combine(void *left, const void *right, size_t count, void *context UNUSED)
+static int combine(void *left, const void *right, size_t count, void *context UNUSED)
 {
     REQUIRE((uintptr_t)left % _Alignof(max_align_t) == 0 &&
             (uintptr_t)right % _Alignof(max_align_t) == 0);
@@ -76,6 +76,7 @@ static void combine(void *left, const void *right, size_t count, void *context U
         a->order =
             (a->order * 0x9E3779B97F4A7C15 + (b->order ^ b->order >> 29)) * 0xBF58476D1CE4E5B9;
     }
+    return 0;
 }
 
 static struct trial trial_new(uint64_t seed, uint32_t size, muster_operation operation,

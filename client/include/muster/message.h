@@ -28,6 +28,13 @@ MUSTER_API muster_status muster_start_receive(muster_comm *comm, void *out, size
                                               muster_dtype dtype, int32_t from, int32_t tag,
                                               muster_request **request, muster_error *error);
 
+/* Takes a message with that tag from whichever rank has one, and sets *from before it ends. Where
+ * several receives fit a message, the first to have been started gets it. If every other member has
+ * finished, waiting for it fails the communicator. */
+MUSTER_API muster_status muster_start_receive_any(muster_comm *comm, void *out, size_t count,
+                                                  muster_dtype dtype, int32_t tag, int32_t *from,
+                                                  muster_request **request, muster_error *error);
+
 /* Both at once, so that a permutation of any size cannot block. A rank of -1 leaves that half out.
  * The buffers may not overlap. */
 MUSTER_API muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,

@@ -29,6 +29,10 @@ typedef struct muster_collective {
 MUSTER_API muster_status muster_start(muster_comm *comm, const muster_collective *collective,
                                       muster_request **out, muster_error *error);
 
+/* The same call, but blocking, and on the caller's thread. */
+MUSTER_API muster_status muster_run(muster_comm *comm, const muster_collective *collective,
+                                    muster_error *error);
+
 /* Whether the request has ended, well or badly. It never blocks. Non-zero for NULL. */
 MUSTER_API int muster_request_test(const muster_request *request);
 
