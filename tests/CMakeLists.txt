@@ -49,5 +49,12 @@ foreach(name client server transcode)
   target_link_libraries(interop_${name} PRIVATE muster_testing)
 endforeach()
 
+# The system's own Python is the one that runs the tests.
+set(Python_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The interpreter to build the package for")
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/client/python python)
+endif()
+
 add_subdirectory(bench)
 add_subdirectory(fuzz)

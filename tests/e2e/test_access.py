@@ -18,7 +18,9 @@ def allowed_kinds(name):
         return set(KINDS)
     if "Admin/" in name:
         return {"admin"}
-    return {"node", "server"} | ({"admin"} if re.search("KeyValue/|/ListNodes|/Describe", name) else set())
+    return {"node", "server"} | (
+        {"admin"} if re.search("KeyValue/|/ListNodes|/Describe", name) else set()
+    )
 
 
 def code_of(channel, name, request):

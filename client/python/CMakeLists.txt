@@ -1,0 +1,39 @@
+# pip starts here, and takes the rest of Muster in. The tests' build takes this folder in instead.
+cmake_minimum_required(VERSION 3.18)
+if(SKBUILD)
+  project(muster_python LANGUAGES C)
+  set(BUILD_TESTING OFF CACHE BOOL "")
+  set(runtime ${CMAKE_CURRENT_SOURCE_DIR}/runtime)
+  if(NOT EXISTS ${runtime})
+    set(runtime ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+  endif()
+  add_subdirectory(${runtime} runtime EXCLUDE_FROM_ALL)
+  # A wheel has no symbolic links, so the file itself has the name that programs ask for.
+  set_target_properties(muster PROPERTIES VERSION 1)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+Python_add_library(muster_python MODULE WITH_SOABI
+  native/arrays.c native/borrowed.c native/collectives.c native/comm.c native/messages.c
+  native/module.c native/node.c native/reduction.c native/request.c native/services.c)
+target_link_libraries(muster_python PRIVATE muster::muster)
+add_dependencies(muster_python muster_cli musterd)
+set_target_properties(muster_python PROPERTIES
+  OUTPUT_NAME _native C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
+
+if(SKBUILD)
+  install(TARGETS muster_python DESTINATION muster COMPONENT wheel)
+  install(TARGETS muster LIBRARY DESTINATION muster/lib COMPONENT wheel NAMELINK_SKIP)
+  install(TARGETS muster_cli musterd DESTINATION muster/bin COMPONENT wheel)
+  return()
+endif()
+
+# With BUILD/python on its path, Python finds the package as a wheel would lay it out.
+set(package ${PROJECT_BINARY_DIR}/python/muster)
+set_target_properties(muster_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS src/muster/*)
+foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
+  get_filename_component(name ${source} NAME)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()

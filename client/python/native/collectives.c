@@ -1,0 +1,326 @@
+/* Collectives. C takes a buffer's size on trust, so each is compared here with what the call needs.
+ */
+#include "native.h"
+
+enum holding {
+    HOLDS_NOTHING,
+    HOLDS_ONE,
+    HOLDS_ALL,
+    HOLDS_LISTED
+};
+
+struct form {
+    const char *name;
+    enum holding data;
+    enum holding out;
+    bool reduces;
+    bool is_data_the_roots;
+    bool is_out_the_roots;
+};
+
+static const struct form forms[] = {
+    [MUSTER_ALLREDUCE] = {"allreduce", HOLDS_ONE, HOLDS_ONE, true},
+    [MUSTER_ALLGATHER] = {"allgather", HOLDS_ONE, HOLDS_ALL},
+    [MUSTER_BROADCAST] = {"broadcast", HOLDS_ONE, HOLDS_ONE},
+    [MUSTER_BARRIER] = {"barrier"},
+    [MUSTER_REDUCE] = {"reduce", HOLDS_ONE, HOLDS_ONE, true, .is_out_the_roots = true},
+    [MUSTER_REDUCE_SCATTER] = {"reduce_scatter", HOLDS_ALL, HOLDS_ONE, true},
+    [MUSTER_REDUCE_SCATTERV] = {"reduce_scatter", HOLDS_LISTED, HOLDS_ONE, true},
+    [MUSTER_ALLGATHERV] = {"allgather", HOLDS_ONE, HOLDS_LISTED},
+    [MUSTER_GATHER] = {"gather", HOLDS_ONE, HOLDS_ALL, .is_out_the_roots = true},
+    [MUSTER_SCATTER] = {"scatter", HOLDS_ALL, HOLDS_ONE, .is_data_the_roots = true},
+    [MUSTER_ALLTOALL] = {"alltoall", HOLDS_ALL, HOLDS_ALL},
+    [MUSTER_ALLTOALLV] = {"alltoall", HOLDS_LISTED, HOLDS_LISTED},
+};
+
+/* The arguments of Comm.call. `out` is None for in place. */
+enum {
+    OPERATION,
+    DATA,
+    OUT,
+    OP,
+    ROOT,
+    DATA_COUNTS,
+    OUT_COUNTS,
+    DTYPE,
+    IS_STARTED,
+    ARGUMENT_COUNT
+};
+
+struct call {
+    struct comm *comm;
+    PyObject *const *given;
+    muster_collective collective;
+    size_t rank;
+    size_t size;
+    /* Of the data, and of the output. */
+    enum holding holdings[2];
+    struct array *arrays;
+    size_t *counts[2];
+};
+
+static const char *const array_names[] = {"data", "out"};
+
+static bool take_arrays(struct call *call)
+{
+    const struct form *form = &forms[call->collective.operation];
+    const bool is_root = (size_t)call->collective.root == call->rank;
+    const bool is_in_place = call->given[OUT] == Py_None && form->data == form->out;
+    const bool only_sends = call->collective.operation == MUSTER_BROADCAST && is_root;
+    enum holding *holdings = call->holdings;
+    holdings[0] = form->is_data_the_roots && !is_root ? HOLDS_NOTHING : form->data;
+    holdings[1] = form->is_out_the_roots && !is_root ? HOLDS_NOTHING : form->out;
+    const bool writes_data = is_in_place && holdings[1] != HOLDS_NOTHING;
+    if ((holdings[0] != HOLDS_NOTHING &&
+         !array_take(&call->arrays[0], call->given[DATA], "data", writes_data && !only_sends,
+                     call->given[DTYPE])) ||
+        (holdings[1] != HOLDS_NOTHING && !is_in_place &&
+         !array_take(&call->arrays[1], call->given[OUT], "out", true, call->given[DTYPE])))
+        return false;
+    /* A copy without the object, so that only the first is released. */
+    if (writes_data) {
+        call->arrays[1] = call->arrays[0];
+        call->arrays[1].view.obj = NULL;
+    }
+    const struct array *data = &call->arrays[0];
+    const struct array *out = &call->arrays[1];
+    if (holdings[0] != HOLDS_NOTHING && holdings[1] != HOLDS_NOTHING &&
+        (data->dtype != out->dtype || data->parts != out->parts || data->kind != out->kind))
+        return refuse("data and out differ in type: their formats are \"%.40s\" and \"%.40s\"",
+                      data->view.format, out->view.format);
+    call->collective.in = data->view.buf;
+    call->collective.out = out->view.buf;
+    call->collective.dtype = call->arrays[holdings[0] == HOLDS_NOTHING].dtype;
+    return true;
+}
+
+static bool take_own_reduction(struct call *call, const struct reduction *reduction)
+{
+    if (reduction->comm != call->comm)
+        return refuse("op was added to another communicator");
+    for (size_t i = 0; i < 2; i++) {
+        struct array *array = &call->arrays[i];
+        if ((size_t)array->view.len % reduction->element_bytes != 0)
+            return refuse("%s has %zd bytes, but op has elements of %zu", array_names[i],
+                          array->view.len, reduction->element_bytes);
+        array->count = (size_t)array->view.len / reduction->element_bytes;
+        array->parts = 1;
+    }
+    call->collective.dtype = MUSTER_CUSTOM;
+    call->collective.op = reduction->op;
+    return true;
+}
+
+static bool take_op(struct call *call)
+{
+    PyObject *given = call->given[OP];
+    if (Py_IS_TYPE(given, &reduction_type))
+        return take_own_reduction(call, (const struct reduction *)given);
+    const muster_op op = call->collective.op = choose_name(given, op_names, "op");
+    const char kind = call->arrays[0].kind;
+    const bool adds = op == MUSTER_SUM || op == MUSTER_AVG;
+    if (op == 0)
+        return false;
+    if (kind == 'x')
+        return refuse("data holds no numbers, but \"%.40s\"; add_reduction can combine those",
+                      call->arrays[0].view.format);
+    if ((kind == 'c' && !adds) || (kind == '?' && adds))
+        return refuse("data is %s, which has no %s", kind == 'c' ? "complex" : "boolean",
+                      op_names[op]);
+    return true;
+}
+
+/* Gives their sum. */
+static bool take_counts(struct call *call, size_t side, size_t *total)
+{
+    PyObject *list = PySequence_Tuple(call->given[DATA_COUNTS + side]);
+    if (list == NULL)
+        return false;
+    size_t *counts = call->counts[side] = PyMem_Calloc(call->size, sizeof *counts);
+    if (counts == NULL)
+        PyErr_NoMemory();
+    else if ((size_t)PyTuple_GET_SIZE(list) != call->size)
+        refuse("there are %zd counts for %zu ranks", PyTuple_GET_SIZE(list), call->size);
+    *total = 0;
+    for (size_t i = 0; counts != NULL && PyErr_Occurred() == NULL && i < call->size; i++) {
+        const Py_ssize_t count = PyNumber_AsSsize_t(PyTuple_GET_ITEM(list, i), NULL);
+        if (PyErr_Occurred() == NULL &&
+            (count < 0 || __builtin_mul_overflow(count, call->arrays[side].parts, &counts[i]) ||
+             __builtin_add_overflow(*total, counts[i], total)))
+            refuse("count %zu is %zd, which no buffer can hold", i, count);
+    }
+    Py_DECREF(list);
+    return counts != NULL && PyErr_Occurred() == NULL;
+}
+
+static bool check_sizes(struct call *call)
+{
+    const enum holding *holdings = call->holdings;
+    const size_t first = holdings[0] != HOLDS_ONE && holdings[1] == HOLDS_ONE;
+    const struct array *measure = &call->arrays[first];
+    size_t block = measure->count;
+    size_t needed[2] = {0, 0};
+    if (holdings[first] == HOLDS_ALL && block % (call->size * measure->parts) != 0)
+        return refuse("data has %zu elements, which %zu ranks cannot share evenly",
+                      block / measure->parts, call->size);
+    if (holdings[first] == HOLDS_ALL)
+        block /= call->size;
+    for (size_t side = 0; side < 2; side++) {
+        if (holdings[side] == HOLDS_LISTED && !take_counts(call, side, &needed[side]))
+            return false;
+        if (call->counts[side] != NULL)
+            block = call->counts[side][call->rank];
+    }
+    for (size_t side = 0; side < 2; side++) {
+        const struct array *array = &call->arrays[side];
+        if (holdings[side] == HOLDS_ONE || holdings[side] == HOLDS_ALL)
+            needed[side] = holdings[side] == HOLDS_ONE ? block : block * call->size;
+        if (holdings[side] != HOLDS_NOTHING && array->count != needed[side])
+            return refuse("%s has %zu elements, but this %s needs %zu", array_names[side],
+                          array->count / array->parts, forms[call->collective.operation].name,
+                          needed[side] / array->parts);
+    }
+    call->collective.count = block;
+    call->collective.in_counts = call->counts[0];
+    call->collective.out_counts = call->counts[1];
+    return true;
+}
+
+static bool prepare(struct call *call)
+{
+    muster_collective *collective = &call->collective;
+    const long operation = PyLong_AsLong(call->given[OPERATION]);
+    const Py_ssize_t root = PyNumber_AsSsize_t(call->given[ROOT], NULL);
+    if (PyErr_Occurred() != NULL)
+        return false;
+    if (operation < 1 || (size_t)operation >= Py_ARRAY_LENGTH(forms))
+        return refuse("operation is %ld, which is no collective", operation);
+    if (root < 0 || (size_t)root >= call->size)
+        return refuse("root is %zd, but the ranks are 0 to %zu", root, call->size - 1);
+    collective->operation = (muster_operation)operation;
+    collective->root = (int32_t)root;
+    return operation == MUSTER_BARRIER ||
+           (take_arrays(call) && (!forms[operation].reduces || take_op(call)) && check_sizes(call));
+}
+
+/* So that the next call here is not paired with the one that the others are in. */
+static void count_refusal(struct comm *self)
+{
+    muster_start(self->handle, NULL, NULL, NULL);
+}
+
+PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    if (count != ARGUMENT_COUNT)
+        return PyErr_Format(PyExc_TypeError, "expected %d arguments", ARGUMENT_COUNT);
+    const bool is_started = arguments[IS_STARTED] == Py_True;
+    if (!comm_enter(self, true))
+        return NULL;
+    struct request *request = is_started ? request_new(self) : NULL;
+    struct array arrays[2] = {0};
+    struct call call = {self,
+                        arguments,
+                        {sizeof call.collective},
+                        (size_t)muster_comm_rank(self->handle),
+                        (size_t)muster_comm_size(self->handle),
+                        .arrays = request != NULL ? request->arrays : arrays};
+    muster_error error;
+    muster_status status = MUSTER_OK;
+    if ((is_started && request == NULL) || !prepare(&call))
+        count_refusal(self);
+    else if (request != NULL)
+        status = muster_start(self->handle, &call.collective, &request->handle, &error);
+    else
+        RELEASED(status = muster_run(self->handle, &call.collective, &error));
+    PyMem_Free(call.counts[0]);
+    PyMem_Free(call.counts[1]);
+    array_release(&arrays[0]);
+    array_release(&arrays[1]);
+    if (request != NULL && request->handle == NULL) {
+        request_drop(request);
+        Py_CLEAR(request);
+    }
+    if (comm_leave(self, true, status, &error))
+        return request != NULL ? (PyObject *)request : Py_NewRef(Py_None);
+    Py_XDECREF(request);
+    return NULL;
+}
+
+PyObject *collective_skip(struct comm *self, PyObject *nothing)
+{
+    (void)nothing;
+    if (!self->is_closed && !self->is_busy)
+        count_refusal(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *split_strings(const muster_gathered *gathered, int32_t size)
+{
+    PyObject *list = PyList_New(size);
+    for (int32_t rank = 0; list != NULL && rank < size; rank++) {
+        const size_t *offsets = gathered->offsets + rank;
+        PyObject *string = PyBytes_FromStringAndSize((const char *)gathered->data + offsets[0],
+                                                     (Py_ssize_t)(offsets[1] - offsets[0]));
+        if (string == NULL || PyList_SetItem(list, rank, string) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *collective_gather_bytes(struct comm *self, PyObject *data)
+{
+    const int32_t size = muster_comm_size(self->handle);
+    struct array array = {0};
+    muster_gathered *gathered = NULL;
+    PyObject *list = NULL;
+    if (!array_take(&array, data, "data", false, Py_None)) {
+        Py_XDECREF(collective_skip(self, NULL));
+        Py_XDECREF(collective_skip(self, NULL));
+    } else if (COMM_CALL(self, muster_allgather_bytes(self->handle, array.view.buf,
+                                                      (size_t)array.view.len, &gathered, &error))) {
+        list = split_strings(gathered, size);
+    }
+    muster_gathered_free(gathered);
+    array_release(&array);
+    return list;
+}
+
+PyObject *collective_sync_state(struct comm *self, PyObject *state)
+{
+    struct array array = {0};
+    const bool is_taken = array_take(&array, state, "state", true, Py_None);
+    if (!is_taken)
+        Py_XDECREF(collective_skip(self, NULL));
+    const bool has_worked =
+        is_taken && COMM_CALL(self, muster_comm_sync_state(self->handle, array.view.buf,
+                                                           (size_t)array.view.len, &error));
+    array_release(&array);
+    return has_worked ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Running an instance is an ordinary call, so the package keeps only what was agreed. `like` has
+ * the type, and the shape comes packed. */
+PyObject *collective_resolve(struct comm *self, PyObject *arguments)
+{
+    const char *key;
+    PyObject *like, *dtype, *op;
+    Py_ssize_t shape_bytes;
+    muster_instance_options options = {sizeof options};
+    if (!PyArg_ParseTuple(arguments, "siOOOpy#", &key, &options.operation, &like, &dtype, &op,
+                          &options.is_source, &options.shape, &shape_bytes))
+        return NULL;
+    options.dimensions = (size_t)shape_bytes / sizeof *options.shape;
+    struct array array = {0};
+    muster_instance *instance = NULL;
+    const bool is_taken = array_take(&array, like, "dtype", false, dtype);
+    options.dtype = array.dtype;
+    array_release(&array);
+    PyObject *agreed = is_taken && (options.op = choose_name(op, op_names, "op")) != 0 &&
+                               COMM_CALL(self, muster_instance_resolve(self->handle, key, &options,
+                                                                       &instance, &error))
+                           ? Py_BuildValue("is", muster_instance_source(instance),
+                                           muster_instance_implementation(instance))
+                           : NULL;
+    muster_instance_free(instance);
+    return agreed;
+}

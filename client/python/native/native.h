@@ -1,0 +1,141 @@
+/* muster._native: the C API, with just enough around it that Python cannot misuse memory. The
+ * package's own classes give it names, defaults and types.
+ *
+ * Every field here is guarded by the GIL unless it is atomic. A handle is freed once it has been
+ * closed and its last call has returned, so closing it from another thread is safe. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <muster/muster.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct node {
+    PyObject ob_base;
+    muster_node *handle;
+    int calls;
+    atomic_bool is_closed;
+};
+
+struct comm {
+    PyObject ob_base;
+    muster_comm *handle;
+    struct node *node;
+    int calls;
+    bool is_closed;
+    bool is_busy;         /* In a call that the library takes from one thread at a time. */
+    PyObject *requests;   /* A set of those that have not been waited for, with their buffers. */
+    PyObject *reductions; /* A list. */
+    PyObject *exception;  /* That one of those raised, or NULL. */
+};
+
+/* A buffer that was checked. It is empty for None. */
+struct array {
+    Py_buffer view;
+    muster_dtype dtype;
+    size_t count; /* Of that type. */
+    size_t parts; /* How many of those make one of the caller's elements. */
+    char kind;    /* 'n' for numbers, 'c' for complex ones, '?' for truths, or 'x' for the rest. */
+};
+
+struct request {
+    PyObject ob_base;
+    muster_request *handle; /* NULL once it has ended, and `error` says how. */
+    struct comm *comm;
+    struct array arrays[2];
+    int32_t source;
+    bool is_waited_for;
+    muster_error error;
+};
+
+struct reduction {
+    PyObject ob_base;
+    struct comm *comm; /* Not a reference, and NULL once that is freed. */
+    PyObject *function;
+    size_t element_bytes;
+    muster_op op;
+};
+
+extern PyTypeObject node_type, comm_type, request_type, reduction_type, borrowed_type;
+
+/* Runs a call of the library's without the GIL. */
+#define RELEASED(statement)                                                                        \
+    do {                                                                                           \
+        PyThreadState *saved_ = PyEval_SaveThread();                                               \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_);                                                              \
+    } while (0)
+
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* module.c. Both raise, and give NULL. The second is for a bad argument, and formats as
+ * PyUnicode_FromFormat does. */
+PyObject *raise_error(const muster_error *error);
+PyObject *refuse(const char *format, ...);
+
+/* False, having raised, unless the call succeeded and no signal handler raised meanwhile. */
+bool succeeded(muster_status status, const muster_error *error);
+
+/* node.c. Every call on a handle goes between an enter, which may raise, and a leave. */
+PyObject *node_join(PyObject *module, PyObject *arguments, PyObject *keywords);
+bool node_enter(struct node *self);
+bool node_leave(struct node *self, muster_status status, const muster_error *error);
+
+#define NODE_CALL(self, call)                                                                      \
+    (node_enter(self) && __extension__({                                                           \
+         muster_error error;                                                                       \
+         muster_status status_;                                                                    \
+         RELEASED(status_ = (call));                                                               \
+         node_leave(self, status_, &error);                                                        \
+     }))
+
+/* services.c */
+typedef PyObject *node_method(struct node *self, PyObject *arguments);
+node_method kv_set, kv_append, kv_get, kv_wait, kv_add, kv_compare_and_set, kv_delete, kv_list,
+    job_barrier, job_log, route_register, route_lookup, route_delete, event_next, event_send;
+
+/* comm.c. A call that is not exclusive may run beside any other. */
+PyObject *comm_form(struct node *node, PyObject *arguments, PyObject *keywords);
+bool comm_enter(struct comm *self, bool is_exclusive);
+bool comm_leave(struct comm *self, bool is_exclusive, muster_status status,
+                const muster_error *error);
+
+/* Raises the error, with the exception of a reduction as its cause. */
+PyObject *comm_raise(struct comm *self, const muster_error *error);
+
+#define COMM_CALL(self, call)                                                                      \
+    (comm_enter(self, true) && __extension__({                                                     \
+         muster_error error;                                                                       \
+         muster_status status_;                                                                    \
+         RELEASED(status_ = (call));                                                               \
+         comm_leave(self, true, status_, &error);                                                  \
+     }))
+
+/* arrays.c. `dtype` is None, or the name of the type to take its bytes for. Release an array even
+ * if taking it fails. */
+bool array_take(struct array *array, PyObject *object, const char *name, bool is_written,
+                PyObject *dtype);
+void array_release(struct array *array);
+
+/* The number of a name in a list that starts at 1 and ends in NULL; or 0, having raised. */
+int32_t choose_name(PyObject *name, const char *const *names, const char *what);
+extern const char *const dtype_names[], *const op_names[];
+
+/* borrowed.c */
+PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* collectives.c, messages.c and reduction.c */
+typedef PyObject *comm_method(struct comm *self, PyObject *arguments);
+PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssize_t count);
+comm_method collective_skip, collective_gather_bytes, collective_sync_state, collective_resolve,
+    message_start, reduction_add;
+
+/* request.c. A new one has no arrays. Once its call has been started, the communicator keeps it. */
+struct request *request_new(struct comm *comm);
+void request_drop(struct request *request);
+
+/* Just before the communicator is freed, and just after. */
+void requests_collect(struct comm *comm);
+void requests_abandon(struct comm *comm);

@@ -1,0 +1,73 @@
+"""Muster gathers a job's processes, gives them ranks and moves their arrays, encrypted by default.
+
+with muster.join() as node, node.world() as world:
+    world.allreduce(gradient)
+"""
+
+from muster._native import Reduction
+from muster.calls import Request, wait_all
+from muster.communicator import Commit, Communicator, Link, Member, Progress
+from muster.errors import (
+    AbortedError,
+    AccessDeniedError,
+    AlreadyExistsError,
+    DeadlineError,
+    EvictedError,
+    InvalidArgumentError,
+    LinkFailedError,
+    MismatchError,
+    MusterError,
+    NotFoundError,
+    PeerAbortedError,
+    PeerFinishedError,
+    PeerLostError,
+    Reason,
+    RemovedError,
+    RolledBackError,
+    SchedulerLostError,
+    Status,
+)
+from muster.events import Event, Events, EventType
+from muster.instance import Instance
+from muster.node import Node, join
+from muster.services import KeyValueStore, Route, Routes
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AbortedError",
+    "AccessDeniedError",
+    "AlreadyExistsError",
+    "Commit",
+    "Communicator",
+    "DeadlineError",
+    "Event",
+    "EventType",
+    "Events",
+    "EvictedError",
+    "Instance",
+    "InvalidArgumentError",
+    "KeyValueStore",
+    "Link",
+    "LinkFailedError",
+    "Member",
+    "MismatchError",
+    "MusterError",
+    "Node",
+    "NotFoundError",
+    "PeerAbortedError",
+    "PeerFinishedError",
+    "PeerLostError",
+    "Progress",
+    "Reason",
+    "Reduction",
+    "RemovedError",
+    "Request",
+    "RolledBackError",
+    "Route",
+    "Routes",
+    "SchedulerLostError",
+    "Status",
+    "join",
+    "wait_all",
+]

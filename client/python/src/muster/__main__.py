@@ -1,0 +1,3 @@
+from muster._programs import muster
+
+muster()

@@ -1,0 +1,212 @@
+"""Collectives and messages, in their blocking and non-blocking forms.
+
+They take NumPy arrays and any other buffer, and copy none: one that is strided, or read-only where
+it would be written, is refused. `dtype` takes the bytes for another type, as in dtype="bf16". An
+`out` that is left out is the data itself where the two have one size, and otherwise a new array.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+from muster import _native
+from muster._values import Duration, as_array, milliseconds
+from muster.errors import DeadlineError, InvalidArgumentError
+
+Buffer = Any
+Op = Literal["sum", "prod", "min", "max", "and", "or", "xor", "avg"] | _native.Reduction
+Counts = Sequence[int]
+"""One for each rank, in elements."""
+
+Result = TypeVar("Result")
+
+ALLREDUCE, ALLGATHER, BROADCAST, BARRIER, REDUCE, REDUCE_SCATTER = range(1, 7)
+REDUCE_SCATTERV, ALLGATHERV, GATHER, SCATTER, ALLTOALL, ALLTOALLV = range(7, 13)
+
+
+class Request:
+    """A call that runs while the program goes on. Its buffers are in use until it has ended."""
+
+    __slots__ = ("_handle", "_result", "source")
+
+    def __init__(self, handle: _native.Request, result: Buffer) -> None:
+        self._handle = handle
+        self._result = result
+        self.source: int | None = None
+        """After the wait for a message: the rank at its other end."""
+
+    def done(self) -> bool:
+        """Whether it has ended, well or badly."""
+        return self._handle.test()
+
+    def wait(self, timeout: Duration | None = None) -> Buffer:
+        """Gives what the blocking call would, or raises. After a DeadlineError for this timeout,
+        the call goes on. It may be repeated, from any thread."""
+        seconds = None if timeout is None else milliseconds("timeout", timeout) / 1000
+        source = self._handle.wait(seconds)
+        if source is None:
+            raise DeadlineError(f"the call has not ended in {seconds} s, and goes on")
+        self.source = source if source >= 0 else None
+        return self._result
+
+
+def wait_all(requests: Iterable[Request]) -> list[Buffer]:
+    """Waits for all of them, and then raises the first failure, if there is one."""
+    results, failures = [], []
+    for request in requests:
+        try:
+            results.append(request.wait())
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    return results
+
+
+class Calls(Generic[Result]):
+    """Each gives its output, or in the non-blocking form a Request for that."""
+
+    _is_started = False
+
+    def __init__(self, handle: _native.Comm) -> None:
+        self._handle = handle
+        self.rank, self.size, _ = handle.describe()
+
+    def _call(
+        self,
+        operation: int,
+        data: Buffer,
+        out: Buffer,
+        op: Op | None = None,
+        root: int = 0,
+        counts: Counts | None = None,
+        out_counts: Counts | None = None,
+        dtype: str | None = None,
+    ) -> Result:
+        handle = self._handle.call(
+            operation, data, out, op, root, counts, out_counts, dtype, self._is_started
+        )
+        result = data if out is None else out
+        return result if handle is None else Request(handle, result)  # type: ignore[return-value]
+
+    def _allocate(self, data: Buffer, counts: Iterable[int] | None = None, *, splits: bool) -> Any:
+        """An array like `data`: for some of those counts, or one rank's block, or all ranks'."""
+        import numpy as np
+
+        try:
+            like = as_array(data)
+            shape = like.shape
+            if counts is not None:
+                shape = (sum(counts),)
+            elif not splits:
+                shape = (self.size, *shape)
+            elif shape and shape[0] % self.size == 0:
+                shape = shape[1:] if shape[0] == self.size else (shape[0] // self.size, *shape[1:])
+            else:
+                shape = (like.size // self.size,)
+            return np.empty(shape, like.dtype)
+        except (TypeError, ValueError, MemoryError) as error:
+            self._handle.skip()
+            raise InvalidArgumentError(f"no out can be made from data: {error}") from error
+
+    def allreduce(
+        self, data: Buffer, out: Buffer = None, *, op: Op = "sum", dtype: str | None = None
+    ) -> Result:
+        """Every rank gets the reduction of all ranks' data, and the same bytes."""
+        return self._call(ALLREDUCE, data, out, op, 0, None, None, dtype)
+
+    def reduce(
+        self,
+        data: Buffer,
+        out: Buffer = None,
+        *,
+        op: Op = "sum",
+        root: int = 0,
+        dtype: str | None = None,
+    ) -> Result:
+        """The root gets it. The others' buffers stay as they are."""
+        return self._call(REDUCE, data, out, op, root, dtype=dtype)
+
+    def reduce_scatter(
+        self,
+        data: Buffer,
+        out: Buffer = None,
+        *,
+        op: Op = "sum",
+        counts: Counts | None = None,
+        dtype: str | None = None,
+    ) -> Result:
+        """Each rank gets its block of it. Blocks are equal, or have `counts`, the same on all."""
+        if out is None:
+            own = None if counts is None else counts[self.rank : self.rank + 1]
+            out = self._allocate(data, own, splits=True)
+        operation = REDUCE_SCATTER if counts is None else REDUCE_SCATTERV
+        return self._call(operation, data, out, op, counts=counts, dtype=dtype)
+
+    def allgather(
+        self,
+        data: Buffer,
+        out: Buffer = None,
+        *,
+        counts: Counts | None = None,
+        dtype: str | None = None,
+    ) -> Result:
+        """Every rank gets all ranks' data: stacked, or with `counts` joined end to end."""
+        if out is None:
+            out = self._allocate(data, counts, splits=False)
+        operation = ALLGATHER if counts is None else ALLGATHERV
+        return self._call(operation, data, out, out_counts=counts, dtype=dtype)
+
+    def gather(
+        self, data: Buffer, out: Buffer = None, *, root: int = 0, dtype: str | None = None
+    ) -> Result:
+        """The root gets all ranks' data, stacked. The others need no `out`."""
+        if out is None and self.rank == root:
+            out = self._allocate(data, splits=False)
+        return self._call(GATHER, data, out, root=root, dtype=dtype)
+
+    def scatter(
+        self, data: Buffer, out: Buffer, *, root: int = 0, dtype: str | None = None
+    ) -> Result:
+        """Each rank gets its block of the root's data. The others' `data` may be None."""
+        return self._call(SCATTER, data, out, root=root, dtype=dtype)
+
+    def alltoall(
+        self,
+        data: Buffer,
+        out: Buffer = None,
+        *,
+        counts: Counts | None = None,
+        out_counts: Counts | None = None,
+        dtype: str | None = None,
+    ) -> Result:
+        """Block r of the data goes to rank r, and block r of `out` comes from it. Blocks are equal,
+        or have `counts` going out and `out_counts` coming in; one list alone stands for both."""
+        if counts is None and out_counts is None:
+            return self._call(ALLTOALL, data, out, dtype=dtype)
+        if out is None and out_counts is not None:
+            out = self._allocate(data, out_counts, splits=False)
+        leaving = out_counts if counts is None else counts
+        arriving = counts if out_counts is None else out_counts
+        return self._call(ALLTOALLV, data, out, None, 0, leaving, arriving, dtype)
+
+    def broadcast(self, data: Buffer, *, root: int = 0, dtype: str | None = None) -> Result:
+        """Copies the root's data into everyone else's."""
+        return self._call(BROADCAST, data, None, root=root, dtype=dtype)
+
+    def barrier(self) -> Result:
+        """Ends once every rank has called it."""
+        return self._call(BARRIER, None, None)
+
+
+class Starter(Calls[Request]):
+    """Collectives run in the order in which they were started. Messages all advance together."""
+
+    _is_started = True
+
+    def send(self, data: Buffer, to: int, *, tag: int = 0, dtype: str | None = None) -> Request:
+        return Request(self._handle.start_message(True, data, to, tag, dtype), None)
+
+    def receive(
+        self, out: Buffer, source: int | None = None, *, tag: int = 0, dtype: str | None = None
+    ) -> Request:
+        return Request(self._handle.start_message(False, out, source, tag, dtype), out)

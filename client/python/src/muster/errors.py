@@ -1,0 +1,148 @@
+"""What calls raise. The class says what happened; `rank` and the message say where and why."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """gRPC's status codes."""
+
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class Reason(enum.IntEnum):
+    """A finer cause. A later release on another node may give a number that is not here."""
+
+    NONE = 0
+    PEER_LOST = 1
+    MISMATCH = 2
+    EVICTED = 3
+    PEER_FINISHED = 4
+    PEER_ABORTED = 5
+    LINK_FAILED = 6
+    TIMEOUT = 7
+    INTERRUPTED = 8
+    SCHEDULER_LOST = 9
+    FULL = 10
+    FORKED = 11
+    REMOVED = 12
+    ROLLED_BACK = 13
+
+
+class MusterError(RuntimeError):
+    status: Status | int = Status.UNKNOWN
+    reason: Reason | int = Reason.NONE
+    rank: int | None = None
+    """The rank behind the failure, within the communicator or the job that failed."""
+    os_errno: int | None = None
+
+
+class InvalidArgumentError(MusterError, ValueError):
+    status = Status.INVALID_ARGUMENT
+
+
+class MismatchError(InvalidArgumentError):
+    """Ranks disagree on a call, or a node with its job."""
+
+
+class AbortedError(MusterError):
+    """The communicator or the job has failed. If the job goes on, ask for a new communicator."""
+
+    status = Status.ABORTED
+
+
+class PeerLostError(AbortedError):
+    """A node died or fell silent."""
+
+
+class EvictedError(AbortedError):
+    """This node was given up for lost, or replaced."""
+
+
+class PeerFinishedError(AbortedError):
+    """A member that is needed has finished, or closed the communicator."""
+
+
+class PeerAbortedError(AbortedError):
+    """A node gave up, and said why."""
+
+
+class LinkFailedError(AbortedError):
+    """Two living ranks cannot talk to each other."""
+
+
+class RolledBackError(AbortedError):
+    """The scale-out that formed this world was undone."""
+
+
+class RemovedError(MusterError):
+    """The job no longer needs this node. That is no failure: finish, and exit with success."""
+
+
+class SchedulerLostError(MusterError):
+    """The scheduler cannot be reached, or has forgotten the job."""
+
+
+class DeadlineError(MusterError):
+    status = Status.DEADLINE_EXCEEDED
+
+
+class NotFoundError(MusterError, LookupError):
+    status = Status.NOT_FOUND
+
+
+class AlreadyExistsError(MusterError):
+    status = Status.ALREADY_EXISTS
+
+
+class AccessDeniedError(MusterError):
+    """A certificate was refused, or does not allow this."""
+
+
+_BY_REASON: dict[int, type[MusterError]] = {
+    Reason.PEER_LOST: PeerLostError,
+    Reason.MISMATCH: MismatchError,
+    Reason.EVICTED: EvictedError,
+    Reason.PEER_FINISHED: PeerFinishedError,
+    Reason.PEER_ABORTED: PeerAbortedError,
+    Reason.LINK_FAILED: LinkFailedError,
+    Reason.SCHEDULER_LOST: SchedulerLostError,
+    Reason.REMOVED: RemovedError,
+    Reason.ROLLED_BACK: RolledBackError,
+}
+_BY_STATUS: dict[int, type[MusterError]] = {
+    Status.INVALID_ARGUMENT: InvalidArgumentError,
+    Status.DEADLINE_EXCEEDED: DeadlineError,
+    Status.NOT_FOUND: NotFoundError,
+    Status.ALREADY_EXISTS: AlreadyExistsError,
+    Status.PERMISSION_DENIED: AccessDeniedError,
+    Status.ABORTED: AbortedError,
+    Status.UNAUTHENTICATED: AccessDeniedError,
+}
+
+
+def _from_c(status: int, reason: int, rank: int, os_errno: int, message: str) -> MusterError:
+    kind = _BY_REASON.get(reason) or _BY_STATUS.get(status, MusterError)
+    # A loop that recovers from AbortedError must not get one that forming again would repeat.
+    if issubclass(kind, AbortedError) and status != Status.ABORTED:
+        kind = _BY_STATUS.get(status, MusterError)
+    error = kind(message)
+    error.status = Status(status) if status in set(Status) else status
+    error.reason = Reason(reason) if reason in set(Reason) else reason
+    error.rank = rank if rank >= 0 else None
+    error.os_errno = os_errno or None
+    return error

@@ -1,0 +1,183 @@
+"""One member of a job."""
+
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal
+
+from muster import _native
+from muster._values import Duration, choice, milliseconds, printable, whole
+from muster.communicator import Communicator, common_options, is_clean_exit
+from muster.events import Events
+from muster.services import KeyValueStore, Routes
+
+_CHOICES = {
+    "role": ("worker", "server"),
+    "on_failure": ("abort", "wait", "shrink"),
+    "order": ("locality", "id"),
+    "transport": ("auto", "tls", "plaintext"),
+}
+
+
+class Node:
+    """muster.join makes one. It has a thread that keeps it alive while Python is busy.
+
+    Leaving its `with` block finishes and closes it. After an exception it is only closed, which the
+    others see as a loss.
+    """
+
+    def __init__(self, handle: _native.Node) -> None:
+        self._handle = handle
+        self._is_open = True
+        self.id, _, self.locality, _ = handle.describe()
+        self.kv = KeyValueStore(handle)
+        self.routes = Routes(handle)
+        self.events = Events(handle)
+
+    @property
+    def rank(self) -> int:
+        """Within its role. Shrinking and scaling in may lower it."""
+        return self._handle.describe()[1]
+
+    def __repr__(self) -> str:
+        return f"<muster.Node {self.id!r}>"
+
+    def __enter__(self) -> "Node":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        try:
+            if self._is_open and (error is None or is_clean_exit(error)):
+                self.finish()
+        finally:
+            self.close()
+
+    def finish(self) -> None:
+        """Says that this node's work is done, and waits a while for the others."""
+        self._handle.finish()
+
+    def close(self) -> None:
+        """Without a finish, the others see a loss. Calls that other threads wait in are ended."""
+        self._is_open = False
+        try:
+            self.events.listen(None)
+        finally:
+            self._handle.close()
+
+    def abort(self, message: str = "") -> None:
+        """Fails the whole job, with this as its cause."""
+        self._handle.abort(printable(message))
+
+    def world(
+        self,
+        *,
+        op_timeout: Duration | None = None,
+        algorithm: str | None = None,
+        reproducible: bool = False,
+    ) -> Communicator:
+        """Waits until all ranks of this node's role have asked. After a loss, ask again."""
+        options = common_options(op_timeout, algorithm, reproducible)
+        return Communicator(self._handle, self._handle.form(**options))
+
+    def group(
+        self,
+        key: str,
+        size: int,
+        *,
+        rank: int | None = None,
+        device: int | None = None,
+        device_type: str | None = None,
+        ring_order: Sequence[int] = (),
+        links: Mapping[int, int] | None = None,
+        op_timeout: Duration | None = None,
+        algorithm: str | None = None,
+        reproducible: bool = False,
+    ) -> Communicator:
+        """The first `size` members that name this key. All may choose their rank, or none.
+
+        A node may be a member once for each device, from a thread each. Its devices follow
+        `ring_order`, or else `links`: the strength of this one's link to each other.
+        """
+        options = common_options(op_timeout, algorithm, reproducible)
+        for name, number in (("rank", rank), ("device", device)):
+            options |= {} if number is None else {name: whole(name, number)}
+        options |= {} if device_type is None else {"device_type": device_type}
+        pairs = [number for pair in (links or {}).items() for number in pair]
+        for name, numbers in (("ring_order", ring_order), ("links", pairs)):
+            options[name] = struct.pack(f"{len(numbers)}i", *(whole(name, n) for n in numbers))
+        handle = self._handle.form(key=key, size=whole("size", size, 1), **options)
+        return Communicator(self._handle, handle)
+
+    def barrier(self, name: str, size: int | None = None, timeout: Duration | None = None) -> None:
+        """Through the scheduler: waits until that many nodes, or all of this role, have named it."""
+        self._handle.barrier(
+            name,
+            0 if size is None else whole("size", size, 1),
+            0 if timeout is None else milliseconds("timeout", timeout, 1),
+        )
+
+    def log(self, line: str) -> None:
+        """Adds to what `muster logs` shows."""
+        self._handle.log(printable(line))
+
+    def set_step(self, step: int) -> None:
+        """Says which step this node's state is at, as after loading a checkpoint."""
+        self._handle.set_step(step)
+
+    def request_leave(self) -> None:
+        """For a signal handler: gives up the rank at the next commit, and fails nobody's call."""
+        self._handle.request_leave()
+
+
+def _convert(name: str, value: Any) -> object:
+    if name in _CHOICES:
+        return choice(name, value, _CHOICES[name])
+    if name.endswith(("_timeout", "_time")):
+        return milliseconds(name, value, name not in ("settle_time", "finish_timeout"))
+    if name in ("rank", "servers", "workers", "min_workers"):
+        return whole(name, value, name.endswith("workers"))
+    if name in ("insecure", "dial_only"):
+        return int(bool(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def join(
+    scheduler: str | None = None,
+    *,
+    tls_dir: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    tls_server_name: str | None = None,
+    insecure: bool = False,
+    job: str | None = None,
+    run_id: str | None = None,
+    role: Literal["worker", "server"] | None = None,
+    node_id: str | None = None,
+    rank: int | None = None,
+    workers: int | None = None,
+    servers: int | None = None,
+    on_failure: Literal["abort", "wait", "shrink"] | None = None,
+    min_workers: int | None = None,
+    settle_time: Duration | None = None,
+    order: Literal["locality", "id"] | None = None,
+    transport: Literal["auto", "tls", "plaintext"] | None = None,
+    node_timeout: Duration | None = None,
+    join_timeout: Duration | None = None,
+    op_timeout: Duration | None = None,
+    scheduler_timeout: Duration | None = None,
+    finish_timeout: Duration | None = None,
+    listen: str | None = None,
+    advertise: str | None = None,
+    interface: str | None = None,
+    dial_only: bool = False,
+    locality: str | None = None,
+) -> Node:
+    """Registers with the scheduler, and waits until the node has a rank.
+
+    What is left out comes from the variable of the same name, such as MUSTER_TLS_DIR; so under
+    `muster run` nothing is needed. Without a scheduler, the node is rank 0 of 1.
+    """
+    given = {name: value for name, value in locals().items() if value is not None}
+    return Node(_native.join(**{name: _convert(name, value) for name, value in given.items()}))

@@ -1,0 +1,82 @@
+"""Lending tensors' memory to the library."""
+
+from collections.abc import Sequence
+
+import torch
+
+from muster import _native
+
+_NAMES = {
+    "int8": "i8",
+    "uint8": "u8",
+    "bool": "u8",
+    "int16": "i16",
+    "uint16": "u16",
+    "int32": "i32",
+    "uint32": "u32",
+    "int64": "i64",
+    "uint64": "u64",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+}
+DTYPES = {getattr(torch, name): ours for name, ours in _NAMES.items()}
+COMPLEX_DTYPES = {torch.complex32: "f16", torch.complex64: "f32", torch.complex128: "f64"}
+
+
+def dtype_of(tensor: torch.Tensor) -> str:
+    """One that Muster has no name for travels as bytes."""
+    return DTYPES.get(tensor.dtype) or COMPLEX_DTYPES.get(tensor.dtype, "u8")
+
+
+def parts_of(tensor: torch.Tensor) -> int:
+    """How many of that type make one element."""
+    if tensor.dtype in DTYPES:
+        return 1
+    return 2 if tensor.dtype in COMPLEX_DTYPES else int(tensor.element_size())
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def flatten(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The one tensor itself if its memory will do, and otherwise a copy of all, end to end."""
+    if len(tensors) == 1 and is_plain(tensors[0]):
+        return tensors[0]
+    flat = room_for(tensors)
+    for tensor, part in zip(tensors, _split(flat, tensors), strict=True):
+        part.copy_(tensor.detach())
+    return flat
+
+
+def room_for(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The same, without the values."""
+    if len(tensors) == 1 and is_plain(tensors[0]):
+        return tensors[0]
+    count = sum(tensor.numel() for tensor in tensors)
+    return torch.empty(count, dtype=tensors[0].dtype, device="cpu")
+
+
+def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
+    if flat is tensors[0]:
+        return
+    for tensor, part in zip(tensors, _split(flat, tensors), strict=True):
+        overwrite(tensor, part)
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """From any thread, whatever mode the tensor was made in."""
+    with torch.inference_mode(tensor.is_inference()):
+        tensor.detach().copy_(values)
+
+
+def _split(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def lend(tensor: torch.Tensor | None) -> object:
+    """Of a plain tensor on the CPU."""
+    return None if tensor is None else _native.borrow(tensor, tensor.data_ptr(), tensor.nbytes)

@@ -1,0 +1,186 @@
+"""The Python package, without PyTorch."""
+
+import ast
+import json
+import re
+import signal
+
+import pytest
+from harness import BUILD, MUSTER, PATIENCE, ROOT, plain_build_only, run, succeed
+from pythons import (
+    EXAMPLES,
+    RANKS,
+    built_python,
+    cases_in,
+    doc_blocks,
+    launch,
+    script,
+    without_thread_sanitizer,
+)
+
+pytestmark = without_thread_sanitizer
+PACKAGE = ROOT / "client/python"
+
+
+@pytest.fixture(scope="module")
+def python():
+    return built_python()
+
+
+@pytest.mark.parametrize("case", cases_in("numpy_cases.py"))
+def test_on_three_ranks(python, case):
+    assert launch(3, *python, RANKS / "numpy_cases.py", case).stdout == f"{case} passed\n" * 3
+
+
+@pytest.mark.parametrize("block", doc_blocks(uses_torch=False), ids=lambda text: str(len(text)))
+def test_the_manuals_programs_run(python, block):
+    assert launch(3, *python, "-c", block, flags=["--on-failure", "shrink"]).stderr == ""
+
+
+def test_three_ranks_grow_the_trees_that_one_does(python, tmp_path):
+    for size in (1, 3):
+        command = [*python, EXAMPLES / "boosted_trees.py", "--trees", 5]
+        output = launch(size, *command, "--save", tmp_path / str(size)).stdout
+        assert float(output.split()[-1]) > 0.8
+    trees = json.loads((tmp_path / "1").read_text())
+    assert [len(tree["splits"]) for tree in trees] == [15] * 5
+    assert json.loads((tmp_path / "3").read_text()) == trees
+
+
+WAITS = {
+    "collective": "world.allreduce(bytearray(1))",
+    "request": "world.start.barrier().wait()",
+    "timed request": "world.start.barrier().wait(3600)",
+    "receive": "world.receive(bytearray(1))",
+    "group": "node.group('never', 2)",
+    "instance": "world.resolve('never', 'barrier')",
+    "value": "node.kv.get('never', 3600)",
+    "route": "node.routes.lookup('never', 3600)",
+    "barrier": "node.barrier('never')",
+    "event": "[*iter(node.events.next, None)]",
+    "join": "muster.join(job='never', workers=2)",
+    "finish": "node.finish()",
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_ends_every_wait(cluster, python, wait):
+    program = script(f"""
+        import muster, signal
+        with muster.join(workers=2, finish_timeout=3600) as node, node.world() as world:
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            {WAITS[wait]}
+    """)
+    waiter = cluster.node(*python, *program)
+    succeed([cluster.puppet(workers=2)], "join", "form")
+    assert waiter.wait(PATIENCE) == -signal.SIGINT
+    assert waiter.logged().count("Traceback") == 1
+    assert waiter.logged().endswith("KeyboardInterrupt\n")
+
+
+def test_python_and_c_ranks_work_together_and_a_death_is_named(cluster, python):
+    program = script("""
+        import muster
+        with muster.join(workers=2, rank=1, on_failure="shrink", node_id="snake") as node:
+            try:
+                with node.world() as world:
+                    print(world.broadcast(bytearray(0), dtype="i32") == b"")
+                    world.barrier()
+            except muster.PeerLostError as error:
+                print(error.rank, error)
+            print(node.world().size, node.rank)
+    """)
+    snake = cluster.node(*python, *program)
+    puppet = cluster.puppet(workers=2, node_id="c", on_failure="shrink")
+    succeed([puppet], "join", "form", "broadcast count=0")
+    assert snake.line() == "True"
+    puppet.kill()
+    assert snake.line().startswith('0 barrier #2 in group "world": rank 0 (node c) was lost')
+    assert (snake.line(), snake.wait(PATIENCE)) == ("1 0", 0)
+    assert cluster.job()["state"] == "JOB_STATE_FINISHED"
+
+
+def test_a_signal_handler_can_ask_to_leave(cluster, python):
+    program = script("""
+        import muster, signal
+        with muster.join(on_failure="shrink", workers=2) as node, node.world() as world:
+            signal.signal(signal.SIGTERM, lambda *_: node.request_leave())
+            print("ready")
+            while not (commit := world.commit()).is_resize_due:
+                pass
+            print(commit.is_leaving)
+    """)
+    ranks = [cluster.node(*python, *program) for _ in range(2)]
+    assert [rank.line() for rank in ranks] == ["ready"] * 2
+    ranks[0].terminate()
+    assert [(rank.line(), rank.wait(PATIENCE)) for rank in ranks] == [("True", 0), ("False", 0)]
+
+
+def test_closing_a_node_ends_its_waits_and_a_child_cannot_use_it(cluster, python):
+    program = script("""
+        import muster, os, threading
+        node = muster.join(workers=1)
+        world = node.world()
+        if os.fork() == 0:
+            try:
+                world.barrier()
+            except muster.MusterError as error:
+                print(error.reason.name)
+            world.close(), node.close(), os._exit(0)
+        os.wait()
+        world.barrier()
+        thread = threading.Thread(target=node.kv.get, args=("never", 3600))
+        thread.start()
+        thread.join(0.3)
+        node.close()
+        thread.join()
+    """)
+    rank = cluster.node(*python, *program)
+    assert rank.line() == "FORKED"
+    assert rank.wait(PATIENCE) == 0
+    assert re.search("MusterError: .*(interrupted|is closed)", rank.logged())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("workers=0", "InvalidArgumentError: workers is 0"),
+        ("rank=-1", "rank is -1"),
+        ("transport='udp'", "expected one of auto, tls, plaintext"),
+        ("node_timeout='5s'", "node_timeout is '5s'; expected seconds"),
+        ("node_timeout=0.01", "options.node_timeout_ms"),
+        ("workers=2", "there is no scheduler"),
+        ("'localhost:1', tls_dir='/nowhere'", "NotFoundError: options.tls_dir"),
+    ],
+)
+def test_bad_settings_are_named(python, arguments, words):
+    assert words in run(*python, "-c", f"import muster; muster.join({arguments})", status=1).stderr
+
+
+@plain_build_only
+def test_the_package_keeps_up_with_the_library(python):
+    headers = "".join(path.read_text() for path in ROOT.glob("*/include/muster/*.h"))
+    numbers = dict(re.findall(r"MUSTER_(\w+) = (\d+)", headers))
+    listing = script("""
+        import inspect, json, muster
+        kinds = {"": muster.Status, "REASON_": muster.Reason, "EVENT_": muster.EventType}
+        names = {prefix + item.name: str(item.value) for prefix in kinds for item in kinds[prefix]}
+        print(json.dumps([muster.__version__, names, [*inspect.signature(muster.join).parameters]]))
+    """)
+    version, names, settings = json.loads(run(*python, *listing).stdout)
+    assert version in run(MUSTER, "--version").stdout.split()
+    assert names.items() <= numbers.items()
+    assert {name for name in numbers if re.match("REASON_|EVENT_(?!DATA)", name)} <= set(names)
+    documented = re.findall(r"^\| `MUSTER_(\w+)` ", (ROOT / "docs/settings.md").read_text(), re.M)
+    assert sorted(settings) == sorted(name.lower() for name in documented)
+    assert (BUILD / "python/muster/py.typed").exists()
+
+
+def test_nothing_in_the_package_can_unpickle():
+    sources = list(PACKAGE.glob("src/**/*.py"))
+    assert len(sources) > 15
+    for path in sources:
+        for item in ast.walk(ast.parse(path.read_text())):
+            words = {getattr(item, field, None) for field in ("name", "module", "attr", "id")}
+            assert not words & {"pickle", "marshal", "load", "eval", "exec"}, path
