@@ -1,5 +1,20 @@
 #include "client/cli/commands.h"
 
+#include <signal.h>
+#include <unistd.h>
+
+static void exit_as_killed(int number)
+{
+    _exit(128 + number);
+}
+
+/* Process 1, as in a container, gets no signal that it has no handler for. */
+static void stay_stoppable(int number)
+{
+    if (getpid() == 1 && signal(number, exit_as_killed) == SIG_IGN)
+        signal(number, SIG_IGN);
+}
+
 int main(int argc, char **argv)
 {
     static const struct subcommand subcommands[] = {
@@ -16,5 +31,7 @@ int main(int argc, char **argv)
         {"doctor", "check settings, certificates and the network", command_doctor},
         {"bench", "time collectives; start it with `muster run`", command_bench},
     };
+    stay_stoppable(SIGTERM);
+    stay_stoppable(SIGINT);
     return flags_dispatch("muster", subcommands, COUNT_OF(subcommands), argc, argv);
 }

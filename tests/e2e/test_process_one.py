@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import MUSTER, MUSTERD, NEVER, PATIENCE, environment, process_state, run, until
+from harness import MUSTER, MUSTERD, NEVER, PATIENCE, TRAIN, environment, process_state, run, until
 from isolation import ALONE, children, running, status_of
 
 
@@ -70,6 +70,14 @@ def test_a_signal_during_start_up_is_not_lost(start, certs, tmp_path, program, s
         os.kill(process.one, signal.SIGTERM)
         gate.unlink()
     assert process.wait(PATIENCE) == status, process.logged()
+
+
+@pytest.mark.parametrize("command", [[MUSTER, "bench"], [TRAIN]], ids=["bench", "example"])
+def test_a_program_that_waits_for_its_job_stops(start, cluster, command):
+    settings = {"scheduler": cluster.address, "tls_dir": cluster.certs / "node", "workers": 2}
+    process = start(*command, env=environment(job="job", **settings))
+    until(cluster.node_states)
+    assert stop(process) == 143
 
 
 def test_the_launcher_reaps_the_orphans_of_ranks_and_of_strangers(start):

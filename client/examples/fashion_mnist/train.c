@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "arguments.h"
@@ -54,6 +55,8 @@ static void on_terminate(int number)
 {
     if (own_node != NULL)
         muster_node_request_leave(own_node);
+    else if (getpid() == 1) /* In a container, where the signal would be ignored. */
+        _exit(128 + number);
     else
         raise(number);
 }
