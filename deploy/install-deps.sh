@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and nothing else.
-# Usage: install-deps.sh [example] [packages] [tests] [roots] [fuzz] [lint] [arm64] [bench] [peers].
+# Usage: install-deps.sh [SET]..., with the sets below.
 # The build's packages are always included.
 set -euo pipefail
 
@@ -9,9 +9,11 @@ packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libproto
 for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;
+    python) packages+=(python3-dev python3-venv) ;;
     packages) packages+=(dpkg-dev file) ;;
     tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 nftables g++ systemd
-        protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}) ;;
+        protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}
+        python3-{dev,numpy,venv} git) ;;
     roots) packages+=(debootstrap buildah) ;;
     fuzz) packages+=(clang libclang-rt-dev) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv libc6-dev-{arm64,amd64}-cross) ;;
@@ -19,7 +21,7 @@ for set in "$@"; do
     bench) packages+=(openmpi-bin libopenmpi-dev) ;;
     peers) packages+=(nghttp2-client nghttp2-server python3-torch libgloo-dev gnuplot-nox) ;;
     *)
-        echo "usage: $0 [example] [packages] [tests] [roots] [fuzz] [lint] [arm64] [bench] [peers]" >&2
+        echo "usage: $0 [example|python|packages|tests|roots|fuzz|lint|arm64|bench|peers]..." >&2
         exit 2
         ;;
     esac

@@ -5,9 +5,9 @@ cd "$(dirname "$0")/.."
 
 deploy/install-deps.sh tests lint bench
 tools=build/lint-tools
-if ! [[ -x $tools/bin/ruff && -x $tools/bin/mypy ]]; then
+if ! [[ -x $tools/bin/ruff && -x $tools/bin/mypy && -x $tools/bin/numpy-config ]]; then
     /usr/bin/python3 -m venv "$tools"
-    "$tools/bin/pip" install --quiet ruff==0.14.0 mypy==1.18.2
+    "$tools/bin/pip" install --quiet ruff==0.14.0 mypy==1.18.2 numpy==2.2.6
 fi
 
 files() {
@@ -17,9 +17,9 @@ files() {
 echo "== clang-format, shellcheck, ruff, mypy"
 files '*.c' '*.cc' '*.h' | xargs -0 clang-format --dry-run --Werror
 files '*.sh' '*.sbatch' 'deploy/debian/p*' .ci/run | xargs -0 shellcheck
-files '*.py' | xargs -0 "$tools/bin/ruff" check --no-cache
-files '*.py' | xargs -0 "$tools/bin/ruff" format --no-cache --check
-files '*.py' ':!tests/e2e' | xargs -0 "$tools/bin/mypy" --strict --cache-dir build/mypy
+files '*.py' '*.pyi' | xargs -0 "$tools/bin/ruff" check --no-cache
+files '*.py' '*.pyi' | xargs -0 "$tools/bin/ruff" format --no-cache --check
+files '*.py' '*.pyi' ':!tests/e2e' | xargs -0 "$tools/bin/mypy"
 
 echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null

@@ -167,7 +167,7 @@ class Members:
             spawn(*command[:-1], f'{{"lease":"{lease}","key":"k","size":2}}', command[-1])
             for lease in self.leases[:2]
         ]
-        self.id = [call.answer() for call in asking][0]["communicatorId"]
+        (self.id,) = {call.answer()["communicatorId"] for call in asking}
 
     def signal(self, lease=0, http_status=200, **fields):
         signal = {"type": "SIGNAL_TYPE_MEET_AT_RELAY", "communicatorId": self.id, "toRank": 1}

@@ -11,9 +11,10 @@ import json
 from pathlib import Path
 
 import fashion_mnist
-import muster
 import numpy as np
 from numpy.typing import NDArray
+
+import muster
 
 BINS = 16
 UNIT = 1 << 20  # Of the fixed-point gradients.
@@ -57,8 +58,8 @@ def grow(
     splits: Splits = []
     columns = rows.shape[1]
     for level in range(depth):
-        cells = (descend(rows, splits)[:, None] * columns + np.arange(columns)) * BINS + rows
-        histogram = add_up(world, cells, 2**level * columns * BINS, slopes)
+        cells = (descend(rows, splits)[:, None] * columns + np.arange(columns)) * BINS
+        histogram = add_up(world, np.add(cells, rows, dtype=np.int64), 2**level * columns * BINS, slopes)
         left = histogram.reshape(2, 2**level, columns, BINS).cumsum(axis=3)
         right = left[..., -1:] - left
         gain = left[0] ** 2 / (left[1] + PENALTY) + right[0] ** 2 / (right[1] + PENALTY)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import fashion_mnist
 import torch
-from muster.torch import Elastic
 from torch import nn
+
+from muster.torch import Elastic
 
 
 def main() -> None:

@@ -9,9 +9,10 @@ import sys
 import threading
 import time
 
-import muster
 import numpy as np
 from checks import chosen_cases, raises
+
+import muster
 
 REFUSED = muster.InvalidArgumentError
 NUMBERS = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64 longdouble"

@@ -154,7 +154,7 @@ class Communicator(Calls[Buffer]):
         return out
 
     def add_reduction(self, combine: Callable[[Any, Any], Any], dtype: Any) -> _native.Reduction:
-        """Gives an `op` for elements of a NumPy type. `combine` takes two arrays of them and returns
+        """Gives an `op` for elements of a NumPy type. `combine` takes two arrays of them and gives
         a third; it must be associative and commutative. All members add the same, in one order."""
         import numpy as np
 

@@ -73,7 +73,7 @@ class Events:
         self._node.send_event(code, as_bytes("data", data))
 
     def listen(self, callback: Callable[[Event], object] | None) -> None:
-        """Has a thread give each event to the callback; None ends that. A callback that is replaced,
+        """Has a thread give each event to the callback; None ends that. One that is replaced,
         or whose node is closed, first gets the events that are waiting."""
         if self._listener is not None:
             thread, stop = self._listener

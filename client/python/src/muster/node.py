@@ -112,7 +112,7 @@ class Node:
         return Communicator(self._handle, handle)
 
     def barrier(self, name: str, size: int | None = None, timeout: Duration | None = None) -> None:
-        """Through the scheduler: waits until that many nodes, or all of this role, have named it."""
+        """Through the scheduler: waits until so many nodes, or all of this role, name it."""
         self._handle.barrier(
             name,
             0 if size is None else whole("size", size, 1),

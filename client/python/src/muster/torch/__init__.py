@@ -1,7 +1,7 @@
 """PyTorch on Muster. Importing this registers the backend "muster" and the address "muster://".
 
-Where MUSTER_SCHEDULER is set, as under `muster run`, the default "env://" goes through the scheduler
-too, whatever the backend. So no plaintext TCPStore is opened.
+Where MUSTER_SCHEDULER is set, as under `muster run`, the default "env://" goes through the
+scheduler too, whatever the backend. So no plaintext TCPStore is opened.
 """
 
 import torch.distributed as dist

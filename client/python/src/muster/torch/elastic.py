@@ -141,8 +141,8 @@ class Elastic:
 
     def batch(self, length: int, batch_size: int, seed: int = 0) -> torch.Tensor:
         """This rank's indices in this step's batch. The batch is the same whatever the number of
-        ranks: each epoch goes once through all `length`, in a new order, and may end in a short one.
-        """
+        ranks: each epoch goes once through all `length`, in a new order, and its last batch may be
+        short."""
         if length < 1 or batch_size < 1:
             raise muster.InvalidArgumentError(f"no batch of {batch_size} comes from {length} items")
         epoch, index = divmod(self.completed, math.ceil(length / batch_size))
@@ -173,7 +173,7 @@ class Elastic:
         return True
 
     def _wait_for_all(self) -> None:
-        """A rank whose last commit failed still needs the state, so none goes before all have it."""
+        """A rank whose last commit failed still needs the state, so none goes until all have it."""
         has_left = self.has_left
         while self._recover():
             try:

@@ -302,7 +302,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[Any]:
-        return [torch.device("cpu")]
+        """While it sets a group up, PyTorch takes any to mean a C++ backend to attach to."""
+        return [torch.device("cpu")] if self in dist.distributed_c10d._world.pg_map else []
 
     def __repr__(self) -> str:
         return f"<muster.torch.ProcessGroup: rank {self.rank()} of {self.size()}>"

@@ -12,8 +12,8 @@ Result = TypeVar("Result")
 
 
 class Store(dist.Store):  # type: ignore[misc]
-    """Its keys are those of the node's job that start with the prefix. Keep a reference to it for as
-    long as PyTorch uses it."""
+    """Its keys are those of the node's job that start with the prefix. Keep a reference to it for
+    as long as PyTorch uses it."""
 
     def __init__(self, node: muster.Node, prefix: str = "torch/") -> None:
         super().__init__()

@@ -68,8 +68,8 @@ def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
     """From any thread, whatever mode the tensor was made in."""
-    with torch.inference_mode(tensor.is_inference()):
-        tensor.detach().copy_(values)
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        tensor.copy_(values)
 
 
 def _split(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

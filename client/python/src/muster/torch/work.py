@@ -44,7 +44,7 @@ class Completer:
 
 
 class Work(dist.Work):  # type: ignore[misc]
-    """Without a request, the call has ended already. `conclude` puts its results in their places."""
+    """Without a request, the call has ended already. `conclude` puts its results in place."""
 
     def __init__(
         self,
