@@ -115,6 +115,21 @@ int muster_request_test(const muster_request *request)
            node_check_fork(request->requests->comm->node, NULL) != MUSTER_OK;
 }
 
+static muster_status await_request(muster_request *request, muster_error *error)
+{
+    struct requests *requests = request->requests;
+    atomic_int *awaited =
+        request->message.is_send ? &requests->awaited_to : &requests->awaited_from;
+    if (request->sequence == 0)
+        *awaited = (int)request->message.peer;
+    requests->awaited = request;
+    const muster_status status = requests_await(requests, &request->has_ended, error);
+    requests->awaited = NULL;
+    if (request->sequence == 0)
+        *awaited = -1;
+    return status;
+}
+
 muster_status muster_request_wait(muster_request *request, muster_error *error)
 {
     if (request == NULL)
@@ -125,15 +140,8 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
         return status;
 
     const struct message *message = &request->message;
-    atomic_int *awaited =
-        message->is_send ? &request->requests->awaited_to : &request->requests->awaited_from;
-    if (request->sequence == 0)
-        *awaited = (int)message->peer;
-    request->requests->awaited = request;
-    status = requests_await(request->requests, &request->has_ended, error);
-    request->requests->awaited = NULL;
-    if (request->sequence == 0)
-        *awaited = -1;
+    if (!request->has_ended)
+        status = await_request(request, error);
     if (status == MUSTER_OK && request->error.status != MUSTER_OK) {
         status = error_copy(error, &request->error);
         comm->mesh->has_shown_failure = true;

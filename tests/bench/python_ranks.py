@@ -89,11 +89,13 @@ def time_torch(backend: str, what: str, seconds: float, sizes: list[int]) -> Non
     import torch
     import torch.distributed as dist
 
+    import muster.torch  # noqa: F401
+
     def highest(number: float) -> float:
         dist.all_reduce(tensor := torch.tensor(number), dist.ReduceOp.MAX)
         return float(tensor)
 
-    dist.init_process_group(backend)
+    dist.init_process_group(backend, "muster://")
     timer = Timer(dist.barrier, highest)
     for size in sizes:
         data = torch.zeros(size // 4)

@@ -79,6 +79,18 @@ def test_ctrl_c_ends_every_wait(cluster, python, wait):
     assert waiter.logged().endswith("KeyboardInterrupt\n")
 
 
+def test_an_exception_that_leaves_a_nodes_block_reaches_the_others(python):
+    program = script("""
+        import muster
+        with muster.join() as node:
+            world = node.world()
+            world.barrier()
+            world.barrier() if world.rank == 0 else {}["misspelt"]
+    """)
+    errors = launch(2, *python, *program, status=1).stderr
+    assert re.search("PeerAbortedError: .*KeyError: 'misspelt'", errors)
+
+
 def test_python_and_c_ranks_work_together_and_a_death_is_named(cluster, python):
     program = script("""
         import muster

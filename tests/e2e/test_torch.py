@@ -70,7 +70,7 @@ def test_pip_gives_a_working_muster_run(dist, checkout, tmp_path, source):
     assert "runtime/certs/authority.c" in names
     assert not re.search(r"\.(key|crt)$", names, re.MULTILINE)
     (wheel,) = dist.glob("*.whl")
-    url = f"muster-runtime @ git+file://{checkout}#subdirectory=client/python"
+    url = f"muster-runtime @ git+file://localhost{checkout}#subdirectory=client/python"
     run("/usr/bin/python3", "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv/bin"
     run(programs / "pip", "install", wheel if source == "wheel" else url, **BUILDING)
@@ -86,7 +86,7 @@ def test_pip_gives_a_working_muster_run(dist, checkout, tmp_path, source):
 @pytest.mark.parametrize("transport", ["auto", "tls"])
 def test_the_backend_on_three_ranks(python, transport):
     flags = ["--transport", transport]
-    output = launch(3, *python, RANKS / "torch_cases.py", flags=flags, timeout=900).stdout
+    output = launch(3, *python, RANKS / "torch_cases.py", flags=flags, timeout=240).stdout
     assert sorted(output.split()[::2]) == sorted(cases_in("torch_cases.py") * 3)
 
 
@@ -143,6 +143,26 @@ def test_a_death_in_ddp_is_named(cluster, python):
     ranks[1].kill()
     assert ranks[0].wait(PATIENCE) == 1
     assert "rank 1 (node b) was lost" in ranks[0].logged()
+
+
+def test_ctrl_c_ends_a_backward_pass(cluster, python):
+    program = script("""
+        import os, signal, sys, threading, time, torch
+        torch.distributed.init_process_group("muster")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(5, 5))
+        def is_waiting():
+            frame = sys._current_frames()[threading.main_thread().ident]
+            has_future = any(thread.name == "muster-futures" for thread in threading.enumerate())
+            return has_future and frame.f_code.co_name == "_engine_run_backward"
+        def interrupt():
+            while not is_waiting():
+                time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=interrupt, daemon=True).start()
+        sys.stdin.read() if torch.distributed.get_rank() else model(torch.ones(5)).sum().backward()
+    """)
+    waiter, _ = (cluster.node(*python, *program, workers=2, rank=i) for i in range(2))
+    assert waiter.wait(PATIENCE) == -signal.SIGINT, waiter.logged()
 
 
 WORKER = """
@@ -277,6 +297,19 @@ def test_the_elastic_example_replaces_a_killed_rank(cluster, python, spawn):
     assert float(ends[0][0]) > 0.8
     undisturbed = launch(2, *command, timeout=600).stdout
     assert undisturbed.count(ends[0][1]) == 2
+
+
+def test_a_child_of_an_elastic_rank_can_be_terminated(python):
+    program = script("""
+        import multiprocessing, signal, torch, muster.torch
+        model = torch.nn.Linear(1, 1)
+        with muster.torch.Elastic(model, torch.optim.SGD(model.parameters(), 1)):
+            child = multiprocessing.Process(target=signal.raise_signal, args=[signal.SIGTERM])
+            child.start()
+            child.join()
+            print(child.exitcode)
+    """)
+    assert run(*python, *program, env=environment()).stdout == "-15\n"
 
 
 def test_elastic_refuses_what_it_cannot_copy(python):

@@ -118,3 +118,9 @@ void array_release(struct array *array)
 {
     PyBuffer_Release(&array->view);
 }
+
+bool arrays_match_in_type(const struct array *first, const struct array *second)
+{
+    return first->dtype == second->dtype && first->parts == second->parts &&
+           first->kind == second->kind;
+}

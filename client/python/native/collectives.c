@@ -85,7 +85,7 @@ static bool take_arrays(struct call *call)
     const struct array *data = &call->arrays[0];
     const struct array *out = &call->arrays[1];
     if (holdings[0] != HOLDS_NOTHING && holdings[1] != HOLDS_NOTHING &&
-        (data->dtype != out->dtype || data->parts != out->parts || data->kind != out->kind))
+        !arrays_match_in_type(data, out))
         return refuse("data and out differ in type: their formats are \"%.40s\" and \"%.40s\"",
                       data->view.format, out->view.format);
     call->collective.in = data->view.buf;
@@ -98,6 +98,9 @@ static bool take_own_reduction(struct call *call, const struct reduction *reduct
 {
     if (reduction->comm != call->comm)
         return refuse("op was added to another communicator");
+    if (!arrays_match_in_type(&call->arrays[0], &reduction->like))
+        return refuse("data has format \"%.40s\", but op was added for another type",
+                      call->arrays[0].view.format);
     for (size_t i = 0; i < 2; i++) {
         struct array *array = &call->arrays[i];
         if ((size_t)array->view.len % reduction->element_bytes != 0)

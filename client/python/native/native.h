@@ -25,10 +25,11 @@ struct comm {
     struct node *node;
     int calls;
     bool is_closed;
-    bool is_busy;         /* In a call that the library takes from one thread at a time. */
-    PyObject *requests;   /* A set of those that have not been waited for, with their buffers. */
-    PyObject *reductions; /* A list. */
-    PyObject *exception;  /* That one of those raised, or NULL. */
+    bool is_busy;          /* In a call that the library takes from one thread at a time. */
+    PyObject *requests;    /* A set of those that have not been waited for, with their buffers. */
+    Py_ssize_t collect_at; /* How many of those make it look for ones that have ended. */
+    PyObject *reductions;  /* A list. */
+    PyObject *exception;   /* That one of those raised, or NULL. */
 };
 
 /* A buffer that was checked. It is empty for None. */
@@ -55,6 +56,7 @@ struct reduction {
     struct comm *comm; /* Not a reference, and NULL once that is freed. */
     PyObject *function;
     size_t element_bytes;
+    struct array like; /* Released: only its type counts. */
     muster_op op;
 };
 
@@ -118,6 +120,7 @@ PyObject *comm_raise(struct comm *self, const muster_error *error);
 bool array_take(struct array *array, PyObject *object, const char *name, bool is_written,
                 PyObject *dtype);
 void array_release(struct array *array);
+bool arrays_match_in_type(const struct array *first, const struct array *second);
 
 /* The number of a name in a list that starts at 1 and ends in NULL; or 0, having raised. */
 int32_t choose_name(PyObject *name, const char *const *names, const char *what);

@@ -40,13 +40,18 @@ static int combine(void *left, const void *right, size_t count, void *context)
 
 PyObject *reduction_add(struct comm *comm, PyObject *arguments)
 {
-    PyObject *function;
+    PyObject *function, *example;
     Py_ssize_t element_bytes;
-    if (!PyArg_ParseTuple(arguments, "On", &function, &element_bytes))
+    if (!PyArg_ParseTuple(arguments, "OnO", &function, &element_bytes, &example))
         return NULL;
-    struct reduction *self = (struct reduction *)PyType_GenericAlloc(&reduction_type, 0);
+    struct array like = {0};
+    const bool is_taken = array_take(&like, example, "dtype", false, Py_None);
+    array_release(&like);
+    struct reduction *self =
+        is_taken ? (struct reduction *)PyType_GenericAlloc(&reduction_type, 0) : NULL;
     if (self == NULL)
         return NULL;
+    self->like = like;
     self->function = Py_NewRef(function);
     self->element_bytes = (size_t)element_bytes;
     const muster_reduction reduction = {sizeof reduction, self->element_bytes, combine, self};

@@ -4,7 +4,7 @@
 #include <time.h>
 
 enum {
-    COLLECT_EVERY = 256,
+    MOST_UNCOLLECTED = 256,
     FIRST_PAUSE_NS = 20000,
     LONGEST_PAUSE_NS = 2000000
 };
@@ -55,8 +55,10 @@ void requests_abandon(struct comm *comm)
 struct request *request_new(struct comm *comm)
 {
     /* A program need not wait for a request that it knows to have ended. */
-    if (PySet_GET_SIZE(comm->requests) >= COLLECT_EVERY)
+    if (PySet_GET_SIZE(comm->requests) > comm->collect_at) {
         requests_collect(comm);
+        comm->collect_at = Py_MIN(2 * PySet_GET_SIZE(comm->requests), MOST_UNCOLLECTED);
+    }
     struct request *self = (struct request *)PyType_GenericAlloc(&request_type, 0);
     if (self == NULL)
         return NULL;
@@ -79,13 +81,6 @@ static bool is_ours(const struct request *self)
     return self->handle != NULL && !self->is_waited_for && !self->comm->is_closed;
 }
 
-static PyObject *request_test(struct request *self, PyObject *nothing)
-{
-    (void)nothing;
-    return PyBool_FromLong(self->handle == NULL ||
-                           (is_ours(self) && muster_request_test(self->handle)));
-}
-
 static void finish(struct request *self)
 {
     comm_enter(self->comm, false);
@@ -94,6 +89,14 @@ static void finish(struct request *self)
     self->is_waited_for = false;
     request_drop(self);
     comm_leave(self->comm, false, MUSTER_OK, NULL);
+}
+
+static PyObject *request_test(struct request *self, PyObject *nothing)
+{
+    (void)nothing;
+    if (is_ours(self) && muster_request_test(self->handle))
+        finish(self);
+    return PyBool_FromLong(self->handle == NULL);
 }
 
 static double now_s(void)

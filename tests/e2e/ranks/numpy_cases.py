@@ -1,12 +1,15 @@
 """Each case runs on 3 ranks, in a world of its own."""
 
 import array
+import contextlib
 import gc
 import mmap
+import os
 import pickle
 import select
 import sys
 import threading
+import weakref
 import time
 
 import numpy as np
@@ -235,8 +238,10 @@ def case_own_reductions(node, world):
     data = np.array([(-abs(i - world.rank), world.rank) for i in range(3)] * 50000, pair)
     for call in both_forms(world):
         assert call("allreduce", data.copy(), op=best)["rank"].tolist() == [0, 1, 2] * 50000
-    with raises(REFUSED, "op has elements of 12"):
-        world.allreduce(np.ones(1), op=best)
+    with raises(REFUSED, "op has elements of 16"):
+        world.allreduce(np.ones(3), op=world.add_reduction(np.add, ("f8", 2)))
+    with raises(REFUSED, 'format "f", but op was added for another type'):
+        world.allreduce(np.ones(2, "f4"), op=world.add_reduction(np.hypot, "f8"))
     with node.world() as other, raises(REFUSED, "another communicator"):
         other.allreduce(data, op=best)
 
@@ -248,6 +253,28 @@ def case_a_reduction_that_raises_gives_nobody_a_result(node, world):
             with raises(muster.PeerAbortedError, "its own reduction failed") as caught:
                 list(both_forms(comm))[form]("allreduce", np.ones(300000, "int64"), op=op)
             assert isinstance(caught[0].__cause__, ZeroDivisionError) == (world.rank == 1)
+
+
+def case_requests_that_have_ended_let_go_of_their_buffers(node, world):
+    request = world.start.allreduce(data := bytearray(8))
+    world.barrier()
+    assert request.done()
+    data.append(0)
+    forgotten = []
+    for _ in range(50):
+        world.start.allreduce(array := np.ones(1))
+        forgotten.append(weakref.ref(array))
+        world.barrier()
+    assert sum(array() is not None for array in forgotten) == 1
+
+
+def case_a_forked_child_may_leave_the_blocks(node, world):
+    if (child := os.fork()) == 0:
+        with contextlib.suppress(SystemExit), node, world:
+            raise SystemExit
+        os._exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert world.allreduce(np.ones(1)) == world.size
 
 
 def case_groups_and_instances(node, world):

@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import subprocess
+import threading
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,14 @@ SIZE = 3
 
 dist.init_process_group("muster")
 RANK = dist.get_rank()
+
+
+def case_nothing_listens_but_the_peer_port():
+    """It comes first, since Gloo's groups listen too."""
+    sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
+    own = [line.split()[3] for line in sockets if f"pid={os.getpid()}," in line]
+    assert own == [dist.group.WORLD.communicator.member(RANK).address]
+    assert (os.environ["RANK"], os.environ["WORLD_SIZE"]) == (str(RANK), "3")
 
 
 def draw(seed, shape, dtype, rank=RANK):
@@ -156,6 +165,40 @@ def case_work_is_really_asynchronous():
     assert work.is_success()
 
 
+def case_a_later_call_brings_earlier_results():
+    parts = [torch.zeros(1) for _ in range(SIZE)]
+    dist.all_gather(parts, torch.ones(1), async_op=True)
+    dist.barrier(async_op=True).wait()
+    assert sum(parts) == 3
+    tensor = torch.ones(2, 3).t()
+    work = dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor)
+    work.wait()
+    assert tensor.unique() == 9
+
+
+def case_a_thread_may_send_during_a_collective():
+    tensor = torch.ones(1)
+    sender = threading.Timer(0.2, dist.send, (torch.ones(1), 1))
+    if RANK == 0:
+        sender.start()
+    elif RANK == 1:
+        dist.recv(tensor, 0)
+    dist.all_reduce(tensor)
+    assert tensor == 3
+
+
+def case_the_short_forms_of_a_groups_methods():
+    group, parts = dist.group.WORLD, [torch.zeros(1) for _ in range(SIZE)]
+    tensors = [torch.tensor([RANK + 1.0]) for _ in range(4)]
+    group.broadcast(tensors[0], 2).wait()
+    group.allreduce(tensors[1], op=Op.MIN).wait()
+    group.allreduce([tensors[2]]).wait()
+    group.allgather(parts, tensors[3]).wait()
+    group.reduce(tensors[3], 0, Op.MAX).wait()
+    assert torch.cat(tensors + parts).tolist() == [3, 1, 6, RANK + 1 if RANK else 3, 1, 2, 3]
+
+
 def case_messages_and_subgroups():
     tensor = torch.zeros(2)
     if RANK == 0:
@@ -203,9 +246,8 @@ def train(group, *, hook=None, **options):
 
 def case_ddp_in_each_mode_agrees_with_gloo():
     def low_rank(group):
-        return powerSGD_hook.PowerSGDState(
-            group, start_powerSGD_iter=2
-        ), powerSGD_hook.powerSGD_hook
+        state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+        return state, powerSGD_hook.powerSGD_hook
 
     gloo = dist.new_group(backend="gloo")
     for options in [
@@ -282,13 +324,6 @@ def case_the_store_behaves_as_pytorchs_own():
 
     ours = muster.torch.Store(muster.torch.node(), f"{RANK}/")
     assert transcript(ours) == transcript(dist.HashStore())
-
-
-def case_nothing_listens_but_the_peer_port():
-    sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
-    own = [line.split()[3] for line in sockets if f"pid={os.getpid()}," in line]
-    assert own == [dist.group.WORLD.communicator.member(RANK).address]
-    assert (os.environ["RANK"], os.environ["WORLD_SIZE"]) == (str(RANK), "3")
 
 
 for case in chosen_cases(globals()):

@@ -47,7 +47,7 @@ class Comm:
         self, is_send: bool, data: object, rank: int | None, tag: int, dtype: str | None, /
     ) -> Request: ...
     def add_reduction(
-        self, function: Callable[[bytes, bytes], bytes], element_bytes: int, /
+        self, function: Callable[[bytes, bytes], bytes], element_bytes: int, like: object, /
     ) -> Reduction: ...
 
 class Node:

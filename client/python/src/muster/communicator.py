@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
+from weakref import WeakSet
 
 from muster import _native
 from muster._values import Duration, milliseconds, printable, whole
@@ -76,9 +77,13 @@ class Communicator(Calls[Buffer]):
     fails the other members' calls, with the exception's words.
     """
 
-    def __init__(self, node: _native.Node, handle: _native.Comm) -> None:
+    def __init__(
+        self, node: _native.Node, handle: _native.Comm, siblings: "WeakSet[Communicator]"
+    ) -> None:
         super().__init__(handle)
         self._node = node
+        self._siblings = siblings
+        siblings.add(self)
         self.task_count = handle.describe()[2]
         """How many nodes its members are."""
         self.start = Starter(handle)
@@ -93,9 +98,12 @@ class Communicator(Calls[Buffer]):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        self._pass_on(error)
+        self.close()
+
+    def _pass_on(self, error: BaseException | None) -> None:
         if error is not None and not is_clean_exit(error) and not isinstance(error, AbortedError):
             self.abort(describe(error))
-        self.close()
 
     def close(self) -> None:
         """It waits for no peer. A call that is still running fails, on every member."""
@@ -166,7 +174,7 @@ class Communicator(Calls[Buffer]):
             arrays = (np.frombuffer(bytearray(side), element) for side in (left, right))
             return np.asarray(combine(*arrays), element.base).tobytes()
 
-        return self._handle.add_reduction(on_bytes, element.itemsize)
+        return self._handle.add_reduction(on_bytes, element.itemsize, np.empty(0, element.base))
 
     def split(
         self,
@@ -185,7 +193,7 @@ class Communicator(Calls[Buffer]):
             order=whole("key", key, -(2**31)),
             **common_options(op_timeout, algorithm, reproducible),
         )
-        return None if handle is None else Communicator(self._node, handle)
+        return None if handle is None else Communicator(self._node, handle, self._siblings)
 
     def resolve(
         self,

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal
+from weakref import WeakSet
 
 from muster import _native
 from muster._values import Duration, choice, milliseconds, printable, whole
@@ -23,13 +24,15 @@ _CHOICES = {
 class Node:
     """muster.join makes one. It has a thread that keeps it alive while Python is busy.
 
-    Leaving its `with` block finishes and closes it. After an exception it is only closed, which the
-    others see as a loss.
+    Leaving its `with` block finishes and closes it. After an exception, its communicators fail with
+    the exception's words, and it is only closed, which the others see as a loss.
     """
 
     def __init__(self, handle: _native.Node) -> None:
         self._handle = handle
         self._is_open = True
+        self._pid = os.getpid()
+        self._communicators: WeakSet[Communicator] = WeakSet()
         self.id, _, self.locality, _ = handle.describe()
         self.kv = KeyValueStore(handle)
         self.routes = Routes(handle)
@@ -50,8 +53,12 @@ class Node:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         try:
-            if self._is_open and (error is None or is_clean_exit(error)):
-                self.finish()
+            if self._is_open and self._pid == os.getpid():
+                if error is None or is_clean_exit(error):
+                    self.finish()
+                else:
+                    for communicator in list(self._communicators):
+                        communicator._pass_on(error)
         finally:
             self.close()
 
@@ -80,7 +87,7 @@ class Node:
     ) -> Communicator:
         """Waits until all ranks of this node's role have asked. After a loss, ask again."""
         options = common_options(op_timeout, algorithm, reproducible)
-        return Communicator(self._handle, self._handle.form(**options))
+        return Communicator(self._handle, self._handle.form(**options), self._communicators)
 
     def group(
         self,
@@ -109,7 +116,7 @@ class Node:
         for name, numbers in (("ring_order", ring_order), ("links", pairs)):
             options[name] = struct.pack(f"{len(numbers)}i", *(whole(name, n) for n in numbers))
         handle = self._handle.form(key=key, size=whole("size", size, 1), **options)
-        return Communicator(self._handle, handle)
+        return Communicator(self._handle, handle, self._communicators)
 
     def barrier(self, name: str, size: int | None = None, timeout: Duration | None = None) -> None:
         """Through the scheduler: waits until so many nodes, or all of this role, name it."""

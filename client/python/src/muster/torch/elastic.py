@@ -1,6 +1,7 @@
 """A training loop that outlives its ranks."""
 
 import math
+import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 import muster
-from muster.communicator import describe, is_clean_exit
+from muster.communicator import is_clean_exit
 from muster.torch import session, state
 from muster.torch.gradients import Averager
 
@@ -64,6 +65,7 @@ class Elastic:
 
         if leave_on and threading.current_thread() is not threading.main_thread():
             raise muster.InvalidArgumentError("off the main thread, leave_on must be empty")
+        self._pid = os.getpid()
         self._handlers = {number: signal.signal(number, self._on_signal) for number in leave_on}
         try:
             self._node = session.node()
@@ -77,9 +79,13 @@ class Elastic:
             raise
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
-        if self._node is None:
+        if os.getpid() != self._pid:
+            self._restore_signals()
+            signal.raise_signal(number)
+        elif self._node is None:
             raise SystemExit(128 + number)
-        self._node.request_leave()
+        else:
+            self._node.request_leave()
 
     def _restore_signals(self) -> None:
         while self._handlers:
@@ -193,9 +199,9 @@ class Elastic:
                 self._world.close()
 
     def close(self) -> None:
-        """Waits until all ranks have the last step, and finishes the node. Exiting does so too."""
+        """Waits until all ranks have the last step, and finishes the node."""
         try:
-            session.end(has_succeeded=True)
+            session.end(None)
         finally:
             self._restore_signals()
 
@@ -208,10 +214,8 @@ class Elastic:
         if error is None or is_clean_exit(error):
             self.close()
             return
-        if self._world is not None and not isinstance(error, muster.AbortedError):
-            self._world.abort(describe(error))
         self._restore_signals()
-        session.end(has_succeeded=False)
+        session.end(error)
 
 
 def _number(value: Any) -> float:

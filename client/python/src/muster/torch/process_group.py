@@ -6,7 +6,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 import torch
@@ -16,7 +16,8 @@ from torch import Tensor
 import muster
 from muster import calls
 from muster.communicator import describe, is_clean_exit
-from muster.torch import session, sparse
+from muster.torch import interrupts, session, sparse
+from muster.torch.completer import Completer
 from muster.torch.tensors import (
     COMPLEX_DTYPES,
     DTYPES,
@@ -27,13 +28,25 @@ from muster.torch.tensors import (
     room_for,
     unflatten,
 )
-from muster.torch.work import Completer, Work
+from muster.torch.work import Work
 
 _WORDS = {"SUM": "sum", "PRODUCT": "prod", "MIN": "min", "MAX": "max", "AVG": "avg"}
 _WORDS |= {"BAND": "and", "BOR": "or", "BXOR": "xor"}
 _OPS: dict[Any, Any] = {getattr(dist.ReduceOp, name): word for name, word in _WORDS.items()}
 
 Tensors = Sequence[Tensor]
+
+
+def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
+    """PyTorch turns those, such as broadcast(tensor, root), into the form with options."""
+    stock = getattr(dist.ProcessGroup, method.__name__)
+
+    @wraps(method)
+    def dispatch(group: "ProcessGroup", *arguments: Any, **keywords: Any) -> Work:
+        is_full = arguments and (arguments[-1] is None or hasattr(arguments[-1], "timeout"))
+        return (method if is_full else stock)(group, *arguments, **keywords)
+
+    return dispatch
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
@@ -46,8 +59,10 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._is_default = is_default
         self._name = self._description = ""
         self._lock = threading.Lock()
-        self._completer = Completer()
+        self._completer = Completer(comm)
         self._latest: Any = None
+        self._uncopied: list[Work] = []
+        interrupts.watch(self._completer)
         session.close_first(self._close)
 
     def _refuse(self, why: str) -> NoReturn:
@@ -85,6 +100,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Each list travels as one buffer. It is in place if they are the same list."""
         if inputs and outputs and inputs[0].dtype != outputs[0].dtype:
             self._refuse(f"the input is {inputs[0].dtype}, but the output {outputs[0].dtype}")
+        is_async = getattr(options, "asyncOp", True)
+        if self._uncopied:
+            self._copy_back(waits=not is_async)
         data = flatten(inputs) if inputs else None
         out = data if outputs is inputs else room_for(outputs) if outputs else None
         like = out if data is None else data
@@ -98,12 +116,32 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                 counts[0],
                 counts[1],
                 None if like is None else dtype_of(like),
-                getattr(options, "asyncOp", True),
+                # The quicker, blocking form would keep other threads from sending meanwhile.
+                is_async or threading.active_count() > 1,
             )
             self._latest = handle
         conclude = partial(unflatten, out, outputs) if outputs and out is not outputs[0] else None
+        if operation == calls.BARRIER and self._uncopied:
+            conclude = partial(self._copy_back, waits=False)
         request = None if handle is None else muster.Request(handle, None)
-        return Work(request, list(outputs or inputs), conclude, self._completer)
+        work = Work(request, list(outputs or inputs), conclude, self._completer.add_collective)
+        if not is_async:
+            work.wait()
+        elif conclude is not None and outputs:
+            with self._lock:
+                self._uncopied.append(work)
+        return work
+
+    def _copy_back(self, *, waits: bool) -> None:
+        """A later call that has ended shows that earlier ones have, even without their wait."""
+        for work in list(self._uncopied):
+            if waits:
+                with contextlib.suppress(muster.MusterError):
+                    work.wait()
+            if not work.is_completed():
+                break
+            with self._lock, contextlib.suppress(ValueError):
+                self._uncopied.remove(work)
 
     def _run_each(self, method: Callable[..., Work], *lists: Sequence[Any], options: Any) -> Work:
         if len({len(items) for items in lists}) > 1:
@@ -115,13 +153,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                 work.wait()
 
         tensors = [tensor for work in works for tensor in work._tensors]
-        return Work(works[-1]._request if works else None, tensors, conclude, self._completer)
+        last = works[-1]._request if works else None
+        return Work(last, tensors, conclude, self._completer.add_collective)
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
-        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        if isinstance(opts, dist.ReduceOp | dist.ReduceOp.RedOpType):
-            opts, op = dist.AllreduceOptions(), opts
-            opts.reduceOp = op
+    @_with_short_forms
+    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
         if len(tensors) == 1 and tensors[0].is_sparse and tensors[0].is_cpu:
             if self._op(opts, tensors[0]) != "sum":
                 self._refuse("sparse tensors can only be summed")
@@ -135,10 +171,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         op = self._op(opts, self._check(tensors)[0])
         return self._run(calls.ALLREDUCE, tensors, tensors, opts, op)
 
+    @_with_short_forms
     def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
         op = self._op(opts, self._check(tensors, 1)[0])
         return self._run(calls.REDUCE, tensors, tensors, opts, op)
 
+    @_with_short_forms
     def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
         return self._run(calls.BROADCAST, self._check(tensors, 1), tensors, opts)
 
@@ -148,6 +186,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def _blocks(self, lists: Sequence[Tensors]) -> Tensors:
         return self._check(lists[0] if len(lists) == 1 else (), self.communicator.size)
 
+    @_with_short_forms
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         blocks = self._blocks(outputs)
         counts = _count(blocks)
@@ -177,6 +216,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             self._refuse(f"the root's tensors must all have {like.numel()} elements")
         return blocks
 
+    @_with_short_forms
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         blocks = self._blocks_if_root(outputs, opts, self._check(inputs, 1)[0])
         return self._run(calls.GATHER, inputs, blocks, opts)
@@ -186,10 +226,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         outputs = self._check([output]) if is_root else ()
         return self._run(calls.GATHER, self._check([input]), outputs, opts)
 
+    @_with_short_forms
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         blocks = self._blocks_if_root(inputs, opts, self._check(outputs, 1)[0])
         return self._run(calls.SCATTER, blocks, outputs, opts)
 
+    @_with_short_forms
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         blocks = self._blocks(inputs)
         counts = _count(blocks)
@@ -242,13 +284,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         data = flatten(_one_message(tensors))
         with self._lock:
             request = self.communicator.start.send(lend(data), rank, tag=tag, dtype=dtype_of(data))
-        return Work(request, list(tensors))
+        return Work(request, list(tensors), None, self._completer.add_message)
 
     def recv(self, tensors: Tensors, rank: int | None, tag: int) -> Work:
         out = room_for(_one_message(tensors))
         with self._lock:
             request = self.communicator.start.receive(lend(out), rank, tag=tag, dtype=dtype_of(out))
-        return Work(request, list(tensors), partial(unflatten, out, tensors))
+        conclude = partial(unflatten, out, tensors)
+        return Work(request, list(tensors), conclude, self._completer.add_message)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self.recv(tensors, None, tag)
@@ -268,6 +311,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         if has_succeeded and self._latest is not None:
             with contextlib.suppress(muster.MusterError):
                 self._latest.wait(None)
+            self._copy_back(waits=False)
         self.communicator.close()
         self._completer.close()
 
@@ -280,7 +324,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         session.forget(self._close)
         self._close(has_succeeded)
         if self._is_default:
-            session.end(has_succeeded=has_succeeded)
+            session.end(None if has_succeeded else error)
 
     def getBackendName(self) -> str:
         return "muster"

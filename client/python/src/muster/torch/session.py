@@ -41,15 +41,16 @@ def forget(closer: Callable[[bool], None]) -> None:
         _closers.remove(closer)
 
 
-def end(*, has_succeeded: bool) -> None:
-    """Without success, the others see a loss."""
+def end(error: BaseException | None) -> None:
+    """After an error, the others see a loss."""
     global _node
     if _node is None or not has_node():
         return
     ending, _node = _node, None
+    has_succeeded = error is None
     try:
         if not has_succeeded:
-            ending.close()
+            ending.__exit__(None, error, None)
         while _closers:
             _closers.pop()(has_succeeded)
         if has_succeeded:
@@ -61,6 +62,6 @@ def end(*, has_succeeded: bool) -> None:
 def _at_exit() -> None:
     """It is too late for an exception, but a job that has failed must not look as if it had not."""
     try:
-        end(has_succeeded=getattr(sys, "last_value", None) is None and sys.exc_info()[0] is None)
+        end(getattr(sys, "last_value", None) or sys.exc_info()[1])
     except muster.MusterError as error:
         print(f"muster: {error}", file=sys.stderr)

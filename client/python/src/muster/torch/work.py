@@ -1,7 +1,6 @@
 """Calls that are under way, as PyTorch waits for them."""
 
 import datetime
-import queue
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,52 +11,22 @@ import torch.distributed as dist
 import muster
 
 
-class Completer:
-    """A thread that completes futures, in the order of their calls. It starts with the first."""
-
-    def __init__(self) -> None:
-        self._triggers: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="muster-futures", daemon=True)
-        self._lock = threading.Lock()
-        self._is_closed = False
-
-    def _run(self) -> None:
-        while (trigger := self._triggers.get()) is not None:
-            trigger.set_result(None)
-            del trigger
-
-    def add(self, trigger: Any) -> None:
-        with self._lock:
-            if not self._is_closed:
-                if self._thread.ident is None:
-                    self._thread.start()
-                self._triggers.put(trigger)
-                return
-        trigger.set_result(None)
-
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            self._triggers.put(None)
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
-
-
 class Work(dist.Work):  # type: ignore[misc]
-    """Without a request, the call has ended already. `conclude` puts its results in place."""
+    """Without a request, the call has ended already. `conclude` puts its results in place,
+    and `complete` sees to its future."""
 
     def __init__(
         self,
         request: muster.Request | None,
         tensors: list[Any],
         conclude: Callable[[], None] | None = None,
-        completer: Completer | None = None,
+        complete: Callable[[Any], None] | None = None,
     ) -> None:
         super().__init__()
         self._request = request
         self._tensors = tensors
         self._conclude = conclude
-        self._completer = completer
+        self._complete = complete
         self._lock = threading.Lock()
         self._future: Any = None
 
@@ -106,11 +75,8 @@ class Work(dist.Work):  # type: ignore[misc]
         if self._future is None:
             trigger = torch.futures.Future()
             self._future = trigger.then(lambda _: self.result())
-            if self._request is None:
+            if self._request is None or self._complete is None:
                 trigger.set_result(None)
-            elif self._completer is not None:
-                self._completer.add(trigger)
             else:
-                # Messages end in any order, so none may wait behind another.
-                threading.Thread(target=trigger.set_result, args=(None,), daemon=True).start()
+                self._complete(trigger)
         return self._future

@@ -1,0 +1,141 @@
+"""Python beside C, PyTorch on Muster beside PyTorch on Gloo, and Elastic's pause after a kill."""
+
+import argparse
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from functools import partial
+from operator import sub, truediv
+from pathlib import Path
+
+from contenders import Times, Trial, run
+from daemon import Scheduler
+from recovery import next_line, started
+from report import (
+    Rounds,
+    combine,
+    interleave,
+    medians,
+    print_head,
+    print_ratios,
+    print_row,
+    print_times,
+    size_name,
+    spread,
+    time_name,
+)
+
+ROOT = Path(__file__).resolve().parents[2]
+SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
+MODEL_BYTES = 64 << 20
+
+
+class Launcher:
+    def __init__(self, build: Path, rounds: int) -> None:
+        self.programs = build / "bin"
+        self.rounds = rounds
+        interpreter = subprocess.check_output([ROOT / "tests/torch-python.sh"], text=True).strip()
+        self.python = ["env", f"PYTHONPATH={build / 'python'}", "OMP_NUM_THREADS=1"]
+        self.python += ["GLOO_SOCKET_IFNAME=lo", interpreter, "-B", "-u"]
+
+    def time(self, flag: str, *arguments: object) -> Times:
+        command = [str(self.programs / "muster"), "run", "-n", "2", flag, "--", *self.python]
+        return run([*command, str(ROOT / "tests/bench/python_ranks.py"), *map(str, arguments)])
+
+    def beside_gloo(self, *arguments: object) -> dict[str, Rounds]:
+        """Gloo gets the better of bound and unbound."""
+        contenders = {
+            "TLS": partial(self.time, "--transport=tls", "muster", *arguments),
+            "bound": partial(self.time, "--transport=auto", "gloo", *arguments),
+            "shared memory": partial(self.time, "--transport=auto", "muster", *arguments),
+            "unbound": partial(self.time, "--no-bind", "gloo", *arguments),
+        }
+        results = interleave(contenders, self.rounds)
+        results["Gloo"] = combine(min, results.pop("bound"), results.pop("unbound"))
+        return results
+
+
+def compare_with_c(launcher: Launcher) -> None:
+    contenders = {
+        "C": partial(Trial(launcher.programs, "allreduce", 2, (8,), 300).muster, "auto"),
+        "Python": partial(launcher.time, "--transport=auto", "numpy", "allreduce", 300, 8),
+    }
+    results = interleave(contenders, launcher.rounds)
+    extra = [times[8] for times in combine(sub, results["Python"], results["C"])]
+    print_head("Allreduce of 8 B, 2 ranks", "From C", "From NumPy", "More, in us")
+    times = (time_name(medians(rounds)[8]) for rounds in results.values())
+    print_row("Shared memory", *times, spread(extra))
+
+
+def compare_allreduce(launcher: Launcher) -> None:
+    results = launcher.beside_gloo("allreduce", 200, *SIZES)
+    gloo = results.pop("Gloo")
+    print_head("`dist.all_reduce`, 2 ranks", *map(size_name, SIZES), "Mean")
+    print_times("Gloo, plain TCP", gloo)
+    for name, rounds in results.items():
+        print_times(f"Muster, {name}", rounds)
+        print_ratios("Muster's speed-up", combine(truediv, gloo, rounds), SIZES)
+
+
+def compare_training(launcher: Launcher) -> None:
+    results = launcher.beside_gloo("ddp", 1500, MODEL_BYTES)
+    gloo = results.pop("Gloo")
+    print_head(f"A DDP step, {size_name(MODEL_BYTES)} of weights", "Gloo", "Muster", "Speed-up")
+    for name, rounds in results.items():
+        ratios = [times[MODEL_BYTES] for times in combine(truediv, gloo, rounds)]
+        times = (time_name(medians(side)[MODEL_BYTES]) for side in (gloo, rounds))
+        print_row(f"Muster on {name}", *times, spread(ratios))
+
+
+def pause_after_kill_ms(launcher: Launcher, scheduler: Scheduler, job: str) -> float:
+    """From rank 0's last step on three ranks to its first on two, as the example prints it."""
+    example = [*launcher.python, ROOT / "client/python/examples/elastic.py", "--steps", "1000000"]
+    variables = os.environ | scheduler.environment(job, 3) | {"MUSTER_ON_FAILURE": "shrink"}
+    with contextlib.ExitStack() as stack:
+        first, _, last = (
+            stack.enter_context(started(example, variables | {"MUSTER_RANK": str(rank)}))
+            for rank in range(3)
+        )
+        for line in iter(partial(next_line, first), ""):
+            if line.startswith("step 250:"):
+                last.kill()
+            if pause := re.search(r"on 2 ranks, after a pause of (\d+) ms", line):
+                return float(pause[1])
+    raise RuntimeError("the example's rank 0 ended before it had recovered")
+
+
+def time_recovery(launcher: Launcher) -> None:
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(120 * launcher.rounds)
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Scheduler(launcher.programs, Path(directory), keeps_state=False) as scheduler,
+    ):
+        pauses = [pause_after_kill_ms(launcher, scheduler, f"j{i}") for i in range(launcher.rounds)]
+    signal.alarm(0)
+    print_head("The elastic example, 3 ranks", "Pause, in ms")
+    print_row("`kill -9` of one", spread(pauses, ".0f"))
+
+
+def main() -> None:
+    parts = {
+        "numpy": compare_with_c,
+        "allreduce": compare_allreduce,
+        "ddp": compare_training,
+        "elastic": time_recovery,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    launcher = Launcher(options.build.resolve(), options.rounds)
+    for name in options.parts:
+        parts[name](launcher)
+
+
+if __name__ == "__main__":
+    main()
