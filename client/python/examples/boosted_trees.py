@@ -59,7 +59,9 @@ def grow(
     columns = rows.shape[1]
     for level in range(depth):
         cells = (descend(rows, splits)[:, None] * columns + np.arange(columns)) * BINS
-        histogram = add_up(world, np.add(cells, rows, dtype=np.int64), 2**level * columns * BINS, slopes)
+        histogram = add_up(
+            world, np.add(cells, rows, dtype=np.int64), 2**level * columns * BINS, slopes
+        )
         left = histogram.reshape(2, 2**level, columns, BINS).cumsum(axis=3)
         right = left[..., -1:] - left
         gain = left[0] ** 2 / (left[1] + PENALTY) + right[0] ** 2 / (right[1] + PENALTY)

@@ -9,8 +9,8 @@ import pickle
 import select
 import sys
 import threading
-import weakref
 import time
+import weakref
 
 import numpy as np
 from checks import chosen_cases, raises
