@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #   --all       also the slow tests, all the others again under each sanitizer, and some fuzzing
-#   --sanitize  under AddressSanitizer and UndefinedBehaviorSanitizer instead
+#   --sanitize  only the quick ones, under AddressSanitizer and UndefinedBehaviorSanitizer
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -35,6 +35,6 @@ case $mode in
     check threads RelWithDebInfo thread "not slow"
     tests/fuzz/run.sh 20
     ;;
---sanitize) check sanitize RelWithDebInfo address,undefined "not slow" ;;
+--sanitize) check sanitize RelWithDebInfo address,undefined "not slow and not lengthy" ;;
 *) check test Release "" "not slow" ;;
 esac

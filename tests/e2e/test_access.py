@@ -160,6 +160,7 @@ RULES = [
 ]
 
 
+@pytest.mark.lengthy
 def test_a_policy_gives_rights_by_its_first_match(site, tmp_path):
     def identity(*names, **subject):
         directory = site.enrol(*names, subject=subject or {"CN": "x"})
@@ -205,6 +206,7 @@ def test_a_policy_gives_rights_by_its_first_match(site, tmp_path):
     assert identity(CN="gpu-1.ml.example") is None
 
 
+@pytest.mark.lengthy
 def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
     site.set_rules({"dns": "*.ml.example", "kind": "node"})
     settings = {"workers": 2, "on_failure": "shrink"}
@@ -219,6 +221,7 @@ def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
     assert "under the new policy, muster://node/dns:b.ml.example is" in site.process.logged()
 
 
+@pytest.mark.lengthy
 def test_a_node_whose_renewal_changes_its_identity_is_told_so(site):
     site.set_rules({"dns": "*.ml.example", "kind": "node"})
     directory = site.enrol("a.ml.example")

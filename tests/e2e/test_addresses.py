@@ -146,6 +146,7 @@ def test_forwarded_ports_are_advertised(lan):
     assert links_of(ranks)[0] == ["-", "tls/direct", "tls/direct"]
 
 
+@pytest.mark.lengthy
 def test_of_two_addresses_the_good_one_is_used_or_both_are_named(lan):
     site = lan(2).serve()
     site.filter(2, "meta l4proto tcp drop")
@@ -160,6 +161,7 @@ def test_of_two_addresses_the_good_one_is_used_or_both_are_named(lan):
 @pytest.mark.parametrize(
     "failing_for", ["1s", pytest.param("35s", marks=[pytest.mark.slow, plain_build_only])]
 )
+@pytest.mark.lengthy
 def test_one_join_outlasts_a_name_that_fails_and_then_refuses_and_later_moves(lan, failing_for):
     site = lan(3)
     state = site.names.parent / "state.db"

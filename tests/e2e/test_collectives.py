@@ -46,6 +46,7 @@ def test_collectives_are_exact(size, transport):
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("size", [2, 6])
+@pytest.mark.lengthy
 def test_every_algorithm_can_be_forced(size, transport):
     pairs = [(f"form algorithm={name}", "sweep most=70001") for name in ALGORITHMS]
     sweep(size, transport, *(command for pair in pairs for command in pair))
@@ -195,6 +196,7 @@ def test_a_refused_call_does_not_shift_the_pairing(cluster):
         check_failure(result, "INVALID_ARGUMENT", MISMATCH, "disagree")
 
 
+@pytest.mark.lengthy
 def test_status_and_the_timeout_name_the_rank_that_skips_a_call(cluster):
     ranks = cluster.world(2)
     succeed(ranks, "barrier")
@@ -212,6 +214,7 @@ def test_status_and_the_timeout_name_the_rank_that_skips_a_call(cluster):
     check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, "waiting for rank 1 (node n1)", blamed=1)
 
 
+@pytest.mark.lengthy
 def test_a_timeout_names_the_absent_rank_and_not_a_neighbour(cluster):
     ranks = cluster.world(8)
     succeed(ranks, "barrier", "form timeout=4000", "allreduce")

@@ -75,6 +75,7 @@ def test_a_clock_that_differs_is_named(skew_s, words):
 
 
 @pytest.mark.parametrize("size", [3, 4, pytest.param(9, marks=pytest.mark.slow)])
+@pytest.mark.lengthy
 def test_every_pair_is_in_the_table(size):
     launcher = [MUSTER, "run", "-n", size, "--node-timeout", NEVER, "--transport", "tls"]
     output = run(*launcher, MUSTER, "doctor").stdout

@@ -70,6 +70,7 @@ def test_freeing_without_finishing_is_a_loss(cluster):
     check_failure(ranks[0].ask("finish"), "ABORTED", PEER_LOST, blamed=1)
 
 
+@pytest.mark.lengthy
 def test_a_frozen_rank_is_named_and_learns_of_it_when_thawed(cluster):
     ranks = cluster.world(3, node_timeout="3s")
     succeed(ranks, "barrier")
@@ -83,6 +84,7 @@ def test_a_frozen_rank_is_named_and_learns_of_it_when_thawed(cluster):
 
 
 @pytest.mark.parametrize("ms", [2500, pytest.param(10000, marks=pytest.mark.slow)])
+@pytest.mark.lengthy
 def test_neither_a_busy_rank_nor_a_frozen_scheduler_evicts_anyone(cluster, ms):
     ranks = cluster.world(2, node_timeout="2s")
     succeed(ranks, f"compute ms={ms}")
@@ -104,6 +106,7 @@ def test_one_rank_aborts_with_a_message(cluster):
     assert "\x1b" not in cluster.process.logged()
 
 
+@pytest.mark.lengthy
 def test_a_link_that_is_reset_fails_the_communicator_and_not_the_job(cluster):
     with Proxy() as proxy:
         settings = {"workers": 3, "transport": "tls"}
@@ -120,6 +123,7 @@ def test_a_link_that_is_reset_fails_the_communicator_and_not_the_job(cluster):
         succeed(ranks, "form", "allreduce count=1000", "finish")
 
 
+@pytest.mark.lengthy
 def test_an_unreachable_advertised_address_is_named(cluster):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -154,6 +158,7 @@ def test_communicators_outlive_a_scheduler_that_forgot_them(cluster, spawn, cert
         assert result["status"] == "NOT_FOUND"
 
 
+@pytest.mark.lengthy
 def test_a_scheduler_that_stays_away_ends_the_communicators(cluster):
     ranks = cluster.world(2, scheduler_timeout="3s")
     cluster.process.kill()

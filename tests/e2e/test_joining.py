@@ -100,6 +100,7 @@ def test_a_stray_node_is_refused_and_hurts_nobody(cluster):
     succeed(ranks, "barrier", "finish")
 
 
+@pytest.mark.lengthy
 def test_a_job_that_does_not_form_says_who_was_missing(cluster):
     patient = cluster.puppet(node_id="a", rank=0, workers=3)
     patient.tell("join")
@@ -120,6 +121,7 @@ def test_a_restarted_node_replaces_one_that_is_still_waiting(cluster):
     assert new.answer()["value"] == 0
 
 
+@pytest.mark.lengthy
 def test_a_node_of_another_run_waits_for_the_live_one(cluster):
     first = cluster.world(1, run_id="first")
     second = cluster.puppet(run_id="second", workers=1)

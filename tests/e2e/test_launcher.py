@@ -109,6 +109,7 @@ def test_the_first_rank_to_fail_is_named_even_if_it_exits_last(commands, status,
     assert f"muster run: rank 2 (node h-2) failed first: it {words}" in errors
 
 
+@pytest.mark.lengthy
 def test_a_rank_that_fails_before_joining_ends_those_that_wait():
     script = f'[ "$LOCAL_RANK" = 1 ] && exit 5; trap "" TERM; exec {PUPPET} join'
     errors = run(*launch(3, "--kill-after", "100ms"), *shell(script), status=5).stderr
@@ -124,11 +125,13 @@ def test_a_crash_is_named_though_a_group_failed_before():
     assert "rank 0 (node h-0) failed first" in errors
 
 
+@pytest.mark.lengthy
 def test_a_rank_that_exits_without_joining_ends_the_wait():
     script = f'[ "$LOCAL_RANK" = 1 ] && exit 0; exec {PUPPET} join'
     assert "(node h-1) exited without joining" in run(*launch(2), *shell(script), status=1).stderr
 
 
+@pytest.mark.lengthy
 def test_a_launcher_whose_only_rank_freezes_does_not_wait_for_ever(cluster):
     flags = [*cluster.flags("node"), "--job", "job", "--node-timeout", "2s"]
     script = [PUPPET, "join", f"exit signal={int(signal.SIGSTOP)}"]
@@ -150,12 +153,14 @@ def test_output_is_not_lost_quietly(spawn):
     assert "No space left" in run("sh", "-c", f"{command} >/dev/full", status=1).stderr
 
 
+@pytest.mark.lengthy
 def test_a_frozen_rank_is_named_as_the_cause():
     script = ["join", "form", "barrier", f"@1 exit signal={int(signal.SIGSTOP)}", "barrier"]
     errors = run(*launch(2, "--node-timeout", "3s"), PUPPET, *script, status=1).stderr
     assert "the job failed: rank 1 (node h-1) was lost: no heartbeat" in errors
 
 
+@pytest.mark.lengthy
 def test_slow_forming_says_who_is_missing_and_status_finds_the_run(spawn):
     script = f'[ "$LOCAL_RANK" = 1 ] && exec sleep 1000; exec {PUPPET} join'
     launcher = spawn(*launch(2, "--job", "slow"), *shell(script))

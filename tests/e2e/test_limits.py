@@ -74,6 +74,7 @@ def test_strangers_make_way_for_members(serve):
     assert "4 have not shown who they are and 1 have; the limits are 4 and" in server.logged()
 
 
+@pytest.mark.lengthy
 def test_the_slowest_of_the_unfinished_handshakes_makes_way(serve, certs):
     server = serve("handshakes=2 handshake_ms=3600000")
     stalled = [begin_handshake(server.address, certs) for _ in range(2)]
@@ -107,6 +108,7 @@ def test_headers_that_never_end_have_their_time(serve):
     assert "did not arrive within the limit of 300 ms" in server.logged()
 
 
+@pytest.mark.lengthy
 def test_an_idle_connection_is_closed_and_one_with_a_call_is_not(serve):
     server = serve("idle_ms=3000")
     busy = server.caller()

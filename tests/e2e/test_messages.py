@@ -59,6 +59,7 @@ def test_setting_aside_has_a_limit(cluster):
         check_failure(result, "RESOURCE_EXHAUSTED", FULL, "tag 1", "limit is 67108864")
 
 
+@pytest.mark.lengthy
 def test_a_receive_that_is_not_waited_for_neither_jams_nor_times_out(cluster):
     sender, receiver = cluster.world(2)
     sender.tell("form")

@@ -35,6 +35,7 @@ def test_a_firewall_is_found_and_the_dial_reversed(lan, how):
     until(lambda: "a peer could not dial node n1" in site.cluster.process.logged())
 
 
+@pytest.mark.lengthy
 def test_two_firewalls_are_found_and_the_relay_used(lan):
     site = lan(2).serve(*RELAY)
     for host in (1, 2):
@@ -102,6 +103,7 @@ def test_a_short_op_timeout_names_the_address_too(lan):
     check_failure(ranks[0].ask("barrier"), "DEADLINE_EXCEEDED", TIMEOUT, site.addresses()[1])
 
 
+@pytest.mark.lengthy
 def test_a_slow_dial_gets_a_second_chance_and_needs_no_scheduler(lan):
     site = lan(2).serve()
     ranks = site.world(1, 2)
@@ -123,6 +125,7 @@ def test_a_slow_dial_gets_a_second_chance_and_needs_no_scheduler(lan):
     assert links_of(ranks)[0] == ["-", "tls/direct"]
 
 
+@pytest.mark.lengthy
 def test_a_path_that_is_cut_is_noticed_without_the_scheduler(lan):
     site = lan(2).serve()
     ranks = site.world(1, 2, node_timeout="3s")
@@ -158,6 +161,7 @@ def test_a_path_that_connects_and_carries_nothing_is_left(lan):
 
 
 @pytest.mark.parametrize("witness", ["elsewhere", "walled in"])
+@pytest.mark.lengthy
 def test_a_witness_that_cannot_know_condemns_nobody(lan, witness):
     site = lan(2).serve()
     settings = {"workers": 2}
@@ -172,6 +176,7 @@ def test_a_witness_that_cannot_know_condemns_nobody(lan, witness):
     check_failure(ranks[1].ask("form"), "ABORTED", PEER_LOST, "did not come back")
 
 
+@pytest.mark.lengthy
 def test_a_refusing_firewall_is_not_taken_for_a_death(lan):
     site = lan(2).serve()
     site.filter(2, f"{NO_DIALS} {REJECT}")
@@ -192,6 +197,7 @@ def test_lost_packets_lose_nothing(lan):
 
 
 @pytest.mark.parametrize("dial_only", [0, 1])
+@pytest.mark.lengthy
 def test_a_host_that_vanishes_without_a_reset(lan, dial_only):
     site = lan(3).serve(*RELAY)
     ranks = site.world(1, 2, 3, node_timeout="5s", on_failure="shrink", dial_only=dial_only)
@@ -218,6 +224,7 @@ def test_the_relay_lets_go_of_hosts_that_have_vanished(lan):
     until(lambda: site.cluster.metrics()["muster_relay_links"] == 0)
 
 
+@pytest.mark.lengthy
 def test_only_the_schedulers_side_of_a_partition_goes_on(lan):
     site = lan(5).serve()
     settings = {"workers": 5, "on_failure": "shrink", "node_timeout": "5s"}
@@ -239,6 +246,7 @@ def test_only_the_schedulers_side_of_a_partition_goes_on(lan):
     assert site.cluster.job()["state"] == "JOB_STATE_FINISHED"
 
 
+@pytest.mark.lengthy
 def test_a_relay_that_cannot_be_reached_is_named(lan):
     site = lan(2).serve(*RELAY)
     site.filter(HUB, f"ip saddr {ipv4(2)} tcp dport 7472 {REJECT}")

@@ -27,6 +27,7 @@ def train(ranks, *arguments):
     return float(re.search(r"^test accuracy (\S+)$", output, re.MULTILINE)[1])
 
 
+@pytest.mark.lengthy
 def test_one_rank_and_four_train_the_same_model(tmp_path):
     steps = ["--steps", 20] if is_sanitized else []
     accuracies = [train(n, *steps, "--save", tmp_path / str(n)) for n in (1, 4)]

@@ -37,6 +37,7 @@ def test_the_manuals_programs_run(python, block):
     assert launch(3, *python, "-c", block, flags=["--on-failure", "shrink"]).stderr == ""
 
 
+@pytest.mark.lengthy
 def test_three_ranks_grow_the_trees_that_one_does(python, tmp_path):
     for size in (1, 3):
         command = [*python, EXAMPLES / "boosted_trees.py", "--trees", 5]

@@ -73,6 +73,7 @@ def test_a_spare_takes_the_lost_rank_and_the_other_ends_cleanly(cluster):
     check_failure(spares[1].answer(), "FAILED_PRECONDITION", REMOVED, "finished without it")
 
 
+@pytest.mark.lengthy
 def test_every_wait_has_a_deadline(cluster):
     ranks = cluster.world(2, on_failure="wait")
     result = cluster.puppet(node_id="spare", join_timeout="2s").ask("join")
@@ -119,6 +120,7 @@ def test_a_replacement_fences_the_old_process_and_gets_its_rank(cluster, policy)
     assert cluster.job()["nodes"][1]["address"].startswith("127.0.0.2:")
 
 
+@pytest.mark.lengthy
 def test_a_frozen_rank_is_named_and_stays_out_when_thawed(cluster):
     ranks = cluster.world(3, on_failure="shrink", node_timeout="3s")
     for rank in ranks:
@@ -172,6 +174,7 @@ def test_a_second_death_during_recovery(cluster):
     assert set(texts(ranks, "do progress")) == {"step=1 source=0 copy=0 steps=1,1"}
 
 
+@pytest.mark.lengthy
 def test_only_the_schedulers_side_of_a_partition_commits(cluster):
     settings = {"workers": 5, "on_failure": "shrink", "node_timeout": "3s"}
     with Proxy(cluster.address) as proxy:
@@ -191,6 +194,7 @@ def test_only_the_schedulers_side_of_a_partition_commits(cluster):
         succeed(near, "do commit", "finish")
 
 
+@pytest.mark.lengthy
 def test_a_blocked_pair_fails_the_job_and_is_named(cluster):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -214,6 +218,7 @@ def test_a_blocked_pair_fails_the_job_and_is_named(cluster):
 
 
 @pytest.mark.parametrize("calls", [("barrier", "barrier"), ("compute", "broadcast")])
+@pytest.mark.lengthy
 def test_a_path_that_swallows_packets_is_named(cluster, calls):
     with Proxy() as proxy:
         settings = {"workers": 2, "transport": "tls", "node_timeout": "3s"}

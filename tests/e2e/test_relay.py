@@ -64,12 +64,14 @@ def test_ranks_of_one_host_need_no_relay(cluster):
     assert links_of(ranks)[0] == ["-", "memory/direct"]
 
 
+@pytest.mark.lengthy
 def test_without_a_relay_the_error_says_what_to_do(cluster):
     words = "node n1 only dials out; node n0 only dials out; the scheduler has no relay (--relay-"
     for result in answers(world(cluster, 1, 1), "barrier"):
         check_failure(result, "ABORTED", LINK_FAILED, words)
 
 
+@pytest.mark.lengthy
 def test_an_advertised_address_is_not_gone_round(relayed):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -114,6 +116,7 @@ def test_a_late_receiver_holds_up_only_its_sender(relayed):
 
 
 @pytest.mark.parametrize("first_call", ["do links", "barrier"])
+@pytest.mark.lengthy
 def test_a_death_is_named_and_the_rest_go_on(relayed, first_call):
     ranks = world(relayed, 1, 1, 1, on_failure="shrink")
     succeed(ranks, first_call)
@@ -123,6 +126,7 @@ def test_a_death_is_named_and_the_rest_go_on(relayed, first_call):
     succeed(ranks[::2], "form", "allreduce count=1000", "finish")
 
 
+@pytest.mark.lengthy
 def test_a_restart_breaks_relayed_links_and_a_detour_waits_for_it(spawn, certs, tmp_path):
     flags = ["--relay-listen", "127.0.0.3:0"]
     cluster = Cluster(spawn, certs, "127.0.0.3:0", state=tmp_path / "state.db", flags=flags)
@@ -138,12 +142,14 @@ def test_a_restart_breaks_relayed_links_and_a_detour_waits_for_it(spawn, certs, 
     succeed(ranks, "form", "allreduce count=1000", "finish")
 
 
+@pytest.mark.lengthy
 def test_a_detour_does_not_wait_for_ever(cluster):
     ranks = world(cluster, 0, 1, on_failure="wait", scheduler_timeout="2s")
     cluster.stop()
     check_failure(ranks[0].ask("barrier"), "ABORTED", LINK_FAILED, cluster.address)
 
 
+@pytest.mark.lengthy
 def test_something_else_at_the_relays_address_is_named(spawn, certs):
     with socket.create_server(("127.0.0.1", 0)) as other:
         address = f"127.0.0.1:{other.getsockname()[1]}"
@@ -255,6 +261,7 @@ def test_junk_and_idle_connections_harm_nobody(spawn, certs):
     assert cluster.metrics()["muster_relay_refusals_total"] == 100
 
 
+@pytest.mark.lengthy
 def test_the_limit_on_links_is_named(spawn, certs):
     cluster = Cluster(spawn, certs, flags=FLAGS, prefix=["prlimit", "--nofile=100"])
     ranks = world(cluster, *[1] * 5)

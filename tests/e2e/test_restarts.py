@@ -73,6 +73,7 @@ def test_a_rank_that_was_replaced_or_evicted_is_not_restarted(cluster, spawn):
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
+@pytest.mark.lengthy
 def test_a_frozen_rank_keeps_nobody_waiting(spawn, restarts):
     launcher = launch(
         spawn, "-n", 2, "--on-failure", "shrink", "--restarts", restarts, timeout="3s"
@@ -107,6 +108,7 @@ def test_a_rank_that_was_scaled_away_does_not_excuse_the_others(spawn):
         (["join", "form", "@1 finish", "@1 exit", "barrier"], "exited with status 1"),
     ],
 )
+@pytest.mark.lengthy
 def test_a_launch_without_a_real_success_fails(commands, words):
     flags = ["-n", 2, "--on-failure", "shrink", "--node-timeout", "3s"]
     assert words in run(MUSTER, "run", *flags, PUPPET, *commands, status=1).stderr
@@ -128,6 +130,7 @@ def test_a_rank_that_is_restarted_too_late_starts_no_other_run(cluster, spawn, t
     assert cluster.job()["state"] == "JOB_STATE_FINISHED"
 
 
+@pytest.mark.lengthy
 def test_a_new_launch_does_not_take_over_a_run_that_was_killed(cluster, spawn):
     flags = ["--job", "job", "--on-failure", "shrink", *cluster.flags("node")]
     first = launch(spawn, "-n", 2, *flags)
@@ -186,6 +189,7 @@ def accuracy_in(output):
 
 
 @pytest.mark.parametrize("policy", ["wait", "shrink"])
+@pytest.mark.slow
 def test_the_example_trains_as_well_while_ranks_and_the_scheduler_are_killed(
     durable, spawn, policy
 ):
@@ -214,6 +218,7 @@ def test_the_example_trains_as_well_while_ranks_and_the_scheduler_are_killed(
 
 @pytest.mark.parametrize("kills", [15, pytest.param(250, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("policy", ["wait", "shrink"])
+@pytest.mark.lengthy
 def test_a_soak_of_random_kills(durable, policy, kills):
     """Each stepper checks every sum and copy itself. A hang would stop the steps from rising."""
     chance = random.Random(kills)

@@ -21,6 +21,7 @@ def start(spawn, directory, authority, **lives):
     return Cluster(spawn, directory, flags=OPS)
 
 
+@pytest.mark.lengthy
 def test_leaves_and_then_the_authority_change_under_load(spawn, tmp_path):
     old, new = pki.Holder(), pki.Holder()
     cluster = start(spawn, tmp_path, old)
@@ -198,6 +199,7 @@ def test_a_revoked_key_is_never_signed_again(own, tmp_path):
     certs("renew", own, "bob")
 
 
+@pytest.mark.lengthy
 def test_a_renewed_node_leaves_its_old_connection(spawn, tmp_path):
     authority = pki.Holder()
     cluster = start(spawn, tmp_path, authority, node=(-pki.DAY, 2 * pki.DAY))
@@ -243,6 +245,7 @@ def test_every_side_warns_before_expiry(spawn, tmp_path):
     assert metrics[CALLER_EXPIRY] == soon
 
 
+@pytest.mark.lengthy
 def test_a_connection_ends_with_its_certificate(spawn, tmp_path):
     authority = pki.Holder()
     cluster = start(spawn, tmp_path, authority)

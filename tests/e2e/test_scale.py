@@ -7,6 +7,7 @@ import pytest
 from harness import BUILD, PATIENCE, ROOT, Cluster, plain_build_only, run, succeed
 
 
+@pytest.mark.lengthy
 def test_a_swarm_forms_and_outlives_a_restart_beside_real_nodes(spawn, certs, durable):
     ranks = durable.world(2, node_timeout="10s")
     swarm = spawn(BUILD / "bin/swarm", durable.address, certs / "node", 300)

@@ -120,6 +120,7 @@ def test_nothing_acknowledged_is_lost_or_done_twice(durable):
     assert durable.value("count") == b"1200"
 
 
+@pytest.mark.lengthy
 def test_rank_0_is_killed_and_then_the_scheduler(durable):
     ranks = durable.world(4, on_failure="shrink", node_timeout="3s")
     ranks.pop(0).kill()
@@ -135,6 +136,7 @@ def test_rank_0_is_killed_and_then_the_scheduler(durable):
     assert (job["epoch"], job["lastLoss"]["reason"]) == ("3", PEER_LOST)
 
 
+@pytest.mark.lengthy
 def test_past_the_timeout_only_calls_that_need_the_scheduler_fail(durable):
     ranks = durable.world(2, on_failure="wait", scheduler_timeout="3s")
     durable.stop()
@@ -224,6 +226,7 @@ def small_disk(tmp_path):
     run("umount", "--lazy", disk)
 
 
+@pytest.mark.lengthy
 def test_a_full_disk(spawn, certs, small_disk):
     cluster = Cluster(spawn, certs, state=small_disk / "state.db")
     ranks = cluster.world(2, on_failure="shrink")

@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 from harness import (
     EVENTS,
     MISMATCH,
@@ -192,6 +193,7 @@ def read_events_to(reader, last):
     return missed
 
 
+@pytest.mark.lengthy
 def test_a_reader_that_is_too_far_behind_is_told(durable):
     with Proxy(durable.address) as proxy:
         near = durable.puppet(node_id="a", workers=2)

@@ -83,6 +83,7 @@ def test_one_that_cannot_serve_is_never_ready(spawn, manager):
 
 
 @pytest.mark.parametrize("manager", ["abstract"], indirect=True)
+@pytest.mark.lengthy
 def test_it_waits_for_a_busy_manager_but_not_for_ever(spawn, manager):
     listener, name = manager
     count = fill(listener)

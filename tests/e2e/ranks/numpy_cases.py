@@ -170,9 +170,9 @@ def case_errors_carry_the_rank_and_the_cause(node, world):
 
 def case_requests_keep_their_buffers(node, world):
     requests = [world.start.allreduce(np.full(1000, number)) for number in range(50)]
-    for _ in range(3000):
+    for number in range(1, 3001):
         world.start.allreduce(np.ones(3))
-        if _ % 500 == 0:
+        if number % 500 == 0:
             world.barrier()
             gc.collect()
     assert [result[0] for result in muster.wait_all(reversed(requests))] == list(range(147, -1, -3))
