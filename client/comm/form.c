@@ -72,6 +72,10 @@ muster_status comm_check_options(const muster_comm_options *options, muster_erro
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "options.op_timeout_ms is %" PRId64 ": expected 1 to a year",
                          options->op_timeout_ms);
+    if (options->join_timeout_ms < 0 || options->join_timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.join_timeout_ms is %" PRId64 ": expected 1 to a year",
+                         options->join_timeout_ms);
     if (read_method(options, &forced, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     for (muster_operation operation = 1; options->reproducible && operation < OPERATION_END;

@@ -1,4 +1,4 @@
-/* The public calls for barriers, routes and the log. */
+/* The public calls for barriers, routes, the list of nodes and the log. */
 #include <muster/job.h>
 
 #include <string.h>
@@ -80,6 +80,33 @@ muster_status muster_route_delete(muster_node *node, const char *name, muster_er
     request.request_id = call.request_id;
     service_call_make(&call, &method_delete_route, &request.base, 0);
     return service_call_fini(&call, "delete route", name);
+}
+
+muster_status muster_node_list_colleagues(muster_node *node, muster_colleague_visitor *visit,
+                                          void *context, muster_error *error)
+{
+    if (visit == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "list the job's nodes: visit is NULL");
+    char token[32] = "";
+    muster_status status;
+    do {
+        struct service_call call;
+        service_call_init(&call, node, error);
+        Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
+        request.lease = service_call_lease(&call);
+        request.page_token = token;
+        const Muster__V1__Job *job = service_call_make(&call, &method_list_nodes, &request.base, 0);
+        for (size_t i = 0; job != NULL && i < job->n_nodes; i++) {
+            const Muster__V1__Node *other = job->nodes[i];
+            if (other->state == MUSTER__V1__NODE_STATE__NODE_STATE_ACTIVE)
+                visit(&(muster_colleague){other->node_id, (int32_t)other->role, other->rank,
+                                          other->is_departing},
+                      context);
+        }
+        TEXT_COPY(token, job != NULL ? job->next_page_token : "");
+        status = service_call_fini(&call, "list the job's nodes", NULL);
+    } while (token[0] != '\0');
+    return status;
 }
 
 muster_status muster_node_log(muster_node *node, const char *line, muster_error *error)

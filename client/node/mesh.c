@@ -57,7 +57,9 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     request.size = wish->size;
     state_seating(wish->options, &links, &request);
     request.request_id = mesh->request_id;
-    request.timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
+    request.timeout_ms = wish->options->join_timeout_ms != 0
+                             ? wish->options->join_timeout_ms
+                             : settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
     if (mesh->is_world) {
         node->has_set_step = false;

@@ -177,12 +177,13 @@ struct description run_describe_scaling(const struct run *run)
 
 static struct description describe_gaps(const struct run *run)
 {
-    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    const struct roster *workers = &run->rosters[run_main_role(run)];
     struct description out = {""};
     struct tally holes = {0};
     if (run->settings.on_failure == POLICY_SHRINK && workers->present < run->settings.min_workers) {
-        text_append(out.text, sizeof out.text, "%d workers are left, and the minimum is %d",
-                    workers->present, (int)run->settings.min_workers);
+        text_append(out.text, sizeof out.text, "%d %s are left, and the minimum is %d",
+                    workers->present, roster_plural(run_main_role(run)),
+                    (int)run->settings.min_workers);
         return out;
     }
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++)

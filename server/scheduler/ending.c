@@ -18,7 +18,7 @@ static void on_waited_enough(struct alarm *alarm)
 /* Under `wait`, a lost rank's work is not done until a replacement has done it. */
 static bool have_workers_finished(const struct run *run)
 {
-    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    const struct roster *workers = &run->rosters[run_main_role(run)];
     if (workers->finished == 0 || workers->finished < workers->present)
         return false;
     for (int32_t rank = 0; run->settings.on_failure == POLICY_WAIT && rank < workers->settled;

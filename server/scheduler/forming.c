@@ -64,8 +64,10 @@ static bool is_full(const struct run *run, enum role role)
 
 static bool start_with_fewer(struct run *run)
 {
-    if (run->settings.on_failure != POLICY_SHRINK || !is_full(run, ROLE_SERVER) ||
-        run->rosters[ROLE_WORKER].present < run->settings.min_workers)
+    const enum role role = run_main_role(run);
+    if (run->settings.on_failure != POLICY_SHRINK ||
+        (role == ROLE_WORKER && !is_full(run, ROLE_SERVER)) ||
+        run->rosters[role].present < run->settings.min_workers)
         return false;
     start(run);
     membership_review(run);

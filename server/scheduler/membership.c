@@ -60,13 +60,13 @@ static void fill_holes(struct roster *roster)
 
 static void shrink(struct run *run)
 {
-    struct roster *workers = &run->rosters[ROLE_WORKER];
+    struct roster *workers = &run->rosters[run_main_role(run)];
     const bool awaits_newcomers = run->change.kind == RUN_SCALING_OUT && workers->is_changing &&
                                   !run->change.takes_what_comes;
     if (run->settings.on_failure != POLICY_SHRINK || workers->present == workers->size ||
         workers->present - workers->doomed < run->settings.min_workers || awaits_newcomers)
         return;
-    roster_close_ranks(run, ROLE_WORKER, false, workers->size - workers->present);
+    roster_close_ranks(run, run_main_role(run), false, workers->size - workers->present);
     /* Newcomers that make up the minimum are needed, whatever becomes of the scale-out. */
     workers->settled = MAX(workers->settled, (int32_t)run->settings.min_workers);
     workers->newcomers = workers->size - workers->settled;
@@ -106,7 +106,7 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
     struct run *run = node->run;
     if (run->state != RUN_DEGRADED)
         run->loss = *cause;
-    if (run->settings.on_failure == POLICY_SHRINK && node->role == ROLE_WORKER &&
+    if (run->settings.on_failure == POLICY_SHRINK && node->role == run_main_role(run) &&
         run->change.kind == RUN_SCALING_OUT)
         run->change.takes_what_comes = true;
     record_change(run, RECORD_RUN, run);

@@ -51,6 +51,12 @@ void run_count_seats(struct run *run);
 /* The scheduler's count that the run's values, routes and log belong to. */
 size_t *run_byte_pool(const struct run *run);
 
+/* The role that `shrink` applies to, and whose finish ends the run: the workers, if it has any. */
+enum role run_main_role(const struct run *run);
+
+/* The setting that holds how many ranks the role should have. */
+int64_t *run_wanted_size(struct run *run, enum role role);
+
 /* The fewest ranks that a role may be scaled or shrunk to. */
 int32_t run_least_size(const struct run *run, enum role role);
 

@@ -51,9 +51,19 @@ size_t *run_byte_pool(const struct run *run)
     return run->in_ended.list == NULL ? &run->scheduler->live_bytes : &run->scheduler->ended_bytes;
 }
 
+enum role run_main_role(const struct run *run)
+{
+    return run->first_workers > 0 ? ROLE_WORKER : ROLE_SERVER;
+}
+
+int64_t *run_wanted_size(struct run *run, enum role role)
+{
+    return role == ROLE_SERVER ? &run->settings.servers : &run->settings.workers;
+}
+
 int32_t run_least_size(const struct run *run, enum role role)
 {
-    if (role == ROLE_SERVER)
+    if (role != run_main_role(run))
         return 0;
     return run->settings.on_failure == POLICY_SHRINK ? (int32_t)run->settings.min_workers : 1;
 }
@@ -250,8 +260,8 @@ void run_move(struct run *run, enum run_state state)
     agenda_cancel(&run->scheduler->agenda, &run->deadline);
     record_news(run, RECORD_RUN, run);
     if (state == RUN_READY)
-        events_announce(run, EVENT_JOB_READY, "the job is ready, with %d workers",
-                        run->rosters[ROLE_WORKER].size);
+        events_announce(run, EVENT_JOB_READY, "the job is ready, with %d %s",
+                        run->rosters[run_main_role(run)].size, roster_plural(run_main_role(run)));
     else if (state == RUN_DEGRADED)
         membership_await_replacement(run);
     else if (!run_is_live(run))

@@ -10,11 +10,6 @@ struct plan {
     bool is_stated[ROLE_END];
 };
 
-static int64_t *setting_of(struct run *run, enum role role)
-{
-    return role == ROLE_SERVER ? &run->settings.servers : &run->settings.workers;
-}
-
 /* A node that has no rank any more, or is about to lose it, makes a retry and no error. */
 static muster_status find_named(const struct run *run, const char *node_id, struct node **out,
                                 muster_error *error)
@@ -55,6 +50,10 @@ static muster_status choose_size(const struct run *run, const struct scale_reque
     const int64_t least = run_least_size(run, role);
     plan->is_stated[role] = request->sizes[role] != UNSTATED || plan->named[role] > 0;
     plan->sizes[role] = request->sizes[role] != UNSTATED ? request->sizes[role] : rest;
+    if (role == ROLE_WORKER && run_main_role(run) == ROLE_SERVER && plan->sizes[role] != 0)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "job \"%s\" began with servers alone, so it takes no workers",
+                         run->job->name);
     if (plan->is_stated[role] &&
         (plan->sizes[role] < least || plan->sizes[role] > LIMIT_ROLE_NODES))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -153,11 +152,11 @@ static void cut_down(struct run *run, enum role role, int64_t size)
 static void carry_out(struct run *run, const struct scale_request *request, const struct plan *plan)
 {
     const int64_t growth = growth_of(run, plan, ROLE_WORKER) + growth_of(run, plan, ROLE_SERVER);
-    run->change.old_workers = growth != 0 ? run->settings.workers : 0;
+    run->change.old_workers = growth != 0 ? *run_wanted_size(run, run_main_role(run)) : 0;
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         run->rosters[role].is_changing = growth_of(run, plan, role) != 0;
         if (plan->is_stated[role])
-            *setting_of(run, role) = plan->sizes[role];
+            *run_wanted_size(run, role) = plan->sizes[role];
     }
     for (size_t i = 0; i < request->node_count; i++) {
         struct node *node;
@@ -181,7 +180,7 @@ static bool is_under_way(struct run *run, const struct plan *plan)
     bool is_same = run->change.kind != RUN_ROLLING_BACK;
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
         is_same &= plan->named[role] == 0 &&
-                   (!plan->is_stated[role] || plan->sizes[role] == *setting_of(run, role));
+                   (!plan->is_stated[role] || plan->sizes[role] == *run_wanted_size(run, role));
     return is_same;
 }
 

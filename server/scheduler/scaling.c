@@ -9,13 +9,15 @@ static const char scaled_in[] = "the job was scaled in";
 
 static void announce(struct run *run, enum event_type type, const char *words)
 {
-    char servers[32] = "";
+    char sizes[64] = "";
     const struct roster *rosters = run->rosters;
+    if (run_main_role(run) == ROLE_WORKER)
+        text_append(sizes, sizeof sizes, "%d workers",
+                    rosters[ROLE_WORKER].size - rosters[ROLE_WORKER].doomed);
     if (rosters[ROLE_SERVER].size > 0)
-        text_append(servers, sizeof servers, " and %d servers",
+        text_append(sizes, sizeof sizes, "%s%d servers", sizes[0] != '\0' ? " and " : "",
                     rosters[ROLE_SERVER].size - rosters[ROLE_SERVER].doomed);
-    events_announce(run, type, "%s %d workers%s", words,
-                    rosters[ROLE_WORKER].size - rosters[ROLE_WORKER].doomed, servers);
+    events_announce(run, type, "%s %s", words, sizes);
 }
 
 void scaling_dismiss(struct node *node)
@@ -50,7 +52,7 @@ static void conclude(struct run *run)
         const int32_t unfilled = roster->size - roster->settled - roster->newcomers;
         if (unfilled > 0) {
             roster_close_ranks(run, role, false, unfilled);
-            *(role == ROLE_WORKER ? &run->settings.workers : &run->settings.servers) = roster->size;
+            *run_wanted_size(run, role) = roster->size;
         }
         roster->settled = roster->size;
         roster->newcomers = 0;
@@ -160,10 +162,11 @@ void scaling_roll_back(struct run *run, const char *why)
         else
             spare_the_doomed(run, role);
     }
-    const int32_t workers = run->rosters[ROLE_WORKER].size;
-    run->settings.workers =
-        run->settings.on_failure == POLICY_SHRINK ? MAX(change->old_workers, workers) : workers;
+    run->settings.workers = run->rosters[ROLE_WORKER].size;
     run->settings.servers = run->rosters[ROLE_SERVER].size;
+    int64_t *wanted = run_wanted_size(run, run_main_role(run));
+    if (run->settings.on_failure == POLICY_SHRINK)
+        *wanted = MAX(change->old_workers, *wanted);
     change->kind = RUN_ROLLING_BACK;
     change->has_formed = false;
     scaling_set_deadline(run);
@@ -176,9 +179,10 @@ void scaling_roll_back(struct run *run, const char *why)
 /* A shrunken job takes spares in, for as long as no member has been told to stop for them. */
 static bool grow(struct run *run)
 {
-    struct roster *workers = &run->rosters[ROLE_WORKER];
+    struct roster *workers = &run->rosters[run_main_role(run)];
     struct change *change = &run->change;
-    const int64_t more = MIN(run->settings.workers - workers->size, (int64_t)workers->spares.count);
+    const int64_t wanted = *run_wanted_size(run, run_main_role(run));
+    const int64_t more = MIN(wanted - workers->size, (int64_t)workers->spares.count);
     const bool extends = change->kind == RUN_SCALING_OUT && change->takes_what_comes &&
                          workers->is_changing && !change->is_applied;
     if (more <= 0 || workers->finished > 0 || (run->state != RUN_READY && !extends))
@@ -186,7 +190,7 @@ static bool grow(struct run *run)
     workers->size += (int32_t)more;
     workers->is_changing = change->takes_what_comes = true;
     if (!extends) {
-        change->old_workers = run->settings.workers;
+        change->old_workers = wanted;
         scaling_begin(run, RUN_SCALING_OUT, 0);
     }
     return true;

@@ -162,21 +162,27 @@ muster_status terms_settle(const struct registration *request, struct job_settin
                            muster_error *error)
 {
     *out = request->settings;
-    if (out->workers == 0)
-        return error_set(
-            error, MUSTER_INVALID_ARGUMENT,
-            "workers is missing: the first node of job \"%s\" must state its size (MUSTER_WORKERS)",
-            request->job);
+    const bool is_of_servers =
+        out->workers == 0 && request->role == ROLE_SERVER && out->servers > 0;
+    if (is_of_servers && out->on_failure == 0)
+        out->on_failure = POLICY_SHRINK;
+    if (out->workers == 0 && !is_of_servers)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "workers is missing: the first node of job \"%s\" must state its size "
+                         "(MUSTER_WORKERS%s)",
+                         request->job,
+                         request->role == ROLE_SERVER ? ", MUSTER_SERVERS or both" : "");
     for (size_t i = 0; i < COUNT_OF(job_settings); i++) {
         const struct job_setting *row = &job_settings[i];
-        if (value_of(out, row) == row->unstated)
+        if (value_of(out, row) == row->unstated && row->setting != SETTING_WORKERS)
             *(int64_t *)((char *)out + row->offset) = setting_default(row->setting);
     }
-    if (out->min_workers > out->workers)
+    const int64_t size = is_of_servers ? out->servers : out->workers;
+    if (out->min_workers > size)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "minWorkers is %" PRId64
-                         " (MUSTER_MIN_WORKERS), but the job has only %" PRId64 " workers",
-                         out->min_workers, out->workers);
+                         " (MUSTER_MIN_WORKERS), but the job has only %" PRId64 " %s",
+                         out->min_workers, size, is_of_servers ? "servers" : "workers");
     return terms_check_fit(request->job, out, request, error);
 }
 
@@ -185,9 +191,10 @@ muster_status terms_check_fit(const char *job, const struct job_settings *settin
 {
     const int64_t size = request->role == ROLE_SERVER ? settings->servers : settings->workers;
     if (size == 0)
-        return error_blame(
-            error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
-            "job \"%s\" has no servers; its first node must state how many (MUSTER_SERVERS)", job);
+        return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
+                           "job \"%s\" has no %s; its first node must state how many (%s)", job,
+                           roster_plural((enum role)request->role),
+                           request->role == ROLE_SERVER ? "MUSTER_SERVERS" : "MUSTER_WORKERS");
     /* Under the other policies it is a spare. */
     if (request->has_rank && request->rank >= size && settings->on_failure == POLICY_ABORT)
         return error_set(error, MUSTER_INVALID_ARGUMENT,

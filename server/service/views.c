@@ -163,6 +163,7 @@ static void view_node(struct node *node, struct node_view *view)
     view->node.fate = node->fate.message;
     view->node.replaced_by = node->successor;
     view->node.is_evicted = node->is_evicted;
+    view->node.is_departing = node->is_doomed && !node_is_gone(node);
     if (node->state != NODE_FINISHED && node->state != NODE_REMOVED)
         view->node.silent_ms = now_ms - node->heard_ms;
     if (node->call.communicator_id == 0)

@@ -42,6 +42,8 @@ typedef struct muster_comm_options {
     /* Instead of all that, every member may choose its rank. */
     int32_t has_rank;
     int32_t rank;
+
+    int64_t join_timeout_ms; /* For the forming of a world or a group, instead of the node's. */
 } muster_comm_options;
 
 /* Both wait, for at most the join timeout, until every member has asked; each call forms a new

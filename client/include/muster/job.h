@@ -1,4 +1,5 @@
-/* What else the scheduler does for a job: barriers, routes and a log. None needs a communicator.
+/* What else the scheduler does for a job: barriers, routes, a list of its nodes and a log.
+ * None needs a communicator.
  * Any thread may make these calls. They wait out a scheduler's restart, and take effect once.
  * Without a scheduler, a barrier is passed at once and the rest fail. */
 #ifndef MUSTER_JOB_H
@@ -37,6 +38,21 @@ MUSTER_API muster_status muster_route_lookup(muster_node *node, const char *name
 /* Only one of this node's own. A missing route is no error. */
 MUSTER_API muster_status muster_route_delete(muster_node *node, const char *name,
                                              muster_error *error);
+
+/* A node that holds a rank, and has not finished. Later releases may add fields at the end. */
+typedef struct muster_colleague {
+    const char *node_id;
+    int32_t role;
+    int32_t rank;
+    int32_t is_departing; /* A scale-in will take its rank when its world next forms. */
+} muster_colleague;
+
+/* Shows each to `visit`, on the calling thread: workers first, by rank. What it is shown is valid
+ * until it returns. The list is read in pages of 256, between which the job may change. */
+typedef void muster_colleague_visitor(const muster_colleague *colleague, void *context);
+MUSTER_API muster_status muster_node_list_colleagues(muster_node *node,
+                                                     muster_colleague_visitor *visit, void *context,
+                                                     muster_error *error);
 
 /* Adds a line of up to 4 KiB to what `muster logs` shows. A newline at its end is dropped. */
 MUSTER_API muster_status muster_node_log(muster_node *node, const char *line, muster_error *error);
