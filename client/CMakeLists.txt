@@ -47,6 +47,8 @@ set_target_properties(muster PROPERTIES VERSION 1.0.0 SOVERSION 1 INSTALL_RPATH 
 install(TARGETS muster EXPORT muster LIBRARY COMPONENT library NAMELINK_COMPONENT development)
 install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)
 
+add_subdirectory(parameters)
+
 add_executable(muster_cli
   cli/admin.c cli/bench.c cli/bench_command.c cli/bench_timer.c cli/certs.c cli/certs_secret.c
   cli/certs_show.c cli/doctor/command.c cli/doctor/findings.c cli/doctor/host.c cli/doctor/links.c

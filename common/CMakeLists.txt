@@ -45,4 +45,11 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_sources(muster_tensor PRIVATE tensor/kernels_neon.c)
 endif()
 
+muster_part(model
+  SOURCES tensor/elements.c tensor/layout.c tensor/safetensors.c
+  USES muster_tensor PkgConfig::JANSSON)
+set_source_files_properties(tensor/elements.c PROPERTIES COMPILE_OPTIONS -O3)
+
+muster_part(plan SOURCES config/plan.c USES muster_model)
+
 install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)

@@ -24,9 +24,15 @@ muster_generate(messages
   muster/v1/scheduler.proto)
 muster_part(proto SOURCES member_list.c methods.c relay_wire.c USES muster_messages muster_rpc)
 
+muster_generate(server_messages muster/v1/federation.proto muster/v1/servers.proto)
+muster_part(server_proto
+  SOURCES federation_methods.c tensors.c
+  USES muster_server_messages muster_model muster_rpc)
+
 set(standard grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto)
 set(described muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto
-    muster/v1/scheduler.proto ${standard} grpc/reflection/v1alpha/reflection.proto)
+    muster/v1/federation.proto muster/v1/scheduler.proto ${standard}
+    grpc/reflection/v1alpha/reflection.proto)
 muster_generate(standard_messages ${standard} outline.proto)
 add_custom_command(
   OUTPUT descriptor_set.c

@@ -28,6 +28,9 @@ muster_part(service
           service/service.c service/status_calls.c service/value_calls.c service/views.c
   USES muster_relay muster_store)
 
+add_subdirectory(federation)
+add_subdirectory(parameters)
+
 add_executable(musterd main/daemon.c main/main.c main/notify.c)
 target_link_libraries(musterd PRIVATE muster_service)
 install(TARGETS musterd COMPONENT programs)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -161,4 +162,44 @@ static int remove_entry(const char *path, const struct stat *about UNUSED, int t
 void file_remove_tree(const char *path)
 {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+muster_status file_read_at(int fd, void *bytes, size_t size, uint64_t offset, muster_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t got = pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return error_set(error, MUSTER_DATA_LOSS, "a file ends too early");
+        if (got < 0 && errno != EINTR)
+            return fail(error, errno, "read", "a file");
+        done += (size_t)MAX(got, 0);
+    }
+    return MUSTER_OK;
+}
+
+muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t offset,
+                            muster_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t wrote =
+            pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (wrote < 0 && errno != EINTR)
+            return fail(error, errno, "write", "to disk");
+        done += (size_t)MAX(wrote, 0);
+    }
+    return MUSTER_OK;
+}
+
+muster_status file_commit(int fd, const char *from, const char *to, muster_error *error)
+{
+    if (fsync(fd) != 0 || rename(from, to) != 0)
+        return fail(error, errno, "write", to);
+    struct path parent = {""};
+    TEXT_COPY(parent.text, to);
+    const int directory = open(dirname(parent.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return fail(error, errno, "open the directory of", to);
+    const int failure = fsync(directory) == 0 || errno == EINVAL ? 0 : errno;
+    close(directory);
+    return failure == 0 ? MUSTER_OK : fail(error, failure, "write", to);
 }

@@ -1,4 +1,5 @@
-/* Small files, read and written whole. Errors name the path. */
+/* Small files, read and written whole, and pieces of large ones. Errors name the path, if there is
+ * one. */
 #pragma once
 
 #include <limits.h>
@@ -38,6 +39,14 @@ muster_status file_make_directories(const char *path, mode_t mode, muster_error 
 
 /* Like rm -rf: follows no links, and goes on past failures. */
 void file_remove_tree(const char *path);
+
+/* All of the bytes, or an error. */
+muster_status file_read_at(int fd, void *bytes, size_t size, uint64_t offset, muster_error *error);
+muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t offset,
+                            muster_error *error);
+
+/* Gives an open file, which is at `from`, its name: on the disk, and after its contents. */
+muster_status file_commit(int fd, const char *from, const char *to, muster_error *error);
 
 /* Returns 0, or errno. Waits for room even if the descriptor is non-blocking. */
 int file_write_all(int fd, const void *bytes, size_t size);

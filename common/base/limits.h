@@ -123,12 +123,45 @@ enum {
     LIMIT_ELEMENT_BYTES = 64 * MIB,
     LIMIT_EARLY_BYTES = 64 * MIB, /* Tagged messages set aside on the way to a later one. */
 
+    /* Models, and parameter tables. */
+    LIMIT_TENSORS = 4096,
+    LIMIT_TENSOR_NAME_BYTES = 200,
+    LIMIT_MODEL_HEADER_BYTES = 4 * MIB, /* Of a safetensors file. */
+    LIMIT_MODEL_METADATA_BYTES = 256 * KIB,
+    LIMIT_SERVERS = 64, /* Of one job; also how many shards a table has. */
+
+    /* Federated learning. */
+    LIMIT_PLAN_BYTES = 64 * KIB,
+    LIMIT_CLIENTS = 100000, /* In one iteration. */
+    LIMIT_METRICS = 16,     /* Names in one update, and in one iteration. */
+    LIMIT_METRIC_NAME_BYTES = 63,
+    LIMIT_KEPT_MODELS = 64,
+    LIMIT_HISTORY = 512,           /* Iterations that a status holds. */
+    LIMIT_INLINE_ELEMENTS = 32768, /* Of a model that travels as numbers. */
+    LIMIT_CHUNK_BYTES = 128 * KIB, /* That we send. */
+    LIMIT_HOLD_MS = 30000,         /* For which a server keeps a call waiting. */
+    LIMIT_TRANSFER_STALL_MS = 60000,
+    LIMIT_TRANSFERS_OF_CALLER = 4,   /* At once, to or from one server. */
+    LIMIT_SERVER_SILENCE_MS = 20000, /* After which a client tries again, or another server. */
+    LIMIT_TURN_PROPOSALS = 256,      /* Requests that one server brings to one turn of them all. */
+
+    /* The parameter server. */
+    LIMIT_PARAMETER_WORKERS = 512,
+    LIMIT_RECEIPTS_OF_SHARD = 2 * LIMIT_PARAMETER_WORKERS,
+    LIMIT_ROW_WIDTH = 65536,
+    LIMIT_ROW_BYTES = 1024 * MIB, /* Ids and values, in one call. */
+    LIMIT_PAIRING_MS = 5000,      /* For a worker and a server to form their link. */
+
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,
     LIMIT_RESTARTS = 1000000,
     LIMIT_SCHEDULER_RESTARTS = 100,
     LIMIT_LINE_BYTES = 1 * MIB,
 };
+
+/* These keep every count of a model's bytes, and every sum of samples, exact in an f64. */
+#define LIMIT_MODEL_BYTES (1LL << 40)
+#define LIMIT_SAMPLES (1LL << 32)
 
 /* A year: longer than anyone means, and far from overflowing a deadline. */
 #define LIMIT_DURATION_MS (365LL * 24 * 3600 * 1000)

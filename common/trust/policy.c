@@ -115,8 +115,7 @@ static muster_status read_rule(json_t *object, struct rule *rule, muster_error *
     const char *key;
     const json_t *value;
     rule->kind = IDENTITY_UNCHECKED;
-    json_object_foreach(object, key, value)
-    {
+    json_object_foreach (object, key, value) {
         if (read_field(key, value, rule, error) != MUSTER_OK)
             return MUSTER_INVALID_ARGUMENT;
     }
@@ -131,8 +130,7 @@ static muster_status check_outline(json_t *root, muster_error *error)
 {
     const char *key;
     const json_t *value;
-    json_object_foreach(root, key, value)
-    {
+    json_object_foreach (root, key, value) {
         if (strcmp(key, "version") == 0 && json_integer_value(value) != POLICY_VERSION)
             return error_set(error, MUSTER_INVALID_ARGUMENT,
                              "this release reads only \"version\": %d", POLICY_VERSION);

@@ -11,10 +11,12 @@
 #include <muster/elastic.h>
 #include <muster/error.h>
 #include <muster/event.h>
+#include <muster/federated.h>
 #include <muster/instance.h>
 #include <muster/job.h>
 #include <muster/kv.h>
 #include <muster/message.h>
+#include <muster/model.h>
 #include <muster/node.h>
 #include <muster/request.h>
 #include <muster/tensor.h>

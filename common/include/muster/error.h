@@ -42,6 +42,8 @@ enum {
     MUSTER_REASON_FORKED = 11,        /* The handle was inherited through fork(). */
     MUSTER_REASON_REMOVED = 12,       /* The job no longer needs this node. That is no failure. */
     MUSTER_REASON_ROLLED_BACK = 13,   /* The scale-out that formed this world was undone. */
+    MUSTER_REASON_LATE = 14,          /* The federated iteration went on without this update. */
+    MUSTER_REASON_FINISHED = 15,      /* The federated instance has run all of its iterations. */
 };
 
 /* The caller owns this and may pass NULL instead. It is written only when a call fails. */

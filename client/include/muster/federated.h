@@ -1,0 +1,95 @@
+/* A client of federated learning. It is no node of any job: it only dials `musterd server`, and it
+ * holds no connection while it trains.
+ *
+ * Every call waits out servers that are unreachable or in safe mode, and is safe to make again. One
+ * thread uses a client at a time. A call that gives a model sets *out to NULL if it fails. */
+#ifndef MUSTER_FEDERATED_H
+#define MUSTER_FEDERATED_H
+
+#include <muster/model.h>
+
+typedef struct muster_client muster_client;
+
+/* Start from {.size = sizeof(muster_client_options)}. Strings are copied. */
+typedef struct muster_client_options {
+    size_t size;
+    const char *server; /* "host:port", or up to 64 of them with commas between. */
+
+    /* If NULL or 0, these come from MUSTER_TLS_DIR and so on. */
+    const char *tls_dir;
+    const char *tls_ca;
+    const char *tls_server_name;
+    int64_t insecure;
+
+    /* Who it is without TLS; random if NULL. Under TLS it is the name in the certificate. */
+    const char *name;
+
+    int64_t timeout_ms;      /* For servers that are unreachable or in safe mode: 10 minutes. */
+    int64_t turn_timeout_ms; /* For servers that answer, but say "not yet": 24 hours. */
+
+    /* Polled every 100 ms, on the calling thread. Non-zero ends the call with MUSTER_CANCELLED. */
+    int (*interrupted)(void *context);
+    void *interrupted_context;
+} muster_client_options;
+
+/* Reads the certificates, and dials nobody yet. */
+MUSTER_API muster_status muster_client_new(const muster_client_options *options,
+                                           muster_client **out, muster_error *error);
+
+/* Accepts NULL. */
+MUSTER_API void muster_client_free(muster_client *client);
+
+typedef struct muster_metric {
+    const char *name; /* Servers chart "loss" and "accuracy". */
+    double value;
+} muster_metric;
+
+/* Start from {.size = sizeof(muster_update)}. */
+typedef struct muster_update {
+    size_t size;
+    int64_t samples;              /* Its weight in the average: at least 1. */
+    const muster_tensor *tensors; /* The trained weights. One that is left out gets no vote. */
+    size_t tensor_count;
+    const muster_metric *metrics; /* Up to 16. */
+    size_t metric_count;
+} muster_update;
+
+/* Trains the model. The update comes with the model's own tensors, so training in place leaves only
+ * the samples and the metrics to set. What it points to must last until the next call, or until the
+ * run returns. Any status but MUSTER_OK ends the run. */
+typedef muster_status muster_trainer(muster_model *model, muster_update *update, void *context,
+                                     muster_error *error);
+
+/* Starts, trains and updates until the instance has finished. A late update is no failure. */
+MUSTER_API muster_status muster_client_run(muster_client *client, muster_trainer *train,
+                                           void *context, muster_error *error);
+
+/* Waits to be admitted to an iteration, and gives its model. Once the instance has finished, this
+ * gives MUSTER_FAILED_PRECONDITION with MUSTER_REASON_FINISHED. */
+MUSTER_API muster_status muster_client_start(muster_client *client, muster_model **out,
+                                             muster_error *error);
+
+/* Succeeds when the update has been counted, which happens once however often it is sent. If the
+ * iteration went on without it, this gives MUSTER_ABORTED with MUSTER_REASON_LATE: start again. A
+ * wrong one gives MUSTER_INVALID_ARGUMENT, and a corrected one may follow. */
+MUSTER_API muster_status muster_client_update(muster_client *client, uint64_t attempt,
+                                              const muster_update *update, muster_error *error);
+
+/* The model that an iteration published, waiting for that; 0 is the initial one, and -1 the latest.
+ * One that is no longer kept, or will never be made, gives MUSTER_NOT_FOUND. */
+MUSTER_API muster_status muster_client_get_model(muster_client *client, int64_t iteration,
+                                                 muster_model **out, muster_error *error);
+
+/* Hybrid mode, for a certificate of kind node or admin. Pulling waits for an aggregate to review,
+ * and ends as starting does. The pushes can be late as an update can. Pushing metrics, even none,
+ * publishes the model. */
+MUSTER_API muster_status muster_client_pull_aggregate(muster_client *client, muster_model **out,
+                                                      muster_error *error);
+MUSTER_API muster_status muster_client_push_weights(muster_client *client, uint64_t attempt,
+                                                    const muster_tensor *tensors, size_t count,
+                                                    muster_error *error);
+MUSTER_API muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt,
+                                                    const muster_metric *metrics, size_t count,
+                                                    muster_error *error);
+
+#endif

@@ -1,0 +1,335 @@
+/* The council's turns. */
+#include "server/federation/council_parts.h"
+
+#include <inttypes.h>
+#include <muster/collectives.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+#include "server/federation/archive.h"
+
+/* No turn begins until every server comes to it, so these are what a request may wait. */
+enum {
+    BUSY_PAUSE_MS = 2,
+    QUIET_PAUSE_MS = 25,
+    IDLE_PAUSE_MS = 100,
+    BUSY_FOR_MS = 250
+};
+
+void council_drop_candidate(struct council *council)
+{
+    model_release(council->candidate.model);
+    model_release(council->candidate.moments);
+    council->candidate = (struct candidate){0};
+}
+
+void council_log_outcome(struct council *council, const struct outcome *outcome)
+{
+    char loss[40] = "";
+    if (outcome->metrics[METRIC_LOSS].weight > 0)
+        text_append(loss, sizeof loss, ", loss %.4g", outcome->metrics[METRIC_LOSS].value);
+    if (outcome->has_succeeded)
+        log_write(council->options.log, LOG_LEVEL_INFO,
+                  "iteration %" PRIu64 " succeeded in %s: %" PRIu32 " updates from %" PRIu32
+                  " clients%s",
+                  outcome->iteration, text_duration(outcome->duration_ms).text, outcome->accepted,
+                  outcome->admitted, loss);
+    else
+        log_write(council->options.log, LOG_LEVEL_WARNING, "iteration %" PRIu64 " failed: %s",
+                  outcome->iteration, outcome->reason);
+}
+
+static void on_concluded(void *context, const struct outcome *concluded)
+{
+    struct council *council = context;
+    struct ledger *ledger = &council->ledger;
+    struct outcome outcome = *concluded;
+    outcome.end_time_ms = council->calendar_ms;
+    ledger_record(ledger, &outcome);
+    ledger->standing.state = council->rounds.state;
+    ledger->standing.attempt = outcome.attempt + 1;
+    ledger->is_under_way = false;
+    council->has_changed = true;
+    if (outcome.has_succeeded) {
+        ledger->standing.iteration = outcome.iteration;
+        ledger_keep(ledger, model_hold(council->candidate.model), (uint64_t)council->calendar_ms);
+        model_release(ledger->moments);
+        ledger->moments = model_hold(council->candidate.moments);
+        ledger->optimizer_steps += ledger->moments != NULL;
+    }
+    council_drop_candidate(council);
+}
+
+static muster_status read_plan(struct council *council, muster_error *error)
+{
+    const char *path = council->options.plan_path;
+    struct path model;
+    muster_status status = plan_read(path, &council->plan, &model, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (council->ledger.kept_count > 0) {
+        if (strcmp(council->plan.text, council->ledger.plan.text) != 0)
+            log_write(council->options.log, LOG_LEVEL_WARNING,
+                      "%s is not used, since the state has an instance with another plan; to "
+                      "change that, use `muster fl new --plan`",
+                      path);
+        return MUSTER_OK;
+    }
+    if (model.text[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "plan %s: model is missing: expected the path of a safetensors file",
+                         path);
+    if (model_open(model.text, &council->initial, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "plan %s: model", path);
+    status = plan_mark_exclusions(&council->plan, &council->initial->layout, error);
+    if (status == MUSTER_OK && model_check(council->initial, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "plan %s: model %s", path, model.text);
+    return status;
+}
+
+muster_status council_new(const struct council_options *options, struct council **out,
+                          muster_error *error)
+{
+    struct council *council = *out = calloc(1, sizeof *council);
+    if (council == NULL)
+        return error_no_memory(error);
+    council->options = *options;
+    council->rounds = (struct rounds){on_concluded, council};
+    muster_status status = archive_load(&options->workshop, &council->stored, error);
+    ledger_copy(&council->ledger, &council->stored);
+    if (status == MUSTER_OK && options->plan_path != NULL)
+        status = read_plan(council, error);
+    if (status != MUSTER_OK) {
+        council_free(council);
+        *out = NULL;
+    }
+    return status;
+}
+
+void council_free(struct council *council)
+{
+    if (council == NULL)
+        return;
+    council_drop_candidate(council);
+    aggregate_fini(&council->aggregate);
+    rounds_fini(&council->rounds);
+    ledger_clear(&council->ledger);
+    ledger_clear(&council->stored);
+    model_release(council->initial);
+    free(council);
+}
+
+static muster_status store(struct council *council, muster_error *error)
+{
+    const struct ledger *ledger = &council->ledger;
+    const struct ledger *before = &council->stored;
+    const uint64_t known =
+        before->history_count > 0 ? before->history[before->history_count - 1].attempt : 0;
+    council->ledger.revision++;
+    const muster_status status = archive_store(&council->options.workshop, ledger, error);
+    if (status != MUSTER_OK)
+        return status;
+    for (size_t i = 0; i < ledger->history_count; i++) {
+        if (ledger->history[i].attempt > known && before->kept_count > 0)
+            council_log_outcome(council, &ledger->history[i]);
+    }
+    if (ledger->standing.state == INSTANCE_FINISHED && before->standing.state != INSTANCE_FINISHED)
+        log_write(council->options.log, LOG_LEVEL_INFO, "instance %" PRIu64 " has finished",
+                  ledger->standing.instance);
+    ledger_copy(&council->stored, ledger);
+    muster_error warning;
+    if (archive_append_metrics(&council->options.workshop, ledger, &warning) != MUSTER_OK)
+        log_write(council->options.log, LOG_LEVEL_WARNING, "%s", warning.message);
+    return council->world != NULL ? muster_barrier(council->world, error) : MUSTER_OK;
+}
+
+muster_status council_settle(struct council *council, muster_error *error)
+{
+    const struct rounds *rounds = &council->rounds;
+    const muster_status status = council->has_changed ? store(council, error) : MUSTER_OK;
+    if (status != MUSTER_OK)
+        return status;
+    const int64_t deadline_ms = rounds_deadline_ms(rounds);
+    const struct view view = {
+        .servers = MAX(muster_comm_size(council->world), 1),
+        .phase = rounds->phase,
+        .is_held = rounds->is_held,
+        .current = rounds->current,
+        .begun_ms = rounds->begun_ms + council->skew_ms,
+        .round_end_ms = deadline_ms != DEADLINE_NEVER ? deadline_ms + council->skew_ms : 0,
+        .candidate = council->candidate.model,
+    };
+    desk_post(council->options.desk, &council->taken, &view,
+              council->has_changed ? &council->ledger : NULL);
+    council->has_changed = false;
+    return MUSTER_OK;
+}
+
+static bool write_turn(const struct council *council, struct buffer *to)
+{
+    ProtobufCBinaryData proposals[LIMIT_TURN_PROPOSALS];
+    Muster__V1__Turn turn = MUSTER__V1__TURN__INIT;
+    turn.now_ms = clock_now_ms();
+    turn.calendar_ms = turn.now_ms + clock_calendar_offset_ms();
+    turn.proposals = proposals;
+    LIST_EACH (const struct proposal, proposal, &council->taken, entry)
+        proposals[turn.n_proposals++] = (ProtobufCBinaryData){
+            buffer_size(&proposal->bytes), (uint8_t *)buffer_data(&proposal->bytes)};
+    return message_encode(&turn.base, to);
+}
+
+static muster_status hear(struct council *council, const ProtobufCBinaryData *bytes,
+                          struct motion *motion, muster_error *error)
+{
+    struct arena arena = MESSAGE_ARENA_INIT;
+    ProtobufCMessage *message;
+    muster_status status = message_decode(&muster__v1__proposal__descriptor, bytes->data,
+                                          bytes->len, &arena, &message, error);
+    if (status == MUSTER_OK) {
+        motion->message = (const Muster__V1__Proposal *)message;
+        status = council_apply(council, motion, error);
+    }
+    arena_fini(&arena);
+    council->busy_ms = clock_now_ms();
+    if (motion->own != NULL) {
+        motion->own->answer = motion->answer;
+        motion->own->refusal = motion->refusal;
+        /* Here, since freeing a large file takes a while. */
+        model_release(motion->own->upload);
+        motion->own->upload = NULL;
+    }
+    return status;
+}
+
+static muster_status hear_server(struct council *council, int32_t rank, const uint8_t *bytes,
+                                 size_t size, muster_error *error)
+{
+    struct arena arena = ARENA_INIT(MESSAGE_ARENA_INIT.budget_bytes + 2 * size);
+    ProtobufCMessage *message;
+    muster_status status =
+        message_decode(&muster__v1__turn__descriptor, bytes, size, &arena, &message, error);
+    const Muster__V1__Turn *turn = status == MUSTER_OK ? (const Muster__V1__Turn *)message : NULL;
+    if (turn != NULL && rank == 0) {
+        council->now_ms = turn->now_ms;
+        council->calendar_ms = turn->calendar_ms;
+    }
+    const bool is_own = rank == MAX(muster_comm_rank(council->world), 0);
+    struct proposal *own = is_own ? list_first(&council->taken) : NULL;
+    for (size_t i = 0; status == MUSTER_OK && i < turn->n_proposals; i++) {
+        status =
+            hear(council, &turn->proposals[i], &(struct motion){.origin = rank, .own = own}, error);
+        own = own != NULL ? list_next(&own->entry) : NULL;
+    }
+    arena_fini(&arena);
+    return status;
+}
+
+static muster_status hear_all(struct council *council, muster_error *error)
+{
+    struct buffer own = {0};
+    muster_gathered *all = NULL;
+    muster_status status = write_turn(council, &own) ? MUSTER_OK : error_no_memory(error);
+    if (status == MUSTER_OK && council->world == NULL)
+        status = hear_server(council, 0, buffer_data(&own), buffer_size(&own), error);
+    else if (status == MUSTER_OK)
+        status = muster_allgather_bytes(council->world, buffer_data(&own), buffer_size(&own), &all,
+                                        error);
+    const int64_t heard_ms = clock_now_ms();
+    for (int32_t rank = 0; status == MUSTER_OK && rank < muster_comm_size(council->world); rank++)
+        status = hear_server(council, rank, all->data + all->offsets[rank],
+                             all->offsets[rank + 1] - all->offsets[rank], error);
+    council->skew_ms = muster_comm_rank(council->world) > 0 ? heard_ms - council->now_ms : 0;
+    muster_gathered_free(all);
+    buffer_fini(&own);
+    return status;
+}
+
+/* The time that it took counts for the iteration's duration, and not against the review's window.
+ */
+static muster_status agree_on_time(struct council *council, muster_error *error)
+{
+    int64_t now_ms = clock_now_ms();
+    const muster_status status =
+        council->world != NULL ? muster_broadcast(council->world, &now_ms, 1, MUSTER_I64, 0, error)
+                               : MUSTER_OK;
+    council->calendar_ms += now_ms - council->now_ms;
+    council->now_ms = now_ms;
+    return status;
+}
+
+static muster_status aggregate(struct council *council, muster_error *error)
+{
+    const struct layout *layout = &ledger_latest(&council->ledger)->model->layout;
+    muster_status status = aggregate_combine(&council->aggregate, layout, council->world, error);
+    if (status != MUSTER_OK)
+        return status;
+    muster_error flaw;
+    const muster_status result =
+        aggregate_step(&council->aggregate, &council->ledger, &council->options.workshop,
+                       &council->candidate, &flaw);
+    if (result != MUSTER_OK && result != MUSTER_INVALID_ARGUMENT)
+        return error_copy(error, &flaw);
+    status = agree_on_time(council, error);
+    if (status == MUSTER_OK && result == MUSTER_OK) {
+        rounds_aggregated(&council->rounds, council->now_ms);
+    } else if (status == MUSTER_OK) {
+        error_prepend(&flaw, "the result overflows");
+        rounds_abandon(&council->rounds, council->now_ms, flaw.message);
+    }
+    return status;
+}
+
+static int64_t choose_deadline_ms(const struct council *council)
+{
+    const int64_t now_ms = clock_now_ms();
+    const int64_t due_ms = rounds_deadline_ms(&council->rounds);
+    if (council->world == NULL)
+        return due_ms;
+    if (muster_comm_size(council->world) == 1)
+        return MIN(due_ms, now_ms + IDLE_PAUSE_MS);
+    if (now_ms < council->busy_ms + BUSY_FOR_MS)
+        return now_ms + BUSY_PAUSE_MS;
+    return now_ms + (council->rounds.state == INSTANCE_RUNNING ? QUIET_PAUSE_MS : IDLE_PAUSE_MS);
+}
+
+muster_status council_turn(struct council *council, int64_t *now_ms, muster_error *error)
+{
+    desk_take(council->options.desk, choose_deadline_ms(council), &council->taken);
+    muster_status status = hear_all(council, error);
+    if (status != MUSTER_OK)
+        return status;
+    rounds_tick(&council->rounds, council->now_ms);
+    if (council->rounds.phase == PHASE_AGGREGATE)
+        status = aggregate(council, error);
+    *now_ms = council->now_ms;
+    return status == MUSTER_OK ? council_settle(council, error) : status;
+}
+
+bool council_hold(struct council *council)
+{
+    council->rounds.is_held = true;
+    return council->rounds.phase == PHASE_IDLE;
+}
+
+void council_adjourn(struct council *council, const char *reason)
+{
+    const struct ledger *ledger = &council->ledger;
+    const uint64_t attempt = council->stored.standing.attempt;
+    if (council->stored.is_under_way && council->has_served && council->lost.attempt != attempt) {
+        const bool is_current = council->rounds.current.attempt == attempt;
+        council->lost = is_current || ledger->history_count == 0
+                            ? council->rounds.current
+                            : ledger->history[ledger->history_count - 1];
+        council->lost.has_succeeded = false;
+        council->lost.duration_ms = council->now_ms - council->rounds.begun_ms;
+        text_escape(council->lost.reason, sizeof council->lost.reason, reason);
+    }
+    council->world = NULL;
+    council->has_changed = false;
+    council_drop_candidate(council);
+    ledger_copy(&council->ledger, &council->stored);
+    desk_close(council->options.desk, reason, &council->taken);
+}

@@ -1,0 +1,49 @@
+/* What the council's files share. */
+#pragma once
+
+#include "server/federation/aggregate.h"
+#include "server/federation/council.h"
+
+struct council {
+    struct council_options options;
+    muster_comm *world;
+    bool has_served;
+    struct plan plan;      /* From the file, */
+    struct model *initial; /* with its model; or NULL. */
+    struct plan proposed;
+
+    struct ledger ledger;
+    struct ledger stored; /* What to go back to if a turn fails. */
+    bool has_changed;
+    struct rounds rounds;
+    struct aggregate aggregate;
+    struct candidate candidate;
+    struct outcome lost; /* The attempt that an adjournment ended, if it has a number. */
+
+    struct list taken;
+    int64_t now_ms;
+    int64_t calendar_ms;
+    int64_t skew_ms; /* What to add to the agreed time for this host's. */
+    int64_t busy_ms; /* When a turn last had a proposal. */
+};
+
+/* One server's proposal. `own` is NULL on the others. */
+struct motion {
+    const Muster__V1__Proposal *message;
+    int32_t origin;
+    struct proposal *own;
+    struct answer answer;
+    muster_error refusal;
+};
+
+/* Fails only if this server cannot go on as the others do. */
+muster_status council_apply(struct council *council, struct motion *motion, muster_error *error);
+
+/* Takes the caller's hold on the model, which is a draft whose exclusions are marked. */
+void council_open_instance(struct council *council, const struct plan *plan, struct model *model);
+
+/* Stores the ledger if it has changed, waits for the others to, and posts to the desk. */
+muster_status council_settle(struct council *council, muster_error *error);
+
+void council_log_outcome(struct council *council, const struct outcome *outcome);
+void council_drop_candidate(struct council *council);

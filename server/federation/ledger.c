@@ -1,0 +1,153 @@
+#include "server/federation/ledger.h"
+
+#include <jansson.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/rpc/json.h"
+#include "server/federation/report.h"
+
+enum {
+    LEDGER_FORMAT = 1
+};
+
+void ledger_clear(struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->kept_count; i++)
+        model_release(ledger->kept[i].model);
+    model_release(ledger->moments);
+    memset(ledger, 0, offsetof(struct ledger, history));
+    ledger->history_count = 0;
+}
+
+void ledger_copy(struct ledger *to, const struct ledger *from)
+{
+    ledger_clear(to);
+    memcpy(to, from,
+           offsetof(struct ledger, history) + from->history_count * sizeof(struct outcome));
+    to->history_count = from->history_count;
+    for (size_t i = 0; i < to->kept_count; i++)
+        model_hold(to->kept[i].model);
+    model_hold(to->moments);
+}
+
+const struct kept_model *ledger_latest(const struct ledger *ledger)
+{
+    return ledger->kept_count > 0 ? &ledger->kept[ledger->kept_count - 1] : NULL;
+}
+
+void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp)
+{
+    while (ledger->kept_count >= (size_t)ledger->plan.keep_models) {
+        model_release(ledger->kept[0].model);
+        memmove(ledger->kept, ledger->kept + 1, --ledger->kept_count * sizeof ledger->kept[0]);
+    }
+    ledger->kept[ledger->kept_count++] =
+        (struct kept_model){ledger->standing.instance, ledger->standing.iteration, stamp, model};
+}
+
+void ledger_record(struct ledger *ledger, const struct outcome *outcome)
+{
+    if (ledger->history_count == LIMIT_HISTORY)
+        memmove(ledger->history, ledger->history + 1, --ledger->history_count * sizeof *outcome);
+    ledger->history[ledger->history_count++] = *outcome;
+}
+
+Muster__V1__IterationReport **ledger_report(const struct ledger *ledger, size_t count,
+                                            struct arena *arena)
+{
+    Muster__V1__IterationReport **reports =
+        arena_allocate(arena, count + 1, sizeof(Muster__V1__IterationReport *));
+    for (size_t i = 0; reports != NULL && i < count; i++) {
+        reports[i] =
+            report_of_outcome(&ledger->history[ledger->history_count - count + i], true, arena);
+        if (reports[i] == NULL)
+            return NULL;
+    }
+    return reports;
+}
+
+muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muster_error *error)
+{
+    Muster__V1__StoredModel models[LIMIT_KEPT_MODELS];
+    Muster__V1__StoredModel *pointers[LIMIT_KEPT_MODELS];
+    for (size_t i = 0; i < ledger->kept_count; i++) {
+        pointers[i] = &models[i];
+        muster__v1__stored_model__init(&models[i]);
+        models[i].instance = ledger->kept[i].instance;
+        models[i].iteration = ledger->kept[i].iteration;
+        models[i].stamp = ledger->kept[i].stamp;
+    }
+    struct arena arena = MESSAGE_ARENA_INIT;
+    Muster__V1__Ledger message = MUSTER__V1__LEDGER__INIT;
+    message.format = LEDGER_FORMAT;
+    message.lineage = ledger->lineage;
+    message.revision = ledger->revision;
+    message.instance = ledger->standing.instance;
+    message.request_id = (char *)ledger->request_id;
+    message.plan = (char *)ledger->plan.text;
+    message.state = (Muster__V1__InstanceState)ledger->standing.state;
+    message.iteration = (uint32_t)ledger->standing.iteration;
+    message.attempt = ledger->standing.attempt;
+    message.is_under_way = ledger->is_under_way;
+    message.optimizer_steps = ledger->optimizer_steps;
+    message.models = pointers;
+    message.n_models = ledger->kept_count;
+    message.history = ledger_report(ledger, ledger->history_count, &arena);
+    message.n_history = ledger->history_count;
+    const bool is_whole =
+        message.history != NULL && json_encode(&message.base, to) && buffer_append(to, "\n", 1);
+    arena_fini(&arena);
+    return is_whole ? MUSTER_OK : error_no_memory(error);
+}
+
+static muster_status take(const Muster__V1__Ledger *message, struct ledger *out,
+                          muster_error *error)
+{
+    if (message->format != LEDGER_FORMAT || message->n_models == 0 ||
+        message->n_models > LIMIT_KEPT_MODELS || message->n_history > LIMIT_HISTORY ||
+        message->state < 1 || (int)message->state > INSTANCE_FINISHED)
+        return error_set(error, MUSTER_DATA_LOSS, "its format, state, models or history are wrong");
+    out->lineage = message->lineage;
+    out->revision = message->revision;
+    out->standing = (struct standing){(enum instance_state)message->state, message->instance,
+                                      message->iteration, message->attempt};
+    out->is_under_way = message->is_under_way;
+    TEXT_COPY(out->request_id, message->request_id);
+    out->optimizer_steps = message->optimizer_steps;
+    for (size_t i = 0; i < message->n_models; i++) {
+        const Muster__V1__StoredModel *model = message->models[i];
+        out->kept[out->kept_count++] =
+            (struct kept_model){model->instance, model->iteration, model->stamp};
+    }
+    for (size_t i = 0; i < message->n_history; i++)
+        out->history[out->history_count++] = report_to_outcome(message->history[i]);
+    return plan_parse(message->plan, "", &out->plan, error);
+}
+
+/* Before the fields, since a later format may have some that we do not know. */
+static json_int_t peek_at_format(const uint8_t *text, size_t size)
+{
+    json_t *object = json_loadb((const char *)text, size, 0, NULL);
+    const json_int_t format = json_integer_value(json_object_get(object, "format"));
+    json_decref(object);
+    return format;
+}
+
+muster_status ledger_read(const uint8_t *text, size_t size, struct ledger *out, muster_error *error)
+{
+    ledger_clear(out);
+    const json_int_t format = peek_at_format(text, size);
+    if (format > LEDGER_FORMAT)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "it has format %lld, from a later release; this one reads up to %d",
+                         format, LEDGER_FORMAT);
+    struct arena arena = MESSAGE_ARENA_INIT;
+    ProtobufCMessage *message;
+    muster_status status =
+        json_decode(&muster__v1__ledger__descriptor, text, size, &arena, &message, error);
+    if (status == MUSTER_OK)
+        status = take((const Muster__V1__Ledger *)message, out, error);
+    arena_fini(&arena);
+    return status;
+}

@@ -1,0 +1,49 @@
+/* All of a federation that outlives a server, and that every server has. */
+#pragma once
+
+#include "muster/v1/servers.pb-c.h"
+#include "server/federation/model.h"
+#include "server/federation/rounds.h"
+
+struct kept_model {
+    uint64_t instance;
+    uint64_t iteration;
+    uint64_t stamp;
+    struct model *model; /* Held. */
+};
+
+/* A zeroed one has no instance. It is too large for a stack. */
+struct ledger {
+    uint64_t lineage; /* The same in all that descend from one first instance. */
+    uint64_t revision;
+    struct standing standing;
+    bool is_under_way; /* Clients have been admitted to standing.attempt. */
+    char request_id[LIMIT_NAME_BYTES + 1];
+    struct plan plan;
+    uint32_t optimizer_steps;
+    struct model *moments; /* Held, if there have been steps. They go with the latest model. */
+    struct kept_model kept[LIMIT_KEPT_MODELS];
+    size_t kept_count;
+    struct outcome history[LIMIT_HISTORY];
+    size_t history_count;
+};
+
+/* Releases its models, and leaves it without an instance. */
+void ledger_clear(struct ledger *ledger);
+void ledger_copy(struct ledger *to, const struct ledger *from);
+
+/* NULL without an instance. */
+const struct kept_model *ledger_latest(const struct ledger *ledger);
+
+/* Adds the model of the present standing, taking the caller's hold, and lets old ones go. */
+void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp);
+void ledger_record(struct ledger *ledger, const struct outcome *outcome);
+
+/* One line of JSON. What is read has no models yet. */
+muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muster_error *error);
+muster_status ledger_read(const uint8_t *text, size_t size, struct ledger *out,
+                          muster_error *error);
+
+/* The last `count` of its history, in the arena. NULL if memory ran out. */
+Muster__V1__IterationReport **ledger_report(const struct ledger *ledger, size_t count,
+                                            struct arena *arena);

@@ -1,0 +1,62 @@
+/* A safetensors file that a server holds open. Models, optimiser state and uploads all live in
+ * such files, and pass through memory a piece at a time. Any thread may hold, read or release one.
+ */
+#pragma once
+
+#include <muster/comm.h>
+#include <stdatomic.h>
+
+#include "common/base/file.h"
+#include "common/tensor/layout.h"
+
+#define DRAFT_PREFIX "draft-"
+
+struct model {
+    atomic_int holders;
+    int fd;
+    uint64_t data_offset;
+    struct layout layout;
+    char *draft_path; /* Until it is given a name. Such a file goes with its last holder. */
+};
+
+/* Where files are made. */
+struct workshop {
+    struct path directory;
+    bool is_durable; /* If not, no file has a name, so none outlives the process. */
+};
+
+muster_status model_open(const char *path, struct model **out, muster_error *error);
+
+/* Its elements are yet to be written. Only a durable draft can be given a name. */
+muster_status model_draft(const struct workshop *workshop, const struct layout *layout,
+                          bool is_durable, struct model **out, muster_error *error);
+
+/* A durable draft with the same contents. */
+muster_status model_copy(const struct workshop *workshop, const struct model *from,
+                         struct model **out, muster_error *error);
+
+/* Does nothing unless it is a durable draft. */
+muster_status model_name(struct model *model, const char *path, muster_error *error);
+
+/* Both accept NULL. */
+struct model *model_hold(struct model *model);
+void model_release(struct model *model);
+
+/* Offsets count from the first element. */
+muster_status model_read(const struct model *model, uint64_t offset, void *to, size_t size,
+                         muster_error *error);
+muster_status model_write(struct model *model, uint64_t offset, const void *from, size_t size,
+                          muster_error *error);
+muster_status model_copy_range(const struct model *from, uint64_t from_offset, struct model *to,
+                               uint64_t to_offset, uint64_t size, muster_error *error);
+
+/* Refuses NaN and infinity, in a piece of the tensor that starts at element `first`. */
+muster_status model_check_piece(const struct tensor_spec *spec, uint64_t first, const void *piece,
+                                size_t count, muster_error *error);
+
+/* The same for every tensor that is not excluded. */
+muster_status model_check(const struct model *model, muster_error *error);
+
+/* A collective. Members for which *model is NULL get a durable draft of the root's. */
+muster_status model_broadcast(const struct workshop *workshop, muster_comm *world, int32_t root,
+                              struct model **model, muster_error *error);

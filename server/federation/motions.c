@@ -1,0 +1,202 @@
+/* What each kind of proposal does, the same on every server. */
+#include "server/federation/council_parts.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "server/federation/report.h"
+
+static const struct layout *layout_of(const struct council *council)
+{
+    return &ledger_latest(&council->ledger)->model->layout;
+}
+
+/* Tensors that were checked against another instance's model can only be late. */
+static uint64_t attempt_of(const struct council *council, const Muster__V1__Proposal *message)
+{
+    return message->instance == council->ledger.standing.instance ? message->attempt : 0;
+}
+
+static muster_status admit(struct council *council, struct motion *motion, muster_error *error)
+{
+    const bool was_idle = council->rounds.phase == PHASE_IDLE;
+    if (!rounds_start(&council->rounds, council->now_ms, motion->message->client, &motion->answer))
+        return error_no_memory(error);
+    if (!was_idle || council->rounds.phase == PHASE_IDLE)
+        return MUSTER_OK;
+    council->ledger.is_under_way = council->has_changed = true;
+    return aggregate_reset(&council->aggregate, layout_of(council), error);
+}
+
+static muster_status count_update(struct council *council, struct motion *motion,
+                                  muster_error *error)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    struct metric metrics[LIMIT_METRICS];
+    if (report_read_metrics(message->metrics, message->n_metrics, metrics, &motion->refusal) !=
+        MUSTER_OK)
+        return MUSTER_OK;
+    motion->answer = rounds_update(
+        &council->rounds, council->now_ms, message->client, attempt_of(council, message),
+        &(struct contribution){message->samples, metrics, message->n_metrics});
+    if (motion->answer.verdict != VERDICT_ACCEPTED || motion->answer.is_repeat ||
+        motion->own == NULL)
+        return MUSTER_OK;
+    return aggregate_add(&council->aggregate, layout_of(council), motion->own->upload,
+                         (double)message->samples, error);
+}
+
+static muster_status share_upload(struct council *council, const struct motion *motion,
+                                  struct model **out, muster_error *error)
+{
+    *out = motion->own != NULL ? model_hold(motion->own->upload) : NULL;
+    return model_broadcast(&council->options.workshop, council->world, motion->origin, out, error);
+}
+
+static muster_status replace_weights(struct council *council, struct motion *motion,
+                                     muster_error *error)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    motion->answer =
+        rounds_check_review(&council->rounds, council->now_ms, attempt_of(council, message));
+    if (motion->answer.verdict != VERDICT_PROCEED || !message->has_model)
+        return MUSTER_OK;
+    struct model *weights;
+    muster_status status = share_upload(council, motion, &weights, error);
+    for (size_t i = 0; status == MUSTER_OK && i < weights->layout.count; i++) {
+        const struct tensor_spec *given = weights->layout.specs[i];
+        status = model_copy_range(weights, given->offset, council->candidate.model,
+                                  layout_find(layout_of(council), given->name)->offset,
+                                  tensor_spec_bytes(given), error);
+    }
+    model_release(weights);
+    motion->answer = answer_of(VERDICT_ACCEPTED, 0, "the weights are in the aggregate");
+    return status;
+}
+
+static void approve(struct council *council, struct motion *motion)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    struct metric metrics[LIMIT_METRICS];
+    if (report_read_metrics(message->metrics, message->n_metrics, metrics, &motion->refusal) ==
+        MUSTER_OK)
+        motion->answer = rounds_approve(&council->rounds, council->now_ms, message->attempt,
+                                        metrics, message->n_metrics);
+}
+
+static void enable(struct council *council, struct motion *motion, bool is_enabled)
+{
+    struct standing *standing = &council->ledger.standing;
+    if (standing->state == INSTANCE_NONE || standing->state == INSTANCE_FINISHED) {
+        error_set(&motion->refusal, MUSTER_FAILED_PRECONDITION,
+                  "%s; start a new one with `muster fl new`",
+                  standing->state == INSTANCE_NONE ? "there is no instance"
+                                                   : "the instance has finished");
+        return;
+    }
+    rounds_enable(&council->rounds, council->now_ms, is_enabled);
+    motion->answer = answer_of(VERDICT_ACCEPTED, 0, "instance %" PRIu64 " is %s",
+                               standing->instance, is_enabled ? "running" : "disabled");
+    log_write(council->options.log, LOG_LEVEL_INFO, "%s", motion->answer.message);
+    standing->state = council->rounds.state;
+    council->has_changed = true;
+}
+
+void council_open_instance(struct council *council, const struct plan *plan, struct model *model)
+{
+    struct ledger *ledger = &council->ledger;
+    const bool is_held = council->rounds.is_held;
+    rounds_abandon(&council->rounds, council->now_ms, "a new instance began");
+    if (ledger->lineage == 0)
+        ledger->lineage = (uint64_t)council->calendar_ms;
+    ledger->plan = *plan;
+    ledger->standing = (struct standing){INSTANCE_RUNNING, ledger->standing.instance + 1, 0,
+                                         MAX(ledger->standing.attempt, 1)};
+    ledger->optimizer_steps = 0;
+    model_release(ledger->moments);
+    ledger->moments = NULL;
+    ledger_keep(ledger, model, (uint64_t)council->calendar_ms);
+    rounds_resume(&council->rounds, &plan->rules, ledger->standing);
+    council->rounds.is_held = is_held;
+    council->has_changed = true;
+    log_write(council->options.log, LOG_LEVEL_INFO,
+              "instance %" PRIu64 " begins: %" PRId64 " iterations, %" PRId64 " clients, %" PRIu64
+              " parameters",
+              ledger->standing.instance, plan->rules.iterations, plan->rules.clients,
+              model->layout.elements);
+}
+
+static muster_status read_proposed_plan(struct council *council,
+                                        const Muster__V1__Proposal *message, muster_error *refusal)
+{
+    const struct ledger *ledger = &council->ledger;
+    if (ledger->kept_count == 0 && (!message->has_model || message->plan[0] == '\0'))
+        return error_set(refusal, MUSTER_FAILED_PRECONDITION,
+                         "there is no instance to go on from, so a plan and a model are needed");
+    return plan_parse(message->plan[0] != '\0' ? message->plan : ledger->plan.text,
+                      message->changes, &council->proposed, refusal);
+}
+
+static muster_status renew(struct council *council, struct motion *motion, muster_error *error)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    struct ledger *ledger = &council->ledger;
+    const bool is_repeat =
+        message->request_id[0] != '\0' && strcmp(message->request_id, ledger->request_id) == 0;
+    motion->answer = answer_of(VERDICT_ACCEPTED, 0, "instance %" PRIu64 " has begun",
+                               ledger->standing.instance + !is_repeat);
+    motion->answer.is_repeat = is_repeat;
+    if (is_repeat || read_proposed_plan(council, message, &motion->refusal) != MUSTER_OK)
+        return MUSTER_OK;
+
+    struct model *model = NULL;
+    muster_status status =
+        message->has_model
+            ? share_upload(council, motion, &model, error)
+            : model_copy(&council->options.workshop, ledger_latest(ledger)->model, &model, error);
+    if (status == MUSTER_OK &&
+        plan_mark_exclusions(&council->proposed, &model->layout, &motion->refusal) == MUSTER_OK &&
+        model_check(model, &motion->refusal) == MUSTER_OK) {
+        council_open_instance(council, &council->proposed, model_hold(model));
+        TEXT_COPY(ledger->request_id, message->request_id);
+    }
+    model_release(model);
+    /* The others cannot have refused it for that. */
+    if (motion->refusal.status != MUSTER_OK && motion->refusal.status != MUSTER_INVALID_ARGUMENT)
+        status = error_copy(error, &motion->refusal);
+    return status;
+}
+
+muster_status council_apply(struct council *council, struct motion *motion, muster_error *error)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    switch (message->kind) {
+    case PROPOSAL(START):
+        return admit(council, motion, error);
+    case PROPOSAL(CHECK):
+        motion->answer = rounds_check(&council->rounds, council->now_ms, message->client,
+                                      attempt_of(council, message));
+        return MUSTER_OK;
+    case PROPOSAL(UPDATE):
+        return count_update(council, motion, error);
+    case PROPOSAL(REJECT):
+        rounds_reject(&council->rounds, message->client, message->attempt);
+        return MUSTER_OK;
+    case PROPOSAL(WEIGHTS):
+        return replace_weights(council, motion, error);
+    case PROPOSAL(METRICS):
+        approve(council, motion);
+        return MUSTER_OK;
+    case PROPOSAL(ENABLE):
+    case PROPOSAL(DISABLE):
+        enable(council, motion, message->kind == PROPOSAL(ENABLE));
+        return MUSTER_OK;
+    case PROPOSAL(INSTANCE):
+        return renew(council, motion, error);
+    default:
+        return error_set(error, MUSTER_UNIMPLEMENTED,
+                         "server %d made a proposal of kind %d, which this release does not know",
+                         motion->origin, message->kind);
+    }
+}

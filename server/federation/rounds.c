@@ -1,0 +1,356 @@
+#include "server/federation/rounds.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+enum {
+    LEAST_RETRY_MS = 100,
+    DISABLED_RETRY_MS = 2000
+};
+
+struct client {
+    struct list_entry entry;
+    bool has_delivered;
+    char name[LIMIT_NAME_BYTES + 1];
+};
+
+static struct client *find(const struct roll *roll, const char *name)
+{
+    return INDEX_FIND(&roll->by_name, name, struct client, name);
+}
+
+static void clear(struct roll *roll)
+{
+    for (struct client *client; (client = list_pop(&roll->clients)) != NULL; free(client))
+        index_remove(&roll->by_name, client->name);
+}
+
+struct answer answer_of(enum verdict verdict, int64_t retry_ms, const char *format, ...)
+{
+    struct answer answer = {.verdict = verdict, .retry_ms = retry_ms};
+    va_list arguments;
+    va_start(arguments, format);
+    char whole[2 * sizeof answer.message];
+    vsnprintf(whole, sizeof whole, format, arguments);
+    va_end(arguments);
+    text_escape(answer.message, sizeof answer.message, whole);
+    return answer;
+}
+
+struct outcome outcome_begin(uint64_t instance, uint64_t iteration, uint64_t attempt)
+{
+    return (struct outcome){instance, iteration, attempt, .metrics = {{"loss"}, {"accuracy"}}};
+}
+
+void rounds_resume(struct rounds *rounds, const struct plan_rules *rules, struct standing standing)
+{
+    rounds_fini(rounds);
+    *rounds = (struct rounds){
+        .concluded = rounds->concluded,
+        .context = rounds->context,
+        .rules = *rules,
+        .state = standing.state,
+        .current = outcome_begin(standing.instance, standing.iteration + 1, standing.attempt),
+    };
+}
+
+void rounds_fini(struct rounds *rounds)
+{
+    clear(&rounds->roll);
+    clear(&rounds->last_roll);
+}
+
+int64_t rounds_deadline_ms(const struct rounds *rounds)
+{
+    if (rounds->phase == PHASE_IDLE || rounds->phase == PHASE_AGGREGATE)
+        return DEADLINE_NEVER;
+    if (rounds->phase == PHASE_START)
+        return MIN(rounds->begun_ms + rounds->rules.start_window_ms, rounds->window_end_ms);
+    return rounds->window_end_ms != DEADLINE_NEVER
+               ? rounds->window_end_ms
+               : rounds->start_closed_ms + rounds->rules.training_window_ms;
+}
+
+/* When the attempt is likely to be over. Most end long before their windows do. */
+static int64_t guess_wait_ms(const struct rounds *rounds, int64_t now_ms)
+{
+    if (rounds->phase == PHASE_IDLE)
+        return LEAST_RETRY_MS;
+    const int64_t elapsed_ms = now_ms - rounds->begun_ms;
+    const int64_t guess_ms = MAX(rounds->last_duration_ms - elapsed_ms, elapsed_ms / 4);
+    return MAX(MIN(guess_ms, rounds_deadline_ms(rounds) - now_ms), LEAST_RETRY_MS);
+}
+
+static bool is_closed(const struct rounds *rounds, struct answer *out)
+{
+    if (rounds->state == INSTANCE_NONE)
+        *out = answer_of(VERDICT_EARLY, DISABLED_RETRY_MS, "the server has no instance yet");
+    else if (rounds->state == INSTANCE_DISABLED)
+        *out = answer_of(VERDICT_DISABLED, DISABLED_RETRY_MS, "the instance is disabled");
+    else if (rounds->state == INSTANCE_FINISHED)
+        *out =
+            answer_of(VERDICT_FINISHED, 0, "the instance has finished its %" PRId64 " iterations",
+                      rounds->rules.iterations);
+    return rounds->state != INSTANCE_RUNNING;
+}
+
+static struct answer judge_start(const struct rounds *rounds, int64_t now_ms,
+                                 const struct client *client)
+{
+    const struct outcome *current = &rounds->current;
+    const int64_t wait_ms = guess_wait_ms(rounds, now_ms);
+    struct answer answer;
+    if (is_closed(rounds, &answer))
+        return answer;
+    if (rounds->phase == PHASE_IDLE && rounds->is_held)
+        return answer_of(VERDICT_SAFE_MODE, SAFE_MODE_RETRY_MS, "the servers are scaling");
+    if (rounds->phase > PHASE_UPDATE || (client != NULL && client->has_delivered))
+        return answer_of(VERDICT_EARLY, wait_ms,
+                         "early: iteration %" PRIu64 " must end before the next begins",
+                         current->iteration);
+    if (client == NULL && current->admitted == rounds->rules.clients)
+        return answer_of(VERDICT_SURPLUS, wait_ms,
+                         "surplus: iteration %" PRIu64 " has its %" PRIu32 " clients",
+                         current->iteration, current->admitted);
+    if (client == NULL && rounds->phase == PHASE_UPDATE)
+        return answer_of(VERDICT_LATE, wait_ms,
+                         "late: the start window of iteration %" PRIu64 " has closed",
+                         current->iteration);
+    answer = answer_of(VERDICT_ACCEPTED, 0, "admitted to iteration %" PRIu64, current->iteration);
+    answer.is_repeat = client != NULL;
+    return answer;
+}
+
+bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struct answer *out)
+{
+    *out = judge_start(rounds, now_ms, find(&rounds->roll, name));
+    out->attempt = rounds->current.attempt;
+    if (out->verdict != VERDICT_ACCEPTED || out->is_repeat)
+        return true;
+    struct client *client = calloc(1, sizeof *client);
+    if (client == NULL || !TEXT_COPY(client->name, name) ||
+        !index_add(&rounds->roll.by_name, client->name)) {
+        free(client);
+        return false;
+    }
+    list_append(&rounds->roll.clients, &client->entry, client);
+    rounds->current.admitted++;
+    if (rounds->phase == PHASE_IDLE) {
+        rounds->phase = PHASE_START;
+        rounds->begun_ms = now_ms;
+        rounds->window_end_ms = DEADLINE_NEVER;
+    }
+    return true;
+}
+
+struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
+                           uint64_t attempt)
+{
+    const uint64_t present = rounds->current.attempt;
+    const struct client *client = attempt == present       ? find(&rounds->roll, name)
+                                  : attempt + 1 == present ? find(&rounds->last_roll, name)
+                                                           : NULL;
+    struct answer answer;
+    if (client != NULL && client->has_delivered) {
+        answer = answer_of(VERDICT_ACCEPTED, 0, "the update was counted before");
+        answer.is_repeat = true;
+        return answer;
+    }
+    if (is_closed(rounds, &answer))
+        return answer;
+    if (attempt < present)
+        return answer_of(VERDICT_LATE, 0, "late: attempt %" PRIu64 " is over; start again",
+                         attempt);
+    if (client == NULL)
+        return answer_of(VERDICT_EARLY, 0,
+                         "early: client \"%s\" has not been admitted to attempt %" PRIu64
+                         "; start first",
+                         name, attempt);
+    if (rounds->phase > PHASE_UPDATE)
+        return answer_of(VERDICT_LATE, guess_wait_ms(rounds, now_ms),
+                         "late: the update window of iteration %" PRIu64 " has closed",
+                         rounds->current.iteration);
+    if (rounds->window_end_ms == DEADLINE_NEVER)
+        rounds->window_end_ms = now_ms + rounds->rules.update_window_ms;
+    return answer_of(VERDICT_PROCEED, 0, "send the data");
+}
+
+/* NULL once all slots have other names. */
+static struct metric *slot_for(struct outcome *outcome, const char *name)
+{
+    for (struct metric *slot = outcome->metrics; slot < outcome->metrics + METRIC_SLOTS; slot++) {
+        if (slot->name[0] == '\0')
+            TEXT_COPY(slot->name, name);
+        if (strcmp(slot->name, name) == 0)
+            return slot;
+    }
+    return NULL;
+}
+
+struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *name,
+                            uint64_t attempt, const struct contribution *contribution)
+{
+    const struct answer answer = rounds_check(rounds, now_ms, name, attempt);
+    if (answer.verdict != VERDICT_PROCEED)
+        return answer;
+    const double weight = (double)contribution->samples;
+    find(&rounds->roll, name)->has_delivered = true;
+    rounds->current.accepted++;
+    rounds->current.samples += weight;
+    for (size_t i = 0; i < contribution->metric_count; i++) {
+        struct metric *mean = slot_for(&rounds->current, contribution->metrics[i].name);
+        if (mean == NULL)
+            continue;
+        mean->weight += weight;
+        mean->value += (contribution->metrics[i].value - mean->value) * (weight / mean->weight);
+    }
+    return answer_of(VERDICT_ACCEPTED, 0, "counted in iteration %" PRIu64,
+                     rounds->current.iteration);
+}
+
+void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt)
+{
+    if (attempt == rounds->current.attempt && find(&rounds->roll, name) != NULL &&
+        rounds->current.rejected < UINT32_MAX)
+        rounds->current.rejected++;
+}
+
+static void conclude(struct rounds *rounds, int64_t now_ms, bool has_succeeded)
+{
+    struct outcome outcome = rounds->current;
+    outcome.has_succeeded = has_succeeded;
+    outcome.duration_ms = now_ms - rounds->begun_ms;
+    clear(&rounds->last_roll);
+    if (has_succeeded) {
+        rounds->last_duration_ms = outcome.duration_ms;
+        rounds->last_roll.by_name = rounds->roll.by_name;
+        rounds->roll.by_name = (struct index){0};
+        LIST_EACH (struct client, client, &rounds->roll.clients, entry)
+            list_append(&rounds->last_roll.clients, &client->entry, client);
+    }
+    clear(&rounds->roll);
+    if (has_succeeded && outcome.iteration >= (uint64_t)rounds->rules.iterations)
+        rounds->state = INSTANCE_FINISHED;
+    rounds->phase = PHASE_IDLE;
+    rounds->current =
+        outcome_begin(outcome.instance, outcome.iteration + has_succeeded, outcome.attempt + 1);
+    rounds->concluded(rounds->context, &outcome);
+}
+
+void rounds_abandon(struct rounds *rounds, int64_t now_ms, const char *reason)
+{
+    if (rounds->phase == PHASE_IDLE)
+        return;
+    text_escape(rounds->current.reason, sizeof rounds->current.reason, reason);
+    conclude(rounds, now_ms, false);
+}
+
+static void fall_short(struct rounds *rounds, int64_t now_ms, uint32_t count, const char *what,
+                       int64_t window_ms)
+{
+    char reason[sizeof rounds->current.reason] = "";
+    text_append(reason, sizeof reason, "%" PRIu32 " of the %" PRId64 " %s window of %s", count,
+                rounds->rules.threshold, what, text_duration(window_ms).text);
+    rounds_abandon(rounds, now_ms, reason);
+}
+
+static void tick_start(struct rounds *rounds, int64_t now_ms)
+{
+    const struct plan_rules *rules = &rounds->rules;
+    const uint32_t admitted = rounds->current.admitted;
+    if (admitted < rules->clients && now_ms < rounds_deadline_ms(rounds))
+        return;
+    if (admitted < rules->threshold && now_ms < rounds->window_end_ms) {
+        fall_short(rounds, now_ms, admitted, "clients needed came in the start",
+                   rules->start_window_ms);
+        return;
+    }
+    rounds->phase = PHASE_UPDATE;
+    rounds->start_closed_ms = now_ms;
+}
+
+static void tick_update(struct rounds *rounds, int64_t now_ms)
+{
+    const struct plan_rules *rules = &rounds->rules;
+    const uint32_t accepted = rounds->current.accepted;
+    if (accepted < rounds->current.admitted && now_ms < rounds_deadline_ms(rounds))
+        return;
+    if (accepted >= rules->threshold)
+        rounds->phase = PHASE_AGGREGATE;
+    else if (rounds->window_end_ms == DEADLINE_NEVER)
+        fall_short(rounds, now_ms, 0, "updates needed came in the training",
+                   rules->training_window_ms);
+    else
+        fall_short(rounds, now_ms, accepted, "updates needed came in the update",
+                   rules->update_window_ms);
+}
+
+void rounds_tick(struct rounds *rounds, int64_t now_ms)
+{
+    if (rounds->phase == PHASE_START)
+        tick_start(rounds, now_ms);
+    if (rounds->phase == PHASE_UPDATE)
+        tick_update(rounds, now_ms);
+    if (rounds->phase == PHASE_REVIEW && now_ms >= rounds->window_end_ms) {
+        char reason[96] = "";
+        text_append(reason, sizeof reason, "no worker pushed metrics in the hybrid window of %s",
+                    text_duration(rounds->rules.review_window_ms).text);
+        rounds_abandon(rounds, now_ms, reason);
+    }
+}
+
+void rounds_aggregated(struct rounds *rounds, int64_t now_ms)
+{
+    if (rounds->rules.review_window_ms == 0) {
+        conclude(rounds, now_ms, true);
+        return;
+    }
+    rounds->phase = PHASE_REVIEW;
+    rounds->window_end_ms = now_ms + rounds->rules.review_window_ms;
+}
+
+struct answer rounds_check_review(const struct rounds *rounds, int64_t now_ms, uint64_t attempt)
+{
+    if (attempt < rounds->current.attempt)
+        return answer_of(VERDICT_LATE, 0, "late: attempt %" PRIu64 " is over", attempt);
+    if (attempt > rounds->current.attempt || rounds->phase != PHASE_REVIEW)
+        return answer_of(VERDICT_EARLY, guess_wait_ms(rounds, now_ms),
+                         "early: attempt %" PRIu64 " has no aggregate to review", attempt);
+    return answer_of(VERDICT_PROCEED, 0, "send the data");
+}
+
+struct answer rounds_approve(struct rounds *rounds, int64_t now_ms, uint64_t attempt,
+                             const struct metric *metrics, size_t metric_count)
+{
+    struct answer answer = rounds_check_review(rounds, now_ms, attempt);
+    const bool is_repeat =
+        attempt + 1 == rounds->current.attempt && rounds->last_roll.clients.count > 0;
+    if (answer.verdict != VERDICT_PROCEED && !is_repeat)
+        return answer;
+    answer = answer_of(VERDICT_ACCEPTED, 0, "the model is published");
+    answer.is_repeat = is_repeat;
+    if (is_repeat)
+        return answer;
+    for (size_t i = 0; i < metric_count; i++) {
+        struct metric *slot = slot_for(&rounds->current, metrics[i].name);
+        if (slot != NULL) {
+            slot->value = metrics[i].value;
+            slot->weight = 1;
+        }
+    }
+    conclude(rounds, now_ms, true);
+    return answer;
+}
+
+void rounds_enable(struct rounds *rounds, int64_t now_ms, bool is_enabled)
+{
+    rounds->state = is_enabled ? INSTANCE_RUNNING : INSTANCE_DISABLED;
+    if (!is_enabled)
+        rounds_abandon(rounds, now_ms, "the instance was disabled");
+}
