@@ -18,6 +18,7 @@
 #include <muster/message.h>
 #include <muster/model.h>
 #include <muster/node.h>
+#include <muster/parameters.h>
 #include <muster/request.h>
 #include <muster/tensor.h>
 #include <muster/version.h>
