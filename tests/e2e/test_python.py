@@ -155,6 +155,23 @@ def test_closing_a_node_ends_its_waits_and_a_child_cannot_use_it(cluster, python
     assert re.search("MusterError: .*(interrupted|is closed)", rank.logged())
 
 
+def test_a_node_lists_its_colleagues_and_gives_up_on_a_group_in_time(cluster, python):
+    program = script("""
+        import muster
+        with muster.join(workers=2, rank=1, node_id="snake", finish_timeout=0) as node:
+            print([(one.node_id, one.role, one.rank) for one in node.colleagues()])
+            for form in (node.world, lambda **limit: node.group("never", 2, **limit)):
+                try:
+                    form(join_timeout=0.02)
+                except muster.DeadlineError as error:
+                    print(error.reason.name)
+    """)
+    snake = cluster.node(*python, *program)
+    succeed([cluster.puppet(workers=2, node_id="c")], "join")
+    assert snake.line() == "[('c', 'worker', 0), ('snake', 'worker', 1)]"
+    assert (snake.line(), snake.line(), snake.wait(PATIENCE)) == ("TIMEOUT", "TIMEOUT", 0)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -117,18 +117,20 @@ static struct comm *comm_new(struct node *node)
 /* Without a key it is the world, or with a parent a part of that. The two lists come packed. */
 PyObject *comm_form(struct node *node, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"key",        "size",      "parent",       "colour", "order",
-                            "op_timeout", "algorithm", "reproducible", "device", "device_type",
-                            "ring_order", "links",     "rank",         NULL};
+    static char *names[] = {"key",    "size",         "parent",     "colour",
+                            "order",  "op_timeout",   "algorithm",  "reproducible",
+                            "device", "device_type",  "ring_order", "links",
+                            "rank",   "join_timeout", NULL};
     const char *key = NULL;
     int32_t size = 0, colour = 0, order = 0;
     struct comm *parent = NULL;
     Py_ssize_t ring_bytes = 0, link_bytes = 0;
     muster_comm_options o = {sizeof o, .device = -1, .rank = -1};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$siO!iilslisy#y#i", names, &key, &size,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$siO!iilslisy#y#il", names, &key, &size,
                                      &comm_type, &parent, &colour, &order, &o.op_timeout_ms,
                                      &o.algorithm, &o.reproducible, &o.device, &o.device_type,
-                                     &o.ring_order, &ring_bytes, &o.links, &link_bytes, &o.rank))
+                                     &o.ring_order, &ring_bytes, &o.links, &link_bytes, &o.rank,
+                                     &o.join_timeout_ms))
         return NULL;
     o.has_device = o.device >= 0;
     o.has_rank = o.rank >= 0;

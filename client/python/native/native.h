@@ -96,7 +96,8 @@ bool node_leave(struct node *self, muster_status status, const muster_error *err
 /* services.c */
 typedef PyObject *node_method(struct node *self, PyObject *arguments);
 node_method kv_set, kv_append, kv_get, kv_wait, kv_add, kv_compare_and_set, kv_delete, kv_list,
-    job_barrier, job_log, route_register, route_lookup, route_delete, event_next, event_send;
+    job_barrier, job_colleagues, job_log, route_register, route_lookup, route_delete, event_next,
+    event_send;
 
 /* comm.c. A call that is not exclusive may run beside any other. */
 PyObject *comm_form(struct node *node, PyObject *arguments, PyObject *keywords);

@@ -131,6 +131,31 @@ PyObject *job_barrier(struct node *self, PyObject *arguments)
         NODE_CALL(self, muster_node_barrier(self->handle, name, size, timeout_ms, &error)));
 }
 
+/* What it raises stays set, and the call raises it. */
+static void add_colleague(const muster_colleague *colleague, void *list)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    if (PyErr_Occurred() == NULL) {
+        PyObject *facts =
+            Py_BuildValue("siiO", colleague->node_id, colleague->role, colleague->rank,
+                          colleague->is_departing ? Py_True : Py_False);
+        if (facts != NULL)
+            PyList_Append(list, facts);
+        Py_XDECREF(facts);
+    }
+    PyGILState_Release(state);
+}
+
+PyObject *job_colleagues(struct node *self, PyObject *arguments)
+{
+    (void)arguments;
+    PyObject *list = PyList_New(0);
+    if (list != NULL &&
+        !NODE_CALL(self, muster_node_list_colleagues(self->handle, add_colleague, list, &error)))
+        Py_CLEAR(list);
+    return list;
+}
+
 PyObject *job_log(struct node *self, PyObject *arguments)
 {
     const char *line;

@@ -13,7 +13,9 @@ from muster.errors import (
     AlreadyExistsError,
     DeadlineError,
     EvictedError,
+    FinishedError,
     InvalidArgumentError,
+    LateError,
     LinkFailedError,
     MismatchError,
     MusterError,
@@ -29,7 +31,7 @@ from muster.errors import (
 )
 from muster.events import Event, Events, EventType
 from muster.instance import Instance
-from muster.node import Node, join
+from muster.node import Colleague, Node, join
 from muster.services import KeyValueStore, Route, Routes
 
 __version__ = "0.1.0"
@@ -38,6 +40,7 @@ __all__ = [
     "AbortedError",
     "AccessDeniedError",
     "AlreadyExistsError",
+    "Colleague",
     "Commit",
     "Communicator",
     "DeadlineError",
@@ -45,9 +48,11 @@ __all__ = [
     "EventType",
     "Events",
     "EvictedError",
+    "FinishedError",
     "Instance",
     "InvalidArgumentError",
     "KeyValueStore",
+    "LateError",
     "Link",
     "LinkFailedError",
     "Member",

@@ -41,6 +41,8 @@ class Reason(enum.IntEnum):
     FORKED = 11
     REMOVED = 12
     ROLLED_BACK = 13
+    LATE = 14
+    FINISHED = 15
 
 
 class MusterError(RuntimeError):
@@ -89,6 +91,16 @@ class RolledBackError(AbortedError):
     """The scale-out that formed this world was undone."""
 
 
+class LateError(AbortedError):
+    """The federated iteration went on without this update. Start again."""
+
+
+class FinishedError(MusterError):
+    """The federated instance has run all of its iterations. That is no failure."""
+
+    status = Status.FAILED_PRECONDITION
+
+
 class RemovedError(MusterError):
     """The job no longer needs this node. That is no failure: finish, and exit with success."""
 
@@ -123,6 +135,8 @@ _BY_REASON: dict[int, type[MusterError]] = {
     Reason.SCHEDULER_LOST: SchedulerLostError,
     Reason.REMOVED: RemovedError,
     Reason.ROLLED_BACK: RolledBackError,
+    Reason.LATE: LateError,
+    Reason.FINISHED: FinishedError,
 }
 _BY_STATUS: dict[int, type[MusterError]] = {
     Status.INVALID_ARGUMENT: InvalidArgumentError,

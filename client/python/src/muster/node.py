@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Literal
 from weakref import WeakSet
@@ -19,6 +20,22 @@ _CHOICES = {
     "order": ("locality", "id"),
     "transport": ("auto", "tls", "plaintext"),
 }
+
+
+@dataclass(frozen=True)
+class Colleague:
+    node_id: str
+    role: str
+    """worker or server."""
+    rank: int
+    is_departing: bool
+    """A scale-in will take its rank when its world next forms."""
+
+
+def _forming_options(join_timeout: Duration | None) -> dict[str, object]:
+    if join_timeout is None:
+        return {}
+    return {"join_timeout": milliseconds("join_timeout", join_timeout, 1)}
 
 
 class Node:
@@ -81,12 +98,14 @@ class Node:
     def world(
         self,
         *,
+        join_timeout: Duration | None = None,
         op_timeout: Duration | None = None,
         algorithm: str | None = None,
         reproducible: bool = False,
     ) -> Communicator:
         """Waits until all ranks of this node's role have asked. After a loss, ask again."""
         options = common_options(op_timeout, algorithm, reproducible)
+        options |= _forming_options(join_timeout)
         return Communicator(self._handle, self._handle.form(**options), self._communicators)
 
     def group(
@@ -99,6 +118,7 @@ class Node:
         device_type: str | None = None,
         ring_order: Sequence[int] = (),
         links: Mapping[int, int] | None = None,
+        join_timeout: Duration | None = None,
         op_timeout: Duration | None = None,
         algorithm: str | None = None,
         reproducible: bool = False,
@@ -109,6 +129,7 @@ class Node:
         `ring_order`, or else `links`: the strength of this one's link to each other.
         """
         options = common_options(op_timeout, algorithm, reproducible)
+        options |= _forming_options(join_timeout)
         for name, number in (("rank", rank), ("device", device)):
             options |= {} if number is None else {name: whole(name, number)}
         options |= {} if device_type is None else {"device_type": device_type}
@@ -125,6 +146,13 @@ class Node:
             0 if size is None else whole("size", size, 1),
             0 if timeout is None else milliseconds("timeout", timeout, 1),
         )
+
+    def colleagues(self) -> list[Colleague]:
+        """The nodes that hold a rank and have not finished, this one too: workers first."""
+        return [
+            Colleague(node_id, _CHOICES["role"][role - 1], rank, is_departing)
+            for node_id, role, rank, is_departing in self._handle.colleagues()
+        ]
 
     def log(self, line: str) -> None:
         """Adds to what `muster logs` shows."""
