@@ -3,9 +3,10 @@ muster_generate(testing_messages interop/interop.proto unit/testing.proto)
 muster_part(scripting SOURCES support/expectation.c support/words.c USES muster_api)
 target_include_directories(muster_scripting PUBLIC ${PROJECT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/common/include)
+muster_part(checking SOURCES support/unit.c USES muster_base muster_scripting PkgConfig::CUNIT)
 muster_part(testing
-  SOURCES support/caller.c support/test_link.c support/unit.c
-  USES muster_comm muster_service muster_testing_messages muster_scripting PkgConfig::CUNIT)
+  SOURCES support/caller.c support/test_link.c
+  USES muster_checking muster_comm muster_service muster_testing_messages)
 
 foreach(name base executor handshake kernels links member_list messages rpc scheduler_limits
              service settings store)
@@ -15,22 +16,34 @@ foreach(name base executor handshake kernels links member_list messages rpc sche
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+function(add_transcripts folder player)
+  file(GLOB transcripts CONFIGURE_DEPENDS ${folder}/*.txt)
+  foreach(transcript IN LISTS transcripts)
+    get_filename_component(name ${transcript} NAME_WE)
+    add_test(NAME ${folder}.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh
+                                            $<TARGET_FILE:${player}> ${transcript})
+  endforeach()
+endfunction()
+
 add_executable(play scenario/narrator.c scenario/play.c)
 target_link_libraries(play PRIVATE muster_testing)
-file(GLOB transcripts CONFIGURE_DEPENDS scenario/*.txt)
-foreach(transcript IN LISTS transcripts)
-  get_filename_component(name ${transcript} NAME_WE)
-  add_test(NAME scenario.${name}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario/check.sh $<TARGET_FILE:play> ${transcript})
-endforeach()
+add_transcripts(scenario play)
 
 add_executable(simulate sim/actor.c sim/checks.c sim/host.c sim/ledger.c sim/main.c
                sim/memory_store.c sim/requests.c)
 target_link_libraries(simulate PRIVATE muster_testing)
 add_test(NAME simulation COMMAND simulate 1 1000)
 
+add_executable(play_rounds rounds/play.c)
+target_link_libraries(play_rounds PRIVATE muster_rounds muster_checking)
+add_transcripts(rounds play_rounds)
+
+add_executable(simulate_rounds rounds/referee.c rounds/simulate.c)
+target_link_libraries(simulate_rounds PRIVATE muster_rounds muster_checking)
+add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
+
 # These have one thread, so ThreadSanitizer would only slow them down.
-set_tests_properties(simulation unit.executor unit.kernels unit.scheduler_limits
+set_tests_properties(simulation rounds.simulation unit.executor unit.kernels unit.scheduler_limits
                      PROPERTIES LABELS single_threaded)
 
 add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c

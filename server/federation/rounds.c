@@ -77,14 +77,17 @@ int64_t rounds_deadline_ms(const struct rounds *rounds)
                : rounds->start_closed_ms + rounds->rules.training_window_ms;
 }
 
-/* When the attempt is likely to be over. Most end long before their windows do. */
+/* When the attempt is likely to be over. Most end long before their windows do. If it ends at once,
+ * the client must still be back within the next one's start window. */
 static int64_t guess_wait_ms(const struct rounds *rounds, int64_t now_ms)
 {
     if (rounds->phase == PHASE_IDLE)
         return LEAST_RETRY_MS;
     const int64_t elapsed_ms = now_ms - rounds->begun_ms;
     const int64_t guess_ms = MAX(rounds->last_duration_ms - elapsed_ms, elapsed_ms / 4);
-    return MAX(MIN(guess_ms, rounds_deadline_ms(rounds) - now_ms), LEAST_RETRY_MS);
+    const int64_t most_ms =
+        MIN(rounds_deadline_ms(rounds) - now_ms, rounds->rules.start_window_ms / 2);
+    return MAX(MIN(guess_ms, most_ms), LEAST_RETRY_MS);
 }
 
 static bool is_closed(const struct rounds *rounds, struct answer *out)

@@ -1,0 +1,300 @@
+#include <math.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "tests/rounds/sim.h"
+
+static struct record *present(struct sim *sim)
+{
+    return &sim->referee.records[sim->referee.attempt];
+}
+
+static void open_record(struct sim *sim, uint64_t attempt)
+{
+    EXPECT(sim, attempt < MOST_ATTEMPTS);
+    sim->referee.attempt = attempt;
+    *present(sim) = (struct record){.reviewed_loss = UNSET, UNSET, UNSET, UNSET, UNSET, UNSET};
+}
+
+struct totals {
+    int64_t admitted;
+    int64_t counted;
+    double samples;
+    double loss_sum;
+    double loss_samples;
+};
+
+static struct totals add_up(const struct record *record)
+{
+    struct totals totals = {0};
+    for (int i = 0; i < CLIENTS; i++) {
+        const double samples = (double)record->gifts[i].samples;
+        totals.admitted += record->is_admitted[i];
+        totals.counted += samples > 0;
+        totals.samples += samples;
+        if (record->gifts[i].loss >= 0) {
+            totals.loss_sum += samples * record->gifts[i].loss;
+            totals.loss_samples += samples;
+        }
+    }
+    return totals;
+}
+
+static bool is_finished(const struct referee *referee)
+{
+    return referee->successes == (uint64_t)referee->rules.iterations;
+}
+
+static int64_t end_of(int64_t opened_ms, int64_t window_ms)
+{
+    return opened_ms == UNSET ? DEADLINE_NEVER : opened_ms + window_ms;
+}
+
+/* When the clock alone would next change something. */
+static int64_t next_due_ms(struct sim *sim)
+{
+    const struct plan_rules *rules = &sim->referee.rules;
+    const struct record *record = present(sim);
+    const int64_t updates_end_ms = end_of(record->first_update_ms, rules->update_window_ms);
+    if (record->updates_closed_ms != UNSET)
+        return end_of(record->aggregated_ms, rules->review_window_ms);
+    if (record->admissions_closed_ms == UNSET)
+        return MIN(end_of(record->first_start_ms, rules->start_window_ms), updates_end_ms);
+    if (record->first_update_ms == UNSET)
+        return end_of(record->admissions_closed_ms, rules->training_window_ms);
+    return updates_end_ms;
+}
+
+static void compare_counts(struct sim *sim, const struct outcome *outcome)
+{
+    const struct record *record = present(sim);
+    const struct totals totals = add_up(record);
+    const struct metric *loss = &outcome->metrics[METRIC_LOSS];
+    EXPECT(sim, outcome->instance == sim->referee.instance);
+    EXPECT(sim, outcome->iteration == sim->referee.successes + 1);
+    EXPECT(sim, outcome->attempt == sim->referee.attempt);
+    EXPECT(sim, outcome->admitted == totals.admitted && outcome->accepted == totals.counted);
+    EXPECT(sim, outcome->rejected == record->rejections && outcome->samples == totals.samples);
+    EXPECT(sim, outcome->metrics[METRIC_ACCURACY].weight == 0);
+    if (record->reviewed_loss >= 0)
+        EXPECT(sim, loss->weight > 0 && loss->value == record->reviewed_loss);
+    else if (totals.loss_samples > 0)
+        EXPECT(sim, loss->weight > 0 &&
+                        fabs(loss->value - totals.loss_sum / totals.loss_samples) < 1e-12);
+    else
+        EXPECT(sim, loss->weight == 0);
+}
+
+/* `reason` is part of a failure's, or NULL for a success. */
+static void expect_end(struct sim *sim, const char *reason)
+{
+    const struct outcome *outcome = &sim->news;
+    struct record *record = present(sim);
+    EXPECT(sim, sim->has_news);
+    sim->has_news = false;
+    compare_counts(sim, outcome);
+    record->has_succeeded = reason == NULL;
+    EXPECT(sim, outcome->has_succeeded == record->has_succeeded);
+    EXPECT(sim, reason != NULL ? strstr(outcome->reason, reason) != NULL : !outcome->reason[0]);
+    EXPECT(sim, outcome->duration_ms == sim->now_ms - record->first_start_ms);
+    sim->referee.successes += record->has_succeeded;
+    open_record(sim, sim->referee.attempt + 1);
+}
+
+static void expect_shortfall(struct sim *sim, enum sight sight, const char *reason)
+{
+    sim->sights[sight]++;
+    expect_end(sim, reason);
+}
+
+void referee_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing)
+{
+    struct referee *referee = &sim->referee;
+    referee->rules = *rules;
+    referee->instance = standing.instance;
+    referee->successes = standing.iteration;
+    referee->first_remembered = standing.attempt;
+    referee->is_disabled = standing.state == INSTANCE_DISABLED;
+    referee->is_held = false;
+    open_record(sim, standing.attempt);
+}
+
+static bool expect_if_closed(struct sim *sim, const struct answer *answer)
+{
+    if (is_finished(&sim->referee))
+        EXPECT(sim, answer->verdict == VERDICT_FINISHED && answer->retry_ms == 0);
+    else if (sim->referee.is_disabled)
+        EXPECT(sim, answer->verdict == VERDICT_DISABLED && answer->retry_ms > 0);
+    return is_finished(&sim->referee) || sim->referee.is_disabled;
+}
+
+/* It is told which it is, and a time at which it neither spins nor misses the next admissions. */
+static void expect_turned_away(struct sim *sim, const struct answer *answer, enum verdict verdict,
+                               const char *word)
+{
+    EXPECT(sim, answer->verdict == verdict && !answer->is_repeat);
+    EXPECT(sim, strstr(answer->message, word) == answer->message);
+    EXPECT(sim, answer->retry_ms >= 100);
+    EXPECT(sim, answer->retry_ms <= MAX(100, next_due_ms(sim) - sim->now_ms));
+    EXPECT(sim, answer->retry_ms < sim->referee.rules.start_window_ms);
+}
+
+void referee_start(struct sim *sim, int client, const struct answer *answer)
+{
+    struct record *record = present(sim);
+    EXPECT(sim, answer->attempt == sim->referee.attempt);
+    if (expect_if_closed(sim, answer))
+        return;
+    if (record->updates_closed_ms != UNSET || record->gifts[client].samples > 0) {
+        sim->sights[SIGHT_EARLY_START]++;
+        expect_turned_away(sim, answer, VERDICT_EARLY, "early");
+    } else if (record->is_admitted[client]) {
+        EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
+    } else if (add_up(record).admitted == sim->referee.rules.clients) {
+        sim->sights[SIGHT_SURPLUS]++;
+        expect_turned_away(sim, answer, VERDICT_SURPLUS, "surplus");
+    } else if (record->admissions_closed_ms != UNSET) {
+        sim->sights[SIGHT_LATE_START]++;
+        expect_turned_away(sim, answer, VERDICT_LATE, "late");
+    } else if (record->first_start_ms == UNSET && sim->referee.is_held) {
+        sim->sights[SIGHT_SAFE_MODE]++;
+        EXPECT(sim, answer->verdict == VERDICT_SAFE_MODE && answer->retry_ms > 0);
+    } else {
+        EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && !answer->is_repeat);
+        record->is_admitted[client] = true;
+        if (record->first_start_ms == UNSET)
+            record->first_start_ms = sim->now_ms;
+    }
+}
+
+/* The attempt just before the present one, if its model was published. */
+static const struct record *published(const struct referee *referee, uint64_t attempt)
+{
+    const bool is_known = attempt + 1 == referee->attempt && attempt >= referee->first_remembered;
+    return is_known && referee->records[attempt].has_succeeded ? &referee->records[attempt] : NULL;
+}
+
+void referee_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
+                    const struct answer *answer)
+{
+    struct record *record = present(sim);
+    const bool is_present = attempt == sim->referee.attempt;
+    const struct record *meant = is_present ? record : published(&sim->referee, attempt);
+    if (meant != NULL && meant->gifts[client].samples > 0) {
+        sim->sights[is_present ? SIGHT_REPEAT : SIGHT_REPEAT_AFTERWARDS]++;
+        EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
+        return;
+    }
+    EXPECT(sim, !answer->is_repeat);
+    if (expect_if_closed(sim, answer))
+        return;
+    if (attempt < sim->referee.attempt) {
+        EXPECT(sim, answer->verdict == VERDICT_LATE && answer->retry_ms == 0);
+    } else if (!is_present || !record->is_admitted[client]) {
+        sim->sights[SIGHT_EARLY_UPDATE]++;
+        EXPECT(sim, answer->verdict == VERDICT_EARLY);
+    } else if (record->updates_closed_ms != UNSET) {
+        sim->sights[SIGHT_LATE_UPDATE]++;
+        expect_turned_away(sim, answer, VERDICT_LATE, "late");
+    } else {
+        EXPECT(sim, answer->verdict == (gift != NULL ? VERDICT_ACCEPTED : VERDICT_PROCEED));
+        if (record->first_update_ms == UNSET)
+            record->first_update_ms = sim->now_ms;
+        if (gift != NULL)
+            record->gifts[client] = *gift;
+    }
+}
+
+void referee_reject(struct sim *sim, int client, uint64_t attempt)
+{
+    present(sim)->rejections +=
+        attempt == sim->referee.attempt && present(sim)->is_admitted[client];
+}
+
+void referee_tick(struct sim *sim)
+{
+    const struct plan_rules *rules = &sim->referee.rules;
+    struct record *record = present(sim);
+    const struct totals totals = add_up(record);
+    if (record->admissions_closed_ms == UNSET &&
+        (totals.admitted == rules->clients || sim->now_ms >= next_due_ms(sim))) {
+        record->admissions_closed_ms = sim->now_ms;
+        if (totals.admitted < rules->threshold && sim->now_ms < next_due_ms(sim)) {
+            expect_shortfall(sim, SIGHT_TOO_FEW_CLIENTS, "start window");
+            return;
+        }
+    }
+    const bool is_due = sim->now_ms >= next_due_ms(sim);
+    const bool takes_updates =
+        record->admissions_closed_ms != UNSET && record->updates_closed_ms == UNSET;
+    if (!is_due && !(takes_updates && totals.counted == totals.admitted))
+        return;
+    if (!takes_updates) {
+        expect_shortfall(sim, SIGHT_NO_REVIEW, "hybrid window");
+    } else if (record->first_update_ms == UNSET) {
+        expect_shortfall(sim, SIGHT_NO_UPDATE, "training window");
+    } else if (totals.counted < rules->threshold) {
+        expect_shortfall(sim, SIGHT_TOO_FEW_UPDATES, "update window");
+    } else {
+        sim->sights[SIGHT_STRAGGLERS_LEFT] += totals.counted < totals.admitted;
+        record->updates_closed_ms = sim->now_ms;
+    }
+}
+
+void referee_aggregated(struct sim *sim)
+{
+    present(sim)->aggregated_ms = sim->now_ms;
+    if (sim->referee.rules.review_window_ms == 0)
+        expect_end(sim, NULL);
+}
+
+static bool is_under_review(struct sim *sim, uint64_t attempt)
+{
+    return attempt == sim->referee.attempt && present(sim)->aggregated_ms != UNSET;
+}
+
+void referee_pull(struct sim *sim, uint64_t attempt, const struct answer *answer)
+{
+    if (is_under_review(sim, attempt))
+        EXPECT(sim, answer->verdict == VERDICT_PROCEED);
+    else if (attempt < sim->referee.attempt)
+        EXPECT(sim, answer->verdict == VERDICT_LATE);
+    else
+        expect_turned_away(sim, answer, VERDICT_EARLY, "early");
+}
+
+void referee_approve(struct sim *sim, uint64_t attempt, double loss, const struct answer *answer)
+{
+    if (published(&sim->referee, attempt) != NULL) {
+        EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
+    } else if (is_under_review(sim, attempt)) {
+        sim->sights[SIGHT_APPROVAL]++;
+        EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && !answer->is_repeat);
+        present(sim)->reviewed_loss = loss;
+        expect_end(sim, NULL);
+    } else {
+        referee_pull(sim, attempt, answer);
+    }
+}
+
+void referee_abandon(struct sim *sim, const char *reason)
+{
+    if (present(sim)->first_start_ms != UNSET)
+        expect_end(sim, reason);
+}
+
+void referee_inspect(struct sim *sim)
+{
+    const struct rounds *rounds = &sim->rounds;
+    const struct record *record = present(sim);
+    const int rounds_begun =
+        (record->first_start_ms != UNSET) + (record->admissions_closed_ms != UNSET) +
+        (record->updates_closed_ms != UNSET) + (record->aggregated_ms != UNSET);
+    EXPECT(sim, !sim->has_news);
+    EXPECT(sim, (int)rounds->phase == rounds_begun);
+    EXPECT(sim, rounds->state == (is_finished(&sim->referee) ? INSTANCE_FINISHED
+                                  : sim->referee.is_disabled ? INSTANCE_DISABLED
+                                                             : INSTANCE_RUNNING));
+    EXPECT(sim, rounds_deadline_ms(rounds) == next_due_ms(sim));
+    compare_counts(sim, &rounds->current);
+}
