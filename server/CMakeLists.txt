@@ -29,8 +29,10 @@ muster_part(service
   USES muster_relay muster_store)
 
 add_subdirectory(federation)
+add_subdirectory(front)
 add_subdirectory(parameters)
+add_subdirectory(role)
 
-add_executable(musterd main/daemon.c main/main.c main/notify.c)
-target_link_libraries(musterd PRIVATE muster_service)
+add_executable(musterd main/daemon.c main/main.c main/notify.c main/scheduler.c main/server.c)
+target_link_libraries(musterd PRIVATE muster_role muster_service)
 install(TARGETS musterd COMPONENT programs)

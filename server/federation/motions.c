@@ -12,12 +12,6 @@ static const struct layout *layout_of(const struct council *council)
     return &ledger_latest(&council->ledger)->model->layout;
 }
 
-/* Tensors that were checked against another instance's model can only be late. */
-static uint64_t attempt_of(const struct council *council, const Muster__V1__Proposal *message)
-{
-    return message->instance == council->ledger.standing.instance ? message->attempt : 0;
-}
-
 static muster_status admit(struct council *council, struct motion *motion, muster_error *error)
 {
     const bool was_idle = council->rounds.phase == PHASE_IDLE;
@@ -37,9 +31,9 @@ static muster_status count_update(struct council *council, struct motion *motion
     if (report_read_metrics(message->metrics, message->n_metrics, metrics, &motion->refusal) !=
         MUSTER_OK)
         return MUSTER_OK;
-    motion->answer = rounds_update(
-        &council->rounds, council->now_ms, message->client, attempt_of(council, message),
-        &(struct contribution){message->samples, metrics, message->n_metrics});
+    motion->answer =
+        rounds_update(&council->rounds, council->now_ms, message->client, message->attempt,
+                      &(struct contribution){message->samples, metrics, message->n_metrics});
     if (motion->answer.verdict != VERDICT_ACCEPTED || motion->answer.is_repeat ||
         motion->own == NULL)
         return MUSTER_OK;
@@ -58,8 +52,7 @@ static muster_status replace_weights(struct council *council, struct motion *mot
                                      muster_error *error)
 {
     const Muster__V1__Proposal *message = motion->message;
-    motion->answer =
-        rounds_check_review(&council->rounds, council->now_ms, attempt_of(council, message));
+    motion->answer = rounds_check_review(&council->rounds, council->now_ms, message->attempt);
     if (motion->answer.verdict != VERDICT_PROCEED || !message->has_model)
         return MUSTER_OK;
     struct model *weights;
@@ -175,8 +168,8 @@ muster_status council_apply(struct council *council, struct motion *motion, must
     case PROPOSAL(START):
         return admit(council, motion, error);
     case PROPOSAL(CHECK):
-        motion->answer = rounds_check(&council->rounds, council->now_ms, message->client,
-                                      attempt_of(council, message));
+        motion->answer =
+            rounds_check(&council->rounds, council->now_ms, message->client, message->attempt);
         return MUSTER_OK;
     case PROPOSAL(UPDATE):
         return count_update(council, motion, error);

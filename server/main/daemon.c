@@ -239,7 +239,9 @@ static muster_status watch_credentials(struct daemon *daemon, muster_error *erro
 {
     if (daemon->credentials == NULL) {
         log_write(&daemon->log, LOG_LEVEL_WARNING,
-                  "--insecure: anyone who can reach this port can read, join and abort any job");
+                  "--insecure: anyone who can reach this port can %s",
+                  daemon->source.daemon == IDENTITY_SERVER ? "read, train and replace the model"
+                                                           : "read, join and abort any job");
         return MUSTER_OK;
     }
     daemon->reminder = evtimer_new(daemon->loop, on_reminder, daemon);
@@ -309,6 +311,14 @@ muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hoo
     event_base_dispatch(daemon->loop);
     tell_manager(daemon, "STOPPING=1");
     return MUSTER_OK;
+}
+
+void daemon_complain(struct daemon *daemon, const char *command, const muster_error *error)
+{
+    if (daemon->log.is_json)
+        log_write(&daemon->log, LOG_LEVEL_ERROR, "%s", error->message);
+    else
+        fprintf(stderr, "%s: %s\n", command, error->message);
 }
 
 void daemon_fini(struct daemon *daemon)

@@ -18,6 +18,17 @@ struct daemon_flags {
     const char *log_format;
 };
 
+/* The rows of a flag table that every daemon has. */
+/* clang-format off */
+#define DAEMON_FLAGS(given)                                                                        \
+    {"policy", "FILE", "rights for certificates that have no muster:// name", &(given).policy},    \
+    {"ops-listen", "HOST:PORT", "plain HTTP for /livez, /readyz and /metrics",                     \
+     &(given).ops_listen},                                                                         \
+    {"log-level", "error|warning|info", "what goes to standard error (default info)",              \
+     &(given).log_level},                                                                          \
+    {"log-format", "text|json", "how (default text)", &(given).log_format}
+/* clang-format on */
+
 /* The service's side. */
 struct daemon_hooks {
     void *context;
@@ -60,6 +71,9 @@ muster_status daemon_listen(struct daemon *daemon, int *fd, muster_error *error)
 /* Says that it listens, and runs the loop until a signal or the service ends it. */
 muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hooks,
                            muster_error *error);
+
+/* Says why it ends. */
+void daemon_complain(struct daemon *daemon, const char *command, const muster_error *error);
 
 /* After the service has been freed. */
 void daemon_fini(struct daemon *daemon);

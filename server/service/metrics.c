@@ -46,15 +46,7 @@ static void add_jobs(struct metrics_page *page, const struct scheduler *schedule
 static void add_calls(struct metrics_page *page, const struct service *service)
 {
     const struct counters *counters = &service->counters;
-    const struct rpc_census census = rpc_server_take_census(service->server);
-    metrics_begin(page, "muster_connections", "Connections, by whether their caller is known.");
-    metrics_add(page, "state", "admitted", (double)census.connections);
-    metrics_add(page, "state", "stranger", (double)census.strangers);
-    metrics_add_single(page, "muster_refused_connections_total",
-                       "Connections refused for their certificate or protocol, or at a limit.",
-                       (double)census.refused_connections);
-    metrics_add_single(page, "muster_unsent_bytes", "Responses that callers have not read.",
-                       (double)census.unsent_bytes);
+    metrics_add_connections(page, service->server);
     metrics_begin(page, "muster_calls_total", "Calls that were answered, by method.");
     for (size_t i = 0; i < service_route_count; i++)
         metrics_add(page, "method", service_routes[i].method->path + 1, (double)counters->calls[i]);
@@ -62,10 +54,6 @@ static void add_calls(struct metrics_page *page, const struct service *service)
                   "Calls that were answered with an error, by its code.");
     for (muster_status code = MUSTER_CANCELLED; code <= MUSTER_UNAUTHENTICATED; code++)
         metrics_add(page, "code", error_status_name(code), (double)counters->outcomes[code]);
-    if (census.first_expiry_s != INT64_MAX)
-        metrics_add_single(page, "muster_caller_expiry_timestamp_seconds",
-                           "When the first certificate of a connected caller expires.",
-                           (double)census.first_expiry_s);
 }
 
 void service_write_metrics(void *context, struct metrics_page *page)

@@ -3,8 +3,6 @@
 
 #include <assert.h>
 
-#include "proto/standard.h"
-
 #define NODES (RPC_KIND(IDENTITY_NODE) | RPC_KIND(IDENTITY_SERVER))
 #define ADMINS RPC_KIND(IDENTITY_ADMIN)
 #define ALL_KINDS (NODES | ADMINS | RPC_KIND(IDENTITY_SCHEDULER) | RPC_KIND(IDENTITY_CLIENT))
@@ -50,20 +48,7 @@ static void register_with_room(void *service, struct rpc_call *call,
         handle_register(service, call, request);
 }
 
-static void check_health(void *service, struct rpc_call *call, const ProtobufCMessage *request)
-{
-    directory_check_health(((const struct service *)service)->directory, call, request);
-}
-
-static void watch_health(void *service, struct rpc_call *call, const ProtobufCMessage *request)
-{
-    directory_watch_health(((const struct service *)service)->directory, call, request);
-}
-
-static void reflect(void *service, struct rpc_call *call, const ProtobufCMessage *request)
-{
-    directory_reflect(((const struct service *)service)->directory, call, request);
-}
+DIRECTORY_HANDLERS(struct service)
 
 const struct rpc_route service_routes[] = {
     {&method_heartbeat, NODES, handle_heartbeat},
@@ -104,10 +89,7 @@ const struct rpc_route service_routes[] = {
     {&method_list_events, ADMINS, handle_list_events},
     {&method_list_logs, ADMINS, handle_list_logs},
     {&method_list_routes, ADMINS, handle_list_routes},
-    {&method_health_check, ALL_KINDS, check_health},
-    {&method_health_watch, ALL_KINDS, watch_health},
-    {&method_reflection, ALL_KINDS, reflect},
-    {&method_reflection_alpha, ALL_KINDS, reflect},
+    DIRECTORY_ROUTES(ALL_KINDS),
 };
 
 const size_t service_route_count = COUNT_OF(service_routes);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "common/rpc/server.h"
 
 struct metrics_page {
     struct buffer *text;
@@ -20,3 +21,5 @@ void metrics_add_single(struct metrics_page *page, const char *name, const char 
 
 /* The release, and the process's time and memory. */
 void metrics_add_process(struct metrics_page *page);
+
+void metrics_add_connections(struct metrics_page *page, const struct rpc_server *server);

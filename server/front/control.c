@@ -1,0 +1,107 @@
+/* The calls that move no model. */
+#include "server/front/parts.h"
+
+#include "common/base/clock.h"
+#include "common/rpc/message.h"
+#include "server/federation/report.h"
+
+static void propose(struct front *front, struct rpc_call *call, const struct rpc_method *method,
+                    const Muster__V1__Proposal *message)
+{
+    static const struct errand errand = {sizeof(struct visit), visit_conclude};
+    struct visit *visit = visit_new(front, call, method, &errand);
+    if (visit != NULL)
+        visit_propose(visit, message, NULL);
+}
+
+void handle_push_metrics(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    const Muster__V1__PushMetricsRequest *push = (const Muster__V1__PushMetricsRequest *)request;
+    struct metric metrics[LIMIT_METRICS];
+    muster_error error;
+    if (report_read_metrics(push->metrics, push->n_metrics, metrics, &error) != MUSTER_OK) {
+        rpc_call_finish(call, &error);
+        return;
+    }
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = PROPOSAL(METRICS);
+    message.attempt = push->attempt;
+    message.metrics = push->metrics;
+    message.n_metrics = push->n_metrics;
+    propose(context, call, &method_push_metrics, &message);
+}
+
+void handle_enable(void *context, struct rpc_call *call, const ProtobufCMessage *request UNUSED)
+{
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = PROPOSAL(ENABLE);
+    propose(context, call, &method_enable, &message);
+}
+
+void handle_disable(void *context, struct rpc_call *call, const ProtobufCMessage *request UNUSED)
+{
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = PROPOSAL(DISABLE);
+    propose(context, call, &method_disable, &message);
+}
+
+static bool add_lists(const struct front *front, size_t history,
+                      Muster__V1__FederationStatus *status, struct arena *arena)
+{
+    const struct ledger *ledger = &front->ledger;
+    status->n_history = MIN(history, ledger->history_count);
+    status->history = ledger_report(ledger, status->n_history, arena);
+    status->models = arena_allocate(arena, LIMIT_KEPT_MODELS, sizeof(Muster__V1__KeptModel *));
+    if (status->history == NULL || status->models == NULL)
+        return false;
+    for (; status->n_models < ledger->kept_count; status->n_models++) {
+        Muster__V1__KeptModel *model = message_new(&muster__v1__kept_model__descriptor, arena);
+        if (model == NULL)
+            return false;
+        model->instance = ledger->kept[status->n_models].instance;
+        model->iteration = ledger->kept[status->n_models].iteration;
+        status->models[status->n_models] = model;
+    }
+    if (front->view.phase == PHASE_IDLE)
+        return true;
+    struct outcome current = front->view.current;
+    current.duration_ms = clock_now_ms() - front->view.begun_ms;
+    status->current = report_of_outcome(&current, false, arena);
+    return status->current != NULL;
+}
+
+void handle_get_status(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    struct front *front = context;
+    struct ledger *ledger = &front->ledger;
+    const int32_t history = ((const Muster__V1__GetStatusRequest *)request)->history;
+    if (!front_lets_in(front, call))
+        return;
+    Muster__V1__FederationStatus status = MUSTER__V1__FEDERATION_STATUS__INIT;
+    status.name = ledger->plan.name;
+    status.instance = ledger->standing.instance;
+    status.state = (Muster__V1__InstanceState)ledger->standing.state;
+    status.safe_mode = front->view.safe_mode;
+    if (front->view.is_held && front->view.phase == PHASE_IDLE)
+        status.safe_mode = "the servers are scaling";
+    status.iteration = (uint32_t)ledger->standing.iteration;
+    status.iterations = (uint32_t)ledger->plan.rules.iterations;
+    status.clients = (uint32_t)ledger->plan.rules.clients;
+    status.threshold = (uint32_t)ledger->plan.rules.threshold;
+    status.round = (Muster__V1__Round)front->view.phase;
+    status.round_left_ms = MAX(front->view.round_end_ms - clock_now_ms(), 0);
+    status.servers = (uint32_t)front->view.servers;
+    status.plan = ledger->plan.text;
+
+    struct arena arena = MESSAGE_ARENA_INIT;
+    muster_error error = {MUSTER_OK};
+    if (history < 0 || history > LIMIT_HISTORY)
+        error_set(&error, MUSTER_INVALID_ARGUMENT, "history is %d: expected 0 to %d", history,
+                  LIMIT_HISTORY);
+    else if (!add_lists(front, (size_t)history, &status, &arena))
+        error_no_memory(&error);
+    else
+        rpc_call_send(call, &status.base);
+    rpc_call_finish(call, error.status != MUSTER_OK ? &error : NULL);
+    arena_fini(&arena);
+}

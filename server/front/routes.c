@@ -1,0 +1,28 @@
+/* The method table: what a server serves, and to which kinds of certificate. */
+#include "server/front/parts.h"
+
+#include "server/standard/directory.h"
+
+#define CLIENTS RPC_KIND(IDENTITY_CLIENT)
+#define ADMINS RPC_KIND(IDENTITY_ADMIN)
+#define TRUSTED (ADMINS | RPC_KIND(IDENTITY_NODE))
+#define ANYONE (CLIENTS | TRUSTED | RPC_KIND(IDENTITY_SERVER) | RPC_KIND(IDENTITY_SCHEDULER))
+
+DIRECTORY_HANDLERS(struct front)
+
+const struct rpc_route front_routes[] = {
+    {&method_start, CLIENTS, handle_start},
+    {&method_update, CLIENTS, handle_update},
+    {&method_get_model, CLIENTS | TRUSTED, handle_get_model},
+    {&method_upload, CLIENTS | TRUSTED, handle_upload},
+    {&method_pull_aggregate, TRUSTED, handle_pull_aggregate},
+    {&method_push_weights, TRUSTED, handle_push_weights},
+    {&method_push_metrics, TRUSTED, handle_push_metrics},
+    {&method_get_status, ADMINS, handle_get_status},
+    {&method_enable, ADMINS, handle_enable},
+    {&method_disable, ADMINS, handle_disable},
+    {&method_new_instance, ADMINS, handle_new_instance},
+    DIRECTORY_ROUTES(ANYONE),
+};
+
+const size_t front_route_count = COUNT_OF(front_routes);

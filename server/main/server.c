@@ -1,0 +1,223 @@
+/* musterd server. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/parse.h"
+#include "common/base/text.h"
+#include "proto/federation_methods.h"
+#include "server/front/front.h"
+#include "server/main/commands.h"
+#include "server/main/daemon.h"
+#include "server/role/engine.h"
+#include "server/role/premises.h"
+
+struct server_daemon {
+    struct daemon daemon;
+    struct settings settings;
+    const char *plan_path;
+    const char *state_path;
+    const char *memory_budget;
+    const char *peer_listen;
+    int64_t memory_budget_bytes;
+    muster_node_options node;
+
+    struct premises premises;
+    struct desk *desk;
+    struct council *council;
+    struct front *front;
+    struct engine *engine;
+};
+
+static const enum setting accepted[] = {
+    SETTING_TLS_DIR,         SETTING_TLS_CA,       SETTING_INSECURE,   SETTING_SCHEDULER,
+    SETTING_TLS_SERVER_NAME, SETTING_JOB,          SETTING_RUN_ID,     SETTING_NODE_ID,
+    SETTING_SERVERS,         SETTING_WORKERS,      SETTING_ON_FAILURE, SETTING_TRANSPORT,
+    SETTING_NODE_TIMEOUT,    SETTING_JOIN_TIMEOUT, SETTING_ADVERTISE,  SETTING_INTERFACE,
+};
+
+/* The library reads the variables itself, and says where a bad value came from. */
+static const char *flag_text(const struct settings *settings, enum setting setting)
+{
+    return settings->values[setting].source == SOURCE_OPTION ? settings_text(settings, setting)
+                                                             : NULL;
+}
+
+static int64_t flag_number(const struct settings *settings, enum setting setting)
+{
+    return flag_text(settings, setting) != NULL ? settings_number(settings, setting) : 0;
+}
+
+static muster_node_options describe_node(const struct settings *settings)
+{
+    return (muster_node_options){
+        .size = sizeof(muster_node_options),
+        .role = MUSTER_ROLE_SERVER,
+        .scheduler = flag_text(settings, SETTING_SCHEDULER),
+        .tls_dir = flag_text(settings, SETTING_TLS_DIR),
+        .tls_ca = flag_text(settings, SETTING_TLS_CA),
+        .tls_server_name = flag_text(settings, SETTING_TLS_SERVER_NAME),
+        .job = flag_text(settings, SETTING_JOB),
+        .run_id = flag_text(settings, SETTING_RUN_ID),
+        .node_id = flag_text(settings, SETTING_NODE_ID),
+        .listen = flag_text(settings, SETTING_LISTEN),
+        .advertise = flag_text(settings, SETTING_ADVERTISE),
+        .interface = flag_text(settings, SETTING_INTERFACE),
+        .insecure = (int32_t)flag_number(settings, SETTING_INSECURE),
+        .workers = (int32_t)flag_number(settings, SETTING_WORKERS),
+        .servers = (int32_t)flag_number(settings, SETTING_SERVERS),
+        .on_failure = (int32_t)flag_number(settings, SETTING_ON_FAILURE),
+        .transport = (int32_t)flag_number(settings, SETTING_TRANSPORT),
+        .node_timeout_ms = flag_number(settings, SETTING_NODE_TIMEOUT),
+        .join_timeout_ms = flag_number(settings, SETTING_JOIN_TIMEOUT),
+    };
+}
+
+static muster_status read_budget(struct server_daemon *server, muster_error *error)
+{
+    muster_status status = parse_size(server->memory_budget, &server->memory_budget_bytes, error);
+    if (status == MUSTER_OK && server->memory_budget_bytes < LEAST_MEMORY_BUDGET_BYTES)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT, "expected at least %ldM",
+                           LEAST_MEMORY_BUDGET_BYTES / MIB);
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "--memory-budget is \"%.40s\"", server->memory_budget);
+}
+
+static muster_status configure(struct server_daemon *server, const struct daemon_flags *given,
+                               muster_error *error)
+{
+    struct settings *settings = &server->settings;
+    if (daemon_configure(&server->daemon, IDENTITY_SERVER, SERVER_PORT, given, settings, error) !=
+            MUSTER_OK ||
+        read_budget(server, error) != MUSTER_OK ||
+        settings_set(settings, SETTING_LISTEN, SOURCE_OPTION, "--peer-listen", server->peer_listen,
+                     error) != MUSTER_OK ||
+        settings_read_launchers(settings, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    const int64_t servers = settings_number(settings, SETTING_SERVERS);
+    const char *origin = settings->values[SETTING_SERVERS].origin;
+    if (servers > LIMIT_SERVERS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is %" PRId64 ": the limit is %d",
+                         origin, servers, LIMIT_SERVERS);
+    if (servers > 1 && !settings_has(settings, SETTING_SCHEDULER))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is %" PRId64 ", but servers find each other through --scheduler",
+                         origin, servers);
+    server->node = describe_node(settings);
+    return MUSTER_OK;
+}
+
+static const char *job_of(const struct server_daemon *server)
+{
+    const struct credentials *credentials = server->daemon.credentials;
+    const bool is_stated = server->settings.values[SETTING_JOB].source > SOURCE_LAUNCHER;
+    return !is_stated && credentials != NULL && credentials->own.job[0] != '\0'
+               ? credentials->own.job
+               : settings_text(&server->settings, SETTING_JOB);
+}
+
+static muster_status open_doors(struct server_daemon *server, muster_error *error)
+{
+    struct daemon *daemon = &server->daemon;
+    struct front_options options = {server->desk, &daemon->log, server->premises.workshop,
+                                    .memory_budget_bytes = server->memory_budget_bytes};
+    TEXT_COPY(options.job, job_of(server));
+    int fd;
+    muster_status status = daemon_listen(daemon, &fd, error);
+    if (status == MUSTER_OK)
+        status = front_new(daemon->loop, fd, daemon->credentials, &options, &server->front, error);
+    const bool is_in_job = settings_has(&server->settings, SETTING_SCHEDULER);
+    if (status == MUSTER_OK)
+        status = engine_new(daemon->loop,
+                            &(struct engine_options){&daemon->log, server->desk, server->council,
+                                                     is_in_job ? &server->node : NULL},
+                            &server->engine, error);
+    return status;
+}
+
+static void renew(void *server, struct credentials *credentials)
+{
+    front_renew(((struct server_daemon *)server)->front, credentials);
+}
+
+static void write_metrics(void *server, struct metrics_page *page)
+{
+    front_write_metrics(((struct server_daemon *)server)->front, page);
+}
+
+static muster_status serve(struct server_daemon *server, muster_error *error)
+{
+    struct daemon *daemon = &server->daemon;
+    muster_status status = premises_init(&server->premises, server->state_path, error);
+    if (status == MUSTER_OK)
+        status = daemon_start(daemon, error);
+    if (status == MUSTER_OK && (server->desk = desk_new()) == NULL)
+        status = error_no_memory(error);
+    if (status == MUSTER_OK)
+        status =
+            council_new(&(struct council_options){server->desk, &daemon->log,
+                                                  server->premises.workshop, server->plan_path},
+                        &server->council, error);
+    if (status == MUSTER_OK)
+        status = open_doors(server, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (server->state_path == NULL)
+        log_write(&daemon->log, LOG_LEVEL_WARNING,
+                  "no --state: a restart loses all that this server alone holds");
+    return daemon_serve(daemon, &(struct daemon_hooks){server, renew, write_metrics}, error);
+}
+
+static int run_to_end(struct server_daemon *server, const char *command)
+{
+    muster_error error;
+    muster_status status = serve(server, &error);
+    if (status == MUSTER_OK)
+        status = engine_end(server->engine, &error);
+    else
+        engine_end(server->engine, NULL);
+    if (status != MUSTER_OK)
+        daemon_complain(&server->daemon, command, &error);
+    front_free(server->front);
+    council_free(server->council);
+    desk_free(server->desk);
+    premises_fini(&server->premises);
+    daemon_fini(&server->daemon);
+    return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int command_server(int argc, char **argv)
+{
+    struct daemon_flags given = {0};
+    struct server_daemon server = {.memory_budget = "512M"};
+    const struct flag flags[] = {
+        {"listen", "HOST:PORT", "default :7471, on loopback with --insecure; 0 picks a port",
+         &given.listen},
+        {"plan", "FILE", "the first federated instance, unless there is one", &server.plan_path},
+        {"state", "DIR", "where models and checkpoints outlive a restart", &server.state_path},
+        {"memory-budget", "SIZE", "however many clients come (default 512M)",
+         &server.memory_budget},
+        {"peer-listen", "HOST:PORT", "where the job's nodes connect (MUSTER_LISTEN)",
+         &server.peer_listen},
+        DAEMON_FLAGS(given),
+    };
+    struct command_line line = {
+        .command = "musterd server",
+        .arguments = "[--listen HOST:PORT] --tls-dir DIR [--plan FILE] [--state DIR] [options]",
+        .summary =
+            "Serves federated learning to clients that dial in, and parameters to a job's "
+            "workers.\nWith --scheduler it joins a job as a server; without, it stands alone.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .accepted = accepted,
+        .accepted_count = COUNT_OF(accepted),
+        .settings = &server.settings,
+    };
+    const int early_exit = flags_parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+    muster_error error;
+    if (configure(&server, &given, &error) != MUSTER_OK)
+        return flags_refuse(&line, &error);
+    return run_to_end(&server, line.command);
+}

@@ -1,0 +1,226 @@
+#include "server/role/engine.h"
+
+#include <muster/muster.h>
+#include <stdlib.h>
+
+#include "common/base/descriptor.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+enum {
+    COMMIT_INTERVAL_MS = 250,
+    RETRY_MS = 1000
+};
+
+struct engine {
+    struct engine_options options;
+    struct event_base *loop;
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool is_stopping;
+    int bell;
+    struct event *ending;
+    muster_error failure;
+
+    muster_node *node;
+    bool has_workers;
+    bool have_workers_finished;
+    bool is_done;
+};
+
+static int is_interrupted(void *engine)
+{
+    return ((struct engine *)engine)->is_stopping;
+}
+
+static void read_events(struct engine *engine)
+{
+    muster_event event = {.size = sizeof event};
+    while (muster_node_next_event(engine->node, 0, &event, NULL) == MUSTER_OK) {
+        engine->has_workers |= event.workers > 0;
+        engine->have_workers_finished |= event.type == MUSTER_EVENT_WORKERS_FINISHED;
+    }
+}
+
+/* A vote against the step is how all come to stop at the same turn. */
+static muster_status commit(struct engine *engine, muster_comm *world, bool *is_resize_due,
+                            muster_error *error)
+{
+    muster_commit result = {.size = sizeof result};
+    read_events(engine);
+    const muster_status status =
+        muster_comm_commit(world, !engine->have_workers_finished, &result, error);
+    if (status != MUSTER_OK)
+        return status;
+    *is_resize_due |= result.is_resize_due != 0;
+    engine->is_done = !result.is_committed;
+    return MUSTER_OK;
+}
+
+/* Succeeds when the world has served its time. */
+static muster_status take_turns(struct engine *engine, muster_comm *world, muster_error *error)
+{
+    struct council *council = engine->options.council;
+    bool is_resize_due = false;
+    int64_t commit_ms = 0;
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done) {
+        int64_t now_ms;
+        status = council_turn(council, &now_ms, error);
+        if (status == MUSTER_OK && world != NULL && now_ms >= commit_ms) {
+            commit_ms = now_ms + COMMIT_INTERVAL_MS;
+            status = commit(engine, world, &is_resize_due, error);
+        }
+        if (status == MUSTER_OK && is_resize_due && council_hold(council))
+            break;
+    }
+    return status;
+}
+
+static muster_status convene(struct engine *engine, muster_comm *world, muster_error *error)
+{
+    const int32_t rank = muster_comm_rank(world);
+    const int32_t size = muster_comm_size(world);
+    if (size > LIMIT_SERVERS)
+        return error_set(error, rank >= LIMIT_SERVERS ? MUSTER_UNIMPLEMENTED : MUSTER_OUT_OF_RANGE,
+                         "%d servers are more than the limit of %d", size, LIMIT_SERVERS);
+    const muster_status status = council_convene(engine->options.council, world, error);
+    if (status == MUSTER_OK && world != NULL)
+        log_write(engine->options.log, LOG_LEVEL_INFO, "serving as rank %d of %d", rank, size);
+    return status;
+}
+
+/* Fails only if this server could do no better in another world. */
+static muster_status serve(struct engine *engine, muster_comm *world, muster_error *error)
+{
+    muster_status status = convene(engine, world, error);
+    if (status == MUSTER_OK)
+        status = take_turns(engine, world, error);
+    if (status == MUSTER_OK || engine->is_stopping) {
+        council_adjourn(engine->options.council, engine->is_stopping || engine->is_done
+                                                     ? "the server is stopping"
+                                                     : "the servers are scaling");
+        return MUSTER_OK;
+    }
+    muster_comm_abort(world, error->message);
+    char reason[sizeof error->message] = "";
+    text_append(reason, sizeof reason, "recovering: %s", error->message);
+    council_adjourn(engine->options.council, reason);
+    if (status == MUSTER_ALREADY_EXISTS || status == MUSTER_UNIMPLEMENTED)
+        return status;
+    log_write(engine->options.log, LOG_LEVEL_WARNING, "%s", reason);
+    /* A full disk does not mend itself at once. */
+    if (error->reason != MUSTER_REASON_PEER_LOST)
+        desk_sleep(engine->options.desk, RETRY_MS);
+    return MUSTER_OK;
+}
+
+static bool is_no_longer_needed(const struct engine *engine, const muster_error *error)
+{
+    return engine->have_workers_finished || error->reason == MUSTER_REASON_REMOVED ||
+           error->reason == MUSTER_REASON_PEER_FINISHED;
+}
+
+/* Succeeds without being done if the server should join again. */
+static muster_status serve_worlds(struct engine *engine, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done) {
+        muster_comm *world;
+        status = muster_comm_world(engine->node, NULL, &world, error);
+        read_events(engine);
+        if (status == MUSTER_OK) {
+            status = serve(engine, world, error);
+            muster_comm_free(world);
+        } else if (is_no_longer_needed(engine, error)) {
+            engine->is_done = true;
+            return MUSTER_OK;
+        } else if (!engine->has_workers || error->reason == MUSTER_REASON_EVICTED) {
+            /* Servers alone have all that they need to begin the job anew. */
+            if (!engine->is_stopping)
+                log_write(engine->options.log, LOG_LEVEL_WARNING, "joining again: %s",
+                          error->message);
+            desk_sleep(engine->options.desk, RETRY_MS);
+            return MUSTER_OK;
+        }
+    }
+    return status;
+}
+
+static muster_status serve_job(struct engine *engine, muster_error *error)
+{
+    muster_node_options options = *engine->options.node;
+    options.interrupted = is_interrupted;
+    options.interrupted_context = engine;
+    council_adjourn(engine->options.council, "the server is waiting for its job to form");
+    muster_status status = muster_node_join(&options, &engine->node, error);
+    if (status == MUSTER_OK)
+        status = serve_worlds(engine, error);
+    else if (is_no_longer_needed(engine, error))
+        engine->is_done = true;
+    if (engine->is_done) {
+        log_write(engine->options.log, LOG_LEVEL_INFO, "the job no longer needs this server");
+        status = engine->node != NULL ? muster_node_finish(engine->node, error) : MUSTER_OK;
+    }
+    muster_node_free(engine->node);
+    engine->node = NULL;
+    return status;
+}
+
+static void *run(void *context)
+{
+    struct engine *engine = context;
+    muster_error error;
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done)
+        status =
+            engine->options.node != NULL ? serve_job(engine, &error) : serve(engine, NULL, &error);
+    if (status != MUSTER_OK && !engine->is_stopping)
+        engine->failure = error;
+    descriptor_bell_ring(engine->bell);
+    return NULL;
+}
+
+static void on_ended(int fd UNUSED, short events UNUSED, void *engine)
+{
+    event_base_loopbreak(((struct engine *)engine)->loop);
+}
+
+muster_status engine_new(struct event_base *loop, const struct engine_options *options,
+                         struct engine **out, muster_error *error)
+{
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (engine == NULL)
+        return error_no_memory(error);
+    engine->options = *options;
+    engine->loop = loop;
+    engine->bell = descriptor_bell_new();
+    engine->ending =
+        engine->bell >= 0 ? event_new(loop, engine->bell, EV_READ, on_ended, engine) : NULL;
+    const muster_status status =
+        engine->ending != NULL && event_add(engine->ending, NULL) == 0
+            ? thread_start(&engine->thread, "muster-engine", run, engine, error)
+            : error_no_memory(error);
+    engine->has_thread = status == MUSTER_OK;
+    if (status == MUSTER_OK)
+        *out = engine;
+    else
+        engine_end(engine, NULL);
+    return status;
+}
+
+muster_status engine_end(struct engine *engine, muster_error *error)
+{
+    if (engine == NULL)
+        return MUSTER_OK;
+    engine->is_stopping = true;
+    desk_stop(engine->options.desk);
+    if (engine->has_thread)
+        pthread_join(engine->thread, NULL);
+    const muster_status status =
+        engine->failure.status != MUSTER_OK ? error_copy(error, &engine->failure) : MUSTER_OK;
+    loop_event_free(engine->ending);
+    descriptor_close(engine->bell);
+    free(engine);
+    return status;
+}
