@@ -8,10 +8,10 @@ muster_part(testing
   SOURCES support/caller.c support/test_link.c
   USES muster_checking muster_comm muster_service muster_testing_messages)
 
-foreach(name base executor handshake kernels links member_list messages rpc scheduler_limits
-             service settings store)
+foreach(name base elements executor handshake kernels links member_list messages plan rpc
+             safetensors scheduler_limits service settings store)
   add_executable(test_${name} unit/test_${name}.c)
-  target_link_libraries(test_${name} PRIVATE muster_testing)
+  target_link_libraries(test_${name} PRIVATE muster_plan muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
@@ -32,7 +32,7 @@ add_transcripts(scenario play)
 add_executable(simulate sim/actor.c sim/checks.c sim/host.c sim/ledger.c sim/main.c
                sim/memory_store.c sim/requests.c)
 target_link_libraries(simulate PRIVATE muster_testing)
-add_test(NAME simulation COMMAND simulate 1 1000)
+add_test(NAME simulation COMMAND simulate 1 1200)
 
 add_executable(play_rounds rounds/play.c)
 target_link_libraries(play_rounds PRIVATE muster_rounds muster_checking)
@@ -61,6 +61,7 @@ foreach(name client server transcode)
   add_executable(interop_${name} interop/${name}.c)
   target_link_libraries(interop_${name} PRIVATE muster_testing)
 endforeach()
+target_link_libraries(interop_transcode PRIVATE muster_server_proto)
 
 # The system's own Python is the one that runs the tests.
 set(Python_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The interpreter to build the package for")

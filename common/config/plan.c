@@ -90,7 +90,7 @@ static int64_t read_window(struct section *section, const char *field, int64_t f
     const double number_ms = json_number_value(value) * 1000;
     int64_t window_ms;
     if (number_ms >= 1 && number_ms <= LIMIT_DURATION_MS)
-        return (int64_t)number_ms;
+        return llround(number_ms);
     if (json_is_string(value) &&
         parse_duration(json_string_value(value), 1, &window_ms, NULL) == MUSTER_OK)
         return window_ms;
@@ -116,6 +116,10 @@ static void read_optimizer(struct section *plan, struct plan_optimizer *out)
     struct section section = enter(plan, "optimizer", "optimizer.");
     const char *name = json_string_value(json_object_get(section.object, "name"));
     out->kind = PLAN_AVERAGE;
+    /* A typo in "name" is not the lack of one. */
+    if (name == NULL)
+        allow_only(&section, (const char *const[]){"name", "learning_rate", "momentum", "beta1",
+                                                   "beta2", "epsilon", NULL});
     if (section.object != NULL &&
         (name == NULL || parse_choice(name, names, &out->kind, NULL) != MUSTER_OK))
         refuse(&section, "name", "\"average\", \"momentum\" or \"adam\"");
@@ -168,9 +172,21 @@ static void read_texts(struct section *plan, struct plan *out)
         refuse(plan, "exclude", "a list of tensors' names, which may end in *");
 }
 
+/* So that 0.1 stays 0.1, unless some number needs all 17 digits. */
+static size_t choose_format(const json_t *object)
+{
+    const size_t brief = JSON_COMPACT | JSON_REAL_PRECISION(15);
+    char *text = json_dumps(object, brief);
+    json_t *read_back = text != NULL ? json_loads(text, 0, NULL) : NULL;
+    const bool is_exact = json_equal(object, read_back);
+    json_decref(read_back);
+    free(text);
+    return is_exact ? brief : JSON_COMPACT;
+}
+
 static void dump(struct section *section, const json_t *object, char to[LIMIT_PLAN_BYTES + 1])
 {
-    const size_t size = json_dumpb(object, to, LIMIT_PLAN_BYTES, JSON_COMPACT);
+    const size_t size = json_dumpb(object, to, LIMIT_PLAN_BYTES, choose_format(object));
     to[MIN(size, LIMIT_PLAN_BYTES)] = '\0';
     if ((size == 0 || size > LIMIT_PLAN_BYTES) && section->status == MUSTER_OK)
         section->status = error_set(section->error, MUSTER_INVALID_ARGUMENT,

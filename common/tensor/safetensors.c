@@ -118,14 +118,15 @@ static muster_status read_json(int fd, size_t size, struct layout *layout, muste
     if (text == NULL)
         return error_no_memory(error);
     muster_status status = file_read_at(fd, text, size, LENGTH_BYTES, error);
-    json_error_t flaw = {.text = "it is not an object"};
+    json_error_t flaw;
     json_t *header =
         status == MUSTER_OK ? json_loadb(text, size, JSON_REJECT_DUPLICATES, &flaw) : NULL;
     if (status == MUSTER_OK)
         status = json_is_object(header)
                      ? read_entries(header, layout, error)
                      : error_set(error, MUSTER_INVALID_ARGUMENT,
-                                 "its header is not that of a safetensors file: %s", flaw.text);
+                                 "its header is not that of a safetensors file: %s",
+                                 header != NULL ? "it is not an object" : flaw.text);
     json_decref(header);
     free(text);
     return status;

@@ -13,6 +13,10 @@ for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(stop_signal) == signal.SIG_IGN:
         signal.signal(stop_signal, lambda *_: None)
 
+# Tests that run side by side must not take a port that another has freed and means to dial again.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    network.withdraw()
+
 
 @pytest.fixture(autouse=True)
 def private_directories(tmp_path, monkeypatch):

@@ -17,7 +17,6 @@ import pki
 from harness import PATIENCE, environment, run, until
 
 SERVICE_RANGE = "10.96.0.0/24"
-CLONE_NEWNET = 0x40000000
 CONTROLLERS = "deployment,replicaset,statefulset,job,disruption,endpointslice,serviceaccount"
 
 
@@ -26,7 +25,7 @@ def connect_from(namespace, address, timeout=PATIENCE):
 
     def connect():
         with open(f"/run/netns/{namespace}") as handle:
-            if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), CLONE_NEWNET) != 0:
+            if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), network.CLONE_NEWNET) != 0:
                 raise RuntimeError(f"enter {namespace}: {os.strerror(ctypes.get_errno())}")
         return socket.create_connection(address, timeout)
 

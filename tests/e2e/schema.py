@@ -55,6 +55,16 @@ def methods():
     return found
 
 
+def served_by(role):
+    """The methods of `musterd scheduler` or of `musterd server`."""
+    names = [name for name in methods() if not name.startswith("grpc.testing")]
+    return [
+        name
+        for name in names
+        if name.startswith("grpc.") or (".Federation/" in name) == (role == "server")
+    ]
+
+
 def channel(address, directory, *options):
     pems = [(directory / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), *options]

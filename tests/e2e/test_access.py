@@ -10,7 +10,7 @@ import schema
 from harness import EVICTED, MUSTER, MUSTERD, ROOT, Cluster, check_failure, run, succeed, until
 
 KINDS = ["scheduler", "server", "admin", "node", "client"]
-SERVED = [name for name in schema.methods() if not name.startswith("grpc.testing")]
+SERVED = schema.served_by("scheduler")
 
 
 def allowed_kinds(name):

@@ -5,7 +5,17 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import MISMATCH, PEER_ABORTED, PUPPET, answers, check_failure, succeed, until
+from harness import (
+    MISMATCH,
+    NEVER,
+    PEER_ABORTED,
+    PUPPET,
+    TIMEOUT,
+    answers,
+    check_failure,
+    succeed,
+    until,
+)
 
 
 def each(ranks, commands):
@@ -137,3 +147,13 @@ def test_ranks_that_only_send_learn_at_finish(cluster, calls, words, frees):
         succeed(ranks, "free comm")
     for result in answers(ranks, "finish"):
         check_failure(result, "INVALID_ARGUMENT", MISMATCH, 'group "world"', words)
+
+
+@pytest.mark.parametrize("which", ["", "key=rows size=2"])
+def test_a_forming_may_have_a_timeout_of_its_own(cluster, which):
+    ranks = cluster.world(2, join_timeout=NEVER)
+    check_failure(ranks[0].ask(f"form {which} join_timeout=20"), "DEADLINE_EXCEEDED", TIMEOUT, "n1")
+    for bad in (-1, 365 * 24 * 3600 * 1000 + 1):
+        result = ranks[0].ask(f"form {which} join_timeout={bad}")
+        check_failure(result, "INVALID_ARGUMENT", 0, f"options.join_timeout_ms is {bad}")
+    succeed(ranks, f"form {which}", "barrier")

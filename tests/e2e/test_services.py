@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+import schema
 from harness import (
     EVENTS,
     MISMATCH,
@@ -226,3 +227,34 @@ def test_a_program_without_a_scheduler():
     *_, progress, refusal = map(json.loads, result.stdout.splitlines())
     assert progress["text"] == "step=1 source=0 copy=0 steps=1"
     check_failure(refusal, "FAILED_PRECONDITION", 0, "that needs a scheduler")
+
+
+def test_colleagues_are_those_that_hold_a_rank_and_have_not_finished(cluster, certs):
+    def listed():
+        return succeed([a], "do colleagues")[0]["text"].split()
+
+    job = {"workers": 3, "servers": 1, "on_failure": "wait"}
+    server = cluster.puppet(node_id="s", role="server", tls_dir=certs / "server", **job)
+    a, b, c = workers = [cluster.puppet(node_id=name, **job) for name in "abc"]
+    succeed([server, *workers], "join", "form")
+    cluster.control_nodes("job", ["spare"], workers=3)
+    assert listed() == ["a=0", "b=1", "c=2", "s=s0"]
+    muster(cluster, "scale", "job", "--remove", "b")
+    assert listed() == ["a=0", "b=1!", "c=2", "s=s0"]
+    muster(cluster, "scale", "job", "--cancel")
+    c.tell("finish")
+    until(lambda: cluster.node_states()["c"] == "FINISHED")
+    assert listed() == ["a=0", "b=1", "s=s0"]
+    check_failure(b.ask("do colleagues visit=0"), "INVALID_ARGUMENT", 0, "visit is NULL")
+    muster(cluster, "abort", "job")
+
+
+def test_colleagues_come_in_more_than_one_page(cluster, certs):
+    node = cluster.puppet(node_id="a", workers=257)
+    request = {"job": "job", "workers": 257, "node_timeout_ms": 3600000}
+    with schema.channel(cluster.address, certs / "node") as channel:
+        for index in range(256):
+            schema.call(channel, "muster.v1.Scheduler/Register", request | {"node_id": f"n{index}"})
+    (result,) = succeed([node], "join", "do colleagues")
+    assert (result["value"], result["text"].split()[-1]) == (257, "a=256")
+    muster(cluster, "abort", "job")

@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from harness import MUSTERD, Cluster, run, until
 
 SERVING, NOT_SERVING, SERVICE_UNKNOWN = 1, 2, 3
-SERVED = [name for name in schema.methods() if not name.startswith("grpc.testing")]
+SERVED = schema.served_by("scheduler")
 SERVICES = sorted({name.partition("/")[0] for name in SERVED})
 
 

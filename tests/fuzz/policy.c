@@ -1,32 +1,25 @@
 /* A policy, applied to a certificate; and PEM. The input is lines with the certificate's URI, DNS
  * name and common name, and then the policy. If it starts with a dash it is a PEM file instead. */
-#include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "common/base/file.h"
+#include "common/trust/policy.h"
 #include "common/base/text.h"
 #include "common/net/pem.h"
-#include "common/trust/policy.h"
 #include "common/trust/revocations.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/scratch.h"
 
 static void read_as_pem(const uint8_t *data, size_t size)
 {
-    const int fd = memfd_create("pem", 0);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    REQUIRE(file_write_all(fd, data, size) == 0);
+    const struct scratch file = scratch_of(data, size);
     STACK_OF(X509) *certificates = NULL;
     struct revocations revocations;
     muster_error error;
-    if (pem_read_certificates(path, &certificates, &error) != MUSTER_OK)
+    if (pem_read_certificates(file.path, &certificates, &error) != MUSTER_OK)
         fuzz_check_error(&error);
-    if (revocations_load(path, certificates, &revocations, &error) != MUSTER_OK)
+    if (revocations_load(file.path, certificates, &revocations, &error) != MUSTER_OK)
         fuzz_check_error(&error);
     revocations_fini(&revocations);
     pem_certificates_free(certificates);
-    close(fd);
+    close(file.fd);
 }
 
 static X509 *make_certificate(char **rest)

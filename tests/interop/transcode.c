@@ -6,6 +6,8 @@
 
 #include "common/rpc/json.h"
 #include "muster/v1/peer.pb-c.h"
+#include "muster/v1/servers.pb-c.h"
+#include "proto/federation_methods.h"
 #include "server/service/service_parts.h"
 #include "tests/support/unit.h"
 #include "unit/testing.pb-c.h"
@@ -24,14 +26,21 @@ static const ProtobufCMessageDescriptor *find_within(const ProtobufCMessageDescr
 static const ProtobufCMessageDescriptor *find(const char *name)
 {
     const ProtobufCMessageDescriptor *const others[] = {
-        &testing__sample__descriptor, &testing__parcel__descriptor,
+        &testing__sample__descriptor,        &testing__parcel__descriptor,
         &muster__v1__peer_hello__descriptor, &muster__v1__peer_welcome__descriptor,
-        &muster__v1__peer_ready__descriptor};
+        &muster__v1__peer_ready__descriptor, &muster__v1__ledger__descriptor,
+        &muster__v1__proposal__descriptor,   &muster__v1__turn__descriptor};
+    const struct rpc_method *const federation[] = {
+        &method_start,          &method_update,       &method_get_model,    &method_upload,
+        &method_pull_aggregate, &method_push_weights, &method_push_metrics, &method_get_status,
+        &method_enable,         &method_disable,      &method_new_instance};
     const ProtobufCMessageDescriptor *found = NULL;
     for (size_t i = 0; found == NULL && i < COUNT_OF(others); i++)
         found = find_within(others[i], name);
-    for (size_t i = 0; found == NULL && i < 2 * service_route_count; i++) {
-        const struct rpc_method *method = service_routes[i / 2].method;
+    for (size_t i = 0; found == NULL && i < 2 * (service_route_count + COUNT_OF(federation)); i++) {
+        const struct rpc_method *method = i / 2 < service_route_count
+                                              ? service_routes[i / 2].method
+                                              : federation[i / 2 - service_route_count];
         found = find_within(i % 2 == 0 ? method->request : method->response, name);
     }
     return found;

@@ -44,15 +44,18 @@ static void check_roster(const struct sim *sim, const struct run *run, enum role
 
 static void check_run(const struct sim *sim, const struct run *run)
 {
-    const struct roster *workers = &run->rosters[ROLE_WORKER];
-    const struct generation *world = workers->world.latest;
+    const struct roster *roster = &run->rosters[sim->main_role];
+    const struct generation *world = roster->world.latest;
+    const bool has_workers = sim->main_role == ROLE_WORKER;
+    const int64_t wanted = has_workers ? run->settings.workers : run->settings.servers;
+    EXPECT(sim, has_workers || (run->settings.workers == 0 && run->rosters[ROLE_WORKER].size == 0));
     check_roster(sim, run, ROLE_WORKER);
     check_roster(sim, run, ROLE_SERVER);
     const bool shrinks = run->settings.on_failure == POLICY_SHRINK;
     const int64_t least = shrinks ? run->settings.min_workers : 1;
-    EXPECT(sim, workers->settled - workers->doomed >= least && run->settings.workers >= least);
-    EXPECT(sim, run->state != RUN_READY || workers->size == run->settings.workers ||
-                    (shrinks && workers->size < run->settings.workers));
+    EXPECT(sim, roster->settled - roster->doomed >= least && wanted >= least);
+    EXPECT(sim,
+           run->state != RUN_READY || roster->size == wanted || (shrinks && roster->size < wanted));
     for (int32_t rank = 0; world != NULL && rank < world->size; rank++)
         EXPECT(sim, world->members[rank].node->state != NODE_LOST || world->members[rank].has_left);
     /* Whatever it waits for has a deadline. */

@@ -25,7 +25,7 @@ static void on_record(void *context, const struct record *record)
                   run_state_name(record->run->state), (int)record->run->epoch);
     }
     if (record->kind == RECORD_GENERATION && record->change == RECORD_CHANGED &&
-        generation->group->world_of == ROLE_WORKER)
+        generation->group->world_of == sim->main_role)
         ledger_note_world(sim, generation);
     if (record->kind == RECORD_EVENT && record->change == RECORD_NEWS) {
         sim_trace(sim, "event %d: %s", (int)event->sequence, event->cause.error.message);

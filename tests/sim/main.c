@@ -116,13 +116,13 @@ static void tick(struct sim *sim)
 static bool has_recovered(const struct sim *sim)
 {
     const struct run *run = sim->scheduler != NULL ? host_find_run(sim) : NULL;
-    const struct generation *world = run != NULL ? run->rosters[ROLE_WORKER].world.latest : NULL;
+    const struct generation *world = run != NULL ? run->rosters[sim->main_role].world.latest : NULL;
     if (world == NULL || run->state != RUN_READY || world->failure.error.status != MUSTER_OK)
         return false;
     int32_t holders = 0;
     for (const struct actor *actor = sim->actors; actor < sim->actors + ACTORS; actor++)
         holders += actor->is_running && actor->communicator_id == world->communicator_id;
-    return holders == run->rosters[ROLE_WORKER].size;
+    return holders == run->rosters[sim->main_role].size;
 }
 
 static void simulate(struct sim *sim)
@@ -136,7 +136,12 @@ static void simulate(struct sim *sim)
     sim->settings.node_timeout_ms = NODE_TIMEOUT_MS;
     sim->settings.min_workers = 1 + sim_random(sim, (uint32_t)workers);
     sim->settings.settle_time_ms = sim_random(sim, 300);
-    sim_trace(sim, "%d workers, at least %d, %d servers, policy %d", (int)workers,
+    sim->main_role = sim->seed % 6 == 0 ? ROLE_SERVER : ROLE_WORKER;
+    if (sim->main_role == ROLE_SERVER) {
+        sim->settings.servers = workers;
+        sim->settings.workers = 0;
+    }
+    sim_trace(sim, "%d workers, at least %d, %d servers, policy %d", (int)sim->settings.workers,
               (int)sim->settings.min_workers, (int)sim->settings.servers,
               (int)sim->settings.on_failure);
     host_start(sim);

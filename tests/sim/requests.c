@@ -30,7 +30,7 @@ static muster_status do_register(struct sim *sim, const struct call *call, muste
                                               "",
                                               id.text,
                                               incarnation.text,
-                                              is_server ? ROLE_SERVER : ROLE_WORKER,
+                                              is_server ? ROLE_SERVER : (int32_t)sim->main_role,
                                               request->choice % 7 == 1 && !sim->is_calm,
                                               request->actor,
                                               sim->settings,
@@ -209,13 +209,13 @@ void requests_operate(struct sim *sim)
     } else {
         scale.node_count = choice < 40;
         if (choice > 35)
-            scale.sizes[ROLE_WORKER] = sim_random(sim, ACTORS + 1);
+            scale.sizes[sim->main_role] = sim_random(sim, ACTORS + 1);
         if (choice > 85)
-            scale.sizes[ROLE_SERVER] =
+            scale.sizes[sim->main_role == ROLE_WORKER ? ROLE_SERVER : ROLE_WORKER] =
                 sim_random(sim, 2) + (sim->settings.servers > 0 && sim_chance(sim, 500));
         status = scheduler_scale(run, &scale, &sequence, &error);
     }
-    sim_trace(sim, "operator's choice %u (%s, workers %d): %s", choice, node.text,
-              (int)scale.sizes[ROLE_WORKER], status == MUSTER_OK ? "done" : error.message);
+    sim_trace(sim, "operator's choice %u (%s, size %d): %s", choice, node.text,
+              (int)scale.sizes[sim->main_role], status == MUSTER_OK ? "done" : error.message);
     EXPECT(sim, status == MUSTER_OK || state_digest(sim->scheduler) == before);
 }

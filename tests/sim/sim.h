@@ -104,6 +104,7 @@ struct sim {
     uint32_t death_chance; /* In a thousand, for each actor and tick. */
     int64_t now_ms;
     struct job_settings settings;
+    enum role main_role; /* The workers, or in a job without any, the servers. */
 
     struct store *store;
     struct scheduler *scheduler; /* NULL while it is down. */

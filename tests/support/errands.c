@@ -137,6 +137,23 @@ static muster_status route(const struct stage *stage)
     return status;
 }
 
+/* Only the last one is certain to fit. */
+static void say_colleague(const muster_colleague *colleague, void *context)
+{
+    const struct stage *stage = context;
+    if (strlen(stage->text) > STAGE_TEXT_BYTES / 2)
+        stage->text[0] = '\0';
+    SAY(stage, "%s=%s%d%s ", colleague->node_id, colleague->role == MUSTER_ROLE_SERVER ? "s" : "",
+        colleague->rank, colleague->is_departing ? "!" : "");
+    ++*stage->value;
+}
+
+static muster_status list_colleagues(const struct stage *stage)
+{
+    return muster_node_list_colleagues(
+        stage->node, number(stage, "visit", 1) ? say_colleague : NULL, (void *)stage, stage->error);
+}
+
 static muster_status log_line(const struct stage *stage)
 {
     char line[600];
@@ -262,6 +279,7 @@ muster_status errands_run(const struct stage *stage)
                                           {"offer", route},
                                           {"withdraw", route},
                                           {"find", route},
+                                          {"colleagues", list_colleagues},
                                           {"log", log_line},
                                           {"send", send_events},
                                           {"event", take_event},

@@ -2,6 +2,7 @@
 a route to anywhere else."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import signal
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 
 HUB = 254
 HUB_ADDRESS = f"10.77.0.{HUB}"
+CLONE_NEWNET = 0x40000000
 NO_DIALS = "tcp flags & (syn | ack) == syn"
 
 _serials = itertools.count()
@@ -36,6 +38,13 @@ def inside(namespace: str) -> list[str]:
 
 def ip(words: str) -> None:
     subprocess.run(["ip", *words.split()], check=True)
+
+
+def withdraw() -> None:
+    """Gives this thread, and all that it starts, a loopback of their own and no other network."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "make a network namespace")
+    ip("link set lo up")
 
 
 def run_in(host: str, *command: str, text: str = "") -> str:
