@@ -31,12 +31,17 @@ muster_part(comm
           comm/post.c comm/postbox.c comm/queue.c comm/request.c comm/runner.c
   USES muster_algorithms muster_node)
 
+muster_part(courier
+  SOURCES federated/courier.c federated/parcel.c federated/trip.c
+  USES muster_api muster_config muster_server_proto)
+
 # The library is never unloaded: its fork handlers and a pending name look-up may outlive dlclose.
 add_library(muster SHARED
   comm/collectives.c comm/form.c comm/gather_bytes.c comm/instance.c comm/member_tree.c
-  comm/members.c comm/messages.c comm/split.c comm/step.c node/events.c node/job.c node/kv.c)
+  comm/members.c comm/messages.c comm/split.c comm/step.c federated/client.c federated/model.c
+  node/events.c node/job.c node/kv.c)
 add_library(muster::muster ALIAS muster)
-target_link_libraries(muster PRIVATE muster_comm)
+target_link_libraries(muster PRIVATE muster_comm muster_courier)
 target_include_directories(muster INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>
@@ -52,12 +57,13 @@ add_subdirectory(parameters)
 add_executable(muster_cli
   cli/admin.c cli/bench.c cli/bench_command.c cli/bench_timer.c cli/certs.c cli/certs_secret.c
   cli/certs_show.c cli/doctor/command.c cli/doctor/findings.c cli/doctor/host.c cli/doctor/links.c
-  cli/doctor/pair.c cli/doctor/peers.c
+  cli/doctor/pair.c cli/doctor/peers.c cli/fl/command.c cli/fl/frame.c cli/fl/new.c cli/fl/view.c
   cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
   cli/run/children.c cli/run/command.c cli/run/job_watch.c
   cli/run/private_scheduler.c cli/run/ranks.c cli/run/recovery.c cli/run/relay.c
   cli/run/supervisor.c cli/status.c cli/steer.c cli/table.c)
-target_link_libraries(muster_cli PRIVATE muster muster_certs muster_link muster_target)
+target_link_libraries(muster_cli PRIVATE
+  muster muster_certs muster_courier muster_link muster_plan muster_target)
 set_target_properties(muster_cli PROPERTIES OUTPUT_NAME muster)
 install(TARGETS muster_cli COMPONENT programs)
 

@@ -11,6 +11,7 @@ int command_certs_show(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_events(int argc, char **argv);
 int command_evict(int argc, char **argv);
+int command_fl(int argc, char **argv);
 int command_kv(int argc, char **argv);
 int command_logs(int argc, char **argv);
 int command_routes(int argc, char **argv);

@@ -1,0 +1,87 @@
+#include "client/cli/fl/frame.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/parse.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+
+enum {
+    MOST_OWN_FLAGS = 6
+};
+
+Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history)
+{
+    arena_fini(&fl->arena);
+    fl->arena = MESSAGE_ARENA_INIT;
+    Muster__V1__GetStatusRequest request = MUSTER__V1__GET_STATUS_REQUEST__INIT;
+    request.history = history;
+    struct trip trip = {&method_get_status, &request.base, .arena = &fl->arena};
+    return courier_send(&fl->courier, &trip, &fl->error) == MUSTER_OK ? trip.response : NULL;
+}
+
+muster_status fl_tell(struct fl *fl, struct trip *trip)
+{
+    const muster_status status = courier_send(&fl->courier, trip, &fl->error);
+    if (status == MUSTER_OK)
+        printf("%s\n", trip->message);
+    return status;
+}
+
+static muster_status check(const struct fl_command *command, struct fl *fl, const char *server,
+                           const char *timeout, int64_t *timeout_ms)
+{
+    if (server == NULL)
+        return error_set(&fl->error, MUSTER_INVALID_ARGUMENT, "--server is missing");
+    if (parse_duration(timeout, 1, timeout_ms, &fl->error) != MUSTER_OK)
+        return error_wrap(&fl->error, MUSTER_INVALID_ARGUMENT, "--timeout is \"%.40s\"", timeout);
+    return command->check != NULL ? command->check(fl) : MUSTER_OK;
+}
+
+int fl_main(const struct fl_command *command, int argc, char **argv)
+{
+    static const enum setting accepted[] = {SETTING_TLS_DIR, SETTING_TLS_CA,
+                                            SETTING_TLS_SERVER_NAME, SETTING_INSECURE};
+    const char *server = NULL;
+    const char *timeout = "1m";
+    struct flag flags[MOST_OWN_FLAGS + 2] = {
+        {"server", "HOST:PORT", "any server of the instance, or several with commas", &server},
+        {"timeout", "DURATION", "how long to wait out safe mode (default 1m)", &timeout},
+    };
+    assert(command->flag_count <= MOST_OWN_FLAGS);
+    for (size_t i = 0; i < command->flag_count; i++)
+        flags[2 + i] = command->flags[i];
+    char arguments[200] = "";
+    text_append(arguments, sizeof arguments, "%s%s--server HOST:PORT --tls-dir DIR",
+                command->arguments, command->arguments[0] != '\0' ? " " : "");
+    struct settings settings;
+    struct command_line line = {
+        command->command,        arguments,        command->summary,   flags,
+        2 + command->flag_count, accepted,         COUNT_OF(accepted), &settings,
+        command->operands,       command->operands};
+    const int early_exit = flags_parse(&line, argc, argv);
+    if (early_exit >= 0)
+        return early_exit;
+
+    struct fl fl = {.operands = line.operands, .context = command->context};
+    int64_t timeout_ms = 0;
+    bool uses_tls;
+    if (check(command, &fl, server, timeout, &timeout_ms) != MUSTER_OK ||
+        settings_choose_tls(&settings, &uses_tls, &fl.error) != MUSTER_OK)
+        return flags_refuse(&line, &fl.error);
+    muster_status status = courier_init(&fl.courier, server, &settings, &fl.error);
+    fl.courier.timeout_ms = timeout_ms;
+    fl.courier.is_hasty = true;
+    if (status == MUSTER_OK)
+        status = command->run(&fl);
+    if (status == MUSTER_OK && fflush(stdout) != 0)
+        status = error_system(&fl.error, MUSTER_UNAVAILABLE, errno, "write the output");
+    if (status != MUSTER_OK)
+        fprintf(stderr, "%s: %s\n", command->command, fl.error.message);
+    courier_fini(&fl.courier);
+    arena_fini(&fl.arena);
+    return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,35 @@
+/* The frame of a `muster fl` command: its flags, the way to its servers, and its exit. */
+#pragma once
+
+#include "client/federated/courier.h"
+#include "common/config/flags.h"
+
+struct fl {
+    struct courier courier;
+    struct arena arena;
+    char **operands;
+    void *context;
+    muster_error error;
+};
+
+struct fl_command {
+    const char *command;
+    const char *arguments; /* Without the flags that all have. */
+    const char *summary;
+    const struct flag *flags;
+    size_t flag_count;
+    int operands;
+    muster_status (*check)(struct fl *fl); /* Optional. A failure is a usage error. */
+    muster_status (*run)(struct fl *fl);
+    void *context;
+};
+
+int fl_main(const struct fl_command *command, int argc, char **argv);
+
+/* NULL on failure, with fl->error set. It lasts until the next. */
+Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history);
+
+/* Makes a call that gives an answer, and prints that. */
+muster_status fl_tell(struct fl *fl, struct trip *trip);
+
+int command_fl_new(int argc, char **argv);

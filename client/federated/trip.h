@@ -1,0 +1,38 @@
+/* One try at one call to one federated server, on a connection of its own. It blocks. */
+#pragma once
+
+#include "client/federated/parcel.h"
+#include "common/rpc/channel.h"
+#include "proto/federation_methods.h"
+
+struct trip {
+    const struct rpc_method *method;
+    const ProtobufCMessage *request;
+    /* For an upload: what follows the head. */
+    const struct layout *layout;
+    const muster_tensor *tensors;
+    /* For a method that gives neither answers nor models: where its response lives. */
+    struct arena *arena;
+
+    /* What came back. */
+    Muster__V1__FederationVerdict verdict;
+    int64_t retry_after_ms;
+    char message[400];
+    struct parcel *parcel; /* The caller's, if the verdict accepts. */
+    void *response;
+};
+
+struct interruption {
+    int (*is_due)(void *context); /* May be NULL. */
+    void *context;
+};
+
+enum {
+    INTERRUPTION_POLL_MS = 100
+};
+
+muster_status interruption_check(const struct interruption *interruption, muster_error *error);
+
+/* Succeeds with any verdict. MUSTER_UNAVAILABLE is worth another try. */
+muster_status trip_make(struct trip *trip, const struct rpc_channel_options *target,
+                        const struct interruption *interruption, muster_error *error);
