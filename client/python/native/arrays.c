@@ -6,7 +6,7 @@ const char *const dtype_names[] = {"",    "i8",  "u8",   "i16", "u16", "i32",   
                                    "u64", "f16", "bf16", "f32", "f64", "long double", NULL};
 const char *const op_names[] = {"", "sum", "prod", "min", "max", "and", "or", "xor", "avg", NULL};
 
-static const size_t dtype_sizes[] = {0, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, sizeof(long double)};
+const size_t dtype_sizes[] = {0, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, sizeof(long double)};
 
 int32_t choose_name(PyObject *name, const char *const *names, const char *what)
 {

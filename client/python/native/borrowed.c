@@ -1,5 +1,5 @@
-/* Bytes at an address, as a buffer that keeps their owner alive. It is for tensors: asking one for
- * a NumPy array would stop its storage from ever being resized. */
+/* Bytes at an address, as a buffer that keeps their owner alive. It is for the library's models,
+ * and for tensors: asking one for a NumPy array would stop its storage from ever being resized. */
 #include "native.h"
 
 struct borrowed {
@@ -8,6 +8,17 @@ struct borrowed {
     void *address;
     Py_ssize_t size;
 };
+
+PyObject *borrowed_new(PyObject *owner, void *address, Py_ssize_t size)
+{
+    struct borrowed *self = PyObject_New(struct borrowed, &borrowed_type);
+    if (self != NULL) {
+        self->owner = Py_NewRef(owner);
+        self->address = address != NULL ? address : self;
+        self->size = size;
+    }
+    return (PyObject *)self;
+}
 
 PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
@@ -20,13 +31,7 @@ PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
         return NULL;
     if (size < 0 || (size > 0 && address == NULL))
         return refuse("the tensor has no memory of its own");
-    struct borrowed *self = PyObject_New(struct borrowed, &borrowed_type);
-    if (self != NULL) {
-        self->owner = Py_NewRef(arguments[0]);
-        self->address = address != NULL ? address : self;
-        self->size = size;
-    }
-    return (PyObject *)self;
+    return borrowed_new(arguments[0], address, size);
 }
 
 static int borrowed_lend(PyObject *object, Py_buffer *view, int flags)

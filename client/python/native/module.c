@@ -41,16 +41,24 @@ bool succeeded(muster_status status, const muster_error *error)
     return PyErr_Occurred() == NULL;
 }
 
+PyObject *none_if(bool has_worked)
+{
+    return has_worked ? Py_NewRef(Py_None) : NULL;
+}
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {{"join", METHOD(node_join), METH_VARARGS | METH_KEYWORDS},
+                                      {"client", METHOD(client_new), METH_VARARGS | METH_KEYWORDS},
+                                      {"read_model", METHOD(model_read), METH_VARARGS},
+                                      {"write_model", METHOD(model_write), METH_VARARGS},
                                       {"borrow", METHOD(borrow), METH_FASTCALL},
                                       {NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1, functions};
-    PyTypeObject *const types[] = {&node_type, &comm_type, &request_type, &reduction_type,
-                                   &borrowed_type};
+    PyTypeObject *const types[] = {&node_type,      &comm_type,     &request_type,
+                                   &reduction_type, &borrowed_type, &client_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0)

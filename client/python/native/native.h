@@ -60,7 +60,24 @@ struct reduction {
     muster_op op;
 };
 
-extern PyTypeObject node_type, comm_type, request_type, reduction_type, borrowed_type;
+/* A federated client, or a parameter client. */
+struct handle {
+    PyObject ob_base;
+    void *pointer;
+    void (*destroy)(void *pointer);
+    struct node *node; /* If it needs one, which is then not freed before it. */
+    bool is_busy;
+    atomic_bool is_closed;
+};
+
+/* One of the library's lists. Each item may point into two buffers. */
+struct batch {
+    void *items;
+    struct array (*arrays)[2];
+    size_t count;
+};
+
+extern PyTypeObject node_type, comm_type, request_type, reduction_type, borrowed_type, client_type;
 
 /* Runs a call of the library's without the GIL. */
 #define RELEASED(statement)                                                                        \
@@ -80,18 +97,23 @@ PyObject *refuse(const char *format, ...);
 /* False, having raised, unless the call succeeded and no signal handler raised meanwhile. */
 bool succeeded(muster_status status, const muster_error *error);
 
+/* None, or NULL. */
+PyObject *none_if(bool has_worked);
+
 /* node.c. Every call on a handle goes between an enter, which may raise, and a leave. */
 PyObject *node_join(PyObject *module, PyObject *arguments, PyObject *keywords);
 bool node_enter(struct node *self);
 bool node_leave(struct node *self, muster_status status, const muster_error *error);
 
-#define NODE_CALL(self, call)                                                                      \
-    (node_enter(self) && __extension__({                                                           \
+#define GUARDED_CALL(kind, self, call)                                                             \
+    (kind##_enter(self) && __extension__({                                                         \
          muster_error error;                                                                       \
          muster_status status_;                                                                    \
          RELEASED(status_ = (call));                                                               \
-         node_leave(self, status_, &error);                                                        \
+         kind##_leave(self, status_, &error);                                                      \
      }))
+
+#define NODE_CALL(self, call) GUARDED_CALL(node, self, call)
 
 /* services.c */
 typedef PyObject *node_method(struct node *self, PyObject *arguments);
@@ -126,8 +148,10 @@ bool arrays_match_in_type(const struct array *first, const struct array *second)
 /* The number of a name in a list that starts at 1 and ends in NULL; or 0, having raised. */
 int32_t choose_name(PyObject *name, const char *const *names, const char *what);
 extern const char *const dtype_names[], *const op_names[];
+extern const size_t dtype_sizes[];
 
 /* borrowed.c */
+PyObject *borrowed_new(PyObject *owner, void *address, Py_ssize_t size);
 PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* collectives.c, messages.c and reduction.c */
@@ -143,3 +167,29 @@ void request_drop(struct request *request);
 /* Just before the communicator is freed, and just after. */
 void requests_collect(struct comm *comm);
 void requests_abandon(struct comm *comm);
+
+/* handle.c. The library's callback, whose context is a node or NULL. */
+int is_interrupted(void *context);
+
+/* A new one has no pointer. Closing one ends the call that another thread waits in. */
+struct handle *handle_new(PyTypeObject *type, void (*destroy)(void *), struct node *node);
+bool handle_enter(struct handle *self);
+bool handle_leave(struct handle *self, muster_status status, const muster_error *error);
+PyObject *handle_close(struct handle *self, PyObject *nothing);
+void handle_dealloc(struct handle *self);
+
+#define HANDLE_CALL(self, call) GUARDED_CALL(handle, self, call)
+
+/* batch.c. Start from zero, and release a batch even if taking it fails. */
+typedef bool batch_reader(PyObject *row, void *item, struct array *arrays);
+bool batch_take(struct batch *batch, PyObject *rows, size_t item_bytes, batch_reader *read);
+void batch_release(struct batch *batch);
+
+/* models.c. Giving a model hands it over: it is freed with the last of its buffers. */
+PyObject *model_give(bool has_worked, muster_model *model);
+bool tensors_take(struct batch *batch, PyObject *rows);
+PyObject *model_read(PyObject *module, PyObject *arguments);
+PyObject *model_write(PyObject *module, PyObject *arguments);
+
+/* federated.c */
+PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords);

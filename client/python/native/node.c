@@ -1,21 +1,6 @@
 /* A node's life. */
 #include "native.h"
 
-#include <unistd.h>
-
-/* Python runs signal handlers on the main thread alone, so no other needs the GIL. What a handler
- * raises stays set, and the call that was waiting raises it. */
-static int is_interrupted(void *context)
-{
-    const struct node *self = context;
-    if (self->is_closed || gettid() != getpid())
-        return self->is_closed;
-    const PyGILState_STATE state = PyGILState_Ensure();
-    const bool has_raised = PyErr_Occurred() != NULL || PyErr_CheckSignals() != 0;
-    PyGILState_Release(state);
-    return has_raised;
-}
-
 static void free_if_unused(struct node *self)
 {
     muster_node *handle = self->handle;

@@ -2,11 +2,6 @@
  */
 #include "native.h"
 
-static PyObject *none_if(bool has_worked)
-{
-    return has_worked ? Py_NewRef(Py_None) : NULL;
-}
-
 /* None for NULL. Frees the value. */
 static PyObject *give_value(bool has_worked, muster_value *value)
 {

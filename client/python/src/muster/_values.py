@@ -1,9 +1,11 @@
 """Turning what callers give into what C takes, and refusing the rest by name."""
 
+import contextlib
 import datetime
 import math
+import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from muster.errors import InvalidArgumentError
@@ -25,12 +27,50 @@ def milliseconds(name: str, duration: Duration, least: int = 0) -> int:
     return math.ceil(min(seconds * 1000, LONGEST_MS))
 
 
-def whole(name: str, number: Any, least: int = 0) -> int:
-    if not hasattr(number, "__index__") or not least <= operator.index(number) < 2**31:
+def whole(name: str, number: Any, least: int = 0, most: int = 2**31 - 1) -> int:
+    with contextlib.suppress(TypeError):
+        if least <= operator.index(number) <= most:
+            return operator.index(number)
+    raise InvalidArgumentError(
+        f"{name} is {number!r:.80}; expected a whole number from {least} to {most}"
+    )
+
+
+def real(name: str, number: Any) -> float:
+    with contextlib.suppress(OverflowError):
+        if isinstance(number, numbers.Real):
+            return float(number)
+    raise InvalidArgumentError(f"{name} is {number!r:.80}; expected a number")
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or printable(value) != value:
+        raise InvalidArgumentError(f"{name} is {value!r:.80}; expected text, without a NUL")
+    return value
+
+
+def by_name(name: str, mapping: Any, contents: str) -> list[tuple[str, Any]]:
+    if not isinstance(mapping, Mapping):
         raise InvalidArgumentError(
-            f"{name} is {number!r}; expected a whole number from {least} to {2**31 - 1}"
+            f"{name} is of type {type(mapping).__name__}; expected a dict of {contents} by name"
         )
-    return operator.index(number)
+    return [(text(f"a name in {name}", key), value) for key, value in mapping.items()]
+
+
+def contiguous(name: str, array: Any, dtype: Any = None, shape: Any = None) -> Any:
+    """Only an array that is strided is copied, and none is cast."""
+    import numpy as np
+
+    if not isinstance(array, np.ndarray | np.generic):
+        raise InvalidArgumentError(
+            f"{name} is of type {type(array).__name__}; expected a NumPy array"
+        )
+    if dtype is not None and array.dtype != dtype:
+        raise InvalidArgumentError(f"{name} has dtype {array.dtype}; expected {np.dtype(dtype)}")
+    if shape is not None and array.shape != shape:
+        raise InvalidArgumentError(f"{name} has shape {array.shape}; expected {shape}")
+    aligned = array if array.flags.aligned else array.copy()
+    return np.asarray(aligned, order="C")
 
 
 def choice(name: str, word: str, words: Sequence[str]) -> int:
@@ -56,6 +96,6 @@ def as_array(buffer: Any) -> Any:
     return buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
 
 
-def printable(text: str) -> str:
+def printable(message: str) -> str:
     """For a message that must get through, whatever is in it."""
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    return message.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

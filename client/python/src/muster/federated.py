@@ -1,0 +1,186 @@
+"""A client of federated learning. It is no node of any job: it only dials `musterd server`.
+
+def train(weights, plan):
+    return weights, samples, {"loss": 0.3}
+
+with Client("host:7471", tls_dir="certs/alice") as client:
+    client.run(train)
+    final = client.model()
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from muster import _native
+from muster._values import Duration, by_name, contiguous, milliseconds, real, text, whole
+from muster.errors import FinishedError, InvalidArgumentError, LateError
+from muster.model import Model, Weights, from_c, load_model, save_model, to_c
+
+__all__ = [
+    "Client",
+    "FinishedError",
+    "LateError",
+    "Metrics",
+    "Model",
+    "Trainer",
+    "Weights",
+    "load_model",
+    "save_model",
+]
+
+Metrics = Mapping[str, float]
+"""Up to 16. Servers chart "loss" and "accuracy"."""
+
+Trainer = Callable[
+    [Model, dict[str, Any]], tuple[Weights, int, Metrics | None] | tuple[Weights, int]
+]
+
+_MOST_SAMPLES = 2**32
+
+
+class _Attempt:
+    """What an answer to a model must fit. It holds no elements, and sees no later change."""
+
+    def __init__(self, model: Model) -> None:
+        self.number: int = model.plan["attempt"]
+        self.excluded = model.excluded
+        self._bfloat16 = model.bfloat16
+        self._forms = {name: (array.dtype, array.shape) for name, array in model.items()}
+
+    def tensors(self, weights: Weights, left_out: frozenset[str]) -> "_native._Tensors":
+        tensors = []
+        for name, array in by_name("weights", weights, "arrays"):
+            if name not in self._forms:
+                raise InvalidArgumentError(f'the model has no tensor "{name}"')
+            if name not in left_out:
+                checked = contiguous(f'tensor "{name}"', array, *self._forms[name])
+                tensors.append(to_c(name, checked, name in self._bfloat16))
+        return tuple(tensors)
+
+
+def _metrics(metrics: Metrics | None) -> "_native._Metrics":
+    pairs = by_name("metrics", {} if metrics is None else metrics, "numbers")
+    return tuple((name, real(f'metric "{name}"', value)) for name, value in pairs)
+
+
+def _needed(attempt: _Attempt | None, call: str, first: str) -> _Attempt:
+    if attempt is None:
+        raise InvalidArgumentError(f"{call} has no iteration to answer; call {first} first")
+    return attempt
+
+
+class Client:
+    """It holds no connection while it trains, and every call waits out servers that are unreachable
+    or in safe mode. It takes one call at a time; closing it ends one that another thread waits in.
+
+    `server` is "host:port", or several servers of one instance. The TLS settings default to
+    MUSTER_TLS_DIR and so on. `name` is who it is without TLS. `timeout`, 10 minutes, is for servers
+    that are away or in safe mode; `turn_timeout`, 24 hours, is for those that say "not yet".
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str],
+        *,
+        tls_dir: str | os.PathLike[str] | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+        tls_server_name: str | None = None,
+        insecure: bool = False,
+        name: str | None = None,
+        timeout: Duration | None = None,
+        turn_timeout: Duration | None = None,
+    ) -> None:
+        servers = server if isinstance(server, list | tuple) else [server]
+        self._server = ",".join(text("server", address) for address in servers)
+        options: dict[str, object] = {"server": self._server, "insecure": int(bool(insecure))}
+        texts = {"tls_dir": tls_dir, "tls_ca": tls_ca, "tls_server_name": tls_server_name}
+        for key, value in (texts | {"name": name}).items():
+            given = os.fspath(value) if isinstance(value, os.PathLike) else value
+            options |= {} if given is None else {key: text(key, given)}
+        for key, duration in (("timeout", timeout), ("turn_timeout", turn_timeout)):
+            options |= {} if duration is None else {key: milliseconds(key, duration, 1)}
+        self._handle = _native.client(**options)
+        self._started: _Attempt | None = None
+        self._pulled: _Attempt | None = None
+
+    def __repr__(self) -> str:
+        return f"<muster.federated.Client of {self._server}>"
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The models that it gave stay valid."""
+        self._handle.close()
+
+    def run(self, train: Trainer) -> int:
+        """Takes part until the instance has finished, and gives how many of its updates were
+        accepted. A late one is no failure.
+
+        `train(weights, plan)` may work in place. It returns the weights, how many samples they
+        stand for, and if it likes a dict of metrics.
+        """
+        if not callable(train):
+            raise InvalidArgumentError(f"train is {train!r:.80}; expected a function")
+        accepted = 0
+        while True:
+            try:
+                weights = self.start()
+            except FinishedError:
+                return accepted
+            result = train(weights, weights.plan)
+            if not isinstance(result, tuple) or len(result) not in (2, 3):
+                size = f" of {len(result)}" if isinstance(result, tuple) else ""
+                raise InvalidArgumentError(
+                    f"train returned {type(result).__name__}{size}; expected a tuple of the "
+                    "weights, the number of samples and, optionally, a dict of metrics"
+                )
+            try:
+                self.update(*result)
+                accepted += 1
+            except (LateError, FinishedError):
+                pass
+            del weights, result  # Before the next model takes as much room again.
+
+    def start(self) -> Model:
+        """Waits to be admitted to an iteration, and gives its model, with the `plan`. Raises
+        FinishedError once there will be no other."""
+        model = from_c(self._handle.start())
+        self._started = _Attempt(model)
+        return model
+
+    def update(self, weights: Weights, samples: int, metrics: Metrics | None = None) -> None:
+        """Answers the last start, and counts once however often it is called. A tensor that is left
+        out gets no vote. After LateError, start again; after InvalidArgumentError, a corrected
+        update may follow."""
+        attempt = _needed(self._started, "update", "start")
+        tensors = attempt.tensors(weights, attempt.excluded)
+        count = whole("samples", samples, 1, _MOST_SAMPLES)
+        self._handle.update(attempt.number, tensors, count, _metrics(metrics))
+
+    def model(self, iteration: int | None = None) -> Model:
+        """The latest model, or the one that an iteration publishes, waiting for that; 0 is the
+        initial one. Raises NotFoundError for one that is no longer kept, or will never be made."""
+        number = -1 if iteration is None else whole("iteration", iteration)
+        return from_c(self._handle.get_model(number))
+
+    def pull_aggregate(self) -> Model:
+        """In hybrid mode, with a node's or an admin's certificate: waits for an aggregate to
+        review. It ends as start does, and the pushes can be late as an update can."""
+        model = from_c(self._handle.pull_aggregate())
+        self._pulled = _Attempt(model)
+        return model
+
+    def push_weights(self, weights: Weights) -> None:
+        """Replaces these tensors of the aggregate that was pulled last, even excluded ones."""
+        attempt = _needed(self._pulled, "push_weights", "pull_aggregate")
+        self._handle.push_weights(attempt.number, attempt.tensors(weights, frozenset()))
+
+    def push_metrics(self, metrics: Metrics | None = None) -> None:
+        """Publishes that aggregate. These replace the clients' metrics of the same names."""
+        attempt = _needed(self._pulled, "push_metrics", "pull_aggregate")
+        self._handle.push_metrics(attempt.number, _metrics(metrics))
