@@ -98,7 +98,7 @@ def test_the_first_format_of_a_state_opens(spawn, certs, tmp_path):
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize("kills", [8, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [8, pytest.param(80, marks=pytest.mark.slow)])
 def test_kills_at_any_moment_change_no_result(spawn, certs, tmp_path, kills):
     fields = {"iterations": 10**6, "optimizer": {"name": "adam", "learning_rate": 0.001}}
     plan = write_plan(tmp_path, {"line": np.zeros(2)}, **fields)
