@@ -47,6 +47,7 @@ def mount_commands(container, root, prefix, volumes):
     for directory in ("/proc", "/dev", *(target for _, target, _ in binds)):
         Path(f"{root}{directory}").mkdir(parents=True, exist_ok=True)
     for name in ("bin", "sbin", "lib", "lib64"):
+        (root / name).unlink(missing_ok=True)
         (root / name).symlink_to(f"usr/{name}")
     for device in ("/dev/null", "/dev/urandom"):
         Path(f"{root}{device}").touch()

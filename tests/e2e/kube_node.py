@@ -62,10 +62,14 @@ class Pod:
         self.root = directory / "root"
         (self.root / "etc").mkdir(parents=True)
         (self.spec,) = manifest["spec"]["containers"]
-        kinds = [kind for kind in self.spec if kind.endswith("Probe")]
-        self.probes = {kind: Probe(self.spec, kind) for kind in kinds}
         self.volumes = {}
         self.applied = {}
+        self.earlier_statuses = []
+        self.forget_container()
+
+    def forget_container(self):
+        kinds = [kind for kind in self.spec if kind.endswith("Probe")]
+        self.probes = {kind: Probe(self.spec, kind) for kind in kinds}
         self.container = None
         self.kill_time = None
         self.exit_status = None
@@ -115,6 +119,7 @@ class Node(contextlib.ExitStack):
         self.prefix = prefix
         self.images = images
         self.pods = {}
+        self.expects_restarts = False
         self.due = 0
         server.call("POST", "/api/v1/nodes", {"metadata": {"name": NAME}})
 
@@ -185,11 +190,14 @@ class Node(contextlib.ExitStack):
 
     def watch(self, pod, is_deleted):
         pod.exit_status = pod.container.process.poll()
-        if pod.exit_status is not None:
+        restarts = not is_deleted and pod.manifest["spec"]["restartPolicy"] != "Never"
+        if pod.exit_status is not None and restarts:
+            assert self.expects_restarts, f"a kubelet would have to restart {pod.name}"
+            pod.earlier_statuses.append(pod.exit_status)
+            pod.forget_container()
+        elif pod.exit_status is not None:
             pod.is_ready = False
             network.ip(f"-n {pod.host} link set eth0 down")
-            restarts = pod.manifest["spec"]["restartPolicy"] != "Never"
-            assert is_deleted or not restarts, f"a kubelet would have to restart {pod.name}"
         elif is_deleted:
             pod.stop()
         else:
@@ -229,7 +237,9 @@ class Node(contextlib.ExitStack):
         path = f"/api/v1/namespaces/{pod.manifest['metadata']['namespace']}/{name}"
         if not self.server.has(path):
             return False
-        files = {key: decode(text) for key, text in self.server.call("GET", path)["data"].items()}
+        stored = self.server.call("GET", path)
+        files = {key: decode(text) for key, text in stored.get("data", {}).items()}
+        files |= {key: base64.b64decode(text) for key, text in stored.get("binaryData", {}).items()}
         if pod.has_changed(name, files):
             directory = pki.publish(pod.volumes[volume["name"]], files)
             for key in files:

@@ -11,12 +11,14 @@ import signal
 from pathlib import Path
 
 import network
+import numpy as np
 import pki
 import pytest
 import yaml
 from harness import BUILD, MUSTER, ROOT, TRAIN, plain_build_only, run
 from kube_node import Node, path_of
 from kube_server import Server, connect_from
+from servers import client_directory, load_model, save_model, write_plan
 
 pytestmark = [pytest.mark.slow, plain_build_only]
 
@@ -160,6 +162,22 @@ def pod_from(workload):
 
 EVERY_OPTION = {
     "image": {"repository": "registry.example:5000/ml/muster", "pullSecrets": ["registry"]},
+    "scheduler": {"enabled": True},
+    "servers": {
+        "replicas": 3,
+        "job": "1",
+        "workers": 2,
+        "settings": {"MUSTER_MIN_WORKERS": 1},
+        "plan": {"iterations": 1, "clients": 1},
+        "model": {"claim": "models", "file": "v1/initial.safetensors"},
+        "secretName": "servers",
+        "service": {"type": "NodePort", "annotations": {"internal": "true"}},
+        "clientsFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}],
+        "workersFrom": [MONITORING],
+        "storage": {"size": "1Ti", "className": "fast"},
+        "memoryBudget": "2G",
+        "resources": {"limits": {"memory": "3Gi"}},
+    },
     "tls": {"secretName": "own"},
     "policy": {"rules": [{"dns": "*.ml.example", "kind": "node"}]},
     "relay": {"enabled": True, "advertise": "[fd00::1]:30472"},
@@ -188,14 +206,14 @@ def test_the_api_server_admits_every_manifest_and_refuses_bad_ones(server, certs
     assert EVERY_OPTION.keys() == yaml.safe_load((CHART / "values.yaml").read_text()).keys()
     texts = [path.read_text() for path in EXAMPLES.iterdir()]
     texts.append(run(MUSTER, "certs", "secret", certs, "node", "--name", "123").stdout)
-    nobody = {"networkPolicy": {"from": []}}
+    nobody = {"networkPolicy": {"from": []}, "servers": {"replicas": 1, "clientsFrom": []}}
     for release, values in (("muster", {}), ("a" * 35, EVERY_OPTION), ("closed", nobody)):
         command = ["helm", "template", release, CHART, "--values", "-"]
         texts.append(server.run(*command, input=json.dumps(values)).stdout)
     objects = [item for text in texts for item in yaml.safe_load_all(text) if item]
     # For a workload, the standard only warns. It is enforced on pods.
     pods = [pod_from(item) for item in objects if "template" in item.get("spec", {})]
-    assert len(pods) == 5
+    assert len(pods) == 7
     assert submit(*objects, *pods).stdout.count(" created ") == len(objects + pods)
 
     for pod in pods:
@@ -358,3 +376,140 @@ def test_a_job_trains_with_cert_manager_a_policy_and_the_relay(node, shell, lone
     upgrade({"policy": {"rules": rules}})
     node.until(lambda: "reloaded" in scheduler.logged())
     assert "rule 1 shuts out" in dial(node, tmp_path / "certs", "status", status=1).stderr
+
+
+class Federation:
+    """A pod from which clients and an admin call the servers' Service."""
+
+    def __init__(self, node, certs):
+        self.node = node
+        self.certs = certs
+        workload = next(yaml.safe_load_all((EXAMPLES / "indexed-job.yaml").read_text()))
+        pod = pod_from(workload)
+        pod["spec"]["containers"][0] |= {"command": ["sleep"], "args": ["infinity"]}
+        node.server.call("POST", "/api/v1/namespaces/training/pods", pod)
+        (self.pod,) = node.until(lambda: node.running("train"))
+
+    def run(self, *command, **options):
+        """With the pod's network, and its names for the Services."""
+        script = f'mount --bind {self.pod.root}/etc/hosts /etc/hosts; exec "$@"'
+        return run(*network.inside(self.pod.host), "sh", "-ec", script, "sh", *command, **options)
+
+    def fl(self, *words, **options):
+        flags = ["--server", "muster-server", "--tls-dir", self.certs / "admin"]
+        return self.run(MUSTER, "fl", *words, *flags, **options)
+
+    def await_servers(self, count):
+        """Every pod is ready, and the one behind the Service serves with so many."""
+
+        def serves():
+            pods = self.node.running("muster-server")
+            if len(pods) != count or not all(pod.is_ready for pod in pods):
+                return None
+            status = json.loads(
+                self.fl("status", "--json", "--timeout", "1s", status=None).stdout or "{}"
+            )
+            return status.get("servers") == count and not status["safeMode"] and status
+
+        return self.node.until(serves)
+
+    def call(self, client, method, **body):
+        tls = self.certs / client
+        flags = ["--cacert", tls / "ca.crt", "--cert", tls / "tls.crt", "--key", tls / "tls.key"]
+        url = f"https://muster-server:7471/muster.v1.Federation/{method}"
+        output = self.run(
+            "curl", "-sS", "--fail-with-body", *flags, "--json", json.dumps(body), url
+        )
+        return json.loads(output.stdout.splitlines()[-1])
+
+    def iterate(self):
+        """Adds 1 to each weight, as the mean of what two clients add. Gives the hyperparameters."""
+        heads = [self.call(name, "Start", asNumbers=True, waitMs=30000)["head"] for name in "ab"]
+        for name, head, samples, step in zip("ab", heads, (3, 1), (2, -2), strict=True):
+            values = [value + step for value in head["tensors"][0]["values"]]
+            update = {"samples": samples, "tensors": [{"name": "w", "values": values}]}
+            answer = self.call(name, "Update", attempt=head["attempt"], **update)
+            assert answer["verdict"] == "VERDICT_ACCEPTED", answer
+        return json.loads(heads[0]["hyperparameters"])
+
+    def weights(self):
+        self.fl("export", self.certs / "exported.safetensors")
+        return load_model(self.certs / "exported.safetensors")["w"].tolist()
+
+
+def test_a_federation_scales_and_outlives_any_of_its_pods(node, shell, tmp_path):
+    save_model(tmp_path / "model.safetensors", {"w": np.array([0, 10], "<f4")})
+    shell(from_manual("helm install muster deploy/helm/muster --wait"))
+    shell(from_manual("--kind server") + from_manual("federation.yaml"))
+    for name in "ab":
+        client_directory(tmp_path / "certs", name)
+    federation = Federation(node, tmp_path / "certs")
+    federation.await_servers(2)
+    assert federation.iterate()["learning_rate"] == 0.1
+
+    first, second = sorted(node.running("muster-server"), key=lambda pod: pod.name)
+    check_confinement(first)
+    ports = (7471, 7473, 7480)
+    assert [reaches(federation.pod.host, first, port) for port in ports] == [True, False, False]
+    assert not reaches(node.take_host()[0], first, 7471)
+
+    shell(from_manual("servers.replicas=3"))
+    federation.await_servers(3)
+    assert (first.exit_status, second.exit_status) == (None, None)
+    federation.iterate()
+
+    evict(node, first)
+    assert first.exit_status == 0
+    federation.await_servers(3)
+    federation.iterate()
+
+    shell("kubectl delete pods --selector app.kubernetes.io/component=server")
+    assert federation.await_servers(3)["iteration"] == 3
+    shell("kubectl scale statefulset muster-server --replicas 1")
+    federation.await_servers(1)
+    federation.iterate()
+    assert federation.weights() == [4, 14]
+
+
+def test_a_server_stands_alone_with_cert_manager_and_an_uploaded_plan(node, shell, tmp_path):
+    add_namespace(node.server, "training")
+    add_certificate_kind(node.server)
+    callers = [{"name": name, "kind": "client"} for name in "ab"]
+    callers += [{"name": kind, "kind": kind} for kind in ("admin", "node")]
+    values = {"scheduler": {"enabled": False}, "servers": {"replicas": 1}}
+    values |= {"tls": {"certManager": {"callers": callers}}}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    shell(from_manual("tls.certManager.enabled").rstrip() + " --values values.json")
+    issue_certificates(node.server, pki.Holder(), tmp_path / "certs")
+    federation = Federation(node, tmp_path / "certs")
+    federation.await_servers(1)
+    (server,) = node.running("muster")
+    write_plan(tmp_path, {"w": np.array([5], "<f4")})
+    upload = from_manual("muster fl new").splitlines()[-1]
+    variables = {"PATH": f"{node.prefix}/bin:{os.environ['PATH']}"}
+    run(*network.inside(server.host), "sh", "-c", upload, cwd=tmp_path, env=variables)
+    federation.iterate()
+
+    shell("kubectl delete pod muster-server-0")
+    assert (server.exit_status, federation.await_servers(1)["iteration"]) == (0, 1)
+    federation.iterate()
+    assert federation.weights() == [7]
+
+
+def test_parameter_servers_serve_a_job_and_then_its_next_run(node, shell):
+    node.expects_restarts = True
+    shell(from_manual("helm install muster deploy/helm/muster --wait"))
+    shell(from_manual("--kind server") + from_manual("servers.workers=4"))
+    objects = list(yaml.safe_load_all((EXAMPLES / "indexed-job.yaml").read_text()))
+    (container,) = objects[0]["spec"]["template"]["spec"]["containers"]
+    of_the_run = ("MUSTER_RUN_ID", "MUSTER_RESTARTED_RUN", "MUSTER_LAUNCHER_ID")
+    container["env"] = [entry for entry in container["env"] if entry["name"] not in of_the_run]
+    container["args"] = ["muster-example-hello"]
+    servers = node.running("muster-server")
+    for runs in (1, 2):
+        objects[0]["metadata"]["name"] = f"train-{runs}"
+        node.server.run("kubectl", "apply", "-f", "-", input=yaml.safe_dump_all(objects))
+        shell(f"kubectl wait --for condition=complete --timeout 10m job/train-{runs}")
+        assert output_of(node, f"train-{runs}").count("the sum is 4") == 4
+        node.until(lambda runs=runs: all(len(pod.earlier_statuses) == runs for pod in servers))
+    assert [pod.earlier_statuses for pod in servers] == [[0, 0]] * 2

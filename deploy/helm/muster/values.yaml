@@ -9,6 +9,54 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
+scheduler:
+  enabled: true
+  # Without it: HOST:PORT of another release's, for servers that are in a job.
+  address: ""
+
+servers:
+  # 0 runs none. More than 1 need a job.
+  replicas: 0
+  # Empty is one server that stands alone.
+  job: ""
+  # The job's workers, whose parameter servers these then are. With 0 it is a job of servers alone.
+  workers: 0
+  # More of docs/settings.md, such as MUSTER_ON_FAILURE. Workers must not state others.
+  settings: {}
+
+  # The first federated instance, without "model". Empty leaves that to `muster fl new`.
+  plan: {}
+  # Its initial model: a file in a ConfigMap, which holds 1 MiB, or on a claim that every pod can read.
+  model:
+    configMap: ""
+    claim: ""
+    file: model.safetensors
+
+  # The Secret with their certificate. Empty is their own name.
+  secretName: ""
+  # For cert-manager: other DNS names and IP addresses by which clients dial them.
+  dnsNames: []
+  ipAddresses: []
+
+  service:
+    type: ClusterIP
+    annotations: {}
+  # Under networkPolicy, who may reach them as a client and as a worker. Empty is nobody.
+  clientsFrom:
+    - podSelector: {}
+  workersFrom:
+    - podSelector: {}
+
+  # For each pod. Kubernetes does not let an upgrade change these two.
+  storage:
+    size: 10Gi
+    className: ""
+  # Keep it below the limit on memory.
+  memoryBudget: 512M
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 1Gi}
+
 tls:
   # The Secret with the scheduler's certificate. Empty is the scheduler's own name.
   secretName: ""
@@ -39,7 +87,7 @@ relay:
   # HOST:PORT, if nodes reach it otherwise than by the scheduler's host and port 7472.
   advertise: ""
 
-# Kubernetes does not let an upgrade change these two.
+# The scheduler's. Kubernetes does not let an upgrade change these two.
 storage:
   size: 1Gi
   # Empty is the cluster's default.
@@ -73,6 +121,7 @@ podSecurityContext:
   runAsGroup: 65532
   fsGroup: 65532
 
+# These are for every pod.
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""

@@ -7,14 +7,27 @@
 {{ include "muster.prefix" . }}-scheduler
 {{- end }}
 
+{{- define "muster.server" -}}
+{{ include "muster.prefix" . }}-server
+{{- end }}
+
 {{- define "muster.schedulerSecret" -}}
 {{ .Values.tls.secretName | default (include "muster.scheduler" .) }}
+{{- end }}
+
+{{- define "muster.serverSecret" -}}
+{{ .Values.servers.secretName | default (include "muster.server" .) }}
+{{- end }}
+
+{{/* From here on, a root whose Component is "server" means the servers, and another the scheduler. */}}
+{{- define "muster.secret" -}}
+{{ include (printf "muster.%sSecret" (.Component | default "scheduler")) . }}
 {{- end }}
 
 {{- define "muster.selector" -}}
 app.kubernetes.io/name: muster
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/component: scheduler
+app.kubernetes.io/component: {{ .Component | default "scheduler" }}
 {{- end }}
 
 {{- define "muster.labels" -}}

@@ -1,27 +1,41 @@
 {{- if .Values.tls.certManager.enabled }}
 {{- $manager := .Values.tls.certManager }}
-{{- $name := include "muster.scheduler" . }}
-{{- $service := printf "%s.%s" $name .Release.Namespace }}
+{{- $daemons := list }}
+{{- if .Values.scheduler.enabled }}
+{{- $daemons = append $daemons (dict "kind" "scheduler" "hosts" $manager "usages" (list "server auth")) }}
+{{- end }}
+{{- with .Values.servers }}
+{{- if .replicas }}
+{{- $daemons = append $daemons (dict "kind" "server" "hosts" . "job" .job "usages" (list "server auth" "client auth")) }}
+{{- end }}
+{{- end }}
+{{- range $daemons }}
+{{- $root := set (pick $ "Values" "Release" "Chart") "Component" .kind }}
+{{- $name := include (print "muster." .kind) $ }}
+{{- $service := printf "%s.%s" $name $.Release.Namespace }}
+---
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  {{- include "muster.metadata" (list . $name) | nindent 2 }}
+  {{- include "muster.metadata" (list $root $name) | nindent 2 }}
 spec:
-  secretName: {{ include "muster.schedulerSecret" . | quote }}
-  commonName: scheduler
-  uris: ["muster://scheduler/scheduler"]
+  secretName: {{ include "muster.secret" $root | quote }}
+  commonName: {{ .kind }}
+  uris:
+    - {{ printf "muster://%s/%s%s" .kind .kind (empty .job | ternary "" (print "?job=" .job)) | quote }}
   # localhost is for `kubectl port-forward`.
   dnsNames:
     {{- $own := list $name $service (printf "%s.svc" $service) (printf "%s.svc.%s" $service $manager.clusterDomain) "localhost" }}
-    {{- concat $own ($manager.dnsNames | default list) | uniq | toYaml | nindent 4 }}
-  {{- with $manager.ipAddresses }}
+    {{- concat $own (.hosts.dnsNames | default list) | uniq | toYaml | nindent 4 }}
+  {{- with .hosts.ipAddresses }}
   ipAddresses:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-  usages: [digital signature, server auth]
+  usages: {{ prepend .usages "digital signature" | toJson }}
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef:
     {{- toYaml $manager.issuerRef | nindent 4 }}
+{{- end }}
 {{- range $manager.callers }}
 {{- $secret := printf "%s-%s" (include "muster.prefix" $) .name }}
 ---

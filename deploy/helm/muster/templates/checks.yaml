@@ -14,6 +14,9 @@
     {{- fail "an issuer or hosts under tls.certManager need tls.certManager.enabled" }}
   {{- end }}
   {{- $taken := list $scheduler (include "muster.schedulerSecret" $) }}
+  {{- if $.Values.servers.replicas }}
+    {{- $taken = concat $taken (list (include "muster.server" $) (include "muster.serverSecret" $)) }}
+  {{- end }}
   {{- range ternary .callers list (not (not .enabled)) }}
     {{- $secret := printf "%s-%s" (include "muster.prefix" $) .name }}
     {{- if has $secret $taken }}
@@ -23,18 +26,30 @@
   {{- end }}
 {{- end }}
 
+{{- with .Values.scheduler }}
+  {{- if and .enabled .address }}
+    {{- fail "scheduler.address names another scheduler, so it needs scheduler.enabled=false" }}
+  {{- end }}
+  {{- if and (not .enabled) (or (not $.Values.servers.replicas) $.Values.relay.enabled) }}
+    {{- fail "scheduler.enabled=false needs servers.replicas, and leaves no relay" }}
+  {{- end }}
+  {{- if and (not .enabled) (ne (empty .address) (empty $.Values.servers.job)) }}
+    {{- fail "with scheduler.enabled=false, servers.job and scheduler.address need each other" }}
+  {{- end }}
+{{- end }}
+
 {{- range $index, $rule := .Values.policy.rules }}
   {{- if ne (len (pick $rule "dns" "uri" "subject")) 1 }}
     {{- fail (printf "policy.rules[%d] needs exactly one of dns, uri and subject" $index) }}
   {{- end }}
 {{- end }}
 
-{{- with .Values.relay.advertise }}
-  {{- if not $.Values.relay.enabled }}
-    {{- fail "relay.advertise needs relay.enabled" }}
-  {{- end }}
-  {{- if gt (splitList ":" . | last | atoi) 65535 }}
-    {{- fail (printf "relay.advertise is %q: a port is 1 to 65535" .) }}
+{{- if and .Values.relay.advertise (not .Values.relay.enabled) }}
+  {{- fail "relay.advertise needs relay.enabled" }}
+{{- end }}
+{{- range $name, $address := dict "relay.advertise" .Values.relay.advertise "scheduler.address" .Values.scheduler.address }}
+  {{- if gt ($address | default "" | splitList ":" | last | atoi) 65535 }}
+    {{- fail (printf "%s is %q: a port is 1 to 65535" $name $address) }}
   {{- end }}
 {{- end }}
 

@@ -1,4 +1,4 @@
-{{- if .Values.networkPolicy.enabled }}
+{{- if and .Values.scheduler.enabled .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -17,6 +17,17 @@ spec:
       ports:
         - port: 7470
         {{- if $.Values.relay.enabled }}
+        - port: 7472
+        {{- end }}
+    {{- end }}
+    {{- if .Values.servers.job }}
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "muster.selector" (dict "Release" .Release "Component" "server") | nindent 14 }}
+      ports:
+        - port: 7470
+        {{- if .Values.relay.enabled }}
         - port: 7472
         {{- end }}
     {{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.scheduler.enabled }}
 # The ops port checks nobody, so it stays out of the Service that may face outward.
 apiVersion: v1
 kind: Service
@@ -9,3 +10,4 @@ spec:
     {{- include "muster.selector" . | nindent 4 }}
   ports:
     - {name: ops, port: 7480, targetPort: ops}
+{{- end }}

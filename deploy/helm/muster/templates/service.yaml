@@ -1,3 +1,4 @@
+{{- if .Values.scheduler.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -15,3 +16,4 @@ spec:
     {{- if .Values.relay.enabled }}
     - {name: relay, port: 7472, targetPort: relay}
     {{- end }}
+{{- end }}
