@@ -10,8 +10,11 @@ static void propose(struct front *front, struct rpc_call *call, const struct rpc
 {
     static const struct errand errand = {sizeof(struct visit), visit_conclude};
     struct visit *visit = visit_new(front, call, method, &errand);
-    if (visit != NULL)
-        visit_propose(visit, message, NULL);
+    if (visit == NULL)
+        return;
+    if (message->kind != PROPOSAL(METRICS))
+        visit_note(visit, message->kind == PROPOSAL(ENABLE) ? "to enable" : "to disable");
+    visit_propose(visit, message, NULL);
 }
 
 void handle_push_metrics(void *context, struct rpc_call *call, const ProtobufCMessage *request)

@@ -67,6 +67,9 @@ void *visit_new(struct front *front, struct rpc_call *call, const struct rpc_met
                 const struct errand *errand);
 bool visit_name_client(struct visit *visit, const char *stated);
 
+/* Logs who asks for a change. */
+void visit_note(const struct visit *visit, const char *wish);
+
 /* These end the visit. */
 void visit_finish(struct visit *visit, const muster_error *error);
 void visit_conclude(struct visit *visit, const struct answer *answer);

@@ -87,6 +87,7 @@ static void propose(struct upload *upload)
         message.metrics = head->update->metrics;
         message.n_metrics = head->update->n_metrics;
     } else if (head != NULL && upload->part == PART(INSTANCE)) {
+        visit_note(&upload->visit, "for a new instance");
         message.kind = PROPOSAL(INSTANCE);
         message.plan = head->instance->plan;
         message.changes = head->instance->changes;

@@ -122,6 +122,13 @@ bool visit_name_client(struct visit *visit, const char *stated)
     return true;
 }
 
+void visit_note(const struct visit *visit, const char *wish)
+{
+    log_write(visit->front->options.log, LOG_LEVEL_INFO, "%s, at %s, asks %s",
+              identity_format(rpc_call_identity(visit->call)).text, rpc_call_address(visit->call),
+              wish);
+}
+
 void visit_finish(struct visit *visit, const muster_error *error)
 {
     rpc_call_finish(visit->call, error);

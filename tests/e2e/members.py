@@ -139,7 +139,9 @@ def iterate(members, seed):
 
 
 def mean_of(updates, name):
-    given = [(tensors[name].astype("f8"), samples) for tensors, samples in updates if name in tensors]
+    given = [
+        (tensors[name].astype("f8"), samples) for tensors, samples in updates if name in tensors
+    ]
     return sum(array * samples for array, samples in given) / sum(samples for _, samples in given)
 
 

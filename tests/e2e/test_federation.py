@@ -298,7 +298,7 @@ def test_muster_fl_steers_an_instance(spawn, certs, tmp_path):
     assert "test: instance 1, finished, on 1 server\n[" + "#" * 30 + "] 3 of 3" in shown
     assert "failed: the instance was disabled" in shown
     watched = server.fl("status", "--watch").stdout
-    assert "iteration 2 of 3 succeeded" in watched and "1 |*\n" in watched and "0.3333 |" in watched
+    assert all(part in watched for part in ("iteration 2 of 3 succeeded", "1 |*\n", "0.3333 |"))
     assert "has finished" in server.fl("enable", status=1).stderr
 
     exported = tmp_path / "out.safetensors"
@@ -313,6 +313,7 @@ def test_muster_fl_steers_an_instance(spawn, certs, tmp_path):
     assert "has not ended" in server.fl("export", exported, "--iteration", 1, status=1).stderr
     plan = json.loads(server.fl("query").stdout)
     assert (plan["optimizer"], plan["update_window"]) == ({"name": "adam"}, "90s")
+    assert "muster://admin/admin, at 127.0.0." in server.process.logged()
     assert not list((tmp_path / "tmp").iterdir())
     server.stop()
     assert "refused" in server.fl("status", status=1).stderr
@@ -341,7 +342,9 @@ def test_c_clients_train_until_the_instance_has_finished(spawn, certs, tmp_path)
     plan = write_plan(tmp_path, ZEROS, iterations=15, hyperparameters={"learning_rate": 0.6})
     run(EXAMPLE, "init", tmp_path / "initial.safetensors")
     server = Server(spawn, certs, "--plan", plan)
-    clients = [example(spawn, certs, server.address, name, len(name)) for name in ("ann", "bob", "cy")]
+    clients = [
+        example(spawn, certs, server.address, name, len(name)) for name in ("ann", "bob", "cy")
+    ]
     assert [client.line() for client in clients] == ["y = 3.00x -1.00"] * 3
 
     server.fl("new", "--plan", write_plan(tmp_path, ZEROS))

@@ -141,7 +141,9 @@ def test_safe_mode_gives_its_reason_and_clients_wait_it_out(cluster, spawn, cert
     until(lambda: "waiting for its job to form" in first.status()["safeMode"])
     answer = Member(first, "bob").start()
     assert (verdict(answer), answer.retry_after_ms) == ("SAFE_MODE", 500)
-    assert "safe mode: the server is waiting" in first.fl("disable", "--timeout=1ms", status=1).stderr
+    assert (
+        "safe mode: the server is waiting" in first.fl("disable", "--timeout=1ms", status=1).stderr
+    )
     client = example(spawn, certs, f"127.0.0.1:1, {first.address}", "ann")
     Server.in_job(cluster, "s1")
     assert client.wait(PATIENCE) == 0
@@ -222,7 +224,9 @@ def test_servers_scale_between_iterations(servers, cluster):
 
 
 @pytest.mark.lengthy
-def test_all_servers_restart_and_a_stranger_is_turned_away(servers, cluster, spawn, certs, tmp_path):
+def test_all_servers_restart_and_a_stranger_is_turned_away(
+    servers, cluster, spawn, certs, tmp_path
+):
     a, b = servers(2)
     check_iteration(members_of(a, b), 1, a, b)
     for server in (a, b):
