@@ -208,11 +208,11 @@ static muster_status hear_server(struct council *council, int32_t rank, const ui
                                  size_t size, muster_error *error)
 {
     struct arena arena = ARENA_INIT(MESSAGE_ARENA_INIT.budget_bytes + 2 * size);
-    ProtobufCMessage *message;
+    ProtobufCMessage *message = NULL;
     muster_status status =
         message_decode(&muster__v1__turn__descriptor, bytes, size, &arena, &message, error);
-    const Muster__V1__Turn *turn = status == MUSTER_OK ? (const Muster__V1__Turn *)message : NULL;
-    if (turn != NULL && rank == 0) {
+    const Muster__V1__Turn *turn = (const Muster__V1__Turn *)message;
+    if (status == MUSTER_OK && rank == 0) {
         council->now_ms = turn->now_ms;
         council->calendar_ms = turn->calendar_ms;
     }
@@ -238,7 +238,8 @@ static muster_status hear_all(struct council *council, muster_error *error)
         status = muster_allgather_bytes(council->world, buffer_data(&own), buffer_size(&own), &all,
                                         error);
     const int64_t heard_ms = clock_now_ms();
-    for (int32_t rank = 0; status == MUSTER_OK && rank < muster_comm_size(council->world); rank++)
+    const int32_t count = all != NULL ? muster_comm_size(council->world) : 0;
+    for (int32_t rank = 0; status == MUSTER_OK && rank < count; rank++)
         status = hear_server(council, rank, all->data + all->offsets[rank],
                              all->offsets[rank + 1] - all->offsets[rank], error);
     council->skew_ms = muster_comm_rank(council->world) > 0 ? heard_ms - council->now_ms : 0;
