@@ -4,11 +4,13 @@ if(NOT CMAKE_INSTALL_PREFIX STREQUAL /usr OR CMAKE_VERSION VERSION_LESS 3.20)
                       "Run deploy/build-packages.sh.")
 endif()
 
-install(FILES ../systemd/musterd-scheduler.service DESTINATION lib/systemd/system
-        COMPONENT programs)
-install(FILES ../systemd/musterd-scheduler.default DESTINATION /etc/default
-        RENAME musterd-scheduler COMPONENT programs)
-install(DIRECTORY DESTINATION /etc/muster/scheduler COMPONENT programs)
+foreach(role scheduler server)
+  install(FILES ../systemd/musterd-${role}.service DESTINATION lib/systemd/system
+          COMPONENT programs)
+  install(FILES ../systemd/musterd-${role}.default DESTINATION /etc/default
+          RENAME musterd-${role} COMPONENT programs)
+  install(DIRECTORY DESTINATION /etc/muster/${role} COMPONENT programs)
+endforeach()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC COMPONENT programs)
 
 set(CPACK_GENERATOR DEB)
@@ -35,7 +37,7 @@ set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "libmuster1 (= ${PROJECT_VERSION}),
 
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME muster)
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SECTION net)
-set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The muster command, the musterd daemon and its systemd unit.")
+set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The muster command, the musterd daemon and its systemd units.")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "libmuster1 (= ${PROJECT_VERSION}), passwd")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
     ${here}/conffiles ${here}/postinst ${here}/postrm ${here}/prerm)

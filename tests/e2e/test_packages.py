@@ -1,4 +1,4 @@
-"""The Debian packages, on a system that has nothing else. test_systemd.py starts their unit."""
+"""The Debian packages, on a system that has nothing else. test_systemd.py starts their units."""
 
 import re
 
@@ -8,7 +8,6 @@ from debian_root import run_in
 from harness import ROOT, plain_build_only, run
 
 ALL = "libmuster1 libmuster-dev muster muster-examples"
-UNIT = "musterd-scheduler.service"
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def test_they_run_the_quickstarts_job_and_leave_nothing_behind(root):
 
     assert "libmuster.so.1" in run_in(root, "ldconfig --print-cache").stdout
     assert int(run_in(root, "id -u muster").stdout) in range(1, 1000)
-    assert not list(root.glob(f"etc/systemd/system/*/{UNIT}"))
+    assert not list(root.glob("etc/systemd/system/*/musterd-*"))
     for path in run_in(root, f"dpkg --listfiles {ALL}").stdout.split():
         about = (root / path.lstrip("/")).stat()
         assert (about.st_uid, about.st_gid, about.st_mode & 0o026) == (0, 0, 0o004), path
@@ -61,15 +60,20 @@ def test_the_operators_files_outlive_upgrade_and_removal(root):
     state = root / "var/lib/muster/scheduler.db"
     state.parent.mkdir()
     state.touch()
+    model = root / "var/lib/muster-server/model.safetensors"
+    model.parent.mkdir()
+    model.touch()
 
     run_in(root, "dpkg --install /packages/muster_*; dpkg --remove muster")
     assert not (root / "usr/bin/musterd").exists()
     assert "json" in options.read_text()
     assert state.exists()
+    assert model.exists()
 
     run_in(root, "dpkg --purge muster")
     assert not options.exists()
     assert not state.parent.exists()
+    assert not model.parent.exists()
     assert (root / "etc/muster/scheduler/tls.key").exists()
 
 

@@ -1,4 +1,4 @@
-"""Readiness notification, and the unit: as systemd's tools judge it, and under systemd itself."""
+"""Readiness notification, and the units: as systemd's tools judge them, and under systemd."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import debian_root
 import network
+import numpy as np
 import pytest
 from harness import (
     BUILD,
@@ -18,15 +19,20 @@ from harness import (
     MUSTERD,
     NEVER,
     PATIENCE,
+    PUPPET,
     ROOT,
     environment,
     plain_build_only,
     run,
+    succeed,
     until,
 )
 from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running, status_of
+from servers import client_directory, load_model, write_plan
 
 UNIT = "musterd-scheduler.service"
+SERVER_UNIT = "musterd-server.service"
+each_unit = pytest.mark.parametrize("unit", [UNIT, SERVER_UNIT])
 
 
 @pytest.fixture(params=["path", "abstract"])
@@ -39,8 +45,8 @@ def manager(request, tmp_path):
         yield listener, name
 
 
-def start_scheduler(spawn, name, *flags):
-    command = [MUSTERD, "scheduler", "--insecure", "--listen", "127.0.0.1:0", *flags]
+def start_daemon(spawn, name, *flags, role="scheduler"):
+    command = [MUSTERD, role, "--insecure", "--listen", "127.0.0.1:0", *flags]
     return spawn(*command, env=environment() | {"NOTIFY_SOCKET": name})
 
 
@@ -64,9 +70,21 @@ def fill(listener):
 
 def test_it_says_when_it_is_ready_and_when_it_stops(spawn, manager):
     listener, name = manager
-    process = start_scheduler(spawn, name)
+    process = start_daemon(spawn, name)
     assert listener.recv(100) == b"READY=1"
     check_serving(process)
+    process.terminate()
+    assert listener.recv(100) == b"STOPPING=1"
+    assert process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("manager", ["path"], indirect=True)
+def test_a_server_says_so_too(spawn, manager):
+    listener, name = manager
+    process = start_daemon(spawn, name, role="server")
+    assert listener.recv(100) == b"READY=1"
+    address = process.line().removeprefix("listening on ")
+    run(MUSTER, "fl", "status", "--insecure", "--server", address)
     process.terminate()
     assert listener.recv(100) == b"STOPPING=1"
     assert process.wait(PATIENCE) == 0
@@ -75,7 +93,7 @@ def test_it_says_when_it_is_ready_and_when_it_stops(spawn, manager):
 def test_one_that_cannot_serve_is_never_ready(spawn, manager):
     listener, name = manager
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        process = start_scheduler(spawn, name, f"--ops-listen=127.0.0.1:{taken.getsockname()[1]}")
+        process = start_daemon(spawn, name, f"--ops-listen=127.0.0.1:{taken.getsockname()[1]}")
         assert process.wait(PATIENCE) == 1
     listener.setblocking(False)
     with pytest.raises(BlockingIOError):
@@ -88,7 +106,7 @@ def test_it_waits_for_a_busy_manager_but_not_for_ever(spawn, manager):
     listener, name = manager
     count = fill(listener)
     began = time.monotonic()
-    process = start_scheduler(spawn, name)
+    process = start_daemon(spawn, name)
     until(lambda: re.search("READY=1 .*: its queue stayed full for 2 s", process.logged()))
     assert time.monotonic() - began > 1.9
     check_serving(process)
@@ -107,33 +125,35 @@ def test_it_waits_for_a_busy_manager_but_not_for_ever(spawn, manager):
     ],
 )
 def test_a_bad_socket_is_named_and_does_not_stop_it(spawn, name, words):
-    process = start_scheduler(spawn, name)
+    process = start_daemon(spawn, name)
     check_serving(process)
     assert re.search(f"warning: .*NOTIFY_SOCKET .*{words}", process.logged())
 
 
-def analyze(directory, *arguments, old="", new=""):
+def analyze(copy, *arguments, old="", new=""):
     """Of a copy of the unit that runs the program just built, with `old` replaced by `new`."""
-    text = (ROOT / "deploy/systemd" / UNIT).read_text()
+    text = (ROOT / "deploy/systemd" / copy.name).read_text()
     assert old in text
-    (directory / UNIT).write_text(text.replace(old, new).replace("/usr/bin/musterd", MUSTERD))
-    result = run("systemd-analyze", *arguments, directory / UNIT, status=None)
+    copy.write_text(text.replace(old, new).replace("/usr/bin/musterd", MUSTERD))
+    result = run("systemd-analyze", *arguments, copy, status=None)
     # It exits with 0 for lines that it merely ignores, and it also speaks of the host's own units.
-    return result.returncode, [line for line in result.stderr.splitlines() if UNIT in line]
+    return result.returncode, [line for line in result.stderr.splitlines() if copy.name in line]
 
 
-def test_the_unit_verifies_and_a_broken_one_does_not(tmp_path):
-    assert analyze(tmp_path, "verify") == (0, [])
-    assert analyze(tmp_path, "verify", old="/usr/bin/musterd", new="/nonexistent")[0] != 0
-    assert "ProtectHouse" in analyze(tmp_path, "verify", old="Home", new="House")[1][0]
+@each_unit
+def test_the_unit_verifies_and_a_broken_one_does_not(tmp_path, unit):
+    assert analyze(tmp_path / unit, "verify") == (0, [])
+    assert analyze(tmp_path / unit, "verify", old="/usr/bin/musterd", new="/nonexistent")[0] != 0
+    assert "ProtectHouse" in analyze(tmp_path / unit, "verify", old="Home", new="House")[1][0]
 
 
-def test_the_unit_is_little_exposed(tmp_path):
+@each_unit
+def test_the_unit_is_little_exposed(tmp_path, unit):
     if "--offline" not in run("systemd-analyze", "--help").stdout:
         pytest.skip("judging a unit that is not loaded needs systemd 250")
     arguments = ["security", "--offline=true", "--threshold=13"]
-    assert analyze(tmp_path, *arguments)[0] == 0
-    assert analyze(tmp_path, *arguments, old="User=muster", new="User=root")[0] != 0
+    assert analyze(tmp_path / unit, *arguments)[0] == 0
+    assert analyze(tmp_path / unit, *arguments, old="User=muster", new="User=root")[0] != 0
 
 
 @contextlib.contextmanager
@@ -176,21 +196,48 @@ class Machine:
     def run(self, script, status=0):
         return beside(self.process, script, status).stdout.strip()
 
-    def show(self, name):
-        return self.run(f"systemctl show --value --property {name} {UNIT}")
+    def show(self, name, unit=UNIT):
+        return self.run(f"systemctl show --value --property {name} {unit}")
 
-    def journal(self):
-        return self.run(f"journalctl --sync; journalctl --output cat --unit {UNIT}")
+    def journal(self, unit=UNIT):
+        return self.run(f"journalctl --sync; journalctl --output cat --unit {unit}")
+
+    def make_strict(self, unit):
+        """A forbidden system call then kills it, and cannot pass unnoticed."""
+        strict = self.root / f"etc/systemd/system/{unit}.d/strict.conf"
+        strict.parent.mkdir()
+        strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\n")
 
     def install_certificates(self):
         """As the docs say to."""
         shutil.copytree(self.certs, self.root / "root/certs", dirs_exist_ok=True)
         page = (ROOT / "docs/packaging.md").read_text()
-        self.run("cd /root; " + re.search("^sudo (install .*)", page, re.MULTILINE)[1])
+        self.run("; ".join(["cd /root", *re.findall("^sudo (install .*)", page, re.MULTILINE)]))
 
     def muster(self, verb, who, *arguments):
         flags = ["--scheduler", network.ipv4(1), "--tls-dir", self.certs / who]
         return run(*on_host(self.hub), MUSTER, verb, *flags, *arguments).stdout
+
+    def fl(self, *words):
+        flags = ["--server", network.ipv4(1), "--tls-dir", self.certs / "admin"]
+        return run(*on_host(self.hub), MUSTER, "fl", *words, *flags).stdout
+
+    def federate(self, value):
+        """One iteration of one client, whose update is that value. Gives the new model's."""
+        tls = client_directory(self.certs, "phone")
+        flags = ["--cacert", tls / "ca.crt", "--cert", tls / "tls.crt", "--key", tls / "tls.key"]
+
+        def call(method, **body):
+            url = f"https://{network.ipv4(1)}:7471/muster.v1.Federation/{method}"
+            output = run(*on_host(self.hub), "curl", "-sS", *flags, "--json", json.dumps(body), url)
+            return json.loads(output.stdout.splitlines()[-1])
+
+        head = call("Start", asNumbers=True, waitMs=30000)["head"]
+        call(
+            "Update", attempt=head["attempt"], samples=1, tensors=[{"name": "w", "values": [value]}]
+        )
+        self.fl("export", self.certs / "latest.safetensors")
+        return load_model(self.certs / "latest.safetensors")["w"].item()
 
     def run_job(self, name, *options):
         flags = ["-n", 2, "--job", name, "--node-timeout", NEVER, *options]
@@ -250,10 +297,7 @@ def test_the_service_from_installation_to_removal(machine):
 @pytest.mark.slow
 @plain_build_only
 def test_the_sandbox_holds_and_has_room_for_all_that_the_scheduler_does(machine):
-    # A forbidden system call then kills it, and cannot pass unnoticed.
-    strict = machine.root / f"etc/systemd/system/{UNIT}.d/strict.conf"
-    strict.parent.mkdir()
-    strict.write_text("[Service]\nSystemCallErrorNumber=kill\nRestart=no\n")
+    machine.make_strict(UNIT)
     (machine.root / "etc/muster/policy.json").write_text('{"rules": []}')
     options = "--ops-listen localhost:7480 --relay-listen :7472 --policy /etc/muster/policy.json"
     (machine.root / "etc/default/musterd-scheduler").write_text(f'MUSTERD_OPTIONS="{options}"\n')
@@ -310,3 +354,56 @@ def test_bad_options_are_named_and_only_those_that_may_come_right_are_tried_agai
     until(lambda: re.search(f"listen on {network.ipv4(9)}.*{network.ipv4(1)}/", machine.journal()))
     network.ip(f"-n {machine.host} address add {network.ipv4(9)}/24 dev eth0")
     until(lambda: machine.show("SubState") == "running")
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_the_servers_service_outlives_a_crash_and_an_upgrade(machine, tmp_path):
+    def pid():
+        return machine.show("MainPID", SERVER_UNIT)
+
+    machine.install_certificates()
+    machine.run(f"systemctl enable --now {SERVER_UNIT}")
+    machine.fl("new", "--plan", write_plan(tmp_path, {"w": np.zeros(1, "<f4")}, clients=1))
+    assert machine.federate(1) == 1
+
+    machine.run(f"kill -KILL {(killed := pid())}")
+    until(lambda: pid() != killed and machine.show("SubState", SERVER_UNIT) == "running")
+    assert json.loads(machine.fl("status", "--json"))["iteration"] == 1
+    before_upgrade = pid()
+    machine.run("dpkg --install /packages/muster_*")
+    assert (pid(), machine.federate(2)) == (before_upgrade, 2)
+
+    machine.run("dpkg --purge muster")
+    assert machine.show("ActiveState", SERVER_UNIT) == "inactive"
+    assert machine.run("find /etc/systemd /var/lib -name '*muster*' ! -name 'lib*'") == ""
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_the_sandbox_has_room_for_a_server_in_a_job_and_hides_the_scheduler(machine, spawn):
+    machine.make_strict(SERVER_UNIT)
+    write_plan(machine.root / "etc/muster", {"w": np.zeros(1, "<f4")}, clients=1)
+    options = "--scheduler localhost --job served --servers 1 --workers 2 --ops-listen :7480"
+    options += f" --plan /etc/muster/plan.json --peer-listen {network.ipv4(1)}:7473"
+    (machine.root / "etc/default/musterd-server").write_text(
+        f'MUSTERD_OPTIONS="{options}"\nMUSTER_NODE_TIMEOUT={NEVER}\n'
+    )
+    machine.install_certificates()
+    machine.run(f"systemctl daemon-reload; systemctl start {UNIT} {SERVER_UNIT}")
+
+    pid = int(run("pgrep", "-P", machine.process.one, "-f", "musterd server").stdout)
+    assert status_of(pid)["Seccomp"] == ["2"]
+    for path in ("etc/muster/scheduler/tls.key", "var/lib/muster/scheduler.db"):
+        assert (machine.root / path).exists()
+        assert not Path(f"/proc/{pid}/root/{path}").exists()
+
+    settings = {"scheduler": network.ipv4(1), "tls_dir": machine.certs / "node", "job": "served"}
+    settings["workers"] = 2
+    workers = [spawn(*on_host(machine.hub), PUPPET, env=environment(**settings)) for _ in range(2)]
+    succeed(workers, "join", "form")
+    assert machine.federate(3) == 3
+    succeed(workers, "finish")
+    until(lambda: machine.show("SubState", SERVER_UNIT) != "running")
+    ending = [machine.show(name, SERVER_UNIT) for name in ("Result", "ExecMainStatus")]
+    assert ending == ["success", "0"], machine.journal(SERVER_UNIT)
