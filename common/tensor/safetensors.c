@@ -170,9 +170,9 @@ static json_t *describe(const struct tensor_spec *spec)
             return NULL;
         }
     }
+    const uint64_t end = spec->offset + tensor_spec_bytes(spec);
     return json_pack("{s:s, s:o, s:[II]}", "dtype", layout_type_name(spec->dtype, spec->is_boolean),
-                     "shape", shape, "data_offsets", (json_int_t)spec->offset,
-                     (json_int_t)(spec->offset + tensor_spec_bytes(spec)));
+                     "shape", shape, "data_offsets", (json_int_t)spec->offset, (json_int_t)end);
 }
 
 muster_status safetensors_write_header(const struct layout *layout, struct buffer *to,

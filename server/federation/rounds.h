@@ -111,10 +111,10 @@ void rounds_resume(struct rounds *rounds, const struct plan_rules *rules, struct
 void rounds_fini(struct rounds *rounds);
 
 /* False if memory ran out, and then nothing has changed. */
-bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *client, struct answer *out);
+bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struct answer *out);
 
 /* VERDICT_PROCEED if an update would count now. */
-struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *client,
+struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
                            uint64_t attempt);
 
 /* It counts if that is accepted and no repeat. The metrics' weights are ignored. */
@@ -123,11 +123,11 @@ struct contribution {
     const struct metric *metrics;
     size_t metric_count;
 };
-struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *client,
+struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *name,
                             uint64_t attempt, const struct contribution *contribution);
 
 /* Notes an update that was refused. The client may send another. */
-void rounds_reject(struct rounds *rounds, const char *client, uint64_t attempt);
+void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt);
 
 /* Closes what is full or overdue. In PHASE_AGGREGATE, the owner then computes the model, and calls
  * rounds_aggregated or rounds_abandon. */

@@ -42,12 +42,14 @@ struct referee {
     struct record records[MOST_ATTEMPTS];
 };
 
+enum step {
+    STARTING,
+    ANNOUNCING,
+    UPLOADING
+};
+
 struct client {
-    enum {
-        STARTING,
-        ANNOUNCING,
-        UPLOADING
-    } step;
+    enum step step;
     int64_t due_ms;
     uint64_t attempt;
 };

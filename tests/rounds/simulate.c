@@ -112,7 +112,7 @@ static void act_as_client(struct sim *sim, int index)
     struct client *client = &sim->clients[index];
     if (mishap(sim, 3)) {
         trace(sim, "%s forgets where it was", names[index]);
-        client->step = pick(sim, STARTING, UPLOADING);
+        client->step = (enum step)pick(sim, STARTING, UPLOADING);
         client->attempt = sim->referee.attempt + 1 - (uint64_t)pick(sim, 0, 2);
         client->due_ms = sim->now_ms + pick(sim, 0, 1500);
     }
@@ -129,7 +129,7 @@ static void act_as_client(struct sim *sim, int index)
         client->due_ms = sim->now_ms + pick(sim, 0, 300);
     } else if (client->step == STARTING && answer.verdict == VERDICT_ACCEPTED) {
         client->attempt = answer.attempt;
-        client->step = pick(sim, ANNOUNCING, UPLOADING);
+        client->step = (enum step)pick(sim, ANNOUNCING, UPLOADING);
         client->due_ms = sim->now_ms + pick(sim, 0, mishap(sim, 250) ? 1500 : CALM_TRAINING_MS);
     } else {
         client->step = answer.verdict == VERDICT_PROCEED ? UPLOADING : STARTING;
