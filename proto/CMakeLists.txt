@@ -29,6 +29,11 @@ muster_part(server_proto
   SOURCES federation_methods.c tensors.c
   USES muster_server_messages muster_model muster_rpc)
 
+muster_generate(parameter_messages muster/v1/parameters.proto)
+muster_part(parameter_proto
+  SOURCES parameter_rules.c parameter_wire.c
+  USES muster_api muster_model muster_parameter_messages muster_rpc)
+
 set(standard grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto)
 set(described muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto
     muster/v1/federation.proto muster/v1/scheduler.proto ${standard}

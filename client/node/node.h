@@ -72,6 +72,7 @@ struct muster_node {
     muster_error removal;
     atomic_bool is_drained;
     atomic_bool has_finished;
+    atomic_bool has_parameters; /* A handle on the parameter servers. */
     atomic_bool is_crowded; /* Some group has shown more ranks on this host than it has cores. */
     atomic_bool has_failed;
     muster_error failure;

@@ -151,6 +151,11 @@ enum {
     LIMIT_ROW_WIDTH = 65536,
     LIMIT_ROW_BYTES = 1024 * MIB, /* Ids and values, in one call. */
     LIMIT_PAIRING_MS = 5000,      /* For a worker and a server to form their link. */
+    LIMIT_PAIRINGS = LIMIT_NODE_WAITERS / 2, /* That one server has under way. */
+    LIMIT_PARAMETER_HEAD_BYTES = 4 * MIB,    /* A request, without its payload. */
+    LIMIT_FRAME_BYTES = 16 * MIB,            /* One message of a payload. */
+    LIMIT_PARAMETER_HOLD_MS = 1000,          /* Before a server says that a wait goes on. */
+    LIMIT_SPARE_SHARD_MS = 10000,            /* For which it keeps a shard that it gave away. */
 
     /* The launcher. */
     LIMIT_LOCAL_RANKS = 4096,
@@ -162,6 +167,10 @@ enum {
 /* These keep every count of a model's bytes, and every sum of samples, exact in an f64. */
 #define LIMIT_MODEL_BYTES (1LL << 40)
 #define LIMIT_SAMPLES (1LL << 32)
+
+/* Of a parameter server's steps; and of one table's rows in one shard. */
+#define LIMIT_STEPS (1ULL << 62)
+#define LIMIT_SHARD_ROWS (1ULL << 31)
 
 /* A year: longer than anyone means, and far from overflowing a deadline. */
 #define LIMIT_DURATION_MS (365LL * 24 * 3600 * 1000)

@@ -1,0 +1,198 @@
+/* Making tensors and tables. So that one worker's values win in every shard, it claims the name
+ * from the first server, fills the others, and fills the first last. Whoever then finds the name
+ * on all of them knows that it is whole; what a lost claimant left behind, the next overwrites. */
+#include "client/parameters/parts.h"
+
+#include <stdlib.h>
+
+#include "client/node/options.h"
+#include "common/base/clock.h"
+
+struct declaration {
+    Muster__V1__TableDefinition *definition;
+    const float *values;
+};
+
+struct findings {
+    bool needs_values[LIMIT_SERVERS];
+    bool is_whole;
+    bool is_committed;
+    uint64_t ticket;
+};
+
+static muster_status probe(muster_parameters *parameters, const struct declaration *declaration,
+                           struct findings *findings, muster_error *error)
+{
+    EACH_CHANNEL(channel, parameters)
+    {
+        channel_ask(channel, KIND(PROBE));
+        channel->request.definition = declaration->definition;
+    }
+    const muster_status status = round_run(parameters, error);
+    if (status != MUSTER_OK)
+        return status;
+    findings->is_whole = true;
+    findings->is_committed = parameters->channels[0].reply->is_committed;
+    for (int32_t rank = 0; rank < parameters->status.servers; rank++) {
+        findings->needs_values[rank] =
+            parameters->channels[rank].reply->needs_values || !findings->is_committed;
+        findings->is_whole &= !findings->needs_values[rank];
+    }
+    return MUSTER_OK;
+}
+
+static muster_status claim(muster_parameters *parameters, const struct declaration *declaration,
+                           struct findings *findings, muster_error *error)
+{
+    struct channel *first = &parameters->channels[0];
+    do {
+        channel_ask(first, KIND(CLAIM));
+        first->request.definition = declaration->definition;
+        const muster_status status = round_run(parameters, error);
+        if (status != MUSTER_OK)
+            return status;
+        findings->ticket = first->reply->ticket;
+        if (!first->reply->is_pending)
+            return MUSTER_OK;
+    } while (clock_now_ms() < parameters->deadline_ms);
+    return error_blame(error, MUSTER_UNAVAILABLE, MUSTER_REASON_TIMEOUT, -1,
+                       "another worker is still initialising it");
+}
+
+static void ask_to_fill(struct channel *channel, const struct declaration *declaration,
+                        const struct findings *findings, bool has_values)
+{
+    channel_ask(channel, KIND(FILL));
+    channel->request.definition = declaration->definition;
+    channel->request.ticket = findings->ticket;
+    channel->request.overwrites = !findings->is_committed;
+    channel->request.has_values = has_values;
+    if (!has_values || declaration->values == NULL)
+        return;
+    const struct stretch part = elements_of_shards(declaration->definition->count, channel->shards);
+    parcel_add(&channel->outgoing, declaration->values + part.first,
+               stretch_size(part) * sizeof(float));
+}
+
+static muster_status attempt_declaration(muster_parameters *parameters, const void *context,
+                                         muster_error *error)
+{
+    const struct declaration *declaration = context;
+    struct findings findings = {0};
+    muster_status status = probe(parameters, declaration, &findings, error);
+    if (status != MUSTER_OK || findings.is_whole)
+        return status;
+    status = claim(parameters, declaration, &findings, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    status = probe(parameters, declaration, &findings, error);
+    for (int32_t rank = 1; status == MUSTER_OK && rank < parameters->status.servers; rank++) {
+        if (findings.needs_values[rank])
+            ask_to_fill(&parameters->channels[rank], declaration, &findings, true);
+    }
+    if (status == MUSTER_OK)
+        status = round_run(parameters, error);
+
+    /* After a failure too, or the claim would hold up the others. */
+    struct channel *first = &parameters->channels[0];
+    if (first->pair == NULL)
+        return status;
+    ask_to_fill(first, declaration, &findings, status == MUSTER_OK && findings.needs_values[0]);
+    const muster_status ending = round_run(parameters, status == MUSTER_OK ? error : NULL);
+    return status != MUSTER_OK ? status : ending;
+}
+
+static double or_default(double value, bool applies, double otherwise)
+{
+    return value == 0 && applies ? otherwise : value;
+}
+
+static muster_status read_optimizer(const muster_optimizer *stated, Muster__V1__TableOptimizer *out,
+                                    muster_error *error)
+{
+    muster_optimizer from;
+    const muster_status status =
+        options_copy(&from, sizeof from, stated, "muster_optimizer", error);
+    const bool is_adam =
+        from.kind == MUSTER_OPTIMIZER_ADAM || from.kind == MUSTER_OPTIMIZER_LAZY_ADAM;
+    muster__v1__table_optimizer__init(out);
+    out->kind = from.kind != 0 ? from.kind : MUSTER_OPTIMIZER_SGD;
+    out->learning_rate = from.learning_rate;
+    out->momentum = from.momentum;
+    out->beta1 = or_default(from.beta1, is_adam && !from.has_beta1, 0.9);
+    out->beta2 = or_default(from.beta2, is_adam, 0.999);
+    out->epsilon = or_default(from.epsilon, is_adam, 1e-8);
+    out->l1 = from.l1;
+    out->l2 = from.l2;
+    out->initial_accumulator =
+        or_default(from.initial_accumulator, from.kind == MUSTER_OPTIMIZER_FTRL, 0.1);
+    return status;
+}
+
+static muster_status remember(muster_parameters *parameters,
+                              const Muster__V1__TableDefinition *definition, muster_error *error)
+{
+    struct known *known =
+        INDEX_FIND(&parameters->known_by_name, definition->name, struct known, definition.name);
+    const bool is_new = known == NULL;
+    if (is_new && (known = calloc(1, sizeof *known)) == NULL)
+        return error_no_memory(error);
+    definition_init(&known->definition, definition);
+    if (is_new && !index_add(&parameters->known_by_name, known->definition.name)) {
+        free(known);
+        return error_no_memory(error);
+    }
+    list_append(&parameters->known, &known->in_handle, known);
+    return MUSTER_OK;
+}
+
+static muster_status declare(muster_parameters *parameters, Muster__V1__TableDefinition definition,
+                             const float *values, const muster_optimizer *stated,
+                             muster_error *error)
+{
+    Muster__V1__TableOptimizer optimizer;
+    definition.optimizer = &optimizer;
+    muster_status status = handle_begin(parameters, error);
+    if (status == MUSTER_OK)
+        status = read_optimizer(stated, &optimizer, error);
+    if (status == MUSTER_OK)
+        status = definition_check(&definition, error);
+    if (status == MUSTER_OK && definition.width == 0)
+        status = values != NULL ? parameter_check_values(values, definition.count, error)
+                                : error_set(error, MUSTER_INVALID_ARGUMENT, "values is NULL");
+    if (status == MUSTER_OK)
+        status = links_persist(parameters, attempt_declaration,
+                               &(struct declaration){&definition, values}, error);
+    return status == MUSTER_OK ? remember(parameters, &definition, error) : status;
+}
+
+muster_status muster_parameters_init_dense(muster_parameters *parameters, const char *name,
+                                           const float *values, size_t count,
+                                           const muster_optimizer *optimizer, muster_error *error)
+{
+    Muster__V1__TableDefinition definition = MUSTER__V1__TABLE_DEFINITION__INIT;
+    definition.name = (char *)name;
+    definition.count = count;
+    return name_failure(declare(parameters, definition, values, optimizer, error), "initialise", name, error);
+}
+
+muster_status muster_parameters_init_table(muster_parameters *parameters, const char *name,
+                                           const muster_table *stated,
+                                           const muster_optimizer *optimizer, muster_error *error)
+{
+    muster_table table;
+    muster_status status = options_copy(&table, sizeof table, stated, "muster_table", error);
+    if (status == MUSTER_OK && table.width == 0)
+        status = error_set(error, MUSTER_INVALID_ARGUMENT, "width is 0: expected 1 to %d",
+                           LIMIT_ROW_WIDTH);
+    Muster__V1__TableDefinition definition = MUSTER__V1__TABLE_DEFINITION__INIT;
+    definition.name = (char *)name;
+    definition.count = table.rows;
+    definition.width = table.width;
+    definition.seed = table.seed;
+    definition.init_scale = table.init_scale;
+    if (status == MUSTER_OK)
+        status = declare(parameters, definition, NULL, optimizer, error);
+    return name_failure(status, "initialise", name, error);
+}

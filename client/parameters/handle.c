@@ -1,0 +1,212 @@
+/* Opening and freeing a handle, and the calls that concern no tensor. */
+#include "client/parameters/parts.h"
+
+#include <inttypes.h>
+#include <muster/kv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/node/options.h"
+#include "client/node/service_call.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+enum {
+    DEFAULT_STEP_TIMEOUT_MS = 5 * 60 * 1000,
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000
+};
+
+static muster_status check_option(const char *name, int64_t value, int64_t most,
+                                  muster_error *error)
+{
+    if (value >= 0 && value <= most)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "options.%s is %" PRId64 ": expected 0 to %" PRId64, name, value, most);
+}
+
+static muster_status read_options(muster_parameters *parameters,
+                                  const muster_parameters_options *stated, muster_error *error)
+{
+    const int64_t longest_ms = LIMIT_DURATION_MS - LIMIT_PARAMETER_HOLD_MS;
+    muster_parameters_options options;
+    muster_status status =
+        options_copy(&options, sizeof options, stated, "muster_parameters_options", error);
+    if (status == MUSTER_OK)
+        status = check_option("mode", options.mode, MUSTER_PARAMETERS_ASYNCHRONOUS, error);
+    if (status == MUSTER_OK)
+        status = check_option("staleness", options.staleness, LIMIT_STEPS, error);
+    if (status == MUSTER_OK)
+        status = check_option("step_timeout_ms", options.step_timeout_ms, longest_ms, error);
+    if (status == MUSTER_OK)
+        status = check_option("timeout_ms", options.timeout_ms, longest_ms, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    Muster__V1__ParameterHello *hello = &parameters->hello;
+    muster__v1__parameter_hello__init(hello);
+    hello->is_asynchronous = options.mode == MUSTER_PARAMETERS_ASYNCHRONOUS;
+    hello->staleness = (uint64_t)options.staleness;
+    hello->step_timeout_ms =
+        options.step_timeout_ms != 0 ? options.step_timeout_ms : DEFAULT_STEP_TIMEOUT_MS;
+    parameters->timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : DEFAULT_TIMEOUT_MS;
+    if (!hello->is_asynchronous && hello->staleness != 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.staleness is %" PRId64 ", but the mode is synchronous",
+                         options.staleness);
+    return random_fill(&hello->session, sizeof hello->session)
+               ? MUSTER_OK
+               : error_set(error, MUSTER_INTERNAL, "the system has no randomness to give");
+}
+
+/* Otherwise it would wait the whole timeout for servers that nobody means to start. */
+static muster_status check_job(muster_node *node, muster_error *error)
+{
+    if (settings_number(&node->settings, SETTING_ROLE) == MUSTER_ROLE_SERVER)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "this node is a server, not a worker");
+    struct service_call call;
+    service_call_init(&call, node, error);
+    Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
+    request.lease = service_call_lease(&call);
+    const Muster__V1__Job *job = service_call_make(&call, &method_list_nodes, &request.base, 0);
+    if (job != NULL && job->settings != NULL && job->settings->servers == 0)
+        call.status = error_set(error, MUSTER_FAILED_PRECONDITION,
+                                "job \"%s\" has none: set MUSTER_SERVERS, and start so many of "
+                                "`musterd server`",
+                                node->job);
+    return service_call_fini(&call, "look for servers", NULL);
+}
+
+/* The job's store decides whose terms came first, so that all servers hear the same. */
+static muster_status agree_on_terms(const muster_parameters *parameters, muster_error *error)
+{
+    const Muster__V1__ParameterHello *hello = &parameters->hello;
+    char terms[128] = "";
+    text_append(terms, sizeof terms,
+                "%ssynchronous, with a staleness of %" PRIu64 " and a step timeout of %" PRId64
+                " ms",
+                hello->is_asynchronous ? "a" : "", hello->staleness, hello->step_timeout_ms);
+    muster_value *first;
+    muster_status status = muster_kv_compare_and_set(parameters->node, PARAMETER_PREFIX "terms",
+                                                     NULL, 0, terms, strlen(terms), NULL, &first,
+                                                     error);
+    if (first != NULL && strcmp(first->data, terms) != 0)
+        status = error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
+                             "this worker is %s, but the job is %.127s", terms,
+                             (const char *)first->data);
+    muster_value_free(first);
+    return status;
+}
+
+static muster_status open_handle(muster_parameters *parameters,
+                                 const muster_parameters_options *options, muster_error *error)
+{
+    muster_node *node = parameters->node;
+    muster_status status = handle_begin(parameters, error);
+    if (status == MUSTER_OK)
+        status = read_options(parameters, options, error);
+    if (status == MUSTER_OK)
+        status = check_job(node, error);
+    if (status == MUSTER_OK)
+        status = agree_on_terms(parameters, error);
+    if (status == MUSTER_OK)
+        status = muster_kv_delete(node, parameter_gone(node->id).text, NULL, error);
+    return status == MUSTER_OK ? links_persist(parameters, NULL, NULL, error) : status;
+}
+
+muster_status muster_parameters_open(muster_node *node, const muster_parameters_options *options,
+                                     muster_parameters **out, muster_error *error)
+{
+    if (out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "open the parameters: out is NULL");
+    *out = NULL;
+    muster_parameters *parameters = calloc(1, sizeof *parameters);
+    muster_status status =
+        parameters != NULL ? node_check_handle(node, error) : error_no_memory(error);
+    if (status == MUSTER_OK && atomic_exchange(&node->has_parameters, true))
+        status = error_set(error, MUSTER_FAILED_PRECONDITION, "the node has a handle already");
+    if (status != MUSTER_OK) {
+        free(parameters);
+        return error_wrap(error, status, "open the parameters");
+    }
+    node->holders++;
+    parameters->node = node;
+    status = open_handle(parameters, options, error);
+    if (status != MUSTER_OK) {
+        muster_parameters_free(parameters);
+        return error_wrap(error, status, "open the parameters");
+    }
+    *out = parameters;
+    return MUSTER_OK;
+}
+
+/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
+static void mark_as_gone(muster_node *node)
+{
+    struct service_call call;
+    service_call_init(&call, node, NULL);
+    struct parameter_key key = parameter_gone(node->id);
+    Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
+    request.lease = node->lease;
+    request.key = key.text;
+    request.request_id = call.request_id;
+    service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
+    service_call_fini(&call, "", NULL);
+}
+
+void muster_parameters_free(muster_parameters *parameters)
+{
+    if (parameters == NULL || node_check_fork(parameters->node, NULL) != MUSTER_OK)
+        return;
+    muster_node *node = parameters->node;
+    if (parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK)
+        mark_as_gone(node);
+    links_close(parameters);
+    struct known *known;
+    while ((known = list_pop(&parameters->known)) != NULL) {
+        index_remove(&parameters->known_by_name, known->definition.name);
+        free(known);
+    }
+    free(parameters);
+    node->has_parameters = false;
+    node_release(node);
+}
+
+muster_status handle_begin(muster_parameters *parameters, muster_error *error)
+{
+    if (parameters == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the handle is NULL");
+    const muster_node *node = parameters->node;
+    parameters->calls++;
+    if (node->is_closing || node->has_finished)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "its node %s",
+                         node->is_closing ? "was freed" : "has finished");
+    return node_check_fork(node, error);
+}
+
+static muster_status attempt_checkpoint(muster_parameters *parameters, const void *context UNUSED,
+                                        muster_error *error)
+{
+    pieces_pack(parameters, KIND(CHECKPOINT), NULL, 0, false);
+    return round_run(parameters, error);
+}
+
+muster_status muster_parameters_checkpoint(muster_parameters *parameters, muster_error *error)
+{
+    muster_status status = handle_begin(parameters, error);
+    if (status == MUSTER_OK)
+        status = links_persist(parameters, attempt_checkpoint, NULL, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "checkpoint the parameters");
+}
+
+muster_status muster_parameters_get_status(const muster_parameters *parameters,
+                                           muster_parameters_status *out, muster_error *error)
+{
+    const muster_status status =
+        parameters != NULL ? RESULT_CHECK(out, muster_parameters_status, last_lost_step, error)
+                           : error_set(error, MUSTER_INVALID_ARGUMENT, "the handle is NULL");
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "muster_parameters_get_status");
+    result_give(out, &parameters->status, sizeof parameters->status);
+    return MUSTER_OK;
+}

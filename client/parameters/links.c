@@ -1,0 +1,173 @@
+/* Finding the servers and pairing with them, again and again if need be. */
+#include "client/parameters/parts.h"
+
+#include <inttypes.h>
+#include <muster/kv.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/net/backoff.h"
+
+/* A server of a rank that has been scaled away never comes, so no one wait for a sign is long. */
+enum {
+    SIGN_WAIT_MS = 500
+};
+
+static muster_status read_signs(muster_parameters *parameters, struct sign *signs,
+                                muster_error *error)
+{
+    for (int32_t rank = 0; rank == 0 || rank < signs[0].servers; rank++) {
+        const muster_status status =
+            sign_read(parameters->node, rank, SIGN_WAIT_MS, &signs[rank], error);
+        if (status == MUSTER_DEADLINE_EXCEEDED ||
+            (status == MUSTER_OK && signs[rank].layout != signs[0].layout))
+            return error_blame(error, MUSTER_UNAVAILABLE, MUSTER_REASON_TIMEOUT, rank,
+                               "server %d is not ready: the servers are starting or scaling, or "
+                               "one is away",
+                               rank);
+        if (status != MUSTER_OK)
+            return status;
+    }
+    return MUSTER_OK;
+}
+
+/* Servers that stay keep their links, whatever their ranks are now. */
+static void rearrange(muster_parameters *parameters, const struct sign *signs)
+{
+    muster_comm *pairs[LIMIT_SERVERS] = {NULL};
+    const int32_t servers = signs[0].servers;
+    EACH_CHANNEL(channel, parameters)
+    {
+        int32_t rank = 0;
+        while (rank < servers && (signs[rank].door != channel->door || pairs[rank] != NULL))
+            rank++;
+        if (rank < servers)
+            pairs[rank] = channel->pair;
+        else
+            muster_comm_free(channel->pair);
+        channel->pair = NULL;
+    }
+    parameters->layout = signs[0].layout;
+    parameters->status.servers = servers;
+    for (int32_t rank = 0; rank < servers; rank++) {
+        parameters->channels[rank].door = signs[rank].door;
+        parameters->channels[rank].pair = pairs[rank];
+        parameters->channels[rank].shards = shards_of_server(rank, servers);
+    }
+}
+
+static muster_status pair_with(muster_parameters *parameters, struct channel *channel,
+                               muster_error *error)
+{
+    muster_node *node = parameters->node;
+    struct parameter_key knock = parameter_knocks(channel->door);
+    text_append(knock.text, sizeof knock.text, "%016" PRIx64 "-%" PRIu64, parameters->hello.session,
+                ++parameters->knocks);
+    muster_status status = muster_kv_set(node, knock.text, "", 0, error);
+    if (status == MUSTER_OK)
+        status = muster_kv_set(node, parameter_bell(channel->door).text, "", 0, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    status = pair_form(node, knock.text, PAIR_WORKER,
+                       parameters->timeout_ms + LIMIT_PARAMETER_HOLD_MS, &channel->pair, error);
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    error_prepend(error, "pair with server %d", (int)(channel - parameters->channels));
+    if (status == MUSTER_CANCELLED || status == MUSTER_RESOURCE_EXHAUSTED)
+        return status;
+    muster_kv_delete(node, knock.text, NULL, NULL);
+    return error->status = MUSTER_UNAVAILABLE;
+}
+
+static muster_status greet(muster_parameters *parameters, muster_error *error)
+{
+    Muster__V1__ParameterHello *hello = &parameters->hello;
+    EACH_CHANNEL(channel, parameters)
+    {
+        channel_ask(channel, KIND(HELLO));
+        channel->request.hello = hello;
+        channel->request.step = parameters->status.step;
+    }
+    const muster_status status = round_run(parameters, error);
+    if (status != MUSTER_OK || hello->is_resuming)
+        return status;
+
+    hello->is_resuming = true;
+    hello->sure_step = hello->is_asynchronous ? 0 : UINT64_MAX;
+    EACH_CHANNEL(channel, parameters)
+    {
+        hello->first_step = MAX(hello->first_step, channel->reply->step);
+        hello->sure_step = MIN(hello->sure_step, channel->reply->least_step);
+    }
+    /* What was lost before it came is no loss of this worker's. */
+    parameters->status =
+        (muster_parameters_status){.step = hello->first_step, parameters->status.servers};
+    return MUSTER_OK;
+}
+
+static muster_status link_all(muster_parameters *parameters, muster_error *error)
+{
+    struct sign signs[LIMIT_SERVERS];
+    muster_status status = read_signs(parameters, signs, error);
+    if (status != MUSTER_OK)
+        return status;
+    rearrange(parameters, signs);
+    EACH_CHANNEL(channel, parameters)
+    {
+        if (status == MUSTER_OK && channel->pair == NULL)
+            status = pair_with(parameters, channel, error);
+    }
+    if (status == MUSTER_OK)
+        status = greet(parameters, error);
+    parameters->is_linked = status == MUSTER_OK;
+    return status;
+}
+
+muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
+                            const void *context, muster_error *error)
+{
+    static const atomic_bool never;
+    muster_node *node = parameters->node;
+    struct backoff backoff = {0};
+    muster_error latest;
+    parameters->deadline_ms = clock_now_ms() + parameters->timeout_ms;
+    for (int tries = 1;; tries++) {
+        muster_status status = parameters->is_linked ? MUSTER_OK : link_all(parameters, &latest);
+        if (status == MUSTER_OK && attempt != NULL)
+            status = attempt(parameters, context, &latest);
+        if (status != MUSTER_UNAVAILABLE)
+            return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &latest);
+
+        parameters->is_linked = false;
+        if (node->has_failed)
+            return error_copy(error, &node->failure);
+        if (clock_now_ms() >= parameters->deadline_ms) {
+            error_prepend(&latest, "gave up after %s", text_duration(parameters->timeout_ms).text);
+            return error_copy(error, &latest);
+        }
+        const int64_t pause_ms = tries > 1 ? backoff_next_ms(&backoff) : 0;
+        status = node_await(node, &never, clock_now_ms() + MIN(pause_ms, INTERRUPT_POLL_MS), error);
+        if (status != MUSTER_OK)
+            return status;
+    }
+}
+
+void links_close(muster_parameters *parameters)
+{
+    EACH_CHANNEL(channel, parameters)
+    {
+        if (channel->pair != NULL)
+            channel_ask(channel, KIND(GOODBYE));
+    }
+    round_run(parameters, NULL);
+    for (size_t i = 0; i < LIMIT_SERVERS; i++) {
+        struct channel *channel = &parameters->channels[i];
+        muster_comm_free(channel->pair);
+        buffer_fini(&channel->items);
+        buffer_fini(&channel->encoded);
+        parcel_fini(&channel->outgoing);
+        parcel_fini(&channel->incoming);
+    }
+    arena_fini(&parameters->replies);
+}

@@ -1,0 +1,134 @@
+/* The insides of a worker's handle on the parameter servers.
+ *
+ * A call is an attempt that is safe to make again: a few rounds, each of which asks some servers at
+ * once. Whatever disturbs it, the handle finds the servers anew and starts the attempt over. */
+#pragma once
+
+#include <muster/request.h>
+
+#include "client/node/node.h"
+#include "client/parameters/parcel.h"
+#include "common/base/index.h"
+#include "proto/parameter_wire.h"
+
+#define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name
+
+enum {
+    FRAMES_IN_FLIGHT = 8
+};
+
+/* To one server. */
+struct channel {
+    uint64_t door;
+    muster_comm *pair; /* NULL once it has failed. */
+    struct stretch shards;
+
+    bool is_asked; /* In the next round. */
+    Muster__V1__ParameterRequest request;
+    struct buffer items;
+    struct parcel outgoing;
+    struct parcel incoming;
+    const Muster__V1__ParameterReply *reply; /* Until the next round. */
+
+    /* round.c's. */
+    struct buffer encoded;
+    struct head head;
+    muster_request *in_flight[FRAMES_IN_FLIGHT];
+    size_t started;
+    size_t staged_bytes;
+    muster_error error;
+};
+
+/* A name that this handle has initialised. */
+struct known {
+    struct definition definition;
+    struct list_entry in_handle;
+    uint64_t last_call; /* To have listed it. */
+};
+
+struct muster_parameters {
+    muster_node *node;
+    int64_t timeout_ms;
+    Muster__V1__ParameterHello hello;
+    muster_parameters_status status;
+    uint64_t lossy_layout; /* The last in which it heard of lost steps. */
+
+    struct index known_by_name;
+    struct list known;
+    uint64_t calls;
+
+    bool is_linked; /* To every server of this layout, with a hello. */
+    uint64_t layout;
+    uint64_t knocks;
+    int64_t deadline_ms;
+    struct arena replies;
+    struct channel channels[LIMIT_SERVERS];
+};
+
+#define EACH_CHANNEL(each, parameters) \
+    for (struct channel *each = (parameters)->channels;                                         \
+         (each) < (parameters)->channels + (parameters)->status.servers; (each)++)
+
+/* A tensor of a call, once it has been checked. */
+struct piece {
+    const struct definition *definition;
+    const uint64_t *ids;
+    size_t id_count;
+    float *values;
+    double learning_rate;
+};
+
+struct piece_list {
+    const struct piece *pieces;
+    size_t count;
+};
+
+static inline struct channel *channel_of_row(muster_parameters *parameters, uint64_t id)
+{
+    return &parameters->channels[server_of_shard(shard_of_row(id), parameters->status.servers)];
+}
+
+/* Puts `words "name"` before an error. The name may be NULL. */
+static inline muster_status name_failure(muster_status status, const char *words, const char *name,
+                                         muster_error *error)
+{
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "%s \"%.200s\"", words, name != NULL ? name : "");
+}
+
+/* round.c. Begins a request, which the caller may add to. */
+void channel_ask(struct channel *channel, Muster__V1__ParameterRequest__Kind kind);
+void channel_add_item(struct channel *channel, const struct piece *piece, size_t rows);
+
+/* Sends the requests that have been begun, and takes their replies. MUSTER_UNAVAILABLE stands for
+ * all that another attempt may mend. */
+muster_status round_run(muster_parameters *parameters, muster_error *error);
+
+/* links.c. Makes the attempt until it gives anything but MUSTER_UNAVAILABLE, or the time is up. */
+typedef muster_status parameter_attempt(muster_parameters *parameters, const void *context,
+                                        muster_error *error);
+muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
+                            const void *context, muster_error *error);
+
+/* Says goodbye on those that are open, and frees all. */
+void links_close(muster_parameters *parameters);
+
+/* handle.c. Begins a public call. */
+muster_status handle_begin(muster_parameters *parameters, muster_error *error);
+
+/* pieces.c. Copies one of a caller's list, whose items may be of another release's size. */
+muster_status list_item_copy(void *to, size_t size, const void *list, size_t index,
+                             const char *type, muster_error *error);
+
+/* Room for the pieces of a list, to be freed. */
+muster_status pieces_new(const void *list, size_t count, struct piece **out, muster_error *error);
+
+/* Finds the name, checks the shape against it, and completes the piece. */
+muster_status piece_check(muster_parameters *parameters, const char *name, size_t count,
+                          struct piece *piece, muster_error *error);
+muster_status pieces_check_size(const struct piece *pieces, size_t count, muster_error *error);
+
+/* Asks every server, and gives each its part of the ids and, if `with_values`, of the values. */
+void pieces_pack(muster_parameters *parameters, Muster__V1__ParameterRequest__Kind kind,
+                 const struct piece *pieces, size_t count, bool with_values);

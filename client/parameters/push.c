@@ -1,0 +1,97 @@
+/* Pushing gradients. A push is named by the handle's session and the step, which advances only when
+ * every server has answered: so a shard knows one that comes again. */
+#include "client/parameters/parts.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+
+struct outcome {
+    uint64_t step;
+    uint64_t least_step;
+    uint32_t contributors;
+    bool was_counted;
+};
+
+/* Asks those that are still waiting again. False if there are none. */
+static bool take_replies(muster_parameters *parameters, struct outcome *outcome)
+{
+    bool is_pending = false;
+    EACH_CHANNEL(channel, parameters)
+    {
+        const Muster__V1__ParameterReply *reply = channel->reply;
+        if (reply != NULL && reply->is_pending) {
+            channel_ask(channel, KIND(AWAIT));
+            is_pending = true;
+        } else if (reply != NULL) {
+            outcome->step = MAX(outcome->step, reply->step);
+            outcome->least_step = MIN(outcome->least_step, reply->least_step);
+            outcome->contributors = MIN(outcome->contributors, reply->contributors);
+            outcome->was_counted &= reply->was_counted != 0;
+        }
+    }
+    return is_pending;
+}
+
+static muster_status attempt_push(muster_parameters *parameters, const void *context,
+                                  muster_error *error)
+{
+    const struct piece_list *list = context;
+    const uint64_t step = parameters->status.step + 1;
+    pieces_pack(parameters, KIND(PUSH), list->pieces, list->count, true);
+    EACH_CHANNEL(channel, parameters)
+    {
+        channel->request.step = step;
+    }
+    struct outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};
+    do {
+        const muster_status status = round_run(parameters, error);
+        if (status != MUSTER_OK)
+            return status;
+        /* The servers bound the wait for other workers. This deadline is for their own absence. */
+        parameters->deadline_ms = clock_now_ms() + parameters->timeout_ms;
+    } while (take_replies(parameters, &outcome));
+
+    parameters->hello.sure_step = parameters->hello.is_asynchronous ? step : outcome.least_step;
+    parameters->status.step = outcome.step;
+    parameters->status.contributors = (int32_t)outcome.contributors;
+    parameters->status.was_counted = outcome.was_counted;
+    return MUSTER_OK;
+}
+
+static muster_status read_gradient(muster_parameters *parameters, const muster_gradient *gradients,
+                                   size_t index, struct piece *piece, muster_error *error)
+{
+    muster_gradient gradient;
+    muster_status status =
+        list_item_copy(&gradient, sizeof gradient, gradients, index, "muster_gradient", error);
+    if (status != MUSTER_OK)
+        return status;
+    *piece = (struct piece){NULL, gradient.ids, gradient.id_count, (float *)gradient.values,
+                            gradient.learning_rate};
+    status = piece_check(parameters, gradient.name, gradient.count, piece, error);
+    if (status == MUSTER_OK)
+        status = parameter_check_rate(gradient.learning_rate, error);
+    if (status == MUSTER_OK)
+        status = parameter_check_values(gradient.values, gradient.count, error);
+    return name_failure(status, "the gradient of", gradient.name, error);
+}
+
+muster_status muster_parameters_push(muster_parameters *parameters,
+                                     const muster_gradient *gradients, size_t count,
+                                     muster_error *error)
+{
+    struct piece *pieces = NULL;
+    muster_status status = handle_begin(parameters, error);
+    if (status == MUSTER_OK)
+        status = pieces_new(gradients, count, &pieces, error);
+    for (size_t i = 0; status == MUSTER_OK && i < count; i++)
+        status = read_gradient(parameters, gradients, i, &pieces[i], error);
+    if (status == MUSTER_OK)
+        status = pieces_check_size(pieces, count, error);
+    if (status == MUSTER_OK)
+        status =
+            links_persist(parameters, attempt_push, &(struct piece_list){pieces, count}, error);
+    free(pieces);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "push");
+}

@@ -1,0 +1,222 @@
+/* One request to each of several servers, and their replies, all under way together. */
+#include "client/parameters/parts.h"
+
+#include <muster/message.h>
+
+void channel_ask(struct channel *channel, Muster__V1__ParameterRequest__Kind kind)
+{
+    muster__v1__parameter_request__init(&channel->request);
+    channel->request.kind = kind;
+    channel->is_asked = true;
+    buffer_consume(&channel->items, buffer_size(&channel->items));
+    parcel_clear(&channel->outgoing);
+    parcel_clear(&channel->incoming);
+}
+
+void channel_add_item(struct channel *channel, const struct piece *piece, size_t rows)
+{
+    Muster__V1__ParameterItem item = MUSTER__V1__PARAMETER_ITEM__INIT;
+    item.name = piece->definition->message.name;
+    item.count = piece->definition->message.count;
+    item.width = piece->definition->message.width;
+    item.rows = rows;
+    item.learning_rate = piece->learning_rate;
+    channel->outgoing.has_failed |= !buffer_append(&channel->items, &item, sizeof item);
+}
+
+static bool encode(muster_parameters *parameters, struct channel *channel)
+{
+    Muster__V1__ParameterRequest *request = &channel->request;
+    Muster__V1__ParameterItem *items = (void *)channel->items.memory;
+    struct arena arena = MESSAGE_ARENA_INIT;
+    request->layout = parameters->layout;
+    request->n_items = buffer_size(&channel->items) / sizeof *items;
+    request->items = arena_allocate(&arena, request->n_items + 1, sizeof *request->items);
+    for (size_t i = 0; request->items != NULL && i < request->n_items; i++)
+        request->items[i] = &items[i];
+    request->frames = (uint32_t *)channel->outgoing.sizes.memory;
+    request->n_frames = parcel_frames(&channel->outgoing);
+    request->reply_frames = (uint32_t *)channel->incoming.sizes.memory;
+    request->n_reply_frames = parcel_frames(&channel->incoming);
+
+    buffer_consume(&channel->encoded, buffer_size(&channel->encoded));
+    const bool is_whole = request->items != NULL && !channel->outgoing.has_failed &&
+                          !channel->incoming.has_failed &&
+                          head_encode(&request->base, &channel->encoded);
+    arena_fini(&arena);
+    return is_whole;
+}
+
+static bool is_in_round(const struct channel *channel)
+{
+    return channel->is_asked && channel->error.status == MUSTER_OK;
+}
+
+/* The program may say only once that it is interrupted, so no other wait may outlast that. */
+static void note_failure(muster_parameters *parameters, struct channel *channel,
+                         const muster_error *error)
+{
+    if (channel->error.status == MUSTER_OK || error->status == MUSTER_CANCELLED)
+        channel->error = *error;
+    EACH_CHANNEL(other, parameters)
+    {
+        if (!other->is_asked || (other != channel && error->status != MUSTER_CANCELLED))
+            continue;
+        muster_comm_abort(other->pair, error->message);
+        if (other->error.status == MUSTER_OK)
+            other->error = *error;
+    }
+}
+
+static void settle(muster_parameters *parameters, struct channel *channel, muster_request **slot)
+{
+    muster_error error;
+    if (*slot != NULL && muster_request_wait(*slot, &error) != MUSTER_OK)
+        note_failure(parameters, channel, &error);
+    *slot = NULL;
+}
+
+static void settle_all(muster_parameters *parameters)
+{
+    EACH_CHANNEL(channel, parameters)
+    {
+        for (size_t i = 0; i < FRAMES_IN_FLIGHT; i++)
+            settle(parameters, channel, &channel->in_flight[i]);
+    }
+}
+
+static void start(muster_parameters *parameters, struct channel *channel, bool is_send, void *data,
+                  size_t bytes)
+{
+    muster_request **slot = &channel->in_flight[channel->started++ % FRAMES_IN_FLIGHT];
+    settle(parameters, channel, slot);
+    if (!is_in_round(channel) || bytes == 0)
+        return;
+    muster_error error;
+    const muster_status status =
+        is_send ? muster_start_send(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot,
+                                    &error)
+                : muster_start_receive(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot,
+                                       &error);
+    if (status != MUSTER_OK)
+        note_failure(parameters, channel, &error);
+}
+
+/* A frame for each server in turn, so that all links are busy. */
+static void start_frames(muster_parameters *parameters, bool is_send)
+{
+    EACH_CHANNEL(channel, parameters)
+    {
+        channel->staged_bytes = 0;
+    }
+    for (size_t index = 0, moved = 1; moved > 0; index++) {
+        moved = 0;
+        EACH_CHANNEL(channel, parameters)
+        {
+            const struct parcel *parcel = is_send ? &channel->outgoing : &channel->incoming;
+            if (!is_in_round(channel) || index >= parcel_frames(parcel) ||
+                (!is_send && channel->reply->status != MUSTER_OK))
+                continue;
+            size_t bytes;
+            void *data = parcel_frame(parcel, index, &channel->staged_bytes, &bytes);
+            start(parameters, channel, is_send, data, bytes);
+            moved++;
+        }
+    }
+}
+
+static void exchange(muster_parameters *parameters)
+{
+    EACH_CHANNEL(channel, parameters)
+    {
+        if (!channel->is_asked)
+            continue;
+        uint8_t *text = channel->encoded.memory;
+        start(parameters, channel, true, text, sizeof(struct head));
+        start(parameters, channel, true, text + sizeof(struct head),
+              buffer_size(&channel->encoded) - sizeof(struct head));
+    }
+    start_frames(parameters, true);
+    EACH_CHANNEL(channel, parameters)
+    {
+        start(parameters, channel, false, &channel->head, sizeof channel->head);
+    }
+    settle_all(parameters);
+    EACH_CHANNEL(channel, parameters)
+    {
+        muster_error error;
+        if (is_in_round(channel) &&
+            head_finish(channel->pair, &channel->head, &muster__v1__parameter_reply__descriptor,
+                        &parameters->replies, &channel->reply, &error) != MUSTER_OK)
+            note_failure(parameters, channel, &error);
+    }
+    start_frames(parameters, false);
+    settle_all(parameters);
+}
+
+/* Several servers may tell of one loss, and each learns its extent bit by bit. */
+static void note_loss(muster_parameters *parameters, const Muster__V1__ParameterReply *reply)
+{
+    muster_parameters_status *status = &parameters->status;
+    if (reply->last_lost_step == 0)
+        return;
+    const bool is_news = parameters->lossy_layout != parameters->layout;
+    parameters->lossy_layout = parameters->layout;
+    status->losses += is_news;
+    if (is_news || reply->first_lost_step < status->first_lost_step)
+        status->first_lost_step = reply->first_lost_step;
+    if (is_news || reply->last_lost_step > status->last_lost_step)
+        status->last_lost_step = reply->last_lost_step;
+}
+
+static void conclude(muster_parameters *parameters, struct channel *channel)
+{
+    muster_error *error = &channel->error;
+    if (error->status != MUSTER_OK) {
+        muster_comm_free(channel->pair);
+        channel->pair = NULL;
+        parameters->is_linked = false;
+        if (error->status != MUSTER_CANCELLED && error->status != MUSTER_UNIMPLEMENTED)
+            error->status = MUSTER_UNAVAILABLE;
+    } else if (channel->reply->status != MUSTER_OK) {
+        error_set(error, channel->reply->status, "%s", channel->reply->message);
+    } else {
+        note_loss(parameters, channel->reply);
+    }
+    error->rank = (int32_t)(channel - parameters->channels);
+    if (error->status != MUSTER_OK)
+        error_prepend(error, "server %d", error->rank);
+}
+
+/* What trying again cannot mend matters more than what it can. */
+static int weight_of(muster_status status)
+{
+    return (status != MUSTER_OK) + (status != MUSTER_OK && status != MUSTER_UNAVAILABLE) +
+           (status == MUSTER_CANCELLED);
+}
+
+muster_status round_run(muster_parameters *parameters, muster_error *error)
+{
+    bool is_whole = true;
+    arena_fini(&parameters->replies);
+    parameters->replies = MESSAGE_ARENA_INIT;
+    EACH_CHANNEL(channel, parameters)
+    {
+        channel->reply = NULL;
+        channel->error.status = MUSTER_OK;
+        is_whole &= !channel->is_asked || encode(parameters, channel);
+    }
+    if (is_whole)
+        exchange(parameters);
+
+    muster_status status = is_whole ? MUSTER_OK : error_no_memory(error);
+    EACH_CHANNEL(channel, parameters)
+    {
+        if (is_whole && channel->is_asked)
+            conclude(parameters, channel);
+        if (weight_of(channel->error.status) > weight_of(status))
+            status = error_copy(error, &channel->error);
+        channel->is_asked = false;
+    }
+    return status;
+}

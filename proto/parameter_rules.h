@@ -1,0 +1,78 @@
+/* What workers and parameter servers must agree on: where an element lives, and what is valid.
+ * Checkpoints depend on the first. */
+#pragma once
+
+#include <muster/parameters.h>
+#include <stdbool.h>
+
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "muster/v1/parameters.pb-c.h"
+
+enum {
+    SHARDS = LIMIT_SERVERS
+};
+
+/* From `first`, and up to but without `end`. */
+struct stretch {
+    uint64_t first;
+    uint64_t end;
+};
+
+static inline uint64_t stretch_size(struct stretch stretch)
+{
+    return stretch.end - stretch.first;
+}
+
+static inline struct stretch shards_of_server(int32_t rank, int32_t servers)
+{
+    return (struct stretch){(uint64_t)(SHARDS * rank / servers),
+                            (uint64_t)(SHARDS * (rank + 1) / servers)};
+}
+
+static inline int32_t server_of_shard(uint32_t shard, int32_t servers)
+{
+    return (((int32_t)shard + 1) * servers - 1) / SHARDS;
+}
+
+static inline struct stretch elements_of_shards(uint64_t count, struct stretch shards)
+{
+    return (struct stretch){count * shards.first / SHARDS, count * shards.end / SHARDS};
+}
+
+/* One output of SplitMix64. */
+static inline uint64_t parameter_mix(uint64_t bits)
+{
+    bits += 0x9E3779B97F4A7C15;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+    return bits ^ (bits >> 31);
+}
+
+/* By the high bits, which leaves the low ones to a shard's own hash table. */
+static inline uint32_t shard_of_row(uint64_t id)
+{
+    return (uint32_t)(parameter_mix(id) / (UINT64_MAX / SHARDS + 1));
+}
+
+/* A copy that owns all that `message` points to, and so may not be moved. */
+struct definition {
+    Muster__V1__TableDefinition message;
+    Muster__V1__TableOptimizer optimizer;
+    char name[LIMIT_TENSOR_NAME_BYTES + 1];
+};
+
+/* All give MUSTER_INVALID_ARGUMENT, and leave it to the caller to say whose the value is. */
+muster_status definition_check_name(const char *name, muster_error *error);
+muster_status definition_check(const Muster__V1__TableDefinition *stated, muster_error *error);
+muster_status definition_check_ids(const struct definition *definition, const uint64_t *ids,
+                                   size_t count, muster_error *error);
+muster_status parameter_check_rate(double learning_rate, muster_error *error);
+muster_status parameter_check_values(const float *values, size_t count, muster_error *error);
+
+/* `stated` has passed definition_check. */
+void definition_init(struct definition *definition, const Muster__V1__TableDefinition *stated);
+
+/* MUSTER_ALREADY_EXISTS, with the first difference. */
+muster_status definition_compare(const struct definition *first,
+                                 const Muster__V1__TableDefinition *stated, muster_error *error);
