@@ -50,7 +50,7 @@ bool head_encode(const ProtobufCMessage *message, struct buffer *to);
 
 struct head {
     uint32_t protocol;
-    uint32_t length; /* Of the message, */
+    uint32_t length;               /* Of the message, */
     uint8_t text[HEAD_TEXT_BYTES]; /* which begins here. */
 };
 

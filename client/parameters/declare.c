@@ -23,8 +23,7 @@ struct findings {
 static muster_status probe(muster_parameters *parameters, const struct declaration *declaration,
                            struct findings *findings, muster_error *error)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, KIND(PROBE));
         channel->request.definition = declaration->definition;
     }
@@ -174,7 +173,8 @@ muster_status muster_parameters_init_dense(muster_parameters *parameters, const 
     Muster__V1__TableDefinition definition = MUSTER__V1__TABLE_DEFINITION__INIT;
     definition.name = (char *)name;
     definition.count = count;
-    return name_failure(declare(parameters, definition, values, optimizer, error), "initialise", name, error);
+    return name_failure(declare(parameters, definition, values, optimizer, error), "initialise",
+                        name, error);
 }
 
 muster_status muster_parameters_init_table(muster_parameters *parameters, const char *name,

@@ -87,9 +87,9 @@ static muster_status agree_on_terms(const muster_parameters *parameters, muster_
                 " ms",
                 hello->is_asynchronous ? "a" : "", hello->staleness, hello->step_timeout_ms);
     muster_value *first;
-    muster_status status = muster_kv_compare_and_set(parameters->node, PARAMETER_PREFIX "terms",
-                                                     NULL, 0, terms, strlen(terms), NULL, &first,
-                                                     error);
+    muster_status status =
+        muster_kv_compare_and_set(parameters->node, PARAMETER_PREFIX "terms", NULL, 0, terms,
+                                  strlen(terms), NULL, &first, error);
     if (first != NULL && strcmp(first->data, terms) != 0)
         status = error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
                              "this worker is %s, but the job is %.127s", terms,

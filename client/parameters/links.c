@@ -36,8 +36,7 @@ static void rearrange(muster_parameters *parameters, const struct sign *signs)
 {
     muster_comm *pairs[LIMIT_SERVERS] = {NULL};
     const int32_t servers = signs[0].servers;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         int32_t rank = 0;
         while (rank < servers && (signs[rank].door != channel->door || pairs[rank] != NULL))
             rank++;
@@ -83,8 +82,7 @@ static muster_status pair_with(muster_parameters *parameters, struct channel *ch
 static muster_status greet(muster_parameters *parameters, muster_error *error)
 {
     Muster__V1__ParameterHello *hello = &parameters->hello;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, KIND(HELLO));
         channel->request.hello = hello;
         channel->request.step = parameters->status.step;
@@ -95,8 +93,7 @@ static muster_status greet(muster_parameters *parameters, muster_error *error)
 
     hello->is_resuming = true;
     hello->sure_step = hello->is_asynchronous ? 0 : UINT64_MAX;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         hello->first_step = MAX(hello->first_step, channel->reply->step);
         hello->sure_step = MIN(hello->sure_step, channel->reply->least_step);
     }
@@ -113,8 +110,7 @@ static muster_status link_all(muster_parameters *parameters, muster_error *error
     if (status != MUSTER_OK)
         return status;
     rearrange(parameters, signs);
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         if (status == MUSTER_OK && channel->pair == NULL)
             status = pair_with(parameters, channel, error);
     }
@@ -155,8 +151,7 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
 
 void links_close(muster_parameters *parameters)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         if (channel->pair != NULL)
             channel_ask(channel, KIND(GOODBYE));
     }

@@ -65,8 +65,8 @@ struct muster_parameters {
     struct channel channels[LIMIT_SERVERS];
 };
 
-#define EACH_CHANNEL(each, parameters) \
-    for (struct channel *each = (parameters)->channels;                                         \
+#define EACH_CHANNEL(each, parameters)                                                             \
+    for (struct channel *each = (parameters)->channels;                                            \
          (each) < (parameters)->channels + (parameters)->status.servers; (each)++)
 
 /* A tensor of a call, once it has been checked. */

@@ -112,8 +112,7 @@ static void pack_values(muster_parameters *parameters, const struct piece *piece
                    piece->values + i * shape->width, row_bytes_of(piece));
     if (shape->width != 0)
         return;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         const struct stretch part = elements_of_shards(shape->count, channel->shards);
         parcel_add(&channel->outgoing, piece->values + part.first,
                    stretch_size(part) * sizeof(float));
@@ -123,8 +122,7 @@ static void pack_values(muster_parameters *parameters, const struct piece *piece
 void pieces_pack(muster_parameters *parameters, Muster__V1__ParameterRequest__Kind kind,
                  const struct piece *pieces, size_t count, bool with_values)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, kind);
     }
     for (size_t i = 0; i < count; i++)

@@ -17,8 +17,7 @@ struct outcome {
 static bool take_replies(muster_parameters *parameters, struct outcome *outcome)
 {
     bool is_pending = false;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         const Muster__V1__ParameterReply *reply = channel->reply;
         if (reply != NULL && reply->is_pending) {
             channel_ask(channel, KIND(AWAIT));
@@ -39,8 +38,7 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
     const struct piece_list *list = context;
     const uint64_t step = parameters->status.step + 1;
     pieces_pack(parameters, KIND(PUSH), list->pieces, list->count, true);
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel->request.step = step;
     }
     struct outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};

@@ -58,8 +58,7 @@ static void note_failure(muster_parameters *parameters, struct channel *channel,
 {
     if (channel->error.status == MUSTER_OK || error->status == MUSTER_CANCELLED)
         channel->error = *error;
-    EACH_CHANNEL(other, parameters)
-    {
+    EACH_CHANNEL (other, parameters) {
         if (!other->is_asked || (other != channel && error->status != MUSTER_CANCELLED))
             continue;
         muster_comm_abort(other->pair, error->message);
@@ -78,8 +77,7 @@ static void settle(muster_parameters *parameters, struct channel *channel, muste
 
 static void settle_all(muster_parameters *parameters)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         for (size_t i = 0; i < FRAMES_IN_FLIGHT; i++)
             settle(parameters, channel, &channel->in_flight[i]);
     }
@@ -94,10 +92,10 @@ static void start(muster_parameters *parameters, struct channel *channel, bool i
         return;
     muster_error error;
     const muster_status status =
-        is_send ? muster_start_send(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot,
-                                    &error)
-                : muster_start_receive(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot,
-                                       &error);
+        is_send
+            ? muster_start_send(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot, &error)
+            : muster_start_receive(channel->pair, data, bytes, MUSTER_U8, PAIR_SERVER, 0, slot,
+                                   &error);
     if (status != MUSTER_OK)
         note_failure(parameters, channel, &error);
 }
@@ -105,14 +103,12 @@ static void start(muster_parameters *parameters, struct channel *channel, bool i
 /* A frame for each server in turn, so that all links are busy. */
 static void start_frames(muster_parameters *parameters, bool is_send)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel->staged_bytes = 0;
     }
     for (size_t index = 0, moved = 1; moved > 0; index++) {
         moved = 0;
-        EACH_CHANNEL(channel, parameters)
-        {
+        EACH_CHANNEL (channel, parameters) {
             const struct parcel *parcel = is_send ? &channel->outgoing : &channel->incoming;
             if (!is_in_round(channel) || index >= parcel_frames(parcel) ||
                 (!is_send && channel->reply->status != MUSTER_OK))
@@ -127,8 +123,7 @@ static void start_frames(muster_parameters *parameters, bool is_send)
 
 static void exchange(muster_parameters *parameters)
 {
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         if (!channel->is_asked)
             continue;
         uint8_t *text = channel->encoded.memory;
@@ -137,13 +132,11 @@ static void exchange(muster_parameters *parameters)
               buffer_size(&channel->encoded) - sizeof(struct head));
     }
     start_frames(parameters, true);
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         start(parameters, channel, false, &channel->head, sizeof channel->head);
     }
     settle_all(parameters);
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         muster_error error;
         if (is_in_round(channel) &&
             head_finish(channel->pair, &channel->head, &muster__v1__parameter_reply__descriptor,
@@ -200,8 +193,7 @@ muster_status round_run(muster_parameters *parameters, muster_error *error)
     bool is_whole = true;
     arena_fini(&parameters->replies);
     parameters->replies = MESSAGE_ARENA_INIT;
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         channel->reply = NULL;
         channel->error.status = MUSTER_OK;
         is_whole &= !channel->is_asked || encode(parameters, channel);
@@ -210,8 +202,7 @@ muster_status round_run(muster_parameters *parameters, muster_error *error)
         exchange(parameters);
 
     muster_status status = is_whole ? MUSTER_OK : error_no_memory(error);
-    EACH_CHANNEL(channel, parameters)
-    {
+    EACH_CHANNEL (channel, parameters) {
         if (is_whole && channel->is_asked)
             conclude(parameters, channel);
         if (weight_of(channel->error.status) > weight_of(status))

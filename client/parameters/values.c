@@ -16,8 +16,7 @@ static void visit_destinations(muster_parameters *parameters, const struct piece
                 piece->values + i * shape->width, shape->width * sizeof(float));
         if (shape->width != 0)
             continue;
-        EACH_CHANNEL(channel, parameters)
-        {
+        EACH_CHANNEL (channel, parameters) {
             const struct stretch part = elements_of_shards(shape->count, channel->shards);
             act(&channel->incoming, piece->values + part.first, stretch_size(part) * sizeof(float));
         }

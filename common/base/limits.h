@@ -149,8 +149,8 @@ enum {
     LIMIT_PARAMETER_WORKERS = 512,
     LIMIT_RECEIPTS_OF_SHARD = 2 * LIMIT_PARAMETER_WORKERS,
     LIMIT_ROW_WIDTH = 65536,
-    LIMIT_ROW_BYTES = 1024 * MIB, /* Ids and values, in one call. */
-    LIMIT_PAIRING_MS = 5000,      /* For a worker and a server to form their link. */
+    LIMIT_ROW_BYTES = 1024 * MIB,            /* Ids and values, in one call. */
+    LIMIT_PAIRING_MS = 5000,                 /* For a worker and a server to form their link. */
     LIMIT_PAIRINGS = LIMIT_NODE_WAITERS / 2, /* That one server has under way. */
     LIMIT_PARAMETER_HEAD_BYTES = 4 * MIB,    /* A request, without its payload. */
     LIMIT_FRAME_BYTES = 16 * MIB,            /* One message of a payload. */

@@ -1,6 +1,7 @@
 /* musterd server. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/parse.h"
 #include "common/base/text.h"
@@ -18,12 +19,16 @@ struct server_daemon {
     const char *state_path;
     const char *memory_budget;
     const char *peer_listen;
+    const char *checkpoint_interval;
+    const char *parameter_memory;
+    struct parameter_server_options parameter_options;
     int64_t memory_budget_bytes;
     muster_node_options node;
 
     struct premises premises;
     struct desk *desk;
     struct council *council;
+    struct parameter_server *parameters;
     struct front *front;
     struct engine *engine;
 };
@@ -83,6 +88,23 @@ static muster_status read_budget(struct server_daemon *server, muster_error *err
                : error_wrap(error, status, "--memory-budget is \"%.40s\"", server->memory_budget);
 }
 
+static muster_status read_parameter_options(struct server_daemon *server, muster_error *error)
+{
+    struct parameter_server_options *options = &server->parameter_options;
+    *options = (struct parameter_server_options){&server->daemon.log, server->state_path,
+                                                 .memory_bytes = sysconf(_SC_PHYS_PAGES) *
+                                                                 sysconf(_SC_PAGESIZE)};
+    if (parse_duration(server->checkpoint_interval, 1, &options->checkpoint_interval_ms, error) !=
+        MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--checkpoint-interval is \"%.40s\"",
+                          server->checkpoint_interval);
+    if (server->parameter_memory != NULL &&
+        parse_size(server->parameter_memory, &options->memory_bytes, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--parameter-memory is \"%.40s\"",
+                          server->parameter_memory);
+    return MUSTER_OK;
+}
+
 static muster_status configure(struct server_daemon *server, const struct daemon_flags *given,
                                muster_error *error)
 {
@@ -90,6 +112,7 @@ static muster_status configure(struct server_daemon *server, const struct daemon
     if (daemon_configure(&server->daemon, IDENTITY_SERVER, SERVER_PORT, given, settings, error) !=
             MUSTER_OK ||
         read_budget(server, error) != MUSTER_OK ||
+        read_parameter_options(server, error) != MUSTER_OK ||
         settings_set(settings, SETTING_LISTEN, SOURCE_OPTION, "--peer-listen", server->peer_listen,
                      error) != MUSTER_OK ||
         settings_read_launchers(settings, error) != MUSTER_OK)
@@ -130,6 +153,7 @@ static muster_status open_doors(struct server_daemon *server, muster_error *erro
     if (status == MUSTER_OK)
         status = engine_new(daemon->loop,
                             &(struct engine_options){&daemon->log, server->desk, server->council,
+                                                     server->parameters,
                                                      is_in_job ? &server->node : NULL},
                             &server->engine, error);
     return status;
@@ -143,6 +167,7 @@ static void renew(void *server, struct credentials *credentials)
 static void write_metrics(void *server, struct metrics_page *page)
 {
     front_write_metrics(((struct server_daemon *)server)->front, page);
+    parameter_server_write_metrics(((struct server_daemon *)server)->parameters, page);
 }
 
 static muster_status serve(struct server_daemon *server, muster_error *error)
@@ -158,6 +183,8 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
             council_new(&(struct council_options){server->desk, &daemon->log,
                                                   server->premises.workshop, server->plan_path},
                         &server->council, error);
+    if (status == MUSTER_OK)
+        status = parameter_server_new(&server->parameter_options, &server->parameters, error);
     if (status == MUSTER_OK)
         status = open_doors(server, error);
     if (status != MUSTER_OK)
@@ -179,6 +206,7 @@ static int run_to_end(struct server_daemon *server, const char *command)
     if (status != MUSTER_OK)
         daemon_complain(&server->daemon, command, &error);
     front_free(server->front);
+    parameter_server_free(server->parameters);
     council_free(server->council);
     desk_free(server->desk);
     premises_fini(&server->premises);
@@ -189,7 +217,7 @@ static int run_to_end(struct server_daemon *server, const char *command)
 int command_server(int argc, char **argv)
 {
     struct daemon_flags given = {0};
-    struct server_daemon server = {.memory_budget = "512M"};
+    struct server_daemon server = {.memory_budget = "512M", .checkpoint_interval = "1m"};
     const struct flag flags[] = {
         {"listen", "HOST:PORT", "default :7471, on loopback with --insecure; 0 picks a port",
          &given.listen},
@@ -197,6 +225,10 @@ int command_server(int argc, char **argv)
         {"state", "DIR", "where models and checkpoints outlive a restart", &server.state_path},
         {"memory-budget", "SIZE", "however many clients come (default 512M)",
          &server.memory_budget},
+        {"checkpoint-interval", "DURATION", "between checkpoints of the parameters (default 1m)",
+         &server.checkpoint_interval},
+        {"parameter-memory", "SIZE", "for parameters and pushes (default: all the host has)",
+         &server.parameter_memory},
         {"peer-listen", "HOST:PORT", "where the job's nodes connect (MUSTER_LISTEN)",
          &server.peer_listen},
         DAEMON_FLAGS(given),

@@ -72,7 +72,7 @@ static muster_status take_turns(struct engine *engine, muster_comm *world, muste
             status = commit(engine, world, &is_resize_due, error);
         }
         if (status == MUSTER_OK && is_resize_due && council_hold(council))
-            break;
+            return parameter_server_hand_over(engine->options.parameters, world, error);
     }
     return status;
 }
@@ -84,7 +84,11 @@ static muster_status convene(struct engine *engine, muster_comm *world, muster_e
     if (size > LIMIT_SERVERS)
         return error_set(error, rank >= LIMIT_SERVERS ? MUSTER_UNIMPLEMENTED : MUSTER_OUT_OF_RANGE,
                          "%d servers are more than the limit of %d", size, LIMIT_SERVERS);
-    const muster_status status = council_convene(engine->options.council, world, error);
+    muster_status status = world != NULL ? parameter_server_convene(engine->options.parameters,
+                                                                    engine->node, world, error)
+                                         : MUSTER_OK;
+    if (status == MUSTER_OK)
+        status = council_convene(engine->options.council, world, error);
     if (status == MUSTER_OK && world != NULL)
         log_write(engine->options.log, LOG_LEVEL_INFO, "serving as rank %d of %d", rank, size);
     return status;
@@ -96,6 +100,7 @@ static muster_status serve(struct engine *engine, muster_comm *world, muster_err
     muster_status status = convene(engine, world, error);
     if (status == MUSTER_OK)
         status = take_turns(engine, world, error);
+    parameter_server_adjourn(engine->options.parameters);
     if (status == MUSTER_OK || engine->is_stopping) {
         council_adjourn(engine->options.council, engine->is_stopping || engine->is_done
                                                      ? "the server is stopping"
@@ -158,6 +163,9 @@ static muster_status serve_job(struct engine *engine, muster_error *error)
         status = serve_worlds(engine, error);
     else if (is_no_longer_needed(engine, error))
         engine->is_done = true;
+    muster_error problem;
+    if (parameter_server_leave(engine->options.parameters, &problem) != MUSTER_OK)
+        log_write(engine->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
     if (engine->is_done) {
         log_write(engine->options.log, LOG_LEVEL_INFO, "the job no longer needs this server");
         status = engine->node != NULL ? muster_node_finish(engine->node, error) : MUSTER_OK;

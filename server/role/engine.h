@@ -1,11 +1,13 @@
 /* A server's second thread. It joins the job, forms the servers' world again after each loss or
- * change of size, and runs the council in it. A server that stands alone only does the last. */
+ * change of size, and runs the council and the parameter server in it. A server that stands alone
+ * only runs the council. */
 #pragma once
 
 #include <muster/node.h>
 
 #include "common/net/loop.h"
 #include "server/federation/council.h"
+#include "server/parameters/parameter_server.h"
 
 struct engine;
 
@@ -13,6 +15,7 @@ struct engine_options {
     struct log *log;
     struct desk *desk;
     struct council *council;
+    struct parameter_server *parameters;
     const muster_node_options *node; /* NULL to stand alone. It must outlive the engine. */
 };
 

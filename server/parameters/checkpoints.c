@@ -1,0 +1,333 @@
+#include "server/parameters/checkpoints.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <openssl/sha.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+
+#define MAGIC "MUSTERPS"
+#define DRAFT_NAME "draft"
+
+enum {
+    FORMAT_VERSION = 1,
+    NUMBER_DIGITS = 16
+};
+
+struct preamble {
+    char magic[sizeof MAGIC - 1];
+    uint64_t version;
+    uint64_t lineage;
+};
+
+static const char *suffix_of(bool is_whole)
+{
+    return is_whole ? ".whole" : ".added";
+}
+
+static bool is_of_kind(const char *name, bool is_whole)
+{
+    return strspn(name, "0123456789") == NUMBER_DIGITS &&
+           strcmp(name + NUMBER_DIGITS, suffix_of(is_whole)) == 0;
+}
+
+static uint64_t number_of(const struct dirent *entry)
+{
+    return strtoull(entry->d_name, NULL, 10);
+}
+
+static int is_ours(const struct dirent *entry)
+{
+    return is_of_kind(entry->d_name, true) || is_of_kind(entry->d_name, false);
+}
+
+static void entries_free(struct dirent **entries, int count)
+{
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free(entries);
+}
+
+static EVP_MD_CTX *digest_new(void)
+{
+    EVP_MD_CTX *digest = EVP_MD_CTX_new();
+    if (digest != NULL && EVP_DigestInit_ex(digest, EVP_sha256(), NULL) == 1)
+        return digest;
+    EVP_MD_CTX_free(digest);
+    return NULL;
+}
+
+static void write_out(struct draft *draft, const void *bytes, size_t size)
+{
+    if (draft->error.status != MUSTER_OK)
+        return;
+    EVP_DigestUpdate(draft->digest, bytes, size);
+    file_write_at(draft->fd, bytes, size, draft->size, &draft->error);
+    draft->size += size;
+}
+
+void draft_begin(struct draft *draft, struct checkpoints *checkpoints, uint64_t lineage)
+{
+    const char *directory = checkpoints->directory.text;
+    *draft = (struct draft){checkpoints, -1, .digest = digest_new()};
+    if (draft->digest == NULL)
+        error_no_memory(&draft->error);
+    else if (file_make_directories(directory, 0700, &draft->error) == MUSTER_OK &&
+             (draft->fd = open(path_join(directory, DRAFT_NAME).text,
+                               O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) < 0)
+        error_system(&draft->error, MUSTER_FAILED_PRECONDITION, errno, "create a file");
+    write_out(draft, &(struct preamble){MAGIC, FORMAT_VERSION, lineage}, sizeof(struct preamble));
+}
+
+void draft_add(struct draft *draft, struct buffer *packed, bool is_packed)
+{
+    const uint64_t size = buffer_size(packed);
+    if (!is_packed && draft->error.status == MUSTER_OK)
+        error_no_memory(&draft->error);
+    write_out(draft, &size, sizeof size);
+    write_out(draft, buffer_data(packed), size);
+    buffer_consume(packed, size);
+}
+
+/* Keeps the whole one before this, and its additions, in case this one is damaged later. */
+static void sweep(const struct checkpoints *checkpoints)
+{
+    struct dirent **entries = NULL;
+    const int count = scandir(checkpoints->directory.text, &entries, is_ours, NULL);
+    for (int i = 0; i < count; i++) {
+        const uint64_t number = number_of(entries[i]);
+        const bool is_damaged = is_of_kind(entries[i]->d_name, true) &&
+                                number > checkpoints->last_whole &&
+                                number < checkpoints->last_number;
+        if (number < checkpoints->last_whole || is_damaged)
+            unlink(path_join(checkpoints->directory.text, entries[i]->d_name).text);
+    }
+    entries_free(entries, count);
+}
+
+muster_status draft_commit(struct draft *draft, bool is_whole, muster_error *error)
+{
+    struct checkpoints *checkpoints = draft->checkpoints;
+    const struct path from = path_join(checkpoints->directory.text, DRAFT_NAME);
+    char name[32] = "";
+    text_append(name, sizeof name, "%0*" PRIu64 "%s", NUMBER_DIGITS, ++checkpoints->last_number,
+                suffix_of(is_whole));
+
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    write_out(draft, &(uint64_t){0}, sizeof(uint64_t));
+    if (draft->error.status == MUSTER_OK) {
+        EVP_DigestFinal_ex(draft->digest, digest, NULL);
+        file_write_at(draft->fd, digest, sizeof digest, draft->size, &draft->error);
+    }
+    if (draft->error.status == MUSTER_OK)
+        file_commit(draft->fd, from.text, path_join(checkpoints->directory.text, name).text,
+                    &draft->error);
+    EVP_MD_CTX_free(draft->digest);
+    if (draft->fd >= 0)
+        close(draft->fd);
+
+    if (draft->error.status != MUSTER_OK) {
+        unlink(from.text);
+        /* Whatever the system called it, trying again at once would not help. */
+        draft->error.status = MUSTER_RESOURCE_EXHAUSTED;
+        error_prepend(&draft->error, "checkpoint in %.200s", checkpoints->directory.text);
+        return error_copy(error, &draft->error);
+    }
+    if (is_whole) {
+        sweep(checkpoints);
+        checkpoints->last_whole = checkpoints->last_number;
+    }
+    return MUSTER_OK;
+}
+
+struct reading {
+    int fd;
+    uint64_t offset;
+    uint64_t left;
+    EVP_MD_CTX *digest;
+    struct buffer bytes; /* What was read last. */
+};
+
+static muster_status read_next(struct reading *reading, uint64_t size, muster_error *error)
+{
+    if (size > reading->left)
+        return error_set(error, MUSTER_DATA_LOSS, "it ends too early");
+    uint8_t *room = buffer_reserve(&reading->bytes, size);
+    if (room == NULL)
+        return error_no_memory(error);
+    if (file_read_at(reading->fd, room, size, reading->offset, error) != MUSTER_OK)
+        return MUSTER_DATA_LOSS;
+    if (size < reading->left)
+        EVP_DigestUpdate(reading->digest, room, size);
+    reading->offset += size;
+    reading->left -= size;
+    return MUSTER_OK;
+}
+
+static muster_status read_preamble(struct reading *reading, uint64_t *lineage, muster_error *error)
+{
+    const muster_status status = read_next(reading, sizeof(struct preamble), error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct preamble *preamble = (const void *)reading->bytes.memory;
+    *lineage = preamble->lineage;
+    if (memcmp(preamble->magic, MAGIC, sizeof preamble->magic) != 0 || preamble->version == 0)
+        return error_set(error, MUSTER_DATA_LOSS, "it does not begin like a checkpoint");
+    if (preamble->version > FORMAT_VERSION)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "its format is %" PRIu64 ", and release %s reads up to %d",
+                         preamble->version, MUSTER_VERSION_TEXT, FORMAT_VERSION);
+    return MUSTER_OK;
+}
+
+static muster_status read_contents(struct reading *reading, struct budget *budget,
+                                   struct holdings *holdings, muster_error *error)
+{
+    muster_status status = read_preamble(reading, &holdings->lineage, error);
+    while (status == MUSTER_OK &&
+           (status = read_next(reading, sizeof(uint64_t), error)) == MUSTER_OK) {
+        const uint64_t size = *(const uint64_t *)reading->bytes.memory;
+        if (size == 0)
+            break;
+        struct shard *shard;
+        status = read_next(reading, size, error);
+        if (status == MUSTER_OK)
+            status = shard_unpack(reading->bytes.memory, size, budget, &shard, error);
+        if (status == MUSTER_OK) {
+            shard_free(holdings->shards[shard->index]);
+            holdings->shards[shard->index] = shard;
+        }
+    }
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (status == MUSTER_OK)
+        status = read_next(reading, sizeof digest, error);
+    if (status != MUSTER_OK)
+        return status;
+    EVP_DigestFinal_ex(reading->digest, digest, NULL);
+    return memcmp(digest, reading->bytes.memory, sizeof digest) == 0
+               ? MUSTER_OK
+               : error_set(error, MUSTER_DATA_LOSS, "its checksum is wrong");
+}
+
+void holdings_fini(struct holdings *holdings)
+{
+    for (size_t i = 0; i < SHARDS; i++)
+        shard_free(holdings->shards[i]);
+    *holdings = (struct holdings){0};
+}
+
+/* Into empty holdings, which stay so if it fails. */
+static muster_status read_file(const struct checkpoints *checkpoints, const char *name,
+                               struct budget *budget, struct holdings *holdings,
+                               muster_error *error)
+{
+    const struct path path = path_join(checkpoints->directory.text, name);
+    struct reading reading = {.digest = digest_new()};
+    struct stat about;
+    muster_status status;
+    reading.fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (reading.fd < 0 || fstat(reading.fd, &about) != 0) {
+        status = error_system(error, MUSTER_FAILED_PRECONDITION, errno, "open it");
+    } else {
+        reading.left = (uint64_t)about.st_size;
+        status = reading.digest != NULL ? read_contents(&reading, budget, holdings, error)
+                                        : error_no_memory(error);
+    }
+    if (reading.fd >= 0)
+        close(reading.fd);
+    EVP_MD_CTX_free(reading.digest);
+    buffer_fini(&reading.bytes);
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    holdings_fini(holdings);
+    return error_wrap(error, status, "read the checkpoint %.300s", path.text);
+}
+
+static bool merge(struct holdings *holdings, struct holdings *added)
+{
+    bool is_whole = true;
+    holdings->lineage = added->lineage;
+    for (uint32_t i = 0; i < SHARDS; i++) {
+        struct shard *from = added->shards[i];
+        struct slice *slice = from != NULL ? list_first(&from->slices) : NULL;
+        if (slice == NULL)
+            continue;
+        if (holdings->shards[i] == NULL && (holdings->shards[i] = shard_new(i)) == NULL)
+            return false;
+        const struct slice *former = shard_find(holdings->shards[i], slice->definition.name);
+        if (former != NULL && slice_is_used(former))
+            continue;
+        shard_release(from, slice);
+        is_whole &= shard_adopt(holdings->shards[i], slice);
+        holdings->shards[i]->changes++;
+    }
+    return is_whole;
+}
+
+struct recovery {
+    struct checkpoints *checkpoints;
+    struct budget *budget;
+    struct log *log;
+    struct holdings *holdings;
+    bool has_damage;
+};
+
+/* Damage is no failure yet: it gives MUSTER_OK, and leaves the holdings as they were. */
+static muster_status take_file(struct recovery *recovery, const struct dirent *entry,
+                               muster_error *error)
+{
+    const bool is_whole = is_of_kind(entry->d_name, true);
+    struct holdings added = {0};
+    muster_error problem;
+    muster_status status = read_file(recovery->checkpoints, entry->d_name, recovery->budget,
+                                     is_whole ? recovery->holdings : &added, &problem);
+    if (status == MUSTER_OK && is_whole)
+        recovery->checkpoints->last_whole = number_of(entry);
+    else if (status == MUSTER_OK && !merge(recovery->holdings, &added))
+        status = error_no_memory(&problem);
+    holdings_fini(&added);
+    if (status != MUSTER_DATA_LOSS)
+        return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &problem);
+    recovery->has_damage = true;
+    log_write(recovery->log, LOG_LEVEL_WARNING, "%s", problem.message);
+    return MUSTER_OK;
+}
+
+muster_status checkpoints_open(struct checkpoints *checkpoints, const char *state,
+                               struct budget *budget, struct log *log, struct holdings *holdings,
+                               muster_error *error)
+{
+    *checkpoints = (struct checkpoints){path_join(state, "parameters")};
+    const char *directory = checkpoints->directory.text;
+    unlink(path_join(directory, DRAFT_NAME).text);
+    struct dirent **entries = NULL;
+    const int count = scandir(directory, &entries, is_ours, alphasort);
+    if (count < 0 && errno != ENOENT)
+        return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "list %.300s", directory);
+    if (count > 0)
+        checkpoints->last_number = number_of(entries[count - 1]);
+
+    struct recovery recovery = {checkpoints, budget, log, holdings};
+    muster_status status = MUSTER_OK;
+    for (int i = count - 1; i >= 0 && status == MUSTER_OK && checkpoints->last_whole == 0; i--) {
+        if (is_of_kind(entries[i]->d_name, true))
+            status = take_file(&recovery, entries[i], error);
+    }
+    for (int i = 0; i < count && status == MUSTER_OK; i++) {
+        if (is_of_kind(entries[i]->d_name, false) &&
+            number_of(entries[i]) > checkpoints->last_whole)
+            status = take_file(&recovery, entries[i], error);
+    }
+    entries_free(entries, count);
+    if (status == MUSTER_OK && recovery.has_damage && holdings->lineage == 0)
+        return error_set(error, MUSTER_DATA_LOSS,
+                         "every checkpoint in %.300s is damaged; to start without these shards, "
+                         "move that directory away",
+                         directory);
+    return status;
+}

@@ -1,0 +1,47 @@
+/* A directory of checkpoints, whose format docs/parameters.md gives. A whole one has all that the
+ * server held. An addition has one new tensor, which spares a model of many tensors from being
+ * written again for each. One thread uses these at a time. */
+#pragma once
+
+#include <openssl/evp.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "server/parameters/shard.h"
+
+struct checkpoints {
+    struct path directory;
+    uint64_t last_number; /* Of any file. */
+    uint64_t last_whole;  /* Of the latest whole one that is known to be sound, or 0. */
+};
+
+struct holdings {
+    uint64_t lineage; /* Random, and the same for all shards of one model. */
+    struct shard *shards[SHARDS];
+};
+
+void holdings_fini(struct holdings *holdings);
+
+/* Reads the latest sound checkpoint and what was added since. With none, the holdings stay empty;
+ * but if there are only damaged ones, or one from a later release, it fails. */
+muster_status checkpoints_open(struct checkpoints *checkpoints, const char *state,
+                               struct budget *budget, struct log *log, struct holdings *holdings,
+                               muster_error *error);
+
+/* A file that is being written. After a failure the other calls do nothing, and the last gives it.
+ */
+struct draft {
+    struct checkpoints *checkpoints;
+    int fd;
+    uint64_t size;
+    EVP_MD_CTX *digest;
+    muster_error error;
+};
+
+void draft_begin(struct draft *draft, struct checkpoints *checkpoints, uint64_t lineage);
+
+/* Writes what shard_pack made, unless that failed, and empties the buffer. */
+void draft_add(struct draft *draft, struct buffer *packed, bool is_packed);
+
+/* A whole one then replaces all that came before the last whole one. */
+muster_status draft_commit(struct draft *draft, bool is_whole, muster_error *error);

@@ -1,0 +1,179 @@
+/* Making tensors and tables, as client/parameters/declare.c describes. */
+#include "server/parameters/parts.h"
+
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+/* Sets a bit for each shard that should get the request's values. */
+static muster_status find_needs(const struct attendant *attendant, uint64_t *shards,
+                                muster_error *error)
+{
+    const Muster__V1__ParameterRequest *request = attendant->request;
+    *shards = 0;
+    if (definition_check(request->definition, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    EACH_OWN_SHARD (shard, attendant->server) {
+        const struct slice *slice = shard_find(shard, request->definition->name);
+        if (slice == NULL && shard->slices.count >= LIMIT_TENSORS)
+            return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                             "it has the limit of %d tensors and tables", LIMIT_TENSORS);
+        const bool is_final = slice != NULL && (shard->index == 0 || slice_is_used(slice));
+        const bool is_alike =
+            slice != NULL &&
+            definition_compare(&slice->definition, request->definition, error) == MUSTER_OK;
+        if (is_final && !is_alike)
+            return MUSTER_ALREADY_EXISTS;
+        if (request->kind == KIND(FILL) && slice != NULL && slice->ticket > request->ticket)
+            return error_set(error, MUSTER_UNAVAILABLE, "another worker has claimed the name");
+        if (!is_final && (!is_alike || request->overwrites))
+            *shards |= 1ULL << shard->index;
+    }
+    return MUSTER_OK;
+}
+
+muster_status declarations_probe(struct attendant *attendant, muster_error *error)
+{
+    uint64_t shards;
+    const muster_status status = find_needs(attendant, &shards, error);
+    attendant->reply.needs_values = shards != 0;
+    attendant->reply.is_committed = attendant->server->own.first == 0 && (shards & 1) == 0;
+    return status;
+}
+
+static bool is_claimed_by_another(const struct attendant *attendant, const char *name)
+{
+    LIST_EACH (const struct attendant, other, &attendant->server->attendants, in_server) {
+        if (other != attendant && strcmp(other->claim, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+muster_status declarations_claim(struct attendant *attendant, muster_error *error)
+{
+    struct parameter_server *server = attendant->server;
+    if (definition_check(attendant->request->definition, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    const char *name = attendant->request->definition->name;
+    const int64_t hold_ms = clock_now_ms() + LIMIT_PARAMETER_HOLD_MS;
+    while (is_claimed_by_another(attendant, name) &&
+           thread_condition_wait(&server->has_news, &server->mutex, hold_ms))
+        continue;
+    const muster_status status = requests_check_layout(attendant, error);
+    attendant->reply.is_pending = is_claimed_by_another(attendant, name);
+    if (status == MUSTER_OK && !attendant->reply.is_pending) {
+        TEXT_COPY(attendant->claim, name);
+        attendant->reply.ticket = ++server->tickets;
+    }
+    return status;
+}
+
+static muster_status check_fill(const struct attendant *attendant, uint64_t *shards,
+                                muster_error *error)
+{
+    const struct parameter_server *server = attendant->server;
+    const Muster__V1__TableDefinition *definition = attendant->request->definition;
+    muster_status status = requests_check_layout(attendant, error);
+    if (status == MUSTER_OK)
+        status = find_needs(attendant, shards, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (server->own.first == 0 && strcmp(attendant->claim, definition->name) != 0)
+        return error_set(error, MUSTER_UNAVAILABLE, "the claim on the name has lapsed");
+    const size_t count = definition->width == 0
+                             ? stretch_size(elements_of_shards(definition->count, server->own))
+                             : 0;
+    if (attendant->payload_bytes != count * sizeof(float))
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the frames do not fit the tensor");
+    return attendant->has_flaw ? parameter_check_values(attendant->payload.memory, count, error)
+                               : MUSTER_OK;
+}
+
+static muster_status make_slice(const struct attendant *attendant, uint32_t shard,
+                                struct slice **out, muster_error *error)
+{
+    struct parameter_server *server = attendant->server;
+    const Muster__V1__TableDefinition *definition = attendant->request->definition;
+    struct slice *slice = *out = slice_new(definition, shard, &server->budget);
+    if (slice == NULL)
+        return error_no_memory(error);
+    slice->ticket = attendant->request->ticket;
+    if (!slice_is_dense(slice))
+        return MUSTER_OK;
+    const muster_status status = slice_reserve(slice, 1, false, error);
+    if (status != MUSTER_OK)
+        return status;
+    const size_t before = stretch_size(
+        elements_of_shards(definition->count, (struct stretch){server->own.first, shard}));
+    float *weights = slice_append(slice, 0);
+    memcpy(weights, (const float *)attendant->payload.memory + before,
+           slice->width * sizeof(float));
+    memset(weights + slice->width, 0, (slice->row_floats - slice->width) * sizeof(float));
+    return MUSTER_OK;
+}
+
+static muster_status store(struct parameter_server *server, struct slice *const *slices,
+                           muster_error *error)
+{
+    struct buffer packed = {0};
+    struct draft draft;
+    draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
+    for (size_t i = 0; i < SHARDS; i++) {
+        if (slices[i] != NULL)
+            draft_add(&draft, &packed, slice_pack(slices[i], &packed));
+    }
+    buffer_fini(&packed);
+    return draft_commit(&draft, false, error);
+}
+
+static muster_status install(struct parameter_server *server, struct slice **slices,
+                             muster_error *error)
+{
+    bool is_whole = true;
+    pthread_mutex_lock(&server->mutex);
+    EACH_OWN_SHARD (shard, server) {
+        struct slice *slice = slices[shard->index];
+        const struct slice *former =
+            slice != NULL ? shard_find(shard, slice->definition.name) : NULL;
+        if (slice == NULL || (former != NULL && slice_is_used(former)))
+            continue;
+        /* Pushes that are waiting may point into it. */
+        if (former != NULL)
+            steps_withdraw_all(server);
+        slices[shard->index] = NULL;
+        is_whole &= shard_adopt(shard, slice);
+        shard->changes++;
+    }
+    server->changes++;
+    pthread_mutex_unlock(&server->mutex);
+    return is_whole ? MUSTER_OK : error_no_memory(error);
+}
+
+/* No worker can see the tensor until it is on the disk. Steps go on meanwhile. */
+muster_status declarations_fill(struct attendant *attendant, muster_error *error)
+{
+    struct parameter_server *server = attendant->server;
+    if (!attendant->request->has_values)
+        return MUSTER_OK;
+    uint64_t shards = 0;
+    pthread_mutex_lock(&server->disk);
+    pthread_mutex_lock(&server->mutex);
+    muster_status status = check_fill(attendant, &shards, error);
+    pthread_mutex_unlock(&server->mutex);
+
+    struct slice *slices[SHARDS] = {NULL};
+    for (uint32_t i = 0; status == MUSTER_OK && i < SHARDS; i++) {
+        if ((shards >> i & 1) != 0)
+            status = make_slice(attendant, i, &slices[i], error);
+    }
+    if (status == MUSTER_OK && shards != 0 && server->options.state != NULL)
+        status = store(server, slices, error);
+    if (status == MUSTER_OK && shards != 0)
+        status = install(server, slices, error);
+    pthread_mutex_unlock(&server->disk);
+    for (size_t i = 0; i < SHARDS; i++)
+        slice_free(slices[i]);
+    return status;
+}

@@ -1,0 +1,78 @@
+/* The keeper: a thread that writes checkpoints, and lets go of shards that have moved. */
+#include "server/parameters/parts.h"
+
+#include "common/base/clock.h"
+
+/* Steps go on between shards, and wait only while one is copied. */
+muster_status keeper_save(struct parameter_server *server, muster_error *error)
+{
+    pthread_mutex_lock(&server->mutex);
+    const uint64_t changes = server->changes;
+    pthread_mutex_unlock(&server->mutex);
+    if (server->options.state == NULL || changes == server->saved_changes)
+        return MUSTER_OK;
+
+    struct buffer packed = {0};
+    struct draft draft;
+    draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
+    for (size_t i = 0; i < SHARDS && draft.error.status == MUSTER_OK; i++) {
+        const struct shard *shard = server->holdings.shards[i];
+        if (shard == NULL)
+            continue;
+        pthread_mutex_lock(&server->mutex);
+        const bool is_packed = shard_pack(shard, &packed);
+        pthread_mutex_unlock(&server->mutex);
+        draft_add(&draft, &packed, is_packed);
+    }
+    buffer_fini(&packed);
+    const muster_status status = draft_commit(&draft, true, error);
+    if (status == MUSTER_OK)
+        server->saved_changes = changes;
+    server->tallies.checkpoints += status == MUSTER_OK;
+    server->tallies.failed_checkpoints += status != MUSTER_OK;
+    return status;
+}
+
+/* They were kept in case the scale-out that took them was rolled back. */
+static void drop_spares(struct parameter_server *server)
+{
+    pthread_mutex_lock(&server->mutex);
+    const bool is_due = clock_now_ms() >= server->spares_due_ms;
+    for (size_t i = 0; is_due && i < SHARDS; i++) {
+        struct shard **shard = &server->holdings.shards[i];
+        if (*shard == NULL || (i >= server->own.first && i < server->own.end))
+            continue;
+        server->changes += (*shard)->changes > 0;
+        shard_free(*shard);
+        *shard = NULL;
+    }
+    if (is_due)
+        server->spares_due_ms = DEADLINE_NEVER;
+    pthread_mutex_unlock(&server->mutex);
+}
+
+void *keeper_run(void *context)
+{
+    struct parameter_server *server = context;
+    int64_t save_ms = clock_now_ms() + server->options.checkpoint_interval_ms;
+    for (;;) {
+        pthread_mutex_lock(&server->mutex);
+        while (!server->is_ending && thread_condition_wait(&server->has_chore, &server->mutex,
+                                                           MIN(save_ms, server->spares_due_ms)))
+            continue;
+        const bool is_ending = server->is_ending;
+        pthread_mutex_unlock(&server->mutex);
+        if (is_ending)
+            return NULL;
+
+        muster_error error;
+        pthread_mutex_lock(&server->disk);
+        drop_spares(server);
+        if (clock_now_ms() >= save_ms) {
+            if (keeper_save(server, &error) != MUSTER_OK)
+                log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", error.message);
+            save_ms = clock_now_ms() + server->options.checkpoint_interval_ms;
+        }
+        pthread_mutex_unlock(&server->disk);
+    }
+}

@@ -1,0 +1,135 @@
+/* The parameter server's life, and its metrics. */
+#include "server/parameters/parts.h"
+
+#include <inttypes.h>
+#include <muster/job.h>
+
+#include "common/base/clock.h"
+
+static void announce_recovery(const struct parameter_server *server)
+{
+    size_t count = 0;
+    uint64_t step = UINT64_MAX;
+    for (size_t i = 0; i < SHARDS; i++) {
+        const struct shard *shard = server->holdings.shards[i];
+        count += shard != NULL;
+        step = shard != NULL ? MIN(step, shard->step) : step;
+    }
+    if (count > 0)
+        log_write(server->options.log, LOG_LEVEL_INFO,
+                  "parameters: recovered %zu shards at step %" PRIu64, count, step);
+}
+
+muster_status parameter_server_new(const struct parameter_server_options *options,
+                                   struct parameter_server **out, muster_error *error)
+{
+    struct parameter_server *server = calloc(1, sizeof *server);
+    if (server == NULL)
+        return error_no_memory(error);
+    server->options = *options;
+    server->budget.limit_bytes = (size_t)options->memory_bytes;
+    server->posted_rank = -1;
+    server->spares_due_ms = DEADLINE_NEVER;
+    pthread_mutex_init(&server->disk, NULL);
+    pthread_mutex_init(&server->mutex, NULL);
+    thread_condition_init(&server->has_news);
+    thread_condition_init(&server->has_chore);
+
+    muster_status status = MUSTER_OK;
+    if (options->state != NULL)
+        status = checkpoints_open(&server->checkpoints, options->state, &server->budget,
+                                  options->log, &server->holdings, error);
+    if (status == MUSTER_OK) {
+        announce_recovery(server);
+        status = thread_start(&server->keeper, "muster-keeper", keeper_run, server, error);
+    }
+    server->has_keeper = status == MUSTER_OK;
+    if (status == MUSTER_OK)
+        *out = server;
+    else
+        parameter_server_free(server);
+    return status;
+}
+
+void parameter_server_free(struct parameter_server *server)
+{
+    if (server == NULL)
+        return;
+    pthread_mutex_lock(&server->mutex);
+    server->is_ending = true;
+    pthread_cond_broadcast(&server->has_chore);
+    pthread_mutex_unlock(&server->mutex);
+    if (server->has_keeper)
+        pthread_join(server->keeper, NULL);
+    holdings_fini(&server->holdings);
+    pthread_cond_destroy(&server->has_chore);
+    pthread_cond_destroy(&server->has_news);
+    pthread_mutex_destroy(&server->mutex);
+    pthread_mutex_destroy(&server->disk);
+    free(server);
+}
+
+void parameter_server_adjourn(struct parameter_server *server)
+{
+    /* If this fails, so has the node; and a node's routes go with it. */
+    if (server->posted_rank >= 0)
+        muster_route_delete(server->node, parameter_route(server->posted_rank).text, NULL);
+    server->posted_rank = -1;
+
+    pthread_mutex_lock(&server->disk);
+    pthread_mutex_lock(&server->mutex);
+    server->layout = 0;
+    server->spares_due_ms = DEADLINE_NEVER;
+    LIST_EACH (struct attendant, attendant, &server->attendants, in_server)
+        attendant->claim[0] = '\0';
+    steps_withdraw_all(server);
+    pthread_mutex_unlock(&server->mutex);
+    pthread_mutex_unlock(&server->disk);
+    server->tallies.shards = 0;
+}
+
+muster_status parameter_server_leave(struct parameter_server *server, muster_error *error)
+{
+    parameter_server_adjourn(server);
+    pthread_mutex_lock(&server->disk);
+    const muster_status status = keeper_save(server, error);
+    pthread_mutex_unlock(&server->disk);
+    if (server->node != NULL)
+        door_close(server);
+    server->has_roster = false;
+    return status;
+}
+
+void parameter_server_write_metrics(struct parameter_server *server, struct metrics_page *page)
+{
+    const struct tallies *tallies = &server->tallies;
+    const struct {
+        const char *name;
+        const char *help;
+        uint64_t value;
+    } families[] = {
+        {"muster_parameter_step", "The highest step that was applied.", tallies->step},
+        {"muster_parameter_shards", "Shards that are being served.", tallies->shards},
+        {"muster_parameter_workers", "Workers that steps wait for.", tallies->workers},
+        {"muster_parameter_waiting_pushes", "Pushes that wait for others.", tallies->waiting},
+        {"muster_parameter_memory_bytes", "Taken of --parameter-memory.",
+         server->budget.used_bytes},
+        {"muster_parameter_pushes_total", "Pushes that were applied.", tallies->pushes},
+        {"muster_parameter_late_pushes_total", "Pushes that came after their step.",
+         tallies->uncounted_pushes},
+        {"muster_parameter_refusals_total", "Requests that were refused.", tallies->refusals},
+        {"muster_parameter_laggards_total", "Workers that a step timeout left behind.",
+         tallies->laggards},
+        {"muster_parameter_lost_steps_total", "Steps that no checkpoint had.", tallies->lost_steps},
+        {"muster_parameter_received_bytes_total", "Ids and values from workers.",
+         tallies->received_bytes},
+        {"muster_parameter_sent_bytes_total", "Values to workers.", tallies->sent_bytes},
+        {"muster_parameter_moved_shards_total", "Shards taken over from other servers.",
+         tallies->moved_shards},
+        {"muster_parameter_checkpoints_total", "Whole checkpoints written.", tallies->checkpoints},
+        {"muster_parameter_failed_checkpoints_total", "Whole checkpoints that could not be.",
+         tallies->failed_checkpoints},
+    };
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        metrics_add_single(page, families[i].name, families[i].help, (double)families[i].value);
+}

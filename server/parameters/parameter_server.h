@@ -1,0 +1,45 @@
+/* The parameter server: this server's shards, and the threads that serve them to workers.
+ *
+ * It serves from convening to adjourning. In between it holds its shards and its workers' links,
+ * and tells the workers to look for the servers again. One thread makes these calls, but any may
+ * write the metrics. */
+#pragma once
+
+#include <muster/comm.h>
+
+#include "common/base/log.h"
+#include "server/standard/metrics_page.h"
+
+struct parameter_server;
+
+struct parameter_server_options {
+    struct log *log;
+    const char *state; /* The directory, or NULL to keep nothing. */
+    int64_t checkpoint_interval_ms;
+    int64_t memory_bytes;
+};
+
+/* Reads the checkpoints. */
+muster_status parameter_server_new(const struct parameter_server_options *options,
+                                   struct parameter_server **out, muster_error *error);
+
+/* It must have left its node. Accepts NULL. */
+void parameter_server_free(struct parameter_server *server);
+
+/* A collective, which brings the best copy of each shard to the server that it now belongs to, and
+ * begins to serve. MUSTER_ALREADY_EXISTS: this server's shards are of another model. */
+muster_status parameter_server_convene(struct parameter_server *server, muster_node *node,
+                                       muster_comm *world, muster_error *error);
+
+/* A collective for a world that is about to be resized. It adjourns, and the servers that are to
+ * go pass on their shards. */
+muster_status parameter_server_hand_over(struct parameter_server *server, muster_comm *world,
+                                         muster_error *error);
+
+/* Call it before asking for the next world. */
+void parameter_server_adjourn(struct parameter_server *server);
+
+/* Before the node finishes or is freed: closes the links, and writes a last checkpoint. */
+muster_status parameter_server_leave(struct parameter_server *server, muster_error *error);
+
+void parameter_server_write_metrics(struct parameter_server *server, struct metrics_page *page);

@@ -1,0 +1,94 @@
+#include "server/parameters/shard.h"
+
+#include <string.h>
+
+struct shard *shard_new(uint32_t index)
+{
+    struct shard *shard = calloc(1, sizeof *shard);
+    if (shard != NULL)
+        shard->index = index;
+    return shard;
+}
+
+void shard_release(struct shard *shard, struct slice *slice)
+{
+    index_remove(&shard->slices_by_name, slice->definition.name);
+    list_remove(&slice->in_shard);
+}
+
+void shard_free(struct shard *shard)
+{
+    if (shard == NULL)
+        return;
+    LIST_EACH (struct slice, slice, &shard->slices, in_shard) {
+        shard_release(shard, slice);
+        slice_free(slice);
+    }
+    free(shard);
+}
+
+struct slice *shard_find(const struct shard *shard, const char *name)
+{
+    return INDEX_FIND(&shard->slices_by_name, name, struct slice, definition.name);
+}
+
+bool shard_adopt(struct shard *shard, struct slice *slice)
+{
+    struct slice *former = shard_find(shard, slice->definition.name);
+    if (former != NULL)
+        shard_release(shard, former);
+    slice_free(former);
+    if (!index_add(&shard->slices_by_name, slice->definition.name)) {
+        slice_free(slice);
+        return false;
+    }
+    list_append(&shard->slices, &slice->in_shard, slice);
+    return true;
+}
+
+/* Where the session's receipt is, or would go. */
+static size_t place_of(const struct shard *shard, uint64_t session)
+{
+    size_t low = 0;
+    for (size_t high = shard->receipt_count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (shard->receipts[middle].session < session)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static bool is_at(const struct shard *shard, size_t place, uint64_t session)
+{
+    return place < shard->receipt_count && shard->receipts[place].session == session;
+}
+
+uint64_t shard_counted_step(const struct shard *shard, uint64_t session)
+{
+    const size_t place = place_of(shard, session);
+    return is_at(shard, place, session) ? shard->receipts[place].step : 0;
+}
+
+static void forget_the_earliest(struct shard *shard)
+{
+    struct receipt *earliest = shard->receipts;
+    const struct receipt *end = shard->receipts + shard->receipt_count--;
+    for (struct receipt *receipt = shard->receipts; receipt < end; receipt++)
+        earliest = receipt->step < earliest->step ? receipt : earliest;
+    memmove(earliest, earliest + 1, (size_t)(end - earliest - 1) * sizeof *earliest);
+}
+
+void shard_count(struct shard *shard, struct receipt receipt)
+{
+    size_t place = place_of(shard, receipt.session);
+    if (!is_at(shard, place, receipt.session)) {
+        if (shard->receipt_count == LIMIT_RECEIPTS_OF_SHARD)
+            forget_the_earliest(shard);
+        place = place_of(shard, receipt.session);
+        memmove(shard->receipts + place + 1, shard->receipts + place,
+                (shard->receipt_count++ - place) * sizeof receipt);
+    }
+    shard->receipts[place] = receipt;
+}

@@ -1,0 +1,124 @@
+#include "server/parameters/slice.h"
+
+#include <string.h>
+
+struct slice *slice_new(const Muster__V1__TableDefinition *definition, uint32_t shard,
+                        struct budget *budget)
+{
+    struct slice *slice = calloc(1, sizeof *slice);
+    if (slice == NULL)
+        return NULL;
+    definition_init(&slice->definition, definition);
+    slice->budget = budget;
+    slice->shard = shard;
+    slice->width = definition->width != 0
+                       ? definition->width
+                       : stretch_size(elements_of_shards(definition->count,
+                                                         (struct stretch){shard, shard + 1}));
+    slice->row_floats = slice->width * (1 + optimizer_slots(definition->optimizer));
+    return slice;
+}
+
+void slice_free(struct slice *slice)
+{
+    if (slice == NULL)
+        return;
+    block_fini(&slice->rows, slice->budget);
+    block_fini(&slice->floats, slice->budget);
+    block_fini(&slice->places, slice->budget);
+    free(slice);
+}
+
+/* Where the id is, or would go. The table is a power of two in size, and at most half full. */
+static uint32_t *place_of(const struct slice *slice, uint64_t id)
+{
+    uint32_t *places = slice->places.memory;
+    const size_t mask = slice->places.bytes / sizeof *places - 1;
+    size_t at = parameter_mix(id) & mask;
+    while (places[at] != 0 && slice_row(slice, places[at] - 1)->id != id)
+        at = (at + 1) & mask;
+    return &places[at];
+}
+
+muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, muster_error *error)
+{
+    if (rows <= slice->row_capacity)
+        return MUSTER_OK;
+    if (rows > LIMIT_SHARD_ROWS)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED, "a shard has the limit of %llu rows",
+                         LIMIT_SHARD_ROWS);
+    size_t place_bytes = 2 * sizeof(uint32_t);
+    while (place_bytes < 2 * rows * sizeof(uint32_t))
+        place_bytes *= 2;
+    const bool is_rehashed = place_bytes > slice->places.bytes;
+
+    muster_status status = block_grow(&slice->floats, rows * slice->row_floats * sizeof(float),
+                                      slice->budget, is_owed, error);
+    if (status == MUSTER_OK)
+        status = block_grow(&slice->rows, rows * sizeof(struct row), slice->budget, is_owed, error);
+    if (status == MUSTER_OK)
+        status = block_grow(&slice->places, place_bytes, slice->budget, is_owed, error);
+    if (status != MUSTER_OK)
+        return status;
+    slice->row_capacity = rows;
+    if (is_rehashed)
+        memset(slice->places.memory, 0, place_bytes);
+    for (size_t i = 0; is_rehashed && i < slice->row_count; i++)
+        *place_of(slice, slice_row(slice, i)->id) = (uint32_t)i + 1;
+    return MUSTER_OK;
+}
+
+float *slice_append(struct slice *slice, uint64_t id)
+{
+    const size_t number = slice->row_count++;
+    *slice_row(slice, number) = (struct row){id};
+    *place_of(slice, id) = (uint32_t)number + 1;
+    return slice_weights(slice, number);
+}
+
+size_t slice_find(const struct slice *slice, uint64_t id)
+{
+    const uint32_t place = slice->row_count > 0 ? *place_of(slice, id) : 0;
+    return place != 0 ? place - 1 : NO_ROW;
+}
+
+/* Checkpoints leave out the rows that are still like this, so it may never change. */
+static void draw_row(const struct slice *slice, uint64_t id, float *weights)
+{
+    const Muster__V1__TableDefinition *table = &slice->definition.message;
+    const uint64_t origin = parameter_mix(parameter_mix(table->seed) ^ id);
+    const float scale = (float)table->init_scale;
+    for (size_t i = 0; i < slice->width; i++) {
+        const int32_t draw = (int32_t)(parameter_mix(origin + i) >> 40) - (1 << 23);
+        weights[i] = scale != 0 ? scale * ((float)draw * 0x1p-23F) : 0;
+    }
+}
+
+muster_status slice_find_or_make(struct slice *slice, uint64_t id, size_t *number,
+                                 muster_error *error)
+{
+    *number = slice_find(slice, id);
+    if (*number != NO_ROW)
+        return MUSTER_OK;
+    const size_t count = slice->row_count;
+    if (count == slice->row_capacity) {
+        const size_t roomy = MIN(count + count / 4, LIMIT_SHARD_ROWS);
+        const muster_status status = slice_reserve(slice, MAX(roomy, count + 1), false, error);
+        if (status != MUSTER_OK)
+            return status;
+    }
+    float *weights = slice_append(slice, id);
+    draw_row(slice, id, weights);
+    memset(weights + slice->width, 0, (slice->row_floats - slice->width) * sizeof(float));
+    *number = count;
+    return MUSTER_OK;
+}
+
+void slice_read(const struct slice *slice, uint64_t id, float *weights)
+{
+    const size_t number = slice_find(slice, id);
+    if (number != NO_ROW)
+        memcpy(weights, slice_weights(slice, number), slice->width * sizeof(float));
+    else
+        draw_row(slice, id, weights);
+}

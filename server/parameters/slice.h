@@ -1,0 +1,75 @@
+/* One shard's part of a tensor or a table: rows, each of which is its weights and then the
+ * optimiser's state. Of a dense tensor it is a single row, with the id 0. */
+#pragma once
+
+#include "common/base/list.h"
+#include "server/parameters/budget.h"
+#include "server/parameters/optimizer.h"
+
+struct row {
+    uint64_t id;
+    struct term *terms; /* Its gradients, while a step is being applied. */
+};
+
+struct slice {
+    struct definition definition;
+    struct list_entry in_shard;
+    struct budget *budget;
+    uint32_t shard;
+    size_t width;
+    size_t row_floats;
+    uint64_t updates;
+    uint64_t ticket; /* Of the claim under which it was filled, if that was in this layout. */
+
+    size_t row_count;
+    size_t row_capacity;
+    struct block rows;
+    struct block floats;
+    struct block places; /* A hash table of uint32_t: one more than a row's number, or 0. */
+
+    bool is_due; /* These two hold while a step is being applied. */
+    struct update update;
+};
+
+#define NO_ROW SIZE_MAX
+
+/* Without any row. NULL if memory ran out. */
+struct slice *slice_new(const Muster__V1__TableDefinition *definition, uint32_t shard,
+                        struct budget *budget);
+void slice_free(struct slice *slice);
+
+static inline bool slice_is_dense(const struct slice *slice)
+{
+    return slice->definition.message.width == 0;
+}
+
+/* Whether it holds more than it was made with. */
+static inline bool slice_is_used(const struct slice *slice)
+{
+    return slice->updates > 0 || (!slice_is_dense(slice) && slice->row_count > 0);
+}
+
+static inline struct row *slice_row(const struct slice *slice, size_t number)
+{
+    return (struct row *)slice->rows.memory + number;
+}
+
+static inline float *slice_weights(const struct slice *slice, size_t number)
+{
+    return (float *)slice->floats.memory + number * slice->row_floats;
+}
+
+/* Makes room for so many rows in all. */
+muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, muster_error *error);
+
+/* Adds a row that it does not have, in room that it has. The floats are the caller's to set. */
+float *slice_append(struct slice *slice, uint64_t id);
+
+/* A row's number, which never changes; or NO_ROW. */
+size_t slice_find(const struct slice *slice, uint64_t id);
+
+/* The same, but a missing row is made. That changes nothing that a worker can read. */
+muster_status slice_find_or_make(struct slice *slice, uint64_t id, size_t *number,
+                                 muster_error *error);
+
+void slice_read(const struct slice *slice, uint64_t id, float *weights);

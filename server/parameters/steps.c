@@ -1,0 +1,299 @@
+/* When a push is applied, and when its worker may go on.
+ *
+ * Servers decide this each for itself. They cannot block each other, because a worker sends its
+ * push to all at once, and a synchronous step closes as soon as every expected worker is waiting,
+ * whether for that step or a later one. */
+#include "server/parameters/parts.h"
+
+#include <inttypes.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+struct stretch steps_of_shards(const struct parameter_server *server)
+{
+    struct stretch steps = {UINT64_MAX, 0};
+    EACH_OWN_SHARD (shard, server) {
+        steps.first = MIN(steps.first, shard->step);
+        steps.end = MAX(steps.end, shard->step);
+    }
+    return steps;
+}
+
+/* A checkpoint cannot know what came after it. The workers do. */
+static void note_loss(struct parameter_server *server, uint64_t first, uint64_t last)
+{
+    const bool is_first = server->last_lost_step == 0;
+    if (first > last ||
+        (!is_first && first >= server->first_lost_step && last <= server->last_lost_step))
+        return;
+    const uint64_t known = is_first ? 0 : server->last_lost_step - server->first_lost_step + 1;
+    server->first_lost_step = is_first ? first : MIN(first, server->first_lost_step);
+    server->last_lost_step = MAX(last, server->last_lost_step);
+    server->tallies.lost_steps += server->last_lost_step - server->first_lost_step + 1 - known;
+    log_write(server->options.log, LOG_LEVEL_WARNING,
+              "parameters: steps %" PRIu64 " to %" PRIu64 " were lost from shards %" PRIu64
+              " to %" PRIu64 "; the workers go on without them",
+              server->first_lost_step, server->last_lost_step, server->own.first,
+              server->own.end - 1);
+}
+
+static void advance(struct parameter_server *server, struct shard *shard, uint64_t step)
+{
+    shard->step = MAX(shard->step, step);
+    shard->changes++;
+    server->changes++;
+}
+
+static void skip_to(struct parameter_server *server, uint64_t step)
+{
+    note_loss(server, steps_of_shards(server).first + 1, step);
+    EACH_OWN_SHARD (shard, server) {
+        if (shard->step < step)
+            advance(server, shard, step);
+    }
+}
+
+static void skip_pushes(struct attendant *attendant, const Muster__V1__ParameterHello *hello)
+{
+    struct parameter_server *server = attendant->server;
+    uint64_t least = hello->sure_step;
+    EACH_OWN_SHARD (shard, server) {
+        const uint64_t counted = shard_counted_step(shard, attendant->session);
+        if (counted >= hello->sure_step)
+            continue;
+        least = MIN(least, MAX(counted, hello->first_step));
+        shard_count(shard, (struct receipt){attendant->session, hello->sure_step});
+        advance(server, shard, hello->sure_step);
+    }
+    note_loss(server, least + 1, hello->sure_step);
+}
+
+static uint64_t slowest_clock(const struct parameter_server *server, uint64_t otherwise)
+{
+    uint64_t slowest = UINT64_MAX;
+    for (size_t i = 0; i < server->roster.count; i++) {
+        if (server->roster.workers[i]->is_expected)
+            slowest = MIN(slowest, server->roster.workers[i]->clock);
+    }
+    return slowest != UINT64_MAX ? slowest : otherwise;
+}
+
+static void tell_steps(struct attendant *attendant)
+{
+    const struct stretch steps = steps_of_shards(attendant->server);
+    attendant->reply.least_step = steps.first;
+    attendant->reply.step =
+        attendant->server->is_asynchronous ? attendant->worker->clock : steps.end;
+}
+
+void steps_greet(struct attendant *attendant)
+{
+    struct parameter_server *server = attendant->server;
+    struct worker *worker = attendant->worker;
+    const Muster__V1__ParameterHello *hello = attendant->request->hello;
+    if (hello->is_resuming && server->is_asynchronous)
+        skip_pushes(attendant, hello);
+    else if (hello->is_resuming)
+        skip_to(server, hello->sure_step);
+
+    if (hello->is_resuming)
+        worker->clock = attendant->request->step;
+    else if (!worker->is_expected)
+        worker->clock = slowest_clock(server, steps_of_shards(server).end);
+    tell_steps(attendant);
+}
+
+static struct push *waiting_push(const struct worker *worker)
+{
+    struct attendant *attendant = worker->attendant;
+    return attendant != NULL && attendant->push.state == PUSH_WAITING ? &attendant->push : NULL;
+}
+
+/* To the shards that have not had it. */
+static void apply(struct parameter_server *server, struct attendant *const *pushers, size_t count)
+{
+    const uint64_t step = pushers[0]->push.step;
+    uint64_t shards = 0;
+    EACH_OWN_SHARD (shard, server) {
+        if (step <= (server->is_asynchronous ? shard_counted_step(shard, pushers[0]->session)
+                                             : shard->step))
+            continue;
+        shards |= 1ULL << shard->index;
+        shard->contributors = (uint32_t)count;
+        for (size_t i = 0; i < count; i++)
+            shard_count(shard, (struct receipt){pushers[i]->session, step});
+        advance(server, shard, step);
+    }
+    push_apply(pushers, count, shards);
+    server->tallies.pushes += shards != 0 ? count : 0;
+}
+
+static void go_on_without(struct parameter_server *server, struct worker *worker, uint64_t step)
+{
+    worker->is_expected = false;
+    server->tallies.laggards++;
+    log_write(server->options.log, LOG_LEVEL_WARNING,
+              "parameters: step %" PRIu64 " goes on without worker %s, after %s", step,
+              worker->node_id, text_duration(server->step_timeout_ms).text);
+}
+
+/* Releases the pushes that every shard is past, and gives the lowest step of the others, or 0. */
+static uint64_t release_applied(struct parameter_server *server)
+{
+    const uint64_t least = steps_of_shards(server).first;
+    uint64_t lowest = 0;
+    for (size_t i = 0; i < server->roster.count; i++) {
+        struct push *push = waiting_push(server->roster.workers[i]);
+        if (push != NULL && push->step <= least)
+            push->state = PUSH_DONE;
+        else if (push != NULL && (lowest == 0 || push->step < lowest))
+            lowest = push->step;
+    }
+    return lowest;
+}
+
+static bool close_step(struct parameter_server *server, uint64_t step)
+{
+    const int64_t now_ms = clock_now_ms();
+    if (server->step_opened_ms == 0)
+        server->step_opened_ms = now_ms;
+    const bool is_overdue = now_ms - server->step_opened_ms >= server->step_timeout_ms;
+
+    struct attendant *pushers[LIMIT_PARAMETER_WORKERS];
+    size_t count = 0;
+    for (size_t i = 0; i < server->roster.count; i++) {
+        struct worker *worker = server->roster.workers[i];
+        const struct push *push = waiting_push(worker);
+        if (push != NULL && push->step == step)
+            pushers[count++] = worker->attendant;
+        if (push == NULL && worker->is_expected && !is_overdue)
+            return false;
+        if (push == NULL && worker->is_expected)
+            go_on_without(server, worker, step);
+    }
+    if (count == 0)
+        return false;
+    skip_to(server, step - 1);
+    apply(server, pushers, count);
+    server->step_opened_ms = 0;
+    return true;
+}
+
+static void review_clocks(struct parameter_server *server)
+{
+    const struct roster *roster = &server->roster;
+    const int64_t overdue_ms = clock_now_ms() - server->step_timeout_ms;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct push *push = waiting_push(roster->workers[i]);
+        for (size_t j = 0; push != NULL && push->arrived_ms <= overdue_ms && j < roster->count;
+             j++) {
+            /* One that waits itself is held up, and not to blame. */
+            struct worker *other = roster->workers[j];
+            if (other->is_expected && other->clock + server->staleness < push->step &&
+                waiting_push(other) == NULL && other->released_ms <= overdue_ms)
+                go_on_without(server, other, push->step);
+        }
+    }
+    const uint64_t slowest = slowest_clock(server, LIMIT_STEPS);
+    for (size_t i = 0; i < roster->count; i++) {
+        struct push *push = waiting_push(roster->workers[i]);
+        if (push != NULL && push->step <= slowest + server->staleness) {
+            push->state = PUSH_DONE;
+            roster->workers[i]->released_ms = clock_now_ms();
+        }
+    }
+}
+
+void steps_review(struct parameter_server *server)
+{
+    uint64_t step;
+    if (server->layout != 0 && server->is_asynchronous)
+        review_clocks(server);
+    while (server->layout != 0 && !server->is_asynchronous &&
+           (step = release_applied(server)) != 0 && close_step(server, step))
+        continue;
+    roster_tidy(server);
+
+    size_t expected = 0;
+    size_t waiting = 0;
+    bool has_released = false;
+    for (size_t i = 0; i < server->roster.count; i++) {
+        const struct worker *worker = server->roster.workers[i];
+        expected += worker->is_expected;
+        waiting += waiting_push(worker) != NULL;
+        has_released |= worker->attendant != NULL && worker->attendant->push.state == PUSH_DONE;
+    }
+    server->tallies.workers = expected;
+    server->tallies.waiting = waiting;
+    if (server->layout != 0)
+        server->tallies.step = steps_of_shards(server).end;
+    if (has_released)
+        pthread_cond_broadcast(&server->has_news);
+}
+
+void steps_withdraw_all(struct parameter_server *server)
+{
+    LIST_EACH (struct attendant, attendant, &server->attendants, in_server)
+        attendant->push.state = PUSH_NONE;
+    server->step_opened_ms = 0;
+    server->tallies.waiting = 0;
+    pthread_cond_broadcast(&server->has_news);
+}
+
+muster_status steps_push(struct attendant *attendant, muster_error *error)
+{
+    struct parameter_server *server = attendant->server;
+    struct worker *worker = attendant->worker;
+    struct push *push = &attendant->push;
+    const muster_status status = push_prepare(attendant, error);
+    if (status != MUSTER_OK)
+        return status;
+    push->state = PUSH_WAITING;
+    push->step = attendant->request->step;
+    push->arrived_ms = clock_now_ms();
+    if (server->is_asynchronous)
+        apply(server, &attendant, 1);
+
+    /* One that was left behind goes on from the slowest, or all would wait for it to catch up. */
+    worker->clock =
+        MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
+    worker->is_expected = true;
+    return steps_await(attendant, error);
+}
+
+static void tell_outcome(struct attendant *attendant)
+{
+    Muster__V1__ParameterReply *reply = &attendant->reply;
+    reply->was_counted = true;
+    reply->contributors = UINT32_MAX;
+    EACH_OWN_SHARD (shard, attendant->server) {
+        reply->was_counted &= shard_counted_step(shard, attendant->session) >= attendant->push.step;
+        reply->contributors = MIN(reply->contributors, shard->contributors);
+    }
+    attendant->server->tallies.uncounted_pushes += !reply->was_counted;
+    attendant->push.state = PUSH_NONE;
+    tell_steps(attendant);
+}
+
+muster_status steps_await(struct attendant *attendant, muster_error *error)
+{
+    struct parameter_server *server = attendant->server;
+    const struct push *push = &attendant->push;
+    const int64_t hold_ms = clock_now_ms() + LIMIT_PARAMETER_HOLD_MS;
+    steps_review(server);
+    for (int64_t now_ms; push->state == PUSH_WAITING && (now_ms = clock_now_ms()) < hold_ms;) {
+        const int64_t overdue_ms =
+            (server->is_asynchronous ? push->arrived_ms : server->step_opened_ms) +
+            server->step_timeout_ms;
+        if (!thread_condition_wait(&server->has_news, &server->mutex,
+                                   overdue_ms > now_ms ? MIN(overdue_ms, hold_ms) : hold_ms))
+            steps_review(server);
+    }
+    if (push->state == PUSH_NONE)
+        return error_set(error, MUSTER_UNAVAILABLE, "the push must be sent again");
+    attendant->reply.is_pending = push->state == PUSH_WAITING;
+    if (push->state == PUSH_DONE)
+        tell_outcome(attendant);
+    return MUSTER_OK;
+}
