@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-names=(compare sweep relay python kernels recovery idle scale rate startup)
+names=(compare sweep relay python kernels recovery idle scale rate startup federated)
 (($# == 0)) || names=("$1")
 deploy/install-deps.sh tests bench peers
 cmake -S . -B build/bench -DCMAKE_BUILD_TYPE=Release -DMUSTER_BENCH_GLOO=ON >/dev/null
@@ -13,6 +13,12 @@ cmake --build build/bench --parallel "$(nproc)" --target all mpi-bench gloo-benc
 for name in "${names[@]}"; do
     if [[ $name == kernels ]]; then
         build/bench/bin/kernels
+    elif [[ $name == federated ]]; then
+        flower=build/bench/flower
+        [[ -x $flower/bin/pip ]] || /usr/bin/python3 -m venv "$flower"
+        "$flower/bin/pip" install --quiet flwr==1.42.0
+        PYTHONPATH=build/bench/python "$flower/bin/python" -B tests/bench/federated_servers.py \
+            build/bench "${@:2}"
     else
         PYTHONPATH=tests/support "${PYTHON:-/usr/bin/python3}" -B "tests/bench/$name.py" build/bench "${@:2}"
     fi
