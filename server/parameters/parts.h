@@ -85,6 +85,7 @@ struct attendant {
 
 struct worker {
     char node_id[LIMIT_NAME_BYTES + 1];
+    bool has_greeted;    /* Until then, its clock is only where it would begin. */
     bool is_expected;    /* Steps wait for it. */
     uint64_t clock;      /* Asynchronously, the step of its last push. */
     int64_t released_ms; /* And when that was let go on. */

@@ -101,6 +101,7 @@ void steps_greet(struct attendant *attendant)
         worker->clock = attendant->request->step;
     else if (!worker->is_expected)
         worker->clock = slowest_clock(server, steps_of_shards(server).end);
+    worker->has_greeted = true;
     tell_steps(attendant);
 }
 
@@ -180,27 +181,32 @@ static bool close_step(struct parameter_server *server, uint64_t step)
     return true;
 }
 
+/* A server that has just started cannot know how far behind a worker is. */
+static bool is_too_far_behind(const struct parameter_server *server, const struct worker *worker,
+                              uint64_t step)
+{
+    return worker->is_expected &&
+           (worker->has_greeted ? worker->clock : 0) + server->staleness < step;
+}
+
 static void review_clocks(struct parameter_server *server)
 {
     const struct roster *roster = &server->roster;
-    const int64_t overdue_ms = clock_now_ms() - server->step_timeout_ms;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct push *push = waiting_push(roster->workers[i]);
-        for (size_t j = 0; push != NULL && push->arrived_ms <= overdue_ms && j < roster->count;
-             j++) {
-            /* One that waits itself is held up, and not to blame. */
-            struct worker *other = roster->workers[j];
-            if (other->is_expected && other->clock + server->staleness < push->step &&
-                waiting_push(other) == NULL && other->released_ms <= overdue_ms)
-                go_on_without(server, other, push->step);
-        }
-    }
-    const uint64_t slowest = slowest_clock(server, LIMIT_STEPS);
+    const int64_t now_ms = clock_now_ms();
     for (size_t i = 0; i < roster->count; i++) {
         struct push *push = waiting_push(roster->workers[i]);
-        if (push != NULL && push->step <= slowest + server->staleness) {
+        bool is_held = false;
+        for (size_t j = 0; push != NULL && !is_held && j < roster->count; j++) {
+            struct worker *other = roster->workers[j];
+            /* One that waits itself, or did until lately, is not to blame. */
+            if (is_too_far_behind(server, other, push->step) && waiting_push(other) == NULL &&
+                now_ms - MAX(push->arrived_ms, other->released_ms) >= server->step_timeout_ms)
+                go_on_without(server, other, push->step);
+            is_held = is_too_far_behind(server, other, push->step);
+        }
+        if (push != NULL && !is_held) {
             push->state = PUSH_DONE;
-            roster->workers[i]->released_ms = clock_now_ms();
+            roster->workers[i]->released_ms = now_ms;
         }
     }
 }

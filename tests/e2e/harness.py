@@ -93,7 +93,9 @@ class Process(subprocess.Popen):
 
     def line(self):
         while b"\n" not in self.unread:
-            assert select.select([self.stdout], [], [], PATIENCE)[0], self.logged()
+            watch = select.poll()
+            watch.register(self.stdout, select.POLLIN)
+            assert watch.poll(1000 * PATIENCE), self.logged()
             more = os.read(self.stdout.fileno(), 65536)
             assert more, f"it ended with {self.wait(PATIENCE)}: {self.logged()}"
             self.unread += more
