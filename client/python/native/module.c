@@ -57,8 +57,8 @@ PyMODINIT_FUNC PyInit__native(void)
                                       {"borrow", METHOD(borrow), METH_FASTCALL},
                                       {NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1, functions};
-    PyTypeObject *const types[] = {&node_type,      &comm_type,     &request_type,
-                                   &reduction_type, &borrowed_type, &client_type};
+    PyTypeObject *const types[] = {&node_type,     &comm_type,   &request_type,   &reduction_type,
+                                   &borrowed_type, &client_type, &parameters_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0)

@@ -77,7 +77,8 @@ struct batch {
     size_t count;
 };
 
-extern PyTypeObject node_type, comm_type, request_type, reduction_type, borrowed_type, client_type;
+extern PyTypeObject node_type, comm_type, request_type, reduction_type, borrowed_type, client_type,
+    parameters_type;
 
 /* Runs a call of the library's without the GIL. */
 #define RELEASED(statement)                                                                        \
@@ -191,5 +192,6 @@ bool tensors_take(struct batch *batch, PyObject *rows);
 PyObject *model_read(PyObject *module, PyObject *arguments);
 PyObject *model_write(PyObject *module, PyObject *arguments);
 
-/* federated.c */
+/* federated.c and parameters.c */
+PyObject *parameters_open(struct node *node, PyObject *arguments);
 PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords);

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakSet
 
 from muster import _native
@@ -13,6 +13,9 @@ from muster._values import Duration, choice, milliseconds, printable, whole
 from muster.communicator import Communicator, common_options, is_clean_exit
 from muster.events import Events
 from muster.services import KeyValueStore, Routes
+
+if TYPE_CHECKING:
+    from muster.parameters import Parameters
 
 _CHOICES = {
     "role": ("worker", "server"),
@@ -50,6 +53,7 @@ class Node:
         self._is_open = True
         self._pid = os.getpid()
         self._communicators: WeakSet[Communicator] = WeakSet()
+        self._parameters: WeakSet[Parameters] = WeakSet()
         self.id, _, self.locality, _ = handle.describe()
         self.kv = KeyValueStore(handle)
         self.routes = Routes(handle)
@@ -81,6 +85,7 @@ class Node:
 
     def finish(self) -> None:
         """Says that this node's work is done, and waits a while for the others."""
+        self._close_parameters()
         self._handle.finish()
 
     def close(self) -> None:
@@ -88,8 +93,13 @@ class Node:
         self._is_open = False
         try:
             self.events.listen(None)
+            self._close_parameters()
         finally:
             self._handle.close()
+
+    def _close_parameters(self) -> None:
+        for parameters in list(self._parameters):
+            parameters.close()
 
     def abort(self, message: str = "") -> None:
         """Fails the whole job, with this as its cause."""

@@ -1,0 +1,57 @@
+"""The optimisers that a parameter server can run."""
+
+from dataclasses import dataclass, fields
+
+from muster._values import real
+from muster.errors import InvalidArgumentError
+
+
+@dataclass(frozen=True)
+class SGD:
+    learning_rate: float
+    momentum: float = 0
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Every row that has had a gradient moves at every update."""
+
+    learning_rate: float
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+
+@dataclass(frozen=True)
+class LazyAdam(Adam):
+    """Only the rows that were pushed move."""
+
+
+@dataclass(frozen=True)
+class FTRL:
+    learning_rate: float
+    l1: float = 0
+    l2: float = 0
+    initial_accumulator: float = 0.1
+
+
+Optimizer = SGD | Adam | FTRL
+
+_KINDS = {LazyAdam: 3, SGD: 1, Adam: 2, FTRL: 4}
+_FIELDS = "learning_rate", "momentum", "beta1", "beta2", "epsilon", "l1", "l2"
+# The library would take these, if they were 0, for left out.
+_NEVER_ZERO = "beta2", "epsilon", "initial_accumulator"
+
+
+def to_c(optimizer: Optimizer) -> tuple[float, ...]:
+    kind = next((number for one, number in _KINDS.items() if isinstance(optimizer, one)), None)
+    if kind is None:
+        raise InvalidArgumentError(
+            f"optimizer is {optimizer!r:.80}; expected an SGD, an Adam, a LazyAdam or an FTRL"
+        )
+    given = {one.name: getattr(optimizer, one.name) for one in fields(optimizer)}
+    values = {name: real(name, given.get(name, 0)) for name in (*_FIELDS, "initial_accumulator")}
+    for name in _NEVER_ZERO:
+        if name in given and values[name] == 0:
+            raise InvalidArgumentError(f"{name} is 0; expected a number above 0")
+    return kind, "beta1" in given, *values.values()
