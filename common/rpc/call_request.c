@@ -268,6 +268,9 @@ static muster_status read_stream(struct rpc_call *call, muster_error *error)
         if (size == 0)
             break;
     }
+    /* A pause may be long, and the room for its last message large. */
+    if (call->is_paused && buffer_size(&call->inbox) == 0)
+        call_drop_inbox(call);
     if (call->is_paused || call->is_ended || !call->has_all_requests)
         return MUSTER_OK;
     if (buffer_size(&call->inbox) > 0)
@@ -295,14 +298,13 @@ static void read_requests(struct rpc_call *call)
 static void keep(struct rpc_call *call, const uint8_t *data, size_t size)
 {
     muster_error error;
-    if (call->server->unparsed_bytes + size <= LIMIT_UNPARSED_BYTES &&
-        buffer_append(&call->inbox, data, size)) {
+    const size_t limit = call->server->limits.unparsed_bytes;
+    if (call->server->unparsed_bytes + size <= limit && buffer_append(&call->inbox, data, size)) {
         call->server->unparsed_bytes += size;
         return;
     }
     error_set(&error, MUSTER_UNAVAILABLE,
-              "unfinished requests already hold the limit of %d bytes; try again",
-              LIMIT_UNPARSED_BYTES);
+              "unfinished requests already hold the limit of %zu bytes; try again", limit);
     refuse(call, &error);
 }
 

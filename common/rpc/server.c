@@ -103,6 +103,7 @@ static void settle_limits(struct rpc_server *server, const struct rpc_limits *st
         .request_ms = OR(stated->request_ms, LIMIT_REQUEST_MS),
         .stall_ms = OR(stated->stall_ms, LIMIT_STALL_MS),
         .idle_ms = OR(stated->idle_ms, LIMIT_IDLE_MS),
+        .unparsed_bytes = OR(stated->unparsed_bytes, LIMIT_UNPARSED_BYTES),
     };
     struct rlimit files = {RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &files);

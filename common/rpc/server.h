@@ -34,6 +34,7 @@ struct rpc_limits {
     int64_t request_ms;
     int64_t stall_ms;
     int64_t idle_ms;
+    size_t unparsed_bytes;
 };
 
 struct rpc_server_options {

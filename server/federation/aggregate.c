@@ -181,6 +181,13 @@ static muster_status step_block(const struct stepping *at, const struct tensor_s
         elements_narrow(spec->dtype, room->values, room->raw, count);
         status = model_check_piece(spec, first, room->raw, count, error);
     }
+    /* An infinite moment would hold its weight still for ever. */
+    struct tensor_spec wide = *spec;
+    wide.dtype = MUSTER_F64;
+    for (size_t k = 0; status == MUSTER_OK && k < at->moment_count; k++) {
+        if (model_check_piece(&wide, first, room->moments[k], count, error) != MUSTER_OK)
+            return error_wrap(error, MUSTER_INVALID_ARGUMENT, "in the optimiser's state");
+    }
     if (status == MUSTER_OK)
         status = move_moments(at, spec->first + first, count, true, error);
     return status == MUSTER_OK ? model_write(at->out->model, spec->offset + first * size, room->raw,

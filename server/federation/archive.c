@@ -27,19 +27,23 @@ static struct path path_of(const struct workshop *workshop, const char *kind,
     return path_join(workshop->directory.text, name);
 }
 
+/* Only what has exactly a name that we give. */
 static bool is_outdated(const struct workshop *workshop, const struct ledger *ledger,
                         const char *name)
 {
-    const size_t stem = strspn(name, "abcdefghijklmnopqrstuvwxyz");
-    const char *suffix = name + stem + strspn(name + stem, "-0123456789");
-    const bool is_model = strncmp(name, "model-", strlen("model-")) == 0;
-    if ((!is_model && strncmp(name, "optimizer-", strlen("optimizer-")) != 0) ||
-        strcmp(suffix, ".safetensors") != 0)
+    const bool is_model = name[0] == 'm';
+    char *rest = strchr(name, '-');
+    struct kept_model named = {0};
+    if (rest != NULL)
+        named.instance = strtoull(rest + 1, &rest, 10);
+    if (rest != NULL && *rest == '-')
+        named.iteration = strtoull(rest + 1, NULL, 10);
+    if (strcmp(path_join(workshop->directory.text, name).text,
+               path_of(workshop, is_model ? "model" : "optimizer", &named).text) != 0)
         return false;
-    const struct path path = path_join(workshop->directory.text, name);
     for (size_t i = is_model ? 0 : ledger->kept_count - 1; i < ledger->kept_count; i++) {
-        if (strcmp(path.text,
-                   path_of(workshop, is_model ? "model" : "optimizer", &ledger->kept[i]).text) == 0)
+        if (ledger->kept[i].instance == named.instance &&
+            ledger->kept[i].iteration == named.iteration)
             return false;
     }
     return true;
@@ -137,6 +141,18 @@ muster_status archive_store(const struct workshop *workshop, const struct ledger
         return error_wrap(error, status, "store the state in %s", workshop->directory.text);
     sweep(workshop, ledger);
     return MUSTER_OK;
+}
+
+muster_status archive_set_aside(const struct workshop *workshop, const struct model *model,
+                                muster_error *error)
+{
+    struct model *copy = NULL;
+    muster_status status =
+        workshop->is_durable ? model_copy(workshop, model, &copy, error) : MUSTER_OK;
+    if (copy != NULL)
+        status = model_name(copy, path_join(workshop->directory.text, SUPERSEDED_NAME).text, error);
+    model_release(copy);
+    return status;
 }
 
 /* Gives where the last whole line ends, and its attempt. */

@@ -8,6 +8,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/federation/archive.h"
 
 enum {
     COUNCIL_PROTOCOL = 1
@@ -56,12 +57,24 @@ static muster_status exchange_claims(const struct council *council, struct claim
                : MUSTER_OK;
 }
 
-static bool is_ahead(const uint64_t *a, const uint64_t *b)
+/* One that is serving outweighs any number that are not. */
+static int weigh_lineage(const struct claims *claims, uint64_t lineage)
 {
-    /* Those that are serving are not overruled by a stranger. */
-    if (a[CLAIM_LINEAGE] != 0 && b[CLAIM_LINEAGE] != 0 && a[CLAIM_LINEAGE] != b[CLAIM_LINEAGE] &&
-        a[CLAIM_HAS_SERVED] != b[CLAIM_HAS_SERVED])
-        return a[CLAIM_HAS_SERVED];
+    int weight = 0;
+    for (int32_t rank = 0; rank < claims->count; rank++) {
+        if (claims->of[rank][CLAIM_LINEAGE] == lineage)
+            weight += claims->of[rank][CLAIM_HAS_SERVED] ? LIMIT_SERVERS : 1;
+    }
+    return weight;
+}
+
+static bool is_ahead(const struct claims *claims, const uint64_t *a, const uint64_t *b)
+{
+    /* However far a stranger has come, it does not overrule them. */
+    const int lead =
+        weigh_lineage(claims, a[CLAIM_LINEAGE]) - weigh_lineage(claims, b[CLAIM_LINEAGE]);
+    if (a[CLAIM_LINEAGE] != 0 && b[CLAIM_LINEAGE] != 0 && lead != 0)
+        return lead > 0;
     for (int word = CLAIM_INSTANCE; word < CLAIM_END; word++) {
         if (a[word] != b[word] && (word != CLAIM_HAS_SERVED || a[CLAIM_INSTANCE] > 0))
             return a[word] > b[word];
@@ -78,7 +91,7 @@ static muster_status choose_source(const struct council *council, struct claims 
             return error_set(error, MUSTER_UNIMPLEMENTED,
                              "server %d speaks protocol %" PRIu64 ", and this one %d", rank,
                              claims->of[rank][CLAIM_PROTOCOL], COUNCIL_PROTOCOL);
-        if (is_ahead(claims->of[rank], claims->of[claims->source]))
+        if (is_ahead(claims, claims->of[rank], claims->of[claims->source]))
             claims->source = rank;
     }
     const uint64_t lineage = council->ledger.lineage;
@@ -140,11 +153,28 @@ static muster_status share_model(struct council *council, int32_t source, struct
     return status;
 }
 
+/* Servers that were never up together may have gone different ways. Training is not thrown away. */
+static muster_status rescue_model(const struct council *council, muster_error *error)
+{
+    const struct workshop *workshop = &council->options.workshop;
+    const struct kept_model *own = ledger_latest(&council->stored);
+    if (own == NULL || own->iteration == 0 || ledger_descends_from(&council->ledger, own))
+        return MUSTER_OK;
+    log_write(council->options.log, LOG_LEVEL_WARNING,
+              "the other servers went on without this one's model of instance %" PRIu64
+              ", iteration %" PRIu64 "%s",
+              own->instance, own->iteration,
+              workshop->is_durable ? "; it is kept as " SUPERSEDED_NAME : "");
+    return archive_set_aside(workshop, own->model, error);
+}
+
 static muster_status share_ledger(struct council *council, const struct claims *claims,
                                   muster_error *error)
 {
     struct ledger *ledger = &council->ledger;
     muster_status status = share_text(council, claims, error);
+    if (status == MUSTER_OK && claims->own != claims->source)
+        status = rescue_model(council, error);
     reuse_models(ledger, &council->stored);
     for (size_t i = 0; status == MUSTER_OK && i < ledger->kept_count; i++)
         status = share_model(council, claims->source, &ledger->kept[i].model,

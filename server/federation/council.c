@@ -204,24 +204,41 @@ static muster_status hear(struct council *council, const ProtobufCBinaryData *by
     return status;
 }
 
-static muster_status hear_server(struct council *council, int32_t rank, const uint8_t *bytes,
-                                 size_t size, muster_error *error)
+static muster_status hear_server(struct council *council, int32_t rank,
+                                 const Muster__V1__Turn *turn, muster_error *error)
 {
-    struct arena arena = ARENA_INIT(MESSAGE_ARENA_INIT.budget_bytes + 2 * size);
-    ProtobufCMessage *message = NULL;
-    muster_status status =
-        message_decode(&muster__v1__turn__descriptor, bytes, size, &arena, &message, error);
-    const Muster__V1__Turn *turn = (const Muster__V1__Turn *)message;
-    if (status == MUSTER_OK && rank == 0) {
-        council->now_ms = turn->now_ms;
-        council->calendar_ms = turn->calendar_ms;
-    }
     const bool is_own = rank == MAX(muster_comm_rank(council->world), 0);
     struct proposal *own = is_own ? list_first(&council->taken) : NULL;
+    muster_status status = MUSTER_OK;
     for (size_t i = 0; status == MUSTER_OK && i < turn->n_proposals; i++) {
         status =
             hear(council, &turn->proposals[i], &(struct motion){.origin = rank, .own = own}, error);
         own = own != NULL ? list_next(&own->entry) : NULL;
+    }
+    return status;
+}
+
+static muster_status hear_turns(struct council *council, const uint8_t *bytes,
+                                const size_t *offsets, int32_t count, muster_error *error)
+{
+    struct arena arena = ARENA_INIT(MESSAGE_ARENA_INIT.budget_bytes + 2 * offsets[count]);
+    const Muster__V1__Turn *turns[LIMIT_SERVERS];
+    muster_status status = MUSTER_OK;
+    for (int32_t rank = 0; status == MUSTER_OK && rank < count; rank++) {
+        ProtobufCMessage *message = NULL;
+        status = message_decode(&muster__v1__turn__descriptor, bytes + offsets[rank],
+                                offsets[rank + 1] - offsets[rank], &arena, &message, error);
+        turns[rank] = (const Muster__V1__Turn *)message;
+        if (status == MUSTER_OK && rank == 0) {
+            council->now_ms = turns[0]->now_ms;
+            council->calendar_ms = turns[0]->calendar_ms;
+        }
+    }
+    /* Each is heard first as often, or the first server's clients would take every place. */
+    const uint64_t first = council->rounds.current.attempt;
+    for (int32_t i = 0; status == MUSTER_OK && i < count; i++) {
+        const int32_t rank = (int32_t)((first + (uint64_t)i) % (uint64_t)count);
+        status = hear_server(council, rank, turns[rank], error);
     }
     arena_fini(&arena);
     return status;
@@ -233,15 +250,14 @@ static muster_status hear_all(struct council *council, muster_error *error)
     muster_gathered *all = NULL;
     muster_status status = write_turn(council, &own) ? MUSTER_OK : error_no_memory(error);
     if (status == MUSTER_OK && council->world == NULL)
-        status = hear_server(council, 0, buffer_data(&own), buffer_size(&own), error);
+        status = hear_turns(council, buffer_data(&own), (size_t[]){0, buffer_size(&own)}, 1, error);
     else if (status == MUSTER_OK)
         status = muster_allgather_bytes(council->world, buffer_data(&own), buffer_size(&own), &all,
                                         error);
     const int64_t heard_ms = clock_now_ms();
-    const int32_t count = all != NULL ? muster_comm_size(council->world) : 0;
-    for (int32_t rank = 0; status == MUSTER_OK && rank < count; rank++)
-        status = hear_server(council, rank, all->data + all->offsets[rank],
-                             all->offsets[rank + 1] - all->offsets[rank], error);
+    if (status == MUSTER_OK && all != NULL)
+        status =
+            hear_turns(council, all->data, all->offsets, muster_comm_size(council->world), error);
     council->skew_ms = muster_comm_rank(council->world) > 0 ? heard_ms - council->now_ms : 0;
     muster_gathered_free(all);
     buffer_fini(&own);

@@ -36,6 +36,18 @@ const struct kept_model *ledger_latest(const struct ledger *ledger)
     return ledger->kept_count > 0 ? &ledger->kept[ledger->kept_count - 1] : NULL;
 }
 
+bool ledger_descends_from(const struct ledger *ledger, const struct kept_model *model)
+{
+    for (const struct outcome *each = ledger->history;
+         each < ledger->history + ledger->history_count; each++) {
+        if (each->has_succeeded && each->instance == model->instance &&
+            each->iteration == model->iteration)
+            return (uint64_t)each->end_time_ms == model->stamp;
+    }
+    return ledger->history_count == LIMIT_HISTORY &&
+           (uint64_t)ledger->history[0].end_time_ms >= model->stamp;
+}
+
 void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp)
 {
     while (ledger->kept_count >= (size_t)ledger->plan.keep_models) {

@@ -35,6 +35,9 @@ void ledger_copy(struct ledger *to, const struct ledger *from);
 /* NULL without an instance. */
 const struct kept_model *ledger_latest(const struct ledger *ledger);
 
+/* Whether it came by way of that model, as far as its history reaches back. */
+bool ledger_descends_from(const struct ledger *ledger, const struct kept_model *model);
+
 /* Adds the model of the present standing, taking the caller's hold, and lets old ones go. */
 void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp);
 void ledger_record(struct ledger *ledger, const struct outcome *outcome);

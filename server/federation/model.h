@@ -9,7 +9,8 @@
 #include "common/base/file.h"
 #include "common/tensor/layout.h"
 
-#define DRAFT_PREFIX "draft-"
+/* A state directory may hold its owner's files too, and those with this prefix are removed. */
+#define DRAFT_PREFIX ".muster-draft-"
 
 struct model {
     atomic_int holders;

@@ -28,14 +28,21 @@ struct offer {
     uint64_t attempt;
 };
 
+static muster_status check_numbers(const struct layout *layout, muster_error *error)
+{
+    if (layout->elements <= LIMIT_INLINE_ELEMENTS)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "the model has %" PRIu64 " elements, and asNumbers is for up to %d",
+                     layout->elements, LIMIT_INLINE_ELEMENTS);
+}
+
 static muster_status add_numbers(const struct model *model, Muster__V1__Tensor **tensors,
                                  struct arena *arena, muster_error *error)
 {
     const struct layout *layout = &model->layout;
-    if (layout->elements > LIMIT_INLINE_ELEMENTS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "the model has %" PRIu64 " elements, and asNumbers is for up to %d",
-                         layout->elements, LIMIT_INLINE_ELEMENTS);
+    if (check_numbers(layout, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
     uint8_t *bytes = arena_allocate(arena, layout->bytes + 1, 1);
     double *numbers = arena_allocate(arena, layout->elements + 1, sizeof *numbers);
     if (bytes == NULL || numbers == NULL)
@@ -138,6 +145,14 @@ static struct download *download_new(struct front *front, struct rpc_call *call,
 
 static void ask_admission(struct visit *visit)
 {
+    /* Or it would take a place, and never deliver. */
+    const struct kept_model *latest = ledger_latest(&visit->front->ledger);
+    muster_error error;
+    if (((struct download *)visit)->as_numbers && latest != NULL &&
+        check_numbers(&latest->model->layout, &error) != MUSTER_OK) {
+        visit_finish(visit, &error);
+        return;
+    }
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
     message.kind = PROPOSAL(START);
     message.client = visit->client;

@@ -7,7 +7,8 @@
 #include "server/standard/directory.h"
 
 /* Of the memory budget, the program takes its part. Half of the rest goes to connections, and half
- * to the buffers of those that are moving a model. */
+ * to the buffers of those that are moving a model. Those are generous, which leaves room for long
+ * requests: half-received ones, and the heads of uploads. */
 enum {
     PROGRAM_BYTES = 16 * MIB,
     CONNECTION_BYTES = 128 * KIB,
@@ -97,11 +98,13 @@ static struct rpc_server *serve(struct front *front, struct event_base *loop, in
     const size_t connections = (size_t)MIN(share_bytes / CONNECTION_BYTES, LIMIT_CONNECTIONS);
     front->most_moving = (size_t)MIN(share_bytes / TRANSFER_BYTES, MOST_TRANSFERS);
     front->most_held = connections / 2;
+    front->most_head_bytes = (size_t)share_bytes;
     return rpc_server_new(
         loop, fd,
         &(struct rpc_server_options){
             .credentials = credentials,
-            .limits = {connections, .handshakes = MIN(connections / 4, LIMIT_HANDSHAKES)},
+            .limits = {connections, .handshakes = MIN(connections / 4, LIMIT_HANDSHAKES),
+                       .unparsed_bytes = (size_t)MIN(share_bytes, LIMIT_UNPARSED_BYTES)},
             .log = front->options.log,
             .routes = front_routes,
             .route_count = front_route_count,

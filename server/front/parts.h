@@ -22,6 +22,8 @@ struct front {
     size_t most_held;
     size_t most_moving;
     uint64_t spooled_bytes;
+    size_t head_bytes; /* That uploads with long lists of tensors take. */
+    size_t most_head_bytes;
 
     uint64_t counted_attempt;
     uint64_t attempts[2]; /* Failed, and succeeded. */

@@ -13,11 +13,17 @@
 
 #define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name
 
+enum {
+    SHORT_HEAD_BYTES = 16 * KIB, /* Which a connection's share of the budget covers. */
+    HEAD_COPIES = 4              /* As it came, with room to spare, and as a layout. */
+};
+
 struct upload {
     struct visit visit;
     Muster__V1__UploadRequest__PartCase part;
     uint64_t attempt;
     struct buffer head; /* A muster.v1.UploadRequest. */
+    size_t head_bytes;  /* Of the front's. */
     struct intake intake;
     muster_error refusal; /* While the council notes it. */
 };
@@ -25,6 +31,7 @@ struct upload {
 static void release(struct visit *visit)
 {
     struct upload *upload = (struct upload *)visit;
+    visit->front->head_bytes -= upload->head_bytes;
     buffer_fini(&upload->head);
     intake_fini(&upload->intake);
 }
@@ -214,6 +221,20 @@ static muster_status check_right(const struct rpc_call *call, const Muster__V1__
     return head->part_case == PART(INSTANCE) ? check_instance(head->instance, error) : MUSTER_OK;
 }
 
+static muster_status keep_head(struct upload *upload, const Muster__V1__UploadRequest *head,
+                               muster_error *error)
+{
+    struct front *front = upload->visit.front;
+    const size_t size = protobuf_c_message_get_packed_size(&head->base);
+    const size_t bytes = size > SHORT_HEAD_BYTES ? HEAD_COPIES * size : 0;
+    if (front->head_bytes + bytes > front->most_head_bytes)
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "other uploads' lists of tensors take their share of --memory-budget; "
+                         "try again");
+    front->head_bytes += upload->head_bytes = bytes;
+    return message_encode(&head->base, &upload->head) ? MUSTER_OK : error_no_memory(error);
+}
+
 static void take_head(struct front *front, struct rpc_call *call, const struct rpc_method *method,
                       const Muster__V1__UploadRequest *head)
 {
@@ -231,8 +252,8 @@ static void take_head(struct front *front, struct rpc_call *call, const struct r
     upload->part = head->part_case;
     rpc_call_pause(call, true);
     struct answer answer;
-    if (!message_encode(&head->base, &upload->head)) {
-        visit_run_out_of_memory(&upload->visit);
+    if (keep_head(upload, head, &error) != MUSTER_OK) {
+        visit_finish(&upload->visit, &error);
     } else if (upload->part != PART(INSTANCE)) {
         upload->attempt =
             upload->part == PART(UPDATE) ? head->update->attempt : head->weights->attempt;

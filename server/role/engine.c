@@ -9,7 +9,8 @@
 
 enum {
     COMMIT_INTERVAL_MS = 250,
-    RETRY_MS = 1000
+    RETRY_MS = 1000,
+    MOST_OWN_FAILURES = 3
 };
 
 struct engine {
@@ -26,6 +27,7 @@ struct engine {
     bool has_workers;
     bool have_workers_finished;
     bool is_done;
+    int own_failures; /* In a row. */
 };
 
 static int is_interrupted(void *engine)
@@ -94,6 +96,16 @@ static muster_status convene(struct engine *engine, muster_comm *world, muster_e
     return status;
 }
 
+/* A server whose disk has failed would hold all the others in safe mode. It goes only where they
+ * can do without it: workers would miss its parameters. */
+static bool should_make_way(struct engine *engine, muster_comm *world, const muster_error *error)
+{
+    const bool is_own = error->reason == MUSTER_REASON_NONE && error->status != MUSTER_OUT_OF_RANGE;
+    engine->own_failures = is_own ? engine->own_failures + 1 : 0;
+    return engine->own_failures >= MOST_OWN_FAILURES && muster_comm_size(world) > 1 &&
+           !engine->has_workers;
+}
+
 /* Fails only if this server could do no better in another world. */
 static muster_status serve(struct engine *engine, muster_comm *world, muster_error *error)
 {
@@ -102,6 +114,7 @@ static muster_status serve(struct engine *engine, muster_comm *world, muster_err
         status = take_turns(engine, world, error);
     parameter_server_adjourn(engine->options.parameters);
     if (status == MUSTER_OK || engine->is_stopping) {
+        engine->own_failures = 0;
         council_adjourn(engine->options.council, engine->is_stopping || engine->is_done
                                                      ? "the server is stopping"
                                                      : "the servers are scaling");
@@ -113,6 +126,9 @@ static muster_status serve(struct engine *engine, muster_comm *world, muster_err
     council_adjourn(engine->options.council, reason);
     if (status == MUSTER_ALREADY_EXISTS || status == MUSTER_UNIMPLEMENTED)
         return status;
+    if (should_make_way(engine, world, error))
+        return error_wrap(error, status, "left the other servers to go on, after %d failures",
+                          MOST_OWN_FAILURES);
     log_write(engine->options.log, LOG_LEVEL_WARNING, "%s", reason);
     /* A full disk does not mend itself at once. */
     if (error->reason != MUSTER_REASON_PEER_LOST)

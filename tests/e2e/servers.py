@@ -8,6 +8,7 @@ import numpy as np
 from harness import MUSTER, MUSTERD, NEVER, PATIENCE, environment, run, until
 
 TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
+TYPES["BOOL"] = "?"
 
 
 def type_name(array):

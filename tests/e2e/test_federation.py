@@ -197,6 +197,25 @@ def test_a_result_that_overflows_fails_the_attempt(federation):
     assert not ann.model()["w"].any()
 
 
+def test_so_does_a_moment_that_overflows_and_other_types_have_none(federation):
+    tensors = {"w": np.zeros(2), "mask": np.zeros(1, "?"), "count": np.zeros(1, "i4")}
+    server, ann, *_ = federation(tensors, clients=1, optimizer={"name": "adam"})
+    ann.admitted().deliver({"w": np.array([1, 1e200])})
+    assert "optimiser's state: element 1" in server.status()["history"][0]["reason"]
+    ann.admitted().deliver({"mask": np.array([True]), "count": np.array([7], "i4")})
+    assert [array.tolist() for array in ann.model().values()] == [[0, 0], [False], [7]]
+
+
+def test_other_files_in_the_state_directory_stay(federation, tmp_path):
+    names = ["draft-paper.tex", "model-0.safetensors", "model-2026-12-01.safetensors", "model-1-9"]
+    (tmp_path / "state").mkdir()
+    for name in [*names, "model-1-9.safetensors"]:
+        (tmp_path / "state" / name).touch()
+    federation()
+    found = {path.name for path in (tmp_path / "state").iterdir()}
+    assert found == {*names, "lock", "state.json", "model-1-0.safetensors"}
+
+
 def test_in_hybrid_mode_a_trusted_worker_has_the_last_word(federation):
     server, ann, bob, _ = federation(hybrid={"window": "1h"}, iterations=1)
     worker = Member(server, "node")

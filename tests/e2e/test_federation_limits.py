@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import schema
 from harness import BUILD, PATIENCE, ROOT, environment, plain_build_only, run, until
-from members import EXAMPLE, Member, Upload, example, failing, iterate, verdict
+from members import EXAMPLE, Member, Upload, data_of, example, failing, iterate, verdict
 from servers import Server, write_plan
 
 LINE = {"line": np.zeros(2)}
@@ -44,6 +44,8 @@ def test_requests_past_a_limit_are_refused(spawn, certs, tmp_path):
     ann, admin = Member(server, "ann").admitted(), Member(server, "admin")
     with failing("INVALID_ARGUMENT", "asNumbers is for up to 32768"):
         ann.model(as_numbers=True)
+    with failing("INVALID_ARGUMENT", "asNumbers is for up to 32768"):
+        Member(server, "bob").start(as_numbers=True)
     tensors = [{"name": "w", "values": [0] * 32769}]
     with failing("INVALID_ARGUMENT", "use Upload"):
         ann.call("Update", {"attempt": ann.head.attempt, "samples": 1, "tensors": tensors})
@@ -74,6 +76,18 @@ def test_connections_and_held_calls_stay_within_the_budget(spawn, certs):
         admin.call("GetStatus", {})
 
 
+def test_long_lists_of_tensors_stay_within_the_budget(spawn, certs, tmp_path):
+    tensors = {f"{number:0200}": np.zeros(1) for number in range(4000)}
+    flags = ["--memory-budget", "32M", "--plan", write_plan(tmp_path, tensors)]
+    ann = Member(Server(spawn, certs, *flags).await_serving(), "ann").admitted()
+    uploads = [Upload(ann, ann.head_of(tensors)) for _ in range(2)]
+    assert {verdict(upload.answer()) for upload in uploads} == {"PROCEED"}
+    with failing("UNAVAILABLE", "share of --memory-budget"):
+        ann.update(tensors)
+    answers = [upload.finish(data_of(tensors)) for upload in uploads]
+    assert [answer.is_repeat for answer in [*answers, ann.update(tensors)]] == [False, True, True]
+
+
 @pytest.mark.lengthy
 def test_a_full_disk_loses_nothing_and_mends(spawn, certs, tmp_path):
     tensors = {"w": np.zeros(100000)}
@@ -94,7 +108,7 @@ def test_a_full_disk_loses_nothing_and_mends(spawn, certs, tmp_path):
     assert server.await_serving().status()["history"][0]["outcome"] == "failed"
     iterate([ann], 1)
     assert ann.model()["w"].any()
-    assert not list((tmp_path / "state").glob("draft-*"))
+    assert not list((tmp_path / "state").glob("*draft-*"))
 
 
 @pytest.mark.slow

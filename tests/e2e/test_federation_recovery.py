@@ -249,6 +249,55 @@ def test_all_servers_restart_and_a_stranger_is_turned_away(
     check_iteration(members_of(a.await_serving(1), a), 3, a)
 
 
+@pytest.mark.lengthy
+def test_a_server_whose_disk_has_failed_makes_way(servers, tmp_path):
+    sound, sick = servers(2)
+    (tmp_path / "s1").rename(tmp_path / "elsewhere")
+    assert verdict(Member(sound, "ann").start()) == "SAFE_MODE"
+    assert sick.process.wait(PATIENCE) == 1
+    assert "left the other servers to go on" in sick.process.logged()
+    check_iteration(members_of(sound.await_serving(1), sound), 1, sound)
+
+
+@pytest.mark.slow
+def test_a_model_that_the_others_went_on_without_is_kept(servers, tmp_path):
+    a, b = servers(2, clients=1)
+    b.stop()
+    Member(a.await_serving(1), "ann").admitted().deliver(ONES)
+    a.stop()
+    b.start()
+    for seed in range(2):
+        check_iteration(members_of(b.await_serving(1)), seed, b)
+    a.start()
+    check_iteration(members_of(a.await_serving(2)), 2, a, b)
+    assert (load_model(tmp_path / "s0/superseded.safetensors")["w"] == 1).all()
+    assert "without this one's model of instance 1, iteration 1" in a.process.logged()
+
+    # One that is merely behind has nothing to keep.
+    b.stop()
+    check_iteration(members_of(a.await_serving(1)), 3, a)
+    b.start()
+    b.await_serving(2)
+    assert not (tmp_path / "s1/superseded.safetensors").exists()
+
+
+@pytest.mark.slow
+def test_most_servers_outvote_a_stranger_that_has_come_further(
+    servers, cluster, spawn, certs, tmp_path
+):
+    for server in servers(2):
+        server.stop()
+    other = Server(spawn, certs, "--plan", tmp_path / "plan.json", "--state", tmp_path / "s2")
+    other.fl("new")
+    other.stop()
+    stranger, *others = (
+        Server.in_job(cluster, name, "--state", tmp_path / name, job="again", servers=3)
+        for name in ("s2", "s1", "s0")
+    )
+    assert stranger.process.wait(PATIENCE) == 1
+    assert [server.await_serving(2).status()["instance"] for server in others] == ["1", "1"]
+
+
 def test_servers_end_with_their_workers(cluster):
     servers = [Server.in_job(cluster, name, servers=2, workers=1) for name in ("s0", "s1")]
     worker = cluster.puppet("join", "finish")
