@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-names=(compare sweep relay python kernels recovery idle scale rate startup federated)
+names=(compare sweep relay python kernels recovery idle scale rate startup federated parameters)
 (($# == 0)) || names=("$1")
 deploy/install-deps.sh tests bench peers
 cmake -S . -B build/bench -DCMAKE_BUILD_TYPE=Release -DMUSTER_BENCH_GLOO=ON >/dev/null
@@ -20,6 +20,7 @@ for name in "${names[@]}"; do
         PYTHONPATH=build/bench/python "$flower/bin/python" -B tests/bench/federated_servers.py \
             build/bench "${@:2}"
     else
-        PYTHONPATH=tests/support "${PYTHON:-/usr/bin/python3}" -B "tests/bench/$name.py" build/bench "${@:2}"
+        PYTHONPATH=tests/support:build/bench/python "${PYTHON:-/usr/bin/python3}" -B \
+            "tests/bench/$name.py" build/bench "${@:2}"
     fi
 done

@@ -1,9 +1,11 @@
 """The parameter server when nothing fails: arithmetic, steps, and what it refuses."""
 
+import re
+
 import numpy as np
 import parameter_reference as reference
 import pytest
-from harness import BUILD, MISMATCH, MUSTERD, PATIENCE, run
+from harness import BUILD, MISMATCH, MUSTERD, PATIENCE, ROOT, environment, plain_build_only, run
 from parameter_driver import Worker
 from parameter_reference import ADAM, FTRL, LAZY_ADAM
 from parameter_rig import ASYNCHRONOUS, FOREVER_MS, Job
@@ -202,3 +204,20 @@ def test_sums_do_not_depend_on_arrival_or_on_the_number_of_servers(cluster, tmp_
                 worker.succeed()
         results.append({name: values.tobytes() for name, values in job.read().items()})
     assert results[0] == results[1]
+
+
+@plain_build_only
+def test_the_manual_works_from_an_installed_build(namespaces, tmp_path):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
+    page = (ROOT / "docs/parameters.md").read_text()
+    _, program, commands = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    (tmp_path / "worker.c").write_text(program)
+    variables = environment()
+    variables["PATH"] = f"{tmp_path}/prefix/bin:{variables['PATH']}"
+    variables["LD_LIBRARY_PATH"] = f"{tmp_path}/prefix/lib"
+    variables["PKG_CONFIG_PATH"] = f"{tmp_path}/prefix/lib/pkgconfig"
+    script = f"ip link set lo up; trap 'kill %1; wait' EXIT\n{commands}"
+    script += "for other in $(jobs -p | tail -n +2); do wait $other; done"
+    output = run("unshare", "--net", "bash", "-ec", script, cwd=tmp_path, env=variables).stdout
+    assert output.count("w is 1.000") == 2
+    assert list((tmp_path / "s1/parameters").glob("*.whole"))
