@@ -50,6 +50,13 @@ muster_part(model
   USES muster_tensor PkgConfig::JANSSON)
 set_source_files_properties(tensor/elements.c PROPERTIES COMPILE_OPTIONS -O3)
 
-muster_part(plan SOURCES config/plan.c USES muster_model)
+muster_part(secrecy
+  SOURCES secrecy/gaussian.c secrecy/masks.c secrecy/primitives.c secrecy/shamir.c
+  USES muster_base)
+target_compile_options(muster_secrecy PRIVATE -O3)
+
+muster_part(plan
+  SOURCES config/plan.c config/section.c config/terms.c
+  USES muster_model muster_secrecy)
 
 install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)

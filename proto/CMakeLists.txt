@@ -26,8 +26,8 @@ muster_part(proto SOURCES member_list.c methods.c relay_wire.c USES muster_messa
 
 muster_generate(server_messages muster/v1/federation.proto muster/v1/servers.proto)
 muster_part(server_proto
-  SOURCES federation_methods.c tensors.c
-  USES muster_server_messages muster_model muster_rpc)
+  SOURCES federation_methods.c masking.c tensors.c
+  USES muster_server_messages muster_plan muster_rpc)
 
 muster_generate(parameter_messages muster/v1/parameters.proto)
 muster_part(parameter_proto

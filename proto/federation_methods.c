@@ -9,6 +9,8 @@ METHOD(start, "Start", model_part, false, true);
 METHOD(update, "Update", answer, false, false);
 METHOD(get_model, "GetModel", model_part, false, true);
 METHOD(upload, "Upload", answer, true, true);
+METHOD(post_note, "PostNote", answer, false, false);
+METHOD(get_notes, "GetNotes", notes_part, false, true);
 METHOD(pull_aggregate, "PullAggregate", model_part, false, true);
 METHOD(push_weights, "PushWeights", answer, false, false);
 METHOD(push_metrics, "PushMetrics", answer, false, false);

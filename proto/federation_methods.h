@@ -16,6 +16,8 @@ extern const struct rpc_method method_start;
 extern const struct rpc_method method_update;
 extern const struct rpc_method method_get_model;
 extern const struct rpc_method method_upload;
+extern const struct rpc_method method_post_note;
+extern const struct rpc_method method_get_notes;
 extern const struct rpc_method method_pull_aggregate;
 extern const struct rpc_method method_push_weights;
 extern const struct rpc_method method_push_metrics;

@@ -9,7 +9,7 @@ muster_part(testing
   USES muster_checking muster_comm muster_service muster_testing_messages)
 
 foreach(name base elements executor handshake kernels links member_list messages plan rpc
-             safetensors scheduler_limits service settings store)
+             safetensors scheduler_limits secrecy service settings store)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_plan muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})

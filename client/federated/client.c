@@ -3,20 +3,23 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/federated/courier.h"
+#include "client/federated/cargo.h"
+#include "client/federated/pledge.h"
 #include "client/node/options.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "proto/tensors.h"
+#include "common/net/pem.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
-    DEFAULT_TURN_TIMEOUT_MS = 24 * 3600 * 1000
+    DEFAULT_TURN_TIMEOUT_MS = 24 * 3600 * 1000,
+    DEFAULT_MIN_CLIENTS = 3
 };
 
 struct muster_client {
     struct courier courier;
     char name[LIMIT_NAME_BYTES + 1]; /* May be empty under TLS. */
+    struct pledge pledge;
 };
 
 static muster_status read_settings(const muster_client_options *options, struct settings *settings,
@@ -51,6 +54,38 @@ static muster_status read_timeout(const char *name, int64_t given_ms, int64_t de
     return MUSTER_OK;
 }
 
+static muster_status check_least(const char *name, int64_t value, muster_error *error)
+{
+    if (value == 0 || (value >= 2 && value <= LIMIT_MASKED_CLIENTS))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT, "options.%s is %" PRId64 ": expected 2 to %d",
+                     name, value, LIMIT_MASKED_CLIENTS);
+}
+
+static muster_status read_demands(muster_client *client, const muster_client_options *options,
+                                  muster_error *error)
+{
+    struct demands *demands = &client->pledge.demands;
+    client->pledge.courier = &client->courier;
+    client->pledge.name = client->name;
+    client->pledge.clipping.l2_scale = 1;
+    *demands = (struct demands){
+        options->require_secure_aggregation != 0 || options->peers != NULL,
+        options->min_clients != 0 ? options->min_clients : DEFAULT_MIN_CLIENTS,
+        options->min_threshold,
+    };
+    if (check_least("min_clients", options->min_clients, error) != MUSTER_OK ||
+        check_least("min_threshold", options->min_threshold, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    if (options->peers == NULL)
+        return MUSTER_OK;
+    if (client->courier.target.credentials == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "options.peers needs TLS: without it, clients have no certificates");
+    const muster_status status = witness_read_peers(options->peers, &demands->peers, error);
+    return status == MUSTER_OK ? status : error_wrap(error, status, "options.peers");
+}
+
 static muster_status configure(muster_client *client, const muster_client_options *options,
                                muster_error *error)
 {
@@ -70,6 +105,8 @@ static muster_status configure(muster_client *client, const muster_client_option
     if (status == MUSTER_OK)
         status = read_timeout("turn_timeout_ms", options->turn_timeout_ms, DEFAULT_TURN_TIMEOUT_MS,
                               &courier->turn_timeout_ms, error);
+    if (status == MUSTER_OK)
+        status = read_demands(client, options, error);
     courier->interruption =
         (struct interruption){options->interrupted, options->interrupted_context};
     if (status != MUSTER_OK || courier->target.credentials != NULL)
@@ -101,8 +138,11 @@ muster_status muster_client_new(const muster_client_options *options, muster_cli
 
 void muster_client_free(muster_client *client)
 {
-    if (client != NULL)
-        courier_fini(&client->courier);
+    if (client == NULL)
+        return;
+    pledge_end(&client->pledge, PLEDGE_VOID);
+    pem_certificates_free(client->pledge.demands.peers);
+    courier_fini(&client->courier);
     free(client);
 }
 
@@ -135,7 +175,16 @@ muster_status muster_client_start(muster_client *client, muster_model **out, mus
     Muster__V1__StartRequest request = MUSTER__V1__START_REQUEST__INIT;
     request.client = client != NULL ? client->name : "";
     request.wait_ms = choose_hold_ms(client);
-    return fetch(client, "start", &(struct trip){&method_start, &request.base}, out, error);
+    struct trip trip = {&method_start, &request.base};
+    muster_status status = fetch(client, "start", &trip, out, error);
+    if (status != MUSTER_OK || client == NULL || out == NULL)
+        return status;
+    status = pledge_take(&client->pledge, trip.parcel, error);
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    parcel_free(trip.parcel);
+    *out = NULL;
+    return error_wrap(error, status, "start");
 }
 
 muster_status muster_client_get_model(muster_client *client, int64_t iteration, muster_model **out,
@@ -164,57 +213,6 @@ muster_status muster_client_pull_aggregate(muster_client *client, muster_model *
                  &(struct trip){&method_pull_aggregate, &request.base}, out, error);
 }
 
-/* What a request is made of. */
-struct cargo {
-    struct arena arena;
-    struct layout layout;
-    muster_tensor *tensors;
-    Muster__V1__Tensor **heads;
-    Muster__V1__Metric metrics[LIMIT_METRICS];
-    Muster__V1__Metric *metric_list[LIMIT_METRICS];
-};
-
-static muster_status load_tensors(struct cargo *cargo, const muster_tensor *tensors, size_t count,
-                                  bool skips_excluded, muster_error *error)
-{
-    if (count > LIMIT_TENSORS || tensors == NULL)
-        return parcel_describe(tensors, count, "", &cargo->layout, error);
-    cargo->arena = ARENA_INIT(LIMIT_REPLY_BYTES);
-    cargo->tensors = arena_allocate(&cargo->arena, count + 1, sizeof *tensors);
-    if (cargo->tensors == NULL)
-        return error_no_memory(error);
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!skips_excluded || tensors[i].is_excluded == 0)
-            cargo->tensors[kept++] = tensors[i];
-    }
-    const muster_status status = parcel_describe(cargo->tensors, kept, "", &cargo->layout, error);
-    if (status != MUSTER_OK)
-        return status;
-    cargo->heads = tensors_of_layout(&cargo->layout, &cargo->arena);
-    return cargo->heads != NULL ? MUSTER_OK : error_no_memory(error);
-}
-
-static muster_status load_metrics(struct cargo *cargo, const muster_metric *metrics, size_t count,
-                                  muster_error *error)
-{
-    if (count > LIMIT_METRICS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "%zu metrics are more than the limit of %d", count, LIMIT_METRICS);
-    for (size_t i = 0; i < count; i++) {
-        if (metrics == NULL || metrics[i].name == NULL)
-            return error_set(error, MUSTER_INVALID_ARGUMENT, "metric %zu has no name", i);
-        if (text_check_name("a metric's name", metrics[i].name, LIMIT_METRIC_NAME_BYTES, error) !=
-            MUSTER_OK)
-            return MUSTER_INVALID_ARGUMENT;
-        Muster__V1__Metric *metric = cargo->metric_list[i] = &cargo->metrics[i];
-        muster__v1__metric__init(metric);
-        metric->name = (char *)metrics[i].name;
-        metric->value = metrics[i].value;
-    }
-    return MUSTER_OK;
-}
-
 /* Sends it if it was loaded well, and ends it. */
 static muster_status ship(muster_client *client, const char *what, struct cargo *cargo,
                           const Muster__V1__UploadRequest *head, muster_status status,
@@ -226,33 +224,82 @@ static muster_status ship(muster_client *client, const char *what, struct cargo 
             &(struct trip){&method_upload, &head->base, &cargo->layout, cargo->tensors}, error);
     else
         error_prepend(error, "%s", what);
-    layout_fini(&cargo->layout);
-    arena_fini(&cargo->arena);
+    cargo_fini(cargo);
+    return status;
+}
+
+static muster_status send_update(muster_client *client, uint64_t attempt,
+                                 const muster_update *update, bool follows_terms,
+                                 muster_error *error)
+{
+    struct cargo cargo = {0};
+    const muster_status status = cargo_load_update(&cargo, update, error);
+    Muster__V1__UpdateRequest request = MUSTER__V1__UPDATE_REQUEST__INIT;
+    request.client = client != NULL ? client->name : "";
+    request.attempt = attempt;
+    request.samples = update->samples;
+    request.metrics = cargo.metric_list;
+    request.n_metrics = update->metric_count;
+    request.tensors = cargo.heads;
+    request.n_tensors = cargo.layout.count;
+    request.follows_terms = follows_terms;
+    Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
+    head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE;
+    head.update = &request;
+    return ship(client, "update", &cargo, &head, status, error);
+}
+
+static muster_status send_under_terms(muster_client *client, uint64_t attempt, muster_update update,
+                                      muster_error *error)
+{
+    struct pledge *pledge = &client->pledge;
+    struct cargo cargo = {0};
+    muster_status status = cargo_load_update(&cargo, &update, error);
+    update.tensors = cargo.tensors;
+    if (status == MUSTER_OK)
+        status = pledge_bind(pledge, attempt, &update, &cargo.layout, error);
+    cargo_fini(&cargo);
+    if (status == MUSTER_OK && pledge->masker != NULL)
+        status = pledge_confer(pledge, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "update");
+    if (pledge->state == PLEDGE_KEPT)
+        return MUSTER_OK;
+
+    /* No noise hides the samples or the metrics. */
+    update.samples = 1;
+    update.tensors = pledge->base->model.tensors;
+    update.tensor_count = pledge->base->model.count;
+    if (pledge->terms.privacy.noise == NOISE_ON_CLIENT)
+        update.metric_count = 0;
+    status = send_update(client, attempt, &update, true, error);
+    if (status == MUSTER_OK)
+        pledge_end(pledge, PLEDGE_KEPT);
     return status;
 }
 
 muster_status muster_client_update(muster_client *client, uint64_t attempt,
                                    const muster_update *update, muster_error *error)
 {
-    struct cargo cargo = {0};
     muster_update own;
-    muster_status status = options_copy(&own, sizeof own, update, "muster_update", error);
-    if (status == MUSTER_OK)
-        status = load_tensors(&cargo, own.tensors, own.tensor_count, true, error);
-    if (status == MUSTER_OK)
-        status = load_metrics(&cargo, own.metrics, own.metric_count, error);
-    Muster__V1__UpdateRequest request = MUSTER__V1__UPDATE_REQUEST__INIT;
-    request.client = client != NULL ? client->name : "";
-    request.attempt = attempt;
-    request.samples = own.samples;
-    request.metrics = cargo.metric_list;
-    request.n_metrics = own.metric_count;
-    request.tensors = cargo.heads;
-    request.n_tensors = cargo.layout.count;
-    Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
-    head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE;
-    head.update = &request;
-    return ship(client, "update", &cargo, &head, status, error);
+    const muster_status status = options_copy(&own, sizeof own, update, "muster_update", error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "update");
+    return client == NULL || pledge_is_plain(&client->pledge, attempt)
+               ? send_update(client, attempt, &own, false, error)
+               : send_under_terms(client, attempt, own, error);
+}
+
+muster_status muster_client_get_clipping(const muster_client *client, muster_clipping *out,
+                                         muster_error *error)
+{
+    const muster_status status =
+        client != NULL ? RESULT_CHECK(out, muster_clipping, l2_scale, error)
+                       : error_set(error, MUSTER_INVALID_ARGUMENT, "the client is NULL");
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "muster_client_get_clipping");
+    result_give(out, &client->pledge.clipping, sizeof client->pledge.clipping);
+    return MUSTER_OK;
 }
 
 muster_status muster_client_push_weights(muster_client *client, uint64_t attempt,
@@ -260,7 +307,7 @@ muster_status muster_client_push_weights(muster_client *client, uint64_t attempt
                                          muster_error *error)
 {
     struct cargo cargo = {0};
-    const muster_status status = load_tensors(&cargo, tensors, count, false, error);
+    const muster_status status = cargo_load_tensors(&cargo, tensors, count, false, error);
     Muster__V1__PushWeightsRequest request = MUSTER__V1__PUSH_WEIGHTS_REQUEST__INIT;
     request.attempt = attempt;
     request.tensors = cargo.heads;
@@ -276,7 +323,7 @@ muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt
                                          muster_error *error)
 {
     struct cargo cargo;
-    if (load_metrics(&cargo, metrics, count, error) != MUSTER_OK)
+    if (cargo_load_metrics(&cargo, metrics, count, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "push metrics");
     Muster__V1__PushMetricsRequest request = MUSTER__V1__PUSH_METRICS_REQUEST__INIT;
     request.attempt = attempt;

@@ -137,7 +137,8 @@ static muster_status await_turn(const struct courier *courier, struct patience *
     const int64_t now_ms = clock_now_ms();
     const int64_t pause_ms = spread_ms(trip->retry_after_ms);
     *patience = (struct patience){patience->turn_end_ms};
-    if (trip->method->response != &muster__v1__model_part__descriptor)
+    if (trip->method->response != &muster__v1__model_part__descriptor &&
+        (trip->notes == NULL || trip->verdict != VERDICT(EARLY)))
         return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_LATE, -1, "%s", trip->message);
     if (trip->verdict == VERDICT(FINISHED))
         return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_FINISHED, -1, "%s",

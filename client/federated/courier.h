@@ -24,6 +24,6 @@ muster_status courier_init(struct courier *courier, const char *servers,
                            const struct settings *settings, muster_error *error);
 void courier_fini(struct courier *courier);
 
-/* Succeeds if the call is accepted. One that gives a model waits for its turn, and any other is
- * late if it is not its turn. */
+/* Succeeds if the call is accepted. One that gives a model or notes waits for its turn, and any
+ * other is late if it is not its turn. */
 muster_status courier_send(struct courier *courier, struct trip *trip, muster_error *error);

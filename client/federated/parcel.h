@@ -10,6 +10,7 @@ struct parcel {
     struct layout layout;
     struct arena arena;
     uint8_t *elements;
+    const char *terms; /* From a server. */
 };
 
 /* Gives room to the tensors of parcel->layout, which is filled in by then. */

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/rpc/message.h"
 #include "proto/tensors.h"
 
 struct progress {
@@ -92,7 +93,8 @@ static muster_status take_head(struct trip *trip, const Muster__V1__ModelHead *h
     model->attempt = head->attempt;
     model->name = arena_copy_text(&parcel->arena, head->name);
     model->hyperparameters = arena_copy_text(&parcel->arena, head->hyperparameters);
-    if (model->name == NULL || model->hyperparameters == NULL)
+    parcel->terms = arena_copy_text(&parcel->arena, head->terms);
+    if (model->name == NULL || model->hyperparameters == NULL || parcel->terms == NULL)
         return error_no_memory(error);
     const muster_status status = tensors_to_layout(head->tensors, head->n_tensors, head->metadata,
                                                    NULL, &parcel->layout, error);
@@ -117,6 +119,21 @@ static muster_status take_data(struct progress *progress, ProtobufCBinaryData da
     return MUSTER_OK;
 }
 
+static void take_notes(struct progress *progress, const Muster__V1__NotesPart *part)
+{
+    struct notes *notes = progress->trip->notes;
+    if (part->answer != NULL)
+        take_answer(progress, part->answer);
+    if (part->n_notes > LIMIT_MASKED_CLIENTS - notes->count) {
+        error_set(&progress->error, MUSTER_INTERNAL, "the server sent more than %d notes",
+                  LIMIT_MASKED_CLIENTS);
+        event_base_loopbreak(progress->loop);
+        return;
+    }
+    for (size_t i = 0; i < part->n_notes; i++)
+        notes->each[notes->count++] = part->notes[i];
+}
+
 static void on_received(void *context, const ProtobufCMessage *response)
 {
     struct progress *progress = context;
@@ -133,6 +150,8 @@ static void on_received(void *context, const ProtobufCMessage *response)
              take_head(progress->trip, part->head, &progress->error) != MUSTER_OK) ||
             take_data(progress, part->data, &progress->error) != MUSTER_OK)
             event_base_loopbreak(progress->loop);
+    } else if (response->descriptor == &muster__v1__notes_part__descriptor) {
+        take_notes(progress, (const Muster__V1__NotesPart *)response);
     } else {
         progress->trip->verdict = VERDICT(ACCEPTED);
         progress->trip->response = (void *)response;
@@ -204,6 +223,11 @@ muster_status trip_make(struct trip *trip, const struct rpc_channel_options *tar
     struct rpc_channel *channel =
         progress.loop != NULL ? rpc_channel_new(progress.loop, target) : NULL;
     trip->verdict = VERDICT(UNSPECIFIED);
+    if (trip->notes != NULL) {
+        trip->notes->count = 0;
+        arena_fini(trip->arena);
+        *trip->arena = MESSAGE_ARENA_INIT;
+    }
     const muster_status status = channel != NULL ? travel(&progress, channel, error)
                                                  : error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                                                              "out of memory or file descriptors");

@@ -4,6 +4,7 @@
 #include "client/federated/parcel.h"
 #include "common/rpc/channel.h"
 #include "proto/federation_methods.h"
+#include "proto/masking.h"
 
 struct trip {
     const struct rpc_method *method;
@@ -13,6 +14,7 @@ struct trip {
     const muster_tensor *tensors;
     /* For a method that gives neither answers nor models: where its response lives. */
     struct arena *arena;
+    struct notes *notes; /* For GetNotes, each try of which empties the arena. */
 
     /* What came back. */
     Muster__V1__FederationVerdict verdict;

@@ -145,6 +145,12 @@ enum {
     LIMIT_SERVER_SILENCE_MS = 20000, /* After which a client tries again, or another server. */
     LIMIT_TURN_PROPOSALS = 256,      /* Requests that one server brings to one turn of them all. */
 
+    /* Secure aggregation. */
+    LIMIT_MASKED_CLIENTS = 255, /* In one iteration: the shares that a byte can tell apart. */
+    LIMIT_TERMS_BYTES = 4 * KIB,
+    LIMIT_NOTE_CERTIFICATE_BYTES = 8 * KIB,
+    LIMIT_NOTE_SIGNATURE_BYTES = 1 * KIB,
+
     /* The parameter server. */
     LIMIT_PARAMETER_WORKERS = 512,
     LIMIT_RECEIPTS_OF_SHARD = 2 * LIMIT_PARAMETER_WORKERS,

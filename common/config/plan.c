@@ -1,6 +1,5 @@
 #include "common/config/plan.h"
 
-#include <jansson.h>
 #include <libgen.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,104 +7,10 @@
 
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/section.h"
 
-/* One object of the plan. After a failure, the readers do nothing. */
-struct section {
-    json_t *object;
-    const char *prefix;
-    muster_status status;
-    muster_error *error;
-};
-
-struct range {
-    double least;
-    double most;
-    const char *words;
-};
-
-static const struct range positive = {0x1p-1022, 1e100, "a number above 0"};
 static const struct range decay = {0, 1 - 0x1p-53, "a number from 0 to below 1"};
 static const struct range share = {0x1p-1022, 1, "a number above 0, up to 1"};
-
-static void refuse(struct section *section, const char *field, const char *expected)
-{
-    const json_t *value = json_object_get(section->object, field);
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
-    if (section->status == MUSTER_OK)
-        section->status =
-            error_set(section->error, MUSTER_INVALID_ARGUMENT, "%s%s is %.60s: expected %s",
-                      section->prefix, field, text != NULL ? text : "missing", expected);
-    free(text);
-}
-
-static void allow_only(struct section *section, const char *const *fields)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach (section->object, key, value) {
-        char known[240] = "";
-        bool is_known = false;
-        for (size_t i = 0; fields[i] != NULL; i++) {
-            is_known |= strcmp(key, fields[i]) == 0;
-            text_append(known, sizeof known, "%s%s", i > 0 ? ", " : "", fields[i]);
-        }
-        if (!is_known && section->status == MUSTER_OK)
-            section->status = error_set(section->error, MUSTER_INVALID_ARGUMENT,
-                                        "there is no field \"%s%.60s\"; there are %s",
-                                        section->prefix, key, known);
-    }
-}
-
-/* A fallback of 0 makes the field a needed one. */
-static int64_t read_count(struct section *section, const char *field, int64_t fallback,
-                          int64_t most)
-{
-    const json_t *value = json_object_get(section->object, field);
-    const double number = json_number_value(value);
-    if (value == NULL && fallback != 0)
-        return fallback;
-    if (number >= 1 && number <= (double)most && number == floor(number))
-        return (int64_t)number;
-    char expected[64] = "";
-    text_append(expected, sizeof expected, "a whole number from 1 to %lld", (long long)most);
-    refuse(section, field, expected);
-    return 1;
-}
-
-static double read_number(struct section *section, const char *field, double fallback,
-                          const struct range *range)
-{
-    const json_t *value = json_object_get(section->object, field);
-    const double number = json_number_value(value);
-    if (json_is_number(value) && number >= range->least && number <= range->most)
-        return number;
-    if (value != NULL)
-        refuse(section, field, range->words);
-    return fallback;
-}
-
-static int64_t read_window(struct section *section, const char *field, int64_t fallback_ms)
-{
-    const json_t *value = json_object_get(section->object, field);
-    const double number_ms = json_number_value(value) * 1000;
-    int64_t window_ms;
-    if (number_ms >= 1 && number_ms <= LIMIT_DURATION_MS)
-        return llround(number_ms);
-    if (json_is_string(value) &&
-        parse_duration(json_string_value(value), 1, &window_ms, NULL) == MUSTER_OK)
-        return window_ms;
-    if (value != NULL)
-        refuse(section, field, "a time from 1ms to a year, such as \"30s\" or \"5m\"");
-    return fallback_ms;
-}
-
-static struct section enter(struct section *parent, const char *field, const char *prefix)
-{
-    json_t *object = json_object_get(parent->object, field);
-    if (object != NULL && !json_is_object(object))
-        refuse(parent, field, "an object");
-    return (struct section){object, prefix, parent->status, parent->error};
-}
 
 static void read_optimizer(struct section *plan, struct plan_optimizer *out)
 {
@@ -113,43 +18,44 @@ static void read_optimizer(struct section *plan, struct plan_optimizer *out)
     static const char *const fields[][6] = {{"name", "learning_rate"},
                                             {"name", "learning_rate", "momentum"},
                                             {"name", "learning_rate", "beta1", "beta2", "epsilon"}};
-    struct section section = enter(plan, "optimizer", "optimizer.");
+    struct section section = section_enter(plan, "optimizer", "optimizer.");
     const char *name = json_string_value(json_object_get(section.object, "name"));
     out->kind = PLAN_AVERAGE;
     /* A typo in "name" is not the lack of one. */
     if (name == NULL)
-        allow_only(&section, (const char *const[]){"name", "learning_rate", "momentum", "beta1",
-                                                   "beta2", "epsilon", NULL});
+        section_allow_only(&section, (const char *const[]){"name", "learning_rate", "momentum",
+                                                           "beta1", "beta2", "epsilon", NULL});
     if (section.object != NULL &&
         (name == NULL || parse_choice(name, names, &out->kind, NULL) != MUSTER_OK))
-        refuse(&section, "name", "\"average\", \"momentum\" or \"adam\"");
-    allow_only(&section, fields[out->kind]);
-    out->learning_rate =
-        read_number(&section, "learning_rate", out->kind == PLAN_ADAM ? 0.01 : 1, &positive);
-    out->momentum = read_number(&section, "momentum", 0.9, &decay);
-    out->beta1 = read_number(&section, "beta1", 0.9, &decay);
-    out->beta2 = read_number(&section, "beta2", 0.99, &decay);
-    out->epsilon = read_number(&section, "epsilon", 1e-3, &positive);
+        section_refuse(&section, "name", "\"average\", \"momentum\" or \"adam\"");
+    section_allow_only(&section, fields[out->kind]);
+    out->learning_rate = section_read_number(&section, "learning_rate",
+                                             out->kind == PLAN_ADAM ? 0.01 : 1, &range_positive);
+    out->momentum = section_read_number(&section, "momentum", 0.9, &decay);
+    out->beta1 = section_read_number(&section, "beta1", 0.9, &decay);
+    out->beta2 = section_read_number(&section, "beta2", 0.99, &decay);
+    out->epsilon = section_read_number(&section, "epsilon", 1e-3, &range_positive);
     plan->status = section.status;
 }
 
 static void read_rules(struct section *plan, struct plan_rules *rules)
 {
     const int64_t minute_ms = 60000;
-    rules->iterations = read_count(plan, "iterations", 0, INT32_MAX);
-    rules->clients = read_count(plan, "clients", 0, LIMIT_CLIENTS);
+    rules->iterations = section_read_count(plan, "iterations", 0, INT32_MAX);
+    rules->clients = section_read_count(plan, "clients", 0, LIMIT_CLIENTS);
     /* 100 times 0.07 is a little more than 7. */
-    const double needed = (double)rules->clients * read_number(plan, "update_ratio", 1, &share);
+    const double needed =
+        (double)rules->clients * section_read_number(plan, "update_ratio", 1, &share);
     rules->threshold = (int64_t)fmax(ceil(needed - 1e-9), 1);
-    rules->start_window_ms = read_window(plan, "start_window", minute_ms / 2);
-    rules->update_window_ms = read_window(plan, "update_window", 5 * minute_ms);
-    rules->training_window_ms =
-        read_window(plan, "training_window", rules->start_window_ms + rules->update_window_ms);
+    rules->start_window_ms = section_read_window(plan, "start_window", minute_ms / 2);
+    rules->update_window_ms = section_read_window(plan, "update_window", 5 * minute_ms);
+    rules->training_window_ms = section_read_window(
+        plan, "training_window", rules->start_window_ms + rules->update_window_ms);
 
-    struct section hybrid = enter(plan, "hybrid", "hybrid.");
-    allow_only(&hybrid, (const char *const[]){"window", NULL});
+    struct section hybrid = section_enter(plan, "hybrid", "hybrid.");
+    section_allow_only(&hybrid, (const char *const[]){"window", NULL});
     rules->review_window_ms =
-        hybrid.object != NULL ? read_window(&hybrid, "window", 5 * minute_ms) : 0;
+        hybrid.object != NULL ? section_read_window(&hybrid, "window", 5 * minute_ms) : 0;
     plan->status = hybrid.status;
 }
 
@@ -160,83 +66,64 @@ static void read_texts(struct section *plan, struct plan *out)
     if (name != NULL &&
         (!json_is_string(name) ||
          text_check_name("", json_string_value(name), LIMIT_NAME_BYTES, NULL) != MUSTER_OK))
-        refuse(plan, "name", "a text of up to 128 bytes, without control characters");
+        section_refuse(plan, "name", "a text of up to 128 bytes, without control characters");
     const json_t *model = json_object_get(plan->object, "model");
     if (model != NULL && json_string_length(model) == 0)
-        refuse(plan, "model", "the path of a safetensors file");
+        section_refuse(plan, "model", "the path of a safetensors file");
     const json_t *patterns = json_object_get(plan->object, "exclude");
     bool is_sound = patterns == NULL || json_is_array(patterns);
     for (size_t i = 0; i < json_array_size(patterns); i++)
         is_sound &= json_string_length(json_array_get(patterns, i)) > 0;
     if (!is_sound)
-        refuse(plan, "exclude", "a list of tensors' names, which may end in *");
-}
-
-/* So that 0.1 stays 0.1, unless some number needs all 17 digits. */
-static size_t choose_format(const json_t *object)
-{
-    const size_t brief = JSON_COMPACT | JSON_REAL_PRECISION(15);
-    char *text = json_dumps(object, brief);
-    json_t *read_back = text != NULL ? json_loads(text, 0, NULL) : NULL;
-    const bool is_exact = json_equal(object, read_back);
-    json_decref(read_back);
-    free(text);
-    return is_exact ? brief : JSON_COMPACT;
-}
-
-static void dump(struct section *section, const json_t *object, char to[LIMIT_PLAN_BYTES + 1])
-{
-    const size_t size = json_dumpb(object, to, LIMIT_PLAN_BYTES, choose_format(object));
-    to[MIN(size, LIMIT_PLAN_BYTES)] = '\0';
-    if ((size == 0 || size > LIMIT_PLAN_BYTES) && section->status == MUSTER_OK)
-        section->status = error_set(section->error, MUSTER_INVALID_ARGUMENT,
-                                    "it is larger than the limit of %d bytes", LIMIT_PLAN_BYTES);
+        section_refuse(plan, "exclude", "a list of tensors' names, which may end in *");
 }
 
 static void read_hyperparameters(struct section *plan, struct plan *out)
 {
     static const char *const reserved[] = {"instance", "iteration", "iterations", "attempt"};
-    struct section section = enter(plan, "hyperparameters", "hyperparameters.");
+    struct section section = section_enter(plan, "hyperparameters", "hyperparameters.");
     for (size_t i = 0; i < COUNT_OF(reserved); i++) {
         if (json_object_get(section.object, reserved[i]) != NULL)
-            refuse(&section, reserved[i], "another name, since clients get that from the server");
+            section_refuse(&section, reserved[i],
+                           "another name, since clients get that from the server");
     }
     TEXT_COPY(out->hyperparameters, "{}");
     if (section.object != NULL && section.status == MUSTER_OK)
-        dump(&section, section.object, out->hyperparameters);
+        section_dump(&section, section.object, out->hyperparameters, LIMIT_PLAN_BYTES);
+    plan->status = section.status;
+}
+
+static void read_terms(struct section *plan, struct plan *out)
+{
+    struct plan_rules *rules = &out->rules;
+    terms_read(plan, rules->clients, rules->threshold, out->max_samples, &out->terms);
+    struct section section = section_enter(plan, "secure_aggregation", "secure_aggregation.");
+    rules->secure_threshold = out->terms.masking.threshold;
+    rules->threshold = MAX(rules->threshold, rules->secure_threshold);
+    rules->secure_window_ms =
+        section_read_window(&section, "window", MIN(rules->update_window_ms, 30000));
     plan->status = section.status;
 }
 
 static muster_status read_fields(json_t *object, struct plan *out, muster_error *error)
 {
     struct section plan = {object, "", MUSTER_OK, error};
-    allow_only(&plan, (const char *const[]){
-                          "name", "model", "iterations", "clients", "update_ratio", "start_window",
-                          "training_window", "update_window", "hyperparameters", "optimizer",
-                          "exclude", "hybrid", "max_samples", "keep_models", NULL});
+    section_allow_only(&plan,
+                       (const char *const[]){"name", "model", "iterations", "clients",
+                                             "update_ratio", "start_window", "training_window",
+                                             "update_window", "hyperparameters", "optimizer",
+                                             "exclude", "hybrid", "max_samples", "keep_models",
+                                             "secure_aggregation", "differential_privacy", NULL});
     read_texts(&plan, out);
     read_rules(&plan, &out->rules);
     read_optimizer(&plan, &out->optimizer);
     read_hyperparameters(&plan, out);
-    out->max_samples = read_count(&plan, "max_samples", LIMIT_SAMPLES, LIMIT_SAMPLES);
-    out->keep_models = read_count(&plan, "keep_models", 3, LIMIT_KEPT_MODELS);
+    out->max_samples = section_read_count(&plan, "max_samples", LIMIT_SAMPLES, LIMIT_SAMPLES);
+    out->keep_models = section_read_count(&plan, "keep_models", 3, LIMIT_KEPT_MODELS);
+    read_terms(&plan, out);
     json_object_del(object, "model");
-    dump(&plan, object, out->text);
+    section_dump(&plan, object, out->text, LIMIT_PLAN_BYTES);
     return plan.status;
-}
-
-static muster_status load(const char *text, size_t size, json_t **out, muster_error *error)
-{
-    const size_t mark = text_bom_size(text, size);
-    json_error_t flaw;
-    *out = json_loadb(text + mark, size - mark, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &flaw);
-    if (*out == NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "line %d, column %d: %s%s", flaw.line,
-                         flaw.column, flaw.text,
-                         memchr(text, '\0', size) != NULL ? "; save it as UTF-8" : "");
-    return json_is_object(*out)
-               ? MUSTER_OK
-               : error_set(error, MUSTER_INVALID_ARGUMENT, "expected a JSON object");
 }
 
 /* Jansson bounds the depth. */
@@ -263,9 +150,9 @@ muster_status plan_parse(const char *text, const char *changes, struct plan *out
 {
     json_t *object = NULL;
     json_t *wanted = NULL;
-    muster_status status = load(text, strlen(text), &object, error);
+    muster_status status = section_load(text, strlen(text), &object, error);
     if (status == MUSTER_OK && changes[0] != '\0' &&
-        load(changes, strlen(changes), &wanted, error) != MUSTER_OK)
+        section_load(changes, strlen(changes), &wanted, error) != MUSTER_OK)
         status = error_wrap(error, MUSTER_INVALID_ARGUMENT, "changes");
     if (status == MUSTER_OK && json_object_get(wanted, "model") != NULL)
         status = error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -284,7 +171,7 @@ muster_status plan_read(const char *path, struct plan *out, struct path *model, 
     muster_status status = file_read(path, LIMIT_PLAN_BYTES, &text, error);
     const bool is_read = status == MUSTER_OK;
     if (is_read)
-        status = load((const char *)buffer_data(&text), buffer_size(&text), &object, error);
+        status = section_load((const char *)buffer_data(&text), buffer_size(&text), &object, error);
     const char *name = json_string_value(json_object_get(object, "model"));
     struct path directory = {""};
     TEXT_COPY(directory.text, path);

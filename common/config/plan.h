@@ -3,7 +3,7 @@
 
 #include "common/base/file.h"
 #include "common/base/limits.h"
-#include "common/tensor/layout.h"
+#include "common/config/terms.h"
 
 enum plan_optimizer_kind {
     PLAN_AVERAGE,
@@ -29,12 +29,15 @@ struct plan_rules {
     int64_t training_window_ms;
     int64_t update_window_ms;
     int64_t review_window_ms; /* 0 outside hybrid mode. */
+    int64_t secure_threshold; /* 0 without secure aggregation. */
+    int64_t secure_window_ms;
 };
 
 struct plan {
     char name[LIMIT_NAME_BYTES + 1];
     struct plan_rules rules;
     struct plan_optimizer optimizer;
+    struct terms terms;
     int64_t keep_models;
     int64_t max_samples;
     char hyperparameters[LIMIT_PLAN_BYTES + 1];

@@ -28,6 +28,7 @@ enum {
     CLAIM_REVISION,
     CLAIM_HAS_PLAN,
     CLAIM_END,
+    CLAIM_PRIVACY_LOSS = CLAIM_END, /* The bits of a double. */
     CLAIM_WORDS = 16
 };
 
@@ -42,13 +43,14 @@ static muster_status exchange_claims(const struct council *council, struct claim
                                      muster_error *error)
 {
     const struct ledger *ledger = &council->ledger;
-    const uint64_t own[CLAIM_WORDS] = {
+    uint64_t own[CLAIM_WORDS] = {
         COUNCIL_PROTOCOL,          ledger->lineage,
         ledger->standing.attempt,  (uint64_t)(clock_now_ms() + clock_calendar_offset_ms()),
         ledger->standing.instance, ledger->standing.iteration,
         council->has_served,       ledger->revision,
         council->initial != NULL,
     };
+    memcpy(&own[CLAIM_PRIVACY_LOSS], &ledger->privacy_loss, sizeof(double));
     claims->count = MAX(muster_comm_size(council->world), 1);
     claims->own = MAX(muster_comm_rank(council->world), 0);
     memcpy(claims->of[0], own, sizeof own);
@@ -198,6 +200,15 @@ static muster_status prepare(struct council *council, const struct claims *claim
             council_open_instance(council, &council->plan, model);
         return status;
     }
+    /* What another has spent is spent, even if its models are given up. */
+    for (int32_t rank = 0; rank < claims->count; rank++) {
+        double loss;
+        memcpy(&loss, &claims->of[rank][CLAIM_PRIVACY_LOSS], sizeof loss);
+        if (claims->of[rank][CLAIM_LINEAGE] == ledger->lineage)
+            ledger->privacy_loss = MAX(ledger->privacy_loss, loss);
+    }
+    if (ledger_check_budget(ledger, &ledger->plan.terms.privacy, NULL) != MUSTER_OK)
+        standing->state = INSTANCE_FINISHED;
     if (ledger->is_under_way) {
         struct outcome outcome = council->lost;
         if (outcome.attempt != standing->attempt) {

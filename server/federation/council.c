@@ -19,11 +19,23 @@ enum {
     BUSY_FOR_MS = 250
 };
 
-void council_drop_candidate(struct council *council)
+void council_drop_attempt(struct council *council)
 {
     model_release(council->candidate.model);
     model_release(council->candidate.moments);
     council->candidate = (struct candidate){0};
+    board_release(council->board);
+    council->board = NULL;
+}
+
+void council_charge(struct council *council, enum noise_place place)
+{
+    const struct privacy *privacy = &council->ledger.plan.terms.privacy;
+    if (privacy->noise != place || council->charged_attempt == council->rounds.current.attempt)
+        return;
+    council->charged_attempt = council->rounds.current.attempt;
+    council->ledger.privacy_loss += privacy->mu * privacy->mu;
+    council->has_changed = true;
 }
 
 void council_log_outcome(struct council *council, const struct outcome *outcome)
@@ -48,8 +60,9 @@ static void on_concluded(void *context, const struct outcome *concluded)
     struct ledger *ledger = &council->ledger;
     struct outcome outcome = *concluded;
     outcome.end_time_ms = council->calendar_ms;
-    ledger_record(ledger, &outcome);
     ledger->standing.state = council->rounds.state;
+    ledger_record(ledger, &outcome);
+    council->rounds.state = ledger->standing.state;
     ledger->standing.attempt = outcome.attempt + 1;
     ledger->is_under_way = false;
     council->has_changed = true;
@@ -60,7 +73,7 @@ static void on_concluded(void *context, const struct outcome *concluded)
         ledger->moments = model_hold(council->candidate.moments);
         ledger->optimizer_steps += ledger->moments != NULL;
     }
-    council_drop_candidate(council);
+    council_drop_attempt(council);
 }
 
 static muster_status read_plan(struct council *council, muster_error *error)
@@ -113,7 +126,7 @@ void council_free(struct council *council)
 {
     if (council == NULL)
         return;
-    council_drop_candidate(council);
+    council_drop_attempt(council);
     aggregate_fini(&council->aggregate);
     rounds_fini(&council->rounds);
     ledger_clear(&council->ledger);
@@ -137,8 +150,11 @@ static muster_status store(struct council *council, muster_error *error)
             council_log_outcome(council, &ledger->history[i]);
     }
     if (ledger->standing.state == INSTANCE_FINISHED && before->standing.state != INSTANCE_FINISHED)
-        log_write(council->options.log, LOG_LEVEL_INFO, "instance %" PRIu64 " has finished",
-                  ledger->standing.instance);
+        log_write(council->options.log, LOG_LEVEL_INFO, "instance %" PRIu64 " has finished%s",
+                  ledger->standing.instance,
+                  ledger->standing.iteration < (uint64_t)ledger->plan.rules.iterations
+                      ? ": its privacy budget is spent"
+                      : "");
     ledger_copy(&council->stored, ledger);
     muster_error warning;
     if (archive_append_metrics(&council->options.workshop, ledger, &warning) != MUSTER_OK)
@@ -156,11 +172,14 @@ muster_status council_settle(struct council *council, muster_error *error)
     const struct view view = {
         .servers = MAX(muster_comm_size(council->world), 1),
         .phase = rounds->phase,
+        .stage = rounds->stage,
+        .answers = rounds->answers,
         .is_held = rounds->is_held,
         .current = rounds->current,
         .begun_ms = rounds->begun_ms + council->skew_ms,
         .round_end_ms = deadline_ms != DEADLINE_NEVER ? deadline_ms + council->skew_ms : 0,
         .candidate = council->candidate.model,
+        .board = council->board,
     };
     desk_post(council->options.desk, &council->taken, &view,
               council->has_changed ? &council->ledger : NULL);
@@ -277,25 +296,43 @@ static muster_status agree_on_time(struct council *council, muster_error *error)
     return status;
 }
 
-static muster_status aggregate(struct council *council, muster_error *error)
+static muster_status combine(struct council *council, muster_error *error)
 {
-    const struct layout *layout = &ledger_latest(&council->ledger)->model->layout;
-    muster_status status = aggregate_combine(&council->aggregate, layout, council->world, error);
+    const struct terms *terms = &council->ledger.plan.terms;
+    if (terms->text[0] == '\0')
+        return aggregate_combine(&council->aggregate,
+                                 &ledger_latest(&council->ledger)->model->layout, council->world,
+                                 error);
+    const struct closing closing = {council->world, council->options.log, council->board,
+                                    council->rounds.current.accepted};
+    struct totals totals;
+    const muster_status status = changes_close(&council->changes, &closing, &totals, error);
     if (status != MUSTER_OK)
         return status;
+    council_charge(council, NOISE_ON_AGGREGATE);
+    rounds_unmasked(&council->rounds, totals.samples, totals.metrics, totals.metric_count);
+    return MUSTER_OK;
+}
+
+/* What is wrong with the clients' input is so on every server, and fails only the attempt. */
+static muster_status aggregate(struct council *council, muster_error *error)
+{
     muster_error flaw;
-    const muster_status result =
-        aggregate_step(&council->aggregate, &council->ledger, &council->options.workshop,
-                       &council->candidate, &flaw);
-    if (result != MUSTER_OK && result != MUSTER_INVALID_ARGUMENT)
-        return error_copy(error, &flaw);
-    status = agree_on_time(council, error);
-    if (status == MUSTER_OK && result == MUSTER_OK) {
-        rounds_aggregated(&council->rounds, council->now_ms);
-    } else if (status == MUSTER_OK) {
-        error_prepend(&flaw, "the result overflows");
-        rounds_abandon(&council->rounds, council->now_ms, flaw.message);
+    muster_status result = combine(council, &flaw);
+    if (result == MUSTER_OK) {
+        result = aggregate_step(&council->aggregate, &council->ledger, &council->options.workshop,
+                                &council->candidate, &flaw);
+        if (result == MUSTER_INVALID_ARGUMENT)
+            error_prepend(&flaw, "the result overflows");
     }
+    if (result != MUSTER_OK &&
+        (result != MUSTER_INVALID_ARGUMENT || flaw.reason != MUSTER_REASON_NONE))
+        return error_copy(error, &flaw);
+    const muster_status status = agree_on_time(council, error);
+    if (status == MUSTER_OK && result == MUSTER_OK)
+        rounds_aggregated(&council->rounds, council->now_ms);
+    else if (status == MUSTER_OK)
+        rounds_abandon(&council->rounds, council->now_ms, flaw.message);
     return status;
 }
 
@@ -346,7 +383,7 @@ void council_adjourn(struct council *council, const char *reason)
     }
     council->world = NULL;
     council->has_changed = false;
-    council_drop_candidate(council);
+    council_drop_attempt(council);
     ledger_copy(&council->ledger, &council->stored);
     desk_close(council->options.desk, reason, &council->taken);
 }

@@ -1,7 +1,7 @@
 /* What the council's files share. */
 #pragma once
 
-#include "server/federation/aggregate.h"
+#include "server/federation/changes.h"
 #include "server/federation/council.h"
 
 struct council {
@@ -17,6 +17,9 @@ struct council {
     bool has_changed;
     struct rounds rounds;
     struct aggregate aggregate;
+    struct changes changes; /* Where the plan has terms. */
+    struct board *board;    /* While a masked attempt is under way. */
+    uint64_t charged_attempt;
     struct candidate candidate;
     struct outcome lost; /* The attempt that an adjournment ended, if it has a number. */
 
@@ -46,4 +49,9 @@ void council_open_instance(struct council *council, const struct plan *plan, str
 muster_status council_settle(struct council *council, muster_error *error);
 
 void council_log_outcome(struct council *council, const struct outcome *outcome);
-void council_drop_candidate(struct council *council);
+
+/* Lets go of what belongs to the attempt. */
+void council_drop_attempt(struct council *council);
+
+/* Spends the attempt's privacy, once, if its noise is added there. */
+void council_charge(struct council *council, enum noise_place place);

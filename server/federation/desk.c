@@ -30,6 +30,12 @@ void proposal_free(struct proposal *proposal)
     free(proposal);
 }
 
+void view_fini(struct view *view)
+{
+    model_release(view->candidate);
+    board_release(view->board);
+}
+
 struct desk *desk_new(void)
 {
     struct desk *desk = calloc(1, sizeof *desk);
@@ -53,7 +59,7 @@ void desk_free(struct desk *desk)
         proposal_free(list_pop(&desk->waiting));
     while (desk->answered.count > 0)
         proposal_free(list_pop(&desk->answered));
-    model_release(desk->view.candidate);
+    view_fini(&desk->view);
     ledger_clear(&desk->ledger);
     descriptor_close(desk->bell);
     pthread_cond_destroy(&desk->has_work);
@@ -105,7 +111,8 @@ void desk_withdraw(struct desk *desk, struct proposal *proposal)
 static void copy_view(struct view *to, const struct view *from)
 {
     model_hold(from->candidate);
-    model_release(to->candidate);
+    board_hold(from->board);
+    view_fini(to);
     *to = *from;
 }
 

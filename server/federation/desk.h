@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "server/federation/board.h"
 #include "server/federation/ledger.h"
 
 #define PROPOSAL(kind) MUSTER__V1__PROPOSAL__KIND__KIND_##kind
@@ -22,12 +23,17 @@ struct view {
     char safe_mode[300]; /* Why; or empty. */
     int32_t servers;
     enum phase phase;
+    enum stage stage;
+    uint32_t answers;
     bool is_held;
     struct outcome current;
     int64_t begun_ms; /* These two are on this host's clock. */
     int64_t round_end_ms;
     struct model *candidate; /* Held, during a review. */
+    struct board *board;     /* Held, under secure aggregation. */
 };
+
+void view_fini(struct view *view);
 
 struct desk {
     pthread_mutex_t lock;

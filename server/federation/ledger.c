@@ -1,10 +1,12 @@
 #include "server/federation/ledger.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/rpc/json.h"
+#include "common/secrecy/gaussian.h"
 #include "server/federation/report.h"
 
 enum {
@@ -62,7 +64,35 @@ void ledger_record(struct ledger *ledger, const struct outcome *outcome)
 {
     if (ledger->history_count == LIMIT_HISTORY)
         memmove(ledger->history, ledger->history + 1, --ledger->history_count * sizeof *outcome);
-    ledger->history[ledger->history_count++] = *outcome;
+    ledger->history[ledger->history_count] = *outcome;
+    ledger->history[ledger->history_count++].epsilon = ledger_epsilon(ledger);
+    if (ledger_check_budget(ledger, &ledger->plan.terms.privacy, NULL) != MUSTER_OK)
+        ledger->standing.state = INSTANCE_FINISHED;
+}
+
+double ledger_epsilon(const struct ledger *ledger)
+{
+    const struct terms *terms = &ledger->plan.terms;
+    return terms_are_private(terms)
+               ? gaussian_epsilon(sqrt(ledger->privacy_loss), terms->privacy.delta)
+               : 0;
+}
+
+muster_status ledger_check_budget(const struct ledger *ledger, const struct privacy *privacy,
+                                  muster_error *error)
+{
+    if (privacy->max_epsilon == 0)
+        return MUSTER_OK;
+    const double epsilon =
+        gaussian_epsilon(sqrt(ledger->privacy_loss + privacy->mu * privacy->mu), privacy->delta);
+    /* A limit of one iteration's epsilon allows that one, however the last digits fall. */
+    if (epsilon <= privacy->max_epsilon * (1 + 1e-9))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "plan: differential_privacy.max_epsilon is %g, but earlier instances have "
+                     "spent %.4g, and one more iteration makes %.4g",
+                     privacy->max_epsilon,
+                     gaussian_epsilon(sqrt(ledger->privacy_loss), privacy->delta), epsilon);
 }
 
 Muster__V1__IterationReport **ledger_report(const struct ledger *ledger, size_t count,
@@ -102,6 +132,7 @@ muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muste
     message.iteration = (uint32_t)ledger->standing.iteration;
     message.attempt = ledger->standing.attempt;
     message.is_under_way = ledger->is_under_way;
+    message.privacy_loss = ledger->privacy_loss;
     message.optimizer_steps = ledger->optimizer_steps;
     message.models = pointers;
     message.n_models = ledger->kept_count;
@@ -118,7 +149,8 @@ static muster_status take(const Muster__V1__Ledger *message, struct ledger *out,
 {
     if (message->format != LEDGER_FORMAT || message->n_models == 0 ||
         message->n_models > LIMIT_KEPT_MODELS || message->n_history > LIMIT_HISTORY ||
-        message->state < 1 || (int)message->state > INSTANCE_FINISHED)
+        !(message->privacy_loss >= 0 && message->privacy_loss < 1e100) || message->state < 1 ||
+        (int)message->state > INSTANCE_FINISHED)
         return error_set(error, MUSTER_DATA_LOSS, "its format, state, models or history are wrong");
     out->lineage = message->lineage;
     out->revision = message->revision;
@@ -126,6 +158,7 @@ static muster_status take(const Muster__V1__Ledger *message, struct ledger *out,
                                       message->iteration, message->attempt};
     out->is_under_way = message->is_under_way;
     TEXT_COPY(out->request_id, message->request_id);
+    out->privacy_loss = message->privacy_loss;
     out->optimizer_steps = message->optimizer_steps;
     for (size_t i = 0; i < message->n_models; i++) {
         const Muster__V1__StoredModel *model = message->models[i];

@@ -20,6 +20,7 @@ struct ledger {
     bool is_under_way; /* Clients have been admitted to standing.attempt. */
     char request_id[LIMIT_NAME_BYTES + 1];
     struct plan plan;
+    double privacy_loss; /* The sum of mu squared, over all instances. */
     uint32_t optimizer_steps;
     struct model *moments; /* Held, if there have been steps. They go with the latest model. */
     struct kept_model kept[LIMIT_KEPT_MODELS];
@@ -40,7 +41,16 @@ bool ledger_descends_from(const struct ledger *ledger, const struct kept_model *
 
 /* Adds the model of the present standing, taking the caller's hold, and lets old ones go. */
 void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp);
+
+/* Also finishes an instance that has spent its privacy budget. */
 void ledger_record(struct ledger *ledger, const struct outcome *outcome);
+
+/* What has been spent, at the plan's delta; 0 if the plan has no differential privacy. */
+double ledger_epsilon(const struct ledger *ledger);
+
+/* Fails if another iteration under those terms would pass their limit. */
+muster_status ledger_check_budget(const struct ledger *ledger, const struct privacy *privacy,
+                                  muster_error *error);
 
 /* One line of JSON. What is read has no models yet. */
 muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muster_error *error);

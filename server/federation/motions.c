@@ -20,7 +20,43 @@ static muster_status admit(struct council *council, struct motion *motion, muste
     if (!was_idle || council->rounds.phase == PHASE_IDLE)
         return MUSTER_OK;
     council->ledger.is_under_way = council->has_changed = true;
-    return aggregate_reset(&council->aggregate, layout_of(council), error);
+    const struct terms *terms = &council->ledger.plan.terms;
+    const muster_status status = aggregate_reset(&council->aggregate, layout_of(council), error);
+    if (status != MUSTER_OK || terms->text[0] == '\0')
+        return status;
+    changes_reset(&council->changes, &council->ledger, &council->aggregate);
+    council->board = terms_are_masked(terms) ? board_new() : NULL;
+    return council->board != NULL || !terms_are_masked(terms) ? MUSTER_OK : error_no_memory(error);
+}
+
+/* The charge is on every disk before any noisy update may be sent. */
+static void check(struct council *council, struct motion *motion)
+{
+    motion->answer = rounds_check(&council->rounds, council->now_ms, motion->message->client,
+                                  motion->message->attempt);
+    if (motion->answer.verdict == VERDICT_PROCEED)
+        council_charge(council, NOISE_ON_CLIENT);
+}
+
+static muster_status take_note(struct council *council, struct motion *motion, muster_error *error)
+{
+    const Muster__V1__Proposal *message = motion->message;
+    const enum stage stage = (enum stage)message->round;
+    const bool is_present = message->attempt == council->rounds.current.attempt;
+    if (is_present && !terms_are_masked(&council->ledger.plan.terms)) {
+        error_set(&motion->refusal, MUSTER_FAILED_PRECONDITION,
+                  "the plan has no secure_aggregation");
+        return MUSTER_OK;
+    }
+    if (is_present && council->board != NULL && stage == council->rounds.stage &&
+        note_check(message->note, message->round, board_count_shares(council->board, stage),
+                   &motion->refusal) != MUSTER_OK)
+        return MUSTER_OK;
+    motion->answer = rounds_post(&council->rounds, council->now_ms, message->note->client,
+                                 message->attempt, stage);
+    return motion->answer.verdict == VERDICT_ACCEPTED && !motion->answer.is_repeat
+               ? board_add(council->board, stage, message->note, error)
+               : MUSTER_OK;
 }
 
 static muster_status count_update(struct council *council, struct motion *motion,
@@ -31,14 +67,22 @@ static muster_status count_update(struct council *council, struct motion *motion
     if (report_read_metrics(message->metrics, message->n_metrics, metrics, &motion->refusal) !=
         MUSTER_OK)
         return MUSTER_OK;
+    const struct terms *terms = &council->ledger.plan.terms;
+    const int64_t samples = terms_are_private(terms) ? MIN(message->samples, 1) : message->samples;
     motion->answer =
         rounds_update(&council->rounds, council->now_ms, message->client, message->attempt,
-                      &(struct contribution){message->samples, metrics, message->n_metrics});
-    if (motion->answer.verdict != VERDICT_ACCEPTED || motion->answer.is_repeat ||
-        motion->own == NULL)
+                      &(struct contribution){samples, metrics, message->n_metrics});
+    if (motion->answer.verdict != VERDICT_ACCEPTED || motion->answer.is_repeat)
         return MUSTER_OK;
-    return aggregate_add(&council->aggregate, layout_of(council), motion->own->upload,
-                         (double)message->samples, error);
+    Muster__V1__Note note = MUSTER__V1__NOTE__INIT;
+    note.client = message->client;
+    const muster_status status =
+        council->board != NULL ? board_add(council->board, STAGE_UPDATE, &note, error) : MUSTER_OK;
+    if (status != MUSTER_OK || motion->own == NULL)
+        return status;
+    return terms->text[0] != '\0' ? changes_add(&council->changes, motion->own->upload, error)
+                                  : aggregate_add(&council->aggregate, layout_of(council),
+                                                  motion->own->upload, (double)samples, error);
 }
 
 static muster_status share_upload(struct council *council, const struct motion *motion,
@@ -127,8 +171,12 @@ static muster_status read_proposed_plan(struct council *council,
     if (ledger->kept_count == 0 && (!message->has_model || message->plan[0] == '\0'))
         return error_set(refusal, MUSTER_FAILED_PRECONDITION,
                          "there is no instance to go on from, so a plan and a model are needed");
-    return plan_parse(message->plan[0] != '\0' ? message->plan : ledger->plan.text,
-                      message->changes, &council->proposed, refusal);
+    const muster_status status =
+        plan_parse(message->plan[0] != '\0' ? message->plan : ledger->plan.text, message->changes,
+                   &council->proposed, refusal);
+    return status == MUSTER_OK
+               ? ledger_check_budget(ledger, &council->proposed.terms.privacy, refusal)
+               : status;
 }
 
 static muster_status renew(struct council *council, struct motion *motion, muster_error *error)
@@ -168,9 +216,10 @@ muster_status council_apply(struct council *council, struct motion *motion, must
     case PROPOSAL(START):
         return admit(council, motion, error);
     case PROPOSAL(CHECK):
-        motion->answer =
-            rounds_check(&council->rounds, council->now_ms, message->client, message->attempt);
+        check(council, motion);
         return MUSTER_OK;
+    case PROPOSAL(NOTE):
+        return take_note(council, motion, error);
     case PROPOSAL(UPDATE):
         return count_update(council, motion, error);
     case PROPOSAL(REJECT):

@@ -54,6 +54,9 @@ Muster__V1__IterationReport *report_of_outcome(const struct outcome *outcome, bo
     report->samples = outcome->samples;
     report->duration_seconds = (double)outcome->duration_ms / 1000;
     report->end_time_ms = outcome->end_time_ms;
+    report->epsilon = outcome->epsilon;
+    if (outcome->epsilon > 0)
+        report->reported_epsilon_case = MUSTER__V1__ITERATION_REPORT__REPORTED_EPSILON_EPSILON;
     return report->reason != NULL && add_metrics(outcome, report, arena) ? report : NULL;
 }
 
@@ -68,6 +71,7 @@ struct outcome report_to_outcome(const Muster__V1__IterationReport *report)
     outcome.samples = report->samples;
     outcome.duration_ms = llround(fmin(fmax(report->duration_seconds, 0), 1e12) * 1000);
     outcome.end_time_ms = report->end_time_ms;
+    outcome.epsilon = report->epsilon;
     outcome.metrics[METRIC_LOSS].value = report->loss;
     outcome.metrics[METRIC_LOSS].weight = report->reported_loss_case != 0;
     outcome.metrics[METRIC_ACCURACY].value = report->accuracy;

@@ -16,7 +16,7 @@ enum {
 
 struct client {
     struct list_entry entry;
-    bool has_delivered;
+    int answered; /* The last stage that it did, or 0. */
     char name[LIMIT_NAME_BYTES + 1];
 };
 
@@ -29,6 +29,11 @@ static void clear(struct roll *roll)
 {
     for (struct client *client; (client = list_pop(&roll->clients)) != NULL; free(client))
         index_remove(&roll->by_name, client->name);
+}
+
+static enum stage first_stage(const struct plan_rules *rules)
+{
+    return rules->secure_threshold > 0 ? STAGE_KEYS : STAGE_UPDATE;
 }
 
 struct answer answer_of(enum verdict verdict, int64_t retry_ms, const char *format, ...)
@@ -56,6 +61,7 @@ void rounds_resume(struct rounds *rounds, const struct plan_rules *rules, struct
         .context = rounds->context,
         .rules = *rules,
         .state = standing.state,
+        .stage = first_stage(rules),
         .current = outcome_begin(standing.instance, standing.iteration + 1, standing.attempt),
     };
 }
@@ -96,6 +102,9 @@ static bool is_closed(const struct rounds *rounds, struct answer *out)
         *out = answer_of(VERDICT_EARLY, DISABLED_RETRY_MS, "the server has no instance yet");
     else if (rounds->state == INSTANCE_DISABLED)
         *out = answer_of(VERDICT_DISABLED, DISABLED_RETRY_MS, "the instance is disabled");
+    else if (rounds->state == INSTANCE_FINISHED &&
+             rounds->current.iteration <= (uint64_t)rounds->rules.iterations)
+        *out = answer_of(VERDICT_FINISHED, 0, "the instance has spent its privacy budget");
     else if (rounds->state == INSTANCE_FINISHED)
         *out =
             answer_of(VERDICT_FINISHED, 0, "the instance has finished its %" PRId64 " iterations",
@@ -113,7 +122,7 @@ static struct answer judge_start(const struct rounds *rounds, int64_t now_ms,
         return answer;
     if (rounds->phase == PHASE_IDLE && rounds->is_held)
         return answer_of(VERDICT_SAFE_MODE, SAFE_MODE_RETRY_MS, "the servers are scaling");
-    if (rounds->phase > PHASE_UPDATE || (client != NULL && client->has_delivered))
+    if (rounds->phase > PHASE_UPDATE || (client != NULL && client->answered > 0))
         return answer_of(VERDICT_EARLY, wait_ms,
                          "early: iteration %" PRIu64 " must end before the next begins",
                          current->iteration);
@@ -121,7 +130,8 @@ static struct answer judge_start(const struct rounds *rounds, int64_t now_ms,
         return answer_of(VERDICT_SURPLUS, wait_ms,
                          "surplus: iteration %" PRIu64 " has its %" PRIu32 " clients",
                          current->iteration, current->admitted);
-    if (client == NULL && rounds->phase == PHASE_UPDATE)
+    if (rounds->phase == PHASE_UPDATE &&
+        (client == NULL || rounds->stage != first_stage(&rounds->rules)))
         return answer_of(VERDICT_LATE, wait_ms,
                          "late: the start window of iteration %" PRIu64 " has closed",
                          current->iteration);
@@ -152,16 +162,28 @@ bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struc
     return true;
 }
 
-struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
-                           uint64_t attempt)
+static const struct {
+    const char *name;
+    const char *answers;
+} stages[] = {
+    [STAGE_KEYS] = {"keys", "clients' keys"},
+    [STAGE_SHARES] = {"shares", "clients' shares"},
+    [STAGE_UPDATE] = {"update", "updates"},
+    [STAGE_SIGNATURES] = {"signatures", "signatures"},
+    [STAGE_RECONSTRUCT] = {"reconstruction", "clients' shares"},
+};
+
+static struct answer judge_answer(struct rounds *rounds, int64_t now_ms, const char *name,
+                                  uint64_t attempt, enum stage stage)
 {
     const uint64_t present = rounds->current.attempt;
     const struct client *client = attempt == present       ? find(&rounds->roll, name)
                                   : attempt + 1 == present ? find(&rounds->last_roll, name)
                                                            : NULL;
     struct answer answer;
-    if (client != NULL && client->has_delivered) {
-        answer = answer_of(VERDICT_ACCEPTED, 0, "the update was counted before");
+    if (client != NULL && client->answered >= (int)stage) {
+        answer = answer_of(VERDICT_ACCEPTED, 0, "the %s was counted before",
+                           stage == STAGE_UPDATE ? "update" : "note");
         answer.is_repeat = true;
         return answer;
     }
@@ -175,13 +197,37 @@ struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *na
                          "early: client \"%s\" has not been admitted to attempt %" PRIu64
                          "; start first",
                          name, attempt);
-    if (rounds->phase > PHASE_UPDATE)
+    const enum stage due =
+        client->answered > 0 ? (enum stage)(client->answered + 1) : first_stage(&rounds->rules);
+    if (rounds->phase > PHASE_UPDATE || due < rounds->stage)
         return answer_of(VERDICT_LATE, guess_wait_ms(rounds, now_ms),
-                         "late: the update window of iteration %" PRIu64 " has closed",
-                         rounds->current.iteration);
+                         "late: the %s window of iteration %" PRIu64 " has closed",
+                         stages[due].name, rounds->current.iteration);
+    if (stage != rounds->stage)
+        return answer_of(VERDICT_EARLY, LEAST_RETRY_MS,
+                         "early: iteration %" PRIu64 " is in its %s round",
+                         rounds->current.iteration, stages[rounds->stage].name);
     if (rounds->window_end_ms == DEADLINE_NEVER)
         rounds->window_end_ms = now_ms + rounds->rules.update_window_ms;
     return answer_of(VERDICT_PROCEED, 0, "send the data");
+}
+
+struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
+                           uint64_t attempt)
+{
+    return judge_answer(rounds, now_ms, name, attempt, STAGE_UPDATE);
+}
+
+struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *name, uint64_t attempt,
+                          enum stage stage)
+{
+    const struct answer answer = judge_answer(rounds, now_ms, name, attempt, stage);
+    if (answer.verdict != VERDICT_PROCEED)
+        return answer;
+    find(&rounds->roll, name)->answered = (int)stage;
+    rounds->answers++;
+    return answer_of(VERDICT_ACCEPTED, 0, "counted in iteration %" PRIu64,
+                     rounds->current.iteration);
 }
 
 /* NULL once all slots have other names. */
@@ -199,11 +245,10 @@ static struct metric *slot_for(struct outcome *outcome, const char *name)
 struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *name,
                             uint64_t attempt, const struct contribution *contribution)
 {
-    const struct answer answer = rounds_check(rounds, now_ms, name, attempt);
-    if (answer.verdict != VERDICT_PROCEED)
+    const struct answer answer = rounds_post(rounds, now_ms, name, attempt, STAGE_UPDATE);
+    if (answer.verdict != VERDICT_ACCEPTED || answer.is_repeat)
         return answer;
     const double weight = (double)contribution->samples;
-    find(&rounds->roll, name)->has_delivered = true;
     rounds->current.accepted++;
     rounds->current.samples += weight;
     for (size_t i = 0; i < contribution->metric_count; i++) {
@@ -213,8 +258,18 @@ struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *n
         mean->weight += weight;
         mean->value += (contribution->metrics[i].value - mean->value) * (weight / mean->weight);
     }
-    return answer_of(VERDICT_ACCEPTED, 0, "counted in iteration %" PRIu64,
-                     rounds->current.iteration);
+    return answer;
+}
+
+void rounds_unmasked(struct rounds *rounds, double samples, const struct metric *metrics,
+                     size_t metric_count)
+{
+    rounds->current.samples = samples;
+    for (size_t i = 0; i < metric_count; i++) {
+        struct metric *slot = slot_for(&rounds->current, metrics[i].name);
+        if (slot != NULL)
+            *slot = metrics[i];
+    }
 }
 
 void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt)
@@ -241,6 +296,8 @@ static void conclude(struct rounds *rounds, int64_t now_ms, bool has_succeeded)
     if (has_succeeded && outcome.iteration >= (uint64_t)rounds->rules.iterations)
         rounds->state = INSTANCE_FINISHED;
     rounds->phase = PHASE_IDLE;
+    rounds->stage = first_stage(&rounds->rules);
+    rounds->answers = 0;
     rounds->current =
         outcome_begin(outcome.instance, outcome.iteration + has_succeeded, outcome.attempt + 1);
     rounds->concluded(rounds->context, &outcome);
@@ -254,12 +311,19 @@ void rounds_abandon(struct rounds *rounds, int64_t now_ms, const char *reason)
     conclude(rounds, now_ms, false);
 }
 
+/* Once the updates are in, it takes only enough clients to unmask them. */
+static int64_t threshold_of(const struct rounds *rounds)
+{
+    return rounds->stage > STAGE_UPDATE ? rounds->rules.secure_threshold : rounds->rules.threshold;
+}
+
 static void fall_short(struct rounds *rounds, int64_t now_ms, uint32_t count, const char *what,
-                       int64_t window_ms)
+                       const char *window, int64_t window_ms)
 {
     char reason[sizeof rounds->current.reason] = "";
-    text_append(reason, sizeof reason, "%" PRIu32 " of the %" PRId64 " %s window of %s", count,
-                rounds->rules.threshold, what, text_duration(window_ms).text);
+    text_append(reason, sizeof reason,
+                "%" PRIu32 " of the %" PRId64 " %s needed came in the %s window of %s", count,
+                threshold_of(rounds), what, window, text_duration(window_ms).text);
     rounds_abandon(rounds, now_ms, reason);
 }
 
@@ -270,28 +334,42 @@ static void tick_start(struct rounds *rounds, int64_t now_ms)
     if (admitted < rules->clients && now_ms < rounds_deadline_ms(rounds))
         return;
     if (admitted < rules->threshold && now_ms < rounds->window_end_ms) {
-        fall_short(rounds, now_ms, admitted, "clients needed came in the start",
-                   rules->start_window_ms);
+        fall_short(rounds, now_ms, admitted, "clients", "start", rules->start_window_ms);
         return;
     }
     rounds->phase = PHASE_UPDATE;
     rounds->start_closed_ms = now_ms;
 }
 
+/* Clients train before their keys, and move a model in their update. The rest is quick. */
+static int64_t window_of(const struct rounds *rounds)
+{
+    return rounds->stage == STAGE_KEYS || rounds->stage == STAGE_UPDATE
+               ? rounds->rules.update_window_ms
+               : rounds->rules.secure_window_ms;
+}
+
 static void tick_update(struct rounds *rounds, int64_t now_ms)
 {
     const struct plan_rules *rules = &rounds->rules;
-    const uint32_t accepted = rounds->current.accepted;
-    if (accepted < rounds->current.admitted && now_ms < rounds_deadline_ms(rounds))
+    const uint32_t asked =
+        rounds->stage == first_stage(rules) ? rounds->current.admitted : rounds->last_answers;
+    if (rounds->answers < asked && now_ms < rounds_deadline_ms(rounds))
         return;
-    if (accepted >= rules->threshold)
-        rounds->phase = PHASE_AGGREGATE;
-    else if (rounds->window_end_ms == DEADLINE_NEVER)
-        fall_short(rounds, now_ms, 0, "updates needed came in the training",
+    if (rounds->window_end_ms == DEADLINE_NEVER) {
+        fall_short(rounds, now_ms, 0, stages[rounds->stage].answers, "training",
                    rules->training_window_ms);
-    else
-        fall_short(rounds, now_ms, accepted, "updates needed came in the update",
-                   rules->update_window_ms);
+    } else if (rounds->answers < threshold_of(rounds)) {
+        fall_short(rounds, now_ms, rounds->answers, stages[rounds->stage].answers,
+                   stages[rounds->stage].name, window_of(rounds));
+    } else if (rules->secure_threshold == 0 || rounds->stage == STAGE_RECONSTRUCT) {
+        rounds->phase = PHASE_AGGREGATE;
+    } else {
+        rounds->stage++;
+        rounds->last_answers = rounds->answers;
+        rounds->answers = 0;
+        rounds->window_end_ms = now_ms + window_of(rounds);
+    }
 }
 
 void rounds_tick(struct rounds *rounds, int64_t now_ms)

@@ -3,6 +3,9 @@
  *
  *     idle -> start -> update -> aggregate -> [review] -> idle
  *
+ * Under secure aggregation the update phase has five stages, of which the first overlaps the start.
+ * Each takes only the clients that answered the one before.
+ *
  * Only rounds_tick closes a round, so a request that waited for its turn is never late for that. */
 #pragma once
 
@@ -10,7 +13,7 @@
 #include "common/base/list.h"
 #include "common/config/plan.h"
 
-/* These three have the numbers of the protocol's enums. */
+/* These four have the numbers of the protocol's enums. */
 enum instance_state {
     INSTANCE_NONE,
     INSTANCE_RUNNING,
@@ -23,6 +26,13 @@ enum phase {
     PHASE_UPDATE,
     PHASE_AGGREGATE,
     PHASE_REVIEW
+};
+enum stage {
+    STAGE_KEYS = 1,
+    STAGE_SHARES,
+    STAGE_UPDATE,
+    STAGE_SIGNATURES,
+    STAGE_RECONSTRUCT
 };
 enum verdict {
     VERDICT_ACCEPTED = 1,
@@ -73,7 +83,8 @@ struct outcome {
     double samples;
     struct metric metrics[METRIC_SLOTS];
     int64_t duration_ms;
-    int64_t end_time_ms; /* Left to the owner. */
+    int64_t end_time_ms; /* These two are left to the owner. */
+    double epsilon;
 };
 
 struct roll {
@@ -89,7 +100,10 @@ struct rounds {
     struct plan_rules rules;
     enum instance_state state;
     enum phase phase;
-    bool is_held; /* Set by the owner: no new attempt begins. */
+    enum stage stage;
+    uint32_t answers;      /* To that stage, */
+    uint32_t last_answers; /* and to the one before. */
+    bool is_held;          /* Set by the owner: no new attempt begins. */
     struct outcome current;
     int64_t begun_ms;
     int64_t start_closed_ms;
@@ -125,6 +139,14 @@ struct contribution {
 };
 struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *name,
                             uint64_t attempt, const struct contribution *contribution);
+
+/* For the other stages. It counts if that is accepted and no repeat. */
+struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *name, uint64_t attempt,
+                          enum stage stage);
+
+/* Takes the samples and metrics of all masked updates together, with their weights. */
+void rounds_unmasked(struct rounds *rounds, double samples, const struct metric *metrics,
+                     size_t metric_count);
 
 /* Notes an update that was refused. The client may send another. */
 void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt);

@@ -73,6 +73,26 @@ static bool add_lists(const struct front *front, size_t history,
     return status->current != NULL;
 }
 
+static void add_terms(const struct front *front, Muster__V1__FederationStatus *status,
+                      Muster__V1__PrivacyBudget *budget)
+{
+    const struct ledger *ledger = &front->ledger;
+    const struct privacy *privacy = &ledger->plan.terms.privacy;
+    if (front->view.board != NULL && front->view.phase <= PHASE_UPDATE) {
+        status->secure_round = (Muster__V1__SecureRound)front->view.stage;
+        status->secure_answers = front->view.answers;
+    }
+    if (privacy->noise == NOISE_NONE)
+        return;
+    muster__v1__privacy_budget__init(budget);
+    budget->epsilon = ledger_epsilon(ledger);
+    budget->delta = privacy->delta;
+    budget->max_epsilon = privacy->max_epsilon;
+    budget->noise_deviation = privacy->l2_clip / privacy->mu;
+    budget->is_spent = ledger_check_budget(ledger, privacy, NULL) != MUSTER_OK;
+    status->privacy = budget;
+}
+
 void handle_get_status(void *context, struct rpc_call *call, const ProtobufCMessage *request)
 {
     struct front *front = context;
@@ -95,6 +115,8 @@ void handle_get_status(void *context, struct rpc_call *call, const ProtobufCMess
     status.round_left_ms = MAX(front->view.round_end_ms - clock_now_ms(), 0);
     status.servers = (uint32_t)front->view.servers;
     status.plan = ledger->plan.text;
+    Muster__V1__PrivacyBudget budget;
+    add_terms(front, &status, &budget);
 
     struct arena arena = MESSAGE_ARENA_INIT;
     muster_error error = {MUSTER_OK};

@@ -72,6 +72,8 @@ static void send_head(struct download *download, const struct offer *offer)
         head.iterations = (uint64_t)ledger->plan.rules.iterations;
         head.hyperparameters = ledger->plan.hyperparameters;
     }
+    if (download->visit.method == &method_start)
+        head.terms = ledger->plan.terms.text;
     head.tensors = tensors_of_layout(layout, &arena);
     head.n_tensors = layout->count;
     muster_error error;
@@ -130,17 +132,8 @@ static struct download *download_new(struct front *front, struct rpc_call *call,
                                      const struct rpc_method *method, const struct errand *errand,
                                      int64_t wait_ms)
 {
-    if (wait_ms < 0 || wait_ms > LIMIT_HOLD_MS) {
-        muster_error error;
-        error_set(&error, MUSTER_INVALID_ARGUMENT, "waitMs is %" PRId64 ": expected 0 to %d",
-                  wait_ms, LIMIT_HOLD_MS);
-        rpc_call_finish(call, &error);
-        return NULL;
-    }
     struct download *download = visit_new(front, call, method, errand);
-    if (download != NULL)
-        download->visit.hold_until_ms = clock_now_ms() + wait_ms;
-    return download;
+    return download != NULL && visit_may_wait(&download->visit, wait_ms) ? download : NULL;
 }
 
 static void ask_admission(struct visit *visit)
@@ -229,6 +222,7 @@ static muster_status find_published(const struct download *download, struct offe
     if ((kept == NULL || download->wants_latest) && front_is_closed(front, &out->answer))
         return MUSTER_OK;
     const bool is_to_come = instance == ledger->standing.instance &&
+                            ledger->standing.state != INSTANCE_FINISHED &&
                             download->iteration > ledger->standing.iteration &&
                             download->iteration <= (uint64_t)ledger->plan.rules.iterations;
     if (kept != NULL)

@@ -67,13 +67,15 @@ static void on_bell(int fd UNUSED, short events UNUSED, void *context)
     const struct view *view = &front->view;
     const uint64_t attempt = view->current.attempt;
     const enum phase phase = view->phase;
+    const enum stage stage = view->stage;
     const bool had_instance = front->ledger.kept_count > 0;
     struct list answered = {0};
     const bool is_new = desk_collect(front->options.desk, &answered, &front->view, &front->ledger);
     if (is_new)
         count_attempts(front, !had_instance);
     /* Those that have waited come first. */
-    if (is_new || view->current.attempt != attempt || view->phase != phase) {
+    if (is_new || view->current.attempt != attempt || view->phase != phase ||
+        view->stage != stage) {
         show_view(&front->held);
         show_view(&front->moving);
     }
@@ -148,7 +150,7 @@ void front_free(struct front *front)
     loop_event_free(front->bell);
     loop_event_free(front->ticker);
     loop_event_free(front->usher);
-    model_release(front->view.candidate);
+    view_fini(&front->view);
     ledger_clear(&front->ledger);
     free(front);
 }

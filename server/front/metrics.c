@@ -22,6 +22,13 @@ static void add_instance(const struct front *front, struct metrics_page *page)
                   "Attempts at an iteration, by outcome.");
     metrics_add(page, "outcome", "succeeded", (double)front->attempts[true]);
     metrics_add(page, "outcome", "failed", (double)front->attempts[false]);
+    const struct privacy *privacy = &front->ledger.plan.terms.privacy;
+    if (privacy->noise != NOISE_NONE)
+        metrics_add_single(page, "muster_federation_privacy_epsilon",
+                           "Spent so far, at the plan's delta.", ledger_epsilon(&front->ledger));
+    if (privacy->max_epsilon > 0)
+        metrics_add_single(page, "muster_federation_privacy_max_epsilon",
+                           "The limit that stops the instance.", privacy->max_epsilon);
 }
 
 static void add_last(const struct outcome *last, struct metrics_page *page)

@@ -63,11 +63,12 @@ struct visit {
 extern const struct rpc_route front_routes[];
 extern const size_t front_route_count;
 
-/* Where these three give false or NULL, they have ended the call. */
+/* Where these four give false or NULL, they have ended the call. */
 bool front_lets_in(const struct front *front, struct rpc_call *call);
 void *visit_new(struct front *front, struct rpc_call *call, const struct rpc_method *method,
                 const struct errand *errand);
 bool visit_name_client(struct visit *visit, const char *stated);
+bool visit_may_wait(struct visit *visit, int64_t wait_ms);
 
 /* Logs who asks for a change. */
 void visit_note(const struct visit *visit, const char *wish);
@@ -103,4 +104,5 @@ bool front_is_closed(const struct front *front, struct answer *out);
 
 rpc_handler handle_start, handle_get_model, handle_pull_aggregate;
 rpc_handler handle_upload, handle_update, handle_push_weights, handle_new_instance;
+rpc_handler handle_post_note, handle_get_notes;
 rpc_handler handle_push_metrics, handle_enable, handle_disable, handle_get_status;

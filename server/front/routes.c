@@ -15,6 +15,8 @@ const struct rpc_route front_routes[] = {
     {&method_update, CLIENTS, handle_update},
     {&method_get_model, CLIENTS | TRUSTED, handle_get_model},
     {&method_upload, CLIENTS | TRUSTED, handle_upload},
+    {&method_post_note, CLIENTS, handle_post_note},
+    {&method_get_notes, CLIENTS, handle_get_notes},
     {&method_pull_aggregate, TRUSTED, handle_pull_aggregate},
     {&method_push_weights, TRUSTED, handle_push_weights},
     {&method_push_metrics, TRUSTED, handle_push_metrics},

@@ -111,9 +111,27 @@ static void propose(struct upload *upload)
     arena_fini(&arena);
 }
 
+static muster_status check_terms(const Muster__V1__UpdateRequest *update, const struct terms *terms,
+                                 muster_error *error)
+{
+    const bool is_masked = terms_are_masked(terms);
+    if (update->follows_terms || !(is_masked || terms->privacy.noise == NOISE_ON_CLIENT))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "the plan has %s, so an update must follow its terms, as the libraries' do",
+                     is_masked ? "secure_aggregation" : "differential_privacy on the client");
+}
+
 static muster_status check_update(const Muster__V1__UpdateRequest *update, const struct plan *plan,
                                   muster_error *error)
 {
+    if (check_terms(update, &plan->terms, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    if (terms_are_masked(&plan->terms))
+        return update->samples == 0 && update->n_metrics == 0 && update->n_tensors == 2
+                   ? MUSTER_OK
+                   : error_set(error, MUSTER_INVALID_ARGUMENT,
+                               "a masked update has two tensors, and no samples or metrics");
     if (update->samples < 1 || update->samples > plan->max_samples)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "samples is %" PRId64 ": expected 1 to %" PRId64, update->samples,
@@ -140,7 +158,17 @@ static muster_status open_intake(struct upload *upload, const Muster__V1__Upload
     if (upload->part != PART(INSTANCE))
         head.whole = &ledger_latest(&front->ledger)->model->layout;
     head.has_values = !upload->visit.method->streams_requests;
-    return intake_init(&upload->intake, &front->options.workshop, &head, error);
+    struct layout masked = {0};
+    muster_status status = MUSTER_OK;
+    if (upload->part == PART(UPDATE) && terms_are_masked(&front->ledger.plan.terms)) {
+        const struct masked sizes = masked_measure(&front->ledger.plan.terms, head.whole);
+        status = masked_describe(&sizes, &masked, error);
+        head.whole = &masked;
+    }
+    if (status == MUSTER_OK)
+        status = intake_init(&upload->intake, &front->options.workshop, &head, error);
+    layout_fini(&masked);
+    return status;
 }
 
 /* An attempt has one model, so tensors that fit the view's fit the council's, or are late. */
@@ -179,13 +207,19 @@ static void stop_if_overtaken(struct visit *visit)
         check((struct upload *)visit);
 }
 
+static uint64_t bytes_to_spool(const struct ledger *ledger)
+{
+    const struct layout *layout = &ledger_latest(ledger)->model->layout;
+    return MAX(layout->bytes, layout->elements * ledger->plan.terms.masking.word_bytes);
+}
+
 static void hear(struct visit *visit, const struct answer *answer)
 {
     struct upload *upload = (struct upload *)visit;
     if (upload->refusal.status != MUSTER_OK)
         visit_finish(visit, &upload->refusal);
     else if (answer->verdict == VERDICT_PROCEED)
-        visit_queue(visit, ledger_latest(&visit->front->ledger)->model->layout.bytes);
+        visit_queue(visit, bytes_to_spool(&visit->front->ledger));
     else
         visit_conclude(visit, answer);
 }
@@ -252,7 +286,11 @@ static void take_head(struct front *front, struct rpc_call *call, const struct r
     upload->part = head->part_case;
     rpc_call_pause(call, true);
     struct answer answer;
-    if (keep_head(upload, head, &error) != MUSTER_OK) {
+    /* Or a client that knows nothing of masks would be told for ever that it is early. */
+    const bool is_present =
+        upload->part == PART(UPDATE) && head->update->attempt == front->view.current.attempt;
+    if ((is_present && check_terms(head->update, &front->ledger.plan.terms, &error) != MUSTER_OK) ||
+        keep_head(upload, head, &error) != MUSTER_OK) {
         visit_finish(&upload->visit, &error);
     } else if (upload->part != PART(INSTANCE)) {
         upload->attempt =

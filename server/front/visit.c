@@ -1,6 +1,7 @@
 /* A call's life, and its waits: for the council, for a better answer, and to move a model. */
 #include "server/front/parts.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -122,6 +123,19 @@ bool visit_name_client(struct visit *visit, const char *stated)
     return true;
 }
 
+bool visit_may_wait(struct visit *visit, int64_t wait_ms)
+{
+    if (wait_ms >= 0 && wait_ms <= LIMIT_HOLD_MS) {
+        visit->hold_until_ms = clock_now_ms() + wait_ms;
+        return true;
+    }
+    muster_error error;
+    error_set(&error, MUSTER_INVALID_ARGUMENT, "waitMs is %" PRId64 ": expected 0 to %d", wait_ms,
+              LIMIT_HOLD_MS);
+    visit_finish(visit, &error);
+    return false;
+}
+
 void visit_note(const struct visit *visit, const char *wish)
 {
     log_write(visit->front->options.log, LOG_LEVEL_INFO, "%s, at %s, asks %s",
@@ -152,8 +166,12 @@ void visit_send(struct visit *visit, const struct answer *answer, Muster__V1__Mo
     Muster__V1__ModelPart part = MUSTER__V1__MODEL_PART__INIT;
     part.answer = &message;
     part.head = head;
-    rpc_call_send(visit->call,
-                  visit->method->response == part.base.descriptor ? &part.base : &message.base);
+    Muster__V1__NotesPart notes = MUSTER__V1__NOTES_PART__INIT;
+    notes.answer = &message;
+    const ProtobufCMessageDescriptor *type = visit->method->response;
+    rpc_call_send(visit->call, type == part.base.descriptor    ? &part.base
+                               : type == notes.base.descriptor ? &notes.base
+                                                               : &message.base);
     visit->front->verdicts[answer->verdict]++;
     visit->answered_ms = clock_now_ms();
 }

@@ -7,6 +7,7 @@ import network
 import pytest
 from harness import MUSTER, PATIENCE, PUPPET, Cluster, Process, run
 from lan import SCHEDULER_NAME, Lan
+from secure_rig import Rig
 
 # A suite started in the background or under nohup ignores these, and so would its children.
 for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -86,6 +87,19 @@ def cluster(spawn, certs):
     started = Cluster(spawn, certs)
     yield started
     assert started.process.poll() in (None, -signal.SIGKILL), started.process.logged()
+
+
+@pytest.fixture
+def protected(spawn, certs, tmp_path):
+    """Takes the fields of a federated plan."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**fields):
+            rig = Rig(spawn, certs, tmp_path, **fields)
+            stack.callback(rig.between.close)
+            return rig
+
+        yield start
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def test_the_reference_says_who_may_call_what(spawn, certs):
     server = Server(spawn, certs).await_serving()
     page = (ROOT / "docs/rpc.md").read_text().partition("`muster.v1.Federation`")[2]
     names = [name for name in schema.served_by("server") if name.startswith("muster")]
-    assert len(names) == 11
+    assert len(names) == 13
     for method in (name.partition("/")[2] for name in names):
         admitted = set()
         for kind in ("scheduler", "server", "admin", "node", "client"):

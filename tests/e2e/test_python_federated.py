@@ -263,6 +263,9 @@ def test_the_example_learns_from_unequal_shards(tmp_path):
     assert (len(shards), sum(shards)) == (10, 60000)
     assert max(shards) > 5 * min(shards)
     assert len(re.findall("succeeded .* 10 updates from 10 clients", result.stderr)) == 5
-    assert float(result.stdout.split()[-1]) >= 0.80
+    accuracy = float(result.stdout.split()[-1])
+    assert accuracy >= 0.80
     assert load_model(tmp_path / "final")["hidden.weight"].shape == (784, 128)
     assert not list((tmp_path / "tmp").iterdir())
+    masked = run(*command, "--secure", timeout=10 * PATIENCE)
+    assert float(masked.stdout.split()[-1]) == pytest.approx(accuracy, abs=0.005)

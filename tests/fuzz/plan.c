@@ -1,4 +1,4 @@
-/* A plan, and after a NUL byte the changes to it. */
+/* A plan, and after a NUL byte the changes to it; or the terms that a client is sent. */
 #include "common/config/plan.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -16,12 +16,25 @@ static void check_exclusions(const struct plan *plan)
     layout_fini(&layout);
 }
 
+/* A client must read them as the server did. */
+static void check_terms(const struct terms *own)
+{
+    static struct terms read;
+    REQUIRE(terms_parse(own->text, &read, NULL) == MUSTER_OK);
+    REQUIRE(read.masking.threshold == own->masking.threshold &&
+            read.masking.word_bytes == own->masking.word_bytes &&
+            read.masking.clip == own->masking.clip && read.privacy.mu == own->privacy.mu);
+    REQUIRE(!terms_are_masked(own) || 2 * own->masking.threshold > own->clients);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct plan plan;
     static struct plan again;
     char *text = fuzz_text(data, size);
     muster_error error;
+    if (terms_parse(text, &again.terms, &error) != MUSTER_OK)
+        fuzz_check_error(&error);
     const muster_status status =
         plan_parse(text, text + MIN(strlen(text) + 1, size), &plan, &error);
     free(text);
@@ -38,5 +51,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(strcmp(plan.text, again.text) == 0 && memcmp(rules, &again.rules, sizeof *rules) == 0);
     REQUIRE(plan.optimizer.learning_rate == again.optimizer.learning_rate);
     check_exclusions(&plan);
+    check_terms(&plan.terms);
     return 0;
 }

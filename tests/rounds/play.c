@@ -15,6 +15,7 @@
 static struct plan plan;
 static struct rounds rounds;
 static enum phase told_phase;
+static enum stage told_stage;
 static int64_t told_deadline_ms;
 static bool is_within_turn;
 
@@ -33,16 +34,27 @@ static void on_concluded(UNUSED void *context, const struct outcome *outcome)
     told_phase = PHASE_IDLE;
 }
 
+static const char *const stages[] = {"", "keys", "shares", "update", "sign", "reveal"};
+
+static enum stage stage_of(const char *verb)
+{
+    size_t stage = COUNT_OF(stages) - 1;
+    while (stage > 0 && strcmp(stages[stage], verb) != 0)
+        stage--;
+    return (enum stage)stage;
+}
+
 static void tell_round(void)
 {
     static const char *const names[] = {"", "start", "update", "aggregate", "review"};
     const int64_t deadline_ms = rounds_deadline_ms(&rounds);
-    if (rounds.phase == PHASE_IDLE ||
-        (rounds.phase == told_phase && deadline_ms == told_deadline_ms))
+    if (rounds.phase == PHASE_IDLE || (rounds.phase == told_phase && rounds.stage == told_stage &&
+                                       deadline_ms == told_deadline_ms))
         return;
     told_phase = rounds.phase;
+    told_stage = rounds.stage;
     told_deadline_ms = deadline_ms;
-    printf("round: %s", names[rounds.phase]);
+    printf("round: %s", rounds.phase == PHASE_UPDATE ? stages[rounds.stage] : names[rounds.phase]);
     if (deadline_ms != DEADLINE_NEVER)
         printf(", until %" PRId64, deadline_ms);
     printf("\n");
@@ -97,6 +109,8 @@ static bool play_caller(const char *verb, const struct words *words, int64_t now
         answer = rounds_check(&rounds, now_ms, who, attempt);
     else if (strcmp(verb, "update") == 0)
         answer = rounds_update(&rounds, now_ms, who, attempt, &given);
+    else if (stage_of(verb) != 0)
+        answer = rounds_post(&rounds, now_ms, who, attempt, stage_of(verb));
     else if (strcmp(verb, "pull") == 0)
         answer = rounds_check_review(&rounds, now_ms, attempt);
     else if (strcmp(verb, "approve") == 0)

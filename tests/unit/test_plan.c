@@ -31,7 +31,7 @@ static muster_status read_bytes(const void *bytes, size_t size, struct path *mod
 static void the_defaults(void)
 {
     REQUIRE(parse_with("") == MUSTER_OK);
-    const struct plan_rules rules = {5, 10, 10, 30000, 330000, 300000, 0};
+    const struct plan_rules rules = {5, 10, 10, 30000, 330000, 300000, 0, 0, 30000};
     CHECK(memcmp(&plan.rules, &rules, sizeof rules) == 0);
     CHECK(plan.optimizer.kind == PLAN_AVERAGE && plan.optimizer.learning_rate == 1);
     CHECK(plan.keep_models == 3 && plan.max_samples == LIMIT_SAMPLES);
@@ -50,8 +50,8 @@ static void every_field_is_read(void)
                        "'hybrid':{'window':'8760h'},'max_samples':4294967296,'keep_models':64,"
                        "'optimizer':{'name':'adam','learning_rate':2,'beta1':0,'beta2':0.5,"
                        "'epsilon':1e-8},'hyperparameters':{'rate':0.1,'sizes':[1]}") == MUSTER_OK);
-    const struct plan_rules rules = {INT32_MAX, LIMIT_CLIENTS,    50000, 1001, 7200000,
-                                     1,         LIMIT_DURATION_MS};
+    const struct plan_rules rules = {INT32_MAX, LIMIT_CLIENTS,     50000, 1001, 7200000,
+                                     1,         LIMIT_DURATION_MS, 0,     1};
     CHECK(memcmp(&plan.rules, &rules, sizeof rules) == 0);
     CHECK(plan.optimizer.kind == PLAN_ADAM && plan.optimizer.learning_rate == 2 &&
           plan.optimizer.beta1 == 0 && plan.optimizer.beta2 == 0.5 &&
@@ -127,6 +127,57 @@ static void an_impossible_value_is_refused_by_name(void)
                 "clients is 0: expected a whole number from 1 to 100000");
 }
 
+#define PRIVATE "'differential_privacy':{'epsilon':1,'delta':1e-5,'l2_clip':1"
+
+static void secure_aggregation_chooses_its_threshold_and_words(void)
+{
+    const struct masking *masking = &plan.terms.masking;
+    REQUIRE(parse_with("'secure_aggregation':{},'clients':255") == MUSTER_OK);
+    CHECK(masking->threshold == 255 && masking->clip == 8 && masking->word_bytes == 8);
+    REQUIRE(parse_with("'secure_aggregation':{},'update_ratio':0.1,'max_samples':51") == MUSTER_OK);
+    CHECK(masking->threshold == 6 && plan.rules.threshold == 6 && masking->word_bytes == 4);
+    REQUIRE(
+        parse_with("'secure_aggregation':{'threshold':7},'update_ratio':0.8,'max_samples':52") ==
+        MUSTER_OK);
+    CHECK(plan.rules.secure_threshold == 7 && plan.rules.threshold == 8 &&
+          masking->word_bytes == 8);
+    CHECK_FAILS(parse_with("'secure_aggregation':{'bits':32},'max_samples':52"),
+                MUSTER_INVALID_ARGUMENT, &error,
+                "10 clients x 52 max_samples x 4194304 levels is 2.181e+09, and 32 bits hold "
+                "2147483647");
+    CHECK_FAILS(parse_with("'secure_aggregation':{'levels':1e9}"), MUSTER_INVALID_ARGUMENT, &error,
+                "the sum could overflow");
+    CHECK_FAILS(parse_with("'secure_aggregation':{'threshold':5}"), MUSTER_INVALID_ARGUMENT, &error,
+                "threshold is 5: expected 6 to 10, which is more than half of the 10 clients");
+}
+
+static void impossible_terms_are_refused_by_name(void)
+{
+    check_refused("clients", "'secure_aggregation':{},'clients':%s", "1|256");
+    check_refused("secure_aggregation", "'secure_aggregation':%s", "true|7|[]");
+    check_refused("secure_aggregation.threshold", "'secure_aggregation':{'threshold':%s}",
+                  COUNTS "11");
+    check_refused("secure_aggregation.clip", "'secure_aggregation':{'clip':%s}", POSITIVES);
+    check_refused("secure_aggregation.levels", "'secure_aggregation':{'levels':%s}", COUNTS "1e16");
+    check_refused("secure_aggregation.bits", "'secure_aggregation':{'bits':%s}", COUNTS "16");
+    check_refused("secure_aggregation.window", "'secure_aggregation':{'window':%s}", WINDOWS);
+    check_refused("secure_aggregation.metrics", "'secure_aggregation':{'metrics':%s}",
+                  "'loss'|['']|[1]|['a','a']");
+    check_refused("secure_aggregation.metrics", PRIVATE "},'secure_aggregation':{'metrics':%s}",
+                  "['loss']");
+    check_refused("differential_privacy.epsilon",
+                  "'differential_privacy':{'delta':0.1,'l2_clip':1,'epsilon':%s}",
+                  POSITIVES "|null");
+    check_refused("differential_privacy.delta",
+                  "'differential_privacy':{'epsilon':1,'l2_clip':1,'delta':%s}", DECAYS "|0|null");
+    check_refused("differential_privacy.l2_clip",
+                  "'differential_privacy':{'epsilon':1,'delta':0.1,'l2_clip':%s}",
+                  POSITIVES "|null");
+    check_refused("differential_privacy.noise", PRIVATE ",'noise':%s}", "'server'|1|''");
+    check_refused("differential_privacy.max_epsilon", PRIVATE ",'max_epsilon':%s}",
+                  POSITIVES "|0.9");
+}
+
 static void check_typos(const char *prefix, const char *form, const char *names)
 {
     char rest[400];
@@ -150,6 +201,10 @@ static void a_typo_is_named_beside_the_right_spelling(void)
                 "name learning_rate beta1 beta2 epsilon");
     check_typos("optimizer.", "'optimizer':{'name':'momentum','%s':0.5}", "momentum");
     check_typos("optimizer.", "'optimizer':{'%s':'adam'}", "name");
+    check_typos("secure_aggregation.", "'secure_aggregation':{'%s':1}",
+                "threshold clip levels bits metrics window");
+    check_typos("differential_privacy.", "'differential_privacy':{'%s':1}",
+                "epsilon delta l2_clip noise max_epsilon");
     check_typos("hybrid.", "'hybrid':{'%s':1}", "window");
     CHECK_FAILS(parse_with("'optimizer':{'name':'adam','momentum':0.5}"), MUSTER_INVALID_ARGUMENT,
                 &error, "no field \"optimizer.momentum\"");
@@ -257,4 +312,6 @@ UNIT_MAIN(CASE(the_defaults), CASE(every_field_is_read),
           CASE(the_threshold_is_the_ratio_rounded_up), CASE(an_impossible_value_is_refused_by_name),
           CASE(a_typo_is_named_beside_the_right_spelling), CASE(changes_are_a_merge_patch),
           CASE(files_as_editors_save_them), CASE(the_limits_of_size),
+          CASE(secure_aggregation_chooses_its_threshold_and_words),
+          CASE(impossible_terms_are_refused_by_name),
           CASE(tensors_are_left_out_by_name_or_by_prefix))

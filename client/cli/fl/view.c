@@ -43,17 +43,35 @@ static void print_round(const Muster__V1__FederationStatus *status)
 {
     static const char *const rounds[] = {"", "admitting clients", "taking updates", "aggregating",
                                          "waiting for the trusted worker"};
+    static const char *const secure_rounds[] = {"",
+                                                "sent their keys",
+                                                "shared their secrets",
+                                                "sent masked updates",
+                                                "signed the list",
+                                                "helped to unmask"};
     const Muster__V1__IterationReport *current = status->current;
     if (current == NULL || (size_t)status->round >= COUNT_OF(rounds)) {
         if (status->state == MUSTER__V1__INSTANCE_STATE__INSTANCE_STATE_RUNNING)
             printf("iteration %" PRIu32 ": waiting for its first client\n", status->iteration + 1);
         return;
     }
+    if (status->secure_round > 0 && (size_t)status->secure_round < COUNT_OF(secure_rounds))
+        printf("secure aggregation: %" PRIu32 " clients have %s\n", status->secure_answers,
+               secure_rounds[status->secure_round]);
     printf("iteration %" PRIu32 ": %s, for up to %s more; %" PRIu32 " of %" PRIu32
            " clients, %" PRIu32 " updates of %" PRIu32 " needed, %" PRIu32 " rejected\n",
            current->iteration, rounds[status->round], text_duration(status->round_left_ms).text,
            current->admitted, status->clients, current->accepted, status->threshold,
            current->rejected);
+}
+
+static void print_budget(const Muster__V1__PrivacyBudget *budget)
+{
+    printf("privacy: epsilon %.4g", budget->epsilon);
+    if (budget->max_epsilon > 0)
+        printf(" of %g", budget->max_epsilon);
+    printf(" at delta %g%s\n", budget->delta,
+           budget->is_spent ? "; another iteration would pass the limit" : "");
 }
 
 static void print_history(const Muster__V1__FederationStatus *status, size_t rows)
@@ -150,6 +168,8 @@ void view_print_status(const Muster__V1__FederationStatus *status, size_t rows)
         putchar((i + 1) * status->iterations <= (uint64_t)BAR_COLUMNS * status->iteration ? '#'
                                                                                           : '.');
     printf("] %" PRIu32 " of %" PRIu32 " iterations\n", status->iteration, status->iterations);
+    if (status->privacy != NULL)
+        print_budget(status->privacy);
     if (status->safe_mode[0] == '\0')
         print_round(status);
     if (MIN(rows, status->n_history) > 0)
@@ -172,6 +192,8 @@ void view_print_news(const Muster__V1__FederationStatus *status, uint64_t *attem
             printf("%" PRIu32 " updates", report->accepted);
         if (report->reported_loss_case != 0)
             printf(", loss %.4g", report->loss);
+        if (report->reported_epsilon_case != 0)
+            printf(", epsilon %.4g", report->epsilon);
         if (report->reported_accuracy_case != 0)
             printf(", accuracy %.4g", report->accuracy);
         printf("\n");

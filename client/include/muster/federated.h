@@ -30,6 +30,14 @@ typedef struct muster_client_options {
     /* Polled every 100 ms, on the calling thread. Non-zero ends the call with MUSTER_CANCELLED. */
     int (*interrupted)(void *context);
     void *interrupted_context;
+
+    /* A plan switches secure aggregation on. These hold whatever the server says: where it falls
+     * short, a call gives MUSTER_PERMISSION_DENIED with MUSTER_REASON_UNTRUSTED. */
+    int64_t require_secure_aggregation;
+    int64_t min_clients;   /* In a masked sum: 3. */
+    int64_t min_threshold; /* Of shares that unmask. It is always above half of the clients. */
+    /* A PEM file of the only certificates that count as participants. It implies the first. */
+    const char *peers;
 } muster_client_options;
 
 /* Reads the certificates, and dials nobody yet. */
@@ -71,9 +79,28 @@ MUSTER_API muster_status muster_client_start(muster_client *client, muster_model
 
 /* Succeeds when the update has been counted, which happens once however often it is sent. If the
  * iteration went on without it, this gives MUSTER_ABORTED with MUSTER_REASON_LATE: start again. A
- * wrong one gives MUSTER_INVALID_ARGUMENT, and a corrected one may follow. */
+ * wrong one gives MUSTER_INVALID_ARGUMENT, and a corrected one may follow.
+ *
+ * Under secure aggregation or differential privacy, it must be for this client's last start. The
+ * first that passes is the only one that is ever sent, and a tensor that is left out counts as
+ * unchanged. Under the first, the call lasts as long as the rounds, which need the other clients.
+ */
 MUSTER_API muster_status muster_client_update(muster_client *client, uint64_t attempt,
                                               const muster_update *update, muster_error *error);
+
+/* Set `size` before asking. All of it is about the change from the published model. */
+typedef struct muster_clipping {
+    size_t size;
+    uint64_t elements; /* 0 unless the plan has secure aggregation or differential privacy. */
+    uint64_t clipped;  /* How many of them were beyond secure aggregation's clip, */
+    double largest;    /* and the largest in size. */
+    double l2_norm;    /* As it was trained. */
+    double l2_scale;   /* What differential privacy multiplied it by: 1 if it was short enough. */
+} muster_clipping;
+
+/* Of the last update. No server is told any of it. A trainer may call this too. */
+MUSTER_API muster_status muster_client_get_clipping(const muster_client *client,
+                                                    muster_clipping *out, muster_error *error);
 
 /* The model that an iteration published, waiting for that; 0 is the initial one, and -1 the latest.
  * One that is no longer kept, or will never be made, gives MUSTER_NOT_FOUND. */

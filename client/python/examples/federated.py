@@ -1,6 +1,6 @@
 """Federated learning of Fashion-MNIST by clients whose shards differ in size and in their labels.
 
-    python federated.py
+    python federated.py [--secure]
 
 That makes throwaway certificates, the initial model and a plan, and starts a server and the
 clients, each a process with a certificate of its own. `take_part` is all that a client needs.
@@ -98,6 +98,8 @@ def write_plan(directory: Path, options: argparse.Namespace) -> Path:
         "keep_models": options.iterations,
         "hyperparameters": {"learning_rate": 0.1, "batch": 64},
     }
+    if options.secure:
+        plan["secure_aggregation"] = {"clip": 8.0}
     (directory / "plan.json").write_text(json.dumps(plan))
     return directory / "plan.json"
 
@@ -132,6 +134,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=fashion_mnist.DIRECTORY)
     parser.add_argument("--clients", type=int, default=10, choices=range(1, 33), metavar="1..32")
     parser.add_argument("--iterations", type=int, default=5, choices=range(1, 65), metavar="1..64")
+    parser.add_argument("--secure", action="store_true", help="show the server only the sum")
     parser.add_argument("--save", type=Path, help="write the last model there, as safetensors")
     parser.add_argument("--server", help="be only one client, of that server")
     parser.add_argument("--tls-dir", type=Path, help="that client's certificate")

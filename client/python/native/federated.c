@@ -9,13 +9,24 @@ static void destroy(void *client)
 PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords)
 {
     (void)module;
-    static char *names[] = {"server",          "tls_dir",      "tls_ca",
-                            "tls_server_name", "name",         "insecure",
-                            "timeout",         "turn_timeout", NULL};
+    static char *names[] = {"server",
+                            "tls_dir",
+                            "tls_ca",
+                            "tls_server_name",
+                            "name",
+                            "insecure",
+                            "timeout",
+                            "turn_timeout",
+                            "require_secure_aggregation",
+                            "min_clients",
+                            "min_threshold",
+                            "peers",
+                            NULL};
     muster_client_options o = {sizeof o, .interrupted = is_interrupted};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$ssssslll:client", names, &o.server,
-                                     &o.tls_dir, &o.tls_ca, &o.tls_server_name, &o.name,
-                                     &o.insecure, &o.timeout_ms, &o.turn_timeout_ms))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "|$ssssslllllls:client", names, &o.server, &o.tls_dir, &o.tls_ca,
+            &o.tls_server_name, &o.name, &o.insecure, &o.timeout_ms, &o.turn_timeout_ms,
+            &o.require_secure_aggregation, &o.min_clients, &o.min_threshold, &o.peers))
         return NULL;
     struct handle *self = handle_new(&client_type, destroy, NULL);
     if (self == NULL)
@@ -83,6 +94,15 @@ static PyObject *client_update(struct handle *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
+static PyObject *client_clipping(struct handle *self, PyObject *nothing)
+{
+    (void)nothing;
+    muster_clipping c = {sizeof c};
+    if (!HANDLE_CALL(self, muster_client_get_clipping(self->pointer, &c, &error)))
+        return NULL;
+    return Py_BuildValue("kkddd", c.elements, c.clipped, c.largest, c.l2_norm, c.l2_scale);
+}
+
 static PyObject *client_push_weights(struct handle *self, PyObject *arguments)
 {
     uint64_t attempt;
@@ -113,6 +133,7 @@ static PyObject *client_push_metrics(struct handle *self, PyObject *arguments)
 static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
                                 {"start", METHOD(client_start), METH_NOARGS},
                                 {"update", METHOD(client_update), METH_VARARGS},
+                                {"clipping", METHOD(client_clipping), METH_NOARGS},
                                 {"get_model", METHOD(client_get_model), METH_VARARGS},
                                 {"pull_aggregate", METHOD(client_pull_aggregate), METH_NOARGS},
                                 {"push_weights", METHOD(client_push_weights), METH_VARARGS},

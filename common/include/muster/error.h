@@ -43,7 +43,8 @@ enum {
     MUSTER_REASON_REMOVED = 12,       /* The job no longer needs this node. That is no failure. */
     MUSTER_REASON_ROLLED_BACK = 13,   /* The scale-out that formed this world was undone. */
     MUSTER_REASON_LATE = 14,          /* The federated iteration went on without this update. */
-    MUSTER_REASON_FINISHED = 15,      /* The federated instance has run all of its iterations. */
+    MUSTER_REASON_FINISHED = 15,      /* The federated instance has run out, or spent its budget. */
+    MUSTER_REASON_UNTRUSTED = 16,     /* Going on might show the server this client's update. */
 };
 
 /* The caller owns this and may pass NULL instead. It is written only when a call fails. */

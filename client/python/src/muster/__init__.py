@@ -28,6 +28,7 @@ from muster.errors import (
     RolledBackError,
     SchedulerLostError,
     Status,
+    UntrustedError,
 )
 from muster.events import Event, Events, EventType
 from muster.instance import Instance
@@ -73,6 +74,7 @@ __all__ = [
     "Routes",
     "SchedulerLostError",
     "Status",
+    "UntrustedError",
     "join",
     "wait_all",
 ]

@@ -43,6 +43,7 @@ class Reason(enum.IntEnum):
     ROLLED_BACK = 13
     LATE = 14
     FINISHED = 15
+    UNTRUSTED = 16
 
 
 class MusterError(RuntimeError):
@@ -96,7 +97,7 @@ class LateError(AbortedError):
 
 
 class FinishedError(MusterError):
-    """The federated instance has run all of its iterations. That is no failure."""
+    """The federated instance has run its iterations, or spent its budget. That is no failure."""
 
     status = Status.FAILED_PRECONDITION
 
@@ -125,6 +126,12 @@ class AccessDeniedError(MusterError):
     """A certificate was refused, or does not allow this."""
 
 
+class UntrustedError(AccessDeniedError):
+    """Going on might show a federation's server this client's update."""
+
+    status = Status.PERMISSION_DENIED
+
+
 _BY_REASON: dict[int, type[MusterError]] = {
     Reason.PEER_LOST: PeerLostError,
     Reason.MISMATCH: MismatchError,
@@ -137,6 +144,7 @@ _BY_REASON: dict[int, type[MusterError]] = {
     Reason.ROLLED_BACK: RolledBackError,
     Reason.LATE: LateError,
     Reason.FINISHED: FinishedError,
+    Reason.UNTRUSTED: UntrustedError,
 }
 _BY_STATUS: dict[int, type[MusterError]] = {
     Status.INVALID_ARGUMENT: InvalidArgumentError,

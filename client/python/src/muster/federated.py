@@ -8,22 +8,26 @@ with Client("host:7471", tls_dir="certs/alice") as client:
     final = client.model()
 """
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from muster import _native
 from muster._values import Duration, by_name, contiguous, milliseconds, real, text, whole
-from muster.errors import FinishedError, InvalidArgumentError, LateError
+from muster.errors import FinishedError, InvalidArgumentError, LateError, UntrustedError
 from muster.model import Model, Weights, from_c, load_model, save_model, to_c
 
 __all__ = [
     "Client",
+    "Clipping",
     "FinishedError",
     "LateError",
     "Metrics",
     "Model",
     "Trainer",
+    "UntrustedError",
     "Weights",
     "load_model",
     "save_model",
@@ -37,6 +41,23 @@ Trainer = Callable[
 ]
 
 _MOST_SAMPLES = 2**32
+_MOST_MASKED = 255
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """What the plan did to an update's change from the published model. No server is told."""
+
+    elements: int
+    """0 unless the plan has secure aggregation or differential privacy."""
+    clipped: int
+    """How many of them were beyond secure aggregation's clip."""
+    largest: float
+    l2_norm: float
+    """As it was trained."""
+    l2_scale: float
+    """What differential privacy multiplied it by: 1 if it was short enough."""
 
 
 class _Attempt:
@@ -77,6 +98,11 @@ class Client:
     `server` is "host:port", or several servers of one instance. The TLS settings default to
     MUSTER_TLS_DIR and so on. `name` is who it is without TLS. `timeout`, 10 minutes, is for servers
     that are away or in safe mode; `turn_timeout`, 24 hours, is for those that say "not yet".
+
+    A plan switches secure aggregation on. Whatever the server says, a masked sum must have
+    `min_clients` and take `min_threshold` shares to unmask. `peers` is a PEM file of the only
+    certificates that count as participants, and implies `require_secure_aggregation`. Where the
+    server falls short, calls raise UntrustedError.
     """
 
     def __init__(
@@ -90,17 +116,28 @@ class Client:
         name: str | None = None,
         timeout: Duration | None = None,
         turn_timeout: Duration | None = None,
+        require_secure_aggregation: bool = False,
+        min_clients: int = 3,
+        min_threshold: int = 2,
+        peers: str | os.PathLike[str] | None = None,
     ) -> None:
         servers = server if isinstance(server, list | tuple) else [server]
         self._server = ",".join(text("server", address) for address in servers)
         options: dict[str, object] = {"server": self._server, "insecure": int(bool(insecure))}
         texts = {"tls_dir": tls_dir, "tls_ca": tls_ca, "tls_server_name": tls_server_name}
-        for key, value in (texts | {"name": name}).items():
+        for key, value in (texts | {"name": name, "peers": peers}).items():
             given = os.fspath(value) if isinstance(value, os.PathLike) else value
             options |= {} if given is None else {key: text(key, given)}
         for key, duration in (("timeout", timeout), ("turn_timeout", turn_timeout)):
             options |= {} if duration is None else {key: milliseconds(key, duration, 1)}
-        self._handle = _native.client(**options)
+        self._handle = _native.client(
+            **options,
+            require_secure_aggregation=int(bool(require_secure_aggregation)),
+            min_clients=whole("min_clients", min_clients, 2, _MOST_MASKED),
+            min_threshold=whole("min_threshold", min_threshold, 2, _MOST_MASKED),
+        )
+        self.clipping = Clipping(*self._handle.clipping())
+        """Of the last update that was accepted."""
         self._started: _Attempt | None = None
         self._pulled: _Attempt | None = None
 
@@ -153,14 +190,24 @@ class Client:
         self._started = _Attempt(model)
         return model
 
-    def update(self, weights: Weights, samples: int, metrics: Metrics | None = None) -> None:
+    def update(self, weights: Weights, samples: int, metrics: Metrics | None = None) -> Clipping:
         """Answers the last start, and counts once however often it is called. A tensor that is left
         out gets no vote. After LateError, start again; after InvalidArgumentError, a corrected
-        update may follow."""
+        update may follow.
+
+        Under secure aggregation it lasts as long as the rounds, which need the other clients."""
         attempt = _needed(self._started, "update", "start")
         tensors = attempt.tensors(weights, attempt.excluded)
         count = whole("samples", samples, 1, _MOST_SAMPLES)
         self._handle.update(attempt.number, tensors, count, _metrics(metrics))
+        self.clipping = clipping = Clipping(*self._handle.clipping())
+        if clipping.clipped:
+            _log.warning(
+                "secure aggregation clipped %d of this update's %d elements; the largest change "
+                "was %g",
+                *(clipping.clipped, clipping.elements, clipping.largest),
+            )
+        return clipping
 
     def model(self, iteration: int | None = None) -> Model:
         """The latest model, or the one that an iteration publishes, waiting for that; 0 is the
