@@ -23,6 +23,7 @@ class Trainer:
     a sample of each model that the server has moved it by the weighted mean of that."""
 
     def __init__(self, index: int, clients: int) -> None:
+        self.drops_out = index >= clients
         self.samples = index + 1
         self.change = self.samples / clients
         self.mean_change = (2 * clients + 1) / 3 / clients

@@ -1,4 +1,4 @@
-"""Federated learning: Muster's server beside Flower's, and its memory under a crowd of clients.
+"""Federated learning: Muster's server beside Flower's, plain and secure, and under a crowd.
 
 Both sides use TLS, and their clients do the same NumPy work and check the mean. Muster's server
 also checks each client's certificate, and has --state, so it syncs every model to disk.
@@ -17,7 +17,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from federated_trial import Result, Trial, make_certificates
-from report import print_head, print_row, spread
+from report import interleave, print_head, print_row, spread
 
 MB = 10**6
 MIB = 1 << 20
@@ -43,10 +43,7 @@ def compare(programs: Path, certs: Path, options: argparse.Namespace) -> None:
         "Muster, with `--state`": partial(trial.muster, trial.clients),
         f"{flower}, a thread a client": partial(trial.flower, [f"--threads={trial.clients}"]),
     }
-    results: dict[str, list[Result]] = {name: [] for name in contenders}
-    for index in range(options.rounds):
-        for name in list(contenders)[:: 1 if index % 2 == 0 else -1]:
-            results[name].append(contenders[name]())
+    results = interleave(contenders, options.rounds)
     print_head("20 clients, 40 MB", *COLUMNS)
     for name, rounds in results.items():
         print_results(name, rounds)
@@ -74,21 +71,41 @@ def crowd(programs: Path, certs: Path, options: argparse.Namespace) -> None:
             print_results(f"{clients:,}", rounds, budget)
 
 
+def secure(programs: Path, certs: Path, options: argparse.Namespace) -> None:
+    """Muster learns of a dropout only when the update window ends, so that is in its time."""
+    trial = Trial(programs, certs, 50, 4 * MB, 4, dropouts=5)
+    masking = {"threshold": 34, "bits": 32, "levels": 2**19}
+    fields = {"secure_aggregation": masking, "max_samples": 50, "update_ratio": 0.9}
+    fields["update_window"] = options.window
+    processes = len(os.sched_getaffinity(0))
+    contenders: dict[str, Callable[[], Result]] = {
+        f"Flower {version('flwr')}'s SecAgg+": partial(trial.flower_secure, processes, 34),
+        f"Muster, with a window of {options.window}": partial(trial.muster, processes, (), fields),
+    }
+    results = interleave(contenders, options.rounds)
+    print_head("50 clients, a million parameters, 5 dropouts", *COLUMNS)
+    for name, rounds in results.items():
+        print_results(name, rounds)
+    rows = zip(*results.values(), strict=True)
+    print_row("Muster's speed-up", spread([them.iteration_s / us.iteration_s for them, us in rows]))
+
+
 def main() -> None:
-    parts = {"flower": compare, "crowd": crowd}
+    parts = {"flower": compare, "crowd": crowd, "secure": secure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--clients", nargs="+", type=int, default=[100, 300, 1000])
     parser.add_argument("--budgets", nargs="+", default=["32M", "512M"])
+    parser.add_argument("--window", default="2s", help="for masked updates")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     programs = options.build.resolve() / "bin"
     print(f"{len(os.sched_getaffinity(0))} cores; the load beforehand is {os.getloadavg()[0]:.2f}")
     with tempfile.TemporaryDirectory() as directory:
         certs = Path(directory) / "certs"
-        make_certificates(programs, certs, max(20, *options.clients))
+        make_certificates(programs, certs, max(50, *options.clients))
         for name in options.parts:
             parts[name](programs, certs, options)
 

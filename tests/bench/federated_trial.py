@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -121,14 +121,18 @@ class Trial:
     clients: int
     model_bytes: int
     iterations: int
+    dropouts: int = 0
+    """So many of the clients share their secrets in every iteration, and deliver no update."""
 
-    def muster(self, processes: int, flags: Sequence[str] = ()) -> Result:
+    def muster(
+        self, processes: int, flags: Sequence[str] = (), fields: Mapping[str, object] | None = None
+    ) -> Result:
         with staged() as stage:
             tensors = {f"t{i}": one for i, one in enumerate(initial_tensors(self.model_bytes))}
             save_model(stage.directory / "initial", tensors)
             plan = {"model": "initial", "iterations": self.iterations, "clients": self.clients}
             plan |= {"start_window": "1h", "update_window": "1h"}
-            (stage.directory / "plan").write_text(json.dumps(plan))
+            (stage.directory / "plan").write_text(json.dumps({**plan, **(fields or {})}))
             server = stage.start(
                 *(self.programs / "musterd", "server", "--listen", f"{HOST}:0", *flags),
                 *("--tls-dir", self.certs / "server", "--plan", stage.directory / "plan"),
@@ -140,9 +144,8 @@ class Trial:
                 stage.pause()
             command = sys.executable, "-B", HERE / "federated_clients.py", line.split()[-1]
             for first in range(processes):
-                stage.start(
-                    *command, self.certs, self.clients, *range(first, self.clients, processes)
-                )
+                indices = range(first, self.clients, processes)
+                stage.start(*command, self.certs, self.clients - self.dropouts, *indices)
             return stage.measure(self.clients, self.iterations)
 
     def flower(self, flags: Sequence[str] = ()) -> Result:
@@ -157,6 +160,18 @@ class Trial:
                 stage.pause()
             for index in range(self.clients):
                 stage.start(*command, self.clients, index)
+            return stage.measure(self.clients, self.iterations)
+
+    def flower_secure(self, processes: int, threshold: int) -> Result:
+        with staged() as stage:
+            path = stage.directory / "socket"
+            command = sys.executable, "-B", HERE / "flower_secure.py", path
+            sizes = self.clients, threshold, self.model_bytes, self.iterations
+            stage.start(*command, processes, "--serve", *sizes, is_client=False)
+            while not path.exists():
+                stage.pause()
+            for _ in range(processes):
+                stage.start(*command, self.clients - self.dropouts)
             return stage.measure(self.clients, self.iterations)
 
 

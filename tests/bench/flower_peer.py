@@ -41,16 +41,19 @@ def serve(options: argparse.Namespace) -> None:
     sys.stdin.read()
 
 
-def take_part(options: argparse.Namespace) -> None:
-    trainer = Trainer(options.index, options.clients)
-
+def client_of(trainer: Trainer) -> Any:
     def fit(_: object, tensors: list[Floats], __: object) -> tuple[list[Floats], int, object]:
         trainer.train(tensors)
         return tensors, trainer.samples, {}
 
+    return type("Client", (flwr.client.NumPyClient,), {"fit": fit})().to_client()
+
+
+def take_part(options: argparse.Namespace) -> None:
+    trainer = Trainer(options.index, options.clients)
     flwr.client.start_client(
         server_address=options.address,
-        client=type("Client", (flwr.client.NumPyClient,), {"fit": fit})().to_client(),
+        client=client_of(trainer),
         root_certificates=(options.certs / "server/ca.crt").read_bytes(),
         insecure=False,
     )

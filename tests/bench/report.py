@@ -9,12 +9,13 @@ from typing import TypeVar
 from contenders import Times
 
 Key = TypeVar("Key")
+Value = TypeVar("Value")
 Rounds = list[Times]
 
 
-def interleave(contenders: Mapping[Key, Callable[[], Times]], rounds: int) -> dict[Key, Rounds]:
+def interleave(contenders: Mapping[Key, Callable[[], Value]], rounds: int) -> dict[Key, list[Value]]:
     """Each runs once a round. The order turns round, so that none always runs first."""
-    results: dict[Key, Rounds] = {key: [] for key in contenders}
+    results: dict[Key, list[Value]] = {key: [] for key in contenders}
     for index in range(rounds):
         for key in list(contenders)[:: 1 if index % 2 == 0 else -1]:
             results[key].append(contenders[key]())
