@@ -68,6 +68,7 @@ struct muster_node {
     atomic_bool has_said_goodbye; /* A commit has told the others that it leaves. */
     atomic_bool has_seen_end;
     atomic_bool is_closing;
+    atomic_bool has_heard_of_removal; /* It should go at the end of its step. */
     atomic_bool is_removed;
     muster_error removal;
     atomic_bool is_drained;

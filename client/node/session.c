@@ -42,9 +42,8 @@ void session_fail_with_job(struct session *session, const Muster__V1__Cause *cau
 
 static void tell_of_removal(struct session *session, const char *message)
 {
-    if (!session->has_heard_of_removal)
+    if (!atomic_exchange(&session->node->has_heard_of_removal, true))
         inbox_add_own(session->node->inbox, MUSTER_EVENT_REMOVED, message);
-    session->has_heard_of_removal = true;
 }
 
 /* Its communicators live on: others may still need what it has sent. */

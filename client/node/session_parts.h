@@ -23,7 +23,6 @@ struct session {
     int64_t sent_ms;
     int64_t unanswered_since_ms; /* 0 while the scheduler answers. */
     bool is_hurried;
-    bool has_heard_of_removal;
     bool is_on_new_connection; /* The heartbeat is, and the event stream is not. */
     muster_error denial;       /* Of the last heartbeat, or OK. */
 

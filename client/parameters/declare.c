@@ -17,6 +17,7 @@ struct findings {
     bool needs_values[LIMIT_SERVERS];
     bool is_whole;
     bool is_committed;
+    bool is_used;
     uint64_t ticket;
 };
 
@@ -31,10 +32,12 @@ static muster_status probe(muster_parameters *parameters, const struct declarati
     if (status != MUSTER_OK)
         return status;
     findings->is_whole = true;
+    findings->is_used = false;
     findings->is_committed = parameters->channels[0].reply->is_committed;
     for (int32_t rank = 0; rank < parameters->status.servers; rank++) {
         findings->needs_values[rank] =
             parameters->channels[rank].reply->needs_values || !findings->is_committed;
+        findings->is_used |= parameters->channels[rank].reply->is_used != 0;
         findings->is_whole &= !findings->needs_values[rank];
     }
     return MUSTER_OK;
@@ -86,6 +89,11 @@ static muster_status attempt_declaration(muster_parameters *parameters, const vo
         return status;
 
     status = probe(parameters, declaration, &findings, error);
+    if (status == MUSTER_OK && findings.is_used && !findings.is_whole && !parameters->knows_of_gaps)
+        status = error_set(error, MUSTER_DATA_LOSS,
+                           "it has been trained, but some of its shards are missing. Give every "
+                           "server its --state, or initialise it again to fill those with these "
+                           "values");
     for (int32_t rank = 1; status == MUSTER_OK && rank < parameters->status.servers; rank++) {
         if (findings.needs_values[rank])
             ask_to_fill(&parameters->channels[rank], declaration, &findings, true);

@@ -28,7 +28,6 @@ static muster_status check_option(const char *name, int64_t value, int64_t most,
 static muster_status read_options(muster_parameters *parameters,
                                   const muster_parameters_options *stated, muster_error *error)
 {
-    const int64_t longest_ms = LIMIT_DURATION_MS - LIMIT_PARAMETER_HOLD_MS;
     muster_parameters_options options;
     muster_status status =
         options_copy(&options, sizeof options, stated, "muster_parameters_options", error);
@@ -37,9 +36,9 @@ static muster_status read_options(muster_parameters *parameters,
     if (status == MUSTER_OK)
         status = check_option("staleness", options.staleness, LIMIT_STEPS, error);
     if (status == MUSTER_OK)
-        status = check_option("step_timeout_ms", options.step_timeout_ms, longest_ms, error);
+        status = check_option("step_timeout_ms", options.step_timeout_ms, LIMIT_DURATION_MS, error);
     if (status == MUSTER_OK)
-        status = check_option("timeout_ms", options.timeout_ms, longest_ms, error);
+        status = check_option("timeout_ms", options.timeout_ms, LIMIT_DURATION_MS, error);
     if (status != MUSTER_OK)
         return status;
 

@@ -69,7 +69,8 @@ static muster_status pair_with(muster_parameters *parameters, struct channel *ch
         return status;
 
     status = pair_form(node, knock.text, PAIR_WORKER,
-                       parameters->timeout_ms + LIMIT_PARAMETER_HOLD_MS, &channel->pair, error);
+                       MIN(parameters->timeout_ms + LIMIT_PARAMETER_HOLD_MS, LIMIT_DURATION_MS),
+                       &channel->pair, error);
     if (status == MUSTER_OK)
         return MUSTER_OK;
     error_prepend(error, "pair with server %d", (int)(channel - parameters->channels));
@@ -132,6 +133,7 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
         muster_status status = parameters->is_linked ? MUSTER_OK : link_all(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
             status = attempt(parameters, context, &latest);
+        parameters->knows_of_gaps |= status == MUSTER_DATA_LOSS;
         if (status != MUSTER_UNAVAILABLE)
             return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &latest);
 

@@ -52,6 +52,7 @@ struct muster_parameters {
     Muster__V1__ParameterHello hello;
     muster_parameters_status status;
     uint64_t lossy_layout; /* The last in which it heard of lost steps. */
+    bool knows_of_gaps;    /* The program has been told that shards are missing. */
 
     struct index known_by_name;
     struct list known;

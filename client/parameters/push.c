@@ -32,6 +32,22 @@ static bool take_replies(muster_parameters *parameters, struct outcome *outcome)
     return is_pending;
 }
 
+/* Servers that took their part would take the next push for this one again, and drop it. */
+static muster_status give_up_step(muster_parameters *parameters, muster_status status,
+                                  muster_error *error)
+{
+    bool is_partial = false;
+    EACH_CHANNEL (channel, parameters) {
+        is_partial |=
+            channel->error.status == MUSTER_OK || channel->error.status == MUSTER_UNAVAILABLE;
+    }
+    if (status == MUSTER_UNAVAILABLE || status == MUSTER_CANCELLED || !is_partial)
+        return status;
+    parameters->status.step++;
+    parameters->status.was_counted = false;
+    return error_wrap(error, status, "the step is over, but only some servers took their part");
+}
+
 static muster_status attempt_push(muster_parameters *parameters, const void *context,
                                   muster_error *error)
 {
@@ -45,7 +61,7 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
     do {
         const muster_status status = round_run(parameters, error);
         if (status != MUSTER_OK)
-            return status;
+            return give_up_step(parameters, status, error);
         /* The servers bound the wait for other workers. This deadline is for their own absence. */
         parameters->deadline_ms = clock_now_ms() + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
@@ -81,6 +97,9 @@ muster_status muster_parameters_push(muster_parameters *parameters,
 {
     struct piece *pieces = NULL;
     muster_status status = handle_begin(parameters, error);
+    if (status == MUSTER_OK && parameters->node->has_heard_of_removal)
+        status = error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
+                             "the job no longer needs this worker, which should finish");
     if (status == MUSTER_OK)
         status = pieces_new(gradients, count, &pieces, error);
     for (size_t i = 0; status == MUSTER_OK && i < count; i++)

@@ -3,6 +3,7 @@
 muster_status block_grow(struct block *block, size_t bytes, struct budget *budget, bool is_owed,
                          muster_error *error)
 {
+    is_owed |= bytes == 0;
     bytes = MAX(bytes, 1);
     if (bytes <= block->bytes)
         return MUSTER_OK;
@@ -21,6 +22,16 @@ muster_status block_grow(struct block *block, size_t bytes, struct budget *budge
                      "it needs %zu bytes more, and %zu of its %zu are taken; raise "
                      "--parameter-memory, or add servers",
                      more, used, budget->limit_bytes);
+}
+
+void block_shrink(struct block *block, size_t bytes, struct budget *budget)
+{
+    bytes = MAX(bytes, 1);
+    if (bytes >= block->bytes)
+        return;
+    void *memory = realloc(block->memory, bytes);
+    budget->used_bytes -= block->bytes - bytes;
+    *block = (struct block){memory != NULL ? memory : block->memory, bytes};
 }
 
 void block_fini(struct block *block, struct budget *budget)

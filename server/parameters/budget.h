@@ -22,4 +22,5 @@ struct block {
  * disk or another server, so only the system may refuse it. */
 muster_status block_grow(struct block *block, size_t bytes, struct budget *budget, bool is_owed,
                          muster_error *error);
+void block_shrink(struct block *block, size_t bytes, struct budget *budget);
 void block_fini(struct block *block, struct budget *budget);

@@ -275,6 +275,7 @@ struct recovery {
     struct log *log;
     struct holdings *holdings;
     bool has_damage;
+    bool has_damaged_whole;
 };
 
 /* Damage is no failure yet: it gives MUSTER_OK, and leaves the holdings as they were. */
@@ -294,6 +295,7 @@ static muster_status take_file(struct recovery *recovery, const struct dirent *e
     if (status != MUSTER_DATA_LOSS)
         return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &problem);
     recovery->has_damage = true;
+    recovery->has_damaged_whole |= is_whole;
     log_write(recovery->log, LOG_LEVEL_WARNING, "%s", problem.message);
     return MUSTER_OK;
 }
@@ -324,10 +326,13 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
             status = take_file(&recovery, entries[i], error);
     }
     entries_free(entries, count);
-    if (status == MUSTER_OK && recovery.has_damage && holdings->lineage == 0)
-        return error_set(error, MUSTER_DATA_LOSS,
-                         "every checkpoint in %.300s is damaged; to start without these shards, "
-                         "move that directory away",
-                         directory);
+    /* Additions alone are the model before any training. */
+    if (status == MUSTER_OK && ((recovery.has_damage && holdings->lineage == 0) ||
+                                (recovery.has_damaged_whole && checkpoints->last_whole == 0)))
+        return error_set(
+            error, MUSTER_DATA_LOSS,
+            "every whole checkpoint in %.300s is damaged; to start without these shards, "
+            "move that directory away",
+            directory);
     return status;
 }

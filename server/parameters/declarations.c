@@ -39,6 +39,11 @@ muster_status declarations_probe(struct attendant *attendant, muster_error *erro
     const muster_status status = find_needs(attendant, &shards, error);
     attendant->reply.needs_values = shards != 0;
     attendant->reply.is_committed = attendant->server->own.first == 0 && (shards & 1) == 0;
+    EACH_OWN_SHARD (shard, attendant->server) {
+        const struct slice *slice =
+            status == MUSTER_OK ? shard_find(shard, attendant->request->definition->name) : NULL;
+        attendant->reply.is_used |= slice != NULL && slice_is_used(slice);
+    }
     return status;
 }
 

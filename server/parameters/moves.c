@@ -11,7 +11,9 @@
 #include "common/base/clock.h"
 #include "common/base/random.h"
 
+/* Training counts first: a shard that was lost and filled again keeps up with the steps too. */
 struct version {
+    uint64_t training;
     uint64_t step;
     uint64_t changes; /* 0 for a shard that is absent, or has nothing in it. */
 };
@@ -33,6 +35,21 @@ struct assembly {
     struct inventory inventories[LIMIT_SERVERS];
 };
 
+static struct version version_of(const struct shard *shard)
+{
+    struct version version = {0, shard->step, shard->changes};
+    LIST_EACH (const struct slice, slice, &shard->slices, in_shard)
+        version.training += 1 + slice->updates;
+    return version;
+}
+
+static bool is_ahead(const struct version *a, const struct version *b)
+{
+    if (a->training != b->training)
+        return a->training > b->training;
+    return a->step != b->step ? a->step > b->step : a->changes > b->changes;
+}
+
 static muster_status assemble(struct assembly *assembly, bool is_departing, muster_error *error)
 {
     const struct parameter_server *server = assembly->server;
@@ -40,7 +57,7 @@ static muster_status assemble(struct assembly *assembly, bool is_departing, must
     for (size_t i = 0; i < SHARDS; i++) {
         const struct shard *shard = server->holdings.shards[i];
         if (shard != NULL && shard->changes > 0) {
-            own.versions[i] = (struct version){shard->step, shard->changes};
+            own.versions[i] = version_of(shard);
             own.lineage = server->holdings.lineage;
         }
     }
@@ -87,9 +104,8 @@ static int32_t best_holder(const struct assembly *assembly, uint32_t shard, int3
 {
     int32_t holder = owner;
     for (int32_t rank = 0; rank < assembly->size; rank++) {
-        const struct version *best = &assembly->inventories[holder].versions[shard];
-        const struct version *other = &assembly->inventories[rank].versions[shard];
-        if (other->step != best->step ? other->step > best->step : other->changes > best->changes)
+        if (is_ahead(&assembly->inventories[rank].versions[shard],
+                     &assembly->inventories[holder].versions[shard]))
             holder = rank;
     }
     return holder;
@@ -163,6 +179,10 @@ static muster_status move_shards(const struct assembly *assembly, muster_error *
     if (moved > 0)
         log_write(server->options.log, LOG_LEVEL_INFO,
                   "parameters: took over %" PRIu64 " shards from other servers", moved);
+    if (moved > 0 && server->budget.used_bytes > server->budget.limit_bytes)
+        log_write(server->options.log, LOG_LEVEL_ERROR,
+                  "parameters: with them it is over --parameter-memory, so it refuses pushes and "
+                  "pulls; scale out again, or restart it with more");
     /* They are safe enough in memory, and the keeper will try again. */
     if (moved > 0 && keeper_save(server, &problem) != MUSTER_OK)
         log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
@@ -261,6 +281,30 @@ muster_status parameter_server_hand_over(struct parameter_server *server, muster
         status = assemble(&assembly, !search.is_staying, error);
     if (status == MUSTER_OK)
         status = move_shards(&assembly, error);
+    pthread_mutex_lock(&server->mutex);
+    for (int32_t rank = 0; status == MUSTER_OK && rank < assembly.size; rank++) {
+        if (!search.is_staying && !assembly.inventories[rank].is_departing)
+            server->own = (struct stretch){0};
+    }
+    pthread_mutex_unlock(&server->mutex);
     pthread_mutex_unlock(&server->disk);
     return status == MUSTER_OK ? status : error_wrap(error, status, "hand over the parameters");
+}
+
+muster_status parameter_server_check_relieved(struct parameter_server *server, muster_error *error)
+{
+    size_t held = 0;
+    pthread_mutex_lock(&server->mutex);
+    EACH_OWN_SHARD (shard, server) {
+        held += shard->slices.count > 0;
+    }
+    pthread_mutex_unlock(&server->mutex);
+    if (held == 0)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_DATA_LOSS,
+                     "it was removed before it could hand over %zu shards of the parameters; %s",
+                     held,
+                     server->options.state != NULL
+                         ? "to bring them back, scale out and start it with the same --state"
+                         : "without --state, they are lost");
 }

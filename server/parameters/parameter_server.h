@@ -36,6 +36,9 @@ muster_status parameter_server_convene(struct parameter_server *server, muster_n
 muster_status parameter_server_hand_over(struct parameter_server *server, muster_comm *world,
                                          muster_error *error);
 
+/* For a server that the job has removed: fails if no other has taken over its shards. */
+muster_status parameter_server_check_relieved(struct parameter_server *server, muster_error *error);
+
 /* Call it before asking for the next world. */
 void parameter_server_adjourn(struct parameter_server *server);
 

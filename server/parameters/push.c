@@ -9,6 +9,21 @@ enum {
     SUM_FLOATS = 2048
 };
 
+/* So that a refusal leaves no rows behind. */
+static void mark_rows(const struct attendant *attendant, bool goes_back)
+{
+    const struct stretch own = attendant->server->own;
+    const struct target *targets = attendant->targets.memory;
+    for (size_t i = 0; i < attendant->target_count; i++) {
+        for (size_t shard = own.first; targets[i].id_count > 0 && shard < own.end; shard++) {
+            struct slice *slice = targets[i].slices[shard];
+            if (goes_back)
+                slice_truncate(slice, slice->rows_before);
+            slice->rows_before = slice->row_count;
+        }
+    }
+}
+
 muster_status push_prepare(struct attendant *attendant, muster_error *error)
 {
     struct push *push = &attendant->push;
@@ -23,6 +38,7 @@ muster_status push_prepare(struct attendant *attendant, muster_error *error)
     if (status != MUSTER_OK)
         return status;
 
+    mark_rows(attendant, false);
     struct term *term = push->terms.memory;
     for (const struct target *target = targets; target < targets + attendant->target_count;
          target++) {
@@ -30,8 +46,10 @@ muster_status push_prepare(struct attendant *attendant, muster_error *error)
         for (size_t row = 0; row < target->rows; row++, term++) {
             *term = (struct term){target_slice(target, row), .values = values};
             status = slice_find_or_make(term->slice, target_id(target, row), &term->row, error);
-            if (status != MUSTER_OK)
+            if (status != MUSTER_OK) {
+                mark_rows(attendant, true);
                 return error_wrap(error, status, "make a row of \"%s\"", target->definition->name);
+            }
             values += term->slice->width;
         }
     }
@@ -83,6 +101,12 @@ static void begin_update(struct slice *slice, const struct target *target, size_
     slice->is_due = true;
 }
 
+static void begin_overridden(struct slice *slice, const struct target *target, size_t pushes)
+{
+    if (target->learning_rate != 0)
+        begin_update(slice, target, pushes);
+}
+
 static void end_update(struct slice *slice, const struct target *target UNUSED, size_t pushes)
 {
     const bool moves_all = slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
@@ -93,6 +117,7 @@ static void end_update(struct slice *slice, const struct target *target UNUSED, 
 
 void push_apply(struct attendant *const *pushers, size_t count, uint64_t shards)
 {
+    visit_slices(pushers, count, shards, begin_overridden);
     visit_slices(pushers, count, shards, begin_update);
     /* Backwards, so that each row's chain is in order. */
     for (size_t i = count; i-- > 0;) {

@@ -40,6 +40,21 @@ static uint32_t *place_of(const struct slice *slice, uint64_t id)
     return &places[at];
 }
 
+static size_t place_bytes_for(size_t rows)
+{
+    size_t bytes = 2 * sizeof(uint32_t);
+    while (bytes < 2 * rows * sizeof(uint32_t))
+        bytes *= 2;
+    return bytes;
+}
+
+static void rehash(struct slice *slice)
+{
+    memset(slice->places.memory, 0, slice->places.bytes);
+    for (size_t i = 0; i < slice->row_count; i++)
+        *place_of(slice, slice_row(slice, i)->id) = (uint32_t)i + 1;
+}
+
 muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, muster_error *error)
 {
     if (rows <= slice->row_capacity)
@@ -47,9 +62,7 @@ muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, must
     if (rows > LIMIT_SHARD_ROWS)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED, "a shard has the limit of %llu rows",
                          LIMIT_SHARD_ROWS);
-    size_t place_bytes = 2 * sizeof(uint32_t);
-    while (place_bytes < 2 * rows * sizeof(uint32_t))
-        place_bytes *= 2;
+    const size_t place_bytes = place_bytes_for(rows);
     const bool is_rehashed = place_bytes > slice->places.bytes;
 
     muster_status status = block_grow(&slice->floats, rows * slice->row_floats * sizeof(float),
@@ -62,10 +75,18 @@ muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, must
         return status;
     slice->row_capacity = rows;
     if (is_rehashed)
-        memset(slice->places.memory, 0, place_bytes);
-    for (size_t i = 0; is_rehashed && i < slice->row_count; i++)
-        *place_of(slice, slice_row(slice, i)->id) = (uint32_t)i + 1;
+        rehash(slice);
     return MUSTER_OK;
+}
+
+void slice_truncate(struct slice *slice, size_t rows)
+{
+    slice->row_count = slice->row_capacity = rows;
+    block_shrink(&slice->floats, rows * slice->row_floats * sizeof(float), slice->budget);
+    block_shrink(&slice->rows, rows * sizeof(struct row), slice->budget);
+    block_shrink(&slice->places, place_bytes_for(rows), slice->budget);
+    if (slice->places.memory != NULL)
+        rehash(slice);
 }
 
 float *slice_append(struct slice *slice, uint64_t id)
@@ -82,7 +103,7 @@ size_t slice_find(const struct slice *slice, uint64_t id)
     return place != 0 ? place - 1 : NO_ROW;
 }
 
-/* Checkpoints leave out the rows that are still like this, so it may never change. */
+/* Rows that were never written are in no checkpoint, so this may never change. */
 static void draw_row(const struct slice *slice, uint64_t id, float *weights)
 {
     const Muster__V1__TableDefinition *table = &slice->definition.message;

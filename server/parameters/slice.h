@@ -23,6 +23,7 @@ struct slice {
 
     size_t row_count;
     size_t row_capacity;
+    size_t rows_before; /* While a push is being prepared. */
     struct block rows;
     struct block floats;
     struct block places; /* A hash table of uint32_t: one more than a row's number, or 0. */
@@ -61,6 +62,9 @@ static inline float *slice_weights(const struct slice *slice, size_t number)
 
 /* Makes room for so many rows in all. */
 muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, muster_error *error);
+
+/* Keeps the first so many rows, and no room for more. */
+void slice_truncate(struct slice *slice, size_t rows);
 
 /* Adds a row that it does not have, in room that it has. The floats are the caller's to set. */
 float *slice_append(struct slice *slice, uint64_t id);

@@ -230,6 +230,8 @@ void steps_review(struct parameter_server *server)
         waiting += waiting_push(worker) != NULL;
         has_released |= worker->attendant != NULL && worker->attendant->push.state == PUSH_DONE;
     }
+    if (waiting == 0)
+        server->step_opened_ms = 0;
     server->tallies.workers = expected;
     server->tallies.waiting = waiting;
     if (server->layout != 0)

@@ -155,6 +155,8 @@ static muster_status serve_worlds(struct engine *engine, muster_error *error)
             muster_comm_free(world);
         } else if (is_no_longer_needed(engine, error)) {
             engine->is_done = true;
+            if (error->reason == MUSTER_REASON_REMOVED && !engine->have_workers_finished)
+                parameter_server_check_relieved(engine->options.parameters, &engine->failure);
             return MUSTER_OK;
         } else if (!engine->has_workers || error->reason == MUSTER_REASON_EVICTED) {
             /* Servers alone have all that they need to begin the job anew. */

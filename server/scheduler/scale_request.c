@@ -7,6 +7,7 @@
 struct plan {
     int64_t sizes[ROLE_END];
     int32_t named[ROLE_END];
+    int32_t named_present; /* Of servers. */
     bool is_stated[ROLE_END];
 };
 
@@ -37,8 +38,10 @@ static muster_status count_named(const struct run *run, const struct scale_reque
         if (status == MUSTER_OK && node != NULL)
             list_append(&seen, &node->in_spares, node);
     }
-    for (const struct node *node; (node = list_pop(&seen)) != NULL;)
+    for (const struct node *node; (node = list_pop(&seen)) != NULL;) {
         plan->named[node->role]++;
+        plan->named_present += node->role == ROLE_SERVER && !node_is_gone(node);
+    }
     return status;
 }
 
@@ -125,6 +128,22 @@ static muster_status check_direction(const struct run *run, const struct plan *p
     return MUSTER_OK;
 }
 
+/* Workers keep their parameters on servers, and one that goes passes its own on in a whole world.
+ */
+static muster_status check_hand_over(const struct run *run, const struct plan *plan,
+                                     muster_error *error)
+{
+    const struct roster *servers = &run->rosters[ROLE_SERVER];
+    if (run_main_role(run) != ROLE_WORKER || servers->present == servers->size ||
+        plan->sizes[ROLE_SERVER] == 0 ||
+        (plan->named_present == 0 && plan->sizes[ROLE_SERVER] >= servers->present))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_FAILED_PRECONDITION,
+                     "a server of job \"%s\" is away, so no other could hand over what it holds; "
+                     "start that one again, or remove only it",
+                     run->job->name);
+}
+
 static void doom(struct node *node)
 {
     node->is_doomed = true;
@@ -198,6 +217,8 @@ muster_status scheduler_scale(struct run *run, const struct scale_request *reque
                          run->job->name, run_state_name(run->change.kind),
                          run_describe_scaling(run).text);
     status = check_direction(run, &plan, error);
+    if (status == MUSTER_OK)
+        status = check_hand_over(run, &plan, error);
     if (status != MUSTER_OK)
         return status;
     if (!roster_reserve(&run->rosters[ROLE_WORKER], plan.sizes[ROLE_WORKER]) ||

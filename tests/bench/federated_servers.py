@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--clients", nargs="+", type=int, default=[100, 300, 1000])
     parser.add_argument("--budgets", nargs="+", default=["32M", "512M"])
-    parser.add_argument("--window", default="2s", help="for masked updates")
+    parser.add_argument("--window", default="5s", help="for masked updates")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     programs = options.build.resolve() / "bin"

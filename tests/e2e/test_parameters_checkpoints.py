@@ -120,8 +120,7 @@ def start_alone(tmp_path):
 
 @pytest.mark.slow
 def test_a_server_does_not_start_from_nothing_but_damage(tmp_path):
-    whole, added = copy_stored(tmp_path)
-    added.unlink()
+    whole, _ = copy_stored(tmp_path)
     sound = whole.read_bytes()
     random = np.random.default_rng(1)
     cuts = [sound[:size] for size in (0, 8, 24, 31, 40, len(sound) - 33, len(sound) - 1)]

@@ -7,7 +7,7 @@ import numpy as np
 import parameter_reference as reference
 import pytest
 import schema
-from harness import plain_build_only
+from harness import PATIENCE, plain_build_only
 from parameter_rig import ASYNCHRONOUS, FOREVER_MS, Job
 
 HELLO, PROBE, CLAIM, FILL, PUSH, AWAIT, READ = range(1, 8)
@@ -143,10 +143,43 @@ def test_memory_beyond_the_budget_is_refused(cluster, tmp_path):
         worker.give("big", np.zeros(count)).begin("dense", kind=reference.ADAM, learning_rate=1)
         worker.fail("RESOURCE_EXHAUSTED", "of its 1048576 are taken; raise --parameter-memory")
     job.train(1)
+    before = job.servers[0].metrics()["muster_parameter_memory_bytes"]
     worker.begin_push({"e": (range(15000), np.ones((15000, 3)))})
     worker.fail("RESOURCE_EXHAUSTED", 'make a row of "e"')
-    assert job.servers[0].metrics()["muster_parameter_memory_bytes"] <= 2**20
+    assert job.servers[0].metrics()["muster_parameter_memory_bytes"] <= before + 1024
     job.train(1)
+    job.check()
+
+
+@pytest.mark.slow
+def test_a_push_that_only_some_servers_took_uses_up_its_step(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 2, 1).open()
+    job.servers[1].stop()
+    job.servers[1].flags += ("--parameter-memory", "256K")
+    job.servers[1].start()
+    (worker,) = job.workers
+    worker.give("w", np.zeros(4)).do("dense", learning_rate=1)
+    worker.give("e").do("table", width=64, learning_rate=1)
+    worker.begin_push({"w": [-1] * 4, "e": (range(4000), np.ones((4000, 64)))})
+    worker.fail("RESOURCE_EXHAUSTED", "only some servers took their part", "server 1")
+    answer = worker.push({"w": [-100] * 4})
+    assert (answer["step"], answer["lost"]) == (2, [1, 1])
+    assert worker.pull(w=4)["w"].tolist() == [101, 101, 100, 100]
+
+
+@pytest.mark.slow
+def test_a_server_that_a_scale_in_overfills_says_so_and_loses_nothing(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 2, 1, flags=("--parameter-memory", "2M")).open()
+    job.dense("w", 200000, kind=reference.ADAM, learning_rate=1)
+    cluster.admin("ScaleJob", job="job", servers=1)
+    assert job.servers.pop().process.wait(PATIENCE) == 0
+    assert "it is over --parameter-memory" in job.servers[0].process.logged()
+    job.workers[0].do("free")
+    job.introduce(job.workers[0])
+    job.workers[0].do("checkpoint")
+    job.servers[0].stop()
+    job.servers[0].flags += ("--parameter-memory", "8M")
+    job.servers[0].start()
     job.check()
 
 

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import parameter_reference as reference
 import pytest
-from harness import PATIENCE, PEER_LOST, until
+from harness import MUSTER, PATIENCE, PEER_LOST, REMOVED, run, until
 from parameter_rig import ASYNCHRONOUS, Job
 
 
@@ -165,6 +165,16 @@ def test_the_step_timeout_leaves_a_laggard_behind(cluster, tmp_path, mode):
 
 
 @pytest.mark.slow
+def test_one_workers_learning_rate_overrides_the_steps(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 1, 2).open()
+    job.dense("w", 1, learning_rate=1)
+    job.workers[0].begin_push({"w": [8]})
+    job.workers[1].begin_push({"w": [8]}, learning_rate=0.25).succeed()
+    job.workers[0].succeed()
+    assert job.read()["w"] == pytest.approx(job.expected()["w"] - 2)
+
+
+@pytest.mark.slow
 def test_no_step_waits_for_a_worker_that_went_without_a_link(cluster, tmp_path):
     job = Job(cluster, tmp_path, 1, 3)
     absent = job.workers.pop()
@@ -212,6 +222,59 @@ def test_workers_can_refill_a_server_that_lost_its_disk(cluster, tmp_path, rank)
     worker.give("w", np.full(1000, 7)).do("dense", learning_rate=1)
     trained[500 * rank :][:500] = 7
     assert (job.read()["w"] == trained).all()
+
+
+@pytest.mark.slow
+def test_a_run_that_lacks_a_state_is_told_and_overwrites_no_training(cluster, tmp_path):
+    def begin(name, servers):
+        job = Job(cluster, tmp_path, servers, 1, job=name).open()
+        return job, job.workers[0].give("w", np.zeros(4)).begin("dense", learning_rate=1)
+
+    def end(job, pushes):
+        job.workers[0].succeed()
+        for _ in range(pushes):
+            job.workers[0].push({"w": [-1] * 4})
+        weights = job.workers[0].pull(w=4)["w"].tolist()
+        job.workers[0].do("checkpoint")
+        for server in job.servers:
+            server.stop()
+        return weights
+
+    assert end(begin("first", 2)[0], 5) == [5] * 4
+    job, worker = begin("short", 1)
+    worker.fail("DATA_LOSS", "it has been trained, but some of its shards are missing")
+    worker.give("w", np.zeros(4)).begin("dense", learning_rate=1)
+    assert end(job, 1) == [6, 6, 1, 1]
+    assert end(begin("whole", 2)[0], 0) == [6, 6, 5, 5]
+
+
+@pytest.mark.slow
+def test_a_server_that_cannot_hand_over_is_not_let_go_quietly(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 3, 1).open().small_model()
+    job.train(2)
+    job.servers[0].stop(signal.SIGTERM)
+    cluster.await_state("DEGRADED")
+    flags = "--scheduler", cluster.address, "--tls-dir", cluster.certs / "admin"
+    assert "is away" in run(MUSTER, "scale", "job", "--remove", "s2", *flags, status=1).stderr
+    job.servers[0].start()
+    job.check()
+
+    cluster.admin("ScaleJob", job="job", servers=0)
+    for server in job.servers:
+        assert server.process.wait(PATIENCE) == 1
+        assert "before it could hand over" in server.process.logged()
+    cluster.await_state("READY")
+    cluster.admin("ScaleJob", job="job", servers=3)
+    for server in job.servers:
+        server.start()
+    job.check()
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_scaled_in_hears_of_it_at_its_push(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 1, 2).open(mode=ASYNCHRONOUS, staleness=10**9)
+    cluster.admin("ScaleJob", job="job", removeNodeIds=["w1"])
+    until(lambda: job.workers[1].begin_push({}).answer().get("reason") == REMOVED)
 
 
 @pytest.mark.slow

@@ -64,6 +64,7 @@ def test_two_workers_step_tensors_and_a_table_on_two_servers(job):
             assert list(parameters.pull("gain")) == list(parameters.pull(["gain"])) == ["gain"]
             assert parameters.look_up("t", [[0, 1], [5, 9]])[..., 0].tolist() == [[-1, -3], [-12, 0]]
             assert parameters.look_up("t", []).shape == (0, 2)
+            assert parameters.look_up("t", [7, 2**63]).shape == (2, 2)
             out = np.zeros((1, 2), "f4")
             assert parameters.look_up("t", last, out) is out
             assert out.tolist() == [[7, 8]]

@@ -12,7 +12,9 @@
  * Every call waits out servers that restart or scale, and takes effect once. A wrong name gives
  * MUSTER_NOT_FOUND, and a wrong shape, id, NaN or infinity MUSTER_INVALID_ARGUMENT; then nothing
  * has changed, and the handle is as good as before. After MUSTER_UNAVAILABLE or MUSTER_CANCELLED,
- * some servers may have taken the call: make it again, and they will not count it twice.
+ * some servers may have taken the call: make it again, and they will not count it twice. If one
+ * server refuses a write, as for its memory, the others may have taken their part. The message of
+ * a push then says that its step is over, and another push is a new one.
  *
  * One thread uses a handle at a time. Nothing that a call is given is kept after it returns. The
  * items of a list must all state the same size. docs/parameters.md has the limits. */
@@ -71,8 +73,9 @@ typedef struct muster_optimizer {
 } muster_optimizer;
 
 /* Makes a tensor of `count` elements, unless there is one of that name: the first caller's values
- * win, in every shard. Every worker calls this before it uses the name. Another shape or optimiser
- * than the first caller's gives MUSTER_ALREADY_EXISTS. */
+ * win, in every shard. Every worker calls this before it uses the name. Another count or optimiser
+ * than the first caller's gives MUSTER_ALREADY_EXISTS. A trained one that lacks shards gives
+ * MUSTER_DATA_LOSS; once any call has, this fills what is missing. */
 MUSTER_API muster_status muster_parameters_init_dense(muster_parameters *parameters,
                                                       const char *name, const float *values,
                                                       size_t count,

@@ -61,6 +61,11 @@ def _ids(name: str, ids: ArrayLike) -> NDArray[np.uint64]:
         raise InvalidArgumentError(f"{what} are no array: {error}") from None
     if array.size == 0:
         return np.empty(array.shape, np.uint64)
+    if array.dtype.kind == "f" and not isinstance(ids, np.ndarray):
+        # NumPy makes floats of a list whose integers lie on both sides of 2^63.
+        exact = np.asarray(ids, object)
+        if all(isinstance(one, int | np.integer) and one >= 0 for one in exact.flat):
+            array = exact.astype(np.uint64)
     if array.dtype.kind not in "iu":
         raise InvalidArgumentError(f"{what} have dtype {array.dtype}; expected integers")
     if array.dtype.kind == "i" and array.min() < 0:
