@@ -21,6 +21,7 @@ bool notes_hash_roster(const struct notes *roster, uint8_t out[SECRET_BYTES])
         transcript_add(&transcript, note->share_key.data, note->share_key.len);
         transcript_add(&transcript, note->mask_key.data, note->mask_key.len);
         transcript_add(&transcript, note->seed_hash.data, note->seed_hash.len);
+        transcript_add_number(&transcript, note->min_clients);
     }
     return transcript_end(&transcript, out);
 }

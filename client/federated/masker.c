@@ -27,6 +27,7 @@ static bool hash_keys(const struct masker *masker, const Muster__V1__Note *note,
     transcript_add(&transcript, note->share_key.data, SECRET_BYTES);
     transcript_add(&transcript, note->mask_key.data, SECRET_BYTES);
     transcript_add(&transcript, note->seed_hash.data, SECRET_BYTES);
+    transcript_add_number(&transcript, note->min_clients);
     return transcript_end(&transcript, out);
 }
 
@@ -58,6 +59,7 @@ muster_status masker_make_keys(struct masker *masker, muster_error *error)
     Muster__V1__Note *note = &masker->note;
     uint8_t digest[SECRET_BYTES];
     muster__v1__note__init(note);
+    note->min_clients = (uint32_t)masker->least_clients;
     note->share_key = (ProtobufCBinaryData){SECRET_BYTES, masker->published[0]};
     note->mask_key = (ProtobufCBinaryData){SECRET_BYTES, masker->published[1]};
     note->seed_hash = (ProtobufCBinaryData){SECRET_BYTES, masker->published[2]};
@@ -91,14 +93,17 @@ static muster_status check_notes(const struct notes *notes, Muster__V1__SecureRo
     return MUSTER_OK;
 }
 
-static muster_status check_count(const struct masker *masker, size_t count, const char *what,
-                                 muster_error *error)
+/* An honest server goes on with its threshold, so a client that needs more only sits this out. */
+static muster_status check_count(const struct masker *masker, size_t count, size_t least,
+                                 const char *what, muster_error *error)
 {
     const size_t threshold = (size_t)masker->terms->masking.threshold;
-    if (count >= MAX(threshold, masker->least_clients))
-        return MUSTER_OK;
-    return DISTRUST(error, "only %zu clients %s; the threshold is %zu, and min_clients is %zu",
-                    count, what, threshold, masker->least_clients);
+    if (count < threshold)
+        return DISTRUST(error, "only %zu clients %s; the threshold is %zu", count, what, threshold);
+    return count >= least
+               ? MUSTER_OK
+               : error_blame(error, MUSTER_ABORTED, MUSTER_REASON_LATE, -1,
+                             "only %zu clients %s, and min_clients is %zu", count, what, least);
 }
 
 static bool are_alike(ProtobufCBinaryData a, ProtobufCBinaryData b)
@@ -143,14 +148,15 @@ static muster_status check_roster(struct masker *masker, muster_error *error)
                         roster->count, (int)masker->terms->clients);
     muster_status status = check_notes(roster, SECURE_ROUND(KEYS), error);
     if (status == MUSTER_OK)
-        status = check_count(masker, roster->count, "have keys", error);
+        status = check_count(masker, roster->count, masker->least_clients, "have keys", error);
     if (status != MUSTER_OK)
         return status;
     const Muster__V1__Note *own = &masker->note;
     while (masker->place < roster->count &&
            !(are_alike(roster->each[masker->place]->share_key, own->share_key) &&
              are_alike(roster->each[masker->place]->mask_key, own->mask_key) &&
-             are_alike(roster->each[masker->place]->seed_hash, own->seed_hash)))
+             are_alike(roster->each[masker->place]->seed_hash, own->seed_hash) &&
+             roster->each[masker->place]->min_clients == own->min_clients))
         masker->place++;
     if (masker->place == roster->count)
         return DISTRUST(error, "the server lists other keys for this client than it sent; is its "
@@ -208,23 +214,28 @@ muster_status masker_share(struct masker *masker, const struct notes *roster, mu
     return status;
 }
 
-/* Marks the clients of a list, which must have this one, and lie within the list before. */
+/* Marks the clients of a list, which must have this one, and lie within the list before. A
+ * client cannot stop others from unmasking it once its update is in, so each guards all minimums.
+ */
 static muster_status take_list(const struct masker *masker, const struct notes *list,
                                Muster__V1__SecureRound round, bool *marks, muster_error *error)
 {
     const bool is_shares = round == SECURE_ROUND(SHARES);
     const char *what = is_shares ? "have shared their secrets" : "are counted";
     const muster_status status = check_notes(list, round, error);
+    size_t least = masker->least_clients;
     for (size_t i = 0; status == MUSTER_OK && i < list->count; i++) {
         const size_t place = notes_find(&masker->roster, list->each[i]->client);
         if (place == masker->roster.count || !(is_shares || masker->has_shared[place]))
             return DISTRUST(error, "the server lists client \"%.128s\", which missed a round",
                             list->each[i]->client);
         marks[place] = true;
+        if (!is_shares)
+            least = MAX(least, masker->roster.each[place]->min_clients);
     }
     if (status == MUSTER_OK && !marks[masker->place])
         return DISTRUST(error, "the server leaves this client out of those that %s", what);
-    return status == MUSTER_OK ? check_count(masker, list->count, what, error) : status;
+    return status == MUSTER_OK ? check_count(masker, list->count, least, what, error) : status;
 }
 
 static muster_status open_from(struct masker *masker, size_t place, const Muster__V1__Note *note,
@@ -302,11 +313,20 @@ muster_status masker_reveal(struct masker *masker, const struct notes *signature
     if (check_notes(signatures, SECURE_ROUND(SIGNATURES), error) != MUSTER_OK)
         return MUSTER_PERMISSION_DENIED;
     size_t agreeing = 0;
+    const char *dissenter = NULL;
     for (size_t i = 0; i < signatures->count && agreeing < threshold; i++) {
         const size_t place = notes_find(&masker->roster, signatures->each[i]->client);
-        agreeing += place < masker->roster.count && masker->is_counted[place] &&
-                    is_signed(masker, place, masker->list_digest, signatures->each[i]->signature);
+        if (place < masker->roster.count && masker->is_counted[place] &&
+            is_signed(masker, place, masker->list_digest, signatures->each[i]->signature))
+            agreeing++;
+        else if (dissenter == NULL)
+            dissenter = signatures->each[i]->client;
     }
+    if (agreeing < threshold && dissenter != NULL)
+        return DISTRUST(error,
+                        "only %zu clients signed the list that this one was shown, and client "
+                        "\"%.128s\" did not; the threshold is %zu",
+                        agreeing, dissenter, threshold);
     if (agreeing < threshold)
         return DISTRUST(error,
                         "only %zu clients signed the list that this one was shown; the threshold "

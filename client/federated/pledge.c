@@ -108,6 +108,12 @@ static muster_status make_masker(struct pledge *pledge, const struct parcel *adm
 muster_status pledge_take(struct pledge *pledge, const struct parcel *admission,
                           muster_error *error)
 {
+    /* The budget pays for one noisy update in an attempt, however often a client starts. */
+    if (pledge->state == PLEDGE_BOUND && pledge->masker == NULL &&
+        pledge->terms.privacy.noise == NOISE_ON_CLIENT &&
+        pledge->attempt == admission->model.attempt &&
+        strcmp(pledge->terms.text, admission->terms) == 0)
+        return MUSTER_OK;
     pledge_end(pledge, PLEDGE_VOID);
     pledge->attempt = admission->model.attempt;
     pledge->is_wary |= admission->terms[0] != '\0';

@@ -113,6 +113,36 @@ static muster_status open_handle(muster_parameters *parameters,
     return status == MUSTER_OK ? links_persist(parameters, NULL, NULL, error) : status;
 }
 
+/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
+static void mark_as_gone(muster_node *node)
+{
+    struct service_call call;
+    service_call_init(&call, node, NULL);
+    struct parameter_key key = parameter_gone(node->id);
+    Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
+    request.lease = node->lease;
+    request.key = key.text;
+    request.request_id = call.request_id;
+    service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
+    service_call_fini(&call, "", NULL);
+}
+
+static void close_handle(muster_parameters *parameters)
+{
+    muster_node *node = parameters->node;
+    if (parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK)
+        mark_as_gone(node);
+    links_close(parameters);
+    struct known *known;
+    while ((known = list_pop(&parameters->known)) != NULL) {
+        index_remove(&parameters->known_by_name, known->definition.name);
+        free(known);
+    }
+    free(parameters);
+    node->has_parameters = false;
+    node_release(node);
+}
+
 muster_status muster_parameters_open(muster_node *node, const muster_parameters_options *options,
                                      muster_parameters **out, muster_error *error)
 {
@@ -132,43 +162,17 @@ muster_status muster_parameters_open(muster_node *node, const muster_parameters_
     parameters->node = node;
     status = open_handle(parameters, options, error);
     if (status != MUSTER_OK) {
-        muster_parameters_free(parameters);
+        close_handle(parameters);
         return error_wrap(error, status, "open the parameters");
     }
     *out = parameters;
     return MUSTER_OK;
 }
 
-/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
-static void mark_as_gone(muster_node *node)
-{
-    struct service_call call;
-    service_call_init(&call, node, NULL);
-    struct parameter_key key = parameter_gone(node->id);
-    Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
-    request.lease = node->lease;
-    request.key = key.text;
-    request.request_id = call.request_id;
-    service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
-    service_call_fini(&call, "", NULL);
-}
-
 void muster_parameters_free(muster_parameters *parameters)
 {
-    if (parameters == NULL || node_check_fork(parameters->node, NULL) != MUSTER_OK)
-        return;
-    muster_node *node = parameters->node;
-    if (parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK)
-        mark_as_gone(node);
-    links_close(parameters);
-    struct known *known;
-    while ((known = list_pop(&parameters->known)) != NULL) {
-        index_remove(&parameters->known_by_name, known->definition.name);
-        free(known);
-    }
-    free(parameters);
-    node->has_parameters = false;
-    node_release(node);
+    if (parameters != NULL && node_check_fork(parameters->node, NULL) == MUSTER_OK)
+        close_handle(parameters);
 }
 
 muster_status handle_begin(muster_parameters *parameters, muster_error *error)

@@ -60,7 +60,8 @@ static void read_metrics(struct section *section, struct terms *out)
         for (size_t k = 0; is_sound && k < i; k++)
             is_sound = strcmp(masking->metrics[k], name) != 0;
         if (is_sound)
-            TEXT_COPY(masking->metrics[masking->metric_count++], name);
+            TEXT_COPY(masking->metrics[i], name);
+        masking->metric_count += is_sound;
     }
     if (!is_sound)
         section_refuse(section, "metrics", "a list of up to 16 different names");

@@ -383,6 +383,7 @@ void council_adjourn(struct council *council, const char *reason)
     }
     council->world = NULL;
     council->has_changed = false;
+    council->charged_attempt = 0;
     council_drop_attempt(council);
     ledger_copy(&council->ledger, &council->stored);
     desk_close(council->options.desk, reason, &council->taken);

@@ -63,6 +63,8 @@ static muster_status rebuild_all(const struct board *board, size_t threshold, st
     const struct notes *sharers = &board->stages[STAGE_SHARES];
     const struct notes *counted = &board->stages[STAGE_UPDATE];
     const struct notes *revealed = &board->stages[STAGE_RECONSTRUCT];
+    if (revealed->count < threshold)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "there are too few shares");
     struct panel panel = {threshold, revealed->count};
     for (size_t i = 0; i < revealed->count; i++) {
         panel.notes[i] = revealed->each[i];
@@ -79,7 +81,9 @@ static muster_status rebuild_all(const struct board *board, size_t threshold, st
         const char *culprit = replace_culprit(&panel, i, &owners[i]);
         if (culprit == NULL)
             return error_set(error, MUSTER_INVALID_ARGUMENT,
-                             "a share of client \"%s\"'s secret is corrupt", name);
+                             "the shares that clients gave of client \"%s\"'s secret do not "
+                             "rebuild it: some are corrupt",
+                             name);
         log_write(
             log, LOG_LEVEL_WARNING,
             "client \"%s\" gave a corrupt share of client \"%s\"'s secret, and is passed over",

@@ -77,12 +77,12 @@ static struct answer judge(const struct reading *reading)
     struct answer answer;
     if (front_is_closed(reading->visit.front, &answer))
         return answer;
-    if (reading->attempt < view->current.attempt ||
-        (reading->attempt == view->current.attempt && view->phase > PHASE_UPDATE))
+    /* Every server has seen an attempt begin before any takes a note for it. */
+    if (reading->attempt != view->current.attempt || view->board == NULL ||
+        view->phase > PHASE_UPDATE)
         return answer_of(VERDICT_LATE, 0, "late: attempt %" PRIu64 " is over; start again",
                          reading->attempt);
-    if (reading->attempt > view->current.attempt || view->board == NULL ||
-        reading->stage >= view->stage)
+    if (reading->stage >= view->stage)
         return answer_of(VERDICT_EARLY, RETRY_MS, "early: that round has not closed");
     const struct notes *notes = &view->board->stages[reading->stage];
     if (notes_find(notes, reading->visit.client) == notes->count)

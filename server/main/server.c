@@ -191,7 +191,8 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
         return status;
     if (server->state_path == NULL)
         log_write(&daemon->log, LOG_LEVEL_WARNING,
-                  "no --state: a restart loses all that this server alone holds");
+                  "no --state: a restart loses all that this server alone holds, and forgets the "
+                  "privacy that it has spent");
     return daemon_serve(daemon, &(struct daemon_hooks){server, renew, write_metrics}, error);
 }
 

@@ -172,10 +172,10 @@ muster_status door_open(struct parameter_server *server, muster_node *node, must
 void door_close(struct parameter_server *server);
 
 /* attendant.c: a thread's whole life. It ends in the list of the ended. */
-void *attendant_run(void *attendant);
+void *attendant_run(void *context);
 
 /* keeper.c */
-void *keeper_run(void *server);
+void *keeper_run(void *context);
 
 /* With the disk held: a whole checkpoint, if there is a directory and anything has changed. */
 muster_status keeper_save(struct parameter_server *server, muster_error *error);

@@ -21,7 +21,7 @@ from muster.parameters import SGD, Adam, Parameters
 TENSORS = 16
 BYTES = 64 << 20
 STEPS = 6
-OPTIMIZERS = {"SGD": SGD(0.5), "Adam": Adam(0.5)}
+OPTIMIZERS: dict[str, SGD | Adam] = {"SGD": SGD(0.5), "Adam": Adam(0.5)}
 
 
 def work(optimizer: str) -> None:
@@ -71,7 +71,9 @@ def measure(scheduler: Scheduler, hosts: list[str], rounds: int) -> None:
             [time_job(scheduler, hosts[: 2 * count], optimizer) for optimizer in OPTIMIZERS]
             for _ in range(rounds)
         ]
-        columns = zip(*((sgd["push"], adam["push"], sgd["pull"]) for sgd, adam in runs), strict=True)
+        columns = zip(
+            *((sgd["push"], adam["push"], sgd["pull"]) for sgd, adam in runs), strict=True
+        )
         print_row(
             f"{count} of each, at {megabits / 1000:g} Gbit/s",
             *(spread([rate / megabits for rate in rates], ".0%") for rates in columns),

@@ -13,7 +13,9 @@ Value = TypeVar("Value")
 Rounds = list[Times]
 
 
-def interleave(contenders: Mapping[Key, Callable[[], Value]], rounds: int) -> dict[Key, list[Value]]:
+def interleave(
+    contenders: Mapping[Key, Callable[[], Value]], rounds: int
+) -> dict[Key, list[Value]]:
     """Each runs once a round. The order turns round, so that none always runs first."""
     results: dict[Key, list[Value]] = {key: [] for key in contenders}
     for index in range(rounds):

@@ -50,7 +50,7 @@ class GoBetween:
             if ".Federation/" in name:
                 serve = functools.partial(self.pass_on, name, kind)
                 handlers[method.name] = getattr(grpc, f"{kind}_rpc_method_handler")(
-                    serve if kind.endswith("stream") else lambda *a, f=serve: list(f(*a))[0],
+                    serve if kind.endswith("stream") else lambda *a, f=serve: next(f(*a)),
                     schema.class_of(method.input_type).FromString,
                     lambda message: message.SerializeToString(),
                 )

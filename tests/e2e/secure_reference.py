@@ -26,11 +26,10 @@ def digest(*fields):
 
 
 def roster_digest(keys):
-    fields = [
-        field
-        for name, note in sorted(keys.items())
-        for field in (name.encode(), note.share_key, note.mask_key, note.seed_hash)
-    ]
+    fields = []
+    for name, note in sorted(keys.items()):
+        fields += name.encode(), note.share_key, note.mask_key, note.seed_hash
+        fields.append(struct.pack("<Q", note.min_clients))
     return digest(b"muster roster 1", *fields)
 
 

@@ -22,7 +22,7 @@ class Crowd:
         self.directory = directory
         self.base = base
         self.random = np.random.default_rng(1)
-        self.moves, self.samples = {}, {}
+        self.moves, self.samples, self.demands = {}, {}, {}
         self.process = spawn(*built_python(), RANKS / "federated_clients.py")
 
     def send(self, name, address, moves=None, options=(), **more):
@@ -30,7 +30,7 @@ class Crowd:
         self.moves[name] = fresh if moves is None else moves
         self.samples[name] = more.pop("samples", int(self.random.integers(1, 100)))
         np.savez(self.directory / name, **self.moves[name])
-        options = dict(options)
+        options = dict(options) | self.demands.get(name, {})
         if not options.get("insecure") and "tls_dir" not in options:
             options["tls_dir"] = client_directory(self.certs, name)
         order = {"name": name, "server": address, "file": self.directory / f"{name}.npz"}
@@ -66,7 +66,9 @@ class Rig:
 
     def report(self, attempt):
         def find():
-            return [one for one in self.server.status()["history"] if one["attempt"] == f"{attempt}"]
+            return [
+                one for one in self.server.status()["history"] if one["attempt"] == f"{attempt}"
+            ]
 
         return until(find)[0]
 

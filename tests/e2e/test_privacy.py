@@ -73,7 +73,12 @@ def test_the_server_clips_what_a_stock_client_sends(spawn, certs, tmp_path):
 def test_the_budget_outlives_restarts_and_instances_and_stops_them(spawn, certs, tmp_path, noise):
     privacy = PRIVACY | {"max_epsilon": 4.5, "noise": noise}
     fields = {"iterations": 2, "clients": 1, "differential_privacy": privacy}
-    flags = "--plan", write_plan(tmp_path, {"line": np.zeros(2)}, **fields), "--state", tmp_path / "s"
+    flags = (
+        "--plan",
+        write_plan(tmp_path, {"line": np.zeros(2)}, **fields),
+        "--state",
+        tmp_path / "s",
+    )
     server = Server(spawn, certs, *flags, "--ops-listen", "127.0.0.1:0")
     assert example(spawn, certs, server.address, "ann").wait(PATIENCE) == 0
     server.restart()

@@ -62,7 +62,8 @@ def test_two_workers_step_tensors_and_a_table_on_two_servers(job):
             assert (weights["w"] == initial - 2).all()
             assert (weights["gain"].shape, weights["gain"]) == ((), 0)
             assert list(parameters.pull("gain")) == list(parameters.pull(["gain"])) == ["gain"]
-            assert parameters.look_up("t", [[0, 1], [5, 9]])[..., 0].tolist() == [[-1, -3], [-12, 0]]
+            rows = parameters.look_up("t", [[0, 1], [5, 9]])
+            assert rows[..., 0].tolist() == [[-1, -3], [-12, 0]]
             assert parameters.look_up("t", []).shape == (0, 2)
             assert parameters.look_up("t", [7, 2**63]).shape == (2, 2)
             out = np.zeros((1, 2), "f4")
@@ -113,7 +114,8 @@ def test_every_field_of_an_optimizer_reaches_the_server(job):
                 server.init_dense(name, np.ones(2, "f4"), optimizer)
                 for slope in slopes:
                     server.push({name: slope})
-                np.testing.assert_allclose(server.pull()[name], reference(optimizer), 1e-5, 0, 0, name)
+                found = server.pull()[name]
+                np.testing.assert_allclose(found, reference(optimizer), 1e-5, 0, 0, name)
 
             for name, optimizer in {"eager": Adam(0.1), "lazy": LazyAdam(0.1)}.items():
                 server.init_table(name, 1, optimizer)
@@ -134,7 +136,7 @@ def test_wrong_calls_are_named_and_change_nothing(job):
         p.init_dense("w", one, SGD(1))
         p.init_table("t", 3, SGD(1), rows=10)
         for words, call in {
-            '"v" has dtype float64; expected float32': lambda: p.init_dense("v", np.ones(1), SGD(1)),
+            "has dtype float64; expected float32": lambda: p.init_dense("v", np.ones(1), SGD(1)),
             "optimizer is 'sgd'": lambda: p.init_dense("v", one, "sgd"),
             "momentum is '1'": lambda: p.init_dense("v", one, SGD(1, "1")),
             "epsilon is 0": lambda: p.init_dense("v", one, Adam(1, epsilon=0)),

@@ -84,7 +84,9 @@ def attempt_with_losses(rig, names, losses, is_as_meant):
 
 @without_thread_sanitizer
 @pytest.mark.lengthy
-@pytest.mark.parametrize("seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 9))])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 9))]
+)
 def test_the_sum_is_exact_with_dropouts_at_every_step(protected, seed):
     names = [f"c{i}" for i in range(19)]
     losses = dict(zip(random.Random(seed).sample(names, len(STEPS)), STEPS, strict=True))
@@ -113,6 +115,35 @@ def test_below_the_threshold_nothing_is_unmasked(protected, name):
     assert (report["outcome"], report["samples"]) == ("failed", 0)
     assert len(rig.between.notes("reconstruct")) == (3 if name == "reconstruct" else 0)
     assert np.array_equal(rig.model()["w"], BASE["w"])
+
+
+@without_thread_sanitizer
+@pytest.mark.lengthy
+@pytest.mark.parametrize("step", ["post shares", "post update"])
+def test_no_sum_is_unmasked_below_any_clients_minimum(protected, step):
+    """Before her update is in, ann can sit it out. Afterwards the others must refuse for her."""
+    rig = protected(update_ratio=0.6, secure_aggregation={})
+    rig.crowd.demands["ann"] = {"min_clients": 5}
+    words = "" if step == "post shares" else "0 of the 3 signatures"
+    accepted = 3 if step == "post shares" else 4
+
+    def is_as_meant(report, _):
+        return report["accepted"] == accepted and report["reason"][: len(words) or None] == words
+
+    attempt_with_losses(rig, NAMES, {"eve": step}, is_as_meant)
+    if step == "post shares":
+        assert "only 4 clients have shared" in rig.crowd.results["ann"]["error"]
+        assert np.array_equal(rig.model()["w"], rig.crowd.expected(NAMES[1:4], BASE["w"]))
+    else:
+        assert not rig.between.notes("signatures")
+
+
+def test_a_server_that_has_forgotten_an_attempt_keeps_nobody_waiting(spawn, certs, tmp_path):
+    server = Server(spawn, certs, "--plan", write_plan(tmp_path, BASE, secure_aggregation=SECURE))
+    for attempt in (1, 7):
+        ann = Member(server.await_serving(), "ann")
+        parts = ann.call("GetNotes", {"attempt": attempt, "round": 1, "wait_ms": 30000})
+        assert [verdict(part.answer) for part in parts] == ["LATE"]
 
 
 @without_thread_sanitizer
@@ -161,7 +192,9 @@ def test_other_authorities_and_kinds_of_key_sign_too(spawn, tmp_path):
     keys = [rsa.generate_private_key(65537, 2048), ed25519.Ed25519PrivateKey.generate(), None]
     holders = {n: issuer.issue(f"{n}.example", key=k) for n, k in zip(NAMES, keys, strict=False)}
     pki.publish(tmp_path / "server", root.issue("127.0.0.3").files())
-    (tmp_path / "policy").write_text(json.dumps({"rules": [{"dns": "*.example", "kind": "client"}]}))
+    (tmp_path / "policy").write_text(
+        json.dumps({"rules": [{"dns": "*.example", "kind": "client"}]})
+    )
     listing = b"".join(holder.files()["tls.crt"] for holder in holders.values())
     (tmp_path / "peers").write_bytes(b"\xef\xbb\xbf" + listing.replace(b"\n", b" \r\n"))
     plan = write_plan(tmp_path, BASE, clients=3, secure_aggregation=SECURE)

@@ -114,6 +114,11 @@ def corrupt_the_shares(notes, _):
         note.shares = bytes([note.shares[0] ^ 1]) + note.shares[1:]
 
 
+def lower_the_minimums(notes, caller):
+    for note in notes:
+        note.min_clients -= note.client != caller
+
+
 def swap_the_shares(notes, _):
     notes[0].shares, notes[1].shares = notes[1].shares, notes[0].shares
 
@@ -125,6 +130,7 @@ def copy_a_signature(notes, _):
 
 LIES = [
     ("get keys", swap_a_key, '"bob" did not sign these keys', "lists other keys for this client"),
+    ("get keys", lower_the_minimums, "did not sign these keys"),
     ("get keys", pad_the_roster, "lists 6 clients, and its threshold is for 5"),
     ("get keys", repeat_a_client, '"dee" twice'),
     ("get keys", leave_two, "only 2 clients have keys"),
@@ -135,7 +141,7 @@ LIES = [
     ("get update", leave_out_the_caller, "leaves this client out"),
     ("get update", repeat_a_client, '"dee" twice'),
     ("get update", rename_a_client, '"zed", which missed a round'),
-    ("get signatures", copy_a_signature, "only 1 clients signed the list"),
+    ("get signatures", copy_a_signature, 'shown, and client "bob" did not'),
     ("get signatures", pad_the_roster, '"eve" twice'),
 ]
 
@@ -178,7 +184,7 @@ def test_an_invented_client_is_refused_even_with_the_authoritys_key(rig, certs, 
 
 @pytest.mark.parametrize(("threshold", "misled"), [(4, 3), (3, 3), (3, 2)])
 def test_different_lists_never_get_both_secrets_of_a_client(protected, threshold, misled):
-    """Some are told that ann dropped out, which asks for her mask key, and the rest for her seed."""
+    """Some hear that ann dropped out, which asks for her mask key, and the rest for her seed."""
     rig = protected(secure_aggregation=SECURE | {"threshold": threshold})
     groups = [set(NAMES[-misled:]), set(NAMES[:-misled])]
     tell_at(rig, "get update", lambda notes, caller: caller in groups[0] and notes.pop(0))
@@ -247,7 +253,7 @@ def test_a_corrupt_revealed_share_is_never_summed(protected, threshold):
     rig.between.hear = hear
     rig.attempt()
     if threshold == 5:
-        assert rig.report(1)["reason"] == 'a share of client "cy"\'s secret is corrupt'
+        assert '"cy"\'s secret do not rebuild it' in rig.report(1)["reason"]
         assert np.array_equal(rig.model()["w"], BASE["w"])
     else:
         assert np.array_equal(rig.model(iteration=1)["w"], rig.crowd.expected(NAMES, BASE["w"]))

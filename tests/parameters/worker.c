@@ -207,7 +207,7 @@ static void add_item(const char *line)
     item->values = load(words_text(&item->words, "values", NULL));
     item->ids = load(words_text(&item->words, "ids", NULL));
     /* So that the time of a call is not that of mapping its pages. */
-    if (words_text(&item->words, "out", NULL) != NULL)
+    if (words_text(&item->words, "out", NULL) != NULL && item->values.data != NULL)
         memset(item->values.data, 0xFF, item->values.bytes);
 }
 

@@ -179,7 +179,9 @@ class Client:
             try:
                 self.update(*result)
                 accepted += 1
-            except (LateError, FinishedError):
+            except LateError as error:
+                _log.warning("%s", error)
+            except FinishedError:
                 pass
             del weights, result  # Before the next model takes as much room again.
 
@@ -195,7 +197,8 @@ class Client:
         out gets no vote. After LateError, start again; after InvalidArgumentError, a corrected
         update may follow.
 
-        Under secure aggregation it lasts as long as the rounds, which need the other clients."""
+        Under secure aggregation or differential privacy, a tensor that is left out counts as
+        unchanged. Under the first, the call lasts as long as the rounds, which need the others."""
         attempt = _needed(self._started, "update", "start")
         tensors = attempt.tensors(weights, attempt.excluded)
         count = whole("samples", samples, 1, _MOST_SAMPLES)
