@@ -31,7 +31,9 @@ if [[ $(uname -m) != x86_64 ]]; then
 fi
 clang-tidy --quiet "$foreign" -- "${foreign_flags[@]}" -std=gnu11 -I. -Icommon/include \
     -isystem "/usr/${foreign_flags[0]#--target=}/include"
-# One file a run: the analyser carries false findings about va_list from one file to the next.
+# One file a run: the analyser carries false findings about va_list from one file to the next. At
+# its default of 225,000 steps in a function, it would take a quarter of CI's time.
+depth=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=50000})
 files '*.c' ":!$foreign" |
-    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint 2>&1 |
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint "${depth[@]}" 2>&1 |
     { grep -v ' generated\.$' || true; }
