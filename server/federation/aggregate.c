@@ -1,5 +1,6 @@
 #include "server/federation/aggregate.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <muster/collectives.h>
 #include <stdlib.h>
@@ -182,11 +183,13 @@ static muster_status step_block(const struct stepping *at, const struct tensor_s
         status = model_check_piece(spec, first, room->raw, count, error);
     }
     /* An infinite moment would hold its weight still for ever. */
-    struct tensor_spec wide = *spec;
-    wide.dtype = MUSTER_F64;
     for (size_t k = 0; status == MUSTER_OK && k < at->moment_count; k++) {
-        if (model_check_piece(&wide, first, room->moments[k], count, error) != MUSTER_OK)
-            return error_wrap(error, MUSTER_INVALID_ARGUMENT, "in the optimiser's state");
+        const size_t flaw = elements_find_flaw(MUSTER_F64, room->moments[k], count);
+        if (flaw < count)
+            return error_set(error, MUSTER_INVALID_ARGUMENT,
+                             "in the optimiser's state: element %" PRIu64 " of tensor \"%s\" is %s",
+                             first + flaw, spec->name,
+                             elements_name_flaw(MUSTER_F64, &room->moments[k][flaw]));
     }
     if (status == MUSTER_OK)
         status = move_moments(at, spec->first + first, count, true, error);
