@@ -61,7 +61,7 @@ foreach(name client server transcode)
   add_executable(interop_${name} interop/${name}.c)
   target_link_libraries(interop_${name} PRIVATE muster_testing)
 endforeach()
-target_link_libraries(interop_transcode PRIVATE muster_server_proto)
+target_link_libraries(interop_transcode PRIVATE muster_parameter_messages muster_server_proto)
 
 # The system's own Python is the one that runs the tests.
 set(Python_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The interpreter to build the package for")

@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import pytest
 import schema
-from harness import BUILD, PATIENCE, environment
+from harness import BUILD, PATIENCE, environment, until
 from servers import TYPES, client_directory, type_name
 
 EXAMPLE = BUILD / "bin/muster-example-federated"
@@ -94,13 +94,22 @@ class Member:
     def start(self, **request):
         return self.receive(self.call("Start", request))
 
+    def insist(self, method, request):
+        """A server that has just started listens before it has left safe mode."""
+
+        def ask():
+            answer = self.receive(self.call(method, request))
+            return verdict(answer) != "SAFE_MODE" and answer
+
+        return until(ask)
+
     def admitted(self):
-        answer = self.start(wait_ms=30000)
+        answer = self.insist("Start", {"wait_ms": 30000})
         assert verdict(answer) == "ACCEPTED", answer
         return self
 
     def model(self, **request):
-        answer = self.receive(self.call("GetModel", request))
+        answer = self.insist("GetModel", request)
         assert verdict(answer) == "ACCEPTED", answer
         return self.weights
 

@@ -75,14 +75,14 @@ def test_a_refusal_leaves_every_file_as_it_was(certs, arguments, status, words):
 
 
 def test_a_key_need_never_leave_its_owner(spawn, certs, tmp_path):
-    own = tmp_path / "alice"
-    certs_command("request", tmp_path, "alice")
-    certs_command("issue", certs, "alice", "--kind", "node", "--csr", own / "tls.csr")
-    assert sorted(path.name for path in (certs / "alice").iterdir()) == ["ca.crt", "tls.crt"]
-    shutil.copytree(certs / "alice", own, dirs_exist_ok=True)
+    own = tmp_path / "owner"
+    certs_command("request", tmp_path, "owner")
+    certs_command("issue", certs, "owner", "--kind", "node", "--csr", own / "tls.csr")
+    assert sorted(path.name for path in (certs / "owner").iterdir()) == ["ca.crt", "tls.crt"]
+    shutil.copytree(certs / "owner", own, dirs_exist_ok=True)
     cluster = Cluster(spawn, certs)
     cluster.world(1, tls_dir=own)
-    assert "as muster://node/alice" in cluster.process.logged()
+    assert "as muster://node/owner" in cluster.process.logged()
 
 
 def field(path, flag):

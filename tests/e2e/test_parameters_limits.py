@@ -28,9 +28,9 @@ class Speaker:
             worker.do(command)
         assert self.ask(HELLO, hello={"session": 1, "step_timeout_ms": FOREVER_MS}).status == OK
 
-    def send(self, data):
+    def begin_send(self, data):
         (path := self.worker.path()).write_bytes(data)
-        self.worker.give(None, str(path)).do("send")
+        return self.worker.give(None, str(path)).begin("send")
 
     def receive(self, size):
         self.worker.give(None, f"zeros:{size}", out=(path := self.worker.path())).do("receive")
@@ -41,7 +41,7 @@ class Speaker:
         text = schema.message("muster.v1.ParameterRequest", kind=kind, **fields).SerializeToString()
         whole = (struct.pack("<II", 1, len(text)) + text).ljust(HEAD_BYTES, b"\0")
         for part in filter(None, (whole[:HEAD_BYTES], whole[HEAD_BYTES:], payload)):
-            self.send(part)
+            self.begin_send(part).succeed()
 
     def ask(self, *arguments, **fields):
         self.tell(*arguments, **fields)
@@ -98,7 +98,8 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
             (struct.pack("<II", 1, 3) + b"\xff" * 3, "ParameterRequest"),
         )
     ):
-        Speaker(rogue, 0, number).send(head.ljust(HEAD_BYTES, b"\0"))
+        # The server may have given up by the time that the send ends.
+        Speaker(rogue, 0, number).begin_send(head.ljust(HEAD_BYTES, b"\0")).answer()
         rogue.give(None, f"zeros:{HEAD_BYTES}").begin("receive").fail("ABORTED", words)
 
     # Half a push is no push.

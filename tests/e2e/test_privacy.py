@@ -23,6 +23,7 @@ PLACES = [
 
 @without_thread_sanitizer
 @pytest.mark.parametrize(("noise", "more"), PLACES)
+@pytest.mark.lengthy
 def test_the_noise_is_what_epsilon_and_delta_ask_for(protected, noise, more):
     rig = protected(base=ZEROS, clients=3, differential_privacy=PRIVACY | {"noise": noise}, **more)
     deviation = rig.server.status()["privacy"]["noiseDeviation"]
@@ -115,6 +116,7 @@ def test_noise_that_may_have_left_a_client_is_paid_for_after_a_kill(spawn, certs
 
 
 @without_thread_sanitizer
+@pytest.mark.lengthy
 def test_several_servers_add_the_noise_once(cluster, spawn, certs, tmp_path):
     plan = write_plan(tmp_path, ZEROS, differential_privacy=PRIVACY | {"noise": "aggregate"})
     servers = [Server.in_job(cluster, f"s{i}", "--plan", plan, servers=2) for i in range(2)]

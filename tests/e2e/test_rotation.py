@@ -189,14 +189,14 @@ def test_a_revoked_key_is_never_signed_again(own, tmp_path):
     for name in ("old", "new"):
         certs("request", tmp_path, name)
     old, new = (["--csr", tmp_path / name / "tls.csr"] for name in ("old", "new"))
-    certs("issue", own, "bob", "--kind", "node", *old)
-    certs("revoke", own, "bob")
-    certs("renew", own, "bob", *new)
-    assert "was revoked" in certs("renew", own, "bob", *old, status=1)
+    certs("issue", own, "leaky", "--kind", "node", *old)
+    certs("revoke", own, "leaky")
+    certs("renew", own, "leaky", *new)
+    assert "was revoked" in certs("renew", own, "leaky", *old, status=1)
     assert "was revoked" in certs("issue", own, "rob", "--kind", "node", *old, status=1)
-    certs("renew", own, "bob")
-    certs("revoke", own, "bob", "--superseded")
-    certs("renew", own, "bob")
+    certs("renew", own, "leaky")
+    certs("revoke", own, "leaky", "--superseded")
+    certs("renew", own, "leaky")
 
 
 @pytest.mark.lengthy

@@ -105,6 +105,7 @@ def test_the_sum_is_exact_with_dropouts_at_every_step(protected, seed):
 
 @without_thread_sanitizer
 @pytest.mark.parametrize("name", ROUNDS.values())
+@pytest.mark.lengthy
 def test_below_the_threshold_nothing_is_unmasked(protected, name):
     rig = protected(update_ratio=0.5, secure_aggregation={"threshold": 4})
     reason = f"3 of the 4 .* came in the {name}".split(".*")
@@ -147,6 +148,7 @@ def test_a_server_that_has_forgotten_an_attempt_keeps_nobody_waiting(spawn, cert
 
 
 @without_thread_sanitizer
+@pytest.mark.lengthy
 def test_a_restart_abandons_the_attempt_and_no_secret_comes_again(protected):
     rig = protected(secure_aggregation=SECURE)
     is_back = threading.Event()
@@ -170,6 +172,7 @@ def test_a_restart_abandons_the_attempt_and_no_secret_comes_again(protected):
 
 @without_thread_sanitizer
 @pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.lengthy
 def test_several_servers_unmask_one_sum(cluster, spawn, certs, tmp_path, bits):
     secure = SECURE | {"bits": bits}
     plan = write_plan(tmp_path, BASE, clients=5, max_samples=100, secure_aggregation=secure)

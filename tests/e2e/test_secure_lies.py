@@ -38,6 +38,7 @@ def traces_of_updates(rig):
     return sum(needle in words for needle in needles)
 
 
+@pytest.mark.lengthy
 def test_nothing_that_the_server_receives_shows_an_update(rig):
     assert not any(rig.attempt(metrics={"loss": 0.123456}).values())
     assert traces_of_updates(rig) == 0
@@ -150,6 +151,7 @@ def tell_at(rig, step, lie):
     rig.between.tell = lambda call, parts: call.step == step and lie(parts[-1].notes, call.client)
 
 
+@pytest.mark.lengthy
 def test_clients_refuse_each_lie_and_send_nothing_more(rig):
     for step, lie, *reasons in LIES:
         tell_at(rig, step, lie)
@@ -183,6 +185,7 @@ def test_an_invented_client_is_refused_even_with_the_authoritys_key(rig, certs, 
 
 
 @pytest.mark.parametrize(("threshold", "misled"), [(4, 3), (3, 3), (3, 2)])
+@pytest.mark.lengthy
 def test_different_lists_never_get_both_secrets_of_a_client(protected, threshold, misled):
     """Some hear that ann dropped out, which asks for her mask key, and the rest for her seed."""
     rig = protected(secure_aggregation=SECURE | {"threshold": threshold})
@@ -197,6 +200,7 @@ def test_different_lists_never_get_both_secrets_of_a_client(protected, threshold
         assert "signed the list that this one was shown" in errors[name]
 
 
+@pytest.mark.lengthy
 def test_a_replayed_attempt_gets_no_second_answer(rig):
     assert not any(rig.attempt().values())
     old = [rig.between.notes("keys")[name] for name in NAMES]
@@ -210,6 +214,7 @@ def test_a_replayed_attempt_gets_no_second_answer(rig):
     check_refusals(rig, rig.attempt(), "get keys", "lists other keys for this client")
 
 
+@pytest.mark.lengthy
 def test_a_client_that_is_given_another_model_is_not_masked_with(rig):
     def tell(call, parts):
         if (call.step, call.client) == ("start", "cy"):
@@ -260,6 +265,7 @@ def test_a_corrupt_revealed_share_is_never_summed(protected, threshold):
         assert 'client "bob" gave a corrupt share of client "cy"' in rig.server.process.logged()
 
 
+@pytest.mark.lengthy
 def test_masks_that_do_not_cancel_fail_the_iteration(rig):
     def hear(call, request):
         if (call.client, call.step) == ("bob", "post update") and request.data:

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/rpc/json.h"
+#include "muster/v1/parameters.pb-c.h"
 #include "muster/v1/peer.pb-c.h"
 #include "muster/v1/servers.pb-c.h"
 #include "proto/federation_methods.h"
@@ -25,15 +26,22 @@ static const ProtobufCMessageDescriptor *find_within(const ProtobufCMessageDescr
 
 static const ProtobufCMessageDescriptor *find(const char *name)
 {
-    const ProtobufCMessageDescriptor *const others[] = {
-        &testing__sample__descriptor,        &testing__parcel__descriptor,
-        &muster__v1__peer_hello__descriptor, &muster__v1__peer_welcome__descriptor,
-        &muster__v1__peer_ready__descriptor, &muster__v1__ledger__descriptor,
-        &muster__v1__proposal__descriptor,   &muster__v1__turn__descriptor};
+    const ProtobufCMessageDescriptor *const others[] = {&testing__sample__descriptor,
+                                                        &testing__parcel__descriptor,
+                                                        &muster__v1__peer_hello__descriptor,
+                                                        &muster__v1__peer_welcome__descriptor,
+                                                        &muster__v1__peer_ready__descriptor,
+                                                        &muster__v1__ledger__descriptor,
+                                                        &muster__v1__proposal__descriptor,
+                                                        &muster__v1__turn__descriptor,
+                                                        &muster__v1__parameter_request__descriptor,
+                                                        &muster__v1__parameter_reply__descriptor,
+                                                        &muster__v1__stored_shard__descriptor};
     const struct rpc_method *const federation[] = {
         &method_start,          &method_update,       &method_get_model,    &method_upload,
         &method_pull_aggregate, &method_push_weights, &method_push_metrics, &method_get_status,
-        &method_enable,         &method_disable,      &method_new_instance};
+        &method_enable,         &method_disable,      &method_new_instance, &method_post_note,
+        &method_get_notes};
     const ProtobufCMessageDescriptor *found = NULL;
     for (size_t i = 0; found == NULL && i < COUNT_OF(others); i++)
         found = find_within(others[i], name);
