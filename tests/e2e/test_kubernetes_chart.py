@@ -151,6 +151,7 @@ def test_the_chart_knows_the_fields_of_a_plan_and_passes_them_on(tmp_path):
     assert {*fields["properties"], "model"} == set(known)
     plan = {"iterations": 2**31 - 1, "clients": 100000, "max_samples": 2**32, "hybrid": {}}
     plan |= {"start_window": 0.5, "optimizer": {"name": "adam", "epsilon": 1e-8}, "name": "1"}
+    plan |= {"differential_privacy": {"epsilon": 1, "delta": 1e-5, "l2_clip": 0.5}}
     text = render(planned(plan, file="a/b"))["ConfigMap", "muster-server"]["data"]["plan.json"]
     assert json.loads(text) == plan | {"model": "/etc/muster/model/a/b"}
     assert "/etc/muster/model/a/b: No such file" in complaint(text)
