@@ -72,3 +72,4 @@ endif()
 
 add_subdirectory(bench)
 add_subdirectory(fuzz)
+add_subdirectory(gpu)

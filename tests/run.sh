@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #   --all       also the slow tests, all the others again under each sanitizer, and some fuzzing
+#   --gpu       the cases of GPU memory on a real device instead of the stand-ins, and their benchmark
 #   --sanitize  only the quick ones, under AddressSanitizer and UndefinedBehaviorSanitizer
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,21 +11,26 @@ run_e2e() {
     TEST_BUILD=$1 PYTHONDONTWRITEBYTECODE=1 /usr/bin/python3 -m pytest -q tests/e2e -m "${@:2}"
 }
 
+# compile NAME BUILD_TYPE SANITIZERS
+compile() {
+    echo "== build/$1"
+    cmake -S . -B "build/$1" -DCMAKE_BUILD_TYPE="$2" -DMUSTER_SANITIZE="$3" \
+        -DMUSTER_WERROR="${CI:-OFF}" >/dev/null
+    cmake --build "build/$1" --parallel "$(nproc)" >/dev/null
+}
+
 # check NAME BUILD_TYPE SANITIZERS PYTEST_MARKS
 check() {
     local build=build/$1 skipped=none
     [[ $3 != thread ]] || skipped=single_threaded
-    echo "== $build"
-    cmake -S . -B "$build" -DCMAKE_BUILD_TYPE="$2" -DMUSTER_SANITIZE="$3" \
-        -DMUSTER_WERROR="${CI:-OFF}" >/dev/null
-    cmake --build "$build" --parallel "$(nproc)" >/dev/null
+    compile "${@:1:3}"
     (cd "$build" && ctest --output-on-failure --parallel "$(nproc)" --no-tests=error -LE "$skipped")
     run_e2e "$build" "$4" --numprocesses "$at_once"
 }
 
 mode=${1:-}
-if (($# > 1)) || ! [[ $mode =~ ^(|--all|--sanitize)$ ]]; then
-    echo "usage: $0 [--all | --sanitize]" >&2
+if (($# > 1)) || ! [[ $mode =~ ^(|--all|--gpu|--sanitize)$ ]]; then
+    echo "usage: $0 [--all | --gpu | --sanitize]" >&2
     exit 2
 fi
 deploy/install-deps.sh tests
@@ -45,6 +51,12 @@ case $mode in
     check sanitize RelWithDebInfo address,undefined "not slow"
     check threads RelWithDebInfo thread "not slow"
     tests/fuzz/run.sh 20
+    ;;
+--gpu)
+    compile test Release ""
+    build/test/bin/muster bench --device 0 --sizes 4 --time 1ms >/dev/null
+    TEST_GPU=1 run_e2e build/test "" -k gpu
+    PYTHONPATH=tests/support /usr/bin/python3 -B tests/bench/gpu.py build/test
     ;;
 --sanitize) check sanitize RelWithDebInfo address,undefined "not slow and not lengthy" ;;
 *) check test Release "" "not slow" ;;

@@ -18,13 +18,31 @@ struct trial {
     float *input; /* NULL in place; otherwise it has a block for each rank. */
     float *output;
     size_t root; /* Moves on with each call, so that one rank cannot run ahead. */
+    struct bench_device *device;
 };
+
+static muster_status call_on_device(struct trial *trial, muster_error *error)
+{
+    static const muster_operation operations[] = {
+        [BENCH_ALLREDUCE] = MUSTER_ALLREDUCE,           [BENCH_ALLGATHER] = MUSTER_ALLGATHER,
+        [BENCH_BROADCAST] = MUSTER_BROADCAST,           [BENCH_BARRIER] = MUSTER_BARRIER,
+        [BENCH_REDUCE_SCATTER] = MUSTER_REDUCE_SCATTER, [BENCH_ALLTOALL] = MUSTER_ALLTOALL,
+    };
+    trial->root = (trial->root + 1) % trial->size;
+    const muster_collective collective = {sizeof collective,    operations[trial->operation],
+                                          MUSTER_F32,           MUSTER_SUM,
+                                          (int32_t)trial->root, trial->input,
+                                          .count = trial->count};
+    return bench_device_run(trial->device, collective, error);
+}
 
 static muster_status call(void *context, muster_error *error)
 {
     struct trial *trial = context;
     muster_comm *comm = trial->comm;
     float *out = trial->output;
+    if (trial->device != NULL)
+        return call_on_device(trial, error);
     switch (trial->operation) {
     case BENCH_ALLREDUCE:
         return muster_allreduce(comm, out, out, trial->count, MUSTER_F32, MUSTER_SUM, error);
@@ -76,6 +94,20 @@ static void fill(const struct trial *trial, float *to, size_t block)
         to[i] = i < PERIOD ? input_of(trial->rank, block, i) : to[i - PERIOD];
 }
 
+static muster_status call_with_copies(struct trial *trial, muster_error *error)
+{
+    const size_t block_bytes = trial->count * sizeof(float);
+    muster_status status = bench_device_put(trial->device, true, trial->output,
+                                            trial->output_blocks * block_bytes, error);
+    if (status == MUSTER_OK && trial->input != NULL)
+        status =
+            bench_device_put(trial->device, false, trial->input, trial->size * block_bytes, error);
+    if (status == MUSTER_OK)
+        status = call(trial, error);
+    return status == MUSTER_OK ? bench_device_get_output(trial->device, trial->output, error)
+                               : status;
+}
+
 static muster_status check(struct trial *trial, muster_error *error)
 {
     for (size_t i = 0; i < trial->output_blocks * trial->count; i++)
@@ -85,7 +117,8 @@ static muster_status check(struct trial *trial, muster_error *error)
     for (size_t block = 0; trial->input != NULL && block < trial->size; block++)
         fill(trial, trial->input + block * trial->count, block);
 
-    const muster_status status = call(trial, error);
+    const muster_status status =
+        trial->device != NULL ? call_with_copies(trial, error) : call(trial, error);
     for (size_t block = 0; status == MUSTER_OK && block < trial->output_blocks; block++) {
         const float *found = trial->output + block * trial->count;
         for (size_t i = 0; i < trial->count; i++) {
@@ -122,8 +155,12 @@ static muster_status measure(struct trial *trial, int64_t duration_ms, struct be
 
 muster_status bench_run(const struct bench *bench, struct bench_result *result, muster_error *error)
 {
-    struct trial trial = {bench->comm, bench->operation, (size_t)muster_comm_rank(bench->comm),
-                          (size_t)muster_comm_size(bench->comm), bench->bytes / sizeof(float)};
+    struct trial trial = {bench->comm,
+                          bench->operation,
+                          (size_t)muster_comm_rank(bench->comm),
+                          (size_t)muster_comm_size(bench->comm),
+                          bench->bytes / sizeof(float),
+                          .device = bench->device};
     const muster_status status =
         allocate(&trial) ? measure(&trial, bench->duration_ms, result, error)
                          : error_set(error, MUSTER_RESOURCE_EXHAUSTED,

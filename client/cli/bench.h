@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "client/cli/bench_device.h"
 #include "client/cli/bench_timer.h"
 
 enum bench_operation {
@@ -20,6 +21,7 @@ struct bench {
     enum bench_operation operation;
     size_t bytes; /* Of one block, where a buffer has one for each rank. */
     int64_t duration_ms;
+    struct bench_device *device; /* NULL for host memory. */
 };
 
 /* All-to-all and reduce-scatter get a separate output, as MPI is slow with them in place. */

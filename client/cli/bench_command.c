@@ -22,6 +22,8 @@ struct plan {
     int64_t sizes[MOST_SIZES];
     size_t size_count;
     const char *algorithm;
+    const char *device;
+    int32_t ordinal;
     bool is_json;
 };
 
@@ -56,6 +58,18 @@ static muster_status read_plan(const char *operation, const char *sizes, const c
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--time is \"%.40s\"", time);
     if (read_sizes(plan->bench.operation == BENCH_BARRIER ? "0" : sizes, plan, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--sizes is \"%.80s\"", sizes);
+    return MUSTER_OK;
+}
+
+static muster_status read_device(struct plan *plan, muster_error *error)
+{
+    const bool is_local = strcmp(plan->device, "local") == 0;
+    const char *text = is_local ? getenv("MUSTER_LOCAL_RANK") : plan->device;
+    int64_t ordinal = 0;
+    if (text != NULL && parse_integer(text, 0, INT32_MAX, &ordinal, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "%s is \"%.40s\"",
+                          is_local ? "MUSTER_LOCAL_RANK" : "--device", text);
+    plan->ordinal = (int32_t)ordinal;
     return MUSTER_OK;
 }
 
@@ -108,6 +122,28 @@ static muster_status run_sizes(struct plan *plan, muster_error *error)
     return status;
 }
 
+static muster_status run_plan(struct plan *plan, muster_error *error)
+{
+    const muster_comm_options options = {.size = sizeof options, .algorithm = plan->algorithm};
+    struct bench *bench = &plan->bench;
+    muster_node *node;
+    muster_status status = muster_node_join(NULL, &node, error);
+    if (status == MUSTER_OK)
+        status = muster_comm_world(node, &options, &bench->comm, error);
+    if (status == MUSTER_OK && plan->device != NULL)
+        status = bench_device_new(bench->comm, plan->ordinal, &bench->device, error);
+    if (status == MUSTER_OK)
+        status = run_sizes(plan, error);
+    bench_device_free(bench->device);
+    if (status == MUSTER_OK)
+        status = muster_node_finish(node, error);
+    if (status != MUSTER_OK)
+        fprintf(stderr, "muster bench: %s\n", error->message);
+    muster_comm_free(bench->comm);
+    muster_node_free(node);
+    return status;
+}
+
 int command_bench(int argc, char **argv)
 {
     struct plan plan = {0};
@@ -123,6 +159,7 @@ int command_bench(int argc, char **argv)
         {"time", "DURATION", "how long to time each size (default 300ms)", &time},
         {"algorithm", "NAME", "force one, if the operation has it: ring, chain...",
          &plan.algorithm},
+        {"device", "GPU", "use GPU memory: an ordinal, or local for each rank's own", &plan.device},
         {"json", NULL, "print one object for each size", &json},
     };
     struct command_line line = {
@@ -135,21 +172,8 @@ int command_bench(int argc, char **argv)
         return early_exit;
     muster_error error;
     plan.is_json = json != NULL;
-    if (read_plan(operation, sizes, time, &plan, &error) != MUSTER_OK)
+    if (read_plan(operation, sizes, time, &plan, &error) != MUSTER_OK ||
+        (plan.device != NULL && read_device(&plan, &error) != MUSTER_OK))
         return flags_refuse(&line, &error);
-
-    const muster_comm_options options = {.size = sizeof options, .algorithm = plan.algorithm};
-    muster_node *node;
-    muster_status status = muster_node_join(NULL, &node, &error);
-    if (status == MUSTER_OK)
-        status = muster_comm_world(node, &options, &plan.bench.comm, &error);
-    if (status == MUSTER_OK)
-        status = run_sizes(&plan, &error);
-    if (status == MUSTER_OK)
-        status = muster_node_finish(node, &error);
-    if (status != MUSTER_OK)
-        fprintf(stderr, "%s: %s\n", line.command, error.message);
-    muster_comm_free(plan.bench.comm);
-    muster_node_free(node);
-    return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return run_plan(&plan, &error) == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

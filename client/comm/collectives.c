@@ -2,8 +2,9 @@
 #include "client/comm/queue.h"
 #include "client/node/options.h"
 
-muster_status comm_run_as(muster_comm *comm, muster_operation label,
-                          const muster_collective *collective, muster_error *error)
+static inline muster_status run_labelled(muster_comm *comm, muster_operation label,
+                                         size_t whole_count, const muster_collective *collective,
+                                         muster_error *error)
 {
     if (comm == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: the communicator is NULL",
@@ -17,6 +18,8 @@ muster_status comm_run_as(muster_comm *comm, muster_operation label,
     if (status == MUSTER_OK)
         status = call_prepare(comm, collective, &comm->layout, &call, error);
     call.header.operation = (uint8_t)label;
+    if (whole_count != 0)
+        call.header.count = whole_count;
     if (status == MUSTER_OK && queue_is_busy(comm->queue))
         status = queue_drain(comm, error);
     if (status == MUSTER_OK && comm_drive(comm, &call, sequence, true) != MUSTER_OK) {
@@ -24,6 +27,18 @@ muster_status comm_run_as(muster_comm *comm, muster_operation label,
         comm->mesh->has_shown_failure = true;
     }
     return status == MUSTER_OK ? status : comm_name_call(comm, label, sequence, status, error);
+}
+
+muster_status comm_run_as(muster_comm *comm, muster_operation label,
+                          const muster_collective *collective, muster_error *error)
+{
+    return run_labelled(comm, label, 0, collective, error);
+}
+
+muster_status comm_run_piece(muster_comm *comm, const muster_collective *piece, size_t whole_count,
+                             muster_error *error)
+{
+    return run_labelled(comm, piece->operation, whole_count, piece, error);
 }
 
 muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error)

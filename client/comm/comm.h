@@ -66,6 +66,10 @@ muster_status comm_run(muster_comm *comm, const muster_collective *collective, m
 muster_status comm_run_as(muster_comm *comm, muster_operation label,
                           const muster_collective *collective, muster_error *error);
 
+/* The same for a piece of a longer call, whose count is what ranks must agree on. */
+muster_status comm_run_piece(muster_comm *comm, const muster_collective *piece, size_t whole_count,
+                             muster_error *error);
+
 /* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
 void comm_give_up(muster_comm *comm, const char *why);
 

@@ -1,4 +1,4 @@
-#include <muster/instance.h>
+#include "client/comm/instance.h"
 
 #include <stdlib.h>
 
@@ -7,13 +7,6 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/rpc/message.h"
-
-struct muster_instance {
-    muster_comm *comm;
-    muster_collective collective;
-    struct header header;
-    int32_t source;
-};
 
 /* Fills in all but the source. */
 static muster_status describe(muster_instance *instance, const muster_instance_options *options,
@@ -47,7 +40,9 @@ static muster_status agree(muster_instance *instance, const char *key,
     request.operation = arguments.operation;
     request.dtype = arguments.dtype;
     request.reduction = arguments.reduction;
-    request.implementation = arguments.algorithm;
+    request.implementation = instance->device_implementation != NULL
+                                 ? (char *)instance->device_implementation
+                                 : arguments.algorithm;
     request.shape = (uint64_t *)options->shape;
     request.n_shape = options->dimensions;
     request.is_source = options->is_source != 0;
@@ -102,9 +97,10 @@ static muster_status resolve(muster_instance *instance, const char *key,
     return status;
 }
 
-muster_status muster_instance_resolve(muster_comm *comm, const char *key,
-                                      const muster_instance_options *options, muster_instance **out,
-                                      muster_error *error)
+muster_status instance_new(muster_comm *comm, const char *key,
+                           const muster_instance_options *options,
+                           const char *device_implementation, muster_instance **out,
+                           muster_error *error)
 {
     if (out != NULL)
         *out = NULL;
@@ -115,6 +111,7 @@ muster_status muster_instance_resolve(muster_comm *comm, const char *key,
     if (instance == NULL)
         return error_no_memory(error);
     instance->comm = comm;
+    instance->device_implementation = device_implementation;
     const muster_status status = resolve(instance, key, options, error);
     if (status != MUSTER_OK) {
         free(instance);
@@ -125,6 +122,13 @@ muster_status muster_instance_resolve(muster_comm *comm, const char *key,
     return MUSTER_OK;
 }
 
+muster_status muster_instance_resolve(muster_comm *comm, const char *key,
+                                      const muster_instance_options *options, muster_instance **out,
+                                      muster_error *error)
+{
+    return instance_new(comm, key, options, NULL, out, error);
+}
+
 int32_t muster_instance_source(const muster_instance *instance)
 {
     return instance != NULL ? instance->source : -1;
@@ -132,12 +136,14 @@ int32_t muster_instance_source(const muster_instance *instance)
 
 const char *muster_instance_implementation(const muster_instance *instance)
 {
+    if (instance != NULL && instance->device_implementation != NULL)
+        return instance->device_implementation;
     const char *name =
         instance != NULL ? method_name(instance->header.method % HEADER_REPRODUCIBLE) : "";
     return instance != NULL && name[0] == '\0' ? "default" : name;
 }
 
-static muster_collective with_buffers(const muster_instance *instance, const void *in, void *out)
+muster_collective instance_with_buffers(const muster_instance *instance, const void *in, void *out)
 {
     muster_collective collective = instance->collective;
     collective.in = in;
@@ -145,21 +151,31 @@ static muster_collective with_buffers(const muster_instance *instance, const voi
     return collective;
 }
 
+static muster_status check_instance(const muster_instance *instance, muster_error *error)
+{
+    if (instance != NULL && instance->device_implementation == NULL)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT, "the instance is %s",
+                     instance == NULL ? "NULL" : "for GPU memory; use muster_cuda_instance_run");
+}
+
 muster_status muster_instance_run(const muster_instance *instance, const void *in, void *out,
                                   muster_error *error)
 {
-    if (instance == NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "the instance is NULL");
-    const muster_collective collective = with_buffers(instance, in, out);
+    if (check_instance(instance, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    const muster_collective collective = instance_with_buffers(instance, in, out);
     return comm_run(instance->comm, &collective, error);
 }
 
 muster_status muster_instance_start(const muster_instance *instance, const void *in, void *out,
                                     muster_request **request, muster_error *error)
 {
-    if (instance == NULL)
-        return muster_start(NULL, NULL, request, error);
-    const muster_collective collective = with_buffers(instance, in, out);
+    if (request != NULL)
+        *request = NULL;
+    if (check_instance(instance, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    const muster_collective collective = instance_with_buffers(instance, in, out);
     return muster_start(instance->comm, &collective, request, error);
 }
 

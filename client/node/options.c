@@ -82,6 +82,7 @@ muster_status options_resolve(const muster_node_options *options, struct setting
         {SETTING_ADVERTISE, FIELD(advertise)},
         {SETTING_INTERFACE, FIELD(interface)},
         {SETTING_LOCALITY, FIELD(locality)},
+        {SETTING_NCCL_PATH, FIELD(nccl_path)},
     };
     const struct number_option numbers[] = {
         {SETTING_INSECURE, FIELD(insecure) != 0},
@@ -95,6 +96,7 @@ muster_status options_resolve(const muster_node_options *options, struct setting
         {SETTING_SETTLE_TIME, FIELD(settle_time_ms), options->has_settle_time != 0},
         {SETTING_ORDER, FIELD(order)},
         {SETTING_TRANSPORT, FIELD(transport)},
+        {SETTING_CUDA_IMPLEMENTATION, FIELD(cuda_implementation)},
         {SETTING_NODE_TIMEOUT, FIELD(node_timeout_ms)},
         {SETTING_JOIN_TIMEOUT, FIELD(join_timeout_ms)},
         {SETTING_OP_TIMEOUT, FIELD(op_timeout_ms)},

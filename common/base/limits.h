@@ -145,6 +145,10 @@ enum {
     LIMIT_SERVER_SILENCE_MS = 20000, /* After which a client tries again, or another server. */
     LIMIT_TURN_PROPOSALS = 256,      /* Requests that one server brings to one turn of them all. */
 
+    /* GPU memory. */
+    LIMIT_STAGED_CHUNK_BYTES = 1024 * MIB,
+    LIMIT_NCCL_CALLS = 1024, /* That are queued on streams. Another waits for the first. */
+
     /* Secure aggregation. */
     LIMIT_MASKED_CLIENTS = 255, /* In one iteration: the shares that a byte can tell apart. */
     LIMIT_TERMS_BYTES = 4 * KIB,

@@ -65,6 +65,10 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
         "accept no connection from another host"},
     [SETTING_LOCALITY] = {"MUSTER_LOCALITY", "locality", TYPE_NAME, NULL,
         "which host this is"},
+    [SETTING_CUDA_IMPLEMENTATION] = {"MUSTER_CUDA_IMPLEMENTATION", "cuda-implementation",
+        TYPE_CHOICE, "staged", "for GPU memory; nccl is not encrypted", CHOICES("staged", "nccl")},
+    [SETTING_NCCL_PATH] = {"MUSTER_NCCL_PATH", "nccl-path", TYPE_PATH, "libnccl.so.2",
+        "NCCL's library"},
 };
 /* clang-format on */
 

@@ -15,7 +15,7 @@ target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIB
 
 # `muster bench` without the library, for the programs that put something else under it.
 set(cli ${PROJECT_SOURCE_DIR}/client/cli)
-muster_part(bench SOURCES ${cli}/bench.c ${cli}/bench_command.c ${cli}/bench_timer.c
+muster_part(bench SOURCES ${cli}/bench.c ${cli}/bench_command.c ${cli}/bench_timer.c no_device.c
             USES muster_api muster_config)
 add_executable(bare bare.c)
 target_link_libraries(bare PRIVATE muster_bench)

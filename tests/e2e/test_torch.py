@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+from gpus import IS_REAL, gpu_environment
 from harness import (
     MUSTER,
     NEVER,
@@ -88,6 +89,18 @@ def test_the_backend_on_three_ranks(python, transport):
     flags = ["--transport", transport]
     output = launch(3, *python, RANKS / "torch_cases.py", flags=flags, timeout=240).stdout
     assert sorted(output.split()[::2]) == sorted(cases_in("torch_cases.py") * 3)
+
+
+@pytest.mark.parametrize("how", ["staged", "nccl"])
+def test_the_backend_on_a_gpu(python, how):
+    launcher = MUSTER, "run", "-n", 2, "--node-timeout", NEVER, "--cuda-implementation", how, "--"
+    variables = gpu_environment(STAND_IN_ANY_POINTER="" if IS_REAL else 1)
+    if not IS_REAL:
+        # PyTorch's own libraries must not find them.
+        variables["MUSTER_NCCL_PATH"] = f"{variables['LD_LIBRARY_PATH']}/libnccl.so.2"
+        variables["LD_PRELOAD"] = f"{variables.pop('LD_LIBRARY_PATH')}/libcuda.so.1"
+    output = run(*launcher, *python, RANKS / "torch_gpu.py", env=variables).stdout
+    assert output.count("passed") == 2
 
 
 @pytest.mark.parametrize("block", doc_blocks(uses_torch=True), ids=lambda text: str(len(text)))

@@ -8,6 +8,7 @@
 
 #include <muster/collectives.h>
 #include <muster/comm.h>
+#include <muster/cuda.h>
 #include <muster/elastic.h>
 #include <muster/error.h>
 #include <muster/event.h>

@@ -79,6 +79,9 @@ typedef struct muster_node_options {
 
     const char *interface;
     int64_t dial_only;
+
+    const char *nccl_path;
+    int64_t cuda_implementation; /* From <muster/cuda.h>. */
 } muster_node_options;
 
 /* Registers with the scheduler, and waits until the job has filled and the node has a rank. NULL

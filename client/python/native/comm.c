@@ -9,6 +9,7 @@ static void free_if_unused(struct comm *self)
     requests_collect(self);
     muster_comm *handle = self->handle;
     self->handle = NULL;
+    RELEASED(muster_cuda_free(self->cuda));
     RELEASED(muster_comm_free(handle));
     requests_abandon(self);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->reductions); i++) {
@@ -213,6 +214,7 @@ static PyMethodDef methods[] = {{"close", METHOD(comm_close), METH_NOARGS},
                                 {"progress", METHOD(comm_progress), METH_NOARGS},
                                 {"commit", METHOD(comm_commit), METH_VARARGS},
                                 {"call", METHOD(collective_call), METH_FASTCALL},
+                                {"call_on_gpu", METHOD(cuda_call), METH_VARARGS},
                                 {"skip", METHOD(collective_skip), METH_NOARGS},
                                 {"gather_bytes", METHOD(collective_gather_bytes), METH_O},
                                 {"sync_state", METHOD(collective_sync_state), METH_O},

@@ -22,6 +22,7 @@ struct node {
 struct comm {
     PyObject ob_base;
     muster_comm *handle;
+    muster_cuda *cuda; /* From its first call on GPU memory. */
     struct node *node;
     int calls;
     bool is_closed;
@@ -155,11 +156,11 @@ extern const size_t dtype_sizes[];
 PyObject *borrowed_new(PyObject *owner, void *address, Py_ssize_t size);
 PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
-/* collectives.c, messages.c and reduction.c */
+/* collectives.c, cuda.c, messages.c and reduction.c */
 typedef PyObject *comm_method(struct comm *self, PyObject *arguments);
 PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssize_t count);
 comm_method collective_skip, collective_gather_bytes, collective_sync_state, collective_resolve,
-    message_start, reduction_add;
+    cuda_call, message_start, reduction_add;
 
 /* request.c. A new one has no arrays. Once its call has been started, the communicator keeps it. */
 struct request *request_new(struct comm *comm);

@@ -57,17 +57,19 @@ static bool read_options(PyObject *arguments, PyObject *keywords, muster_node_op
                             "op_timeout",
                             "scheduler_timeout",
                             "finish_timeout",
+                            "cuda_implementation",
+                            "nccl_path",
                             NULL};
     *o = (muster_node_options){sizeof *o, .rank = -1, .servers = -1, .settle_time_ms = -1,
                                .finish_timeout_ms = -1};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "|$sssssssssssiiiiiiiiilllllll:join", names, &o->scheduler,
+            arguments, keywords, "|$sssssssssssiiiiiiiiilllllllls:join", names, &o->scheduler,
             &o->tls_dir, &o->tls_ca, &o->tls_server_name, &o->job, &o->run_id, &o->node_id,
             &o->listen, &o->advertise, &o->interface, &o->locality, &o->insecure, &o->role,
             &o->rank, &o->workers, &o->servers, &o->on_failure, &o->min_workers, &o->order,
             &o->transport, &o->dial_only, &o->settle_time_ms, &o->node_timeout_ms,
-            &o->join_timeout_ms, &o->op_timeout_ms, &o->scheduler_timeout_ms,
-            &o->finish_timeout_ms))
+            &o->join_timeout_ms, &o->op_timeout_ms, &o->scheduler_timeout_ms, &o->finish_timeout_ms,
+            &o->cuda_implementation, &o->nccl_path))
         return false;
     o->has_rank = o->rank >= 0;
     o->has_servers = o->servers >= 0;

@@ -35,6 +35,19 @@ class Comm:
         is_started: bool,
         /,
     ) -> Any: ...
+    def call_on_gpu(
+        self,
+        device: int,
+        stream: int,
+        operation: int,
+        data: int,
+        out: int,
+        count: int,
+        dtype: str,
+        op: object,
+        root: int,
+        /,
+    ) -> None: ...
     def skip(self) -> None: ...
     def gather_bytes(self, data: object, /) -> list[bytes]: ...
     def sync_state(self, state: object, /) -> None: ...

@@ -22,6 +22,7 @@ _CHOICES = {
     "on_failure": ("abort", "wait", "shrink"),
     "order": ("locality", "id"),
     "transport": ("auto", "tls", "plaintext"),
+    "cuda_implementation": ("staged", "nccl"),
 }
 
 
@@ -218,6 +219,8 @@ def join(
     interface: str | None = None,
     dial_only: bool = False,
     locality: str | None = None,
+    cuda_implementation: Literal["staged", "nccl"] | None = None,
+    nccl_path: str | os.PathLike[str] | None = None,
 ) -> Node:
     """Registers with the scheduler, and waits until the node has a rank.
 

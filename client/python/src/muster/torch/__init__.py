@@ -17,7 +17,7 @@ __all__ = ["Elastic", "ProcessGroup", "Store", "node", "register"]
 
 def register() -> None:
     """Importing does this."""
-    dist.Backend.register_backend("muster", create, extended_api=True, devices=["cpu"])
+    dist.Backend.register_backend("muster", create, extended_api=True, devices=["cpu", "cuda"])
     rendezvous.register()
 
 

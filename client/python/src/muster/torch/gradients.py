@@ -55,7 +55,9 @@ class Averager:
         for parameter, place, is_used in zip(parameters, places, uses, strict=True):
             if not is_used:
                 place.zero_()
-            elif parameter.grad.is_sparse or parameter.grad.dtype != place.dtype:
+            elif (
+                parameter.grad.is_sparse or parameter.grad.dtype != place.dtype or parameter.is_cuda
+            ):
                 place.copy_(parameter.grad.to_dense()).mul_(samples / total)
             else:
                 torch.mul(parameter.grad, samples / total, out=place)
@@ -82,6 +84,6 @@ class Averager:
     @torch.no_grad()  # type: ignore[misc]
     def apply(self) -> None:
         for parameter, average in self._averages:
-            parameter.grad = None if average is None else average.to(parameter.dtype)
+            parameter.grad = None if average is None else average.to(parameter)
         for flat, group in self._buffers:
             unflatten(flat, group)

@@ -16,7 +16,7 @@ from torch import Tensor
 import muster
 from muster import calls
 from muster.communicator import describe, is_clean_exit
-from muster.torch import interrupts, session, sparse
+from muster.torch import gpu, interrupts, session, sparse
 from muster.torch.completer import Completer
 from muster.torch.tensors import (
     COMPLEX_DTYPES,
@@ -61,6 +61,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._lock = threading.Lock()
         self._completer = Completer(comm)
         self._latest: Any = None
+        self._has_used_gpu = False
         self._uncopied: list[Work] = []
         interrupts.watch(self._completer)
         session.close_first(self._close)
@@ -68,6 +69,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def _refuse(self, why: str) -> NoReturn:
         with self._lock:
             self.communicator._handle.skip()
+        # NCCL would pair this rank's next call with the one that the others made.
+        if self._has_used_gpu:
+            self.communicator.abort(why)
         raise muster.InvalidArgumentError(why)
 
     def _check(self, tensors: Tensors, count: int | None = None) -> Tensors:
@@ -100,9 +104,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         """Each list travels as one buffer. It is in place if they are the same list."""
         if inputs and outputs and inputs[0].dtype != outputs[0].dtype:
             self._refuse(f"the input is {inputs[0].dtype}, but the output {outputs[0].dtype}")
-        is_async = getattr(options, "asyncOp", True)
+        is_on_gpu = any(gpu.has(tensors[0]) for tensors in (inputs, outputs) if tensors)
+        is_async = getattr(options, "asyncOp", True) and not is_on_gpu
         if self._uncopied:
             self._copy_back(waits=not is_async)
+        if is_on_gpu and operation in gpu.OPERATIONS:
+            return self._run_on_gpu(operation, inputs, outputs, op, getattr(options, "rootRank", 0))
         data = flatten(inputs) if inputs else None
         out = data if outputs is inputs else room_for(outputs) if outputs else None
         like = out if data is None else data
@@ -131,6 +138,16 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             with self._lock:
                 self._uncopied.append(work)
         return work
+
+    def _run_on_gpu(
+        self, operation: int, inputs: Tensors, outputs: Tensors, op: Any, root: int
+    ) -> Work:
+        self._has_used_gpu = True
+        if why := gpu.find_fault(operation, inputs, outputs, self.communicator.size):
+            self._refuse(why)
+        with self._lock:
+            gpu.run(self.communicator, operation, inputs, outputs, op, root)
+        return Work(None, list(outputs))
 
     def _copy_back(self, *, waits: bool) -> None:
         """A later call that has ended shows that earlier ones have, even without their wait."""
@@ -355,9 +372,10 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
 def _find_fault(tensors: Tensors) -> str | None:
     for tensor in tensors:
-        if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_quantized:
+        is_reachable = tensor.is_cpu or tensor.is_cuda
+        if not is_reachable or tensor.layout != torch.strided or tensor.is_quantized:
             found = f"{tensor.dtype} on {tensor.device}, {tensor.layout}"
-            return f"a tensor is {found}; Muster takes dense ones on the CPU"
+            return f"a tensor is {found}; Muster takes dense ones on the CPU or on CUDA"
         if tensor.dtype != tensors[0].dtype:
             return f"one list has both {tensors[0].dtype} and {tensor.dtype}"
     return None

@@ -20,7 +20,8 @@ def outline(value: Any, tensors: list[torch.Tensor], path: str = "state") -> Any
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, torch.Tensor) and value.is_cpu and value.layout == torch.strided:
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    if is_dense and (value.is_cpu or value.is_cuda):
         tensors.append(value)
         return ["tensor", str(value.dtype).removeprefix("torch."), list(value.shape)]
     for name, sequence in _SEQUENCES.items():
@@ -34,7 +35,7 @@ def outline(value: Any, tensors: list[torch.Tensor], path: str = "state") -> Any
             )
             return [name, *pairs]
     raise muster.InvalidArgumentError(
-        f"{path} is of type {type(value).__name__}; only dense tensors on the CPU, numbers, text, "
+        f"{path} is of type {type(value).__name__}; only dense tensors, numbers, text, "
         "lists and dicts can be copied to other ranks"
     )
 

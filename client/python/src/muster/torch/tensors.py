@@ -41,22 +41,23 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
-def flatten(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The one tensor itself if its memory will do, and otherwise a copy of all, end to end."""
-    if len(tensors) == 1 and is_plain(tensors[0]):
-        return tensors[0]
-    flat = room_for(tensors)
+def flatten(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Tensor:
+    """The one tensor itself if its memory will do, and otherwise a copy of all, end to end. It is
+    on the CPU, unless it stays on their device."""
+    flat = room_for(tensors, stays=stays)
+    if flat is tensors[0]:
+        return flat
     for tensor, part in zip(tensors, _split(flat, tensors), strict=True):
         part.copy_(tensor.detach())
     return flat
 
 
-def room_for(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+def room_for(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Tensor:
     """The same, without the values."""
-    if len(tensors) == 1 and is_plain(tensors[0]):
+    if len(tensors) == 1 and is_plain(tensors[0]) and (stays or tensors[0].is_cpu):
         return tensors[0]
     count = sum(tensor.numel() for tensor in tensors)
-    return torch.empty(count, dtype=tensors[0].dtype, device="cpu")
+    return torch.empty(count, dtype=tensors[0].dtype, device=tensors[0].device if stays else "cpu")
 
 
 def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:

@@ -1,0 +1,169 @@
+/* Collectives on GPU memory: which implementation takes each. */
+#include "client/cuda/parts.h"
+
+#include <inttypes.h>
+
+#include "client/comm/instance.h"
+#include "client/node/options.h"
+#include "common/tensor/elements.h"
+
+/* It depends only on what all ranks must pass alike. NCCL's own order of reductions is not fixed,
+ * and its average of integers rounds in another way. */
+static bool goes_by_nccl(const muster_cuda *cuda, const muster_collective *collective)
+{
+    if (collective->operation == MUSTER_ALLGATHER || collective->operation == MUSTER_BROADCAST)
+        return cuda->uses_nccl;
+    return cuda->uses_nccl && !cuda->device.comm->topology.is_reproducible &&
+           nccl_type(collective->dtype) != NCCL_LACKS &&
+           nccl_reduction(collective->op) != NCCL_LACKS &&
+           (collective->op != MUSTER_AVG || dtype_is_floating(collective->dtype));
+}
+
+static muster_status check_for_nccl(const struct device_call *call, muster_error *error)
+{
+    if (driver_address(call->stream) == DRIVER_STREAM_PER_THREAD)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "NCCL launches from a thread of its own, so it cannot take "
+                         "cudaStreamPerThread; create a stream");
+    const muster_collective *collective = &call->collective;
+    const bool reduces =
+        collective->operation == MUSTER_ALLREDUCE || collective->operation == MUSTER_REDUCE_SCATTER;
+    if (!reduces ||
+        ((uintptr_t)collective->in | (uintptr_t)collective->out) % call->element_bytes == 0)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "NCCL needs buffers that are aligned to their elements' %zu bytes",
+                     call->element_bytes);
+}
+
+/* The links notice a call that one rank has skipped. NCCL would pair the next with it. */
+static muster_status refuse(muster_cuda *cuda, muster_operation operation, muster_error *flaw,
+                            muster_error *error)
+{
+    muster_comm *comm = cuda->device.comm;
+    comm_name_call(comm, operation, ++comm->call_count, flaw->status, flaw);
+    return cuda->uses_nccl ? device_give_up(&cuda->device, flaw, error) : error_copy(error, flaw);
+}
+
+static muster_status dispatch(muster_cuda *cuda, const muster_collective *collective, void *stream,
+                              muster_error *error)
+{
+    const bool is_nccl = goes_by_nccl(cuda, collective);
+    struct device_call call;
+    muster_error flaw;
+    if (device_prepare(&cuda->device, collective, stream, &call, &flaw) != MUSTER_OK ||
+        (is_nccl && check_for_nccl(&call, &flaw) != MUSTER_OK))
+        return refuse(cuda, collective->operation, &flaw, error);
+    if (!is_nccl)
+        return staging_run(&cuda->staging, &call, error);
+    const uint64_t number = ++cuda->supervision.call_count;
+    const muster_status status = supervision_run(&cuda->supervision, &call, error);
+    return status == MUSTER_OK ? status
+                               : error_wrap(error, status, "NCCL %s #%" PRIu64 " in group \"%s\"",
+                                            operation_name(collective->operation), number,
+                                            cuda->device.comm->mesh->key);
+}
+
+static muster_status enter(muster_cuda *cuda, muster_error *error)
+{
+    if (cuda == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the CUDA communicator is NULL");
+    muster_error cause;
+    const muster_status status = node_check_fork(cuda->device.comm->node, error);
+    return status != MUSTER_OK || driver_enter(&cuda->device.driver, &cause) == MUSTER_OK
+               ? status
+               : device_give_up(&cuda->device, &cause, error);
+}
+
+muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *stated, void *stream,
+                              muster_error *error)
+{
+    muster_status status = enter(cuda, error);
+    if (status != MUSTER_OK || cuda == NULL)
+        return status;
+    muster_collective collective;
+    muster_error flaw;
+    status = options_copy(&collective, sizeof collective, stated, "muster_collective", &flaw) ==
+                     MUSTER_OK
+                 ? dispatch(cuda, &collective, stream, error)
+                 : refuse(cuda, 0, &flaw, error);
+    driver_leave(&cuda->device.driver);
+    return status;
+}
+
+#define RUN(...)                                                                                   \
+    muster_cuda_run(cuda, &(muster_collective){sizeof(muster_collective), __VA_ARGS__}, stream,    \
+                    error)
+
+muster_status muster_cuda_allreduce(muster_cuda *cuda, const void *in, void *out, size_t count,
+                                    muster_dtype dtype, muster_op op, void *stream,
+                                    muster_error *error)
+{
+    return RUN(MUSTER_ALLREDUCE, dtype, op, .in = in, out, count);
+}
+
+muster_status muster_cuda_reduce_scatter(muster_cuda *cuda, const void *in, void *out, size_t count,
+                                         muster_dtype dtype, muster_op op, void *stream,
+                                         muster_error *error)
+{
+    return RUN(MUSTER_REDUCE_SCATTER, dtype, op, .in = in, out, count);
+}
+
+muster_status muster_cuda_allgather(muster_cuda *cuda, const void *in, void *out, size_t count,
+                                    muster_dtype dtype, void *stream, muster_error *error)
+{
+    return RUN(MUSTER_ALLGATHER, dtype, .in = in, out, count);
+}
+
+muster_status muster_cuda_broadcast(muster_cuda *cuda, void *buffer, size_t count,
+                                    muster_dtype dtype, int32_t root, void *stream,
+                                    muster_error *error)
+{
+    return RUN(MUSTER_BROADCAST, dtype, .root = root, .out = buffer, count);
+}
+
+muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error)
+{
+    muster_status status = enter(cuda, error);
+    if (status != MUSTER_OK || cuda == NULL)
+        return status;
+    status = staging_wait(&cuda->staging, error);
+    if (status == MUSTER_OK)
+        status = cuda->uses_nccl ? supervision_wait(&cuda->supervision, error)
+                                 : device_check_comm(&cuda->device, error);
+    driver_leave(&cuda->device.driver);
+    return status == MUSTER_OK ? status
+                               : error_wrap(error, status, "wait for the GPU in group \"%s\"",
+                                            cuda->device.comm->mesh->key);
+}
+
+muster_status muster_cuda_instance_resolve(muster_cuda *cuda, const char *key,
+                                           const muster_instance_options *stated,
+                                           muster_instance **out, muster_error *error)
+{
+    muster_instance_options options;
+    if (cuda == NULL || options_copy(&options, sizeof options, stated, "", NULL) != MUSTER_OK ||
+        stated == NULL)
+        return muster_instance_resolve(cuda != NULL ? cuda->device.comm : NULL, key, stated, out,
+                                       error);
+    const muster_collective collective = {0, options.operation, options.dtype, options.op};
+    if (device_check_operation(options.operation, error) != MUSTER_OK) {
+        if (out != NULL)
+            *out = NULL;
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "resolve an instance");
+    }
+    return instance_new(cuda->device.comm, key, stated,
+                        implementation_name(goes_by_nccl(cuda, &collective)), out, error);
+}
+
+muster_status muster_cuda_instance_run(muster_cuda *cuda, const muster_instance *instance,
+                                       const void *in, void *out, void *stream, muster_error *error)
+{
+    if (cuda == NULL || instance == NULL || instance->comm != cuda->device.comm ||
+        strcmp(muster_instance_implementation(instance),
+               implementation_name(goes_by_nccl(cuda, &instance->collective))) != 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "the instance was not resolved for this CUDA communicator");
+    const muster_collective collective = instance_with_buffers(instance, in, out);
+    return muster_cuda_run(cuda, &collective, stream, error);
+}

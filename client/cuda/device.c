@@ -1,0 +1,185 @@
+#include "client/cuda/device.h"
+
+#include <sched.h>
+#include <time.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+enum {
+    YIELD_NS = 2000000,
+    LONGEST_NAP_NS = 1000000
+};
+
+static muster_status check_buffer(const struct driver *driver, const char *name,
+                                  const void *pointer, size_t bytes, muster_error *error)
+{
+    unsigned type = 0;
+    unsigned is_managed = 0;
+    int ordinal = 0;
+    cuda_address start = 0;
+    size_t size = 0;
+    unsigned keys[] = {DRIVER_POINTER_MEMORY_TYPE, DRIVER_POINTER_IS_MANAGED, DRIVER_POINTER_DEVICE,
+                       DRIVER_POINTER_RANGE_START, DRIVER_POINTER_RANGE_SIZE};
+    void *values[] = {&type, &is_managed, &ordinal, &start, &size};
+    const cuda_address address = driver_address(pointer);
+    if (bytes == 0)
+        return MUSTER_OK;
+    const muster_status status =
+        driver_check(driver, driver->describe_pointer(COUNT_OF(keys), keys, values, address),
+                     "look at a buffer", error);
+    if (status != MUSTER_OK)
+        return status;
+    if (type != DRIVER_MEMORY_DEVICE && is_managed == 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is %p, which is not GPU memory; allocate it with cudaMalloc, or use "
+                         "the collectives of <muster/collectives.h>",
+                         name, pointer);
+    if (ordinal != driver->ordinal && is_managed == 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s is on GPU %d, but this communicator is for GPU %d; copy it there",
+                         name, ordinal, driver->ordinal);
+    if (size != 0 && bytes > start + size - address)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "%s must hold %zu bytes, but its allocation ends after %llu", name, bytes,
+                         start + size - address);
+    return MUSTER_OK;
+}
+
+static muster_status check_stream(const struct driver *driver, cuda_stream stream,
+                                  muster_error *error)
+{
+    unsigned capture = 0;
+    const muster_status status =
+        driver_check(driver, driver->is_capturing(stream, &capture), "look at the stream", error);
+    return status != MUSTER_OK || capture == 0
+               ? status
+               : error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "the stream is capturing a graph, in which a collective could not be "
+                           "watched; call it outside the capture");
+}
+
+muster_status device_check_operation(muster_operation operation, muster_error *error)
+{
+    if (operation == MUSTER_ALLREDUCE || operation == MUSTER_REDUCE_SCATTER ||
+        operation == MUSTER_ALLGATHER || operation == MUSTER_BROADCAST)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "GPU memory has only allreduce, reduce_scatter, allgather and broadcast");
+}
+
+muster_status device_prepare(const struct device *device, const muster_collective *stated,
+                             void *stream, struct device_call *out, muster_error *error)
+{
+    muster_comm *comm = device->comm;
+    const muster_operation operation = stated->operation;
+    if (device_check_operation(operation, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    struct call call;
+    muster_status status = call_prepare(comm, stated, &comm->layout, &call, error);
+    if (status != MUSTER_OK)
+        return status;
+    const size_t ranks = comm->topology.size;
+    *out = (struct device_call){*stated, call.collective.element_bytes,
+                                operation == MUSTER_REDUCE_SCATTER ? ranks : 1,
+                                operation == MUSTER_ALLGATHER ? ranks : 1, stream};
+    out->collective.in = call.collective.input;
+    out->collective.out = call.collective.output;
+    if (operation == MUSTER_BROADCAST) {
+        out->in_blocks = stated->root == comm->mesh->rank;
+        out->out_blocks = 1 - out->in_blocks;
+    }
+    const size_t block_bytes = stated->count * out->element_bytes;
+    const struct driver *driver = &device->driver;
+    status = check_buffer(driver, operation == MUSTER_BROADCAST ? "the buffer" : "in",
+                          out->collective.in, out->in_blocks * block_bytes, error);
+    if (status == MUSTER_OK)
+        status = check_buffer(driver, operation == MUSTER_BROADCAST ? "the buffer" : "out",
+                              out->collective.out, out->out_blocks * block_bytes, error);
+    return status == MUSTER_OK ? check_stream(driver, stream, error) : status;
+}
+
+muster_status device_check_comm(const struct device *device, muster_error *error)
+{
+    struct mesh *mesh = device->comm->mesh;
+    mesh_settle(mesh);
+    if (!mesh->has_failed)
+        return MUSTER_OK;
+    mesh->has_shown_failure = true;
+    return error_copy(error, &mesh->failure);
+}
+
+muster_status device_give_up(const struct device *device, const muster_error *cause,
+                             muster_error *error)
+{
+    struct mesh *mesh = device->comm->mesh;
+    muster_error own = *cause;
+    own.rank = mesh->rank;
+    mesh_settle(mesh);
+    if (mesh->has_failed)
+        return device_check_comm(device, error);
+    comm_give_up(device->comm, own.message);
+    device_check_comm(device, NULL);
+    return error_copy(error, &own);
+}
+
+muster_status device_await(const struct device *device, const struct device_wait *wait,
+                           muster_error *error)
+{
+    const int64_t start_ns = clock_now_ns();
+    int64_t poll_ms = INTERRUPT_POLL_MS;
+    for (;;) {
+        bool is_over = false;
+        muster_error cause;
+        muster_status status = wait->probe(wait->context, &is_over, &cause);
+        const int64_t waited_ns = clock_now_ns() - start_ns;
+        const int64_t waited_ms = waited_ns / 1000000;
+        if (status == MUSTER_OK && is_over)
+            return MUSTER_OK;
+        if (device_check_comm(device, error) != MUSTER_OK)
+            return device->comm->mesh->failure.status;
+        if (status == MUSTER_OK && waited_ms >= poll_ms) {
+            poll_ms = waited_ms + INTERRUPT_POLL_MS;
+            status = node_check_interrupt(device->comm->node, &cause);
+        }
+        if (status == MUSTER_OK && waited_ms >= wait->timeout_ms)
+            status = error_blame(&cause, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                                 "%s did not end in %s", wait->what,
+                                 text_duration(wait->timeout_ms).text);
+        if (status != MUSTER_OK)
+            return device_give_up(device, &cause, error);
+        /* A nap makes no wait more than a hundredth longer. */
+        if (waited_ns < YIELD_NS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = MIN(waited_ns / 100, LONGEST_NAP_NS)}, NULL);
+    }
+}
+
+muster_status device_query_event(const struct device *device, cuda_event event, bool *is_over,
+                                 muster_error *error)
+{
+    const unsigned result = device->driver.query_event(event);
+    *is_over = result == 0;
+    return result == DRIVER_NOT_READY
+               ? MUSTER_OK
+               : driver_check(&device->driver, result, "wait for the stream", error);
+}
+
+struct event_wait {
+    const struct device *device;
+    cuda_event event;
+};
+
+static muster_status probe_event(void *context, bool *is_over, muster_error *error)
+{
+    const struct event_wait *wait = context;
+    return device_query_event(wait->device, wait->event, is_over, error);
+}
+
+muster_status device_await_event(const struct device *device, cuda_event event, muster_error *error)
+{
+    const struct device_wait wait = {probe_event, &(struct event_wait){device, event},
+                                     device->comm->op_timeout_ms, "earlier work on the stream"};
+    return device_await(device, &wait, error);
+}

@@ -1,0 +1,19 @@
+/* A CUDA communicator's insides. */
+#pragma once
+
+#include <muster/cuda.h>
+
+#include "client/cuda/staging.h"
+#include "client/cuda/supervision.h"
+
+struct muster_cuda {
+    struct device device;
+    bool uses_nccl;
+    struct staging staging;
+    struct supervision supervision;
+};
+
+static inline const char *implementation_name(bool is_nccl)
+{
+    return is_nccl ? "nccl" : "staged";
+}

@@ -1,0 +1,270 @@
+#include "client/cuda/supervision.h"
+
+#include <time.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+
+enum {
+    WATCH_MS = 10,
+    /* NCCL may notice a death before the scheduler has named the rank. */
+    VERDICT_MS = 500,
+    /* NCCL's end waits for the ranks of its host, and one of them may be frozen. */
+    LAST_WAIT_S = 10
+};
+
+/* These three need the mutex. */
+static bool is_sound(const struct supervision *self)
+{
+    return self->handle != NULL && self->trouble.status == MUSTER_OK;
+}
+
+static void note_result(struct supervision *self, unsigned result, const char *what)
+{
+    if (self->trouble.status == MUSTER_OK)
+        nccl_check(&self->nccl, result, what, &self->trouble);
+}
+
+/* Gives whether NCCL is done with the last thing that it was asked. The events come first: a call
+ * that has failed ends too, and by then its error is there. */
+static bool review(struct supervision *self)
+{
+    const int64_t timeout_ms = self->device->comm->op_timeout_ms;
+    for (bool is_over = true; is_over && is_sound(self) && self->ended < self->queued;) {
+        device_query_event(self->device, self->events[self->ended % LIMIT_NCCL_CALLS], &is_over,
+                           &self->trouble);
+        self->ended += is_over;
+        if (is_over)
+            self->progress_ms = clock_now_ms();
+        else if (is_sound(self) && clock_now_ms() - self->progress_ms >= timeout_ms)
+            error_blame(&self->trouble, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                        "no NCCL call has ended for %s: some rank has not made it, or has made "
+                        "another",
+                        text_duration(timeout_ms).text);
+    }
+    unsigned state = NCCL_IN_PROGRESS;
+    if (is_sound(self))
+        note_result(self, self->nccl.get_state(self->handle, &state), "ask NCCL for its state");
+    note_result(self, state, "NCCL failed");
+    return is_sound(self) && state == 0;
+}
+
+static void blame(struct supervision *self, muster_error trouble)
+{
+    struct mesh *mesh = self->device->comm->mesh;
+    const int64_t end_ms = clock_now_ms() + (trouble.reason == MUSTER_REASON_NONE ? VERDICT_MS : 0);
+    while (!mesh->has_failed && clock_now_ms() < end_ms)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    if (mesh->has_failed)
+        return;
+    if (trouble.reason == MUSTER_REASON_TIMEOUT) {
+        error_prepend(&trouble, "on rank %d (node %s)", mesh->rank, mesh->node->id);
+        mesh_complain(mesh, COMPLAINT_FOUND, NULL, &trouble);
+    } else {
+        comm_give_up(self->device->comm, trouble.message);
+    }
+    mesh_settle(mesh);
+}
+
+static void *watch(void *context)
+{
+    struct supervision *self = context;
+    const struct mesh *mesh = self->device->comm->mesh;
+    pthread_mutex_lock(&self->mutex);
+    const bool has_context = driver_enter(&self->device->driver, &self->trouble) == MUSTER_OK;
+    /* Or asking after an event would spoil a graph that another thread is capturing. */
+    self->device->driver.swap_capture_mode(&(unsigned){DRIVER_CAPTURE_RELAXED});
+    while (!self->is_ending && !mesh->has_failed && (review(self), is_sound(self)))
+        thread_condition_wait(&self->has_news, &self->mutex, clock_now_ms() + WATCH_MS);
+    const muster_error trouble = self->trouble;
+    const bool is_gentle = self->is_finalized && is_sound(self);
+    nccl_comm handle = self->handle;
+    self->handle = NULL;
+    pthread_mutex_unlock(&self->mutex);
+
+    /* The failure is there before the abort lets any stream go on. */
+    if (trouble.status != MUSTER_OK)
+        blame(self, trouble);
+    if (handle != NULL)
+        (is_gentle ? self->nccl.destroy : self->nccl.abort)(handle);
+    if (has_context)
+        driver_leave(&self->device->driver);
+    return NULL;
+}
+
+struct goal {
+    struct supervision *self;
+    uint64_t most_queued;
+};
+
+/* After trouble it is never reached, and the wait ends with the watcher's verdict. */
+static muster_status probe(void *context, bool *is_over, muster_error *error UNUSED)
+{
+    const struct goal *goal = context;
+    struct supervision *self = goal->self;
+    pthread_mutex_lock(&self->mutex);
+    *is_over = review(self) && self->queued - self->ended <= goal->most_queued;
+    pthread_mutex_unlock(&self->mutex);
+    return MUSTER_OK;
+}
+
+static muster_status await_nccl(struct supervision *self, const char *what, int64_t timeout_ms,
+                                muster_error *error)
+{
+    const struct device_wait wait = {probe, &(struct goal){self, UINT64_MAX}, timeout_ms, what};
+    return device_await(self->device, &wait, error);
+}
+
+/* The watcher times each call. */
+static muster_status await_calls(struct supervision *self, uint64_t most_queued,
+                                 muster_error *error)
+{
+    const struct device_wait wait = {probe, &(struct goal){self, most_queued}, LIMIT_DURATION_MS,
+                                     "NCCL's calls"};
+    return device_await(self->device, &wait, error);
+}
+
+muster_status supervision_start(struct supervision *self, const struct nccl_id *id,
+                                int64_t timeout_ms, muster_error *error)
+{
+    const struct mesh *mesh = self->device->comm->mesh;
+    muster_error cause;
+    note_result(self, self->nccl.init(&self->handle, mesh->size, *id, mesh->rank, &NCCL_CONFIG(0)),
+                "start NCCL");
+    pthread_mutex_init(&self->mutex, NULL);
+    thread_condition_init(&self->has_news);
+    self->has_thread = thread_start(&self->thread, "muster-nccl", watch, self, &cause) == MUSTER_OK;
+    if (self->has_thread)
+        return await_nccl(self, "NCCL's start, for which see NCCL_DEBUG=INFO,", timeout_ms, error);
+    if (self->handle != NULL)
+        self->nccl.abort(self->handle);
+    return device_give_up(self->device, &cause, error);
+}
+
+static unsigned launch(const struct supervision *self, const struct device_call *call)
+{
+    const struct nccl *nccl = &self->nccl;
+    const muster_collective *c = &call->collective;
+    const size_t bytes = c->count * call->element_bytes;
+    switch (c->operation) {
+    case MUSTER_ALLREDUCE:
+        return nccl->allreduce(c->in, c->out, c->count, nccl_type(c->dtype), nccl_reduction(c->op),
+                               self->handle, call->stream);
+    case MUSTER_REDUCE_SCATTER:
+        return nccl->reduce_scatter(c->in, c->out, c->count, nccl_type(c->dtype),
+                                    nccl_reduction(c->op), self->handle, call->stream);
+    case MUSTER_ALLGATHER:
+        return nccl->allgather(c->in, c->out, bytes, nccl_type(MUSTER_U8), self->handle,
+                               call->stream);
+    default:
+        return nccl->broadcast(c->out, c->out, bytes, nccl_type(MUSTER_U8), c->root, self->handle,
+                               call->stream);
+    }
+}
+
+/* Behind a stuck call, a stream can fill up and block. So the watcher must be free to abort. */
+static muster_status mark_call(struct supervision *self, cuda_stream stream, muster_error *error)
+{
+    const struct driver *driver = &self->device->driver;
+    cuda_event *event = &self->events[self->queued % LIMIT_NCCL_CALLS];
+    unsigned result = *event == NULL ? driver->make_event(event, DRIVER_EVENT_NO_TIMING) : 0;
+    if (result == 0)
+        result = driver->record_event(*event, stream);
+    pthread_mutex_lock(&self->mutex);
+    if (self->ended == self->queued)
+        self->progress_ms = clock_now_ms();
+    self->queued += result == 0;
+    pthread_mutex_unlock(&self->mutex);
+    muster_error cause;
+    return driver_check(driver, result, "mark the stream", &cause) == MUSTER_OK
+               ? MUSTER_OK
+               : device_give_up(self->device, &cause, error);
+}
+
+static void remember(struct supervision *self, const muster_collective *call)
+{
+    const bool reduces =
+        call->operation == MUSTER_ALLREDUCE || call->operation == MUSTER_REDUCE_SCATTER;
+    const uint64_t words[] = {(uint64_t)call->operation, (uint64_t)call->dtype, call->count,
+                              reduces ? (uint64_t)call->op : 0,
+                              call->operation == MUSTER_BROADCAST ? (uint64_t)call->root : 0};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        self->history = (self->history + 1 + words[i]) * 0x9E3779B97F4A7C15;
+        self->history ^= self->history >> 32;
+    }
+}
+
+muster_status supervision_run(struct supervision *self, const struct device_call *call,
+                              muster_error *error)
+{
+    remember(self, &call->collective);
+    muster_status status = device_check_comm(self->device, error);
+    if (status == MUSTER_OK)
+        status = await_calls(self, LIMIT_NCCL_CALLS - 1, error);
+    if (status != MUSTER_OK)
+        return status;
+    pthread_mutex_lock(&self->mutex);
+    if (is_sound(self))
+        note_result(self, launch(self, call), "NCCL refused a call");
+    pthread_mutex_unlock(&self->mutex);
+    /* Until then, the call is not on the stream. */
+    status = await_nccl(self, "NCCL's launch", self->device->comm->op_timeout_ms, error);
+    return status == MUSTER_OK ? mark_call(self, call->stream, error) : status;
+}
+
+/* A rank that aborts lets the others' calls end too, with stale data. So a call is good only once
+ * every rank has said that its own has ended. */
+muster_status supervision_wait(struct supervision *self, muster_error *error)
+{
+    struct mesh *mesh = self->device->comm->mesh;
+    uint64_t bounds[] = {self->history, ~self->history};
+    muster_status status = await_calls(self, 0, error);
+    if (status == MUSTER_OK)
+        status = device_check_comm(self->device, error);
+    if (status == MUSTER_OK)
+        status = muster_allreduce(self->device->comm, bounds, bounds, COUNT_OF(bounds), MUSTER_U64,
+                                  MUSTER_MAX, error);
+    if (status != MUSTER_OK || bounds[0] == ~bounds[1])
+        return status;
+    muster_error cause;
+    error_blame(&cause, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
+                "ranks disagree on an NCCL call since the last wait; run them staged to see how");
+    mesh_complain(mesh, COMPLAINT_FOUND, NULL, &cause);
+    return device_check_comm(self->device, error);
+}
+
+/* A call can have ended here while NCCL is still sending its last bytes, which an abort would drop.
+ */
+static bool finalize(struct supervision *self)
+{
+    if (self->device->comm->mesh->has_failed || await_calls(self, 0, NULL) != MUSTER_OK)
+        return false;
+    pthread_mutex_lock(&self->mutex);
+    if (is_sound(self))
+        note_result(self, self->nccl.finalize(self->handle), "finish with NCCL");
+    pthread_mutex_unlock(&self->mutex);
+    return await_nccl(self, "NCCL's finish", self->device->comm->op_timeout_ms, NULL) == MUSTER_OK;
+}
+
+bool supervision_fini(struct supervision *self)
+{
+    if (!self->has_thread)
+        return true;
+    const bool is_finalized = finalize(self);
+    pthread_mutex_lock(&self->mutex);
+    self->is_finalized = is_finalized;
+    self->is_ending = true;
+    pthread_cond_signal(&self->has_news);
+    pthread_mutex_unlock(&self->mutex);
+    if (pthread_timedjoin_np(self->thread, NULL, &(struct timespec){time(NULL) + LAST_WAIT_S}) !=
+        0) {
+        pthread_detach(self->thread);
+        return false;
+    }
+    for (size_t i = 0; i < LIMIT_NCCL_CALLS && self->events[i] != NULL; i++)
+        self->device->driver.destroy_event(self->events[i]);
+    pthread_cond_destroy(&self->has_news);
+    pthread_mutex_destroy(&self->mutex);
+    return true;
+}

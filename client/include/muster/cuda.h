@@ -1,0 +1,77 @@
+/* Collectives on GPU memory. The library loads the CUDA driver, and NCCL if that is asked for, when
+ * they are first needed; neither this header nor its user needs the toolkit.
+ *
+ * Arguments and errors are as in <muster/collectives.h>, and a call counts as a use of the
+ * communicator underneath. Buffers are memory of the one device. `stream` is a cudaStream_t or a
+ * CUstream of its primary context, which is the runtime's; NULL is the legacy default stream. A
+ * call sees what was put on that stream before it, and what is put there later sees its result.
+ *
+ * A staged call returns when the network's part is done, and an NCCL call when it has been queued.
+ * A failure releases the stream and leaves the output undefined, so call muster_cuda_wait before
+ * anything that cannot be undone. */
+#ifndef MUSTER_CUDA_H
+#define MUSTER_CUDA_H
+
+#include <muster/instance.h>
+
+typedef struct muster_cuda muster_cuda;
+
+enum {
+    /* Through pinned host memory and the communicator's own links, with all of their checks. */
+    MUSTER_CUDA_STAGED = 1,
+    /* Not encrypted. Calls are compared only at muster_cuda_wait, and a refused one fails the
+     * communicator. What NCCL lacks is staged. */
+    MUSTER_CUDA_NCCL = 2
+};
+
+/* Start from {.size = sizeof(muster_cuda_options)}. Zero and NULL mean the default. All members
+ * must have the same implementation and chunk. */
+typedef struct muster_cuda_options {
+    size_t size;
+    int64_t implementation;  /* MUSTER_CUDA_IMPLEMENTATION, or staged. */
+    const char *nccl_path;   /* MUSTER_NCCL_PATH, or "libnccl.so.2". */
+    int64_t chunk_bytes;     /* What is staged at a time: 4 MiB. Three are pinned. */
+    int64_t init_timeout_ms; /* For NCCL to connect: the node's join timeout. */
+} muster_cuda_options;
+
+/* Every member calls this, each with a device's ordinal. If one has no driver, device or NCCL, all
+ * get its error, and the communicator is unharmed. Options may be NULL. On failure *out is NULL. */
+MUSTER_API muster_status muster_cuda_new(muster_comm *comm, int32_t device,
+                                         const muster_cuda_options *options, muster_cuda **out,
+                                         muster_error *error);
+
+/* Every member calls it, before the communicator is freed. It waits for its calls, unless they have
+ * failed. To go on after a loss, free both and make them again. Accepts NULL. */
+MUSTER_API void muster_cuda_free(muster_cuda *cuda);
+
+MUSTER_API muster_status muster_cuda_allreduce(muster_cuda *cuda, const void *in, void *out,
+                                               size_t count, muster_dtype dtype, muster_op op,
+                                               void *stream, muster_error *error);
+MUSTER_API muster_status muster_cuda_reduce_scatter(muster_cuda *cuda, const void *in, void *out,
+                                                    size_t count, muster_dtype dtype, muster_op op,
+                                                    void *stream, muster_error *error);
+MUSTER_API muster_status muster_cuda_allgather(muster_cuda *cuda, const void *in, void *out,
+                                               size_t count, muster_dtype dtype, void *stream,
+                                               muster_error *error);
+MUSTER_API muster_status muster_cuda_broadcast(muster_cuda *cuda, void *buffer, size_t count,
+                                               muster_dtype dtype, int32_t root, void *stream,
+                                               muster_error *error);
+
+/* Any of those four. */
+MUSTER_API muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *collective,
+                                         void *stream, muster_error *error);
+
+/* Blocks until every call so far has ended on the device, or gives the cause and the rank. Under
+ * NCCL it is a collective, since one rank alone cannot know that its result is whole. */
+MUSTER_API muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error);
+
+/* As muster_instance_resolve. muster_instance_implementation then gives "staged" or "nccl", which
+ * the scheduler has found to be the same on all ranks. Only the second of these can run it. */
+MUSTER_API muster_status muster_cuda_instance_resolve(muster_cuda *cuda, const char *key,
+                                                      const muster_instance_options *options,
+                                                      muster_instance **out, muster_error *error);
+MUSTER_API muster_status muster_cuda_instance_run(muster_cuda *cuda,
+                                                  const muster_instance *instance, const void *in,
+                                                  void *out, void *stream, muster_error *error);
+
+#endif

@@ -1,0 +1,34 @@
+/* Collectives on GPU memory, for muster.torch. The library checks the addresses. */
+#include "native.h"
+
+static muster_status run(struct comm *self, int32_t device, const muster_collective *collective,
+                         void *stream, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    if (self->cuda == NULL)
+        status = muster_cuda_new(self->handle, device, NULL, &self->cuda, error);
+    if (status == MUSTER_OK)
+        status = muster_cuda_run(self->cuda, collective, stream, error);
+    return status == MUSTER_OK ? muster_cuda_wait(self->cuda, error) : status;
+}
+
+static int take_address(PyObject *number, void *to)
+{
+    *(void **)to = PyLong_AsVoidPtr(number);
+    return PyErr_Occurred() == NULL;
+}
+
+PyObject *cuda_call(struct comm *self, PyObject *arguments)
+{
+    muster_collective c = {sizeof c};
+    int32_t device;
+    void *stream;
+    PyObject *dtype, *op;
+    if (!PyArg_ParseTuple(arguments, "iO&iO&O&kOOi", &device, take_address, &stream, &c.operation,
+                          take_address, &c.in, take_address, &c.out, &c.count, &dtype, &op,
+                          &c.root) ||
+        (c.dtype = choose_name(dtype, dtype_names, "dtype")) == 0 ||
+        (op != Py_None && (c.op = choose_name(op, op_names, "op")) == 0))
+        return NULL;
+    return none_if(COMM_CALL(self, run(self, device, &c, stream, &error)));
+}
