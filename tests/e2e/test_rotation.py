@@ -138,6 +138,8 @@ def test_a_revoked_identity_is_disconnected_and_its_nodes_are_evicted(spawn, own
             run(MUSTER, "certs", "revoke", own, name)
         assert "muster://admin/boss was revoked" in stream.details()
     check_failure(kept.answer(), "ABORTED", PEER_LOST, "certificate was revoked", blamed=1)
+    # The other's half of the first barrier is there already, so that one may pass.
+    doomed.ask("barrier")
     check_failure(doomed.ask("barrier"), "ABORTED", EVICTED, "certificate was revoked")
     assert cluster.node_states() == {"a": "ACTIVE", "b": "LOST", "spare": "LOST"}
     for directory in (own / "stolen", own.parent / "loot"):
