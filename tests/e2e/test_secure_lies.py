@@ -28,6 +28,8 @@ def rig(protected):
 def traces_of_updates(rig):
     """How many of the clients' own numbers are anywhere in what the server was sent."""
     sent = b"".join(r.SerializeToString() for call in rig.between.calls for r in call.requests)
+    # A client's shares for itself are blank, and the edge of that can look like a small number.
+    sent = sent.replace(bytes(80), b"")
     words = {sent[i : i + 8] for i in range(len(sent))}
     needles = [struct.pack("<d", 0.123456)]
     for name in NAMES:
