@@ -21,31 +21,48 @@ struct making {
     double change[BLOCK];
 };
 
-static void load(struct making *making, const struct tensor_spec *spec, uint64_t first,
-                 size_t count)
+/* A run of elements in the tensors that are averaged. A zeroed one stands before the first. */
+struct block {
+    size_t tensor;
+    const struct tensor_spec *spec;
+    uint64_t first;
+    size_t count;
+};
+
+static bool find_next(const struct layout *whole, struct block *block)
 {
+    block->first += block->count;
+    for (; block->tensor < whole->count; block->tensor++, block->first = 0) {
+        const struct tensor_spec *spec = block->spec = whole->specs[block->tensor];
+        block->count = spec->is_excluded ? 0 : (size_t)MIN(spec->count - block->first, BLOCK);
+        if (block->count > 0)
+            return true;
+    }
+    return false;
+}
+
+static bool load_next(struct making *making, struct block *block)
+{
+    if (!find_next(&making->base->layout, block))
+        return false;
+    const struct tensor_spec *spec = block->spec;
     const struct tensor_spec *given = layout_find(making->layout, spec->name);
-    const uint64_t offset = first * dtype_size(spec->dtype);
+    const uint64_t offset = block->first * dtype_size(spec->dtype);
     const uint8_t *before = making->base->model.tensors[spec->position].data;
     const uint8_t *after = given != NULL ? making->update->tensors[given->position].data : before;
-    elements_widen(spec->dtype, before + offset, making->before, count);
-    elements_widen(spec->dtype, after + offset, making->change, count);
-    for (size_t i = 0; i < count; i++)
+    elements_widen(spec->dtype, before + offset, making->before, block->count);
+    elements_widen(spec->dtype, after + offset, making->change, block->count);
+    for (size_t i = 0; i < block->count; i++)
         making->change[i] -= making->before[i];
+    return true;
 }
 
 static double measure(struct making *making)
 {
-    const struct layout *whole = &making->base->layout;
     double squares = 0;
-    for (size_t k = 0; k < whole->count; k++) {
-        const struct tensor_spec *spec = whole->specs[k];
-        for (uint64_t done = 0; !spec->is_excluded && done < spec->count; done += BLOCK) {
-            const size_t count = (size_t)MIN(spec->count - done, BLOCK);
-            load(making, spec, done, count);
-            for (size_t i = 0; i < count; i++)
-                squares += making->change[i] * making->change[i];
-        }
+    for (struct block block = {0}; load_next(making, &block);) {
+        for (size_t i = 0; i < block.count; i++)
+            squares += making->change[i] * making->change[i];
     }
     return sqrt(squares);
 }
@@ -124,36 +141,30 @@ static void quantise(const struct making *making, size_t count, int64_t samples,
     }
 }
 
-static void add_to_base(struct making *making, const struct tensor_spec *spec, uint64_t first,
-                        size_t count)
+static void add_to_base(struct making *making, const struct block *block)
 {
-    uint8_t *data = making->base->model.tensors[spec->position].data;
-    for (size_t i = 0; i < count; i++)
+    const muster_dtype dtype = block->spec->dtype;
+    uint8_t *data = making->base->model.tensors[block->spec->position].data;
+    for (size_t i = 0; i < block->count; i++)
         making->change[i] += making->before[i];
-    elements_narrow(spec->dtype, making->change, data + first * dtype_size(spec->dtype), count);
+    elements_narrow(dtype, making->change, data + block->first * dtype_size(dtype), block->count);
 }
 
 static bool convert(struct making *making, EVP_CIPHER_CTX *noise, int64_t samples,
                     const struct masked *to, muster_clipping *clipping)
 {
-    const struct layout *whole = &making->base->layout;
     const struct privacy *privacy = &making->terms->privacy;
-    for (size_t k = 0; k < whole->count; k++) {
-        const struct tensor_spec *spec = whole->specs[k];
-        for (uint64_t done = 0; !spec->is_excluded && done < spec->count; done += BLOCK) {
-            const size_t count = (size_t)MIN(spec->count - done, BLOCK);
-            load(making, spec, done, count);
-            for (size_t i = 0; i < count; i++)
-                making->change[i] *= clipping->l2_scale;
-            if (noise != NULL &&
-                !gaussian_add(noise, privacy->l2_clip / privacy->mu, making->change, count))
-                return false;
-            if (terms_are_masked(making->terms))
-                quantise(making, count, samples, to, clipping);
-            else
-                add_to_base(making, spec, done, count);
-            clipping->elements += count;
-        }
+    for (struct block block = {0}; load_next(making, &block);) {
+        for (size_t i = 0; i < block.count; i++)
+            making->change[i] *= clipping->l2_scale;
+        if (noise != NULL &&
+            !gaussian_add(noise, privacy->l2_clip / privacy->mu, making->change, block.count))
+            return false;
+        if (terms_are_masked(making->terms))
+            quantise(making, block.count, samples, to, clipping);
+        else
+            add_to_base(making, &block);
+        clipping->elements += block.count;
     }
     return true;
 }
