@@ -175,6 +175,12 @@ def test_nccls_start_cannot_block_for_ever():
     assert ["NCCL's start" in line.message for line in lines] == [True] * 2
 
 
+@pytest.mark.slow
+@stand_ins_only
+def test_nor_can_its_end():
+    check(play(2, "sums", how="nccl", STAND_IN_NCCL_ENDLESS=1)["sum"], 2, "OK")
+
+
 @pytest.mark.lengthy
 def test_a_call_of_nccls_that_a_rank_never_makes_times_out():
     flags = "--op-timeout", "20s" if IS_REAL else "2s"

@@ -3,6 +3,7 @@
 import copy
 import signal
 import threading
+import time
 
 import numpy as np
 import parameter_reference as reference
@@ -161,6 +162,21 @@ def test_the_step_timeout_leaves_a_laggard_behind(cluster, tmp_path, mode):
     if mode == ASYNCHRONOUS:
         reference.step(job.model, [late])
     job.await_metric("workers", 2)
+    job.check()
+
+
+@pytest.mark.slow
+def test_the_step_timeout_begins_anew_when_no_push_is_waiting(cluster, tmp_path):
+    timeout_s = 5
+    job = Job(cluster, tmp_path, 1, 2).open(step_timeout_ms=timeout_s * 1000).small_model()
+    worker = job.workers[0]
+    job.begin_step([worker])
+    job.await_metric("waiting_pushes", 1)
+    worker.process.send_signal(signal.SIGUSR1)
+    worker.fail("CANCELLED")
+    job.await_metric("waiting_pushes", 0)
+    time.sleep(timeout_s)
+    assert [answer["contributors"] for answer in job.train(1)] == [2, 2]
     job.check()
 
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from go_between import LostError
 from harness import NEVER, PATIENCE
 from members import Member, Upload, example, failing, verdict
 from pythons import without_thread_sanitizer
@@ -113,6 +114,25 @@ def test_noise_that_may_have_left_a_client_is_paid_for_after_a_kill(spawn, certs
     upload.cancel()
     (report,) = server.await_serving().status()["history"]
     assert (report["outcome"], report["epsilon"]) == ("failed", pytest.approx(2))
+
+
+@without_thread_sanitizer
+@pytest.mark.lengthy
+def test_a_client_that_starts_again_sends_the_same_noise(protected):
+    rig = protected(base={"w": np.zeros(100)}, clients=1, differential_privacy=PRIVACY)
+    sent = []
+
+    def break_the_first(call, request):
+        if call.step == "post update" and request.data:
+            sent.append(request.data)
+            if len(sent) == 1:
+                raise LostError
+
+    rig.between.hear = break_the_first
+    assert rig.attempt(["ann"], moves={"w": np.zeros(100)}, starts_again=True) == {"ann": None}
+    assert [call.step for call in rig.between.calls].count("start") == 2
+    assert sent == [rig.model(iteration=1)["w"].tobytes()] * 2
+    assert np.frombuffer(sent[0]).all()
 
 
 @without_thread_sanitizer

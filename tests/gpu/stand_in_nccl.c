@@ -4,6 +4,7 @@
  *
  *     STAND_IN_NCCL_RELEASE  22809
  *     STAND_IN_NCCL_ABSENT   the rank that never connects
+ *     STAND_IN_NCCL_ENDLESS  the rank whose communicator is never destroyed
  *     STAND_IN_NCCL_FAILING  the rank whose third call fails on the stream */
 #include <fcntl.h>
 #include <sched.h>
@@ -240,6 +241,8 @@ unsigned ncclCommFinalize(nccl_comm comm)
 unsigned ncclCommDestroy(nccl_comm comm)
 {
     DEMAND(comm->running == 0);
+    while (comm->rank == stand_in_setting("STAND_IN_NCCL_ENDLESS", -1))
+        pause();
     munmap(comm->meeting, sizeof *comm->meeting);
     free(comm->pending);
     free(comm);

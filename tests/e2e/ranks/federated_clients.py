@@ -1,6 +1,7 @@
 """Each line of input has a client take part in one attempt, in a thread of its own. It adds the
 arrays of a file to the weights, and prints how that went."""
 
+import contextlib
 import dataclasses
 import json
 import sys
@@ -20,6 +21,10 @@ def take_part(order):
         with Client(order["server"], **order["options"]) as client, np.load(order["file"]) as moves:
             weights = client.start()
             trained = {name: weights[name] + moves[name] for name in moves}
+            if order.get("starts_again"):
+                with contextlib.suppress(muster.MusterError):
+                    client.update(trained, 1)
+                client.start()
             clipping = client.update(trained, order["samples"], order["metrics"])
             if order.get("repeats"):
                 client.update({name: 2 * one for name, one in trained.items()}, 1)
