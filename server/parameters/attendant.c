@@ -34,6 +34,15 @@ static muster_status check_request(struct attendant *attendant, size_t *id_bytes
     return add_up(request->reply_frames, request->n_reply_frames, &attendant->reply_bytes, error);
 }
 
+/* Among the values whose last byte is in the range: a frame may end in the middle of one. */
+static bool has_flaw(const void *payload, size_t first_byte, size_t end_byte)
+{
+    const size_t first = first_byte / sizeof(float);
+    const size_t end = end_byte / sizeof(float);
+    return first < end &&
+           parameter_check_values((const float *)payload + first, end - first, NULL) != MUSTER_OK;
+}
+
 /* Sets `refusal`, and drops the payload, if it has no room. It fails only if the link has. */
 static muster_status receive_payload(struct attendant *attendant, muster_error *refusal,
                                      muster_error *error)
@@ -56,17 +65,18 @@ static muster_status receive_payload(struct attendant *attendant, muster_error *
         return error_no_memory(error);
 
     uint8_t *payload = attendant->payload.memory;
+    attendant->has_flaw = false;
     for (size_t i = 0, done = 0; status == MUSTER_OK && i < request->n_frames;
-         done += request->frames[i++])
+         done += request->frames[i++]) {
         status = muster_receive(attendant->pair, is_kept ? payload + done : bin, request->frames[i],
                                 MUSTER_U8, PAIR_WORKER, 0, error);
+        /* While the frame is in the cache, and the next is on its way. */
+        if (status == MUSTER_OK && is_kept)
+            attendant->has_flaw |=
+                has_flaw(payload, MAX(done, id_bytes), done + request->frames[i]);
+    }
     free(bin);
     attendant->server->tallies.received_bytes += attendant->payload_bytes;
-    attendant->has_flaw =
-        status == MUSTER_OK && is_kept && id_bytes < attendant->payload_bytes &&
-        parameter_check_values((const float *)(payload + id_bytes),
-                               (attendant->payload_bytes - id_bytes) / sizeof(float),
-                               NULL) != MUSTER_OK;
     return status;
 }
 

@@ -80,7 +80,7 @@ static void ftrl(const struct update *update, float *restrict weights, float *re
     }
 }
 
-void update_apply(const struct update *update, float *weights, size_t stride, const float *gradient,
+static void apply(const struct update *update, float *weights, size_t stride, const float *gradient,
                   size_t count)
 {
     if (update->optimizer->kind == MUSTER_OPTIMIZER_FTRL)
@@ -91,6 +91,29 @@ void update_apply(const struct update *update, float *weights, size_t stride, co
         descend_with_momentum(update, weights, weights + stride, gradient, count);
     else
         descend(update->rate, weights, gradient, count);
+}
+
+#ifdef __x86_64__
+/* The same loops and the same bits. Adam's roots and divisions then keep up with the memory. */
+__attribute__((target("avx2"), flatten)) static void apply_with_avx2(const struct update *update,
+                                                                     float *weights, size_t stride,
+                                                                     const float *gradient,
+                                                                     size_t count)
+{
+    apply(update, weights, stride, gradient, count);
+}
+#endif
+
+void update_apply(const struct update *update, float *weights, size_t stride, const float *gradient,
+                  size_t count)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        apply_with_avx2(update, weights, stride, gradient, count);
+        return;
+    }
+#endif
+    apply(update, weights, stride, gradient, count);
 }
 
 void gradient_add(float *restrict sum, const float *restrict gradient, size_t count)

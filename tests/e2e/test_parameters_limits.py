@@ -1,5 +1,7 @@
 """The parameter server's limits, and requests that the library would never send."""
 
+import io
+import itertools
 import signal
 import struct
 
@@ -40,7 +42,8 @@ class Speaker:
         fields = {"layout": self.layout, "frames": [len(payload)] * bool(payload)} | fields
         text = schema.message("muster.v1.ParameterRequest", kind=kind, **fields).SerializeToString()
         whole = (struct.pack("<II", 1, len(text)) + text).ljust(HEAD_BYTES, b"\0")
-        for part in filter(None, (whole[:HEAD_BYTES], whole[HEAD_BYTES:], payload)):
+        frames = map(io.BytesIO(payload).read, fields["frames"])
+        for part in filter(None, (whole[:HEAD_BYTES], whole[HEAD_BYTES:], *frames)):
             self.begin_send(part).succeed()
 
     def ask(self, *arguments, **fields):
@@ -82,6 +85,12 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
         ("malformed", b"", [dense] * 4097),
     ):
         speaker.check_refusal(INVALID_ARGUMENT, words, PUSH, payload, step=1, items=items)
+    for index, cut in itertools.product(range(2), range(1, 20)):
+        payload = ours + floats(1, *np.roll([np.inf, 1], index))
+        fields = {"step": 1, "items": [row, dense], "frames": [cut, 20 - cut]}
+        speaker.check_refusal(
+            INVALID_ARGUMENT, f'"w": value {index} is inf', PUSH, payload, **fields
+        )
     speaker.check_refusal(INVALID_ARGUMENT, "malformed", PUSH, step=2**62 + 1)
     speaker.check_refusal(INVALID_ARGUMENT, "do not fit", READ, items=[dense], reply_frames=[9])
     speaker.check_refusal(INVALID_ARGUMENT, "beyond", READ, reply_frames=[2**24 + 1])
