@@ -25,6 +25,10 @@ static muster_status find_device(struct driver *driver, muster_error *error)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "there is no GPU: the CUDA driver finds none; check nvidia-smi and "
                          "CUDA_VISIBLE_DEVICES, and that a container was given one");
+    if (result == DRIVER_IS_STUB)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "there is no CUDA driver: libcuda.so.1 is the toolkit's stub; take its "
+                         "directory off LD_LIBRARY_PATH");
     muster_error cause;
     if (driver_check(driver, result, "start the CUDA driver", &cause) != MUSTER_OK)
         return error_set(error, MUSTER_FAILED_PRECONDITION,

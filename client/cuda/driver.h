@@ -13,6 +13,7 @@ typedef unsigned long long cuda_address;
 
 enum {
     DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_IS_STUB = 34,
     DRIVER_NO_DEVICE = 100,
     DRIVER_NOT_READY = 600,
     DRIVER_STREAM_NON_BLOCKING = 1,

@@ -1,14 +1,17 @@
 """Collectives on GPU memory."""
 
 import json
+import os
 import re
 from collections import defaultdict, namedtuple
+from pathlib import Path
 
 import pytest
 from gpus import IS_REAL, gpu_environment, stand_ins_only
 from harness import BUILD, MISMATCH, MUSTER, NEVER, PEER_ABORTED, PEER_LOST, ROOT, TIMEOUT, run
 
 CASES = BUILD / "bin/gpu_cases"
+STUB = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64/stubs/libcuda.so")
 both = pytest.mark.parametrize("how", ["staged", "nccl"])
 Line = namedtuple("Line", "status reason rank message")
 
@@ -143,6 +146,13 @@ def test_without_a_driver_the_error_says_so(tmp_path):
     (tmp_path / "libcuda.so.1").write_text("not a library")
     lines = play(1, "open", LD_LIBRARY_PATH=tmp_path)
     check(lines["open"], 1, "FAILED_PRECONDITION", "there is no CUDA driver; install NVIDIA's")
+
+
+@pytest.mark.skipif(not STUB.exists(), reason="it needs the CUDA toolkit")
+def test_the_toolkits_stub_has_all_of_our_functions_but_is_no_driver(tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(STUB)
+    lines = play(1, "open", LD_LIBRARY_PATH=tmp_path)
+    check(lines["open"], 1, "FAILED_PRECONDITION", "is the toolkit's stub")
 
 
 def test_nothing_links_to_nvidias_libraries():
