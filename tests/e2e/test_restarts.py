@@ -119,7 +119,9 @@ def test_a_rank_that_is_restarted_too_late_starts_no_other_run(cluster, spawn, t
     wait = f"until [ $MUSTER_RESTART_COUNT = 0 -o -e {tmp_path}/go ]; do sleep 0.05; done"
     flags = ["-n", 1, "--workers", 2, "--job", "job", "--node-id", "n", "--restarts", 1]
     script = f"trap '' TERM; {wait}; exec {STEPPER}"
-    flags += ["--on-failure", "shrink", "--kill-after", NEVER, *cluster.flags("node")]
+    # Either may register first, so both state the same terms.
+    flags += ["--on-failure", "shrink", "--node-timeout", NEVER]
+    flags += ["--kill-after", NEVER, *cluster.flags("node")]
     launcher = spawn(MUSTER, "run", *flags, "--", "sh", "-c", script)
     launcher.expect("world")
     os.kill(cluster.job()["nodes"][1]["pid"], signal.SIGKILL)
