@@ -1,0 +1,54 @@
+#include "client/cli/run/variables.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/node/target.h"
+#include "common/base/text.h"
+
+static bool export_number(const char *variable, const char *prefix, int number)
+{
+    char text[2 * LIMIT_NAME_BYTES] = "";
+    text_append(text, sizeof text, "%s%s%d", prefix, prefix[0] != '\0' ? "-" : "", number);
+    return setenv(variable, text, 1) == 0;
+}
+
+/* A relative path would not survive a rank's change of directory. */
+static bool export_setting(const struct settings *settings, enum setting setting)
+{
+    const char *text = settings_text(settings, setting);
+    struct path here;
+    const bool is_relative = setting_rows[setting].type == TYPE_PATH && text[0] != '/' &&
+                             getcwd(here.text, sizeof here.text) != NULL;
+    return setenv(setting_rows[setting].variable,
+                  is_relative ? path_join(here.text, text).text : text, 1) == 0;
+}
+
+bool variables_export_shared(const struct launch *launch)
+{
+    const struct settings *settings = &launch->settings;
+    bool is_set =
+        unsetenv(setting_rows[SETTING_RANK].variable) == 0 && unsetenv(RESTARTED_RUN_VARIABLE) == 0;
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        if (settings_has(settings, setting))
+            is_set &= export_setting(settings, setting);
+    }
+    /* As variables these two are equals, so the one that a flag overrode must go. */
+    bool uses_tls = true;
+    settings_choose_tls(settings, &uses_tls, NULL);
+    is_set &= unsetenv(setting_rows[uses_tls ? SETTING_INSECURE : SETTING_TLS_DIR].variable) == 0;
+    /* Python holds back what it writes to a pipe, which would hide progress. */
+    return is_set && setenv("PYTHONUNBUFFERED", "1", 0) == 0 &&
+           export_number("MUSTER_LOCAL_SIZE", "", launch->count);
+}
+
+bool variables_export_rank(const struct launch *launch, int local, int restarts)
+{
+    char launcher_id[sizeof launch->nonce + 16] = "";
+    text_append(launcher_id, sizeof launcher_id, "%s.%d", launch->nonce, restarts);
+    return export_number(setting_rows[SETTING_NODE_ID].variable, launch->id, local) &&
+           export_number("MUSTER_LOCAL_RANK", "", local) &&
+           export_number("LOCAL_RANK", "", local) &&
+           export_number("MUSTER_RESTART_COUNT", "", restarts) &&
+           setenv(LAUNCHER_ID_VARIABLE, launcher_id, 1) == 0;
+}
