@@ -19,6 +19,8 @@
 #include "common/base/text.h"
 
 enum {
+    KILL_AFTER_MS = 10000,
+    STOP_AFTER_MS = 30000, /* As under torchrun, which leaves time for a checkpoint. */
     ID_DIGITS = 6,
     INDEX_BYTES = sizeof "-4095" - 1
 };
@@ -99,8 +101,12 @@ static muster_status plan(struct launch *launch, const char *count_text, const c
                          "-n is missing: say how many processes to start on this host");
     if (parse_integer(count_text, 1, LIMIT_LOCAL_RANKS, &count, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "-n is \"%.40s\"", count_text);
-    if (parse_duration(kill_after, 0, &launch->kill_after_ms, error) != MUSTER_OK)
-        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--kill-after is \"%.40s\"", kill_after);
+    if (kill_after != NULL) {
+        if (parse_duration(kill_after, 0, &launch->kill_after_ms, error) != MUSTER_OK)
+            return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--kill-after is \"%.40s\"",
+                              kill_after);
+        launch->stop_after_ms = launch->kill_after_ms;
+    }
     launch->count = (int)count;
     launch->is_private = !settings_has(settings, SETTING_SCHEDULER);
 
@@ -207,7 +213,8 @@ static int run_front(struct launch *launch, const sigset_t *signals)
 
 int command_run(int argc, char **argv)
 {
-    struct launch launch = {0};
+    struct launch launch = {
+        .host_number = -1, .kill_after_ms = KILL_AFTER_MS, .stop_after_ms = STOP_AFTER_MS};
     const sigset_t signals = block_signals(&launch.original_mask);
 
     enum setting accepted[SETTING_COUNT];
@@ -219,15 +226,17 @@ int command_run(int argc, char **argv)
     const char *count = NULL;
     const char *tag = NULL;
     const char *no_bind = NULL;
-    const char *kill_after = "10s";
+    const char *kill_after = NULL;
+    const char *keep_gloo = NULL;
     const char *restarts = "0";
     const struct flag flags[] = {
         {"processes", "N", "how many to start on this host", &count, .letter = 'n'},
         {"restarts", "N", "how often to restart each rank that dies (default 0)", &restarts},
         {"tag", NULL, "start each line with its local rank", &tag},
         {"no-bind", NULL, "do not share the cores out among the ranks", &no_bind},
-        {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 10s)",
+        {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 30s)",
          &kill_after},
+        {"keep-gloo", NULL, "let PyTorch groups that name gloo use Gloo, unencrypted", &keep_gloo},
     };
     struct command_line line = {
         "muster run",
@@ -251,6 +260,7 @@ int command_run(int argc, char **argv)
     muster_error error;
     launch.command = line.operands;
     launch.tags_lines = tag != NULL;
+    launch.keeps_gloo = keep_gloo != NULL;
     launch.binds = no_bind == NULL;
     if (plan(&launch, count, kill_after, &error) != MUSTER_OK ||
         plan_recovery(&launch, restarts, &error) != MUSTER_OK)

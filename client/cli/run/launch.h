@@ -16,7 +16,12 @@ struct launch {
     int restarts; /* Of each rank. */
     bool tags_lines;
     bool binds;
-    int64_t kill_after_ms;
+    bool keeps_gloo;            /* PyTorch groups that name gloo keep the real, unencrypted Gloo. */
+    int host_number;            /* From --node-rank, or -1. */
+    const char *master_address; /* From --master-addr, or NULL. */
+    int master_port;            /* From --master-port, or 0. */
+    int64_t kill_after_ms;      /* From the SIGTERM that follows a rank's failure until SIGKILL. */
+    int64_t stop_after_ms;      /* From the user's signal to stop until SIGKILL. */
     char id[LIMIT_NAME_BYTES + 1];
     char nonce[16 + 1]; /* With a rank's count of restarts, it makes its process's launcher id. */
     bool is_private;

@@ -114,6 +114,21 @@ void ranks_signal(const struct ranks *ranks, int signal)
         ranks_signal_one(ranks, local, signal);
 }
 
+void ranks_pass_signal(struct ranks *ranks, const struct launch *launch UNUSED, int signal)
+{
+    ranks_signal(ranks, signal);
+}
+
+void ranks_tick(struct ranks *ranks UNUSED, const struct launch *launch UNUSED)
+{
+}
+
+bool ranks_is_in_debugger(const struct ranks *ranks UNUSED, const struct launch *launch UNUSED,
+                          int local UNUSED)
+{
+    return false;
+}
+
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us)
 {
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {

@@ -39,6 +39,15 @@ void ranks_close_outputs(struct ranks *ranks);
 void ranks_signal_one(const struct ranks *ranks, int local, int signal);
 void ranks_signal(const struct ranks *ranks, int signal);
 
+/* Passes on a signal from the user, or the SIGTERM that follows a failure. */
+void ranks_pass_signal(struct ranks *ranks, const struct launch *launch, int signal);
+
+/* Call this about every 100 ms once a signal to stop has been passed on. */
+void ranks_tick(struct ranks *ranks, const struct launch *launch);
+
+/* True if a debugger has stopped the process that holds the rank. */
+bool ranks_is_in_debugger(const struct ranks *ranks, const struct launch *launch, int local);
+
 /* Does nothing for a process that is no rank. */
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us);
 
