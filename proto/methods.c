@@ -17,6 +17,7 @@ METHOD(leave_group, "Scheduler/LeaveGroup", leave_group_response, false);
 METHOD(finish, "Scheduler/Finish", finish_response, false);
 METHOD(watch_events, "Scheduler/WatchEvents", event, true);
 METHOD(abort, "Scheduler/Abort", abort_response, false);
+METHOD(fail, "Scheduler/Fail", fail_response, false);
 METHOD(report_refusal, "Scheduler/ReportRefusal", report_refusal_response, false);
 METHOD(signal_peer, "Scheduler/SignalPeer", signal_peer_response, false);
 METHOD(describe_scheduler, "Scheduler/DescribeScheduler", describe_scheduler_response, false);

@@ -24,6 +24,7 @@ extern const struct rpc_method method_leave_group;
 extern const struct rpc_method method_finish;
 extern const struct rpc_method method_watch_events;
 extern const struct rpc_method method_abort;
+extern const struct rpc_method method_fail;
 extern const struct rpc_method method_report_refusal;
 extern const struct rpc_method method_signal_peer;
 extern const struct rpc_method method_describe_scheduler;

@@ -1,6 +1,6 @@
 muster_part(scheduler
   SOURCES scheduler/admission.c scheduler/barrier.c scheduler/calls.c scheduler/deadlock.c
-          scheduler/describe.c
+          scheduler/blame.c scheduler/describe.c
           scheduler/ending.c scheduler/events.c scheduler/forming.c scheduler/generation.c
           scheduler/group.c scheduler/instance.c scheduler/liveness.c scheduler/log_lines.c
           scheduler/membership.c scheduler/node.c scheduler/receipts.c scheduler/register.c

@@ -284,3 +284,8 @@ int32_t muster_node_rank(const muster_node *node)
 {
     return node != NULL ? node->rank : -1;
 }
+
+const char *muster_node_job(const muster_node *node)
+{
+    return node != NULL ? node->job : "";
+}

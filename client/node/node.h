@@ -64,6 +64,7 @@ struct muster_node {
     atomic_bool is_placed; /* It has had a rank, or has been removed. */
     atomic_bool is_spare;
     atomic_bool is_scheduler_lost;
+    atomic_bool is_job_suspended; /* Some node of the job is stopped, so timeouts are held. */
     atomic_bool wants_to_leave;
     atomic_bool has_said_goodbye; /* A commit has told the others that it leaves. */
     atomic_bool has_seen_end;

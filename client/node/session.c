@@ -40,6 +40,16 @@ void session_fail_with_job(struct session *session, const Muster__V1__Cause *cau
     fail(session, &error, node_id, true);
 }
 
+void session_give_up(struct session *session, const char *message)
+{
+    if (session == NULL)
+        return;
+    muster_error error;
+    error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, session->node->rank,
+                "this node has failed: %s", message);
+    fail(session, &error, session->node->id, true);
+}
+
 static void tell_of_removal(struct session *session, const char *message)
 {
     if (!atomic_exchange(&session->node->has_heard_of_removal, true))

@@ -11,6 +11,9 @@ void session_free(struct session *session);
 /* Sends the next heartbeat now, to hear the scheduler's verdicts sooner. Accepts NULL. */
 void session_hurry(struct session *session);
 
+/* Fails the node with its own words, and ends its heartbeats. Accepts NULL. */
+void session_give_up(struct session *session, const char *message);
+
 /* The news that a communicator has failed can overtake the answer that formed it. This gives such
  * news, or NULL. Accepts a NULL session. */
 const muster_error *session_recall_failure(const struct session *session, uint64_t communicator_id);

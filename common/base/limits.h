@@ -85,7 +85,8 @@ enum {
     LIMIT_PAGE_ITEMS = 256,
     LIMIT_NODE_TIMEOUT_MIN_MS = 200,
     LIMIT_STREAM_GRACE_MS = 2000,
-    LIMIT_LINK_STRIKES = 3, /* Generations in a row that one pair's link may fail. */
+    LIMIT_ABORT_BLAME_MS = 10000, /* For which an abort explains the exits of other members. */
+    LIMIT_LINK_STRIKES = 3,       /* Generations in a row that one pair's link may fail. */
 
     /* A job's services. */
     LIMIT_KEY_BYTES = 1 * KIB, /* Also a route's name, and its address. */
@@ -103,7 +104,8 @@ enum {
 
     /* A node. */
     LIMIT_UNREAD_EVENTS = 1024,
-    LIMIT_UNTOLD_NOTES = 4096, /* Kept for a scheduler that is away. */
+    LIMIT_FAIL_REPORT_MS = 1000, /* For muster_node_fail to reach the scheduler. */
+    LIMIT_UNTOLD_NOTES = 4096,   /* Kept for a scheduler that is away. */
 
     /* The data plane. */
     LIMIT_PEER_HANDSHAKES = 256, /* Unfinished or parked, on one node's port. */

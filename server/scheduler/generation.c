@@ -45,6 +45,8 @@ static void seat(struct generation *generation, const struct waiter *waiter)
     /* A client that never leaves a group loses only the right to retry its oldest. */
     if (memberships->count >= LIMIT_NODE_GROUPS)
         generation_let_go(list_first(memberships));
+    /* A node that joins another group has got over any earlier abort. */
+    waiter->node->aborted_communicator_id = 0;
     generation_link_member(generation, waiter->node);
 }
 
@@ -270,8 +272,11 @@ void generation_fail(struct generation *generation, const struct cause *cause)
         return;
     generation->failure = run->group_failure = *cause;
     run->group_failure_ms = run->scheduler->now_ms;
-    for (int32_t rank = 0; rank < generation->size; rank++)
+    for (int32_t rank = 0; rank < generation->size; rank++) {
         calls_note_unheard(&generation->members[rank]);
+        if (cause->error.reason == MUSTER_REASON_PEER_ABORTED)
+            generation->members[rank].node->aborted_communicator_id = generation->communicator_id;
+    }
     instances_refuse(generation, &cause->error);
     record_change(run, RECORD_RUN, run);
     record_news(run, RECORD_GENERATION, generation);

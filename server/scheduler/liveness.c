@@ -91,12 +91,13 @@ static void on_silence(struct alarm *alarm)
         agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + EXCUSE_MS, on_silence);
         return;
     }
+    if (node->is_in_grace) {
+        blame_lose_exited(node, LOSS_STREAM_CLOSED);
+        return;
+    }
     char why[96] = "";
-    if (node->is_in_grace)
-        TEXT_COPY(why, "its event stream closed, and it did not come back");
-    else
-        text_append(why, sizeof why, "no heartbeat for %s",
-                    text_duration(scheduler->now_ms - node->heard_ms).text);
+    text_append(why, sizeof why, "no heartbeat for %s",
+                text_duration(scheduler->now_ms - node->heard_ms).text);
     membership_lose(node, why);
 }
 
@@ -175,5 +176,5 @@ void scheduler_report_refusal(struct node *witness, const char *node_id, const c
     struct node *node = INDEX_FIND(&witness->run->nodes_by_id, node_id, struct node, id);
     if (node != NULL && is_watched(node) && node->is_in_grace && can_be_dialled(node) &&
         strcmp(node->address, address) == 0 && can_witness(witness, node))
-        membership_lose(node, "it exited or was killed without finishing");
+        blame_lose_exited(node, LOSS_PORT_CLOSED);
 }

@@ -101,11 +101,12 @@ static bool is_needed(const struct node *node)
 }
 
 /* For a node that has gone, and had a rank. */
-static void note_hole(struct node *node, enum event_type type, const struct cause *cause)
+static void note_hole(struct node *node, enum event_type type, const struct cause *cause,
+                      const struct cause *origin)
 {
     struct run *run = node->run;
     if (run->state != RUN_DEGRADED)
-        run->loss = *cause;
+        run->loss = *origin;
     if (run->settings.on_failure == POLICY_SHRINK && node->role == run_main_role(run) &&
         run->change.kind == RUN_SCALING_OUT)
         run->change.takes_what_comes = true;
@@ -120,12 +121,15 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
         scaling_roll_back(run, cause->error.message);
 }
 
-void membership_cut_off(struct node *node, const char *why)
+/* `origin` is NULL unless an earlier failure caused this loss. */
+static void cut_off(struct node *node, const char *why, const struct cause *origin)
 {
     struct run *run = node->run;
     struct cause cause = cause_of_node(node);
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, node->rank,
                 "%s was lost: %s", node_label_of(node).text, why);
+    if (origin == NULL)
+        origin = &cause;
     const bool was_member = node->state == NODE_ACTIVE || node->state == NODE_WAITING;
     if (node->is_doomed) {
         scaling_apply(run, node->role);
@@ -142,12 +146,12 @@ void membership_cut_off(struct node *node, const char *why)
     if (fails_job) {
         record_news(run, RECORD_NODE, node);
         events_emit(run, EVENT_NODE_LOST, &cause, 0);
-        run_fail(run, &cause);
+        run_fail(run, origin);
         return;
     }
     node_release(node);
     if (before == NODE_ACTIVE)
-        note_hole(node, EVENT_NODE_LOST, &cause);
+        note_hole(node, EVENT_NODE_LOST, &cause, origin);
     else
         roster_retire(node);
     if (was_member && before != NODE_ACTIVE)
@@ -155,9 +159,19 @@ void membership_cut_off(struct node *node, const char *why)
     generations_part_with(node, &cause);
 }
 
+void membership_cut_off(struct node *node, const char *why)
+{
+    cut_off(node, why, NULL);
+}
+
 void membership_lose(struct node *node, const char *why)
 {
-    membership_cut_off(node, why);
+    membership_lose_as_victim(node, why, NULL);
+}
+
+void membership_lose_as_victim(struct node *node, const char *why, const struct cause *origin)
+{
+    cut_off(node, why, origin);
     membership_review(node->run);
 }
 
@@ -229,7 +243,7 @@ muster_status scheduler_leave(struct node *node, muster_error *error)
         events_emit(run, EVENT_NODE_LEFT, &cause, 0);
         run_fail(run, &cause);
     } else if (is_ranked) {
-        note_hole(node, EVENT_NODE_LEFT, &cause);
+        note_hole(node, EVENT_NODE_LEFT, &cause, &cause);
     }
     membership_review(run);
     return MUSTER_OK;

@@ -66,6 +66,10 @@ struct node {
     name_text successor;
     bool is_evicted;
 
+    /* These help to find the cause of a failure, and are not stored. */
+    char *failure_message;            /* What it said when it failed, or NULL. */
+    uint64_t aborted_communicator_id; /* The latest of its communicators to be aborted, or 0. */
+
     struct call_report call; /* The one that it has waited in longest. */
     name_text call_group;
     uint64_t heartbeats;

@@ -60,6 +60,7 @@ void node_free(struct node *node)
     index_remove(&node->run->nodes_by_id, node->id);
     list_remove(&node->in_run);
     list_remove(&node->in_spares);
+    free(node->failure_message);
     free(node);
 }
 

@@ -64,6 +64,9 @@ int32_t run_least_size(const struct run *run, enum role role);
 int64_t run_patience_ms(const struct run *run);
 void run_move(struct run *run, enum run_state state);
 void run_fail(struct run *run, const struct cause *cause);
+
+/* Marks a run that has already ended as failed, with a cause that became known only afterwards. */
+void run_correct_outcome(struct run *run, const struct cause *cause);
 void run_forget_surplus(struct scheduler *scheduler);
 
 /* Refuses with the first cause, or says that it finished. */
@@ -149,9 +152,20 @@ void membership_await_replacement(struct run *run);
 void membership_lose(struct node *node, const char *why);
 void membership_cut_off(struct node *node, const char *why);
 
+/* Like membership_lose, for a node that an earlier failure brought down. The run takes `origin` as
+ * its cause. */
+void membership_lose_as_victim(struct node *node, const char *why, const struct cause *origin);
+
 /* Refuses an id that the run has never had. *out is NULL if its node is retired. */
 muster_status membership_find(const struct run *run, const char *node_id, struct node **out,
                               muster_error *error);
+
+/* blame.c. Loses a node whose process has ended or is about to. If one of its communicators was
+ * aborted just before, the run's cause leads with that abort. */
+void blame_lose_exited(struct node *node, const char *why);
+
+/* Takes the failure of a node that had finished, or whose run has ended. */
+void blame_fail_late(struct node *node, const char *why);
 
 /* deadlock.c */
 void deadlock_break(const struct run *run);
@@ -172,7 +186,9 @@ void scaling_dismiss(struct node *node);
 /* ending.c. True if the run has finished. */
 bool ending_review(struct run *run);
 
-/* liveness.c */
+/* liveness.c. These two reasons for a loss say only that the node's process seems to have ended. */
+#define LOSS_STREAM_CLOSED "its event stream closed, and it did not come back"
+#define LOSS_PORT_CLOSED "it exited or was killed without finishing"
 void liveness_start(struct run *run);
 void liveness_hear(struct node *node);
 void liveness_stop(struct node *node);

@@ -277,6 +277,17 @@ void run_fail(struct run *run, const struct cause *cause)
     run_move(run, RUN_FAILED);
 }
 
+void run_correct_outcome(struct run *run, const struct cause *cause)
+{
+    const bool had_finished = run->state == RUN_FINISHED;
+    run->state = RUN_FAILED;
+    run->first_cause = *cause;
+    run->group_failure = (struct cause){0};
+    record_news(run, RECORD_RUN, run);
+    if (had_finished)
+        events_emit(run, EVENT_JOB_FAILED, cause, 0);
+}
+
 muster_status run_check_live(const struct run *run, muster_error *error)
 {
     if (run->state == RUN_FAILED)

@@ -198,6 +198,10 @@ struct abort_request {
 muster_status scheduler_abort(struct node *node, const struct abort_request *stated,
                               const struct cause **out, muster_error *error);
 
+/* The node gives itself up for lost. If it had finished, its run fails, even one that had finished.
+ */
+void scheduler_fail(struct node *node, const char *message);
+
 /* An empty run id means the latest run. It is valid for as long as a node is. */
 muster_status scheduler_find_run(const struct scheduler *scheduler, const struct identity *identity,
                                  const char *job, const char *run_id, struct run **out,

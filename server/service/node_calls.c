@@ -312,6 +312,17 @@ void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *
     rpc_call_reply(call, &response.base);
 }
 
+void handle_fail(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__FailRequest *request = (const void *)message;
+    const Muster__V1__FailResponse response = MUSTER__V1__FAIL_RESPONSE__INIT;
+    struct node *node = service_hear(context, call, request->lease);
+    if (node == NULL)
+        return;
+    scheduler_fail(node, request->message);
+    rpc_call_reply(call, &response.base);
+}
+
 void handle_report_refusal(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__ReportRefusalRequest *request = (const void *)message;

@@ -62,6 +62,7 @@ const struct rpc_route service_routes[] = {
     {&method_finish, NODES, handle_finish},
     {&method_watch_events, NODES, handle_watch_events},
     {&method_abort, NODES, handle_abort},
+    {&method_fail, NODES, handle_fail},
     {&method_report_refusal, NODES, handle_report_refusal},
     {&method_signal_peer, NODES, handle_signal_peer},
     {&method_send_event, NODES, send_event_with_room},

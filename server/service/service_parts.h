@@ -85,7 +85,7 @@ rpc_handler handle_signal_peer, handle_describe_scheduler;
 
 /* node_calls.c */
 rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_events, handle_abort,
-    handle_report_refusal, handle_leave;
+    handle_fail, handle_report_refusal, handle_leave;
 void answer_finished(void *context, void *caller, const struct node *node, bool have_all_finished);
 void answer_event(void *context, void *caller, const struct event *event);
 struct call_report service_read_call(const Muster__V1__Call *call);

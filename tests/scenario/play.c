@@ -38,6 +38,20 @@ static int32_t choice_of(const struct words *words, const char *name, enum setti
     return words_choice(words, name, setting_rows[setting].choices, 0);
 }
 
+struct phrase {
+    char text[256];
+};
+
+/* In a transcript, a value that has several words joins them with underscores. */
+static struct phrase read_phrase(const struct words *words, const char *name)
+{
+    struct phrase phrase;
+    TEXT_COPY(phrase.text, words_text(words, name, ""));
+    for (char *at = phrase.text; (at = strchr(at, '_')) != NULL;)
+        *at = ' ';
+    return phrase;
+}
+
 static muster_status do_register(struct actor *actor, const struct words *words,
                                  muster_error *error)
 {
@@ -181,13 +195,19 @@ static muster_status do_abort(const struct actor *actor, struct node *node,
                               const struct words *words, muster_error *error)
 {
     const struct cause *first;
-    const struct abort_request request = {
+    const struct phrase why = read_phrase(words, "why");
+    struct abort_request request = {
         (uint64_t)words_number(words, "communicator", 0),
-        words_text(words, "why", ""),
+        why.text,
         .reason = words_text(words, "link", NULL) != NULL ? MUSTER_REASON_LINK_FAILED : 0,
         words_text(words, "link", NULL) != NULL,
         (int32_t)words_number(words, "link", 0),
         .key = words_text(words, "key", "")};
+    if (words_text(words, "gone", NULL) != NULL) {
+        request.reason = MUSTER_REASON_PEER_FINISHED;
+        request.has_rank = true;
+        request.rank = (int32_t)words_number(words, "gone", 0);
+    }
     const muster_status status = scheduler_abort(node, &request, &first, error);
     if (status == MUSTER_OK)
         printf("%s <- first cause: %s\n", actor->name, first->error.message);
@@ -220,6 +240,8 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     else if (strcmp(verb, "refused") == 0)
         scheduler_report_refusal(node, words_text(words, "by", ""),
                                  words_text(words, "address", ""));
+    else if (strcmp(verb, "fail") == 0)
+        scheduler_fail(node, read_phrase(words, "why").text);
     else if (strcmp(verb, "done") == 0)
         scheduler_report_done(node, last.communicator_id);
     else if (strcmp(verb, "heartbeat") == 0)

@@ -108,6 +108,15 @@ MUSTER_API muster_status muster_node_finish(muster_node *node, muster_error *err
 MUSTER_API muster_status muster_node_abort(muster_node *node, const char *message,
                                            muster_error *error);
 
+/* Gives this node up for lost, at once and with this message as the cause. The job's policy decides
+ * what follows, as after any loss. If the message quotes the error that a failed communicator gave,
+ * the job blames the rank behind that error instead. A node that had finished fails its run.
+ *
+ * This waits at most a second for the scheduler, and succeeds if the job has failed already. The
+ * node and its communicators can only be freed afterwards. Any thread may call it. */
+MUSTER_API muster_status muster_node_fail(muster_node *node, const char *message,
+                                          muster_error *error);
+
 /* Without a finish, the others see a loss. Communicators that remain fail from then on, and must
  * still be freed. No other call on the node itself may be under way. Accepts NULL. */
 MUSTER_API void muster_node_free(muster_node *node);
@@ -116,5 +125,9 @@ MUSTER_API void muster_node_free(muster_node *node);
  * scaling in may lower. "" and -1 for NULL. */
 MUSTER_API const char *muster_node_id(const muster_node *node);
 MUSTER_API int32_t muster_node_rank(const muster_node *node);
+
+/* The name of the node's job, valid until the node is freed. "" without a scheduler, and for NULL.
+ */
+MUSTER_API const char *muster_node_job(const muster_node *node);
 
 #endif
