@@ -62,6 +62,7 @@ add_executable(muster_cli
   cli/doctor/links.c cli/doctor/pair.c cli/doctor/peers.c cli/fl/command.c cli/fl/frame.c cli/fl/new.c cli/fl/view.c
   cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
   cli/run/children.c cli/run/command.c cli/run/ranks.c cli/run/relay.c
+  cli/run/placement.c
   cli/run/private_scheduler.c cli/run/recovery.c
   cli/run/job_watch.c cli/run/supervisor.c cli/run/variables.c
   cli/status.c cli/steer.c cli/table.c)

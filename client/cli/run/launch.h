@@ -24,6 +24,7 @@ struct launch {
     int64_t stop_after_ms;      /* From the user's signal to stop until SIGKILL. */
     char id[LIMIT_NAME_BYTES + 1];
     char nonce[16 + 1]; /* With a rank's count of restarts, it makes its process's launcher id. */
+    struct placement *placement; /* NULL until the supervisor has made it. */
     bool is_private;
     struct path directory; /* Of a private run. */
     sigset_t original_mask;

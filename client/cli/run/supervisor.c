@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "client/cli/run/children.h"
+#include "client/cli/run/placement.h"
 #include "client/cli/run/recovery.h"
 #include "common/base/text.h"
 #include "common/config/flags.h"
@@ -267,6 +268,8 @@ static int start(struct supervisor *supervisor, int front, muster_error *error)
     if (job_watch_new(supervisor->loop, launch, supervisor->relay, on_news, supervisor,
                       &supervisor->watch, error) != MUSTER_OK)
         return error->status == MUSTER_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    if (placement_new(launch, &launch->placement, error) != MUSTER_OK)
+        return EXIT_FAILURE;
     if (ranks_start(&supervisor->ranks, launch, supervisor->relay, error) != MUSTER_OK)
         return error->os_errno == ENOENT                     ? 127
                : error->status == MUSTER_FAILED_PRECONDITION ? 126
@@ -361,5 +364,6 @@ int supervisor_run(struct launch *launch, int front)
     loop_event_free(supervisor.timer);
     loop_free(supervisor.loop);
     free(supervisor.ranks.items);
+    free(launch->placement);
     return status;
 }

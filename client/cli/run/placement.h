@@ -1,0 +1,18 @@
+/* Where this launcher's processes stand in the job. They learn it from their variables. */
+#pragma once
+
+#include "client/cli/run/launch.h"
+
+struct placement {
+    int world_size;
+    int group_rank; /* This launcher's number among the job's. */
+    int group_world_size;
+    char master_address[LIMIT_HOST_BYTES + 1];
+    int master_port;
+    int ranks[]; /* By local rank. A spare's is at least the world's size. */
+};
+
+/* Places the processes as if this launcher were the job's first, with this host as the master.
+ * Release the result with free(). */
+muster_status placement_new(const struct launch *launch, struct placement **out,
+                            muster_error *error);
