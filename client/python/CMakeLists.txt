@@ -39,3 +39,14 @@ foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# PyTorch finds the package by its entry points.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+file(READ pyproject.toml project_text)
+string(REGEX MATCHALL "entry-points[^\n]*\n[^\n]*\n" entry_points "${project_text}")
+string(REGEX REPLACE ";?entry-points\\.\"([^\"]*)\"]\n([a-z]*) = \"([^\"]*)\"" "[\\1]\n\\2 = \\3"
+       entry_points "${entry_points}")
+set(information ${PROJECT_BINARY_DIR}/python/muster_runtime-${PROJECT_VERSION}.dist-info)
+file(WRITE ${information}/entry_points.txt "${entry_points}")
+file(WRITE ${information}/METADATA
+     "Metadata-Version: 2.1\nName: muster-runtime\nVersion: ${PROJECT_VERSION}\n")

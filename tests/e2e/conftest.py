@@ -7,6 +7,7 @@ import network
 import pytest
 from harness import MUSTER, PATIENCE, PUPPET, Cluster, Process, run
 from lan import SCHEDULER_NAME, Lan
+from pythons import built_torch_python
 from secure_rig import Rig
 
 # A suite started in the background or under nohup ignores these, and so would its children.
@@ -35,6 +36,18 @@ def certs(tmp_path_factory):
     directory = tmp_path_factory.mktemp("certs")
     run(MUSTER, "certs", "init", directory, "--host", "127.0.0.3")
     return directory
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """With the newest PyTorch."""
+    return built_torch_python()
+
+
+@pytest.fixture(scope="session", params=["newest", pytest.param("oldest", marks=pytest.mark.slow)])
+def each_torch_python(request):
+    """With the newest PyTorch, and with the oldest that Muster supports."""
+    return built_torch_python(request.param)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Running Python ranks: on the build's own package, or on one that pip has installed."""
 
+import functools
+import os
 import re
 import sys
 import textwrap
@@ -23,6 +25,19 @@ def built_python():
         runtime = run("cc", "-print-file-name=libasan.so").stdout.strip()
         variables += [f"LD_PRELOAD={runtime}", "PYTHONMALLOC=malloc", "LSAN_OPTIONS=detect_leaks=0"]
     return ["env", *variables, sys.executable, "-B", "-u"]
+
+
+@functools.cache
+def torch_interpreter(*arguments):
+    """Takes the arguments of tests/torch-python.sh, which may first have to install gigabytes."""
+    command = ROOT / "tests/torch-python.sh", *arguments
+    return run(*command, timeout=1800, env=dict(os.environ)).stdout.strip()
+
+
+def built_torch_python(*arguments):
+    """A command, for the build's own package."""
+    variables = [f"PYTHONPATH={BUILD / 'python'}", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
+    return ["env", *variables, torch_interpreter(*arguments), "-B", "-u"]
 
 
 def cases_in(name):
