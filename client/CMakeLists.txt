@@ -16,15 +16,19 @@ muster_part(link
           link/socket_link.c
   USES muster_api muster_proto)
 
+muster_part(process
+  SOURCES node/cores.c node/process_info.c node/rank_claim.c
+  USES muster_config muster_proto)
+
 muster_part(target SOURCES node/own_address.c node/target.c USES muster_config muster_proto)
 
 muster_part(node
-  SOURCES node/approach.c node/control.c node/cores.c node/drain.c node/exchange.c node/favour.c
+  SOURCES node/approach.c node/control.c node/drain.c node/exchange.c node/favour.c
           node/inbox.c node/join.c node/mesh.c node/mesh_failure.c node/mesh_leave.c
           node/mesh_links.c node/mesh_members.c node/node.c node/options.c node/outbox.c
           node/path_memory.c node/port.c node/probe.c node/service_call.c node/session.c
           node/watch.c
-  USES muster_api muster_link muster_target muster_tensor)
+  USES muster_api muster_link muster_process muster_target muster_tensor)
 
 muster_part(comm
   SOURCES comm/call.c comm/comm.c comm/drive.c comm/executor.c comm/header.c comm/hosts.c

@@ -1,8 +1,10 @@
 #include "client/node/options.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "client/node/rank_claim.h"
 #include "common/base/text.h"
 
 enum {
@@ -67,8 +69,8 @@ static muster_status set_number(struct settings *settings, const struct number_o
 
 #define FIELD(name) "options." #name, options->name
 
-muster_status options_resolve(const muster_node_options *options, struct settings *settings,
-                              muster_error *error)
+static muster_status read_settings(const muster_node_options *options, struct settings *settings,
+                                   muster_error *error)
 {
     const struct text_option texts[] = {
         {SETTING_SCHEDULER, FIELD(scheduler)},
@@ -114,4 +116,78 @@ muster_status options_resolve(const muster_node_options *options, struct setting
     if (status == MUSTER_OK)
         status = settings_read_variables(settings, error);
     return status == MUSTER_OK ? settings_read_launchers(settings, error) : status;
+}
+
+/* The child of a rank is a job of one, unless its options need more. */
+static muster_status leave_place_to(const struct claim_holder *holder, enum setting part,
+                                    struct settings *settings, muster_error *error)
+{
+    const struct setting_value place = settings->values[part];
+    rank_claim_forget_job(settings);
+    const struct {
+        enum setting setting;
+        int64_t most;
+    } limits[] = {{SETTING_WORKERS, 1},
+                  {SETTING_SERVERS, 0},
+                  {SETTING_RANK, 0},
+                  {SETTING_ROLE, MUSTER_ROLE_WORKER}};
+    const struct setting_value *excess =
+        settings_has(settings, SETTING_SCHEDULER) ? &settings->values[SETTING_SCHEDULER] : NULL;
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        if (settings_number(settings, limits[i].setting) > limits[i].most)
+            excess = &settings->values[limits[i].setting];
+    }
+    if (excess == NULL)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "%s is \"%s\", but this process can only run alone: it inherited %s=%s from "
+                     "process %d, which holds that place in the job; to join, give it a node id or "
+                     "a job of its own",
+                     excess->origin, excess->text, place.origin, place.text, holder->pid);
+}
+
+/* True if the process's children would find the same value for `part` in their variables. */
+static bool is_inheritable(const struct settings *settings, enum setting part)
+{
+    if (settings->values[part].source != SOURCE_OPTION)
+        return settings_has(settings, part);
+    struct settings *inherited = malloc(sizeof *inherited);
+    const bool is_same = inherited != NULL &&
+                         read_settings(&(muster_node_options){0}, inherited, NULL) == MUSTER_OK &&
+                         strcmp(settings_text(inherited, part), settings_text(settings, part)) == 0;
+    free(inherited);
+    return is_same;
+}
+
+/* Either a node id or a rank is enough to replace a node, so each has a claim of its own. */
+static muster_status claim_place(struct settings *settings, muster_error *error)
+{
+    static const enum setting parts[] = {SETTING_NODE_ID, SETTING_RANK};
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(parts); i++) {
+        if (!is_inheritable(settings, parts[i]))
+            continue;
+        const struct claim_name name = rank_claim_name(settings, parts[i]);
+        struct claim_holder holder = {0};
+        if (settings->values[parts[i]].source != SOURCE_OPTION)
+            status = rank_claim_find_relative(&name, &holder, error);
+        if (status != MUSTER_OK)
+            break;
+        if (!holder.exists)
+            status = rank_claim_take(&name, error);
+        else if (parts[i] == SETTING_RANK && settings_has(settings, SETTING_NODE_ID))
+            settings_reset(settings, SETTING_RANK); /* The id is its own, so it means to join. */
+        else
+            return leave_place_to(&holder, parts[i], settings, error);
+    }
+    return status;
+}
+
+muster_status options_resolve(const muster_node_options *options, struct settings *settings,
+                              muster_error *error)
+{
+    const muster_status status = read_settings(options, settings, error);
+    return status == MUSTER_OK && settings_has(settings, SETTING_SCHEDULER)
+               ? claim_place(settings, error)
+               : status;
 }

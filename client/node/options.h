@@ -10,6 +10,8 @@
 muster_status options_copy(void *to, size_t size, const void *from, const char *type,
                            muster_error *error);
 
+/* Also claims the place in the job that the variables name, or leaves the job's variables out if
+ * this process has inherited them from the holder of that place. See rank_claim.h. */
 muster_status options_resolve(const muster_node_options *options, struct settings *settings,
                               muster_error *error);
 

@@ -135,14 +135,19 @@ const char *setting_choice_name(enum setting setting, int64_t number)
     return "?";
 }
 
+void settings_reset(struct settings *settings, enum setting setting)
+{
+    const struct setting_row *row = &setting_rows[setting];
+    struct setting_value *value = &settings->values[setting];
+    *value = (struct setting_value){.number = setting_default(setting)};
+    TEXT_COPY(value->origin, row->variable);
+    TEXT_COPY(value->text, row->fallback != NULL ? row->fallback : "");
+}
+
 void settings_init(struct settings *settings)
 {
-    for (enum setting i = 0; i < SETTING_COUNT; i++) {
-        struct setting_value *value = &settings->values[i];
-        *value = (struct setting_value){.number = setting_default(i)};
-        TEXT_COPY(value->origin, setting_rows[i].variable);
-        TEXT_COPY(value->text, setting_rows[i].fallback != NULL ? setting_rows[i].fallback : "");
-    }
+    for (enum setting i = 0; i < SETTING_COUNT; i++)
+        settings_reset(settings, i);
 }
 
 muster_status settings_set(struct settings *settings, enum setting setting,

@@ -88,6 +88,9 @@ struct settings {
 
 void settings_init(struct settings *settings);
 
+/* Gives one setting its default again. */
+void settings_reset(struct settings *settings, enum setting setting);
+
 /* Trims and parses `text`. Does nothing if that leaves it empty, or if a value from this source or
  * a stronger variable is there already; an option always replaces. */
 muster_status settings_set(struct settings *settings, enum setting setting,
