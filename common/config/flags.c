@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 
 enum {
-    MOST_FLAGS = 64,
+    MOST_FLAGS = 128,
     FIRST_LONG_CODE = 256
 };
 
@@ -50,9 +50,13 @@ static void print_help(const struct command_line *line)
 {
     printf("Usage: %s %s\n\n%s\n%s", line->command, line->arguments, line->summary,
            line->flag_count > 0 ? "\n" : "");
-    for (size_t i = 0; i < line->flag_count; i++)
-        print_flag(line->flags[i].letter, line->flags[i].name, line->flags[i].argument,
-                   line->flags[i].help);
+    for (size_t i = 0; i < line->flag_count; i++) {
+        const struct flag *flag = &line->flags[i];
+        if (flag->heading != NULL)
+            printf("\n%s\n", flag->heading);
+        if (flag->help != NULL)
+            print_flag(flag->letter, flag->name, flag->argument, flag->help);
+    }
     if (line->accepted_count > 0)
         printf("\nSettings, also read from variables (%s for --%s):\n",
                setting_rows[line->accepted[0]].variable, setting_rows[line->accepted[0]].flag);

@@ -11,10 +11,11 @@ enum {
 struct flag {
     const char *name;
     const char *argument; /* What --help calls its value; NULL if it takes none. */
-    const char *help;
-    const char **value; /* Gets the value, or the flag's name if it takes none. */
-    size_t *count;      /* If set, the flag may repeat, and `value` holds FLAG_REPEATS. */
+    const char *help;     /* NULL keeps the flag out of --help. */
+    const char **value;   /* Gets the value, or the flag's name if it takes none. */
+    size_t *count;        /* If set, the flag may repeat, and `value` holds FLAG_REPEATS. */
     char letter;
+    const char *heading; /* If set, --help starts a section with this flag. */
 };
 
 enum {

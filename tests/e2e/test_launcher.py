@@ -55,9 +55,23 @@ def test_ranks_share_the_cores_out_if_there_are_enough():
 
     every = sorted(os.sched_getaffinity(0))
     count = min(len(every), 3)
-    assert [core for share in cores(count) for core in share] == every
+    # Hosts with GPUs on several NUMA nodes may leave ranks unbound; unit tests cover those.
+    if not Path("/sys/devices/system/node/node1").exists():
+        assert sorted(core for share in cores(count) for core in share) == every
     assert cores(count, "--no-bind") == [every] * count
     assert cores(len(every) + 1) == [every] * (len(every) + 1)
+
+
+def test_ranks_start_no_more_threads_than_there_are_cores():
+    def threads(count, *flags, **variables):
+        command = [*launch(count, *flags), *shell("echo $OMP_NUM_THREADS")]
+        return [int(word) for word in run(*command, env=environment() | variables).stdout.split()]
+
+    cores = len(os.sched_getaffinity(0))
+    for flags in ([], ["--no-bind"]):
+        assert 2 <= sum(threads(2, *flags)) <= max(cores, 2)
+    assert threads(cores + 1) == [1] * (cores + 1)
+    assert threads(2, OMP_NUM_THREADS="7") == [7, 7]
 
 
 def test_lines_stay_whole():

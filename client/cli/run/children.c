@@ -9,10 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/node/process_info.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
-#include "common/base/limits.h"
-#include "common/base/parse.h"
 #include "common/base/text.h"
 
 /* Freeing a large process's memory takes a while. One that is stuck in the kernel is left. */
@@ -69,35 +68,15 @@ void children_adopt(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-static bool is_own_child(const char *pid_text)
-{
-    /* "pid (name) state parent ...", where the name may hold anything. */
-    struct buffer stat = {0};
-    int64_t parent = 0;
-    if (file_read(path_join(path_join("/proc", pid_text).text, "stat").text, 4 * KIB, &stat,
-                  NULL) == MUSTER_OK) {
-        char *rest = strrchr((char *)stat.memory, ')');
-        const char *word = NULL;
-        for (int i = 0; i < 3 && rest != NULL; i++)
-            word = strsep(&rest, " ");
-        if (word != NULL)
-            parse_integer(word, 1, INT32_MAX, &parent, NULL);
-    }
-    buffer_fini(&stat);
-    return parent == getpid();
-}
-
 /* A child's id stays its own until we reap it, so this cannot hit a stranger. */
 static void kill_own_children(void)
 {
     DIR *processes = opendir("/proc");
     if (processes == NULL)
         return;
-    for (const struct dirent *entry; (entry = readdir(processes)) != NULL;) {
-        int64_t pid;
-        if (parse_integer(entry->d_name, 1, INT32_MAX, &pid, NULL) == MUSTER_OK &&
-            is_own_child(entry->d_name))
-            kill((pid_t)pid, SIGKILL);
+    for (struct process_info info; process_info_next(processes, &info);) {
+        if (info.parent == getpid())
+            kill(info.pid, SIGKILL);
     }
     closedir(processes);
 }

@@ -13,6 +13,10 @@
 #include "client/cli/private_run.h"
 #include "client/cli/run/children.h"
 #include "client/cli/run/launch.h"
+#include "client/cli/run/python_command.h"
+#include "client/cli/run/terminal.h"
+#include "client/cli/run/torchrun.h"
+#include "client/node/rank_claim.h"
 #include "client/node/target.h"
 #include "common/base/parse.h"
 #include "common/base/random.h"
@@ -58,7 +62,7 @@ static muster_status plan_private_run(struct launch *launch, muster_error *error
                          "own certificates");
 
     char job[LIMIT_NAME_BYTES + 1];
-    text_escape(job, sizeof job, basename(launch->command[0]));
+    text_escape(job, sizeof job, basename(launch->program));
     muster_status status =
         settings_set(settings, SETTING_JOB, SOURCE_LAUNCHER, "the command", job, error);
     if (status == MUSTER_OK)
@@ -189,6 +193,7 @@ static int run_front(struct launch *launch, const sigset_t *signals)
     const bool has_other_children =
         waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
     children_adopt();
+    const struct terminal terminal = terminal_save();
 
     int line[2];
     const pid_t supervisor = pipe2(line, O_CLOEXEC) == 0 ? fork() : -1;
@@ -201,6 +206,7 @@ static int run_front(struct launch *launch, const sigset_t *signals)
         return supervisor_run(launch, line[0]);
 
     const int wait_status = pass_signals(signals, supervisor, line[1]);
+    terminal_restore(&terminal, wait_status != 0);
     if (WIFSIGNALED(wait_status)) {
         if (!has_other_children)
             children_kill_all();
@@ -209,6 +215,85 @@ static int run_front(struct launch *launch, const sigset_t *signals)
         fprintf(stderr, "muster run: the supervisor %s\n", child_describe_end(wait_status).text);
     }
     return child_exit_status(wait_status);
+}
+
+/* A launcher that a rank has started begins a job of its own, unless its flags name a job to join.
+ * The variables go too, or its ranks would inherit them. */
+static muster_status leave_inherited_job(struct settings *settings, muster_error *error)
+{
+    if (settings->values[SETTING_SCHEDULER].source != SOURCE_VARIABLE ||
+        settings->values[SETTING_NODE_ID].source == SOURCE_OPTION)
+        return MUSTER_OK;
+    struct settings inherited = *settings;
+    settings_read_variables(&inherited, NULL);
+    settings_read_launchers(&inherited, NULL);
+    const enum setting part =
+        settings_has(&inherited, SETTING_NODE_ID) ? SETTING_NODE_ID : SETTING_RANK;
+    const struct claim_name name = rank_claim_name(&inherited, part);
+    struct claim_holder holder = {0};
+    const muster_status status = settings_has(&inherited, part)
+                                     ? rank_claim_find_relative(&name, &holder, error)
+                                     : MUSTER_OK;
+    if (status != MUSTER_OK || !holder.exists)
+        return status;
+    rank_claim_forget_job(settings);
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        if (!settings_has(settings, setting))
+            unsetenv(setting_rows[setting].variable);
+    }
+    return MUSTER_OK;
+}
+
+/* The texts of the launcher's own flags; NULL for those that were not given. */
+struct run_flags {
+    const char *count;
+    const char *restarts;
+    const char *tag;
+    const char *no_bind;
+    const char *kill_after;
+    const char *keep_gloo;
+    struct torchrun torchrun;
+};
+
+static int plan_and_run(struct launch *launch, struct run_flags *given,
+                        const struct command_line *line, char **argv, const sigset_t *signals)
+{
+    struct torchrun *torchrun = &given->torchrun;
+    muster_error error;
+    if (leave_inherited_job(&launch->settings, &error) != MUSTER_OK ||
+        torchrun_translate(torchrun, launch, &given->count, &given->restarts, &error) !=
+            MUSTER_OK) {
+        if (!torchrun->needs_scheduler)
+            return flags_refuse(line, &error);
+        fprintf(stderr, "muster run: %s.\n", error.message);
+        torchrun_explain_scheduler(torchrun, line, argv);
+        return EXIT_USAGE;
+    }
+
+    launch->program = line->operands[0];
+    launch->tags_lines = given->tag != NULL;
+    launch->keeps_gloo = given->keep_gloo != NULL;
+    launch->binds = given->no_bind == NULL;
+    const bool uses_python = torchrun->is_module || (!torchrun->forbids_python &&
+                                                     python_command_is_script(launch->program));
+    /* torchrun starts one process unless told otherwise. */
+    const char *count = given->count == NULL && uses_python ? "1" : given->count;
+    if (plan(launch, count, given->kill_after, &error) != MUSTER_OK ||
+        plan_recovery(launch, given->restarts != NULL ? given->restarts : "0", &error) != MUSTER_OK)
+        return flags_refuse(line, &error);
+
+    launch->command =
+        uses_python ? python_command_new(line->operands, line->operand_count, torchrun->is_module)
+                    : line->operands;
+    if (launch->command == NULL) {
+        fprintf(stderr, "muster run: out of memory\n");
+        return EXIT_FAILURE;
+    }
+    unsetenv(PACKAGE_PYTHON_VARIABLE);
+    const int status = run_front(launch, signals);
+    if (uses_python)
+        free(launch->command);
+    return status;
 }
 
 int command_run(int argc, char **argv)
@@ -223,47 +308,35 @@ int command_run(int argc, char **argv)
         if (setting != SETTING_RANK)
             accepted[accepted_count++] = setting;
     }
-    const char *count = NULL;
-    const char *tag = NULL;
-    const char *no_bind = NULL;
-    const char *kill_after = NULL;
-    const char *keep_gloo = NULL;
-    const char *restarts = "0";
-    const struct flag flags[] = {
-        {"processes", "N", "how many to start on this host", &count, .letter = 'n'},
-        {"restarts", "N", "how often to restart each rank that dies (default 0)", &restarts},
-        {"tag", NULL, "start each line with its local rank", &tag},
-        {"no-bind", NULL, "do not share the cores out among the ranks", &no_bind},
-        {"kill-after", "DURATION", "time from a signal to stop until SIGKILL (default 30s)",
-         &kill_after},
-        {"keep-gloo", NULL, "let PyTorch groups that name gloo use Gloo, unencrypted", &keep_gloo},
+    struct run_flags given = {0};
+    const struct flag own[] = {
+        {"processes", "N", "how many to start on this host", &given.count, .letter = 'n'},
+        {"restarts", "N", "how often to restart each rank that dies (default 0)", &given.restarts},
+        {"tag", NULL, "start each line with its local rank", &given.tag},
+        {"no-bind", NULL, "do not bind each rank to its own cores", &given.no_bind},
+        {"kill-after", "DURATION", "time to stop before SIGKILL (default 30s; 10s on a failure)",
+         &given.kill_after},
+        {"keep-gloo", NULL, "let PyTorch groups that name gloo use Gloo, unencrypted",
+         &given.keep_gloo},
     };
+    struct flag flags[COUNT_OF(own) + TORCHRUN_MOST_FLAGS];
+    memcpy(flags, own, sizeof own);
     struct command_line line = {
-        "muster run",
-        "-n N [--scheduler HOST:PORT --job JOB --workers TOTAL] [OPTIONS] -- COMMAND...",
-        "Starts N copies of COMMAND as this host's share of a job. Without a scheduler it starts "
-        "a\n"
-        "private one, with throwaway certificates. It exits with the status of the first that "
-        "fails,\n"
-        "unless the job gets over that.",
-        flags,
-        COUNT_OF(flags),
-        accepted,
-        accepted_count,
-        &launch.settings,
-        1,
-        -1};
+        .command = "muster run",
+        .arguments =
+            "-n N [--scheduler HOST:PORT --job JOB --workers TOTAL] [OPTIONS] -- COMMAND...",
+        .summary = "Starts N copies of COMMAND as this host's share of a job; a .py file runs "
+                   "under Python.\n"
+                   "Without a scheduler it starts a private one, with throwaway certificates. It "
+                   "exits with\n"
+                   "the status of the first that fails, unless the job gets over that.",
+        .flags = flags,
+        .flag_count = COUNT_OF(own) + torchrun_list_flags(&given.torchrun, flags + COUNT_OF(own)),
+        .accepted = accepted,
+        .accepted_count = accepted_count,
+        .settings = &launch.settings,
+        .least_operands = 1,
+        .most_operands = -1};
     const int early_exit = flags_parse(&line, argc, argv);
-    if (early_exit >= 0)
-        return early_exit;
-
-    muster_error error;
-    launch.command = line.operands;
-    launch.tags_lines = tag != NULL;
-    launch.keeps_gloo = keep_gloo != NULL;
-    launch.binds = no_bind == NULL;
-    if (plan(&launch, count, kill_after, &error) != MUSTER_OK ||
-        plan_recovery(&launch, restarts, &error) != MUSTER_OK)
-        return flags_refuse(&line, &error);
-    return run_front(&launch, &signals);
+    return early_exit >= 0 ? early_exit : plan_and_run(&launch, &given, &line, argv, &signals);
 }

@@ -12,6 +12,7 @@
 struct launch {
     struct settings settings;
     char **command;
+    const char *program; /* What the user named: the command, or the script that Python runs. */
     int count;
     int restarts; /* Of each rank. */
     bool tags_lines;

@@ -5,25 +5,34 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cli/run/binding.h"
 #include "client/cli/run/children.h"
 #include "client/cli/run/variables.h"
 #include "client/node/target.h"
 #include "common/base/clock.h"
+#include "common/base/text.h"
 
-/* Ranks that wake each other tend to be moved onto one core, where each must wait for the other's
- * turn. False if there are too few cores for each to have its own. */
-static bool choose_cores(const struct launch *launch, int local, cpu_set_t *cores)
+/* Chooses each rank's cores, and the size of the thread pools that OpenMP, MKL and OpenBLAS start.
+ */
+static bool share_cores(struct ranks *ranks, const struct launch *launch)
 {
-    if (!launch->binds || sched_getaffinity(0, sizeof *cores, cores) != 0 ||
-        CPU_COUNT(cores) < launch->count)
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        CPU_ZERO(&allowed);
+    struct topology topology;
+    topology_read("", &allowed, &topology);
+    cpu_set_t *shares = calloc((size_t)launch->count, sizeof *shares);
+    if (shares == NULL)
         return false;
-    const int count = CPU_COUNT(cores);
-    int seen = 0;
-    for (size_t core = 0; core < CPU_SETSIZE; core++) {
-        if (CPU_ISSET(core, cores) && seen++ * launch->count / count != local)
-            CPU_CLR(core, cores);
-    }
-    return true;
+    const bool is_bound = launch->binds && binding_plan(&topology, launch->count, shares);
+    for (int local = 0; is_bound && local < launch->count; local++)
+        ranks->items[local].cores = shares[local];
+    char threads[16] = "";
+    text_append(threads, sizeof threads, "%d",
+                binding_thread_count(&topology, launch->count, is_bound ? shares : NULL));
+    free(shares);
+    const char *stated = getenv("OMP_NUM_THREADS");
+    return (stated != NULL && stated[0] != '\0') || setenv("OMP_NUM_THREADS", threads, 1) == 0;
 }
 
 static muster_status start_one(struct ranks *ranks, const struct launch *launch, int local,
@@ -33,21 +42,23 @@ static muster_status start_one(struct ranks *ranks, const struct launch *launch,
     if (!variables_export_rank(launch, local, rank->restarts))
         return error_no_memory(error);
 
-    cpu_set_t cores;
     const struct child_options options = {
         .arguments = launch->command,
         .mask = &launch->original_mask,
-        .keeps_input = local == 0,
+        /* A debugger may prompt on any rank, but piped input must have one reader. */
+        .keeps_input = local == 0 || isatty(STDIN_FILENO),
         .output = rank->output,
         .errors = rank->errors,
-        .cores = choose_cores(launch, local, &cores) ? &cores : NULL,
+        .cores = CPU_COUNT(&rank->cores) > 0 ? &rank->cores : NULL,
     };
     const muster_status status = child_start(&options, &rank->pid, error);
-    if (status == MUSTER_OK)
-        ranks->running++;
-    else
+    if (status != MUSTER_OK) {
         rank->pid = 0;
-    return status;
+        return status;
+    }
+    ranks->running++;
+    forwarding_init(&rank->forwarding, rank->pid);
+    return MUSTER_OK;
 }
 
 static void close_outputs(struct rank *rank)
@@ -69,9 +80,10 @@ muster_status ranks_start(struct ranks *ranks, const struct launch *launch, stru
                           muster_error *error)
 {
     *ranks = (struct ranks){calloc((size_t)launch->count, sizeof(struct rank))};
-    muster_status status = ranks->items != NULL && variables_export_shared(launch)
-                               ? MUSTER_OK
-                               : error_no_memory(error);
+    muster_status status =
+        ranks->items != NULL && share_cores(ranks, launch) && variables_export_shared(launch)
+            ? MUSTER_OK
+            : error_no_memory(error);
     while (status == MUSTER_OK && ranks->count < launch->count) {
         const int local = ranks->count++;
         struct rank *rank = &ranks->items[local];
@@ -96,16 +108,20 @@ muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, in
     rank->restarts++;
     const muster_status status = start_one(ranks, launch, local, error);
     if (status == MUSTER_OK)
-        *rank = (struct rank){rank->pid, .restarts = rank->restarts, rank->output, rank->errors};
+        *rank = (struct rank){.pid = rank->pid,
+                              .restarts = rank->restarts,
+                              .output = rank->output,
+                              .errors = rank->errors,
+                              .forwarding = rank->forwarding,
+                              .cores = rank->cores};
     return status;
 }
 
 void ranks_signal_one(const struct ranks *ranks, int local, int signal)
 {
-    const pid_t pid = ranks->items[local].pid;
-    /* A rank may have moved to another group, leaving its own empty. */
-    if (pid > 0 && (kill(-pid, signal) != 0 || getpgid(pid) != pid))
-        kill(pid, signal);
+    struct rank *rank = &ranks->items[local];
+    if (rank->pid > 0)
+        forwarding_signal_all(&rank->forwarding, rank->pid, signal);
 }
 
 void ranks_signal(const struct ranks *ranks, int signal)
@@ -116,17 +132,22 @@ void ranks_signal(const struct ranks *ranks, int signal)
 
 void ranks_pass_signal(struct ranks *ranks, const struct launch *launch UNUSED, int signal)
 {
-    ranks_signal(ranks, signal);
+    for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
+        if (rank->pid > 0)
+            forwarding_pass(&rank->forwarding, rank->pid, signal);
+    }
 }
 
-void ranks_tick(struct ranks *ranks UNUSED, const struct launch *launch UNUSED)
+void ranks_tick(struct ranks *ranks, const struct launch *launch UNUSED)
 {
+    for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++)
+        forwarding_tick(&rank->forwarding, rank->pid);
 }
 
-bool ranks_is_in_debugger(const struct ranks *ranks UNUSED, const struct launch *launch UNUSED,
-                          int local UNUSED)
+bool ranks_is_in_debugger(const struct ranks *ranks, const struct launch *launch UNUSED, int local)
 {
-    return false;
+    struct rank *rank = &ranks->items[local];
+    return rank->pid > 0 && forwarding_is_in_debugger(&rank->forwarding, rank->pid);
 }
 
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us)
@@ -134,7 +155,9 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
         if (rank->pid != pid)
             continue;
-        rank->pid = 0;
+        rank->pid = forwarding_find_successor(&rank->forwarding);
+        if (rank->pid != 0)
+            continue;
         rank->wait_status = wait_status;
         rank->ended_ns = clock_now_ns();
         ranks->running--;
@@ -143,7 +166,7 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
             rank->failure_order = ++ranks->failures;
         /* What it leaves behind must not run beside its next start. */
         if (rank->is_undecided && rank->output >= 0)
-            kill(-pid, SIGKILL);
+            kill(-rank->forwarding.group, SIGKILL);
     }
 }
 

@@ -1,6 +1,9 @@
 /* This host's processes of the job. */
 #pragma once
 
+#include <sched.h>
+
+#include "client/cli/run/forwarding.h"
 #include "client/cli/run/job_watch.h"
 
 struct rank {
@@ -11,6 +14,8 @@ struct rank {
     int restarts;
     int output; /* Kept for a restart, or -1. */
     int errors;
+    struct forwarding forwarding;
+    cpu_set_t cores;   /* Empty if it is not bound. */
     bool is_undecided; /* It has failed, and what that means is not known yet. */
     bool is_lost;      /* The job goes on without it. */
     bool is_too_late;
@@ -35,11 +40,12 @@ muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, in
 /* Once there will be no more restarts. */
 void ranks_close_outputs(struct ranks *ranks);
 
-/* A rank's whole process group. */
+/* Signals a rank's whole process group, and the process that holds the rank if it has left that. */
 void ranks_signal_one(const struct ranks *ranks, int local, int signal);
 void ranks_signal(const struct ranks *ranks, int signal);
 
-/* Passes on a signal from the user, or the SIGTERM that follows a failure. */
+/* Passes on a signal from the user, or the SIGTERM that follows a failure. forwarding.h says which
+ * processes get it. */
 void ranks_pass_signal(struct ranks *ranks, const struct launch *launch, int signal);
 
 /* Call this about every 100 ms once a signal to stop has been passed on. */
@@ -48,7 +54,8 @@ void ranks_tick(struct ranks *ranks, const struct launch *launch);
 /* True if a debugger has stopped the process that holds the rank. */
 bool ranks_is_in_debugger(const struct ranks *ranks, const struct launch *launch, int local);
 
-/* Does nothing for a process that is no rank. */
+/* Does nothing for a process that is no rank. If a wrapper ends while the program that it started
+ * is handling a signal, the rank goes on running, with that program as its process. */
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us);
 
 /* The local rank that failed first, or -1. The order of exits can mislead: the victims of a slow

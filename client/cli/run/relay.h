@@ -1,5 +1,9 @@
 /* Copies the ranks' output to ours, in whole lines. It has a thread of its own, so that a reader
- * who stops reading stalls the ranks and not the supervisor. */
+ * who stops reading stalls the ranks and not the supervisor.
+ *
+ * Where a person is watching, an unfinished line such as a debugger's prompt is shown once its rank
+ * has been quiet for a moment. What the rank adds to that line then passes at once, and another
+ * rank's output starts on a new line. */
 #pragma once
 
 #include <stdbool.h>

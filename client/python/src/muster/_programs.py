@@ -14,6 +14,9 @@ def _become(name: str) -> NoReturn:
 
 
 def muster() -> NoReturn:
+    # `muster run train.py` uses the interpreter that this package is installed in.
+    if sys.argv[1:2] == ["run"]:
+        os.environ["MUSTER_PACKAGE_PYTHON"] = sys.executable
     _become("muster")
 
 
