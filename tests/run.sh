@@ -41,6 +41,9 @@ if unshare --net true 2>/dev/null; then
     at_once=$(($(nproc) < 8 ? $(nproc) + 1 : 8))
 fi
 
+# Tests that run side by side have no network to install it from.
+[[ $mode == --sanitize ]] || tests/torch-python.sh >/dev/null
+
 case $mode in
 --all)
     deploy/install-deps.sh packages roots

@@ -1,5 +1,6 @@
 #include "client/comm/call.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -249,7 +250,11 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     if (operation <= 0 || operation >= OPERATION_END)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "operation is %d, which is no collective",
                          operation);
+    if (stated->timeout_ms < 0 || stated->timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "timeout_ms is %" PRId64 ": expected 0 to a year", stated->timeout_ms);
     *call = comm->blank_call;
+    call->timeout_ms = stated->timeout_ms != 0 ? stated->timeout_ms : comm->op_timeout_ms;
     call->operation = operation;
     call->header.operation = (uint8_t)operation;
     call->collective.shape.rank = (uint32_t)comm->mesh->rank;

@@ -14,6 +14,7 @@ struct call {
     converter *narrow;
     bool has_blocks; /* The input has one for each rank. */
     size_t output_count;
+    int64_t timeout_ms;
 };
 
 /* Room for two lists of starts, made on first need and then kept. */

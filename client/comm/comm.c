@@ -48,6 +48,19 @@ void comm_give_up(muster_comm *comm, const char *why)
     mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
+muster_status muster_comm_set_op_timeout(muster_comm *comm, int64_t timeout_ms, muster_error *error)
+{
+    if (comm == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "set the op timeout: the communicator is NULL");
+    if (timeout_ms < 1 || timeout_ms > LIMIT_DURATION_MS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "set the op timeout: timeout_ms is %" PRId64 ": expected 1 to a year",
+                         timeout_ms);
+    comm->op_timeout_ms = timeout_ms;
+    return MUSTER_OK;
+}
+
 void muster_comm_abort(muster_comm *comm, const char *message)
 {
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
@@ -91,7 +104,7 @@ void muster_comm_free(muster_comm *comm)
 {
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
         return;
-    if (requests_are_running(comm->requests))
+    if (comm->requests->running > 0)
         muster_comm_abort(comm, "it freed the communicator during a call");
     queue_free(comm->queue);
     post_free(comm->post);

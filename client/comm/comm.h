@@ -15,9 +15,12 @@ struct muster_comm {
     muster_node *node;
     struct topology topology;
     struct hosts hosts;
-    int64_t op_timeout_ms;
+    struct requests *requests;
     int64_t spin_ns;          /* How long a wait polls before it gives way to other threads, */
     _Atomic int64_t yield_ns; /* and before it sleeps. Messages may be under way when it is set. */
+
+    _Atomic int64_t op_timeout_ms; /* For calls that start now. Any thread may set it. */
+    struct post *post; /* NULL until the first message. It is made under the requests' mutex. */
 
     /* The calling thread's. */
     muster_reduction reductions[LIMIT_REDUCTIONS];
@@ -25,9 +28,7 @@ struct muster_comm {
     uint64_t call_count;
     uint64_t step;
     struct layout layout;
-    struct requests *requests; /* Each of these is NULL until it is first needed. */
-    struct queue *queue;
-    struct post *post;
+    struct queue *queue; /* NULL until the first collective is started. */
 
     /* The driving thread's: the queue's while a request is pending, and else the calling one's. */
     bool has_failed;
@@ -41,6 +42,14 @@ struct muster_comm {
  * program's own threads may ask its `interrupted` callback. */
 muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
                          bool may_interrupt);
+
+/* Runs a call on the program's thread for up to 100 ms. Returns false if it has not ended by then,
+ * and comm_drive_on must take it over. Otherwise *status is its outcome, as above. */
+bool comm_drive_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
+                        muster_status *status);
+
+/* Runs such a call to its end, on the queue's thread. */
+muster_status comm_drive_on(muster_comm *comm);
 
 /* comm.c: takes on the mesh's failure, passes it to the peers, and closes the links. */
 muster_status comm_fail(muster_comm *comm);

@@ -7,6 +7,7 @@
 #include "client/comm/request.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+#include "common/base/stopwatch.h"
 #include "common/base/text.h"
 
 enum {
@@ -15,13 +16,21 @@ enum {
         16, /* The clock costs as much as a short call, so a short call never reads it. */
 };
 
+/* Which thread drives a call. */
+enum driver {
+    DRIVER_PROGRAM,         /* To the end. It asks the program's `interrupted` callback. */
+    DRIVER_PROGRAM_BRIEFLY, /* Until the first tick. */
+    DRIVER_QUEUE,
+};
+
 /* Times are 0 until the clock has been read for them. */
 struct drive {
     muster_comm *comm;
     int64_t started_ns;
-    int64_t blocked_ns;
+    struct stopwatch blocked; /* Since the last progress. */
     int64_t tick_ns;
-    bool may_interrupt;
+    enum driver driver;
+    bool is_handed_over;
     bool is_spinning;
     bool has_reported;
     bool has_warned; /* The scheduler, that the op timeout is near. */
@@ -95,7 +104,7 @@ static void report(struct drive *drive, const struct awaited *awaited, size_t co
 static muster_status check_interrupt(const struct drive *drive)
 {
     muster_comm *comm = drive->comm;
-    if (!drive->may_interrupt || comm->has_failed ||
+    if (drive->driver != DRIVER_PROGRAM || comm->has_failed ||
         node_check_interrupt(comm->node, &comm->failure) == MUSTER_OK)
         return MUSTER_OK;
     /* The call is half done, so the others cannot go on either. */
@@ -123,7 +132,7 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
                 count > 0 ? (int32_t)awaited[0].peer : -1,
                 "rank %d made no progress for %s, waiting for", mesh->rank,
-                text_duration(comm->op_timeout_ms).text);
+                text_duration(comm->runner.call->timeout_ms).text);
     for (size_t i = 0; i < count; i++)
         error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
                      mesh->peers[awaited[i].peer].node_id);
@@ -136,10 +145,11 @@ static void complain_of_timeout(muster_comm *comm, const struct awaited *awaited
 /* Until the program waits for a request, it has a better use for the core than our polling. */
 static bool is_awaited(const struct drive *drive)
 {
-    return drive->may_interrupt || drive->comm->requests->is_program_waiting;
+    return drive->driver != DRIVER_QUEUE || drive->comm->requests->waiting_threads > 0;
 }
 
-/* The slow path: reads the clock, and may sleep. False once it has complained. */
+/* The slow path: reads the clock, and may sleep. False once it has complained, or has handed the
+ * call over. */
 static bool look_up(struct drive *drive, bool is_blocked)
 {
     muster_comm *comm = drive->comm;
@@ -148,9 +158,14 @@ static bool look_up(struct drive *drive, bool is_blocked)
         drive->started_ns = now_ns;
         drive->tick_ns = now_ns + TICK_NS;
     }
-    if (drive->blocked_ns == 0)
-        drive->blocked_ns = now_ns;
-    const int64_t blocked_for_ns = now_ns - drive->blocked_ns;
+    drive->is_handed_over = drive->driver == DRIVER_PROGRAM_BRIEFLY && now_ns >= drive->tick_ns;
+    if (drive->is_handed_over)
+        return false;
+    if (drive->blocked.read_ns == 0)
+        drive->blocked = stopwatch_start(now_ns);
+    const int64_t timeout_ms = comm->runner.call->timeout_ms;
+    const int64_t blocked_for_ns =
+        stopwatch_read_ns(&drive->blocked, now_ns, comm->node->is_job_suspended);
     drive->is_spinning = blocked_for_ns < comm->spin_ns;
 
     struct awaited awaited[WINDOW_TRANSFERS];
@@ -159,8 +174,7 @@ static bool look_up(struct drive *drive, bool is_blocked)
         drive->tick_ns = now_ns + TICK_NS;
         /* With every rank's call in hand before the first times out, the scheduler can tell who
          * holds them all up. */
-        const bool must_warn =
-            !drive->has_warned && blocked_for_ns / 1000000 >= comm->op_timeout_ms / 4;
+        const bool must_warn = !drive->has_warned && blocked_for_ns / 1000000 >= timeout_ms / 4;
         drive->has_warned |= must_warn;
         report(drive, awaited, count, must_warn);
         if (check_interrupt(drive) != MUSTER_OK)
@@ -169,7 +183,7 @@ static bool look_up(struct drive *drive, bool is_blocked)
     if (!is_blocked || drive->is_spinning)
         return true;
 
-    const int64_t left_ms = comm->op_timeout_ms - blocked_for_ns / 1000000;
+    const int64_t left_ms = timeout_ms - blocked_for_ns / 1000000;
     if (left_ms <= 0)
         complain_of_timeout(comm, awaited, count);
     else if (blocked_for_ns < comm->yield_ns && is_awaited(drive))
@@ -204,46 +218,77 @@ static void complain_of_fault(struct drive *drive, enum step step)
     }
 }
 
-muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
-                         bool may_interrupt)
+/* Leaves the large last field alone, which a short call never needs. */
+static void drive_init(struct drive *drive, muster_comm *comm, enum driver driver)
 {
+    drive->comm = comm;
+    drive->driver = driver;
+    drive->started_ns = drive->blocked.read_ns = drive->tick_ns = 0;
+    drive->is_spinning = comm->spin_ns > 0;
+    drive->is_handed_over = drive->has_reported = drive->has_warned = false;
+}
+
+static muster_status run_steps(struct drive *drive)
+{
+    muster_comm *comm = drive->comm;
+    enum step step;
+    for (unsigned steps = 1; (step = runner_step(&comm->runner)) != STEP_DONE; steps++) {
+        if (step > STEP_BLOCKED) {
+            complain_of_fault(drive, step);
+            break;
+        }
+        if (step == STEP_PROGRESS) {
+            drive->blocked.read_ns = 0;
+            drive->is_spinning = comm->spin_ns > 0;
+        } else if (drive->is_spinning) {
+            relax();
+        }
+        const bool must_wait = step == STEP_BLOCKED && !drive->is_spinning;
+        if ((must_wait || steps % STEPS_PER_LOOK == 0) &&
+            (comm->mesh->has_failed || !look_up(drive, step == STEP_BLOCKED)))
+            break;
+    }
+    const muster_status status =
+        step == STEP_DONE || drive->is_handed_over ? MUSTER_OK : await_verdict(drive);
+    if (drive->has_reported)
+        mesh_end_call(comm->mesh, TRAFFIC_COLLECTIVES);
+    return status;
+}
+
+static muster_status run_call(struct drive *drive, const struct call *call, uint64_t sequence)
+{
+    muster_comm *comm = drive->comm;
     if (comm->has_failed)
         return comm->failure.status;
     mesh_settle(comm->mesh);
     if (comm->mesh->has_failed)
         return comm_fail(comm);
+    if (runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header)))
+        return run_steps(drive);
+    comm_give_up(comm, "it ran out of memory");
+    return await_verdict(drive);
+}
 
+muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
+                         bool may_interrupt)
+{
     struct drive drive;
-    drive.comm = comm;
-    drive.may_interrupt = may_interrupt;
-    drive.started_ns = drive.blocked_ns = drive.tick_ns = 0;
-    drive.is_spinning = comm->spin_ns > 0;
-    drive.has_reported = drive.has_warned = false;
+    drive_init(&drive, comm, may_interrupt ? DRIVER_PROGRAM : DRIVER_QUEUE);
+    return run_call(&drive, call, sequence);
+}
 
-    if (!runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header))) {
-        comm_give_up(comm, "it ran out of memory");
-        return await_verdict(&drive);
-    }
+bool comm_drive_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
+                        muster_status *status)
+{
+    struct drive drive;
+    drive_init(&drive, comm, DRIVER_PROGRAM_BRIEFLY);
+    *status = run_call(&drive, call, sequence);
+    return !drive.is_handed_over;
+}
 
-    enum step step;
-    for (unsigned steps = 1; (step = runner_step(&comm->runner)) != STEP_DONE; steps++) {
-        if (step > STEP_BLOCKED) {
-            complain_of_fault(&drive, step);
-            break;
-        }
-        if (step == STEP_PROGRESS) {
-            drive.blocked_ns = 0;
-            drive.is_spinning = comm->spin_ns > 0;
-        } else if (drive.is_spinning) {
-            relax();
-        }
-        const bool must_wait = step == STEP_BLOCKED && !drive.is_spinning;
-        if ((must_wait || steps % STEPS_PER_LOOK == 0) &&
-            (comm->mesh->has_failed || !look_up(&drive, step == STEP_BLOCKED)))
-            break;
-    }
-    const muster_status status = step == STEP_DONE ? MUSTER_OK : await_verdict(&drive);
-    if (drive.has_reported)
-        mesh_end_call(comm->mesh, TRAFFIC_COLLECTIVES);
-    return status;
+muster_status comm_drive_on(muster_comm *comm)
+{
+    struct drive drive;
+    drive_init(&drive, comm, DRIVER_QUEUE);
+    return run_steps(&drive);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/comm/hosts.h"
+#include "client/comm/request.h"
 #include "client/node/options.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
@@ -142,8 +143,10 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is NULL",
                          node == NULL ? "the node" : "out");
     muster_comm *comm = calloc(1, sizeof *comm);
-    if (comm == NULL)
+    if (comm == NULL || (comm->requests = requests_new(comm)) == NULL) {
+        free(comm);
         return error_no_memory(error);
+    }
     comm->node = node;
 
     muster_status status = node_check_fork(node, error);
@@ -155,6 +158,7 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
                                                  parent != NULL ? parent->mesh : NULL},
                           &comm->mesh, error);
     if (status != MUSTER_OK) {
+        requests_free(comm->requests);
         free(comm);
         return status;
     }

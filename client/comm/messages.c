@@ -19,25 +19,23 @@ static muster_status check(const muster_comm *comm, const void *data, size_t cou
     return MUSTER_OK;
 }
 
-static muster_status start_from(muster_comm *comm, bool is_send, const void *data, size_t count,
-                                muster_dtype dtype, int32_t peer, int32_t tag, int32_t *source,
-                                muster_request **out, muster_error *error)
+/* `message` has its direction, its data, and where a receive's results go. */
+static muster_status start_message(muster_comm *comm, struct message message, size_t count,
+                                   muster_dtype dtype, int32_t peer, int32_t tag,
+                                   muster_request **out, muster_error *error)
 {
-    const char *verb = is_send ? "send" : "receive";
+    const char *verb = message.is_send ? "send" : "receive";
     if (out != NULL)
         *out = NULL;
     if (comm == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: an argument is NULL", verb);
-    const struct message message = {is_send,
-                                    (uint32_t)(source != NULL ? comm->mesh->size : peer),
-                                    {.count = count,
+    message.peer = (uint32_t)(message.source != NULL ? comm->mesh->size : peer);
+    message.header = (struct header){.count = count,
                                      .root = tag,
-                                     HEADER_TAGGED,
-                                     header_dtype(dtype),
-                                     .length = count * dtype_size(dtype)},
-                                    (uint8_t *)data,
-                                    source};
-    muster_status status = check(comm, data, count, dtype, peer, tag, error);
+                                     .operation = HEADER_TAGGED,
+                                     .dtype = header_dtype(dtype),
+                                     .length = count * dtype_size(dtype)};
+    muster_status status = check(comm, message.data, count, dtype, peer, tag, error);
     if (status == MUSTER_OK)
         status = post_start(comm, &message, out, error);
     return status == MUSTER_OK
@@ -49,15 +47,31 @@ static muster_status start(muster_comm *comm, bool is_send, const void *data, si
                            muster_dtype dtype, int32_t peer, int32_t tag, muster_request **out,
                            muster_error *error)
 {
-    return start_from(comm, is_send, data, count, dtype, peer, tag, NULL, out, error);
+    const struct message message = {.is_send = is_send, .data = (uint8_t *)data};
+    return start_message(comm, message, count, dtype, peer, tag, out, error);
 }
 
 muster_status muster_start_receive_any(muster_comm *comm, void *out, size_t count,
                                        muster_dtype dtype, int32_t tag, int32_t *from,
                                        muster_request **request, muster_error *error)
 {
-    return start_from(from != NULL ? comm : NULL, false, out, count, dtype, 0, tag, from, request,
-                      error);
+    const struct message message = {.data = out, .source = from};
+    return start_message(from != NULL ? comm : NULL, message, count, dtype, 0, tag, request, error);
+}
+
+muster_status muster_start_receive_up_to(muster_comm *comm, void *out, size_t count,
+                                         muster_dtype dtype, int32_t from, int32_t tag,
+                                         muster_received *received, muster_request **request,
+                                         muster_error *error)
+{
+    struct message message = {.data = out};
+    if (received != NULL) {
+        received->from = from;
+        message.source = from == -1 ? &received->from : NULL;
+        message.count = &received->count;
+    }
+    return start_message(received != NULL ? comm : NULL, message, count, dtype,
+                         from == -1 ? 0 : from, tag, request, error);
 }
 
 muster_status muster_start_send(muster_comm *comm, const void *in, size_t count, muster_dtype dtype,

@@ -29,7 +29,6 @@ struct post {
     struct waiting_call call;
     int64_t progress_ns;
     int64_t reported_ns;
-    int64_t unattended_ns; /* When the program was last seen not to be waiting for a message. */
 };
 
 static bool is_idle(const struct post *post)
@@ -88,11 +87,11 @@ static void note_wait(struct post *post, const struct peer *peer, struct link *l
     }
 }
 
-static bool holds_up_the_program(const struct post *post, const struct postbox *box)
+/* Whether the program is blocked on one of these, and has started nothing that we have not seen. */
+static bool holds_up_the_program(const struct post *post, const struct list *receives)
 {
-    const muster_request *awaited = post->comm->requests->awaited;
-    LIST_EACH (const muster_request, receive, &box->receives, in_runner) {
-        if (receive == awaited)
+    LIST_EACH (const muster_request, receive, receives, in_runner) {
+        if (receive->is_awaited)
             return !post->has_submitted;
     }
     return false;
@@ -111,7 +110,7 @@ static bool step_lane(struct post *post, struct postbox *box, enum lane lane)
 
     /* The receive that would clear a jam cannot be started while the program waits behind it. */
     const bool is_jammed = lane == LANE_INCOMING && step == STEP_BLOCKED && postbox_is_jammed(box);
-    if (is_jammed && holds_up_the_program(post, box))
+    if (is_jammed && holds_up_the_program(post, &box->receives))
         step = STEP_MISMATCH;
     if (step == STEP_HANG_UP)
         post->call.peer_count = 0;
@@ -184,14 +183,15 @@ static bool step_all(struct post *post)
     return listen_to_all(post) || has_moved;
 }
 
-static void complain_of_timeout(const struct post *post, int32_t rank, bool is_send)
+static void complain_of_timeout(const struct post *post, const struct message *message)
 {
     struct mesh *mesh = post->comm->mesh;
+    const int32_t rank = (int32_t)message->peer;
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
                 rank < mesh->size ? rank : -1,
                 "rank %d made no progress for %s in a %s, waiting for ", mesh->rank,
-                text_duration(post->comm->op_timeout_ms).text, is_send ? "send" : "receive");
+                text_duration(message->timeout_ms).text, message->is_send ? "send" : "receive");
     if (rank < mesh->size)
         error_append(&error, "rank %d (node %s)", rank, mesh->peers[rank].node_id);
     else
@@ -199,14 +199,27 @@ static void complain_of_timeout(const struct post *post, int32_t rank, bool is_s
     mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
-static bool is_waiting_in_vain(const struct post *post)
+/* A receive may be started long before its message is due, so only a wait can time out. Copies the
+ * message whose wait has, if there is one. */
+static bool find_overdue(const struct post *post, int64_t now_ns, struct message *out)
 {
-    const muster_request *awaited = post->comm->requests->awaited;
-    LIST_EACH (const muster_request, receive, &post->open_receives, in_runner) {
-        if (receive == awaited)
-            return !post->may_hear_more && !post->has_submitted;
+    struct requests *requests = post->comm->requests;
+    bool is_found = false;
+    pthread_mutex_lock(&requests->mutex);
+    LIST_EACH (muster_request, request, &requests->awaited_messages, in_awaited) {
+        struct message *message = &request->message;
+        if (message->progress_ns != post->progress_ns)
+            message->waited = stopwatch_start(now_ns);
+        message->progress_ns = post->progress_ns;
+        const int64_t waited_ns =
+            stopwatch_read_ns(&message->waited, now_ns, post->comm->node->is_job_suspended);
+        if (!request->has_ended && waited_ns / 1000000 >= message->timeout_ms) {
+            *out = *message;
+            is_found = true;
+        }
     }
-    return false;
+    pthread_mutex_unlock(&requests->mutex);
+    return is_found;
 }
 
 static void complain_of_solitude(struct mesh *mesh)
@@ -224,15 +237,10 @@ static void rest(struct post *post)
     const int64_t now_ns = clock_now_ns();
     const int64_t blocked_ns = now_ns - post->progress_ns;
     const bool is_waiting = post->awaited_count > 0 || post->open_receives.count > 0;
-    /* A receive may be started long before its message is due. Only a wait can time out. */
-    const int32_t to = comm->requests->awaited_to;
-    const int32_t from = comm->requests->awaited_from;
-    if (to < 0 && from < 0)
-        post->unattended_ns = now_ns;
-    if (is_waiting &&
-        (now_ns - MAX(post->progress_ns, post->unattended_ns)) / 1000000 >= comm->op_timeout_ms) {
-        complain_of_timeout(post, MAX(to, from), to > from);
-    } else if (is_waiting_in_vain(post)) {
+    struct message overdue;
+    if (is_waiting && find_overdue(post, now_ns, &overdue)) {
+        complain_of_timeout(post, &overdue);
+    } else if (!post->may_hear_more && holds_up_the_program(post, &post->open_receives)) {
         complain_of_solitude(comm->mesh);
     } else if (blocked_ns < comm->yield_ns) {
         sched_yield();
@@ -312,16 +320,24 @@ muster_status post_start(muster_comm *comm, const struct message *message, muste
                            "rank %d (node %s) is control-only", peer->rank, peer->node_id);
     muster_request *request;
     muster_status status = request_take(comm, &request, error);
-    if (status == MUSTER_OK && comm->post == NULL && (status = post_new(comm, error)) != MUSTER_OK)
-        request_give_back(request);
     if (status != MUSTER_OK)
         return status;
 
     request->message = *message;
+    request->message.timeout_ms = comm->op_timeout_ms;
     pthread_mutex_lock(&comm->requests->mutex);
-    list_append(&comm->post->submitted, &request->in_runner, request);
-    comm->post->has_submitted = true;
+    if (comm->post == NULL)
+        status = post_new(comm, error);
+    struct post *post = comm->post;
+    if (post != NULL) {
+        list_append(&post->submitted, &request->in_runner, request);
+        post->has_submitted = true;
+    }
     pthread_mutex_unlock(&comm->requests->mutex);
+    if (post == NULL) {
+        request_give_back(request);
+        return status;
+    }
     descriptor_bell_ring(comm->mesh->bells[TRAFFIC_MESSAGES]);
     *out = request;
     return MUSTER_OK;

@@ -15,17 +15,28 @@ struct early {
     uint8_t data[];
 };
 
+/* On a match, it also tells a receive with room to spare how much is coming. */
 static enum step check_match(const struct postbox *box, const struct header *sent,
                              const muster_request *receive, muster_error *error)
 {
-    const struct header *expected = &receive->message.header;
-    if (memcmp(sent, expected, sizeof *sent) == 0)
+    const struct message *message = &receive->message;
+    const struct header *expected = &message->header;
+    struct header fitting = *expected;
+    if (message->count != NULL && sent->count < expected->count) {
+        fitting.count = sent->count;
+        fitting.length = sent->count * (expected->length / expected->count);
+    }
+    if (memcmp(sent, &fitting, sizeof *sent) == 0) {
+        if (message->count != NULL)
+            *message->count = sent->count;
         return STEP_PROGRESS;
+    }
     error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, box->peer_rank,
                 "ranks disagree on the %s of a message with tag %d: rank %d sent %" PRIu64
-                " of %s, rank %d expected %" PRIu64 " of %s",
+                " of %s, rank %d expected %s%" PRIu64 " of %s",
                 sent->dtype != expected->dtype ? "dtype" : "count", sent->root, box->peer_rank,
-                sent->count, header_arguments(sent).dtype, box->own_rank, expected->count,
+                sent->count, header_arguments(sent).dtype, box->own_rank,
+                message->count != NULL ? "at most " : "", expected->count,
                 header_arguments(expected).dtype);
     return STEP_MISMATCH;
 }

@@ -31,7 +31,10 @@ static void *run_requests(void *context)
     struct queue *queue = context;
     for (muster_request *request; (request = await_work(queue)) != NULL;) {
         muster_error error = {0};
-        if (comm_drive(queue->comm, &request->call, request->sequence, false) != MUSTER_OK)
+        const muster_status status =
+            request->has_begun ? comm_drive_on(queue->comm)
+                               : comm_drive(queue->comm, &request->call, request->sequence, false);
+        if (status != MUSTER_OK)
             error = queue->comm->failure;
         pthread_mutex_lock(queue->mutex);
         list_remove(&request->in_runner);
@@ -90,7 +93,7 @@ void queue_free(struct queue *queue)
     free(queue);
 }
 
-static muster_status enqueue(muster_comm *comm, const muster_collective *collective,
+static muster_status enqueue(muster_comm *comm, const muster_collective *collective, bool is_inline,
                              muster_request *request, muster_error *error)
 {
     muster_status status = comm->queue == NULL ? queue_new(comm, error) : MUSTER_OK;
@@ -102,6 +105,12 @@ static muster_status enqueue(muster_comm *comm, const muster_collective *collect
         return status;
 
     struct queue *queue = comm->queue;
+    request->has_begun = is_inline && !queue_is_busy(queue);
+    if (request->has_begun &&
+        comm_drive_briefly(comm, &request->call, request->sequence, &status)) {
+        request_end(request, status != MUSTER_OK ? &comm->failure : NULL);
+        return MUSTER_OK;
+    }
     pthread_mutex_lock(queue->mutex);
     list_append(&queue->pending, &request->in_runner, request);
     queue->is_idle = false;
@@ -110,8 +119,8 @@ static muster_status enqueue(muster_comm *comm, const muster_collective *collect
     return MUSTER_OK;
 }
 
-muster_status muster_start(muster_comm *comm, const muster_collective *stated, muster_request **out,
-                           muster_error *error)
+static muster_status start(muster_comm *comm, const muster_collective *stated, bool is_inline,
+                           muster_request **out, muster_error *error)
 {
     if (out != NULL)
         *out = NULL;
@@ -128,10 +137,22 @@ muster_status muster_start(muster_comm *comm, const muster_collective *stated, m
     if (status == MUSTER_OK)
         status = request_take(comm, &request, error);
     if (status == MUSTER_OK)
-        status = enqueue(comm, &collective, request, error);
+        status = enqueue(comm, &collective, is_inline, request, error);
     if (status == MUSTER_OK)
         *out = request;
     else if (request != NULL)
         request_give_back(request);
     return comm_name_call(comm, collective.operation, sequence, status, error);
+}
+
+muster_status muster_start(muster_comm *comm, const muster_collective *collective,
+                           muster_request **out, muster_error *error)
+{
+    return start(comm, collective, false, out, error);
+}
+
+muster_status muster_start_inline(muster_comm *comm, const muster_collective *collective,
+                                  muster_request **out, muster_error *error)
+{
+    return start(comm, collective, true, out, error);
 }

@@ -5,12 +5,11 @@
 #include "common/base/clock.h"
 #include "common/base/thread.h"
 
-static struct requests *requests_new(muster_comm *comm)
+struct requests *requests_new(muster_comm *comm)
 {
     struct requests *requests = calloc(1, sizeof *requests);
     if (requests != NULL) {
         requests->comm = comm;
-        requests->awaited_to = requests->awaited_from = -1;
         pthread_mutex_init(&requests->mutex, NULL);
         thread_condition_init(&requests->has_ended);
     }
@@ -19,8 +18,6 @@ static struct requests *requests_new(muster_comm *comm)
 
 void requests_free(struct requests *requests)
 {
-    if (requests == NULL)
-        return;
     muster_request *request;
     while ((request = list_pop(&requests->taken)) != NULL ||
            (request = list_pop(&requests->spare)) != NULL) {
@@ -32,18 +29,11 @@ void requests_free(struct requests *requests)
     free(requests);
 }
 
-bool requests_are_running(const struct requests *requests)
-{
-    return requests != NULL && requests->running > 0;
-}
-
 muster_status request_take(muster_comm *comm, muster_request **out, muster_error *error)
 {
     const muster_status status = node_check_fork(comm->node, error);
     if (status != MUSTER_OK)
         return status;
-    if (comm->requests == NULL && (comm->requests = requests_new(comm)) == NULL)
-        return error_no_memory(error);
 
     struct requests *requests = comm->requests;
     pthread_mutex_lock(&requests->mutex);
@@ -63,6 +53,7 @@ muster_status request_take(muster_comm *comm, muster_request **out, muster_error
     request->requests = requests;
     request->sequence = 0;
     request->has_ended = false;
+    request->ended = NULL;
     requests->running++;
     *out = request;
     return MUSTER_OK;
@@ -86,6 +77,9 @@ void request_end(muster_request *request, const muster_error *error)
     pthread_mutex_lock(&requests->mutex);
     requests->running--;
     request->has_ended = true;
+    /* Releasing the request takes the mutex, so its wait cannot return before this has. */
+    if (request->ended != NULL)
+        request->ended(request->ended_context);
     pthread_cond_broadcast(&requests->has_ended);
     pthread_mutex_unlock(&requests->mutex);
 }
@@ -94,7 +88,7 @@ muster_status requests_await(struct requests *requests, const atomic_bool *flag,
                              muster_error *error)
 {
     muster_status status = MUSTER_OK;
-    requests->is_program_waiting = true;
+    requests->waiting_threads++;
     while (!*flag) {
         const int64_t poll_ms = clock_now_ms() + INTERRUPT_POLL_MS;
         pthread_mutex_lock(&requests->mutex);
@@ -105,7 +99,7 @@ muster_status requests_await(struct requests *requests, const atomic_bool *flag,
             (status = node_check_interrupt(requests->comm->node, error)) != MUSTER_OK)
             muster_comm_abort(requests->comm, "its call was interrupted");
     }
-    requests->is_program_waiting = false;
+    requests->waiting_threads--;
     return status;
 }
 
@@ -115,18 +109,37 @@ int muster_request_test(const muster_request *request)
            node_check_fork(request->requests->comm->node, NULL) != MUSTER_OK;
 }
 
-static muster_status await_request(muster_request *request, muster_error *error)
+void muster_request_on_end(muster_request *request, void (*ended)(void *context), void *context)
+{
+    if (request == NULL)
+        return;
+    struct requests *requests = request->requests;
+    /* In a forked child, every request counts as ended, and the mutex may be held for ever. */
+    bool has_ended = muster_request_test(request);
+    if (!has_ended) {
+        pthread_mutex_lock(&requests->mutex);
+        has_ended = request->has_ended;
+        request->ended = ended;
+        request->ended_context = context;
+        pthread_mutex_unlock(&requests->mutex);
+    }
+    if (has_ended && ended != NULL)
+        ended(context);
+}
+
+/* A message's op timeout runs only while it is in the list of those that are awaited. */
+static muster_status await_message(muster_request *request, muster_error *error)
 {
     struct requests *requests = request->requests;
-    atomic_int *awaited =
-        request->message.is_send ? &requests->awaited_to : &requests->awaited_from;
-    if (request->sequence == 0)
-        *awaited = (int)request->message.peer;
-    requests->awaited = request;
+    pthread_mutex_lock(&requests->mutex);
+    list_append(&requests->awaited_messages, &request->in_awaited, request);
+    request->is_awaited = true;
+    pthread_mutex_unlock(&requests->mutex);
     const muster_status status = requests_await(requests, &request->has_ended, error);
-    requests->awaited = NULL;
-    if (request->sequence == 0)
-        *awaited = -1;
+    pthread_mutex_lock(&requests->mutex);
+    list_remove(&request->in_awaited);
+    request->is_awaited = false;
+    pthread_mutex_unlock(&requests->mutex);
     return status;
 }
 
@@ -141,7 +154,9 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
 
     const struct message *message = &request->message;
     if (!request->has_ended)
-        status = await_request(request, error);
+        status = request->sequence == 0
+                     ? await_message(request, error)
+                     : requests_await(comm->requests, &request->has_ended, error);
     if (status == MUSTER_OK && request->error.status != MUSTER_OK) {
         status = error_copy(error, &request->error);
         comm->mesh->has_shown_failure = true;

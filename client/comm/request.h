@@ -2,9 +2,11 @@
  * collectives, and post.c those that are tagged messages. */
 #pragma once
 
+#include <muster/message.h>
 #include <pthread.h>
 
 #include "client/comm/comm.h"
+#include "common/base/stopwatch.h"
 
 struct message {
     bool is_send;
@@ -12,19 +14,29 @@ struct message {
     struct header header;
     uint8_t *data;
     int32_t *source; /* Set for a receive from any rank, whose peer is then the size. */
+    size_t *count;   /* Set for a receive that takes a shorter message too, and gets its count. */
     uint64_t turn;   /* Rises with each that is started. */
+    int64_t timeout_ms;
+    /* For the messages' thread: how long a wait for this has lasted since `progress_ns`. */
+    struct stopwatch waited;
+    int64_t progress_ns;
 };
 
 struct muster_request {
     struct requests *requests;
     struct list_entry in_requests;
     struct list_entry in_runner; /* In a list of whoever runs it. */
-    uint64_t sequence;           /* Of a collective; 0 for a message. */
+    struct list_entry in_awaited;
+    uint64_t sequence; /* Of a collective; 0 for a message. */
+    bool has_begun;    /* The program's thread has run the first part of the collective. */
     struct call call;
     struct layout layout;
     struct message message;
     muster_error error;
     atomic_bool has_ended;
+    atomic_bool is_awaited;       /* A thread of the program is blocked on it. */
+    void (*ended)(void *context); /* Under the requests' mutex, as is its context. */
+    void *ended_context;
 };
 
 struct requests {
@@ -34,12 +46,12 @@ struct requests {
     struct list taken;
     struct list spare; /* Kept, so that the steady state allocates nothing. */
     atomic_int running;
-    /* The rank in the send, and in the receive, that the program is blocked on; or -1. */
-    atomic_int awaited_to;
-    atomic_int awaited_from;
-    atomic_bool is_program_waiting;        /* For any request. */
-    const muster_request *_Atomic awaited; /* To compare with, not to read. */
+    struct list awaited_messages; /* Those that threads of the program are blocked on. */
+    atomic_int waiting_threads;   /* The program's, for any request. */
 };
+
+/* NULL if memory ran out. */
+struct requests *requests_new(muster_comm *comm);
 
 /* On the calling thread. A request that is not handed to a runner must be given back. */
 muster_status request_take(muster_comm *comm, muster_request **out, muster_error *error);
@@ -53,6 +65,5 @@ void request_end(muster_request *request, const muster_error *error);
 muster_status requests_await(struct requests *requests, const atomic_bool *flag,
                              muster_error *error);
 
-/* Both accept NULL. The runners must have stopped before the requests are freed. */
-bool requests_are_running(const struct requests *requests);
+/* The runners must have stopped first. */
 void requests_free(struct requests *requests);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "common/base/clock.h"
+#include "common/base/stopwatch.h"
 #include "common/base/text.h"
 
 enum {
@@ -126,20 +127,21 @@ muster_status device_give_up(const struct device *device, const muster_error *ca
 muster_status device_await(const struct device *device, const struct device_wait *wait,
                            muster_error *error)
 {
-    const int64_t start_ns = clock_now_ns();
-    int64_t poll_ms = INTERRUPT_POLL_MS;
+    struct stopwatch watch = stopwatch_start(clock_now_ns());
+    int64_t poll_ms = watch.read_ns / 1000000 + INTERRUPT_POLL_MS;
     for (;;) {
         bool is_over = false;
         muster_error cause;
         muster_status status = wait->probe(wait->context, &is_over, &cause);
-        const int64_t waited_ns = clock_now_ns() - start_ns;
+        const int64_t waited_ns =
+            stopwatch_read_ns(&watch, clock_now_ns(), device->comm->node->is_job_suspended);
         const int64_t waited_ms = waited_ns / 1000000;
         if (status == MUSTER_OK && is_over)
             return MUSTER_OK;
         if (device_check_comm(device, error) != MUSTER_OK)
             return device->comm->mesh->failure.status;
-        if (status == MUSTER_OK && waited_ms >= poll_ms) {
-            poll_ms = waited_ms + INTERRUPT_POLL_MS;
+        if (status == MUSTER_OK && watch.read_ns / 1000000 >= poll_ms) {
+            poll_ms = watch.read_ns / 1000000 + INTERRUPT_POLL_MS;
             status = node_check_interrupt(device->comm->node, &cause);
         }
         if (status == MUSTER_OK && waited_ms >= wait->timeout_ms)

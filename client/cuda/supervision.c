@@ -30,18 +30,20 @@ static void note_result(struct supervision *self, unsigned result, const char *w
  * that has failed ends too, and by then its error is there. */
 static bool review(struct supervision *self)
 {
-    const int64_t timeout_ms = self->device->comm->op_timeout_ms;
+    const bool is_held = self->device->comm->node->is_job_suspended;
     for (bool is_over = true; is_over && is_sound(self) && self->ended < self->queued;) {
         device_query_event(self->device, self->events[self->ended % LIMIT_NCCL_CALLS], &is_over,
                            &self->trouble);
         self->ended += is_over;
         if (is_over)
-            self->progress_ms = clock_now_ms();
-        else if (is_sound(self) && clock_now_ms() - self->progress_ms >= timeout_ms)
+            self->stalled = stopwatch_start(clock_now_ns());
+        else if (is_sound(self) &&
+                 stopwatch_read_ns(&self->stalled, clock_now_ns(), is_held) / 1000000 >=
+                     self->timeout_ms)
             error_blame(&self->trouble, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                         "no NCCL call has ended for %s: some rank has not made it, or has made "
                         "another",
-                        text_duration(timeout_ms).text);
+                        text_duration(self->timeout_ms).text);
     }
     unsigned state = NCCL_IN_PROGRESS;
     if (is_sound(self))
@@ -164,16 +166,19 @@ static unsigned launch(const struct supervision *self, const struct device_call 
 }
 
 /* Behind a stuck call, a stream can fill up and block. So the watcher must be free to abort. */
-static muster_status mark_call(struct supervision *self, cuda_stream stream, muster_error *error)
+static muster_status mark_call(struct supervision *self, const struct device_call *call,
+                               muster_error *error)
 {
     const struct driver *driver = &self->device->driver;
     cuda_event *event = &self->events[self->queued % LIMIT_NCCL_CALLS];
     unsigned result = *event == NULL ? driver->make_event(event, DRIVER_EVENT_NO_TIMING) : 0;
     if (result == 0)
-        result = driver->record_event(*event, stream);
+        result = driver->record_event(*event, call->stream);
     pthread_mutex_lock(&self->mutex);
     if (self->ended == self->queued)
-        self->progress_ms = clock_now_ms();
+        self->stalled = stopwatch_start(clock_now_ns());
+    self->timeout_ms = call->collective.timeout_ms != 0 ? call->collective.timeout_ms
+                                                        : self->device->comm->op_timeout_ms;
     self->queued += result == 0;
     pthread_mutex_unlock(&self->mutex);
     muster_error cause;
@@ -210,7 +215,7 @@ muster_status supervision_run(struct supervision *self, const struct device_call
     pthread_mutex_unlock(&self->mutex);
     /* Until then, the call is not on the stream. */
     status = await_nccl(self, "NCCL's launch", self->device->comm->op_timeout_ms, error);
-    return status == MUSTER_OK ? mark_call(self, call->stream, error) : status;
+    return status == MUSTER_OK ? mark_call(self, call, error) : status;
 }
 
 /* A rank that aborts lets the others' calls end too, with stale data. So a call is good only once

@@ -7,6 +7,7 @@
 
 #include "client/cuda/device.h"
 #include "client/cuda/nccl.h"
+#include "common/base/stopwatch.h"
 
 /* Zero it, set the device, and load NCCL. */
 struct supervision {
@@ -28,7 +29,8 @@ struct supervision {
     cuda_event events[LIMIT_NCCL_CALLS];
     uint64_t queued;
     uint64_t ended;
-    int64_t progress_ms;
+    struct stopwatch stalled; /* Since a call last ended, or the first was queued. */
+    int64_t timeout_ms;       /* That of the latest call. */
 };
 
 /* Every failure of these sticks to the communicator. */

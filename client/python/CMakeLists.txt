@@ -15,9 +15,9 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 Python_add_library(muster_python MODULE WITH_SOABI
   native/arrays.c native/batch.c native/borrowed.c native/collectives.c native/comm.c
-  native/cuda.c native/federated.c native/handle.c native/messages.c native/models.c
-  native/module.c native/node.c native/parameters.c native/reduction.c native/request.c
-  native/services.c)
+  native/cuda.c native/exit.c native/federated.c native/handle.c native/messages.c
+  native/models.c native/module.c native/node.c native/parameters.c native/reduction.c
+  native/request.c native/services.c)
 target_link_libraries(muster_python PRIVATE muster::muster)
 add_dependencies(muster_python muster_cli musterd)
 set_target_properties(muster_python PROPERTIES

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import signal
+import time
 
 import pytest
 from harness import BUILD, MUSTER, PATIENCE, ROOT, plain_build_only, run, succeed
@@ -90,6 +91,50 @@ def test_an_exception_that_leaves_a_nodes_block_reaches_the_others(python):
     """)
     errors = launch(2, *python, *program, status=1).stderr
     assert re.search("PeerAbortedError: .*KeyError: 'misspelt'", errors)
+
+
+@pytest.mark.parametrize("block", ["with muster.join() as node:", "for node in [muster.join()]:"])
+def test_an_exception_is_the_jobs_first_cause(cluster, python, block):
+    program = script(f"""
+        import muster
+        {block}
+            world = node.world()
+            world.barrier()
+            try:
+                world.barrier() if world.rank == 0 else {{}}["misspelt"]
+            except muster.MusterError as error:
+                raise OSError("a victim's own words") from error
+    """)
+    ranks = [cluster.node(*python, *program, workers=2, rank=i) for i in range(2)]
+    assert [rank.wait(PATIENCE) for rank in ranks] == [1, 1]
+    cause = cluster.job()["firstCause"]
+    assert (cause["rank"], "KeyError: 'misspelt'" in cause["message"]) == (1, True), cause
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    "wait",
+    ["world.barrier()", "world.receive(bytearray(1), 1)", "world.start.barrier().wait(3)"],
+)
+def test_time_in_which_a_rank_is_stopped_counts_against_no_timeout(cluster, python, wait):
+    program = script(f"""
+        import muster, sys, threading
+        with muster.join(op_timeout=3) as node, node.world() as world:
+            if world.rank == 0:
+                threading.Timer(0.3, print, ["waiting"]).start()
+                {wait}
+            else:
+                sys.stdin.readline()
+                world.send(b"x", 0) if "receive" in {wait!r} else world.barrier()
+    """)
+    waiter, other = (cluster.node(*python, *program, workers=2, rank=i) for i in range(2))
+    assert waiter.line() == "waiting"
+    waiter.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    waiter.send_signal(signal.SIGCONT)
+    time.sleep(0.3)
+    other.tell("")
+    assert [waiter.wait(PATIENCE), other.wait(PATIENCE)] == [0, 0], waiter.logged()
 
 
 def test_python_and_c_ranks_work_together_and_a_death_is_named(cluster, python):

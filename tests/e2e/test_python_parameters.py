@@ -156,11 +156,14 @@ def test_wrong_calls_are_named_and_change_nothing(job):
             "include -1": lambda: p.look_up("t", [3, -1]),
             "10": lambda: p.set_rows("t", [10], row),
             "out has shape (2, 2)": lambda: p.look_up("t", [0], one),
-            "strided or read-only": lambda: p.pull({"w": one.T}),
+            "read-only": lambda: p.pull({"w": np.broadcast_to(np.float32(1), one.shape)}),
             "which is 5": lambda: p.pull(5),
         }.items():
             message = raised(muster.InvalidArgumentError, call)
             assert words in message, message
+        strided = np.full_like(one, 7).T
+        assert p.pull({"w": strided})["w"] is strided
+        assert np.array_equal(strided, p.pull()["w"])
         assert 'no dense tensor "t"' in raised(muster.NotFoundError, lambda: p.pull("t"))
         assert 'no table "w"' in raised(muster.NotFoundError, lambda: p.look_up("w", [0]))
         raised(muster.AlreadyExistsError, lambda: p.init_dense("w", row, SGD(1)))

@@ -114,6 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct script script = {{&ops}, bytes, size - CHOICES, data[3] + 1U};
     struct mesh mesh = {.size = 2};
     muster_comm comm = {&mesh, &node, {2, 1}, .runner.executor = {link_to, &script}};
+    comm.requests = requests_new(&comm);
 
     /* Buffers are no larger than the call may use, so that the sanitizer sees any excess. */
     const muster_operation operation = data[0] % OPERATION_END;

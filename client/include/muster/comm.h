@@ -1,6 +1,7 @@
 /* A communicator: the data plane of one generation of a group. Its members never change.
  *
- * One thread makes calls on a communicator at a time. Different communicators, of one node too, may
+ * One thread makes collectives on a communicator at a time, while any may start messages and wait
+ * for requests. Different communicators, of one node too, may
  * be formed and used from different threads at once. */
 #ifndef MUSTER_COMM_H
 #define MUSTER_COMM_H
@@ -115,6 +116,10 @@ MUSTER_API muster_status muster_comm_link(const muster_comm *comm, int32_t rank,
 MUSTER_API int32_t muster_comm_task_count(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_rank(const muster_comm *comm);
 MUSTER_API int32_t muster_comm_size(const muster_comm *comm);
+
+/* Sets the op timeout of the calls that this member starts from now on. Any thread may call it. */
+MUSTER_API muster_status muster_comm_set_op_timeout(muster_comm *comm, int64_t timeout_ms,
+                                                    muster_error *error);
 
 /* Fails the communicator on every member, but not the job. Their calls, running or later, end with
  * MUSTER_ABORTED and this message, unless an earlier cause was there first. Any thread may call it,

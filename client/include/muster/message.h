@@ -35,6 +35,19 @@ MUSTER_API muster_status muster_start_receive_any(muster_comm *comm, void *out, 
                                                   muster_dtype dtype, int32_t tag, int32_t *from,
                                                   muster_request **request, muster_error *error);
 
+/* What a receive with room to spare has taken. */
+typedef struct muster_received {
+    int32_t from;
+    size_t count;
+} muster_received;
+
+/* Takes a message of at most `count` elements, and leaves the rest of `out` as it was. `from` is -1
+ * for any rank. It fills *received before it ends. */
+MUSTER_API muster_status muster_start_receive_up_to(muster_comm *comm, void *out, size_t count,
+                                                    muster_dtype dtype, int32_t from, int32_t tag,
+                                                    muster_received *received,
+                                                    muster_request **request, muster_error *error);
+
 /* Both at once, so that a permutation of any size cannot block. A rank of -1 leaves that half out.
  * The buffers may not overlap. */
 MUSTER_API muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,

@@ -21,6 +21,7 @@ typedef struct muster_collective {
     size_t count;
     const size_t *in_counts;  /* For MUSTER_REDUCE_SCATTERV and MUSTER_ALLTOALLV. */
     const size_t *out_counts; /* For MUSTER_ALLGATHERV and MUSTER_ALLTOALLV. */
+    int64_t timeout_ms;       /* If not 0, the op timeout of this call alone. */
 } muster_collective;
 
 /* Checks the arguments and queues the call. The struct and its lists of counts are copied; the
@@ -29,12 +30,27 @@ typedef struct muster_collective {
 MUSTER_API muster_status muster_start(muster_comm *comm, const muster_collective *collective,
                                       muster_request **out, muster_error *error);
 
+/* The same, for a caller that will wait for the request straight away. If no earlier request is
+ * running, the call begins on the caller's thread, which spares a short call two thread switches.
+ * After 100 ms the communicator's thread takes it over, and this returns. It does not ask the
+ * node's `interrupted` callback. */
+MUSTER_API muster_status muster_start_inline(muster_comm *comm, const muster_collective *collective,
+                                             muster_request **out, muster_error *error);
+
 /* The same call, but blocking, and on the caller's thread. */
 MUSTER_API muster_status muster_run(muster_comm *comm, const muster_collective *collective,
                                     muster_error *error);
 
 /* Whether the request has ended, well or badly. It never blocks. Non-zero for NULL. */
 MUSTER_API int muster_request_test(const muster_request *request);
+
+/* Has `ended` called once when the request has ended, well or badly: on a thread of the library's,
+ * or before this returns if it has ended already. The function must be brief and must not call the
+ * library; it would typically wake another thread. It has returned by the time that the request's
+ * wait, or muster_comm_free, does. A request has one callback, so a second replaces the first.
+ * Accepts a NULL request. */
+MUSTER_API void muster_request_on_end(muster_request *request, void (*ended)(void *context),
+                                      void *context);
 
 /* Waits for the end, gives the call's outcome, and releases the request. Call it once for each
  * request, in any order, from any one thread. Freeing the communicator first aborts it if a request

@@ -1,5 +1,4 @@
-/* Reading what a buffer holds. Nothing is ever copied: what cannot be used as it lies is refused.
- */
+/* Reading what a buffer holds. Only a strided one is copied. */
 #include "native.h"
 
 const char *const dtype_names[] = {"",    "i8",  "u8",   "i16", "u16", "i32",         "u32", "i64",
@@ -66,7 +65,8 @@ static bool read_format(struct array *array, const char *name)
         return refuse("%s holds Python objects, which are never sent; encode them first", name);
     if (format[0] != '\0' && strchr("<>!", format[0]) != NULL)
         return refuse("%s is not in this machine's byte order", name);
-    *array = (struct array){array->view, MUSTER_U8, .parts = Py_MAX(size, 1), .kind = 'x'};
+    *array = (struct array){array->view, array->strided, MUSTER_U8, .parts = Py_MAX(size, 1),
+                            .kind = 'x'};
     return true;
 }
 
@@ -85,6 +85,23 @@ static bool refuse_object(PyObject *object, const char *name)
     return false;
 }
 
+/* Moves the view to a contiguous copy. NumPy makes that far faster than the buffer protocol. */
+static bool view_copy(struct array *array, PyObject *object, bool is_written)
+{
+    PyBuffer_Release(&array->view);
+    PyObject *values = PyImport_ImportModule("muster._values");
+    PyObject *strided =
+        values != NULL ? PyObject_CallMethod(values, "as_array", "(O)", object) : NULL;
+    PyObject *copy = strided != NULL ? PyObject_CallMethod(strided, "copy", "s", "C") : NULL;
+    const bool has_view = copy != NULL && PyObject_GetBuffer(copy, &array->view, PyBUF_FULL) == 0;
+    if (has_view && is_written)
+        array->strided = Py_NewRef(strided);
+    Py_XDECREF(copy);
+    Py_XDECREF(strided);
+    Py_XDECREF(values);
+    return has_view;
+}
+
 bool array_take(struct array *array, PyObject *object, const char *name, bool is_written,
                 PyObject *dtype)
 {
@@ -94,10 +111,8 @@ bool array_take(struct array *array, PyObject *object, const char *name, bool is
     }
     if (is_written && array->view.readonly)
         return refuse("%s is read-only, but the call writes to it", name);
-    if (!PyBuffer_IsContiguous(&array->view, 'C'))
-        return refuse("%s is strided or in Fortran order; numpy.ascontiguousarray makes a copy "
-                      "that is not",
-                      name);
+    if (!PyBuffer_IsContiguous(&array->view, 'C') && !view_copy(array, object, is_written))
+        return false;
     if (!read_format(array, name))
         return false;
     if (dtype != Py_None) {
@@ -116,6 +131,17 @@ bool array_take(struct array *array, PyObject *object, const char *name, bool is
 
 void array_release(struct array *array)
 {
+    PyObject *strided = array->strided;
+    array->strided = NULL;
+    if (strided != NULL) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        /* No Python code runs here, so no signal handler can cut the copy short. */
+        if (PyObject_SetItem(strided, Py_Ellipsis, array->view.obj) != 0)
+            PyErr_WriteUnraisable(strided);
+        Py_DECREF(strided);
+        PyErr_Restore(type, value, traceback);
+    }
     PyBuffer_Release(&array->view);
 }
 

@@ -43,8 +43,15 @@ enum {
     DATA_COUNTS,
     OUT_COUNTS,
     DTYPE,
-    IS_STARTED,
+    MODE,
+    TIMEOUT_MS, /* 0 for the communicator's. */
     ARGUMENT_COUNT
+};
+
+enum mode {
+    MODE_BLOCKING,
+    MODE_STARTED,
+    MODE_INLINE /* It gives a request only if the call has not ended. */
 };
 
 struct call {
@@ -80,7 +87,7 @@ static bool take_arrays(struct call *call)
     /* A copy without the object, so that only the first is released. */
     if (writes_data) {
         call->arrays[1] = call->arrays[0];
-        call->arrays[1].view.obj = NULL;
+        call->arrays[1].view.obj = call->arrays[1].strided = NULL;
     }
     const struct array *data = &call->arrays[0];
     const struct array *out = &call->arrays[1];
@@ -194,6 +201,7 @@ static bool prepare(struct call *call)
     muster_collective *collective = &call->collective;
     const long operation = PyLong_AsLong(call->given[OPERATION]);
     const Py_ssize_t root = PyNumber_AsSsize_t(call->given[ROOT], NULL);
+    collective->timeout_ms = PyLong_AsLongLong(call->given[TIMEOUT_MS]);
     if (PyErr_Occurred() != NULL)
         return false;
     if (operation < 1 || (size_t)operation >= Py_ARRAY_LENGTH(forms))
@@ -212,12 +220,33 @@ static void count_refusal(struct comm *self)
     muster_start(self->handle, NULL, NULL, NULL);
 }
 
+/* The request gets its handle unless the call was refused, or has ended inline. */
+static muster_status start(struct request *request, const muster_collective *collective,
+                           bool is_inline, muster_error *error)
+{
+    muster_comm *comm = request->comm->handle;
+    muster_request *handle;
+    muster_status status;
+    if (is_inline)
+        RELEASED(status = muster_start_inline(comm, collective, &handle, error));
+    else
+        status = muster_start(comm, collective, &handle, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (is_inline && muster_request_test(handle))
+        return muster_request_wait(handle, error);
+    request->handle = handle;
+    request_note_copies(request);
+    return MUSTER_OK;
+}
+
 PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssize_t count)
 {
     if (count != ARGUMENT_COUNT)
         return PyErr_Format(PyExc_TypeError, "expected %d arguments", ARGUMENT_COUNT);
-    const bool is_started = arguments[IS_STARTED] == Py_True;
-    if (!comm_enter(self, true))
+    const long mode = PyLong_AsLong(arguments[MODE]);
+    const bool is_started = mode != MODE_BLOCKING;
+    if (mode < 0 || !comm_enter(self, true))
         return NULL;
     struct request *request = is_started ? request_new(self) : NULL;
     struct array arrays[2] = {0};
@@ -232,9 +261,12 @@ PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssiz
     if ((is_started && request == NULL) || !prepare(&call))
         count_refusal(self);
     else if (request != NULL)
-        status = muster_start(self->handle, &call.collective, &request->handle, &error);
+        status = start(request, &call.collective, mode == MODE_INLINE, &error);
     else
         RELEASED(status = muster_run(self->handle, &call.collective, &error));
+    /* A blocking call ends after the requests before it, so their results must be there. */
+    if (self->copying > 0 && (request == NULL || request->handle == NULL))
+        requests_collect(self);
     PyMem_Free(call.counts[0]);
     PyMem_Free(call.counts[1]);
     array_release(&arrays[0]);

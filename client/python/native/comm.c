@@ -1,6 +1,8 @@
 /* A communicator's life, and what it tells of itself. */
 #include "native.h"
 
+#include <unistd.h>
+
 static void free_if_unused(struct comm *self)
 {
     if (!self->is_closed || self->calls > 0 || self->handle == NULL)
@@ -77,6 +79,16 @@ static PyObject *comm_abort(struct comm *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *comm_set_op_timeout(struct comm *self, PyObject *arguments)
+{
+    int64_t timeout_ms;
+    muster_error error;
+    return none_if(PyArg_ParseTuple(arguments, "l", &timeout_ms) && comm_enter(self, false) &&
+                   comm_leave(self, false,
+                              muster_comm_set_op_timeout(self->handle, timeout_ms, &error),
+                              &error));
+}
+
 /* The last call to return frees it, and is made to return soon. */
 static PyObject *comm_close(struct comm *self, PyObject *nothing)
 {
@@ -95,6 +107,8 @@ static void comm_dealloc(struct comm *self)
 {
     self->is_closed = true;
     free_if_unused(self);
+    if (self->ending_fd >= 0)
+        close(self->ending_fd);
     Py_XDECREF(self->requests);
     Py_XDECREF(self->reductions);
     Py_XDECREF(self->exception);
@@ -108,6 +122,7 @@ static struct comm *comm_new(struct node *node)
     if (self == NULL)
         return NULL;
     self->node = (struct node *)Py_NewRef(node);
+    self->ending_fd = -1;
     self->requests = PySet_New(NULL);
     self->reductions = PyList_New(0);
     if (self->requests == NULL || self->reductions == NULL)
@@ -208,6 +223,7 @@ static PyObject *comm_commit(struct comm *self, PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {{"close", METHOD(comm_close), METH_NOARGS},
+                                {"set_op_timeout", METHOD(comm_set_op_timeout), METH_VARARGS},
                                 {"abort", METHOD(comm_abort), METH_VARARGS},
                                 {"describe", METHOD(comm_describe), METH_NOARGS},
                                 {"member", METHOD(comm_member), METH_VARARGS},

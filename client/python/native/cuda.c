@@ -24,9 +24,9 @@ PyObject *cuda_call(struct comm *self, PyObject *arguments)
     int32_t device;
     void *stream;
     PyObject *dtype, *op;
-    if (!PyArg_ParseTuple(arguments, "iO&iO&O&kOOi", &device, take_address, &stream, &c.operation,
-                          take_address, &c.in, take_address, &c.out, &c.count, &dtype, &op,
-                          &c.root) ||
+    if (!PyArg_ParseTuple(arguments, "iO&iO&O&kOOil", &device, take_address, &stream, &c.operation,
+                          take_address, &c.in, take_address, &c.out, &c.count, &dtype, &op, &c.root,
+                          &c.timeout_ms) ||
         (c.dtype = choose_name(dtype, dtype_names, "dtype")) == 0 ||
         (op != Py_None && (c.op = choose_name(op, op_names, "op")) == 0))
         return NULL;

@@ -14,7 +14,7 @@ int is_interrupted(void *context)
     const struct handle *handle = calling;
     if ((node != NULL && node->is_closed) || (handle != NULL && handle->is_closed))
         return true;
-    if (gettid() != getpid())
+    if (gettid() != getpid() || (node != NULL && node->is_exiting))
         return false;
     const PyGILState_STATE state = PyGILState_Ensure();
     calling = NULL; /* A handler may make calls of its own. */

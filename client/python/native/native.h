@@ -17,6 +17,7 @@ struct node {
     muster_node *handle;
     int calls;
     atomic_bool is_closed;
+    atomic_bool is_exiting; /* The interpreter has gone, so no callback may use it. */
 };
 
 struct comm {
@@ -29,6 +30,8 @@ struct comm {
     bool is_busy;          /* In a call that the library takes from one thread at a time. */
     PyObject *requests;    /* A set of those that have not been waited for, with their buffers. */
     Py_ssize_t collect_at; /* How many of those make it look for ones that have ended. */
+    Py_ssize_t copying;    /* How many of those work on a copy of a strided array. */
+    int ending_fd;         /* An eventfd for the requests that are watched, or -1. */
     PyObject *reductions;  /* A list. */
     PyObject *exception;   /* That one of those raised, or NULL. */
 };
@@ -36,6 +39,7 @@ struct comm {
 /* A buffer that was checked. It is empty for None. */
 struct array {
     Py_buffer view;
+    PyObject *strided; /* If the view is of a copy that the call writes to: the original. */
     muster_dtype dtype;
     size_t count; /* Of that type. */
     size_t parts; /* How many of those make one of the caller's elements. */
@@ -47,8 +51,11 @@ struct request {
     muster_request *handle; /* NULL once it has ended, and `error` says how. */
     struct comm *comm;
     struct array arrays[2];
-    int32_t source;
+    muster_received received; /* Of a message. Its rank is -1 for a collective. */
     bool is_waited_for;
+    bool is_copying;
+    bool is_watched_late;  /* While another thread had the handle, which then tells of the end. */
+    atomic_bool has_ended; /* Set by the library's thread, if the request is watched. */
     muster_error error;
 };
 
@@ -117,6 +124,9 @@ bool node_leave(struct node *self, muster_status status, const muster_error *err
 
 #define NODE_CALL(self, call) GUARDED_CALL(node, self, call)
 
+/* exit.c */
+PyObject *node_end_at_exit(struct node *self, PyObject *kept);
+
 /* services.c */
 typedef PyObject *node_method(struct node *self, PyObject *arguments);
 node_method kv_set, kv_append, kv_get, kv_wait, kv_add, kv_compare_and_set, kv_delete, kv_list,
@@ -141,7 +151,7 @@ PyObject *comm_raise(struct comm *self, const muster_error *error);
      }))
 
 /* arrays.c. `dtype` is None, or the name of the type to take its bytes for. Release an array even
- * if taking it fails. */
+ * if taking it fails. A strided array is copied, and releasing it writes the copy back. */
 bool array_take(struct array *array, PyObject *object, const char *name, bool is_written,
                 PyObject *dtype);
 void array_release(struct array *array);
@@ -165,6 +175,9 @@ comm_method collective_skip, collective_gather_bytes, collective_sync_state, col
 /* request.c. A new one has no arrays. Once its call has been started, the communicator keeps it. */
 struct request *request_new(struct comm *comm);
 void request_drop(struct request *request);
+
+/* Once its call has been started. */
+void request_note_copies(struct request *request);
 
 /* Just before the communicator is freed, and just after. */
 void requests_collect(struct comm *comm);

@@ -128,13 +128,21 @@ static PyObject *node_abort(struct node *self, PyObject *arguments)
                : NULL;
 }
 
+static PyObject *node_fail(struct node *self, PyObject *arguments)
+{
+    const char *message;
+    return none_if(PyArg_ParseTuple(arguments, "s", &message) &&
+                   NODE_CALL(self, muster_node_fail(self->handle, message, &error)));
+}
+
 /* These accept a handle that is NULL, and keep the GIL. */
 static PyObject *node_describe(struct node *self, PyObject *nothing)
 {
     (void)nothing;
     const muster_node *handle = self->handle;
-    return Py_BuildValue("sisi", muster_node_id(handle), muster_node_rank(handle),
-                         muster_node_processor_name(handle), muster_node_event_fd(handle));
+    return Py_BuildValue("sisis", muster_node_id(handle), muster_node_rank(handle),
+                         muster_node_processor_name(handle), muster_node_event_fd(handle),
+                         muster_node_job(handle));
 }
 
 static PyObject *node_set_step(struct node *self, PyObject *step)
@@ -156,6 +164,8 @@ static PyObject *node_request_leave(struct node *self, PyObject *nothing)
 static PyMethodDef methods[] = {{"close", METHOD(node_close), METH_NOARGS},
                                 {"finish", METHOD(node_finish), METH_NOARGS},
                                 {"abort", METHOD(node_abort), METH_VARARGS},
+                                {"fail", METHOD(node_fail), METH_VARARGS},
+                                {"end_at_exit", METHOD(node_end_at_exit), METH_O},
                                 {"describe", METHOD(node_describe), METH_NOARGS},
                                 {"set_step", METHOD(node_set_step), METH_O},
                                 {"request_leave", METHOD(node_request_leave), METH_NOARGS},

@@ -1,6 +1,7 @@
 /* Requests. Their communicator keeps them, and so their buffers, until they have ended. */
 #include "native.h"
 
+#include <sys/eventfd.h>
 #include <time.h>
 
 enum {
@@ -9,21 +10,41 @@ enum {
     LONGEST_PAUSE_NS = 2000000
 };
 
+/* A longer time between two looks is time in which the process was suspended, as by Ctrl-Z. */
+static const double longest_gap_s = 0.25;
+
+static void on_ended(void *context);
+
 void request_drop(struct request *request)
 {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    request->handle = NULL;
+    /* NumPy may let other threads run while it copies, and to them the call has not ended yet. */
+    request->is_waited_for = true;
     array_release(&request->arrays[0]);
     array_release(&request->arrays[1]);
+    request->is_waited_for = false;
+    request->handle = NULL;
+    request->comm->copying -= request->is_copying;
+    request->is_copying = false;
+    if (request->is_watched_late)
+        on_ended(request);
     PySet_Discard(request->comm->requests, (PyObject *)request);
     PyErr_Restore(type, value, traceback);
+}
+
+void request_note_copies(struct request *request)
+{
+    request->is_copying = request->arrays[0].strided != NULL || request->arrays[1].strided != NULL;
+    request->comm->copying += request->is_copying;
 }
 
 static void sweep(struct comm *comm, bool is_freed)
 {
     static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
                                         "the communicator was closed before the call had ended"};
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
     PyObject *list = PySequence_List(comm->requests);
     if (list == NULL)
         PyErr_WriteUnraisable(NULL);
@@ -40,6 +61,7 @@ static void sweep(struct comm *comm, bool is_freed)
         request_drop(request);
     }
     Py_XDECREF(list);
+    PyErr_Restore(type, value, traceback);
 }
 
 void requests_collect(struct comm *comm)
@@ -63,7 +85,7 @@ struct request *request_new(struct comm *comm)
     if (self == NULL)
         return NULL;
     self->comm = (struct comm *)Py_NewRef(comm);
-    self->source = -1;
+    self->received.from = -1;
     if (PySet_Add(comm->requests, (PyObject *)self) < 0)
         Py_CLEAR(self);
     return self;
@@ -86,8 +108,10 @@ static void finish(struct request *self)
     comm_enter(self->comm, false);
     self->is_waited_for = true;
     RELEASED(muster_request_wait(self->handle, &self->error));
-    self->is_waited_for = false;
     request_drop(self);
+    /* A collective that has ended shows that earlier ones have, so their results must be there. */
+    if (self->comm->copying > 0)
+        requests_collect(self->comm);
     comm_leave(self->comm, false, MUSTER_OK, NULL);
 }
 
@@ -97,6 +121,36 @@ static PyObject *request_test(struct request *self, PyObject *nothing)
     if (is_ours(self) && muster_request_test(self->handle))
         finish(self);
     return PyBool_FromLong(self->handle == NULL);
+}
+
+/* On a thread of the library's, without the GIL. */
+static void on_ended(void *context)
+{
+    struct request *request = context;
+    request->has_ended = true;
+    eventfd_write(request->comm->ending_fd, 1);
+}
+
+/* Gives the communicator's eventfd, which is written to when the request has ended. */
+static PyObject *request_watch(struct request *self, PyObject *nothing)
+{
+    (void)nothing;
+    struct comm *comm = self->comm;
+    if (comm->ending_fd < 0 && (comm->ending_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (self->handle == NULL)
+        on_ended(self);
+    else if (is_ours(self))
+        muster_request_on_end(self->handle, on_ended, self);
+    else
+        self->is_watched_late = true;
+    return PyLong_FromLong(comm->ending_fd);
+}
+
+static PyObject *request_has_ended(struct request *self, PyObject *nothing)
+{
+    (void)nothing;
+    return PyBool_FromLong(self->has_ended);
 }
 
 static double now_s(void)
@@ -110,24 +164,34 @@ static double now_s(void)
  * limit and is for one thread, so the other cases look from time to time. */
 static PyObject *request_wait(struct request *self, PyObject *timeout)
 {
-    const double end_s = timeout != Py_None ? now_s() + PyFloat_AsDouble(timeout) : 0;
+    const double limit_s = timeout != Py_None ? PyFloat_AsDouble(timeout) : 0;
+    double looked_s = timeout != Py_None ? now_s() : 0;
+    double waited_s = 0;
     for (long pause_ns = FIRST_PAUSE_NS; self->handle != NULL && PyErr_Occurred() == NULL;
          pause_ns = Py_MIN(2 * pause_ns, LONGEST_PAUSE_NS)) {
+        if (timeout != Py_None) {
+            const double gap_s = now_s() - looked_s;
+            looked_s += gap_s;
+            waited_s += Py_MIN(gap_s, longest_gap_s);
+        }
         if (is_ours(self) && (timeout == Py_None || muster_request_test(self->handle)))
             finish(self);
-        else if (timeout != Py_None && !(now_s() < end_s))
+        else if (timeout != Py_None && !(waited_s < limit_s))
             Py_RETURN_NONE;
         else if (PyErr_CheckSignals() == 0)
             RELEASED(nanosleep(&(struct timespec){0, pause_ns}, NULL));
     }
     if (PyErr_Occurred() != NULL)
         return NULL;
-    return self->error.status == MUSTER_OK ? PyLong_FromLong(self->source)
+    return self->error.status == MUSTER_OK ? PyLong_FromLong(self->received.from)
                                            : comm_raise(self->comm, &self->error);
 }
 
-static PyMethodDef methods[] = {
-    {"test", METHOD(request_test), METH_NOARGS}, {"wait", METHOD(request_wait), METH_O}, {NULL}};
+static PyMethodDef methods[] = {{"test", METHOD(request_test), METH_NOARGS},
+                                {"wait", METHOD(request_wait), METH_O},
+                                {"watch", METHOD(request_watch), METH_NOARGS},
+                                {"has_ended", METHOD(request_has_ended), METH_NOARGS},
+                                {NULL}};
 
 PyTypeObject request_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.Request",
                              sizeof(struct request), .tp_dealloc = (destructor)request_dealloc,

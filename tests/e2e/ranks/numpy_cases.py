@@ -6,6 +6,7 @@ import gc
 import mmap
 import os
 import pickle
+import queue
 import select
 import sys
 import threading
@@ -104,13 +105,92 @@ def case_any_buffer_and_no_copy(node, world):
     )
 
 
+def case_strided_arrays_are_copied(node, world):
+    rank, total = world.rank, everyone().sum(0, dtype="int32")
+    views = [lambda a: a.T, lambda a: a[::2], lambda a: a[::-1, 1:3], lambda a: a[:, 2]]
+    for call in both_forms(world):
+        for view in views:
+            base, expected = own(rank), own(rank)
+            view(expected)[...] = view(total)
+            assert call("allreduce", data := view(base)) is data
+            same(base, expected)
+            same(call("allgather", view(own(rank))), np.array([view(a) for a in everyone()]))
+        same(call("allreduce", own(rank), np.empty((6, 5), "int32", order="F")), total)
+        same(call("allreduce", np.broadcast_to(1.0, 4), np.empty(4)), np.full(4, 3.0))
+        same(call("reduce", own(rank).T, root=1), (total if rank == 1 else own(rank)).T)
+
+    letters = bytearray(b"%d-%d-" % (rank, rank))
+    world.broadcast(memoryview(letters)[::2], root=2)
+    assert letters == b"2-2-"
+    out = np.zeros((5, 6), "int32").T
+    world.send_receive(np.asfortranarray(own(rank)), (rank + 1) % 3, out, (rank - 1) % 3)
+    same(out, own((rank - 1) % 3))
+
+    # A later call that has ended brings the result, as it does for an array that is not copied.
+    for call in both_forms(world):
+        world.start.allreduce(unawaited := own(rank).T)
+        call("barrier")
+        same(unawaited, total.T)
+
+
+def case_callbacks_run_in_order_and_may_make_calls(node, world):
+    seen, is_over = [], threading.Event()
+
+    def note(request):
+        seen.append((request.wait().tolist(), threading.current_thread().name))
+
+    def go_on(request):
+        seen.append(world.start.allreduce(request.wait()).wait().tolist())
+        is_over.set()
+
+    if world.rank != 0:
+        node.kv.get("added", 60)
+    for number in range(20):
+        world.start.allreduce(np.full(4, number)[::2]).add_done_callback(note)
+    world.start.allreduce(np.ones(1)).add_done_callback(go_on)
+    if world.rank == 0:
+        assert not seen
+        node.kv.set("added", "")
+    assert is_over.wait(60)
+    assert seen == [([3 * number] * 2, "muster-callbacks") for number in range(20)] + [[9]]
+
+    # One that has ended already, and one that fails.
+    outcomes = queue.SimpleQueue()
+    (ended := world.start.barrier()).wait()
+    ended.add_done_callback(outcomes.put)
+    assert outcomes.get(timeout=60) is ended
+    (unsent := world.start.receive(bytearray(1), world.rank)).add_done_callback(outcomes.put)
+    node.barrier("started")
+    world.abort("enough")
+    assert outcomes.get(timeout=60) is unsent
+    with raises(muster.PeerAbortedError, "enough"):
+        unsent.wait()
+
+
+def case_each_waiting_thread_keeps_its_own_timeout(node, world):
+    """A second thread's wait ends while the first still waits, for a message that never comes."""
+    with raises(REFUSED, "timeout is 0"):
+        world.set_op_timeout(0)
+    if world.rank == 0:
+        soon = world.start.receive(bytearray(1), 1, tag=1)
+        (other := threading.Timer(0.05, soon.wait)).start()
+        world.set_op_timeout(1)
+    elif world.rank == 1:
+        time.sleep(0.2)
+        with contextlib.suppress(muster.DeadlineError):
+            world.send(b"x", 0, tag=1)
+    with raises(muster.DeadlineError, "rank 0 made no progress for 1", "in a receive"):
+        world.receive(bytearray(1), 2 if world.rank == 0 else world.rank, tag=2)
+    if world.rank == 0:
+        other.join()
+
+
 def case_bad_arrays_are_refused_by_name(node, world):
     good, frozen = np.ones(6), np.frombuffer(bytes(48))
     for words, call in {
         "data is read-only": lambda: world.allreduce(frozen),
         "out is read-only": lambda: world.start.allreduce(good, frozen),
-        "data is strided": lambda: world.allreduce(good[::2]),
-        "out is strided": lambda: world.allreduce(good, np.ones((3, 2)).T),
+        "is read-only": lambda: world.allreduce(np.broadcast_to(1.0, 6)),
         "out has 5 elements, but this allreduce needs 6": lambda: world.allreduce(good, good[1:]),
         "out has 6 elements, but this allgather needs 18": lambda: world.allgather(good, +good),
         "data has 6 elements, but this reduce_scatter needs 3": lambda: world.reduce_scatter(
@@ -150,8 +230,8 @@ def case_bad_arrays_are_refused_by_name(node, world):
 
 def case_a_refusal_on_one_rank_is_never_a_wrong_sum(node, world):
     if world.rank == 1:
-        with raises(REFUSED, "strided"):
-            world.allreduce(np.ones(8)[::2])
+        with raises(REFUSED, "read-only"):
+            world.allreduce(np.frombuffer(bytes(32)))
     with raises(muster.MismatchError, "disagree"):
         world.allreduce(np.ones(4))
 

@@ -1,11 +1,16 @@
-"""Each case runs on 3 ranks, whose default group is Muster's."""
+"""Each case runs on 3 ranks, whose default group is Muster's. Start it with --keep-gloo: the real
+Gloo gives the results to compare with."""
 
 import datetime
 import itertools
+import json
 import os
 import random
+import signal
 import subprocess
 import threading
+import time
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -23,14 +28,22 @@ SIZE = 3
 
 dist.init_process_group("muster")
 RANK = dist.get_rank()
+IS_OLD = torch.__version__ < "2.16"
+SECOND = datetime.timedelta(seconds=1)
 
 
 def case_nothing_listens_but_the_peer_port():
     """It comes first, since Gloo's groups listen too."""
     sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
     own = [line.split()[3] for line in sockets if f"pid={os.getpid()}," in line]
-    assert own == [dist.group.WORLD.communicator.member(RANK).address]
+    assert own == [muster.torch.communicator().member(RANK).address]
     assert (os.environ["RANK"], os.environ["WORLD_SIZE"]) == (str(RANK), "3")
+
+
+def real_gloo():
+    group = dist.new_group(backend="gloo")
+    assert isinstance(group._get_backend(torch.device("cpu")), dist.ProcessGroupGloo)
+    return group
 
 
 def draw(seed, shape, dtype, rank=RANK):
@@ -76,7 +89,8 @@ def calls_on(group, seed, dtype, op, is_async):
     lists = [[one(), one(whole)] for _ in range(SIZE)]
     yield call(dist.all_gather_coalesced, lists, lists, [one(), one(whole)])
     yield call(dist.all_to_all_single, x := one(whole), x, one(whole))
-    yield call(dist.all_to_all, xs := each(), xs, each())
+    if not IS_OLD:  # Gloo refuses.
+        yield call(dist.all_to_all, xs := each(), xs, each())
     rows = [[dice.randrange(4) for _ in range(SIZE)] for _ in range(SIZE)]
     coming = [row[RANK] for row in rows]
     x, data = one((sum(coming), 2)), one((sum(rows[RANK]), 2))
@@ -94,11 +108,11 @@ def calls_on(group, seed, dtype, op, is_async):
 
 
 def case_every_collective_type_and_reduction_agrees_with_gloo():
-    gloo = dist.new_group(backend="gloo")
+    gloo = real_gloo()
     plain = [None, Op.SUM, Op.PRODUCT, Op.MIN, Op.MAX]
     bitwise = [Op.BAND, Op.BOR, Op.BXOR]
     trials = [
-        *itertools.product(FLOATS, [*plain, Op.AVG]),
+        *itertools.product(FLOATS, plain if IS_OLD else [*plain, Op.AVG]),
         *itertools.product(INTEGERS, plain + bitwise),
     ]
     trials += itertools.product([torch.bool], plain + bitwise)
@@ -138,7 +152,9 @@ def case_awkward_tensors():
     assert objects == [{"rank": rank} for rank in range(SIZE)]
     for words, call in {
         "float8_e4m3fn has no sum": lambda: dist.all_reduce(small),
-        "on meta": lambda: dist.all_reduce(torch.ones(1, device="meta")),
+        "PREMUL_SUM is not supported on torch.int64": lambda: dist.all_reduce(
+            torch.tensor(1), dist._make_nccl_premul_sum(2.0)
+        ),
         "is for integers": lambda: dist.all_reduce(base, Op.BXOR),
         "2 tensors in a list that needs 3": lambda: dist.all_gather([base, base], base),
         "out has 5 elements": lambda: dist.all_gather_into_tensor(torch.ones(5), torch.ones(2)),
@@ -196,6 +212,7 @@ def case_the_short_forms_of_a_groups_methods():
     group.allreduce([tensors[2]]).wait()
     group.allgather(parts, tensors[3]).wait()
     group.reduce(tensors[3], 0, Op.MAX).wait()
+    group.barrier().wait()
     assert torch.cat(tensors + parts).tolist() == [3, 1, 6, RANK + 1 if RANK else 3, 1, 2, 3]
 
 
@@ -216,12 +233,12 @@ def case_messages_and_subgroups():
         if RANK in (first, 2):
             dist.all_reduce(total := torch.tensor(RANK), group=pair)
             dist.broadcast(rank := torch.tensor(RANK), 2, group=pair)
-            dist.monitored_barrier(pair)
+            pair.monitored_barrier(60 * SECOND)
             assert (total, rank, dist.get_backend(pair)) == (first + 2, 2, "muster")
             dist.destroy_process_group(pair)
     if RANK == 0:
         with raises(muster.DeadlineError, "rank 1", "rank 2"):
-            dist.monitored_barrier(timeout=datetime.timedelta(milliseconds=100))
+            dist.group.WORLD.monitored_barrier(SECOND / 10)
     dist.barrier()
 
 
@@ -233,7 +250,9 @@ def train(group, *, hook=None, **options):
         network.unused = nn.Identity()
         network.unused.weight = nn.Parameter(torch.ones(3))
     model = nn.parallel.DistributedDataParallel(network, process_group=group, **options)
-    if hook is not None:
+    if isinstance(hook, dist.BuiltinCommHookType):
+        model._register_builtin_comm_hook(hook)
+    elif hook is not None:
         model.register_comm_hook(*hook(group))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with model.join(enable=hook is None and not options):
@@ -249,15 +268,18 @@ def case_ddp_in_each_mode_agrees_with_gloo():
         state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
         return state, powerSGD_hook.powerSGD_hook
 
-    gloo = dist.new_group(backend="gloo")
+    gloo = real_gloo()
     for options in [
         {},
         {"find_unused_parameters": True},
         {"gradient_as_bucket_view": True, "bucket_cap_mb": 0.0001},
         {"hook": lambda group: (group, default_hooks.allreduce_hook), "static_graph": True},
         {"hook": low_rank},
+        {"hook": dist.BuiltinCommHookType.ALLREDUCE},
     ]:
         torch.testing.assert_close(train(None, **options), train(gloo, **options))
+    halves = (train(group, hook=dist.BuiltinCommHookType.FP16_COMPRESS) for group in (None, gloo))
+    torch.testing.assert_close(*halves, atol=2e-3, rtol=0)
 
 
 def case_sharded_training():
@@ -269,6 +291,10 @@ def case_sharded_training():
     fully_shard(model, mesh=init_device_mesh("cpu", (SIZE,)))
     model(torch.full((1, 6), float(RANK))).sum().backward()
     assert model.weight.grad.full_tensor().tolist() == [[1] * 6] * 6
+    model.zero_grad()
+    model.set_gradient_divide_factor(0.5)
+    model(torch.full((1, 6), float(RANK))).sum().backward()
+    assert model.weight.grad.full_tensor().tolist() == [[6] * 6] * 6
 
 
 def case_errors_name_the_rank():
@@ -286,12 +312,195 @@ def case_errors_name_the_rank():
     work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
     with raises(RuntimeError, "PeerAbortedError", "rank 2"):
         work.get_future().wait()
-    assert (work.is_success(), work.exception().rank) == (False, 2)
-    group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+    assert (work.is_completed(), work.is_success()) == (True, False)
+    with raises(muster.PeerAbortedError) as caught:
+        work.wait()
+    assert caught[0].rank == 2
+
+
+def times_out(group, call, words):
+    """Rank 0 makes the call alone."""
     if RANK == 0:
-        with raises(muster.DeadlineError, "waiting for rank"):
-            dist.barrier(group)
+        with raises(muster.DeadlineError, f"no progress for {words}", "waiting for rank"):
+            call(group)
     dist.barrier()
+
+
+def case_timeouts_for_a_group_and_for_a_call():
+    set_timeout = dist.distributed_c10d._set_pg_timeout if IS_OLD else dist.set_timeout
+    dist.barrier()
+    times_out(dist.new_group(timeout=5 * SECOND), dist.barrier, "5")
+    for call in (dist.barrier, lambda group: dist.recv(torch.ones(1), 1, group)):
+        set_timeout(SECOND / 10, group := dist.new_group())
+        times_out(group, call, "100 ms")
+    options = dist.AllreduceOptions()
+    options.timeout = SECOND / 5
+    times_out(
+        dist.new_group(), lambda one: one.allreduce([torch.ones(1)], options).wait(), "200 ms"
+    )
+
+    # The longer timeout wins, whether it is the group's new one or the call's own.
+    set_timeout(SECOND / 10, group := dist.new_group())
+    options.timeout = 600 * SECOND
+    time.sleep(0.5 * RANK)
+    group.allreduce([torch.ones(1)], options).wait()
+    set_timeout(600 * SECOND, group)
+    time.sleep(0.5 * RANK)
+    dist.barrier(group)
+
+
+def case_premultiplied_sums():
+    for factor in (0.5, torch.tensor([0.5])):
+        op = dist._make_nccl_premul_sum(factor)
+        dist.all_reduce(total := torch.full((2,), RANK + 1.0), op)
+        dist.reduce(at_root := torch.full((2, 2), 4.0).t(), 1, op)
+        dist.reduce_scatter_tensor(part := torch.zeros(1), whole := torch.arange(3.0), op)
+        assert (total.tolist(), at_root.unique(), part) == (
+            [3, 3],
+            6 if RANK == 1 else 4,
+            1.5 * RANK,
+        )
+        assert whole.tolist() == [0, 1, 2]
+    dist.all_reduce(total := torch.ones(1), dist._make_nccl_premul_sum(RANK + 1.0))
+    assert total == 6
+
+
+def unusual_calls(group):
+    """Yields the results of calls that Gloo takes, though few scripts make them."""
+    room = torch.full((5,), -1.0)
+    sent = dist.isend(torch.full((RANK + 1,), 7.0), (RANK + 1) % SIZE, group)
+    dist.recv(room, (RANK - 1) % SIZE, group)
+    yield sent.wait(), room
+    room = torch.zeros(6, dtype=torch.uint8)
+    sent = dist.isend(torch.tensor([258], dtype=torch.int32), (RANK + 1) % SIZE, group)
+    yield dist.recv(room, None, group), sent.wait(), room
+
+    def two():
+        return [draw(seed, (4,), torch.float32) for seed in (1, 2)]
+
+    for op in (Op.SUM, Op.MAX):
+        group.allreduce(tensors := two(), op).wait()
+        yield tensors
+    group.allreduce(tensors := [one.to_sparse() for one in two()]).wait()
+    yield [tensor.to_dense() for tensor in tensors]
+    options = dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 2, 1
+    group.broadcast(tensors := two(), options).wait()
+    yield tensors
+    group.allgather(lists := [[torch.zeros(4) for _ in range(6)] for _ in range(2)], two()).wait()
+    yield lists
+
+    # The shorter buffer lies at the start of the longer, and then at this rank's own place.
+    for start in (0, 2 * RANK):
+        whole = torch.arange(6.0) + 10 * RANK
+        dist.all_gather_into_tensor(whole, whole[start : start + 2], group)
+        yield whole
+        whole = torch.arange(6.0) + 10 * RANK
+        dist.reduce_scatter_tensor(whole[start : start + 2], whole, group=group)
+        yield whole[start : start + 2]
+
+
+def case_unusual_calls_agree_with_gloo():
+    both = unusual_calls(dist.group.WORLD), unusual_calls(real_gloo())
+    for index, (ours, theirs) in enumerate(zip(*both, strict=True)):
+        torch.testing.assert_close(ours, theirs, msg=f"call {index}: {{}}".format)
+    group = dist.new_group()
+    if RANK == 0:
+        dist.send(torch.ones(3), 1, group)
+    dist.barrier()
+    with raises(muster.MismatchError, "sent 12 of u8", "expected at most 8"):
+        dist.recv(torch.ones(2), 0, group) if RANK == 1 else dist.barrier(group)
+
+
+def case_no_option_is_ignored_in_silence():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        dist.new_group(pg_options=dist.ProcessGroupGloo._Options())
+    assert "pg_options" in str(caught[0].message)
+    options = dist.ReduceOptions()
+    options.rootTensor = 1
+    with raises(muster.InvalidArgumentError, "rootTensor is 1"):
+        dist.group.WORLD.reduce([torch.ones(1)], options)
+    if IS_OLD:
+        with raises(muster.InvalidArgumentError, torch.__version__, "split_group"):
+            dist.group.WORLD.split_group([0, 1])
+        return
+    with raises(muster.InvalidArgumentError, "takes no config"):
+        dist.all_reduce(torch.ones(1), config={"priority": 1})
+    half = dist.split_group(split_ranks=[[2, 0], [1]])
+    dist.broadcast(first := torch.tensor(RANK), group=half, group_src=0)
+    assert (first, half.size()) == ((1, 1) if RANK == 1 else (2, 2))
+
+
+def case_a_signal_handler_may_make_a_call_during_another():
+    """As one that writes a checkpoint does. Rank 1 comes only once the handler is running."""
+    store, totals = muster.torch.Store(muster.torch.node(), "handler/"), torch.ones(2, 1)
+    if RANK == 0:
+
+        def handle(*_):
+            store.set("running", "")
+            dist.all_reduce(totals[1])
+
+        signal.signal(signal.SIGALRM, handle)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+    else:
+        store.wait(["running"])
+    dist.all_reduce(totals[0])
+    if RANK != 0:
+        dist.all_reduce(totals[1])
+    assert totals.tolist() == [[3], [3]]
+
+
+def case_the_compiler_goes_around_ddp_and_takes_collectives_in():
+    def weights(group):
+        torch.manual_seed(0)
+        network = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+        model = nn.parallel.DistributedDataParallel(network, process_group=group)
+        compiled = torch.compile(model, backend="aot_eager")
+        for step in range(3):
+            compiled(draw(step, (8, 4), torch.float32)).square().mean().backward()
+        return [parameter.grad for parameter in network.parameters()]
+
+    torch.testing.assert_close(weights(None), weights(real_gloo()))
+
+    def doubled_sum(tensor):
+        dist.all_reduce(tensor := tensor * 2)
+        return tensor
+
+    assert torch.compile(doubled_sum, backend="aot_eager", fullgraph=True)(torch.ones(1)) == 6
+
+
+def case_the_profiler_sees_each_call():
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 2, bias=False))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        model(torch.ones(2)).sum().backward()
+        dist.broadcast(torch.ones(5), 0)
+    ours = [(one.name, one.input_shapes) for one in profile.events() if "muster:" in one.name]
+    assert ours == [("muster:all_reduce", [[4]]), ("muster:broadcast", [[5]])], ours
+
+
+def case_the_flight_recorder_tells_a_finished_call_from_a_stuck_one():
+    dump = torch._C._distributed_c10d._dump_fr_trace_json
+    if IS_OLD:
+        with raises(muster.InvalidArgumentError, "flight recorder", torch.__version__):
+            dump()
+        return
+
+    def last_two():
+        entries = json.loads(dump(backend="muster"))["entries"][-2:]
+        return [(one["profiling_name"], one["input_sizes"], one["state"]) for one in entries]
+
+    store = muster.torch.Store(muster.torch.node(), "recorder/")
+    dist.broadcast(torch.ones(2), 0)
+    if RANK != 0:
+        store.wait(["looked"])
+    work = dist.all_reduce(torch.ones(3), async_op=True)
+    first = "muster:broadcast", [[2]], "completed"
+    if RANK == 0:
+        assert last_two() == [first, ("muster:all_reduce", [[3]], "scheduled")], last_two()
+        store.set("looked", "")
+    work.wait()
+    assert last_two() == [first, ("muster:all_reduce", [[3]], "completed")], last_two()
 
 
 def case_the_store_behaves_as_pytorchs_own():

@@ -50,5 +50,5 @@ model(own()).sum().backward()
 assert torch.equal(model.module.weight.grad[0], total.sum(0) / size)
 
 with raises(muster.MusterError, "an input of 6 elements does not fit an output of 6"):
-    dist.group.WORLD.all_gather_single(own(), own(), None)
+    dist.all_gather_into_tensor(own(), own())
 print("passed")

@@ -1,16 +1,19 @@
 """Collectives and messages, in their blocking and non-blocking forms.
 
-They take NumPy arrays and any other buffer, and copy none: one that is strided, or read-only where
-it would be written, is refused. `dtype` takes the bytes for another type, as in dtype="bf16". An
-`out` that is left out is the data itself where the two have one size, and otherwise a new array.
+They take NumPy arrays and any other buffer. One that is strided is copied, and written back when
+the call has ended; one that is read-only where it would be written is refused. `dtype` takes the
+bytes for another type, as in dtype="bf16". An `out` that is left out is the data itself where the
+two have one size, and otherwise a new array.
 """
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from muster import _native
+from muster._callbacks import CallbackThread
 from muster._values import Duration, as_array, milliseconds
-from muster.errors import DeadlineError, InvalidArgumentError
+from muster.errors import DeadlineError, InvalidArgumentError, MusterError
 
 Buffer = Any
 Op = Literal["sum", "prod", "min", "max", "and", "or", "xor", "avg"] | _native.Reduction
@@ -22,14 +25,19 @@ Result = TypeVar("Result")
 ALLREDUCE, ALLGATHER, BROADCAST, BARRIER, REDUCE, REDUCE_SCATTER = range(1, 7)
 REDUCE_SCATTERV, ALLGATHERV, GATHER, SCATTER, ALLTOALL, ALLTOALLV = range(7, 13)
 
+# How the native module runs a collective, and which kinds of message it starts.
+BLOCKING, STARTED, INLINE = range(3)
+RECEIVE, SEND, RECEIVE_UP_TO = range(3)
+
 
 class Request:
     """A call that runs while the program goes on. Its buffers are in use until it has ended."""
 
-    __slots__ = ("_handle", "_result", "source")
+    __slots__ = ("_callbacks", "_handle", "_result", "source")
 
-    def __init__(self, handle: _native.Request, result: Buffer) -> None:
+    def __init__(self, handle: _native.Request, result: Buffer, callbacks: CallbackThread) -> None:
         self._handle = handle
+        self._callbacks = callbacks
         self._result = result
         self.source: int | None = None
         """After the wait for a message: the rank at its other end."""
@@ -48,6 +56,18 @@ class Request:
         self.source = source if source >= 0 else None
         return self._result
 
+    def add_done_callback(self, callback: Callable[["Request"], object]) -> None:
+        """Calls `callback(request)` once the call has ended, well or badly. A communicator's
+        callbacks run one at a time on a thread of its own, those of collectives in their order.
+        A callback may start other calls, and wait for them."""
+
+        def run() -> None:
+            with contextlib.suppress(MusterError):
+                self.wait()
+            callback(self)
+
+        self._callbacks.add(self._handle, run)
+
 
 def wait_all(requests: Iterable[Request]) -> list[Buffer]:
     """Waits for all of them, and then raises the first failure, if there is one."""
@@ -65,10 +85,11 @@ def wait_all(requests: Iterable[Request]) -> list[Buffer]:
 class Calls(Generic[Result]):
     """Each gives its output, or in the non-blocking form a Request for that."""
 
-    _is_started = False
+    _mode = BLOCKING
 
-    def __init__(self, handle: _native.Comm) -> None:
+    def __init__(self, handle: _native.Comm, callbacks: CallbackThread) -> None:
         self._handle = handle
+        self._callbacks = callbacks
         self.rank, self.size, _ = handle.describe()
 
     def _call(
@@ -83,10 +104,11 @@ class Calls(Generic[Result]):
         dtype: str | None = None,
     ) -> Result:
         handle = self._handle.call(
-            operation, data, out, op, root, counts, out_counts, dtype, self._is_started
+            operation, data, out, op, root, counts, out_counts, dtype, self._mode, 0
         )
         result = data if out is None else out
-        return result if handle is None else Request(handle, result)  # type: ignore[return-value]
+        outcome: Any = result if handle is None else Request(handle, result, self._callbacks)
+        return outcome  # type: ignore[no-any-return]
 
     def _allocate(self, data: Buffer, counts: Iterable[int] | None = None, *, splits: bool) -> Any:
         """An array like `data`: for some of those counts, or one rank's block, or all ranks'."""
@@ -201,12 +223,15 @@ class Calls(Generic[Result]):
 class Starter(Calls[Request]):
     """Collectives run in the order in which they were started. Messages all advance together."""
 
-    _is_started = True
+    _mode = STARTED
 
     def send(self, data: Buffer, to: int, *, tag: int = 0, dtype: str | None = None) -> Request:
-        return Request(self._handle.start_message(True, data, to, tag, dtype), None)
+        return Request(
+            self._handle.start_message(SEND, data, to, tag, dtype), None, self._callbacks
+        )
 
     def receive(
         self, out: Buffer, source: int | None = None, *, tag: int = 0, dtype: str | None = None
     ) -> Request:
-        return Request(self._handle.start_message(False, out, source, tag, dtype), out)
+        handle = self._handle.start_message(RECEIVE, out, source, tag, dtype)
+        return Request(handle, out, self._callbacks)

@@ -7,9 +7,10 @@ from typing import Any
 from weakref import WeakSet
 
 from muster import _native
+from muster._callbacks import CallbackThread
 from muster._values import Duration, milliseconds, printable, whole
 from muster.calls import Buffer, Calls, Starter, wait_all
-from muster.errors import AbortedError, InvalidArgumentError, RemovedError
+from muster.errors import AbortedError, InvalidArgumentError, MusterError, RemovedError
 from muster.instance import Instance
 
 
@@ -71,7 +72,8 @@ def common_options(
 
 
 class Communicator(Calls[Buffer]):
-    """Every member makes the same collectives in the same order, from one thread at a time.
+    """Every member makes the same collectives in the same order, from one thread at a time. Any
+    thread may send and receive meanwhile.
 
     A failure sticks to it: close it, and ask for another. An exception that leaves its `with` block
     fails the other members' calls, with the exception's words.
@@ -80,13 +82,13 @@ class Communicator(Calls[Buffer]):
     def __init__(
         self, node: _native.Node, handle: _native.Comm, siblings: "WeakSet[Communicator]"
     ) -> None:
-        super().__init__(handle)
+        super().__init__(handle, CallbackThread())
         self._node = node
         self._siblings = siblings
         siblings.add(self)
         self.task_count = handle.describe()[2]
         """How many nodes its members are."""
-        self.start = Starter(handle)
+        self.start = Starter(handle, self._callbacks)
         """The same calls without blocking: `request = world.start.allreduce(data)`."""
 
     def __repr__(self) -> str:
@@ -112,6 +114,10 @@ class Communicator(Calls[Buffer]):
     def abort(self, message: str = "") -> None:
         """Fails it on every member, but not the job. Any thread may call this."""
         self._handle.abort(printable(message))
+
+    def set_op_timeout(self, timeout: Duration) -> None:
+        """For the calls that this member starts from now on."""
+        self._handle.set_op_timeout(milliseconds("timeout", timeout, 1))
 
     def member(self, rank: int) -> Member:
         return Member(*self._handle.member(rank)[0])
@@ -233,4 +239,14 @@ def is_clean_exit(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    """If an error of Muster's led to this one, its words are added. By them the scheduler knows
+    that this rank is a victim, and not the cause."""
+    words = f"{type(error).__name__}: {error}".removesuffix(": ")
+    cause, seen = error, {id(error)}
+    while not isinstance(cause, MusterError):
+        earlier = cause.__cause__ or cause.__context__
+        if earlier is None or id(earlier) in seen:
+            return words
+        cause = earlier
+        seen.add(id(cause))
+    return words if str(cause) in words else f"{words:.120}, after {cause}"

@@ -1,7 +1,10 @@
 """One member of a job."""
 
+import atexit
+import contextlib
 import os
 import struct
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
@@ -10,7 +13,8 @@ from weakref import WeakSet
 
 from muster import _native
 from muster._values import Duration, choice, milliseconds, printable, whole
-from muster.communicator import Communicator, common_options, is_clean_exit
+from muster.communicator import Communicator, common_options, describe, is_clean_exit
+from muster.errors import MusterError
 from muster.events import Events
 from muster.services import KeyValueStore, Routes
 
@@ -46,7 +50,8 @@ class Node:
     """muster.join makes one. It has a thread that keeps it alive while Python is busy.
 
     Leaving its `with` block finishes and closes it. After an exception, its communicators fail with
-    the exception's words, and it is only closed, which the others see as a loss.
+    the exception's words, and the node is lost with them as the cause. So is a node that is still
+    open when an exception ends the program.
     """
 
     def __init__(self, handle: _native.Node) -> None:
@@ -55,10 +60,12 @@ class Node:
         self._pid = os.getpid()
         self._communicators: WeakSet[Communicator] = WeakSet()
         self._parameters: WeakSet[Parameters] = WeakSet()
-        self.id, _, self.locality, _ = handle.describe()
+        self.id, _, self.locality, _, self.job = handle.describe()
+        """`job` is empty for a node without a scheduler."""
         self.kv = KeyValueStore(handle)
         self.routes = Routes(handle)
         self.events = Events(handle)
+        _nodes.add(self)
 
     @property
     def rank(self) -> int:
@@ -79,10 +86,16 @@ class Node:
                 if error is None or is_clean_exit(error):
                     self.finish()
                 else:
-                    for communicator in list(self._communicators):
-                        communicator._pass_on(error)
+                    self._fail_with(error)
         finally:
             self.close()
+
+    def _fail_with(self, error: BaseException) -> None:
+        for communicator in list(self._communicators):
+            communicator._pass_on(error)
+        # The program's own exception matters more than a scheduler that is away.
+        with contextlib.suppress(MusterError):
+            self.fail(describe(error))
 
     def finish(self) -> None:
         """Says that this node's work is done, and waits a while for the others."""
@@ -105,6 +118,10 @@ class Node:
     def abort(self, message: str = "") -> None:
         """Fails the whole job, with this as its cause."""
         self._handle.abort(printable(message))
+
+    def fail(self, message: str = "") -> None:
+        """Gives this node up for lost, with this as the cause. The job's policy then applies."""
+        self._handle.fail(printable(message))
 
     def world(
         self,
@@ -176,6 +193,23 @@ class Node:
     def request_leave(self) -> None:
         """For a signal handler: gives up the rank at the next commit, and fails nobody's call."""
         self._handle.request_leave()
+
+
+_nodes: WeakSet[Node] = WeakSet()
+
+
+def uncaught_exception() -> BaseException | None:
+    """For exit handlers: the exception that is ending the program. Python does not keep SystemExit,
+    and at its prompt an exception ends nothing."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+@atexit.register
+def _report_uncaught_exception() -> None:
+    if (error := uncaught_exception()) is not None:
+        for node in list(_nodes):
+            if node._is_open and node._pid == os.getpid():
+                node._fail_with(error)
 
 
 def _convert(name: str, value: Any) -> object:

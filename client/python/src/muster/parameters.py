@@ -79,8 +79,8 @@ def _room(what: str, out: Floats | None, shape: tuple[int, ...]) -> Floats:
     if out is None:
         return np.empty(shape, np.float32)
     contiguous(what, out, np.float32, shape)
-    if not (out.flags.c_contiguous and out.flags.aligned and out.flags.writeable):
-        raise InvalidArgumentError(f"{what} is strided or read-only, but the call writes to it")
+    if not (out.flags.aligned and out.flags.writeable):
+        raise InvalidArgumentError(f"{what} is unaligned or read-only, but the call writes to it")
     return out
 
 

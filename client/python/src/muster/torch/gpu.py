@@ -7,7 +7,7 @@ import torch
 
 import muster
 from muster import calls
-from muster.torch.tensors import dtype_of, flatten, parts_of, room_for, unflatten
+from muster.torch.tensors import dtype_of, flatten, parts_of, room_for, set_apart, unflatten
 
 Tensors = Sequence[torch.Tensor]
 OPERATIONS = calls.ALLREDUCE, calls.REDUCE_SCATTER, calls.ALLGATHER, calls.BROADCAST
@@ -23,8 +23,6 @@ def place_of(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def find_fault(operation: int, inputs: Tensors, outputs: Tensors, size: int) -> str | None:
-    if len(devices := {str(tensor.device) for tensor in (*inputs, *outputs)}) > 1:
-        return f"one call has tensors on {' and '.join(sorted(devices))}"
     given, room = (sum(tensor.numel() for tensor in tensors) for tensors in (inputs, outputs))
     gathers, scatters = operation == calls.ALLGATHER, operation == calls.REDUCE_SCATTER
     if given * (size if gathers else 1) != room * (size if scatters else 1):
@@ -32,17 +30,29 @@ def find_fault(operation: int, inputs: Tensors, outputs: Tensors, size: int) -> 
     return None
 
 
-def run(
-    comm: muster.Communicator, operation: int, inputs: Tensors, outputs: Tensors, op: Any, root: int
-) -> None:
-    """It has ended on the device when this returns, so no result of a failed call is ever used."""
-    data = flatten(inputs, stays=True)
-    out = data if outputs is inputs else room_for(outputs, stays=True)
-    count = min(data.numel(), out.numel()) * parts_of(data)
-    addresses = data.data_ptr(), out.data_ptr()
-    comm._handle.call_on_gpu(
-        *place_of(data), operation, *addresses, count, dtype_of(data), op, root
-    )
-    unflatten(out, outputs)
-    if out is not outputs[0] and out.is_cuda:
-        torch.cuda.current_stream(out.device).synchronize()
+class Device:
+    """A communicator's calls on GPU memory, which all go through the device of its first one."""
+
+    def __init__(self, comm: muster.Communicator, device: torch.device) -> None:
+        self._comm = comm
+        self._device = device
+
+    def run(
+        self, operation: int, inputs: Tensors, outputs: Tensors, op: Any, root: int, timeout_ms: int
+    ) -> None:
+        """The call has ended on the device when this returns, so no result of a failed call is
+        ever used."""
+        data = flatten(inputs, stays=True)
+        data = data if data.device == self._device else data.to(self._device)
+        out = data if outputs is inputs else room_for(outputs, stays=True)
+        out = out if out.device == self._device else torch.empty_like(out, device=self._device)
+        if outputs is not inputs:
+            data = set_apart(operation, data, out, self._comm.rank)
+        count = min(data.numel(), out.numel()) * parts_of(data)
+        buffers = data.data_ptr(), out.data_ptr(), count, dtype_of(data)
+        device, stream = place_of(data)
+        self._comm._handle.call_on_gpu(device, stream, operation, *buffers, op, root, timeout_ms)
+        if out is not outputs[0]:
+            unflatten(out.view(-1), outputs)
+            for device in {tensor.device for tensor in outputs if tensor.is_cuda}:
+                torch.cuda.current_stream(device).synchronize()

@@ -1,40 +1,33 @@
-"""Ctrl-C while the main thread waits for a future in C++, where Python runs no signal handler."""
+"""Ctrl-C while the main thread waits for a future, as it does in DDP's backward pass.
 
-import _thread
+That wait is in C++, where Python runs no signal handler. So a thread learns of the signal through
+Python's wake-up descriptor, and fails the groups whose futures do not complete soon by themselves.
+The wait then ends, and Python raises KeyboardInterrupt.
+"""
+
 import os
 import signal
-import sys
 import threading
 import time
-import weakref
 
-from muster.torch.completer import Completer
+import muster
 
 _GRACE_S = 0.2
-_completers: weakref.WeakSet[Completer] = weakref.WeakSet()
-_lock = threading.Lock()
 _wakeup_fd = -1
 
-
-def _main_threads_place() -> object:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    return frame and (id(frame), frame.f_lasti)
+unfinished: dict[object, muster.Communicator] = {}
+"""The communicator of each future that is still to be completed."""
 
 
 def _listen(fd: int) -> None:
-    """A main thread that could run Python would have raised, and so have moved on."""
     while numbers := os.read(fd, 256):
-        if (
-            signal.SIGINT in numbers
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        ):
-            place = _main_threads_place()
+        handler = signal.getsignal(signal.SIGINT)
+        if signal.SIGINT in numbers and handler is signal.default_int_handler:
+            futures = list(unfinished)
             time.sleep(_GRACE_S)
-            if place == _main_threads_place():
-                with _lock:
-                    completers = list(_completers)
-                for completer in completers:
-                    completer.interrupt()
+            for future in futures:
+                if (comm := unfinished.get(future)) is not None:
+                    comm.abort("its call was interrupted")
 
 
 def _claim_wakeup_fd(fd: int) -> bool:
@@ -52,10 +45,9 @@ def _release_in_child() -> None:
         _wakeup_fd = -1
 
 
-def watch(completer: Completer) -> None:
+def listen() -> None:
+    """Only the main thread can start this."""
     global _wakeup_fd
-    with _lock:
-        _completers.add(completer)
     if _wakeup_fd >= 0 or threading.current_thread() is not threading.main_thread():
         return
     reading, writing = os.pipe()
@@ -65,8 +57,7 @@ def watch(completer: Completer) -> None:
         os.close(writing)
         return
     _wakeup_fd = writing
-    # Unknown to `threading`, so that it does not count as a thread that may make calls.
-    _thread.start_new_thread(_listen, (reading,))
+    threading.Thread(target=_listen, args=(reading,), name="muster-signals", daemon=True).start()
 
 
 os.register_at_fork(after_in_child=_release_in_child)

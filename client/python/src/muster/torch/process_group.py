@@ -1,350 +1,93 @@
-"""The backend: a process group on a communicator."""
+"""Muster as a whole ProcessGroup, for PyTorch 2.11 to 2.15.
 
-import contextlib
+Before 2.14 Python cannot subclass PyTorch's Backend, and before 2.16 the Work of such a backend
+cannot say that it has completed or whom it received from.
+
+These releases no longer change, so this module relies on their private names. It does for them what
+PyTorch's own group does from 2.16 on: it answers to "gloo", and passes the tensors of other devices
+on to their backends.
+"""
+
 import datetime
-import hashlib
-import sys
-import threading
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
-from typing import Any, NoReturn
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch.distributed import distributed_c10d as c10d
 
 import muster
-from muster import calls
-from muster.communicator import describe, is_clean_exit
-from muster.torch import gpu, interrupts, session, sparse
-from muster.torch.completer import Completer
-from muster.torch.tensors import (
-    COMPLEX_DTYPES,
-    DTYPES,
-    dtype_of,
-    flatten,
-    lend,
-    parts_of,
-    room_for,
-    unflatten,
-)
-from muster.torch.work import Work
+from muster.torch import groups
+from muster.torch.collectives import Collectives
+from muster.torch.tracing import uncompiled
 
-_WORDS = {"SUM": "sum", "PRODUCT": "prod", "MIN": "min", "MAX": "max", "AVG": "avg"}
-_WORDS |= {"BAND": "and", "BOR": "or", "BXOR": "xor"}
-_OPS: dict[Any, Any] = {getattr(dist.ReduceOp, name): word for name, word in _WORDS.items()}
+# The methods that move tensors, by the names of these releases and then by those of Collectives.
+_METHODS = {name: name for name in ("allreduce", "allreduce_coalesced", "reduce", "broadcast")}
+_METHODS |= {name: name for name in ("allgather", "allgather_coalesced", "gather", "scatter")}
+_METHODS |= {name: name for name in ("reduce_scatter", "alltoall", "barrier", "gather_single")}
+_METHODS |= {name: name for name in ("send", "recv", "recv_anysource")}
+_METHODS |= {
+    "_allgather_base": "all_gather_single",
+    "allgather_into_tensor_coalesced": "all_gather_single_coalesced",
+    "_reduce_scatter_base": "reduce_scatter_single",
+    "reduce_scatter_tensor_coalesced": "reduce_scatter_single_coalesced",
+    "alltoall_base": "all_to_all_single",
+}
+_METHODS |= {name: name for name in _METHODS.values()} | {"recvAnysource": "recv_anysource"}
 
-Tensors = Sequence[Tensor]
-
-
-def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
-    """PyTorch turns those, such as broadcast(tensor, root), into the form with options."""
-    stock = getattr(dist.ProcessGroup, method.__name__)
-
-    @wraps(method)
-    def dispatch(group: "ProcessGroup", *arguments: Any, **keywords: Any) -> Work:
-        is_full = arguments and (arguments[-1] is None or hasattr(arguments[-1], "timeout"))
-        return (method if is_full else stock)(group, *arguments, **keywords)
-
-    return dispatch
+# The name that the group being made has for Muster, for the function that PyTorch calls back.
+_backend_name = "muster"
 
 
-class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
-    """`communicator` is the one that it runs on."""
-
-    def __init__(self, node: muster.Node, comm: muster.Communicator, *, is_default: bool) -> None:
-        super().__init__(comm.rank, comm.size)
-        self.communicator = comm
-        self._node = node
-        self._is_default = is_default
+class ProcessGroup(Collectives, dist.ProcessGroup):  # type: ignore[misc]
+    def __init__(self, group: groups.Group, store: Any) -> None:
+        dist.ProcessGroup.__init__(self, group.communicator.rank, group.communicator.size)
+        self._set_up(group)
+        self._store = store
         self._name = self._description = ""
-        self._lock = threading.Lock()
-        self._completer = Completer(comm)
-        self._latest: Any = None
-        self._has_used_gpu = False
-        self._uncopied: list[Work] = []
-        interrupts.watch(self._completer)
-        session.close_first(self._close)
+        self.devices: list[torch.device] = []
+        """Those whose tensors go over Muster. While PyTorch sets a group up, there must be none."""
+        self.others: Any = None
+        """A stock group for the devices that have other backends."""
 
-    def _refuse(self, why: str) -> NoReturn:
-        with self._lock:
-            self.communicator._handle.skip()
-        # NCCL would pair this rank's next call with the one that the others made.
-        if self._has_used_gpu:
-            self.communicator.abort(why)
-        raise muster.InvalidArgumentError(why)
-
-    def _check(self, tensors: Tensors, count: int | None = None) -> Tensors:
-        if len(tensors) != (count or max(len(tensors), 1)):
-            self._refuse(f"there are {len(tensors)} tensors in a list that needs {count or 'some'}")
-        if why := _find_fault(tensors):
-            self._refuse(why)
-        return tensors
-
-    def _op(self, options: Any, tensor: Tensor) -> Any:
-        op = "sum" if options is None else _OPS.get(options.reduceOp.op)
-        dtype = tensor.dtype
-        if dtype == torch.bool and op == "sum":
-            return "or"
-        if op is None or (dtype == torch.bool and op == "avg"):
-            self._refuse(f"{options.reduceOp.op} is not supported on {dtype}")
-        if dtype not in DTYPES and not (dtype in COMPLEX_DTYPES and op in ("sum", "avg")):
-            self._refuse(f"{dtype} has no {op}")
-        return op
-
-    def _run(
-        self,
-        operation: int,
-        inputs: Tensors,
-        outputs: Tensors,
-        options: Any,
-        op: Any = None,
-        counts: Sequence[Sequence[int] | None] = (None, None),
-    ) -> Work:
-        """Each list travels as one buffer. It is in place if they are the same list."""
-        if inputs and outputs and inputs[0].dtype != outputs[0].dtype:
-            self._refuse(f"the input is {inputs[0].dtype}, but the output {outputs[0].dtype}")
-        is_on_gpu = any(gpu.has(tensors[0]) for tensors in (inputs, outputs) if tensors)
-        is_async = getattr(options, "asyncOp", True) and not is_on_gpu
-        if self._uncopied:
-            self._copy_back(waits=not is_async)
-        if is_on_gpu and operation in gpu.OPERATIONS:
-            return self._run_on_gpu(operation, inputs, outputs, op, getattr(options, "rootRank", 0))
-        data = flatten(inputs) if inputs else None
-        out = data if outputs is inputs else room_for(outputs) if outputs else None
-        like = out if data is None else data
-        with self._lock:
-            handle = self.communicator._handle.call(
-                operation,
-                lend(data),
-                None if outputs is inputs else lend(out),
-                op,
-                getattr(options, "rootRank", 0),
-                counts[0],
-                counts[1],
-                None if like is None else dtype_of(like),
-                # The quicker, blocking form would keep other threads from sending meanwhile.
-                is_async or threading.active_count() > 1,
-            )
-            self._latest = handle
-        conclude = partial(unflatten, out, outputs) if outputs and out is not outputs[0] else None
-        if operation == calls.BARRIER and self._uncopied:
-            conclude = partial(self._copy_back, waits=False)
-        request = None if handle is None else muster.Request(handle, None)
-        work = Work(request, list(outputs or inputs), conclude, self._completer.add_collective)
-        if not is_async:
-            work.wait()
-        elif conclude is not None and outputs:
-            with self._lock:
-                self._uncopied.append(work)
-        return work
-
-    def _run_on_gpu(
-        self, operation: int, inputs: Tensors, outputs: Tensors, op: Any, root: int
-    ) -> Work:
-        self._has_used_gpu = True
-        if why := gpu.find_fault(operation, inputs, outputs, self.communicator.size):
-            self._refuse(why)
-        with self._lock:
-            gpu.run(self.communicator, operation, inputs, outputs, op, root)
-        return Work(None, list(outputs))
-
-    def _copy_back(self, *, waits: bool) -> None:
-        """A later call that has ended shows that earlier ones have, even without their wait."""
-        for work in list(self._uncopied):
-            if waits:
-                with contextlib.suppress(muster.MusterError):
-                    work.wait()
-            if not work.is_completed():
-                break
-            with self._lock, contextlib.suppress(ValueError):
-                self._uncopied.remove(work)
-
-    def _run_each(self, method: Callable[..., Work], *lists: Sequence[Any], options: Any) -> Work:
-        if len({len(items) for items in lists}) > 1:
-            self._refuse("the lists of inputs and outputs differ in length")
-        works = [method(*arguments, options) for arguments in zip(*lists, strict=True)]
-
-        def conclude() -> None:
-            for work in works:
-                work.wait()
-
-        tensors = [tensor for work in works for tensor in work._tensors]
-        last = works[-1]._request if works else None
-        return Work(last, tensors, conclude, self._completer.add_collective)
-
-    @_with_short_forms
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        if len(tensors) == 1 and tensors[0].is_sparse and tensors[0].is_cpu:
-            if self._op(opts, tensors[0]) != "sum":
-                self._refuse("sparse tensors can only be summed")
-            with self._lock:
-                sparse.allreduce(self.communicator, tensors[0])
-            return Work(None, list(tensors))
-        op = self._op(opts, self._check(tensors, 1)[0])
-        return self._run(calls.ALLREDUCE, tensors, tensors, opts, op)
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
-        op = self._op(opts, self._check(tensors)[0])
-        return self._run(calls.ALLREDUCE, tensors, tensors, opts, op)
-
-    @_with_short_forms
-    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        op = self._op(opts, self._check(tensors, 1)[0])
-        return self._run(calls.REDUCE, tensors, tensors, opts, op)
-
-    @_with_short_forms
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self._run(calls.BROADCAST, self._check(tensors, 1), tensors, opts)
-
-    def barrier(self, opts: Any = None) -> Work:
-        return self._run(calls.BARRIER, (), (), opts)
-
-    def _blocks(self, lists: Sequence[Tensors]) -> Tensors:
-        return self._check(lists[0] if len(lists) == 1 else (), self.communicator.size)
-
-    @_with_short_forms
-    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        blocks = self._blocks(outputs)
-        counts = _count(blocks)
-        operation = calls.ALLGATHER if len(set(counts)) == 1 else calls.ALLGATHERV
-        return self._run(operation, self._check(inputs, 1), blocks, opts, None, (None, counts))
-
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        return self._run(calls.ALLGATHER, self._check([input]), self._check([output]), opts)
-
-    def allgather_coalesced(
-        self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
-    ) -> Work:
-        """There is a list of outputs for each rank."""
-        columns = [[column] for column in zip(*outputs, strict=True)]
-        return self._run_each(self.allgather, columns, [[item] for item in inputs], options=opts)
-
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
-        return self._run_each(self.all_gather_single, outputs, inputs, options=opts)
-
-    def _blocks_if_root(self, lists: Sequence[Tensors], options: Any, like: Tensor) -> Tensors:
-        if getattr(options, "rootRank", 0) != self.communicator.rank:
-            return ()
-        blocks = self._blocks(lists)
-        if any(block.numel() != like.numel() for block in blocks):
-            self._refuse(f"the root's tensors must all have {like.numel()} elements")
-        return blocks
-
-    @_with_short_forms
-    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        blocks = self._blocks_if_root(outputs, opts, self._check(inputs, 1)[0])
-        return self._run(calls.GATHER, inputs, blocks, opts)
-
-    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        is_root = getattr(opts, "rootRank", 0) == self.communicator.rank
-        outputs = self._check([output]) if is_root else ()
-        return self._run(calls.GATHER, self._check([input]), outputs, opts)
-
-    @_with_short_forms
-    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
-        blocks = self._blocks_if_root(inputs, opts, self._check(outputs, 1)[0])
-        return self._run(calls.SCATTER, blocks, outputs, opts)
-
-    @_with_short_forms
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
-        blocks = self._blocks(inputs)
-        counts = _count(blocks)
-        operation = calls.REDUCE_SCATTER if len(set(counts)) == 1 else calls.REDUCE_SCATTERV
-        op = self._op(opts, self._check(outputs, 1)[0])
-        return self._run(operation, blocks, outputs, opts, op, (counts, None))
-
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        inputs, outputs = self._check([input]), self._check([output])
-        return self._run(calls.REDUCE_SCATTER, inputs, outputs, opts, self._op(opts, input))
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
-        return self._run_each(self.reduce_scatter_single, outputs, inputs, options=opts)
-
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        counts = [_count(self._blocks([blocks])) for blocks in (inputs, outputs)]
-        return self._run(calls.ALLTOALLV, inputs, outputs, opts, None, counts)
-
-    def _count_rows(self, tensor: Tensor, rows: Sequence[int]) -> list[int]:
-        size = self.communicator.size
-        if tensor.dim() == 0 or (not rows and len(tensor) % size != 0):
-            self._refuse(
-                f"{size} ranks cannot share the rows of shape {tuple(tensor.shape)} evenly"
-            )
-        row = tensor.shape[1:].numel() * parts_of(tensor)
-        return [count * row for count in rows or [len(tensor) // size] * size]
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        input: Tensor,
-        output_rows: Sequence[int],
-        input_rows: Sequence[int],
-        opts: Any = None,
-    ) -> Work:
-        inputs, outputs = self._check([input]), self._check([output])
-        counts = self._count_rows(input, input_rows), self._count_rows(output, output_rows)
-        return self._run(calls.ALLTOALLV, inputs, outputs, opts, None, counts)
-
-    # Earlier releases of PyTorch use these names.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
-
-    def send(self, tensors: Tensors, rank: int, tag: int) -> Work:
-        data = flatten(_one_message(tensors))
-        with self._lock:
-            request = self.communicator.start.send(lend(data), rank, tag=tag, dtype=dtype_of(data))
-        return Work(request, list(tensors), None, self._completer.add_message)
-
-    def recv(self, tensors: Tensors, rank: int | None, tag: int) -> Work:
-        out = room_for(_one_message(tensors))
-        with self._lock:
-            request = self.communicator.start.receive(lend(out), rank, tag=tag, dtype=dtype_of(out))
-        conclude = partial(unflatten, out, tensors)
-        return Work(request, list(tensors), conclude, self._completer.add_message)
-
-    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        return self.recv(tensors, None, tag)
-
-    recvAnysource = recv_anysource
+    def serves(self, device: torch.device) -> bool:
+        return self.others is None or torch.device(device.type) not in self.others._device_types
 
     def monitored_barrier(self, timeout: datetime.timedelta, wait_all_ranks: bool = False) -> None:
-        """The error names all who are late."""
-        size = None if self._is_default else self.communicator.size
-        self._node.barrier(f"torch/{self._name}", size, timeout)
+        """The error names every late rank, whatever `wait_all_ranks` is."""
+        self._monitored_barrier(timeout)
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        super().set_timeout(timeout)
+        if self.others is not None:
+            self.others.set_timeout(timeout)
 
     def abort(self) -> None:
-        self.communicator.abort("its process group was aborted")
-
-    def _close(self, has_succeeded: bool) -> None:
-        """Collectives that were started and never waited for still take part."""
-        if has_succeeded and self._latest is not None:
-            with contextlib.suppress(muster.MusterError):
-                self._latest.wait(None)
-            self._copy_back(waits=False)
-        self.communicator.close()
-        self._completer.close()
+        super().abort()
+        if self.others is not None:
+            self.others.abort()
 
     def shutdown(self) -> None:
-        # As in `finally: dist.destroy_process_group()`.
-        error = sys.exc_info()[1]
-        has_succeeded = error is None or is_clean_exit(error)
-        if error is not None and not has_succeeded:
-            self.communicator.abort(describe(error))
-        session.forget(self._close)
-        self._close(has_succeeded)
-        if self._is_default:
-            session.end(None if has_succeeded else error)
+        if self.others is not None:
+            self.others.shutdown()
+        super().shutdown()
 
-    def getBackendName(self) -> str:
-        return "muster"
+    def split_group(self, *arguments: Any, **keywords: Any) -> Any:
+        raise muster.InvalidArgumentError(
+            f"on PyTorch {torch.__version__}, Muster has no split_group; use new_group"
+        )
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        if not self.serves(device):
+            self.others._start_coalescing(device)
+
+    def _end_coalescing(self, device: torch.device) -> Any:
+        return None if self.serves(device) else self.others._end_coalescing(device)
+
+    def get_group_store(self) -> Any:
+        return self._store
 
     def getGroupName(self) -> str:
         return self._name
@@ -358,56 +101,151 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    def _get_backend(self, device: Any) -> "ProcessGroup":
-        return self
+    def _get_backend(self, device: torch.device) -> Any:
+        return self if self.serves(device) else self.others._get_backend(device)
+
+    supports_splitting = supports_coalescing = False
 
     @property
-    def _device_types(self) -> list[Any]:
-        """While it sets a group up, PyTorch takes any to mean a C++ backend to attach to."""
-        return [torch.device("cpu")] if self in dist.distributed_c10d._world.pg_map else []
+    def _device_types(self) -> list[torch.device]:
+        return self.devices + (self.others._device_types if self.others is not None else [])
 
     def __repr__(self) -> str:
-        return f"<muster.torch.ProcessGroup: rank {self.rank()} of {self.size()}>"
+        return f"<muster.torch ProcessGroup: rank {self.rank()} of {self.size()}>"
 
 
-def _find_fault(tensors: Tensors) -> str | None:
-    for tensor in tensors:
-        is_reachable = tensor.is_cpu or tensor.is_cuda
-        if not is_reachable or tensor.layout != torch.strided or tensor.is_quantized:
-            found = f"{tensor.dtype} on {tensor.device}, {tensor.layout}"
-            return f"a tensor is {found}; Muster takes dense ones on the CPU or on CUDA"
-        if tensor.dtype != tensors[0].dtype:
-            return f"one list has both {tensors[0].dtype} and {tensor.dtype}"
+def _find_device(arguments: Any) -> torch.device | None:
+    """That of the first tensor, or else the one in a barrier's options."""
+    for argument in arguments:
+        if isinstance(argument, list | tuple):
+            if (device := _find_device(argument)) is not None:
+                return device
+        elif hasattr(argument, "device"):
+            return argument.device
     return None
 
 
-def _one_message(tensors: Tensors) -> Tensors:
-    if why := _find_fault(tensors) if len(tensors) == 1 else "a message is one tensor":
-        raise muster.InvalidArgumentError(why)
-    return tensors
+def _rooted(options: Any, root: int, timeout: datetime.timedelta | None) -> Any:
+    options.rootRank, options.timeout = root, timeout or options.timeout
+    return options
 
 
-def _count(tensors: Tensors) -> list[int]:
-    return [tensor.numel() * parts_of(tensor) for tensor in tensors]
+def _reduce(tensor: Any, root: int, op: Any = dist.ReduceOp.SUM, timeout: Any = None) -> Any:
+    options = _rooted(dist.ReduceOptions(), root, timeout)
+    options.reduceOp = op
+    return [tensor], options
 
 
-def create(options: Any, _: Any) -> ProcessGroup:
-    """What PyTorch calls on each member of a new group."""
-    ranks, rank, size = options.global_ranks_in_group, options.group_rank, options.group_size
-    if ranks and not session.has_node() and size != dist.get_world_size():
+def _gather(output_tensors: Any, input_tensor: Any, root: int, timeout: Any = None) -> Any:
+    return [output_tensors], [input_tensor], _rooted(dist.GatherOptions(), root, timeout)
+
+
+def _scatter(output_tensor: Any, input_tensors: Any, root: int, timeout: Any = None) -> Any:
+    return [output_tensor], [input_tensors], _rooted(dist.ScatterOptions(), root, timeout)
+
+
+# A short form, such as broadcast(tensor, root), must become the form with options. For these
+# methods PyTorch's C++ does that and calls Python again; for the next three it would not come back.
+_STOCK_SHORT_FORMS = {"allreduce", "broadcast", "allgather", "reduce_scatter", "barrier"}
+_OWN_SHORT_FORMS: dict[str, Any] = {"reduce": _reduce, "gather": _gather, "scatter": _scatter}
+
+
+def _dispatcher(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the method of that name."""
+
+    @uncompiled
+    def dispatch(group: ProcessGroup, *arguments: Any, **keywords: Any) -> Any:
+        device = None if group.others is None else _find_device([*arguments, *keywords.values()])
+        if device is not None and not group.serves(device):
+            return getattr(group.others, name)(*arguments, **keywords)
+        if list(keywords) == ["opts"]:
+            return method(group, *arguments, keywords["opts"])
+        if not keywords and arguments and hasattr(arguments[-1], "timeout"):
+            return method(group, *arguments)
+        if name in _STOCK_SHORT_FORMS:
+            return getattr(dist.ProcessGroup, name)(group, *arguments, **keywords)
+        if name in _OWN_SHORT_FORMS and any(isinstance(one, torch.Tensor) for one in arguments):
+            return method(group, *_OWN_SHORT_FORMS[name](*arguments, **keywords))
+        if keywords:
+            raise muster.InvalidArgumentError(
+                f"on PyTorch {torch.__version__}, give {name} its arguments by position"
+            )
+        return method(group, *arguments)
+
+    return dispatch
+
+
+for _name, _own_name in _METHODS.items():
+    setattr(ProcessGroup, _name, _dispatcher(_name, getattr(Collectives, _own_name)))
+
+
+def _create(options: Any, _: Any) -> ProcessGroup:
+    return ProcessGroup(groups.form(_backend_name, options), options.store)
+
+
+def _unlist(group: Any) -> None:
+    """Takes a stock group out of PyTorch's books, since it now belongs to one of ours."""
+    world = c10d._world
+    c10d._unregister_process_group(world.pg_names[group])
+    for table in (world.pg_map, world.pg_names, world.pg_backend_config, world.pg_to_tag):
+        del table[group]
+    for members in world.tags_to_pg.values():
+        members[:] = [member for member in members if member is not group]
+
+
+def _new_group(stock: Any, *place: Any, **details: Any) -> Any:
+    """Stands in for the function that makes every group."""
+    global _backend_name
+    size, rank, ranks, backend, store, name, *rest = place
+    config = c10d.BackendConfig(backend)
+    names = ("muster", "gloo") if groups.replaces_gloo() else ("muster",)
+    ours = {device: one for device, one in config.get_device_backend_map().items() if one in names}
+    if not ours:
+        return stock(*place, **details)
+    others = [
+        f"{key}:{one}" for key, one in config.get_device_backend_map().items() if key not in ours
+    ]
+    if not others:
+        groups.warn_of_options(details.get("backend_options"))
+
+    _backend_name = str(next(iter(ours.values())))
+    own_details = details | {"device_id": None}
+    group, group_store = stock(size, rank, ranks, "muster", store, name, *rest, **own_details)
+    if not isinstance(group, ProcessGroup) or group.devices:
+        return group, group_store
+    group.devices = [torch.device(device) for device in ours]
+    group.bound_device_id = details.get("device_id")
+    c10d._world.pg_map[group] = backend, group_store
+    c10d._world.pg_backend_config[group] = str(config)
+    if others:
+        details |= {"pg_tag": None}
+        group.others = stock(size, rank, ranks, ",".join(others), store, f"{name}+", **details)[0]
+        _unlist(group.others)
+    return group, group_store
+
+
+def _set_timeout(stock: Any, timeout: datetime.timedelta, group: Any = None) -> None:
+    group = group or c10d._get_default_group()
+    group.set_timeout(timeout) if isinstance(group, ProcessGroup) else stock(timeout, group)
+
+
+def _refuse_flight_recorder(stock: Any, *arguments: Any, **keywords: Any) -> Any:
+    if any(isinstance(group, ProcessGroup) for group in c10d._world.pg_map):
         raise muster.InvalidArgumentError(
-            'a subgroup on Muster needs the default group to have met there: use "muster://"'
+            f"on PyTorch {torch.__version__}, the flight recorder cannot see Muster's calls; "
+            "that needs 2.16"
         )
-    node = session.node(rank=dist.get_rank() if ranks else rank, workers=size)
-    timeout = None if options.timeout == dist.default_pg_timeout else options.timeout
-    if ranks:
-        key = hashlib.sha256(repr(list(ranks)).encode()).hexdigest()[:8]
-        comm = node.group(f"{options.group_id}-{key}", size, rank=rank, op_timeout=timeout)
-    else:
-        comm = node.world(op_timeout=timeout)
-    if (comm.rank, comm.size) != (rank, size):
-        comm.close()
-        raise muster.MismatchError(
-            f"PyTorch has rank {rank} of {size}, but the job gave {comm.rank} of {comm.size}"
-        )
-    return ProcessGroup(node, comm, is_default=not ranks)
+    return stock(*arguments, **keywords)
+
+
+def _replace(module: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """The replacement gets the function that it replaces as its first argument."""
+    setattr(module, name, functools.partial(replacement, inspect.unwrap(getattr(module, name))))
+
+
+def register() -> None:
+    dist.Backend.register_backend("muster", _create, extended_api=True, devices=["cpu", "cuda"])
+    _replace(c10d, "_new_process_group_helper", _new_group)
+    _replace(c10d, "_set_pg_timeout", _set_timeout)
+    for name in ("_dump_fr_trace", "_dump_fr_trace_json"):
+        _replace(torch._C._distributed_c10d, name, _refuse_flight_recorder)

@@ -1,5 +1,6 @@
 """Finding the rank, the size and a store for init_process_group."""
 
+import datetime
 import importlib
 import os
 import urllib.parse
@@ -8,54 +9,96 @@ from typing import Any
 
 import torch.distributed as dist
 
-from muster.errors import InvalidArgumentError
-from muster.torch import session
+from muster.errors import InvalidArgumentError, MismatchError
+from muster.torch import placement, session
 from muster.torch.store import Store
+
+Meeting = Iterator[tuple[Any, int, int]]
 
 # The package has a function of the same name.
 _handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
-_stock_env_handler = _handlers["env"]
+_stock_handlers = dict(_handlers)
 
 # PyTorch keeps only the C++ half of a store alive.
 _stores: list[Store] = []
 
 
-def _has_scheduler() -> bool:
-    return bool(os.environ.get("MUSTER_SCHEDULER", "").strip())
-
-
-def _meet(url: str, **_: Any) -> Iterator[tuple[Any, int, int]]:
-    """muster://[HOST:PORT][/JOB]"""
-    parts = urllib.parse.urlsplit(url)
-    query = dict(urllib.parse.parse_qsl(parts.query))
+def _read_query(url: str) -> tuple[int | None, int | None]:
+    """Gives the rank and the size that were passed to init_process_group."""
+    query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(url).query))
     if unknown := set(query) - {"rank", "world_size", "use_libuv"}:
         raise InvalidArgumentError(f"{url} has {', '.join(sorted(unknown))}, which means nothing")
     rank, size = (int(query.get(name, -1)) for name in ("rank", "world_size"))
-    node = session.node(
-        scheduler=parts.netloc or None,
-        job=urllib.parse.unquote(parts.path.strip("/")) or None,
-        rank=rank if rank >= 0 else None,
-        workers=size if size >= 0 else None,
-    )
-    with node.world() as world:
+    return rank if rank >= 0 else None, size if size >= 0 else None
+
+
+def _meet_on(joined: session.Session, url: str) -> tuple[Any, int, int]:
+    with joined.node.world() as world:
         rank, size, generation = world.rank, world.size, world.progress.generation
-    if not (parts.netloc or _has_scheduler()) and size == 1:
+    asked_rank, asked_size = _read_query(url)
+    if asked_rank not in (None, rank) or asked_size not in (None, size):
+        raise MismatchError(
+            f"init_process_group asked for rank {asked_rank} of {asked_size}, "
+            f"but the job gave rank {rank} of {size}"
+        )
+    session.set_world(joined)
+    if not joined.node.job:
+        return dist.HashStore(), rank, size
+    _stores.append(Store(joined.node, f"torch/{generation}/"))
+    return _stores[-1], rank, size
+
+
+def _meet_at_address(
+    url: str, timeout: datetime.timedelta | None = None, **options: Any
+) -> Meeting:
+    """muster://[HOST:PORT][/JOB]"""
+    parts = urllib.parse.urlsplit(url)
+    job = urllib.parse.unquote(parts.path.strip("/"))
+    if not parts.netloc and not job:
+        yield from _meet(f"env://?{parts.query}", timeout=timeout, **options)
+        return
+    rank, size = _read_query(url)
+    joined = session.join_as_rank(
+        scheduler=parts.netloc or None,
+        job=job or None,
+        rank=rank,
+        workers=size,
+        join_timeout=placement.stated_timeout(timeout, "MUSTER_JOIN_TIMEOUT"),
+    )
+    yield _meet_on(joined, url)
+
+
+def _meet(url: str, timeout: datetime.timedelta | None = None, **options: Any) -> Meeting:
+    """env:// and tcp://, which go through the scheduler if the group is its job."""
+    scheme = urllib.parse.urlsplit(url).scheme
+    has_address = scheme == "tcp" or bool(os.environ.get("MASTER_ADDR"))
+    if not placement.has_scheduler() and has_address:
+        yield from _meet_as_pytorch_does(url, scheme, timeout, options)
+        return
+
+    rank, size = _read_query(url)
+    if placement.number_in("MUSTER_LAUNCH_SIZE") is not None:
+        rank = placement.number_in("RANK") if rank is None else rank
+        size = placement.number_in("WORLD_SIZE") if size is None else size
+    if (joined := placement.join(rank, size, timeout)) is not None:
+        store, rank, size = _meet_on(joined, url)
+        os.environ["RANK"] = os.environ["MUSTER_LAUNCH_RANK"] = str(rank)
+        os.environ["WORLD_SIZE"] = os.environ["MUSTER_LAUNCH_SIZE"] = str(size)
+        yield store, rank, size
+    elif size in (None, 1):
+        session.set_world(None)
         yield dist.HashStore(), 0, 1
     else:
-        _stores.append(Store(node, f"torch/{generation}/"))
-        yield _stores[-1], rank, size
+        yield from _meet_as_pytorch_does(url, scheme, timeout, options)
 
 
-def _meet_by_default(url: str, **options: Any) -> Iterator[tuple[Any, int, int]]:
-    if not _has_scheduler() and os.environ.get("MASTER_ADDR"):
-        yield from _stock_env_handler(url, **options)
-        return
-    for store, rank, size in _meet(url):
-        os.environ.setdefault("RANK", str(rank))
-        os.environ.setdefault("WORLD_SIZE", str(size))
-        yield store, rank, size
+def _meet_as_pytorch_does(
+    url: str, scheme: str, timeout: datetime.timedelta | None, options: dict[str, Any]
+) -> Meeting:
+    session.set_world(None)
+    limit = dist.default_pg_timeout if timeout is None else timeout
+    yield from _stock_handlers[scheme](url, timeout=limit, **options)
 
 
 def register() -> None:
-    _handlers["muster"] = _meet
-    _handlers["env"] = _meet_by_default
+    _handlers.update(muster=_meet_at_address, env=_meet, tcp=_meet)

@@ -1,6 +1,12 @@
-"""The one node that all of a process's groups and stores share."""
+"""The nodes that PyTorch's groups and stores run on, and how they end.
+
+A process usually has one: its rank in the job. A group that is not the job's, as under plain
+torchrun, has a node in a job of its own.
+"""
 
 import atexit
+import contextlib
+import multiprocessing
 import multiprocessing.util
 import os
 import sys
@@ -8,60 +14,144 @@ from collections.abc import Callable
 from typing import Any
 
 import muster
+from muster import _native
+from muster.communicator import is_clean_exit
 
-_node: muster.Node | None = None
-_pid = 0
-_closers: list[Callable[[bool], None]] = []
+Closer = Callable[[bool], None]
 
 
-def has_node() -> bool:
-    return _node is not None and _pid == os.getpid()
+class Session:
+    """A node, and what must be closed before it finishes.
+
+    The node stays open after it has finished, until the process exits or joins again. So a script
+    that fails after `destroy_process_group` still fails its job.
+    """
+
+    def __init__(self, release: Callable[[], None] | None = None, **settings: Any) -> None:
+        """`release` is called once the node is closed. The settings are those of muster.join."""
+        for ended in [session for session in _sessions if not session.is_live]:
+            ended._close()
+        # Gloo's end waits for nobody, and a rank that is about to fail must not be held up.
+        if not os.environ.get("MUSTER_FINISH_TIMEOUT", "").strip():
+            settings = {"finish_timeout": 0} | settings
+        self.node = muster.join(**settings)
+        self.is_live: bool = True
+        self.closers: list[Closer] = []
+        self.last_requests: dict[int, _native.Request] = {}
+        """Each group's latest collective that nobody had to wait for, by the group's id."""
+        self._release = release
+        _sessions.append(self)
+        if multiprocessing.parent_process() is not None:
+            multiprocessing.util.Finalize(None, self._end_with_child_process, exitpriority=0)
+
+    def end(self, error: BaseException | None) -> None:
+        """After an error, the others see a loss, with the error as its cause."""
+        if not self.is_live:
+            return
+        self.is_live = False
+        try:
+            if error is not None:
+                self.node._fail_with(error)
+            while self.closers:
+                self.closers.pop()(error is None)
+            if error is None:
+                self.node.finish()
+        except BaseException as failure:
+            self.node._fail_with(failure)
+            error = failure
+            raise
+        finally:
+            if error is not None:
+                self._close()
+
+    def leave_to_exit(self) -> None:
+        """For an end during an exception that the script may yet get over. The status that the
+        process exits with decides whether the node has finished or failed."""
+        self.is_live = False
+
+    def _close(self) -> None:
+        if self in _sessions:
+            _sessions.remove(self)
+            with contextlib.suppress(muster.MusterError):
+                self.node.finish()
+            self.node.close()
+            if self._release is not None:
+                self._release()
+
+    def _end_with_child_process(self) -> None:
+        """A child of multiprocessing runs no exit handlers. This runs while its exception, if it
+        has one, is still on its way up."""
+        error = sys.exc_info()[1]
+        try:
+            self.end(None if error is None or is_clean_exit(error) else error)
+        except muster.MusterError as failure:
+            print(f"muster: {failure}", file=sys.stderr)
+        self._close()
+
+
+_sessions: list[Session] = []
+_of_rank: Session | None = None
+_of_world: Session | None = None
+
+
+def of_rank() -> Session | None:
+    """This process's place in the job that its launcher or its variables name, if it holds it."""
+    return _of_rank if _of_rank is not None and _of_rank.is_live else None
+
+
+def join_as_rank(**settings: Any) -> Session:
+    global _of_rank
+    _of_rank = of_rank() or Session(**settings)
+    return _of_rank
+
+
+def of_world() -> Session | None:
+    """The session that the default group met on, which its subgroups share."""
+    return _of_world if _of_world is not None and _of_world.is_live else None
+
+
+def set_world(session: Session | None) -> None:
+    global _of_world
+    _of_world = session
 
 
 def node(**settings: Any) -> muster.Node:
     """This process's node. If it has none yet, it joins with these settings of muster.join."""
-    global _node, _pid
-    if _node is None or not has_node():
-        _node, _pid = muster.join(**settings), os.getpid()
-        _closers.clear()
-        # A child of multiprocessing skips atexit.
-        atexit.unregister(_at_exit)
-        atexit.register(_at_exit)
-        multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
-    return _node
+    return (of_world() or join_as_rank(**settings)).node
 
 
-def close_first(closer: Callable[[bool], None]) -> None:
-    """Has that run as the node ends, and tells it whether that is with success."""
-    _closers.append(closer)
+def close_first(closer: Closer) -> None:
+    """Has that run as the process's node ends, and tells it whether that is with success."""
+    (of_world() or join_as_rank()).closers.append(closer)
 
 
-def forget(closer: Callable[[bool], None]) -> None:
-    if closer in _closers:
-        _closers.remove(closer)
+def forget(closer: Closer) -> None:
+    for session in _sessions:
+        if closer in session.closers:
+            session.closers.remove(closer)
 
 
 def end(error: BaseException | None) -> None:
-    """After an error, the others see a loss."""
-    global _node
-    if _node is None or not has_node():
-        return
-    ending, _node = _node, None
-    has_succeeded = error is None
-    try:
-        if not has_succeeded:
-            ending.__exit__(None, error, None)
-        while _closers:
-            _closers.pop()(has_succeeded)
-        if has_succeeded:
-            ending.finish()
-    finally:
-        ending.close()
+    if (session := of_world() or of_rank()) is not None:
+        session.end(error)
 
 
-def _at_exit() -> None:
-    """It is too late for an exception, but a job that has failed must not look as if it had not."""
-    try:
-        end(getattr(sys, "last_value", None) or sys.exc_info()[1])
-    except muster.MusterError as error:
-        print(f"muster: {error}", file=sys.stderr)
+@atexit.register
+def _leave_to_exit_status() -> None:
+    """Python does not tell its exit handlers the status, so the native module ends the nodes."""
+    for session in _sessions:
+        if session.node._is_open:
+            communicators = [comm._handle for comm in session.node._communicators]
+            session.node._handle.end_at_exit([*session.last_requests.values(), *communicators])
+
+
+def _forget_in_child() -> None:
+    global _of_rank, _of_world
+    _of_rank = _of_world = None
+    for session in _sessions:
+        if session._release is not None:
+            session._release()
+    _sessions.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

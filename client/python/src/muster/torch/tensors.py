@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from muster import _native
+from muster import _native, calls
 
 _NAMES = {
     "int8": "i8",
@@ -38,7 +38,9 @@ def parts_of(tensor: torch.Tensor) -> int:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    """Whether its memory holds its values, in order. A subclass may only wrap another tensor."""
+    is_own_memory = type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter
+    return is_own_memory and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def flatten(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Tensor:
@@ -58,6 +60,18 @@ def room_for(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.T
         return tensors[0]
     count = sum(tensor.numel() for tensor in tensors)
     return torch.empty(count, dtype=tensors[0].dtype, device=tensors[0].device if stays else "cpu")
+
+
+def set_apart(operation: int, data: torch.Tensor, out: torch.Tensor, rank: int) -> torch.Tensor:
+    """Gives the input of a call, or a copy of it if it overlaps the output. The only overlap that
+    needs no copy is the one in which the shorter buffer is this rank's block of the longer."""
+    offset = data.data_ptr() - out.data_ptr()
+    if not -data.nbytes < offset < out.nbytes:
+        return data
+    is_own_block = (operation == calls.ALLGATHER and offset == rank * data.nbytes) or (
+        operation == calls.REDUCE_SCATTER and -offset == rank * out.nbytes
+    )
+    return data if is_own_block else data.detach().clone()
 
 
 def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:

@@ -1,0 +1,52 @@
+"""Deciding whether a default group is the job that this process was started for.
+
+It is not if it has another size than the job, or if this process is a rank's child, such as an
+evaluation script or the process that writes an asynchronous checkpoint.
+"""
+
+import datetime
+import os
+from typing import Any
+
+import torch.distributed as dist
+
+from muster.torch import session
+
+
+def has_scheduler() -> bool:
+    return bool(os.environ.get("MUSTER_SCHEDULER", "").strip())
+
+
+def number_in(variable: str) -> int | None:
+    """A value that is no number is left for the library to refuse by name."""
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else None
+
+
+def stated_timeout(timeout: datetime.timedelta | None, variable: str) -> float | None:
+    """In seconds, or None where Muster's variable decides: a script cannot say that it has left
+    PyTorch's timeout at its default. To PyTorch, 0 is no limit."""
+    is_default = timeout == dist.default_pg_timeout and os.environ.get(variable, "").strip()
+    return None if timeout is None or is_default else timeout.total_seconds() or float("inf")
+
+
+def join(
+    rank: int | None, size: int | None, timeout: datetime.timedelta | None
+) -> session.Session | None:
+    """Joins the job as its rank, or gives None if the group is not the job. The rank and the size
+    are those that the script asks for, if any."""
+    job_size = number_in("MUSTER_LAUNCH_SIZE") or number_in("MUSTER_WORKERS")
+    if size is not None and job_size not in (None, size):
+        return None
+    settings: dict[str, Any] = {"join_timeout": stated_timeout(timeout, "MUSTER_JOIN_TIMEOUT")}
+    # What only repeats the launcher's word is left to the scheduler, which knows of later changes.
+    if rank != number_in("MUSTER_LAUNCH_RANK"):
+        settings["rank"] = rank
+    if job_size is None:
+        settings["workers"] = size
+    joined = session.join_as_rank(**settings)
+    # The library leaves a rank's child without the job.
+    if has_scheduler() and not joined.node.job:
+        joined.end(None)
+        return None
+    return joined

@@ -1,0 +1,64 @@
+"""Making Muster known to PyTorch: as the backend "muster", and in a job in the place of Gloo."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import muster
+from muster._autoload import BACKEND_RELEASE, torch_release
+from muster.torch import groups, rendezvous
+from muster.torch.collectives import Collectives
+
+
+@functools.cache
+def register() -> None:
+    """Importing muster.torch does this."""
+    if torch_release() >= BACKEND_RELEASE:
+        from muster.torch import backend
+
+        backend.register()
+    else:
+        from muster.torch import process_group
+
+        process_group.register()
+    rendezvous.register()
+    _replace_fp16_hook()
+    if groups.replaces_gloo():
+        dist.Backend.default_device_backend_map["cuda"] = "muster"
+
+
+def _find(group: Any) -> Collectives | None:
+    for device in group._device_types:
+        backend = group._get_backend(device)
+        if isinstance(backend := getattr(backend, "wrapped_pg", backend), Collectives):
+            return backend
+    return None
+
+
+def communicator(group: Any = None) -> muster.Communicator:
+    """The communicator that a process group runs on. Without a group, the default group's."""
+    if (backend := _find(group or dist.distributed_c10d._get_default_group())) is None:
+        raise muster.InvalidArgumentError("the process group does not run on Muster")
+    return backend.communicator
+
+
+def _replace_fp16_hook() -> None:
+    """DDP's built-in FP16 hook needs a future that holds a C++ list of tensors, which Python cannot
+    make. On Muster's groups, PyTorch's own Python form of that hook takes its place."""
+    stock = DistributedDataParallel._register_builtin_comm_hook
+
+    @functools.wraps(stock)
+    def register_hook(model: torch.nn.Module, comm_hook_type: Any) -> None:
+        group = model.process_group
+        if comm_hook_type != dist.BuiltinCommHookType.FP16_COMPRESS or _find(group) is None:
+            stock(model, comm_hook_type)
+            return
+        from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+
+        model.logger._set_comm_hook_name(str(comm_hook_type))
+        dist._register_comm_hook(model.reducer, group, default_hooks.fp16_compress_hook)
+
+    DistributedDataParallel._register_builtin_comm_hook = register_hook
