@@ -213,24 +213,33 @@ static muster_status find_ancestor(const struct claim_name *name, struct claim_h
 muster_status rank_claim_find_relative(const struct claim_name *name, struct claim_holder *holder,
                                        muster_error *error)
 {
-    if (launcher_id()[0] == '\0')
-        return find_ancestor(name, holder, error);
-    const muster_status status = rank_claim_find(name, holder, error);
-    /* A child that joined first does not keep its own parent out of the job. */
-    holder->exists &= holder->pid != getpid() && process_branch_of(getpid(), holder->pid) == 0;
-    return status;
+    if (launcher_id()[0] != '\0') {
+        const muster_status status = rank_claim_find(name, holder, error);
+        /* A child that joined first does not keep its own parent out of the job. */
+        holder->exists &= holder->pid != getpid() && process_branch_of(getpid(), holder->pid) == 0;
+        if (status != MUSTER_OK || holder->exists)
+            return status;
+    }
+    return find_ancestor(name, holder, error);
 }
 
-muster_status rank_claim_take(const struct claim_name *name, muster_error *error)
+/* The socket is never closed: the claim must outlast every node of this process. */
+static muster_status listen_on(const struct claim_name *name, muster_error *error)
 {
-    const struct claim_name own = launcher_id()[0] != '\0' ? *name : name_with_pid(name, getpid());
     struct sockaddr_un address;
     socklen_t size;
-    const int fd = open_socket(&own, &address, &size);
+    const int fd = open_socket(name, &address, &size);
     if (fd >= 0 && bind(fd, (struct sockaddr *)&address, size) == 0 && listen(fd, SOMAXCONN) == 0)
         return MUSTER_OK;
     descriptor_close(fd);
     return check_socket_failure(errno, error);
+}
+
+muster_status rank_claim_take(const struct claim_name *name, muster_error *error)
+{
+    const struct claim_name own = name_with_pid(name, getpid());
+    const muster_status status = listen_on(&own, error);
+    return status == MUSTER_OK && launcher_id()[0] != '\0' ? listen_on(name, error) : status;
 }
 
 void rank_claim_forget_job(struct settings *settings)

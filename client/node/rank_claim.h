@@ -6,10 +6,11 @@
  * socket that is named after the place. The kernel frees the name when the process dies, and tells
  * anyone who connects which process listens. Children do not inherit the socket.
  *
- * A process that is unrelated to the holder must still be able to replace it. Under `muster run`,
- * the name includes the launcher id, which only one started process and its descendants have. Under
- * other launchers the name includes the holder's pid, and a process that joins tries the pids of
- * its ancestors. */
+ * A process that is unrelated to the holder must still be able to replace it. So the name ends in
+ * the holder's pid, and a process that joins tries the pids of its ancestors. Under `muster run`,
+ * the name also includes the launcher id, which only one started process and its descendants have.
+ * There the holder listens on the name without a pid too, where the launcher and orphans find it.
+ */
 #pragma once
 
 #include <sys/types.h>

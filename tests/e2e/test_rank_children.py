@@ -1,11 +1,12 @@
 """A rank's child processes inherit its variables, but never take its place in the job."""
 
+import os
 import re
 import socket
 from pathlib import Path
 
 import pytest
-from harness import MUSTER, NEVER, PUPPET, environment, succeed
+from harness import MUSTER, NEVER, PUPPET, environment, succeed, until
 from pythons import built_python, launch, script, without_thread_sanitizer
 
 pytestmark = without_thread_sanitizer
@@ -66,6 +67,11 @@ def start_parent(cluster, spawn, place, **options):
     return parent
 
 
+def claim_of(process):
+    pattern = re.compile(rf"@(muster-rank-\w+-{process.pid})$", re.MULTILINE)
+    return until(lambda: pattern.search(Path("/proc/net/unix").read_text(errors="replace")))[1]
+
+
 def ask(parent, statement):
     parent.tell(statement)
     return parent.line()
@@ -78,6 +84,7 @@ def test_children_run_alone(cluster, spawn, place):
     assert ask(parent, "subprocess.run(child(), start_new_session=True)") == ALONE
     assert ask(parent, "os.system(shlex.join(child()) + '; true')") == ALONE
     assert ask(parent, "orphan()") == ALONE
+    assert ask(parent, "fork()") == ALONE
     assert ask(parent, STILL_IN_JOB) == "1"
     assert not cluster.job().get("formerNodes")
 
@@ -105,6 +112,13 @@ def test_a_child_may_name_a_place_of_its_own(cluster, spawn):
     assert ask(parent, done) == "child b 0 1"
 
 
+def test_a_child_with_its_own_id_does_not_ask_for_the_inherited_rank(cluster, spawn):
+    parent = start_parent(cluster, spawn, "rank")
+    # The job has no room for a second node, which is better than losing its first.
+    assert ask(parent, "print(subprocess.run(child({'node_id': 'b'})).returncode)") == "1"
+    assert ask(parent, STILL_IN_JOB) == "1"
+
+
 def test_a_launcher_in_a_rank_starts_a_job_of_its_own(cluster, spawn):
     parent = start_parent(cluster, spawn, "muster run")
     parent.tell(f"subprocess.run([{MUSTER!r}, 'run', '-n', '2', *child()], stdin=-3)")
@@ -127,21 +141,38 @@ def test_an_unrelated_process_replaces_the_holder(cluster):
 
 def test_a_child_that_joined_first_does_not_keep_its_parent_out():
     program = f"""
-        import muster, subprocess
+        import muster, subprocess, sys
         child = subprocess.Popen([{PUPPET!r}], stdin=-1, stdout=-1, bufsize=0)
         child.stdin.write(b"join\\nfinish\\n")
         child.stdout.readline(), child.stdout.readline()
         with muster.join() as node:
             print(node.id)
         child.communicate()
+        subprocess.run([sys.executable, "-B", "-c", sys.argv[1], "{{}}"])
     """
-    assert launch(1, *built_python(), *script(program), flags=["--node-id=h"]).stdout == "h-0\n"
+    result = launch(1, *built_python(), *script(program), CHILD, flags=["--node-id=h"])
+    assert result.stdout.splitlines() == ["h-0", ALONE]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="changing users needs root")
+def test_another_users_socket_is_no_claim(cluster, spawn):
+    """This process listens, as another user, on the name that an ancestor's claim would have."""
+    parent = start_parent(cluster, spawn, "node id")
+    name = claim_of(parent).rpartition("-")[0]
+    assert ask(parent, "node.finish(); print('finished')") == "finished"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"\0{name}-{os.getpid()}")
+        os.seteuid(65534)
+        try:
+            listener.listen()
+        finally:
+            os.seteuid(0)
+        assert ask(start_parent(cluster, spawn, "node id"), "print(node.id)") == "a"
 
 
 def test_a_claim_is_found_after_its_backlog_has_filled(cluster, spawn):
     parent = start_parent(cluster, spawn, "node id")
-    table = Path("/proc/net/unix").read_text()
-    name = re.search(rf"@(muster-rank-\w+-{parent.pid})$", table, re.MULTILINE)[1]
+    name = claim_of(parent)
     failure = 0
     while failure == 0:
         with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:

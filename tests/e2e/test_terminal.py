@@ -100,6 +100,19 @@ def test_another_rank_starts_on_a_new_line(terminal, tmp_path):
     session.expect("[0] name? \n[1] news\n[0] rest\n")
 
 
+def test_an_interrupted_line_leaves_no_blank_one(terminal, tmp_path):
+    program = (
+        "if rank == 0: os.write(1, b'slow'); await_file('end'); os.write(1, b'\\nnext\\n')\n"
+        "if rank == 1: await_file('go'); os.write(1, b'news\\n')"
+    )
+    session = terminal(program)
+    session.expect("slow")
+    (tmp_path / "go").touch()
+    session.expect("news\n")
+    (tmp_path / "end").touch()
+    session.expect("slow\nnews\nnext\n")
+
+
 def test_progress_bars_share_a_line(terminal, tmp_path):
     session = terminal("await_file(str(rank)); os.write(2, b'\\rbar %d' % rank); await_file('end')")
     for rank in "01":

@@ -41,6 +41,12 @@ def test_command_lines_for_one_host(arguments, each):
     assert launch(arguments) == [f"0 {each}", f"1 {each}"]
 
 
+def test_the_master_is_passed_on():
+    show = "sh -c 'echo $MASTER_ADDR $MASTER_PORT'"
+    assert launch(f"--master-addr 127.0.0.5 --master_port=1234 {show}") == ["127.0.0.5 1234"]
+    assert launch(f"--rdzv-endpoint [::1]:4321 {show}")[0].endswith(" 4321")
+
+
 def test_the_number_of_processes():
     assert launch("train.py") == ["0 1 train.py - -"]
     assert launch("--no-python echo hello") == ["hello"]

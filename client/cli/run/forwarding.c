@@ -117,13 +117,14 @@ static bool find_program(struct forwarding *forwarding, pid_t pid, int signal,
 void forwarding_signal_all(struct forwarding *forwarding, pid_t pid, int signal)
 {
     /* Programs such as timeout and setsid start a process group of their own. */
-    const bool has_holder_left = find_holder(forwarding) && forwarding->holder.pid != pid &&
-                                 forwarding->holder.group != forwarding->group;
+    const struct process_info *program = find_holder(forwarding)           ? &forwarding->holder
+                                         : refresh(&forwarding->recipient) ? &forwarding->recipient
+                                                                           : NULL;
     kill(-forwarding->group, signal);
     if (pid > 0 && getpgid(pid) != forwarding->group)
         kill(pid, signal);
-    if (has_holder_left)
-        kill(forwarding->holder.pid, signal);
+    if (program != NULL && program->pid != pid && program->group != forwarding->group)
+        kill(program->pid, signal);
 }
 
 static void signal_wrappers(const struct process_info *program, int signal)

@@ -36,6 +36,7 @@ struct source {
     int local_rank; /* -1 for the launcher's own lines. */
     struct destination *destination;
     int64_t read_ms;
+    bool was_interrupted; /* Another source has ended its unfinished line. */
     bool is_redrawing; /* Its current line follows a carriage return, as a progress bar's does. */
     char tag[16];
     struct buffer partial;
@@ -179,12 +180,19 @@ static void take_cursor(struct source *source, struct buffer *out)
     if (other->local_rank != source->local_rank)
         buffer_append(out, other->is_redrawing && is_bar ? "\r" : "\n", 1);
     other->is_mid_line = false;
+    other->was_interrupted = other->local_rank != source->local_rank;
 }
 
 /* Moves the first `size` bytes that are held to `out`. */
 static void take_piece(struct source *source, size_t size, bool ends_line, struct buffer *out)
 {
     struct buffer *partial = &source->partial;
+    const bool is_spare_newline = source->was_interrupted && buffer_data(partial)[0] == '\n';
+    source->was_interrupted = false;
+    if (is_spare_newline) {
+        buffer_consume(partial, size);
+        return;
+    }
     take_cursor(source, out);
     if (!source->is_mid_line)
         buffer_append(out, source->tag, strlen(source->tag));

@@ -242,9 +242,10 @@ static bool is_loopback(const char *host)
            strcmp(host, "::1") == 0 || strcmp(host, "0.0.0.0") == 0;
 }
 
-/* On one host, these two flags only tell torchrun's agent where to meet itself. */
-static muster_status check_rendezvous(const struct torchrun *torchrun,
-                                      const struct host_range *hosts, muster_error *error)
+/* On one host, these two flags only choose the port that the ranks get as MASTER_PORT. */
+static muster_status translate_rendezvous(const struct torchrun *torchrun,
+                                          const struct host_range *hosts, struct launch *launch,
+                                          muster_error *error)
 {
     const char *backend = torchrun->values[RDZV_BACKEND];
     const char *endpoint = torchrun->values[RDZV_ENDPOINT];
@@ -256,13 +257,21 @@ static muster_status check_rendezvous(const struct torchrun *torchrun,
     if (endpoint == NULL)
         return MUSTER_OK;
     const struct host_name host = host_of(endpoint);
-    if (hosts->most == 1 &&
-        (is_loopback(host.text) || strcmp(host.text, target_host_name().text) == 0))
-        return MUSTER_OK;
-    return error_set(error, MUSTER_INVALID_ARGUMENT,
-                     "--rdzv-endpoint is \"%.80s\", but hosts meet at Muster's scheduler: leave it "
-                     "out, and use --scheduler HOST:PORT for several hosts",
-                     endpoint);
+    if (hosts->most > 1 ||
+        (!is_loopback(host.text) && strcmp(host.text, target_host_name().text) != 0))
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "--rdzv-endpoint is \"%.80s\", but hosts meet at Muster's scheduler: leave it "
+            "out, and use --scheduler HOST:PORT for several hosts",
+            endpoint);
+    const char *colon = strchr(endpoint + strlen(host.text) + (endpoint[0] == '['), ':');
+    int64_t port = 0;
+    if (colon != NULL && parse_integer(colon + 1, 0, UINT16_MAX, &port, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT,
+                          "the port of --rdzv-endpoint is \"%.40s\"", colon + 1);
+    if (launch->master_port == 0)
+        launch->master_port = (int)port;
+    return MUSTER_OK;
 }
 
 static muster_status translate_hosts(struct torchrun *torchrun, int64_t count,
@@ -284,7 +293,7 @@ static muster_status translate_hosts(struct torchrun *torchrun, int64_t count,
                          "--node-rank is %d, but it counts from 0 and --nnodes is %s",
                          launch->host_number, text != NULL ? text : "1");
 
-    muster_status status = check_rendezvous(torchrun, &hosts, error);
+    muster_status status = translate_rendezvous(torchrun, &hosts, launch, error);
     if (status == MUSTER_OK && text != NULL)
         status = imply_number(settings, SETTING_WORKERS, "--nnodes", hosts.most * count, error);
     if (status != MUSTER_OK || hosts.least == hosts.most)
