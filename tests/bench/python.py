@@ -1,17 +1,22 @@
-"""Python beside C, PyTorch on Muster beside PyTorch on Gloo, and Elastic's pause after a kill."""
+"""Python beside C, PyTorch on Muster beside PyTorch on Gloo, Elastic beside DDP, and Elastic's
+pause after a kill."""
 
 import argparse
 import contextlib
+import itertools
+import json
 import os
 import re
 import signal
+import statistics
 import subprocess
 import tempfile
 from functools import partial
 from operator import sub, truediv
 from pathlib import Path
 
-from contenders import Times, Trial, run
+import network
+from contenders import LIMIT_S, Times, Trial, cores, run, run_ranks
 from daemon import Scheduler
 from recovery import next_line, started
 from report import (
@@ -31,6 +36,8 @@ from report import (
 ROOT = Path(__file__).resolve().parents[2]
 SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
 MODEL_BYTES = 64 << 20
+RANKS_PROGRAM = str(ROOT / "tests/bench/python_ranks.py")
+ELASTIC_MODELS = {"large": "8 layers of 4 MiB", "small": "400 small tensors"}
 
 
 class Launcher:
@@ -43,7 +50,7 @@ class Launcher:
 
     def time(self, flag: str, *arguments: object) -> Times:
         command = [str(self.programs / "muster"), "run", "-n", "2", flag, "--", *self.python]
-        return run([*command, str(ROOT / "tests/bench/python_ranks.py"), *map(str, arguments)])
+        return run([*command, RANKS_PROGRAM, *map(str, arguments)])
 
     def beside_gloo(self, *arguments: object) -> dict[str, Rounds]:
         """Gloo gets the better of bound and unbound."""
@@ -90,6 +97,51 @@ def compare_training(launcher: Launcher) -> None:
         print_row(f"Muster on {name}", *times, spread(ratios))
 
 
+def print_elastic_rows(links: str, output: str) -> None:
+    """Elastic is held against the faster of DDP's two ways to keep its gradients. Both ranks print
+    the same times."""
+    for model, times in {
+        row["model"]: row["us"] for row in map(json.loads, output.splitlines())
+    }.items():
+        ours = times.pop("Elastic")
+        theirs = min(times.values(), key=statistics.median)
+        ratios = list(map(truediv, ours, theirs))
+        cells = (time_name(statistics.median(side)) for side in (*times.values(), ours))
+        print_row(f"{ELASTIC_MODELS[model]}, {links}", *cells, spread(ratios))
+
+
+def compare_elastic(launcher: Launcher) -> None:
+    program = [*launcher.python, RANKS_PROGRAM, "elastic", str(launcher.rounds), "400"]
+    print_head(
+        "A step on 2 ranks", "DDP", "DDP with bucket views", "Elastic", "Over the faster DDP"
+    )
+    for links, transport in (("shared memory", "auto"), ("TLS", "tls")):
+        command = [str(launcher.programs / "muster"), "run", "-n", "2", "--transport", transport]
+        output = subprocess.check_output([*command, "--", *program], text=True, timeout=LIMIT_S)
+        print_elastic_rows(links, output)
+    if not network.is_allowed():
+        print("The rows for limited links need the right to make network namespaces.")
+        return
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        network.hosts(2) as (hub, hosts),
+        Scheduler(
+            launcher.programs,
+            Path(directory),
+            keeps_state=False,
+            host=network.HUB_ADDRESS,
+            prefix=network.inside(hub),
+        ) as scheduler,
+    ):
+        variables = scheduler.environment("elastic", 2) | {"MUSTER_TRANSPORT": "tls"}
+        ranks = []
+        for host, core in zip(hosts, itertools.cycle(cores()), strict=False):
+            network.limit_rate(host, 2500)
+            command = [*network.inside(host), "taskset", "-c", core, *program]
+            ranks.append((command, variables | {"MUSTER_LOCALITY": host}))
+        print_elastic_rows("TLS at 2.5 Gbit/s", run_ranks(ranks))
+
+
 def pause_after_kill_ms(launcher: Launcher, scheduler: Scheduler, job: str) -> float:
     """From rank 0's last step on three ranks to its first on two, as the example prints it."""
     example = [*launcher.python, ROOT / "client/python/examples/elastic.py", "--steps", "1000000"]
@@ -125,6 +177,7 @@ def main() -> None:
         "numpy": compare_with_c,
         "allreduce": compare_allreduce,
         "ddp": compare_training,
+        "elastic-step": compare_elastic,
         "elastic": time_recovery,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,7 @@
 """Times Python's calls on every rank, by the method of `muster bench`, and prints the same JSON.
 
 Usage: python_ranks.py numpy|BACKEND allreduce|ddp MILLISECONDS SIZE...
+       python_ranks.py elastic ROUNDS MILLISECONDS
 """
 
 import json
@@ -106,7 +107,79 @@ def time_torch(backend: str, what: str, seconds: float, sizes: list[int]) -> Non
     dist.destroy_process_group()
 
 
+def build_model(name: str) -> tuple[Any, Any]:
+    """Gives a model and a batch. The batches are small, so that any overhead shows in full."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    if name == "large":
+        layers: list[nn.Module] = [nn.Linear(1024, 1024) for _ in range(8)]
+        return nn.Sequential(*layers), torch.randn(16, 1024)
+    blocks = [(nn.Linear(64, 64), nn.LayerNorm(64)) for _ in range(100)]
+    return nn.Sequential(*(layer for block in blocks for layer in block)), torch.randn(16, 64)
+
+
+def ddp_step_us(name: str, seconds: float, *, has_views: bool) -> float:
+    import torch
+    import torch.distributed as dist
+
+    import muster.torch  # noqa: F401
+
+    def step() -> None:
+        optimizer.zero_grad()
+        wrapped(batch).square().mean().backward()
+        optimizer.step()
+
+    def highest(number: float) -> float:
+        dist.all_reduce(tensor := torch.tensor(number), dist.ReduceOp.MAX)
+        return float(tensor)
+
+    dist.init_process_group("muster", "muster://")
+    model, batch = build_model(name)
+    wrapped = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=has_views)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+    median_us = Timer(dist.barrier, highest).median_us(step, seconds)
+    dist.destroy_process_group()
+    return median_us
+
+
+def elastic_step_us(name: str, seconds: float) -> float:
+    import numpy as np
+    import torch
+
+    from muster.torch import Elastic
+
+    def step() -> None:
+        next(steps)
+        model(batch).square().mean().backward()
+        if not elastic.step(samples=len(batch)):
+            sys.exit(f"a step failed: {elastic.last_failure}")
+
+    model, batch = build_model(name)
+    with Elastic(model, torch.optim.SGD(model.parameters(), lr=1e-6)) as elastic:
+        world, steps = elastic.world, elastic.steps(2**62)
+        timer = Timer(world.barrier, lambda x: float(world.allreduce(np.array(x), op="max")))
+        return timer.median_us(step, seconds)
+
+
+def time_elastic_beside_ddp(rounds: int, seconds: float) -> None:
+    """The contenders take turns in one process, since importing PyTorch takes seconds."""
+    from report import interleave
+
+    for name in ("large", "small"):
+        contenders = {
+            "DDP": partial(ddp_step_us, name, seconds, has_views=False),
+            "DDP with views": partial(ddp_step_us, name, seconds, has_views=True),
+            "Elastic": partial(elastic_step_us, name, seconds),
+        }
+        print(json.dumps({"model": name, "us": interleave(contenders, rounds)}), flush=True)
+
+
 def main() -> None:
+    if sys.argv[1] == "elastic":
+        time_elastic_beside_ddp(int(sys.argv[2]), int(sys.argv[3]) / 1000)
+        return
     library, what, milliseconds, *words = sys.argv[1:]
     if library == "numpy":
         time_numpy(int(milliseconds) / 1000, [int(word) for word in words])
