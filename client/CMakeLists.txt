@@ -29,7 +29,7 @@ muster_part(node
           node/inbox.c node/join.c node/mesh.c node/mesh_failure.c node/mesh_leave.c
           node/mesh_links.c node/mesh_members.c node/node.c node/options.c node/outbox.c
           node/path_memory.c node/port.c node/probe.c node/service_call.c node/session.c
-          node/watch.c
+          node/clock.c node/watch.c
   USES muster_api muster_link muster_process muster_target muster_tensor)
 
 muster_part(comm
@@ -69,7 +69,7 @@ add_executable(muster_cli
   cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
   cli/run/forwarding.c cli/run/python_command.c cli/run/terminal.c cli/run/torchrun.c
   cli/run/children.c cli/run/command.c cli/run/ranks.c cli/run/relay.c
-  cli/run/placement.c
+  cli/run/launch_stream.c cli/run/placement.c cli/run/reporter.c cli/run/verdict.c
   cli/run/private_scheduler.c cli/run/recovery.c
   cli/run/job_watch.c cli/run/supervisor.c cli/run/variables.c
   cli/status.c cli/steer.c cli/table.c)

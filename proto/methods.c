@@ -22,6 +22,8 @@ METHOD(report_refusal, "Scheduler/ReportRefusal", report_refusal_response, false
 METHOD(signal_peer, "Scheduler/SignalPeer", signal_peer_response, false);
 METHOD(describe_scheduler, "Scheduler/DescribeScheduler", describe_scheduler_response, false);
 METHOD(list_nodes, "Scheduler/ListNodes", job, false);
+METHOD(launch, "Scheduler/Launch", launch_response, true);
+METHOD(report_processes, "Scheduler/ReportProcesses", report_processes_response, false);
 METHOD(report_done, "Scheduler/ReportDone", report_done_response, false);
 METHOD(leave, "Scheduler/Leave", leave_response, false);
 METHOD(send_event, "Scheduler/SendEvent", send_event_response, false);

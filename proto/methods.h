@@ -29,6 +29,8 @@ extern const struct rpc_method method_report_refusal;
 extern const struct rpc_method method_signal_peer;
 extern const struct rpc_method method_describe_scheduler;
 extern const struct rpc_method method_list_nodes;
+extern const struct rpc_method method_launch;
+extern const struct rpc_method method_report_processes;
 extern const struct rpc_method method_report_done;
 extern const struct rpc_method method_leave;
 extern const struct rpc_method method_send_event;

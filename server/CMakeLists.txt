@@ -3,6 +3,8 @@ muster_part(scheduler
           scheduler/blame.c scheduler/describe.c
           scheduler/ending.c scheduler/events.c scheduler/forming.c scheduler/generation.c
           scheduler/group.c scheduler/instance.c scheduler/liveness.c scheduler/log_lines.c
+          scheduler/launch.c scheduler/launcher.c scheduler/placement.c scheduler/process_report.c
+          scheduler/rendezvous.c scheduler/reservation.c scheduler/suspension.c
           scheduler/membership.c scheduler/node.c scheduler/receipts.c scheduler/register.c
           scheduler/restore.c scheduler/revocation.c scheduler/roster.c
           scheduler/routes.c scheduler/run.c
@@ -24,6 +26,7 @@ muster_part(relay
 
 muster_part(service
   SOURCES service/admin_calls.c service/group_calls.c service/job_calls.c service/journal.c
+          service/launcher_calls.c
           service/metrics.c service/network_calls.c service/node_calls.c service/routes.c
           service/service.c service/status_calls.c service/value_calls.c service/views.c
   USES muster_relay muster_store)

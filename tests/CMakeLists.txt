@@ -25,7 +25,7 @@ function(add_transcripts folder player)
   endforeach()
 endfunction()
 
-add_executable(play scenario/narrator.c scenario/play.c)
+add_executable(play scenario/launchers.c scenario/narrator.c scenario/play.c)
 target_link_libraries(play PRIVATE muster_testing)
 add_transcripts(scenario play)
 

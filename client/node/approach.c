@@ -32,6 +32,7 @@ struct approach {
     struct backoff backoff;
     int drops;
     int64_t deadline_ms;
+    int64_t suspended_ms; /* How far the node's clock was behind when the attempt began. */
     struct rpc_request *signal;
     struct relay_visit *visit;
     struct handshake *handshake;
@@ -62,8 +63,21 @@ void approach_stop(struct peer *peer)
     peer->approach = NULL;
 }
 
+static int64_t count_suspended_ms(const struct approach *approach)
+{
+    return clock_now_ms() - node_clock_ms(approach->peer->mesh->node);
+}
+
+/* An attempt that ran out of time while either side was suspended says nothing about its path. */
+static bool was_suspended(const struct approach *approach, const muster_error *error)
+{
+    return (error->status == MUSTER_DEADLINE_EXCEEDED || error->os_errno == ETIMEDOUT) &&
+           count_suspended_ms(approach) - approach->suspended_ms > FIRST_REPEAT_MS;
+}
+
 static void begin_attempt(struct approach *approach)
 {
+    approach->suspended_ms = count_suspended_ms(approach);
     approach->backoff = (struct backoff){0};
     approach->drops = 0;
     approach->deadline_ms = clock_now_ms() + LIMIT_DETOUR_MS;
@@ -90,6 +104,11 @@ static void fail_attempt(struct approach *approach, const muster_error *error, b
     /* A dial that has been admitted may be a link at the other end already. */
     if (peer->arrivals > 0) {
         loop_after(approach->timer, FIRST_REPEAT_MS);
+        return;
+    }
+    if (!is_final && was_suspended(approach, error)) {
+        end_attempt(approach);
+        begin_attempt(approach);
         return;
     }
     const struct attempt failed = approach->attempts[approach->index];

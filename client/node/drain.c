@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/net/backoff.h"
 
@@ -17,7 +16,7 @@ struct drain {
     int fd;
     struct event *timer;
     struct backoff backoff;
-    int64_t deadline_ms;
+    int64_t deadline_ms; /* On the node's clock. */
 };
 
 /* A peer that has closed its own side needs nothing more. Only TCP answers the ioctl. */
@@ -41,8 +40,10 @@ static void drain_free(struct drain *drain)
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct drain *drain = context;
-    if (is_needed(drain->fd) && clock_now_ms() < drain->deadline_ms)
-        loop_after(drain->timer, backoff_next_ms(&drain->backoff));
+    /* The heartbeats may be over, so the node's clock relies on being read here. */
+    const int64_t pause_ms = backoff_next_ms(&drain->backoff);
+    if (is_needed(drain->fd) && node_clock_ms(drain->node) < drain->deadline_ms)
+        loop_after(drain->timer, MIN(pause_ms, INTERRUPT_POLL_MS));
     else
         drain_free(drain);
 }
@@ -54,7 +55,7 @@ void drain_start(muster_node *node, const struct link *link)
     if (drain == NULL)
         return;
     drain->node = node;
-    drain->deadline_ms = clock_now_ms() + settings_number(&node->settings, SETTING_OP_TIMEOUT);
+    drain->deadline_ms = node_clock_ms(node) + settings_number(&node->settings, SETTING_OP_TIMEOUT);
     drain->timer = evtimer_new(control_loop(node->control), on_timer, drain);
     descriptor_begin();
     drain->fd = descriptor_end(fcntl(link->fd, F_DUPFD_CLOEXEC, 0));

@@ -16,10 +16,13 @@ static muster_status take(muster_node *node, int64_t timeout_ms, muster_event *o
 {
     if (inbox_has_callback(node->inbox))
         return error_set(error, MUSTER_FAILED_PRECONDITION, "a callback takes the events");
-    const int64_t deadline_ms = clock_now_ms() + timeout_ms;
+    /* Programs poll with this, so it goes on counting while only other nodes are suspended. */
+    struct stopwatch watch = stopwatch_start(clock_now_ns());
+    int64_t left_ms = timeout_ms;
     muster_event event;
-    while (!inbox_take(node->inbox, MIN(deadline_ms, clock_now_ms() + INTERRUPT_POLL_MS), &event)) {
-        if (clock_now_ms() >= deadline_ms)
+    while (!inbox_take(node->inbox, clock_now_ms() + MIN(left_ms, INTERRUPT_POLL_MS), &event)) {
+        left_ms = timeout_ms - stopwatch_read_ns(&watch, clock_now_ns(), false) / 1000000;
+        if (left_ms <= 0)
             return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                                "none came in %s", text_duration(timeout_ms).text);
         if (node_check_interrupt(node, error) != MUSTER_OK)

@@ -5,11 +5,23 @@
 #include "common/base/text.h"
 #include "common/net/backoff.h"
 
+/* Less than this is what rounding leaves of a timeout that has run out. */
+enum {
+    NEGLIGIBLE_MS = 20
+};
+
+/* What is left of a wait, not counting the time in which the job is suspended. */
+struct countdown {
+    struct stopwatch watch;
+    int64_t timeout_ms; /* Or DEADLINE_NEVER. */
+};
+
 struct exchange {
     muster_node *node;
     const struct rpc_method *method;
     const ProtobufCMessage *request;
-    int64_t deadline_ms;
+    struct countdown countdown;
+    int64_t deadline_ms; /* Of the current attempt. */
     struct arena *arena;
     const atomic_bool *unless;
     struct rpc_request *pending;
@@ -18,26 +30,51 @@ struct exchange {
     atomic_bool is_done;
 };
 
+static struct countdown countdown_start(int64_t deadline_ms)
+{
+    const int64_t now_ns = clock_now_ns();
+    return (struct countdown){
+        .watch = stopwatch_start(now_ns),
+        .timeout_ms = deadline_ms != DEADLINE_NEVER ? deadline_ms - now_ns / 1000000 : deadline_ms};
+}
+
+static int64_t countdown_left_ms(const muster_node *node, struct countdown *countdown)
+{
+    return countdown->timeout_ms != DEADLINE_NEVER
+               ? countdown->timeout_ms - node_stopwatch_ms(node, &countdown->watch)
+               : DEADLINE_NEVER;
+}
+
+/* Waits for the flag, for at most that long and at most one period of polling. */
+static muster_status poll_flag(muster_node *node, const atomic_bool *flag, int64_t most_ms,
+                               muster_error *error)
+{
+    if (node->has_failed)
+        return error_copy(error, &node->failure);
+    if (node->is_scheduler_lost)
+        return error_blame(
+            error, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
+            "the scheduler at %s has not answered for over %s",
+            settings_text(&node->settings, SETTING_SCHEDULER),
+            text_duration(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT)).text);
+    control_await(node->control, flag, &node->has_failed,
+                  clock_now_ms() + MIN(most_ms, INTERRUPT_POLL_MS));
+    /* Until the heartbeats begin, nothing else keeps the node's clock going. */
+    node_clock_ms(node);
+    if (*flag)
+        return MUSTER_OK;
+    return node->is_closing ? error_set(error, MUSTER_CANCELLED, "the node is being freed")
+                            : node_check_interrupt(node, error);
+}
+
 muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t deadline_ms,
                          muster_error *error)
 {
+    struct countdown countdown = countdown_start(deadline_ms);
     muster_status status = MUSTER_OK;
-    while (status == MUSTER_OK && !*flag && clock_now_ms() < deadline_ms) {
-        if (node->has_failed)
-            return error_copy(error, &node->failure);
-        if (node->is_scheduler_lost)
-            return error_blame(
-                error, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
-                "the scheduler at %s has not answered for over %s",
-                settings_text(&node->settings, SETTING_SCHEDULER),
-                text_duration(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT)).text);
-        const int64_t poll_ms = clock_now_ms() + INTERRUPT_POLL_MS;
-        control_await(node->control, flag, &node->has_failed, MIN(deadline_ms, poll_ms));
-        if (!*flag)
-            status = node->is_closing
-                         ? error_set(error, MUSTER_CANCELLED, "the node is being freed")
-                         : node_check_interrupt(node, error);
-    }
+    for (int64_t left_ms;
+         status == MUSTER_OK && !*flag && (left_ms = countdown_left_ms(node, &countdown)) > 0;)
+        status = poll_flag(node, flag, left_ms, error);
     return status;
 }
 
@@ -82,21 +119,53 @@ static void cancel(void *context)
 
 static muster_status attempt(struct exchange *exchange, muster_error *error)
 {
+    muster_node *node = exchange->node;
+    /* A little that is left stays little while the job is suspended, which must not make us spin.
+     */
+    const int64_t left_ms = countdown_left_ms(node, &exchange->countdown);
+    const int64_t wait_ms = node->is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
+    exchange->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
     exchange->is_done = false;
     exchange->error.status = MUSTER_OK;
-    control_run(exchange->node->control, start, exchange);
+    control_run(node->control, start, exchange);
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK && !exchange->is_done) {
         status = exchange->unless != NULL && *exchange->unless
                      ? error_set(error, MUSTER_ABORTED, "the wait was given up")
-                     : node_await(exchange->node, &exchange->is_done,
-                                  clock_now_ms() + INTERRUPT_POLL_MS, error);
+                     : poll_flag(node, &exchange->is_done, INTERRUPT_POLL_MS, error);
+        countdown_left_ms(node, &exchange->countdown);
     }
     if (status != MUSTER_OK) {
         control_run(exchange->node->control, cancel, exchange);
         return status;
     }
     return exchange->error.status != MUSTER_OK ? error_copy(error, &exchange->error) : MUSTER_OK;
+}
+
+/* The connection's deadline runs on during a suspension, so a call can come back with time left. A
+ * timeout that the scheduler itself reports has a reason, and has left the suspension out already.
+ */
+static bool was_cut_short(struct exchange *exchange, const muster_error *error)
+{
+    return error->status == MUSTER_DEADLINE_EXCEEDED && error->reason == MUSTER_REASON_NONE &&
+           countdown_left_ms(exchange->node, &exchange->countdown) > NEGLIGIBLE_MS;
+}
+
+/* Pauses before a retry. The pause is real time, but it ends with the call's own timeout. */
+static muster_status pause_before_retry(struct exchange *exchange, int64_t pause_ms,
+                                        muster_error *error)
+{
+    static const atomic_bool never;
+    const int64_t end_ms = clock_now_ms() + pause_ms;
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK) {
+        const int64_t call_left_ms = countdown_left_ms(exchange->node, &exchange->countdown);
+        const int64_t pause_left_ms = end_ms - clock_now_ms();
+        if (call_left_ms <= 0 || pause_left_ms <= 0)
+            break;
+        status = poll_flag(exchange->node, &never, MIN(call_left_ms, pause_left_ms), error);
+    }
+    return status;
 }
 
 muster_status node_call(muster_node *node, const struct rpc_method *method,
@@ -111,22 +180,28 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
                                int64_t deadline_ms, struct arena *arena, const void **response,
                                muster_error *error)
 {
-    static const atomic_bool never;
-    struct exchange exchange = {node, method, request, deadline_ms, arena, unless};
+    struct exchange exchange = {.node = node,
+                                .method = method,
+                                .request = request,
+                                .countdown = countdown_start(deadline_ms),
+                                .arena = arena,
+                                .unless = unless};
     struct backoff backoff = {0};
     muster_error latest;
     muster_status status;
-    while ((status = attempt(&exchange, &latest)) == MUSTER_UNAVAILABLE && !node->has_failed &&
-           latest.reason != MUSTER_REASON_SCHEDULER_LOST) {
+    while ((status = attempt(&exchange, &latest)) != MUSTER_OK && !node->has_failed) {
+        if (was_cut_short(&exchange, &latest))
+            continue;
+        if (status != MUSTER_UNAVAILABLE || latest.reason == MUSTER_REASON_SCHEDULER_LOST)
+            break;
         /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect,
          * and a retry must not fall so far behind other threads' calls that its receipt is gone. */
-        const int64_t retry_ms =
-            clock_now_ms() +
-            (method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS);
-        status = node_await(node, &never, MIN(retry_ms, deadline_ms), error);
+        status = pause_before_retry(
+            &exchange, method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS,
+            error);
         if (status != MUSTER_OK)
             return status;
-        if (retry_ms >= deadline_ms) {
+        if (countdown_left_ms(node, &exchange.countdown) <= 0) {
             status = latest.status = MUSTER_DEADLINE_EXCEEDED;
             break;
         }

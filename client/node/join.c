@@ -25,7 +25,7 @@ struct joining {
     int listener;
     struct address_text advertised;
     char incarnation[TOKEN_DIGITS + 1];
-    int64_t deadline_ms;
+    int64_t deadline_ms; /* On the node's clock. */
     uint64_t prior_events;
     bool is_forming;
     bool has_step_worked;
@@ -102,6 +102,22 @@ static muster_status reach_scheduler(struct joining *joining, muster_error *erro
     return status;
 }
 
+static muster_status ask_for_job(muster_node *node, muster_error *error)
+{
+    const Muster__V1__DescribeSchedulerRequest request =
+        MUSTER__V1__DESCRIBE_SCHEDULER_REQUEST__INIT;
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const void *response;
+    muster_status status = node_call(node, &method_describe_scheduler, &request.base,
+                                     node_scheduler_deadline_ms(node), &arena, &response, error);
+    if (status == MUSTER_OK) {
+        const Muster__V1__DescribeSchedulerResponse *description = response;
+        status = target_choose_job(&node->settings, description->caller_job, node->job, error);
+    }
+    arena_fini(&arena);
+    return status;
+}
+
 static muster_status listen_for_peers(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
@@ -113,29 +129,6 @@ static muster_status listen_for_peers(struct joining *joining, muster_error *err
     node->inbound = own.inbound;
     joining->advertised = address_format(&own.advertised);
     return run_step(joining, open_port, error);
-}
-
-static void state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request)
-{
-    request->run_id = (char *)settings_text(settings, SETTING_RUN_ID);
-    request->role = (Muster__V1__Role)settings_number(settings, SETTING_ROLE);
-    request->workers = (int32_t)settings_stated(settings, SETTING_WORKERS);
-    request->on_failure = (Muster__V1__FailurePolicy)settings_stated(settings, SETTING_ON_FAILURE);
-    request->min_workers = (int32_t)settings_stated(settings, SETTING_MIN_WORKERS);
-    request->settle_time_ms = settings_number(settings, SETTING_SETTLE_TIME);
-    if (settings_has(settings, SETTING_SETTLE_TIME))
-        request->stated_settle_time_case =
-            MUSTER__V1__REGISTER_REQUEST__STATED_SETTLE_TIME_SETTLE_TIME_MS;
-    request->order = (Muster__V1__Order)settings_stated(settings, SETTING_ORDER);
-    request->transport = (Muster__V1__Transport)settings_stated(settings, SETTING_TRANSPORT);
-    request->node_timeout_ms = settings_stated(settings, SETTING_NODE_TIMEOUT);
-    request->join_timeout_ms = settings_number(settings, SETTING_JOIN_TIMEOUT);
-    request->rank = (int32_t)settings_number(settings, SETTING_RANK);
-    request->servers = (int32_t)settings_number(settings, SETTING_SERVERS);
-    if (settings_has(settings, SETTING_RANK))
-        request->requested_rank_case = MUSTER__V1__REGISTER_REQUEST__REQUESTED_RANK_RANK;
-    if (settings_has(settings, SETTING_SERVERS))
-        request->stated_servers_case = MUSTER__V1__REGISTER_REQUEST__STATED_SERVERS_SERVERS;
 }
 
 static muster_status take_lease(muster_node *node, const Muster__V1__RegisterResponse *response,
@@ -170,7 +163,7 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     struct core_mask cores = core_mask_own();
     char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
     Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
-    state_settings(&node->settings, &request);
+    target_state_settings(&node->settings, &request);
     request.job = node->job;
     request.node_id = node->id;
     request.incarnation = joining->incarnation;
@@ -188,8 +181,9 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 
     struct arena arena = MESSAGE_ARENA_INIT;
     const void *response;
-    muster_status status = node_call(node, &method_register, &request.base, joining->deadline_ms,
-                                     &arena, &response, error);
+    const int64_t left_ms = joining->deadline_ms - node_clock_ms(node);
+    muster_status status = node_call(node, &method_register, &request.base,
+                                     clock_now_ms() + left_ms, &arena, &response, error);
     if (status == MUSTER_OK) {
         const Muster__V1__RegisterResponse *answer = response;
         joining->prior_events = answer->last_sequence;
@@ -222,13 +216,17 @@ static muster_status await_rank(muster_node *node, muster_error *error)
 
 muster_status node_join_scheduler(muster_node *node, muster_error *error)
 {
-    struct joining joining = {
-        .node = node,
-        .deadline_ms = clock_now_ms() + settings_number(&node->settings, SETTING_JOIN_TIMEOUT)};
+    struct joining joining = {.node = node,
+                              .deadline_ms =
+                                  node_clock_ms(node) +
+                                  settings_number(&node->settings, SETTING_JOIN_TIMEOUT)};
     muster_status status = target_from_settings(&node->settings, &joining.target, error);
     node->credentials = joining.target.credentials;
-    if (status == MUSTER_OK)
-        status = target_choose_job(&node->settings, node->credentials, node->job, error);
+    const bool asks_for_job = target_must_ask_for_job(&node->settings, node->credentials);
+    if (status == MUSTER_OK && !asks_for_job)
+        status = target_choose_job(&node->settings,
+                                   node->credentials != NULL ? node->credentials->own.job : "",
+                                   node->job, error);
     if (status == MUSTER_OK)
         status = own_address_check(&node->settings, error);
     if (status != MUSTER_OK)
@@ -237,11 +235,15 @@ muster_status node_join_scheduler(muster_node *node, muster_error *error)
     status = prepare(&joining, error);
     if (status == MUSTER_OK)
         status = reach_scheduler(&joining, error);
+    if (status == MUSTER_OK && asks_for_job)
+        status = ask_for_job(node, error);
     if (status == MUSTER_OK)
         status = listen_for_peers(&joining, error);
     if (status == MUSTER_OK)
         status = register_node(&joining, error);
     if (status == MUSTER_OK)
         status = await_rank(node, error);
+    if (status != MUSTER_OK && node->job[0] == '\0')
+        return error_wrap(error, status, "join a job");
     return status == MUSTER_OK ? status : error_wrap(error, status, "join job \"%s\"", node->job);
 }

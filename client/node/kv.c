@@ -6,7 +6,6 @@
 
 #include "client/node/service_call.h"
 #include "common/base/buffer.h"
-#include "common/base/clock.h"
 
 void muster_value_free(muster_value *value)
 {
@@ -93,10 +92,10 @@ muster_status muster_kv_wait(muster_node *node, const char *const *keys, size_t 
     service_call_check_timeout(&all, timeout_ms);
     service_call_check_bytes(&all, "keys", keys, count, SIZE_MAX);
     muster_status status = service_call_fini(&all, "wait for keys", NULL);
-    const int64_t started_ms = clock_now_ms();
+    const int64_t started_ms = status == MUSTER_OK ? node_clock_ms(node) : 0;
     for (size_t i = 0; status == MUSTER_OK && i < count; i++) {
         struct service_call call = begin(node, keys[i], error);
-        fetch(&call, keys[i], MAX(timeout_ms - (clock_now_ms() - started_ms), timeout_ms > 0));
+        fetch(&call, keys[i], MAX(timeout_ms - (node_clock_ms(node) - started_ms), timeout_ms > 0));
         status = service_call_fini(&call, "wait for key", keys[i]);
     }
     return status;

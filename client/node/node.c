@@ -80,6 +80,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
         return error_no_memory(error);
 
     node->holders = 1;
+    node_clock_init(node);
     node->is_drained = true;
     node->fork_count = descriptor_fork_count();
     node->kernels = kernels_best();
@@ -272,6 +273,7 @@ void node_release(muster_node *node)
     inbox_free(node->inbox);
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
+    pthread_mutex_destroy(&node->clock_mutex);
     free(node);
 }
 

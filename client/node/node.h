@@ -2,6 +2,7 @@
 #pragma once
 
 #include <muster/node.h>
+#include <pthread.h>
 
 #include "client/node/control.h"
 #include "client/node/cores.h"
@@ -10,6 +11,7 @@
 #include "client/node/path_memory.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
+#include "common/base/stopwatch.h"
 #include "common/config/settings.h"
 #include "common/rpc/channel.h"
 #include "common/tensor/kernel.h"
@@ -54,6 +56,12 @@ struct muster_node {
     bool is_hard_to_reach;
     uint64_t rank_epoch; /* When `rank` was true. */
 
+    /* Any thread's, under the mutex. See node_clock_ms. */
+    pthread_mutex_t clock_mutex;
+    int64_t clock_ms;
+    int64_t clock_read_ms;
+    int64_t clock_period_ms; /* How often the heartbeats read it; 0 before they begin. */
+
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
     atomic_int holders; /* The owner, and each mesh. */
     atomic_uint_fast64_t request_count;
@@ -95,11 +103,21 @@ muster_status node_leave(muster_node *node, muster_error *error);
 /* On the control thread. A rank from an earlier epoch than the last is stale. */
 void node_take_rank(muster_node *node, int32_t rank, uint64_t epoch);
 
+/* clock.c. A clock that stands still while this process or its job is suspended, for a timeout that
+ * spans several waits. The heartbeats keep it going, so it may count up to one of their periods of
+ * each suspension. A single wait has a stopwatch of its own, which is more exact. */
+int64_t node_clock_ms(muster_node *node);
+void node_clock_init(muster_node *node);
+void node_clock_set_period(muster_node *node, int64_t period_ms);
+
+/* Reads a stopwatch that is held while the job is suspended. */
+int64_t node_stopwatch_ms(const muster_node *node, struct stopwatch *watch);
+
 /* join.c: everything from the settings to a rank. */
 muster_status node_join_scheduler(muster_node *node, muster_error *error);
 
 /* exchange.c. These block the calling thread, and end early if the node fails, is interrupted,
- * or has lost its scheduler.
+ * or has lost its scheduler. A deadline moves on by any time in which the job is suspended.
  * node_await returns MUSTER_OK at the deadline too. */
 muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t deadline_ms,
                          muster_error *error);

@@ -64,6 +64,22 @@ static muster_status choose_host(const struct settings *settings, const struct a
                : error_wrap(error, status, "%s is \"%.100s\"", list->origin, list->text);
 }
 
+muster_status own_address_choose_host(const struct settings *settings, const struct address *route,
+                                      struct address *out, muster_error *error)
+{
+    const struct address advertised = address_setting(settings, SETTING_ADVERTISE);
+    const struct address listen = address_setting(settings, SETTING_LISTEN);
+    if (advertised.host[0] != '\0')
+        TEXT_COPY(out->host, advertised.host);
+    else if (listen.host[0] != '\0' && !address_is_wildcard(listen.host))
+        TEXT_COPY(out->host, listen.host);
+    else if (settings_number(settings, SETTING_DIAL_ONLY))
+        TEXT_COPY(out->host, route->host);
+    else
+        return choose_host(settings, route, out, error);
+    return MUSTER_OK;
+}
+
 muster_status own_address_listen(const struct settings *settings, const struct address *route,
                                  int *listener, struct own_address *out, muster_error *error)
 {

@@ -14,6 +14,10 @@ struct own_address {
 /* Refuses settings that contradict each other. */
 muster_status own_address_check(const struct settings *settings, muster_error *error);
 
+/* Sets only the host of `out`: the one that a node with these settings would tell its peers. */
+muster_status own_address_choose_host(const struct settings *settings, const struct address *route,
+                                      struct address *out, muster_error *error);
+
 /* Opens the peer port. `route` is this end of the connection to the scheduler, which is the
  * default: a host's name often resolves to nothing useful. */
 muster_status own_address_listen(const struct settings *settings, const struct address *route,

@@ -160,11 +160,19 @@ static void take_standing(struct session *session, const Muster__V1__HeartbeatRe
     }
 }
 
+/* The clock is read first, so that the time up to now counts as what it was. */
+static void set_job_suspended(muster_node *node, bool is_suspended)
+{
+    node_clock_ms(node);
+    node->is_job_suspended = is_suspended;
+}
+
 static void on_heartbeat(void *context, const ProtobufCMessage *message)
 {
     const Muster__V1__HeartbeatResponse *response = (const void *)message;
     struct session *session = context;
     session->unanswered_since_ms = 0;
+    set_job_suspended(session->node, response->is_suspended);
     session->latest_sequence = response->last_sequence;
     if (atomic_exchange(&session->node->is_scheduler_lost, false))
         inbox_add_own(session->node->inbox, MUSTER_EVENT_SCHEDULER_BACK,
@@ -180,10 +188,11 @@ static void on_heartbeat(void *context, const ProtobufCMessage *message)
     }
 }
 
-static int64_t patience_end_ms(const struct session *session)
+static int64_t patience_left_ms(const struct session *session)
 {
     return session->unanswered_since_ms +
-           settings_number(&session->node->settings, SETTING_SCHEDULER_TIMEOUT);
+           settings_number(&session->node->settings, SETTING_SCHEDULER_TIMEOUT) -
+           node_clock_ms(session->node);
 }
 
 /* Under the other policies the job can outlast this, so the node goes on trying. */
@@ -192,7 +201,8 @@ static void run_out_of_patience(struct session *session, const muster_error *err
     muster_error lost;
     error_blame(&lost, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
                 "the scheduler has not answered for %s: %s",
-                text_duration(clock_now_ms() - session->unanswered_since_ms).text, error->message);
+                text_duration(node_clock_ms(session->node) - session->unanswered_since_ms).text,
+                error->message);
     session->unanswered_since_ms = 0;
     if (session->node->on_failure == MUSTER_ON_FAILURE_ABORT) {
         session->is_cut_off = true;
@@ -216,9 +226,10 @@ static void on_heartbeat_done(void *context, const muster_error *error)
                 session->is_hurried ? now_ms : session->sent_ms + session->node->heartbeat_ms);
         return;
     }
+    set_job_suspended(session->node, false);
     if (session_is_final(session, error))
         return;
-    if (now_ms >= patience_end_ms(session))
+    if (patience_left_ms(session) <= 0)
         run_out_of_patience(session, error);
     /* The channel spaces out the attempts to connect. */
     loop_after(session->beat,
@@ -245,6 +256,10 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
 {
     struct session *session = context;
     muster_node *node = session->node;
+    /* A node that gets no more answers would never hear that the job has resumed. */
+    const bool is_unanswered =
+        session->heartbeat != NULL && clock_now_ms() - session->sent_ms > LIMIT_SUSPENSION_MS;
+    set_job_suspended(node, node->is_job_suspended && !session->is_over && !is_unanswered);
     if (session->is_over)
         return;
     /* Links are watched even while the scheduler keeps us waiting. */
@@ -278,11 +293,11 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     session->is_on_new_connection = rpc_request_is_left_behind(session->watch);
     session->sent_ms = clock_now_ms();
     if (session->unanswered_since_ms == 0)
-        session->unanswered_since_ms = session->sent_ms;
+        session->unanswered_since_ms = node_clock_ms(node);
     /* One at a time, with a long deadline: a scheduler that is only paused finds it when it wakes.
      */
     const struct rpc_request_options options = {
-        .deadline_ms = patience_end_ms(session),
+        .deadline_ms = session->sent_ms + patience_left_ms(session),
         .received = on_heartbeat,
         .done = on_heartbeat_done,
         .context = session,
@@ -307,6 +322,7 @@ struct session *session_new(muster_node *node, uint64_t prior_events, bool is_fo
         return NULL;
     session->node = node;
     session->seen_sequence = prior_events;
+    node_clock_set_period(node, node->heartbeat_ms);
     session->beat = evtimer_new(control_loop(node->control), on_beat, session);
     session->rewatch = evtimer_new(control_loop(node->control), session_on_rewatch, session);
     if (session->beat == NULL || session->rewatch == NULL) {
@@ -322,6 +338,7 @@ void session_free(struct session *session)
 {
     if (session == NULL)
         return;
+    set_job_suspended(session->node, false);
     rpc_request_cancel(session->heartbeat);
     rpc_request_cancel(session->watch);
     loop_event_free(session->beat);

@@ -21,7 +21,7 @@ struct session {
     struct event *beat;
     struct rpc_request *heartbeat;
     int64_t sent_ms;
-    int64_t unanswered_since_ms; /* 0 while the scheduler answers. */
+    int64_t unanswered_since_ms; /* On the node's clock; 0 while the scheduler answers. */
     bool is_hurried;
     bool is_on_new_connection; /* The heartbeat is, and the event stream is not. */
     muster_error denial;       /* Of the last heartbeat, or OK. */

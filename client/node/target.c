@@ -38,19 +38,47 @@ muster_status target_from_settings(const struct settings *settings,
                : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
 }
 
-muster_status target_choose_job(const struct settings *settings,
-                                const struct credentials *credentials,
+bool target_must_ask_for_job(const struct settings *settings, const struct credentials *credentials)
+{
+    return settings->values[SETTING_JOB].source <= SOURCE_LAUNCHER && credentials != NULL &&
+           credentials->own.kind == IDENTITY_STRANGER;
+}
+
+muster_status target_choose_job(const struct settings *settings, const char *confined_to,
                                 char job[LIMIT_NAME_BYTES + 1], muster_error *error)
 {
-    const char *own = credentials != NULL ? credentials->own.job : "";
     const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
     text_copy(job, LIMIT_NAME_BYTES + 1,
-              !is_stated && own[0] != '\0' ? own : settings_text(settings, SETTING_JOB));
+              !is_stated && confined_to[0] != '\0' ? confined_to
+                                                   : settings_text(settings, SETTING_JOB));
     if (job[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the job needs a name: set MUSTER_JOB (--job), or use a certificate that "
                          "is confined to one");
     return MUSTER_OK;
+}
+
+void target_state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request)
+{
+    request->run_id = (char *)settings_text(settings, SETTING_RUN_ID);
+    request->role = (Muster__V1__Role)settings_number(settings, SETTING_ROLE);
+    request->workers = (int32_t)settings_stated(settings, SETTING_WORKERS);
+    request->on_failure = (Muster__V1__FailurePolicy)settings_stated(settings, SETTING_ON_FAILURE);
+    request->min_workers = (int32_t)settings_stated(settings, SETTING_MIN_WORKERS);
+    request->settle_time_ms = settings_number(settings, SETTING_SETTLE_TIME);
+    if (settings_has(settings, SETTING_SETTLE_TIME))
+        request->stated_settle_time_case =
+            MUSTER__V1__REGISTER_REQUEST__STATED_SETTLE_TIME_SETTLE_TIME_MS;
+    request->order = (Muster__V1__Order)settings_stated(settings, SETTING_ORDER);
+    request->transport = (Muster__V1__Transport)settings_stated(settings, SETTING_TRANSPORT);
+    request->node_timeout_ms = settings_stated(settings, SETTING_NODE_TIMEOUT);
+    request->join_timeout_ms = settings_number(settings, SETTING_JOIN_TIMEOUT);
+    request->rank = (int32_t)settings_number(settings, SETTING_RANK);
+    request->servers = (int32_t)settings_number(settings, SETTING_SERVERS);
+    if (settings_has(settings, SETTING_RANK))
+        request->requested_rank_case = MUSTER__V1__REGISTER_REQUEST__REQUESTED_RANK_RANK;
+    if (settings_has(settings, SETTING_SERVERS))
+        request->stated_servers_case = MUSTER__V1__REGISTER_REQUEST__STATED_SERVERS_SERVERS;
 }
 
 struct host_name target_host_name(void)

@@ -3,6 +3,7 @@
 
 #include "common/config/settings.h"
 #include "common/rpc/channel.h"
+#include "proto/methods.h"
 
 /* Set by `muster run`, and passed on in Register. */
 #define LAUNCHER_ID_VARIABLE "MUSTER_LAUNCHER_ID"
@@ -12,11 +13,19 @@
 muster_status target_from_settings(const struct settings *settings,
                                    struct rpc_channel_options *options, muster_error *error);
 
+/* Whether no job was set, and only the scheduler's policy can say if the certificate is confined to
+ * one, because the certificate has no Muster name of its own. */
+bool target_must_ask_for_job(const struct settings *settings,
+                             const struct credentials *credentials);
+
 /* The job that was set, or else the one that the certificate is confined to, or else a launcher's.
- */
-muster_status target_choose_job(const struct settings *settings,
-                                const struct credentials *credentials,
+ * `confined_to` may be empty. */
+muster_status target_choose_job(const struct settings *settings, const char *confined_to,
                                 char job[LIMIT_NAME_BYTES + 1], muster_error *error);
+
+/* Fills in the request's role, rank, run id, join timeout and the job's settings. It borrows from
+ * `settings`. */
+void target_state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request);
 
 /* This host's name, fit to be a locality or the start of a node id. */
 struct host_name {

@@ -128,7 +128,7 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
     muster_node *node = parameters->node;
     struct backoff backoff = {0};
     muster_error latest;
-    parameters->deadline_ms = clock_now_ms() + parameters->timeout_ms;
+    parameters->deadline_ms = node_clock_ms(node) + parameters->timeout_ms;
     for (int tries = 1;; tries++) {
         muster_status status = parameters->is_linked ? MUSTER_OK : link_all(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
@@ -140,7 +140,7 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
         parameters->is_linked = false;
         if (node->has_failed)
             return error_copy(error, &node->failure);
-        if (clock_now_ms() >= parameters->deadline_ms) {
+        if (node_clock_ms(node) >= parameters->deadline_ms) {
             error_prepend(&latest, "gave up after %s", text_duration(parameters->timeout_ms).text);
             return error_copy(error, &latest);
         }

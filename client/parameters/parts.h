@@ -61,7 +61,7 @@ struct muster_parameters {
     bool is_linked; /* To every server of this layout, with a hello. */
     uint64_t layout;
     uint64_t knocks;
-    int64_t deadline_ms;
+    int64_t deadline_ms; /* On the node's clock. */
     struct arena replies;
     struct channel channels[LIMIT_SERVERS];
 };

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-#include "common/base/clock.h"
-
 struct outcome {
     uint64_t step;
     uint64_t least_step;
@@ -63,7 +61,7 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
         if (status != MUSTER_OK)
             return give_up_step(parameters, status, error);
         /* The servers bound the wait for other workers. This deadline is for their own absence. */
-        parameters->deadline_ms = clock_now_ms() + parameters->timeout_ms;
+        parameters->deadline_ms = node_clock_ms(parameters->node) + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
 
     parameters->hello.sure_step = parameters->hello.is_asynchronous ? step : outcome.least_step;

@@ -1,5 +1,5 @@
 /* Whether a run will have a node, and in whose place. */
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <string.h>
 
@@ -12,7 +12,8 @@ static muster_status check_seat(const struct run *run, const struct registration
     const struct roster *roster = &run->rosters[request->role];
     const bool frees_a_seat = replaced != NULL && (int32_t)replaced->role == request->role &&
                               (replaced->state == NODE_WAITING || replaced->state == NODE_ACTIVE);
-    const bool is_full = roster->present - frees_a_seat == roster->size;
+    const int32_t held = request->is_launched ? 0 : run_held_seats(run, (enum role)request->role);
+    const bool is_full = roster->present - frees_a_seat + held >= roster->size;
     const bool has_wish = request->has_rank && request->rank < roster->size;
     if (is_full && run->settings.on_failure == POLICY_ABORT)
         return error_blame(
@@ -29,7 +30,7 @@ static muster_status check_seat(const struct run *run, const struct registration
                            run->job->name, LIMIT_RUN_SPARES, LIMIT_LIVE_NODES);
     const struct node *holder =
         has_wish && run->state == RUN_FORMING ? roster->by_rank[request->rank] : NULL;
-    if (holder != NULL && holder != replaced)
+    if (holder != NULL && holder != replaced && !holder->is_rank_reserved)
         return error_set(error, MUSTER_ALREADY_EXISTS, "rank %d of job \"%s\" is taken by node %s",
                          request->rank, run->job->name, holder->id);
     return MUSTER_OK;
@@ -49,12 +50,29 @@ static void fence(struct node *replaced)
     generations_part_with(replaced, &cause);
 }
 
+/* A node that asks for a rank wins it from one that was only promised it by way of its launcher. */
+static void yield_reserved_rank(const struct node *node)
+{
+    struct roster *roster = &node->run->rosters[node->role];
+    const int32_t wish = node->requested_rank;
+    struct node *holder = wish >= 0 && wish < roster->size ? roster->by_rank[wish] : NULL;
+    if (holder == NULL || !holder->is_rank_reserved)
+        return;
+    roster->by_rank[wish] = NULL;
+    holder->requested_rank = -1;
+    holder->is_rank_reserved = false;
+    record_change(node->run, RECORD_NODE, holder);
+}
+
 /* Its own rank if the id had one, else the one that it asks for, else the lowest. */
 static void seat_latecomer(struct node *node, int32_t own_rank)
 {
     const struct roster *roster = &node->run->rosters[node->role];
     const int32_t wish = own_rank >= 0 ? own_rank : node->requested_rank;
-    const bool is_free = wish >= 0 && wish < roster->settled && roster_holder(roster, wish) == NULL;
+    /* The ranks that the job needs come before those of a scale-out. */
+    const bool has_gaps = roster->present - roster->newcomers < roster->settled;
+    const int32_t end = node->is_rank_reserved && !has_gaps ? roster->size : roster->settled;
+    const bool is_free = wish >= 0 && wish < end && roster_holder(roster, wish) == NULL;
     if (roster->present < roster->size)
         roster_seat(node, is_free ? wish : -1);
 }
@@ -76,19 +94,24 @@ static muster_status admit(struct run *run, const struct registration *request,
     }
     liveness_hear(node);
     record_news(run, RECORD_NODE, node);
-    if (run->state == RUN_FORMING)
+    reservation_note_node(node);
+    if (run->state == RUN_FORMING) {
+        yield_reserved_rank(node);
         forming_set_deadlines(run, node->join_timeout_ms);
-    else
+    } else {
         seat_latecomer(node, own_rank);
+    }
     roster_trim(run);
     return MUSTER_OK;
 }
 
-muster_status admission_start_run(struct scheduler *scheduler, const struct registration *request,
+muster_status admission_start_run(struct scheduler *scheduler, const struct registration *stated,
                                   struct node **out, muster_error *error)
 {
+    struct registration request = *stated;
+    reservation_inherit_settings(scheduler, &request);
     struct job_settings settings;
-    muster_status status = terms_settle(request, &settings, error);
+    muster_status status = terms_settle(&request, &settings, error);
     if (status != MUSTER_OK)
         return status;
     if (scheduler->live_runs >= LIMIT_LIVE_JOBS ||
@@ -97,10 +120,10 @@ muster_status admission_start_run(struct scheduler *scheduler, const struct regi
                          "the scheduler is at its limit of %d live jobs, or of %d nodes in them",
                          LIMIT_LIVE_JOBS, LIMIT_LIVE_NODES);
 
-    struct run *run = run_new(scheduler, request->job, request->run_id, &settings);
+    struct run *run = run_new(scheduler, request.job, request.run_id, &settings);
     if (run == NULL)
         return error_no_memory(error);
-    status = admit(run, request, NULL, out, error);
+    status = admit(run, &request, NULL, out, error);
     if (status == MUSTER_OK)
         membership_review(run);
     else
@@ -172,8 +195,8 @@ static muster_status succeed(struct run *run, const struct registration *request
     return status;
 }
 
-muster_status admission_join(struct run *run, const struct registration *request, struct node **out,
-                             muster_error *error)
+static muster_status check_run_id(const struct run *run, const struct registration *request,
+                                  muster_error *error)
 {
     if (request->run_id[0] == '\0' && run_id_is_doctors(run->id))
         return error_set(error, MUSTER_UNAVAILABLE,
@@ -184,6 +207,44 @@ muster_status admission_join(struct run *run, const struct registration *request
             error, MUSTER_UNAVAILABLE,
             "run \"%s\" of job \"%s\" is still live; run \"%s\" must wait for it to end", run->id,
             run->job->name, request->run_id);
+    return MUSTER_OK;
+}
+
+/* Whether every node that is left has closed its event stream, or been told by its launcher to
+ * stop. A launcher that came now as a replacement would be all that remained of the run. */
+static bool is_being_deserted(const struct run *run)
+{
+    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+        if (node_is_gone(node) || node->state == NODE_FINISHED || node->is_in_grace)
+            continue;
+        const struct launcher *launcher =
+            launcher_find(run->scheduler, node->launcher_id, &node->identity);
+        if (launcher == NULL || !launcher->is_stopping)
+            return false;
+    }
+    return true;
+}
+
+muster_status admission_check_launcher(const struct run *run, const struct registration *request,
+                                       muster_error *error)
+{
+    const struct node *holder = INDEX_FIND(&run->nodes_by_id, request->node_id, struct node, id);
+    muster_status status = check_run_id(run, request, error);
+    if (status == MUSTER_OK && (is_too_late(run, request, holder) || is_being_deserted(run)))
+        status = error_set(error, MUSTER_UNAVAILABLE,
+                           "job \"%s\" is ending; its next run must wait for that", run->job->name);
+    if (status == MUSTER_OK)
+        status = terms_check_agreement(run, request, error);
+    return status == MUSTER_OK ? terms_check_fit(run->job->name, &run->settings, request, error)
+                               : status;
+}
+
+muster_status admission_join(struct run *run, const struct registration *request, struct node **out,
+                             muster_error *error)
+{
+    muster_status status = check_run_id(run, request, error);
+    if (status != MUSTER_OK)
+        return status;
 
     struct node *holder = INDEX_FIND(&run->nodes_by_id, request->node_id, struct node, id);
     if (holder != NULL && !identity_equals(&holder->identity, request->identity))
@@ -192,13 +253,13 @@ muster_status admission_join(struct run *run, const struct registration *request
                          run->job->name, identity_format(request->identity).text);
     if (holder != NULL && !node_is_gone(holder) &&
         strcmp(holder->incarnation, request->incarnation) == 0) {
-        const muster_status status = terms_check_agreement(run, request, error);
+        status = terms_check_agreement(run, request, error);
         if (status == MUSTER_OK)
             liveness_hear(holder);
         *out = holder;
         return status;
     }
-    muster_status status = check_newcomer(run, request, holder, error);
+    status = check_newcomer(run, request, holder, error);
     if (status == MUSTER_OK)
         status = terms_check_agreement(run, request, error);
     if (status == MUSTER_OK)

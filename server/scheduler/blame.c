@@ -107,6 +107,37 @@ void blame_lose_exited(struct node *node, const char *why)
     membership_lose_as_victim(node, why, &origin);
 }
 
+/* Returns whether the message had one of the scheduler's guesses. */
+static bool replace_guess(muster_error *error, const char *why)
+{
+    static const char *const guesses[] = {LOSS_STREAM_CLOSED, LOSS_PORT_CLOSED};
+    for (size_t i = 0; i < COUNT_OF(guesses); i++) {
+        const muster_error before = *error;
+        const char *at = strstr(before.message, guesses[i]);
+        if (at == NULL)
+            continue;
+        error->message[at - before.message] = '\0';
+        error_append(error, "%s%s", why, at + strlen(guesses[i]));
+        return true;
+    }
+    return false;
+}
+
+void blame_explain_loss(struct node *node, const char *why)
+{
+    struct run *run = node->run;
+    if (!replace_guess(&node->fate, why))
+        return;
+    record_change(run, RECORD_NODE, node);
+    char loss[sizeof(struct node_label) + 16] = "";
+    text_append(loss, sizeof loss, "%s was lost", node_label_of(node).text);
+    struct cause *causes[] = {&run->first_cause, &run->loss, &run->group_failure};
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        if (strstr(causes[i]->error.message, loss) != NULL && replace_guess(&causes[i]->error, why))
+            record_change(run, RECORD_RUN, run);
+    }
+}
+
 /* Whether the cause says only that this node had finished, or had left a communicator. */
 static bool is_departure_of(const struct cause *cause, const struct node *node)
 {
@@ -126,6 +157,8 @@ void blame_fail_late(struct node *node, const char *why)
      */
     const bool let_peers_down =
         is_departure_of(&run->first_cause, node) || is_departure_of(&run->group_failure, node);
+    if (let_peers_down)
+        error_append(&cause.error, "; its peers still needed it");
     if (run_is_live(run))
         run_fail(run, &cause);
     else if (run->state == RUN_FINISHED ? has_finished : let_peers_down)

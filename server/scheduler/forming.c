@@ -1,5 +1,5 @@
 /* A run's first forming: who gets a seat, when it starts, and which ranks they get. */
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <stdlib.h>
 
@@ -62,12 +62,17 @@ static bool is_full(const struct run *run, enum role role)
     return run->rosters[role].present == run->rosters[role].size;
 }
 
-static bool start_with_fewer(struct run *run)
+static bool can_start_with_fewer(const struct run *run)
 {
     const enum role role = run_main_role(run);
-    if (run->settings.on_failure != POLICY_SHRINK ||
-        (role == ROLE_WORKER && !is_full(run, ROLE_SERVER)) ||
-        run->rosters[role].present < run->settings.min_workers)
+    return run->settings.on_failure == POLICY_SHRINK &&
+           (role == ROLE_SERVER || is_full(run, ROLE_SERVER)) &&
+           run->rosters[role].present >= run->settings.min_workers;
+}
+
+static bool start_with_fewer(struct run *run)
+{
+    if (!can_start_with_fewer(run))
         return false;
     start(run);
     membership_review(run);
@@ -76,7 +81,17 @@ static bool start_with_fewer(struct run *run)
 
 static void on_settled(struct alarm *alarm)
 {
-    start_with_fewer(CONTAINER_OF(alarm, struct run, settling));
+    struct run *run = CONTAINER_OF(alarm, struct run, settling);
+    /* Launchers have told their processes how many they will be, or are about to. Those may take
+     * longer to load than a short settle time, so they get more. */
+    const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
+    const int64_t due_ms = run->arrived_ms + LIMIT_HELD_SEAT_MS;
+    run->has_settled = true;
+    if (rendezvous != NULL && run->scheduler->now_ms < due_ms &&
+        (rendezvous->waiting_count > 0 || run_held_seats(run, run_main_role(run)) > 0))
+        agenda_set(&run->scheduler->agenda, alarm, due_ms, on_settled);
+    else
+        start_with_fewer(run);
 }
 
 static void on_not_formed(struct alarm *alarm)
@@ -95,7 +110,8 @@ static void on_not_formed(struct alarm *alarm)
 void forming_set_deadlines(struct run *run, int64_t timeout_ms)
 {
     struct agenda *agenda = &run->scheduler->agenda;
-    const int64_t now_ms = run->scheduler->now_ms;
+    const int64_t now_ms = run->arrived_ms = run_deadline_ms(run, 0);
+    run->has_settled = false;
     /* A deadline that only lost nodes had set does not bind the next. */
     if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
         run->nodes.count == 1)
@@ -104,14 +120,21 @@ void forming_set_deadlines(struct run *run, int64_t timeout_ms)
         agenda_set(agenda, &run->settling, now_ms + run->settings.settle_time_ms, on_settled);
 }
 
-static void seat_spares(struct run *run, enum role role)
+/* Seats either the nodes whose ranks were reserved for them, or the others. */
+static void seat_spares(struct run *run, enum role role, bool seats_reserved)
 {
     struct roster *roster = &run->rosters[role];
+    int32_t held = -1; /* Counted only if a node without a rank needs to know. */
     LIST_EACH (struct node, node, &roster->spares, in_spares) {
         const int32_t wish = node->requested_rank;
         if (is_full(run, role))
             break;
-        if (wish >= roster->size || (wish >= 0 && roster->by_rank[wish] != NULL))
+        if (node->is_rank_reserved != seats_reserved || wish >= roster->size ||
+            (wish >= 0 && roster->by_rank[wish] != NULL))
+            continue;
+        if (wish < 0 && held < 0)
+            held = run_held_seats(run, role);
+        if (wish < 0 && roster->present + held >= roster->size)
             continue;
         node->state = NODE_WAITING;
         roster_count_in(node);
@@ -120,10 +143,24 @@ static void seat_spares(struct run *run, enum role role)
     }
 }
 
+/* Whether the run waits neither for a settle time nor for any launcher's process. Launchers that
+ * were placed with fewer have waited out the settle time already. */
+static bool have_launchers_come(const struct run *run)
+{
+    const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
+    return rendezvous != NULL &&
+           (reservations_have_settled(rendezvous, run) ||
+            (run->has_settled && rendezvous->waiting_count == 0)) &&
+           run_held_seats(run, run_main_role(run)) == 0;
+}
+
 void forming_review(struct run *run)
 {
-    seat_spares(run, ROLE_WORKER);
-    seat_spares(run, ROLE_SERVER);
-    if (is_full(run, ROLE_WORKER) && is_full(run, ROLE_SERVER))
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        seat_spares(run, role, true);
+        seat_spares(run, role, false);
+    }
+    if ((is_full(run, ROLE_WORKER) && is_full(run, ROLE_SERVER)) ||
+        (can_start_with_fewer(run) && have_launchers_come(run)))
         start(run);
 }

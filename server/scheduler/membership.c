@@ -1,5 +1,5 @@
 /* What follows when nodes come and go: the job's policy, its state and its epoch. */
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <string.h>
 
@@ -24,7 +24,7 @@ void membership_await_replacement(struct run *run)
 {
     run->replacement_ms = run_patience_ms(run);
     agenda_set(&run->scheduler->agenda, &run->deadline,
-               run->scheduler->now_ms + run->replacement_ms, on_not_replaced);
+               run_deadline_ms(run, run->replacement_ms), on_not_replaced);
 }
 
 void membership_publish(struct run *run)
@@ -75,6 +75,7 @@ static void shrink(struct run *run)
 
 void membership_review(struct run *run)
 {
+    launchers_note_change(run);
     if (run->state == RUN_FORMING)
         forming_review(run);
     if (run->state == RUN_FORMING || !run_is_live(run))

@@ -13,6 +13,7 @@ struct node *node_new(struct run *run, const struct registration *request)
         .state = NODE_SPARE,
         .rank = -1,
         .requested_rank = request->has_rank ? request->rank : -1,
+        .is_rank_reserved = request->is_rank_reserved,
         .join_timeout_ms = request->join_timeout_ms,
         .prior_events = run->event_count,
         .cpu_mask_size = request->cpu_mask_size,

@@ -20,6 +20,12 @@ struct scheduler {
     uint64_t run_count;
     size_t live_bytes; /* Of values, routes and logs. */
     size_t ended_bytes;
+
+    struct list rendezvous;
+    struct index rendezvous_by_job;
+    struct index launchers_by_id;
+    size_t launcher_count;
+    int64_t launched_processes;
 };
 
 /* scheduler.c */
@@ -131,8 +137,24 @@ muster_status terms_check_fit(const char *job, const struct job_settings *settin
 muster_status terms_settle(const struct registration *request, struct job_settings *out,
                            muster_error *error);
 
-/* admission.c */
-muster_status admission_start_run(struct scheduler *scheduler, const struct registration *request,
+/* Refuses a node that states other settings than these, which no run has yet. */
+muster_status terms_check_settings(const char *job, const struct job_settings *settings,
+                                   const struct registration *request, muster_error *error);
+
+/* register.c. Fills in the request's defaults and its job, and checks it. */
+muster_status registration_complete(struct registration *request, muster_error *error);
+
+/* Refuses the id of a run that a later one has superseded. */
+muster_status register_check_run_id(const struct job *job, const char *run_id, muster_error *error);
+
+/* Whether every node has gone; or, if those count too, has closed its event stream. */
+bool run_is_deserted(const struct run *run, bool counts_closed_streams);
+
+/* admission.c. Whether the run would have this launcher's processes, if it has seats for them.
+ * MUSTER_UNAVAILABLE means that they belong to its next run. */
+muster_status admission_check_launcher(const struct run *run, const struct registration *request,
+                                       muster_error *error);
+muster_status admission_start_run(struct scheduler *scheduler, const struct registration *stated,
                                   struct node **out, muster_error *error);
 muster_status admission_join(struct run *run, const struct registration *request, struct node **out,
                              muster_error *error);
@@ -164,8 +186,14 @@ muster_status membership_find(const struct run *run, const char *node_id, struct
  * aborted just before, the run's cause leads with that abort. */
 void blame_lose_exited(struct node *node, const char *why);
 
+/* If the node was lost without a word, puts this reason in the place of the scheduler's guess. */
+void blame_explain_loss(struct node *node, const char *why);
+
 /* Takes the failure of a node that had finished, or whose run has ended. */
 void blame_fail_late(struct node *node, const char *why);
+
+/* suspension.c. When a wait of this length ends if it starts now, or when the run resumes. */
+int64_t run_deadline_ms(const struct run *run, int64_t timeout_ms);
 
 /* deadlock.c */
 void deadlock_break(const struct run *run);

@@ -1,5 +1,5 @@
 /* Register: which run a node belongs to. */
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -7,8 +7,7 @@
 #include "common/base/hash.h"
 #include "common/config/settings.h"
 
-/* Whether every node has gone; or, if those count too, has closed its event stream. */
-static bool is_deserted(const struct run *run, bool counts_closed_streams)
+bool run_is_deserted(const struct run *run, bool counts_closed_streams)
 {
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
         if (!node_is_gone(node) && node->state != NODE_FINISHED &&
@@ -63,10 +62,11 @@ static void give_way(struct run *run)
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, -1,
                 "the run had lost all of its nodes when another began%s%s",
                 run->loss.error.status != MUSTER_OK ? "; first, " : "", run->loss.error.message);
+    run->is_giving_way = true;
     run_fail(run, &cause);
 }
 
-static muster_status check_not_superseded(const struct job *job, const char *run_id,
+muster_status register_check_run_id(const struct job *job, const char *run_id,
                                           muster_error *error)
 {
     const struct run *latest = list_last(&job->runs);
@@ -103,19 +103,25 @@ static void generate_id(struct scheduler *scheduler, const char *incarnation, na
     text_append(id, sizeof(name_text), "node-%016" PRIx64, hash);
 }
 
+muster_status registration_complete(struct registration *request, muster_error *error)
+{
+    if (request->restarted_run == NULL)
+        request->restarted_run = "";
+    if (request->role == 0)
+        request->role = ROLE_WORKER;
+    if (request->join_timeout_ms == 0)
+        request->join_timeout_ms = setting_default(SETTING_JOIN_TIMEOUT);
+    const muster_status status = scheduler_choose_job(request->identity, request->job, &request->job, error);
+    return status == MUSTER_OK ? terms_check(request, error) : status;
+}
+
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
                                  struct node **out, muster_error *error)
 {
     struct registration request = *stated;
-    if (request.restarted_run == NULL)
-        request.restarted_run = "";
-    if (request.role == 0)
-        request.role = ROLE_WORKER;
-    if (request.join_timeout_ms == 0)
-        request.join_timeout_ms = setting_default(SETTING_JOIN_TIMEOUT);
-    muster_status status = scheduler_choose_job(request.identity, stated->job, &request.job, error);
+    muster_status status = registration_complete(&request, error);
     if (status == MUSTER_OK)
-        status = terms_check(&request, error);
+        status = reservation_apply(scheduler, &request, error);
     if (status != MUSTER_OK)
         return status;
 
@@ -127,7 +133,7 @@ muster_status scheduler_register(struct scheduler *scheduler, const struct regis
     const struct job *job = INDEX_FIND(&scheduler->jobs_by_name, request.job, struct job, name);
     if (job == NULL)
         return admission_start_run(scheduler, &request, out, error);
-    status = check_not_superseded(job, request.run_id, error);
+    status = register_check_run_id(job, request.run_id, error);
     if (status == MUSTER_OK)
         status = check_not_late(job, &request, error);
     if (status != MUSTER_OK)
@@ -135,8 +141,8 @@ muster_status scheduler_register(struct scheduler *scheduler, const struct regis
 
     struct run *latest = list_last(&job->runs);
     if (run_is_live(latest) && latest->settings.on_failure != POLICY_ABORT &&
-        is_deserted(latest, true) && means_another_run(latest, &request)) {
-        if (!is_deserted(latest, false))
+        run_is_deserted(latest, true) && means_another_run(latest, &request)) {
+        if (!run_is_deserted(latest, false))
             return error_set(error, MUSTER_UNAVAILABLE,
                              "job \"%s\" is losing its last nodes; its next run must wait for that",
                              job->name);

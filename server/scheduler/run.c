@@ -1,5 +1,5 @@
 /* A run's life, from its first node until it is forgotten. */
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -249,6 +249,7 @@ static void end(struct run *run)
         events_end_stream(node, NULL);
     }
     run_shelve(run);
+    launchers_note_run_end(run);
 }
 
 void run_move(struct run *run, enum run_state state)

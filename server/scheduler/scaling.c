@@ -83,7 +83,7 @@ static void on_overdue(struct alarm *alarm)
 void scaling_set_deadline(struct run *run)
 {
     agenda_set(&run->scheduler->agenda, &run->change.deadline,
-               run->scheduler->now_ms + run->change.timeout_ms, on_overdue);
+               run_deadline_ms(run, run->change.timeout_ms), on_overdue);
 }
 
 void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms)

@@ -1,4 +1,4 @@
-#include "server/scheduler/parts.h"
+#include "server/scheduler/launcher_parts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +15,7 @@ void scheduler_free(struct scheduler *scheduler)
 {
     if (scheduler == NULL)
         return;
+    launchers_free(scheduler);
     const struct job *job;
     while ((job = list_first(&scheduler->jobs)) != NULL)
         run_free(list_first(&job->runs));
@@ -119,6 +120,12 @@ muster_status scheduler_find_run(const struct scheduler *scheduler, const struct
     if (status != MUSTER_OK)
         return status;
     const struct job *job = INDEX_FIND(&scheduler->jobs_by_name, job_name, struct job, name);
+    const struct rendezvous *rendezvous = rendezvous_find(scheduler, job_name);
+    if (job == NULL && rendezvous != NULL && rendezvous->waiting_count > 0)
+        return error_set(error, MUSTER_NOT_FOUND,
+                         "there is no job \"%s\" yet: %zu of its launchers %s for the rest",
+                         job_name, rendezvous->waiting_count,
+                         rendezvous->waiting_count == 1 ? "waits" : "wait");
     if (job == NULL)
         return error_set(error, MUSTER_NOT_FOUND, "there is no job \"%s\"", job_name);
 

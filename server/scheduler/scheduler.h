@@ -37,6 +37,8 @@ struct record {
     const void *item;
 };
 
+struct launcher;
+
 /* What they are given is valid until they return. They must not call back into the scheduler. */
 struct scheduler_effects {
     void *context;
@@ -50,6 +52,10 @@ struct scheduler_effects {
     void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
     void (*found)(void *context, void *caller, const struct entry *entry);
     void (*passed)(void *context, void *caller);
+    /* These are sent on a launcher's stream, which stays open. */
+    void (*placed)(void *context, void *caller, const struct launcher *launcher);
+    void (*still_waiting)(void *context, void *caller, const char *why);
+    void (*launch_failed)(void *context, void *caller, const struct cause *cause);
 };
 
 struct scheduler *scheduler_new(const struct scheduler_effects *effects);
@@ -92,6 +98,10 @@ struct registration {
     bool can_pass_members;
     bool can_take_signals;
     int32_t inbound;
+
+    /* The scheduler sets these itself. */
+    bool is_launched;      /* A launcher that has been placed in this job started the node. */
+    bool is_rank_reserved; /* `rank` is what that launcher was promised, and not the node's wish. */
 };
 
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,

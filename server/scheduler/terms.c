@@ -134,28 +134,41 @@ static bool is_other_size_of(const struct run *run, enum setting setting, int64_
            stated == roster->size || stated == roster->settled;
 }
 
-muster_status terms_check_agreement(const struct run *run, const struct registration *request,
-                                    muster_error *error)
+/* `run` is NULL if no run has these settings yet. */
+static muster_status compare_settings(const char *job, const struct job_settings *settings, const struct run *run, const struct registration *request,
+ muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(job_settings); i++) {
         const struct job_setting *row = &job_settings[i];
         const int64_t stated = value_of(&request->settings, row);
-        const int64_t fixed = value_of(&run->settings, row);
+        const int64_t fixed = value_of(settings, row);
         if (stated != row->unstated && stated != fixed &&
-            !is_other_size_of(run, row->setting, stated))
+            (run == NULL || !is_other_size_of(run, row->setting, stated)))
             return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
-                               "job \"%s\" has %s %s, but this node states %s (%s)", run->job->name,
+                               "job \"%s\" has %s %s, but this node states %s (%s)", job,
                                row->field, spell(row->setting, fixed).text,
                                spell(row->setting, stated).text,
                                setting_rows[row->setting].variable);
     }
-    if (run->settings.transport == TRANSPORT_PLAINTEXT &&
+    if (settings->transport == TRANSPORT_PLAINTEXT &&
         request->settings.transport != TRANSPORT_PLAINTEXT)
         return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_MISMATCH, -1,
                            "job \"%s\" has transport plaintext, which every node must ask for "
                            "itself (MUSTER_TRANSPORT)",
-                           run->job->name);
+                           job);
     return MUSTER_OK;
+}
+
+muster_status terms_check_agreement(const struct run *run, const struct registration *request,
+                                    muster_error *error)
+{
+    return compare_settings(run->job->name, &run->settings, run, request, error);
+}
+
+muster_status terms_check_settings(const char *job, const struct job_settings *settings,
+                                   const struct registration *request, muster_error *error)
+{
+    return compare_settings(job, settings, NULL, request, error);
 }
 
 muster_status terms_settle(const struct registration *request, struct job_settings *out,

@@ -98,6 +98,7 @@ void handle_describe_scheduler(void *context, struct rpc_call *call,
     response.time_ms = clock_now_ms() + clock_calendar_offset_ms();
     response.keeps_state = service->options.store != NULL;
     response.caller_identity = identity.text;
+    response.caller_job = (char *)rpc_call_identity(call)->job;
     response.caller_address = (char *)rpc_call_address(call);
     if (service->options.relay != NULL)
         response.relay_address = (char *)relay_address(service->options.relay);

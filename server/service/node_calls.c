@@ -25,7 +25,7 @@ static bool has_feature(char *const *features, size_t count, const char *feature
     return count > 0;
 }
 
-static struct registration read_registration(const Muster__V1__RegisterRequest *request,
+struct registration service_read_registration(const Muster__V1__RegisterRequest *request,
                                              const struct identity *identity)
 {
     return (struct registration){
@@ -72,7 +72,7 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
 {
     struct service *service = context;
     const struct registration request =
-        read_registration((const Muster__V1__RegisterRequest *)message, rpc_call_identity(call));
+        service_read_registration((const Muster__V1__RegisterRequest *)message, rpc_call_identity(call));
     struct node *node;
     muster_error error;
     if (scheduler_register(service_scheduler(service), &request, &node, &error) != MUSTER_OK) {
@@ -196,6 +196,7 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     response.removal = view_cause(&removal, &removal_view);
     response.first_cause = view_cause(&node->run->first_cause, &first_cause);
     response.last_sequence = node->run->event_count;
+    response.is_suspended = run_is_suspended(node->run);
     rpc_call_reply(call, &response.base);
 }
 

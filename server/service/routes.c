@@ -53,6 +53,8 @@ DIRECTORY_HANDLERS(struct service)
 const struct rpc_route service_routes[] = {
     {&method_heartbeat, NODES, handle_heartbeat},
     {&method_register, NODES, register_with_room},
+    {&method_launch, NODES, handle_launch},
+    {&method_report_processes, NODES, handle_report_processes},
     {&method_complete_group, NODES, handle_complete_group},
     {&method_complete_instance, NODES, handle_complete_instance},
     {&method_list_members, NODES, handle_list_members},

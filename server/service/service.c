@@ -142,6 +142,9 @@ muster_status service_new(struct event_base *loop, const struct service_options 
         .instance_resolved = answer_instance,
         .found = answer_found,
         .passed = answer_passed,
+        .placed = answer_placed,
+        .still_waiting = answer_still_waiting,
+        .launch_failed = answer_launch_failed,
     });
     const muster_status status =
         service->directory != NULL && service->timer != NULL && service->scheduler != NULL

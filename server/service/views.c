@@ -161,6 +161,8 @@ static void view_node(struct node *node, struct node_view *view)
     view->node.version = node->version;
     view->node.launcher_id = node->launcher_id;
     view->node.fate = node->fate.message;
+    if (node->failure_message != NULL)
+        view->node.failure_message = node->failure_message;
     view->node.replaced_by = node->successor;
     view->node.is_evicted = node->is_evicted;
     view->node.is_departing = node->is_doomed && !node_is_gone(node);
@@ -207,6 +209,7 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
         view->job.finished_count += run->rosters[role].finished;
         view->job.spare_count += (int32_t)run->rosters[role].spares.count;
     }
+    view->job.is_suspended = run_is_suspended(run);
     view->job.node_count = (int32_t)run->nodes.count;
     return &view->job;
 }

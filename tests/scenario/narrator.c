@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "tests/support/unit.h"
 
 static void fill(void *context UNUSED, uint8_t *bytes, size_t size)
@@ -109,7 +110,8 @@ static void on_pushed(void *context UNUSED, void *caller, const struct event *ev
 static void on_ended(void *context UNUSED, void *caller, const muster_error *error)
 {
     if (error == NULL)
-        printf("%s <- end of events\n", answer(caller));
+        printf("%s <- end of %s\n", answer(caller),
+               ((struct slot *)caller)->launcher != NULL ? "the stream" : "events");
     else
         printf("%s <- %s: %s\n", answer(caller), error_status_name(error->status), error->message);
 }
@@ -119,6 +121,39 @@ static void on_passed(void *context UNUSED, void *caller)
     printf("%s <- passed\n", answer(caller));
 }
 
-const struct scheduler_effects narrator_effects = {NULL,        fill,      on_record, on_formed,
-                                                   on_finished, on_pushed, on_ended,  on_resolved,
-                                                   NULL,        on_passed};
+static void on_placed(void *context UNUSED, void *caller, const struct launcher *launcher)
+{
+    const struct launcher_placement *placement = &launcher->placement;
+    printf("%s <- ranks", ((struct slot *)caller)->actor->name);
+    for (int32_t local = 0; local < launcher->count; local++)
+        printf(" %d", launcher->processes[local].rank);
+    printf(" of %d, host %d of %d, master %s\n", placement->world_size, placement->group_rank,
+           placement->group_world_size, placement->master.host);
+}
+
+static void on_still_waiting(void *context UNUSED, void *caller, const char *why)
+{
+    struct slot *slot = caller;
+    if (strcmp(slot->waiting_message, why) != 0)
+        printf("%s <- waiting: %s\n", slot->actor->name, why);
+    TEXT_COPY(slot->waiting_message, why);
+}
+
+static void on_launch_failed(void *context UNUSED, void *caller, const struct cause *cause)
+{
+    printf("%s <- stop: %s\n", ((struct slot *)caller)->actor->name, cause->error.message);
+}
+
+const struct scheduler_effects narrator_effects = {
+    .random = fill,
+    .record = on_record,
+    .group_formed = on_formed,
+    .finished = on_finished,
+    .pushed = on_pushed,
+    .ended = on_ended,
+    .instance_resolved = on_resolved,
+    .passed = on_passed,
+    .placed = on_placed,
+    .still_waiting = on_still_waiting,
+    .launch_failed = on_launch_failed,
+};

@@ -1,17 +1,21 @@
 /* Prints what the scheduler does, as the lines of a transcript. */
 #pragma once
 
+#include "server/scheduler/launcher.h"
 #include "server/scheduler/services.h"
 
-/* A blocked call, or an event stream. */
+/* A blocked call, an event stream, or a launcher's stream. */
 struct slot {
     struct actor *actor;
     struct waiter *waiter;
+    struct launcher *launcher;
+    char waiting_message[400]; /* The last that was printed. */
     bool is_taken;
 };
 
 struct actor {
     char name[32];
+    char job[32];
     char lease[TOKEN_DIGITS + 1];
     struct identity identity;
     struct node *watching;

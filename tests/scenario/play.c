@@ -8,11 +8,11 @@
 
 #include "common/base/text.h"
 #include "common/config/settings.h"
-#include "tests/scenario/narrator.h"
+#include "tests/scenario/launchers.h"
 #include "tests/support/unit.h"
 #include "tests/support/words.h"
 
-static struct actor actors[32];
+static struct actor actors[64];
 static struct scheduler *scheduler;
 
 static struct actor *find_actor(const char *name)
@@ -61,6 +61,7 @@ static muster_status do_register(struct actor *actor, const struct words *words,
         words_choice(words, "kind", identity_kind_names, IDENTITY_NODE + 1) - 1)};
     TEXT_COPY(actor->identity.name, words_text(words, "as", "node"));
     TEXT_COPY(actor->identity.job, words_text(words, "confined", ""));
+    TEXT_COPY(actor->job, words_text(words, "job", "j"));
     const struct registration request = {
         &actor->identity,
         words_text(words, "job", "j"),
@@ -80,8 +81,10 @@ static muster_status do_register(struct actor *actor, const struct words *words,
         words_text(words, "address", ""),
         "",
         .version = "",
-        .launcher_id = "",
+        .launcher_id = words_text(words, "by", ""),
         .can_probe = words_text(words, "address", NULL) != NULL};
+    if (strcmp(words_at(words, 2), "launch") == 0)
+        return play_launch(scheduler, take_slot(actor), &request, words, error);
     struct node *node;
     const muster_status status = scheduler_register(scheduler, &request, &node, error);
     if (status == MUSTER_OK && strcmp(actor->lease, node->lease) == 0)
@@ -115,6 +118,8 @@ static void do_heartbeat(const struct actor *actor, struct node *node, const str
         printf("%s <- what was call %" PRIu64 "?\n", actor->name, call.sequence);
     if (node->run->state != RUN_READY)
         printf("%s <- the job is %s\n", actor->name, run_state_name(node->run->state));
+    if (run_is_suspended(node->run))
+        printf("%s <- the job is suspended\n", actor->name);
 }
 
 /* "ring=1,0" and "links=1:2,7:1", where each link is a device and a strength. */
@@ -257,6 +262,8 @@ static void do_disconnect(struct actor *actor, int64_t now_ms)
     for (struct slot *slot = actor->calls; slot < actor->calls + COUNT_OF(actor->calls); slot++) {
         if (slot->is_taken && slot->waiter != NULL)
             scheduler_withdraw(slot->waiter);
+        else if (slot->is_taken && slot->launcher != NULL)
+            scheduler_close_launcher(slot->launcher);
         else if (slot->is_taken)
             scheduler_unwatch(actor->watching, now_ms);
         slot->is_taken = false;
@@ -292,6 +299,8 @@ static muster_status do_as_operator(const struct words *words, muster_error *err
     const struct node *awaited[8];
     const size_t count = run_list_awaited(run, awaited, COUNT_OF(awaited));
     printf("status: %s", run_state_name(run->state));
+    if (words_number(words, "cause", 0) != 0)
+        printf(": %s", run->first_cause.error.message);
     for (size_t i = 0; i < count; i++)
         printf("%s %s", i == 0 ? ", waiting for" : ",", awaited[i]->id);
     const struct description forming = run_describe_forming(run);
@@ -311,8 +320,10 @@ static void play(const struct words *words)
 
     muster_error error;
     muster_status status = MUSTER_OK;
-    if (strcmp(verb, "register") == 0)
+    if (strcmp(verb, "register") == 0 || strcmp(verb, "launch") == 0)
         status = do_register(find_actor(who), words, &error);
+    else if (strcmp(verb, "report") == 0)
+        status = play_report(scheduler, find_actor(who), words, &error);
     else if (strcmp(verb, "disconnect") == 0)
         do_disconnect(find_actor(who), now_ms);
     else if (strcmp(verb, "queue") == 0)
@@ -323,6 +334,9 @@ static void play(const struct words *words)
         status = do_with_lease(find_actor(who), words, &error);
     if (status != MUSTER_OK)
         printf("refused, %s: %s\n", error_status_name(status), error.message);
+    /* Launchers are answered by a review, which the request has made due at once. */
+    if (strstr("launch report disconnect", verb) != NULL)
+        scheduler_advance(scheduler, now_ms);
 }
 
 int main(void)

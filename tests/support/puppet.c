@@ -82,6 +82,13 @@ static muster_status do_finish(const struct words *words)
                : muster_node_finish(node, &error);
 }
 
+static muster_status do_fail(const struct words *words)
+{
+    /* Without words of its own it gives the last error, as a victim's exception would. */
+    const muster_error last = error;
+    return muster_node_fail(node, words->count > 1 ? words_at(words, 1) : last.message, &error);
+}
+
 static struct checked_call read_call(const struct words *words, const char *name)
 {
     muster_operation operation = 1;
@@ -243,7 +250,7 @@ static muster_status obey(const char *line)
                     {"misuse", do_misuse},   {"say", do_say},         {"fork", do_fork},
                     {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit},
                     {"start", do_start},     {"test", do_wait},       {"wait", do_wait},
-                    {"try", do_try},         {"do", do_try}};
+                    {"try", do_try},         {"do", do_try},          {"fail", do_fail}};
     char *rest = (char *)line;
     if (line[0] == '@' && strtol(line + 1, &rest, 10) != joined_rank)
         return MUSTER_OK;

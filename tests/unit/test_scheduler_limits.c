@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/scheduler/launcher.h"
 #include "server/scheduler/services.h"
 #include "tests/support/unit.h"
 
@@ -294,6 +295,44 @@ static void lines_keys_and_event_data(void)
                 MUSTER_INVALID_ARGUMENT, &error, "limit is 1024");
 }
 
+static muster_status launch(int number, int32_t process_count)
+{
+    const struct name name = name_of(number);
+    const struct launch_request request = {
+        .registration = {.identity = &anyone,
+                         .job = name.text,
+                         .run_id = "",
+                         .node_id = name.text,
+                         .incarnation = "",
+                         .settings = {.workers = LIMIT_ROLE_NODES,
+                                      .servers = UNSTATED,
+                                      .settle_time_ms = UNSTATED},
+                         .locality = "",
+                         .address = "",
+                         .fingerprint = "",
+                         .version = "",
+                         .launcher_id = name.text},
+        .process_count = process_count,
+        .host_number = -1,
+        .master_address = ""};
+    struct launcher *launcher;
+    return scheduler_launch(scheduler, &request, NULL, &launcher, &error);
+}
+
+static void launchers_and_their_processes(void)
+{
+    begin();
+    for (int number = 0; number < LIMIT_LAUNCHERS; number++)
+        REQUIRE(launch(number, 1) == MUSTER_OK);
+    CHECK_FAILS(launch(-1, 1), MUSTER_RESOURCE_EXHAUSTED, &error, "limit of 16384 launchers");
+
+    begin();
+    CHECK_FAILS(launch(0, LIMIT_LOCAL_RANKS + 1), MUSTER_INVALID_ARGUMENT, &error, "1 to 4096");
+    for (int number = 0; number < LIMIT_LIVE_NODES / 4000; number++)
+        REQUIRE(launch(number, 4000) == MUSTER_OK);
+    CHECK_FAILS(launch(-1, 1), MUSTER_RESOURCE_EXHAUSTED, &error, "400000 processes");
+}
+
 static void names(void)
 {
     char name[LIMIT_NAME_BYTES + 2] = "";
@@ -313,4 +352,4 @@ UNIT_MAIN(CASE(live_jobs_and_their_seats), CASE(the_oldest_ended_run_makes_way),
           CASE(generations_and_events_of_one_node), CASE(keys_of_one_run),
           CASE(instances_of_one_run_go_with_their_generation), CASE(spares),
           CASE(values_of_one_run), CASE(values_of_all_runs), CASE(receipts_of_one_node),
-          CASE(lines_keys_and_event_data), CASE(names))
+          CASE(lines_keys_and_event_data), CASE(launchers_and_their_processes), CASE(names))

@@ -79,7 +79,7 @@ static bool check_certificate(struct doctor *doctor)
     else
         doctor_find(doctor, OUTCOME_OK, "certificate", "%s %s", own->source.directory,
                     validity_describe(&own->own_validity).text);
-    target_choose_job(&doctor->settings, own, doctor->job, NULL);
+    target_choose_job(&doctor->settings, own != NULL ? own->own.job : "", doctor->job, NULL);
     credentials_release(target.credentials);
     return true;
 }
@@ -121,6 +121,9 @@ static const description *check_scheduler(struct doctor *doctor)
         return NULL;
     }
     const description *found = response;
+    /* The scheduler's policy may confine a certificate that names no job itself. */
+    if (found->caller_job[0] != '\0')
+        target_choose_job(&doctor->settings, found->caller_job, doctor->job, NULL);
     doctor_find(doctor, OUTCOME_OK, "scheduler", "%s answers in %.1f ms, release %s, %s; we are %s",
                 address, (double)trip_ns / 1e6, found->version,
                 found->keeps_state ? "with --state" : "without --state", found->caller_identity);

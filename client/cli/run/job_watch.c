@@ -1,8 +1,10 @@
 #include "client/cli/run/job_watch.h"
 
+#include <muster/node.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/run/placement.h"
 #include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/parse.h"
@@ -32,6 +34,9 @@ struct job_watch {
     char live_run[LIMIT_NAME_BYTES + 1]; /* Followed until its end has been seen. */
     int64_t asked_ns;
     bool is_hurried;
+    bool is_paused;
+    char sent_failure[sizeof(((muster_error *)NULL)->message)];
+    int sent_failure_local_rank;
     void (*changed)(void *context);
     void (*done)(void *context);
     void *context;
@@ -130,9 +135,21 @@ static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
     if (!is_ours)
         return;
     news->rank = node->rank;
+    news->has_rank = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_ACTIVE;
+    TEXT_COPY(news->failure_message, node->failure_message);
     news->restarts = restarts;
     news->is_silent = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
                       node->silent_ms >= job->settings->node_timeout_ms;
+}
+
+static void read_sizes(struct job_watch *watch, const Muster__V1__Job *job)
+{
+    const bool are_servers =
+        settings_number(&watch->launch->settings, SETTING_ROLE) == MUSTER_ROLE_SERVER;
+    const Muster__V1__JobSettings *settings = job->settings;
+    watch->news.wanted_size = are_servers ? settings->servers : settings->workers;
+    watch->news.present_size =
+        MAX(job->present_count - (are_servers ? settings->workers : settings->servers), 0);
 }
 
 static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
@@ -148,6 +165,7 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
 
     news->state = job->state;
     if (job->settings != NULL && (news->is_ours || !job_has_ended(job->state))) {
+        read_sizes(watch, job);
         news->policy = job->settings->on_failure;
         news->least_workers = news->policy == MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_SHRINK
                                   ? job->settings->min_workers
@@ -160,8 +178,9 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
     const Muster__V1__Cause *cause =
         news->is_ours && job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED ? job->first_cause
                                                                                : NULL;
-    TEXT_COPY(news->first_cause, cause != NULL ? cause->message : "");
-    news->first_cause_local_rank = cause != NULL ? local_rank_of(watch, cause->node_id) : -1;
+    TEXT_COPY(news->first_cause, cause != NULL ? cause->message : watch->sent_failure);
+    news->first_cause_local_rank =
+        cause != NULL ? local_rank_of(watch, cause->node_id) : watch->sent_failure_local_rank;
 
     const Muster__V1__Cause *departure = job->group_failure;
     const int deserter = departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
@@ -242,9 +261,12 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
     char job[LIMIT_NAME_BYTES + 1];
     muster_status status = target_from_settings(&launch->settings, &options, error);
     watch->credentials = options.credentials;
-    if (status == MUSTER_OK)
-        status = target_choose_job(&launch->settings, watch->credentials, job, error);
-    if (status == MUSTER_OK)
+    const bool knows_job = !target_must_ask_for_job(&launch->settings, watch->credentials);
+    if (status == MUSTER_OK && knows_job)
+        status = target_choose_job(&launch->settings,
+                                   watch->credentials != NULL ? watch->credentials->own.job : "",
+                                   job, error);
+    if (status == MUSTER_OK && knows_job)
         status = settings_set(&launch->settings, SETTING_JOB, SOURCE_OPTION, "--job", job, error);
     if (status != MUSTER_OK)
         return status;
@@ -263,9 +285,7 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
         watch->news.policy =
             (Muster__V1__FailurePolicy)settings_number(&launch->settings, SETTING_ON_FAILURE);
     for (int local = 0; local < launch->count; local++)
-        watch->news.nodes[local] =
-            (struct node_news){launch->is_private ? local : -1, .restarts = -1};
-    loop_after(watch->timer, FORMING_POLL_MS / 2);
+        watch->news.nodes[local] = (struct node_news){.rank = -1, .restarts = -1};
     return MUSTER_OK;
 }
 
@@ -279,6 +299,8 @@ muster_status job_watch_new(struct event_base *loop, struct launch *launch, stru
     *watch = (struct job_watch){.launch = launch,
                                 .relay = relay,
                                 .poll_ms = FORMING_POLL_MS,
+                                .is_paused = true,
+                                .sent_failure_local_rank = -1,
                                 .changed = changed,
                                 .context = context};
     const muster_status status = set_up(watch, loop, launch, error);
@@ -300,10 +322,46 @@ void job_watch_free(struct job_watch *watch)
     free(watch);
 }
 
+struct rpc_channel *job_watch_channel(const struct job_watch *watch)
+{
+    return watch->channel;
+}
+
+void job_watch_set_paused(struct job_watch *watch, bool is_paused)
+{
+    if (is_paused == watch->is_paused)
+        return;
+    watch->is_paused = is_paused;
+    watch->waiting_since_ms = 0;
+    rpc_request_cancel(watch->request);
+    watch->request = NULL;
+    event_del(watch->timer);
+    if (!is_paused)
+        loop_after(watch->timer,
+                   watch->is_hurried || watch->done != NULL ? 0 : FORMING_POLL_MS / 2);
+}
+
+void job_watch_note_placement(struct job_watch *watch)
+{
+    const struct placement *placement = watch->launch->placement;
+    for (int local = 0; local < watch->launch->count; local++) {
+        if (placement->ranks[local] < placement->world_size)
+            watch->news.nodes[local].rank = placement->ranks[local];
+    }
+}
+
+void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause)
+{
+    TEXT_COPY(watch->sent_failure, cause->message);
+    watch->sent_failure_local_rank = local_rank_of(watch, cause->node_id);
+    TEXT_COPY(watch->news.first_cause, watch->sent_failure);
+    watch->news.first_cause_local_rank = watch->sent_failure_local_rank;
+}
+
 void job_watch_hurry(struct job_watch *watch)
 {
     watch->is_hurried = true;
-    if (watch->request == NULL)
+    if (watch->request == NULL && !watch->is_paused)
         loop_after(watch->timer, 0);
 }
 
@@ -313,7 +371,8 @@ void job_watch_conclude(struct job_watch *watch, void (*done)(void *context))
     watch->request = NULL;
     watch->done = done;
     event_del(watch->timer);
-    loop_soon(watch->timer);
+    if (!watch->is_paused)
+        loop_soon(watch->timer);
 }
 
 const struct job_news *job_watch_news(const struct job_watch *watch)

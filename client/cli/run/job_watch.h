@@ -5,6 +5,7 @@
 #include "client/cli/run/launch.h"
 #include "client/cli/run/relay.h"
 #include "common/net/loop.h"
+#include "common/rpc/channel.h"
 #include "proto/methods.h"
 
 enum standing {
@@ -23,6 +24,8 @@ struct node_news {
     int restarts;    /* Which of our processes it is, or -1. */
     bool is_silent;  /* It is lost, and has not been heard for the node timeout. */
     bool is_awaited; /* The job has waited a while for it to register. */
+    bool has_rank;   /* It holds `rank` now, and has not been lost. */
+    char failure_message[sizeof(((muster_error *)NULL)->message)]; /* Its own words, if any. */
 };
 
 /* What the scheduler last said. Local ranks are -1 for a node of another launcher, or none. */
@@ -39,18 +42,38 @@ struct job_news {
     Muster__V1__JobState state;
     char live_run[LIMIT_NAME_BYTES + 1]; /* Or empty, if it has ended. */
     int least_workers;
+    int wanted_size;  /* Of the launcher's role. */
+    int present_size; /* The ranks of that role that have a node. */
     int finished_count;
     char waiting[400]; /* For whom, in the scheduler's words. */
 };
 
+static inline bool job_news_outlives_losses(const struct job_news *news)
+{
+    return news->policy > MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_ABORT;
+}
+
 struct job_watch;
 
-/* Checks the certificates, and settles the job's name in the launch's settings. `changed` runs
- * after each answer. */
+/* Checks the certificates, and settles the job's name in the launch's settings unless only the
+ * scheduler can know it. The watch starts paused. `changed` runs after each answer. */
 muster_status job_watch_new(struct event_base *loop, struct launch *launch, struct relay *relay,
                             void (*changed)(void *context), void *context, struct job_watch **out,
                             muster_error *error);
 void job_watch_free(struct job_watch *watch);
+
+/* The connection to the scheduler, which the launcher's other calls share. */
+struct rpc_channel *job_watch_channel(const struct job_watch *watch);
+
+/* While it is paused, the watch asks nothing and prints nothing. */
+void job_watch_set_paused(struct job_watch *watch, bool is_paused);
+
+/* Takes in the launch's ranks, for naming processes that never join. */
+void job_watch_note_placement(struct job_watch *watch);
+
+/* Takes a failure that the scheduler has sent unasked. It stands as the first cause unless a run
+ * that has nodes of ours gives one. */
+void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause);
 
 /* Asks now, rather than when that is due. */
 void job_watch_hurry(struct job_watch *watch);

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "client/cli/run/children.h"
+#include "client/cli/run/placement.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
@@ -45,6 +46,41 @@ static bool can_decide(const struct review *review, const struct rank *rank)
                settings_number(&launch->settings, SETTING_SCHEDULER_TIMEOUT);
 }
 
+/* Whether the local rank has died or been restarted, and has yet to join the job again. */
+static bool is_returning(const struct review *review, int local)
+{
+    const struct rank *rank = &review->ranks->items[local];
+    if (rank->pid != 0)
+        return rank->restarts > 0 && review->news->nodes[local].restarts != rank->restarts;
+    return rank->is_undecided && find_objection(review, local) == NULL;
+}
+
+/* Sets the rank and the size that a restarted process will most likely get. Under `wait` it takes
+ * its own rank back. Under `shrink` the others have closed ranks, so it comes after them. */
+static void place_again(const struct review *review, int local)
+{
+    const struct job_news *news = review->news;
+    struct placement *placement = review->launch->placement;
+    if (!news->is_ours || news->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING ||
+        news->nodes[local].rank < 0)
+        return;
+    placement->ranks[local] = news->nodes[local].rank;
+    placement->world_size = news->wanted_size;
+    if (news->policy != MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_SHRINK ||
+        news->state == MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED)
+        return;
+    int ahead = news->present_size - news->nodes[local].has_rank;
+    int behind = 0;
+    for (int other = 0; other < review->ranks->count; other++) {
+        if (other == local || !is_returning(review, other) || news->nodes[other].has_rank)
+            continue;
+        ahead += review->ranks->items[other].pid != 0;
+        behind += review->ranks->items[other].pid == 0;
+    }
+    placement->ranks[local] = ahead;
+    placement->world_size = MIN(ahead + 1 + behind, news->wanted_size);
+}
+
 static void decide(const struct review *review, int local)
 {
     struct rank *rank = &review->ranks->items[local];
@@ -60,6 +96,8 @@ static void decide(const struct review *review, int local)
         (WIFSIGNALED(rank->wait_status) || review->news->finished_count == 0 ||
          standing != STANDING_PRESENT || review->news->nodes[local].restarts != rank->restarts ||
          review->news->nodes[local].is_silent);
+    if (objection == NULL && standing != STANDING_REMOVED)
+        place_again(review, local);
     muster_error error;
     if (standing == STANDING_REMOVED) {
         rank->failure_order = 0;

@@ -1,0 +1,89 @@
+/* What the files about launchers share with each other and with the rest of the state machine. */
+#pragma once
+
+#include "server/scheduler/launcher.h"
+#include "server/scheduler/parts.h"
+
+/* launcher.c */
+struct rendezvous *rendezvous_find(const struct scheduler *scheduler, const char *job);
+
+/* NULL if memory ran out. The next review frees it unless it has a launcher by then. */
+struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const char *job);
+void rendezvous_free(struct rendezvous *rendezvous);
+
+/* The job's latest run, or NULL. */
+struct run *rendezvous_latest_run(const struct rendezvous *rendezvous);
+
+/* The run that the current launchers belong to. NULL if none is live, or if the live one has lost
+ * every node and will give way to them. */
+struct run *rendezvous_live_run(const struct rendezvous *rendezvous);
+
+/* The launcher whose settings the job's next run will have, or NULL. */
+const struct launcher *rendezvous_first_launcher(const struct rendezvous *rendezvous);
+
+/* Advances the rendezvous's clock, and returns it. */
+int64_t rendezvous_read_clock(struct rendezvous *rendezvous);
+void rendezvous_review_soon(struct rendezvous *rendezvous);
+
+/* Takes a launcher's own id, or that of one of its processes. NULL if the identity differs. */
+struct launcher *launcher_find(const struct scheduler *scheduler, const char *id,
+                               const struct identity *identity);
+
+/* The process that has this node id, or NULL. */
+struct launcher_process *launcher_find_process(struct launcher *launcher, const char *node_id);
+void launcher_node_id(const struct launcher *launcher, int32_t local_rank, name_text out);
+
+/* The registration that the launcher's processes are expected to make. */
+struct registration launcher_registration(const struct launcher *launcher);
+
+/* The number of ranks that these settings give the launcher's role. */
+int32_t launcher_role_size(const struct launcher *launcher, const struct job_settings *settings);
+void launcher_set_state(struct launcher *launcher, enum launcher_state state);
+void launcher_hear(struct launcher *launcher);
+
+/* Ends the launcher's stream, with success if `error` is NULL, and frees it. */
+void launcher_end(struct launcher *launcher, const muster_error *error);
+
+/* The run's nodes have changed, so waiting launchers may now have a place. */
+void launchers_note_change(const struct run *run);
+void launchers_note_run_end(const struct run *run);
+void launchers_free(struct scheduler *scheduler);
+
+/* rendezvous.c. Places, refuses or informs the waiting launchers, and frees an empty rendezvous. */
+void rendezvous_review(struct alarm *alarm);
+
+/* placement.c. Gives ranks to these launchers of one role, which share that many free seats in the
+ * order of the array. `run` may be NULL. False if memory ran out. */
+bool placement_assign(struct rendezvous *rendezvous, const struct run *run,
+                      struct launcher *const *launchers, size_t count, int32_t free_seats);
+
+/* The number of the launcher's processes that need a free seat. The rest will take over from a
+ * node that has their id. */
+int32_t placement_seats_needed(const struct launcher *launcher, const struct run *run);
+
+/* reservation.c. Gives a launcher's process the rank that it was promised, or refuses it. */
+muster_status reservation_apply(struct scheduler *scheduler, struct registration *request,
+                                muster_error *error);
+
+/* A node that starts a run inherits what it leaves unstated from the launcher that came first. */
+void reservation_inherit_settings(const struct scheduler *scheduler, struct registration *request);
+void reservation_note_node(const struct node *node);
+
+/* Whether a seat is kept for the process, which has yet to register. `run` may be NULL. */
+bool reservation_is_held(const struct launcher *launcher, const struct launcher_process *process,
+                         const struct run *run);
+int32_t reservations_count(const struct rendezvous *rendezvous, const struct run *run,
+                           enum role role);
+
+/* The seats of a forming run that are kept for launchers' processes. */
+int32_t run_held_seats(const struct run *run, enum role role);
+
+/* Whether launchers have been placed with fewer ranks than the job's size, under `shrink`. */
+bool reservations_have_settled(const struct rendezvous *rendezvous, const struct run *run);
+
+/* process_report.c */
+bool node_is_of_launcher(const struct node *node, const char *launcher_id,
+                         const struct identity *identity);
+
+/* suspension.c. Sets until when the run counts as suspended, and moves its deadlines to match. */
+void suspension_set(struct run *run, int64_t until_ms);

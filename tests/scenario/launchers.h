@@ -1,0 +1,14 @@
+/* The verbs of a transcript that a launcher speaks. Launcher "a" has the nodes "a-0", "a-1"... */
+#pragma once
+
+#include "tests/scenario/narrator.h"
+#include "tests/support/words.h"
+
+/* "launch": `registration` has the job's settings, as "register" would state them. */
+muster_status play_launch(struct scheduler *scheduler, struct slot *slot,
+                          const struct registration *registration, const struct words *words,
+                          muster_error *error);
+
+/* "report": with ended=LOCAL_RANK, debugged=LOCAL_RANK, suspended=1, stopping=1 or final=1. */
+muster_status play_report(struct scheduler *scheduler, const struct actor *actor,
+                          const struct words *words, muster_error *error);
