@@ -86,8 +86,15 @@ def test_nnodes_gives_the_size_of_a_shared_job(cluster, spawn):
     ]
     assert [host.wait(PATIENCE) for host in hosts] == [0, 0]
     assert len(cluster.job()["nodes"]) == 4
-    elastic = spawn(MUSTER, "run", *flags, "--nnodes", "2:5", "--max-restarts", 1, "train.py")
-    assert elastic.line()[2:] == "10 job shrink 4"
+
+
+def test_a_range_of_hosts_means_shrink(cluster, spawn):
+    flags = [*cluster.flags("node"), "--rdzv-id", "job", "--nproc-per-node", 2, "--settle-time", 0]
+    hosts = [
+        spawn(MUSTER, "run", *flags, "--nnodes", "2:5", "--max-restarts", 1, "train.py")
+        for _ in range(2)
+    ]
+    assert [host.line()[2:] for host in hosts] == ["10 job shrink 4"] * 2
 
 
 def test_several_hosts_without_a_scheduler_are_given_the_commands():
