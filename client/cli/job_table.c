@@ -109,6 +109,8 @@ void job_table_print(const Muster__V1__Job *job)
                 .text);
     if (job->spare_count > 0)
         text_append(line, sizeof line, "; spares: %d", job->spare_count);
+    if (job->is_suspended)
+        text_append(line, sizeof line, "; suspended");
     job_table_print_line("job ", line);
     job_table_print_line("first cause: ",
                          job->first_cause != NULL ? job->first_cause->message : "");

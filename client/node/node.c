@@ -291,3 +291,9 @@ const char *muster_node_job(const muster_node *node)
 {
     return node != NULL ? node->job : "";
 }
+
+int64_t muster_node_clock_ms(muster_node *node)
+{
+    const bool has_heartbeats = node_check_handle(node, NULL) == MUSTER_OK && node->control != NULL;
+    return has_heartbeats ? node_clock_ms(node) : clock_now_ms();
+}

@@ -154,9 +154,16 @@ static uint64_t release_applied(struct parameter_server *server)
     return lowest;
 }
 
+/* The step timeout leaves out the time in which the job is suspended. The server has a node for as
+ * long as it has attendants, and without them there is no step to time. */
+static int64_t step_clock_ms(const struct parameter_server *server)
+{
+    return muster_node_clock_ms(server->attendants.count > 0 ? server->node : NULL);
+}
+
 static bool close_step(struct parameter_server *server, uint64_t step)
 {
-    const int64_t now_ms = clock_now_ms();
+    const int64_t now_ms = step_clock_ms(server);
     if (server->step_opened_ms == 0)
         server->step_opened_ms = now_ms;
     const bool is_overdue = now_ms - server->step_opened_ms >= server->step_timeout_ms;
@@ -192,7 +199,7 @@ static bool is_too_far_behind(const struct parameter_server *server, const struc
 static void review_clocks(struct parameter_server *server)
 {
     const struct roster *roster = &server->roster;
-    const int64_t now_ms = clock_now_ms();
+    const int64_t now_ms = step_clock_ms(server);
     for (size_t i = 0; i < roster->count; i++) {
         struct push *push = waiting_push(roster->workers[i]);
         bool is_held = false;
@@ -259,7 +266,7 @@ muster_status steps_push(struct attendant *attendant, muster_error *error)
         return status;
     push->state = PUSH_WAITING;
     push->step = attendant->request->step;
-    push->arrived_ms = clock_now_ms();
+    push->arrived_ms = step_clock_ms(server);
     if (server->is_asynchronous)
         apply(server, &attendant, 1);
 
@@ -293,7 +300,7 @@ muster_status steps_await(struct attendant *attendant, muster_error *error)
     for (int64_t now_ms; push->state == PUSH_WAITING && (now_ms = clock_now_ms()) < hold_ms;) {
         const int64_t overdue_ms =
             (server->is_asynchronous ? push->arrived_ms : server->step_opened_ms) +
-            server->step_timeout_ms;
+            server->step_timeout_ms - step_clock_ms(server) + now_ms;
         if (!thread_condition_wait(&server->has_news, &server->mutex,
                                    overdue_ms > now_ms ? MIN(overdue_ms, hold_ms) : hold_ms))
             steps_review(server);

@@ -7,7 +7,19 @@ import grpc
 import pki
 import pytest
 import schema
-from harness import EVICTED, MUSTER, MUSTERD, ROOT, Cluster, check_failure, run, succeed, until
+from harness import (
+    EVICTED,
+    MUSTER,
+    MUSTERD,
+    PATIENCE,
+    PUPPET,
+    ROOT,
+    Cluster,
+    check_failure,
+    run,
+    succeed,
+    until,
+)
 
 KINDS = ["scheduler", "server", "admin", "node", "client"]
 SERVED = schema.served_by("scheduler")
@@ -204,6 +216,23 @@ def test_a_policy_gives_rights_by_its_first_match(site, tmp_path):
         assert identity(*names) is None, names
     assert identity(CN="eve, O = Example, Inc") is None
     assert identity(CN="gpu-1.ml.example") is None
+
+
+def test_a_certificate_that_the_policy_confines_needs_no_job(site):
+    site.set_rules(
+        {"dns": "team.example", "kind": "node", "job": "team"}, {"dns": "*.example", "kind": "node"}
+    )
+    confined, free = site.enrol("team.example"), site.enrol("free.example")
+    commands = [PUPPET, "join", "finish"], [MUSTER, "run", "-n", 1, PUPPET, "join", "finish"]
+    runs = set()
+    for command in commands:
+        node = site.node(*command, tls_dir=confined, job=None, workers=1)
+        assert node.wait(PATIENCE) == 0, node.logged()
+        runs.add(site.await_state("FINISHED", "team")["runId"])
+        node = site.node(*command, tls_dir=free, job=None, workers=1)
+        assert node.wait(PATIENCE) != 0
+        assert "the job needs a name" in node.logged() + node.stdout.read().decode()
+    assert len(runs) == 2
 
 
 @pytest.mark.lengthy

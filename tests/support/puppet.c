@@ -82,6 +82,12 @@ static muster_status do_finish(const struct words *words)
                : muster_node_finish(node, &error);
 }
 
+static muster_status do_abort_comm(const struct words *words)
+{
+    muster_comm_abort(comm, words_at(words, 1));
+    return MUSTER_OK;
+}
+
 static muster_status do_fail(const struct words *words)
 {
     /* Without words of its own it gives the last error, as a victim's exception would. */
@@ -245,12 +251,25 @@ static muster_status obey(const char *line)
     static const struct {
         const char *verb;
         muster_status (*run)(const struct words *words);
-    } commands[] = {{"join", do_join},       {"form", do_form},       {"free", do_free},
-                    {"finish", do_finish},   {"abort", do_finish},    {"sweep", do_sweep},
-                    {"misuse", do_misuse},   {"say", do_say},         {"fork", do_fork},
-                    {"inherit", do_inherit}, {"compute", do_compute}, {"exit", do_exit},
-                    {"start", do_start},     {"test", do_wait},       {"wait", do_wait},
-                    {"try", do_try},         {"do", do_try},          {"fail", do_fail}};
+    } commands[] = {{"join", do_join},
+                    {"form", do_form},
+                    {"free", do_free},
+                    {"finish", do_finish},
+                    {"abort", do_finish},
+                    {"sweep", do_sweep},
+                    {"misuse", do_misuse},
+                    {"say", do_say},
+                    {"fork", do_fork},
+                    {"inherit", do_inherit},
+                    {"compute", do_compute},
+                    {"exit", do_exit},
+                    {"start", do_start},
+                    {"test", do_wait},
+                    {"wait", do_wait},
+                    {"try", do_try},
+                    {"do", do_try},
+                    {"fail", do_fail},
+                    {"abort-comm", do_abort_comm}};
     char *rest = (char *)line;
     if (line[0] == '@' && strtol(line + 1, &rest, 10) != joined_rank)
         return MUSTER_OK;

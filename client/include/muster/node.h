@@ -130,4 +130,10 @@ MUSTER_API int32_t muster_node_rank(const muster_node *node);
  */
 MUSTER_API const char *muster_node_job(const muster_node *node);
 
+/* Milliseconds on a monotonic clock that stands still while this process or its job is suspended by
+ * Ctrl-Z or a debugger, for timeouts of the program's own. It may count about the first second of a
+ * suspension. The heartbeats drive it, so do not use it once the node has finished or failed. Any
+ * thread may call it. For NULL, and without a scheduler, it is the system's monotonic clock. */
+MUSTER_API int64_t muster_node_clock_ms(muster_node *node);
+
 #endif
