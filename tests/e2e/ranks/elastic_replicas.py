@@ -187,6 +187,32 @@ def case_a_newcomer_gets_every_kind_of_state():
     assert (parts[0].turns, parts[5].get_scale()) == (7, 2.0**19)
 
 
+def case_a_newcomer_with_an_optimiser_that_wraps_another():
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, model):
+            super().__init__(model.parameters(), {})
+            self.inner = adam(model)
+            self.param_groups, self.state = self.inner.param_groups, self.inner.state
+
+        def step(self):
+            self.inner.step()
+
+        def load_state_dict(self, state):
+            self.inner.load_state_dict(state)
+            self.param_groups, self.state = self.inner.param_groups, self.inner.state
+
+    def build(is_new):
+        model = mlp(seed=is_new)
+        return (model, Wrapper(model)), {}
+
+    def train(elastic, parts, step):
+        parts[1].param_groups[0]["lr"] = 0.01 / (1 + step)
+        turn(elastic, parts[0], step)
+
+    _, optimizer = with_a_newcomer(build, train, newcomer=1, at=2, until=5)
+    assert optimizer.inner.param_groups[0]["lr"] == 0.002
+
+
 def case_a_newcomer_with_another_model_is_refused_alone():
     class Custom(torch.optim.Adam):
         pass

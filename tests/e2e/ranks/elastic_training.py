@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 
 import numpy as np
 import torch
@@ -283,6 +284,17 @@ def case_other_types_and_layouts():
                     assert own.grad.stride() == own.stride()
 
 
+def case_a_scripted_model():
+    with warnings.catch_warnings(action="ignore"):
+        model = torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), *mlp()).double())
+    with running(model, adam(model)) as elastic:
+        for step in elastic.steps(4):
+            loss_of(model, elastic.shard(indices(step))).backward()
+            assert elastic.step()
+        assert_same_on_all_ranks(elastic, model.state_dict().values())
+    assert model.state_dict()["0.num_batches_tracked"] == 4
+
+
 def case_a_compiled_model():
     compiled = {}
 
@@ -363,7 +375,8 @@ def case_a_grad_scaler():
             lone_scaler.step(optimizer)
         lone_scaler.update()
         scales.append(lone_scaler.get_scale())
-    for unscales, updates, steps_second in itertools.product((False, True), repeat=3):
+    choices = (False, True), (False, True), (None, "itself", "through the scaler")
+    for unscales, updates, steps_second in itertools.product(*choices):
         model, (first, second), scaler = build_scaled(fused=updates)
         given = {"extras": [scaler]} if unscales else {"scaler": scaler}
         with running(model, first if steps_second else [first, second], **given) as elastic:
@@ -381,7 +394,7 @@ def case_a_grad_scaler():
                 assert elastic.step(samples=len(share))
                 assert elastic.has_overflowed == (step in (2, 5))
                 if steps_second:
-                    second.step() if unscales and updates else scaler.step(second)
+                    second.step() if steps_second == "itself" else scaler.step(second)
                 if updates:
                     scaler.update()
         assert scaler.state_dict() == lone_scaler.state_dict()

@@ -1,5 +1,6 @@
 """Gradients that travel in one allreduce, and telling whether they changed after they left."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from muster.torch.elastic.replica import are_identical
 from muster.torch.tensors import dtype_of, flatten, lend
 
 _ALIGNMENT_BYTES = 64
+_MOST_HEAP_BYTES = 32 << 20
+"""glibc maps a larger block by itself, and unmaps it when it is freed."""
 _storage_address = torch._C._data_address
 
 
@@ -25,14 +28,12 @@ def dense_strides(parameter: Tensor) -> tuple[int, ...]:
     return tuple(torch.empty_like(parameter, device="meta").stride())
 
 
-def _copy_on_write(gradient: Tensor) -> Tensor:
-    # Some CUDA kernels write to a shared copy without separating it first.
-    if gradient.is_cpu and not gradient.is_sparse:
-        try:
-            return gradient._lazy_clone()
-        except RuntimeError:
-            pass  # Its memory is not PyTorch's own, as that of a NumPy array is not.
-    return gradient.clone()
+def _copy(gradients: list[Tensor], *, is_lazy: bool) -> list[Tensor]:
+    if is_lazy:
+        # This fails for a sparse tensor, and for memory that is not PyTorch's, such as NumPy's.
+        with contextlib.suppress(RuntimeError):
+            return list(map(Tensor._lazy_clone, gradients))
+    return list(map(Tensor.clone, gradients))
 
 
 def _bytes_of(tensors: Sequence[Tensor]) -> Tensor:
@@ -49,20 +50,20 @@ class Snapshot:
     is compared, since clipping often multiplies by exactly 1.
     """
 
-    def __init__(self, gradients: list[Tensor | None]) -> None:
+    def __init__(self, gradients: list[Tensor | None], *, is_on_gpu: bool) -> None:
         self._gradients = gradients
         self._present = [gradient for gradient in gradients if gradient is not None]
-        self.copies = list(map(_copy_on_write, self._present))
+        # Some CUDA kernels write to memory that clones share, without separating them first.
+        self.copies = _copy(self._present, is_lazy=not is_on_gpu)
 
     def matches(self, gradients: list[Tensor | None]) -> bool:
         if not are_identical(gradients, self._gradients):
             return False
-        try:
+        # A sparse tensor has no one address.
+        with contextlib.suppress(RuntimeError):
             addresses = list(map(_storage_address, self._present))
             if addresses == list(map(_storage_address, self.copies)):
                 return True
-        except RuntimeError:
-            pass  # A sparse tensor has no one address.
         return bool(torch.equal(_bytes_of(self._present), _bytes_of(self.copies)))
 
 
@@ -85,6 +86,7 @@ class Bucket:
             for parameter, own in zip(parameters, strides, strict=True)
         ]
         self._snapshot: Snapshot | None = None
+        self._last_gradients: list[Tensor | None] = []
         self._request: muster.Request | None = None
         self._allocate()
         self._wire_dtype = dtype_of(self._result)
@@ -147,7 +149,12 @@ class Bucket:
         gradients = [parameter.grad if weight else None for parameter in self.parameters]
         is_narrow = self._wire_dtype in ("f16", "bf16")
         factor = weight / comm.size if is_narrow else weight
-        self._snapshot = Snapshot(gradients) if is_early else None
+        self._snapshot = Snapshot(gradients, is_on_gpu=bool(self._gpus)) if is_early else None
+        # Freeing all of a step's gradients at once makes malloc give their memory back to the
+        # kernel, and the next backward pass would fault every page in again. So these are freed
+        # when their successors leave, and the next bucket's gradients reuse the memory.
+        is_reusable = is_early and not self._gpus and self._result.nbytes < _MOST_HEAP_BYTES
+        self._last_gradients = gradients if is_reusable else []
         data, out, first = lend(self._result), None, gradients[0]
         is_alone = len(gradients) == 1 and factor == 1
         if is_alone and first is not None and self._can_send_in_place(first):

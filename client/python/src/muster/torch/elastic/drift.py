@@ -139,18 +139,17 @@ class DriftCheck:
         if world.size == 1:
             return
         began = time.monotonic()
-        own = own or Fingerprint.of(self._replica)
-        cost_s = time.monotonic() - began
-        self._due_at = began + max(cost_s, 0.001) / _TIME_SHARE
-        gathered = comparison.gather_if_different(world, vars(own))
-        if gathered is None:
-            return
+        gathered = comparison.gather_if_different(world, vars(own or Fingerprint.of(self._replica)))
+        if gathered is not None:
+            self._examine(world, step, gathered)
+        self._due_at = began + (time.monotonic() - began) / _TIME_SHARE
+
+    def _examine(self, world: muster.Communicator, step: int, gathered: list[Any]) -> None:
         fingerprints = {rank: Fingerprint(**fields) for rank, fields in enumerate(gathered)}
         complaint = find(step, fingerprints)
         if complaint is None and not _rounds_alike(fingerprints):
             names = _differing([one.checksums for one in fingerprints.values()])
             if names and (names := _remove_rounding(world, self._replica, names)):
                 complaint = _complain(step, names, fingerprints)
-            self._due_at = began + max(time.monotonic() - began, 0.001) / _TIME_SHARE
         if complaint is not None:
             comparison.fail_together(world, complaint)

@@ -2,7 +2,7 @@
 
 import gc
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -35,6 +35,11 @@ def are_identical(left: Sequence[Any], right: Sequence[Any]) -> bool:
 def instances_of(kind: type) -> list[Any]:
     """Gives every instance in this process. It takes tens of milliseconds."""
     return [value for value in gc.get_objects() if issubclass(type(value), kind)]
+
+
+def _attributes_of(holder: Any) -> Iterator[Any]:
+    for value in getattr(holder, "__dict__", {}).values():
+        yield from value if isinstance(value, list | tuple) else [value]
 
 
 def as_optimizers(given: Any) -> list[Optimizer]:
@@ -91,7 +96,6 @@ class Replica:
     def _find_unlisted(self) -> list[Optimizer]:
         """A newcomer needs these optimisers' state too, or its steps would differ."""
         listed = set(map(id, self.named_optimizers().values()))
-        listed |= {id(getattr(one, "optimizer", None)) for one in self.optimizers}
         places = {parameter: place for place, parameter in enumerate(self.parameters.values())}
 
         def order(optimizer: Optimizer) -> tuple[list[int], str]:
@@ -100,7 +104,10 @@ class Replica:
 
         def search() -> list[Optimizer]:
             found = [one for one in instances_of(Optimizer) if is_optimizer(one)]
-            return [one for one in found if id(one) not in listed and order(one)[0]]
+            # An optimiser inside another one is that one's to save and to load.
+            wrappers = [*found, *self.named_optimizers().values()]
+            known = listed.union(*(map(id, _attributes_of(one)) for one in wrappers))
+            return [one for one in found if id(one) not in known and order(one)[0]]
 
         if not search():
             return []

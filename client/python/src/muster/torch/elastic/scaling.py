@@ -49,6 +49,7 @@ class Scaling:
         self._records: list[Any] = []
         self._states_before_failure: list[dict[str, Any]] | None = None
         self._needs_update = False
+        self._guards: list[Any] = []
         self._all_scalers = weakref.WeakSet(instances_of(GradScaler))
 
     def begin_turn(self) -> None:
@@ -125,24 +126,46 @@ class Scaling:
             _record(scaler, self, has_overflowed=False)
         self._needs_update, has_skipped = True, False
         for scaler, name, optimizer, (is_unscaled, is_scaled, overflow) in self._common(flags):
-            if is_scaled and name.startswith("optimizers") and len(self._scalers) == 1:
-                scaler.unscale_(optimizer)
-            elif is_unscaled:
+            is_ours = name.startswith("optimizers")
+            needs_unscaling = is_scaled and len(self._scalers) == 1
+            if is_unscaled:
                 _record(scaler, optimizer, has_overflowed=bool(overflow))
-            else:
-                continue
-            owners[id(optimizer)] = scaler
-            if _has_overflowed(scaler, optimizer):
-                has_skipped = True
-                # The script may step this optimiser itself, without asking the scaler.
-                for parameter in () if name.startswith("optimizers") else parameters_of(optimizer):
-                    parameter.grad = None
+            elif needs_unscaling and is_ours:
+                scaler.unscale_(optimizer)
+            if is_unscaled or (needs_unscaling and is_ours):
+                owners[id(optimizer)] = scaler
+                has_skipped = has_skipped or _has_overflowed(scaler, optimizer)
+            if (is_unscaled or needs_unscaling) and not is_ours:
+                self._guard(scaler, optimizer)
         for optimizer in self._replica.optimizers:
             if id(optimizer) in owners:
                 owners[id(optimizer)].step(optimizer)
             else:
                 optimizer.step()
         return has_skipped
+
+    def _guard(self, scaler: GradScaler, optimizer: Optimizer) -> None:
+        """The script steps this optimiser. If it does so without the scaler, this hook unscales the
+        gradients, and takes them away after an overflow, which makes the step do nothing."""
+
+        def before_step(*_: Any) -> None:
+            # A fused optimiser gets this attribute from scaler.step(), and then unscales by itself.
+            if hasattr(optimizer, "found_inf"):
+                return
+            if scaler not in self._not_updated():
+                raise muster.InvalidArgumentError(
+                    "an optimiser was stepped after GradScaler.update(), which has forgotten "
+                    "whether its gradients overflowed; step it first"
+                )
+            if scaler._per_optimizer_states[id(optimizer)]["stage"] is OptState.READY:
+                scaler.unscale_(optimizer)
+            if _has_overflowed(scaler, optimizer):
+                optimizer.zero_grad()
+
+        if isinstance(optimizer, Optimizer):
+            self._guards.append(handle := optimizer.register_step_pre_hook(before_step))
+            # The script's own hooks, which may clip, need the unscaled gradients.
+            optimizer._optimizer_step_pre_hooks.move_to_end(handle.id, last=False)
 
     def fail_turn(self) -> None:
         """The script may still call update(), which must not raise or have a lasting effect."""
@@ -151,6 +174,8 @@ class Scaling:
             _record(scaler, self, has_overflowed=False)
 
     def end_turn(self) -> None:
+        while self._guards:
+            self._guards.pop().remove()
         if self._states_before_failure is not None:
             for scaler, saved in zip(self._scalers, self._states_before_failure, strict=True):
                 scaler.load_state_dict(saved)
