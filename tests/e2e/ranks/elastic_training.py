@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import warnings
 
 import numpy as np
 import torch
@@ -285,8 +284,11 @@ def case_other_types_and_layouts():
 
 
 def case_a_scripted_model():
-    with warnings.catch_warnings(action="ignore"):
-        model = torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), *mlp()).double())
+    """TorchScript's modules keep their parameters and buffers in tables that are not dicts. Only
+    older releases have it."""
+    model = getattr(torch.jit, "script", lambda module: module)(
+        nn.Sequential(nn.BatchNorm1d(6), *mlp()).double()
+    )
     with running(model, adam(model)) as elastic:
         for step in elastic.steps(4):
             loss_of(model, elastic.shard(indices(step))).backward()

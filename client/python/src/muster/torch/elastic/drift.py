@@ -26,6 +26,9 @@ from muster.torch.tensors import overwrite
 _TIME_SHARE = 1 / 200
 """The share of the training time that comparisons take, unless the script sets their interval."""
 
+_LEAST_STEPS = 100
+"""A comparison also costs a round trip, which is negligible once in so many steps."""
+
 _VALUE_TOLERANCE = 1e-5
 _SPREAD_TOLERANCE = 2**-5
 _SPREAD_RATIO = 16
@@ -127,22 +130,25 @@ class DriftCheck:
         self._replica = replica
         self._every = every
         self._due_at = 0.0
+        self._due_step = 0
 
     def is_due(self, step: int) -> bool:
         """Clocks differ, so the ranks must share their answers, and compare if any says so."""
         if self._every is not None:
             return step % self._every == 0
-        return time.monotonic() >= self._due_at
+        return step >= self._due_step and time.monotonic() >= self._due_at
 
     def run(self, world: muster.Communicator, step: int, own: Fingerprint | None = None) -> None:
         """Waits for all ranks, and raises MismatchError on all of them if they differ."""
         if world.size == 1:
             return
-        began = time.monotonic()
+        # The cost is taken in processor time, which a wait for a slow rank does not inflate.
+        began_s = time.thread_time()
         gathered = comparison.gather_if_different(world, vars(own or Fingerprint.of(self._replica)))
         if gathered is not None:
             self._examine(world, step, gathered)
-        self._due_at = began + (time.monotonic() - began) / _TIME_SHARE
+        self._due_at = time.monotonic() + (time.thread_time() - began_s) / _TIME_SHARE
+        self._due_step = step + _LEAST_STEPS
 
     def _examine(self, world: muster.Communicator, step: int, gathered: list[Any]) -> None:
         fingerprints = {rank: Fingerprint(**fields) for rank, fields in enumerate(gathered)}
