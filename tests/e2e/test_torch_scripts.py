@@ -31,6 +31,7 @@ def test_gloo_and_no_backend_run_on_musters_links(each_torch_python):
             dist.init_process_group(backend, **options)
             side = dist.new_group(backend="gloo")
             dist.monitored_barrier(side)
+            torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1), process_group=side)
             ports = subprocess.check_output(["ss", "-Hltnp"], text=True).count(f"={os.getpid()},")
             print(where(), where(side), dist.get_backend(side), dist.get_rank() == rank, ports)
             dist.destroy_process_group()
@@ -135,7 +136,7 @@ def test_a_failure_is_a_failure_with_its_true_cause(cluster, torch_python, endin
 
 @slow
 def test_the_exit_status_decides_without_a_launcher_too(cluster, each_torch_python):
-    """The second script leaves a call that it never waited for, and the third gets over an error."""
+    """The second script never waits for its call, and the third gets over an error."""
     scripts = {
         "FAILED": "dist.barrier(); sys.exit(dist.get_rank() * 3)",
         "FINISHED": """

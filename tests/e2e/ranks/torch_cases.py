@@ -477,6 +477,7 @@ def case_the_profiler_sees_each_call():
         dist.broadcast(torch.ones(5), 0)
     ours = [(one.name, one.input_shapes) for one in profile.events() if "muster:" in one.name]
     assert ours == [("muster:all_reduce", [[4]]), ("muster:broadcast", [[5]])], ours
+    assert all(one.is_async for one in profile.events() if "muster:" in one.name)
 
 
 def case_the_flight_recorder_tells_a_finished_call_from_a_stuck_one():

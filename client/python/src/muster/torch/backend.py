@@ -27,6 +27,13 @@ class Backend(Collectives, c10d.Backend):  # type: ignore[misc]
     def options(self) -> Any:
         return self._options
 
+    def getBackendName(self) -> str:
+        return self.group.backend_name
+
+    def _get_sequence_number_for_group(self) -> int:
+        """TORCH_DISTRIBUTED_DEBUG=DETAIL compares this between ranks."""
+        return self._runner.collectives_run
+
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         super().set_timeout(timeout)
         self._options._timeout = timeout
@@ -61,13 +68,14 @@ def _create(name: str, options: Any, pg_options: Any) -> Backend:
     return Backend(groups.form(name, options), options.timeout, ranks)
 
 
-def _register(name: str, **details: Any) -> None:
+def _register(name: str) -> None:
     def create(options: Any, pg_options: Any) -> Backend:
         return _create(name, options, pg_options)
 
-    dist.Backend.register_backend(
-        name, create, extended_api=True, devices=["cpu", "cuda"], **details
-    )
+    dist.Backend.register_backend(name, create, extended_api=True, devices=["cpu", "cuda"])
+    # A group keeps one backend of each type, so as CUSTOM this would take the place of another
+    # maker's. As GLOO, PyTorch's C++ would cast it to its own Gloo class.
+    dist.Backend.backend_type_map[name] = dist.ProcessGroup.BackendType.UNDEFINED
 
 
 def _correct_is_success() -> None:
@@ -89,4 +97,4 @@ def register() -> None:
     _correct_is_success()
     _register("muster")
     if groups.replaces_gloo():
-        _register("gloo", _backend_type=dist.ProcessGroup.BackendType.GLOO)
+        _register("gloo")

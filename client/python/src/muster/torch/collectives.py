@@ -313,9 +313,6 @@ class Collectives:
     def shutdown(self) -> None:
         self._runner.shut_down()
 
-    def getBackendName(self) -> str:
-        return self.group.backend_name
-
 
 def _find_fault(tensors: Tensors) -> str | None:
     for tensor in tensors:

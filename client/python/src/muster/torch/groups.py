@@ -34,8 +34,9 @@ def replaces_gloo() -> bool:
 
 
 def _announce_gloo(rank: int) -> None:
+    """The rank's children, which have no place in the job, do not say it again."""
     global _has_replaced_gloo
-    if rank == 0 and not _has_replaced_gloo:
+    if rank == 0 and not _has_replaced_gloo and session.of_rank() is not None:
         sys.stderr.write(
             "muster: Gloo's groups run on Muster's links; "
             "`muster run --keep-gloo` keeps the real Gloo, unencrypted\n"
@@ -64,15 +65,19 @@ def _key(*parts: object) -> str:
 
 def form(backend_name: str, options: Any) -> Group:
     """Each member calls this, with the options that PyTorch gives a backend."""
+    group = _form(backend_name, options)
+    if backend_name == "gloo":
+        _announce_gloo(options.group_rank)
+    return group
+
+
+def _form(backend_name: str, options: Any) -> Group:
     if getattr(options, "enable_reconfigure", False):
         raise muster.InvalidArgumentError(
             "enable_reconfigure is not supported; muster.torch.Elastic goes on after a loss"
         )
     ranks, rank, size = list(options.global_ranks_in_group), options.group_rank, options.group_size
     timeouts = _timeouts(options.timeout)
-    if backend_name == "gloo":
-        _announce_gloo(rank)
-
     joined = session.of_world()
     if ranks and joined is not None:
         key = _key(options.group_id, ranks)

@@ -89,6 +89,10 @@ class ProcessGroup(Collectives, dist.ProcessGroup):  # type: ignore[misc]
     def get_group_store(self) -> Any:
         return self._store
 
+    def getBackendName(self) -> str:
+        """Never "gloo": PyTorch's C++ would then cast this to its own Gloo class."""
+        return "muster"
+
     def getGroupName(self) -> str:
         return self._name
 

@@ -34,6 +34,7 @@ class Runner:
         self._lock = threading.RLock()
         self._device: gpu.Device | None = None
         self._uncopied: list[Work] = []
+        self.collectives_run = 0
         interrupts.listen()
         group.session.closers.append(self._close)
 
@@ -70,6 +71,7 @@ class Runner:
             self.refuse(f"the input is {inputs[0].dtype}, but the output {outputs[0].dtype}")
         timeout_ms, root = self._read_timeout_ms(options), getattr(options, "rootRank", 0)
         is_async = options is None or options.asyncOp
+        self.collectives_run += 1
         if self._uncopied:
             self.copy_back(waits=not is_async)
         if operation in gpu.OPERATIONS and gpu.has(inputs[0]) and self._uses_device():

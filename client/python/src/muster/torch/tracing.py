@@ -1,7 +1,8 @@
 """How the backend's Python code looks to PyTorch's compiler and to its profiler."""
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +21,21 @@ def uncompiled(method: Method) -> Method:
     return method
 
 
+def _begin_event(name: str, tensors: Sequence[Any]) -> Callable[[], None]:
+    """Gives the function that ends it. A call overlaps the events that follow it, and the profiler
+    allows that only to an event that ends on another thread than it began on."""
+    event = torch.autograd._record_function_with_args_enter(name, *tensors)
+    ending = torch.futures.Future()
+    torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, ending)
+
+    def end() -> None:
+        thread = threading.Thread(target=ending.set_result, args=(None,), name="muster-profile")
+        thread.start()
+        thread.join()
+
+    return end
+
+
 def traced(title: str, inputs_at: int | None = 0) -> Callable[[Method], Method]:
     """For a method that gives a Work. A profile gets an event such as "gloo:all_reduce" that lasts
     until the work has ended, with the shapes of the argument at that position."""
@@ -32,14 +48,14 @@ def traced(title: str, inputs_at: int | None = 0) -> Callable[[Method], Method]:
                 return method(backend, *arguments)
             inputs = () if inputs_at is None else arguments[inputs_at]
             shown = [inputs] if isinstance(inputs, torch.Tensor) else inputs
-            name = f"{backend.getBackendName()}:{title}"
-            event = torch.autograd._record_function_with_args_enter(name, *shown)
+            name = f"{backend.group.backend_name}:{title}"
+            end_event = _begin_event(name, shown)
             try:
                 work = method(backend, *arguments)
             except BaseException:
-                torch.autograd._record_function_with_args_exit(event)
+                end_event()
                 raise
-            work.at_end(lambda: torch.autograd._record_function_with_args_exit(event))
+            work.at_end(end_event)
             return work
 
         return run  # type: ignore[return-value]
