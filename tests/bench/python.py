@@ -48,17 +48,17 @@ class Launcher:
         self.python = ["env", f"PYTHONPATH={build / 'python'}", "OMP_NUM_THREADS=1"]
         self.python += ["GLOO_SOCKET_IFNAME=lo", interpreter, "-B", "-u"]
 
-    def time(self, flag: str, *arguments: object) -> Times:
-        command = [str(self.programs / "muster"), "run", "-n", "2", flag, "--", *self.python]
-        return run([*command, RANKS_PROGRAM, *map(str, arguments)])
+    def time(self, flags: str, *arguments: object) -> Times:
+        command = [str(self.programs / "muster"), "run", "-n", "2", *flags.split(), "--"]
+        return run([*command, *self.python, RANKS_PROGRAM, *map(str, arguments)])
 
     def beside_gloo(self, *arguments: object) -> dict[str, Rounds]:
         """Gloo gets the better of bound and unbound."""
         contenders = {
             "TLS": partial(self.time, "--transport=tls", "muster", *arguments),
-            "bound": partial(self.time, "--transport=auto", "gloo", *arguments),
+            "bound": partial(self.time, "--keep-gloo", "gloo", *arguments),
             "shared memory": partial(self.time, "--transport=auto", "muster", *arguments),
-            "unbound": partial(self.time, "--no-bind", "gloo", *arguments),
+            "unbound": partial(self.time, "--keep-gloo --no-bind", "gloo", *arguments),
         }
         results = interleave(contenders, self.rounds)
         results["Gloo"] = combine(min, results.pop("bound"), results.pop("unbound"))

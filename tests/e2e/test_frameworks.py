@@ -10,7 +10,7 @@ from pathlib import Path
 import network
 import numpy as np
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, ROOT, environment, plain_build_only, run
+from harness import BUILD, MUSTER, NEVER, PATIENCE, ROOT, environment, plain_build_only, run
 from pythons import EXAMPLES, RANKS, built_torch_python, torch_interpreter
 
 pytestmark = [plain_build_only, pytest.mark.slow]
@@ -28,7 +28,7 @@ def train(hosts, launcher, words, directory):
     processes = []
     for host in (1, 2):
         if launcher == "muster":
-            variables = built_torch_python("frameworks")[1:2] + [f"PYTHON_EXEC={python}"]
+            variables = [f"PYTHONPATH={BUILD / 'python'}", f"PYTHON_EXEC={python}"]
             variables += [f"MUSTER_SCHEDULER={hosts.cluster.address}"]
             variables += [f"MUSTER_TLS_DIR={hosts.certs / 'node'}", f"MUSTER_NODE_TIMEOUT={NEVER}"]
             command = [MUSTER, "run"]
@@ -69,7 +69,8 @@ def test_a_framework_trains_as_it_does_on_gloo(hosts, framework, tmp_path):
         places = [(line["rank"], line["size"]) for line in reports[launcher]]
         assert places == [(rank, size) for rank in range(size)]
     for ours, gloos in zip(reports["muster"], reports["torchrun"], strict=True):
-        assert ours["module"].startswith("muster") and gloos["module"].startswith("torch")
+        assert ours["module"].startswith("muster")
+        assert gloos["module"].startswith("torch")
         assert ours["weights"] == pytest.approx(gloos["weights"], abs=0 if size == 2 else 1e-4)
     assert hosts.cluster.job("demo")["state"] == "JOB_STATE_FINISHED"
 
@@ -117,9 +118,11 @@ def test_distilgpt2_learns_as_on_gloo_and_no_tensor_crosses_in_the_clear(hosts, 
         weights = share_with_weights(samples, model / "model.safetensors")
         shares[launcher] = weights, share_with_a_pattern(samples)
         print(launcher, losses[launcher], len(samples), shares[launcher])
-    assert losses["muster"] == losses["torchrun"] and len(losses["muster"].split()) == 4
+    assert losses["muster"] == losses["torchrun"]
+    assert len(losses["muster"].split()) == 4
     assert shares["muster"] == (0, 0)
-    assert shares["torchrun"][0] > 0.02 and shares["torchrun"][1] > 0.9
+    assert shares["torchrun"][0] > 0.02
+    assert shares["torchrun"][1] > 0.9
 
 
 def test_pytorchs_own_cases_pass_wherever_gloos_do(cluster):
