@@ -86,11 +86,11 @@ enum {
     LIMIT_NODE_TIMEOUT_MIN_MS = 200,
     LIMIT_STREAM_GRACE_MS = 2000,
     LIMIT_ABORT_BLAME_MS = 10000, /* For which an abort explains the exits of other members. */
-    LIMIT_LAUNCHERS = 16384, /* Their processes together have the limit of the live nodes. */
+    LIMIT_LAUNCHERS = 16384,      /* Their processes together have the limit of the live nodes. */
     LIMIT_LAUNCHER_SILENCE_MS = 20000,
-    LIMIT_HELD_SEAT_MS = 30000, /* For which a settled job waits for a launcher's slow process. */
+    LIMIT_HELD_SEAT_MS = 30000, /* For which a job that could go on waits for a slow process. */
     LIMIT_SUSPENSION_MS = 5000, /* For which one report of a stopped process holds. */
-    LIMIT_LINK_STRIKES = 3,       /* Generations in a row that one pair's link may fail. */
+    LIMIT_LINK_STRIKES = 3,     /* Generations in a row that one pair's link may fail. */
 
     /* A job's services. */
     LIMIT_KEY_BYTES = 1 * KIB, /* Also a route's name, and its address. */

@@ -73,7 +73,7 @@ static void seat_latecomer(struct node *node, int32_t own_rank)
     const bool has_gaps = roster->present - roster->newcomers < roster->settled;
     const int32_t end = node->is_rank_reserved && !has_gaps ? roster->size : roster->settled;
     const bool is_free = wish >= 0 && wish < end && roster_holder(roster, wish) == NULL;
-    if (roster->present < roster->size)
+    if (is_free || run_has_free_hole(node->run, node->role))
         roster_seat(node, is_free ? wish : -1);
 }
 

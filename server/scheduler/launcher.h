@@ -55,6 +55,7 @@ struct launcher {
     struct job_settings settings; /* The job's, including those that it left to others. */
     int64_t deadline_ms;          /* To be placed, on its rendezvous's clock. */
     struct launcher_placement placement;
+    int64_t placed_ms;
     int64_t suspended_until_ms;
     bool is_stopping; /* It has told its processes to stop. */
 

@@ -78,6 +78,13 @@ int32_t reservations_count(const struct rendezvous *rendezvous, const struct run
 /* The seats of a forming run that are kept for launchers' processes. */
 int32_t run_held_seats(const struct run *run, enum role role);
 
+/* Whether a run that has formed has a hole for a node that was not promised one. Under `wait`, a
+ * hole is kept for a while for the replacement that has been told its rank. */
+bool run_has_free_hole(const struct run *run, enum role role);
+
+/* Whether the run has spares beside holes, which can only be because those holes are kept. */
+bool run_keeps_spares_waiting(const struct run *run);
+
 /* Whether launchers have been placed with fewer ranks than the job's size, under `shrink`. */
 bool reservations_have_settled(const struct rendezvous *rendezvous, const struct run *run);
 

@@ -23,8 +23,8 @@ static void on_not_replaced(struct alarm *alarm)
 void membership_await_replacement(struct run *run)
 {
     run->replacement_ms = run_patience_ms(run);
-    agenda_set(&run->scheduler->agenda, &run->deadline,
-               run_deadline_ms(run, run->replacement_ms), on_not_replaced);
+    agenda_set(&run->scheduler->agenda, &run->deadline, run_deadline_ms(run, run->replacement_ms),
+               on_not_replaced);
 }
 
 void membership_publish(struct run *run)
@@ -52,9 +52,10 @@ void membership_publish(struct run *run)
         record_news(run, RECORD_RUN, run);
 }
 
-static void fill_holes(struct roster *roster)
+static void fill_holes(struct run *run, enum role role)
 {
-    while (roster->present < roster->size && roster->spares.count > 0)
+    const struct roster *roster = &run->rosters[role];
+    while (roster->spares.count > 0 && run_has_free_hole(run, role))
         roster_seat(list_first(&roster->spares), -1);
 }
 
@@ -81,8 +82,8 @@ void membership_review(struct run *run)
     if (run->state == RUN_FORMING || !run_is_live(run))
         return;
     do {
-        fill_holes(&run->rosters[ROLE_WORKER]);
-        fill_holes(&run->rosters[ROLE_SERVER]);
+        fill_holes(run, ROLE_WORKER);
+        fill_holes(run, ROLE_SERVER);
         shrink(run);
         if (ending_review(run))
             return;

@@ -268,6 +268,9 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
         if (report->processes[i].has_ended)
             release_seat(launcher, &report->processes[i]);
     }
+    /* The time for which a hole is kept may have run out. */
+    if (launcher != NULL && runs[0] != NULL && run_keeps_spares_waiting(runs[0]))
+        rendezvous_review_soon(launcher->rendezvous);
     if (launcher != NULL && report->is_final)
         launcher_end(launcher, NULL);
     for (size_t i = 0; i < COUNT_OF(runs); i++) {

@@ -261,6 +261,7 @@ static void place_or_wait(const struct review *review)
         struct launcher *launcher = review->launchers[i];
         if (is_assigned) {
             launcher_set_state(launcher, LAUNCHER_CURRENT);
+            launcher->placed_ms = rendezvous->scheduler->now_ms;
             effects->placed(effects->context, launcher->caller, launcher);
         } else {
             launcher_end(launcher, &no_memory);
@@ -308,7 +309,7 @@ void rendezvous_review(struct alarm *alarm)
     struct scheduler *scheduler = rendezvous->scheduler;
     /* Seats that were held for a launcher's processes may have come free for spares. */
     struct run *latest = rendezvous_latest_run(rendezvous);
-    if (latest != NULL && latest->state == RUN_FORMING)
+    if (latest != NULL && (latest->state == RUN_FORMING || run_keeps_spares_waiting(latest)))
         membership_review(latest);
 
     rendezvous_read_clock(rendezvous);

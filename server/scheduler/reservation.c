@@ -50,6 +50,34 @@ int32_t run_held_seats(const struct run *run, enum role role)
                : 0;
 }
 
+bool run_has_free_hole(const struct run *run, enum role role)
+{
+    const struct roster *roster = &run->rosters[role];
+    const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
+    int32_t holes = roster->size - roster->present;
+    if (holes == 0 || rendezvous == NULL || run->settings.on_failure != POLICY_WAIT)
+        return holes > 0;
+    LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
+        if (launcher->role != role ||
+            run->scheduler->now_ms - launcher->placed_ms >= LIMIT_HELD_SEAT_MS)
+            continue;
+        for (int32_t local = 0; local < launcher->count; local++)
+            holes -= reservation_is_held(launcher, &launcher->processes[local], run);
+    }
+    return holes > 0;
+}
+
+bool run_keeps_spares_waiting(const struct run *run)
+{
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        const struct roster *roster = &run->rosters[role];
+        if (run_is_live(run) && run->state != RUN_FORMING && roster->present < roster->size &&
+            roster->spares.count > 0)
+            return true;
+    }
+    return false;
+}
+
 bool reservations_have_settled(const struct rendezvous *rendezvous, const struct run *run)
 {
     LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {

@@ -124,6 +124,8 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 
 static void start_noticing(struct supervisor *supervisor)
 {
+    if (supervisor->phase == PHASE_WAITING)
+        event_base_loopbreak(supervisor->loop);
     supervisor->phase = PHASE_NOTICING;
     set_timer(supervisor, supervisor->ranks.running > 0 ? NOTICE_MS : 0);
 }
