@@ -47,7 +47,7 @@ set_tests_properties(simulation rounds.simulation unit.executor unit.kernels uni
                      PROPERTIES LABELS single_threaded)
 
 add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c
-               support/puppet.c support/trials.c)
+               support/puppet.c support/request_trials.c support/trials.c)
 target_link_libraries(puppet PRIVATE muster::muster muster_scripting Threads::Threads m)
 if(MUSTER_SANITIZE)
   target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)

@@ -9,6 +9,7 @@ from harness import (
     PEER_ABORTED,
     PEER_LOST,
     PUPPET,
+    TIMEOUT,
     check_failure,
     succeed,
     until,
@@ -36,6 +37,27 @@ def test_a_blocking_call_goes_after_the_requests(cluster):
 
 def test_the_queue_has_a_limit(cluster):
     assert [result["value"] for result in succeed(cluster.world(2), "try queue")] == [1024] * 2
+
+
+@pytest.mark.parametrize("transport", ["auto", "tls"])
+def test_inline_calls_callbacks_and_another_threads_short_messages(cluster, transport):
+    ranks = cluster.world(3, transport=transport)
+    for trial in ("inline", "during"):
+        assert [result["value"] for result in succeed(ranks, f"try {trial}")] == [50] * 3
+
+
+@pytest.mark.parametrize("timeouts", ["set_ms=200", "own_ms=200", "set_ms=200 own_ms=-1 short=1"])
+def test_a_timeout_may_be_changed_or_given_to_one_call(cluster, timeouts):
+    first, _ = cluster.world(2)
+    check_failure(first.ask(f"try timed {timeouts}"), "DEADLINE_EXCEEDED", TIMEOUT, "200 ms")
+
+
+def test_a_timeout_is_at_most_a_year(cluster):
+    (only,) = cluster.world(1)
+    year_ms = 365 * 24 * 3600 * 1000
+    succeed([only], f"try timed set_ms={year_ms} own_ms={year_ms}")
+    for wrong in ("set_ms=0", "own_ms=-1", f"set_ms={year_ms + 1}", f"own_ms={year_ms + 1}"):
+        check_failure(only.ask(f"try timed {wrong}"), "INVALID_ARGUMENT", 0, "to a year")
 
 
 @pytest.mark.parametrize("refused", ["start broadcast root=5", "misuse start"])

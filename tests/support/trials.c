@@ -281,5 +281,5 @@ muster_status trials_run(const struct stage *stage)
         if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
             return trials[i].run(stage);
     }
-    return dialogues_run(stage);
+    return request_trials_run(stage);
 }

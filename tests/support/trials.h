@@ -28,6 +28,9 @@ struct trial {
 /* The second word names the experiment. */
 muster_status trials_run(const struct stage *stage);
 
+/* Those with inline starts, callbacks and timeouts. */
+muster_status request_trials_run(const struct stage *stage);
+
 /* Those with messages, devices, splits and instances.  */
 muster_status dialogues_run(const struct stage *stage);
 

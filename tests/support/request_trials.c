@@ -1,0 +1,116 @@
+#include "tests/support/trials.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/macros.h"
+
+enum {
+    ROUNDS = 50
+};
+
+static void count_end(void *context)
+{
+    atomic_fetch_add((atomic_long *)context, 1);
+}
+
+/* Sums that begin inline, each with a callback. Rank 0 is once so late that the others' threads
+ * take the call over. Reports how many callbacks ran. */
+static muster_status sum_inline(const struct stage *stage)
+{
+    atomic_long ends = 0;
+    muster_status status = MUSTER_OK;
+    for (int32_t round = 0; status == MUSTER_OK && round < ROUNDS; round++) {
+        if (round == 1 && muster_comm_rank(stage->comm) == 0)
+            usleep(300000);
+        int32_t sum = round;
+        const muster_collective call = {sizeof call, MUSTER_ALLREDUCE, MUSTER_I32, MUSTER_SUM,
+                                        .in = &sum,  .out = &sum,      .count = 1};
+        muster_request *request;
+        status = muster_start_inline(stage->comm, &call, &request, stage->error);
+        if (status != MUSTER_OK)
+            break;
+        muster_request_on_end(request, count_end, &ends);
+        status = muster_request_wait(request, stage->error);
+        status = trials_judge(stage, status,
+                              sum == round * muster_comm_size(stage->comm) && ends == round + 1);
+    }
+    *stage->value = ends;
+    return status;
+}
+
+struct ring {
+    muster_comm *comm;
+    muster_status status;
+    muster_error error;
+    long right;
+};
+
+/* Sends messages of 0 to 2 elements round the ring, into room for 3. */
+static void *pass_short_messages(void *context)
+{
+    struct ring *ring = context;
+    const int32_t size = muster_comm_size(ring->comm);
+    const int32_t rank = muster_comm_rank(ring->comm);
+    const int32_t from = (rank + size - 1) % size;
+    for (size_t round = 0; ring->status == MUSTER_OK && round < ROUNDS; round++) {
+        const int32_t in[] = {rank, rank};
+        int32_t out[] = {-1, -1, -1};
+        muster_received received = {0};
+        muster_request *request;
+        ring->status = muster_start_receive_up_to(ring->comm, out, COUNT_OF(out), MUSTER_I32, -1, 0,
+                                                  &received, &request, &ring->error);
+        if (ring->status != MUSTER_OK)
+            break;
+        const size_t count = round % 3;
+        muster_send(ring->comm, in, count, MUSTER_I32, (rank + 1) % size, 0, &ring->error);
+        ring->status = muster_request_wait(request, &ring->error);
+        const int32_t expected[] = {count > 0 ? from : -1, count > 1 ? from : -1, -1};
+        ring->right += received.from == from && received.count == count &&
+                       memcmp(out, expected, sizeof out) == 0;
+    }
+    return NULL;
+}
+
+/* Reports how many messages were right. */
+static muster_status send_during_collectives(const struct stage *stage)
+{
+    struct ring ring = {stage->comm};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, pass_short_messages, &ring) != 0)
+        return MUSTER_INTERNAL;
+    const muster_status status = sum_inline(stage);
+    pthread_join(thread, NULL);
+    *stage->value = ring.right;
+    if (ring.status == MUSTER_OK)
+        return status;
+    *stage->error = ring.error;
+    return ring.status;
+}
+
+/* A barrier with a timeout for the communicator, `set_ms`, and one of its own, `own_ms`. With
+ * `short`, the struct has the size that it had before it had a timeout. */
+static muster_status time_barrier(const struct stage *stage)
+{
+    const int64_t set_ms = words_number(stage->words, "set_ms", 3600000);
+    const muster_status status = muster_comm_set_op_timeout(stage->comm, set_ms, stage->error);
+    muster_collective call = {sizeof call, MUSTER_BARRIER,
+                              .timeout_ms = words_number(stage->words, "own_ms", 0)};
+    if (words_number(stage->words, "short", 0) != 0)
+        call.size = offsetof(muster_collective, timeout_ms);
+    return status != MUSTER_OK ? status : muster_run(stage->comm, &call, stage->error);
+}
+
+muster_status request_trials_run(const struct stage *stage)
+{
+    static const struct trial trials[] = {
+        {"inline", sum_inline}, {"during", send_during_collectives}, {"timed", time_barrier}};
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
+            return trials[i].run(stage);
+    }
+    return dialogues_run(stage);
+}
