@@ -79,7 +79,7 @@ def ask(parent, statement):
 
 @pytest.mark.parametrize("place", ["muster run", *PLACES])
 def test_children_run_alone(cluster, spawn, place):
-    parent = start_parent(cluster, spawn, place)
+    parent = start_parent(cluster, spawn, place, start_new_session=True)
     assert ask(parent, "subprocess.run(child())") == ALONE
     assert ask(parent, "subprocess.run(child(), start_new_session=True)") == ALONE
     assert ask(parent, "os.system(shlex.join(child()) + '; true')") == ALONE

@@ -1,10 +1,11 @@
 """Scripts that were written for torchrun, under `muster run`."""
 
 import signal
+import sys
 import textwrap
 
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, plain_build_only, run
+from harness import MUSTER, NEVER, PATIENCE, environment, plain_build_only, run
 from pythons import launch, script
 
 pytestmark = plain_build_only
@@ -60,6 +61,56 @@ def test_a_script_may_choose_its_own_ranks_and_store(torch_python, tmp_path):
     assert launch(3, *torch_python, *text).stdout == "3 muster 2 1 0\n" * 3
 
 
+@pytest.mark.parametrize("lack", ["package", "autoload"])
+def test_the_real_gloo_is_never_used_unawares(cluster, tmp_path, lack):
+    for name in ["torch"] + ["muster"] * (lack == "autoload"):
+        (tmp_path / f"{name}.py").write_text("")
+    variables = {
+        "PYTHONPATH": str(tmp_path),
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": str(int(lack == "package")),
+    }
+
+    def start(*flags, status=0):
+        command = MUSTER, "run", "-n", 1, *flags, "--", sys.executable, "-c", "print('ran')"
+        result = run(*command, env=environment() | variables, status=status)
+        return result.stdout, "does not load Muster" in result.stderr
+
+    assert start() == ("ran\n", True)
+    assert start(*cluster.flags("node"), "--job", "job", status=1) == ("", True)
+    assert start(*cluster.flags("node"), "--job", "job", "--keep-gloo") == ("ran\n", False)
+
+
+@slow
+def test_rpc_works_and_is_said_to_be_unencrypted(torch_python):
+    text = program("""
+        from torch.distributed import rpc
+        rpc.init_rpc(f"w{os.environ['RANK']}", rank=int(os.environ["RANK"]), world_size=2)
+        print(int(rpc.rpc_sync("w0", torch.neg, (torch.ones(1),))))
+        rpc.shutdown()
+    """)
+    result = launch(2, *torch_python, *text)
+    assert result.stdout == "-1\n" * 2
+    assert result.stderr.count("rpc uses its own links, unencrypted") == 1
+
+
+@slow
+def test_a_group_outlasts_elastic_and_autograd_sees_no_strided_write(each_torch_python):
+    text = program("""
+        from muster.torch import Elastic
+        dist.init_process_group("gloo")
+        model = torch.nn.Linear(2, 2)
+        with Elastic(model, torch.optim.SGD(model.parameters())) as elastic:
+            for _ in elastic.steps(2):
+                model(torch.ones(2)).sum().backward()
+                elastic.step()
+        loss = model(torch.ones(2, requires_grad=True)).sum()
+        dist.broadcast(model.weight.detach().t(), 0)
+        loss.backward()
+        print(where())
+    """)
+    assert launch(2, *each_torch_python, *text).stdout == "2 muster\n" * 2
+
+
 CHILDREN = """
     import multiprocessing
     def evaluate(**variables):
@@ -80,8 +131,8 @@ CHILDREN = """
             start("fork", **alone)
         dist.init_process_group("gloo")
         if is_first:
-            start("spawn", **alone)
-        start("spawn")
+            start("spawn")
+        start("spawn", MASTER_PORT="29411")
         print("parent", where(), flush=True)
         dist.destroy_process_group()
         if is_first:
@@ -149,6 +200,8 @@ def test_the_exit_status_decides_without_a_launcher_too(cluster, each_torch_pyth
                 dist.monitored_barrier()
                 raise StopIteration
             except StopIteration:
+                time.sleep(dist.get_rank())
+                dist.broadcast(torch.ones(1), 0)
                 dist.destroy_process_group()
         """,
     }

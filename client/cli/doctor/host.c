@@ -22,8 +22,9 @@ typedef Muster__V1__DescribeSchedulerResponse description;
 static bool is_known_variable(const char *name)
 {
     static const char *const launchers[] = {
-        "MUSTER_LOCAL_RANK", "MUSTER_LOCAL_SIZE",    "MUSTER_LAUNCH_RANK", "MUSTER_LAUNCH_SIZE",
-        "MUSTER_KEEP_GLOO",  "MUSTER_RESTART_COUNT", LAUNCHER_ID_VARIABLE, RESTARTED_RUN_VARIABLE};
+        "MUSTER_LOCAL_RANK",    "MUSTER_LOCAL_SIZE",  "MUSTER_LAUNCH_RANK",
+        "MUSTER_LAUNCH_SIZE",   "MUSTER_KEEP_GLOO",   "MUSTER_TORCH_PLACE",
+        "MUSTER_RESTART_COUNT", LAUNCHER_ID_VARIABLE, RESTARTED_RUN_VARIABLE};
     /* A Kubernetes Service whose name starts with "muster" adds these to every pod. */
     bool is_known = strstr(name, "_PORT") != NULL || strstr(name, "_SERVICE_") != NULL;
     for (size_t i = 0; i < COUNT_OF(launchers); i++)

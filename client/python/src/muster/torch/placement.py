@@ -12,6 +12,8 @@ import torch.distributed as dist
 
 from muster.torch import session
 
+_PLACE_VARIABLE = "MUSTER_TORCH_PLACE"
+
 
 def has_scheduler() -> bool:
     return bool(os.environ.get("MUSTER_SCHEDULER", "").strip())
@@ -28,6 +30,29 @@ def stated_timeout(timeout: datetime.timedelta | None, variable: str) -> float |
     PyTorch's timeout at its default. To PyTorch, 0 is no limit."""
     is_default = timeout == dist.default_pg_timeout and os.environ.get(variable, "").strip()
     return None if timeout is None or is_default else timeout.total_seconds() or float("inf")
+
+
+def _describe_place() -> str:
+    names = "RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "MUSTER_JOB", "MUSTER_NODE_ID"
+    return " ".join(os.environ.get(name, "") for name in names)
+
+
+def show_place_to_children(joined: session.Session) -> None:
+    """For as long as the default group exists."""
+    if joined.node.job:
+        os.environ[_PLACE_VARIABLE] = f"{os.getpid()} {_describe_place()}"
+        joined.closers.append(_hide_place)
+
+
+def _hide_place(_has_succeeded: bool) -> None:
+    os.environ.pop(_PLACE_VARIABLE, None)
+
+
+def has_parents_place() -> bool:
+    """Whether the variables are still those of an ancestor's default group. Children that are meant
+    to form a group of their own get another port, or start when that group has ended."""
+    holder, _, place = os.environ.get(_PLACE_VARIABLE, "").partition(" ")
+    return place == _describe_place() and holder != str(os.getpid())
 
 
 def join(

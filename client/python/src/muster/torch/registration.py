@@ -1,10 +1,12 @@
 """Making Muster known to PyTorch: as the backend "muster", and in a job in the place of Gloo."""
 
 import functools
+import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import rpc
 from torch.nn.parallel import DistributedDataParallel
 
 import muster
@@ -26,6 +28,8 @@ def register() -> None:
         process_group.register()
     rendezvous.register()
     _replace_fp16_hook()
+    if groups.replaces_gloo() and rpc.is_available():
+        _warn_of_rpc()
     if groups.replaces_gloo():
         dist.Backend.default_device_backend_map["cuda"] = "muster"
 
@@ -43,6 +47,18 @@ def communicator(group: Any = None) -> muster.Communicator:
     if (backend := _find(group or dist.distributed_c10d._get_default_group())) is None:
         raise muster.InvalidArgumentError("the process group does not run on Muster")
     return backend.communicator
+
+
+def _warn_of_rpc() -> None:
+    stock = rpc.backend_registry.init_backend
+
+    @functools.wraps(stock)
+    def init_backend(*arguments: Any, **keywords: Any) -> Any:
+        if keywords.get("rank") in (None, 0):
+            sys.stderr.write("muster: torch.distributed.rpc uses its own links, unencrypted\n")
+        return stock(*arguments, **keywords)
+
+    rpc.backend_registry.init_backend = init_backend
 
 
 def _replace_fp16_hook() -> None:

@@ -3,6 +3,7 @@
 import datetime
 import importlib
 import os
+import sys
 import urllib.parse
 from collections.abc import Iterator
 from typing import Any
@@ -77,6 +78,10 @@ def _meet(url: str, timeout: datetime.timedelta | None = None, **options: Any) -
         return
 
     rank, size = _read_query(url)
+    if (rank, size) == (None, None) and scheme == "env" and placement.has_parents_place():
+        sys.stderr.write("muster: a rank's child with the rank's own variables runs alone\n")
+        os.environ |= {"RANK": "0", "WORLD_SIZE": "1"}
+        rank, size = 0, 1
     if placement.number_in("MUSTER_LAUNCH_SIZE") is not None:
         rank = placement.number_in("RANK") if rank is None else rank
         size = placement.number_in("WORLD_SIZE") if size is None else size
@@ -84,6 +89,7 @@ def _meet(url: str, timeout: datetime.timedelta | None = None, **options: Any) -
         store, rank, size = _meet_on(joined, url)
         os.environ["RANK"] = os.environ["MUSTER_LAUNCH_RANK"] = str(rank)
         os.environ["WORLD_SIZE"] = os.environ["MUSTER_LAUNCH_SIZE"] = str(size)
+        placement.show_place_to_children(joined)
         yield store, rank, size
     elif size in (None, 1):
         session.set_world(None)

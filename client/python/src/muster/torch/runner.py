@@ -14,7 +14,7 @@ from torch import Tensor
 import muster
 from muster import calls
 from muster._values import LONGEST_MS, milliseconds
-from muster.communicator import describe, is_clean_exit
+from muster.communicator import is_clean_exit
 from muster.torch import gpu, interrupts, sparse
 from muster.torch.groups import Group
 from muster.torch.tensors import dtype_of, flatten, lend, room_for, set_apart, unflatten
@@ -24,6 +24,7 @@ Tensors = Sequence[Tensor]
 Counts = Sequence[Sequence[int] | None]
 
 _UNSET_TIMEOUT = datetime.timedelta(milliseconds=-1)
+_EXIT_GRACE_S = 2
 
 
 class Runner:
@@ -166,14 +167,19 @@ class Runner:
         if self._close not in session.closers:
             return
         session.closers.remove(self._close)
-        # As in `finally: dist.destroy_process_group()`.
         error = sys.exc_info()[1]
-        has_succeeded = error is None or is_clean_exit(error)
-        if error is not None and not has_succeeded:
-            self._comm.abort(describe(error))
-        self._close(has_succeeded)
+        if error is None or is_clean_exit(error):
+            self._close(has_succeeded=True)
+            if self._group.ends_session:
+                session.end(None)
+            return
+        # This is a `finally` or an `except` block, so the exception may or may not end the program.
+        # If it does, the peers must hear its words before they find the communicator closed.
+        closing = threading.Timer(_EXIT_GRACE_S, self._close, [True])
+        closing.daemon = True
+        closing.start()
         if self._group.ends_session:
-            session.end(None) if has_succeeded else session.leave_to_exit()
+            session.leave_to_exit()
 
 
 def _copier(flat: Tensor | None, tensors: Tensors) -> Callable[[], None]:

@@ -82,9 +82,10 @@ def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
 
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """From any thread, whatever mode the tensor was made in."""
+    """From any thread, whatever mode the tensor was made in. Autograd sees no change, as when the
+    library writes into a plain tensor."""
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-        tensor.copy_(values)
+        (tensor if tensor.is_sparse else tensor.data).copy_(values)
 
 
 def _split(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -125,7 +125,7 @@ def _load_optimizer(
                 optimizer.state[parameter][key] = value.to(loaded.device)
 
 
-def load(replica: Replica, saved: Mapping[str, Any], *, is_at_same_step: bool) -> None:
+def restore(replica: Replica, saved: Mapping[str, Any], *, is_at_same_step: bool) -> None:
     """Makes the replica equal to the one that was captured, or raises MismatchError.
 
     A rank that is at the same step and already has the same weights and optimisers has loaded a

@@ -163,7 +163,7 @@ class Loop:
         if is_needed:
             if self._rebuild is not None:
                 self._rebuild(self, step)
-            catch_up.load(self._replica, saved, is_at_same_step=0 < step == self.completed)
+            catch_up.restore(self._replica, saved, is_at_same_step=0 < step == self.completed)
             self._membership.set_step(step)
             self.metrics, self._last_fingerprint = metrics, None
         self._has_job_state = self._has_job_state or is_needed or world.rank == source
@@ -271,14 +271,19 @@ class Loop:
             self._membership.close()
 
     def close(self) -> None:
-        """Waits until all ranks have the last step, compares their replicas, and ends the node."""
+        """Waits until all ranks have the last step, compares their replicas, and ends the node.
+        If the script has a process group on that node, the node lasts as long as the group."""
         try:
             self._wait_for_all()
         except BaseException as error:
             session.end(error)
             raise
         else:
-            session.end(None)
+            if session.of_world() is None or self.has_left:
+                session.end(None)
+            else:
+                session.forget(self._close)
+                self._close(has_succeeded=True)
         finally:
             self._membership.restore_signals()
 
