@@ -3,6 +3,7 @@ muster_part(scheduler
           scheduler/blame.c scheduler/describe.c
           scheduler/ending.c scheduler/events.c scheduler/forming.c scheduler/generation.c
           scheduler/group.c scheduler/instance.c scheduler/liveness.c scheduler/log_lines.c
+          scheduler/attempt.c
           scheduler/launch.c scheduler/launcher.c scheduler/placement.c scheduler/process_report.c
           scheduler/rendezvous.c scheduler/reservation.c scheduler/suspension.c
           scheduler/membership.c scheduler/node.c scheduler/receipts.c scheduler/register.c

@@ -4,6 +4,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+static muster_status check_restart_terms(const struct launch_request *request, muster_error *error)
+{
+    const struct restart_terms *terms = &request->restart;
+    const struct registration *stated = &request->registration;
+    if (terms->is_wanted && stated->settings.on_failure != POLICY_ABORT)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "restartTerms needs the policy abort");
+    if (terms->number < 0 || terms->number > LIMIT_RESTARTS || terms->max_restarts < 0 ||
+        terms->max_restarts > LIMIT_RESTARTS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "number and maxRestarts must be from 0 to %d", LIMIT_RESTARTS);
+    if (terms->least_processes != 0 &&
+        (terms->least_processes < 0 || terms->least_processes > stated->settings.workers ||
+         stated->role != ROLE_WORKER ||
+         (request->placement != NULL &&
+          request->placement->world_size != stated->settings.workers)))
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "leastProcesses is for workers; it must be from 0 to their number, "
+                         "which must be the worldSize of a placement");
+    if (request->attempt_id == NULL)
+        return MUSTER_OK;
+    if (!terms->is_wanted || request->attempt_id[0] == '\0' || request->attempt_size < 1 ||
+        request->attempt_size > LIMIT_LAUNCHERS)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "attempt needs restartTerms, an id, and a launcherCount from 1 to %d",
+                         LIMIT_LAUNCHERS);
+    return text_check_name("attempt's id", request->attempt_id, LIMIT_NAME_BYTES, error);
+}
+
 static muster_status check_request(const struct launch_request *request, muster_error *error)
 {
     const struct registration *stated = &request->registration;
@@ -41,9 +69,10 @@ static muster_status check_room(const struct scheduler *scheduler,
     if (previous == NULL &&
         (scheduler->launcher_count >= LIMIT_LAUNCHERS ||
          scheduler->launched_processes + request->process_count > LIMIT_LIVE_NODES))
-        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "the scheduler is at its limit of %d launchers, or of %d processes in them",
-                         LIMIT_LAUNCHERS, LIMIT_LIVE_NODES);
+        return error_set(
+            error, MUSTER_RESOURCE_EXHAUSTED,
+            "the scheduler is at its limit of %d launchers, or of %d processes in them",
+            LIMIT_LAUNCHERS, LIMIT_LIVE_NODES);
     return MUSTER_OK;
 }
 
@@ -56,6 +85,7 @@ static muster_status settle_terms(const struct rendezvous *rendezvous,
     const struct launcher *first =
         rendezvous != NULL ? rendezvous_first_launcher(rendezvous) : NULL;
     if (first == NULL || request->placement != NULL || rendezvous_live_run(rendezvous) != NULL ||
+        (request->restart.is_wanted && first->attempt != NULL) ||
         (stated->run_id[0] != '\0' && strcmp(stated->run_id, first->run_id) != 0)) {
         /* A live run may have what this launcher leaves out. The review compares the two. */
         const muster_status status = terms_settle(stated, out, error);
@@ -85,6 +115,7 @@ static struct launcher *launcher_new(struct rendezvous *rendezvous,
     launcher->host_number = request->host_number;
     launcher->own_master.port = request->master_port;
     launcher->count = request->process_count;
+    launcher->restart = request->restart;
     TEXT_COPY(launcher->node_prefix, stated->node_id);
     TEXT_COPY(launcher->run_id, stated->run_id);
     TEXT_COPY(launcher->locality, stated->locality);
@@ -154,6 +185,8 @@ muster_status scheduler_launch(struct scheduler *scheduler, const struct launch_
     muster_status status = registration_complete(&request.registration, error);
     if (status == MUSTER_OK)
         status = check_request(&request, error);
+    if (status == MUSTER_OK)
+        status = check_restart_terms(&request, error);
     if (status != MUSTER_OK)
         return status;
 
@@ -177,13 +210,20 @@ muster_status scheduler_launch(struct scheduler *scheduler, const struct launch_
         if (launcher == NULL)
             return error_no_memory(error);
         launcher->settings = settings;
-        if (request.placement != NULL)
+        if (request.placement != NULL) {
             restore_placement(launcher, &request);
-        else
+        } else {
             replace_namesakes(launcher);
+            attempt_note_arrival(launcher);
+        }
+        if (request.attempt_id != NULL &&
+            !attempt_restore(launcher, request.attempt_id, request.attempt_size)) {
+            scheduler_close_launcher(launcher);
+            return error_no_memory(error);
+        }
     }
     launcher->caller = caller;
-    launcher->knows_of_failure = false;
+    launcher->knows_of_failure = launcher->knows_outcome = false;
     if (launcher->state != LAUNCHER_WAITING)
         scheduler->effects.placed(scheduler->effects.context, caller, launcher);
     launcher_hear(launcher);

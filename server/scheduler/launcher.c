@@ -88,6 +88,8 @@ struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const cha
 
 void rendezvous_free(struct rendezvous *rendezvous)
 {
+    LIST_EACH (struct attempt, attempt, &rendezvous->attempts, in_rendezvous)
+        attempt_free(attempt);
     agenda_cancel(&rendezvous->scheduler->agenda, &rendezvous->review);
     index_remove(&rendezvous->scheduler->rendezvous_by_job, rendezvous->job);
     list_remove(&rendezvous->in_scheduler);
@@ -163,6 +165,7 @@ void scheduler_close_launcher(struct launcher *launcher)
 {
     struct rendezvous *rendezvous = launcher->rendezvous;
     struct scheduler *scheduler = rendezvous->scheduler;
+    attempt_note_departure(launcher);
     rendezvous->is_incomplete |= launcher->state == LAUNCHER_CURRENT &&
                                  launcher->processes[0].rank < launcher->placement.world_size;
     launcher_set_state(launcher, LAUNCHER_FORMER);

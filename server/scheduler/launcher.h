@@ -32,6 +32,42 @@ enum launcher_state {
     LAUNCHER_FORMER,  /* Its run has ended. It becomes current if a process registers again. */
 };
 
+/* Stated by a launcher that starts all its processes again when any launcher's fail. */
+struct restart_terms {
+    bool is_wanted;
+    int32_t max_restarts;
+    int32_t number;          /* How many attempts it knows to have failed. */
+    name_text previous_id;   /* The last of them. */
+    int32_t least_processes; /* The fewest workers to settle on, or 0 if the size is fixed. */
+};
+
+enum attempt_state {
+    ATTEMPT_RUNNING,
+    ATTEMPT_SUCCEEDED,
+    ATTEMPT_FAILED,
+};
+
+/* The launchers with restart terms that were placed together. It lasts as long as their entries. */
+struct attempt {
+    struct rendezvous *rendezvous;
+    struct list_entry in_rendezvous;
+    name_text id;
+    enum role role;
+    int32_t number;
+    int32_t max_restarts;
+    uint64_t run_number; /* Of the last run that one of its processes registered in, or 0. */
+
+    int32_t size;      /* Its launchers, without those that have said that they exit. */
+    int32_t present;   /* Those of them that have an entry. */
+    int32_t succeeded; /* Those of the present whose processes have all ended well. */
+    struct alarm absence;
+    name_text absent_launcher;
+
+    enum attempt_state state;
+    struct cause failure;
+    bool is_announced; /* To the launchers that were waiting when it ended. */
+};
+
 struct launcher {
     struct rendezvous *rendezvous;
     struct list_entry in_rendezvous;
@@ -66,6 +102,13 @@ struct launcher {
     uint64_t failed_run;
     bool knows_of_failure;
 
+    struct restart_terms restart;
+    struct attempt *attempt; /* NULL until it is placed, and without restart terms. */
+    bool is_late;            /* It has waited while an attempt ran without it. */
+    bool has_succeeded;
+    bool is_final;
+    bool knows_outcome;
+
     int32_t count;
     struct launcher_process processes[];
 };
@@ -77,6 +120,7 @@ struct rendezvous {
     name_text job;
     struct list launchers; /* In the order of arrival. */
     size_t waiting_count;
+    struct list attempts;
     /* A current launcher has gone. Unless a run exists, the others are then the remains of an
      * earlier launch, and launchers that come now belong to a new one. */
     bool is_incomplete;
@@ -96,11 +140,14 @@ struct launch_request {
     int32_t host_number; /* Or -1. */
     const char *master_address;
     int32_t master_port;
+    struct restart_terms restart;
 
     /* NULL, unless the launcher has been placed before. */
     const struct launcher_placement *placement;
     const int32_t *ranks;
     size_t rank_count;
+    const char *attempt_id; /* NULL unless it was placed in an attempt. */
+    int32_t attempt_size;
 };
 
 /* Opens the launcher's stream. The answers come through effects, from the next scheduler_advance
@@ -128,9 +175,10 @@ struct process_report {
     const char *launcher_id;
     const struct process_status *processes;
     size_t process_count;
-    bool is_suspended; /* All of its processes are. */
-    bool is_stopping;  /* It has told them to stop. */
-    bool is_final;     /* It has killed whatever was left, and is about to exit. */
+    bool is_suspended;  /* All of its processes are. */
+    bool is_stopping;   /* It has told them to stop. */
+    bool has_succeeded; /* They have all ended well. */
+    bool is_final;      /* It has killed whatever was left, and is about to exit. */
 };
 
 /* It affects only nodes that registered with this identity and launcher id. */

@@ -52,6 +52,26 @@ void launchers_free(struct scheduler *scheduler);
 /* rendezvous.c. Places, refuses or informs the waiting launchers, and frees an empty rendezvous. */
 void rendezvous_review(struct alarm *alarm);
 
+/* attempt.c. NULL if memory ran out. The next review frees it unless it has a launcher by then. */
+struct attempt *attempt_new(struct rendezvous *rendezvous, enum role role);
+void attempt_free(struct attempt *attempt);
+
+/* Takes a launcher that has its placement. */
+void attempt_add(struct attempt *attempt, struct launcher *launcher);
+
+/* Puts a launcher back into the attempt that it states. False if memory ran out. */
+bool attempt_restore(struct launcher *launcher, const char *id, int32_t size);
+
+/* An attempt of this role that still has launchers, or NULL. */
+const struct attempt *attempt_of_role(const struct rendezvous *rendezvous, enum role role);
+
+/* These accept any launcher. They only record; the next review tells the others. */
+void attempt_note_arrival(struct launcher *launcher);
+void attempt_note_failed_process(struct launcher *launcher, const char *node_id, const char *how);
+void attempt_note_success(struct launcher *launcher);
+void attempt_note_departure(struct launcher *launcher);
+void attempts_review(struct rendezvous *rendezvous);
+
 /* placement.c. Gives ranks to these launchers of one role, which share that many free seats in the
  * order of the array. `run` may be NULL. False if memory ran out. */
 bool placement_assign(struct rendezvous *rendezvous, const struct run *run,

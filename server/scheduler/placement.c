@@ -81,7 +81,8 @@ static void enter_existing_owners(struct assignment *assignment)
             assignment->owners[rank] = owner_of_node(node);
     }
     LIST_EACH (const struct launcher, launcher, &assignment->rendezvous->launchers, in_rendezvous) {
-        for (int32_t local = 0; launcher->role == assignment->role && local < launcher->count; local++) {
+        for (int32_t local = 0; launcher->role == assignment->role && local < launcher->count;
+             local++) {
             const struct launcher_process *process = &launcher->processes[local];
             if (reservation_is_held(launcher, process, run) && process->rank < assignment->size &&
                 !is_taken(&assignment->owners[process->rank]))
@@ -93,12 +94,14 @@ static void enter_existing_owners(struct assignment *assignment)
 static void add_unranked_nodes(struct assignment *assignment)
 {
     LIST_EACH (const struct node, node, &assignment->run->nodes, in_run) {
-        if (node->role != assignment->role || node->state != NODE_WAITING || node->requested_rank >= 0)
+        if (node->role != assignment->role || node->state != NODE_WAITING ||
+            node->requested_rank >= 0)
             continue;
         struct candidate *candidate = &assignment->candidates[assignment->candidate_count++];
-        *candidate = (struct candidate){.owner = owner_of_node(node),
-                                        .host_number = INT32_MAX,
-                                        .locality = assignment->orders_by_locality ? node->locality : ""};
+        *candidate =
+            (struct candidate){.owner = owner_of_node(node),
+                               .host_number = INT32_MAX,
+                               .locality = assignment->orders_by_locality ? node->locality : ""};
         TEXT_COPY(candidate->id, node->id);
     }
 }
@@ -124,7 +127,8 @@ static int32_t add_processes(struct assignment *assignment, struct launcher *lau
 {
     for (int32_t local = 0; local < launcher->count; local++) {
         struct launcher_process *process = &launcher->processes[local];
-        const struct node *namesake = find_namesake(launcher, local, assignment->run, &process->rank);
+        const struct node *namesake =
+            find_namesake(launcher, local, assignment->run, &process->rank);
         if (namesake == NULL || node_is_gone(namesake)) {
             process->rank = -1;
             if (free_seats == 0)
@@ -159,7 +163,8 @@ static int compare_candidates(const void *a_pointer, const void *b_pointer)
 
 static void fill_free_ranks(struct assignment *assignment)
 {
-    qsort(assignment->candidates, assignment->candidate_count, sizeof *assignment->candidates, compare_candidates);
+    qsort(assignment->candidates, assignment->candidate_count, sizeof *assignment->candidates,
+          compare_candidates);
     size_t next = 0;
     for (int32_t rank = 0; rank < assignment->size && next < assignment->candidate_count; rank++) {
         if (is_taken(&assignment->owners[rank]))
@@ -180,8 +185,8 @@ static int32_t number_spares(const struct assignment *assignment, struct launche
     if (assignment->run != NULL)
         next += (int32_t)assignment->run->rosters[assignment->role].spares.count;
     LIST_EACH (const struct launcher, other, &assignment->rendezvous->launchers, in_rendezvous) {
-        for (int32_t local = 0;
-             other->state == LAUNCHER_CURRENT && other->role == assignment->role && local < other->count;
+        for (int32_t local = 0; other->state == LAUNCHER_CURRENT &&
+                                other->role == assignment->role && local < other->count;
              local++) {
             const struct launcher_process *process = &other->processes[local];
             next += process->rank >= assignment->size && process->joined_run == 0 &&
@@ -231,7 +236,8 @@ static void number_hosts(const struct assignment *assignment, struct launcher *c
         struct launcher_placement *placement = &launchers[i]->placement;
         if (placement->group_rank < 0)
             placement->group_rank = next++;
-        if (launchers[i]->host_number >= 0)
+        /* In a range of hosts, some numbers may be missing. */
+        if (launchers[i]->host_number >= 0 && launchers[i]->restart.least_processes == 0)
             placement->group_rank = launchers[i]->host_number;
         const bool has_rank = launchers[i]->processes[0].rank < placement->world_size;
         placement->group_world_size = has_rank ? MAX(hosts, placement->group_rank + 1) : hosts;
@@ -269,7 +275,8 @@ static void assign(struct assignment *assignment, struct launcher *const *launch
         free_seats = add_processes(assignment, launchers[i], free_seats);
     fill_free_ranks(assignment);
 
-    /* A job that starts with fewer closes its ranks, and one that has shrunk grows by its spares. */
+    /* A job that starts with fewer closes its ranks, and one that has shrunk grows by its spares.
+     */
     int32_t world_size = has_formed ? assignment->size : assignment->size - free_seats;
     const int32_t end = number_spares(assignment, launchers, count, world_size);
     if (has_formed && settings->on_failure == POLICY_SHRINK)

@@ -121,7 +121,8 @@ static void tell_launchers_of_failure(const struct launcher *source)
     const struct scheduler_effects *effects = &rendezvous->scheduler->effects;
     const struct run *run = rendezvous_latest_run(rendezvous);
     LIST_EACH (struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
-        if (launcher->failed_run != source->failed_run || launcher->knows_of_failure)
+        if (launcher->failed_run != source->failed_run || launcher->knows_of_failure ||
+            launcher->attempt != NULL)
             continue;
         if (run != NULL && run->number == launcher->failed_run)
             launcher->failure = run->first_cause;
@@ -144,6 +145,8 @@ static void release_seat(struct launcher *launcher, const struct process_status 
     rendezvous_review_soon(launcher->rendezvous);
     if (has_failed(process) && launcher->failed_run != 0 && !launcher->knows_of_failure)
         tell_launchers_of_failure(launcher);
+    if (has_failed(process))
+        attempt_note_failed_process(launcher, process->node_id, describe_exit(process).text);
 }
 
 /* A process that finished one run may have ended after others began the next. */
@@ -251,6 +254,9 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
     if (launcher != NULL) {
         launcher_hear(launcher);
         launcher->is_stopping = report->is_stopping;
+        launcher->is_final = report->is_final;
+        if (report->has_succeeded)
+            attempt_note_success(launcher);
         if (launcher->rendezvous->waiting_count > 0)
             rendezvous_read_clock(launcher->rendezvous);
         launcher->suspended_until_ms =

@@ -10,6 +10,8 @@
 
 enum {
     DESCRIBE_MS = 1000, /* How often waiting launchers are told who is missing. */
+    /* The shortest settle time after an attempt, in which its launchers come back. */
+    RETURN_MS = 2000,
     HOSTS_SHOWN = 6
 };
 
@@ -57,6 +59,10 @@ static muster_status check_launcher(const struct review *review, struct launcher
         latest != NULL ? register_check_run_id(latest->job, request.run_id, error) : MUSTER_OK;
     if (status != MUSTER_OK)
         return status;
+    if ((launcher->restart.is_wanted && attempt_of_role(rendezvous, launcher->role) != NULL) ||
+        (launcher->restart.least_processes > 0 && review->run != NULL))
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "it is running without this host, which waits for the next attempt");
     if (review->run != NULL) {
         name_text first_id;
         launcher_node_id(launcher, 0, first_id);
@@ -121,6 +127,9 @@ static muster_status check_fit(const struct review *review, const struct launche
     if (launcher->settings.on_failure != POLICY_ABORT ||
         placement_seats_needed(launcher, review->run) <= room)
         return MUSTER_OK;
+    if (launcher->restart.is_wanted && review->count > 0)
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "it is full, so this host waits for the next attempt");
     if (review->run != NULL && is_losing_a_node(review->run))
         return error_set(error, MUSTER_UNAVAILABLE,
                          "job \"%s\" is losing a node; its next run must wait for that", job);
@@ -182,16 +191,36 @@ static int32_t count_here(const struct review *review)
     return review->size - review->free_seats + review->wanted_seats;
 }
 
-/* Under `shrink`, a job starts with fewer once arrivals have paused, or at the join timeout. */
+/* Whether the launchers that are here have a range of sizes, and are enough for it. */
+static bool is_range_met(const struct review *review)
+{
+    for (size_t i = 0; i < review->count; i++) {
+        const int32_t least = review->launchers[i]->restart.least_processes;
+        if (least == 0 || review->wanted_seats < least)
+            return false;
+    }
+    return true;
+}
+
+static int64_t settle_time_ms(const struct launcher *launcher)
+{
+    const bool follows_attempt = launcher->restart.number > 0 || launcher->is_late;
+    return MAX(launcher->settings.settle_time_ms, follows_attempt ? RETURN_MS : 0);
+}
+
+/* Under `shrink`, or with a range of sizes, a job starts with fewer once arrivals have paused, or
+ * at the join timeout. */
 static bool may_start_with_fewer(const struct review *review)
 {
     const struct rendezvous *rendezvous = review->rendezvous;
     const struct job_settings *settings = &review->launchers[0]->settings;
     const enum role main_role = settings->workers > 0 ? ROLE_WORKER : ROLE_SERVER;
-    if (settings->on_failure != POLICY_SHRINK || review->role != main_role ||
-        count_here(review) < settings->min_workers)
+    const bool may_shrink = settings->on_failure == POLICY_SHRINK && review->role == main_role &&
+                            count_here(review) >= settings->min_workers;
+    if (!may_shrink && !is_range_met(review))
         return false;
-    bool is_due = rendezvous->clock_ms - rendezvous->arrived_ms >= settings->settle_time_ms;
+    bool is_due =
+        rendezvous->clock_ms - rendezvous->arrived_ms >= settle_time_ms(review->launchers[0]);
     for (size_t i = 0; i < review->count; i++)
         is_due |= is_overdue(review->launchers[i]);
     return is_due;
@@ -241,6 +270,30 @@ static void start_new_launch(struct rendezvous *rendezvous)
     rendezvous->is_incomplete = false;
 }
 
+/* Makes an attempt of the launchers that have restart terms. False if memory ran out. */
+static bool begin_attempt(const struct review *review)
+{
+    struct attempt *attempt = NULL;
+    for (size_t i = 0; i < review->count; i++) {
+        if (!review->launchers[i]->restart.is_wanted)
+            continue;
+        attempt = attempt != NULL ? attempt : attempt_new(review->rendezvous, review->role);
+        if (attempt == NULL)
+            return false;
+        attempt->size++;
+        attempt_add(attempt, review->launchers[i]);
+    }
+    /* Those that are left out wait for the attempt after this one. */
+    LIST_EACH (struct launcher, launcher, &review->rendezvous->launchers, in_rendezvous) {
+        if (attempt == NULL || !launcher->restart.is_wanted || launcher->role != review->role ||
+            launcher->attempt != NULL)
+            continue;
+        launcher->is_late = true;
+        attempt->number = MAX(attempt->number, launcher->restart.number);
+    }
+    return true;
+}
+
 static void place_or_wait(const struct review *review)
 {
     struct rendezvous *rendezvous = review->rendezvous;
@@ -256,7 +309,8 @@ static void place_or_wait(const struct review *review)
     muster_error no_memory;
     error_no_memory(&no_memory);
     const bool is_assigned = placement_assign(rendezvous, review->run, review->launchers,
-                                              review->count, review->free_seats);
+                                              review->count, review->free_seats) &&
+                             begin_attempt(review);
     for (size_t i = 0; i < review->count; i++) {
         struct launcher *launcher = review->launchers[i];
         if (is_assigned) {
@@ -294,7 +348,7 @@ static int64_t next_review_delay_ms(const struct rendezvous *rendezvous)
     int64_t delay_ms = rendezvous->described_ms + DESCRIBE_MS - rendezvous->scheduler->now_ms;
     LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
         const int64_t dues_ms[] = {launcher->deadline_ms,
-                                   rendezvous->arrived_ms + launcher->settings.settle_time_ms};
+                                   rendezvous->arrived_ms + settle_time_ms(launcher)};
         for (size_t i = 0; launcher->state == LAUNCHER_WAITING && i < COUNT_OF(dues_ms); i++) {
             if (dues_ms[i] > rendezvous->clock_ms)
                 delay_ms = MIN(delay_ms, dues_ms[i] - rendezvous->clock_ms);
@@ -307,6 +361,7 @@ void rendezvous_review(struct alarm *alarm)
 {
     struct rendezvous *rendezvous = CONTAINER_OF(alarm, struct rendezvous, review);
     struct scheduler *scheduler = rendezvous->scheduler;
+    attempts_review(rendezvous);
     /* Seats that were held for a launcher's processes may have come free for spares. */
     struct run *latest = rendezvous_latest_run(rendezvous);
     if (latest != NULL && (latest->state == RUN_FORMING || run_keeps_spares_waiting(latest)))

@@ -151,6 +151,9 @@ muster_status reservation_apply(struct scheduler *scheduler, struct registration
     if (launcher->failure.error.status != MUSTER_OK && process->joined_run == 0)
         return error_copy(error, &launcher->failure.error);
 
+    if (launcher->attempt != NULL && launcher->attempt->state == ATTEMPT_FAILED)
+        return error_copy(error, &launcher->attempt->failure.error);
+
     if (can_have_rank(launcher, process, request)) {
         request->has_rank = request->is_rank_reserved = true;
         request->rank = process->rank;
@@ -193,6 +196,8 @@ void reservation_note_node(const struct node *node)
         launcher_set_state(launcher, LAUNCHER_CURRENT);
         launcher->failure = (struct cause){0};
         launcher->failed_run = 0;
+        if (launcher->attempt != NULL)
+            launcher->attempt->run_number = run->number;
     }
     if (process != NULL && node->role == launcher->role)
         process->joined_run = run->number;

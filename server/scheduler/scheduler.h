@@ -56,6 +56,7 @@ struct scheduler_effects {
     void (*placed)(void *context, void *caller, const struct launcher *launcher);
     void (*still_waiting)(void *context, void *caller, const char *why);
     void (*launch_failed)(void *context, void *caller, const struct cause *cause);
+    void (*launch_succeeded)(void *context, void *caller);
 };
 
 struct scheduler *scheduler_new(const struct scheduler_effects *effects);

@@ -27,6 +27,19 @@ void handle_launch(void *context, struct rpc_call *call, const ProtobufCMessage 
         .master_address = from->master_address,
         .master_port = from->master_port,
     };
+    if (from->restart_terms != NULL) {
+        request.restart = (struct restart_terms){
+            .is_wanted = true,
+            .max_restarts = from->restart_terms->max_restarts,
+            .number = from->restart_terms->number,
+            .least_processes = from->restart_terms->least_processes,
+        };
+        TEXT_COPY(request.restart.previous_id, from->restart_terms->previous_id);
+    }
+    if (from->placement != NULL && from->placement->attempt != NULL) {
+        request.attempt_id = from->placement->attempt->id;
+        request.attempt_size = from->placement->attempt->launcher_count;
+    }
     struct launcher_placement placement;
     if (from->placement != NULL) {
         placement = (struct launcher_placement){
@@ -65,6 +78,13 @@ void answer_placed(void *context UNUSED, void *caller, const struct launcher *la
     placement.group_world_size = launcher->placement.group_world_size;
     placement.master_address = (char *)launcher->placement.master.host;
     placement.master_port = launcher->placement.master.port;
+    Muster__V1__Attempt attempt = MUSTER__V1__ATTEMPT__INIT;
+    if (launcher->attempt != NULL) {
+        attempt.id = launcher->attempt->id;
+        attempt.number = launcher->attempt->number;
+        attempt.launcher_count = launcher->attempt->size;
+        placement.attempt = &attempt;
+    }
     Muster__V1__LaunchResponse response = MUSTER__V1__LAUNCH_RESPONSE__INIT;
     response.placement = &placement;
     response.job = launcher->rendezvous->job;
@@ -85,6 +105,13 @@ void answer_launch_failed(void *context UNUSED, void *caller, const struct cause
     Muster__V1__Cause view;
     Muster__V1__LaunchResponse response = MUSTER__V1__LAUNCH_RESPONSE__INIT;
     response.failure = view_cause(cause, &view);
+    rpc_call_send(caller, &response.base);
+}
+
+void answer_launch_succeeded(void *context UNUSED, void *caller)
+{
+    Muster__V1__LaunchResponse response = MUSTER__V1__LAUNCH_RESPONSE__INIT;
+    response.has_succeeded = true;
     rpc_call_send(caller, &response.base);
 }
 
@@ -121,6 +148,7 @@ static muster_status report_processes(struct service *service, const struct rpc_
         .process_count = request->n_processes,
         .is_suspended = request->is_suspended,
         .is_stopping = request->is_stopping,
+        .has_succeeded = request->has_succeeded,
         .is_final = request->is_final,
     };
     const muster_status status =

@@ -145,6 +145,7 @@ muster_status service_new(struct event_base *loop, const struct service_options 
         .placed = answer_placed,
         .still_waiting = answer_still_waiting,
         .launch_failed = answer_launch_failed,
+        .launch_succeeded = answer_launch_succeeded,
     });
     const muster_status status =
         service->directory != NULL && service->timer != NULL && service->scheduler != NULL

@@ -85,6 +85,7 @@ void answer_instance(void *context, void *caller, const struct instance *instanc
 rpc_handler handle_launch, handle_report_processes;
 void answer_placed(void *context, void *caller, const struct launcher *launcher);
 void answer_still_waiting(void *context, void *caller, const char *why);
+void answer_launch_succeeded(void *context, void *caller);
 void answer_launch_failed(void *context, void *caller, const struct cause *cause);
 
 /* network_calls.c */
@@ -95,7 +96,8 @@ rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_event
     handle_fail, handle_report_refusal, handle_leave;
 void answer_finished(void *context, void *caller, const struct node *node, bool have_all_finished);
 void answer_event(void *context, void *caller, const struct event *event);
-struct registration service_read_registration(const Muster__V1__RegisterRequest *request, const struct identity *identity);
+struct registration service_read_registration(const Muster__V1__RegisterRequest *request,
+                                              const struct identity *identity);
 struct call_report service_read_call(const Muster__V1__Call *call);
 
 /* A little less than the call's deadline, so that the caller hears who was missing. */

@@ -33,7 +33,8 @@ def launch(arguments, status=0, **variables):
         ("--standalone --nnodes=1 --nproc_per_node=2 ./train.py", "2 train.py - -"),
         ("--nproc 2 --node_rank 0 --master_addr localhost train.py", "2 train.py - -"),
         ("-n 2 --rdzv-backend c10d --rdzv_endpoint localhost:0 train.py", "2 train.py - -"),
-        ("-n 2 --rdzv-id 42 --max-restarts 3 train.py", "2 42 wait -"),
+        ("-n 2 --rdzv-id 42 --max-restarts 3 train.py", "2 42 abort -"),
+        ("-n 2 --max-restarts 3 --on-failure wait train.py", "2 train.py wait -"),
         ("-n 2 --max_restarts 0 --nnodes 1:1 -m train -m", "2 train - - -m"),
     ],
 )
@@ -88,13 +89,18 @@ def test_nnodes_gives_the_size_of_a_shared_job(cluster, spawn):
     assert len(cluster.job()["nodes"]) == 4
 
 
-def test_a_range_of_hosts_means_shrink(cluster, spawn):
+@pytest.mark.parametrize(
+    ("more", "seen"),
+    [
+        (["--max-restarts", 1], "4 job abort -"),
+        (["--max-restarts", 1, "--on-failure", "shrink"], "10 job shrink 4"),
+        (["--restarts", 1], "10 job shrink 4"),
+    ],
+)
+def test_a_range_of_hosts_shrinks_only_with_musters_own_flags(cluster, spawn, more, seen):
     flags = [*cluster.flags("node"), "--rdzv-id", "job", "--nproc-per-node", 2, "--settle-time", 0]
-    hosts = [
-        spawn(MUSTER, "run", *flags, "--nnodes", "2:5", "--max-restarts", 1, "train.py")
-        for _ in range(2)
-    ]
-    assert [host.line()[2:] for host in hosts] == ["10 job shrink 4"] * 2
+    hosts = [spawn(MUSTER, "run", *flags, "--nnodes", "2:5", *more, "train.py") for _ in range(2)]
+    assert [host.line()[2:] for host in hosts] == [seen] * 2
 
 
 def test_several_hosts_without_a_scheduler_are_given_the_commands():
@@ -124,7 +130,10 @@ def test_several_hosts_without_a_scheduler_are_given_the_commands():
         ("--standalone --nnodes 2", "--nnodes contradicts"),
         ("--node-rank 1", "--nnodes is 1"),
         ("--master-port 70000", "0 to 65535"),
-        ("--max-restarts 1 --on-failure abort", "--max-restarts means --on-failure wait"),
+        ("--max-restarts 1 --restarts 1", "keep one"),
+        ("--max-restarts 1 --servers 1", "with servers needs --on-failure wait or shrink"),
+        ("--scheduler 127.0.0.1:1 --nnodes 1:2 --on-failure wait", "means --on-failure shrink"),
+        ("--scheduler 127.0.0.1:1 --nnodes 1:2 --servers 1", "needs --on-failure shrink"),
         ("-m --no-python", "contradict"),
     ],
 )

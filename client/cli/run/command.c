@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -150,7 +151,7 @@ static sigset_t signals_to_pass(void)
 }
 
 /* Returns the supervisor's wait status. As process 1, this also reaps whatever else is orphaned. */
-static int pass_signals(const sigset_t *signals, pid_t supervisor, int to)
+static int pass_signals(const sigset_t *signals, pid_t supervisor, int to, bool *was_stopped)
 {
     for (;;) {
         int wait_status;
@@ -161,6 +162,7 @@ static int pass_signals(const sigset_t *signals, pid_t supervisor, int to)
         const int signal = sigwaitinfo(signals, NULL);
         if (signal > 0 && signal != SIGCHLD && signal != SIGPIPE)
             file_write_all(to, &(uint8_t){(uint8_t)signal}, 1);
+        *was_stopped |= launch_is_stop_signal(signal);
         if (signal == SIGTSTP)
             raise(SIGSTOP);
     }
@@ -186,6 +188,22 @@ static sigset_t block_signals(sigset_t *original_mask)
     return signals;
 }
 
+/* Whether another attempt follows. It is a new launcher to the scheduler, with the same node ids.
+ */
+static bool begin_next_attempt(struct launch *launch)
+{
+    struct attempt_record *attempt = launch->attempt;
+    if (!attempt->may_restart || attempt->number >= launch->max_restarts ||
+        !random_hex(launch->nonce, sizeof launch->nonce - 1))
+        return false;
+    attempt->may_restart = false;
+    attempt->number++;
+    TEXT_COPY(attempt->previous_id, attempt->id);
+    fprintf(stderr, "muster run: starting all ranks again (restart %d of %d)\n", attempt->number,
+            launch->max_restarts);
+    return true;
+}
+
 static int run_front(struct launch *launch, const sigset_t *signals)
 {
     open_standard_descriptors();
@@ -196,18 +214,27 @@ static int run_front(struct launch *launch, const sigset_t *signals)
     children_adopt();
     const struct terminal terminal = terminal_save();
 
-    int line[2];
-    const pid_t supervisor = pipe2(line, O_CLOEXEC) == 0 ? fork() : -1;
-    if (supervisor < 0) {
-        fprintf(stderr, "muster run: start the supervisor: %s\n", strerror(errno));
-        return EXIT_FAILURE;
-    }
-    close(line[supervisor == 0 ? 1 : 0]);
-    if (supervisor == 0)
-        return supervisor_run(launch, line[0]);
+    launch->attempt = mmap(NULL, sizeof *launch->attempt, PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int wait_status;
+    bool was_stopped = false;
+    do {
+        int line[2];
+        const pid_t supervisor =
+            launch->attempt != MAP_FAILED && pipe2(line, O_CLOEXEC) == 0 ? fork() : -1;
+        if (supervisor < 0) {
+            fprintf(stderr, "muster run: start the supervisor: %s\n", strerror(errno));
+            return EXIT_FAILURE;
+        }
+        close(line[supervisor == 0 ? 1 : 0]);
+        if (supervisor == 0)
+            return supervisor_run(launch, line[0]);
 
-    const int wait_status = pass_signals(signals, supervisor, line[1]);
-    terminal_restore(&terminal, wait_status != 0);
+        wait_status = pass_signals(signals, supervisor, line[1], &was_stopped);
+        close(line[1]);
+        terminal_restore(&terminal, wait_status != 0);
+    } while (!WIFSIGNALED(wait_status) && !was_stopped && begin_next_attempt(launch));
+
     if (WIFSIGNALED(wait_status)) {
         if (!has_other_children)
             children_kill_all();

@@ -127,8 +127,11 @@ static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
     if (local < 0 || job->settings == NULL)
         return;
     const int restarts = restarts_of(watch, node);
-    /* Under a chosen id, a node may be that of an earlier launch. */
-    const bool is_ours = restarts >= 0 || !settings_has(&watch->launch->settings, SETTING_NODE_ID);
+    /* Under a chosen id, a node may be that of an earlier launch, and after a restart that of an
+     * earlier attempt. */
+    const bool is_ours =
+        restarts >= 0 || (!settings_has(&watch->launch->settings, SETTING_NODE_ID) &&
+                          watch->launch->attempt->number == 0);
     struct node_news *news = &watch->news.nodes[local];
     watch->news.is_ours |= is_ours;
     news->standing = standing_of(node, restarts >= 0);
@@ -150,6 +153,11 @@ static void read_sizes(struct job_watch *watch, const Muster__V1__Job *job)
     watch->news.wanted_size = are_servers ? settings->servers : settings->workers;
     watch->news.present_size =
         MAX(job->present_count - (are_servers ? settings->workers : settings->servers), 0);
+}
+
+static bool is_operators(const Muster__V1__Cause *cause)
+{
+    return cause->reason == MUSTER_REASON_PEER_ABORTED && cause->node_id[0] == '\0';
 }
 
 static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
@@ -178,6 +186,7 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
     const Muster__V1__Cause *cause =
         news->is_ours && job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED ? job->first_cause
                                                                                : NULL;
+    news->was_aborted |= cause != NULL && is_operators(cause);
     TEXT_COPY(news->first_cause, cause != NULL ? cause->message : watch->sent_failure);
     news->first_cause_local_rank =
         cause != NULL ? local_rank_of(watch, cause->node_id) : watch->sent_failure_local_rank;
@@ -352,6 +361,7 @@ void job_watch_note_placement(struct job_watch *watch)
 
 void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause)
 {
+    watch->news.was_aborted |= is_operators(cause);
     TEXT_COPY(watch->sent_failure, cause->message);
     watch->sent_failure_local_rank = local_rank_of(watch, cause->node_id);
     TEXT_COPY(watch->news.first_cause, watch->sent_failure);

@@ -35,6 +35,7 @@ struct job_news {
     int first_cause_local_rank;
     int deserter_local_rank; /* One that left, unfinished, a communicator which others still needed.
                               */
+    bool was_aborted;        /* By an operator. */
     int64_t asked_ns;
     bool is_unanswered; /* The rest is from an earlier answer. */
     bool is_ours;       /* Some process of ours has been in the run that this is about. */

@@ -66,6 +66,27 @@ static void take_master(const struct launch_stream *stream, const Muster__V1__Pl
         placement->master_port = from->master_port;
 }
 
+/* With a range of hosts, the processes state the size that the launchers have settled on. */
+static muster_status take_attempt(struct launch *launch, const Muster__V1__Placement *from,
+                                  muster_error *error)
+{
+    if (!launch->runs_attempts)
+        return MUSTER_OK;
+    if (from->attempt == NULL)
+        return error_set(error, MUSTER_UNIMPLEMENTED,
+                         "the scheduler at %s is of an older release, which cannot restart hosts "
+                         "together for --max-restarts or --nnodes MIN:MAX; upgrade it first",
+                         settings_text(&launch->settings, SETTING_SCHEDULER));
+    TEXT_COPY(launch->attempt->id, from->attempt->id);
+    launch->attempt->number = from->attempt->number;
+    launch->attempt->launcher_count = from->attempt->launcher_count;
+    char size[16] = "";
+    text_append(size, sizeof size, "%d", from->world_size);
+    return launch->least_processes > 0 ? settings_set(&launch->settings, SETTING_WORKERS,
+                                                      SOURCE_OPTION, "--nnodes", size, error)
+                                       : MUSTER_OK;
+}
+
 static void take_placement(struct launch_stream *stream, const Muster__V1__LaunchResponse *response)
 {
     struct launch *launch = stream->launch;
@@ -78,7 +99,8 @@ static void take_placement(struct launch_stream *stream, const Muster__V1__Launc
         return;
     }
     if (settings_set(&launch->settings, SETTING_JOB, SOURCE_OPTION, "--job", response->job,
-                     &error) != MUSTER_OK) {
+                     &error) != MUSTER_OK ||
+        take_attempt(launch, from, &error) != MUSTER_OK) {
         give_up(stream, &error);
         return;
     }
@@ -103,6 +125,8 @@ static void on_response(void *context, const ProtobufCMessage *message)
     stream->last_error.status = MUSTER_OK;
     if (response->failure != NULL) {
         stream->callbacks.failed(stream->callbacks.context, response->failure);
+    } else if (response->has_succeeded) {
+        stream->callbacks.succeeded(stream->callbacks.context);
     } else if (response->placement != NULL && stream->is_placed) {
         stream->callbacks.reopened(stream->callbacks.context);
     } else if (response->placement != NULL) {
@@ -205,6 +229,18 @@ static void open_stream(struct launch_stream *stream)
     request.master_address = stream->own_master.host;
     request.master_port = stream->own_master.port;
     request.placement = stream->is_placed ? &placement : NULL;
+
+    Muster__V1__Attempt attempt = MUSTER__V1__ATTEMPT__INIT;
+    attempt.id = launch->attempt->id;
+    attempt.number = launch->attempt->number;
+    attempt.launcher_count = launch->attempt->launcher_count;
+    Muster__V1__RestartTerms terms = MUSTER__V1__RESTART_TERMS__INIT;
+    terms.max_restarts = launch->max_restarts;
+    terms.number = launch->attempt->number;
+    terms.previous_id = launch->attempt->previous_id;
+    terms.least_processes = launch->least_processes;
+    placement.attempt = launch->runs_attempts ? &attempt : NULL;
+    request.restart_terms = launch->runs_attempts ? &terms : NULL;
     start_request(stream, &request.base, on_done);
 }
 

@@ -44,6 +44,7 @@ struct reporter {
     bool has_news;
     bool is_suspended;
     bool is_stopping;
+    bool has_succeeded;
     bool has_stopped_process; /* As the last report had it. */
     void (*flushed)(void *context);
     void *flushed_context;
@@ -136,6 +137,7 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     request.n_processes = list_processes(reporter);
     request.is_suspended = reporter->is_suspended;
     request.is_stopping = reporter->is_stopping;
+    request.has_succeeded = reporter->has_succeeded;
     request.is_final = reporter->final_deadline_ms != 0;
     reporter->has_news = false;
     const struct rpc_request_options options = {
@@ -243,6 +245,12 @@ void reporter_set_suspended(struct reporter *reporter, bool is_suspended)
 void reporter_note_stopping(struct reporter *reporter)
 {
     reporter->is_stopping = true;
+    send_soon(reporter);
+}
+
+void reporter_note_success(struct reporter *reporter)
+{
+    reporter->has_succeeded = true;
     send_soon(reporter);
 }
 

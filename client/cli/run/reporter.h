@@ -20,6 +20,9 @@ void reporter_set_suspended(struct reporter *reporter, bool is_suspended);
 /* The processes have been told to stop, so a new launch should wait for the job's next run. */
 void reporter_note_stopping(struct reporter *reporter);
 
+/* The processes have all ended well, and the launcher waits for the others of its attempt. */
+void reporter_note_success(struct reporter *reporter);
+
 /* Reports every end again, for a scheduler that may have forgotten them. */
 void reporter_repeat(struct reporter *reporter);
 

@@ -23,7 +23,8 @@
 enum {
     /* After a failure, the others get this long to notice it and say so in their own words. */
     NOTICE_MS = 2000,
-    TICK_MS = 100
+    TICK_MS = 100,
+    EXIT_BARRIER_MS = 300000 /* As under torchrun. */
 };
 
 enum phase {
@@ -33,6 +34,7 @@ enum phase {
     PHASE_ASKING,    /* The scheduler, for the first cause, before we add causes of our own. */
     PHASE_STOPPING,  /* We sent SIGTERM. */
     PHASE_SIGNALLED, /* We passed on the user's signal to stop. */
+    PHASE_BARRIER,   /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
 };
 
 struct supervisor {
@@ -54,9 +56,11 @@ struct supervisor {
     int stop_signal;
     bool has_front_died;
     bool is_placed;
-    int64_t suspended_ms;   /* When Ctrl-Z came, or 0. */
-    struct verdict refusal; /* Why the ranks could not be started, if its status is not 0. */
-    char trouble[768];      /* Why we stopped the ranks, if none had failed. */
+    bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
+    bool has_attempt_failed; /* The scheduler has said so. */
+    int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
+    struct verdict refusal;  /* Why the ranks could not be started, if its status is not 0. */
+    char trouble[768];       /* Why we stopped the ranks, if none had failed. */
 };
 
 /* The time in which the launcher is suspended does not count. */
@@ -113,6 +117,10 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     if (supervisor->phase == PHASE_NOTICING) {
         supervisor->phase = PHASE_ASKING;
         reporter_flush(supervisor->reporter, ask_for_first_cause, supervisor);
+    } else if (supervisor->phase == PHASE_BARRIER) {
+        relay_say(supervisor->relay, "the ranks here have succeeded; no longer waiting for the "
+                                     "other hosts (--finish-timeout)");
+        event_base_loopbreak(supervisor->loop);
     } else {
         relay_say(supervisor->relay, "killing the ranks that did not stop in %s (--kill-after)",
                   text_duration(supervisor->phase == PHASE_SIGNALLED ? launch->stop_after_ms
@@ -187,12 +195,25 @@ static void on_news(void *context)
 static void on_job_failed(void *context, const Muster__V1__Cause *cause)
 {
     struct supervisor *supervisor = context;
+    supervisor->has_attempt_failed = supervisor->launch->runs_attempts;
+    if (supervisor->has_attempt_failed)
+        job_watch_note_failure(supervisor->watch, cause);
+    if (supervisor->phase == PHASE_BARRIER)
+        event_base_loopbreak(supervisor->loop);
     if (supervisor->phase != PHASE_RUNNING && supervisor->phase != PHASE_WAITING)
         return;
     job_watch_note_failure(supervisor->watch, cause);
     text_append(supervisor->trouble, sizeof supervisor->trouble, "the job failed: %s",
                 cause->message);
     start_noticing(supervisor);
+}
+
+static void on_attempt_succeeded(void *context)
+{
+    struct supervisor *supervisor = context;
+    supervisor->is_unneeded = !supervisor->is_placed;
+    launch_stream_detach(supervisor->stream);
+    event_base_loopbreak(supervisor->loop);
 }
 
 static void refuse(struct supervisor *supervisor, int status, const muster_error *error)
@@ -303,7 +324,7 @@ static void on_child_ended(int fd, short events UNUSED, void *context)
     if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.failures > 0)
         return;
     if (supervisor->ranks.running > 0 || supervisor->phase == PHASE_ASKING ||
-        supervisor->phase == PHASE_WAITING)
+        supervisor->phase == PHASE_WAITING || supervisor->phase == PHASE_BARRIER)
         return;
     if (supervisor->phase == PHASE_NOTICING)
         set_timer(supervisor, 0);
@@ -366,11 +387,6 @@ static void take_stop_signal(struct supervisor *supervisor, int signal)
     }
 }
 
-static bool is_stop_signal(int signal)
-{
-    return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
-}
-
 static void on_signal(int fd, short events UNUSED, void *context)
 {
     struct supervisor *supervisor = context;
@@ -384,7 +400,7 @@ static void on_signal(int fd, short events UNUSED, void *context)
         resume(supervisor);
         if (supervisor->phase == PHASE_WAITING && supervisor->is_placed)
             start_ranks(supervisor);
-    } else if (!is_stop_signal(signal)) {
+    } else if (!launch_is_stop_signal(signal)) {
         ranks_pass_signal(&supervisor->ranks, supervisor->launch, signal);
     } else {
         take_stop_signal(supervisor, signal);
@@ -437,6 +453,7 @@ static muster_status connect_to_scheduler(struct supervisor *supervisor, muster_
     const struct launch_stream_callbacks callbacks = {.placed = on_placed,
                                                       .reopened = on_reopened,
                                                       .failed = on_job_failed,
+                                                      .succeeded = on_attempt_succeeded,
                                                       .context = supervisor};
     supervisor->stream = launch_stream_new(supervisor->loop, channel, launch, &callbacks);
     return supervisor->stream != NULL ? MUSTER_OK : error_no_memory(error);
@@ -471,6 +488,8 @@ static struct verdict supervise(struct supervisor *supervisor, int front)
         event_base_dispatch(supervisor->loop);
     if (supervisor->refusal.status != 0)
         return supervisor->refusal;
+    if (supervisor->is_unneeded)
+        return (struct verdict){EXIT_SUCCESS, "the job has finished without this host"};
     if (supervisor->ranks.count == 0) {
         verdict.status = EXIT_FAILURE;
         TEXT_COPY(verdict.text, supervisor->trouble);
@@ -479,6 +498,41 @@ static struct verdict supervise(struct supervisor *supervisor, int front)
     return verdict_reach(&supervisor->ranks, supervisor->launch, job_watch_news(supervisor->watch),
                          supervisor->trouble,
                          supervisor->phase == PHASE_SIGNALLED ? supervisor->stop_signal : 0);
+}
+
+/* Waits for the attempt's other hosts, as torchrun's exit barrier does, since a failure there needs
+ * the ranks here again. */
+static struct verdict await_other_hosts(struct supervisor *supervisor)
+{
+    const struct settings *settings = &supervisor->launch->settings;
+    if (!supervisor->has_attempt_failed) {
+        supervisor->phase = PHASE_BARRIER;
+        job_watch_set_paused(supervisor->watch, true);
+        reporter_note_success(supervisor->reporter);
+        set_timer(supervisor, settings_has(settings, SETTING_FINISH_TIMEOUT)
+                                  ? settings_number(settings, SETTING_FINISH_TIMEOUT)
+                                  : EXIT_BARRIER_MS);
+        event_base_dispatch(supervisor->loop);
+    }
+    struct verdict verdict = {.status = supervisor->has_attempt_failed ? EXIT_FAILURE : 0};
+    if (supervisor->has_attempt_failed)
+        text_append(verdict.text, sizeof verdict.text, "the job failed: %s",
+                    job_watch_news(supervisor->watch)->first_cause);
+    return verdict;
+}
+
+/* A launch that was refused, or whose command cannot be run, would only fail in the same way. */
+static struct verdict conclude_attempt(struct supervisor *supervisor, struct verdict verdict)
+{
+    const struct launch *launch = supervisor->launch;
+    if (!launch->runs_attempts || !supervisor->is_placed || supervisor->refusal.status != 0 ||
+        supervisor->stop_signal != 0 || supervisor->has_front_died)
+        return verdict;
+    if (verdict.status == 0 && !launch->is_private)
+        verdict = await_other_hosts(supervisor);
+    launch->attempt->may_restart =
+        verdict.status != 0 && !job_watch_news(supervisor->watch)->was_aborted;
+    return verdict;
 }
 
 /* Once the scheduler knows that every process has ended, the same command can begin a new run. */
@@ -516,7 +570,7 @@ static bool await_output(const struct supervisor *supervisor, int front)
     while (poll(polled, COUNT_OF(polled), -1) < 0 || polled[0].revents == 0) {
         uint8_t signal = SIGCONT;
         if (polled[1].revents != 0 &&
-            (read(front, &signal, sizeof signal) != sizeof signal || is_stop_signal(signal)))
+            (read(front, &signal, sizeof signal) != sizeof signal || launch_is_stop_signal(signal)))
             return false;
     }
     return true;
@@ -533,6 +587,7 @@ int supervisor_run(struct launch *launch, int front)
     struct verdict verdict = supervise(&supervisor, front);
 
     children_kill_all();
+    verdict = conclude_attempt(&supervisor, verdict);
     report_end(&supervisor);
     ranks_close_outputs(&supervisor.ranks);
     if (launch->is_private)

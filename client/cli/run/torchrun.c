@@ -42,12 +42,12 @@ struct torchrun_row {
 
 static const struct torchrun_row rows[] = {
     [NPROC_PER_NODE] = {"nproc-per-node", "N", "as -n; or cpu, gpu or auto for one on each"},
-    [NNODES] = {"nnodes", "N|MIN:MAX", "how many hosts; a range means --on-failure shrink"},
+    [NNODES] = {"nnodes", "N|MIN:MAX", "how many hosts; a range is settled before each attempt"},
     [STANDALONE] = {"standalone", NULL, "start a private scheduler, whatever the variables say"},
     [NODE_RANK] = {"node-rank", "N", "this host's number"},
     [MASTER_ADDR] = {"master-addr", "HOST", "what the ranks get as MASTER_ADDR"},
     [MASTER_PORT] = {"master-port", "PORT", "what the ranks get as MASTER_PORT"},
-    [MAX_RESTARTS] = {"max-restarts", "N", "as --restarts N --on-failure wait"},
+    [MAX_RESTARTS] = {"max-restarts", "N", "how often to start all ranks again after a failure"},
     [RDZV_ID] = {"rdzv-id", "NAME", "as --job"},
     [MODULE] = {"module", NULL, "COMMAND is a Python module", 'm'},
     [NO_PYTHON] = {"no-python", NULL, "never run COMMAND under Python"},
@@ -274,7 +274,39 @@ static muster_status translate_rendezvous(const struct torchrun *torchrun,
     return MUSTER_OK;
 }
 
-static muster_status translate_hosts(struct torchrun *torchrun, int64_t count,
+/* Whether the user has chosen one of Muster's policies under which the other ranks go on. */
+static bool outlives_losses(const struct settings *settings)
+{
+    return settings_number(settings, SETTING_ON_FAILURE) != MUSTER_ON_FAILURE_ABORT;
+}
+
+/* A script written for torchrun cannot go on after a loss, so each attempt runs under `abort`. */
+static muster_status run_attempts(struct launch *launch, const char *origin, muster_error *error)
+{
+    launch->runs_attempts = true;
+    return imply(&launch->settings, SETTING_ON_FAILURE, origin, "abort", error);
+}
+
+static muster_status translate_range(int64_t least, bool restarts_ranks, struct launch *launch,
+                                     muster_error *error)
+{
+    struct settings *settings = &launch->settings;
+    if (outlives_losses(settings) || restarts_ranks) {
+        const muster_status status =
+            imply(settings, SETTING_ON_FAILURE, "--nnodes", "shrink", error);
+        return status == MUSTER_OK
+                   ? imply_number(settings, SETTING_MIN_WORKERS, "--nnodes", least, error)
+                   : status;
+    }
+    if (settings_number(settings, SETTING_ROLE) == MUSTER_ROLE_SERVER ||
+        settings_number(settings, SETTING_SERVERS) > 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "--nnodes MIN:MAX in a job with servers needs --on-failure shrink");
+    launch->least_processes = (int)least;
+    return run_attempts(launch, "--nnodes", error);
+}
+
+static muster_status translate_hosts(struct torchrun *torchrun, int64_t count, bool restarts_ranks,
                                      struct launch *launch, muster_error *error)
 {
     struct settings *settings = &launch->settings;
@@ -298,27 +330,32 @@ static muster_status translate_hosts(struct torchrun *torchrun, int64_t count,
         status = imply_number(settings, SETTING_WORKERS, "--nnodes", hosts.most * count, error);
     if (status != MUSTER_OK || hosts.least == hosts.most)
         return status;
-    status = imply(settings, SETTING_ON_FAILURE, "--nnodes", "shrink", error);
-    return status == MUSTER_OK
-               ? imply_number(settings, SETTING_MIN_WORKERS, "--nnodes", hosts.least * count, error)
-               : status;
+    return translate_range(hosts.least * count, restarts_ranks, launch, error);
 }
 
-static muster_status translate_restarts(const struct torchrun *torchrun, struct settings *settings,
+static muster_status translate_restarts(const struct torchrun *torchrun, struct launch *launch,
                                         const char **restarts, muster_error *error)
 {
     if (torchrun->values[MAX_RESTARTS] == NULL)
         return MUSTER_OK;
     if (*restarts != NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "--restarts and --max-restarts mean the same; keep one");
-    *restarts = torchrun->values[MAX_RESTARTS];
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT,
+            "--restarts starts one rank again, and --max-restarts all of them; keep one");
     int count = 0;
     const muster_status status = read_number(torchrun, MAX_RESTARTS, LIMIT_RESTARTS, &count, error);
-    if (status != MUSTER_OK || count == 0 ||
-        settings_number(settings, SETTING_ON_FAILURE) != MUSTER_ON_FAILURE_ABORT)
+    if (status != MUSTER_OK || count == 0)
         return status;
-    return imply(settings, SETTING_ON_FAILURE, "--max-restarts", "wait", error);
+    if (outlives_losses(&launch->settings)) {
+        *restarts = torchrun->values[MAX_RESTARTS];
+        return MUSTER_OK;
+    }
+    if (settings_number(&launch->settings, SETTING_ROLE) == MUSTER_ROLE_SERVER ||
+        settings_number(&launch->settings, SETTING_SERVERS) > 0)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "--max-restarts in a job with servers needs --on-failure wait or shrink");
+    launch->max_restarts = count;
+    return run_attempts(launch, "--max-restarts", error);
 }
 
 muster_status torchrun_translate(struct torchrun *torchrun, struct launch *launch,
@@ -347,8 +384,8 @@ muster_status torchrun_translate(struct torchrun *torchrun, struct launch *launc
             MUSTER_OK ||
         read_number(torchrun, MASTER_PORT, UINT16_MAX, &launch->master_port, error) != MUSTER_OK ||
         translate_count(torchrun, count, &processes, error) != MUSTER_OK ||
-        translate_hosts(torchrun, processes, launch, error) != MUSTER_OK ||
-        translate_restarts(torchrun, &launch->settings, restarts, error) != MUSTER_OK)
+        translate_hosts(torchrun, processes, *restarts != NULL, launch, error) != MUSTER_OK ||
+        translate_restarts(torchrun, launch, restarts, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     return values[RDZV_ID] != NULL
                ? imply(&launch->settings, SETTING_JOB, "--rdzv-id", values[RDZV_ID], error)

@@ -38,7 +38,8 @@ static bool export_torchrun_shared(const struct launch *launch)
            setenv("ROLE_NAME", "default", 1) == 0 &&
            setenv("MASTER_ADDR", placement->master_address, 1) == 0 &&
            export_number("MASTER_PORT", "", placement->master_port) &&
-           export_number("TORCHELASTIC_MAX_RESTARTS", "", launch->restarts) &&
+           export_number("TORCHELASTIC_MAX_RESTARTS", "",
+                         launch->restarts + launch->max_restarts) &&
            setenv("TORCHELASTIC_RUN_ID", settings_text(settings, run_id), 1) == 0 &&
            setenv("TORCHELASTIC_USE_AGENT_STORE", "False", 1) == 0 &&
            setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 0) == 0;
@@ -85,7 +86,7 @@ bool variables_export_rank(const struct launch *launch, int local, int restarts)
     text_append(launcher_id, sizeof launcher_id, "%s.%d", launch->nonce, restarts);
     return export_number(setting_rows[SETTING_NODE_ID].variable, launch->id, local) &&
            export_number("MUSTER_LOCAL_RANK", "", local) &&
-           export_torchrun_rank(launch, local, restarts) &&
-           export_number("MUSTER_RESTART_COUNT", "", restarts) &&
+           export_torchrun_rank(launch, local, restarts + launch->attempt->number) &&
+           export_number("MUSTER_RESTART_COUNT", "", restarts + launch->attempt->number) &&
            setenv(LAUNCHER_ID_VARIABLE, launcher_id, 1) == 0;
 }
