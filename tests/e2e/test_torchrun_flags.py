@@ -99,7 +99,8 @@ def test_nnodes_gives_the_size_of_a_shared_job(cluster, spawn):
 )
 def test_a_range_of_hosts_shrinks_only_with_musters_own_flags(cluster, spawn, more, seen):
     flags = [*cluster.flags("node"), "--rdzv-id", "job", "--nproc-per-node", 2, "--settle-time", 0]
-    hosts = [spawn(MUSTER, "run", *flags, "--nnodes", "2:5", *more, "train.py") for _ in range(2)]
+    command = MUSTER, "run", *flags, "--nnodes", "2:5", *more, sys.executable, "train.py"
+    hosts = [spawn(*command) for _ in range(2)]
     assert [host.line()[2:] for host in hosts] == [seen] * 2
 
 

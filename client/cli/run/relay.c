@@ -336,6 +336,12 @@ int relay_stop(struct relay *relay)
     return relay->stopped;
 }
 
+void relay_detach(struct relay *relay)
+{
+    if (relay != NULL && relay->is_running)
+        pthread_detach(relay->thread);
+}
+
 muster_status relay_free(struct relay *relay, muster_error *error)
 {
     if (relay == NULL)

@@ -28,3 +28,7 @@ int relay_stop(struct relay *relay);
 
 /* After that. Fails if some output could not be written. Accepts NULL. */
 muster_status relay_free(struct relay *relay, muster_error *error);
+
+/* For a process that is about to exit without waiting for the thread, which may be blocked in a
+ * write. Accepts NULL. */
+void relay_detach(struct relay *relay);

@@ -593,8 +593,10 @@ int supervisor_run(struct launch *launch, int front)
     if (launch->is_private)
         file_remove_tree(launch->directory.text);
     if (supervisor.has_front_died ||
-        (supervisor.relay != NULL && !await_output(&supervisor, front)))
+        (supervisor.relay != NULL && !await_output(&supervisor, front))) {
+        relay_detach(supervisor.relay);
         _exit(verdict.status != 0 ? verdict.status : EXIT_FAILURE);
+    }
     muster_error error;
     if (relay_free(supervisor.relay, &error) != MUSTER_OK && verdict.status == 0) {
         TEXT_COPY(verdict.text, error.message);
