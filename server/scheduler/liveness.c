@@ -59,7 +59,8 @@ static int64_t due_ms_of(const struct node *node)
     const struct run *run = node->run;
     const int64_t silence_end_ms = node->heard_ms + run->settings.node_timeout_ms;
     const int64_t due_ms =
-        MAX(node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms, node->suspended_until_ms);
+        MAX(node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
+            node->suspended_until_ms);
     return node->heard_ms < run->resumed_ms ? MAX(due_ms, run->fresh_until_ms) : due_ms;
 }
 

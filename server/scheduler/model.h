@@ -34,7 +34,7 @@ struct node {
     enum node_state state;
     int32_t rank;           /* -1 while it has none. One that has gone keeps its last. */
     int32_t requested_rank; /* Or -1. */
-    bool is_rank_reserved; /* Its launcher was promised that rank; the node did not ask for it. */
+    bool is_rank_reserved;  /* Its launcher was promised that rank; the node did not ask for it. */
     int32_t closings;       /* How many of its roster's its rank accounts for. */
     int64_t join_timeout_ms;
     uint64_t prior_events;
@@ -60,8 +60,8 @@ struct node {
     bool is_in_grace; /* Its event stream closed, and nothing was heard since. */
     int64_t grace_end_ms;
     int64_t suspended_until_ms; /* Its launcher says that it is stopped, so it is not lost. */
-    bool is_hard_to_reach; /* It has needed a detour, so a refused dial proves nothing. */
-    bool may_be_queued;    /* For a handshake, when its silence was last looked at. */
+    bool is_hard_to_reach;      /* It has needed a detour, so a refused dial proves nothing. */
+    bool may_be_queued;         /* For a handshake, when its silence was last looked at. */
 
     /* Once it has gone. */
     muster_error fate; /* What it is told. */
@@ -265,7 +265,7 @@ struct run {
     enum run_state state;
     uint64_t epoch;
     bool have_workers_finished;
-    bool is_silent; /* It is being freed, and makes no records. */
+    bool is_silent;     /* It is being freed, and makes no records. */
     bool is_giving_way; /* It ends only so that a new launch can begin. */
     struct job_settings settings;
     int64_t first_workers;
@@ -313,7 +313,7 @@ struct run {
     int64_t replacement_ms; /* How long a degraded run was given. */
     struct alarm settling;
     int64_t arrived_ms; /* When its latest node came, while it is forming. */
-    bool has_settled; /* Its settle time has passed since then. */
+    bool has_settled;   /* Its settle time has passed since then. */
     int64_t suspended_until_ms;
     struct alarm pulse;
     int64_t watched_ms;

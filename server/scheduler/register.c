@@ -66,8 +66,7 @@ static void give_way(struct run *run)
     run_fail(run, &cause);
 }
 
-muster_status register_check_run_id(const struct job *job, const char *run_id,
-                                          muster_error *error)
+muster_status register_check_run_id(const struct job *job, const char *run_id, muster_error *error)
 {
     const struct run *latest = list_last(&job->runs);
     if (run_id[0] == '\0' || strcmp(latest->id, run_id) == 0)
@@ -111,7 +110,8 @@ muster_status registration_complete(struct registration *request, muster_error *
         request->role = ROLE_WORKER;
     if (request->join_timeout_ms == 0)
         request->join_timeout_ms = setting_default(SETTING_JOIN_TIMEOUT);
-    const muster_status status = scheduler_choose_job(request->identity, request->job, &request->job, error);
+    const muster_status status =
+        scheduler_choose_job(request->identity, request->job, &request->job, error);
     return status == MUSTER_OK ? terms_check(request, error) : status;
 }
 

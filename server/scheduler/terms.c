@@ -135,8 +135,9 @@ static bool is_other_size_of(const struct run *run, enum setting setting, int64_
 }
 
 /* `run` is NULL if no run has these settings yet. */
-static muster_status compare_settings(const char *job, const struct job_settings *settings, const struct run *run, const struct registration *request,
- muster_error *error)
+static muster_status compare_settings(const char *job, const struct job_settings *settings,
+                                      const struct run *run, const struct registration *request,
+                                      muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(job_settings); i++) {
         const struct job_setting *row = &job_settings[i];

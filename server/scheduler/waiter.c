@@ -34,7 +34,8 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
     *waiter = (struct waiter){run, node, .caller = caller, .timeout_ms = timeout_ms};
     list_append(waiters, &waiter->in_node, waiter);
     /* An operator's wait is not held while the job is suspended. */
-    const int64_t due_ms = node != NULL ? run_deadline_ms(run, timeout_ms) : scheduler->now_ms + timeout_ms;
+    const int64_t due_ms =
+        node != NULL ? run_deadline_ms(run, timeout_ms) : scheduler->now_ms + timeout_ms;
     agenda_set(&scheduler->agenda, &waiter->alarm, due_ms, overdue);
     *out = waiter;
     return MUSTER_OK;

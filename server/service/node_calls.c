@@ -26,7 +26,7 @@ static bool has_feature(char *const *features, size_t count, const char *feature
 }
 
 struct registration service_read_registration(const Muster__V1__RegisterRequest *request,
-                                             const struct identity *identity)
+                                              const struct identity *identity)
 {
     return (struct registration){
         .identity = identity,
@@ -71,8 +71,8 @@ struct registration service_read_registration(const Muster__V1__RegisterRequest 
 void handle_register(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     struct service *service = context;
-    const struct registration request =
-        service_read_registration((const Muster__V1__RegisterRequest *)message, rpc_call_identity(call));
+    const struct registration request = service_read_registration(
+        (const Muster__V1__RegisterRequest *)message, rpc_call_identity(call));
     struct node *node;
     muster_error error;
     if (scheduler_register(service_scheduler(service), &request, &node, &error) != MUSTER_OK) {
