@@ -126,7 +126,10 @@ def test_ctrl_c_ends_a_backward_pass(cluster, each_torch_python):
         sys.stdin.read() if torch.distributed.get_rank() else model(torch.ones(5)).sum().backward()
     """)
     waiter, _ = (cluster.node(*each_torch_python, *program, workers=2, rank=i) for i in range(2))
-    assert waiter.wait(PATIENCE) == -signal.SIGINT, waiter.logged()
+    # In 2.11 no Python code runs between the failed backward pass and the script's end.
+    status = 1 if "torch-2.11" in " ".join(each_torch_python) else -signal.SIGINT
+    assert waiter.wait(PATIENCE) == status, waiter.logged()
+    assert "KeyboardInterrupt" in waiter.logged()
 
 
 @slow

@@ -49,6 +49,8 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1).to(devic
 model(own()).sum().backward()
 assert torch.equal(model.module.weight.grad[0], total.sum(0) / size)
 
+# The refusal fails the group, so no rank may still be in an earlier call.
+muster.torch.node().barrier("trained")
 with raises(muster.MusterError, "an input of 6 elements does not fit an output of 6"):
     dist.all_gather_into_tensor(own(), own())
 print("passed")
