@@ -67,11 +67,11 @@ add_executable(muster_cli
   cli/certs_secret.c cli/certs_show.c cli/doctor/command.c cli/doctor/findings.c cli/doctor/host.c
   cli/doctor/links.c cli/doctor/pair.c cli/doctor/peers.c cli/fl/command.c cli/fl/frame.c cli/fl/new.c cli/fl/view.c
   cli/history.c cli/job_table.c cli/kv.c cli/main.c cli/private_run.c cli/query.c
-  cli/run/forwarding.c cli/run/python_check.c cli/run/python_command.c cli/run/terminal.c cli/run/torchrun.c
+  cli/run/forwarding.c cli/run/gloo_guard.c cli/run/python_command.c cli/run/terminal.c cli/run/torchrun.c
   cli/run/children.c cli/run/command.c cli/run/ranks.c cli/run/relay.c
   cli/run/launch_stream.c cli/run/placement.c cli/run/reporter.c cli/run/verdict.c
   cli/run/private_scheduler.c cli/run/recovery.c
-  cli/run/job_watch.c cli/run/supervisor.c cli/run/variables.c
+  cli/run/job_watch.c cli/run/phases.c cli/run/supervisor.c cli/run/variables.c
   cli/status.c cli/steer.c cli/table.c)
 target_link_libraries(muster_cli PRIVATE
   muster muster_binding muster_certs muster_courier muster_cuda_loading muster_link muster_plan

@@ -80,6 +80,22 @@ def test_the_real_gloo_is_never_used_unawares(cluster, tmp_path, lack):
     assert start(*cluster.flags("node"), "--job", "job", "--keep-gloo") == ("ran\n", False)
 
 
+def test_a_shell_script_cannot_use_the_real_gloo_unawares(cluster, torch_python):
+    text = program("dist.init_process_group('gloo'); print(where())")
+
+    def start(variable, *flags, status=0):
+        command = "sh", "-c", f'{variable} "$@"', "sh", *torch_python, *text
+        flags = *cluster.flags("node"), "--job", "job", *flags
+        return run(MUSTER, "run", "-n", 1, *flags, "--", *command, status=status)
+
+    unloaded = "TORCH_DEVICE_BACKEND_AUTOLOAD=0"
+    refusal = start(unloaded, status=1).stderr
+    assert "RuntimeError" in refusal
+    assert refusal.count("unsupported gloo device") == 2
+    assert start(unloaded, "--keep-gloo").stdout == "1 ProcessGroupGloo\n"
+    assert start("MUSTER_KEEP_GLOO=1").stdout == "1 ProcessGroupGloo\n"
+
+
 @slow
 def test_rpc_works_and_is_said_to_be_unencrypted(torch_python):
     text = program("""

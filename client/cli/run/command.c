@@ -13,8 +13,8 @@
 
 #include "client/cli/private_run.h"
 #include "client/cli/run/children.h"
+#include "client/cli/run/gloo_guard.h"
 #include "client/cli/run/launch.h"
-#include "client/cli/run/python_check.h"
 #include "client/cli/run/python_command.h"
 #include "client/cli/run/terminal.h"
 #include "client/cli/run/torchrun.h"
@@ -283,21 +283,6 @@ struct run_flags {
     struct torchrun torchrun;
 };
 
-/* A private run goes on with the real Gloo, since its traffic stays on this host. */
-static bool accepts_python(const struct launch *launch)
-{
-    const char *interpreter = launch->command[0];
-    if (launch->keeps_gloo || !python_check_is_interpreter(interpreter) ||
-        !python_check_would_use_real_gloo(interpreter, &launch->original_mask))
-        return true;
-    fprintf(stderr,
-            "muster run: the PyTorch of %s does not load Muster, so Gloo's traffic would be "
-            "unencrypted. Install the package muster-runtime there, and leave "
-            "TORCH_DEVICE_BACKEND_AUTOLOAD on; or give --keep-gloo.\n",
-            interpreter);
-    return launch->is_private;
-}
-
 static int plan_and_run(struct launch *launch, struct run_flags *given,
                         const struct command_line *line, char **argv, const sigset_t *signals)
 {
@@ -333,7 +318,7 @@ static int plan_and_run(struct launch *launch, struct run_flags *given,
         return EXIT_FAILURE;
     }
     unsetenv(PACKAGE_PYTHON_VARIABLE);
-    const int status = accepts_python(launch) ? run_front(launch, signals) : EXIT_FAILURE;
+    const int status = gloo_guard_set_up(launch) ? run_front(launch, signals) : EXIT_FAILURE;
     if (uses_python)
         free(launch->command);
     return status;

@@ -162,10 +162,46 @@ static bool has_one_succeeded(const struct ranks *ranks)
     return false;
 }
 
+/* Under `abort`, some ranks doom the job without exiting in failure. */
+static void find_trouble(const struct review *review, char *trouble, size_t capacity)
+{
+    const struct job_news *news = review->news;
+    for (int local = 0; trouble[0] == '\0' && local < review->ranks->count; local++) {
+        const bool is_running = review->ranks->items[local].pid != 0;
+        if (is_running && news->nodes[local].is_silent && news->first_cause[0] != '\0')
+            text_append(trouble, capacity, "the job failed: %s", news->first_cause);
+        else if (!is_running && news->nodes[local].is_awaited)
+            text_append(trouble, capacity,
+                        "local rank %d (node %s-%d) exited without joining, so the job cannot form",
+                        local, review->launch->id, local);
+    }
+}
+
+/* Even under `abort`, a rank that was scaled away can fail nobody. */
+static bool has_failed_rank(struct ranks *ranks, const struct job_news *news)
+{
+    bool has_one = false;
+    for (int local = 0; local < ranks->count; local++) {
+        struct rank *rank = &ranks->items[local];
+        const enum standing standing = news->nodes[local].standing;
+        if ((standing == STANDING_REMOVED || standing == STANDING_EVICTED) &&
+            news->first_cause[0] == '\0')
+            rank->failure_order = 0;
+        has_one |= rank->failure_order > 0 && news->asked_ns >= rank->ended_ns;
+    }
+    return has_one;
+}
+
 enum outlook recovery_review(struct ranks *ranks, const struct launch *launch, struct relay *relay,
                              const struct job_news *news, char *trouble, size_t capacity)
 {
     const struct review review = {ranks, launch, relay, news};
+    if (!job_news_outlives_losses(news)) {
+        find_trouble(&review, trouble, capacity);
+        return has_failed_rank(ranks, news) || trouble[0] != '\0' || ranks->running == 0
+                   ? OUTLOOK_STOP
+                   : OUTLOOK_GO_ON;
+    }
     if (news->is_ours && news->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED) {
         text_append(trouble, capacity, "the job failed: %s", news->first_cause);
         return OUTLOOK_STOP;

@@ -1,4 +1,4 @@
-/* What the launcher does about its ranks under the policies that outlive a loss. */
+/* What the launcher does about ranks that end or fall silent, under each failure policy. */
 #pragma once
 
 #include "client/cli/run/ranks.h"

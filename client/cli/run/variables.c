@@ -72,8 +72,6 @@ bool variables_export_shared(const struct launch *launch)
     bool uses_tls = true;
     settings_choose_tls(settings, &uses_tls, NULL);
     is_set &= unsetenv(setting_rows[uses_tls ? SETTING_INSECURE : SETTING_TLS_DIR].variable) == 0;
-    if (launch->keeps_gloo)
-        is_set &= setenv("MUSTER_KEEP_GLOO", "1", 1) == 0;
     is_set &= export_torchrun_shared(launch);
     /* Python holds back what it writes to a pipe, which would hide progress. */
     return is_set && setenv("PYTHONUNBUFFERED", "1", 0) == 0 &&

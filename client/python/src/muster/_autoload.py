@@ -11,6 +11,9 @@ def on_torch_import() -> None:
 
     if not dist.is_available():
         return
+    # `muster run` sets this so that Gloo cannot start in a PyTorch that has not loaded us.
+    if os.environ.get("GLOO_DEVICE_TRANSPORT") == "needs-muster-package":
+        del os.environ["GLOO_DEVICE_TRANSPORT"]
     is_in_job = bool(os.environ.get("MUSTER_SCHEDULER", "").strip())
     if is_in_job and torch_release() >= OLDEST_RELEASE:
         importlib.import_module("muster.torch")

@@ -1,0 +1,53 @@
+/* The supervisor's event loop. Signals, exits of ranks and news from the scheduler move a launch
+ * through its phases, and the loop ends when no rank runs or will run again. */
+#pragma once
+
+#include "client/cli/run/launch_stream.h"
+#include "client/cli/run/reporter.h"
+#include "client/cli/run/verdict.h"
+
+enum phase {
+    PHASE_WAITING, /* For the scheduler to give the ranks. No process has started. */
+    PHASE_RUNNING,
+    PHASE_NOTICING,  /* A rank has failed. */
+    PHASE_ASKING,    /* The scheduler, for the first cause, before we add causes of our own. */
+    PHASE_STOPPING,  /* We sent SIGTERM. */
+    PHASE_SIGNALLED, /* We passed on the user's signal to stop. */
+    PHASE_BARRIER,   /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
+};
+
+struct supervisor {
+    struct launch *launch;
+    struct event_base *loop;
+    struct event *from_front;
+    struct event *from_children;
+    struct event *timer;
+    int64_t timer_due_ms; /* 0 while the timer is not set. */
+    struct event *tick;
+    struct relay *relay;
+    struct job_watch *watch;
+    struct launch_stream *stream; /* NULL for `muster doctor`. */
+    struct reporter *reporter;
+    struct ranks ranks;
+    pid_t scheduler;
+    int scheduler_restarts;
+    enum phase phase;
+    int stop_signal;
+    bool has_front_died;
+    bool is_placed;
+    bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
+    bool has_attempt_failed; /* The scheduler has said so. */
+    int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
+    struct verdict refusal;  /* Why the ranks could not be started, if its status is not 0. */
+    char trouble[768];       /* Why we stopped the ranks, if none had failed. */
+};
+
+/* Prepares the loop, given a supervisor with only `launch` set. Returns 0 if the loop should run,
+ * or else the status to exit with. */
+int phases_start(struct supervisor *supervisor, int front, muster_error *error);
+
+/* Runs the loop again after the ranks here have succeeded, until the attempt has an outcome. */
+void phases_await_other_hosts(struct supervisor *supervisor);
+
+/* Frees all but the relay. */
+void phases_fini(struct supervisor *supervisor);
