@@ -53,6 +53,12 @@ if(MUSTER_SANITIZE)
   target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)
 endif()
 
+# It is preloaded ahead of a sanitizer's runtime, so it must not need one.
+add_library(disk_faults MODULE support/disk_faults.c)
+target_compile_options(disk_faults PRIVATE -fno-sanitize=all)
+target_link_options(disk_faults PRIVATE -fno-sanitize=all)
+target_link_libraries(disk_faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
 add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
