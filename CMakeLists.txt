@@ -31,6 +31,9 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 add_compile_definitions(_GNU_SOURCE MUSTER_VERSION_TEXT="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-missing-field-initializers -fstack-protector-strong -UNDEBUG)
+# Ranks and servers must compute the same bytes on every processor, so the compiler may neither
+# fuse a multiplication with an addition, as it would on arm64, nor reorder sums.
+add_compile_options(-fno-fast-math -ffp-contract=off)
 add_link_options(LINKER:-z,relro,-z,now LINKER:--as-needed)
 if(MUSTER_WERROR)
   add_compile_options(-Werror)

@@ -1,5 +1,6 @@
 #include "certs/authority.h"
 
+#include <errno.h>
 #include <openssl/pem.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -35,13 +36,22 @@ static int print_file(const struct bundle *bundle, size_t index, BIO *to)
     return certificate != NULL ? PEM_write_bio_X509(to, certificate) : -1;
 }
 
+static muster_status make_directory(const char *path, bool is_temporary, muster_error *error)
+{
+    if (!is_temporary)
+        return file_make_directories(path, 0777, error);
+    return mkdir(path, 0700) == 0
+               ? MUSTER_OK
+               : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "create %s", path);
+}
+
 /* All of the files, or none. */
 static muster_status write_bundle(const char *parent, const char *name, const struct bundle *bundle,
-                                  muster_error *error)
+                                  bool is_temporary, muster_error *error)
 {
     const struct path directory = path_join(parent, name);
     bool is_written[COUNT_OF(bundle_files)] = {false};
-    muster_status status = file_make_directories(directory.text, 0777, error);
+    muster_status status = make_directory(directory.text, is_temporary, error);
     for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(bundle_files); i++) {
         BIO *pem = BIO_new(BIO_s_secmem());
         const int printed = pem != NULL ? print_file(bundle, i, pem) : 0;
@@ -50,8 +60,9 @@ static muster_status write_bundle(const char *parent, const char *name, const st
         if (printed > 0) {
             char *text;
             const size_t size = (size_t)BIO_get_mem_data(pem, &text);
-            status = file_create(path_join(directory.text, bundle_files[i]).text,
-                                 i == 0 ? 0600 : 0644, text, size, error);
+            status = (is_temporary ? file_create_temporary
+                                   : file_create)(path_join(directory.text, bundle_files[i]).text,
+                                                  i == 0 ? 0600 : 0644, text, size, error);
             is_written[i] = status == MUSTER_OK;
         }
         BIO_free(pem);
@@ -115,10 +126,11 @@ static muster_status issue(const struct signer *signer, const struct issuance *i
         status = tls_library_error(error, "make the certificate");
     if (status == MUSTER_OK)
         status = check_free(signer->directory, issuance->name, &bundle, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK && !signer->is_temporary)
         status = signer_record(signer, issuance->name, bundle.certificate, error);
     if (status == MUSTER_OK)
-        status = write_bundle(signer->directory, issuance->name, &bundle, error);
+        status =
+            write_bundle(signer->directory, issuance->name, &bundle, signer->is_temporary, error);
     X509_free(bundle.certificate);
     EVP_PKEY_free(key);
     return status;
@@ -138,8 +150,8 @@ static muster_status check_unused(const char *directory, const char *name, muste
     return MUSTER_OK;
 }
 
-muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
-                             int days, muster_error *error)
+static muster_status create(const char *directory, const char *const *hosts, size_t host_count,
+                            int days, bool is_temporary, muster_error *error)
 {
     muster_status status = check_hosts(hosts, host_count, error);
     if (status == MUSTER_OK)
@@ -149,13 +161,14 @@ muster_status authority_init(const char *directory, const char *const *hosts, si
     if (status != MUSTER_OK)
         return status;
 
-    struct signer signer = {directory, .key = certificate_key_new()};
+    struct signer signer = {directory, .key = certificate_key_new(), .is_temporary = is_temporary};
     signer.certificate = signer.key != NULL ? profile_authority(signer.key) : NULL;
-    status = signer.certificate != NULL
-                 ? write_bundle(
-                       directory, "ca",
-                       &(struct bundle){signer.key, signer.certificate, signer.certificate}, error)
-                 : tls_library_error(error, "make the authority");
+    status =
+        signer.certificate != NULL
+            ? write_bundle(directory, "ca",
+                           &(struct bundle){signer.key, signer.certificate, signer.certificate},
+                           is_temporary, error)
+            : tls_library_error(error, "make the authority");
     for (enum identity_kind kind = 0; status == MUSTER_OK && kind <= IDENTITY_NODE; kind++) {
         const struct issuance issuance = {
             .name = identity_kind_names[kind],
@@ -168,6 +181,18 @@ muster_status authority_init(const char *directory, const char *const *hosts, si
     }
     signer_fini(&signer);
     return status;
+}
+
+muster_status authority_create(const char *directory, const char *const *hosts, size_t host_count,
+                               int days, muster_error *error)
+{
+    return create(directory, hosts, host_count, days, false, error);
+}
+
+muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
+                             int days, muster_error *error)
+{
+    return create(directory, hosts, host_count, days, true, error);
 }
 
 muster_status authority_issue(const char *directory, const struct issuance *issuance,
@@ -199,7 +224,7 @@ muster_status authority_request(const char *directory, const char *name, muster_
     status = bundle.request != NULL ? check_free(directory, name, &bundle, error)
                                     : tls_library_error(error, "make the request");
     if (status == MUSTER_OK)
-        status = write_bundle(directory, name, &bundle, error);
+        status = write_bundle(directory, name, &bundle, false, error);
     X509_REQ_free(bundle.request);
     EVP_PKEY_free(bundle.key);
     return status;

@@ -23,6 +23,11 @@ struct issuance {
 
 /* The authority, and one identity each named scheduler, server, admin and node. The first two are
  * valid for `hosts`, and like every daemon's certificate for localhost too. */
+muster_status authority_create(const char *directory, const char *const *hosts, size_t host_count,
+                               int days, muster_error *error);
+
+/* The same for a private run, in a directory that exists. Unlike all else here, it does not wait
+ * for the disk, and it keeps no record from which to revoke. */
 muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
                              int days, muster_error *error);
 

@@ -12,6 +12,16 @@ enum {
     DAY_S = 24 * 3600
 };
 
+/* A key that we cannot read, such as an encrypted one, may well be right. */
+static bool is_key_of(const char *path, X509 *certificate)
+{
+    EVP_PKEY *key = NULL;
+    const bool matches = pem_read_key(path, &key, NULL) != MUSTER_OK ||
+                         EVP_PKEY_eq(X509_get0_pubkey(certificate), key) == 1;
+    EVP_PKEY_free(key);
+    return matches;
+}
+
 static muster_status choose_key(const struct renewal *renewal, const char *key_path, X509 *current,
                                 EVP_PKEY **out, muster_error *error)
 {
@@ -25,6 +35,11 @@ static muster_status choose_key(const struct renewal *renewal, const char *key_p
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "there is no %s, so its owner keeps the key; ask for a request, and use "
                          "--csr",
+                         key_path);
+    if (!renewal->makes_key && holds_key && !is_key_of(key_path, current))
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "%s is not the key of its certificate, as after a renewal that was cut "
+                         "short; use --new-key",
                          key_path);
     *out = renewal->makes_key ? certificate_key_new() : X509_get_pubkey(current);
     return *out != NULL ? MUSTER_OK : tls_library_error(error, "make the key");

@@ -10,7 +10,8 @@ struct signer {
     const char *directory;
     X509 *certificate;
     EVP_PKEY *key;
-    FILE *lock; /* Two commands that ran together could each lose the other's revocation. */
+    bool is_temporary; /* Nothing is recorded, and nothing waits for the disk. */
+    FILE *lock;        /* Two commands that ran together could each lose the other's revocation. */
 };
 
 /* Call signer_fini even if this fails. */

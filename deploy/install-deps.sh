@@ -13,7 +13,7 @@ for set in "$@"; do
     packages) packages+=(dpkg-dev file) ;;
     tests) packages+=(dataset-fashion-mnist curl jq openssl procps iproute2 nftables g++ systemd
         protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}
-        python3-{dev,numpy,venv,pytest-xdist} git) ;;
+        python3-{dev,numpy,venv,pytest-xdist} git strace) ;;
     roots) packages+=(debootstrap buildah) ;;
     fuzz) packages+=(clang libclang-rt-dev) ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv libc6-dev-{arm64,amd64}-cross) ;;

@@ -72,7 +72,7 @@ static int run_init(int argc, char **argv)
     int days;
     muster_status status = read_days(days_text, &days, &error);
     if (status == MUSTER_OK)
-        status = authority_init(line.operands[0], hosts, host_count, days, &error);
+        status = authority_create(line.operands[0], hosts, host_count, days, &error);
     return conclude(&line, status, &error, "{ca,scheduler,server,admin,node}");
 }
 

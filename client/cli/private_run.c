@@ -101,8 +101,8 @@ muster_status private_run_create(const struct path *directory, muster_error *err
 muster_status private_run_publish(const struct path *directory, const char *address,
                                   muster_error *error)
 {
-    return file_create(path_join(directory->text, address_file).text, 0600, address,
-                       strlen(address), error);
+    return file_create_temporary(path_join(directory->text, address_file).text, 0600, address,
+                                 strlen(address), error);
 }
 
 struct visitor {

@@ -8,6 +8,8 @@ if(SKBUILD)
     set(runtime ${CMAKE_CURRENT_SOURCE_DIR}/../..)
   endif()
   add_subdirectory(${runtime} runtime EXCLUDE_FROM_ALL)
+  get_directory_property(runtime_options DIRECTORY ${runtime} COMPILE_OPTIONS)
+  add_compile_options(${runtime_options})
   # A wheel has no symbolic links, so the file itself has the name that programs ask for.
   set_target_properties(muster PROPERTIES VERSION 1)
 endif()

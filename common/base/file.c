@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/random.h"
 #include "common/base/text.h"
 
 static muster_status fail(muster_error *error, int failure, const char *verb, const char *path)
@@ -87,14 +88,51 @@ int file_write_all(int fd, const void *bytes, size_t size)
     return 0;
 }
 
-static muster_status create(const char *path, mode_t mode, const void *bytes, size_t size,
-                            bool is_durable, muster_error *error)
+static struct path parent_of(const char *path)
 {
-    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd < 0)
-        return fail(error, errno, "create", path);
+    struct path copy;
+    struct path parent;
+    TEXT_COPY(copy.text, path);
+    TEXT_COPY(parent.text, dirname(copy.text));
+    return parent;
+}
 
-    int failure = file_write_all(fd, bytes, size);
+/* A directory that we may not read cannot be synced, and some file systems sync none. */
+muster_status file_sync_name(const char *path, muster_error *error)
+{
+    const int directory = open(parent_of(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return errno == EACCES ? MUSTER_OK : fail(error, errno, "open the directory of", path);
+    const int failure = fsync(directory) == 0 || errno == EINVAL || errno == EROFS ? 0 : errno;
+    close(directory);
+    return failure == 0 ? MUSTER_OK : fail(error, failure, "write", path);
+}
+
+/* The contents are on the disk already. */
+static muster_status rename_durably(const char *from, const char *to, muster_error *error)
+{
+    return rename(from, to) == 0 ? file_sync_name(to, error) : fail(error, errno, "write", to);
+}
+
+muster_status file_commit(int fd, const char *from, const char *to, muster_error *error)
+{
+    return fsync(fd) == 0 ? rename_durably(from, to, error) : fail(error, errno, "write", to);
+}
+
+/* Writes `file` at `path`, which is new. The caller removes it if a later step fails. */
+static muster_status create(const char *path, const struct replacement *file, bool is_durable,
+                            muster_error *error)
+{
+    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file->mode);
+    if (fd < 0)
+        return fail(error, errno, "create", file->path.text);
+
+    struct stat old;
+    int failure = file_write_all(fd, file->bytes, file->size);
+    /* Only root may give a file away, so a refusal is no failure. */
+    if (failure == 0 && stat(file->path.text, &old) == 0 &&
+        fchown(fd, old.st_uid, old.st_gid) != 0 && errno == EIO)
+        failure = errno;
     if (failure == 0 && is_durable && fsync(fd) != 0)
         failure = errno;
     if (close(fd) != 0 && failure == 0)
@@ -102,51 +140,107 @@ static muster_status create(const char *path, mode_t mode, const void *bytes, si
     if (failure == 0)
         return MUSTER_OK;
     unlink(path);
-    return fail(error, failure, "write", path);
+    return fail(error, failure, "write", file->path.text);
+}
+
+muster_status file_create_temporary(const char *path, mode_t mode, const void *bytes, size_t size,
+                                    muster_error *error)
+{
+    struct replacement file = {.mode = mode, .bytes = bytes, .size = size};
+    TEXT_COPY(file.path.text, path);
+    return create(path, &file, false, error);
+}
+
+/* A draft is hidden, and its name is random: one that a crash left behind is in nobody's way. */
+struct draft_tag {
+    char text[17];
+};
+
+static muster_status choose_tag(struct draft_tag *out, muster_error *error)
+{
+    return random_hex(out->text, sizeof out->text - 1)
+               ? MUSTER_OK
+               : error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
+}
+
+static struct path draft_of(const char *path, const struct draft_tag *tag, size_t index)
+{
+    char name[64] = "";
+    text_append(name, sizeof name, ".%s.%zu.new", tag->text, index);
+    return path_join(parent_of(path).text, name);
+}
+
+/* Where a rename cannot refuse to replace, as on NFS, an empty file claims the name first. */
+static muster_status rename_to_new(const char *from, const char *to, muster_error *error)
+{
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) != 0) {
+        if (errno != EINVAL && errno != ENOSYS)
+            return fail(error, errno, "create", to);
+        const muster_status claimed = file_create_temporary(to, 0600, "", 0, error);
+        if (claimed != MUSTER_OK)
+            return claimed;
+        if (rename(from, to) != 0) {
+            const int failure = errno;
+            unlink(to);
+            return fail(error, failure, "create", to);
+        }
+    }
+    const muster_status status = file_sync_name(to, error);
+    if (status != MUSTER_OK)
+        unlink(to);
+    return status;
 }
 
 muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
                           muster_error *error)
 {
-    return create(path, mode, bytes, size, false, error);
-}
-
-static struct path draft_of(const struct path *path)
-{
-    struct path draft = *path;
-    text_append(draft.text, sizeof draft.text, ".%d.new", getpid());
-    return draft;
+    struct replacement file = {.mode = mode, .bytes = bytes, .size = size};
+    TEXT_COPY(file.path.text, path);
+    struct draft_tag tag;
+    muster_status status = choose_tag(&tag, error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct path draft = draft_of(path, &tag, 0);
+    status = create(draft.text, &file, true, error);
+    if (status == MUSTER_OK && (status = rename_to_new(draft.text, path, error)) != MUSTER_OK)
+        unlink(draft.text);
+    return status;
 }
 
 muster_status file_replace(const struct replacement *files, size_t count, muster_error *error)
 {
-    muster_status status = MUSTER_OK;
+    struct draft_tag tag;
+    muster_status status = choose_tag(&tag, error);
     size_t drafted = 0;
-    for (; status == MUSTER_OK && drafted < count; drafted += status == MUSTER_OK) {
-        const struct replacement *file = &files[drafted];
-        const struct path draft = draft_of(&file->path);
-        struct stat old;
-        status = create(draft.text, file->mode, file->bytes, file->size, true, error);
-        if (status == MUSTER_OK && stat(file->path.text, &old) == 0 &&
-            lchown(draft.text, old.st_uid, old.st_gid) != 0)
-            continue; /* Only root may give a file away. */
-    }
+    for (; status == MUSTER_OK && drafted < count; drafted += status == MUSTER_OK)
+        status = create(draft_of(files[drafted].path.text, &tag, drafted).text, &files[drafted],
+                        true, error);
     for (size_t i = 0; i < drafted; i++) {
-        const struct path draft = draft_of(&files[i].path);
-        if (status == MUSTER_OK && rename(draft.text, files[i].path.text) != 0)
-            status = fail(error, errno, "replace", files[i].path.text);
-        unlink(draft.text);
+        const struct path draft = draft_of(files[i].path.text, &tag, i);
+        if (status == MUSTER_OK)
+            status = rename_durably(draft.text, files[i].path.text, error);
+        if (status != MUSTER_OK)
+            unlink(draft.text);
     }
     return status;
 }
 
+/* The last directory is synced even if it exists, since whoever made it may have died first. */
 muster_status file_make_directories(const char *path, mode_t mode, muster_error *error)
 {
     struct path whole = path_join(path, "");
     for (char *slash = strchr(whole.text + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+        const bool is_last = slash[strspn(slash, "/")] == '\0';
         *slash = '\0';
-        if (mkdir(whole.text, slash[1] == '\0' ? mode : 0777) != 0 && errno != EEXIST)
+        const bool is_made = mkdir(whole.text, is_last ? mode : 0777) == 0;
+        if (!is_made && errno != EEXIST)
             return fail(error, errno, "create the directory", whole.text);
+        const muster_status status =
+            is_made || is_last ? file_sync_name(whole.text, error) : MUSTER_OK;
+        if (status != MUSTER_OK && is_made)
+            rmdir(whole.text);
+        if (status != MUSTER_OK || is_last)
+            return status;
         *slash = '/';
     }
     return MUSTER_OK;
@@ -188,18 +282,4 @@ muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t off
         done += (size_t)MAX(wrote, 0);
     }
     return MUSTER_OK;
-}
-
-muster_status file_commit(int fd, const char *from, const char *to, muster_error *error)
-{
-    if (fsync(fd) != 0 || rename(from, to) != 0)
-        return fail(error, errno, "write", to);
-    struct path parent = {""};
-    TEXT_COPY(parent.text, to);
-    const int directory = open(dirname(parent.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory < 0)
-        return fail(error, errno, "open the directory of", to);
-    const int failure = fsync(directory) == 0 || errno == EINVAL ? 0 : errno;
-    close(directory);
-    return failure == 0 ? MUSTER_OK : fail(error, failure, "write", to);
 }

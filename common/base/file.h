@@ -1,5 +1,6 @@
 /* Small files, read and written whole, and pieces of large ones. Errors name the path, if there is
- * one. */
+ * one. Whatever makes or replaces a name here has it on the disk when it returns, unless it says
+ * otherwise. */
 #pragma once
 
 #include <limits.h>
@@ -19,9 +20,14 @@ struct path path_join(const char *directory, const char *name);
 muster_status file_read(const char *path, size_t limit_bytes, struct buffer *contents,
                         muster_error *error);
 
-/* Never replaces a file, and leaves none if it fails. */
+/* Never replaces a file, and leaves none if it fails. A crash may leave a draft, whose name starts
+ * with a dot. */
 muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
                           muster_error *error);
+
+/* The same without waiting for the disk, for a file that is of no use after a power cut. */
+muster_status file_create_temporary(const char *path, mode_t mode, const void *bytes, size_t size,
+                                    muster_error *error);
 
 struct replacement {
     struct path path;
@@ -47,6 +53,10 @@ muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t off
 
 /* Gives an open file, which is at `from`, its name: on the disk, and after its contents. */
 muster_status file_commit(int fd, const char *from, const char *to, muster_error *error);
+
+/* Syncs the directory that holds `path`, so that a power cut cannot undo its creation or removal.
+ */
+muster_status file_sync_name(const char *path, muster_error *error);
 
 /* Returns 0, or errno. Waits for room even if the descriptor is non-blocking. */
 int file_write_all(int fd, const void *bytes, size_t size);

@@ -2,9 +2,9 @@ muster_part(parameters
   SOURCES attendant.c budget.c checkpoints.c declarations.c door.c keeper.c moves.c optimizer.c packing.c
           parameter_server.c push.c requests.c roster.c shard.c slice.c steps.c
   USES muster muster_parameter_proto muster_standard)
-# For the vectoriser; and so that every processor rounds alike.
+# For the vectoriser.
 set_source_files_properties(optimizer.c PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 
 if(BUILD_TESTING)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/parameters tests)

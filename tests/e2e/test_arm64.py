@@ -1,6 +1,7 @@
 """An arm64 build under qemu-user, alone and in one job with native ranks."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,13 @@ def test_collectives_are_exact_in_shared_memory(cluster, emulated):
     ranks = [cluster.node(*emulated, workers=3) for _ in range(3)]
     succeed(ranks, "join", "form", "sweep most=70001")
     assert all(map(shares_memory, ranks))
+
+
+@pytest.mark.parametrize("program", ["bin/musterd", "lib/libmuster.so"])
+def test_no_multiplication_is_fused_with_an_addition(emulated, program):
+    code = run("aarch64-linux-gnu-objdump", "-d", ROOT / "build/arm64" / program).stdout
+    assert "\tfmul\t" in code
+    assert not re.findall(r"\t(?:fn?m(?:add|sub)|fml[as])\t.*", code)
 
 
 def test_two_processors_get_the_same_bits(cluster, emulated):

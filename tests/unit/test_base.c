@@ -207,7 +207,28 @@ static void an_arena_stops_at_its_budget(void)
     CHECK(arena_allocate(&arena, SIZE_MAX / 2, 4) == NULL);
 }
 
-UNIT_MAIN(CASE(escaping_keeps_text_and_defuses_controls),
+#if defined(__x86_64__)
+#define MAY_FUSE __attribute__((target("fma"), noinline))
+#define CAN_FUSE __builtin_cpu_supports("fma")
+#else
+#define MAY_FUSE __attribute__((noinline))
+#define CAN_FUSE true
+#endif
+
+MAY_FUSE static double multiply_and_add(double a, double b, double c)
+{
+    return a * b + c;
+}
+
+/* This file has the flags that all others have. The product is 1 - 2^-60, which rounds to 1. */
+static void a_product_is_rounded_before_it_is_added(void)
+{
+    const volatile double small = 0x1p-30;
+    CHECK(!CAN_FUSE || multiply_and_add(1 + small, 1 - small, -1) == 0);
+}
+
+UNIT_MAIN(CASE(a_product_is_rounded_before_it_is_added),
+          CASE(escaping_keeps_text_and_defuses_controls),
           CASE(a_long_message_is_cut_between_characters), CASE(digits_sort_as_numbers),
           CASE(bad_percent_escapes_stay), CASE(durations_are_whole_or_refused),
           CASE(integers_are_never_narrowed), CASE(addresses_round_trip_or_are_refused),
