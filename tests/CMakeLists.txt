@@ -8,8 +8,8 @@ muster_part(testing
   SOURCES support/caller.c support/test_link.c
   USES muster_checking muster_comm muster_service muster_testing_messages)
 
-foreach(name base binding elements executor handshake kernels links member_list messages plan rpc
-             safetensors scheduler_limits secrecy service settings store)
+foreach(name base binding elements executor float_mode handshake kernels links member_list messages
+             plan rpc safetensors scheduler_limits secrecy service settings store)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_binding muster_plan muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})

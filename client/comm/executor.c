@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/base/limits.h"
+#include "common/tensor/float_mode.h"
 
 enum {
     COPY_CHUNK_BYTES = 64 * KIB,
@@ -213,11 +214,13 @@ static void reduce(const struct collective *call, struct transfer *transfer, con
     const uint8_t *ours = transfer->source + transfer->done;
     const uint8_t *left = transfer->is_peer_first ? theirs : ours;
     const uint8_t *right = transfer->is_peer_first ? ours : theirs;
+    const struct float_mode callers = float_mode_set_default();
     if (call->own != NULL)
         transfer->is_spoilt = transfer->is_spoilt ||
                               !combine(call, transfer->target + transfer->done, left, right, count);
     else
         call->reduce(transfer->target + transfer->done, left, right, count);
+    float_mode_restore(&callers);
     transfer->done += count * call->element_bytes;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/limits.h"
+#include "common/tensor/float_mode.h"
 
 enum {
     WIDE_COUNT = 256 * KIB,
@@ -50,6 +51,7 @@ static void start_piece(struct runner *runner)
         MIN(MAX(WIDE_COUNT / blocks_of(call), 1), whole.stride - whole.skipped);
 
     starts[0] = 0;
+    const struct float_mode callers = float_mode_set_default();
     for (uint32_t block = 0; block < blocks_of(call); block++) {
         const struct span share = block_of(&whole, whole.input_starts, block);
         if (share.count > 0)
@@ -58,6 +60,7 @@ static void start_piece(struct runner *runner)
                         share.count);
         starts[block + 1] = starts[block] + share.count;
     }
+    float_mode_restore(&callers);
     piece->shape.count = piece->shape.stride = whole.count;
     piece->shape.input_starts = starts;
     piece->input = (uint8_t *)values;
@@ -72,9 +75,18 @@ static void end_piece(const struct runner *runner)
     if (call->output_count <= runner->piece_start)
         return;
     const size_t count = MIN(runner->piece_count, call->output_count - runner->piece_start);
+    const struct float_mode callers = float_mode_set_default();
     if (call->divide != NULL)
         call->divide(result, count, call->collective.shape.size);
     call->narrow(call->collective.output + runner->piece_start * HALF_BYTES, result, count);
+    float_mode_restore(&callers);
+}
+
+static void divide_output(const struct call *call)
+{
+    const struct float_mode callers = float_mode_set_default();
+    call->divide(call->collective.output, call->output_count, call->collective.shape.size);
+    float_mode_restore(&callers);
 }
 
 static bool provide_memory(struct runner *runner, struct collective *collective)
@@ -125,7 +137,7 @@ enum step runner_step(struct runner *runner)
         return step;
     if (call->widen == NULL) {
         if (call->divide != NULL)
-            call->divide(call->collective.output, call->output_count, call->collective.shape.size);
+            divide_output(call);
         return STEP_DONE;
     }
     end_piece(runner);

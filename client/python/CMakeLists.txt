@@ -21,6 +21,7 @@ Python_add_library(muster_python MODULE WITH_SOABI
   native/models.c native/module.c native/node.c native/parameters.c native/reduction.c
   native/request.c native/services.c)
 target_link_libraries(muster_python PRIVATE muster::muster)
+target_include_directories(muster_python PRIVATE $<TARGET_PROPERTY:muster_tensor,SOURCE_DIR>/..)
 add_dependencies(muster_python muster_cli musterd)
 set_target_properties(muster_python PROPERTIES
   OUTPUT_NAME _native C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")

@@ -1,5 +1,6 @@
 /* Element-wise reductions. Every set of kernels gives the same bits, so ranks on different
- * processors agree; to that end a NaN result is always the same NaN. */
+ * processors agree; to that end a NaN result is always the same NaN. They assume the default
+ * floating-point mode, which float_mode.h sets. */
 #pragma once
 
 #include "common/tensor/dtype.h"

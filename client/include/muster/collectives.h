@@ -107,8 +107,8 @@ typedef struct muster_reduction {
     size_t element_bytes; /* 1 byte to 64 MiB. */
     /* Sets left[i] to left[i] combined with right[i]. It must be associative and commutative, and
      * must not call the library. Both arrays are aligned for any standard type. For a request, it
-     * runs on the library's thread. It returns 0; anything else fails the communicator on every
-     * member, and none gets what it wrote. */
+     * runs on the library's thread. It always runs in the default floating-point mode. It returns
+     * 0; anything else fails the communicator on every member, and none gets what it wrote. */
     int (*combine)(void *left, const void *right, size_t count, void *context);
     void *context;
 } muster_reduction;

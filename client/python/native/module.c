@@ -3,6 +3,8 @@
 
 #include <stdarg.h>
 
+#include "common/tensor/float_mode.h"
+
 PyObject *raise_error(const muster_error *error)
 {
     PyObject *errors = PyImport_ImportModule("muster.errors");
@@ -46,16 +48,28 @@ PyObject *none_if(bool has_worked)
     return has_worked ? Py_NewRef(Py_None) : NULL;
 }
 
+/* For the arithmetic that the package does around a reduction, such as scaling its input. */
+static PyObject *in_default_float_mode(PyObject *module, PyObject *function)
+{
+    (void)module;
+    const struct float_mode callers = float_mode_set_default();
+    PyObject *result = PyObject_CallNoArgs(function);
+    float_mode_restore(&callers);
+    return result;
+}
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"join", METHOD(node_join), METH_VARARGS | METH_KEYWORDS},
-                                      {"client", METHOD(client_new), METH_VARARGS | METH_KEYWORDS},
-                                      {"read_model", METHOD(model_read), METH_VARARGS},
-                                      {"write_model", METHOD(model_write), METH_VARARGS},
-                                      {"borrow", METHOD(borrow), METH_FASTCALL},
-                                      {NULL}};
+    static PyMethodDef functions[] = {
+        {"join", METHOD(node_join), METH_VARARGS | METH_KEYWORDS},
+        {"client", METHOD(client_new), METH_VARARGS | METH_KEYWORDS},
+        {"read_model", METHOD(model_read), METH_VARARGS},
+        {"write_model", METHOD(model_write), METH_VARARGS},
+        {"borrow", METHOD(borrow), METH_FASTCALL},
+        {"in_default_float_mode", METHOD(in_default_float_mode), METH_O},
+        {NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1, functions};
     PyTypeObject *const types[] = {&node_type,     &comm_type,   &request_type,   &reduction_type,
                                    &borrowed_type, &client_type, &parameters_type};

@@ -40,6 +40,26 @@ def case_nothing_listens_but_the_peer_port():
     assert (os.environ["RANK"], os.environ["WORLD_SIZE"]) == (str(RANK), "3")
 
 
+def case_sums_ignore_a_rank_that_flushes_subnormal_numbers():
+    def sums():
+        tiny = torch.tensor([3, 5], dtype=torch.int32).view(torch.float32)
+        dense, started, scaled, sparse = (tiny.clone() for _ in range(4))
+        sparse = torch.sparse_coo_tensor([[0, 1]], sparse, (2,), check_invariants=True)
+        dist.all_reduce(dense)
+        dist.all_reduce(started, Op.AVG, async_op=True).wait()
+        dist.all_reduce(scaled, dist._make_nccl_premul_sum(2.0))
+        dist.all_reduce(sparse)
+        results = dense, started, scaled, sparse._values()
+        return [result.view(torch.int32).tolist() for result in results]
+
+    assert torch.set_flush_denormal(RANK == 1)
+    found = sums()
+    is_still_flushing = (torch.tensor(1e-30) * 1e-10).view(torch.int32).item() == 0
+    torch.set_flush_denormal(False)
+    assert found == [[9, 15], [3, 5], [18, 30], [9, 15]]
+    assert is_still_flushing == (RANK == 1)
+
+
 def real_gloo():
     group = dist.new_group(backend="gloo")
     assert isinstance(group._get_backend(torch.device("cpu")), dist.ProcessGroupGloo)

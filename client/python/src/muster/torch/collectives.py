@@ -11,6 +11,7 @@ from torch import Tensor
 
 import muster
 from muster import calls
+from muster._native import in_default_float_mode
 from muster.torch.groups import Group
 from muster.torch.runner import Runner
 from muster.torch.tensors import COMPLEX_DTYPES, DTYPES, overwrite, parts_of
@@ -55,7 +56,8 @@ class Collectives:
             factor = opts.reduceOp.__getstate__()[1]
             if isinstance(factor, Tensor):
                 factor = factor.detach().reshape(()).to(inputs[0].device)
-            op, inputs = "sum", [tensor.detach() * factor for tensor in inputs]
+            op, unscaled = "sum", inputs
+            inputs = in_default_float_mode(lambda: [one.detach() * factor for one in unscaled])
         if dtype == torch.bool and op == "sum":
             return "or", inputs
         if op in (None, "premul") or (dtype == torch.bool and op == "avg"):
@@ -108,7 +110,8 @@ class Collectives:
         if len(tensors) == 1:
             return self._runner.run(calls.ALLREDUCE, inputs, tensors, opts, op)
         self._check_alike(tensors)
-        own = [functools.reduce(_FOLDS[op], (one.detach().to(inputs[0].device) for one in inputs))]
+        parts = (one.detach().to(inputs[0].device) for one in inputs)
+        own = [in_default_float_mode(lambda: functools.reduce(_FOLDS[op], parts))]
         work = self._runner.run(calls.ALLREDUCE, own, own, opts, op)
         return self._copy_to_all(work, own[0], tensors)
 
@@ -116,7 +119,7 @@ class Collectives:
         self._check_alike(tensors)
         if opts is not None and opts.reduceOp.op != dist.ReduceOp.SUM:
             self._runner.refuse("sparse tensors can only be summed")
-        own = functools.reduce(torch.add, tensors)
+        own = in_default_float_mode(lambda: functools.reduce(torch.add, tensors))
         self._runner.sum_sparse(own, opts)
         return self._copy_to_all(Work(self.communicator, None, []), own, tensors)
 

@@ -5,6 +5,7 @@ import json
 import torch
 
 import muster
+from muster._native import in_default_float_mode
 from muster.torch.tensors import flatten, lend, overwrite
 
 
@@ -14,7 +15,7 @@ def _read(raw: bytes, dtype: torch.dtype) -> torch.Tensor:
 
 def allreduce(comm: muster.Communicator, tensor: torch.Tensor) -> None:
     """Every rank gets all ranks' entries, and adds them up in the same order."""
-    own = tensor.detach().cpu().coalesce()
+    own = in_default_float_mode(tensor.detach().cpu().coalesce)
     form = json.dumps([str(own.dtype), list(own.shape), own.sparse_dim()]).encode()
     forms = comm.allgather_bytes(form)
     if other := next((rank for rank in range(comm.size) if forms[rank] != forms[0]), None):
@@ -29,4 +30,4 @@ def allreduce(comm: muster.Communicator, tensor: torch.Tensor) -> None:
     indices = indices.view(-1, own.sparse_dim()).t()
     values = values.view(indices.shape[1], *own.shape[own.sparse_dim() :])
     total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
-    overwrite(tensor, total.coalesce().to(tensor.device))
+    overwrite(tensor, in_default_float_mode(total.coalesce).to(tensor.device))

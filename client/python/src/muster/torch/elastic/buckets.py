@@ -164,7 +164,7 @@ class Bucket:
             data, out = _native.borrow(source, address, source.nbytes), data
         else:
             try:
-                self._pack(gradients, factor)
+                _native.in_default_float_mode(lambda: self._pack(gradients, factor))
             except RuntimeError:
                 if not is_early:
                     raise

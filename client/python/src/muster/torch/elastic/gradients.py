@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 import muster
+from muster._native import in_default_float_mode
 from muster.torch import sparse
 from muster.torch.elastic import comparison
 from muster.torch.elastic.buckets import Bucket, dense_strides, gradient_dtype
@@ -282,7 +283,8 @@ class Averager:
     def _average_sparse(self, comm: muster.Communicator, index: int, weight: float) -> Tensor:
         parameter = self._parameters[index]
         if self._own_kinds[index]:
-            own = parameter.grad.cpu().coalesce() * (weight / comm.size)
+            gradient = parameter.grad.cpu()
+            own = in_default_float_mode(lambda: gradient.coalesce() * (weight / comm.size))
         else:
             dimensions = self._kinds[index] - 1
             own = torch.sparse_coo_tensor(
