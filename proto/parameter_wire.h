@@ -9,9 +9,8 @@
 #include <muster/comm.h>
 
 #include "common/rpc/message.h"
+#include "proto/parameter_prefix.h"
 #include "proto/parameter_rules.h"
-
-#define PARAMETER_PREFIX "muster/parameters/"
 
 /* Before a node's id: it has freed its handle, so a server that starts should not expect it. */
 #define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"

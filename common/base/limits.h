@@ -105,6 +105,7 @@ enum {
     LIMIT_ENDED_KEPT_BYTES = 256 * MIB, /* and over all ended ones. */
     LIMIT_RECEIPTS = 256,               /* Requests of one caller that are known when retried. */
     LIMIT_DISK_RESERVE_BYTES = 16 * MIB,
+    LIMIT_RECOVERY_VALUE_BYTES = 128, /* A parameter server's value that may use that reserve. */
 
     /* A node. */
     LIMIT_UNREAD_EVENTS = 1024,
@@ -163,6 +164,7 @@ enum {
 
     /* The parameter server. */
     LIMIT_PARAMETER_WORKERS = 512,
+    LIMIT_SHARD_REVISIONS = 64, /* Restarts and changes of size that a shard remembers. */
     LIMIT_RECEIPTS_OF_SHARD = 2 * LIMIT_PARAMETER_WORKERS,
     LIMIT_ROW_WIDTH = 65536,
     LIMIT_ROW_BYTES = 1024 * MIB,            /* Ids and values, in one call. */

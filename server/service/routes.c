@@ -2,6 +2,9 @@
 #include "server/service/service_parts.h"
 
 #include <assert.h>
+#include <string.h>
+
+#include "proto/parameter_prefix.h"
 
 #define NODES (RPC_KIND(IDENTITY_NODE) | RPC_KIND(IDENTITY_SERVER))
 #define ADMINS RPC_KIND(IDENTITY_ADMIN)
@@ -29,11 +32,40 @@ static bool has_room(struct service *service, struct rpc_call *call)
 
 WITH_ROOM(send_event)
 WITH_ROOM(log)
-WITH_ROOM(register_route)
-WITH_ROOM(set_value)
 WITH_ROOM(add_value)
 WITH_ROOM(append_value)
-WITH_ROOM(compare_and_set)
+
+/* Workers and parameter servers find each other through a few short routes and values. Without
+ * them, a running job could not get over a restart. */
+static bool is_for_recovery(const char *key, size_t value_bytes)
+{
+    return strncmp(key, PARAMETER_PREFIX, strlen(PARAMETER_PREFIX)) == 0 &&
+           value_bytes <= LIMIT_RECOVERY_VALUE_BYTES;
+}
+
+static void register_route_with_room(void *service, struct rpc_call *call,
+                                     const ProtobufCMessage *message)
+{
+    const Muster__V1__RegisterRouteRequest *request = (const void *)message;
+    if (is_for_recovery(request->name, strlen(request->address)) || has_room(service, call))
+        handle_register_route(service, call, message);
+}
+
+static void set_value_with_room(void *service, struct rpc_call *call,
+                                const ProtobufCMessage *message)
+{
+    const Muster__V1__SetValueRequest *request = (const void *)message;
+    if (is_for_recovery(request->key, request->value.len) || has_room(service, call))
+        handle_set_value(service, call, message);
+}
+
+static void compare_and_set_with_room(void *service, struct rpc_call *call,
+                                      const ProtobufCMessage *message)
+{
+    const Muster__V1__CompareAndSetRequest *request = (const void *)message;
+    if (is_for_recovery(request->key, request->value.len) || has_room(service, call))
+        handle_compare_and_set(service, call, message);
+}
 
 /* A job that is running may still get its replacements. */
 static void register_with_room(void *service, struct rpc_call *call,

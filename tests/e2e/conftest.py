@@ -116,6 +116,17 @@ def protected(spawn, certs, tmp_path):
 
 
 @pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    command = ["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk]
+    if subprocess.run(command, capture_output=True, check=False).returncode != 0:
+        pytest.skip("mounting a small file system needs root")
+    yield disk
+    run("umount", "--lazy", disk)
+
+
+@pytest.fixture
 def durable(spawn, certs, tmp_path):
     """It has an address of its own, so that no connection takes its port while it is down."""
     return Cluster(spawn, certs, "127.0.0.3:0", state=tmp_path / "state.db")

@@ -1,6 +1,8 @@
 """The parameter server through losses, restarts and changes of size."""
 
+import base64
 import copy
+import shutil
 import signal
 import threading
 import time
@@ -8,7 +10,7 @@ import time
 import numpy as np
 import parameter_reference as reference
 import pytest
-from harness import MUSTER, PATIENCE, PEER_LOST, REMOVED, run, until
+from harness import MUSTER, PATIENCE, PEER_LOST, REMOVED, Cluster, run, until
 from parameter_rig import ASYNCHRONOUS, Job
 
 
@@ -101,6 +103,31 @@ def test_steps_go_on_without_workers_that_are_lost_or_done(cluster, tmp_path):
     answer = job.train(1)[0]
     assert (answer["step"], answer["contributors"]) == (5, 3)
     job.check(steady)
+
+
+def test_a_job_recovers_while_the_schedulers_disk_is_low(spawn, certs, small_disk, tmp_path):
+    cluster = Cluster(spawn, certs, state=small_disk / "state.db")
+    job = Job(cluster, tmp_path, 2, 1).open(timeout_ms=20000).small_model()
+    (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - 400000))
+    for key, size, is_taken in (
+        ("mine", 1, False),
+        ("muster/parameters/x", 128, True),
+        ("muster/parameters/x", 129, False),
+    ):
+        request = {"job": "job", "key": key, "value": base64.b64encode(bytes(size)).decode()}
+        reply = cluster.call("KeyValue/SetValue", request, "admin", None)
+        assert ("disk is full" in str(reply)) != is_taken
+
+    job.train(1)
+    job.servers[1].stop(signal.SIGTERM)
+    job.servers[1].start()
+    job.train(1)
+    job.workers[0].process.kill()
+    job.workers[0] = job.start_worker("w0")
+    job.workers[0].succeed()
+    job.introduce(job.workers[0])
+    job.train(1)
+    job.check()
 
 
 def test_shards_move_when_servers_scale_out_and_in(cluster, tmp_path):

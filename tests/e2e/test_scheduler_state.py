@@ -7,7 +7,6 @@ import resource
 import signal
 import sqlite3
 import stat
-import subprocess
 
 import pytest
 from harness import (
@@ -213,17 +212,6 @@ def test_a_write_that_fails_is_not_acknowledged(durable):
     assert f"write to state {durable.state}" in durable.process.logged()
     durable.start()
     assert len(durable.call("KeyValue/ListKeys", {"job": "job"}, "admin")["keys"]) == count > 0
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    command = ["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk]
-    if subprocess.run(command, capture_output=True, check=False).returncode != 0:
-        pytest.skip("mounting a small file system needs root")
-    yield disk
-    run("umount", "--lazy", disk)
 
 
 @pytest.mark.lengthy

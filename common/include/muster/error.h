@@ -45,6 +45,7 @@ enum {
     MUSTER_REASON_LATE = 14,          /* The federated iteration went on without this update. */
     MUSTER_REASON_FINISHED = 15,      /* The federated instance has run out, or spent its budget. */
     MUSTER_REASON_UNTRUSTED = 16,     /* Going on might show the server this client's update. */
+    MUSTER_REASON_STEPS_LOST = 17,    /* A parameter server's weights went back. */
 };
 
 /* The caller owns this and may pass NULL instead. It is written only when a call fails. */

@@ -28,6 +28,7 @@ from muster.errors import (
     RolledBackError,
     SchedulerLostError,
     Status,
+    StepsLostError,
     UntrustedError,
 )
 from muster.events import Event, Events, EventType
@@ -74,6 +75,7 @@ __all__ = [
     "Routes",
     "SchedulerLostError",
     "Status",
+    "StepsLostError",
     "UntrustedError",
     "join",
     "wait_all",

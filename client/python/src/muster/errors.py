@@ -44,6 +44,7 @@ class Reason(enum.IntEnum):
     LATE = 14
     FINISHED = 15
     UNTRUSTED = 16
+    STEPS_LOST = 17
 
 
 class MusterError(RuntimeError):
@@ -102,6 +103,12 @@ class FinishedError(MusterError):
     status = Status.FAILED_PRECONDITION
 
 
+class StepsLostError(MusterError):
+    """A parameter server's weights went back. To go on from them, make the call again."""
+
+    status = Status.DATA_LOSS
+
+
 class RemovedError(MusterError):
     """The job no longer needs this node. That is no failure: finish, and exit with success."""
 
@@ -145,6 +152,7 @@ _BY_REASON: dict[int, type[MusterError]] = {
     Reason.LATE: LateError,
     Reason.FINISHED: FinishedError,
     Reason.UNTRUSTED: UntrustedError,
+    Reason.STEPS_LOST: StepsLostError,
 }
 _BY_STATUS: dict[int, type[MusterError]] = {
     Status.INVALID_ARGUMENT: InvalidArgumentError,
