@@ -29,12 +29,12 @@ muster_part(node
           node/inbox.c node/join.c node/mesh.c node/mesh_failure.c node/mesh_leave.c
           node/mesh_links.c node/mesh_members.c node/node.c node/options.c node/outbox.c
           node/path_memory.c node/port.c node/probe.c node/service_call.c node/session.c
-          node/clock.c node/watch.c
+          node/change_window.c node/clock.c node/watch.c
   USES muster_api muster_link muster_process muster_target muster_tensor)
 
 muster_part(comm
-  SOURCES comm/call.c comm/comm.c comm/drive.c comm/executor.c comm/header.c comm/hosts.c
-          comm/post.c comm/postbox.c comm/queue.c comm/request.c comm/runner.c
+  SOURCES comm/call.c comm/comm.c comm/drive.c comm/early_messages.c comm/executor.c comm/header.c
+          comm/hosts.c comm/post.c comm/postbox.c comm/queue.c comm/request.c comm/runner.c
   USES muster_algorithms muster_node)
 
 muster_part(courier

@@ -34,7 +34,8 @@ if(HAVE_NGHTTP2_RESET_RATE_LIMIT)
 endif()
 
 muster_part(tensor
-  SOURCES tensor/arguments.c tensor/dtype.c tensor/kernel.c tensor/kernels_portable.c
+  SOURCES tensor/arguments.c tensor/dtype.c tensor/integer_average.c tensor/kernel.c
+          tensor/kernels_portable.c
   USES muster_base)
 # The loops need the vectoriser in every kind of build. No kernel reads the exception flags.
 target_compile_options(muster_tensor PRIVATE -O3 -fno-trapping-math)

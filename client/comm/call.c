@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/comm/comm.h"
+#include "common/tensor/integer_average.h"
 
 /* What a buffer holds. */
 enum holding {
@@ -69,11 +70,21 @@ static muster_status read_reduction(const muster_comm *comm, const muster_collec
     if (call->collective.reduce == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is for integers, not %s",
                          reduction_name(stated->op), dtype_name(stated->dtype));
+    if (stated->op == MUSTER_AVG && stated->dtype <= MUSTER_U64) {
+        const struct integer_average average = integer_average_of(kernels, stated->dtype);
+        call->header.element_bytes = call->wide_bytes = average.wide_bytes;
+        call->widen = average.widen;
+        call->collective.reduce = average.add;
+        call->divide = average.divide;
+        call->narrow = average.narrow;
+        return MUSTER_OK;
+    }
     /* A sum of 16-bit floats may overflow where their average would not. */
     if (kernels->wideners[stated->dtype] != NULL &&
         (comm->topology.is_reproducible || stated->op == MUSTER_AVG)) {
         call->widen = kernels->wideners[stated->dtype];
         call->narrow = kernels->narrowers[stated->dtype];
+        call->wide_bytes = sizeof(float);
         call->collective.reduce = kernels->table[MUSTER_F32][stated->op];
     }
     if (stated->op == MUSTER_AVG)

@@ -10,8 +10,9 @@ struct call {
     struct header header; /* Not yet numbered. */
     struct collective collective;
     divider *divide;  /* For an average. */
-    converter *widen; /* Both are set if 16-bit floats are to be reduced as f32. */
+    converter *widen; /* These three are set if the elements are reduced in a wider type. */
     converter *narrow;
+    size_t wide_bytes;
     bool has_blocks; /* The input has one for each rank. */
     size_t output_count;
     int64_t timeout_ms;

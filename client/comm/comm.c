@@ -123,6 +123,7 @@ void muster_comm_free(muster_comm *comm)
     }
     runner_fini(&comm->runner);
     free(comm->layout.starts);
+    free(comm->members_per_task);
     mesh_free(comm->mesh);
     free(comm);
 }

@@ -15,6 +15,7 @@ struct muster_comm {
     muster_node *node;
     struct topology topology;
     struct hosts hosts;
+    int32_t *members_per_task;
     struct requests *requests;
     int64_t spin_ns;          /* How long a wait polls before it gives way to other threads, */
     _Atomic int64_t yield_ns; /* and before it sleeps. Messages may be under way when it is set. */

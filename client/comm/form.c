@@ -115,8 +115,11 @@ static void choose_waiting(muster_comm *comm)
 static bool set_up(muster_comm *comm)
 {
     struct mesh *mesh = comm->mesh;
-    if (!hosts_init(&comm->hosts, mesh))
+    comm->members_per_task = calloc((size_t)mesh->size, sizeof *comm->members_per_task);
+    if (comm->members_per_task == NULL || !hosts_init(&comm->hosts, mesh))
         return false;
+    for (int32_t rank = 0; rank < mesh->size; rank++)
+        comm->members_per_task[mesh->peers[rank].task]++;
     comm->step = mesh->standing.step;
     comm->topology.size = (uint32_t)mesh->size;
     comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO

@@ -19,7 +19,7 @@ struct header {
     uint8_t dtype;
     uint8_t reduction;
     uint8_t method;
-    uint64_t element_bytes; /* For a caller's own reduction; otherwise 0. */
+    uint64_t element_bytes; /* For a caller's own reduction or an average of integers; else 0. */
     uint64_t length;        /* Of the bytes that follow. */
 };
 

@@ -40,12 +40,11 @@ muster_status muster_comm_member(const muster_comm *comm, int32_t rank, muster_m
                             peer->locality,
                             peer->device,
                             peer->task,
+                            .task_members = comm->members_per_task[peer->task],
                             .is_local = peer->task == mesh->peers[mesh->rank].task,
                             peer->step,
                             peer->address,
                             peer->inbound == MUSTER__V1__INBOUND__INBOUND_NONE};
-    for (int32_t other = 0; other < mesh->size; other++)
-        member.task_members += mesh->peers[other].task == peer->task;
     result_give(out, &member, sizeof member);
     return MUSTER_OK;
 }

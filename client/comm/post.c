@@ -9,6 +9,11 @@
 #include "common/base/text.h"
 #include "common/base/thread.h"
 
+enum {
+    CHECK_NS = 1000000,
+    REPORT_NS = INTERRUPT_POLL_MS * 1000000
+};
+
 struct post {
     muster_comm *comm;
     pthread_t thread;
@@ -19,33 +24,36 @@ struct post {
     /* The thread's own. */
     struct postbox *boxes; /* By rank. */
     struct list active;
-    struct list open_receives; /* From any rank. */
-    uint64_t turns;
-    size_t early_bytes;
+    struct postbox_shared shared;
     size_t awaited_count;
     struct awaited *awaited; /* Room for two lanes to each rank. */
     struct pollfd *polled;
     bool may_hear_more; /* From another rank, for a receive from any. */
     struct waiting_call call;
     int64_t progress_ns;
+    int64_t checked_ns; /* For timeouts. */
     int64_t reported_ns;
 };
 
 static bool is_idle(const struct post *post)
 {
-    return post->active.count == 0 && post->open_receives.count == 0;
+    return post->active.count == 0 && post->shared.open_receives.count == 0;
+}
+
+static bool is_waiting(const struct post *post)
+{
+    return post->awaited_count > 0 || post->shared.open_receives.count > 0;
 }
 
 static enum step add(struct post *post, muster_request *request, muster_error *error)
 {
     const int32_t tag = request->message.header.root;
-    request->message.turn = ++post->turns;
     if (request->message.source == NULL) {
         struct postbox *box = &post->boxes[request->message.peer];
         list_append(&post->active, &box->in_post, box);
         return postbox_add(box, request, error);
     }
-    list_append(&post->open_receives, &request->in_runner, request);
+    list_append(&post->shared.open_receives, &request->in_runner, request);
     enum step step = STEP_PROGRESS;
     for (int32_t rank = 0; rank < post->comm->mesh->size && step == STEP_PROGRESS; rank++)
         step = postbox_match(&post->boxes[rank], tag, error);
@@ -157,7 +165,7 @@ static bool listen_to_all(struct post *post)
     bool has_moved = false;
     post->may_hear_more = false;
     for (int32_t rank = 0;
-         rank < mesh->size && post->open_receives.count > 0 && !mesh->has_complaint; rank++)
+         rank < mesh->size && post->shared.open_receives.count > 0 && !mesh->has_complaint; rank++)
         has_moved |= listen_to(post, &post->boxes[rank]);
     post->call.needs_only_one = needed == 0;
     if (needed > 0)
@@ -199,27 +207,48 @@ static void complain_of_timeout(const struct post *post, const struct message *m
     mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
-/* A receive may be started long before its message is due, so only a wait can time out. Copies the
- * message whose wait has, if there is one. */
-static bool find_overdue(const struct post *post, int64_t now_ns, struct message *out)
+/* Reads how long a wait has lasted without progress. Progress is any movement of a message that was
+ * started before the wait, or a new high in the bytes that are set aside on the way to it. Both
+ * must come to an end, so other threads' traffic cannot keep the wait from its timeout. */
+static int64_t read_wait_ns(const struct post *post, struct message *message, int64_t now_ns)
+{
+    const struct postbox_shared *shared = &post->shared;
+    const size_t early_bytes = shared->early_bytes - shared->missing_bytes;
+    if (shared->oldest_moved_turn <= message->last_prior_turn ||
+        early_bytes > message->most_early_bytes)
+        message->waited = stopwatch_start(now_ns);
+    message->most_early_bytes = MAX(message->most_early_bytes, early_bytes);
+    return stopwatch_read_ns(&message->waited, now_ns, post->comm->node->is_job_suspended);
+}
+
+/* A receive may be started long before its message is due, so only a wait can time out. The
+ * scheduler is told of a long wait, since it may know that the peer has gone. */
+static void check_waits(struct post *post, int64_t now_ns)
 {
     struct requests *requests = post->comm->requests;
-    bool is_found = false;
+    int64_t longest_ns = now_ns - post->progress_ns;
+    struct message overdue;
+    bool is_overdue = false;
     pthread_mutex_lock(&requests->mutex);
     LIST_EACH (muster_request, request, &requests->awaited_messages, in_awaited) {
-        struct message *message = &request->message;
-        if (message->progress_ns != post->progress_ns)
-            message->waited = stopwatch_start(now_ns);
-        message->progress_ns = post->progress_ns;
         const int64_t waited_ns =
-            stopwatch_read_ns(&message->waited, now_ns, post->comm->node->is_job_suspended);
-        if (!request->has_ended && waited_ns / 1000000 >= message->timeout_ms) {
-            *out = *message;
-            is_found = true;
+            request->has_ended ? 0 : read_wait_ns(post, &request->message, now_ns);
+        longest_ns = MAX(longest_ns, waited_ns);
+        if (waited_ns / 1000000 >= request->message.timeout_ms) {
+            overdue = request->message;
+            is_overdue = true;
         }
     }
     pthread_mutex_unlock(&requests->mutex);
-    return is_found;
+    post->shared.oldest_moved_turn = UINT64_MAX;
+    post->checked_ns = now_ns;
+
+    if (is_overdue) {
+        complain_of_timeout(post, &overdue);
+    } else if (is_waiting(post) && MIN(longest_ns, now_ns - post->reported_ns) >= REPORT_NS) {
+        mesh_report_call(post->comm->mesh, TRAFFIC_MESSAGES, &post->call, false);
+        post->reported_ns = now_ns;
+    }
 }
 
 static void complain_of_solitude(struct mesh *mesh)
@@ -231,28 +260,16 @@ static void complain_of_solitude(struct mesh *mesh)
     mesh_complain(mesh, COMPLAINT_FOUND, NULL, &error);
 }
 
-static void rest(struct post *post)
+static void rest(struct post *post, int64_t now_ns)
 {
     const muster_comm *comm = post->comm;
-    const int64_t now_ns = clock_now_ns();
-    const int64_t blocked_ns = now_ns - post->progress_ns;
-    const bool is_waiting = post->awaited_count > 0 || post->open_receives.count > 0;
-    struct message overdue;
-    if (is_waiting && find_overdue(post, now_ns, &overdue)) {
-        complain_of_timeout(post, &overdue);
-    } else if (!post->may_hear_more && holds_up_the_program(post, &post->open_receives)) {
+    if (!post->may_hear_more && holds_up_the_program(post, &post->shared.open_receives))
         complain_of_solitude(comm->mesh);
-    } else if (blocked_ns < comm->yield_ns) {
+    else if (now_ns - post->progress_ns < comm->yield_ns)
         sched_yield();
-    } else {
-        if (is_waiting &&
-            now_ns - MAX(post->progress_ns, post->reported_ns) >= INTERRUPT_POLL_MS * 1000000L) {
-            mesh_report_call(comm->mesh, TRAFFIC_MESSAGES, &post->call, false);
-            post->reported_ns = now_ns;
-        }
+    else
         comm_sleep(comm->mesh->bells[TRAFFIC_MESSAGES], post->awaited, post->awaited_count,
-                   post->polled, is_waiting ? INTERRUPT_POLL_MS : INT32_MAX);
-    }
+                   post->polled, is_waiting(post) ? INTERRUPT_POLL_MS : INT32_MAX);
 }
 
 static void *carry(void *context)
@@ -265,16 +282,19 @@ static void *carry(void *context)
         struct postbox *box;
         while (mesh->has_failed && (box = list_pop(&post->active)) != NULL)
             postbox_clear(box, &mesh->failure);
-        while (mesh->has_failed && post->open_receives.count > 0)
-            request_end(list_pop(&post->open_receives), &mesh->failure);
+        while (mesh->has_failed && post->shared.open_receives.count > 0)
+            request_end(list_pop(&post->shared.open_receives), &mesh->failure);
 
         const bool has_moved = step_all(post);
+        const int64_t now_ns = clock_now_ns();
         if (has_moved)
-            post->progress_ns = clock_now_ns();
+            post->progress_ns = now_ns;
         if (is_idle(post))
             mesh_end_call(mesh, TRAFFIC_MESSAGES);
+        else if (!mesh->has_complaint && now_ns - post->checked_ns >= CHECK_NS)
+            check_waits(post, now_ns);
         if (!has_moved && !post->is_closing && (is_idle(post) || !mesh->has_complaint))
-            rest(post);
+            rest(post, now_ns);
     }
     return NULL;
 }
@@ -291,12 +311,12 @@ static muster_status post_new(muster_comm *comm, muster_error *error)
                                : error_no_memory(error);
     if (status == MUSTER_OK) {
         post->comm = comm;
+        post->shared.oldest_moved_turn = UINT64_MAX;
         post->boxes = boxes;
         post->awaited = awaited;
         post->polled = polled;
         for (int32_t rank = 0; rank < mesh->size; rank++)
-            boxes[rank] = (struct postbox){
-                .own_rank = mesh->rank, rank, &post->early_bytes, &post->open_receives};
+            boxes[rank] = (struct postbox){.own_rank = mesh->rank, rank, &post->shared};
         status = thread_start(&post->thread, "muster-messages", carry, post, error);
     }
     if (status == MUSTER_OK) {
@@ -330,6 +350,7 @@ muster_status post_start(muster_comm *comm, const struct message *message, muste
         status = post_new(comm, error);
     struct post *post = comm->post;
     if (post != NULL) {
+        request->message.turn = ++comm->requests->message_count;
         list_append(&post->submitted, &request->in_runner, request);
         post->has_submitted = true;
     }

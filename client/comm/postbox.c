@@ -8,13 +8,6 @@ enum {
     HEADER_BYTES = sizeof(struct header)
 };
 
-/* A message that came before its receive. */
-struct early {
-    struct list_entry entry;
-    struct header header;
-    uint8_t data[];
-};
-
 /* On a match, it also tells a receive with room to spare how much is coming. */
 static enum step check_match(const struct postbox *box, const struct header *sent,
                              const muster_request *receive, muster_error *error)
@@ -53,27 +46,34 @@ static muster_request *find_in(const struct list *receives, int32_t tag)
 static muster_request *find_receive(const struct postbox *box, int32_t tag)
 {
     muster_request *own = find_in(&box->receives, tag);
-    muster_request *open = box->open_receives != NULL ? find_in(box->open_receives, tag) : NULL;
+    muster_request *open = find_in(&box->shared->open_receives, tag);
     return own == NULL || (open != NULL && open->message.turn < own->message.turn) ? open : own;
+}
+
+static enum step refuse_early(const struct postbox *box, const struct header *header,
+                              muster_error *error)
+{
+    error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, box->peer_rank,
+                "rank %d cannot set aside %" PRIu64
+                " bytes with tag %d from rank %d: the limit is %d in all; start that receive first",
+                box->own_rank, header->length, header->root, box->peer_rank, LIMIT_EARLY_BYTES);
+    return STEP_MISMATCH;
 }
 
 static struct early *early_new(struct postbox *box, const struct header *header,
                                muster_error *error)
 {
-    const size_t room = LIMIT_EARLY_BYTES - *box->early_bytes;
-    struct early *early = room >= sizeof *early && header->length <= room - sizeof *early
-                              ? malloc(sizeof *early + header->length)
-                              : NULL;
+    const size_t room = LIMIT_EARLY_BYTES - box->shared->early_bytes;
+    struct early *early =
+        room >= EARLY_OVERHEAD_BYTES && header->length <= room - EARLY_OVERHEAD_BYTES
+            ? malloc(sizeof *early + header->length)
+            : NULL;
     if (early == NULL) {
-        error_blame(
-            error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, box->peer_rank,
-            "rank %d cannot set aside %" PRIu64
-            " bytes with tag %d from rank %d: the limit is %d in all; start that receive first",
-            box->own_rank, header->length, header->root, box->peer_rank, LIMIT_EARLY_BYTES);
+        refuse_early(box, header, error);
         return NULL;
     }
     *early = (struct early){.header = *header};
-    *box->early_bytes += sizeof *early + header->length;
+    box->shared->early_bytes += EARLY_OVERHEAD_BYTES + header->length;
     return early;
 }
 
@@ -81,15 +81,30 @@ static void early_free(struct postbox *box, struct early *early)
 {
     if (early == NULL)
         return;
-    *box->early_bytes -= sizeof *early + early->header.length;
-    list_remove(&early->entry);
+    box->shared->early_bytes -= EARLY_OVERHEAD_BYTES + early->header.length;
     free(early);
+}
+
+/* Takes a whole message, even if it fails. */
+static enum step set_aside(struct postbox *box, struct early *early, muster_error *error)
+{
+    if (early_messages_add(&box->early, early))
+        return STEP_PROGRESS;
+    refuse_early(box, &early->header, error);
+    early_free(box, early);
+    return STEP_MISMATCH;
+}
+
+static void note_progress(const struct postbox *box, const muster_request *request)
+{
+    box->shared->oldest_moved_turn = MIN(box->shared->oldest_moved_turn, request->message.turn);
 }
 
 static void complete(const struct postbox *box, muster_request *request)
 {
     if (request->message.source != NULL)
         *request->message.source = box->peer_rank;
+    note_progress(box, request);
     list_remove(&request->in_runner);
     request_end(request, NULL);
 }
@@ -109,14 +124,12 @@ static enum step hand_over(const struct postbox *box, const struct header *heade
 enum step postbox_match(struct postbox *box, int32_t tag, muster_error *error)
 {
     muster_request *receive = find_receive(box, tag);
-    LIST_EACH (struct early, early, &box->early, entry) {
-        if (receive != NULL && early->header.root == tag) {
-            const enum step step = hand_over(box, &early->header, early->data, receive, error);
-            early_free(box, early);
-            return step;
-        }
-    }
-    return STEP_PROGRESS;
+    struct early *early = receive != NULL ? early_messages_take(&box->early, tag) : NULL;
+    if (early == NULL)
+        return STEP_PROGRESS;
+    const enum step step = hand_over(box, &early->header, early->data, receive, error);
+    early_free(box, early);
+    return step;
 }
 
 static enum step send_to_self(struct postbox *box, muster_request *send, muster_error *error)
@@ -130,8 +143,8 @@ static enum step send_to_self(struct postbox *box, muster_request *send, muster_
         return STEP_MISMATCH;
     if (early != NULL && message->header.length > 0)
         memcpy(early->data, message->data, message->header.length);
-    if (early != NULL)
-        list_append(&box->early, &early->entry, early);
+    if (early != NULL && set_aside(box, early, error) != STEP_PROGRESS)
+        return STEP_MISMATCH;
     complete(box, send);
     return STEP_PROGRESS;
 }
@@ -161,6 +174,8 @@ enum step postbox_send(struct postbox *box, struct link *link)
             link, (const uint8_t *)&message->header + of_header, HEADER_BYTES - of_header,
             left > 0 ? message->data + (box->sent - of_header) : NULL, left);
         box->sent += (size_t)MAX(taken, 0);
+        if (taken > 0)
+            note_progress(box, request);
         return step_of(taken);
     }
     const int flushed = link->ops->flush(link);
@@ -177,9 +192,11 @@ static enum step route(struct postbox *box, muster_error *error)
 {
     muster_request *receive = find_receive(box, box->header.root);
     box->received = 0;
-    if (receive == NULL)
-        return (box->arriving = early_new(box, &box->header, error)) != NULL ? STEP_PROGRESS
-                                                                             : STEP_BLOCKED;
+    if (receive == NULL) {
+        box->arriving = early_new(box, &box->header, error);
+        box->shared->missing_bytes += box->arriving != NULL ? box->header.length : 0;
+        return box->arriving != NULL ? STEP_PROGRESS : STEP_BLOCKED;
+    }
     list_remove(&receive->in_runner);
     box->taker = receive;
     return check_match(box, &box->header, receive, error);
@@ -196,8 +213,8 @@ static enum step conclude(struct postbox *box, muster_error *error)
         complete(box, taker);
         return STEP_PROGRESS;
     }
-    list_append(&box->early, &early->entry, early);
-    return postbox_match(box, box->header.root, error);
+    const enum step step = set_aside(box, early, error);
+    return step == STEP_PROGRESS ? postbox_match(box, box->header.root, error) : step;
 }
 
 enum step postbox_receive(struct postbox *box, struct link *link, muster_error *error)
@@ -216,6 +233,10 @@ enum step postbox_receive(struct postbox *box, struct link *link, muster_error *
     const ssize_t got =
         link->ops->receive(link, data + box->received, box->header.length - box->received);
     box->received += (size_t)MAX(got, 0);
+    if (got > 0 && box->taker != NULL)
+        note_progress(box, box->taker);
+    else if (got > 0)
+        box->shared->missing_bytes -= (size_t)got;
     return step_of(got);
 }
 
@@ -227,9 +248,11 @@ void postbox_clear(struct postbox *box, const muster_error *error)
         request_end(request, error);
     if (box->taker != NULL)
         request_end(box->taker, error);
+    if (box->arriving != NULL)
+        box->shared->missing_bytes -= box->header.length - box->received;
     early_free(box, box->arriving);
-    while (box->early.count > 0)
-        early_free(box, list_first(&box->early));
+    for (struct early *early; (early = early_messages_take_any(&box->early)) != NULL;)
+        early_free(box, early);
     box->taker = NULL;
     box->arriving = NULL;
 }

@@ -2,21 +2,30 @@
  * blocks, and only the post's thread calls it. */
 #pragma once
 
+#include "client/comm/early_messages.h"
 #include "client/comm/request.h"
+
+/* What the boxes of one communicator have in common. */
+struct postbox_shared {
+    struct list open_receives; /* From any rank. */
+    size_t early_bytes;        /* Taken by the messages that are set aside, */
+    size_t missing_bytes;      /* and how many of those have yet to arrive. */
+    /* The lowest turn among the messages that have moved since this was set to UINT64_MAX. */
+    uint64_t oldest_moved_turn;
+};
 
 struct postbox {
     struct list_entry in_post;
     int32_t own_rank;
     int32_t peer_rank;
-    size_t *early_bytes;        /* Set aside, over all of the communicator's boxes. */
-    struct list *open_receives; /* From any rank, which all boxes share; or NULL. */
-    bool has_ended;             /* Its link has, between two messages. */
+    struct postbox_shared *shared;
+    bool has_ended; /* Its link has, between two messages. */
 
     struct list sends;
     size_t sent; /* Of the first, with its header. */
 
     struct list receives;
-    struct list early;
+    struct early_messages early;
     struct header header; /* Of the message that is arriving. */
     size_t header_done;
     size_t received;

@@ -134,6 +134,8 @@ static muster_status await_message(muster_request *request, muster_error *error)
     pthread_mutex_lock(&requests->mutex);
     list_append(&requests->awaited_messages, &request->in_awaited, request);
     request->is_awaited = true;
+    request->message.waited = stopwatch_start(clock_now_ns());
+    request->message.last_prior_turn = requests->message_count;
     pthread_mutex_unlock(&requests->mutex);
     const muster_status status = requests_await(requests, &request->has_ended, error);
     pthread_mutex_lock(&requests->mutex);

@@ -17,9 +17,10 @@ struct message {
     size_t *count;   /* Set for a receive that takes a shorter message too, and gets its count. */
     uint64_t turn;   /* Rises with each that is started. */
     int64_t timeout_ms;
-    /* For the messages' thread: how long a wait for this has lasted since `progress_ns`. */
-    struct stopwatch waited;
-    int64_t progress_ns;
+    /* These describe a wait for it, under the requests' mutex. */
+    struct stopwatch waited;  /* Since the wait began, or last saw progress. */
+    uint64_t last_prior_turn; /* Of the last message that was started before the wait. */
+    size_t most_early_bytes;  /* That have been set aside during the wait. */
 };
 
 struct muster_request {
@@ -46,6 +47,7 @@ struct requests {
     struct list taken;
     struct list spare; /* Kept, so that the steady state allocates nothing. */
     atomic_int running;
+    uint64_t message_count;
     struct list awaited_messages; /* Those that threads of the program are blocked on. */
     atomic_int waiting_threads;   /* The program's, for any request. */
 };

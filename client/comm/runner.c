@@ -6,8 +6,7 @@
 #include "common/tensor/float_mode.h"
 
 enum {
-    WIDE_COUNT = 256 * KIB,
-    HALF_BYTES = 2,
+    WIDE_BYTES = 1 * MIB,
     OPERAND_BYTES = 8 * KIB,
     ALIGNMENT = 64
 };
@@ -45,26 +44,27 @@ static void start_piece(struct runner *runner)
     const struct call *call = runner->call;
     struct shape whole = call->collective.shape;
     size_t *starts = (size_t *)runner->wide.memory;
-    float *values = (float *)(runner->wide.memory + wide_starts_bytes(call));
+    uint8_t *values = runner->wide.memory + wide_starts_bytes(call);
+    const size_t narrow_bytes = call->collective.element_bytes;
     whole.skipped = runner->piece_start;
     whole.count = runner->piece_count =
-        MIN(MAX(WIDE_COUNT / blocks_of(call), 1), whole.stride - whole.skipped);
+        MIN(MAX(WIDE_BYTES / call->wide_bytes / blocks_of(call), 1), whole.stride - whole.skipped);
 
     starts[0] = 0;
     const struct float_mode callers = float_mode_set_default();
     for (uint32_t block = 0; block < blocks_of(call); block++) {
         const struct span share = block_of(&whole, whole.input_starts, block);
         if (share.count > 0)
-            call->widen(values + starts[block],
-                        call->collective.input + (share.start + whole.skipped) * HALF_BYTES,
+            call->widen(values + starts[block] * call->wide_bytes,
+                        call->collective.input + (share.start + whole.skipped) * narrow_bytes,
                         share.count);
         starts[block + 1] = starts[block] + share.count;
     }
     float_mode_restore(&callers);
     piece->shape.count = piece->shape.stride = whole.count;
     piece->shape.input_starts = starts;
-    piece->input = (uint8_t *)values;
-    piece->output = (uint8_t *)(values + starts[call->has_blocks ? whole.rank : 0]);
+    piece->input = values;
+    piece->output = values + starts[call->has_blocks ? whole.rank : 0] * call->wide_bytes;
     executor_start(&runner->executor);
 }
 
@@ -78,7 +78,8 @@ static void end_piece(const struct runner *runner)
     const struct float_mode callers = float_mode_set_default();
     if (call->divide != NULL)
         call->divide(result, count, call->collective.shape.size);
-    call->narrow(call->collective.output + runner->piece_start * HALF_BYTES, result, count);
+    call->narrow(call->collective.output + runner->piece_start * call->collective.element_bytes,
+                 result, count);
     float_mode_restore(&callers);
 }
 
@@ -115,14 +116,14 @@ bool runner_start(struct runner *runner, const struct call *call, const struct h
     runner->call = call;
     runner->piece_start = 0;
     if (call->widen != NULL)
-        collective->element_bytes = sizeof(float);
+        collective->element_bytes = call->wide_bytes;
     if (!provide_memory(runner, collective))
         return false;
 
     if (call->widen == NULL)
         executor_start(&runner->executor);
     else if (reserve(&runner->wide,
-                     wide_starts_bytes(call) + MAX(WIDE_COUNT, blocks_of(call)) * sizeof(float)))
+                     wide_starts_bytes(call) + MAX(WIDE_BYTES, blocks_of(call) * call->wide_bytes)))
         start_piece(runner);
     else
         return false;

@@ -1,5 +1,5 @@
 /* Runs one call on the executor, with the local work around it: memory to work in, the division of
- * an average, and reducing 16-bit floats as f32, a piece at a time. */
+ * an average, and reducing in a wider type, a piece at a time. */
 #pragma once
 
 #include "client/comm/call.h"

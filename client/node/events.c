@@ -86,6 +86,6 @@ muster_status muster_node_send_event(muster_node *node, int32_t code, const void
     if (call.status == MUSTER_OK && node->control == NULL)
         send_alone(node, code, request.data);
     else
-        service_call_make(&call, &method_send_event, &request.base, 0);
+        service_call_change(&call, &method_send_event, &request.base);
     return service_call_fini(&call, "send an event", NULL);
 }

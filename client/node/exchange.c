@@ -194,8 +194,8 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
             continue;
         if (status != MUSTER_UNAVAILABLE || latest.reason == MUSTER_REASON_SCHEDULER_LOST)
             break;
-        /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect,
-         * and a retry must not fall so far behind other threads' calls that its receipt is gone. */
+        /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect.
+         */
         status = pause_before_retry(
             &exchange, method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS,
             error);

@@ -45,7 +45,7 @@ muster_status muster_route_register(muster_node *node, const char *name, const c
     request.name = (char *)name;
     request.address = (char *)address;
     request.request_id = call.request_id;
-    service_call_make(&call, &method_register_route, &request.base, 0);
+    service_call_change(&call, &method_register_route, &request.base);
     return service_call_fini(&call, "register route", name);
 }
 
@@ -78,7 +78,7 @@ muster_status muster_route_delete(muster_node *node, const char *name, muster_er
     request.lease = service_call_lease(&call);
     request.name = (char *)name;
     request.request_id = call.request_id;
-    service_call_make(&call, &method_delete_route, &request.base, 0);
+    service_call_change(&call, &method_delete_route, &request.base);
     return service_call_fini(&call, "delete route", name);
 }
 
@@ -126,7 +126,7 @@ muster_status muster_node_log(muster_node *node, const char *line, muster_error 
         request.lease = node->lease;
         request.message = text_is_utf8((const uint8_t *)text, size) ? text : escaped;
         request.request_id = call.request_id;
-        service_call_make(&call, &method_log, &request.base, 0);
+        service_call_change(&call, &method_log, &request.base);
     }
     return service_call_fini(&call, "log a line", NULL);
 }

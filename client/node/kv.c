@@ -55,7 +55,7 @@ muster_status muster_kv_set(muster_node *node, const char *key, const void *valu
     ADDRESS(request, call, key);
     request.value = check_value(&call, value, bytes);
     request.request_id = call.request_id;
-    service_call_make(&call, &method_set_value, &request.base, 0);
+    service_call_change(&call, &method_set_value, &request.base);
     return service_call_fini(&call, "set key", key);
 }
 
@@ -110,7 +110,7 @@ muster_status muster_kv_add(muster_node *node, const char *key, int64_t amount, 
     request.amount = amount;
     request.request_id = call.request_id;
     const Muster__V1__AddValueResponse *response =
-        service_call_make(&call, &method_add_value, &request.base, 0);
+        service_call_change(&call, &method_add_value, &request.base);
     if (response != NULL && sum != NULL)
         *sum = response->sum;
     return service_call_fini(&call, "add to key", key);
@@ -124,7 +124,7 @@ muster_status muster_kv_append(muster_node *node, const char *key, const void *v
     ADDRESS(request, call, key);
     request.value = check_value(&call, value, bytes);
     request.request_id = call.request_id;
-    service_call_make(&call, &method_append_value, &request.base, 0);
+    service_call_change(&call, &method_append_value, &request.base);
     return service_call_fini(&call, "append to key", key);
 }
 
@@ -145,7 +145,7 @@ muster_status muster_kv_compare_and_set(muster_node *node, const char *key, cons
     request.value = check_value(&call, value, bytes);
     request.request_id = call.request_id;
     const Muster__V1__CompareAndSetResponse *response =
-        service_call_make(&call, &method_compare_and_set, &request.base, 0);
+        service_call_change(&call, &method_compare_and_set, &request.base);
     if (response != NULL && was_set != NULL)
         *was_set = response->was_set;
     if (response != NULL && response->is_present)
@@ -161,7 +161,7 @@ muster_status muster_kv_delete(muster_node *node, const char *key, int32_t *was_
     ADDRESS(request, call, key);
     request.request_id = call.request_id;
     const Muster__V1__DeleteValueResponse *response =
-        service_call_make(&call, &method_delete_value, &request.base, 0);
+        service_call_change(&call, &method_delete_value, &request.base);
     if (response != NULL && was_present != NULL)
         *was_present = response->was_present;
     return service_call_fini(&call, "delete key", key);

@@ -58,10 +58,17 @@ static void take_roll(void *context)
     port_review(mesh->node->port);
 }
 
+static bool fits(const struct mesh *mesh, const Muster__V1__Member *member)
+{
+    return member->rank >= 0 && member->rank < mesh->size && member->task >= 0 &&
+           member->task < mesh->size;
+}
+
 static bool is_in_order(const struct roll *roll)
 {
     size_t rank = 0;
-    while (rank < roll->count && roll->members[rank]->rank == (int32_t)rank)
+    while (rank < roll->count && roll->members[rank]->rank == (int32_t)rank &&
+           fits(roll->mesh, roll->members[rank]))
         rank++;
     return rank == roll->count && rank == (size_t)roll->mesh->size;
 }
@@ -121,7 +128,7 @@ muster_status mesh_read_members(struct mesh *mesh, const Muster__V1__CompleteGro
     }
     mesh->awaited_digest = group->members_digest;
     for (size_t i = 0; i < group->n_neighbours; i++) {
-        if (group->neighbours[i]->rank < 0 || group->neighbours[i]->rank >= mesh->size)
+        if (!fits(mesh, group->neighbours[i]))
             return malformed(error);
         introduce(mesh, group->neighbours[i]);
     }

@@ -81,6 +81,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
 
     node->holders = 1;
     node_clock_init(node);
+    pthread_mutex_init(&node->changes.mutex, NULL);
     node->is_drained = true;
     node->fork_count = descriptor_fork_count();
     node->kernels = kernels_best();
@@ -274,6 +275,7 @@ void node_release(muster_node *node)
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
     pthread_mutex_destroy(&node->clock_mutex);
+    pthread_mutex_destroy(&node->changes.mutex);
     free(node);
 }
 

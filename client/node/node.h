@@ -4,6 +4,7 @@
 #include <muster/node.h>
 #include <pthread.h>
 
+#include "client/node/change_window.h"
 #include "client/node/control.h"
 #include "client/node/cores.h"
 #include "client/node/inbox.h"
@@ -61,6 +62,8 @@ struct muster_node {
     int64_t clock_ms;
     int64_t clock_read_ms;
     int64_t clock_period_ms; /* How often the heartbeats read it; 0 before they begin. */
+
+    struct change_window changes;
 
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
     atomic_int holders; /* The owner, and each mesh. */

@@ -66,6 +66,18 @@ const void *service_call_make(struct service_call *call, const struct rpc_method
     return call->status == MUSTER_OK ? response : NULL;
 }
 
+const void *service_call_change(struct service_call *call, const struct rpc_method *method,
+                                const ProtobufCMessage *request)
+{
+    if (call->status != MUSTER_OK || call->node->control == NULL)
+        return service_call_make(call, method, request, 0);
+    struct change_ticket ticket;
+    call->status = change_window_enter(call->node, &ticket, call->error);
+    const void *response = service_call_make(call, method, request, 0);
+    change_window_leave(call->node, &ticket);
+    return response;
+}
+
 muster_status service_call_fini(struct service_call *call, const char *action, const char *name)
 {
     arena_fini(&call->arena);

@@ -26,5 +26,9 @@ char *service_call_lease(const struct service_call *call);
 const void *service_call_make(struct service_call *call, const struct rpc_method *method,
                               const ProtobufCMessage *request, int64_t wait_ms);
 
+/* The same for a request that has the call's request id, and does not wait. */
+const void *service_call_change(struct service_call *call, const struct rpc_method *method,
+                                const ProtobufCMessage *request);
+
 /* Frees the responses, and puts `action "name"` before an error. The name may be NULL. */
 muster_status service_call_fini(struct service_call *call, const char *action, const char *name);

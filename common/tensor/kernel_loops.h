@@ -116,19 +116,13 @@ static void divide_long_double(void *data, size_t count, uint32_t divisor)
     }
 }
 
-/* No processor divides integers in vectors. A real type with spare bits gives the same quotient
- * once it is truncated, since rounding cannot carry it to the next integer. */
-#define DEFINE_DIVIDER(name, type, wide)                                                           \
+#define DEFINE_DIVIDER(name, type)                                                                 \
     static void divide_##name(void *data, size_t count, uint32_t divisor)                          \
     {                                                                                              \
         typedef type __attribute__((aligned(1), may_alias)) element;                               \
         for (size_t i = 0; i < count; i++)                                                         \
-            ((element *)data)[i] = (type)((wide)((element *)data)[i] / (wide)divisor);             \
+            ((element *)data)[i] /= (type)divisor;                                                 \
     }
-
-#define DEFINE_INTEGER_DIVIDERS(bits, real)                                                        \
-    DEFINE_DIVIDER(i##bits, int##bits##_t, real)                                                   \
-    DEFINE_DIVIDER(u##bits, uint##bits##_t, real)
 
 #define DEFINE_CONVERTER(name, convert, to_type, from_type)                                        \
     static void name(void *to, const void *from, size_t count)                                     \
@@ -140,13 +134,8 @@ static void divide_long_double(void *data, size_t count, uint32_t divisor)
             ((result *)to)[i] = convert(((const element *)from)[i]);                               \
     }
 
-DEFINE_INTEGER_DIVIDERS(8, float)
-DEFINE_INTEGER_DIVIDERS(16, float)
-DEFINE_INTEGER_DIVIDERS(32, double)
-DEFINE_DIVIDER(i64, int64_t, int64_t)
-DEFINE_DIVIDER(u64, uint64_t, uint64_t)
-DEFINE_DIVIDER(f32, float, float)
-DEFINE_DIVIDER(f64, double, double)
+DEFINE_DIVIDER(f32, float)
+DEFINE_DIVIDER(f64, double)
 DEFINE_CONVERTER(widen_plain_f16, f16_widen, float, uint16_t)
 DEFINE_CONVERTER(narrow_plain_f16, f16_narrow, uint16_t, float)
 DEFINE_CONVERTER(widen_bf16, bf16_widen, float, uint16_t)
@@ -172,8 +161,7 @@ DEFINE_CONVERTER(narrow_bf16, bf16_narrow, uint16_t, float)
      [MUSTER_F16] = REAL_ROW(f16),      [MUSTER_BF16] = REAL_ROW(bf16),                            \
      [MUSTER_F32] = REAL_ROW(f32),      [MUSTER_F64] = REAL_ROW(f64),                              \
      [MUSTER_LONG_DOUBLE] = REAL_ROW(long_double)},                                                \
-    {NULL, divide_i8, divide_u8, divide_i16, divide_u16, divide_i32, divide_u32, divide_i64,       \
-     divide_u64, [MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                       \
+    {[MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                                   \
     {[MUSTER_F16] = widen_##f16, [MUSTER_BF16] = widen_bf16},                                      \
     {[MUSTER_F16] = narrow_##f16, [MUSTER_BF16] = narrow_bf16},                                    \
 }

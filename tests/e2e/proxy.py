@@ -17,6 +17,7 @@ class Proxy:
         self.target = target or f"127.0.0.2:{port}"
         self.streams = []
         self.sockets = []
+        self.drops_answers = False
         self.is_open = threading.Event()
         self.is_open.set()
         threading.Thread(target=self.accept, daemon=True).start()
@@ -34,15 +35,16 @@ class Proxy:
                 self.sockets += [near, far]
                 for pair in ((near, far), (far, near)):
                     self.streams.append(bytearray())
-                    arguments = (*pair, self.streams[-1])
+                    arguments = (*pair, self.streams[-1], pair[0] is far)
                     threading.Thread(target=self.pump, args=arguments, daemon=True).start()
 
-    def pump(self, source, sink, record):
+    def pump(self, source, sink, record, is_answer):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 record += data
                 self.is_open.wait()
-                sink.sendall(data)
+                if not (is_answer and self.drops_answers):
+                    sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
@@ -67,6 +69,7 @@ class Proxy:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 connection.shutdown(socket.SHUT_RDWR)
             connection.close()
+        self.drops_answers = False
 
     def __enter__(self):
         return self

@@ -20,6 +20,7 @@ from harness import (
     until,
 )
 from proxy import Proxy
+from pythons import built_python, script, without_thread_sanitizer
 
 
 def muster(cluster, *words, **options):
@@ -179,6 +180,31 @@ def test_no_event_is_missed_or_repeated_across_reconnects_and_restarts(durable):
             assert text.startswith(f"{code + 2}|0|0|a|{code}|hi|")
         assert sender.answer()["status"] == "OK"
         check_failure(reader.ask("do event"), "DEADLINE_EXCEEDED", TIMEOUT)
+
+
+ADDERS = """
+    import muster
+    from concurrent.futures import ThreadPoolExecutor
+    with muster.join(workers=1) as node, ThreadPoolExecutor(400) as pool:
+        print("joined")
+        input()
+        sums = [pool.submit(node.kv.add, "n", 1) for _ in range(400)]
+        print("started")
+        print(sorted(one.result() for one in sums) == [*range(1, 401)], node.kv.add("n", 0))
+"""
+
+
+@without_thread_sanitizer
+def test_the_changes_of_many_threads_take_effect_once_when_their_answers_are_lost(cluster):
+    with Proxy(cluster.address) as proxy:
+        adders = cluster.node(*built_python(), *script(ADDERS), scheduler=proxy.address)
+        assert adders.line() == "joined"
+        proxy.drops_answers = True
+        adders.tell("go")
+        assert adders.line() == "started"
+        until(lambda: int(cluster.value("n") or 0) >= 128)
+        proxy.cut()
+        assert adders.line() == "True 400"
 
 
 def read_events_to(reader, last):

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/tensor/half.h"
-#include "common/tensor/kernel.h"
+#include "common/tensor/integer_average.h"
 #include "tests/support/unit.h"
 
 enum {
@@ -127,35 +127,47 @@ static void vector_converters_equal_the_plain_ones(void)
         CHECK_NUMBER(halves[i], f16_narrow(wide[i]));
 }
 
-/* Multiples of the divisor and their neighbours are where a rounded quotient would go wrong. */
-#define CHECK_DIVIDER(type, dtype)                                                                 \
+/* The average of `ranks` numbers, which are all `value` but for one that is `other`. */
+static void average(muster_dtype dtype, const void *value, const void *other, uint32_t ranks,
+                    void *out)
+{
+    const struct integer_average with = integer_average_of(kernels_best(), dtype);
+    uint8_t sum[16];
+    uint8_t multiple[16];
+    with.widen(sum, other, 1);
+    with.widen(multiple, value, 1);
+    for (uint32_t left = ranks - 1; left > 0; left /= 2) {
+        if (left % 2 == 1)
+            with.add(sum, sum, multiple, 1);
+        with.add(multiple, multiple, multiple, 1);
+    }
+    with.divide(sum, 1, ranks);
+    with.narrow(out, sum, 1);
+}
+
+/* Just short of an end of the type's range is where a rounded quotient would go wrong. */
+#define CHECK_AVERAGE(type, dtype, end, beside)                                                    \
     do {                                                                                           \
-        type sums[99];                                                                             \
-        type quotients[99];                                                                        \
-        for (size_t i = 0; i < COUNT_OF(sums); i++)                                                \
-            sums[i] = (type)(i % 3 - 1 +                                                           \
-                             (uint64_t)((type)unit_random(seed, UINT32_MAX) / divisor * divisor)); \
-        kernels_best()->dividers[dtype](memcpy(quotients, sums, sizeof sums), COUNT_OF(sums),      \
-                                        (uint32_t)divisor);                                        \
-        for (size_t i = 0; i < COUNT_OF(sums); i++)                                                \
-            CHECK_NUMBER(quotients[i], sums[i] / divisor);                                         \
+        type found;                                                                                \
+        average(dtype, &(type){end}, &(type){end}, ranks, &found);                                 \
+        CHECK(found == (end));                                                                     \
+        average(dtype, &(type){end}, &(type){beside}, ranks, &found);                              \
+        CHECK(found == (beside));                                                                  \
     } while (0)
 
-static void check_dividers(int64_t divisor, uint64_t *seed)
-{
-    CHECK_DIVIDER(int8_t, MUSTER_I8);
-    CHECK_DIVIDER(uint8_t, MUSTER_U8);
-    CHECK_DIVIDER(int16_t, MUSTER_I16);
-    CHECK_DIVIDER(uint16_t, MUSTER_U16);
-    CHECK_DIVIDER(int32_t, MUSTER_I32);
-    CHECK_DIVIDER(uint32_t, MUSTER_U32);
-}
+#define CHECK_AVERAGES(bits)                                                                       \
+    CHECK_AVERAGE(int##bits##_t, MUSTER_I##bits, INT##bits##_MIN, INT##bits##_MIN + 1);            \
+    CHECK_AVERAGE(int##bits##_t, MUSTER_I##bits, INT##bits##_MAX, INT##bits##_MAX - 1);            \
+    CHECK_AVERAGE(uint##bits##_t, MUSTER_U##bits, UINT##bits##_MAX, UINT##bits##_MAX - 1)
 
 static void averages_of_integers_are_truncated_exactly(void)
 {
-    uint64_t seed = 7;
-    for (int64_t divisor = 1; divisor <= INT32_MAX; divisor += 1 + divisor / 100)
-        check_dividers(divisor, &seed);
+    for (uint32_t ranks = 1; ranks <= 1 << 20; ranks += 1 + ranks / 100) {
+        CHECK_AVERAGES(8);
+        CHECK_AVERAGES(16);
+        CHECK_AVERAGES(32);
+        CHECK_AVERAGES(64);
+    }
 }
 
 UNIT_MAIN(CASE(vector_converters_equal_the_plain_ones),

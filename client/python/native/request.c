@@ -5,7 +5,7 @@
 #include <time.h>
 
 enum {
-    MOST_UNCOLLECTED = 256,
+    MOST_UNCOLLECTED = 1023, /* One short of the library's limit. */
     FIRST_PAUSE_NS = 20000,
     LONGEST_PAUSE_NS = 2000000
 };
@@ -79,7 +79,8 @@ struct request *request_new(struct comm *comm)
     /* A program need not wait for a request that it knows to have ended. */
     if (PySet_GET_SIZE(comm->requests) > comm->collect_at) {
         requests_collect(comm);
-        comm->collect_at = Py_MIN(2 * PySet_GET_SIZE(comm->requests), MOST_UNCOLLECTED);
+        const Py_ssize_t running = PySet_GET_SIZE(comm->requests);
+        comm->collect_at = Py_MIN(2 * running, (running + MOST_UNCOLLECTED) / 2);
     }
     struct request *self = (struct request *)PyType_GenericAlloc(&request_type, 0);
     if (self == NULL)

@@ -22,8 +22,8 @@ enum {
     MUSTER_CUSTOM = 14,      /* The elements of a reduction from muster_comm_add_reduction. */
 };
 
-/* Integers wrap around. A NaN among the inputs gives NaN, under MIN and MAX too. The bitwise
- * reductions are refused on floating-point types. */
+/* Sums and products of integers wrap around, but their averages are exact. A NaN among the inputs
+ * gives NaN, under MIN and MAX too. The bitwise reductions are refused on floating-point types. */
 typedef int32_t muster_op;
 enum {
     MUSTER_SUM = 1,

@@ -56,6 +56,52 @@ def case_every_type_and_reduction(node, world):
     same((halves.astype("uint32") << 16).view("float32"), np.float32([4.5, -12]))
 
 
+def case_averages_of_integers_do_not_wrap(node, world):
+    for dtype in NUMBERS.split()[:8]:
+        ends = np.iinfo(dtype)
+        steps = np.arange(150_003, dtype="int64") % 100
+        highs = ends.max - steps.astype(dtype) - np.array(world.rank, dtype)
+        expected = ends.max - steps.astype(dtype) - np.array(1, dtype)
+        block = np.empty(50_001, dtype)
+        world.reduce_scatter(highs, block, op="avg")
+        same(block, expected.reshape(3, -1)[world.rank])
+        same(world.allreduce(highs, op="avg"), expected)
+        lows = np.array([ends.min + (world.rank == 0)], dtype)
+        same(world.allreduce(lows, op="avg"), np.array([ends.min + (ends.min < 0)], dtype))
+
+
+def case_a_backlog_keeps_the_order_of_each_tag(node, world):
+    box = np.zeros(1, "int64")
+    to = (world.rank + 1) % 3
+    sends = [world.start.send(np.array([number]), to, tag=number % 200) for number in range(600)]
+    for tag in reversed(range(100, 200)):
+        for turn in range(3):
+            world.receive(box, (world.rank - 1) % 3, tag=tag)
+            assert box[0] == tag + 200 * turn
+    for send in sends:
+        send.wait()
+    world.barrier()
+
+
+def case_other_threads_messages_do_not_renew_a_timeout(node, world):
+    def chat():
+        with contextlib.suppress(muster.MusterError):
+            while True:
+                group.send_receive(bytes(1), 2 - group.rank, bytearray(1), 2 - group.rank, tag=2)
+
+    with node.group("timed", 3, op_timeout=0.2) as group:
+        world.barrier()
+        if group.rank == 0:
+            talker = threading.Thread(target=chat)
+            talker.start()
+            with raises(muster.DeadlineError, "tag 1", "waiting for rank 1"):
+                group.receive(bytearray(1), 1, tag=1)
+            talker.join()
+        elif group.rank == 2:
+            chat()
+        world.barrier()
+
+
 def case_every_collective(node, world):
     rank, whole, total = world.rank, everyone(), everyone().sum(0, dtype="int32")
     counts = [0, 7, 23]

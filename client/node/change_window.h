@@ -1,0 +1,34 @@
+/* Keeps a node's changes of values, routes, logs and events close enough together that each takes
+ * effect once.
+ *
+ * The scheduler recognises a retry of only the last LIMIT_RECEIPTS changes of a node. While one
+ * thread waits to retry, the others could make more than that, and its change would then be made
+ * twice. So changes are numbered, and none starts while one that is half that limit before it is
+ * unfinished. Fewer than the limit can then take effect between a change and its retry. */
+#pragma once
+
+#include <muster/node.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "common/base/list.h"
+
+struct change_window {
+    pthread_mutex_t mutex;
+    uint64_t count;
+    struct list running; /* Oldest first. */
+    struct list waiting;
+};
+
+struct change_ticket {
+    struct list_entry in_window;
+    uint64_t number;
+    atomic_bool may_start;
+};
+
+/* Waits for the change's turn, and fails as node_await does. Leave in either case. The node must
+ * have a scheduler. */
+muster_status change_window_enter(muster_node *node, struct change_ticket *ticket,
+                                  muster_error *error);
+void change_window_leave(muster_node *node, struct change_ticket *ticket);
