@@ -19,6 +19,7 @@ struct launcher {
     const char *servers;
     const char *job;
     const char *job_prefix;
+    const char *own_marker; /* If it has one and that is unset, its variables may be Slurm's. */
 };
 
 /* Innermost first: each is commonly started by those below it. */
@@ -40,11 +41,15 @@ static const struct launcher launchers[] = {
      .rank = "RANK",
      .workers = {"WORLD_SIZE"},
      .job = "TORCHELASTIC_RUN_ID",
-     .job_prefix = ""},
+     .job_prefix = "",
+     .own_marker = "TORCHELASTIC_RUN_ID"},
     {.markers = {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
      .rank = "OMPI_COMM_WORLD_RANK",
      .workers = {"OMPI_COMM_WORLD_SIZE"}},
-    {.markers = {"PMI_RANK", "PMI_SIZE"}, .rank = "PMI_RANK", .workers = {"PMI_SIZE"}},
+    {.markers = {"PMI_RANK", "PMI_SIZE"},
+     .rank = "PMI_RANK",
+     .workers = {"PMI_SIZE"},
+     .own_marker = "MPI_LOCALRANKID"},
     {.markers = {"SLURM_PROCID"},
      .rank = "SLURM_PROCID",
      .workers = {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
@@ -97,6 +102,44 @@ static muster_status read_scheduler(struct settings *settings, const struct laun
                         address_format(&address).text, error);
 }
 
+static bool are_equal(const char *name, const char *other_name)
+{
+    return is_set(name) && strcmp(read_variable(name).text, read_variable(other_name).text) == 0;
+}
+
+/* srun sets PMI's variables itself where Slurm uses PMI-2, and scripts often copy Slurm's into RANK
+ * and WORLD_SIZE. No other launcher is at work then. */
+static bool only_repeats_slurm(const struct launcher *launcher)
+{
+    return launcher->own_marker != NULL && !is_set(launcher->own_marker) &&
+           are_equal(launcher->rank, "SLURM_PROCID") &&
+           are_equal(launcher->workers[0], "SLURM_STEP_NUM_TASKS");
+}
+
+/* Steps of one allocation may run at once, and the tasks of a job that was requeued may still be
+ * alive, so each gets a name of its own: "slurm-77", "slurm-77.1" or "slurm-77.0-restart2". */
+static void append_slurm_step(struct variable *job)
+{
+    const struct variable step = read_variable("SLURM_STEP_ID");
+    const struct variable restarts = read_variable("SLURM_RESTART_COUNT");
+    const bool is_restarted = restarts.text[0] != '\0' && strcmp(restarts.text, "0") != 0;
+    if (step.text[0] != '\0' && (is_restarted || strcmp(step.text, "0") != 0))
+        text_append(job->text, sizeof job->text, ".%s", step.text);
+    if (is_restarted)
+        text_append(job->text, sizeof job->text, "-restart%s", restarts.text);
+}
+
+/* Otherwise the program has said that the job has members whom this launcher does not start. */
+static bool starts_whole_job(const struct settings *settings, const struct launcher *launcher)
+{
+    const char *size = launcher->workers[is_set(launcher->workers[0]) ? 0 : 1];
+    int64_t count = 0;
+    parse_integer(read_variable(size).text, 1, LIMIT_ROLE_NODES, &count, NULL);
+    return settings_number(settings, SETTING_SERVERS) == 0 &&
+           settings_number(settings, SETTING_ROLE) == setting_default(SETTING_ROLE) &&
+           settings_number(settings, SETTING_WORKERS) == count;
+}
+
 static muster_status read_job(struct settings *settings, const struct launcher *launcher,
                               muster_error *error)
 {
@@ -107,6 +150,8 @@ static muster_status read_job(struct settings *settings, const struct launcher *
         return MUSTER_OK;
     struct variable job = {""};
     text_append(job.text, sizeof job.text, "%s%s", launcher->job_prefix, id.text);
+    if (strcmp(launcher->markers[0], "SLURM_PROCID") == 0 && starts_whole_job(settings, launcher))
+        append_slurm_step(&job);
     return settings_set(settings, SETTING_JOB, SOURCE_LAUNCHER,
                         launcher->job != NULL ? launcher->job : launcher->host, job.text, error);
 }
@@ -145,12 +190,10 @@ static muster_status read_launcher(struct settings *settings, const struct launc
                  {SETTING_SERVERS, launcher->servers}};
 
     muster_status status = read_scheduler(settings, launcher, error);
-    if (status == MUSTER_OK)
-        status = read_job(settings, launcher, error);
     for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(plain); i++)
         status = settings_set(settings, plain[i].setting, SOURCE_LAUNCHER, plain[i].variable,
                               read_variable(plain[i].variable).text, error);
-    return status;
+    return status == MUSTER_OK ? read_job(settings, launcher, error) : status;
 }
 
 muster_status settings_read_launchers(struct settings *settings, muster_error *error)
@@ -161,7 +204,8 @@ muster_status settings_read_launchers(struct settings *settings, muster_error *e
 
     const muster_status status = read_mindspore_role(settings, error);
     for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(launchers); i++) {
-        if (is_set(launchers[i].markers[0]) || is_set(launchers[i].markers[1]))
+        if ((is_set(launchers[i].markers[0]) || is_set(launchers[i].markers[1])) &&
+            !only_repeats_slurm(&launchers[i]))
             return read_launcher(settings, &launchers[i], error);
     }
     return status;

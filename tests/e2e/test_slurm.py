@@ -6,7 +6,7 @@ import re
 import debian_root
 import network
 import pytest
-from harness import ROOT, plain_build_only, run, until
+from harness import PUPPET, ROOT, plain_build_only, run, succeed, until
 from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running
 
 CONFIGURATION = f"""
@@ -89,6 +89,19 @@ def test_outside_slurm_the_script_says_so():
     assert (
         "submit this script with sbatch" in run(ROOT / "deploy/slurm/train.sbatch", status=2).stderr
     )
+
+
+def test_two_steps_of_one_allocation_form_two_worlds(cluster):
+    def task(step, rank):
+        variables = {"SLURM_JOB_ID": 77, "SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": 2}
+        variables |= {"SLURM_PROCID": rank, "PMI_RANK": rank, "PMI_SIZE": 2}
+        return cluster.node("env", *(f"{k}={v}" for k, v in variables.items()), PUPPET, job=None)
+
+    tasks = {(step, rank): task(step, rank) for step, rank in [(0, 0), (1, 1), (1, 0), (0, 1)]}
+    succeed(list(tasks.values()), "join", "form", "allreduce count=9")
+    for step, job in enumerate(["slurm-77", "slurm-77.1"]):
+        pids = {node["pid"] for node in cluster.job(job)["nodes"]}
+        assert pids == {tasks[step, rank].pid for rank in (0, 1)}
 
 
 @pytest.mark.slow

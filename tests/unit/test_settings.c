@@ -123,6 +123,32 @@ static void the_innermost_launcher_wins(void)
     CHECK(!settings_has(&settings, SETTING_RANK));
 }
 
+static void each_slurm_step_is_a_job_of_its_own(void)
+{
+    static char *const cases[][5] = {
+        {"slurm-77", "SLURM_STEP_ID=0"},
+        {"slurm-77.1", "SLURM_STEP_ID=1"},
+        {"slurm-77.1", "SLURM_STEP_ID=1", "MUSTER_WORKERS=2"},
+        {"slurm-77.0-restart2", "SLURM_STEP_ID=0", "SLURM_RESTART_COUNT=2"},
+        {"slurm-77.1", "SLURM_STEP_ID=1", "PMI_RANK=1", "PMI_SIZE=2"},
+        {"slurm-77.1", "SLURM_STEP_ID=1", "RANK=1", "WORLD_SIZE=2"},
+        /* These say that the job has members in other steps. */
+        {"slurm-77", "SLURM_STEP_ID=1", "MUSTER_SERVERS=1"},
+        {"slurm-77", "SLURM_STEP_ID=1", "MUSTER_WORKERS=4"},
+        /* A task that runs mpiexec has a world of its own, for which Slurm has no name. */
+        {"", "SLURM_STEP_ID=1", "PMI_RANK=1", "PMI_SIZE=2", "MPI_LOCALRANKID=1"},
+        {"", "SLURM_STEP_ID=1", "PMI_RANK=1", "PMI_SIZE=8"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        CHECK_NUMBER(
+            resolve_variables(WITH("SLURM_JOB_ID=77", "SLURM_PROCID=1", "SLURM_STEP_NUM_TASKS=2",
+                                   cases[i][1], cases[i][2], cases[i][3], cases[i][4])),
+            MUSTER_OK);
+        CHECK_TEXT(settings_text(&settings, SETTING_JOB), cases[i][0]);
+        CHECK_NUMBER(settings_number(&settings, SETTING_RANK), 1);
+    }
+}
+
 static void tls_must_be_chosen_or_declined(void)
 {
     bool uses_tls = false;
@@ -185,5 +211,6 @@ UNIT_MAIN(CASE(defaults_are_the_documented_ones),
           CASE(an_option_beats_a_variable_which_beats_a_launcher),
           CASE(values_from_a_windows_file_work), CASE(a_bad_value_is_refused_by_name),
           CASE(other_launchers_are_understood), CASE(the_innermost_launcher_wins),
-          CASE(tls_must_be_chosen_or_declined), CASE(options_of_other_releases_are_read_or_refused),
+          CASE(each_slurm_step_is_a_job_of_its_own), CASE(tls_must_be_chosen_or_declined),
+          CASE(options_of_other_releases_are_read_or_refused),
           CASE(the_tightest_cgroup_quota_counts))
