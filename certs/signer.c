@@ -23,10 +23,18 @@ enum {
 static muster_status lock(struct signer *signer, const char *path, muster_error *error)
 {
     const int64_t deadline_ms = clock_now_ms() + LOCK_MS;
-    signer->lock = fopen(path, "re");
+    /* NFS gives an exclusive lock only to a file that is open for writing. */
+    signer->lock = fopen(path, "r+e");
+    if (signer->lock == NULL)
+        signer->lock = fopen(path, "re");
     /* A file system without locks is no reason to refuse. */
-    while (signer->lock != NULL && flock(fileno(signer->lock), LOCK_EX | LOCK_NB) != 0 &&
-           errno == EWOULDBLOCK) {
+    while (signer->lock != NULL && flock(fileno(signer->lock), LOCK_EX | LOCK_NB) != 0) {
+        if (errno == EBADF)
+            return error_set(error, MUSTER_FAILED_PRECONDITION,
+                             "on this file system, %s must be writable in order to be locked",
+                             path);
+        if (errno != EWOULDBLOCK)
+            break;
         if (clock_now_ms() >= deadline_ms)
             return error_set(error, MUSTER_UNAVAILABLE, "another command has held %s for %s", path,
                              text_duration(LOCK_MS).text);

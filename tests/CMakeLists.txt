@@ -53,6 +53,9 @@ if(MUSTER_SANITIZE)
   target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)
 endif()
 
+add_library(other_system MODULE support/other_system.c)
+target_link_libraries(other_system PRIVATE ${CMAKE_DL_LIBS} PkgConfig::OPENSSL)
+
 # It is preloaded ahead of a sanitizer's runtime, so it must not need one.
 add_library(disk_faults MODULE support/disk_faults.c)
 target_compile_options(disk_faults PRIVATE -fno-sanitize=all)

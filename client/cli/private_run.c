@@ -16,9 +16,13 @@
 static const char prefix[] = "muster-run-";
 static const char address_file[] = "scheduler.v1";
 
+/* NFS shows a lock to other hosts only if it is on a file, and they would otherwise take a live
+ * run in a shared TMPDIR for an abandoned one. */
+static const char lock_file[] = "lock";
+
 /* A directory is made a moment before it is locked, so a new one is left alone. */
 enum {
-    NAME_DIGITS = 12,
+    NAME_DIGITS = 16,
     SETTLED_S = 60
 };
 
@@ -52,11 +56,14 @@ static enum standing standing_of(const struct path *directory)
     enum standing standing = FOREIGN;
     struct stat about;
     if (fstat(fd, &about) == 0 && about.st_uid == geteuid() && (about.st_mode & 0777) == 0700) {
-        if (flock(fd, LOCK_SH | LOCK_NB) != 0)
+        const int lock = openat(fd, lock_file, O_RDONLY | O_CLOEXEC);
+        if (lock >= 0 ? flock(lock, LOCK_SH | LOCK_NB) != 0 : errno != ENOENT)
             standing = LIVE;
         else if (faccessat(fd, address_file, F_OK, 0) == 0 ||
                  time(NULL) - about.st_mtime > SETTLED_S)
             standing = ABANDONED;
+        if (lock >= 0)
+            close(lock);
     }
     close(fd);
     return standing;
@@ -89,9 +96,10 @@ muster_status private_run_create(const struct path *directory, muster_error *err
 {
     scan(ABANDONED, remove_run, NULL);
     /* The descriptor stays open, and holds the lock, until this process ends. */
-    const int fd = mkdir(directory->text, 0700) == 0
-                       ? open(directory->text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
-                       : -1;
+    const int fd =
+        mkdir(directory->text, 0700) == 0
+            ? open(path_join(directory->text, lock_file).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
+            : -1;
     if (fd < 0 || flock(fd, LOCK_EX) != 0)
         return error_system(error, MUSTER_FAILED_PRECONDITION, errno,
                             "create %s (TMPDIR says where)", directory->text);

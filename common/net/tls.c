@@ -4,6 +4,7 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/net/address.h"
 
 enum {
@@ -22,6 +23,21 @@ muster_status tls_library_error(muster_error *error, const char *doing)
                      reason != NULL ? reason : "OpenSSL failed");
 }
 
+/* OpenSSL refuses a list of groups if its providers lack one, as they lack X25519 in FIPS mode. It
+ * leaves out a missing cipher by itself. */
+static bool set_groups(SSL_CTX *context)
+{
+    static const char *const groups[] = {"X25519", "P-256", "P-384"};
+    char list[32] = "";
+    ERR_set_mark();
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        if (SSL_CTX_set1_groups_list(context, groups[i]))
+            text_append(list, sizeof list, "%s%s", list[0] != '\0' ? ":" : "", groups[i]);
+    }
+    ERR_pop_to_mark();
+    return list[0] != '\0' && SSL_CTX_set1_groups_list(context, list);
+}
+
 static SSL_CTX *context_new(int least_version)
 {
     /* OpenSSL's exit handler would pull its state from under a control thread that still runs. */
@@ -38,8 +54,7 @@ static SSL_CTX *context_new(int least_version)
     if (SSL_CTX_set_min_proto_version(context, least_version) &&
         SSL_CTX_set_num_tickets(context, 0) &&
         SSL_CTX_set_session_id_context(context, (const uint8_t *)"muster", strlen("muster")) &&
-        SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384") &&
-        SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") &&
+        set_groups(context) && SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") &&
         SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
                                           "TLS_CHACHA20_POLY1305_SHA256"))
         return context;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -77,9 +76,12 @@ static muster_status take_lock(struct sqlite_file *file, muster_error *error)
         return error_set(error, MUSTER_DATA_LOSS, "it is corrupt, or no state file");
     if (about.st_size == 0)
         fchmod(file->lock, 0600);
-    if (flock(file->lock, LOCK_EX | LOCK_NB) == 0)
+    /* On NFS and SMB, flock locks the whole file's bytes, and would so shut out SQLite's own locks.
+     * This byte is the first after those, in a page that SQLite never reads or writes. */
+    const struct flock byte = {.l_type = F_WRLCK, .l_start = 0x40000200, .l_len = 1};
+    if (fcntl(file->lock, F_OFD_SETLK, &byte) == 0)
         return MUSTER_OK;
-    return errno == EWOULDBLOCK
+    return errno == EAGAIN || errno == EACCES
                ? error_set(error, MUSTER_FAILED_PRECONDITION,
                            "another scheduler is using it; each needs a file of its own")
                : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "lock it");
