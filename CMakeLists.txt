@@ -59,6 +59,7 @@ muster_find(NGHTTP2 libnghttp2)
 muster_find(PROTOBUF_C libprotobuf-c)
 muster_find(LIBEVENT libevent_core)
 muster_find(JANSSON jansson)
+muster_find(UTF8PROC libutf8proc)
 muster_find(SQLITE "sqlite3>=3.31")
 
 # Each folder is one static library, muster_NAME, and may use only the libraries that it lists.

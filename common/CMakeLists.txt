@@ -15,8 +15,10 @@ muster_part(config
   USES muster_net)
 
 muster_part(trust
-  SOURCES trust/credentials.c trust/pattern.c trust/policy.c trust/reloader.c trust/revocations.c
-  USES muster_net PkgConfig::JANSSON)
+  SOURCES trust/credentials.c trust/host_pattern.c trust/issuer.c trust/pattern.c trust/policy.c
+          trust/policy_identify.c trust/reloader.c trust/revocations.c trust/saved_lists.c
+          trust/subject.c trust/subject_pattern.c trust/uri_pattern.c
+  USES muster_net PkgConfig::JANSSON PkgConfig::UTF8PROC)
 
 muster_part(rpc
   SOURCES rpc/call_request.c rpc/call_response.c rpc/channel.c rpc/connection.c rpc/entrance.c

@@ -5,7 +5,8 @@
 set -euo pipefail
 
 packages=(gcc libc6-dev make cmake pkg-config libssl-dev libnghttp2-dev libprotobuf-c-dev
-    protobuf-c-compiler libevent-dev libjansson-dev libsqlite3-dev zlib1g-dev libcunit1-dev)
+    protobuf-c-compiler libevent-dev libjansson-dev libsqlite3-dev libutf8proc-dev zlib1g-dev
+    libcunit1-dev)
 for set in "$@"; do
     case $set in
     example) packages+=(dataset-fashion-mnist) ;;

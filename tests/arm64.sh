@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 deploy/install-deps.sh arm64
 root=$PWD/build/arm64-root
-if ! [[ -e $root/complete ]]; then
+if ! [[ $root/complete -nt tests/arm64.sh ]]; then
     mkdir -p "$root"/apt/{lists,archives}/partial
     : >"$root/apt/status"
     apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
@@ -15,8 +15,8 @@ if ! [[ -e $root/complete ]]; then
     "${apt[@]}" update || true
     # Only the libraries: the C library comes with the compiler.
     (cd "$root/apt/archives" && "${apt[@]}" download \
-        lib{ssl,nghttp2,protobuf-c,event,jansson,sqlite3,cunit1}-dev zlib1g{,-dev} libcunit1 \
-        '?and(?architecture(arm64),?name("^lib(ssl3|nghttp2-14|protobuf-c1|event-core-|jansson4|sqlite3-0|zstd1)[0-9t.-]*$"))')
+        lib{ssl,nghttp2,protobuf-c,event,jansson,sqlite3,utf8proc,cunit1}-dev zlib1g{,-dev} libcunit1 \
+        '?and(?architecture(arm64),?name("^lib(ssl3|nghttp2-14|protobuf-c1|event-core-|jansson4|sqlite3-0|utf8proc|zstd1)[0-9t.-]*$"))')
     for package in "$root"/apt/archives/*.deb; do
         dpkg-deb -x "$package" "$root"
     done

@@ -26,6 +26,10 @@ bool tls_expect_name(SSL *ssl, const char *name);
 
 bool tls_peer_fingerprint(const SSL *ssl, char fingerprint[FINGERPRINT_DIGITS + 1]);
 
+/* The verdict on a certificate from another issuer under our root. OpenSSL does not give this
+ * one where any authority may end a chain, and it tells the other end "unknown CA". */
+#define TLS_OTHER_ISSUER X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT
+
 /* For a verifier that refuses: keeps the certificate where tls_explain finds it. */
 void tls_keep_refused(X509_STORE_CTX *verifying);
 

@@ -62,6 +62,13 @@ static muster_status explain_refused_leaf(SSL *ssl, X509 *leaf, muster_error *er
                          "its certificate (%.120s) was issued by \"%.120s\", a CA that is not in "
                          "our ca.crt",
                          name.text, issuer.text);
+    case TLS_OTHER_ISSUER:
+        certificate_format_subject(X509_get_issuer_name(leaf), &issuer);
+        return error_set(
+            error, MUSTER_UNAUTHENTICATED,
+            "its certificate (%.100s) was issued by \"%.100s\", which is not our own "
+            "issuer, though under our root; to trust that CA too, add it to our ca.crt",
+            name.text, issuer.text);
     case X509_V_ERR_CERT_HAS_EXPIRED:
     case X509_V_ERR_CERT_NOT_YET_VALID:
         return error_set(error, MUSTER_UNAUTHENTICATED,

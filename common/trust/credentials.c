@@ -148,6 +148,20 @@ static muster_status load_authorities(struct credentials *credentials, muster_er
     return status;
 }
 
+static muster_status find_own_issuer(struct credentials *credentials, muster_error *error)
+{
+    STACK_OF(X509) *chain = NULL;
+    SSL_CTX_get0_chain_certs(credentials->context, &chain);
+    const muster_status status = issuer_init(&credentials->issuer, credentials->leaf, chain,
+                                             credentials->authorities, error);
+    if (status != MUSTER_OK)
+        return error_wrap(error, status, "%s", credentials->source.directory);
+    credentials->issuer.admits_ancestors = credentials->source.side == TLS_CLIENT;
+    return issuer_restrict_store(&credentials->issuer, SSL_CTX_get_cert_store(credentials->context))
+               ? MUSTER_OK
+               : error_no_memory(error);
+}
+
 /* OpenSSL's own check would want a fresh list from every authority, and verify it each time. */
 static int verify(X509_STORE_CTX *verifying, void *revocations)
 {
@@ -166,6 +180,7 @@ static void credentials_free(struct credentials *credentials)
 {
     SSL_CTX_free(credentials->context);
     X509_free(credentials->leaf);
+    issuer_fini(&credentials->issuer);
     pem_certificates_free(credentials->authorities);
     revocations_fini(&credentials->revocations);
     policy_free(credentials->policy);
@@ -186,6 +201,8 @@ muster_status credentials_load(const struct credentials_source *source, struct c
         status = load_authorities(credentials, error);
     if (status == MUSTER_OK)
         status = check_validity(credentials, error);
+    if (status == MUSTER_OK)
+        status = find_own_issuer(credentials, error);
     if (status == MUSTER_OK)
         status = revocations_load(path_join(source->directory, "ca.crl").text,
                                   credentials->authorities, &credentials->revocations, error);
@@ -213,32 +230,17 @@ void credentials_release(struct credentials *credentials)
         credentials_free(credentials);
 }
 
-/* An authority that was issued anew, with its name and key, is the same one. */
-static bool has_authority(const struct credentials *credentials, STACK_OF(X509) * chain)
-{
-    for (int link = sk_X509_num(chain) - 1; link >= 0; link--) {
-        const X509 *signer = sk_X509_value(chain, link);
-        for (int i = 0; i < sk_X509_num(credentials->authorities); i++) {
-            const X509 *authority = sk_X509_value(credentials->authorities, i);
-            if (signer == authority ||
-                (X509_subject_name_cmp(signer, authority) == 0 &&
-                 EVP_PKEY_eq(X509_get0_pubkey(signer), X509_get0_pubkey(authority)) == 1))
-                return true;
-        }
-    }
-    return false;
-}
-
 muster_status credentials_judge(const struct credentials *credentials, const SSL *ssl,
                                 struct identity *out, muster_error *error)
 {
     STACK_OF(X509) *chain = SSL_get0_verified_chain(ssl);
     *out = policy_identify(credentials->policy, SSL_get0_peer_certificate(ssl));
     const X509 *revoked = revocations_find(&credentials->revocations, chain);
-    const char *flaw = revoked == sk_X509_value(chain, 0)   ? "was revoked"
-                       : revoked != NULL                    ? "has an issuer that was revoked"
-                       : !has_authority(credentials, chain) ? "is from a CA that has left ca.crt"
-                                                            : NULL;
+    const char *flaw = revoked == sk_X509_value(chain, 0) ? "was revoked"
+                       : revoked != NULL                  ? "has an issuer that was revoked"
+                       : !issuer_admits(&credentials->issuer, chain)
+                           ? "is from a CA that has left ca.crt"
+                           : NULL;
     ERR_clear_error();
     return flaw == NULL ? MUSTER_OK
                         : error_set(error, MUSTER_UNAUTHENTICATED, "the certificate of %s %s",

@@ -6,6 +6,7 @@
 
 #include "common/net/tls.h"
 #include "common/net/validity.h"
+#include "common/trust/issuer.h"
 #include "common/trust/policy.h"
 #include "common/trust/revocations.h"
 
@@ -27,6 +28,7 @@ struct credentials {
     struct validity own_validity;
     STACK_OF(X509) * authorities;
     struct validity authority_validity; /* Of the one that lasts longest. */
+    struct issuer issuer;
     struct revocations revocations;
     struct policy *policy;
 };

@@ -1,19 +1,41 @@
-/* The patterns of a policy's rules. `*` stands for any text within one part of a name, and as a
- * whole pattern for any name. */
+/* The patterns of a policy's rules. A pattern and a name are each brought into one canonical form
+ * and then compared, so that no way of spelling either decides who is let in. A pattern that could
+ * match no name is refused. `*` stands for any text within one part of a name, and as a whole
+ * pattern for any name. */
 #pragma once
 
-#include <openssl/x509.h>
+#include <openssl/x509v3.h>
 #include <stdbool.h>
 
 #include "common/base/error.h"
 
-/* Parts end at dots, and case does not count. */
-bool pattern_matches_dns(const char *pattern, const char *name);
+/* What a pattern's `*` becomes. No canonical name has this byte, so a name's own star is text. */
+#define PATTERN_ANY "\xFF"
 
-/* Parts end at slashes, but a last part that is just `*` stands for all that follows. */
-bool pattern_matches_uri(const char *pattern, const char *uri);
+/* Where parts end at `separator`, and PATTERN_ANY stays within one. With "" there is one part. */
+bool pattern_matches_parts(const char *pattern, const char *name, const char *separator);
 
-/* A subject's pattern lists all of its attributes in any order: "CN=*, O=Example", or
- * "/O=Example/CN=*". A backslash makes the next separator part of the value. */
-muster_status pattern_check_subject(const char *pattern, muster_error *error);
-bool pattern_matches_subject(const char *pattern, const X509_NAME *subject);
+/* Skips a label such as "DNS:", in any case, and the spaces after it. */
+const char *pattern_skip_label(const char *text, const char *label);
+
+/* Each of these allocates *out, which the caller frees. */
+muster_status host_pattern_parse(const char *text, char **out, muster_error *error);
+muster_status uri_pattern_parse(const char *text, char **out, muster_error *error);
+
+/* These two allocate the canonical form. They give NULL if memory ran out. */
+char *host_name_canonical(const GENERAL_NAME *name);
+char *uri_canonical(const ASN1_STRING *uri);
+
+/* A host's parts end at dots. An IP address matches only a pattern that is that address. */
+bool host_pattern_matches(const char *pattern, const char *name, bool is_address);
+
+/* A URI's parts end at slashes, but a last part that is just `*` stands for all that follows. A
+ * pattern without a job matches a muster:// name whatever job that is confined to. */
+bool uri_pattern_matches(const char *pattern, const char *uri);
+
+/* Whether the first pattern matches every name that the second does. */
+bool host_pattern_covers(const char *wide, const char *narrow);
+bool uri_pattern_covers(const char *wide, const char *narrow);
+
+/* Of a canonical URI or pattern. */
+bool uri_is_ours(const char *uri);

@@ -1,7 +1,6 @@
 #include "common/trust/policy.h"
 
 #include <jansson.h>
-#include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,50 +8,39 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "common/trust/pattern.h"
+#include "common/trust/rule.h"
 
 enum {
     POLICY_VERSION = 1
 };
 
-enum field {
-    FIELD_DNS,
-    FIELD_URI,
-    FIELD_SUBJECT,
-    FIELD_KIND,
-    FIELD_JOB,
-    FIELD_COMMENT,
-};
-
-static const char *const field_names[] = {"dns", "uri", "subject", "kind", "job", "comment", NULL};
+const char *const rule_field_names[] = {"dns", "uri", "subject", "kind", "job", "comment", NULL};
 
 /* By identity_kind: "none" makes a stranger. */
 static const char *const kind_names[] = {"scheduler", "server", "admin", "node",
                                          "client",    "none",   NULL};
 
-struct rule {
-    enum field matched;
-    char pattern[LIMIT_PATTERN_BYTES + 1];
-    enum identity_kind kind;
-    char job[LIMIT_NAME_BYTES + 1];
-};
+static bool has_pattern(const struct rule *rule)
+{
+    return rule->pattern != NULL || rule->subject.count > 0;
+}
 
-struct policy {
-    size_t count;
-    struct rule rules[];
-};
-
-static muster_status read_pattern(enum field field, const char *text, struct rule *rule,
+static muster_status read_pattern(enum rule_field field, const char *text, struct rule *rule,
                                   muster_error *error)
 {
-    if (rule->pattern[0] != '\0')
+    if (has_pattern(rule))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the rule already has \"%s\"; give each pattern a rule of its own",
-                         field_names[rule->matched]);
+                         rule_field_names[rule->matched]);
     rule->matched = field;
-    TEXT_COPY(rule->pattern, text);
     const muster_status status = text_check_name("it", text, LIMIT_PATTERN_BYTES, error);
-    return status == MUSTER_OK && field == FIELD_SUBJECT ? pattern_check_subject(text, error)
-                                                         : status;
+    if (status != MUSTER_OK)
+        return status;
+    if (strcmp(text, "*") == 0)
+        return (rule->pattern = strdup(PATTERN_ANY)) != NULL ? MUSTER_OK : error_no_memory(error);
+    return field == FIELD_DNS   ? host_pattern_parse(text, &rule->pattern, error)
+           : field == FIELD_URI ? uri_pattern_parse(text, &rule->pattern, error)
+                                : subject_parse_pattern(text, &rule->subject, error);
 }
 
 static muster_status read_job(const char *text, struct rule *rule, muster_error *error)
@@ -69,7 +57,7 @@ static muster_status read_field(const char *key, const json_t *value, struct rul
                                 muster_error *error)
 {
     int field;
-    if (parse_choice(key, field_names, &field, error) != MUSTER_OK)
+    if (parse_choice(key, rule_field_names, &field, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "unknown field \"%.40s\"", key);
     if (field == FIELD_COMMENT)
         return MUSTER_OK;
@@ -83,7 +71,7 @@ static muster_status read_field(const char *key, const json_t *value, struct rul
         text[0] == '\0'       ? error_set(error, MUSTER_INVALID_ARGUMENT, "it must not be empty")
         : field == FIELD_KIND ? parse_choice(text, kind_names, &kind, error)
         : field == FIELD_JOB  ? read_job(text, rule, error)
-                              : read_pattern((enum field)field, text, rule, error);
+                              : read_pattern((enum rule_field)field, text, rule, error);
     if (status != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "\"%s\" is \"%.80s\"", key, text);
     if (field == FIELD_KIND)
@@ -91,19 +79,12 @@ static muster_status read_field(const char *key, const json_t *value, struct rul
     return MUSTER_OK;
 }
 
-static bool is_ours(const char *uri)
-{
-    return strncasecmp(uri, "muster://", strlen("muster://")) == 0;
-}
-
 /* Refuses a rule that would not do what its writer thinks. */
 static muster_status check_sense(const struct rule *rule, muster_error *error)
 {
     const bool grants = rule->kind != IDENTITY_STRANGER;
     const char *flaw = NULL;
-    if (rule->matched == FIELD_DNS && strchr(rule->pattern, '/') != NULL)
-        flaw = "no DNS name has a slash; for a URI, use \"uri\"";
-    else if (rule->matched == FIELD_URI && grants && is_ours(rule->pattern))
+    if (rule->matched == FIELD_URI && grants && uri_is_ours(rule->pattern))
         flaw = "a muster:// name states its own rights, so only \"none\" applies to it";
     else if (!grants && rule->job[0] != '\0')
         flaw = "\"none\" shuts out of every job, so it takes no \"job\"";
@@ -119,11 +100,42 @@ static muster_status read_rule(json_t *object, struct rule *rule, muster_error *
         if (read_field(key, value, rule, error) != MUSTER_OK)
             return MUSTER_INVALID_ARGUMENT;
     }
-    if (rule->pattern[0] == '\0' || rule->kind == IDENTITY_UNCHECKED)
+    if (!has_pattern(rule) || rule->kind == IDENTITY_UNCHECKED)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "expected an object with \"kind\", and one of \"dns\", \"uri\" and "
                          "\"subject\"");
     return check_sense(rule, error);
+}
+
+/* Only a star matches a star, so this tells whether `wide` matches all that `narrow` does. */
+static bool covers(const struct rule *wide, const struct rule *narrow)
+{
+    if (wide->matched != narrow->matched)
+        return false;
+    if (wide->pattern == NULL)
+        return subject_matches(&wide->subject, &narrow->subject);
+    if (narrow->pattern == NULL)
+        return true;
+    if (strcmp(narrow->pattern, PATTERN_ANY) == 0)
+        return false;
+    return wide->matched == FIELD_URI
+               ? !uri_is_ours(narrow->pattern) && uri_pattern_covers(wide->pattern, narrow->pattern)
+               : wide->matched == FIELD_DNS && host_pattern_covers(wide->pattern, narrow->pattern);
+}
+
+/* A `none` that was added at the end, below the rule that lets its name in, would do nothing. */
+static muster_status check_reached(const struct policy *policy, const struct rule *rule,
+                                   muster_error *error)
+{
+    const struct rule *first = policy->rules;
+    while (rule->kind == IDENTITY_STRANGER && first < rule && !covers(first, rule))
+        first++;
+    if (rule->kind != IDENTITY_STRANGER || first == rule || first->kind == IDENTITY_STRANGER)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "rule %td lets that name in, and the first rule that matches decides; move "
+                     "this one above it",
+                     first - policy->rules + 1);
 }
 
 static muster_status check_outline(json_t *root, muster_error *error)
@@ -155,8 +167,9 @@ static muster_status read_rules(const json_t *rules, struct policy **out, muster
         return error_no_memory(error);
     policy->count = count;
     for (size_t i = 0; i < count; i++) {
-        if (read_rule(json_array_get(rules, i), &policy->rules[i], error) != MUSTER_OK) {
-            free(policy);
+        if (read_rule(json_array_get(rules, i), &policy->rules[i], error) != MUSTER_OK ||
+            check_reached(policy, &policy->rules[i], error) != MUSTER_OK) {
+            policy_free(policy);
             return error_wrap(error, MUSTER_INVALID_ARGUMENT, "rule %zu", i + 1);
         }
     }
@@ -199,115 +212,14 @@ muster_status policy_load(const char *path, struct policy **out, muster_error *e
 
 void policy_free(struct policy *policy)
 {
+    for (size_t i = 0; i < policy_rule_count(policy); i++) {
+        free(policy->rules[i].pattern);
+        subject_fini(&policy->rules[i].subject);
+    }
     free(policy);
 }
 
 size_t policy_rule_count(const struct policy *policy)
 {
     return policy != NULL ? policy->count : 0;
-}
-
-/* A rule that shuts out a muster:// name does so whatever job that is confined to. */
-static bool matches_name(const struct rule *rule, struct certificate_name name)
-{
-    if (rule->matched == FIELD_DNS)
-        return pattern_matches_dns(rule->pattern, name.text);
-    if (is_ours(name.text) && strchr(rule->pattern, '?') == NULL)
-        name.text[strcspn(name.text, "?")] = '\0';
-    return pattern_matches_uri(rule->pattern, name.text);
-}
-
-/* Gives the first of the names that the rule matches, in the order of strcmp, after `previous`. */
-static bool match_next(const struct rule *rule, const GENERAL_NAMES *names, const char *previous,
-                       struct certificate_name *out)
-{
-    struct certificate_name name;
-    out->text[0] = '\0';
-    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
-        const GENERAL_NAME *general = sk_GENERAL_NAME_value(names, i);
-        if (general->type == (rule->matched == FIELD_DNS ? GEN_DNS : GEN_URI) &&
-            certificate_format_name(general, &name) && strcmp(name.text, previous) > 0 &&
-            (out->text[0] == '\0' || strcmp(name.text, out->text) < 0) && matches_name(rule, name))
-            *out = name;
-    }
-    return out->text[0] != '\0';
-}
-
-struct matches {
-    char text[LIMIT_MATCHED_NAMES * sizeof(struct certificate_name)];
-    size_t count;
-};
-
-/* Joins all the names that match. Hosts that share one of their names then stay apart, and a
- * renewal that lists them in another order changes nothing. It counts to one past the limit. */
-static bool match(const struct rule *rule, X509 *certificate, const GENERAL_NAMES *names,
-                  struct matches *out)
-{
-    struct certificate_name name;
-    out->text[0] = '\0';
-    out->count = 0;
-    if (rule->matched == FIELD_SUBJECT) {
-        const X509_NAME *subject = X509_get_subject_name(certificate);
-        return pattern_matches_subject(rule->pattern, subject) &&
-               certificate_format_subject(subject, &name) && TEXT_COPY(out->text, name.text);
-    }
-    for (struct certificate_name previous = {""};
-         out->count <= LIMIT_MATCHED_NAMES && match_next(rule, names, previous.text, &name);
-         previous = name)
-        text_append(out->text, sizeof out->text, "%s%s", out->count++ > 0 ? "," : "", name.text);
-    return out->count > 0;
-}
-
-/* The prefix keeps it apart from every name that `muster certs` gives. One that is too long ends in
- * a digest instead, since two that were cut to the same would be one identity. */
-static bool name_after(enum field field, const char *matched, struct identity *identity)
-{
-    enum {
-        DIGEST_DIGITS = 32
-    };
-    char *name = identity->name;
-    name[0] = '\0';
-    if (text_append(name, sizeof identity->name, "%s:%s", field_names[field], matched))
-        return true;
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    if (!EVP_Digest(matched, strlen(matched), digest, NULL, EVP_sha256(), NULL))
-        return false;
-    name[LIMIT_NAME_BYTES - DIGEST_DIGITS - 1] = '~';
-    text_hex(name + LIMIT_NAME_BYTES - DIGEST_DIGITS, digest, DIGEST_DIGITS / 2);
-    return true;
-}
-
-struct identity policy_identify(const struct policy *policy, X509 *certificate)
-{
-    struct identity identity = identity_of_certificate(certificate);
-    if (policy_rule_count(policy) == 0)
-        return identity;
-
-    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
-    const struct rule *rule = policy->rules;
-    const bool is_stated = identity_is_stated(certificate);
-    struct matches matched;
-    while (rule < policy->rules + policy->count &&
-           ((is_stated && rule->kind != IDENTITY_STRANGER) ||
-            !match(rule, certificate, names, &matched)))
-        rule++;
-    GENERAL_NAMES_free(names);
-    if (rule == policy->rules + policy->count)
-        return identity;
-
-    if (rule->kind == IDENTITY_STRANGER) {
-        identity.kind = IDENTITY_STRANGER;
-        identity.job[0] = identity.name[0] = '\0';
-        text_append(identity.name, sizeof identity.name, "\"%.90s\", which rule %td shuts out",
-                    matched.text, rule - policy->rules + 1);
-    } else if (matched.count > LIMIT_MATCHED_NAMES) {
-        identity.name[0] = '\0';
-        text_append(identity.name, sizeof identity.name,
-                    "\"%.50s\", of whose names rule %td matches over the limit of %d", matched.text,
-                    rule - policy->rules + 1, LIMIT_MATCHED_NAMES);
-    } else if (name_after(rule->matched, matched.text, &identity)) {
-        identity.kind = rule->kind;
-        TEXT_COPY(identity.job, rule->job);
-    }
-    return identity;
 }

@@ -26,6 +26,7 @@ struct reloader {
     /* The thread's. */
     struct credentials_source source;
     struct identity own;
+    struct credentials *last; /* The latest good reading. */
     uint64_t seen_stamp;
     uint64_t tried_stamp;
     int64_t retry_ms;
@@ -46,6 +47,7 @@ struct reloader {
 static void destroy(struct reloader *reloader)
 {
     credentials_release(reloader->fresh);
+    credentials_release(reloader->last);
     pthread_cond_destroy(&reloader->changed);
     pthread_mutex_destroy(&reloader->mutex);
     free(reloader);
@@ -76,6 +78,9 @@ static bool look(struct reloader *reloader, bool is_hurried, struct credentials 
     muster_error flaw = {MUSTER_OK};
     if (credentials_load(&reloader->source, fresh, &flaw) == MUSTER_OK)
         flaw.status = check_same_name(reloader, *fresh, &flaw);
+    if (flaw.status == MUSTER_OK)
+        revocations_keep(&(*fresh)->revocations, reloader->last->revocations.lists,
+                         (*fresh)->authorities, &flaw);
     reloader->seen_stamp = credentials_stamp(&reloader->source);
     if (flaw.status != MUSTER_OK || reloader->seen_stamp != stamp) {
         credentials_release(*fresh);
@@ -95,6 +100,8 @@ static void post(struct reloader *reloader, struct credentials *fresh)
 {
     reloader->untold = reloader->flaw;
     if (fresh != NULL) {
+        credentials_release(reloader->last);
+        reloader->last = credentials_hold(fresh);
         credentials_release(reloader->fresh);
         reloader->fresh = fresh;
     }
@@ -170,6 +177,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
         .context = context,
         .source = current->source,
         .own = current->own,
+        .last = credentials_hold(current),
         .seen_stamp = current->stamp,
         .tried_stamp = current->stamp,
         .retry_ms = DEADLINE_NEVER,

@@ -1,10 +1,12 @@
 #include "common/trust/revocations.h"
 
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/limits.h"
 #include "common/base/text.h"
 #include "common/net/pem.h"
 
@@ -62,6 +64,12 @@ void revocations_sort(struct revocations *revocations)
 {
     if (revocations->count > 0)
         qsort(revocations->ids, revocations->count, sizeof *revocations->ids, compare_ids);
+    size_t count = MIN(revocations->count, 1);
+    for (size_t i = 1; i < revocations->count; i++) {
+        if (strcmp(revocations->ids[i], revocations->ids[count - 1]) != 0)
+            memmove(revocations->ids[count++], revocations->ids[i], sizeof *revocations->ids);
+    }
+    revocations->count = count;
 }
 
 muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
@@ -81,15 +89,78 @@ muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
         else if (!add_list(out, sk_X509_CRL_value(lists, i)))
             status = error_no_memory(error);
     }
-    sk_X509_CRL_pop_free(lists, X509_CRL_free);
+    out->lists = lists;
     if (status != MUSTER_OK)
         revocations_fini(out);
     revocations_sort(out);
     return status;
 }
 
+/* By their numbers, since two lists may be made in one second; or else by their dates. */
+static bool is_newer(const X509_CRL *list, const X509_CRL *other)
+{
+    ASN1_INTEGER *number = X509_CRL_get_ext_d2i(list, NID_crl_number, NULL, NULL);
+    ASN1_INTEGER *other_number = X509_CRL_get_ext_d2i(other, NID_crl_number, NULL, NULL);
+    const int order =
+        number != NULL && other_number != NULL
+            ? ASN1_INTEGER_cmp(number, other_number)
+            : ASN1_TIME_compare(X509_CRL_get0_lastUpdate(list), X509_CRL_get0_lastUpdate(other));
+    ASN1_INTEGER_free(number);
+    ASN1_INTEGER_free(other_number);
+    return order > 0;
+}
+
+/* A delta list only adds to another, so it replaces none. */
+static bool is_replaced(const X509_CRL *earlier, STACK_OF(X509_CRL) * lists)
+{
+    for (int i = 0; i < sk_X509_CRL_num(lists); i++) {
+        const X509_CRL *list = sk_X509_CRL_value(lists, i);
+        if (X509_CRL_cmp(list, earlier) == 0 &&
+            (X509_CRL_match(list, earlier) == 0 ||
+             (is_newer(list, earlier) && X509_CRL_get_ext_by_NID(list, NID_delta_crl, -1) < 0)))
+            return true;
+    }
+    return false;
+}
+
+muster_status revocations_keep(struct revocations *revocations, STACK_OF(X509_CRL) * earlier,
+                               STACK_OF(X509) * authorities, muster_error *error)
+{
+    if (revocations->lists == NULL && (revocations->lists = sk_X509_CRL_new_null()) == NULL)
+        return error_no_memory(error);
+    bool is_whole = true;
+    for (int i = 0; is_whole && i < sk_X509_CRL_num(earlier); i++) {
+        X509_CRL *list = sk_X509_CRL_value(earlier, i);
+        if (is_replaced(list, revocations->lists) || is_forged(list, authorities))
+            continue;
+        is_whole = add_list(revocations, list) && sk_X509_CRL_push(revocations->lists, list) > 0 &&
+                   X509_CRL_up_ref(list);
+        revocations->kept_count++;
+    }
+    revocations_sort(revocations);
+    return is_whole ? MUSTER_OK : error_no_memory(error);
+}
+
+muster_status revocations_print(const struct revocations *revocations, struct buffer *to,
+                                muster_error *error)
+{
+    bool is_whole = true;
+    for (int i = 0; is_whole && i < sk_X509_CRL_num(revocations->lists); i++) {
+        BIO *pem = BIO_new(BIO_s_mem());
+        is_whole =
+            pem != NULL && PEM_write_bio_X509_CRL(pem, sk_X509_CRL_value(revocations->lists, i));
+        char *text = NULL;
+        const size_t size = is_whole ? (size_t)BIO_get_mem_data(pem, &text) : 0;
+        if (is_whole && buffer_size(to) + size <= LIMIT_PEM_FILE_BYTES)
+            is_whole = buffer_append(to, text, size);
+        BIO_free(pem);
+    }
+    return is_whole ? MUSTER_OK : error_no_memory(error);
+}
+
 void revocations_fini(struct revocations *revocations)
 {
+    sk_X509_CRL_pop_free(revocations->lists, X509_CRL_free);
     free(revocations->ids);
     *revocations = (struct revocations){0};
 }

@@ -2,19 +2,32 @@
  * a late one must neither lock everybody out nor let anybody back in. */
 #pragma once
 
+#include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/net/certificate.h"
 
 /* A zeroed one is empty. */
 struct revocations {
-    char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted. */
+    char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted, each once. */
     size_t count;
+    STACK_OF(X509_CRL) * lists;
+    int kept_count; /* How many of the last lists are from an earlier reading. */
 };
 
 /* Reads every list in the file; a missing file has none. A list from one of `authorities` must
  * have that one's signature. */
 muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
                                struct revocations *out, muster_error *error);
+
+/* Takes over each earlier list unless its authority has a newer one here, so that a ca.crl that has
+ * gone, or was replaced by an old copy, lets nobody back in. */
+muster_status revocations_keep(struct revocations *revocations, STACK_OF(X509_CRL) * earlier,
+                               STACK_OF(X509) * authorities, muster_error *error);
+
+/* Appends the lists as PEM, as many as a file of them may hold. */
+muster_status revocations_print(const struct revocations *revocations, struct buffer *to,
+                                muster_error *error);
+
 void revocations_fini(struct revocations *revocations);
 
 bool revocations_has_id(const struct revocations *revocations, const char *certificate_id);

@@ -8,6 +8,7 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "common/net/socket.h"
+#include "common/trust/saved_lists.h"
 #include "server/main/notify.h"
 #include "server/standard/ops_port.h"
 
@@ -165,9 +166,11 @@ muster_status daemon_start(struct daemon *daemon, muster_error *error)
     daemon->loop = loop_new();
     if (daemon->loop == NULL || !catch_signals(daemon))
         return error_no_memory(error);
-    const muster_status status =
-        daemon->uses_tls ? credentials_load(&daemon->source, &daemon->credentials, error)
-                         : MUSTER_OK;
+    muster_status status = daemon->uses_tls
+                               ? credentials_load(&daemon->source, &daemon->credentials, error)
+                               : MUSTER_OK;
+    if (status == MUSTER_OK && daemon->uses_tls)
+        status = saved_lists_read(daemon->saved_lists.text, daemon->credentials, error);
     return status == MUSTER_OK && daemon->relay_listen.port >= 0 ? open_relay(daemon, error)
                                                                  : status;
 }
@@ -201,21 +204,19 @@ static void tell_of_credentials(struct daemon *daemon, const char *verb)
               verb, daemon->source.directory, validity_describe(&credentials->own_validity).text,
               sk_X509_num(credentials->authorities), credentials->revocations.count,
               policy_rule_count(credentials->policy));
+    if (credentials->revocations.kept_count > 0)
+        log_write(&daemon->log, LOG_LEVEL_WARNING,
+                  "ca.crl is gone or older than before; what the earlier lists revoked stays "
+                  "revoked");
     on_reminder(-1, 0, daemon);
 }
 
-/* A Secret that is made anew from the three usual files has no list. */
-static void warn_of_pardons(struct daemon *daemon, const struct revocations *fresh)
+/* A full disk must not keep a revocation from taking effect, so this stops nothing. */
+static void save_lists(struct daemon *daemon)
 {
-    const struct revocations *old = &daemon->credentials->revocations;
-    size_t count = 0;
-    for (size_t i = 0; i < old->count; i++)
-        count += !revocations_has_id(fresh, old->ids[i]);
-    if (count > 0)
-        log_write(&daemon->log, LOG_LEVEL_WARNING,
-                  "ca.crl is gone or shorter, so certificates that were revoked are no longer: %zu "
-                  "of them",
-                  count);
+    muster_error error;
+    if (saved_lists_write(daemon->saved_lists.text, daemon->credentials, &error) != MUSTER_OK)
+        log_write(&daemon->log, LOG_LEVEL_ERROR, "%s", error.message);
 }
 
 static void on_reloaded(void *context, struct credentials *fresh, const muster_error *error)
@@ -228,9 +229,9 @@ static void on_reloaded(void *context, struct credentials *fresh, const muster_e
                   error->message);
         return;
     }
-    warn_of_pardons(daemon, &fresh->revocations);
     credentials_release(daemon->credentials);
     daemon->credentials = credentials_hold(fresh);
+    save_lists(daemon);
     daemon->hooks.renew(daemon->hooks.context, fresh);
     tell_of_credentials(daemon, "reloaded");
 }
@@ -247,6 +248,7 @@ static muster_status watch_credentials(struct daemon *daemon, muster_error *erro
     daemon->reminder = evtimer_new(daemon->loop, on_reminder, daemon);
     if (daemon->reminder == NULL)
         return error_no_memory(error);
+    save_lists(daemon);
     tell_of_credentials(daemon, "read");
     return reloader_new(daemon->loop, daemon->credentials, on_reloaded, daemon, &daemon->reloader,
                         error);

@@ -1,6 +1,7 @@
 /* What every daemon has around its service: flags, signals, credentials and the ops port. */
 #pragma once
 
+#include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/config/settings.h"
 #include "common/net/address.h"
@@ -46,6 +47,7 @@ struct daemon {
     bool uses_tls;
     struct credentials_source source;
     struct credentials *credentials; /* NULL under --insecure. */
+    struct path saved_lists;         /* Beside the state, or empty. Set it before daemon_start. */
     struct event_base *loop;
     struct relay *relay; /* Or NULL. */
 

@@ -1,6 +1,7 @@
 /* musterd scheduler. */
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "proto/methods.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
@@ -32,6 +33,9 @@ static muster_status serve(struct scheduler_daemon *scheduler, muster_error *err
 {
     struct daemon *daemon = &scheduler->daemon;
     int fd = -1;
+    if (scheduler->state_path != NULL)
+        text_append(daemon->saved_lists.text, sizeof daemon->saved_lists.text, "%s.crl",
+                    scheduler->state_path);
     muster_status status = daemon_start(daemon, error);
     if (status == MUSTER_OK)
         status = restore(scheduler, error);

@@ -31,8 +31,9 @@ class Holder:
     def __init__(self, *names, issuer=None, life=(-DAY, 400 * DAY), **options):
         self.issuer = issuer
         self.key = options.get("key") or ec.generate_private_key(ec.SECP256R1())
-        attributes = options.get("subject", {"CN": os.urandom(4).hex()})
-        subject = x509.Name([x509.NameAttribute(ATTRIBUTES[k], v) for k, v in attributes.items()])
+        subject = options.get("subject", {"CN": os.urandom(4).hex()})
+        if not isinstance(subject, x509.Name):
+            subject = x509.Name([x509.NameAttribute(ATTRIBUTES[k], v) for k, v in subject.items()])
         is_authority = issuer is None or options.get("is_authority", False)
         builder = x509.CertificateBuilder(
             issuer.certificate.subject if issuer else subject,
@@ -42,6 +43,12 @@ class Holder:
         )
         builder = builder.not_valid_before(moment(life[0])).not_valid_after(moment(life[1]))
         builder = builder.add_extension(x509.BasicConstraints(is_authority, None), critical=True)
+        signer = (issuer or self).key.public_key()
+        for identifier in (
+            x509.SubjectKeyIdentifier.from_public_key(self.key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer),
+        ):
+            builder = builder.add_extension(identifier, critical=False)
         if names:
             alternatives = x509.SubjectAlternativeName([general_name(name) for name in names])
             builder = builder.add_extension(alternatives, critical=False)
@@ -57,10 +64,10 @@ class Holder:
     def scheduler(self, **options):
         return self.issue("muster://scheduler/s", "127.0.0.1", **options)
 
-    def revocation_list(self, *revoked, encoding=PEM):
+    def revocation_list(self, *revoked, encoding=PEM, age=9 * DAY):
         """One whose next update is long overdue."""
         builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
-        builder = builder.last_update(moment(-9 * DAY)).next_update(moment(-8 * DAY))
+        builder = builder.last_update(moment(-age)).next_update(moment(DAY - age))
         for holder in revoked:
             entry = x509.RevokedCertificateBuilder().serial_number(holder.certificate.serial_number)
             builder = builder.add_revoked_certificate(entry.revocation_date(moment(-DAY)).build())

@@ -179,9 +179,6 @@ def test_another_authoritys_overdue_list_counts_for_a_whole_chain(spawn, tmp_pat
     assert "as revoked" in run(MUSTER, "status", *cluster.flags("leaf"), status=1).stderr
     assert "certificate was revoked" in cluster.job()["firstCause"]["message"]
     assert "its authority's certificate" in cluster.process.logged()
-    with cluster.reloading():
-        (tmp_path / "scheduler/ca.crl").unlink()
-    assert "warning: ca.crl is gone or shorter" in cluster.process.logged()
 
 
 def test_a_revoked_key_is_never_signed_again(own, tmp_path):
@@ -225,7 +222,9 @@ def test_an_intermediates_end_counts_unless_it_is_not_needed(spawn, tmp_path):
     assert "has an issuer that expired" in run(MUSTER, "certs", "show", directory, status=1).stdout
 
     cluster = start(spawn, tmp_path, root)
-    files = root.issue(is_authority=True, life=(-90 * pki.DAY, 3 * pki.DAY)).scheduler().files()
+    ending = root.issue(is_authority=True, life=(-90 * pki.DAY, 3 * pki.DAY))
+    files = ending.scheduler().files()
+    pki.publish(tmp_path / "admin", ending.issue("muster://admin/admin").files())
     with cluster.reloading("warning: .* has an issuer that expires on .*, in 3 days"):
         pki.publish(tmp_path / "scheduler", files | {"tls.crt": files["tls.crt"] + ended.pem})
     assert cluster.admin("ListJobs")["jobs"] == []

@@ -1,0 +1,38 @@
+/* Subjects, and patterns for them, as sets of attributes. Values are compared as RFC 5280 has it:
+ * whatever their string type, case, Unicode form or runs of spaces. */
+#pragma once
+
+#include <openssl/x509.h>
+#include <stdbool.h>
+
+#include "common/base/error.h"
+#include "common/base/limits.h"
+
+struct attribute {
+    ASN1_OBJECT *type;
+    char *value; /* Canonical. A pattern's may have PATTERN_ANY. */
+};
+
+/* A zeroed one is empty. Call subject_fini even if filling it fails. */
+struct subject {
+    struct attribute attributes[LIMIT_SUBJECT_ATTRIBUTES];
+    int count;
+};
+
+void subject_fini(struct subject *subject);
+
+/* False if memory ran out. One with too many attributes stays empty, and so matches no pattern. */
+bool subject_read(const X509_NAME *name, struct subject *out);
+
+/* Takes what `muster certs show` and `openssl x509` print: "CN=Jos\C3\A9,O=Example\, Inc",
+ * "subject=O = "Example, Inc", CN = José" or "/O=Example, Inc/CN=Jos\xC3\xA9". */
+muster_status subject_parse_pattern(const char *text, struct subject *out, muster_error *error);
+
+/* Whether each attribute of one can be paired with its own attribute of the other. */
+bool subject_matches(const struct subject *pattern, const struct subject *subject);
+
+/* For the parser. Takes `type`; `text` is UTF-8, but for PATTERN_ANY. */
+muster_status subject_add(struct subject *subject, ASN1_OBJECT *type, const char *text, size_t size,
+                          muster_error *error);
+muster_status subject_add_string(struct subject *subject, ASN1_OBJECT *type,
+                                 const ASN1_STRING *value, muster_error *error);
