@@ -29,14 +29,18 @@ spec:
         - name: train
           image: muster-example:0.1.0
           # A Deployment restarts whatever exits, so this idles once the program has succeeded. It
-          # passes SIGTERM on, and waits.
+          # passes SIGTERM on, and waits. The file keeps a container that restarts, as after a reboot,
+          # from training again and writing over the result.
           command:
             - sh
             - -c
             - |
               trap 'kill -TERM $!; wait $!; exit $?' TERM
-              "$@" &
-              wait $! || exit
+              if [ ! -e /progress/finished ]; then
+                "$@" &
+                wait $! || exit
+                : >/progress/finished
+              fi
               sleep infinity &
               wait $!
             - train
@@ -74,11 +78,14 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/muster/tls, readOnly: true}
             - {name: output, mountPath: /output}
+            - {name: progress, mountPath: /progress}
       volumes:
         - name: tls
           secret: {secretName: muster-node, defaultMode: 288} # 0440
         # Rank 0 writes the weights here. To keep them, name a ReadWriteMany claim instead.
         - name: output
+          emptyDir: {}
+        - name: progress
           emptyDir: {}
 ---
 apiVersion: networking.k8s.io/v1

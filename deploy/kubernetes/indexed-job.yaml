@@ -9,13 +9,9 @@ spec:
   # These two and MUSTER_WORKERS are the same number, and minAvailable below is one less.
   completions: 4
   parallelism: 4
-  backoffLimit: 6
-  # A pre-emption or a drain does not count toward that limit.
-  podFailurePolicy:
-    rules:
-      - action: Ignore
-        onPodConditions:
-          - type: DisruptionTarget
+  # Pre-emptions count toward this too. A podFailurePolicy could exempt them, but the Job would then
+  # replace a pod only once its kubelet reports its end, which that of a dead machine never does.
+  backoffLimit: 24
   template:
     metadata:
       labels: {app.kubernetes.io/name: train-indexed}
@@ -53,7 +49,12 @@ spec:
             - {name: MUSTER_JOB, value: train-indexed}
             - {name: MUSTER_WORKERS, value: "4"}
             - {name: MUSTER_ON_FAILURE, value: wait}
-            # The rank and the node id come from JOB_COMPLETION_INDEX. Each Job is a run.
+            # The rank comes from JOB_COMPLETION_INDEX. With an id of its own, a replacement that
+            # comes early waits until the pod that is stopping has left.
+            - name: MUSTER_NODE_ID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            # Each Job is a run.
             - name: MUSTER_RUN_ID
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}

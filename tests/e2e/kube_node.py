@@ -29,11 +29,13 @@ class Probe:
         self.spec = container[kind]
         ports = {port["name"]: port["containerPort"] for port in container["ports"]}
         self.port = ports.get(self.spec["httpGet"]["port"], self.spec["httpGet"]["port"])
-        self.due = 0
+        self.due = None
         self.successes = 0
         self.failures = 0
 
     def attempt(self, hub, address):
+        if self.due is None:
+            self.due = time.monotonic() + self.spec.get("initialDelaySeconds", 0)
         if time.monotonic() < self.due:
             return
         self.due = time.monotonic() + self.spec["periodSeconds"]
@@ -208,7 +210,7 @@ class Node(contextlib.ExitStack):
         group = pod.manifest["spec"]["securityContext"].get("fsGroup")
         for volume in pod.manifest["spec"]["volumes"]:
             name = volume["name"]
-            if "secret" in volume or "configMap" in volume:
+            if volume.keys() & {"secret", "configMap", "projected"}:
                 pod.volumes[name] = pod.directory / name
                 if not self.project(pod, volume, group):
                     return False
@@ -228,21 +230,32 @@ class Node(contextlib.ExitStack):
         directory.chmod(mode if group is None else mode | 0o2070)
         return directory
 
-    def project(self, pod, volume, group):
-        if source := volume.get("secret"):
-            name, decode = f"secrets/{source['secretName']}", base64.b64decode
+    def read_source(self, pod, source):
+        """The files of a Secret or a ConfigMap, or None if that is missing."""
+        if about := source.get("secret"):
+            name, decode = f"secrets/{about.get('secretName', about.get('name'))}", base64.b64decode
         else:
-            source = volume["configMap"]
-            name, decode = f"configmaps/{source['name']}", str.encode
+            about = source["configMap"]
+            name, decode = f"configmaps/{about['name']}", str.encode
         path = f"/api/v1/namespaces/{pod.manifest['metadata']['namespace']}/{name}"
         if not self.server.has(path):
-            return False
+            return None
         stored = self.server.call("GET", path)
         files = {key: decode(text) for key, text in stored.get("data", {}).items()}
         files |= {key: base64.b64decode(text) for key, text in stored.get("binaryData", {}).items()}
-        if pod.has_changed(name, files):
+        items = about.get("items", [{"key": key, "path": key} for key in files])
+        wanted = [item for item in items if item["key"] in files or not about.get("optional")]
+        return {item["path"]: files[item["key"]] for item in wanted}
+
+    def project(self, pod, volume, group):
+        about = volume.get("projected") or volume.get("secret") or volume["configMap"]
+        parts = [self.read_source(pod, source) for source in about.get("sources", [volume])]
+        if None in parts:
+            return False
+        files = {name: contents for part in parts for name, contents in part.items()}
+        if pod.has_changed(f"volume {volume['name']}", files):
             directory = pki.publish(pod.volumes[volume["name"]], files)
             for key in files:
                 os.chown(directory / key, 0, group or 0)
-                (directory / key).chmod(source["defaultMode"] | (0 if group is None else 0o440))
+                (directory / key).chmod(about["defaultMode"] | (0 if group is None else 0o440))
         return True

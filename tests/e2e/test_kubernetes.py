@@ -2,7 +2,6 @@
 stand-ins: see kube_node.py."""
 
 import array
-import base64
 import copy
 import json
 import os
@@ -15,7 +14,8 @@ import numpy as np
 import pki
 import pytest
 import yaml
-from harness import BUILD, MUSTER, ROOT, TRAIN, plain_build_only, run
+from harness import BUILD, MUSTER, ROOT, TRAIN, plain_build_only, run, until
+from kube_cert_manager import add_cert_manager_kinds, add_secret, issue_certificates
 from kube_node import Node, path_of
 from kube_server import Server, connect_from
 from servers import client_directory, load_model, save_model, write_plan
@@ -178,7 +178,7 @@ EVERY_OPTION = {
         "memoryBudget": "2G",
         "resources": {"limits": {"memory": "3Gi"}},
     },
-    "tls": {"secretName": "own"},
+    "tls": {"secretName": "own", "trustBundle": {"configMap": "trust", "key": "bundle.pem"}},
     "policy": {"rules": [{"dns": "*.ml.example", "kind": "node"}]},
     "relay": {"enabled": True, "advertise": "[fd00::1]:30472"},
     "storage": {"size": "1.5Gi", "className": "fast"},
@@ -260,7 +260,7 @@ def test_an_indexed_job_replaces_an_evicted_pod_and_trains(node, shell, lone_wei
     check_model(node, "train", lone_weights)
 
     job = node.server.call("GET", "/apis/batch/v1/namespaces/training/jobs/train-indexed")
-    assert (job["status"]["succeeded"], job["status"].get("failed", 0)) == (4, 0)
+    assert (job["status"]["succeeded"], job["status"]["failed"]) == (4, 1)
     (status,) = admin(node, tmp_path / "certs", "status", "train-indexed")
     assert (status["state"], status["runId"]) == ("JOB_STATE_FINISHED", job["metadata"]["uid"])
     assert departures(node, tmp_path / "certs", "train-indexed") == ["NODE_LEFT"]
@@ -313,39 +313,13 @@ def test_an_elastic_deployment_outlives_a_pod_and_the_scheduler(
     node.until(lambda: job()["runId"] != finished)
 
 
-def add_certificate_kind(server):
-    """Not cert-manager's own definition: this one takes any spec."""
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    spec = {"group": "cert-manager.io", "scope": "Namespaced", "versions": [version]}
-    spec["names"] = {"kind": "Certificate", "plural": "certificates"}
-    definition = {"metadata": {"name": "certificates.cert-manager.io"}, "spec": spec}
-    server.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    server.run("kubectl", "wait", "--for=condition=established", "crd/certificates.cert-manager.io")
-
-
-def issue_certificates(server, authority, directory):
-    """A stand-in for cert-manager."""
-    usages = {"server auth": pki.SERVER, "client auth": pki.CLIENT}
-    for certificate in server.items("/apis/cert-manager.io/v1/certificates"):
-        spec = certificate["spec"]
-        assert (spec["issuerRef"]["kind"], spec["issuerRef"]["name"]) == ("Issuer", "muster-ca")
-        names = spec["uris"] + spec.get("dnsNames", []) + spec.get("ipAddresses", [])
-        usage = [usages[name] for name in spec["usages"] if name != "digital signature"]
-        files = authority.issue(*names, usage=usage, subject={"CN": spec["commonName"]}).files()
-        pki.publish(directory / spec["commonName"], files)
-        data = {name: base64.b64encode(text).decode() for name, text in files.items()}
-        secret = {"metadata": {"name": spec["secretName"]}, "data": data}
-        server.call("POST", "/api/v1/namespaces/training/secrets", secret)
-
-
 def test_a_job_trains_with_cert_manager_a_policy_and_the_relay(node, shell, lone_weights, tmp_path):
     def upgrade(values):
         (tmp_path / "values.json").write_text(json.dumps(values))
         shell("helm upgrade muster deploy/helm/muster --reuse-values --values values.json")
 
     add_namespace(node.server, "training")
-    add_certificate_kind(node.server)
+    add_cert_manager_kinds(node.server)
     shell(from_manual("tls.certManager.enabled"))
     # The first pod never starts, for want of its Secret. An upgrade must replace it all the same.
     (stuck,) = node.until(lambda: list(node.pods.values()))
@@ -355,7 +329,7 @@ def test_a_job_trains_with_cert_manager_a_policy_and_the_relay(node, shell, lone
     values |= {"policy": {"rules": [{"dns": "*.ml.example", "kind": "node"}]}}
     values |= {"relay": {"enabled": True}, "log": {"format": "json"}}
     upgrade(values)
-    issue_certificates(node.server, pki.Holder(), tmp_path / "certs")
+    issue_certificates(node.server, tmp_path / "certs")
     (scheduler,) = node.until(lambda: [pod for pod in node.running("muster") if pod.is_ready])
     assert stuck.container is None
     assert "policy rules: 1" in scheduler.logged()
@@ -376,6 +350,89 @@ def test_a_job_trains_with_cert_manager_a_policy_and_the_relay(node, shell, lone
     upgrade({"policy": {"rules": rules}})
     node.until(lambda: "reloaded" in scheduler.logged())
     assert "rule 1 shuts out" in dial(node, tmp_path / "certs", "status", status=1).stderr
+
+
+def test_a_job_replaces_the_pod_of_a_dead_machine(server):
+    def pods():
+        return server.items("/api/v1/namespaces/training/pods")
+
+    add_namespace(server, "training")
+    server.run("kubectl", "apply", "-f", EXAMPLES / "indexed-job.yaml")
+    until(lambda: len(pods()) == 4)
+    # No kubelet answers for this machine, so the pod stays, and never reports an end.
+    pod = pods()[0]
+    binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": "dead"}}
+    server.call("POST", f"{path_of(pod)}/binding", binding)
+    server.call("PATCH", f"{path_of(pod)}/status", {"status": {"phase": "Running"}})
+    server.call("DELETE", path_of(pod))
+    until(lambda: [each["spec"]["hostname"] for each in pods()].count(pod["spec"]["hostname"]) == 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "removal"),
+    [
+        ('policy.rules=[{"uri": "muster://admin/gone", "kind": "none"}]', "policy.rules=[]"),
+        ('tls.trustBundle={"configMap": "trust"}', 'tls.trustBundle.configMap=""'),
+    ],
+    ids=["policy", "trust bundle"],
+)
+def test_an_upgrade_cannot_drop_what_shuts_callers_out(server, value, removal):
+    def upgrade(*flags, status=0):
+        return server.run("helm", "upgrade", "--install", "muster", CHART, *flags, status=status)
+
+    def is_in_force():
+        manifest = server.run("helm", "get", "manifest", "muster").stdout
+        return "muster://admin/gone" in manifest or "projected" in manifest
+
+    upgrade("--set-json", value)
+    assert "dropped the release's values" in upgrade("--set", "log.level=error", status=1).stderr
+    upgrade("--reset-then-reuse-values", "--set", "log.level=error")
+    assert is_in_force()
+    upgrade("--set-json", removal)
+    assert not is_in_force()
+
+
+def test_a_root_that_would_get_a_new_key_is_refused(server):
+    def install(*flags, status=0):
+        values = "tls.certManager.enabled=true,tls.certManager.issuerRef.name=ca"
+        command = ["helm", "install", "muster", CHART, "--dry-run=server", "--set", values]
+        return server.run(*command, *flags, status=status)
+
+    def apply(kind, spec):
+        item = {"apiVersion": "cert-manager.io/v1", "kind": kind, "metadata": {"name": "ca"}}
+        server.run("kubectl", "apply", "-f", "-", input=json.dumps(item | {"spec": spec}))
+
+    add_namespace(server, "training")
+    add_cert_manager_kinds(server)
+    root = pki.Holder()
+    add_secret(server, "root", {"tls.crt": root.pem, "ca.crt": root.pem})
+    add_secret(server, "intermediate", root.issue(is_authority=True).files())
+    for secret, status in (("intermediate", 0), ("root", 1)):
+        apply("Issuer", {"ca": {"secretName": secret}})
+        apply("Certificate", {"secretName": secret})
+        assert ("would split the cluster" in install(status=status).stderr) == status
+    install("--set", "tls.trustBundle.configMap=trust")
+    apply("Certificate", {"secretName": "root", "privateKey": {"rotationPolicy": "Never"}})
+    install()
+
+
+def test_a_trust_bundle_takes_the_place_of_the_secrets_authority(node, shell, tmp_path):
+    def trust(*roots):
+        data = {"ca.crt": "".join(root.pem.decode() for root in roots)}
+        item = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trust"}}
+        node.server.run("kubectl", "apply", "-f", "-", input=json.dumps(item | {"data": data}))
+
+    add_namespace(node.server, "training")
+    old, new = (pki.Holder(subject={"CN": "root"}) for _ in range(2))
+    scheduler = old.issue("muster://scheduler/s", "localhost")
+    add_secret(node.server, "muster-scheduler", scheduler.files(old, new))
+    pki.publish(tmp_path / "admin", new.issue("muster://admin/a").files(old))
+    trust(old)
+    shell("helm install muster deploy/helm/muster --wait --set tls.trustBundle.configMap=trust")
+    assert "not in its ca.crt" in dial(node, tmp_path, "status", status=1).stderr
+    trust(old, new)
+    node.until(lambda: "reloaded" in output_of(node, "muster-scheduler"))
+    dial(node, tmp_path, "status")
 
 
 class Federation:
@@ -473,14 +530,14 @@ def test_a_federation_scales_and_outlives_any_of_its_pods(node, shell, tmp_path)
 
 def test_a_server_stands_alone_with_cert_manager_and_an_uploaded_plan(node, shell, tmp_path):
     add_namespace(node.server, "training")
-    add_certificate_kind(node.server)
+    add_cert_manager_kinds(node.server)
     callers = [{"name": name, "kind": "client"} for name in "ab"]
     callers += [{"name": kind, "kind": kind} for kind in ("admin", "node")]
     values = {"scheduler": {"enabled": False}, "servers": {"replicas": 1}}
     values |= {"tls": {"certManager": {"callers": callers}}}
     (tmp_path / "values.json").write_text(json.dumps(values))
     shell(from_manual("tls.certManager.enabled").rstrip() + " --values values.json")
-    issue_certificates(node.server, pki.Holder(), tmp_path / "certs")
+    issue_certificates(node.server, tmp_path / "certs")
     federation = Federation(node, tmp_path / "certs")
     federation.await_servers(1)
     (server,) = node.running("muster")

@@ -48,7 +48,11 @@ def test_the_chart_is_clean_and_goes_with_this_release():
         ({"image": {"repository": "muster:0.1.0"}}, "image.repository"),
         ({"image": {"tag": 1.1}}, "image.tag"),
         ({"tls": {"secretName": "a\nb: c"}}, "tls.secretName"),
-        ({"tls": {"certManager": {"enabled": True}}}, "needs tls.certManager.issuerRef.name"),
+        (
+            {"tls": {"certManager": {"enabled": True, "issuerRef": {"kind": "ClusterIssuer"}}}},
+            "needs tls.certManager.issuerRef.name",
+        ),
+        ({"tls": {"trustBundle": {"key": "a"}}}, "configMap"),
         ({"tls": {"certManager": {"dnsNames": ["a"]}}}, "need tls.certManager.enabled"),
         ({"tls": {"certManager": MANAGED | {"ipAddresses": ["a"]}}}, "ipAddresses"),
         ({"tls": {"certManager": MANAGED, "secretName": "muster-node"}}, "would share the name"),
@@ -128,6 +132,30 @@ def test_no_peers_means_nobody_and_the_ops_port_never_faces_outward():
     services = [item["spec"] for (kind, _), item in objects.items() if kind == "Service"]
     outward = [service for service in services if service.get("type") == "LoadBalancer"]
     assert [port["port"] for service in outward for port in service["ports"]] == [7470]
+
+
+def test_a_service_that_faces_outward_keeps_callers_addresses():
+    for kind, policy in (("ClusterIP", None), ("NodePort", "Local"), ("LoadBalancer", "Local")):
+        service = {"service": {"type": kind}}
+        objects = render(service | {"servers": IN_JOB | service})
+        for name in ("muster-scheduler", "muster-server"):
+            assert objects["Service", name]["spec"].get("externalTrafficPolicy") == policy
+
+
+def test_the_charts_own_authority_keeps_its_key():
+    name = "muster-authority"
+    spec = render({"tls": {"certManager": {"enabled": True}}})["Certificate", name]["spec"]
+    assert spec["privateKey"]["rotationPolicy"] == "Never"
+    objects = render({"tls": {"certManager": MANAGED}})
+    assert ("Certificate", name) not in objects
+    assert objects["Certificate", "muster-node"]["spec"]["issuerRef"]["name"] == "ca"
+
+
+def test_the_manuals_upgrades_keep_the_values():
+    manual = (ROOT / "docs/kubernetes.md").read_text()
+    commands = re.findall("^helm upgrade .*", manual, re.MULTILINE)
+    assert commands
+    assert all("--reset-then-reuse-values" in command for command in commands)
 
 
 def test_a_platform_may_pick_the_ids():

@@ -41,6 +41,7 @@ servers:
   service:
     type: ClusterIP
     annotations: {}
+    externalTrafficPolicy: Local
   # Under networkPolicy, who may reach them as a client and as a worker. Empty is nobody.
   clientsFrom:
     - podSelector: {}
@@ -60,10 +61,12 @@ servers:
 tls:
   # The Secret with the scheduler's certificate. Empty is the scheduler's own name.
   secretName: ""
+  # A ConfigMap with the authorities to trust, in place of the Secrets' ca.crt:
+  # trustBundle: {configMap: muster-trust, key: ca.crt}
   certManager:
     # Has cert-manager write that Secret, and one for each caller.
     enabled: false
-    # A private authority, which allows URI names and supplies ca.crt.
+    # A private authority, which allows URI names. Without a name, the chart makes one.
     issuerRef:
       name: ""
       kind: Issuer
@@ -77,9 +80,9 @@ tls:
       - {name: node, kind: node}
       - {name: admin, kind: admin}
 
-# The policy file of docs/security.md. Without rules there is none.
-policy:
-  rules: []
+# The policy file of docs/security.md. Without rules there is none. `rules` has no default, so that
+# an upgrade that has lost its values can be told from one that empties the list.
+policy: {}
 
 relay:
   # Opens port 7472, for nodes that can only dial out.
@@ -96,6 +99,8 @@ storage:
 service:
   type: ClusterIP
   annotations: {}
+  # For the other types. Under Cluster, a NetworkPolicy sees a node's address, not the caller's.
+  externalTrafficPolicy: Local
 
 networkPolicy:
   enabled: true

@@ -43,3 +43,12 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels:
   {{- include "muster.labels" (first .) | nindent 2 }}
 {{- end }}
+
+{{/* The authority that the chart makes if it is given no issuer. */}}
+{{- define "muster.authority" -}}
+{{ include "muster.prefix" . }}-authority
+{{- end }}
+
+{{- define "muster.trustBundle" -}}
+{{ dig "trustBundle" "configMap" "" .Values.tls }}
+{{- end }}

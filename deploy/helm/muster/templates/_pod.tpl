@@ -50,6 +50,11 @@ startupProbe:
   failureThreshold: 300
 readinessProbe:
   httpGet: {path: /readyz, port: ops}
+  {{- if and .Component .Values.servers.job }}
+  # An upgrade takes the next server once this one is ready, so it gets a while to join first.
+  # Before Kubernetes 1.34, minReadySeconds does not hold back a Parallel StatefulSet.
+  initialDelaySeconds: 15
+  {{- end }}
   periodSeconds: 5
   timeoutSeconds: 5
   failureThreshold: 6
@@ -87,8 +92,23 @@ securityContext:
 
 {{- define "muster.volumes" -}}
 - name: tls
+  {{- with include "muster.trustBundle" . }}
+  projected:
+    sources:
+      - secret:
+          name: {{ include "muster.secret" $ | quote }}
+          items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+      - secret:
+          name: {{ include "muster.secret" $ | quote }}
+          items: [{key: ca.crl, path: ca.crl}]
+          optional: true
+      - configMap:
+          name: {{ quote . }}
+          items: [{key: {{ $.Values.tls.trustBundle.key | default "ca.crt" | quote }}, path: ca.crt}]
+  {{- else }}
   secret:
     secretName: {{ include "muster.secret" . | quote }}
+  {{- end }}
     defaultMode: 288 # 0440
 {{- if .Values.policy.rules }}
 - name: policy

@@ -1,5 +1,7 @@
 {{- if .Values.tls.certManager.enabled }}
 {{- $manager := .Values.tls.certManager }}
+{{- $own := dict "name" (include "muster.authority" .) "kind" "Issuer" "group" "cert-manager.io" }}
+{{- $issuer := empty $manager.issuerRef.name | ternary $own $manager.issuerRef }}
 {{- $daemons := list }}
 {{- if .Values.scheduler.enabled }}
 {{- $daemons = append $daemons (dict "kind" "scheduler" "hosts" $manager "usages" (list "server auth")) }}
@@ -25,8 +27,8 @@ spec:
     - {{ printf "muster://%s/%s%s" .kind .kind (empty .job | ternary "" (print "?job=" .job)) | quote }}
   # localhost is for `kubectl port-forward`.
   dnsNames:
-    {{- $own := list $name $service (printf "%s.svc" $service) (printf "%s.svc.%s" $service $manager.clusterDomain) "localhost" }}
-    {{- concat $own (.hosts.dnsNames | default list) | uniq | toYaml | nindent 4 }}
+    {{- $hosts := list $name $service (printf "%s.svc" $service) (printf "%s.svc.%s" $service $manager.clusterDomain) "localhost" }}
+    {{- concat $hosts (.hosts.dnsNames | default list) | uniq | toYaml | nindent 4 }}
   {{- with .hosts.ipAddresses }}
   ipAddresses:
     {{- toYaml . | nindent 4 }}
@@ -34,7 +36,7 @@ spec:
   usages: {{ prepend .usages "digital signature" | toJson }}
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef:
-    {{- toYaml $manager.issuerRef | nindent 4 }}
+    {{- toYaml $issuer | nindent 4 }}
 {{- end }}
 {{- range $manager.callers }}
 {{- $secret := printf "%s-%s" (include "muster.prefix" $) .name }}
@@ -51,6 +53,6 @@ spec:
   usages: [digital signature, client auth]
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef:
-    {{- toYaml $manager.issuerRef | nindent 4 }}
+    {{- toYaml $issuer | nindent 4 }}
 {{- end }}
 {{- end }}

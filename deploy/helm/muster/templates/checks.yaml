@@ -7,13 +7,16 @@
 {{- end }}
 
 {{- with .Values.tls.certManager }}
-  {{- if and .enabled (not .issuerRef.name) }}
-    {{- fail "tls.certManager.enabled needs tls.certManager.issuerRef.name" }}
+  {{- if and .enabled (not .issuerRef.name) (or $.Values.scheduler.address (ne .issuerRef.kind "Issuer")) }}
+    {{- fail "another release's scheduler, or another kind of issuer, needs tls.certManager.issuerRef.name" }}
   {{- end }}
   {{- if and (not .enabled) (or .issuerRef.name .dnsNames .ipAddresses) }}
     {{- fail "an issuer or hosts under tls.certManager need tls.certManager.enabled" }}
   {{- end }}
   {{- $taken := list $scheduler (include "muster.schedulerSecret" $) }}
+  {{- if not .issuerRef.name }}
+    {{- $taken = append $taken (include "muster.authority" $) }}
+  {{- end }}
   {{- if $.Values.servers.replicas }}
     {{- $taken = concat $taken (list (include "muster.server" $) (include "muster.serverSecret" $)) }}
   {{- end }}

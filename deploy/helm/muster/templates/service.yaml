@@ -8,7 +8,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  type: {{ .Values.service.type | quote }}
+  {{- include "muster.serviceType" .Values.service | nindent 2 }}
   selector:
     {{- include "muster.selector" . | nindent 4 }}
   ports:

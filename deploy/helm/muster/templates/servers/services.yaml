@@ -11,7 +11,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  type: {{ $servers.service.type | quote }}
+  {{- include "muster.serviceType" $servers.service | nindent 2 }}
   selector:
     {{- include "muster.selector" $root | nindent 4 }}
   ports:

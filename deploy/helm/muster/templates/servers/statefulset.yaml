@@ -11,10 +11,6 @@ spec:
   serviceName: {{ printf "%s-ops" $name | quote }}
   # A job forms only once its servers are there together.
   podManagementPolicy: Parallel
-  {{- if $servers.job }}
-  # A pod is ready before it has joined, so an upgrade gives it a while before it takes the next.
-  minReadySeconds: 15
-  {{- end }}
   selector:
     matchLabels:
       {{- include "muster.selector" $root | nindent 6 }}
