@@ -7,7 +7,7 @@ muster_part(scheduler
           scheduler/launch.c scheduler/launcher.c scheduler/placement.c scheduler/process_report.c
           scheduler/rendezvous.c scheduler/reservation.c scheduler/suspension.c
           scheduler/membership.c scheduler/node.c scheduler/receipts.c scheduler/register.c
-          scheduler/restore.c scheduler/revocation.c scheduler/roster.c
+          scheduler/listing.c scheduler/restore.c scheduler/retention.c scheduler/revocation.c scheduler/roster.c
           scheduler/routes.c scheduler/run.c
           scheduler/scale_request.c scheduler/scaling.c scheduler/scheduler.c scheduler/seating.c
           scheduler/table.c scheduler/terms.c scheduler/values.c scheduler/waiter.c
@@ -19,6 +19,7 @@ muster_part(store
 
 muster_part(standard
   SOURCES standard/directory.c standard/metrics_page.c standard/ops_port.c
+          standard/stream_quota.c
   USES muster_standard_proto)
 
 muster_part(relay

@@ -16,6 +16,19 @@ foreach(name base binding elements executor float_mode handshake kernels links m
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+# The code that it measures is compiled again, with a call at the start of every basic block.
+get_target_property(counted muster_scheduler SOURCES)
+list(TRANSFORM counted PREPEND ../server/)
+muster_part(counted
+  SOURCES ${counted} ../client/comm/early_messages.c ../common/base/agenda.c ../common/base/index.c
+          ../common/base/list.c
+  USES muster_config muster_tensor)
+target_compile_options(muster_counted PRIVATE -O0 -fno-sanitize=all -fsanitize-coverage=trace-pc)
+set_target_properties(muster_counted PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_executable(test_growth unit/test_growth.c)
+target_link_libraries(test_growth PRIVATE muster_counted muster_checking)
+add_test(NAME unit.growth COMMAND test_growth)
+
 function(add_transcripts folder player)
   file(GLOB transcripts CONFIGURE_DEPENDS ${folder}/*.txt)
   foreach(transcript IN LISTS transcripts)
@@ -43,8 +56,8 @@ target_link_libraries(simulate_rounds PRIVATE muster_rounds muster_checking)
 add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
 
 # These have one thread, so ThreadSanitizer would only slow them down.
-set_tests_properties(simulation rounds.simulation unit.executor unit.kernels unit.scheduler_limits
-                     PROPERTIES LABELS single_threaded)
+set_tests_properties(simulation rounds.simulation unit.executor unit.growth unit.kernels
+                     unit.scheduler_limits PROPERTIES LABELS single_threaded)
 
 add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c
                support/puppet.c support/request_trials.c support/trials.c)

@@ -25,28 +25,31 @@ void *index_find(const struct index *index, const char *key, size_t key_offset)
     return found != NULL ? *found - key_offset : NULL;
 }
 
-struct listing {
-    const char *prefix;
-    const char *after;
-    const char **keys;
-    size_t capacity;
-    size_t count;
+struct search {
+    const char *bound;
+    bool includes_bound;
+    const char *found;
 };
 
-static void visit(const void *node, VISIT which, void *context)
+/* The C library's tree finds only exact matches. This never reports one, so the search goes down to
+ * where the bound would be, and the last key at which it turns left is the first beyond that. */
+static int steer(const void *wanted, const void *key)
 {
-    struct listing *listing = context;
-    const char *key = *(const char *const *)node;
-    if ((which == postorder || which == leaf) && listing->count < listing->capacity &&
-        strcmp(key, listing->after) > 0 &&
-        strncmp(key, listing->prefix, strlen(listing->prefix)) == 0)
-        listing->keys[listing->count++] = key;
+    struct search *search = (struct search *)wanted;
+    const int order = strcmp(search->bound, key);
+    if (order > 0 || (order == 0 && !search->includes_bound))
+        return 1;
+    search->found = key;
+    return -1;
 }
 
-size_t index_list(const struct index *index, const char *prefix, const char *after,
-                  const char **keys, size_t capacity)
+void *index_next(const struct index *index, const char *prefix, const char *after,
+                 size_t key_offset)
 {
-    struct listing listing = {prefix, after, keys, capacity};
-    twalk_r(index->root, visit, &listing);
-    return listing.count;
+    const bool is_first = strcmp(after, prefix) < 0;
+    struct search search = {.bound = is_first ? prefix : after, .includes_bound = is_first};
+    tfind(&search, &index->root, steer);
+    return search.found != NULL && strncmp(search.found, prefix, strlen(prefix)) == 0
+               ? (char *)search.found - key_offset
+               : NULL;
 }

@@ -18,9 +18,10 @@ void index_remove(struct index *index, const char *key);
 
 void *index_find(const struct index *index, const char *key, size_t key_offset);
 
-/* Gives up to `capacity` keys, in strcmp's order, that start with `prefix` and come after `after`.
- * It walks the whole index. */
-size_t index_list(const struct index *index, const char *prefix, const char *after,
-                  const char **keys, size_t capacity);
+/* The first object, in strcmp's order, whose key starts with `prefix` and comes after `after`. */
+void *index_next(const struct index *index, const char *prefix, const char *after,
+                 size_t key_offset);
 
 #define INDEX_FIND(index, key, type, field) ((type *)index_find(index, key, offsetof(type, field)))
+#define INDEX_NEXT(index, prefix, after, type, field)                                              \
+    ((type *)index_next(index, prefix, after, offsetof(type, field)))

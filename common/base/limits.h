@@ -35,7 +35,11 @@ enum {
     LIMIT_HEADER_BYTES = 16 * KIB,
     LIMIT_METADATA_FIELDS = 4, /* That we send with a request, a response or its trailers. */
     LIMIT_METADATA_BYTES = 2 * KIB,
-    LIMIT_STREAMS = 256, /* On one connection. */
+    LIMIT_STREAMS = 256,            /* On one connection. */
+    LIMIT_CALLS = 131072,           /* Beyond this for all, a connection may have only the next */
+    LIMIT_UNHELD_CALLS_SHARE = 8,   /* that no handler holds. */
+    LIMIT_STANDARD_STREAMS = 16384, /* Health watches and reflection streams, */
+    LIMIT_STANDARD_STREAMS_OF_CALLER = 1024, /* and those of one identity. */
     LIMIT_CONNECTIONS = 65536,
     LIMIT_STRANGERS = 16384,            /* Connections that have not shown who they are, */
     LIMIT_HANDSHAKES = 256,             /* those of them whose handshake has begun, */
@@ -70,7 +74,6 @@ enum {
     LIMIT_ROLE_NODES = 100000,
     LIMIT_LIVE_NODES = 400000, /* The sizes of all live jobs together. */
     LIMIT_ENDED_RUNS = 4096,
-    LIMIT_ENDED_NODES = 200000,
     LIMIT_ENDED_RUN_MS = 24 * 3600 * 1000,
     LIMIT_RETIRED_NODES = 1024, /* Former nodes that a run remembers, to tell them why. */
     LIMIT_RUN_SPARES = 4096,
@@ -83,10 +86,14 @@ enum {
     LIMIT_CALL_PEERS = 8,                    /* Ranks that one reported collective waits for. */
     LIMIT_NODE_DEVICES = LIMIT_NODE_WAITERS, /* In one group. */
     LIMIT_RUN_INSTANCES = 65536,
+    LIMIT_GROUP_BYTES = 1024 * MIB, /* Groups, generations and instances, over all runs. */
+    LIMIT_WAITERS = 262144,         /* Beyond this for all nodes, each gets only the next. */
+    LIMIT_WAITERS_SHARE = 2,
     LIMIT_DIMENSIONS = 16,
     LIMIT_PAGE_ITEMS = 256,
     LIMIT_NODE_TIMEOUT_MIN_MS = 200,
     LIMIT_STREAM_GRACE_MS = 2000,
+    LIMIT_RECONNECT_MS = 2000,    /* For callers to come back, after a stall of the scheduler's. */
     LIMIT_ABORT_BLAME_MS = 10000, /* For which an abort explains the exits of other members. */
     LIMIT_LAUNCHERS = 16384,      /* Their processes together have the limit of the live nodes. */
     LIMIT_LAUNCHER_SILENCE_MS = 20000,
@@ -103,8 +110,10 @@ enum {
     LIMIT_LOG_LINE_BYTES = 4 * KIB,
     LIMIT_RUN_LOG_BYTES = 4 * MIB,
     LIMIT_EVENT_DATA_BYTES = 1 * KIB,
-    LIMIT_LIVE_KEPT_BYTES = 1024 * MIB, /* Values, routes and logs, over all live runs, */
-    LIMIT_ENDED_KEPT_BYTES = 256 * MIB, /* and over all ended ones. */
+    /* Values, routes, logs, events and former nodes, over all live runs. */
+    LIMIT_LIVE_KEPT_BYTES = 1024 * MIB,
+    LIMIT_HISTORY_SHARE = 32,           /* Events and former nodes that a run keeps beyond that. */
+    LIMIT_ENDED_KEPT_BYTES = 256 * MIB, /* All that ended runs keep. */
     LIMIT_RECEIPTS = 256,               /* Requests of one caller that are known when retried. */
     LIMIT_DISK_RESERVE_BYTES = 16 * MIB,
     LIMIT_RECOVERY_VALUE_BYTES = 128, /* A parameter server's value that may use that reserve. */

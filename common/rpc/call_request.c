@@ -65,15 +65,35 @@ static void set_alarm(struct rpc_call *call)
         agenda_set(&call->server->agenda, &call->alarm, due_ms, on_overdue);
 }
 
+/* Services limit the calls that they hold. The others wait for their caller to send or to read. */
+static bool has_room_for_call(const struct rpc_connection *connection)
+{
+    if (connection->server->call_count < connection->server->limits.calls)
+        return true;
+    size_t unheld = 0;
+    LIST_EACH (const struct rpc_call, call, &connection->calls, in_connection)
+        unheld += !call->is_held;
+    return unheld < LIMIT_UNHELD_CALLS_SHARE;
+}
+
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     struct rpc_connection *connection = context;
     if (!is_request(frame))
         return 0;
+    if (!has_room_for_call(connection)) {
+        log_refusal(connection->server->options.log,
+                    "refused a call from %s, at %s: the daemon has its limit of %zu calls",
+                    identity_format(&connection->identity).text, connection->address.text,
+                    connection->server->limits.calls);
+        nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_REFUSED_STREAM);
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    }
     struct rpc_call *call = calloc(1, sizeof *call);
     if (call == NULL)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     call->server = connection->server;
+    call->server->call_count++;
     call->connection = connection;
     call->stream_id = frame->hd.stream_id;
     call->identity = connection->identity;

@@ -42,6 +42,7 @@ void call_detach(struct rpc_call *call)
     call_drop_inbox(call);
     drop_outbox(call);
     list_remove(&call->in_connection);
+    call->server->call_count--;
     call->connection = NULL;
     call->is_ended = true;
     call_attend_soon(call);

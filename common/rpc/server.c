@@ -104,6 +104,7 @@ static void settle_limits(struct rpc_server *server, const struct rpc_limits *st
         .stall_ms = OR(stated->stall_ms, LIMIT_STALL_MS),
         .idle_ms = OR(stated->idle_ms, LIMIT_IDLE_MS),
         .unparsed_bytes = OR(stated->unparsed_bytes, LIMIT_UNPARSED_BYTES),
+        .calls = OR(stated->calls, LIMIT_CALLS),
     };
     struct rlimit files = {RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &files);

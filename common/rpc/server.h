@@ -35,6 +35,7 @@ struct rpc_limits {
     int64_t stall_ms;
     int64_t idle_ms;
     size_t unparsed_bytes;
+    size_t calls;
 };
 
 struct rpc_server_options {

@@ -19,6 +19,7 @@ struct rpc_server {
     struct listener *listener;
     struct list connections;
     size_t admitted_count;
+    size_t call_count;     /* With an open stream. */
     struct list unflushed; /* Connections with something to send. */
     struct list pending;   /* Calls whose handler has something to be told. */
     struct event *flush;

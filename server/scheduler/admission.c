@@ -136,9 +136,11 @@ static const struct node *find_gone(const struct run *run, const char *id, const
 {
     const struct node *node = INDEX_FIND(&run->nodes_by_id, id, struct node, id);
     const struct list_entry *entry = run->retired.last;
+    size_t left =
+        LIMIT_RETIRED_NODES; /* Older ones are only kept for the generations that name them. */
     while (node == NULL || !node_is_gone(node) || strcmp(node->id, id) != 0 ||
            (incarnation != NULL && strcmp(node->incarnation, incarnation) != 0)) {
-        if (entry == NULL)
+        if (entry == NULL || left-- == 0)
             return NULL;
         node = entry->item;
         entry = entry->previous;
@@ -202,11 +204,11 @@ static muster_status check_run_id(const struct run *run, const struct registrati
         return error_set(error, MUSTER_UNAVAILABLE,
                          "`muster doctor` is at work in job \"%s\"; its nodes must wait for that",
                          run->job->name);
-    if (request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0)
+    if (request->run_id[0] != '\0' && !run_is_named(run, request->run_id))
         return error_set(
             error, MUSTER_UNAVAILABLE,
-            "run \"%s\" of job \"%s\" is still live; run \"%s\" must wait for it to end", run->id,
-            run->job->name, request->run_id);
+            "run \"%s\" of job \"%s\" is still live; run \"%s\" must wait for it to end",
+            run->unique_id, run->job->name, request->run_id);
     return MUSTER_OK;
 }
 

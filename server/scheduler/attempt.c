@@ -98,6 +98,8 @@ static void on_absence(struct alarm *alarm)
     struct attempt *attempt = CONTAINER_OF(alarm, struct attempt, absence);
     struct scheduler *scheduler = attempt->rendezvous->scheduler;
     const struct run *run = rendezvous_live_run(attempt->rendezvous);
+    if (scheduler_defer_after_stall(scheduler, alarm, on_absence, &attempt->was_deferred))
+        return;
     if (run != NULL && run->state != RUN_FORMING) {
         agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + run->settings.node_timeout_ms,
                    on_absence);
@@ -128,6 +130,7 @@ void attempt_note_departure(struct launcher *launcher)
                     "launcher %s was stopped", launcher->node_prefix);
         attempt_fail(attempt, &cause);
     } else {
+        attempt->was_deferred = false;
         TEXT_COPY(attempt->absent_launcher, launcher->node_prefix);
         agenda_set(&scheduler->agenda, &attempt->absence,
                    scheduler->now_ms + launcher->settings.node_timeout_ms, on_absence);
@@ -172,7 +175,8 @@ bool attempt_restore(struct launcher *launcher, const char *id, int32_t size)
 {
     struct rendezvous *rendezvous = launcher->rendezvous;
     struct attempt *attempt = attempt_find(rendezvous, id);
-    if (attempt == NULL) {
+    const bool is_new = attempt == NULL;
+    if (is_new) {
         attempt = attempt_new(rendezvous, launcher->role);
         if (attempt == NULL)
             return false;
@@ -181,8 +185,12 @@ bool attempt_restore(struct launcher *launcher, const char *id, int32_t size)
     }
     attempt_add(attempt, launcher);
     attempt->run_number = MAX(attempt->run_number, launcher->processes[0].joined_run);
-    LIST_EACH (const struct launcher, other, &rendezvous->launchers, in_rendezvous)
-        fail_if_abandoned(attempt, other);
+    LIST_EACH (struct attempt, other, &rendezvous->attempts, in_rendezvous)
+        fail_if_abandoned(other, launcher);
+    if (is_new) {
+        LIST_EACH (const struct launcher, other, &rendezvous->launchers, in_rendezvous)
+            fail_if_abandoned(attempt, other);
+    }
     return true;
 }
 

@@ -67,13 +67,15 @@ static void pass(struct waiter *waiter)
         waiter_refuse(waiter, &error);
         return;
     }
-    if (receipt != NULL)
+    if (receipt != NULL) {
+        receipt->is_barrier = true;
         receipt_end(&asker, receipt, MUSTER_OK, 0);
+    }
     effects->passed(effects->context, waiter->caller);
     scheduler_withdraw(waiter);
 }
 
-static muster_status check_possible(const struct run *run, enum role of_role, int32_t size,
+static muster_status check_possible(struct run *run, enum role of_role, int32_t size,
                                     muster_error *error)
 {
     const struct roster *workers = &run->rosters[ROLE_WORKER];
@@ -142,7 +144,7 @@ static void on_overdue(struct alarm *alarm)
 static muster_status check_request(const struct node *node, const char *name, int32_t size,
                                    muster_error *error)
 {
-    const struct run *run = node->run;
+    struct run *run = node->run;
     const int64_t most = run->settings.workers + run->settings.servers;
     const enum role of_role = size == 0 ? node->role : 0;
     if (name[0] == '\0')

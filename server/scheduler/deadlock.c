@@ -19,18 +19,22 @@ static bool is_blocked(const struct node *node)
     return false;
 }
 
-static bool are_all_blocked(const struct run *run, enum role role)
+/* It goes on from where it last stopped, since it is asked again at each node's arrival. */
+static bool are_all_blocked(struct run *run, enum role role)
 {
-    const struct roster *roster = &run->rosters[role];
-    for (int32_t rank = 0; rank < roster->size; rank++) {
+    struct roster *roster = &run->rosters[role];
+    for (int32_t i = 0; i < roster->size; i++) {
+        const int32_t rank = (roster->unblocked_hint + i) % roster->size;
         const struct node *node = roster_holder(roster, rank);
-        if (node != NULL && node->state == NODE_ACTIVE && !is_blocked(node))
+        if (node != NULL && node->state == NODE_ACTIVE && !is_blocked(node)) {
+            roster->unblocked_hint = rank;
             return false;
+        }
     }
     return true;
 }
 
-static void break_in(const struct run *run, const struct generation *world)
+static void break_in(struct run *run, const struct generation *world)
 {
     if (world == NULL || world->failure.error.status == MUSTER_OK ||
         (world->epoch == run->epoch && run->state != RUN_DEGRADED))
@@ -51,7 +55,7 @@ static void break_in(const struct run *run, const struct generation *world)
     }
 }
 
-void deadlock_break(const struct run *run)
+void deadlock_break(struct run *run)
 {
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         const struct group *world = &run->rosters[role].world;

@@ -211,11 +211,26 @@ struct description run_describe_forming(const struct run *run)
     return out;
 }
 
-muster_status run_explain_shortage(const struct run *run, enum role role, const char *outcome,
+/* It looks first where it last found one, since every other node may ask. */
+static const struct node *find_finished(struct roster *roster)
+{
+    for (int32_t i = 0; roster->finished > 0 && i < roster->size; i++) {
+        const struct node *node = roster->by_rank[(roster->finished_hint + i) % roster->size];
+        if (node != NULL && node->state == NODE_FINISHED) {
+            roster->finished_hint = node->rank;
+            return node;
+        }
+    }
+    return NULL;
+}
+
+muster_status run_explain_shortage(struct run *run, enum role role, const char *outcome,
                                    muster_error *error)
 {
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->state == NODE_FINISHED && (role == 0 || node->role == role))
+    for (enum role each = ROLE_WORKER; each < ROLE_END; each++) {
+        const struct node *node =
+            role == 0 || role == each ? find_finished(&run->rosters[each]) : NULL;
+        if (node != NULL)
             return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, node->rank,
                                "%s has finished, so %s", node_label_of(node).text, outcome);
     }

@@ -144,8 +144,9 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
                          "rank is %d, but the communicator has %d members", rank, generation->size);
 
     /* A rank that times out knows only its neighbour, who may be waiting too. */
+    const bool is_first = generation->failure.error.status == MUSTER_OK;
     const struct member *absent =
-        request->reason == MUSTER_REASON_TIMEOUT ? calls_find_absent(generation) : NULL;
+        is_first && request->reason == MUSTER_REASON_TIMEOUT ? calls_find_absent(generation) : NULL;
     const struct member *blamed = absent != NULL ? absent : &generation->members[rank];
     struct cause cause = cause_of_node(blamed->node);
     error_blame(&cause.error, request->status, request->reason, blamed->rank, "%s",
@@ -156,8 +157,8 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
                      blamed->rank, blamed->node->id);
     if (request->reason == MUSTER_REASON_PEER_ABORTED)
         error_prepend(&cause.error, "rank %d (node %s) aborted", member->rank, node->id);
-    if (request->reason == MUSTER_REASON_LINK_FAILED &&
-        generation->failure.error.status == MUSTER_OK && is_third_strike(member, blamed)) {
+    if (request->reason == MUSTER_REASON_LINK_FAILED && is_first &&
+        is_third_strike(member, blamed)) {
         cause.error.rank = blamed->node->rank;
         error_prepend(&cause.error, "nodes %s and %s could not talk in %d generations running",
                       node->id, blamed->node->id, LIMIT_LINK_STRIKES);

@@ -13,10 +13,16 @@ static void push(const struct node *node, const struct event *event)
     effects->pushed(effects->context, node->watcher, event);
 }
 
+static size_t weight_of(const struct event *event)
+{
+    return sizeof *event + event->data_size + OVERHEAD_BYTES;
+}
+
 static void drop_oldest(struct run *run)
 {
     struct event *event = list_pop(&run->events);
     record_drop(run, RECORD_EVENT, event);
+    retention_refund(run, weight_of(event));
     free(event);
 }
 
@@ -36,8 +42,7 @@ struct event *events_keep(struct run *run, const struct event *event)
     if (event->data_size > 0)
         memcpy(copy + 1, event->data, event->data_size);
     list_append(&run->events, &copy->in_run, copy);
-    if (run->events.count > LIMIT_RUN_EVENTS)
-        drop_oldest(run);
+    retention_charge(run, weight_of(copy));
     return copy;
 }
 
@@ -51,6 +56,8 @@ void events_emit_whole(struct run *run, struct event *event)
     event->servers = run->rosters[ROLE_SERVER].size;
     if (events_keep(run, event) != NULL) {
         record_news(run, RECORD_EVENT, event);
+        while (run->events.count > retention_history_limit(run, LIMIT_RUN_EVENTS))
+            drop_oldest(run);
     } else {
         /* A log with a hole would mislead; an empty one tells a reader that it is behind. */
         events_free(run);
@@ -89,7 +96,8 @@ muster_status scheduler_send_event(const struct asker *asker, int32_t code, stru
                          "the event's data is %zu bytes long; the limit is %d", data.size,
                          LIMIT_EVENT_DATA_BYTES);
     struct receipt *receipt;
-    const muster_status status = receipt_begin(asker, 0, &receipt, sequence, error);
+    const muster_status status =
+        receipt_begin(asker, sizeof(struct event) + data.size, &receipt, sequence, error);
     if (status != MUSTER_OK || receipt == NULL)
         return status;
 
@@ -127,8 +135,8 @@ muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *
     if (after_sequence < dropped)
         return error_set(error, MUSTER_OUT_OF_RANGE,
                          "afterSequence is %" PRIu64 ", but events up to %" PRIu64
-                         " are gone: a run keeps its last %d",
-                         after_sequence, dropped, LIMIT_RUN_EVENTS);
+                         " are gone: the run keeps its last %zu",
+                         after_sequence, dropped, run->events.count);
 
     muster_error superseded;
     error_set(&superseded, MUSTER_ABORTED, "node %s opened another event stream", node->id);

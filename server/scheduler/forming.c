@@ -88,7 +88,7 @@ static void on_settled(struct alarm *alarm)
     const int64_t due_ms = run->arrived_ms + LIMIT_HELD_SEAT_MS;
     run->has_settled = true;
     if (rendezvous != NULL && run->scheduler->now_ms < due_ms &&
-        (rendezvous->waiting_count > 0 || run_held_seats(run, run_main_role(run)) > 0))
+        (rendezvous->waiting_count > 0 || run_holds_a_seat(run, run_main_role(run))))
         agenda_set(&run->scheduler->agenda, alarm, due_ms, on_settled);
     else
         start_with_fewer(run);
@@ -148,10 +148,9 @@ static void seat_spares(struct run *run, enum role role, bool seats_reserved)
 static bool have_launchers_come(const struct run *run)
 {
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
-    return rendezvous != NULL &&
+    return rendezvous != NULL && !run_holds_a_seat(run, run_main_role(run)) &&
            (reservations_have_settled(rendezvous, run) ||
-            (run->has_settled && rendezvous->waiting_count == 0)) &&
-           run_held_seats(run, run_main_role(run)) == 0;
+            (run->has_settled && rendezvous->waiting_count == 0));
 }
 
 void forming_review(struct run *run)

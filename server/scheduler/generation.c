@@ -23,6 +23,8 @@ void generation_link_member(struct generation *generation, struct node *node)
     generation->is_copy_needed |= member->step != generation->members[0].step;
     if (member->has_left_content && generation->first_content == NULL)
         generation->first_content = member;
+    if (member->has_left && generation->first_left == NULL)
+        generation->first_left = member;
     if (member->is_held) {
         list_append(&node->memberships, &member->in_node, member);
         generation->holders++;
@@ -69,15 +71,21 @@ static bool seat_members(struct generation *generation)
     return true;
 }
 
+static size_t bytes_for(ptrdiff_t size)
+{
+    return sizeof(struct generation) + (size_t)size * (sizeof(struct member) + sizeof(int32_t));
+}
+
 struct generation *generation_new(struct group *group, int32_t size)
 {
-    struct generation *generation =
-        calloc(1, sizeof *generation + (size_t)size * (sizeof(struct member) + sizeof(int32_t)));
+    struct generation *generation = calloc(1, bytes_for(size));
     if (generation == NULL)
         return NULL;
     generation->group = group;
     generation->members_per_task = (int32_t *)(generation->members + size);
     group->live_generations++;
+    group->run->scheduler->group_bytes += bytes_for(size);
+    group_note_use(group);
     return generation;
 }
 
@@ -86,6 +94,10 @@ void generation_free(struct generation *generation)
     if (generation->group->latest == generation)
         generation->group->latest = NULL;
     generation->group->live_generations--;
+    /* One that is half built has fewer members than it has room for. */
+    generation->group->run->scheduler->group_bytes -=
+        bytes_for((struct member *)generation->members_per_task - generation->members);
+    group_note_use(generation->group);
     instances_free(generation);
     for (int32_t rank = 0; rank < generation->size; rank++) {
         list_remove(&generation->members[rank].in_node);
@@ -234,6 +246,8 @@ void generation_depart(struct member *member)
 {
     const struct cause departure = generation_describe_departure(member);
     member->has_left = true;
+    if (member->generation->first_left == NULL || member < member->generation->first_left)
+        member->generation->first_left = member;
     instances_refuse(member->generation, &departure.error);
     generation_let_go(member);
 }

@@ -15,6 +15,8 @@ static void group_free(struct group *group)
     record_drop(group->run, RECORD_GROUP, group);
     index_remove(&group->run->groups_by_key, group->key);
     list_remove(&group->in_run);
+    list_remove(&group->in_idle);
+    group->run->scheduler->group_bytes -= sizeof *group + OVERHEAD_BYTES;
     free(group);
 }
 
@@ -43,8 +45,18 @@ struct group *group_new(struct run *run, const char *key)
         return NULL;
     }
     group->run = run;
+    run->scheduler->group_bytes += sizeof *group + OVERHEAD_BYTES;
     list_append(&run->groups, &group->in_run, group);
+    group_note_use(group);
     return group;
+}
+
+void group_note_use(struct group *group)
+{
+    if (group->world_of == 0 && group->live_generations == 0 && group->asking == 0)
+        list_append(&group->run->idle_groups, &group->in_idle, group);
+    else
+        list_remove(&group->in_idle);
 }
 
 /* An idle key is kept only so that its generations go on counting; it can make way. */
@@ -52,13 +64,10 @@ static bool make_room(struct run *run)
 {
     if (run->groups.count < LIMIT_RUN_GROUPS)
         return true;
-    LIST_EACH (struct group, group, &run->groups, in_run) {
-        if (group->live_generations == 0 && group->asking == 0) {
-            group_free(group);
-            return true;
-        }
-    }
-    return false;
+    if (run->idle_groups.count == 0)
+        return false;
+    group_free(list_first(&run->idle_groups));
+    return true;
 }
 
 static muster_status add_group(struct run *run, const char *key, struct group **out,
@@ -79,7 +88,7 @@ static int64_t capacity_of(int64_t nodes, bool has_devices)
 }
 
 /* Refuses a group that too few are left for. `world_of` is 0 for a keyed one. */
-static muster_status check_possible(const struct run *run, enum role world_of, int32_t size,
+static muster_status check_possible(struct run *run, enum role world_of, int32_t size,
                                     bool has_devices, muster_error *error)
 {
     const struct roster *workers = &run->rosters[ROLE_WORKER];
@@ -224,9 +233,8 @@ static void enqueue(struct group *group, struct waiter *waiter, int32_t size, bo
     group->has_devices = has_device || (group->asking > 0 && group->has_devices);
     if (group->asking == 0)
         list_append(&group->run->forming, &group->in_forming, group);
-    if (group->world_of == 0)
-        list_append(&group->run->groups, &group->in_run, group);
     group->asking += earlier == NULL;
+    group_note_use(group);
     group->size = size;
     waiter->group = group;
     waiter->is_parked = false;
@@ -250,6 +258,16 @@ struct group *group_find(const struct node *node, const char *key)
                                    : INDEX_FIND(&run->groups_by_key, key, struct group, key);
 }
 
+static bool holds_generation_of(const struct node *node, const struct group *group)
+{
+    LIST_EACH (const struct member, member, &node->memberships, in_node) {
+        if (member->generation->group == group)
+            return true;
+    }
+    return false;
+}
+
+/* However much other groups take, each node has room for one world. */
 static muster_status check_joining(const struct node *node, const struct group *group,
                                    const struct group_request *request, muster_error *error)
 {
@@ -261,6 +279,8 @@ static muster_status check_joining(const struct node *node, const struct group *
     else if (!is_world)
         status = error_set(error, MUSTER_FAILED_PRECONDITION,
                            "node %s is a spare; it can join groups once it has a rank", node->id);
+    if (status == MUSTER_OK && (!is_world || holds_generation_of(node, group)))
+        status = retention_check_group_room(node->run, error);
     if (status == MUSTER_OK && group != NULL && !is_world)
         status = check_place(group, node, request, error);
     return status == MUSTER_OK ? seating_check(node, group, request, error) : status;
@@ -290,6 +310,10 @@ static muster_status join_next(struct node *node, struct group_request request, 
         return status;
 
     waiter->seating = request.seating;
+    if (!seating_claim_rank(group, waiter)) {
+        scheduler_withdraw(waiter);
+        return error_no_memory(error);
+    }
     waiter->step = request.step;
     waiter->is_parked = true;
     TEXT_COPY(waiter->request_id, request.request_id);

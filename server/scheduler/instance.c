@@ -30,8 +30,10 @@ bool instance_is_asked_by(const struct instance *instance, const struct member *
 
 void instances_refuse(struct generation *generation, const muster_error *error)
 {
-    LIST_EACH (struct instance, instance, &generation->instances, in_generation)
+    LIST_EACH (struct instance, instance, &generation->open_instances, in_generation) {
         waiter_refuse_all(&instance->waiters, error);
+        list_append(&generation->instances, &instance->in_generation, instance);
+    }
 }
 
 void instances_free(struct generation *generation)
@@ -43,6 +45,7 @@ void instances_free(struct generation *generation)
     while ((instance = list_pop(&generation->instances)) != NULL) {
         index_remove(&generation->instances_by_key, instance->key);
         generation->group->run->instance_count--;
+        generation->group->run->scheduler->group_bytes -= sizeof *instance + OVERHEAD_BYTES;
         free(instance);
     }
 }
@@ -158,6 +161,7 @@ static void review(struct instance *instance, const struct waiter *latest)
     if (status == MUSTER_OK)
         status = resolve(instance, &instance->failure);
     record_change(run, RECORD_INSTANCE, instance);
+    list_append(&instance->generation->instances, &instance->in_generation, instance);
     if (status != MUSTER_OK)
         waiter_refuse_all(&instance->waiters, &instance->failure);
 
@@ -171,11 +175,15 @@ static void review(struct instance *instance, const struct waiter *latest)
 static void on_overdue(struct alarm *alarm)
 {
     struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    muster_error *missing = &waiter->run->absence.words;
+    if (!waiter_recall_absence(waiter, waiter->instance)) {
+        error_set(missing, MUSTER_DEADLINE_EXCEEDED, "missing:");
+        list_members(waiter->instance, false, missing);
+    }
     muster_error error;
-    error_blame(
-        &error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
-        "the instance was not resolved in %s; missing:", text_duration(waiter->timeout_ms).text);
-    list_members(waiter->instance, false, &error);
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+                "the instance was not resolved in %s; %s", text_duration(waiter->timeout_ms).text,
+                missing->message);
     waiter_refuse(waiter, &error);
 }
 
@@ -200,15 +208,10 @@ static muster_status answer_again(const struct instance *instance, const struct 
 
 static muster_status check_complete(const struct generation *generation, muster_error *error)
 {
-    for (int32_t rank = 0; generation->holders < generation->size && rank < generation->size;
-         rank++) {
-        if (generation->members[rank].has_left) {
-            const struct cause departure =
-                generation_describe_departure(&generation->members[rank]);
-            return error_copy(error, &departure.error);
-        }
-    }
-    return MUSTER_OK;
+    if (generation->first_left == NULL)
+        return MUSTER_OK;
+    const struct cause departure = generation_describe_departure(generation->first_left);
+    return error_copy(error, &departure.error);
 }
 
 struct instance *instance_new(struct generation *generation, const char *key)
@@ -222,6 +225,7 @@ struct instance *instance_new(struct generation *generation, const char *key)
     instance->generation = generation;
     list_append(&generation->instances, &instance->in_generation, instance);
     generation->group->run->instance_count++;
+    generation->group->run->scheduler->group_bytes += sizeof *instance + OVERHEAD_BYTES;
     return instance;
 }
 
@@ -233,6 +237,8 @@ static muster_status add_instance(struct generation *generation, const char *key
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "job \"%s\" already has the limit of %d instances", run->job->name,
                          LIMIT_RUN_INSTANCES);
+    if (retention_check_group_room(run, error) != MUSTER_OK)
+        return MUSTER_RESOURCE_EXHAUSTED;
     *out = instance_new(generation, key);
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
@@ -285,6 +291,7 @@ muster_status scheduler_complete_instance(struct node *node, const struct instan
     waiter->terms = request->terms;
     waiter->is_source = request->is_source;
     list_append(&instance->waiters, &waiter->in_queue, waiter);
+    list_append(&generation->open_instances, &instance->in_generation, instance);
     review(instance, waiter);
     *out = instance->asking > 0 ? waiter : NULL;
     return MUSTER_OK;

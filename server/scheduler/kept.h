@@ -38,6 +38,7 @@ struct receipt {
     uint64_t number;
     name_text request_id;
     int64_t result;
+    bool is_barrier;
 };
 
 /* A key's value, or a route's address; or only a name that somebody waits for. */

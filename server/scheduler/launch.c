@@ -82,10 +82,10 @@ static muster_status settle_terms(const struct rendezvous *rendezvous,
                                   muster_error *error)
 {
     const struct registration *stated = &request->registration;
-    const struct launcher *first =
-        rendezvous != NULL ? rendezvous_first_launcher(rendezvous) : NULL;
-    if (first == NULL || request->placement != NULL || rendezvous_live_run(rendezvous) != NULL ||
-        (request->restart.is_wanted && first->attempt != NULL) ||
+    const bool follows_launchers =
+        rendezvous != NULL && request->placement == NULL && rendezvous_live_run(rendezvous) == NULL;
+    const struct launcher *first = follows_launchers ? rendezvous_first_launcher(rendezvous) : NULL;
+    if (first == NULL || (request->restart.is_wanted && first->attempt != NULL) ||
         (stated->run_id[0] != '\0' && strcmp(stated->run_id, first->run_id) != 0)) {
         /* A live run may have what this launcher leaves out. The review compares the two. */
         const muster_status status = terms_settle(stated, out, error);
@@ -107,6 +107,14 @@ static struct launcher *launcher_new(struct rendezvous *rendezvous,
         free(launcher);
         return NULL;
     }
+    text_append(launcher->prefix_key, sizeof launcher->prefix_key, "%s\t%s", stated->node_id,
+                launcher->id);
+    if (!index_add(&rendezvous->launchers_by_prefix, launcher->prefix_key)) {
+        index_remove(&rendezvous->scheduler->launchers_by_id, launcher->id);
+        free(launcher);
+        return NULL;
+    }
+    text_append(launcher->host_key, sizeof launcher->host_key, "%d", request->host_number);
     launcher->rendezvous = rendezvous;
     launcher->identity = *stated->identity;
     launcher->role = (enum role)stated->role;
@@ -143,19 +151,14 @@ static void restore_placement(struct launcher *launcher, const struct launch_req
     if (run == NULL)
         return;
 
-    const struct list *lists[] = {&run->retired, &run->nodes};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        LIST_EACH (const struct node, node, lists[i], in_run) {
-            if (!node_is_of_launcher(node, launcher->id, &launcher->identity))
-                continue;
-            struct launcher_process *process = launcher_find_process(launcher, node->id);
-            if (process != NULL)
-                process->joined_run = run->number;
-            launcher->has_own_ids |= process == NULL;
-            launcher->settings = run->settings;
-            if (!run_is_live(run))
-                launcher_set_state(launcher, LAUNCHER_FORMER);
-        }
+    LAUNCHER_EACH_NODE (node, run, launcher->id, &launcher->identity) {
+        struct launcher_process *process = launcher_find_process(launcher, node->id);
+        if (process != NULL)
+            process->joined_run = run->number;
+        launcher->has_own_ids |= process == NULL;
+        launcher->settings = run->settings;
+        if (!run_is_live(run))
+            launcher_set_state(launcher, LAUNCHER_FORMER);
     }
 }
 
@@ -166,9 +169,13 @@ static void replace_namesakes(struct launcher *launcher)
     muster_error replaced;
     error_set(&replaced, MUSTER_ABORTED, "another launcher has come with the node id %s",
               launcher->node_prefix);
-    LIST_EACH (struct launcher, other, &launcher->rendezvous->launchers, in_rendezvous) {
-        if (other == launcher || strcmp(other->node_prefix, launcher->node_prefix) != 0 ||
-            !identity_equals(&other->identity, &launcher->identity) ||
+    const struct index *index = &launcher->rendezvous->launchers_by_prefix;
+    char prefix[sizeof(name_text) + 1] = "";
+    text_append(prefix, sizeof prefix, "%s\t", launcher->node_prefix);
+    for (struct launcher *other = INDEX_NEXT(index, prefix, "", struct launcher, prefix_key), *next;
+         other != NULL; other = next) {
+        next = INDEX_NEXT(index, prefix, other->prefix_key, struct launcher, prefix_key);
+        if (other == launcher || !identity_equals(&other->identity, &launcher->identity) ||
             strcmp(other->run_id, launcher->run_id) != 0)
             continue;
         if (other->state == LAUNCHER_WAITING)

@@ -6,6 +6,10 @@
 
 #include "common/base/parse.h"
 
+enum {
+    LAUNCHERS_PER_MS = 64
+};
+
 struct rendezvous *rendezvous_find(const struct scheduler *scheduler, const char *job)
 {
     return INDEX_FIND(&scheduler->rendezvous_by_job, job, struct rendezvous, job);
@@ -53,11 +57,16 @@ int64_t rendezvous_read_clock(struct rendezvous *rendezvous)
     if (now_ms == rendezvous->clock_read_ms)
         return rendezvous->clock_ms;
     int64_t running_since_ms = rendezvous->clock_read_ms;
-    LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous)
+    LIST_EACH (const struct launcher, launcher, &rendezvous->suspended, in_suspended)
         running_since_ms = MAX(running_since_ms, launcher->suspended_until_ms);
     rendezvous->clock_ms += MAX(now_ms - running_since_ms, 0);
     rendezvous->clock_read_ms = now_ms;
     return rendezvous->clock_ms;
+}
+
+int64_t rendezvous_pause_ms(const struct rendezvous *rendezvous)
+{
+    return (int64_t)rendezvous->launchers.count / LAUNCHERS_PER_MS;
 }
 
 /* A review has effects, and may free launchers, so it never runs in the middle of another change.
@@ -65,7 +74,9 @@ int64_t rendezvous_read_clock(struct rendezvous *rendezvous)
 void rendezvous_review_soon(struct rendezvous *rendezvous)
 {
     struct scheduler *scheduler = rendezvous->scheduler;
-    agenda_set(&scheduler->agenda, &rendezvous->review, scheduler->now_ms, rendezvous_review);
+    agenda_set(&scheduler->agenda, &rendezvous->review,
+               MAX(scheduler->now_ms, rendezvous->reviewed_ms + rendezvous_pause_ms(rendezvous)),
+               rendezvous_review);
 }
 
 struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const char *job)
@@ -104,6 +115,20 @@ struct launcher *launcher_find(const struct scheduler *scheduler, const char *id
     struct launcher *launcher =
         INDEX_FIND(&scheduler->launchers_by_id, own_id, struct launcher, id);
     return launcher != NULL && identity_equals(&launcher->identity, identity) ? launcher : NULL;
+}
+
+struct node *launcher_next_node(const struct run *run, const char *launcher_id,
+                                const struct identity *identity, const struct node *after)
+{
+    char prefix[sizeof(name_text) + 1] = "";
+    text_append(prefix, sizeof prefix, "%s.", launcher_id);
+    struct node *node;
+    do {
+        after = node =
+            INDEX_NEXT(&run->nodes_by_launcher, prefix, after != NULL ? after->launcher_key : "",
+                       struct node, launcher_key);
+    } while (node != NULL && !identity_equals(&node->identity, identity));
+    return node;
 }
 
 struct launcher_process *launcher_find_process(struct launcher *launcher, const char *node_id)
@@ -148,15 +173,20 @@ void launcher_set_state(struct launcher *launcher, enum launcher_state state)
 /* A host that has died leaves its stream open. A launcher that is alive opens another. */
 static void on_silence(struct alarm *alarm)
 {
+    struct launcher *launcher = CONTAINER_OF(alarm, struct launcher, silence);
+    if (scheduler_defer_after_stall(launcher->rendezvous->scheduler, alarm, on_silence,
+                                    &launcher->was_deferred))
+        return;
     muster_error error;
     error_set(&error, MUSTER_UNAVAILABLE, "the launcher has not reported for %s",
               text_duration(LIMIT_LAUNCHER_SILENCE_MS).text);
-    launcher_end(CONTAINER_OF(alarm, struct launcher, silence), &error);
+    launcher_end(launcher, &error);
 }
 
 void launcher_hear(struct launcher *launcher)
 {
     struct scheduler *scheduler = launcher->rendezvous->scheduler;
+    launcher->was_deferred = false;
     agenda_set(&scheduler->agenda, &launcher->silence,
                scheduler->now_ms + LIMIT_LAUNCHER_SILENCE_MS, on_silence);
 }
@@ -173,6 +203,10 @@ void scheduler_close_launcher(struct launcher *launcher)
     scheduler->launched_processes -= launcher->count;
     agenda_cancel(&scheduler->agenda, &launcher->silence);
     index_remove(&scheduler->launchers_by_id, launcher->id);
+    index_remove(&rendezvous->launchers_by_prefix, launcher->prefix_key);
+    if (rendezvous->held_hint == launcher)
+        rendezvous->held_hint = list_next(&launcher->in_rendezvous);
+    list_remove(&launcher->in_suspended);
     list_remove(&launcher->in_rendezvous);
     free(launcher);
     rendezvous_review_soon(rendezvous);

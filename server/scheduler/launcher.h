@@ -61,6 +61,7 @@ struct attempt {
     int32_t present;   /* Those of them that have an entry. */
     int32_t succeeded; /* Those of the present whose processes have all ended well. */
     struct alarm absence;
+    bool was_deferred; /* That has been put off once, after a stall. */
     name_text absent_launcher;
 
     enum attempt_state state;
@@ -74,6 +75,10 @@ struct launcher {
     void *caller;
     enum launcher_state state;
     struct alarm silence;
+    bool was_deferred; /* That has been put off once, after a stall. */
+    struct list_entry in_suspended;
+    char prefix_key[2 * sizeof(name_text)]; /* Its node prefix and its id. */
+    char host_key[12];                      /* Its host's number. */
 
     /* What it stated. A process's node id is "<node_prefix>-<local rank>", and the launcher id that
      * it registers with is "<id>.<restart count>". */
@@ -119,6 +124,9 @@ struct rendezvous {
     struct list_entry in_scheduler;
     name_text job;
     struct list launchers; /* In the order of arrival. */
+    struct index launchers_by_prefix;
+    struct list suspended;            /* Those that last reported a stopped process. */
+    const struct launcher *held_hint; /* The last that was found to hold a seat, or NULL. */
     size_t waiting_count;
     struct list attempts;
     /* A current launcher has gone. Unless a run exists, the others are then the remains of an
@@ -126,6 +134,7 @@ struct rendezvous {
     bool is_incomplete;
 
     struct alarm review;
+    int64_t reviewed_ms;
     int64_t clock_ms; /* Stands still while the job is suspended. */
     int64_t clock_read_ms;
     int64_t arrived_ms; /* When a launcher or a node last came, on that clock. */

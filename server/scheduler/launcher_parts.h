@@ -25,9 +25,21 @@ const struct launcher *rendezvous_first_launcher(const struct rendezvous *rendez
 int64_t rendezvous_read_clock(struct rendezvous *rendezvous);
 void rendezvous_review_soon(struct rendezvous *rendezvous);
 
+/* The least time between two reviews. Each looks at every launcher, so where there are many, the
+ * changes that come close together share one. */
+int64_t rendezvous_pause_ms(const struct rendezvous *rendezvous);
+
 /* Takes a launcher's own id, or that of one of its processes. NULL if the identity differs. */
 struct launcher *launcher_find(const struct scheduler *scheduler, const char *id,
                                const struct identity *identity);
+
+/* The launcher's first node in the run, or the one after `after`; or NULL. Retired ones count. */
+struct node *launcher_next_node(const struct run *run, const char *launcher_id,
+                                const struct identity *identity, const struct node *after);
+
+#define LAUNCHER_EACH_NODE(each, run, launcher_id, identity)                                       \
+    for (struct node *each = launcher_next_node(run, launcher_id, identity, NULL); (each) != NULL; \
+         (each) = launcher_next_node(run, launcher_id, identity, each))
 
 /* The process that has this node id, or NULL. */
 struct launcher_process *launcher_find_process(struct launcher *launcher, const char *node_id);
@@ -98,6 +110,9 @@ int32_t reservations_count(const struct rendezvous *rendezvous, const struct run
 /* The seats of a forming run that are kept for launchers' processes. */
 int32_t run_held_seats(const struct run *run, enum role role);
 
+/* Whether there is any such seat, which is quicker to find out. */
+bool run_holds_a_seat(const struct run *run, enum role role);
+
 /* Whether a run that has formed has a hole for a node that was not promised one. Under `wait`, a
  * hole is kept for a while for the replacement that has been told its rank. */
 bool run_has_free_hole(const struct run *run, enum role role);
@@ -107,10 +122,6 @@ bool run_keeps_spares_waiting(const struct run *run);
 
 /* Whether launchers have been placed with fewer ranks than the job's size, under `shrink`. */
 bool reservations_have_settled(const struct rendezvous *rendezvous, const struct run *run);
-
-/* process_report.c */
-bool node_is_of_launcher(const struct node *node, const char *launcher_id,
-                         const struct identity *identity);
 
 /* suspension.c. Sets until when the run counts as suspended, and moves its deadlines to match. */
 void suspension_set(struct run *run, int64_t until_ms);

@@ -21,30 +21,31 @@ static bool is_watched(const struct node *node)
     return run_is_live(node->run) && node->state != NODE_FINISHED && !node_is_gone(node);
 }
 
-void liveness_resume(struct run *run, int64_t allowance_ms)
-{
-    run->resumed_ms = run->scheduler->now_ms;
-    run->fresh_until_ms = run->resumed_ms + run->settings.node_timeout_ms + allowance_ms;
-}
-
 static int64_t pulse_ms_of(const struct run *run)
 {
     return MIN(run->heartbeat_ms, run->settings.node_timeout_ms / PULSES_PER_TIMEOUT);
 }
 
-/* Silence proves nothing about a time when the scheduler itself was not listening. */
-static void note_own_pause(struct run *run)
+/* Silence proves nothing about a time when the scheduler itself was not listening, so that time is
+ * left out of it. A stall shows as a pulse that is late. It began at some time after the scheduler
+ * was last awake; a little of that gap counts as listening, so that a silent node is lost even if
+ * the scheduler is stalled before every pulse. */
+static void note_own_stall(struct run *run)
 {
-    const int64_t now_ms = run->scheduler->now_ms;
-    if (now_ms - run->watched_ms > 2 * pulse_ms_of(run))
-        liveness_resume(run, MAX(run->fresh_until_ms - now_ms - run->settings.node_timeout_ms, 0));
-    run->watched_ms = now_ms;
+    const struct scheduler *scheduler = run->scheduler;
+    const int64_t pulse_ms = pulse_ms_of(run);
+    if (scheduler->now_ms - run->watched_ms > 2 * pulse_ms) {
+        const int64_t began_ms = MAX(scheduler->awake_ms, run->watched_ms) + pulse_ms / 4;
+        run->stalled_ms += MAX(scheduler->now_ms - began_ms, 0);
+        run->resumed_ms = scheduler->now_ms;
+    }
+    run->watched_ms = scheduler->now_ms;
 }
 
 static void on_pulse(struct alarm *alarm)
 {
     struct run *run = CONTAINER_OF(alarm, struct run, pulse);
-    note_own_pause(run);
+    note_own_stall(run);
     agenda_set(&run->scheduler->agenda, alarm, run->watched_ms + pulse_ms_of(run), on_pulse);
 }
 
@@ -57,11 +58,25 @@ void liveness_start(struct run *run)
 static int64_t due_ms_of(const struct node *node)
 {
     const struct run *run = node->run;
+    const int64_t stalled_ms = run->stalled_ms - node->heard_stalled_ms;
     const int64_t silence_end_ms = node->heard_ms + run->settings.node_timeout_ms;
-    const int64_t due_ms =
-        MAX(node->is_in_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
-            node->suspended_until_ms);
-    return node->heard_ms < run->resumed_ms ? MAX(due_ms, run->fresh_until_ms) : due_ms;
+    /* A stream may have closed only because the scheduler did not answer. */
+    const bool has_grace = node->is_in_grace && stalled_ms == 0;
+    return stalled_ms + MAX(has_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
+                            node->suspended_until_ms);
+}
+
+/* What a node sent during a stall has yet to be read, and it may have had to dial again. This puts
+ * its loss off only once, so that further stalls cannot keep it for ever. */
+static int64_t defer_after_stall(struct node *node)
+{
+    const struct run *run = node->run;
+    const int64_t due_ms = run->resumed_ms + MIN(run->settings.node_timeout_ms, LIMIT_RECONNECT_MS);
+    if (node->was_deferred || run->stalled_ms == node->heard_stalled_ms ||
+        due_ms <= run->scheduler->now_ms)
+        return 0;
+    node->was_deferred = true;
+    return due_ms;
 }
 
 void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms)
@@ -83,9 +98,11 @@ static void on_silence(struct alarm *alarm)
 {
     struct node *node = CONTAINER_OF(alarm, struct node, alarm);
     struct scheduler *scheduler = node->run->scheduler;
-    note_own_pause(node->run);
-    if (due_ms_of(node) > scheduler->now_ms) {
-        agenda_set(&scheduler->agenda, alarm, due_ms_of(node), on_silence);
+    note_own_stall(node->run);
+    const int64_t due_ms =
+        due_ms_of(node) > scheduler->now_ms ? due_ms_of(node) : defer_after_stall(node);
+    if (due_ms > scheduler->now_ms) {
+        agenda_set(&scheduler->agenda, alarm, due_ms, on_silence);
         return;
     }
     if (is_excused(node)) {
@@ -109,10 +126,17 @@ void liveness_hear(struct node *node)
         return;
 
     node->heard_ms = scheduler->now_ms;
-    node->is_in_grace = node->may_be_queued = false;
+    node->heard_stalled_ms = node->run->stalled_ms;
+    node->is_in_grace = node->may_be_queued = node->was_deferred = false;
     /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
     if (node->alarm.order == 0 || node->alarm.due_ms > due_ms_of(node))
         agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
+}
+
+void liveness_restore(struct node *node, int64_t allowance_ms)
+{
+    liveness_hear(node);
+    node->heard_stalled_ms -= allowance_ms;
 }
 
 void liveness_stop(struct node *node)

@@ -14,7 +14,7 @@ static void drop_oldest(struct run *run)
     struct log_line *line = list_pop(&run->log);
     record_drop(run, RECORD_LOG_LINE, line);
     run->log_bytes -= weight_of(line);
-    *run_byte_pool(run) -= weight_of(line);
+    retention_refund(run, weight_of(line) + OVERHEAD_BYTES);
     free(line);
 }
 
@@ -27,7 +27,7 @@ struct log_line *log_lines_keep(struct run *run, const struct log_line *line, st
     memcpy(copy->text, text.data, text.size);
     run->log_count = line->sequence;
     run->log_bytes += weight_of(copy);
-    *run_byte_pool(run) += weight_of(copy);
+    retention_charge(run, weight_of(copy) + OVERHEAD_BYTES);
     list_append(&run->log, &copy->in_run, copy);
     return copy;
 }

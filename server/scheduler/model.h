@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/agenda.h"
+#include "common/base/buffer.h"
 #include "common/base/random.h"
 #include "common/net/certificate.h"
 #include "common/net/identity.h"
@@ -26,6 +27,7 @@ struct node {
     struct list_entry in_witnesses;
     struct list_entry in_spares; /* Free for brief uses while it is no spare. */
     uint64_t number;             /* In the order of arrival. */
+    uint64_t order;              /* Rises along the run's list of nodes. */
     name_text id;
     name_text incarnation;
     char lease[TOKEN_DIGITS + 1];
@@ -50,14 +52,17 @@ struct node {
     int32_t pid;
     name_text version;
     name_text launcher_id;
+    char launcher_key[LIMIT_NAME_BYTES + 18]; /* That id and its number, if it has a launcher. */
     bool can_probe;
     bool can_pass_members;
     bool can_take_signals;
 
     struct alarm alarm;
     int64_t heard_ms;
-    void *watcher;    /* The caller who reads its events. */
-    bool is_in_grace; /* Its event stream closed, and nothing was heard since. */
+    int64_t heard_stalled_ms; /* The run's `stalled_ms` at that time. */
+    bool was_deferred;        /* Its loss has been put off once, after a stall. */
+    void *watcher;            /* The caller who reads its events. */
+    bool is_in_grace;         /* Its event stream closed, and nothing was heard since. */
     int64_t grace_end_ms;
     int64_t suspended_until_ms; /* Its launcher says that it is stopped, so it is not lost. */
     bool is_hard_to_reach;      /* It has needed a detour, so a refused dial proves nothing. */
@@ -139,7 +144,9 @@ struct generation {
     struct cause failure;
     const struct member *first_content; /* To have left so. */
     name_text device_type;
+    const struct member *first_left; /* The lowest rank that has left, or NULL. */
     struct list instances;
+    struct list open_instances; /* Apart from those, the ones that may have waiters. */
     struct index instances_by_key;
     int32_t *members_per_task;
     int32_t task_count;
@@ -160,6 +167,7 @@ struct group {
     struct run *run;
     struct list_entry in_run;     /* Keyed groups only. */
     struct list_entry in_forming; /* While it has waiters. */
+    struct list_entry in_idle;    /* While a keyed group has neither those nor a generation. */
     name_text key;
     enum role world_of; /* 0 for a keyed group. */
     uint64_t generation_count;
@@ -170,6 +178,7 @@ struct group {
     bool has_devices;
     struct strikes strikes;
     struct list waiters;
+    struct index waiters_by_rank; /* Those that choose theirs. */
 };
 
 struct device_link {
@@ -206,6 +215,7 @@ struct waiter {
 
     name_text request_id;
     struct seating seating;
+    char rank_key[32]; /* Its chosen rank and its address, or empty. */
     uint64_t step;
 
     const struct member *member;
@@ -222,6 +232,9 @@ struct roster {
     int32_t doomed;
     int32_t finished;
     int32_t lowest_hole; /* There is none below it. */
+    /* Where the last searches found a node that has finished, and one that is not blocked. */
+    int32_t finished_hint;
+    int32_t unblocked_hint;
     int32_t capacity;
     struct node **by_rank; /* While forming, holds only those that asked for their rank. */
     struct list spares;
@@ -260,8 +273,11 @@ struct run {
     struct job *job;
     struct list_entry in_job;
     struct list_entry in_ended;
-    uint64_t number; /* Rises with each run of any job. */
-    name_text id;
+    struct list_entry in_unformed;
+    uint64_t number;     /* Rises with each run of any job. */
+    name_text id;        /* What its nodes state. Earlier runs of the job may have had the same. */
+    int32_t repeat;      /* 2 for the second with that id, and so on; otherwise 0. */
+    name_text unique_id; /* The id, and then "#2" for a repeat. Readers name the run by this. */
     enum run_state state;
     uint64_t epoch;
     bool have_workers_finished;
@@ -282,10 +298,16 @@ struct run {
     struct list retired; /* Oldest first. */
     struct list witnesses;
     struct index nodes_by_id;
+    struct index nodes_by_launcher; /* With the retired. */
     uint64_t node_count;
-    int64_t seats; /* Its share of the scheduler's. */
+    uint64_t order_count;
+    size_t trim_count;    /* The retired are not looked at again until there are more than this. */
+    struct buffer listed; /* Pointers to the first so many of `nodes`, for reading by position. */
+    struct run_waits *waits; /* For a large run, the last that were found. */
+    int64_t seats;           /* Its share of the scheduler's. */
 
-    struct list groups; /* Least recently used first. */
+    struct list groups;
+    struct list idle_groups; /* Least recently used first. */
     struct list forming;
     struct index groups_by_key;
     uint64_t communicator_count;
@@ -306,6 +328,7 @@ struct run {
     size_t log_bytes;
     struct list admin_waiters;
     struct list admin_receipts;
+    size_t kept_bytes; /* Its share of the scheduler's live or ended bytes. */
 
     int64_t started_ms;
     int64_t ended_ms;
@@ -317,17 +340,22 @@ struct run {
     int64_t suspended_until_ms;
     struct alarm pulse;
     int64_t watched_ms;
-    /* After a pause of the scheduler's own, one that it has not heard since has until then. */
-    int64_t resumed_ms;
-    int64_t fresh_until_ms;
+    int64_t stalled_ms; /* All the time in which the scheduler itself was not listening, */
+    int64_t resumed_ms; /* and when the last of it ended. */
 };
 
 struct job {
     struct list_entry in_scheduler;
     uint64_t number; /* Rises along that list. */
     name_text name;
-    struct list runs; /* Oldest first; only the last can be live. */
+    struct list runs;        /* Oldest first; only the last can be live. */
+    struct index runs_by_id; /* By their unique ids. */
 };
+
+static inline struct run *job_find_run(const struct job *job, const char *unique_id)
+{
+    return INDEX_FIND(&job->runs_by_id, unique_id, struct run, unique_id);
+}
 
 static inline bool run_is_live(const struct run *run)
 {

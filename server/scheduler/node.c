@@ -1,6 +1,7 @@
 /* One node, whatever its place in the run. */
 #include "server/scheduler/parts.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,6 +48,14 @@ struct node *node_from_facts(struct run *run, const struct node *facts)
         free(node);
         return NULL;
     }
+    if (node->launcher_id[0] != '\0') {
+        text_append(node->launcher_key, sizeof node->launcher_key, "%s\t%016" PRIx64,
+                    node->launcher_id, node->number);
+        if (!index_add(&run->nodes_by_launcher, node->launcher_key)) {
+            node_free(node);
+            return NULL;
+        }
+    }
     run->node_count = MAX(run->node_count, node->number);
     return node;
 }
@@ -59,6 +68,9 @@ void node_free(struct node *node)
     receipts_drop(node->run, &node->receipts);
     index_remove(&node->run->scheduler->nodes_by_lease, node->lease);
     index_remove(&node->run->nodes_by_id, node->id);
+    index_remove(&node->run->nodes_by_launcher, node->launcher_key);
+    free(node->run->waits);
+    node->run->waits = NULL;
     list_remove(&node->in_run);
     list_remove(&node->in_spares);
     free(node->failure_message);

@@ -7,19 +7,23 @@
 struct scheduler {
     struct scheduler_effects effects;
     int64_t now_ms;
+    int64_t awake_ms; /* The time before that. */
+    int64_t late_ms;  /* By how much the step between the two overshot the first alarm. */
     int64_t queued_since_ms;
     struct agenda agenda;
     struct list jobs;
     uint64_t job_count;
     struct index jobs_by_name;
     struct index nodes_by_lease;
-    struct list ended; /* Runs, oldest first. */
-    size_t ended_nodes;
+    struct list ended;    /* Runs, oldest first. */
+    struct list unformed; /* Those of them that never formed, and are not their job's latest. */
     size_t live_runs;
     int64_t live_seats;
     uint64_t run_count;
-    size_t live_bytes; /* Of values, routes and logs. */
+    size_t live_bytes; /* See retention.c. */
     size_t ended_bytes;
+    size_t group_bytes;
+    size_t waiter_count;
 
     struct list rendezvous;
     struct index rendezvous_by_job;
@@ -32,6 +36,12 @@ struct scheduler {
 void record_change(const struct run *run, enum record_kind kind, const void *item);
 void record_news(const struct run *run, enum record_kind kind, const void *item);
 void record_drop(const struct run *run, enum record_kind kind, const void *item);
+
+/* For an alarm that takes silence for a loss, as it rings. If the scheduler has just been stalled,
+ * what it missed may be waiting to be read; so this sets the alarm again, once, and returns true.
+ */
+bool scheduler_defer_after_stall(struct scheduler *scheduler, struct alarm *alarm,
+                                 void (*ring)(struct alarm *), bool *was_deferred);
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
 
 /* The job that a caller means: the one it names, which its certificate must allow, or else the one
@@ -54,8 +64,8 @@ bool run_adopt(struct scheduler *scheduler, struct run *run, const char *job);
 void run_shelve(struct run *run);
 void run_count_seats(struct run *run);
 
-/* The scheduler's count that the run's values, routes and log belong to. */
-size_t *run_byte_pool(const struct run *run);
+/* Whether a node that states this run id means this run. */
+bool run_is_named(const struct run *run, const char *id);
 
 /* The role that `shrink` applies to, and whose finish ends the run: the workers, if it has any. */
 enum role run_main_role(const struct run *run);
@@ -73,13 +83,27 @@ void run_fail(struct run *run, const struct cause *cause);
 
 /* Marks a run that has already ended as failed, with a cause that became known only afterwards. */
 void run_correct_outcome(struct run *run, const struct cause *cause);
-void run_forget_surplus(struct scheduler *scheduler);
 
 /* Refuses with the first cause, or says that it finished. */
 muster_status run_check_live(const struct run *run, muster_error *error);
 
 /* The same for an operator, to whom a failed run is a wrong precondition and no abort. */
 muster_status run_check_changeable(const struct run *run, muster_error *error);
+
+/* retention.c. The overhead is that of an allocation and of an index's entry for it. */
+enum {
+    OVERHEAD_BYTES = 64,
+    NODE_BYTES = sizeof(struct node) + 3 * OVERHEAD_BYTES + sizeof(muster_error)
+};
+void retention_charge(struct run *run, size_t bytes);
+void retention_refund(struct run *run, size_t bytes);
+void retention_note_end(struct run *run);
+void retention_forget_surplus(struct scheduler *scheduler);
+
+/* How many of its events or its former nodes a run may keep now, where that is usually `usual`. */
+size_t retention_history_limit(const struct run *run, size_t usual);
+muster_status retention_check_room(const struct run *run, size_t more_bytes, muster_error *error);
+muster_status retention_check_group_room(const struct run *run, muster_error *error);
 
 /* node.c. A new node has a lease, and is in no list. */
 struct node *node_new(struct run *run, const struct registration *request);
@@ -122,6 +146,9 @@ void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int3
 
 /* Puts the run's nodes in the order that status shows. */
 void roster_sort_nodes(struct run *run);
+
+/* Moves a node to the end of the run's. */
+void roster_list_last(struct node *node);
 
 /* Forgets the oldest retired nodes, down to the limit. */
 void roster_trim(struct run *run);
@@ -196,7 +223,7 @@ void blame_fail_late(struct node *node, const char *why);
 int64_t run_deadline_ms(const struct run *run, int64_t timeout_ms);
 
 /* deadlock.c */
-void deadlock_break(const struct run *run);
+void deadlock_break(struct run *run);
 
 /* scaling.c. Takes one step, if one is due. */
 bool scaling_advance(struct run *run);
@@ -220,7 +247,9 @@ bool ending_review(struct run *run);
 void liveness_start(struct run *run);
 void liveness_hear(struct node *node);
 void liveness_stop(struct node *node);
-void liveness_resume(struct run *run, int64_t allowance_ms);
+
+/* After a restart: the node has a whole timeout and this much more. */
+void liveness_restore(struct node *node, int64_t allowance_ms);
 
 /* events.c */
 void events_emit(struct run *run, enum event_type type, const struct cause *cause,
@@ -262,6 +291,9 @@ muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
 muster_status seating_check(const struct node *node, const struct group *group,
                             const struct group_request *request, muster_error *error);
 
+/* For a waiter that has its seating and is about to join the group. False if memory ran out. */
+bool seating_claim_rank(struct group *group, struct waiter *waiter);
+
 /* For a full group: refuses each node whose ring order names a device that is no member. */
 void seating_refuse_gaps(struct group *group);
 
@@ -281,6 +313,9 @@ void groups_review(struct run *run);
 void groups_unpark(struct node *node);
 struct group *group_new(struct run *run, const char *key);
 void groups_free(struct run *run);
+
+/* After a change to its waiters or its generations. */
+void group_note_use(struct group *group);
 bool group_is_world_key(const char *key);
 struct group *group_find(const struct node *node, const char *key);
 
@@ -319,7 +354,7 @@ struct description run_describe_scaling(const struct run *run);
 struct description barrier_describe_late(const struct barrier *barrier);
 
 /* Why too few nodes are left, of a role or with 0 of any. The message ends in "so <outcome>". */
-muster_status run_explain_shortage(const struct run *run, enum role role, const char *outcome,
+muster_status run_explain_shortage(struct run *run, enum role role, const char *outcome,
                                    muster_error *error);
 
 /* receipts.c. Every change that a retry must not repeat goes between these two.

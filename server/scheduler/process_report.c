@@ -31,8 +31,8 @@ static bool is_in_job(const struct node *node)
     return run_is_live(node->run) && !node_is_gone(node) && node->state != NODE_FINISHED;
 }
 
-bool node_is_of_launcher(const struct node *node, const char *launcher_id,
-                         const struct identity *identity)
+static bool node_is_of_launcher(const struct node *node, const char *launcher_id,
+                                const struct identity *identity)
 {
     const size_t length = strlen(launcher_id);
     return strncmp(node->launcher_id, launcher_id, length) == 0 &&
@@ -57,15 +57,14 @@ static struct node *find_node(const struct run *run, const struct process_report
     struct node *node = INDEX_FIND(&run->nodes_by_id, process->node_id, struct node, id);
     if (node != NULL && is_node_of(node, report, process))
         return node;
-    const struct list *lists[] = {&run->nodes, &run->retired};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (const struct list_entry *entry = lists[i]->last; entry != NULL;
-             entry = entry->previous) {
-            if (is_node_of(entry->item, report, process))
-                return entry->item;
-        }
+    /* The latest, and one that is not retired before one that is. */
+    struct node *found = NULL;
+    LAUNCHER_EACH_NODE (other, run, report->launcher_id, report->identity) {
+        if (is_node_of(other, report, process) &&
+            (found == NULL || found->is_retired || !other->is_retired))
+            found = other;
     }
-    return NULL;
+    return found;
 }
 
 static void note_exit(struct node *node, const struct process_status *process)
@@ -166,17 +165,12 @@ static void note_exits(struct run *latest, const struct process_report *report)
     }
 }
 
-/* These are nodes of processes that the ranks started. A loss can move other nodes to another list,
- * so the search starts again after each. */
+/* These are nodes of processes that the ranks started. */
 static void lose_remaining_nodes(struct run *run, const struct process_report *report)
 {
-    for (struct node *node = list_first(&run->nodes); node != NULL;) {
-        if (is_in_job(node) && node_is_of_launcher(node, report->launcher_id, report->identity)) {
+    LAUNCHER_EACH_NODE (node, run, report->launcher_id, report->identity) {
+        if (is_in_job(node))
             blame_lose_exited(node, "its launcher has ended");
-            node = list_first(&run->nodes);
-        } else {
-            node = list_next(&node->in_run);
-        }
     }
 }
 
@@ -199,10 +193,12 @@ static bool has_stopped_process(const struct process_report *report)
 
 /* A stopped node counts as heard, and once more when it resumes, so that it has a whole node
  * timeout for its next heartbeat. */
-static void note_suspension(struct run *run, const struct process_report *report)
+static void note_suspension(struct run *run, const struct process_report *report,
+                            bool may_have_resumed)
 {
     const int64_t now_ms = run->scheduler->now_ms;
-    if (!run_is_live(run) || (!has_stopped_process(report) && !run_is_suspended(run)))
+    if (!run_is_live(run) ||
+        (!has_stopped_process(report) && !(may_have_resumed && run_is_suspended(run))))
         return;
     int64_t until_ms = now_ms;
     LIST_EACH (struct node, node, &run->nodes, in_run) {
@@ -219,9 +215,9 @@ static void note_suspension(struct run *run, const struct process_report *report
     }
     /* The run also waits for stopped processes that have finished, or have yet to register. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
-    for (const struct launcher *launcher = rendezvous != NULL ? list_first(&rendezvous->launchers)
+    for (const struct launcher *launcher = rendezvous != NULL ? list_first(&rendezvous->suspended)
                                                               : NULL;
-         launcher != NULL; launcher = list_next(&launcher->in_rendezvous)) {
+         launcher != NULL; launcher = list_next(&launcher->in_suspended)) {
         if (launcher->state == LAUNCHER_CURRENT ||
             (launcher->state == LAUNCHER_WAITING && run->state == RUN_FORMING))
             until_ms = MAX(until_ms, launcher->suspended_until_ms);
@@ -251,6 +247,7 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
         return status;
 
     struct launcher *launcher = launcher_find(scheduler, report->launcher_id, report->identity);
+    const bool may_have_resumed = launcher == NULL || launcher->suspended_until_ms != 0;
     if (launcher != NULL) {
         launcher_hear(launcher);
         launcher->is_stopping = report->is_stopping;
@@ -261,6 +258,10 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
             rendezvous_read_clock(launcher->rendezvous);
         launcher->suspended_until_ms =
             has_stopped_process(report) ? scheduler->now_ms + LIMIT_SUSPENSION_MS : 0;
+        if (launcher->suspended_until_ms != 0)
+            list_append(&launcher->rendezvous->suspended, &launcher->in_suspended, launcher);
+        else
+            list_remove(&launcher->in_suspended);
     }
     const char *jobs[] = {job, launcher != NULL ? launcher->other_job : ""};
     struct run *runs[COUNT_OF(jobs)];
@@ -283,7 +284,7 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
         if (runs[i] != NULL && report->is_final)
             lose_remaining_nodes(runs[i], report);
         if (runs[i] != NULL)
-            note_suspension(runs[i], report);
+            note_suspension(runs[i], report, may_have_resumed);
     }
     return MUSTER_OK;
 }

@@ -13,11 +13,8 @@ static muster_status check_change(const struct asker *asker, size_t more_bytes, 
 {
     if (asker->node != NULL && asker->node->state == NODE_REMOVED)
         return error_copy(error, &asker->node->fate);
-    if (more_bytes > 0 && asker->run->scheduler->live_bytes + more_bytes > LIMIT_LIVE_KEPT_BYTES)
-        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
-                         "the scheduler is at its limit of %ld MiB for the values, routes and logs "
-                         "of all live jobs",
-                         LIMIT_LIVE_KEPT_BYTES / MIB);
+    if (more_bytes > 0 && retention_check_room(asker->run, more_bytes, error) != MUSTER_OK)
+        return MUSTER_RESOURCE_EXHAUSTED;
     return run_check_live(asker->run, error);
 }
 
@@ -42,11 +39,25 @@ muster_status receipt_begin(const struct asker *asker, size_t more_bytes, struct
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
-static void drop_oldest(struct run *run, struct list *receipts)
+static void drop(struct run *run, struct receipt *receipt)
 {
-    struct receipt *receipt = list_pop(receipts);
+    list_remove(&receipt->in_owner);
     record_drop(run, RECORD_RECEIPT, receipt);
     free(receipt);
+}
+
+/* Barriers are counted apart. A node holds its changes back while one of them awaits a retry, but
+ * cannot do so for a barrier, since it does not know when that has been passed. */
+static void drop_surplus(struct run *run, const struct list *receipts, bool of_barriers)
+{
+    struct receipt *oldest = NULL;
+    size_t count = 0;
+    LIST_EACH (struct receipt, receipt, receipts, in_owner) {
+        if (receipt->is_barrier == of_barriers && count++ == 0)
+            oldest = receipt;
+    }
+    if (count > LIMIT_RECEIPTS)
+        drop(run, oldest);
 }
 
 muster_status receipt_end(const struct asker *asker, struct receipt *receipt, muster_status status,
@@ -65,12 +76,12 @@ muster_status receipt_end(const struct asker *asker, struct receipt *receipt, mu
     list_append(receipts, &receipt->in_owner, receipt);
     record_change(asker->run, RECORD_RECEIPT, receipt);
     if (receipts->count > LIMIT_RECEIPTS)
-        drop_oldest(asker->run, receipts);
+        drop_surplus(asker->run, receipts, receipt->is_barrier);
     return MUSTER_OK;
 }
 
 void receipts_drop(struct run *run, struct list *receipts)
 {
     while (receipts->count > 0)
-        drop_oldest(run, receipts);
+        drop(run, list_first(receipts));
 }

@@ -9,7 +9,13 @@
 
 bool run_is_deserted(const struct run *run, bool counts_closed_streams)
 {
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
+    for (enum role role = ROLE_WORKER; !counts_closed_streams && role < ROLE_END; role++) {
+        if (run->rosters[role].present > run->rosters[role].finished)
+            return false;
+    }
+    /* Replacements are last in the list. */
+    for (const struct list_entry *entry = run->nodes.last; entry != NULL; entry = entry->previous) {
+        const struct node *node = entry->item;
         if (!node_is_gone(node) && node->state != NODE_FINISHED &&
             !(counts_closed_streams && node->is_in_grace))
             return false;
@@ -23,8 +29,7 @@ static bool means_another_run(const struct run *run, const struct registration *
 {
     struct job_settings settings;
     const bool is_new_launch = request->launcher_id[0] != '\0' && request->restarted_run[0] == '\0';
-    return (is_new_launch ||
-            (request->run_id[0] != '\0' && strcmp(request->run_id, run->id) != 0) ||
+    return (is_new_launch || (request->run_id[0] != '\0' && !run_is_named(run, request->run_id)) ||
             terms_check_agreement(run, request, NULL) != MUSTER_OK) &&
            terms_settle(request, &settings, NULL) == MUSTER_OK;
 }
@@ -45,7 +50,7 @@ static muster_status check_not_late(const struct job *job, const struct registra
     const struct run *run = list_last(&job->runs);
     if (request->restarted_run[0] == '\0')
         return MUSTER_OK;
-    while (run != NULL && strcmp(run->id, request->restarted_run) != 0)
+    while (run != NULL && !run_is_named(run, request->restarted_run))
         run = run->in_job.previous != NULL ? run->in_job.previous->item : NULL;
     if (run == NULL || run_is_live(run) || has_finished_in(run, request->launcher_id))
         return MUSTER_OK;
@@ -53,7 +58,7 @@ static muster_status check_not_late(const struct job *job, const struct registra
         return run_check_live(run, error);
     return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
                        "node %s was restarted for run %s, which has finished without it",
-                       request->node_id, run->id);
+                       request->node_id, run->unique_id);
 }
 
 static void give_way(struct run *run)
@@ -69,13 +74,13 @@ static void give_way(struct run *run)
 muster_status register_check_run_id(const struct job *job, const char *run_id, muster_error *error)
 {
     const struct run *latest = list_last(&job->runs);
-    if (run_id[0] == '\0' || strcmp(latest->id, run_id) == 0)
+    if (run_id[0] == '\0' || run_is_named(latest, run_id))
         return MUSTER_OK;
     LIST_EACH (const struct run, run, &job->runs, in_job) {
-        if (strcmp(run->id, run_id) == 0)
+        if (run_is_named(run, run_id))
             return error_set(error, MUSTER_FAILED_PRECONDITION,
                              "run \"%s\" of job \"%s\" was superseded by run \"%s\"", run_id,
-                             job->name, latest->id);
+                             job->name, latest->unique_id);
     }
     return MUSTER_OK;
 }
@@ -88,7 +93,7 @@ static struct node *find_late_retry(const struct run *run, const struct registra
                           request->incarnation[0] != '\0' &&
                           strcmp(node->incarnation, request->incarnation) == 0 &&
                           identity_equals(&node->identity, request->identity) &&
-                          (request->run_id[0] == '\0' || strcmp(request->run_id, run->id) == 0);
+                          (request->run_id[0] == '\0' || run_is_named(run, request->run_id));
     return is_retry ? node : NULL;
 }
 

@@ -23,6 +23,8 @@ struct review {
     bool describes;
     struct launcher **launchers;
     size_t count;
+    struct index by_host_number;  /* Those of them that state one. */
+    const struct launcher *first; /* The rendezvous's, once it has been looked for. */
     int32_t size;
     int32_t free_seats;
     int32_t wanted_seats;
@@ -49,7 +51,7 @@ static void keep_waiting(const struct review *review, struct launcher *launcher,
 }
 
 /* MUSTER_UNAVAILABLE means that the launcher must wait. */
-static muster_status check_launcher(const struct review *review, struct launcher *launcher,
+static muster_status check_launcher(struct review *review, struct launcher *launcher,
                                     muster_error *error)
 {
     const struct rendezvous *rendezvous = review->rendezvous;
@@ -72,7 +74,9 @@ static muster_status check_launcher(const struct review *review, struct launcher
             launcher->settings = review->run->settings;
         return status;
     }
-    const struct launcher *first = rendezvous_first_launcher(rendezvous);
+    if (review->first == NULL)
+        review->first = rendezvous_first_launcher(rendezvous);
+    const struct launcher *first = review->first;
     if (request.run_id[0] != '\0' && strcmp(request.run_id, first->run_id) != 0)
         return error_set(error, MUSTER_UNAVAILABLE,
                          "launchers of another run of job \"%s\" came first; run \"%s\" must wait "
@@ -117,12 +121,12 @@ static muster_status check_fit(const struct review *review, const struct launche
                                muster_error *error)
 {
     const char *job = review->rendezvous->job;
-    for (size_t i = 0; launcher->host_number >= 0 && i < review->count; i++) {
-        if (review->launchers[i]->host_number == launcher->host_number)
-            return error_set(error, MUSTER_ALREADY_EXISTS,
-                             "--node-rank %d of job \"%s\" is taken by launcher %s",
-                             launcher->host_number, job, review->launchers[i]->node_prefix);
-    }
+    const struct launcher *rival =
+        INDEX_FIND(&review->by_host_number, launcher->host_key, struct launcher, host_key);
+    if (rival != NULL)
+        return error_set(error, MUSTER_ALREADY_EXISTS,
+                         "--node-rank %d of job \"%s\" is taken by launcher %s",
+                         launcher->host_number, job, rival->node_prefix);
     const int32_t room = review->free_seats - review->wanted_seats;
     if (launcher->settings.on_failure != POLICY_ABORT ||
         placement_seats_needed(launcher, review->run) <= room)
@@ -174,6 +178,11 @@ static bool choose_launchers(struct review *review)
             count_free_seats(review, launcher);
         if (status == MUSTER_OK)
             status = check_fit(review, launcher, &error);
+        if (status == MUSTER_OK && launcher->host_number >= 0 &&
+            !index_add(&review->by_host_number, launcher->host_key))
+            status = error_no_memory(&error);
+        if (status != MUSTER_OK && launcher == review->first)
+            review->first = NULL;
         if (status == MUSTER_OK) {
             review->launchers[review->count++] = launcher;
             review->wanted_seats += placement_seats_needed(launcher, review->run);
@@ -330,13 +339,17 @@ static void review_role(struct rendezvous *rendezvous, enum role role, bool desc
     if (launchers == NULL)
         return;
     struct review review;
+    bool is_chosen;
     do {
         review = (struct review){.rendezvous = rendezvous,
                                  .run = rendezvous_live_run(rendezvous),
                                  .role = role,
                                  .describes = describes,
                                  .launchers = launchers};
-    } while (!choose_launchers(&review));
+        is_chosen = choose_launchers(&review);
+        for (size_t i = 0; i < review.count; i++)
+            index_remove(&review.by_host_number, launchers[i]->host_key);
+    } while (!is_chosen);
     if (review.count > 0)
         place_or_wait(&review);
     free(launchers);
@@ -354,13 +367,14 @@ static int64_t next_review_delay_ms(const struct rendezvous *rendezvous)
                 delay_ms = MIN(delay_ms, dues_ms[i] - rendezvous->clock_ms);
         }
     }
-    return delay_ms;
+    return MAX(delay_ms, rendezvous_pause_ms(rendezvous));
 }
 
 void rendezvous_review(struct alarm *alarm)
 {
     struct rendezvous *rendezvous = CONTAINER_OF(alarm, struct rendezvous, review);
     struct scheduler *scheduler = rendezvous->scheduler;
+    rendezvous->reviewed_ms = scheduler->now_ms;
     attempts_review(rendezvous);
     /* Seats that were held for a launcher's processes may have come free for spares. */
     struct run *latest = rendezvous_latest_run(rendezvous);

@@ -50,6 +50,33 @@ int32_t run_held_seats(const struct run *run, enum role role)
                : 0;
 }
 
+static bool holds_a_seat(const struct launcher *launcher, const struct run *run)
+{
+    for (int32_t local = launcher->count - 1; local >= 0; local--) {
+        if (reservation_is_held(launcher, &launcher->processes[local], run))
+            return true;
+    }
+    return false;
+}
+
+/* It goes on from where it last stopped, since it is asked again at each node's arrival. */
+bool run_holds_a_seat(const struct run *run, enum role role)
+{
+    struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
+    if (rendezvous == NULL || run->state != RUN_FORMING)
+        return false;
+    const struct launcher *launcher = rendezvous->held_hint;
+    for (size_t left = rendezvous->launchers.count; left > 0; left--) {
+        launcher = launcher != NULL ? launcher : list_first(&rendezvous->launchers);
+        if (launcher->role == role && holds_a_seat(launcher, run)) {
+            rendezvous->held_hint = launcher;
+            return true;
+        }
+        launcher = list_next(&launcher->in_rendezvous);
+    }
+    return false;
+}
+
 bool run_has_free_hole(const struct run *run, enum role role)
 {
     const struct roster *roster = &run->rosters[role];

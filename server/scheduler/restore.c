@@ -103,6 +103,8 @@ static muster_status add_node(struct restoration *at, const struct stored_record
     if (node == NULL)
         return error_no_memory(error);
     list_append(&run->retired, &node->in_run, node);
+    if (node->is_retired)
+        retention_charge(run, NODE_BYTES);
     if (!buffer_append(&at->nodes, &node, sizeof node) || (!node->is_retired && !roster_add(node)))
         return error_no_memory(error);
     if (!node->is_retired && node_is_gone(node) && node->rank >= 0)
@@ -263,11 +265,8 @@ muster_status restoration_add(struct restoration *at, const struct stored_record
 static void resume(struct run *run, int64_t allowance_ms)
 {
     liveness_start(run);
-    LIST_EACH (struct node, node, &run->nodes, in_run) {
-        liveness_hear(node);
-        node->heard_ms--; /* So that it counts as not heard since. */
-    }
-    liveness_resume(run, allowance_ms);
+    LIST_EACH (struct node, node, &run->nodes, in_run)
+        liveness_restore(node, allowance_ms);
     if (run->state == RUN_FORMING)
         forming_set_deadlines(run, run_patience_ms(run) + allowance_ms);
     if (run->state == RUN_DEGRADED)

@@ -24,12 +24,18 @@ bool roster_reserve(struct roster *roster, int64_t capacity)
     return true;
 }
 
+void roster_list_last(struct node *node)
+{
+    node->order = ++node->run->order_count;
+    list_append(&node->run->nodes, &node->in_run, node);
+}
+
 bool roster_add(struct node *node)
 {
     struct run *run = node->run;
     if (!index_add(&run->nodes_by_id, node->id))
         return false;
-    list_append(&run->nodes, &node->in_run, node);
+    roster_list_last(node);
     if (node->state == NODE_SPARE)
         list_append(&run->rosters[node->role].spares, &node->in_spares, node);
     run_count_seats(run);
@@ -92,7 +98,10 @@ void roster_retire(struct node *node)
     struct roster *roster = &run->rosters[node->role];
     if (node->rank >= 0 && roster->by_rank[node->rank] == node)
         roster->by_rank[node->rank] = NULL;
+    if (!node->is_retired)
+        retention_charge(run, NODE_BYTES);
     node->is_retired = true;
+    buffer_fini(&run->listed);
     index_remove(&run->nodes_by_id, node->id);
     list_append(&run->retired, &node->in_run, node);
     run_count_seats(run);
@@ -186,28 +195,36 @@ void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int3
 void roster_sort_nodes(struct run *run)
 {
     struct list rest = {0};
+    buffer_fini(&run->listed);
     LIST_EACH (struct node, node, &run->nodes, in_run)
         list_append(&rest, &node->in_run, node);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         for (int32_t rank = 0; rank < run->rosters[role].size; rank++) {
             struct node *node = run->rosters[role].by_rank[rank];
             if (node != NULL)
-                list_append(&run->nodes, &node->in_run, node);
+                roster_list_last(node);
         }
     }
     LIST_EACH (struct node, node, &rest, in_run)
-        list_append(&run->nodes, &node->in_run, node);
+        roster_list_last(node);
 }
 
 void roster_trim(struct run *run)
 {
+    const size_t limit = retention_history_limit(run, LIMIT_RETIRED_NODES);
     size_t left = run->retired.count;
+    if (left <= run->trim_count)
+        return;
     LIST_EACH (struct node, node, &run->retired, in_run) {
-        if (left-- <= LIMIT_RETIRED_NODES)
+        if (left-- <= limit)
             break;
         if (node->seats == 0) {
             record_drop(run, RECORD_NODE, node);
+            retention_refund(run, NODE_BYTES);
             node_free(node);
         }
     }
+    /* Those that a generation still names must stay, and are not worth a look at every arrival. */
+    const size_t surplus = run->retired.count - MIN(limit, run->retired.count);
+    run->trim_count = surplus > 0 ? run->retired.count + surplus / 4 : 0;
 }

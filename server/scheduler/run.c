@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/config/settings.h"
 
@@ -46,9 +47,9 @@ void run_count_seats(struct run *run)
     run->seats = seats;
 }
 
-size_t *run_byte_pool(const struct run *run)
+bool run_is_named(const struct run *run, const char *id)
 {
-    return run->in_ended.list == NULL ? &run->scheduler->live_bytes : &run->scheduler->ended_bytes;
+    return strcmp(run->id, id) == 0 || strcmp(run->unique_id, id) == 0;
 }
 
 enum role run_main_role(const struct run *run)
@@ -78,9 +79,27 @@ int64_t run_patience_ms(const struct run *run)
     return shortest_ms != INT64_MAX ? shortest_ms : setting_default(SETTING_JOIN_TIMEOUT);
 }
 
-static size_t nodes_of(const struct run *run)
+static void spell_unique_id(struct run *run)
 {
-    return run->nodes.count + run->retired.count;
+    char suffix[16] = "";
+    if (run->repeat > 0)
+        text_append(suffix, sizeof suffix, "#%d", run->repeat);
+    text_copy(run->unique_id, sizeof run->unique_id - strlen(suffix), run->id);
+    text_append(run->unique_id, sizeof run->unique_id, "%s", suffix);
+}
+
+/* A requeued job, or a script that joins twice, states its run id again; so does a stray process.
+ * The new run must not hide the earlier one from those who read it by that id. */
+static void choose_unique_id(struct run *run, const struct job *job)
+{
+    const struct run *latest = list_last(&job->runs);
+    if (run->repeat == 0 && latest != NULL && strcmp(latest->id, run->id) == 0)
+        run->repeat = MAX(latest->repeat, 1) % INT32_MAX + 1;
+    spell_unique_id(run);
+    while (job_find_run(job, run->unique_id) != NULL) {
+        run->repeat = MAX(run->repeat, 1) % INT32_MAX + 1;
+        spell_unique_id(run);
+    }
 }
 
 static struct job *find_or_add_job(struct scheduler *scheduler, const char *name)
@@ -118,6 +137,14 @@ bool run_adopt(struct scheduler *scheduler, struct run *run, const char *job)
         run_free(run);
         return false;
     }
+    choose_unique_id(run, run->job);
+    if (!index_add(&run->job->runs_by_id, run->unique_id)) {
+        run_free(run);
+        return false;
+    }
+    struct run *previous = list_last(&run->job->runs);
+    if (previous != NULL && previous->epoch == 0)
+        list_append(&scheduler->unformed, &previous->in_unformed, previous);
     list_append(&run->job->runs, &run->in_job, run);
     return true;
 }
@@ -182,8 +209,6 @@ void run_free(struct run *run)
     run->is_silent = true;
     if (run->in_ended.list == NULL)
         drop_live_parts(run);
-    else
-        scheduler->ended_nodes -= nodes_of(run);
 
     struct node *node;
     while ((node = list_first(&run->nodes)) != NULL || (node = list_first(&run->retired)) != NULL)
@@ -192,6 +217,12 @@ void run_free(struct run *run)
     table_clear(&run->values);
     log_lines_free(run);
     agenda_cancel(&scheduler->agenda, &run->deadline);
+    retention_refund(run, run->kept_bytes);
+    buffer_fini(&run->listed);
+    free(run->waits);
+    if (job != NULL)
+        index_remove(&job->runs_by_id, run->unique_id);
+    list_remove(&run->in_unformed);
     list_remove(&run->in_ended);
     list_remove(&run->in_job);
     free(run);
@@ -214,22 +245,11 @@ static void on_expired(struct alarm *alarm)
     run_forget(CONTAINER_OF(alarm, struct run, deadline));
 }
 
-void run_forget_surplus(struct scheduler *scheduler)
-{
-    while (scheduler->ended.count > LIMIT_ENDED_RUNS ||
-           (scheduler->ended.count > 1 && (scheduler->ended_nodes > LIMIT_ENDED_NODES ||
-                                           scheduler->ended_bytes > LIMIT_ENDED_KEPT_BYTES)))
-        run_forget(list_first(&scheduler->ended));
-}
-
 void run_shelve(struct run *run)
 {
     struct scheduler *scheduler = run->scheduler;
     drop_live_parts(run);
-    scheduler->live_bytes -= run->values.bytes + run->log_bytes;
-    scheduler->ended_bytes += run->values.bytes + run->log_bytes;
-    scheduler->ended_nodes += nodes_of(run);
-    list_append(&scheduler->ended, &run->in_ended, run);
+    retention_note_end(run);
     agenda_set(&scheduler->agenda, &run->deadline,
                MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }

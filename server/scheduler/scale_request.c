@@ -147,10 +147,8 @@ static muster_status check_hand_over(const struct run *run, const struct plan *p
 static void doom(struct node *node)
 {
     node->is_doomed = true;
-    if (node_is_gone(node)) {
-        roster_close_ranks(node->run, node->role, false, 0);
+    if (node_is_gone(node))
         return;
-    }
     node->run->rosters[node->role].doomed++;
     record_change(node->run, RECORD_NODE, node);
 }
@@ -177,12 +175,17 @@ static void carry_out(struct run *run, const struct scale_request *request, cons
         if (plan->is_stated[role])
             *run_wanted_size(run, role) = plan->sizes[role];
     }
+    bool has_doomed_hole[ROLE_END] = {false};
     for (size_t i = 0; i < request->node_count; i++) {
         struct node *node;
-        if (find_named(run, request->node_ids[i], &node, NULL) == MUSTER_OK && node != NULL)
+        if (find_named(run, request->node_ids[i], &node, NULL) == MUSTER_OK && node != NULL) {
             doom(node);
+            has_doomed_hole[node->role] |= node_is_gone(node);
+        }
     }
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        if (has_doomed_hole[role])
+            roster_close_ranks(run, role, false, 0);
         if (growth > 0)
             run->rosters[role].size = (int32_t)plan->sizes[role];
         else

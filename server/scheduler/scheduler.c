@@ -1,5 +1,6 @@
 #include "server/scheduler/launcher_parts.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,14 +20,31 @@ void scheduler_free(struct scheduler *scheduler)
     const struct job *job;
     while ((job = list_first(&scheduler->jobs)) != NULL)
         run_free(list_first(&job->runs));
+    assert(scheduler->group_bytes == 0 && scheduler->waiter_count == 0);
     free(scheduler);
 }
 
 void scheduler_advance(struct scheduler *scheduler, int64_t now_ms)
 {
+    scheduler->awake_ms = scheduler->now_ms;
     scheduler->now_ms = MAX(scheduler->now_ms, now_ms);
+    scheduler->late_ms =
+        scheduler->now_ms - MIN(scheduler_next_due_ms(scheduler), scheduler->now_ms);
     agenda_ring(&scheduler->agenda, scheduler->now_ms);
-    run_forget_surplus(scheduler);
+    retention_forget_surplus(scheduler);
+}
+
+bool scheduler_defer_after_stall(struct scheduler *scheduler, struct alarm *alarm,
+                                 void (*ring)(struct alarm *), bool *was_deferred)
+{
+    enum {
+        STALL_MS = 1000
+    };
+    if (*was_deferred || scheduler->late_ms < STALL_MS)
+        return false;
+    *was_deferred = true;
+    agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + LIMIT_RECONNECT_MS, ring);
+    return true;
 }
 
 int64_t scheduler_now_ms(const struct scheduler *scheduler)
@@ -129,10 +147,8 @@ muster_status scheduler_find_run(const struct scheduler *scheduler, const struct
     if (job == NULL)
         return error_set(error, MUSTER_NOT_FOUND, "there is no job \"%s\"", job_name);
 
-    for (const struct list_entry *entry = job->runs.last; entry != NULL; entry = entry->previous) {
-        *out = entry->item;
-        if (run_id[0] == '\0' || strcmp((*out)->id, run_id) == 0)
-            return MUSTER_OK;
-    }
+    *out = run_id[0] == '\0' ? list_last(&job->runs) : job_find_run(job, run_id);
+    if (*out != NULL)
+        return MUSTER_OK;
     return error_set(error, MUSTER_NOT_FOUND, "job \"%s\" has no run \"%.128s\"", job_name, run_id);
 }

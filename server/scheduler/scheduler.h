@@ -253,6 +253,24 @@ struct description run_describe_forming(const struct run *run);
 /* The nodes that others wait for and that wait for nobody themselves. Returns how many it gave. */
 size_t run_list_awaited(const struct run *run, const struct node **nodes, size_t capacity);
 
+/* Both of those. For a large run they may be up to a millisecond old for each hundred nodes. */
+struct run_waits {
+    int64_t found_ms;
+    enum run_state state;
+    struct description missing;
+    const struct node *awaited[LIMIT_PAGE_ITEMS];
+    size_t awaited_count;
+};
+void run_find_waits(struct run *run, struct run_waits *out);
+
+/* A page of the nodes whose ids have the prefix, in the run's order. False if memory ran out. */
+struct node_list {
+    struct node *nodes[LIMIT_PAGE_ITEMS];
+    size_t count;
+    bool has_more;
+};
+bool run_list_nodes(struct run *run, const char *prefix, size_t first, struct node_list *out);
+
 /* "rank 2 (node gpu-7)", "server 0 (node s)", or "node gpu-7" before it has a rank. */
 struct node_label {
     char text[LIMIT_NAME_BYTES + 32];

@@ -78,18 +78,34 @@ muster_status seating_check(const struct node *node, const struct group *group,
     muster_status status = check_alone(request, error);
     if (group == NULL)
         return status;
-    /* The others agree among themselves, so a few stand for all, unless ranks are chosen. The first
-     * few may be the caller's own earlier requests. */
-    size_t left = request->has_rank ? group->waiters.count : LIMIT_NODE_WAITERS + 1;
+    /* The others agree among themselves, so a few stand for all. The first few may be the caller's
+     * own earlier requests. */
+    size_t left = LIMIT_NODE_WAITERS + 1;
     for (const struct waiter *other = list_first(&group->waiters);
          status == MUSTER_OK && other != NULL && left > 0;
          other = list_next(&other->in_queue), left--)
         status = check_beside(node, &request->seating, other, error);
+    /* All waiters that have one rank are of one member. */
+    char prefix[16] = "";
+    text_append(prefix, sizeof prefix, "%d ", request->seating.rank);
+    const struct waiter *rival =
+        INDEX_NEXT(&group->waiters_by_rank, prefix, "", struct waiter, rank_key);
+    if (status == MUSTER_OK && rival != NULL)
+        status = check_beside(node, &request->seating, rival, error);
     LIST_EACH (const struct waiter, sibling, &node->waiters, in_node) {
         if (status == MUSTER_OK && sibling->group == group)
             status = check_beside(node, &request->seating, sibling, error);
     }
     return status;
+}
+
+bool seating_claim_rank(struct group *group, struct waiter *waiter)
+{
+    if (waiter->seating.rank < 0)
+        return true;
+    text_append(waiter->rank_key, sizeof waiter->rank_key, "%d %p", waiter->seating.rank,
+                (void *)waiter);
+    return index_add(&group->waiters_by_rank, waiter->rank_key);
 }
 
 /* Writes why, if some waiter's ring order names a device that has not asked. */

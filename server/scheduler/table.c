@@ -77,7 +77,7 @@ static void unset(struct entry *entry)
     const size_t weight = weight_of(entry->key, entry->size);
     entry->table->count--;
     entry->table->bytes -= weight;
-    *run_byte_pool(entry->table->run) -= weight;
+    retention_refund(entry->table->run, weight + 2 * OVERHEAD_BYTES);
     list_remove(&entry->in_owner);
     free(entry->value);
     entry->value = NULL;
@@ -135,7 +135,7 @@ muster_status table_put(struct table *table, const char *key, struct value_parts
         list_append(&owner->routes, &entry->in_owner, entry);
     table->count++;
     table->bytes += weight_of(key, size);
-    *run_byte_pool(table->run) += weight_of(key, size);
+    retention_charge(table->run, weight_of(key, size) + 2 * OVERHEAD_BYTES);
     record_change(table->run, kind_of(table), entry);
 
     const struct scheduler_effects *effects = &table->run->scheduler->effects;
@@ -209,14 +209,18 @@ muster_status table_await(struct table *table, const struct asker *asker, const 
 size_t table_list(const struct table *table, const char *prefix, const char *after,
                   const struct entry **entries, size_t capacity, const char **next)
 {
-    const char *keys[LIMIT_PAGE_KEYS + 1];
-    capacity = MIN(capacity, LIMIT_PAGE_KEYS);
-    const size_t found = index_list(&table->by_key, prefix, after, keys, capacity + 1);
     size_t count = 0;
-    for (size_t i = 0; i < MIN(found, capacity); i++) {
-        entries[count] = CONTAINER_OF(keys[i], const struct entry, key);
-        count += entries[count]->value != NULL;
+    *next = "";
+    for (size_t seen = 0;; seen++) {
+        const struct entry *entry = INDEX_NEXT(&table->by_key, prefix, after, struct entry, key);
+        if (entry == NULL)
+            return count;
+        if (seen == capacity) {
+            *next = after;
+            return count;
+        }
+        if (entry->value != NULL)
+            entries[count++] = entry;
+        after = entry->key;
     }
-    *next = found > capacity ? keys[capacity - 1] : "";
-    return count;
 }

@@ -28,9 +28,15 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
                          "%s %s already has the limit of %d blocked calls",
                          node != NULL ? "node" : "job", node != NULL ? node->id : run->job->name,
                          LIMIT_NODE_WAITERS);
+    if (scheduler->waiter_count >= LIMIT_WAITERS && waiters->count >= LIMIT_WAITERS_SHARE)
+        return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
+                         "the scheduler is at its limit of %d blocked calls, beyond which a caller "
+                         "may have %d",
+                         LIMIT_WAITERS, LIMIT_WAITERS_SHARE);
     struct waiter *waiter = malloc(sizeof *waiter);
     if (waiter == NULL)
         return error_no_memory(error);
+    scheduler->waiter_count++;
     *waiter = (struct waiter){run, node, .caller = caller, .timeout_ms = timeout_ms};
     list_append(waiters, &waiter->in_node, waiter);
     /* An operator's wait is not held while the job is suspended. */
@@ -65,9 +71,14 @@ void scheduler_withdraw(struct waiter *waiter)
     agenda_cancel(&waiter->run->scheduler->agenda, &waiter->alarm);
     list_remove(&waiter->in_node);
     list_remove(&waiter->in_queue);
+    waiter->run->scheduler->waiter_count--;
+    if (group != NULL)
+        index_remove(&group->waiters_by_rank, waiter->rank_key);
     if (group != NULL && waiter_find(waiter->node, group, waiter->seating.device) == NULL &&
-        --group->asking == 0)
+        --group->asking == 0) {
         list_remove(&group->in_forming);
+        group_note_use(group);
+    }
     if (waiter->instance != NULL && !instance_is_asked_by(waiter->instance, waiter->member))
         waiter->instance->asking--;
     if (waiter->barrier != NULL)

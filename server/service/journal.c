@@ -8,7 +8,7 @@ static void write_run(struct log *log, const struct run *run)
     if (run->state == RUN_FORMING)
         log_write(log, LOG_LEVEL_INFO,
                   "job \"%s\": run %s is forming, for %" PRId64 " workers and %" PRId64 " servers",
-                  job, run->id, run->settings.workers, run->settings.servers);
+                  job, run->unique_id, run->settings.workers, run->settings.servers);
     else if (run->state == RUN_FAILED)
         log_write(log, LOG_LEVEL_WARNING, "job \"%s\": failed: %s", job,
                   run->first_cause.error.message);

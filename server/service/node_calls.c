@@ -88,7 +88,7 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
     response.lease = node->lease;
     response.heartbeat_ms = (int32_t)node->run->heartbeat_ms;
     response.job = node->run->job->name;
-    response.run_id = node->run->id;
+    response.run_id = node->run->unique_id;
     response.node_id = node->id;
     response.settings = &settings;
     response.version = MUSTER_VERSION_TEXT;

@@ -159,5 +159,5 @@ struct job_view {
 Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view);
 
 /* NULL if memory ran out. */
-Muster__V1__Job *view_job(const struct run *run, const char *prefix, int64_t first_node,
+Muster__V1__Job *view_job(struct run *run, const char *prefix, int64_t first_node,
                           struct arena *arena);

@@ -19,7 +19,7 @@ bool service_read_page_token(struct rpc_call *call, const char *token, int64_t *
     return false;
 }
 
-static void reply_with_run(struct rpc_call *call, const struct run *run, const char *prefix,
+static void reply_with_run(struct rpc_call *call, struct run *run, const char *prefix,
                            const char *page_token)
 {
     struct arena arena = MESSAGE_ARENA_INIT;
@@ -48,7 +48,7 @@ struct run *service_find_run(struct service *service, struct rpc_call *call, con
 void handle_get_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__GetJobRequest *request = (const void *)message;
-    const struct run *run = service_find_run(context, call, request->job, request->run_id);
+    struct run *run = service_find_run(context, call, request->job, request->run_id);
     if (run != NULL)
         reply_with_run(call, run, "", request->page_token);
 }
@@ -59,7 +59,7 @@ void handle_list_nodes(void *context, struct rpc_call *call, const ProtobufCMess
     const struct node *node = NULL;
     if (request->lease[0] != '\0' && (node = service_hear(context, call, request->lease)) == NULL)
         return;
-    const struct run *run =
+    struct run *run =
         node != NULL ? node->run : service_find_run(context, call, request->job, request->run_id);
     if (run != NULL)
         reply_with_run(call, run, request->node_id_prefix, request->page_token);
@@ -112,7 +112,7 @@ void handle_list_events(void *context, struct rpc_call *call, const ProtobufCMes
     response.events = events;
     response.missed = count_missed(request->after_sequence, run->event_count, run->events.count);
     response.last_sequence = run->event_count;
-    response.run_id = run->id;
+    response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
     LIST_EACH (const struct event, event, &run->events, in_run) {
         if (event->sequence > request->after_sequence && response.n_events < LIMIT_PAGE_ITEMS) {
@@ -135,7 +135,7 @@ void handle_list_logs(void *context, struct rpc_call *call, const ProtobufCMessa
     response.lines = lines;
     response.missed = count_missed(request->after_sequence, run->log_count, run->log.count);
     response.last_sequence = run->log_count;
-    response.run_id = run->id;
+    response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
     /* In JSON a byte may take six, and the page must still fit a response. */
     size_t bytes = 0;

@@ -196,7 +196,7 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
     muster__v1__job__init(&view->job);
     view->settings = view_settings(&run->settings);
     view->job.job = run->job->name;
-    view->job.run_id = (char *)run->id;
+    view->job.run_id = (char *)run->unique_id;
     view->job.state = (Muster__V1__JobState)run->state;
     view->job.epoch = run->epoch;
     view->job.settings = &view->settings;
@@ -224,30 +224,31 @@ static bool has_prefix(const struct node *node, const char *prefix)
     return strncmp(node->id, prefix, strlen(prefix)) == 0;
 }
 
-static size_t count_nodes(const struct list *nodes, const char *prefix)
+/* The last of those with the prefix, among the former nodes that a run remembers. */
+static void list_former_nodes(const struct run *run, const char *prefix, struct node_list *out)
 {
+    const struct list_entry *first = NULL;
     size_t count = 0;
-    LIST_EACH (const struct node, node, nodes, in_run)
-        count += has_prefix(node, prefix);
-    return count;
+    size_t left = LIMIT_RETIRED_NODES;
+    for (const struct list_entry *entry = run->retired.last;
+         entry != NULL && count < LIMIT_PAGE_ITEMS && left > 0; entry = entry->previous, left--) {
+        count += has_prefix(entry->item, prefix);
+        first = entry;
+    }
+    for (out->count = 0; first != NULL; first = first->next) {
+        if (has_prefix(first->item, prefix))
+            out->nodes[out->count++] = first->item;
+    }
 }
 
 /* Returns how many it gave. */
-static size_t view_nodes(const struct list *nodes, const char *prefix, size_t first,
-                         struct node_page *page)
+static size_t view_nodes(const struct node_list *list, struct node_page *page)
 {
-    size_t count = 0;
-    size_t index = 0;
-    LIST_EACH (struct node, node, nodes, in_run) {
-        if (count == LIMIT_PAGE_ITEMS)
-            break;
-        if (!has_prefix(node, prefix) || index++ < first)
-            continue;
-        view_node(node, &page->items[count]);
-        page->pointers[count] = &page->items[count].node;
-        count++;
+    for (size_t i = 0; i < list->count; i++) {
+        view_node(list->nodes[i], &page->items[i]);
+        page->pointers[i] = &page->items[i].node;
     }
-    return count;
+    return list->count;
 }
 
 struct job_details {
@@ -255,36 +256,36 @@ struct job_details {
     struct node_page nodes;
     struct node_page former_nodes;
     char *awaited_ids[LIMIT_PAGE_ITEMS];
-    struct description forming;
+    struct run_waits waits;
     char next_token[24];
 };
 
-Muster__V1__Job *view_job(const struct run *run, const char *prefix, int64_t first_node,
+Muster__V1__Job *view_job(struct run *run, const char *prefix, int64_t first_node,
                           struct arena *arena)
 {
     struct job_details *details = arena_allocate(arena, 1, sizeof *details);
-    if (details == NULL)
+    struct node_list list;
+    if (details == NULL || !run_list_nodes(run, prefix, (size_t)first_node, &list))
         return NULL;
     Muster__V1__Job *job = view_job_summary(run, &details->summary);
 
-    const struct node *awaited[LIMIT_PAGE_ITEMS];
+    run_find_waits(run, &details->waits);
     job->waiting_for = details->awaited_ids;
-    job->n_waiting_for = run_list_awaited(run, awaited, COUNT_OF(awaited));
+    job->n_waiting_for = details->waits.awaited_count;
     for (size_t i = 0; i < job->n_waiting_for; i++)
-        job->waiting_for[i] = (char *)awaited[i]->id;
-    details->forming = run_describe_forming(run);
-    job->forming_message = details->forming.text;
+        job->waiting_for[i] = (char *)details->waits.awaited[i]->id;
+    job->forming_message = details->waits.missing.text;
 
     job->nodes = details->nodes.pointers;
-    job->n_nodes = view_nodes(&run->nodes, prefix, (size_t)first_node, &details->nodes);
+    job->n_nodes = view_nodes(&list, &details->nodes);
     job->next_page_token = details->next_token;
-    if ((size_t)first_node + job->n_nodes < count_nodes(&run->nodes, prefix))
+    if (list.has_more)
         text_append(details->next_token, sizeof details->next_token, "%zu",
                     (size_t)first_node + job->n_nodes);
     job->former_nodes = details->former_nodes.pointers;
-    const size_t former = first_node == 0 ? count_nodes(&run->retired, prefix) : 0;
-    if (former > 0)
-        job->n_former_nodes = view_nodes(
-            &run->retired, prefix, former - MIN(former, LIMIT_PAGE_ITEMS), &details->former_nodes);
+    if (first_node == 0) {
+        list_former_nodes(run, prefix, &list);
+        job->n_former_nodes = view_nodes(&list, &details->former_nodes);
+    }
     return job;
 }

@@ -9,6 +9,7 @@
 #include "common/rpc/message.h"
 #include "outline.pb-c.h"
 #include "proto/standard.h"
+#include "server/standard/stream_quota.h"
 
 enum {
     MOST_FILES = 32,
@@ -22,10 +23,13 @@ struct directory {
     char services[MOST_SERVICES][LIMIT_NAME_BYTES + 1];
     size_t service_count;
     struct list watches;
+    struct stream_quota quota;
 };
 
-struct watch {
-    struct list_entry entry;
+/* A health watch or a reflection stream. */
+struct held_stream {
+    struct list_entry in_watches;
+    struct stream_holder *holder;
     struct rpc_call *call;
 };
 
@@ -110,28 +114,41 @@ void directory_check_health(const struct directory *directory, struct rpc_call *
     rpc_call_finish(call, &error);
 }
 
-static void forget_watch(void *context UNUSED, void *item)
+static void forget_stream(void *context UNUSED, void *item)
 {
-    struct watch *watch = item;
-    list_remove(&watch->entry);
-    free(watch);
+    struct held_stream *stream = item;
+    stream_quota_give_back(stream->holder);
+    list_remove(&stream->in_watches);
+    free(stream);
+}
+
+/* NULL if it has refused the call. */
+static struct held_stream *hold(struct directory *directory, struct rpc_call *call)
+{
+    static const struct rpc_observer observer = {.cancelled = forget_stream};
+    struct held_stream *stream = calloc(1, sizeof *stream);
+    muster_error error;
+    if (stream == NULL) {
+        error_no_memory(&error);
+    } else if (stream_quota_take(&directory->quota, rpc_call_identity(call), &stream->holder,
+                                 &error) == MUSTER_OK) {
+        stream->call = call;
+        rpc_call_observe(call, &observer, stream);
+        return stream;
+    }
+    free(stream);
+    rpc_call_finish(call, &error);
+    return NULL;
 }
 
 void directory_watch_health(struct directory *directory, struct rpc_call *call,
                             const ProtobufCMessage *request)
 {
-    static const struct rpc_observer observer = {.cancelled = forget_watch};
     const Grpc__Health__V1__HealthCheckResponse response = health_of(directory, request);
-    struct watch *watch = calloc(1, sizeof *watch);
-    if (watch == NULL) {
-        muster_error error;
-        error_no_memory(&error);
-        rpc_call_finish(call, &error);
+    struct held_stream *watch = hold(directory, call);
+    if (watch == NULL)
         return;
-    }
-    watch->call = call;
-    list_append(&directory->watches, &watch->entry, watch);
-    rpc_call_observe(call, &observer, watch);
+    list_append(&directory->watches, &watch->in_watches, watch);
     rpc_call_send(call, &response.base);
 }
 
@@ -141,9 +158,9 @@ void directory_close(struct directory *directory)
         return;
     Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
     response.status = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING;
-    LIST_EACH (struct watch, watch, &directory->watches, entry) {
+    LIST_EACH (struct held_stream, watch, &directory->watches, in_watches) {
         rpc_call_reply(watch->call, &response.base);
-        forget_watch(NULL, watch);
+        forget_stream(NULL, watch);
     }
 }
 
@@ -283,13 +300,17 @@ static muster_status look_up(const struct directory *directory,
     return MUSTER_OK;
 }
 
-void directory_reflect(const struct directory *directory, struct rpc_call *call,
+void directory_reflect(struct directory *directory, struct rpc_call *call,
                        const ProtobufCMessage *request)
 {
     if (request == NULL) {
+        if (rpc_call_item(call) != NULL)
+            forget_stream(NULL, rpc_call_item(call));
         rpc_call_finish(call, NULL);
         return;
     }
+    if (rpc_call_item(call) == NULL && hold(directory, call) == NULL)
+        return;
     struct reflection out = {GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT};
     out.response.original_request = (Grpc__Reflection__V1__ServerReflectionRequest *)request;
     out.response.valid_host = out.response.original_request->host;

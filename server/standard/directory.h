@@ -16,7 +16,7 @@ void directory_check_health(const struct directory *directory, struct rpc_call *
                             const ProtobufCMessage *request);
 void directory_watch_health(struct directory *directory, struct rpc_call *call,
                             const ProtobufCMessage *request);
-void directory_reflect(const struct directory *directory, struct rpc_call *call,
+void directory_reflect(struct directory *directory, struct rpc_call *call,
                        const ProtobufCMessage *request);
 
 /* For a method table whose context is an `owner` with a field `directory`. */

@@ -57,7 +57,8 @@ static const struct field change_fields[] = {
 
 #define OF struct run
 static const struct field run_fields[] = {
-    COUNTER("number", number), TEXT("id", id), NUMBER("state", state, 1, RUN_STATE_END - 1),
+    COUNTER("number", number), TEXT("id", id), NUMBER("repeat", repeat, 0, INT32_MAX),
+    NUMBER("state", state, 1, RUN_STATE_END - 1),
     COUNTER("epoch", epoch), FLAG("haveWorkersFinished", have_workers_finished),
     STRUCT("settings", settings, settings_fields), SIZE("firstWorkers", first_workers),
     SIZE("firstServers", first_servers), STRUCT("change", change, change_fields),
@@ -101,6 +102,7 @@ static const struct field node_fields[] = {
 #define OF struct receipt
 static const struct field receipt_fields[] = {
     COUNTER("number", number), TEXT("requestId", request_id), INT64("result", result),
+    FLAG("isBarrier", is_barrier),
     {NULL}};
 #undef OF
 

@@ -87,6 +87,23 @@ static muster_status take_lock(struct sqlite_file *file, muster_error *error)
                : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "lock it");
 }
 
+/* A commit ends by clearing the journal. If the last scheduler stopped before that was synced, we
+ * would show and acknowledge a commit that a power cut could still undo. The directory is synced
+ * here because SQLite ignores a failure to do so. */
+static muster_status sync_earlier_writes(const struct sqlite_file *file, muster_error *error)
+{
+    struct path journal = {""};
+    text_append(journal.text, sizeof journal.text, "%s-journal",
+                sqlite3_db_filename(file->database, "main"));
+    const int fd = open(journal.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const int failure = fd < 0 || fsync(fd) != 0 ? errno : 0;
+    if (fd >= 0)
+        close(fd);
+    if (failure != 0 && failure != ENOENT)
+        return error_system(error, MUSTER_INTERNAL, failure, "sync %s", journal.text);
+    return file_sync_name(journal.text, error);
+}
+
 static muster_status read_version(const struct sqlite_file *file, const struct schema *schema,
                                   int *out, muster_error *error)
 {
@@ -179,7 +196,9 @@ muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
     /* A write-ahead log would be faster. But what it held would vanish without a word if it were
      * damaged or left behind, whereas this way every commit is in the file itself. */
     int version = 0;
-    status = run(file, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA trusted_schema = OFF", error);
+    status = sync_earlier_writes(file, error);
+    if (status == MUSTER_OK)
+        status = run(file, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA trusted_schema = OFF", error);
     if (status == MUSTER_OK)
         status = read_version(file, schema, &version, error);
     if (status == MUSTER_OK)

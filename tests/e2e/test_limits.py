@@ -14,6 +14,9 @@ import wire
 from harness import BUILD, MUSTERD, Cluster, plain_build_only, succeed, until
 
 EMPTY = "grpc.testing.TestService/EmptyCall"
+WATCH = "grpc.health.v1.Health/Watch"
+REFLECT = "grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+REFUSED_STREAM = 7
 DEAF = {h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 0}
 DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, UNAVAILABLE = 4, 8, 14
 
@@ -140,6 +143,43 @@ def test_streams_beyond_the_limit_are_refused_and_their_refusals_are_bounded(clu
         with pytest.raises((ConnectionError, ssl.SSLError)):
             connection.makefile("wb").writelines(requests)
     assert cluster.admin("ListJobs")["jobs"] == []
+
+
+def test_calls_that_wait_for_their_callers_are_bounded_over_all_callers(serve):
+    server = serve("calls=20")
+    slow = server.caller()
+    streams = [slow.start(EMPTY, ends=False) for _ in range(21)]
+    refused = slow.await_event(h2.events.StreamReset)
+    assert (refused.stream_id, refused.error_code) == (streams[-1], REFUSED_STREAM)
+    assert "the daemon has its limit of 20 calls" in server.logged()
+    check_served(server.caller())
+
+
+def hold_streams(address, directory, count):
+    """Half of them watch the health, and half use reflection."""
+    callers = [wire.Caller(address, directory) for _ in range(count // 256)]
+    for caller in callers:
+        for _ in range(128):
+            caller.start(WATCH, wire.frame(b""))
+            caller.start(REFLECT, wire.frame(b""), ends=False)
+        for _ in range(256):
+            caller.await_event(h2.events.DataReceived)
+    return callers
+
+
+def watch_once(address, directory):
+    caller = wire.Caller(address, directory)
+    caller.start(WATCH, wire.frame(b""))
+    with caller.socket:
+        return dict(caller.await_event(h2.events.ResponseReceived).headers).get("grpc-message")
+
+
+def test_health_and_reflection_streams_are_bounded_for_each_identity(cluster, certs):
+    callers = hold_streams(cluster.address, certs / "node", 1024)
+    assert "limit of 1024 health and reflection" in watch_once(cluster.address, certs / "node")
+    assert watch_once(cluster.address, certs / "admin") is None
+    callers[0].socket.close()
+    until(lambda: watch_once(cluster.address, certs / "node") is None)
 
 
 def test_half_sent_requests_are_bounded_over_all_callers(cluster, certs):

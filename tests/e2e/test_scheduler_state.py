@@ -92,6 +92,29 @@ def test_the_file_alone_holds_all_that_was_acknowledged(durable, spawn, certs, t
     assert Cluster(spawn, certs, state=tmp_path / "copy.db").job()["presentCount"] == 2
 
 
+def test_a_run_id_that_is_stated_again_leaves_the_earlier_run_readable(durable):
+    def read(run_id):
+        value = durable.call(
+            "KeyValue/GetValue", {"job": "job", "runId": run_id, "key": "k"}, "admin", None
+        )
+        return durable.admin("GetJob", job="job", runId=run_id)["state"], value.get("value")
+
+    for value in ("MQ==", "Mg=="):
+        [lease] = durable.control_nodes("job", "a", runId="r")
+        durable.call("KeyValue/SetValue", {"lease": lease, "key": "k", "value": value})
+        durable.call("Scheduler/Finish", {"lease": lease})
+    durable.control_nodes("job", ["stray"], runId="r", workers=2)
+    durable.restart()
+    assert durable.job()["runId"] == "r#3"
+    assert [read(run_id) for run_id in ("r", "r#2", "r#3")] == [
+        ("JOB_STATE_FINISHED", "MQ=="),
+        ("JOB_STATE_FINISHED", "Mg=="),
+        ("JOB_STATE_FORMING", None),
+    ]
+    durable.control_nodes("job", ["second"], runId="r", workers=2)
+    assert read("r#3") == ("JOB_STATE_READY", None)
+
+
 def test_a_retry_gets_the_same_answer_after_a_restart(durable):
     lease = durable.control_nodes("job", "a")[0]
     group = {"lease": lease, "key": "k", "size": 1, "requestId": "r"}

@@ -128,7 +128,7 @@ int main(int argc, char **argv)
          (size_t)words_number(&words, "strangers", 0),
          (size_t)words_number(&words, "handshakes", 0), words_number(&words, "handshake_ms", 0),
          words_number(&words, "request_ms", 0), words_number(&words, "stall_ms", 0),
-         words_number(&words, "idle_ms", 0)},
+         words_number(&words, "idle_ms", 0), .calls = (size_t)words_number(&words, "calls", 0)},
         &log,
         routes,
         COUNT_OF(routes)};

@@ -19,7 +19,7 @@ static void print_run(const struct run *run)
     const bool has_ranks = run_is_live(run) && run->state != RUN_FORMING;
     printf("job %s: %s", run->job->name, run_state_name(run->state));
     if (run->state == RUN_FORMING)
-        printf(", run %s", strlen(run->id) < 12 ? run->id : "(generated)");
+        printf(", run %s", strlen(run->id) < 12 ? run->unique_id : "(generated)");
     if (run->state == RUN_FAILED)
         printf(": %s", run->first_cause.error.message);
     if (has_ranks)

@@ -191,7 +191,7 @@ static uint64_t of_run(const struct run *run)
     LIST_EACH (const struct log_line, line, &run->log, in_run)
         parts +=
             NUMBERS(line->sequence, of_text(line->text), of_text(line->node_id), N(line->rank));
-    return NUMBERS(parts, run->number, of_text(run->id), run->state, run->epoch,
+    return NUMBERS(parts, run->number, of_text(run->unique_id), run->state, run->epoch,
                    hash_bytes(0, &run->settings, sizeof run->settings), run->have_workers_finished,
                    of_cause(&run->first_cause), of_cause(&run->loss), of_cause(&run->group_failure),
                    run->communicator_count, run->event_count, run->log_count, N(run->ended_ms),
