@@ -9,7 +9,7 @@ muster_part(testing
   USES muster_checking muster_comm muster_service muster_testing_messages)
 
 foreach(name base binding elements executor float_mode handshake kernels links member_list messages
-             plan rpc safetensors scheduler_limits secrecy service settings store)
+             plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings store)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_binding muster_plan muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})
@@ -57,7 +57,7 @@ add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
 
 # These have one thread, so ThreadSanitizer would only slow them down.
 set_tests_properties(simulation rounds.simulation unit.executor unit.growth unit.kernels
-                     unit.scheduler_limits PROPERTIES LABELS single_threaded)
+                     unit.scheduler_limits unit.scheduler_memory PROPERTIES LABELS single_threaded)
 
 add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c
                support/puppet.c support/request_trials.c support/trials.c)

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/hash.h"
+
 /* A scale-out's newcomers are not waited for until they are in the world. */
 int32_t barrier_size(const struct barrier *barrier)
 {
@@ -57,10 +59,17 @@ static bool is_full(const struct barrier *barrier)
     return count >= barrier_size(barrier);
 }
 
+/* A retry may state another timeout, so only the name counts. */
+static uint64_t digest_of(const char *name)
+{
+    return hash_bytes(HASH_START, name, strlen(name));
+}
+
 static void pass(struct waiter *waiter)
 {
     const struct scheduler_effects *effects = &waiter->run->scheduler->effects;
-    const struct asker asker = {waiter->run, waiter->node, waiter->request_id};
+    const struct asker asker = {waiter->run, waiter->node, waiter->request_id,
+                                .digest = digest_of(waiter->barrier->name)};
     struct receipt *receipt;
     muster_error error;
     if (receipt_begin(&asker, 0, &receipt, NULL, &error) != MUSTER_OK) {
@@ -200,7 +209,9 @@ muster_status scheduler_barrier(const struct asker *asker, const char *name, int
     struct node *node = asker->node;
     struct receipt *receipt;
     *out = NULL;
-    muster_status status = receipt_begin(asker, 0, &receipt, NULL, error);
+    struct asker named = *asker;
+    named.digest = digest_of(name);
+    muster_status status = receipt_begin(&named, 0, &receipt, NULL, error);
     if (status == MUSTER_OK && receipt == NULL)
         effects->passed(effects->context, caller);
     if (receipt == NULL)

@@ -38,6 +38,7 @@ struct receipt {
     uint64_t number;
     name_text request_id;
     int64_t result;
+    uint64_t digest; /* Of the request, or 0 if that is not known. */
     bool is_barrier;
 };
 

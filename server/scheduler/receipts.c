@@ -28,6 +28,10 @@ muster_status receipt_begin(const struct asker *asker, size_t more_bytes, struct
     LIST_EACH (const struct receipt, receipt, receipts_of(asker), in_owner) {
         if (strcmp(receipt->request_id, asker->request_id) != 0)
             continue;
+        if (receipt->digest != 0 && asker->digest != 0 && receipt->digest != asker->digest)
+            return error_set(error, MUSTER_INVALID_ARGUMENT,
+                             "requestId \"%s\" was used for a different request; use a new one",
+                             asker->request_id);
         if (result != NULL)
             *result = receipt->result;
         return MUSTER_OK;
@@ -72,6 +76,7 @@ muster_status receipt_end(const struct asker *asker, struct receipt *receipt, mu
     receipt->node = asker->node;
     receipt->number = last != NULL ? last->number + 1 : 1;
     receipt->result = result;
+    receipt->digest = asker->digest;
     TEXT_COPY(receipt->request_id, asker->request_id);
     list_append(receipts, &receipt->in_owner, receipt);
     record_change(asker->run, RECORD_RECEIPT, receipt);

@@ -14,6 +14,7 @@ struct asker {
     struct node *node;      /* NULL for an admin, who may use the values alone. */
     const char *request_id; /* A change with a known one is not made again. May be empty. */
     int64_t patience_ms;    /* When the caller will stop listening. */
+    uint64_t digest; /* Of the request, which tells a retry from another with its id; or 0. */
 };
 
 muster_status scheduler_set_value(const struct asker *asker, const char *key, struct bytes value,

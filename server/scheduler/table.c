@@ -70,17 +70,19 @@ static size_t weight_of(const char *key, size_t size)
     return sizeof(struct entry) + strlen(key) + size;
 }
 
-static void unset(struct entry *entry)
+/* Returns the value, which is the caller's to free; or NULL. */
+static uint8_t *unset(struct entry *entry)
 {
-    if (entry->value == NULL)
-        return;
+    uint8_t *value = entry->value;
+    if (value == NULL)
+        return NULL;
     const size_t weight = weight_of(entry->key, entry->size);
     entry->table->count--;
     entry->table->bytes -= weight;
     retention_refund(entry->table->run, weight + 2 * OVERHEAD_BYTES);
     list_remove(&entry->in_owner);
-    free(entry->value);
     entry->value = NULL;
+    return value;
 }
 
 static muster_status check_room(const struct table *table, const char *key, size_t size,
@@ -101,12 +103,16 @@ static muster_status check_room(const struct table *table, const char *key, size
     return MUSTER_OK;
 }
 
-static uint8_t *join(struct value_parts parts)
+/* An append takes over the old value's memory, so that many of them do not each copy all of it. */
+static uint8_t *join(struct entry *old, struct value_parts parts)
 {
-    uint8_t *value = malloc(parts.first.size + parts.second.size + 1);
+    const bool appends = old->value != NULL && old->value == parts.first.data;
+    uint8_t *value = realloc(appends ? old->value : NULL, parts.first.size + parts.second.size + 1);
     if (value == NULL)
         return NULL;
-    if (parts.first.size > 0)
+    if (appends)
+        old->value = value;
+    else if (parts.first.size > 0)
         memcpy(value, parts.first.data, parts.first.size);
     if (parts.second.size > 0)
         memcpy(value + parts.first.size, parts.second.data, parts.second.size);
@@ -121,13 +127,16 @@ muster_status table_put(struct table *table, const char *key, struct value_parts
     const muster_status status = check_room(table, key, size, error);
     if (status != MUSTER_OK)
         return status;
-    uint8_t *copy = join(value);
-    struct entry *entry = copy != NULL ? find_or_add(table, key) : NULL;
-    if (entry == NULL) {
-        free(copy);
+    struct entry *entry = find_or_add(table, key);
+    uint8_t *copy = entry != NULL ? join(entry, value) : NULL;
+    if (copy == NULL) {
+        if (entry != NULL)
+            table_tidy(entry);
         return error_no_memory(error);
     }
-    unset(entry);
+    uint8_t *old = unset(entry);
+    if (old != copy)
+        free(old);
     entry->value = copy;
     entry->size = size;
     entry->owner = owner;
@@ -152,7 +161,7 @@ void table_delete(struct table *table, const char *key)
     if (entry == NULL || entry->value == NULL)
         return;
     record_drop(table->run, kind_of(table), entry);
-    unset(entry);
+    free(unset(entry));
     table_tidy(entry);
 }
 

@@ -1,16 +1,34 @@
 /* A node's events, log lines, barriers and routes: from protobuf to the state machine, and back. */
 #include "server/service/service_parts.h"
 
+#include <string.h>
+
+#include "common/base/hash.h"
+
+uint64_t service_digest(const char *request_id, const ProtobufCMessage *request)
+{
+    const char *type = request->descriptor->name;
+    struct buffer bytes = {0};
+    const uint64_t digest = request_id[0] != '\0' && message_encode(request, &bytes)
+                                ? hash_bytes(hash_bytes(HASH_START, type, strlen(type)),
+                                             buffer_data(&bytes), buffer_size(&bytes))
+                                : 0;
+    buffer_fini(&bytes);
+    return digest;
+}
+
 bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
-                        const char *request_id, struct asker *out)
+                        const char *request_id, const ProtobufCMessage *request, struct asker *out)
 {
     struct node *node = service_hear(service, call, lease);
     if (node != NULL)
-        *out = (struct asker){node->run, node, request_id, service_patience_ms(call)};
+        *out = (struct asker){node->run, node, request_id, service_patience_ms(call),
+                              service_digest(request_id, request)};
     return node != NULL;
 }
 
-#define HEAR(request_id) service_hear_asker(context, call, request->lease, request_id, &asker)
+#define HEAR(request_id)                                                                           \
+    service_hear_asker(context, call, request->lease, request_id, message, &asker)
 
 void handle_send_event(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {

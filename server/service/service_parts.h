@@ -68,7 +68,10 @@ rpc_handler handle_send_event, handle_log, handle_barrier, handle_register_route
     handle_lookup_route, handle_delete_route;
 void answer_passed(void *context, void *caller);
 bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
-                        const char *request_id, struct asker *out);
+                        const char *request_id, const ProtobufCMessage *request, struct asker *out);
+
+/* 0 without a request id, or if memory ran out. */
+uint64_t service_digest(const char *request_id, const ProtobufCMessage *request);
 
 /* value_calls.c */
 rpc_handler handle_set_value, handle_get_value, handle_wait_value, handle_add_value,

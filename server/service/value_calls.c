@@ -3,7 +3,8 @@
 
 /* Finds the node or the run that the request names, or refuses the call. */
 static bool identify(struct service *service, struct rpc_call *call, const char *lease,
-                     const char *job, const char *run_id, const char *request_id, struct asker *out)
+                     const char *job, const char *run_id, const char *request_id,
+                     const ProtobufCMessage *request, struct asker *out)
 {
     const enum identity_kind kind = rpc_call_identity(call)->kind;
     const bool may_name_job = kind == IDENTITY_ADMIN || kind == IDENTITY_UNCHECKED;
@@ -11,13 +12,13 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
     if (lease[0] != '\0' && job[0] != '\0') {
         error_set(&error, MUSTER_INVALID_ARGUMENT, "give a lease or a job, not both");
     } else if (lease[0] != '\0' || (!may_name_job && job[0] == '\0')) {
-        return service_hear_asker(service, call, lease, request_id, out);
+        return service_hear_asker(service, call, lease, request_id, request, out);
     } else if (!may_name_job) {
         error_set(&error, MUSTER_PERMISSION_DENIED,
                   "naming a job needs a certificate of kind admin; a node gives its lease");
     } else {
         *out = (struct asker){service_find_run(service, call, job, run_id), NULL, request_id,
-                              service_patience_ms(call)};
+                              service_patience_ms(call), service_digest(request_id, request)};
         return out->run != NULL;
     }
     rpc_call_finish(call, &error);
@@ -25,7 +26,8 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
 }
 
 #define IDENTIFY(request_id)                                                                       \
-    identify(context, call, request->lease, request->job, request->run_id, request_id, &asker)
+    identify(context, call, request->lease, request->job, request->run_id, request_id, message,    \
+             &asker)
 
 /* An admin's change is logged, without the key, which may be a secret as its value may. A refusal's
  * message quotes them. */

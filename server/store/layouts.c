@@ -102,7 +102,7 @@ static const struct field node_fields[] = {
 #define OF struct receipt
 static const struct field receipt_fields[] = {
     COUNTER("number", number), TEXT("requestId", request_id), INT64("result", result),
-    FLAG("isBarrier", is_barrier),
+    INT64("digest", digest), FLAG("isBarrier", is_barrier),
     {NULL}};
 #undef OF
 

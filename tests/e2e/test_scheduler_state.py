@@ -125,6 +125,8 @@ def test_a_retry_gets_the_same_answer_after_a_restart(durable):
     assert durable.control_nodes("job", "a") == [lease]
     assert durable.call("Scheduler/CompleteGroup", group) == formed
     assert durable.call("KeyValue/AddValue", add) == {"sum": "5"}
+    other = durable.call("KeyValue/AddValue", add | {"amount": 7}, http_status=400)
+    assert 'requestId "r" was used for a different request' in other["message"]
     assert durable.call("Scheduler/CompleteGroup", group | {"requestId": "s"})["generation"] == "2"
 
 
