@@ -284,7 +284,10 @@ static muster_status open_ops_port(struct daemon *daemon, muster_error *error)
     if (status != MUSTER_OK)
         return error_wrap(error, status, "--ops-listen");
     daemon->ops_port = ops_port_new(daemon->loop, fd, &daemon->log, write_metrics, daemon);
-    return daemon->ops_port != NULL ? MUSTER_OK : error_no_memory(error);
+    if (daemon->ops_port == NULL)
+        return error_no_memory(error);
+    ops_port_watch_joining(daemon->ops_port, daemon->hooks.has_joined);
+    return MUSTER_OK;
 }
 
 static void tell_manager(struct daemon *daemon, const char *state)

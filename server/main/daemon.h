@@ -35,6 +35,7 @@ struct daemon_hooks {
     void *context;
     void (*renew)(void *context, struct credentials *credentials);
     void (*write_metrics)(void *context, struct metrics_page *page);
+    const atomic_bool *has_joined; /* For the ops port; or NULL. */
 };
 
 /* A zeroed one may be given to daemon_fini. */

@@ -173,6 +173,8 @@ static void write_metrics(void *server, struct metrics_page *page)
 static muster_status serve(struct server_daemon *server, muster_error *error)
 {
     struct daemon *daemon = &server->daemon;
+    if (server->state_path != NULL)
+        daemon->saved_lists = path_join(server->state_path, "saved.crl");
     muster_status status = premises_init(&server->premises, server->state_path, error);
     if (status == MUSTER_OK)
         status = daemon_start(daemon, error);
@@ -193,7 +195,10 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
         log_write(&daemon->log, LOG_LEVEL_WARNING,
                   "no --state: a restart loses all that this server alone holds, and forgets the "
                   "privacy that it has spent");
-    return daemon_serve(daemon, &(struct daemon_hooks){server, renew, write_metrics}, error);
+    return daemon_serve(
+        daemon,
+        &(struct daemon_hooks){server, renew, write_metrics, engine_has_joined(server->engine)},
+        error);
 }
 
 static int run_to_end(struct server_daemon *server, const char *command)

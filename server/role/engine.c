@@ -19,6 +19,7 @@ struct engine {
     pthread_t thread;
     bool has_thread;
     atomic_bool is_stopping;
+    atomic_bool has_joined;
     int bell;
     struct event *ending;
     muster_error failure;
@@ -93,6 +94,8 @@ static muster_status convene(struct engine *engine, muster_comm *world, muster_e
         status = council_convene(engine->options.council, world, error);
     if (status == MUSTER_OK && world != NULL)
         log_write(engine->options.log, LOG_LEVEL_INFO, "serving as rank %d of %d", rank, size);
+    if (status == MUSTER_OK)
+        engine->has_joined = true;
     return status;
 }
 
@@ -233,6 +236,11 @@ muster_status engine_new(struct event_base *loop, const struct engine_options *o
     else
         engine_end(engine, NULL);
     return status;
+}
+
+const atomic_bool *engine_has_joined(const struct engine *engine)
+{
+    return &engine->has_joined;
 }
 
 muster_status engine_end(struct engine *engine, muster_error *error)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <muster/node.h>
+#include <stdatomic.h>
 
 #include "common/net/loop.h"
 #include "server/federation/council.h"
@@ -22,6 +23,9 @@ struct engine_options {
 /* If it comes to an end by itself, it breaks the loop. */
 muster_status engine_new(struct event_base *loop, const struct engine_options *options,
                          struct engine **out, muster_error *error);
+
+/* True from the first time that the server has the others' state, and serves. */
+const atomic_bool *engine_has_joined(const struct engine *engine);
 
 /* Stops and frees it, and gives the failure that had ended it, if any. Accepts NULL. */
 muster_status engine_end(struct engine *engine, muster_error *error);

@@ -17,7 +17,8 @@ struct ops_port {
     struct listener *listener;
     ops_port_metrics *write_metrics;
     void *context;
-    struct list visits; /* Oldest first. */
+    struct list visits;            /* Oldest first. */
+    const atomic_bool *has_joined; /* NULL for a daemon that joins nothing. */
 };
 
 struct visit {
@@ -74,10 +75,14 @@ static bool serve(struct visit *visit)
         return say(visit, "405 Method Not Allowed",
                    "this port takes GET; calls go to the --listen port\n");
     const char *target = strchr(request, ' ') + 1;
-    if (is_path(target, "/livez") || is_path(target, "/readyz"))
+    const atomic_bool *has_joined = visit->port->has_joined;
+    if (is_path(target, "/joinedz") && has_joined != NULL && !*has_joined)
+        return say(visit, "503 Service Unavailable", "the server has not joined its job yet\n");
+    if (is_path(target, "/livez") || is_path(target, "/readyz") || is_path(target, "/joinedz"))
         return say(visit, "200 OK", "ok\n");
     if (!is_path(target, "/metrics"))
-        return say(visit, "404 Not Found", "this port has /livez, /readyz and /metrics\n");
+        return say(visit, "404 Not Found",
+                   "this port has /livez, /readyz, /joinedz and /metrics\n");
     struct buffer metrics = {0};
     const bool is_whole = visit->port->write_metrics(visit->port->context, &metrics) &&
                           answer(visit, "200 OK", buffer_data(&metrics), buffer_size(&metrics));
@@ -168,6 +173,11 @@ struct ops_port *ops_port_new(struct event_base *loop, int fd, struct log *log,
         return port;
     free(port);
     return NULL;
+}
+
+void ops_port_watch_joining(struct ops_port *port, const atomic_bool *has_joined)
+{
+    port->has_joined = has_joined;
 }
 
 void ops_port_free(struct ops_port *port)

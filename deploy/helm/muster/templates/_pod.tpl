@@ -49,10 +49,15 @@ startupProbe:
   timeoutSeconds: 5
   failureThreshold: 300
 readinessProbe:
+  {{- /* An upgrade takes the next server once this one is ready. Before Kubernetes 1.34,
+  minReadySeconds does not hold back a Parallel StatefulSet. */}}
+  {{- if and .Component .Values.servers.job (not .Values.servers.workers) }}
+  httpGet: {path: /joinedz, port: ops}
+  {{- else }}
   httpGet: {path: /readyz, port: ops}
-  {{- if and .Component .Values.servers.job }}
-  # An upgrade takes the next server once this one is ready, so it gets a while to join first.
-  # Before Kubernetes 1.34, minReadySeconds does not hold back a Parallel StatefulSet.
+  {{- end }}
+  {{- if and .Component .Values.servers.workers }}
+  # These cannot join until there are workers, so they only get a while to do so.
   initialDelaySeconds: 15
   {{- end }}
   periodSeconds: 5
