@@ -252,4 +252,5 @@ void rank_claim_forget_job(struct settings *settings)
         if (settings->values[of_the_job[i]].source != SOURCE_OPTION)
             settings_reset(settings, of_the_job[i]);
     }
+    settings->step_id[0] = '\0';
 }

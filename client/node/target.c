@@ -61,6 +61,7 @@ muster_status target_choose_job(const struct settings *settings, const char *con
 void target_state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request)
 {
     request->run_id = (char *)settings_text(settings, SETTING_RUN_ID);
+    request->step_id = (char *)settings->step_id;
     request->role = (Muster__V1__Role)settings_number(settings, SETTING_ROLE);
     request->workers = (int32_t)settings_stated(settings, SETTING_WORKERS);
     request->on_failure = (Muster__V1__FailurePolicy)settings_stated(settings, SETTING_ON_FAILURE);

@@ -129,15 +129,64 @@ static void append_slurm_step(struct variable *job)
         text_append(job->text, sizeof job->text, "-restart%s", restarts.text);
 }
 
-/* Otherwise the program has said that the job has members whom this launcher does not start. */
-static bool starts_whole_job(const struct settings *settings, const struct launcher *launcher)
+/* 0 unless the variable is a count. */
+static int64_t read_count(const char *name)
 {
-    const char *size = launcher->workers[is_set(launcher->workers[0]) ? 0 : 1];
-    int64_t count = 0;
-    parse_integer(read_variable(size).text, 1, LIMIT_ROLE_NODES, &count, NULL);
-    return settings_number(settings, SETTING_SERVERS) == 0 &&
-           settings_number(settings, SETTING_ROLE) == setting_default(SETTING_ROLE) &&
-           settings_number(settings, SETTING_WORKERS) == count;
+    int64_t count;
+    return parse_integer(read_variable(name).text, 1, LIMIT_ROLE_NODES, &count, NULL) == MUSTER_OK
+               ? count
+               : 0;
+}
+
+static int64_t launcher_size(const struct launcher *launcher)
+{
+    return read_count(launcher->workers[is_set(launcher->workers[0]) ? 0 : 1]);
+}
+
+/* Otherwise the program has said that the job has workers whom the launcher does not start. */
+static bool are_all_workers(const struct settings *settings, int64_t count)
+{
+    return count > 0 && settings_number(settings, SETTING_WORKERS) == count &&
+           settings_number(settings, SETTING_ROLE) == setting_default(SETTING_ROLE);
+}
+
+static void set_step(struct settings *settings, const char *launcher, const char *id)
+{
+    struct variable text = {""};
+    text_append(text.text, sizeof text.text, "%s %s", launcher, id);
+    text_escape(settings->step_id, sizeof settings->step_id, id[0] != '\0' ? text.text : "");
+}
+
+static void name_slurm_step(struct settings *settings)
+{
+    struct variable id = read_variable("SLURM_JOB_ID");
+    append_slurm_step(&id);
+    if (is_set("SLURM_CLUSTER_NAME"))
+        text_append(id.text, sizeof id.text, " on %s", read_variable("SLURM_CLUSTER_NAME").text);
+    set_step(settings, "Slurm's step", id.text);
+}
+
+void settings_read_slurm_step(struct settings *settings, int64_t workers_per_task)
+{
+    if (are_all_workers(settings, read_count("SLURM_STEP_NUM_TASKS") * workers_per_task))
+        name_slurm_step(settings);
+}
+
+/* The job's name may be one that several launches share, such as a certificate's. */
+static void read_step(struct settings *settings, const struct launcher *launcher)
+{
+    const char *marker = launcher->markers[0];
+    const int64_t size = launcher_size(launcher);
+    if (!are_all_workers(settings, size))
+        return;
+    const bool is_torchrun = strcmp(marker, "WORLD_SIZE") == 0 && is_set(launcher->own_marker);
+    if (strcmp(marker, "SLURM_PROCID") == 0 ||
+        (is_torchrun && are_equal("GROUP_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")))
+        name_slurm_step(settings);
+    else if (strcmp(marker, "OMPI_COMM_WORLD_RANK") == 0)
+        set_step(settings, "mpirun", read_variable("PMIX_NAMESPACE").text);
+    else if (is_torchrun)
+        set_step(settings, "torchrun at port", read_variable("MASTER_PORT").text);
 }
 
 static muster_status read_job(struct settings *settings, const struct launcher *launcher,
@@ -150,7 +199,9 @@ static muster_status read_job(struct settings *settings, const struct launcher *
         return MUSTER_OK;
     struct variable job = {""};
     text_append(job.text, sizeof job.text, "%s%s", launcher->job_prefix, id.text);
-    if (strcmp(launcher->markers[0], "SLURM_PROCID") == 0 && starts_whole_job(settings, launcher))
+    if (strcmp(launcher->markers[0], "SLURM_PROCID") == 0 &&
+        settings_number(settings, SETTING_SERVERS) == 0 &&
+        are_all_workers(settings, launcher_size(launcher)))
         append_slurm_step(&job);
     return settings_set(settings, SETTING_JOB, SOURCE_LAUNCHER,
                         launcher->job != NULL ? launcher->job : launcher->host, job.text, error);
@@ -193,6 +244,7 @@ static muster_status read_launcher(struct settings *settings, const struct launc
     for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(plain); i++)
         status = settings_set(settings, plain[i].setting, SOURCE_LAUNCHER, plain[i].variable,
                               read_variable(plain[i].variable).text, error);
+    read_step(settings, launcher);
     return status == MUSTER_OK ? read_job(settings, launcher, error) : status;
 }
 

@@ -148,6 +148,7 @@ void settings_init(struct settings *settings)
 {
     for (enum setting i = 0; i < SETTING_COUNT; i++)
         settings_reset(settings, i);
+    settings->step_id[0] = '\0';
 }
 
 muster_status settings_set(struct settings *settings, enum setting setting,

@@ -84,6 +84,7 @@ struct setting_value {
 
 struct settings {
     struct setting_value values[SETTING_COUNT];
+    char step_id[LIMIT_NAME_BYTES + 1]; /* As in RegisterRequest; or empty. */
 };
 
 void settings_init(struct settings *settings);
@@ -102,6 +103,9 @@ muster_status settings_read_variables(struct settings *settings, muster_error *e
 
 /* MindSpore's, XGBoost's, torchrun's, mpirun's, Slurm's and an Indexed Job's variables. */
 muster_status settings_read_launchers(struct settings *settings, muster_error *error);
+
+/* Notes Slurm's step, if its tasks, which start that many workers each, make up the job. */
+void settings_read_slurm_step(struct settings *settings, int64_t workers_per_task);
 
 /* Whether TLS or its absence was asked for. Neither, or both from one source, is an error. */
 muster_status settings_choose_tls(const struct settings *settings, bool *uses_tls,

@@ -88,6 +88,9 @@ static muster_status admit(struct run *run, const struct registration *request,
         fence(replaced);
     if (replaced != NULL)
         roster_replace(replaced, node);
+    struct roster *roster = &run->rosters[node->role];
+    if (run->state == RUN_FORMING && (roster->present == 0 || request->step_id[0] != '\0'))
+        TEXT_COPY(roster->step_id, request->step_id);
     if (!roster_add(node)) {
         node_free(node);
         return error_no_memory(error);
@@ -162,6 +165,15 @@ static bool is_too_late(const struct run *run, const struct registration *reques
                                           find_gone(run, request->node_id, NULL) == NULL);
 }
 
+/* Once a job that recovers has formed, another step's nodes are its spares. */
+static bool is_of_another_step(const struct run *run, const struct registration *request,
+                               bool replaces)
+{
+    const struct roster *roster = &run->rosters[request->role];
+    return (run->state == RUN_FORMING || (run->settings.on_failure == POLICY_ABORT && !replaces)) &&
+           roster->present > 0 && step_ids_differ(roster->step_id, request->step_id);
+}
+
 static muster_status check_newcomer(const struct run *run, const struct registration *request,
                                     const struct node *holder, muster_error *error)
 {
@@ -174,6 +186,11 @@ static muster_status check_newcomer(const struct run *run, const struct registra
                            "this incarnation of node %s was replaced", holder->id);
     if (gone != NULL)
         return error_copy(error, &gone->fate);
+    if (is_of_another_step(run, request, is_held))
+        return error_set(
+            error, MUSTER_UNAVAILABLE,
+            "job \"%s\" has the nodes of %s; those of %s must wait, or name another job",
+            run->job->name, run->rosters[request->role].step_id, request->step_id);
     if (is_too_late(run, request, holder))
         return error_set(error, MUSTER_UNAVAILABLE,
                          "job \"%s\" is finishing; its next run must wait for that",

@@ -126,6 +126,7 @@ static struct launcher *launcher_new(struct rendezvous *rendezvous,
     launcher->restart = request->restart;
     TEXT_COPY(launcher->node_prefix, stated->node_id);
     TEXT_COPY(launcher->run_id, stated->run_id);
+    TEXT_COPY(launcher->step_id, stated->step_id);
     TEXT_COPY(launcher->locality, stated->locality);
     TEXT_COPY(launcher->own_master.host, request->master_address);
     for (int32_t local = 0; local < launcher->count; local++)

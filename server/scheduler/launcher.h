@@ -87,6 +87,7 @@ struct launcher {
     struct identity identity;
     enum role role;
     name_text run_id;
+    name_text step_id;
     name_text locality;
     struct job_settings stated;
     int64_t join_timeout_ms;

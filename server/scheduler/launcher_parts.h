@@ -1,6 +1,8 @@
 /* What the files about launchers share with each other and with the rest of the state machine. */
 #pragma once
 
+#include <string.h>
+
 #include "server/scheduler/launcher.h"
 #include "server/scheduler/parts.h"
 
@@ -125,3 +127,9 @@ bool reservations_have_settled(const struct rendezvous *rendezvous, const struct
 
 /* suspension.c. Sets until when the run counts as suspended, and moves its deadlines to match. */
 void suspension_set(struct run *run, int64_t until_ms);
+
+/* A node or a launcher that states no step goes with any. */
+static inline bool step_ids_differ(const char *a, const char *b)
+{
+    return a[0] != '\0' && b[0] != '\0' && strcmp(a, b) != 0;
+}

@@ -111,6 +111,8 @@ muster_status registration_complete(struct registration *request, muster_error *
 {
     if (request->restarted_run == NULL)
         request->restarted_run = "";
+    if (request->step_id == NULL)
+        request->step_id = "";
     if (request->role == 0)
         request->role = ROLE_WORKER;
     if (request->join_timeout_ms == 0)

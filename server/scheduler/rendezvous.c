@@ -121,6 +121,9 @@ static muster_status check_fit(const struct review *review, const struct launche
                                muster_error *error)
 {
     const char *job = review->rendezvous->job;
+    if (review->count > 0 && step_ids_differ(review->launchers[0]->step_id, launcher->step_id))
+        return error_set(error, MUSTER_UNAVAILABLE, "the launchers of %s came first",
+                         review->launchers[0]->step_id);
     const struct launcher *rival =
         INDEX_FIND(&review->by_host_number, launcher->host_key, struct launcher, host_key);
     if (rival != NULL)

@@ -96,6 +96,7 @@ struct registration {
     bool can_probe;
     const char *launcher_id;
     const char *restarted_run; /* May be NULL. */
+    const char *step_id;       /* May be NULL. */
     bool can_pass_members;
     bool can_take_signals;
     int32_t inbound;

@@ -107,6 +107,7 @@ muster_status terms_check(const struct registration *request, muster_error *erro
                                     {"incarnation", request->incarnation},
                                     {"locality", request->locality},
                                     {"version", request->version},
+                                    {"stepId", request->step_id != NULL ? request->step_id : ""},
                                     {"launcherId", request->launcher_id}};
     muster_status status = check_numbers(request, error);
     for (size_t i = 0; status == MUSTER_OK && i < COUNT_OF(names); i++)

@@ -59,6 +59,7 @@ struct registration service_read_registration(const Muster__V1__RegisterRequest 
         .version = request->version,
         .launcher_id = request->launcher_id,
         .restarted_run = request->restarted_run,
+        .step_id = request->step_id,
         .can_probe = has_feature(request->features, request->n_features, FEATURE_PROBE),
         .can_pass_members =
             has_feature(request->features, request->n_features, FEATURE_MEMBER_TREE),

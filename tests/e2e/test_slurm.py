@@ -6,7 +6,7 @@ import re
 import debian_root
 import network
 import pytest
-from harness import PUPPET, ROOT, plain_build_only, run, succeed, until
+from harness import MUSTER, PUPPET, ROOT, plain_build_only, run, succeed, until
 from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running
 
 CONFIGURATION = f"""
@@ -102,6 +102,62 @@ def test_two_steps_of_one_allocation_form_two_worlds(cluster):
     for step, job in enumerate(["slurm-77", "slurm-77.1"]):
         pids = {node["pid"] for node in cluster.job(job)["nodes"]}
         assert pids == {tasks[step, rank].pid for rank in (0, 1)}
+
+
+def slurm_task(step, rank):
+    return f"SLURM_JOB_ID=77 SLURM_STEP_ID={step} SLURM_STEP_NUM_TASKS=2 SLURM_PROCID={rank}"
+
+
+LAUNCHES = {
+    "srun": slurm_task,
+    "array": lambda step, rank: f"{slurm_task(0, rank)} SLURM_JOB_ID=7{step}",
+    "mpirun": lambda step, rank: (
+        f"PMIX_NAMESPACE={step} OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK={rank}"
+    ),
+    "torchrun": lambda step, rank: (
+        f"TORCHELASTIC_RUN_ID=77 MASTER_PORT=2950{step} WORLD_SIZE=2 RANK={rank}"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [pytest.param(name, marks=[] if name == "srun" else pytest.mark.slow) for name in LAUNCHES],
+)
+def test_two_launches_that_name_one_job_take_turns(cluster, launcher):
+    def task(step, rank):
+        variables = LAUNCHES[launcher](step, rank).split()
+        return cluster.node("env", *variables, PUPPET, node_id=f"{step}-{rank}")
+
+    first = task(0, 0)
+    first.tell("join")
+    cluster.await_state("FORMING")
+    later = [task(1, 1), task(1, 0)]
+    for process in later:
+        process.tell("join")
+    request = {"job": "job", "stepId": "a third"}
+    assert "must wait" in cluster.call("Scheduler/Register", request, http_status=503)["message"]
+    second = task(0, 1)
+    succeed([second], "join")
+    assert first.answer()["status"] == "OK"
+    assert cluster.node_states().keys() == {"0-0", "0-1"}
+    succeed([first, second], "form", "allreduce count=9", "finish")
+    assert [process.answer()["status"] for process in later] == ["OK", "OK"]
+    assert cluster.node_states().keys() == {"1-0", "1-1"}
+
+
+@pytest.mark.slow
+def test_launchers_of_two_steps_never_share_a_run(cluster):
+    def launcher(step, rank):
+        command = [MUSTER, "run", "-n", 1, "--", "sh", "-c", "echo $RANK; exec sleep infinity"]
+        variables = slurm_task(step, rank).split()
+        return cluster.node("env", *variables, *command, workers=2, node_id=f"{step}-{rank}")
+
+    first = launcher(0, 0)
+    until(lambda: "waiting" in first.logged())
+    other = launcher(1, 1)
+    until(lambda: "of Slurm's step 77 came first" in other.logged())
+    assert {first.line() for first in (launcher(0, 1), first)} == {"0", "1"}
 
 
 @pytest.mark.slow

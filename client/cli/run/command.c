@@ -130,6 +130,7 @@ static muster_status plan(struct launch *launch, const char *count_text, const c
         status = choose_id(launch, error);
     if (status != MUSTER_OK)
         return status;
+    settings_read_slurm_step(settings, launch->count);
     bool uses_tls;
     return launch->is_private ? plan_private_run(launch, error)
                               : settings_choose_tls(settings, &uses_tls, error);
