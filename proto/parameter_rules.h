@@ -55,6 +55,15 @@ static inline uint32_t shard_of_row(uint64_t id)
     return (uint32_t)(parameter_mix(id) / (UINT64_MAX / SHARDS + 1));
 }
 
+/* Names a state of a shard's weights. A layout never comes back after a restart, so a shard that
+ * has this layout in its history, with at least so many updates, still has all that this state had.
+ */
+struct revision {
+    uint64_t layout;  /* 0 for none. */
+    uint64_t updates; /* That its server had applied in that layout. */
+    uint64_t step;
+};
+
 /* A copy that owns all that `message` points to, and so may not be moved. */
 struct definition {
     Muster__V1__TableDefinition message;

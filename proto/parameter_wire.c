@@ -35,6 +35,11 @@ struct parameter_key parameter_knocks(uint64_t door)
     return key_of_door(door, "from/");
 }
 
+struct parameter_key parameter_stored(uint64_t door)
+{
+    return key_of_door(door, "stored");
+}
+
 struct parameter_key parameter_gone(const char *node_id)
 {
     struct parameter_key key = {PARAMETER_GONE_PREFIX};

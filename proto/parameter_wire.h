@@ -35,6 +35,8 @@ struct parameter_key {
 struct parameter_key parameter_route(int32_t rank);
 struct parameter_key parameter_bell(uint64_t door);
 struct parameter_key parameter_knocks(uint64_t door); /* A knock is this, and anything unique. */
+struct parameter_key
+parameter_stored(uint64_t door); /* Set by a server that stops and loses nothing. */
 struct parameter_key parameter_gone(const char *node_id);
 
 muster_status sign_post(muster_node *node, int32_t rank, struct sign sign, muster_error *error);

@@ -75,10 +75,9 @@ static void ask_to_fill(struct channel *channel, const struct declaration *decla
                stretch_size(part) * sizeof(float));
 }
 
-static muster_status attempt_declaration(muster_parameters *parameters, const void *context,
-                                         muster_error *error)
+static muster_status make_whole(muster_parameters *parameters,
+                                const struct declaration *declaration, muster_error *error)
 {
-    const struct declaration *declaration = context;
     struct findings findings = {0};
     muster_status status = probe(parameters, declaration, &findings, error);
     if (status != MUSTER_OK || findings.is_whole)
@@ -88,11 +87,13 @@ static muster_status attempt_declaration(muster_parameters *parameters, const vo
         return status;
 
     status = probe(parameters, declaration, &findings, error);
-    if (status == MUSTER_OK && findings.is_used && !findings.is_whole && !parameters->knows_of_gaps)
+    if (status == MUSTER_OK && (findings.is_used || findings.is_committed) && !findings.is_whole &&
+        !parameters->knows_of_gaps)
         status = error_set(error, MUSTER_DATA_LOSS,
-                           "it has been trained, but some of its shards are missing. Give every "
+                           "it has been %s, but some of its shards are missing. Give every "
                            "server its --state, or initialise it again to fill those with these "
-                           "values");
+                           "values",
+                           findings.is_used ? "trained" : "initialised");
     for (int32_t rank = 1; status == MUSTER_OK && rank < parameters->status.servers; rank++) {
         if (findings.needs_values[rank])
             ask_to_fill(&parameters->channels[rank], declaration, &findings, true);
@@ -107,6 +108,16 @@ static muster_status attempt_declaration(muster_parameters *parameters, const vo
     ask_to_fill(first, declaration, &findings, status == MUSTER_OK && findings.needs_values[0]);
     const muster_status ending = round_run(parameters, status == MUSTER_OK ? error : NULL);
     return status != MUSTER_OK ? status : ending;
+}
+
+/* Shards get their first revision with their first tensor, and only a hello tells of it. */
+static muster_status attempt_declaration(muster_parameters *parameters, const void *context,
+                                         muster_error *error)
+{
+    muster_status status = make_whole(parameters, context, error);
+    if (status == MUSTER_OK && !losses_has_seen_every_shard(parameters))
+        status = links_greet(parameters, error);
+    return status == MUSTER_OK ? losses_report(parameters, error) : status;
 }
 
 static double or_default(double value, bool applies, double otherwise)

@@ -113,26 +113,11 @@ static muster_status open_handle(muster_parameters *parameters,
     return status == MUSTER_OK ? links_persist(parameters, NULL, NULL, error) : status;
 }
 
-/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
-static void mark_as_gone(muster_node *node)
-{
-    struct service_call call;
-    service_call_init(&call, node, NULL);
-    struct parameter_key key = parameter_gone(node->id);
-    Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
-    request.lease = node->lease;
-    request.key = key.text;
-    request.request_id = call.request_id;
-    service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
-    service_call_fini(&call, "", NULL);
-}
-
 static void close_handle(muster_parameters *parameters)
 {
     muster_node *node = parameters->node;
-    if (parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK)
-        mark_as_gone(node);
-    links_close(parameters);
+    departure_announce(parameters);
+    links_free(parameters);
     struct known *known;
     while ((known = list_pop(&parameters->known)) != NULL) {
         index_remove(&parameters->known_by_name, known->definition.name);
@@ -191,7 +176,9 @@ static muster_status attempt_checkpoint(muster_parameters *parameters, const voi
                                         muster_error *error)
 {
     pieces_pack(parameters, KIND(CHECKPOINT), NULL, 0, false);
-    return round_run(parameters, error);
+    const muster_status status = round_run(parameters, error);
+    parameters->has_unsaved_pushes &= status != MUSTER_OK;
+    return status == MUSTER_OK ? losses_report(parameters, error) : status;
 }
 
 muster_status muster_parameters_checkpoint(muster_parameters *parameters, muster_error *error)

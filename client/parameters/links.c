@@ -80,17 +80,24 @@ static muster_status pair_with(muster_parameters *parameters, struct channel *ch
     return error->status = MUSTER_UNAVAILABLE;
 }
 
-static muster_status greet(muster_parameters *parameters, muster_error *error)
+muster_status links_greet(muster_parameters *parameters, muster_error *error)
 {
     Muster__V1__ParameterHello *hello = &parameters->hello;
+    hello->revisions =
+        (ProtobufCBinaryData){sizeof parameters->losses.seen, (uint8_t *)parameters->losses.seen};
     EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, KIND(HELLO));
         channel->request.hello = hello;
         channel->request.step = parameters->status.step;
     }
     const muster_status status = round_run(parameters, error);
-    if (status != MUSTER_OK || hello->is_resuming)
+    if (status != MUSTER_OK)
         return status;
+    EACH_CHANNEL (channel, parameters) {
+        channel->has_state = channel->reply->has_state;
+    }
+    if (hello->is_resuming)
+        return MUSTER_OK;
 
     hello->is_resuming = true;
     hello->sure_step = hello->is_asynchronous ? 0 : UINT64_MAX;
@@ -98,13 +105,11 @@ static muster_status greet(muster_parameters *parameters, muster_error *error)
         hello->first_step = MAX(hello->first_step, channel->reply->step);
         hello->sure_step = MIN(hello->sure_step, channel->reply->least_step);
     }
-    /* What was lost before it came is no loss of this worker's. */
-    parameters->status =
-        (muster_parameters_status){.step = hello->first_step, parameters->status.servers};
+    parameters->status.step = hello->first_step;
     return MUSTER_OK;
 }
 
-static muster_status link_all(muster_parameters *parameters, muster_error *error)
+muster_status links_open(muster_parameters *parameters, muster_error *error)
 {
     struct sign signs[LIMIT_SERVERS];
     muster_status status = read_signs(parameters, signs, error);
@@ -116,7 +121,7 @@ static muster_status link_all(muster_parameters *parameters, muster_error *error
             status = pair_with(parameters, channel, error);
     }
     if (status == MUSTER_OK)
-        status = greet(parameters, error);
+        status = links_greet(parameters, error);
     parameters->is_linked = status == MUSTER_OK;
     return status;
 }
@@ -130,10 +135,13 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
     muster_error latest;
     parameters->deadline_ms = node_clock_ms(node) + parameters->timeout_ms;
     for (int tries = 1;; tries++) {
-        muster_status status = parameters->is_linked ? MUSTER_OK : link_all(parameters, &latest);
+        muster_status status = parameters->is_linked ? MUSTER_OK : links_open(parameters, &latest);
+        if (status == MUSTER_OK && attempt != NULL)
+            status = losses_report(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
             status = attempt(parameters, context, &latest);
-        parameters->knows_of_gaps |= status == MUSTER_DATA_LOSS;
+        parameters->knows_of_gaps |=
+            status == MUSTER_DATA_LOSS && latest.reason != MUSTER_REASON_STEPS_LOST;
         if (status != MUSTER_UNAVAILABLE)
             return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &latest);
 
@@ -151,13 +159,8 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
     }
 }
 
-void links_close(muster_parameters *parameters)
+void links_free(muster_parameters *parameters)
 {
-    EACH_CHANNEL (channel, parameters) {
-        if (channel->pair != NULL)
-            channel_ask(channel, KIND(GOODBYE));
-    }
-    round_run(parameters, NULL);
     for (size_t i = 0; i < LIMIT_SERVERS; i++) {
         struct channel *channel = &parameters->channels[i];
         muster_comm_free(channel->pair);

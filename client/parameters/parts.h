@@ -22,6 +22,7 @@ struct channel {
     uint64_t door;
     muster_comm *pair; /* NULL once it has failed. */
     struct stretch shards;
+    bool has_state; /* Its server writes checkpoints. */
 
     bool is_asked; /* In the next round. */
     Muster__V1__ParameterRequest request;
@@ -46,13 +47,24 @@ struct known {
     uint64_t last_call; /* To have listed it. */
 };
 
+/* What the handle knows of weights that went back. */
+struct losses {
+    struct revision seen[SHARDS];
+    uint64_t layout;         /* The last in which it heard of a loss of its own. */
+    uint64_t earlier_layout; /* In which it opened, if a loss had been found before. */
+    bool is_untold;          /* The program has yet to hear of it, */
+    bool lacks_shards;       /* and that some shards are empty. */
+    int32_t server;
+};
+
 struct muster_parameters {
     muster_node *node;
     int64_t timeout_ms;
     Muster__V1__ParameterHello hello;
     muster_parameters_status status;
-    uint64_t lossy_layout; /* The last in which it heard of lost steps. */
-    bool knows_of_gaps;    /* The program has been told that shards are missing. */
+    struct losses losses;
+    bool has_unsaved_pushes; /* Since it last asked for a checkpoint. */
+    bool knows_of_gaps;      /* The program has been told that shards are missing. */
 
     struct index known_by_name;
     struct list known;
@@ -112,8 +124,23 @@ typedef muster_status parameter_attempt(muster_parameters *parameters, const voi
 muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
                             const void *context, muster_error *error);
 
-/* Says goodbye on those that are open, and frees all. */
-void links_close(muster_parameters *parameters);
+/* Says hello on every link, which brings the shards' revisions up to date. */
+muster_status links_greet(muster_parameters *parameters, muster_error *error);
+
+/* Tries once to find every server, pair with it and say hello. */
+muster_status links_open(muster_parameters *parameters, muster_error *error);
+void links_free(muster_parameters *parameters);
+
+/* departure.c. Tells the job and the servers that this worker has gone. */
+void departure_announce(muster_parameters *parameters);
+
+/* losses.c. Takes in what a server's reply says of losses, and of the revisions of its shards. */
+void losses_note(muster_parameters *parameters, const struct channel *channel);
+
+/* Fails, once, if the program has yet to hear of a loss. */
+muster_status losses_report(muster_parameters *parameters, muster_error *error);
+
+bool losses_has_seen_every_shard(const muster_parameters *parameters);
 
 /* handle.c. Begins a public call. */
 muster_status handle_begin(muster_parameters *parameters, muster_error *error);

@@ -1,5 +1,7 @@
 /* Pushing gradients. A push is named by the handle's session and the step, which advances only when
- * every server has answered: so a shard knows one that comes again. */
+ * every server has answered: so a shard knows one that comes again.
+ *
+ * Several servers first prepare it, and any may refuse. Only asking them again commits it. */
 #include "client/parameters/parts.h"
 
 #include <stdlib.h>
@@ -30,20 +32,40 @@ static bool take_replies(muster_parameters *parameters, struct outcome *outcome)
     return is_pending;
 }
 
-/* Servers that took their part would take the next push for this one again, and drop it. */
-static muster_status give_up_step(muster_parameters *parameters, muster_status status,
-                                  muster_error *error)
+/* Ends a push that is not to be committed, for the reason in `status`.
+ *
+ * If some server counted it before a break, and another refuses it now, its step is used up: the
+ * first would take the next push for this one again, and drop it. To know that, all must have
+ * answered. */
+static muster_status withdraw(muster_parameters *parameters, muster_status status,
+                              muster_error *error)
 {
-    bool is_partial = false;
+    const bool is_loss = error->reason == MUSTER_REASON_STEPS_LOST;
+    const bool is_refused = status != MUSTER_UNAVAILABLE && status != MUSTER_CANCELLED && !is_loss;
+    bool is_taken = false;
     EACH_CHANNEL (channel, parameters) {
-        is_partial |=
-            channel->error.status == MUSTER_OK || channel->error.status == MUSTER_UNAVAILABLE;
+        const Muster__V1__ParameterReply *reply = channel->pair != NULL ? channel->reply : NULL;
+        if (is_refused && channel->error.status == MUSTER_UNAVAILABLE)
+            status = error_copy(error, &channel->error);
+        is_taken |= reply != NULL &&
+                    (reply->is_taken || (reply->status == MUSTER_OK && !reply->is_prepared));
+        if (reply != NULL && reply->is_prepared)
+            channel_ask(channel, KIND(WITHDRAW));
     }
-    if (status == MUSTER_UNAVAILABLE || status == MUSTER_CANCELLED || !is_partial)
+    muster_error interruption;
+    if (round_run(parameters, &interruption) == MUSTER_CANCELLED && !is_loss)
+        return error_copy(error, &interruption);
+    if (!is_refused || status == MUSTER_UNAVAILABLE || !is_taken)
         return status;
     parameters->status.step++;
     parameters->status.was_counted = false;
     return error_wrap(error, status, "the step is over, but only some servers took their part");
+}
+
+static bool is_prepared(const muster_parameters *parameters)
+{
+    const Muster__V1__ParameterReply *reply = parameters->channels[0].reply;
+    return reply != NULL && reply->is_prepared;
 }
 
 static muster_status attempt_push(muster_parameters *parameters, const void *context,
@@ -54,17 +76,21 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
     pieces_pack(parameters, KIND(PUSH), list->pieces, list->count, true);
     EACH_CHANNEL (channel, parameters) {
         channel->request.step = step;
+        channel->request.prepares_only = parameters->status.servers > 1;
     }
     struct outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};
     do {
-        const muster_status status = round_run(parameters, error);
+        muster_status status = round_run(parameters, error);
+        if (status == MUSTER_OK && is_prepared(parameters))
+            status = losses_report(parameters, error);
         if (status != MUSTER_OK)
-            return give_up_step(parameters, status, error);
+            return withdraw(parameters, status, error);
         /* The servers bound the wait for other workers. This deadline is for their own absence. */
         parameters->deadline_ms = node_clock_ms(parameters->node) + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
 
     parameters->hello.sure_step = parameters->hello.is_asynchronous ? step : outcome.least_step;
+    parameters->has_unsaved_pushes = true;
     parameters->status.step = outcome.step;
     parameters->status.contributors = (int32_t)outcome.contributors;
     parameters->status.was_counted = outcome.was_counted;

@@ -147,21 +147,6 @@ static void exchange(muster_parameters *parameters)
     settle_all(parameters);
 }
 
-/* Several servers may tell of one loss, and each learns its extent bit by bit. */
-static void note_loss(muster_parameters *parameters, const Muster__V1__ParameterReply *reply)
-{
-    muster_parameters_status *status = &parameters->status;
-    if (reply->last_lost_step == 0)
-        return;
-    const bool is_news = parameters->lossy_layout != parameters->layout;
-    parameters->lossy_layout = parameters->layout;
-    status->losses += is_news;
-    if (is_news || reply->first_lost_step < status->first_lost_step)
-        status->first_lost_step = reply->first_lost_step;
-    if (is_news || reply->last_lost_step > status->last_lost_step)
-        status->last_lost_step = reply->last_lost_step;
-}
-
 static void conclude(muster_parameters *parameters, struct channel *channel)
 {
     muster_error *error = &channel->error;
@@ -174,7 +159,7 @@ static void conclude(muster_parameters *parameters, struct channel *channel)
     } else if (channel->reply->status != MUSTER_OK) {
         error_set(error, channel->reply->status, "%s", channel->reply->message);
     } else {
-        note_loss(parameters, channel->reply);
+        losses_note(parameters, channel);
     }
     error->rank = (int32_t)(channel - parameters->channels);
     if (error->status != MUSTER_OK)

@@ -30,9 +30,10 @@ static muster_status attempt_read(muster_parameters *parameters, const void *con
     pieces_pack(parameters, KIND(READ), list->pieces, list->count, false);
     visit_destinations(parameters, list, parcel_expect);
     const muster_status status = round_run(parameters, error);
-    if (status == MUSTER_OK)
-        visit_destinations(parameters, list, parcel_deliver);
-    return status;
+    if (status != MUSTER_OK)
+        return status;
+    visit_destinations(parameters, list, parcel_deliver);
+    return losses_report(parameters, error);
 }
 
 static muster_status attempt_write(muster_parameters *parameters, const void *context,
@@ -40,7 +41,8 @@ static muster_status attempt_write(muster_parameters *parameters, const void *co
 {
     const struct piece_list *list = context;
     pieces_pack(parameters, KIND(SET_ROWS), list->pieces, list->count, true);
-    return round_run(parameters, error);
+    const muster_status status = round_run(parameters, error);
+    return status == MUSTER_OK ? losses_report(parameters, error) : status;
 }
 
 static muster_status read_weights(muster_parameters *parameters, const muster_weights *list,

@@ -1,6 +1,7 @@
 muster_part(parameters
-  SOURCES attendant.c budget.c checkpoints.c declarations.c door.c keeper.c moves.c optimizer.c packing.c
-          parameter_server.c push.c requests.c roster.c shard.c slice.c steps.c
+  SOURCES attendant.c budget.c checkpoints.c declarations.c door.c holdings.c keeper.c layout.c
+          losses.c moves.c optimizer.c overflow.c packing.c parameter_server.c push.c requests.c
+          roster.c rows.c shard.c slice.c steps.c
   USES muster muster_parameter_proto muster_standard)
 # For the vectoriser.
 set_source_files_properties(optimizer.c PROPERTIES

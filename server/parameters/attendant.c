@@ -35,12 +35,15 @@ static muster_status check_request(struct attendant *attendant, size_t *id_bytes
 }
 
 /* Among the values whose last byte is in the range: a frame may end in the middle of one. */
-static bool has_flaw(const void *payload, size_t first_byte, size_t end_byte)
+static void raise_peak(struct attendant *attendant, size_t first_byte, size_t end_byte)
 {
     const size_t first = first_byte / sizeof(float);
     const size_t end = end_byte / sizeof(float);
-    return first < end &&
-           parameter_check_values((const float *)payload + first, end - first, NULL) != MUSTER_OK;
+    const uint32_t peak =
+        first < end
+            ? magnitude_of_largest((const float *)attendant->payload.memory + first, end - first)
+            : 0;
+    attendant->peak = MAX(attendant->peak, peak);
 }
 
 /* Sets `refusal`, and drops the payload, if it has no room. It fails only if the link has. */
@@ -65,15 +68,14 @@ static muster_status receive_payload(struct attendant *attendant, muster_error *
         return error_no_memory(error);
 
     uint8_t *payload = attendant->payload.memory;
-    attendant->has_flaw = false;
+    attendant->peak = 0;
     for (size_t i = 0, done = 0; status == MUSTER_OK && i < request->n_frames;
          done += request->frames[i++]) {
         status = muster_receive(attendant->pair, is_kept ? payload + done : bin, request->frames[i],
                                 MUSTER_U8, PAIR_WORKER, 0, error);
         /* While the frame is in the cache, and the next is on its way. */
         if (status == MUSTER_OK && is_kept)
-            attendant->has_flaw |=
-                has_flaw(payload, MAX(done, id_bytes), done + request->frames[i]);
+            raise_peak(attendant, MAX(done, id_bytes), done + request->frames[i]);
     }
     free(bin);
     attendant->server->tallies.received_bytes += attendant->payload_bytes;
@@ -105,16 +107,45 @@ static void part_with_worker(struct attendant *attendant, bool has_gone)
     pthread_cond_broadcast(&attendant->server->has_news);
 }
 
-/* With the mutex held. It lets go of that for the disk, and while it waits. */
-static muster_status carry_out(struct attendant *attendant, muster_error *error)
+/* Only workers can tell that a restart has lost steps, so steps that the others may not have seen
+ * are stored when their worker goes. With the mutex held, which it lets go of for the disk. */
+static void part_for_good(struct attendant *attendant)
+{
+    struct parameter_server *server = attendant->server;
+    const bool has_pushed = attendant->worker != NULL && attendant->worker->has_pushed;
+    part_with_worker(attendant, true);
+    bool is_the_last = true;
+    for (size_t i = 0; i < server->roster.count; i++)
+        is_the_last &= server->roster.workers[i]->attendant == NULL;
+    if (server->layout == 0 || !(is_the_last || (server->is_asynchronous && has_pushed)))
+        return;
+    pthread_mutex_unlock(&server->mutex);
+    keeper_save_or_log(server);
+    pthread_mutex_lock(&server->mutex);
+}
+
+/* With the mutex held, which it lets go of meanwhile. */
+static muster_status use_disk(struct attendant *attendant, muster_error *error)
 {
     struct parameter_server *server = attendant->server;
     const Muster__V1__ParameterRequest__Kind kind = attendant->request->kind;
-    if (kind == KIND(GOODBYE)) {
-        part_with_worker(attendant, true);
+    pthread_mutex_unlock(&server->mutex);
+    const muster_status status = kind == KIND(FILL)       ? declarations_fill(attendant, error)
+                                 : kind == KIND(SET_ROWS) ? rows_set(attendant, error)
+                                                          : checkpoint(server, error);
+    pthread_mutex_lock(&server->mutex);
+    return status;
+}
+
+/* With the mutex held. It lets go of that for the disk, and while it waits. */
+static muster_status carry_out(struct attendant *attendant, muster_error *error)
+{
+    const Muster__V1__ParameterRequest__Kind kind = attendant->request->kind;
+    if (kind == KIND(GOODBYE))
+        part_for_good(attendant);
+    if (kind == KIND(GOODBYE) || kind == KIND(WITHDRAW))
         return MUSTER_OK;
-    }
-    muster_status status = requests_check_layout(attendant, error);
+    const muster_status status = requests_check_layout(attendant, error);
     if (status != MUSTER_OK)
         return status;
     switch (kind) {
@@ -131,14 +162,9 @@ static muster_status carry_out(struct attendant *attendant, muster_error *error)
     case KIND(READ):
         return requests_read(attendant, error);
     case KIND(SET_ROWS):
-        return requests_set_rows(attendant, error);
     case KIND(FILL):
     case KIND(CHECKPOINT):
-        pthread_mutex_unlock(&server->mutex);
-        status =
-            kind == KIND(FILL) ? declarations_fill(attendant, error) : checkpoint(server, error);
-        pthread_mutex_lock(&server->mutex);
-        return status;
+        return use_disk(attendant, error);
     default:
         return error_set(error, MUSTER_UNIMPLEMENTED, "release %s has no request of kind %d",
                          MUSTER_VERSION_TEXT, (int)kind);
@@ -158,8 +184,9 @@ static void answer(struct attendant *attendant, muster_error *refusal)
         pthread_cond_broadcast(&server->has_news);
     }
     attendant->is_push_open = attendant->push.state != PUSH_NONE;
-    reply->first_lost_step = server->first_lost_step;
-    reply->last_lost_step = server->last_lost_step;
+    reply->is_taken = kind == KIND(PUSH) && server->layout != 0 &&
+                      steps_has_counted(attendant, attendant->request->step);
+    losses_tell(attendant);
     pthread_mutex_unlock(&server->mutex);
     if (reply->status != MUSTER_OK)
         reply->message = refusal->message;
@@ -271,7 +298,10 @@ void *attendant_run(void *context)
     if (status != MUSTER_OK && is_wanted && !server->is_leaving && status != MUSTER_CANCELLED)
         log_write(server->options.log, LOG_LEVEL_INFO, "parameters: the link to %s ended: %s",
                   attendant->node_id, error.message);
-    part_with_worker(attendant, has_gone);
+    if (has_gone)
+        part_for_good(attendant);
+    else
+        part_with_worker(attendant, false);
     attendant->pair = NULL;
     pthread_mutex_unlock(&server->mutex);
 

@@ -15,8 +15,9 @@
 #define DRAFT_NAME "draft"
 
 enum {
-    FORMAT_VERSION = 1,
-    NUMBER_DIGITS = 16
+    FORMAT_VERSION = 2,
+    NUMBER_DIGITS = 16,
+    GATHERED_BYTES = 256 * KIB
 };
 
 struct preamble {
@@ -62,13 +63,35 @@ static EVP_MD_CTX *digest_new(void)
     return NULL;
 }
 
+static void write_now(struct draft *draft, const void *bytes, size_t size)
+{
+    if (draft->error.status == MUSTER_OK)
+        file_write_at(draft->fd, bytes, size, draft->size, &draft->error);
+    draft->size += size;
+}
+
+static void flush(struct draft *draft)
+{
+    write_now(draft, buffer_data(&draft->unwritten), buffer_size(&draft->unwritten));
+    buffer_consume(&draft->unwritten, buffer_size(&draft->unwritten));
+}
+
+/* Small pieces share a system call, since a few rows would otherwise take two for each shard. */
 static void write_out(struct draft *draft, const void *bytes, size_t size)
 {
-    if (draft->error.status != MUSTER_OK)
-        return;
-    EVP_DigestUpdate(draft->digest, bytes, size);
-    file_write_at(draft->fd, bytes, size, draft->size, &draft->error);
-    draft->size += size;
+    if (buffer_size(&draft->unwritten) + size > GATHERED_BYTES)
+        flush(draft);
+    if (size > GATHERED_BYTES)
+        write_now(draft, bytes, size);
+    else if (draft->error.status == MUSTER_OK && !buffer_append(&draft->unwritten, bytes, size))
+        error_no_memory(&draft->error);
+}
+
+static void digest_and_write(struct draft *draft, const void *bytes, size_t size)
+{
+    if (draft->error.status == MUSTER_OK)
+        EVP_DigestUpdate(draft->digest, bytes, size);
+    write_out(draft, bytes, size);
 }
 
 void draft_begin(struct draft *draft, struct checkpoints *checkpoints, uint64_t lineage)
@@ -77,11 +100,13 @@ void draft_begin(struct draft *draft, struct checkpoints *checkpoints, uint64_t 
     *draft = (struct draft){checkpoints, -1, .digest = digest_new()};
     if (draft->digest == NULL)
         error_no_memory(&draft->error);
-    else if (file_make_directories(directory, 0700, &draft->error) == MUSTER_OK &&
+    else if ((checkpoints->has_directory ||
+              file_make_directories(directory, 0700, &draft->error) == MUSTER_OK) &&
              (draft->fd = open(path_join(directory, DRAFT_NAME).text,
                                O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) < 0)
         error_system(&draft->error, MUSTER_FAILED_PRECONDITION, errno, "create a file");
-    write_out(draft, &(struct preamble){MAGIC, FORMAT_VERSION, lineage}, sizeof(struct preamble));
+    digest_and_write(draft, &(struct preamble){MAGIC, FORMAT_VERSION, lineage},
+                     sizeof(struct preamble));
 }
 
 void draft_add(struct draft *draft, struct buffer *packed, bool is_packed)
@@ -89,8 +114,8 @@ void draft_add(struct draft *draft, struct buffer *packed, bool is_packed)
     const uint64_t size = buffer_size(packed);
     if (!is_packed && draft->error.status == MUSTER_OK)
         error_no_memory(&draft->error);
-    write_out(draft, &size, sizeof size);
-    write_out(draft, buffer_data(packed), size);
+    digest_and_write(draft, &size, sizeof size);
+    digest_and_write(draft, buffer_data(packed), size);
     buffer_consume(packed, size);
 }
 
@@ -119,18 +144,22 @@ muster_status draft_commit(struct draft *draft, bool is_whole, muster_error *err
                 suffix_of(is_whole));
 
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    write_out(draft, &(uint64_t){0}, sizeof(uint64_t));
+    digest_and_write(draft, &(uint64_t){0}, sizeof(uint64_t));
     if (draft->error.status == MUSTER_OK) {
         EVP_DigestFinal_ex(draft->digest, digest, NULL);
-        file_write_at(draft->fd, digest, sizeof digest, draft->size, &draft->error);
+        write_out(draft, digest, sizeof digest);
     }
-    if (draft->error.status == MUSTER_OK)
-        file_commit(draft->fd, from.text, path_join(checkpoints->directory.text, name).text,
-                    &draft->error);
+    flush(draft);
+    buffer_fini(&draft->unwritten);
+    const struct path to = path_join(checkpoints->directory.text, name);
+    if (draft->error.status == MUSTER_OK &&
+        file_commit(draft->fd, from.text, to.text, &draft->error) != MUSTER_OK)
+        unlink(to.text);
     EVP_MD_CTX_free(draft->digest);
     if (draft->fd >= 0)
         close(draft->fd);
 
+    checkpoints->has_directory = draft->error.status == MUSTER_OK;
     if (draft->error.status != MUSTER_OK) {
         unlink(from.text);
         /* Whatever the system called it, trying again at once would not help. */
@@ -146,6 +175,7 @@ muster_status draft_commit(struct draft *draft, bool is_whole, muster_error *err
 }
 
 struct reading {
+    bool is_addition;
     int fd;
     uint64_t offset;
     uint64_t left;
@@ -197,7 +227,8 @@ static muster_status read_contents(struct reading *reading, struct budget *budge
         struct shard *shard;
         status = read_next(reading, size, error);
         if (status == MUSTER_OK)
-            status = shard_unpack(reading->bytes.memory, size, budget, &shard, error);
+            status = shard_unpack(reading->bytes.memory, size, reading->is_addition, budget, &shard,
+                                  error);
         if (status == MUSTER_OK) {
             shard_free(holdings->shards[shard->index]);
             holdings->shards[shard->index] = shard;
@@ -214,20 +245,13 @@ static muster_status read_contents(struct reading *reading, struct budget *budge
                : error_set(error, MUSTER_DATA_LOSS, "its checksum is wrong");
 }
 
-void holdings_fini(struct holdings *holdings)
-{
-    for (size_t i = 0; i < SHARDS; i++)
-        shard_free(holdings->shards[i]);
-    *holdings = (struct holdings){0};
-}
-
 /* Into empty holdings, which stay so if it fails. */
 static muster_status read_file(const struct checkpoints *checkpoints, const char *name,
                                struct budget *budget, struct holdings *holdings,
                                muster_error *error)
 {
     const struct path path = path_join(checkpoints->directory.text, name);
-    struct reading reading = {.digest = digest_new()};
+    struct reading reading = {is_of_kind(name, false), .digest = digest_new()};
     struct stat about;
     muster_status status;
     reading.fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -248,33 +272,11 @@ static muster_status read_file(const struct checkpoints *checkpoints, const char
     return error_wrap(error, status, "read the checkpoint %.300s", path.text);
 }
 
-static bool merge(struct holdings *holdings, struct holdings *added)
-{
-    bool is_whole = true;
-    holdings->lineage = added->lineage;
-    for (uint32_t i = 0; i < SHARDS; i++) {
-        struct shard *from = added->shards[i];
-        struct slice *slice = from != NULL ? list_first(&from->slices) : NULL;
-        if (slice == NULL)
-            continue;
-        if (holdings->shards[i] == NULL && (holdings->shards[i] = shard_new(i)) == NULL)
-            return false;
-        const struct slice *former = shard_find(holdings->shards[i], slice->definition.name);
-        if (former != NULL && slice_is_used(former))
-            continue;
-        shard_release(from, slice);
-        is_whole &= shard_adopt(holdings->shards[i], slice);
-        holdings->shards[i]->changes++;
-    }
-    return is_whole;
-}
-
 struct recovery {
     struct checkpoints *checkpoints;
     struct budget *budget;
     struct log *log;
     struct holdings *holdings;
-    bool has_damage;
     bool has_damaged_whole;
 };
 
@@ -289,12 +291,12 @@ static muster_status take_file(struct recovery *recovery, const struct dirent *e
                                      is_whole ? recovery->holdings : &added, &problem);
     if (status == MUSTER_OK && is_whole)
         recovery->checkpoints->last_whole = number_of(entry);
-    else if (status == MUSTER_OK && !merge(recovery->holdings, &added))
+    else if (status == MUSTER_OK && !holdings_merge(recovery->holdings, &added))
         status = error_no_memory(&problem);
     holdings_fini(&added);
     if (status != MUSTER_DATA_LOSS)
         return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &problem);
-    recovery->has_damage = true;
+    recovery->checkpoints->has_damage = true;
     recovery->has_damaged_whole |= is_whole;
     log_write(recovery->log, LOG_LEVEL_WARNING, "%s", problem.message);
     return MUSTER_OK;
@@ -315,7 +317,9 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
         checkpoints->last_number = number_of(entries[count - 1]);
 
     struct recovery recovery = {checkpoints, budget, log, holdings};
-    muster_status status = MUSTER_OK;
+    /* The last process may have died between naming a file and syncing that name. */
+    muster_status status =
+        count > 0 ? file_sync_name(path_join(directory, DRAFT_NAME).text, error) : MUSTER_OK;
     for (int i = count - 1; i >= 0 && status == MUSTER_OK && checkpoints->last_whole == 0; i--) {
         if (is_of_kind(entries[i]->d_name, true))
             status = take_file(&recovery, entries[i], error);
@@ -327,7 +331,7 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
     }
     entries_free(entries, count);
     /* Additions alone are the model before any training. */
-    if (status == MUSTER_OK && ((recovery.has_damage && holdings->lineage == 0) ||
+    if (status == MUSTER_OK && ((checkpoints->has_damage && holdings->lineage == 0) ||
                                 (recovery.has_damaged_whole && checkpoints->last_whole == 0)))
         return error_set(
             error, MUSTER_DATA_LOSS,

@@ -1,26 +1,21 @@
 /* A directory of checkpoints, whose format docs/parameters.md gives. A whole one has all that the
- * server held. An addition has one new tensor, which spares a model of many tensors from being
- * written again for each. One thread uses these at a time. */
+ * server held. An addition has one new tensor, or the rows that one call set, which spares the
+ * model from being written again for each. One thread uses these at a time. */
 #pragma once
 
 #include <openssl/evp.h>
 
 #include "common/base/file.h"
 #include "common/base/log.h"
-#include "server/parameters/shard.h"
+#include "server/parameters/holdings.h"
 
 struct checkpoints {
     struct path directory;
     uint64_t last_number; /* Of any file. */
     uint64_t last_whole;  /* Of the latest whole one that is known to be sound, or 0. */
+    bool has_directory;   /* It is known to be on the disk. */
+    bool has_damage;      /* Opening left out a damaged file. */
 };
-
-struct holdings {
-    uint64_t lineage; /* Random, and the same for all shards of one model. */
-    struct shard *shards[SHARDS];
-};
-
-void holdings_fini(struct holdings *holdings);
 
 /* Reads the latest sound checkpoint and what was added since. With none, the holdings stay empty;
  * but if there are only damaged ones, or one from a later release, it fails. */
@@ -34,6 +29,7 @@ struct draft {
     struct checkpoints *checkpoints;
     int fd;
     uint64_t size;
+    struct buffer unwritten;
     EVP_MD_CTX *digest;
     muster_error error;
 };

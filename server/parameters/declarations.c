@@ -92,8 +92,9 @@ static muster_status check_fill(const struct attendant *attendant, uint64_t *sha
                              : 0;
     if (attendant->payload_bytes != count * sizeof(float))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the frames do not fit the tensor");
-    return attendant->has_flaw ? parameter_check_values(attendant->payload.memory, count, error)
-                               : MUSTER_OK;
+    return attendant->peak >= MAGNITUDE_INFINITE
+               ? parameter_check_values(attendant->payload.memory, count, error)
+               : MUSTER_OK;
 }
 
 static muster_status make_slice(const struct attendant *attendant, uint32_t shard,
@@ -116,7 +117,15 @@ static muster_status make_slice(const struct attendant *attendant, uint32_t shar
     memcpy(weights, (const float *)attendant->payload.memory + before,
            slice->width * sizeof(float));
     memset(weights + slice->width, 0, (slice->row_floats - slice->width) * sizeof(float));
+    slice_raise_peak(slice, weights, slice->width);
     return MUSTER_OK;
+}
+
+/* Gives a shard a revision before its first step, so that workers notice if it is lost even then.
+ */
+static struct revision first_revision(const struct parameter_server *server)
+{
+    return (struct revision){server->layout};
 }
 
 static muster_status store(struct parameter_server *server, struct slice *const *slices,
@@ -127,7 +136,7 @@ static muster_status store(struct parameter_server *server, struct slice *const 
     draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
     for (size_t i = 0; i < SHARDS; i++) {
         if (slices[i] != NULL)
-            draft_add(&draft, &packed, slice_pack(slices[i], &packed));
+            draft_add(&draft, &packed, slice_pack(slices[i], first_revision(server), &packed));
     }
     buffer_fini(&packed);
     return draft_commit(&draft, false, error);
@@ -150,6 +159,8 @@ static muster_status install(struct parameter_server *server, struct slice **sli
         slices[shard->index] = NULL;
         is_whole &= shard_adopt(shard, slice);
         shard->changes++;
+        if (shard->revision_count == 0)
+            shard_revise(shard, first_revision(server));
     }
     server->changes++;
     pthread_mutex_unlock(&server->mutex);

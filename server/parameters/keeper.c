@@ -26,11 +26,22 @@ muster_status keeper_save(struct parameter_server *server, muster_error *error)
     }
     buffer_fini(&packed);
     const muster_status status = draft_commit(&draft, true, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK) {
         server->saved_changes = changes;
+        server->unsaved_shards = 0;
+    }
     server->tallies.checkpoints += status == MUSTER_OK;
     server->tallies.failed_checkpoints += status != MUSTER_OK;
     return status;
+}
+
+void keeper_save_or_log(struct parameter_server *server)
+{
+    muster_error error;
+    pthread_mutex_lock(&server->disk);
+    if (keeper_save(server, &error) != MUSTER_OK)
+        log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", error.message);
+    pthread_mutex_unlock(&server->disk);
 }
 
 /* They were kept in case the scale-out that took them was rolled back. */
@@ -38,14 +49,25 @@ static void drop_spares(struct parameter_server *server)
 {
     pthread_mutex_lock(&server->mutex);
     const bool is_due = clock_now_ms() >= server->spares_due_ms;
+    size_t kept = 0;
     for (size_t i = 0; is_due && i < SHARDS; i++) {
         struct shard **shard = &server->holdings.shards[i];
         if (*shard == NULL || (i >= server->own.first && i < server->own.end))
             continue;
+        if (server->keeps_spares) {
+            kept++;
+            continue;
+        }
         server->changes += (*shard)->changes > 0;
+        server->unsaved_shards &= ~(1ULL << i);
         shard_free(*shard);
         *shard = NULL;
     }
+    if (kept > 0)
+        log_write(server->options.log, LOG_LEVEL_WARNING,
+                  "parameters: this server keeps its copies of %zu shards that have moved, because "
+                  "another has no --state",
+                  kept);
     if (is_due)
         server->spares_due_ms = DEADLINE_NEVER;
     pthread_mutex_unlock(&server->mutex);
@@ -65,14 +87,12 @@ void *keeper_run(void *context)
         if (is_ending)
             return NULL;
 
-        muster_error error;
         pthread_mutex_lock(&server->disk);
         drop_spares(server);
+        pthread_mutex_unlock(&server->disk);
         if (clock_now_ms() >= save_ms) {
-            if (keeper_save(server, &error) != MUSTER_OK)
-                log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", error.message);
+            keeper_save_or_log(server);
             save_ms = clock_now_ms() + server->options.checkpoint_interval_ms;
         }
-        pthread_mutex_unlock(&server->disk);
     }
 }

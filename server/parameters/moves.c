@@ -1,38 +1,15 @@
 /* Bringing shards to the servers that they belong to. All servers tell each other what they hold,
- * so all know which is to send what. A sender keeps its copy, so a move that fails loses nothing.
- */
-#include "server/parameters/parts.h"
+ * so all know which is to send what. A sender keeps its copy until every receiver has a checkpoint,
+ * so a move that fails loses nothing. */
+#include "server/parameters/moves.h"
 
 #include <inttypes.h>
-#include <muster/job.h>
 #include <muster/message.h>
-#include <string.h>
 
-#include "common/base/clock.h"
 #include "common/base/random.h"
 
-/* Training counts first: a shard that was lost and filled again keeps up with the steps too. */
-struct version {
-    uint64_t training;
-    uint64_t step;
-    uint64_t changes; /* 0 for a shard that is absent, or has nothing in it. */
-};
-
-struct inventory {
-    uint64_t protocol;
-    uint64_t lineage; /* 0 if it holds nothing. */
-    uint64_t draw;    /* Random, and never 0. */
-    uint64_t has_served;
-    uint64_t is_departing;
-    struct version versions[SHARDS];
-};
-
-struct assembly {
-    struct parameter_server *server;
-    muster_comm *world;
-    int32_t rank;
-    int32_t size;
-    struct inventory inventories[LIMIT_SERVERS];
+enum {
+    SERVERS_PROTOCOL = 2 /* Covers the inventory, and the collectives that follow it. */
 };
 
 static struct version version_of(const struct shard *shard)
@@ -50,10 +27,11 @@ static bool is_ahead(const struct version *a, const struct version *b)
     return a->step != b->step ? a->step > b->step : a->changes > b->changes;
 }
 
-static muster_status assemble(struct assembly *assembly, bool is_departing, muster_error *error)
+muster_status assembly_gather(struct assembly *assembly, bool takes_no_shards, muster_error *error)
 {
     const struct parameter_server *server = assembly->server;
-    struct inventory own = {PARAMETER_PROTOCOL, .has_served = server->has_served, is_departing};
+    struct inventory own = {SERVERS_PROTOCOL, .served_among = (uint64_t)server->served_among,
+                            takes_no_shards, server->options.state != NULL};
     for (size_t i = 0; i < SHARDS; i++) {
         const struct shard *shard = server->holdings.shards[i];
         if (shard != NULL && shard->changes > 0) {
@@ -69,21 +47,21 @@ static muster_status assemble(struct assembly *assembly, bool is_departing, must
     const muster_status status = muster_allgather(assembly->world, &own, assembly->inventories,
                                                   sizeof own, MUSTER_U8, error);
     for (int32_t rank = 0; status == MUSTER_OK && rank < assembly->size; rank++) {
-        if (assembly->inventories[rank].protocol != PARAMETER_PROTOCOL)
+        if (assembly->inventories[rank].protocol != SERVERS_PROTOCOL)
             return error_set(error, MUSTER_FAILED_PRECONDITION,
                              "server %d speaks protocol %" PRIu64 ", and this one %d", rank,
-                             assembly->inventories[rank].protocol, PARAMETER_PROTOCOL);
+                             assembly->inventories[rank].protocol, SERVERS_PROTOCOL);
     }
     return status;
 }
 
-/* The model is that of the servers that have been serving it, or else the lowest rank's. */
-static muster_status agree_on_lineage(const struct assembly *assembly, muster_error *error)
+muster_status assembly_agree_on_lineage(const struct assembly *assembly, muster_error *error)
 {
     const struct inventory *inventories = assembly->inventories;
     const struct inventory *elder = NULL;
     for (const struct inventory *each = inventories; each < inventories + assembly->size; each++) {
-        if (each->lineage != 0 && (elder == NULL || each->has_served > elder->has_served))
+        if (each->lineage != 0 &&
+            (elder == NULL || (each->served_among != 0 && elder->served_among == 0)))
             elder = each;
     }
     const uint64_t lineage = elder != NULL ? elder->lineage : inventories[0].draw;
@@ -109,6 +87,11 @@ static int32_t best_holder(const struct assembly *assembly, uint32_t shard, int3
             holder = rank;
     }
     return holder;
+}
+
+uint64_t assembly_best_step(const struct assembly *assembly, uint32_t shard)
+{
+    return assembly->inventories[best_holder(assembly, shard, 0)].versions[shard].step;
 }
 
 static muster_status send_shard(const struct assembly *assembly, uint32_t index, int32_t to,
@@ -138,7 +121,7 @@ static muster_status receive_shard(const struct assembly *assembly, uint32_t ind
     struct shard *shard;
     status = muster_receive(assembly->world, room, size, MUSTER_U8, from, 0, error);
     if (status == MUSTER_OK)
-        status = shard_unpack(room, size, &server->budget, &shard, error);
+        status = shard_unpack(room, size, false, &server->budget, &shard, error);
     if (status != MUSTER_OK)
         return status;
     shard->index = index;
@@ -147,26 +130,42 @@ static muster_status receive_shard(const struct assembly *assembly, uint32_t ind
     server->holdings.shards[index] = shard;
     server->changes++;
     pthread_mutex_unlock(&server->mutex);
+    server->unsaved_shards |= 1ULL << index;
     server->tallies.moved_shards++;
     return MUSTER_OK;
 }
 
-/* Divides the shards among those that stay. No server goes on before all have stored theirs. */
-static muster_status move_shards(const struct assembly *assembly, muster_error *error)
+/* Shards that came in an earlier move, which failed, may still be unsaved. */
+static muster_status store_shards(struct assembly *assembly, uint64_t shards, muster_error *error)
+{
+    struct parameter_server *server = assembly->server;
+    muster_error problem;
+    int32_t unable = -1;
+    if ((server->unsaved_shards & shards) != 0 && keeper_save(server, &problem) != MUSTER_OK) {
+        log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
+        unable = assembly->rank;
+    }
+    return muster_allreduce(assembly->world, &unable, &assembly->unable, 1, MUSTER_I32, MUSTER_MAX,
+                            error);
+}
+
+muster_status assembly_move_shards(struct assembly *assembly, muster_error *error)
 {
     struct parameter_server *server = assembly->server;
     int32_t staying[LIMIT_SERVERS];
     int32_t count = 0;
     for (int32_t rank = 0; rank < assembly->size; rank++) {
-        if (!assembly->inventories[rank].is_departing)
+        if (!assembly->inventories[rank].takes_no_shards)
             staying[count++] = rank;
     }
     struct buffer packed = {0};
+    uint64_t own = 0;
     const uint64_t moved_before = server->tallies.moved_shards;
     muster_status status = MUSTER_OK;
     for (uint32_t i = 0; status == MUSTER_OK && count > 0 && i < SHARDS; i++) {
         const int32_t owner = staying[server_of_shard(i, count)];
         const int32_t holder = best_holder(assembly, i, owner);
+        own |= (uint64_t)(owner == assembly->rank) << i;
         if (holder != owner && holder == assembly->rank)
             status = send_shard(assembly, i, owner, &packed, error);
         else if (holder != owner && owner == assembly->rank)
@@ -175,7 +174,6 @@ static muster_status move_shards(const struct assembly *assembly, muster_error *
     buffer_fini(&packed);
 
     const uint64_t moved = server->tallies.moved_shards - moved_before;
-    muster_error problem;
     if (moved > 0)
         log_write(server->options.log, LOG_LEVEL_INFO,
                   "parameters: took over %" PRIu64 " shards from other servers", moved);
@@ -183,128 +181,5 @@ static muster_status move_shards(const struct assembly *assembly, muster_error *
         log_write(server->options.log, LOG_LEVEL_ERROR,
                   "parameters: with them it is over --parameter-memory, so it refuses pushes and "
                   "pulls; scale out again, or restart it with more");
-    /* They are safe enough in memory, and the keeper will try again. */
-    if (moved > 0 && keeper_save(server, &problem) != MUSTER_OK)
-        log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
-    return status == MUSTER_OK ? muster_barrier(assembly->world, error) : status;
-}
-
-static muster_status take_up_shards(const struct assembly *assembly, muster_error *error)
-{
-    struct parameter_server *server = assembly->server;
-    const struct stretch own = shards_of_server(assembly->rank, assembly->size);
-    size_t empty = 0;
-    for (uint32_t i = (uint32_t)own.first; i < own.end; i++) {
-        struct shard **shard = &server->holdings.shards[i];
-        if (*shard == NULL && (*shard = shard_new(i)) == NULL)
-            return error_no_memory(error);
-        empty += (*shard)->changes == 0;
-        LIST_EACH (struct slice, slice, &(*shard)->slices, in_shard)
-            slice->ticket = 0;
-    }
-    for (int32_t rank = 0; empty > 0 && rank < assembly->size; rank++) {
-        if (assembly->inventories[rank].lineage == 0)
-            continue;
-        log_write(server->options.log, LOG_LEVEL_WARNING,
-                  "parameters: no server has a copy of %zu of this one's shards", empty);
-        break;
-    }
-    pthread_mutex_lock(&server->mutex);
-    server->own = own;
-    server->first_lost_step = server->last_lost_step = 0;
-    pthread_mutex_unlock(&server->mutex);
-    return MUSTER_OK;
-}
-
-static muster_status begin_serving(const struct assembly *assembly, muster_error *error)
-{
-    struct parameter_server *server = assembly->server;
-    const struct sign sign = {assembly->inventories[0].draw, server->door, assembly->size};
-    const muster_status status =
-        server->has_roster ? MUSTER_OK : roster_review(server, true, error);
-    if (status != MUSTER_OK)
-        return status;
-    server->has_roster = server->has_served = true;
-    server->posted_rank = assembly->rank;
-    server->tallies.shards = stretch_size(server->own);
-
-    pthread_mutex_lock(&server->mutex);
-    server->layout = sign.layout;
-    server->spares_due_ms = clock_now_ms() + LIMIT_SPARE_SHARD_MS;
-    pthread_cond_broadcast(&server->has_chore);
-    steps_review(server);
-    pthread_mutex_unlock(&server->mutex);
-    return sign_post(server->node, assembly->rank, sign, error);
-}
-
-muster_status parameter_server_convene(struct parameter_server *server, muster_node *node,
-                                       muster_comm *world, muster_error *error)
-{
-    struct assembly assembly = {server, world};
-    muster_status status = server->node == NULL ? door_open(server, node, error) : MUSTER_OK;
-    pthread_mutex_lock(&server->disk);
-    if (status == MUSTER_OK)
-        status = assemble(&assembly, false, error);
-    if (status == MUSTER_OK)
-        status = agree_on_lineage(&assembly, error);
-    if (status == MUSTER_OK)
-        status = move_shards(&assembly, error);
-    if (status == MUSTER_OK)
-        status = take_up_shards(&assembly, error);
-    if (status == MUSTER_OK)
-        status = begin_serving(&assembly, error);
-    pthread_mutex_unlock(&server->disk);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "divide the parameters");
-}
-
-struct self_search {
-    const char *node_id;
-    bool is_staying;
-};
-
-static void look_for_self(const muster_colleague *colleague, void *context)
-{
-    struct self_search *search = context;
-    search->is_staying |=
-        !colleague->is_departing && strcmp(colleague->node_id, search->node_id) == 0;
-}
-
-muster_status parameter_server_hand_over(struct parameter_server *server, muster_comm *world,
-                                         muster_error *error)
-{
-    struct assembly assembly = {server, world};
-    struct self_search search = {muster_node_id(server->node)};
-    parameter_server_adjourn(server);
-    muster_status status = muster_node_list_colleagues(server->node, look_for_self, &search, error);
-    pthread_mutex_lock(&server->disk);
-    if (status == MUSTER_OK)
-        status = assemble(&assembly, !search.is_staying, error);
-    if (status == MUSTER_OK)
-        status = move_shards(&assembly, error);
-    pthread_mutex_lock(&server->mutex);
-    for (int32_t rank = 0; status == MUSTER_OK && rank < assembly.size; rank++) {
-        if (!search.is_staying && !assembly.inventories[rank].is_departing)
-            server->own = (struct stretch){0};
-    }
-    pthread_mutex_unlock(&server->mutex);
-    pthread_mutex_unlock(&server->disk);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "hand over the parameters");
-}
-
-muster_status parameter_server_check_relieved(struct parameter_server *server, muster_error *error)
-{
-    size_t held = 0;
-    pthread_mutex_lock(&server->mutex);
-    EACH_OWN_SHARD (shard, server) {
-        held += shard->slices.count > 0;
-    }
-    pthread_mutex_unlock(&server->mutex);
-    if (held == 0)
-        return MUSTER_OK;
-    return error_set(error, MUSTER_DATA_LOSS,
-                     "it was removed before it could hand over %zu shards of the parameters; %s",
-                     held,
-                     server->options.state != NULL
-                         ? "to bring them back, scale out and start it with the same --state"
-                         : "without --state, they are lost");
+    return status == MUSTER_OK ? store_shards(assembly, own, error) : status;
 }

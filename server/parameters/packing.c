@@ -22,6 +22,7 @@ static bool pack(Muster__V1__StoredShard *stored, const struct slice *first, siz
         next->definition = (Muster__V1__TableDefinition *)&slice->definition.message;
         next->updates = slice->updates;
         next->rows = slice->row_count;
+        next->has_only_weights = slice->has_only_weights;
         stored->n_slices++;
     }
     const uint64_t size = protobuf_c_message_get_packed_size(&stored->base);
@@ -44,25 +45,33 @@ bool shard_pack(const struct shard *shard, struct buffer *to)
 {
     uint64_t sessions[LIMIT_RECEIPTS_OF_SHARD];
     uint64_t steps[LIMIT_RECEIPTS_OF_SHARD];
+    uint64_t changes[LIMIT_RECEIPTS_OF_SHARD];
     for (size_t i = 0; i < shard->receipt_count; i++) {
         sessions[i] = shard->receipts[i].session;
         steps[i] = shard->receipts[i].step;
+        changes[i] = shard->receipts[i].changes;
     }
     Muster__V1__StoredShard stored = MUSTER__V1__STORED_SHARD__INIT;
     stored.index = shard->index;
     stored.step = shard->step;
     stored.changes = shard->changes;
     stored.contributors = shard->contributors;
-    stored.n_receipt_sessions = stored.n_receipt_steps = shard->receipt_count;
+    stored.n_receipt_sessions = stored.n_receipt_steps = stored.n_receipt_changes =
+        shard->receipt_count;
     stored.receipt_sessions = sessions;
     stored.receipt_steps = steps;
+    stored.receipt_changes = changes;
+    stored.revisions = (ProtobufCBinaryData){shard->revision_count * sizeof *shard->revisions,
+                                             (uint8_t *)shard->revisions};
     return pack(&stored, list_first(&shard->slices), shard->slices.count, to);
 }
 
-bool slice_pack(const struct slice *slice, struct buffer *to)
+bool slice_pack(const struct slice *slice, struct revision revision, struct buffer *to)
 {
     Muster__V1__StoredShard stored = MUSTER__V1__STORED_SHARD__INIT;
     stored.index = slice->shard;
+    stored.revisions =
+        (ProtobufCBinaryData){revision.layout != 0 ? sizeof revision : 0, (uint8_t *)&revision};
     return pack(&stored, slice, 1, to);
 }
 
@@ -91,28 +100,41 @@ static muster_status unpack_rows(struct slice *slice, uint64_t rows, struct curs
             return refuse("row is out of place", error);
         memcpy(slice_append(slice, id), cursor_take(cursor, row_bytes), row_bytes);
     }
+    slice_raise_peak(slice, slice->floats.memory, rows * slice->row_floats);
     return MUSTER_OK;
 }
 
 static muster_status restore(struct shard *shard, const Muster__V1__StoredShard *stored,
-                             struct cursor *cursor, struct budget *budget, muster_error *error)
+                             bool is_addition, struct cursor *cursor, struct budget *budget,
+                             muster_error *error)
 {
     if (stored->index >= SHARDS || stored->step > LIMIT_STEPS || stored->n_slices > LIMIT_TENSORS ||
-        stored->n_receipt_sessions != stored->n_receipt_steps)
+        stored->n_receipt_sessions != stored->n_receipt_steps ||
+        (stored->n_receipt_changes != 0 && stored->n_receipt_changes != stored->n_receipt_steps) ||
+        stored->revisions.len > sizeof shard->revisions ||
+        stored->revisions.len % sizeof *shard->revisions != 0)
         return refuse("header is impossible", error);
     shard->step = stored->step;
     shard->changes = stored->changes;
     shard->contributors = stored->contributors;
     for (size_t i = 0; i < stored->n_receipt_steps; i++)
-        shard_count(shard, (struct receipt){stored->receipt_sessions[i], stored->receipt_steps[i]});
+        shard_count(shard, (struct receipt){
+                               stored->receipt_sessions[i], stored->receipt_steps[i],
+                               stored->n_receipt_changes != 0 ? stored->receipt_changes[i] : 0});
+    shard->revision_count = stored->revisions.len / sizeof *shard->revisions;
+    if (shard->revision_count > 0)
+        memcpy(shard->revisions, stored->revisions.data, stored->revisions.len);
 
     for (size_t i = 0; i < stored->n_slices; i++) {
-        if (definition_check(stored->slices[i]->definition, NULL) != MUSTER_OK)
+        if (definition_check(stored->slices[i]->definition, NULL) != MUSTER_OK ||
+            (stored->slices[i]->has_only_weights && !is_addition))
             return refuse("tensor is impossible", error);
         struct slice *slice = slice_new(stored->slices[i]->definition, shard->index, budget);
         if (slice == NULL || !shard_adopt(shard, slice))
             return error_no_memory(error);
         slice->updates = stored->slices[i]->updates;
+        if (stored->slices[i]->has_only_weights)
+            slice_omit_state(slice);
         const muster_status status = unpack_rows(slice, stored->slices[i]->rows, cursor, error);
         if (status != MUSTER_OK)
             return status;
@@ -120,8 +142,8 @@ static muster_status restore(struct shard *shard, const Muster__V1__StoredShard 
     return cursor->left == 0 ? MUSTER_OK : refuse("end is not where it should be", error);
 }
 
-muster_status shard_unpack(const uint8_t *bytes, size_t size, struct budget *budget,
-                           struct shard **out, muster_error *error)
+muster_status shard_unpack(const uint8_t *bytes, size_t size, bool is_addition,
+                           struct budget *budget, struct shard **out, muster_error *error)
 {
     struct cursor cursor = {bytes, size};
     uint64_t header_size = 0;
@@ -140,8 +162,8 @@ muster_status shard_unpack(const uint8_t *bytes, size_t size, struct budget *bud
     } else {
         const Muster__V1__StoredShard *stored = (const void *)message;
         *out = shard_new(stored->index);
-        status =
-            *out != NULL ? restore(*out, stored, &cursor, budget, error) : error_no_memory(error);
+        status = *out != NULL ? restore(*out, stored, is_addition, &cursor, budget, error)
+                              : error_no_memory(error);
     }
     arena_fini(&arena);
     if (status != MUSTER_OK) {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <muster/job.h>
+#include <muster/kv.h>
 
 #include "common/base/clock.h"
 
@@ -40,6 +41,7 @@ muster_status parameter_server_new(const struct parameter_server_options *option
         status = checkpoints_open(&server->checkpoints, options->state, &server->budget,
                                   options->log, &server->holdings, error);
     if (status == MUSTER_OK) {
+        server->losses.has_damage = server->checkpoints.has_damage;
         announce_recovery(server);
         status = thread_start(&server->keeper, "muster-keeper", keeper_run, server, error);
     }
@@ -92,8 +94,12 @@ muster_status parameter_server_leave(struct parameter_server *server, muster_err
 {
     parameter_server_adjourn(server);
     pthread_mutex_lock(&server->disk);
-    const muster_status status = keeper_save(server, error);
+    /* Whatever a server without shards of its own holds, others have stored. */
+    const muster_status status =
+        stretch_size(server->own) > 0 ? keeper_save(server, error) : MUSTER_OK;
     pthread_mutex_unlock(&server->disk);
+    if (server->node != NULL && status == MUSTER_OK && server->has_had_workers)
+        muster_kv_set(server->node, parameter_stored(server->door).text, "", 0, NULL);
     if (server->node != NULL)
         door_close(server);
     server->has_roster = false;

@@ -27,14 +27,18 @@ muster_status parameter_server_new(const struct parameter_server_options *option
 void parameter_server_free(struct parameter_server *server);
 
 /* A collective, which brings the best copy of each shard to the server that it now belongs to, and
- * begins to serve. MUSTER_ALREADY_EXISTS: this server's shards are of another model. */
+ * begins to serve. MUSTER_ALREADY_EXISTS: this server's shards are of another model.
+ *
+ * All get *is_postponed if the world has grown, but a server could not store its new shards. The
+ * servers from before the scale-out then serve alone; convene again later. */
 muster_status parameter_server_convene(struct parameter_server *server, muster_node *node,
-                                       muster_comm *world, muster_error *error);
+                                       muster_comm *world, bool *is_postponed, muster_error *error);
 
 /* A collective for a world that is about to be resized. It adjourns, and the servers that are to
- * go pass on their shards. */
+ * go pass on their shards. All get *is_postponed if one could not store those: then convene in the
+ * same world, and try again later. */
 muster_status parameter_server_hand_over(struct parameter_server *server, muster_comm *world,
-                                         muster_error *error);
+                                         bool *is_postponed, muster_error *error);
 
 /* For a server that the job has removed: fails if no other has taken over its shards. */
 muster_status parameter_server_check_relieved(struct parameter_server *server, muster_error *error);
@@ -42,7 +46,8 @@ muster_status parameter_server_check_relieved(struct parameter_server *server, m
 /* Call it before asking for the next world. */
 void parameter_server_adjourn(struct parameter_server *server);
 
-/* Before the node finishes or is freed: closes the links, and writes a last checkpoint. */
+/* Before the node finishes or is freed: closes the links, and writes a last checkpoint. If this
+ * fails, steps that the server holds are on no disk. */
 muster_status parameter_server_leave(struct parameter_server *server, muster_error *error);
 
 void parameter_server_write_metrics(struct parameter_server *server, struct metrics_page *page);

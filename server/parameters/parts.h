@@ -45,7 +45,8 @@ static inline uint64_t target_id(const struct target *target, size_t row)
 }
 
 enum push_state {
-    PUSH_NONE, /* Or it was withdrawn. */
+    PUSH_NONE,     /* Or it was withdrawn. */
+    PUSH_PREPARED, /* It has passed every check, and its worker has yet to commit it. */
     PUSH_WAITING,
     PUSH_DONE
 };
@@ -56,6 +57,10 @@ struct push {
     int64_t arrived_ms;
     size_t term_count;
     struct block terms;
+
+    /* For overflow.c. */
+    struct update_bounds bounds[MUSTER_OPTIMIZER_FTRL + 1]; /* By the kind of optimiser. */
+    bool is_risky; /* Bounds did not show that it keeps everything finite. */
 };
 
 struct attendant {
@@ -63,7 +68,8 @@ struct attendant {
     pthread_t thread;
     struct parameter_key knock;
 
-    /* Under the server's mutex. Other threads read the rest only while the push is waiting. */
+    /* Under the server's mutex. Other threads read the rest only while the push is prepared or
+     * waiting. */
     struct list_entry in_server;
     muster_comm *pair;
     struct worker *worker; /* From its hello, until another link of that node says hello. */
@@ -75,17 +81,19 @@ struct attendant {
     bool is_push_open; /* As of the last reply. */
     const Muster__V1__ParameterRequest *request;
     Muster__V1__ParameterReply reply;
-    struct block payload; /* The request's, and after it the reply's. */
+    struct revision revisions[SHARDS]; /* The reply's. */
+    struct block payload;              /* The request's, and after it the reply's. */
     size_t payload_bytes;
     size_t reply_bytes;
-    bool has_flaw; /* Some value in it is not finite. */
+    uint32_t peak; /* The largest magnitude among its values. */
     size_t target_count;
     struct block targets;
 };
 
 struct worker {
     char node_id[LIMIT_NAME_BYTES + 1];
-    bool has_greeted;    /* Until then, its clock is only where it would begin. */
+    bool has_greeted; /* Until then, its clock is only where it would begin. */
+    bool has_pushed;
     bool is_expected;    /* Steps wait for it. */
     uint64_t clock;      /* Asynchronously, the step of its last push. */
     int64_t released_ms; /* And when that was let go on. */
@@ -116,6 +124,18 @@ struct tallies {
     atomic_uint_fast64_t failed_checkpoints;
 };
 
+/* What this process knows of weights that went back. */
+struct losses {
+    bool has_damage;     /* It left out a damaged file when it started. */
+    uint64_t layout;     /* In which it last found that steps were lost, or 0; */
+    uint64_t first_step; /* and which. */
+    uint64_t last_step;
+
+    /* As of the start of this layout. */
+    uint64_t furthest_step; /* Of any shard on any server. */
+    bool are_all_new;       /* No server had served before. */
+};
+
 struct parameter_server {
     struct parameter_server_options options;
     struct budget budget;
@@ -127,15 +147,17 @@ struct parameter_server {
     muster_node *node;
     uint64_t door;
     pthread_t doorman;
-    int32_t posted_rank; /* Of its sign, or -1. */
-    bool has_roster;     /* From this node. */
-    bool has_served;
+    int32_t posted_rank;  /* Of its sign, or -1. */
+    bool has_roster;      /* From this node. */
+    int32_t served_among; /* How many servers had shards when it last served, or 0. */
 
     /* Taken before the mutex. While it is held, no shard or slice comes or goes but by its holder,
      * and the server neither begins nor ceases to serve. */
     pthread_mutex_t disk;
     struct checkpoints checkpoints;
     uint64_t saved_changes;
+    uint64_t
+        unsaved_shards; /* A bit for each that came from another server and is in no checkpoint. */
 
     pthread_mutex_t mutex;
     pthread_cond_t has_news;  /* For attendants that wait, */
@@ -145,9 +167,10 @@ struct parameter_server {
     uint64_t layout; /* 0 while it does not serve. */
     struct stretch own;
     int64_t spares_due_ms; /* When the other shards that it holds may go. */
+    bool keeps_spares;     /* They may not, since some server has no disk. */
     uint64_t tickets;
-    uint64_t first_lost_step;
-    uint64_t last_lost_step;
+    uint64_t updates; /* In this layout. */
+    struct losses losses;
 
     bool is_asynchronous;
     uint64_t staleness;
@@ -155,6 +178,7 @@ struct parameter_server {
     int64_t step_opened_ms; /* When the first push came for the step under way, or 0. */
     struct roster roster;
 
+    atomic_bool has_had_workers;
     bool is_leaving;
     bool is_ending;
     size_t pairings;
@@ -180,11 +204,14 @@ void *keeper_run(void *context);
 /* With the disk held: a whole checkpoint, if there is a directory and anything has changed. */
 muster_status keeper_save(struct parameter_server *server, muster_error *error);
 
+/* The same with no lock held. It logs a failure. */
+void keeper_save_or_log(struct parameter_server *server);
+
 /* roster.c: with no lock held. Asks the scheduler who is still at work, and expects no others. With
  * `is_founding`, it expects all of those. */
 muster_status roster_review(struct parameter_server *server, bool is_founding, muster_error *error);
 
-/* The rest need the mutex, but for declarations_fill. */
+/* The rest need the mutex, but for declarations_fill and rows_set. */
 
 /* Finds or adds. NULL if there is no room. */
 struct worker *roster_enrol(struct roster *roster, const char *node_id);
@@ -196,7 +223,6 @@ void roster_tidy(struct parameter_server *server);
 muster_status requests_check_layout(const struct attendant *attendant, muster_error *error);
 muster_status requests_hello(struct attendant *attendant, muster_error *error);
 muster_status requests_read(struct attendant *attendant, muster_error *error);
-muster_status requests_set_rows(struct attendant *attendant, muster_error *error);
 
 /* Checks the items and the payload, into the attendant's targets. */
 muster_status requests_find_targets(struct attendant *attendant, muster_error *error);
@@ -206,11 +232,39 @@ muster_status declarations_probe(struct attendant *attendant, muster_error *erro
 muster_status declarations_claim(struct attendant *attendant, muster_error *error);
 muster_status declarations_fill(struct attendant *attendant, muster_error *error);
 
-/* push.c. Once a push has been prepared, applying it cannot fail. */
+/* rows.c */
+muster_status rows_set(struct attendant *attendant, muster_error *error);
+
+/* push.c. Once a push has been prepared, applying it needs no memory. */
 muster_status push_prepare(struct attendant *attendant, muster_error *error);
+
+/* Removes the rows that preparing made. The mutex must have been held since. */
+void push_unprepare(const struct attendant *attendant);
 
 /* Applies their mean to the shards whose bits are set. */
 void push_apply(struct attendant *const *pushers, size_t count, uint64_t shards);
+
+/* Works that out on copies, and fails if it would make a weight or a moment infinite or NaN. */
+muster_status push_try(struct attendant *const *pushers, size_t count, uint64_t shards,
+                       muster_error *error);
+
+/* overflow.c. Refuses a push that could overflow in any update that it may become part of. */
+muster_status overflow_check_push(struct attendant *attendant, muster_error *error);
+
+/* For an update that is about to be applied. */
+bool overflow_would_occur(struct attendant *const *pushers, size_t count, uint64_t shards);
+
+/* losses.c. Gives the shards a new revision, after a change that is on no disk yet. */
+void losses_count_update(struct parameter_server *server);
+
+/* Moves the shards that are behind that step up to it, and notes what they missed. */
+void losses_skip_to(struct parameter_server *server, uint64_t step);
+
+/* Compares the shards with what a worker that says hello has seen of them. */
+void losses_greet(struct attendant *attendant);
+
+/* Completes any reply. */
+void losses_tell(struct attendant *attendant);
 
 /* steps.c */
 muster_status steps_push(struct attendant *attendant, muster_error *error);
@@ -224,6 +278,12 @@ void steps_withdraw_all(struct parameter_server *server);
 
 /* Takes in how far a worker that says hello has come, and tells it where to go on. */
 void steps_greet(struct attendant *attendant);
+
+/* A bit for each of the server's shards that the attendant's push has yet to change. */
+uint64_t steps_shards_due(const struct attendant *attendant);
+
+/* Whether any of the server's shards has counted the worker's push for that step. */
+bool steps_has_counted(const struct attendant *attendant, uint64_t step);
 
 /* Over the server's own shards: the least, and the most. */
 struct stretch steps_of_shards(const struct parameter_server *server);

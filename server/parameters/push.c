@@ -2,11 +2,14 @@
  * step allocates nothing and cannot stop halfway. */
 #include "server/parameters/parts.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* A sum of this many floats stays in the nearest cache. */
 enum {
-    SUM_FLOATS = 2048
+    SUM_FLOATS = 2048,
+    MOST_ARRAYS = 3 /* The weights, and Adam's or FTRL's state. */
 };
 
 /* So that a refusal leaves no rows behind. */
@@ -22,6 +25,11 @@ static void mark_rows(const struct attendant *attendant, bool goes_back)
             slice->rows_before = slice->row_count;
         }
     }
+}
+
+void push_unprepare(const struct attendant *attendant)
+{
+    mark_rows(attendant, true);
 }
 
 muster_status push_prepare(struct attendant *attendant, muster_error *error)
@@ -45,9 +53,10 @@ muster_status push_prepare(struct attendant *attendant, muster_error *error)
         const float *values = target->values;
         for (size_t row = 0; row < target->rows; row++, term++) {
             *term = (struct term){target_slice(target, row), .values = values};
-            status = slice_find_or_make(term->slice, target_id(target, row), &term->row, error);
+            status =
+                slice_find_or_make(term->slice, target_id(target, row), false, &term->row, error);
             if (status != MUSTER_OK) {
-                mark_rows(attendant, true);
+                push_unprepare(attendant);
                 return error_wrap(error, status, "make a row of \"%s\"", target->definition->name);
             }
             values += term->slice->width;
@@ -56,15 +65,70 @@ muster_status push_prepare(struct attendant *attendant, muster_error *error)
     return MUSTER_OK;
 }
 
+/* One walk over the rows that some pushes change. */
+struct pass {
+    struct attendant *const *pushers;
+    size_t count;
+    uint64_t shards;
+    bool is_trial; /* It works on copies, and notes the first overflow. */
+    muster_error overflow;
+};
+
+static void note_overflow(struct pass *pass, const struct slice *slice, size_t number,
+                          size_t element, bool is_weight)
+{
+    const Muster__V1__TableDefinition *definition = &slice->definition.message;
+    const struct stretch shard = {slice->shard, slice->shard + 1};
+    const bool is_dense = slice_is_dense(slice);
+    error_set(&pass->overflow, MUSTER_INVALID_ARGUMENT,
+              "\"%s\": the step would make %s %s %" PRIu64
+              " infinite; lower the learning rate, or clip the gradients",
+              definition->name, is_weight ? "the value of" : "the optimiser's state for",
+              is_dense ? "element" : "row",
+              is_dense ? elements_of_shards(definition->count, shard).first + element
+                       : slice_row(slice, number)->id);
+}
+
+/* An element that was not finite before, as in a checkpoint of an earlier release, stops no step.
+ */
+static void try_run(struct pass *pass, const struct slice *slice, size_t number, size_t first,
+                    const float *gradient, size_t count)
+{
+    float copy[MOST_ARRAYS * SUM_FLOATS];
+    const float *weights = slice_weights(slice, number) + first;
+    const size_t arrays = slice->row_floats / slice->width;
+    for (size_t i = 0; i < arrays; i++)
+        memcpy(copy + i * SUM_FLOATS, weights + i * slice->width, count * sizeof *copy);
+    if (update_apply(&slice->update, copy, SUM_FLOATS, gradient, count) < MAGNITUDE_INFINITE)
+        return;
+    for (size_t at = 0; at < count && pass->overflow.status == MUSTER_OK; at++) {
+        bool was_finite = true;
+        bool is_finite = true;
+        for (size_t i = 0; i < arrays; i++) {
+            was_finite &= isfinite(weights[i * slice->width + at]) != 0;
+            is_finite &= isfinite(copy[i * SUM_FLOATS + at]) != 0;
+        }
+        if (was_finite && !is_finite)
+            note_overflow(pass, slice, number, first + at, !isfinite(copy[at]));
+    }
+}
+
+static void apply_run(struct slice *slice, size_t number, size_t first, const float *gradient,
+                      size_t count)
+{
+    const uint32_t peak = update_apply(&slice->update, slice_weights(slice, number) + first,
+                                       slice->width, gradient, count);
+    slice->peak = MAX(slice->peak, peak);
+}
+
 /* With the mean of the row's terms, which it then no longer has. */
-static void update_row(struct slice *slice, size_t number, size_t pushes)
+static void update_row(struct pass *pass, struct slice *slice, size_t number)
 {
     struct row *row = slice_row(slice, number);
     const struct term *first = row->terms;
-    float *weights = slice_weights(slice, number);
     row->terms = NULL;
-    if (first != NULL && first->next == NULL && pushes == 1) {
-        update_apply(&slice->update, weights, slice->width, first->values, slice->width);
+    if (first != NULL && first->next == NULL && pass->count == 1 && !pass->is_trial) {
+        apply_run(slice, number, 0, first->values, slice->width);
         return;
     }
     float sum[SUM_FLOATS];
@@ -73,54 +137,67 @@ static void update_row(struct slice *slice, size_t number, size_t pushes)
         memset(sum, 0, count * sizeof *sum);
         for (const struct term *term = first; term != NULL; term = term->next)
             gradient_add(sum, term->values + done, count);
-        gradient_divide(sum, (float)pushes, count);
-        update_apply(&slice->update, weights + done, slice->width, sum, count);
+        gradient_divide(sum, (float)pass->count, count);
+        if (pass->is_trial)
+            try_run(pass, slice, number, done, sum, count);
+        else
+            apply_run(slice, number, done, sum, count);
     }
 }
 
-typedef void slice_action(struct slice *slice, const struct target *target, size_t pushes);
+typedef void slice_action(struct pass *pass, struct slice *slice, const struct target *target);
 
-static void visit_slices(struct attendant *const *pushers, size_t count, uint64_t shards,
-                         slice_action *act)
+static void visit_slices(struct pass *pass, slice_action *act)
 {
-    for (size_t i = 0; i < count; i++) {
-        const struct target *targets = pushers[i]->targets.memory;
-        for (size_t j = 0; j < pushers[i]->target_count; j++) {
-            for (uint64_t left = shards; left != 0; left &= left - 1)
-                act(targets[j].slices[__builtin_ctzll(left)], &targets[j], count);
+    for (size_t i = 0; i < pass->count; i++) {
+        const struct target *targets = pass->pushers[i]->targets.memory;
+        for (size_t j = 0; j < pass->pushers[i]->target_count; j++) {
+            for (uint64_t left = pass->shards; left != 0; left &= left - 1)
+                act(pass, targets[j].slices[__builtin_ctzll(left)], &targets[j]);
         }
     }
 }
 
-/* Also in shards that got no row, so that Adam counts alike in all. */
-static void begin_update(struct slice *slice, const struct target *target, size_t pushes UNUSED)
+static bool moves_all_rows(const struct slice *slice)
 {
-    if (!slice->is_due)
-        slice->update =
-            update_of(&slice->definition.optimizer, target->learning_rate, ++slice->updates);
-    slice->is_due = true;
+    return slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
 }
 
-static void begin_overridden(struct slice *slice, const struct target *target, size_t pushes)
+/* Also in shards that got no row, so that Adam counts alike in all. */
+static void begin_update(struct pass *pass, struct slice *slice, const struct target *target)
+{
+    if (slice->is_due)
+        return;
+    slice->is_due = true;
+    slice->update =
+        update_of(&slice->definition.optimizer, target->learning_rate, slice->updates + 1);
+    if (pass->is_trial)
+        return;
+    slice->updates++;
+    if (slice_is_dense(slice) || moves_all_rows(slice))
+        slice->peak = 0;
+}
+
+static void begin_overridden(struct pass *pass, struct slice *slice, const struct target *target)
 {
     if (target->learning_rate != 0)
-        begin_update(slice, target, pushes);
+        begin_update(pass, slice, target);
 }
 
-static void end_update(struct slice *slice, const struct target *target UNUSED, size_t pushes)
+static void end_update(struct pass *pass, struct slice *slice, const struct target *target UNUSED)
 {
-    const bool moves_all = slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
-    for (size_t row = 0; slice->is_due && moves_all && row < slice->row_count; row++)
-        update_row(slice, row, pushes);
+    for (size_t row = 0; slice->is_due && moves_all_rows(slice) && row < slice->row_count; row++)
+        update_row(pass, slice, row);
     slice->is_due = false;
 }
 
-void push_apply(struct attendant *const *pushers, size_t count, uint64_t shards)
+static void run_pass(struct pass *pass)
 {
-    visit_slices(pushers, count, shards, begin_overridden);
-    visit_slices(pushers, count, shards, begin_update);
+    struct attendant *const *pushers = pass->pushers;
+    visit_slices(pass, begin_overridden);
+    visit_slices(pass, begin_update);
     /* Backwards, so that each row's chain is in order. */
-    for (size_t i = count; i-- > 0;) {
+    for (size_t i = pass->count; i-- > 0;) {
         struct term *terms = pushers[i]->push.terms.memory;
         for (size_t j = pushers[i]->push.term_count; j-- > 0;) {
             struct row *row = slice_row(terms[j].slice, terms[j].row);
@@ -128,12 +205,25 @@ void push_apply(struct attendant *const *pushers, size_t count, uint64_t shards)
             row->terms = terms[j].slice->is_due ? &terms[j] : NULL;
         }
     }
-    visit_slices(pushers, count, shards, end_update);
-    for (size_t i = 0; i < count; i++) {
+    visit_slices(pass, end_update);
+    for (size_t i = 0; i < pass->count; i++) {
         const struct term *terms = pushers[i]->push.terms.memory;
         for (const struct term *term = terms; term < terms + pushers[i]->push.term_count; term++) {
             if (slice_row(term->slice, term->row)->terms != NULL)
-                update_row(term->slice, term->row, count);
+                update_row(pass, term->slice, term->row);
         }
     }
+}
+
+void push_apply(struct attendant *const *pushers, size_t count, uint64_t shards)
+{
+    run_pass(&(struct pass){pushers, count, shards});
+}
+
+muster_status push_try(struct attendant *const *pushers, size_t count, uint64_t shards,
+                       muster_error *error)
+{
+    struct pass pass = {pushers, count, shards, .is_trial = true};
+    run_pass(&pass);
+    return pass.overflow.status == MUSTER_OK ? MUSTER_OK : error_copy(error, &pass.overflow);
 }

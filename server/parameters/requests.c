@@ -3,7 +3,6 @@
 #include "server/parameters/parts.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 muster_status requests_check_layout(const struct attendant *attendant, muster_error *error)
 {
@@ -38,6 +37,7 @@ muster_status requests_hello(struct attendant *attendant, muster_error *error)
     worker->attendant = attendant;
     attendant->worker = worker;
     attendant->session = hello->session;
+    server->has_had_workers = true;
     server->is_asynchronous = hello->is_asynchronous;
     server->staleness = hello->staleness;
     server->step_timeout_ms = hello->step_timeout_ms;
@@ -84,7 +84,7 @@ static muster_status check_contents(const struct attendant *attendant, const str
     }
     const muster_status status =
         definition_check_ids(target->definition, target->ids, target->id_count, error);
-    return status == MUSTER_OK && attendant->has_flaw
+    return status == MUSTER_OK && attendant->peak >= MAGNITUDE_INFINITE
                ? parameter_check_values(target->values, target->count, error)
                : status;
 }
@@ -136,20 +136,4 @@ muster_status requests_read(struct attendant *attendant, muster_error *error)
         }
     }
     return status;
-}
-
-muster_status requests_set_rows(struct attendant *attendant, muster_error *error)
-{
-    struct parameter_server *server = attendant->server;
-    const muster_status status = push_prepare(attendant, error);
-    if (status != MUSTER_OK)
-        return status;
-    const struct term *terms = attendant->push.terms.memory;
-    for (const struct term *term = terms; term < terms + attendant->push.term_count; term++) {
-        memcpy(slice_weights(term->slice, term->row), term->values,
-               term->slice->width * sizeof(float));
-        server->holdings.shards[term->slice->shard]->changes++;
-        server->changes++;
-    }
-    return MUSTER_OK;
 }

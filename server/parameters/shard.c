@@ -76,7 +76,7 @@ static void forget_the_earliest(struct shard *shard)
     struct receipt *earliest = shard->receipts;
     const struct receipt *end = shard->receipts + shard->receipt_count--;
     for (struct receipt *receipt = shard->receipts; receipt < end; receipt++)
-        earliest = receipt->step < earliest->step ? receipt : earliest;
+        earliest = receipt->changes < earliest->changes ? receipt : earliest;
     memmove(earliest, earliest + 1, (size_t)(end - earliest - 1) * sizeof *earliest);
 }
 
@@ -91,4 +91,29 @@ void shard_count(struct shard *shard, struct receipt receipt)
                 (shard->receipt_count++ - place) * sizeof receipt);
     }
     shard->receipts[place] = receipt;
+}
+
+struct revision shard_revision(const struct shard *shard)
+{
+    return shard->revision_count > 0 ? shard->revisions[shard->revision_count - 1]
+                                     : (struct revision){0};
+}
+
+void shard_revise(struct shard *shard, struct revision revision)
+{
+    if (shard->revision_count > 0 &&
+        shard->revisions[shard->revision_count - 1].layout == revision.layout)
+        shard->revision_count--;
+    if (shard->revision_count == LIMIT_SHARD_REVISIONS)
+        memmove(shard->revisions, shard->revisions + 1, --shard->revision_count * sizeof revision);
+    shard->revisions[shard->revision_count++] = revision;
+}
+
+bool shard_has_revision(const struct shard *shard, struct revision revision)
+{
+    for (size_t i = 0; i < shard->revision_count; i++) {
+        if (shard->revisions[i].layout == revision.layout)
+            return shard->revisions[i].updates >= revision.updates;
+    }
+    return revision.layout == 0;
 }

@@ -11,6 +11,7 @@
 struct receipt {
     uint64_t session;
     uint64_t step;
+    uint64_t changes; /* The shard's, when it was counted. */
 };
 
 struct shard {
@@ -22,6 +23,8 @@ struct shard {
     struct list slices;
     size_t receipt_count;
     struct receipt receipts[LIMIT_RECEIPTS_OF_SHARD]; /* By session. */
+    size_t revision_count;
+    struct revision revisions[LIMIT_SHARD_REVISIONS]; /* The last of each layout, oldest first. */
 };
 
 /* NULL if memory ran out. */
@@ -39,14 +42,24 @@ void shard_release(struct shard *shard, struct slice *slice);
 /* 0 without a receipt. */
 uint64_t shard_counted_step(const struct shard *shard, uint64_t session);
 
-/* If there is no room, the receipt for the earliest step makes way. */
+/* If there is no room, the receipt that was written longest ago makes way. */
 void shard_count(struct shard *shard, struct receipt receipt);
 
-/* packing.c. Both append, and give false if memory ran out. A slice must be in no shard, and is
- * packed as one that has nothing else. */
-bool shard_pack(const struct shard *shard, struct buffer *to);
-bool slice_pack(const struct slice *slice, struct buffer *to);
+/* Makes that the latest revision. If there is no room, the oldest makes way. */
+void shard_revise(struct shard *shard, struct revision revision);
 
-/* Checks everything, and gives MUSTER_DATA_LOSS for what is no shard. */
-muster_status shard_unpack(const uint8_t *bytes, size_t size, struct budget *budget,
-                           struct shard **out, muster_error *error);
+/* Zeros if it has none. */
+struct revision shard_revision(const struct shard *shard);
+
+/* Whether the shard has been in that state, and so has not gone back from it. */
+bool shard_has_revision(const struct shard *shard, struct revision revision);
+
+/* packing.c. Both append, and give false if memory ran out. A slice must be in no shard, and is
+ * packed as one that has nothing else but that revision. */
+bool shard_pack(const struct shard *shard, struct buffer *to);
+bool slice_pack(const struct slice *slice, struct revision revision, struct buffer *to);
+
+/* Checks everything, and gives MUSTER_DATA_LOSS for what is no shard. Only an addition may have
+ * rows without the optimiser's state. */
+muster_status shard_unpack(const uint8_t *bytes, size_t size, bool is_addition,
+                           struct budget *budget, struct shard **out, muster_error *error);

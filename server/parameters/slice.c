@@ -89,6 +89,18 @@ void slice_truncate(struct slice *slice, size_t rows)
         rehash(slice);
 }
 
+void slice_raise_peak(struct slice *slice, const float *floats, size_t count)
+{
+    const uint32_t peak = magnitude_of_largest(floats, count);
+    slice->peak = MAX(slice->peak, peak);
+}
+
+void slice_write(struct slice *slice, size_t number, const float *weights)
+{
+    memcpy(slice_weights(slice, number), weights, slice->width * sizeof(float));
+    slice_raise_peak(slice, weights, slice->width);
+}
+
 float *slice_append(struct slice *slice, uint64_t id)
 {
     const size_t number = slice->row_count++;
@@ -115,7 +127,7 @@ static void draw_row(const struct slice *slice, uint64_t id, float *weights)
     }
 }
 
-muster_status slice_find_or_make(struct slice *slice, uint64_t id, size_t *number,
+muster_status slice_find_or_make(struct slice *slice, uint64_t id, bool is_owed, size_t *number,
                                  muster_error *error)
 {
     *number = slice_find(slice, id);
@@ -124,12 +136,13 @@ muster_status slice_find_or_make(struct slice *slice, uint64_t id, size_t *numbe
     const size_t count = slice->row_count;
     if (count == slice->row_capacity) {
         const size_t roomy = MIN(count + count / 4, LIMIT_SHARD_ROWS);
-        const muster_status status = slice_reserve(slice, MAX(roomy, count + 1), false, error);
+        const muster_status status = slice_reserve(slice, MAX(roomy, count + 1), is_owed, error);
         if (status != MUSTER_OK)
             return status;
     }
     float *weights = slice_append(slice, id);
     draw_row(slice, id, weights);
+    slice_raise_peak(slice, weights, slice->width);
     memset(weights + slice->width, 0, (slice->row_floats - slice->width) * sizeof(float));
     *number = count;
     return MUSTER_OK;

@@ -18,6 +18,8 @@ struct slice {
     uint32_t shard;
     size_t width;
     size_t row_floats;
+    bool has_only_weights; /* It is a record of rows that were set, and no part of the model. */
+    uint32_t peak; /* No weight or moment is larger: a magnitude, as optimizer.h has them. */
     uint64_t updates;
     uint64_t ticket; /* Of the claim under which it was filled, if that was in this layout. */
 
@@ -60,6 +62,19 @@ static inline float *slice_weights(const struct slice *slice, size_t number)
     return (float *)slice->floats.memory + number * slice->row_floats;
 }
 
+/* For a slice without rows, which is to record rows that are set. */
+static inline void slice_omit_state(struct slice *slice)
+{
+    slice->has_only_weights = true;
+    slice->row_floats = slice->width;
+}
+
+/* Call it for all floats that enter the slice other than by an update. */
+void slice_raise_peak(struct slice *slice, const float *floats, size_t count);
+
+/* Overwrites a row's weights, and leaves the optimiser's state. */
+void slice_write(struct slice *slice, size_t number, const float *weights);
+
 /* Makes room for so many rows in all. */
 muster_status slice_reserve(struct slice *slice, size_t rows, bool is_owed, muster_error *error);
 
@@ -73,7 +88,7 @@ float *slice_append(struct slice *slice, uint64_t id);
 size_t slice_find(const struct slice *slice, uint64_t id);
 
 /* The same, but a missing row is made. That changes nothing that a worker can read. */
-muster_status slice_find_or_make(struct slice *slice, uint64_t id, size_t *number,
+muster_status slice_find_or_make(struct slice *slice, uint64_t id, bool is_owed, size_t *number,
                                  muster_error *error);
 
 void slice_read(const struct slice *slice, uint64_t id, float *weights);

@@ -2,7 +2,8 @@
  *
  * Servers decide this each for itself. They cannot block each other, because a worker sends its
  * push to all at once, and a synchronous step closes as soon as every expected worker is waiting,
- * whether for that step or a later one. */
+ * whether for that step or a later one. With several servers, the worker first has each prepare the
+ * push, which never waits, and commits it only if none refuses. */
 #include "server/parameters/parts.h"
 
 #include <inttypes.h>
@@ -18,55 +19,6 @@ struct stretch steps_of_shards(const struct parameter_server *server)
         steps.end = MAX(steps.end, shard->step);
     }
     return steps;
-}
-
-/* A checkpoint cannot know what came after it. The workers do. */
-static void note_loss(struct parameter_server *server, uint64_t first, uint64_t last)
-{
-    const bool is_first = server->last_lost_step == 0;
-    if (first > last ||
-        (!is_first && first >= server->first_lost_step && last <= server->last_lost_step))
-        return;
-    const uint64_t known = is_first ? 0 : server->last_lost_step - server->first_lost_step + 1;
-    server->first_lost_step = is_first ? first : MIN(first, server->first_lost_step);
-    server->last_lost_step = MAX(last, server->last_lost_step);
-    server->tallies.lost_steps += server->last_lost_step - server->first_lost_step + 1 - known;
-    log_write(server->options.log, LOG_LEVEL_WARNING,
-              "parameters: steps %" PRIu64 " to %" PRIu64 " were lost from shards %" PRIu64
-              " to %" PRIu64 "; the workers go on without them",
-              server->first_lost_step, server->last_lost_step, server->own.first,
-              server->own.end - 1);
-}
-
-static void advance(struct parameter_server *server, struct shard *shard, uint64_t step)
-{
-    shard->step = MAX(shard->step, step);
-    shard->changes++;
-    server->changes++;
-}
-
-static void skip_to(struct parameter_server *server, uint64_t step)
-{
-    note_loss(server, steps_of_shards(server).first + 1, step);
-    EACH_OWN_SHARD (shard, server) {
-        if (shard->step < step)
-            advance(server, shard, step);
-    }
-}
-
-static void skip_pushes(struct attendant *attendant, const Muster__V1__ParameterHello *hello)
-{
-    struct parameter_server *server = attendant->server;
-    uint64_t least = hello->sure_step;
-    EACH_OWN_SHARD (shard, server) {
-        const uint64_t counted = shard_counted_step(shard, attendant->session);
-        if (counted >= hello->sure_step)
-            continue;
-        least = MIN(least, MAX(counted, hello->first_step));
-        shard_count(shard, (struct receipt){attendant->session, hello->sure_step});
-        advance(server, shard, hello->sure_step);
-    }
-    note_loss(server, least + 1, hello->sure_step);
 }
 
 static uint64_t slowest_clock(const struct parameter_server *server, uint64_t otherwise)
@@ -92,11 +44,7 @@ void steps_greet(struct attendant *attendant)
     struct parameter_server *server = attendant->server;
     struct worker *worker = attendant->worker;
     const Muster__V1__ParameterHello *hello = attendant->request->hello;
-    if (hello->is_resuming && server->is_asynchronous)
-        skip_pushes(attendant, hello);
-    else if (hello->is_resuming)
-        skip_to(server, hello->sure_step);
-
+    losses_greet(attendant);
     if (hello->is_resuming)
         worker->clock = attendant->request->step;
     else if (!worker->is_expected)
@@ -111,23 +59,53 @@ static struct push *waiting_push(const struct worker *worker)
     return attendant != NULL && attendant->push.state == PUSH_WAITING ? &attendant->push : NULL;
 }
 
-/* To the shards that have not had it. */
+uint64_t steps_shards_due(const struct attendant *attendant)
+{
+    const struct parameter_server *server = attendant->server;
+    uint64_t shards = 0;
+    EACH_OWN_SHARD (shard, server) {
+        if (attendant->push.step >
+            (server->is_asynchronous ? shard_counted_step(shard, attendant->session) : shard->step))
+            shards |= 1ULL << shard->index;
+    }
+    return shards;
+}
+
+bool steps_has_counted(const struct attendant *attendant, uint64_t step)
+{
+    EACH_OWN_SHARD (shard, attendant->server) {
+        if (shard_counted_step(shard, attendant->session) >= step)
+            return true;
+    }
+    return false;
+}
+
+/* To the shards that have not had it. Rows that were set since the pushes were prepared may have
+ * made them overflow after all. They are then withdrawn, and refused when they come again. */
 static void apply(struct parameter_server *server, struct attendant *const *pushers, size_t count)
 {
     const uint64_t step = pushers[0]->push.step;
-    uint64_t shards = 0;
+    const uint64_t shards = steps_shards_due(pushers[0]);
+    if (shards == 0)
+        return;
+    if (overflow_would_occur(pushers, count, shards)) {
+        for (size_t i = 0; i < count; i++)
+            pushers[i]->push.state = PUSH_NONE;
+        pthread_cond_broadcast(&server->has_news);
+        return;
+    }
     EACH_OWN_SHARD (shard, server) {
-        if (step <= (server->is_asynchronous ? shard_counted_step(shard, pushers[0]->session)
-                                             : shard->step))
+        if ((shards >> shard->index & 1) == 0)
             continue;
-        shards |= 1ULL << shard->index;
+        shard->step = MAX(shard->step, step);
+        shard->changes++;
         shard->contributors = (uint32_t)count;
         for (size_t i = 0; i < count; i++)
-            shard_count(shard, (struct receipt){pushers[i]->session, step});
-        advance(server, shard, step);
+            shard_count(shard, (struct receipt){pushers[i]->session, step, shard->changes});
     }
+    losses_count_update(server);
     push_apply(pushers, count, shards);
-    server->tallies.pushes += shards != 0 ? count : 0;
+    server->tallies.pushes += count;
 }
 
 static void go_on_without(struct parameter_server *server, struct worker *worker, uint64_t step)
@@ -182,7 +160,7 @@ static bool close_step(struct parameter_server *server, uint64_t step)
     }
     if (count == 0)
         return false;
-    skip_to(server, step - 1);
+    losses_skip_to(server, step - 1);
     apply(server, pushers, count);
     server->step_opened_ms = 0;
     return true;
@@ -258,14 +236,29 @@ void steps_withdraw_all(struct parameter_server *server)
 
 muster_status steps_push(struct attendant *attendant, muster_error *error)
 {
+    struct push *push = &attendant->push;
+    push->step = attendant->request->step;
+    muster_status status = push_prepare(attendant, error);
+    if (status != MUSTER_OK)
+        return status;
+    status = overflow_check_push(attendant, error);
+    if (status != MUSTER_OK) {
+        push_unprepare(attendant);
+        return status;
+    }
+    push->state = PUSH_PREPARED;
+    if (!attendant->request->prepares_only)
+        return steps_await(attendant, error);
+    attendant->reply.is_pending = attendant->reply.is_prepared = true;
+    return MUSTER_OK;
+}
+
+static void commit(struct attendant *attendant)
+{
     struct parameter_server *server = attendant->server;
     struct worker *worker = attendant->worker;
     struct push *push = &attendant->push;
-    const muster_status status = push_prepare(attendant, error);
-    if (status != MUSTER_OK)
-        return status;
     push->state = PUSH_WAITING;
-    push->step = attendant->request->step;
     push->arrived_ms = step_clock_ms(server);
     if (server->is_asynchronous)
         apply(server, &attendant, 1);
@@ -273,8 +266,7 @@ muster_status steps_push(struct attendant *attendant, muster_error *error)
     /* One that was left behind goes on from the slowest, or all would wait for it to catch up. */
     worker->clock =
         MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
-    worker->is_expected = true;
-    return steps_await(attendant, error);
+    worker->is_expected = worker->has_pushed = true;
 }
 
 static void tell_outcome(struct attendant *attendant)
@@ -296,6 +288,8 @@ muster_status steps_await(struct attendant *attendant, muster_error *error)
     struct parameter_server *server = attendant->server;
     const struct push *push = &attendant->push;
     const int64_t hold_ms = clock_now_ms() + LIMIT_PARAMETER_HOLD_MS;
+    if (push->state == PUSH_PREPARED)
+        commit(attendant);
     steps_review(server);
     for (int64_t now_ms; push->state == PUSH_WAITING && (now_ms = clock_now_ms()) < hold_ms;) {
         const int64_t overdue_ms =

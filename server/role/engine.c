@@ -10,7 +10,9 @@
 enum {
     COMMIT_INTERVAL_MS = 250,
     RETRY_MS = 1000,
-    MOST_OWN_FAILURES = 3
+    MOST_OWN_FAILURES = 3,
+    FIRST_POSTPONEMENT_MS = 2000,
+    LONGEST_POSTPONEMENT_MS = 60000
 };
 
 struct engine {
@@ -25,24 +27,36 @@ struct engine {
     muster_error failure;
 
     muster_node *node;
-    bool has_workers;
-    bool have_workers_finished;
+    atomic_bool has_workers;
+    atomic_bool have_workers_finished;
+    atomic_bool is_forming;
     bool is_done;
+    bool has_unsaved_steps;
     int own_failures; /* In a row. */
 };
 
-static int is_interrupted(void *engine)
+/* A change of size whose shards some server could not store. The servers go on as they were, and
+ * try again in the same world, until that works or the scheduler rolls the change back. */
+struct postponement {
+    bool is_scale_out; /* The world is the new one already. */
+    bool is_due_again;
+    int64_t pause_ms;
+};
+
+/* Once the workers have finished, no lost server is replaced, so a world would never form. */
+static int is_interrupted(void *context)
 {
-    return ((struct engine *)engine)->is_stopping;
+    const struct engine *engine = context;
+    return engine->is_stopping || (engine->is_forming && engine->have_workers_finished);
 }
 
-static void read_events(struct engine *engine)
+static void on_event(const muster_event *event, void *context)
 {
-    muster_event event = {.size = sizeof event};
-    while (muster_node_next_event(engine->node, 0, &event, NULL) == MUSTER_OK) {
-        engine->has_workers |= event.workers > 0;
-        engine->have_workers_finished |= event.type == MUSTER_EVENT_WORKERS_FINISHED;
-    }
+    struct engine *engine = context;
+    if (event->workers > 0)
+        engine->has_workers = true;
+    if (event->type == MUSTER_EVENT_WORKERS_FINISHED)
+        engine->have_workers_finished = true;
 }
 
 /* A vote against the step is how all come to stop at the same turn. */
@@ -50,7 +64,6 @@ static muster_status commit(struct engine *engine, muster_comm *world, bool *is_
                             muster_error *error)
 {
     muster_commit result = {.size = sizeof result};
-    read_events(engine);
     const muster_status status =
         muster_comm_commit(world, !engine->have_workers_finished, &result, error);
     if (status != MUSTER_OK)
@@ -60,36 +73,60 @@ static muster_status commit(struct engine *engine, muster_comm *world, bool *is_
     return MUSTER_OK;
 }
 
-/* Succeeds when the world has served its time. */
-static muster_status take_turns(struct engine *engine, muster_comm *world, muster_error *error)
+/* Instead of a commit, which would tell the scheduler that the scale-out is done. */
+static muster_status agree_on_end(struct engine *engine, muster_comm *world, muster_error *error)
+{
+    const int32_t own = engine->have_workers_finished;
+    int32_t any = 0;
+    const muster_status status =
+        muster_allreduce(world, &own, &any, 1, MUSTER_I32, MUSTER_MAX, error);
+    engine->is_done = status == MUSTER_OK && any != 0;
+    return status;
+}
+
+/* Succeeds when the world has served its time, or should be convened again. */
+static muster_status take_turns(struct engine *engine, muster_comm *world,
+                                struct postponement *postponement, muster_error *error)
 {
     struct council *council = engine->options.council;
     bool is_resize_due = false;
     int64_t commit_ms = 0;
+    int64_t retry_ms = 0;
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done) {
         int64_t now_ms;
         status = council_turn(council, &now_ms, error);
         if (status == MUSTER_OK && world != NULL && now_ms >= commit_ms) {
             commit_ms = now_ms + COMMIT_INTERVAL_MS;
-            status = commit(engine, world, &is_resize_due, error);
+            status = postponement->is_scale_out ? agree_on_end(engine, world, error)
+                                                : commit(engine, world, &is_resize_due, error);
         }
-        if (status == MUSTER_OK && is_resize_due && council_hold(council))
-            return parameter_server_hand_over(engine->options.parameters, world, error);
+        if (status == MUSTER_OK && retry_ms == 0)
+            retry_ms = now_ms + postponement->pause_ms;
+        if (status != MUSTER_OK || now_ms < retry_ms ||
+            !(is_resize_due || postponement->is_scale_out) || !council_hold(council))
+            continue;
+        postponement->is_due_again = postponement->is_scale_out;
+        return postponement->is_scale_out
+                   ? MUSTER_OK
+                   : parameter_server_hand_over(engine->options.parameters, world,
+                                                &postponement->is_due_again, error);
     }
     return status;
 }
 
-static muster_status convene(struct engine *engine, muster_comm *world, muster_error *error)
+static muster_status convene(struct engine *engine, muster_comm *world, bool *is_postponed,
+                             muster_error *error)
 {
     const int32_t rank = muster_comm_rank(world);
     const int32_t size = muster_comm_size(world);
     if (size > LIMIT_SERVERS)
         return error_set(error, rank >= LIMIT_SERVERS ? MUSTER_UNIMPLEMENTED : MUSTER_OUT_OF_RANGE,
                          "%d servers are more than the limit of %d", size, LIMIT_SERVERS);
-    muster_status status = world != NULL ? parameter_server_convene(engine->options.parameters,
-                                                                    engine->node, world, error)
-                                         : MUSTER_OK;
+    muster_status status = world != NULL
+                               ? parameter_server_convene(engine->options.parameters, engine->node,
+                                                          world, is_postponed, error)
+                               : MUSTER_OK;
     if (status == MUSTER_OK)
         status = council_convene(engine->options.council, world, error);
     if (status == MUSTER_OK && world != NULL)
@@ -109,13 +146,29 @@ static bool should_make_way(struct engine *engine, muster_comm *world, const mus
            !engine->has_workers;
 }
 
+static muster_status serve_world(struct engine *engine, muster_comm *world, muster_error *error)
+{
+    struct postponement postponement = {0};
+    for (;;) {
+        muster_status status = convene(engine, world, &postponement.is_scale_out, error);
+        postponement.pause_ms = postponement.is_scale_out || postponement.is_due_again
+                                    ? MIN(MAX(2 * postponement.pause_ms, FIRST_POSTPONEMENT_MS),
+                                          LONGEST_POSTPONEMENT_MS)
+                                    : 0;
+        postponement.is_due_again = false;
+        if (status == MUSTER_OK)
+            status = take_turns(engine, world, &postponement, error);
+        parameter_server_adjourn(engine->options.parameters);
+        if (status != MUSTER_OK || !postponement.is_due_again || engine->is_done)
+            return status;
+        council_adjourn(engine->options.council, "the servers are scaling");
+    }
+}
+
 /* Fails only if this server could do no better in another world. */
 static muster_status serve(struct engine *engine, muster_comm *world, muster_error *error)
 {
-    muster_status status = convene(engine, world, error);
-    if (status == MUSTER_OK)
-        status = take_turns(engine, world, error);
-    parameter_server_adjourn(engine->options.parameters);
+    const muster_status status = serve_world(engine, world, error);
     if (status == MUSTER_OK || engine->is_stopping) {
         engine->own_failures = 0;
         council_adjourn(engine->options.council, engine->is_stopping || engine->is_done
@@ -133,8 +186,9 @@ static muster_status serve(struct engine *engine, muster_comm *world, muster_err
         return error_wrap(error, status, "left the other servers to go on, after %d failures",
                           MOST_OWN_FAILURES);
     log_write(engine->options.log, LOG_LEVEL_WARNING, "%s", reason);
+    engine->is_done = engine->have_workers_finished;
     /* A full disk does not mend itself at once. */
-    if (error->reason != MUSTER_REASON_PEER_LOST)
+    if (!engine->is_done && error->reason != MUSTER_REASON_PEER_LOST)
         desk_sleep(engine->options.desk, RETRY_MS);
     return MUSTER_OK;
 }
@@ -151,8 +205,9 @@ static muster_status serve_worlds(struct engine *engine, muster_error *error)
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done) {
         muster_comm *world;
+        engine->is_forming = true;
         status = muster_comm_world(engine->node, NULL, &world, error);
-        read_events(engine);
+        engine->is_forming = false;
         if (status == MUSTER_OK) {
             status = serve(engine, world, error);
             muster_comm_free(world);
@@ -173,6 +228,24 @@ static muster_status serve_worlds(struct engine *engine, muster_error *error)
     return status;
 }
 
+/* A job whose last steps are on no disk has not finished. A server that will join again still has
+ * them in its memory. */
+static bool leave(struct engine *engine, bool is_for_good)
+{
+    muster_error problem;
+    if (parameter_server_leave(engine->options.parameters, &problem) == MUSTER_OK)
+        return true;
+    if (!is_for_good || engine->failure.status != MUSTER_OK) {
+        log_write(engine->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
+        return false;
+    }
+    error_prepend(&problem, "the parameters' last steps are lost");
+    engine->failure = problem;
+    if (engine->is_done && engine->node != NULL)
+        muster_node_abort(engine->node, problem.message, NULL);
+    return false;
+}
+
 static muster_status serve_job(struct engine *engine, muster_error *error)
 {
     muster_node_options options = *engine->options.node;
@@ -181,12 +254,13 @@ static muster_status serve_job(struct engine *engine, muster_error *error)
     council_adjourn(engine->options.council, "the server is waiting for its job to form");
     muster_status status = muster_node_join(&options, &engine->node, error);
     if (status == MUSTER_OK)
+        status = muster_node_on_event(engine->node, on_event, engine, error);
+    if (status == MUSTER_OK)
         status = serve_worlds(engine, error);
     else if (is_no_longer_needed(engine, error))
         engine->is_done = true;
-    muster_error problem;
-    if (parameter_server_leave(engine->options.parameters, &problem) != MUSTER_OK)
-        log_write(engine->options.log, LOG_LEVEL_ERROR, "parameters: %s", problem.message);
+    engine->has_unsaved_steps =
+        !leave(engine, engine->is_done || engine->is_stopping || status != MUSTER_OK);
     if (engine->is_done) {
         log_write(engine->options.log, LOG_LEVEL_INFO, "the job no longer needs this server");
         status = engine->node != NULL ? muster_node_finish(engine->node, error) : MUSTER_OK;
@@ -204,7 +278,10 @@ static void *run(void *context)
     while (status == MUSTER_OK && !engine->is_stopping && !engine->is_done)
         status =
             engine->options.node != NULL ? serve_job(engine, &error) : serve(engine, NULL, &error);
-    if (status != MUSTER_OK && !engine->is_stopping)
+    /* It may have been told to stop between leaving and joining again. */
+    if (engine->has_unsaved_steps && engine->failure.status == MUSTER_OK)
+        leave(engine, true);
+    if (status != MUSTER_OK && !engine->is_stopping && engine->failure.status == MUSTER_OK)
         engine->failure = error;
     descriptor_bell_ring(engine->bell);
     return NULL;

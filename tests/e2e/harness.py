@@ -29,6 +29,7 @@ NEVER = "1h"
 
 PEER_LOST, MISMATCH, EVICTED, PEER_FINISHED, PEER_ABORTED, LINK_FAILED = range(1, 7)
 TIMEOUT, INTERRUPTED, SCHEDULER_LOST, FULL, FORKED, REMOVED, ROLLED_BACK = range(7, 14)
+STEPS_LOST = 17
 EVENTS = {
     name: int(number)
     for name, number in re.findall(

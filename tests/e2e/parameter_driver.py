@@ -4,6 +4,7 @@ import itertools
 import json
 
 import numpy as np
+from harness import STEPS_LOST
 
 _serials = itertools.count()
 
@@ -49,6 +50,12 @@ class Worker:
         answer = self.answer()
         assert answer["status"] == status, answer
         assert all(part in answer["message"] for part in parts), answer
+        return answer
+
+    def hear_of_loss(self, first, last):
+        """The call that was begun must fail, because those steps were lost."""
+        answer = self.fail("DATA_LOSS", "the weights went back")
+        assert (answer["reason"], answer["lost"]) == (STEPS_LOST, [first, last]), answer
         return answer
 
     def do(self, verb, **fields):

@@ -1,5 +1,7 @@
 """A job of real servers and workers, beside the reference that it should equal."""
 
+import operator
+
 import numpy as np
 import parameter_reference as reference
 from harness import BUILD, until
@@ -11,9 +13,11 @@ FOREVER_MS = 3600000
 
 
 class Job:
-    """Servers are s0, s1... and workers w0, w1... Each server has a state directory of its own."""
+    """Servers are s0, s1... and workers w0, w1... Each server has a state directory of its own,
+    which may be on one of `disks`, by its name."""
 
-    def __init__(self, cluster, directory, servers, workers, flags=(), **settings):
+    def __init__(self, cluster, directory, servers, workers, flags=(), disks=None, **settings):
+        self.disks = disks or {}
         self.cluster = cluster
         self.directory = directory
         self.flags = flags
@@ -28,6 +32,8 @@ class Job:
 
     def start_server(self, name, **settings):
         flags = ["--state", self.directory / name, "--ops-listen", "127.0.0.1:0", *self.flags]
+        if name in self.disks:
+            settings["prefix"] = self.disks[name].prefix
         return Server.in_job(self.cluster, name, *flags, **self.settings | settings)
 
     def start_worker(self, name, **settings):
@@ -126,9 +132,10 @@ class Job:
         for name, values in self.expected().items():
             np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-5, err_msg=name)
 
-    def await_metric(self, name, value, servers=None):
+    def await_metric(self, name, value, servers=None, at_least=False):
+        matches = operator.ge if at_least else operator.eq
         for server in servers or self.servers:
-            until(lambda server=server: server.metrics()[f"muster_parameter_{name}"] == value)
+            until(lambda s=server: matches(s.metrics()[f"muster_parameter_{name}"], value))
 
     def checkpoints(self, server):
         return sorted((self.directory / f"s{server}/parameters").iterdir())

@@ -17,10 +17,10 @@ from servers import Server
 STORED = ROOT / "tests/compat/parameters-v1"
 
 
-def shards_in(path):
+def shards_in(path, version=2):
     """By the manual alone: each as its header, and its arrays' bytes."""
     contents = path.read_bytes()
-    assert contents[:16] == b"MUSTERPS" + struct.pack("<Q", 1)
+    assert contents[:16] == b"MUSTERPS" + struct.pack("<Q", version)
     assert hashlib.sha256(contents[:-32]).digest() == contents[-32:]
     shards, at = [], 24
     while size := struct.unpack_from("<Q", contents, at)[0]:
@@ -60,14 +60,18 @@ def stored_push(number):
     return {"w": np.cos(np.arange(100) * number), "e": (range(number, 100, 10), rows)}
 
 
-def test_checkpoints_of_the_first_release_can_be_gone_on_from(cluster, tmp_path):
-    copy_stored(tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_checkpoints_of_every_format_can_be_gone_on_from(cluster, tmp_path, version):
+    shutil.copytree(STORED.with_name(f"parameters-v{version}"), tmp_path / "s0/parameters")
     job = Job(cluster, tmp_path, 2, 1).open()
     (worker,) = job.workers
     worker.give("late", [0, 0, 0]).do("dense", kind=reference.FTRL, learning_rate=1)
     worker.give("w", np.zeros(100)).do("dense", kind=reference.ADAM, learning_rate=0.5)
     worker.give("e").do("table", width=2, seed=7, init_scale=0.5, learning_rate=0.5, momentum=0.5)
     job.model = stored_model()
+    if version == 2:  # Two rows were set last.
+        for row, weights in (1, [7, 8]), (110, [9, 10]):
+            job.model["e"].row(row).weights = np.array(weights, np.float64)
     job.check()
     assert job.train(1)[0]["step"] == 3
     job.check()
@@ -106,11 +110,33 @@ def test_a_damaged_checkpoint_costs_the_steps_since_the_one_before(cluster, tmp_
     latest.write_bytes(contents)
     (latest.parent / "draft").write_bytes(b"cut short by a kill")
     job.servers[0].start()
+    job.workers[0].begin("checkpoint").hear_of_loss(3, 4)
     assert all((values == kept[name]).all() for name, values in job.read().items())
     assert job.workers[0].do("checkpoint")["lost"] == [3, 4]
     assert f"{latest.name}: its checksum is wrong" in job.servers[0].process.logged()
     assert [path.suffix for path in job.checkpoints(0)] == [".whole", ".added", ".whole"]
     assert not latest.exists()
+
+
+@pytest.mark.parametrize("suffix", [pytest.param(".whole", marks=pytest.mark.slow), ".added"])
+def test_every_worker_of_a_new_run_is_told_of_damage(cluster, tmp_path, suffix):
+    job = Job(cluster, tmp_path, 1, 1).open().small_model()
+    for _ in range(2):
+        job.train(1)
+        job.workers[0].do("checkpoint")
+    job.workers[0].give("e", [7, 7, 7], [110]).do("set_rows")
+    job.servers[0].stop()
+    latest = [path for path in job.checkpoints(0) if path.suffix == suffix][-1]
+    contents = bytearray(latest.read_bytes())
+    contents[-45] ^= 1
+    latest.write_bytes(contents)
+
+    again = Job(cluster, tmp_path, 1, 2, job="again").open()
+    for worker in again.workers:
+        worker.begin("checkpoint").hear_of_loss(0, 0)
+        job.model["e"].declare(worker)
+        expected = [7, 7, 7] if suffix == ".whole" else job.expected()["e"][110]
+        np.testing.assert_allclose(worker.look_up("e", [110], 3)[0], expected, atol=1e-6)
 
 
 def start_alone(tmp_path):
@@ -131,8 +157,8 @@ def test_a_server_does_not_start_from_nothing_but_damage(tmp_path):
         assert "is damaged; to start without these shards, move" in start_alone(tmp_path)
         assert whole.read_bytes() == contents
 
-    whole.write_bytes(sound[:8] + struct.pack("<Q", 2) + sound[16:])
-    assert "its format is 2, and release" in start_alone(tmp_path)
+    whole.write_bytes(sound[:8] + struct.pack("<Q", 3) + sound[16:])
+    assert "its format is 3, and release" in start_alone(tmp_path)
 
 
 @pytest.mark.slow
@@ -142,13 +168,17 @@ def test_a_sound_checksum_does_not_excuse_an_impossible_shard(tmp_path):
     for change, words in (
         (lambda header: setattr(header, "index", 64), "header is impossible"),
         (lambda header: header.receipt_steps.append(1), "header is impossible"),
+        (lambda header: header.receipt_changes.extend([1, 2]), "header is impossible"),
+        (lambda header: setattr(header, "revisions", bytes(23)), "header is impossible"),
+        (lambda header: setattr(header, "revisions", bytes(24 * 65)), "header is impossible"),
+        (lambda header: setattr(header.slices[1], "has_only_weights", 1), "tensor is impossible"),
         (lambda header: setattr(header.slices[0], "rows", 0), "count of rows is impossible"),
         (lambda header: setattr(header.slices[1], "rows", 2**61), "count of rows is impossible"),
         (lambda header: header.slices[0].ClearField("definition"), "tensor is impossible"),
         (lambda header: setattr(header.slices[1], "rows", 0), "end is not where it should be"),
         (lambda header: setattr(header, "index", header.index ^ 32), "row is out of place"),
     ):
-        header, arrays = shards_in(STORED / whole.name)[reference.shard_of(1)]
+        header, arrays = shards_in(STORED / whole.name, 1)[reference.shard_of(1)]
         change(header)
         write_checkpoint(whole, [(header, arrays)])
         assert words in start_alone(tmp_path)

@@ -1,6 +1,5 @@
 """The parameter server's limits, and requests that the library would never send."""
 
-import io
 import itertools
 import signal
 import struct
@@ -10,56 +9,23 @@ import parameter_reference as reference
 import pytest
 import schema
 from harness import PATIENCE, plain_build_only
-from parameter_rig import ASYNCHRONOUS, FOREVER_MS, Job
-
-HELLO, PROBE, CLAIM, FILL, PUSH, AWAIT, READ = range(1, 8)
-OK, INVALID_ARGUMENT, UNIMPLEMENTED, UNAVAILABLE = 0, 3, 12, 14
-HEAD_BYTES = 256
-
-
-class Speaker:
-    """A worker's link to one server, on which the test speaks the protocol itself."""
-
-    def __init__(self, worker, rank, name="a"):
-        self.worker = worker
-        sign = worker.do(f"route muster/parameters/{rank}")["message"].split()
-        assert sign[0] == "1"
-        self.layout = int(sign[2], 16)
-        door = f"muster/parameters/{sign[3]}"
-        for command in (f"set {door}/from/{name}", f"set {door}/bell", f"pair {door}/from/{name}"):
-            worker.do(command)
-        assert self.ask(HELLO, hello={"session": 1, "step_timeout_ms": FOREVER_MS}).status == OK
-
-    def begin_send(self, data):
-        (path := self.worker.path()).write_bytes(data)
-        return self.worker.give(None, str(path)).begin("send")
-
-    def receive(self, size):
-        self.worker.give(None, f"zeros:{size}", out=(path := self.worker.path())).do("receive")
-        return path.read_bytes()
-
-    def tell(self, kind, payload=b"", **fields):
-        fields = {"layout": self.layout, "frames": [len(payload)] * bool(payload)} | fields
-        text = schema.message("muster.v1.ParameterRequest", kind=kind, **fields).SerializeToString()
-        whole = (struct.pack("<II", 1, len(text)) + text).ljust(HEAD_BYTES, b"\0")
-        frames = map(io.BytesIO(payload).read, fields["frames"])
-        for part in filter(None, (whole[:HEAD_BYTES], whole[HEAD_BYTES:], *frames)):
-            self.begin_send(part).succeed()
-
-    def ask(self, *arguments, **fields):
-        self.tell(*arguments, **fields)
-        head = self.receive(HEAD_BYTES)
-        reply = schema.message("muster.v1.ParameterReply")
-        reply.ParseFromString(head[8:][: struct.unpack_from("<I", head, 4)[0]])
-        return reply
-
-    def check_refusal(self, status, words, *arguments, **fields):
-        reply = self.ask(*arguments, **fields)
-        assert (reply.status, words in reply.message) == (status, True), reply
-
-
-def floats(*values):
-    return np.array(values, "<f4").tobytes()
+from parameter_rig import ASYNCHRONOUS, Job
+from parameter_speaker import (
+    AWAIT,
+    CLAIM,
+    FILL,
+    HEAD_BYTES,
+    HELLO,
+    INVALID_ARGUMENT,
+    OK,
+    PUSH,
+    READ,
+    SET_ROWS,
+    UNAVAILABLE,
+    UNIMPLEMENTED,
+    Speaker,
+    floats,
+)
 
 
 def test_the_server_checks_every_request_itself(cluster, tmp_path):
@@ -94,6 +60,7 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
     speaker.check_refusal(INVALID_ARGUMENT, "malformed", PUSH, step=2**62 + 1)
     speaker.check_refusal(INVALID_ARGUMENT, "do not fit", READ, items=[dense], reply_frames=[9])
     speaker.check_refusal(INVALID_ARGUMENT, "beyond", READ, reply_frames=[2**24 + 1])
+    speaker.check_refusal(INVALID_ARGUMENT, "one table", SET_ROWS, floats(1, 1), items=[dense])
     speaker.check_refusal(INVALID_ARGUMENT, "hello is malformed", HELLO)
     speaker.check_refusal(INVALID_ARGUMENT, "the name is empty", CLAIM)
     speaker.check_refusal(UNAVAILABLE, "scaling or recovering", READ, layout=5)
@@ -162,7 +129,7 @@ def test_memory_beyond_the_budget_is_refused(cluster, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_push_that_only_some_servers_took_uses_up_its_step(cluster, tmp_path):
+def test_a_push_that_one_server_has_no_memory_for_changes_no_other(cluster, tmp_path):
     job = Job(cluster, tmp_path, 2, 1).open()
     job.servers[1].stop()
     job.servers[1].flags += ("--parameter-memory", "256K")
@@ -171,10 +138,10 @@ def test_a_push_that_only_some_servers_took_uses_up_its_step(cluster, tmp_path):
     worker.give("w", np.zeros(4)).do("dense", learning_rate=1)
     worker.give("e").do("table", width=64, learning_rate=1)
     worker.begin_push({"w": [-1] * 4, "e": (range(4000), np.ones((4000, 64)))})
-    worker.fail("RESOURCE_EXHAUSTED", "only some servers took their part", "server 1")
+    worker.fail("RESOURCE_EXHAUSTED", "push: server 1")
     answer = worker.push({"w": [-100] * 4})
-    assert (answer["step"], answer["lost"]) == (2, [1, 1])
-    assert worker.pull(w=4)["w"].tolist() == [101, 101, 100, 100]
+    assert (answer["step"], answer["lost"]) == (1, [0, 0])
+    assert worker.pull(w=4)["w"].tolist() == [100] * 4
 
 
 @pytest.mark.slow
@@ -264,3 +231,18 @@ def test_a_shard_keeps_the_latest_1024_receipts(cluster, tmp_path):
     header = schema.message("muster.v1.StoredShard")
     header.ParseFromString(contents[40:][: struct.unpack_from("<Q", contents, 32)[0]])
     assert sorted(header.receipt_steps) == list(range(7, 1031))
+
+
+@pytest.mark.slow
+def test_a_shard_remembers_64_restarts_and_an_idle_worker_is_told_beyond_them(cluster, tmp_path):
+    job = Job(cluster, tmp_path, 1, 3).open(mode=ASYNCHRONOUS, staleness=1000)
+    job.dense("w", 10, learning_rate=1)
+    busy, *idle = job.workers
+    for restart in range(1, 65):
+        job.servers[0].stop(signal.SIGTERM)
+        job.servers[0].start()
+        job.train(1, [busy])
+        if restart == 63:
+            job.check(idle[0])
+    idle[1].begin("pull").fail("DATA_LOSS", "the weights went back")
+    job.check(idle[1])

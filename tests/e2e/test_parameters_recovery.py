@@ -22,10 +22,9 @@ def test_a_push_that_outlives_its_server_counts_once(cluster, tmp_path):
     pushes = job.begin_step([early])
     job.await_metric("waiting_pushes", 1)
 
-    # The first server applies the step. The second has one push, and the other on its way.
+    # The second server has one push, and the other on its way.
     job.servers[1].process.send_signal(signal.SIGSTOP)
     pushes += job.begin_step([late])
-    job.await_metric("step", 3, job.servers[:1])
     job.servers[1].restart()
     for answer in job.end_step(pushes):
         assert (answer["step"], answer["contributors"], answer["counted"]) == (3, 2, 1)
@@ -62,6 +61,7 @@ def test_a_restarted_server_says_which_steps_were_lost(cluster, tmp_path, mode):
     latest = job.read()
     job.servers[1].restart()
 
+    job.workers[0].begin("pull").hear_of_loss(3, 5)
     found = job.read()
     assert (found["w"] == np.concatenate([latest["w"][:500], kept["w"][500:]])).all()
     for row in range(120):
@@ -259,7 +259,8 @@ def test_workers_can_refill_a_server_that_lost_its_disk(cluster, tmp_path, rank)
     (tmp_path / f"s{rank}").rename(tmp_path / "elsewhere")
     job.servers[rank].start()
     worker.give("w", trained).begin("pull")
-    assert worker.fail("DATA_LOSS", f'server {rank}: "w"', "initialise")["lost"] == [1, 2]
+    assert worker.fail("DATA_LOSS", f"server {rank} came back without")["lost"] == [1, 2]
+    worker.give("w", trained).begin("pull").fail("DATA_LOSS", f'server {rank}: "w"', "initialise")
     assert "no server has a copy of 32" in job.servers[rank].process.logged()
 
     worker.give("w", np.full(1000, 7)).do("dense", learning_rate=1)
@@ -285,10 +286,13 @@ def test_a_run_that_lacks_a_state_is_told_and_overwrites_no_training(cluster, tm
 
     assert end(begin("first", 2)[0], 5) == [5] * 4
     job, worker = begin("short", 1)
-    worker.fail("DATA_LOSS", "it has been trained, but some of its shards are missing")
+    worker.fail("DATA_LOSS", "came back without its checkpoints", "Give every server its --state")
     worker.give("w", np.zeros(4)).begin("dense", learning_rate=1)
     assert end(job, 1) == [6, 6, 1, 1]
-    assert end(begin("whole", 2)[0], 0) == [6, 6, 5, 5]
+    job, worker = begin("whole", 2)
+    worker.hear_of_loss(6, 6)
+    worker.give("w", np.zeros(4)).begin("dense", learning_rate=1)
+    assert end(job, 0) == [6, 6, 5, 5]
 
 
 @pytest.mark.slow
@@ -331,6 +335,7 @@ def test_a_new_run_goes_on_from_checkpoints_of_different_steps(cluster, tmp_path
 
     again = Job(cluster, tmp_path, 3, 2, job="again").open()
     for worker in again.workers:
+        worker.begin("pull").hear_of_loss(2, 3)
         job.model["w"].declare(worker)
     again.model = {"w": copy.copy(job.model["w"])}
     np.testing.assert_allclose(again.read()["w"][:500], job.expected()["w"][:500], atol=1e-5)

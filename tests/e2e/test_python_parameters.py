@@ -206,26 +206,30 @@ def test_ctrl_c_and_closing_end_a_push_that_waits_for_another_worker(job):
     check_success(waiter, idler)
 
 
-@pytest.mark.slow
-def test_a_worker_hears_which_steps_a_restarted_server_lost(cluster, tmp_path):
+@pytest.mark.parametrize("action", ["raise", pytest.param("warn", marks=pytest.mark.slow)])
+def test_a_worker_hears_which_steps_a_restarted_server_lost(cluster, tmp_path, action):
     program = """
-        with muster.join() as node, Parameters(node) as parameters:
+        import sys
+        with muster.join() as node, Parameters(node, on_lost_steps=sys.argv[1]) as parameters:
             parameters.init_dense("w", np.zeros(1, "f4"), SGD(1))
             for step in range(1, 6):
                 parameters.push({"w": np.ones(1, "f4")})
                 if step == 2:
                     parameters.checkpoint()
             print("stepped"), input()
+            if sys.argv[1] == "raise":
+                assert "lost steps 3 to 5" in raised(muster.StepsLostError, parameters.pull)
             print(parameters.pull()["w"], parameters.status.losses, parameters.status.lost_steps)
     """
     job = {"servers": 1, "workers": 1, "on_failure": "wait"}
     server = Server.in_job(cluster, "s", "--state", tmp_path / "state", **job)
-    worker = cluster.node(*built_python(), *script(PRELUDE + program), **job)
+    worker = cluster.node(*built_python(), *script(PRELUDE + program), action, **job)
     assert worker.line() == "stepped"
     server.restart()
     worker.tell("")
     assert worker.line() == "[-2.] 1 range(3, 6)"
     check_success(worker)
+    assert ("RuntimeWarning: pull: the weights went back" in worker.logged()) == (action == "warn")
 
 
 @pytest.mark.slow

@@ -12,9 +12,11 @@
  * Every call waits out servers that restart or scale, and takes effect once. A wrong name gives
  * MUSTER_NOT_FOUND, and a wrong shape, id, NaN or infinity MUSTER_INVALID_ARGUMENT; then nothing
  * has changed, and the handle is as good as before. After MUSTER_UNAVAILABLE or MUSTER_CANCELLED,
- * some servers may have taken the call: make it again, and they will not count it twice. If one
- * server refuses a write, as for its memory, the others may have taken their part. The message of
- * a push then says that its step is over, and another push is a new one.
+ * some servers may have taken the call: make it again, and they will not count it twice. A push
+ * that any server refuses changes nothing, unless its message says that its step is over.
+ *
+ * If a server's crash took the weights back, the next call gives MUSTER_DATA_LOSS with
+ * MUSTER_REASON_STEPS_LOST, once. To go on from those weights, make that call again.
  *
  * One thread uses a handle at a time. Nothing that a call is given is kept after it returns. The
  * items of a list must all state the same size. docs/parameters.md has the limits. */
@@ -46,7 +48,9 @@ MUSTER_API muster_status muster_parameters_open(muster_node *node,
                                                 const muster_parameters_options *options,
                                                 muster_parameters **out, muster_error *error);
 
-/* No step waits for this worker afterwards. Accepts NULL. */
+/* No step waits for this worker afterwards. If it is the last, or has pushed asynchronously, this
+ * waits for a checkpoint; and the last fails the job if a server died with steps that it had not
+ * stored. Accepts NULL. */
 MUSTER_API void muster_parameters_free(muster_parameters *parameters);
 
 enum {
@@ -74,7 +78,7 @@ typedef struct muster_optimizer {
 
 /* Makes a tensor of `count` elements, unless there is one of that name: the first caller's values
  * win, in every shard. Every worker calls this before it uses the name. Another count or optimiser
- * than the first caller's gives MUSTER_ALREADY_EXISTS. A trained one that lacks shards gives
+ * than the first caller's gives MUSTER_ALREADY_EXISTS. One that lacks shards gives
  * MUSTER_DATA_LOSS; once any call has, this fills what is missing. */
 MUSTER_API muster_status muster_parameters_init_dense(muster_parameters *parameters,
                                                       const char *name, const float *values,
@@ -114,7 +118,9 @@ typedef struct muster_gradient {
  * Synchronously, it waits until the step has been applied. What a worker leaves out counts as zero
  * in the mean. A push that comes after its step has gone on without it succeeds, but is not
  * counted. Asynchronously, it is applied at once, and then waits until this worker leads the
- * slowest by no more than the staleness. */
+ * slowest by no more than the staleness.
+ *
+ * If it would make a weight or the optimiser's state infinite, it gives MUSTER_INVALID_ARGUMENT. */
 MUSTER_API muster_status muster_parameters_push(muster_parameters *parameters,
                                                 const muster_gradient *gradients, size_t count,
                                                 muster_error *error);
@@ -139,7 +145,8 @@ MUSTER_API muster_status muster_parameters_look_up(muster_parameters *parameters
                                                    muster_error *error);
 
 /* Overwrites rows at once, outside any step, and leaves the optimiser's state as it is. Of an id
- * that repeats, the last row stays. */
+ * that repeats, the last row stays. Like initial values, they are on the servers' disks when the
+ * call returns. If one server refuses, the others may have set their rows. */
 MUSTER_API muster_status muster_parameters_set_rows(muster_parameters *parameters, const char *name,
                                                     const uint64_t *ids, size_t id_count,
                                                     const float *values, size_t count,

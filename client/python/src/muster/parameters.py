@@ -7,7 +7,8 @@ with muster.join() as node, Parameters(node) as parameters:
         parameters.push({"w": gradient(parameters.pull()["w"], batch)})
 """
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -24,7 +25,7 @@ from muster._values import (
     text,
     whole,
 )
-from muster.errors import InvalidArgumentError, NotFoundError
+from muster.errors import InvalidArgumentError, NotFoundError, StepsLostError
 from muster.node import Node
 from muster.optimizers import FTRL, SGD, Adam, LazyAdam, Optimizer, to_c
 
@@ -97,6 +98,9 @@ class Parameters:
     Synchronously, a step is the mean of one push from each worker. Asynchronously, each push is
     applied as it comes, and a worker may lead the slowest by `staleness` pushes. Others wait for a
     living worker for `step_timeout`, 5 minutes; a call waits for servers for `timeout`, 10 minutes.
+
+    If a server's restart took the weights back, the next call raises StepsLostError, once. With
+    `on_lost_steps="warn"`, it gives a RuntimeWarning instead, and goes on from those weights.
     """
 
     def __init__(
@@ -107,9 +111,12 @@ class Parameters:
         staleness: int = 0,
         step_timeout: Duration | None = None,
         timeout: Duration | None = None,
+        on_lost_steps: Literal["raise", "warn"] = "raise",
     ) -> None:
         if not isinstance(node, Node):
             raise InvalidArgumentError(f"node is {node!r:.80}; expected what muster.join gives")
+        choice("on_lost_steps", on_lost_steps, ("raise", "warn"))
+        self._warns = on_lost_steps == "warn"
         self._handle = node._handle.open_parameters(
             choice("mode", mode, ("synchronous", "asynchronous")),
             whole("staleness", staleness),
@@ -134,7 +141,7 @@ class Parameters:
         """Every worker calls this before it uses the name, and the first one's values win. Another
         size or optimiser than the first one's raises AlreadyExistsError."""
         values = contiguous(f'tensor "{text("name", name)}"', initial, np.float32)
-        self._handle.init_dense(name, values, to_c(optimizer))
+        self._call(self._handle.init_dense, name, values, to_c(optimizer))
         self._shapes[name] = values.shape
 
     def init_table(
@@ -153,7 +160,8 @@ class Parameters:
         init_scale, and depends only on the seed and its id.
         """
         columns = whole("width", width, 1)
-        self._handle.init_table(
+        self._call(
+            self._handle.init_table,
             text("name", name),
             0 if rows is None else whole("rows", rows, 1, _MOST),
             columns,
@@ -173,19 +181,20 @@ class Parameters:
             name: _room(f'the array for "{name}"', out, self._shape(name))
             for name, out in given.items()
         }
-        self._handle.pull(tuple(arrays.items()))
+        self._call(self._handle.pull, tuple(arrays.items()))
         return arrays
 
     def look_up(self, name: str, ids: ArrayLike, out: Floats | None = None) -> Floats:
         """A row for each id, in the shape of the ids with the width added."""
         checked = _ids(name, ids)
         rows = _room("out", out, (*checked.shape, self._width(name)))
-        self._handle.look_up(name, checked, rows)
+        self._call(self._handle.look_up, name, checked, rows)
         return rows
 
     def set_rows(self, name: str, ids: ArrayLike, rows: Floats) -> None:
-        """Overwrites rows at once, outside any step, and leaves the optimiser's state as it is."""
-        self._handle.set_rows(name, *self._rows(name, ids, rows))
+        """Overwrites rows at once, outside any step, and leaves the optimiser's state as it is.
+        They are on the servers' disks when it returns, so set many in one call."""
+        self._call(self._handle.set_rows, name, *self._rows(name, ids, rows))
 
     def push(
         self,
@@ -196,16 +205,19 @@ class Parameters:
 
         Synchronously, it waits until the step has been applied, and what a worker leaves out counts
         as zero in the mean. `status` says whether a push that came late was counted.
+
+        One that would make a weight infinite raises InvalidArgumentError, and changes nothing.
         """
         pairs = by_name("gradients", gradients, "arrays")
         rates = _rates(learning_rate, gradients)
-        self._handle.push(
-            tuple((name, *self._gradient(name, one), rates.get(name, 0)) for name, one in pairs)
+        self._call(
+            self._handle.push,
+            tuple((name, *self._gradient(name, one), rates.get(name, 0)) for name, one in pairs),
         )
 
     def checkpoint(self) -> None:
         """Waits until every server has a checkpoint of all that it has applied."""
-        self._handle.checkpoint()
+        self._call(self._handle.checkpoint)
 
     @property
     def status(self) -> Status:
@@ -213,6 +225,15 @@ class Parameters:
         step, servers, contributors, was_counted, losses, first, last = self._handle.status()
         lost = range(first, last + 1) if losses else range(0)
         return Status(step, servers, contributors, was_counted, losses, lost)
+
+    def _call(self, call: Callable[..., None], *arguments: object) -> None:
+        while True:
+            try:
+                return call(*arguments)
+            except StepsLostError as error:
+                if not self._warns:
+                    raise
+                warnings.warn(str(error), RuntimeWarning, stacklevel=3)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return _find(name, self._shapes, "dense tensor", "init_dense")

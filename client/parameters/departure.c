@@ -1,0 +1,104 @@
+/* A worker's end. A server stores its steps when the last worker says goodbye. One that died before
+ * that may have lost some, and with no call left in which to say so, the last worker fails the job.
+ */
+#include "client/parameters/parts.h"
+
+#include <muster/job.h>
+#include <muster/kv.h>
+
+#include "client/node/service_call.h"
+#include "common/base/text.h"
+
+/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
+static muster_status mark_as_gone(muster_node *node)
+{
+    struct service_call call;
+    service_call_init(&call, node, NULL);
+    struct parameter_key key = parameter_gone(node->id);
+    Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
+    request.lease = node->lease;
+    request.key = key.text;
+    request.request_id = call.request_id;
+    service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
+    return service_call_fini(&call, "", NULL);
+}
+
+static muster_status say_goodbye(muster_parameters *parameters)
+{
+    EACH_CHANNEL (channel, parameters) {
+        if (channel->pair != NULL)
+            channel_ask(channel, KIND(GOODBYE));
+    }
+    return round_run(parameters, NULL);
+}
+
+/* One that had a disk, heard no goodbye, and did not stop in good order. -1 if there is none. */
+static int32_t find_dead_server(muster_parameters *parameters)
+{
+    EACH_CHANNEL (channel, parameters) {
+        if (channel->pair == NULL && channel->has_state &&
+            muster_kv_get(parameters->node, parameter_stored(channel->door).text, 0, NULL, NULL) ==
+                MUSTER_NOT_FOUND)
+            return (int32_t)(channel - parameters->channels);
+    }
+    return -1;
+}
+
+struct census {
+    muster_node *node;
+    bool have_all_gone;
+};
+
+static void count_in(const muster_colleague *colleague, void *context)
+{
+    struct census *census = context;
+    if (census->have_all_gone && colleague->role == MUSTER_ROLE_WORKER)
+        census->have_all_gone = muster_kv_get(census->node, parameter_gone(colleague->node_id).text,
+                                              0, NULL, NULL) == MUSTER_OK;
+}
+
+static bool have_all_workers_gone(muster_node *node)
+{
+    struct census census = {node, true};
+    return muster_node_list_colleagues(node, count_in, &census, NULL) == MUSTER_OK &&
+           census.have_all_gone;
+}
+
+/* If the servers are all there again, they know for sure. Nothing waits for one that is not. */
+static void check_dead_server(muster_parameters *parameters, int32_t dead)
+{
+    char message[160] = "";
+    muster_error error;
+    const muster_status status = links_open(parameters, &error);
+    if (status == MUSTER_OK && parameters->losses.is_untold)
+        text_append(message, sizeof message,
+                    "the parameters' last steps are lost: server %d went back to a checkpoint",
+                    parameters->losses.server);
+    else if (status == MUSTER_UNAVAILABLE)
+        text_append(
+            message, sizeof message,
+            "the parameters' last steps may be lost: server %d died before it had stored them",
+            dead);
+    if (message[0] != '\0')
+        muster_node_abort(parameters->node, message, NULL);
+    if (status == MUSTER_OK)
+        say_goodbye(parameters);
+}
+
+void departure_announce(muster_parameters *parameters)
+{
+    const bool is_marked = parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
+                           mark_as_gone(parameters->node) == MUSTER_OK;
+    if (say_goodbye(parameters) == MUSTER_CANCELLED || !is_marked ||
+        !parameters->has_unsaved_pushes)
+        return;
+    const int32_t dead = find_dead_server(parameters);
+    if (dead < 0 || !have_all_workers_gone(parameters->node))
+        return;
+    /* A link that has heard goodbye is closed. */
+    EACH_CHANNEL (channel, parameters) {
+        muster_comm_free(channel->pair);
+        channel->pair = NULL;
+    }
+    check_dead_server(parameters, dead);
+}
