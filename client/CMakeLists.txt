@@ -46,6 +46,7 @@ add_library(muster SHARED
   comm/collectives.c comm/form.c comm/gather_bytes.c comm/instance.c comm/member_tree.c
   comm/members.c comm/messages.c comm/split.c comm/step.c federated/cargo.c federated/change.c
   federated/client.c federated/masker.c federated/model.c federated/pledge.c federated/witness.c
+  federated/privacy_file.c federated/privacy_record.c federated/run.c
   node/events.c node/fail.c node/job.c node/kv.c)
 add_library(muster::muster ALIAS muster)
 target_link_libraries(muster PRIVATE muster_comm muster_courier)

@@ -59,7 +59,7 @@ muster_part(secrecy
 target_compile_options(muster_secrecy PRIVATE -O3)
 
 muster_part(plan
-  SOURCES config/plan.c config/section.c config/terms.c
+  SOURCES config/plan.c config/section.c config/tensor_roles.c config/terms.c
   USES muster_model muster_secrecy)
 
 install(DIRECTORY include/muster TYPE INCLUDE COMPONENT development)

@@ -80,22 +80,45 @@ double tally_read_metric(const uint64_t *tally, size_t index, double *weight)
     return ((double)(int64_t)high * 0x1p52 + (double)low) * 0x1p-32 / fmax(*weight, 1);
 }
 
+/* The number is in units of 2^-62, cut at bits 52 and 104, and each part has the sign of the whole.
+ * No part's sum over 255 clients can overflow. It rounds towards zero, so no norm grows. */
+void buffer_words_write(uint64_t words[BUFFER_WORDS], double change, int64_t samples)
+{
+    double rest = change * (double)samples * 0x1p-42;
+    for (size_t i = 0; i < BUFFER_WORDS; i++) {
+        const double part = trunc(rest);
+        words[i] = (uint64_t)(int64_t)part;
+        rest = (rest - part) * 0x1p52;
+    }
+}
+
+double buffer_words_read(const uint64_t words[BUFFER_WORDS])
+{
+    return (double)(int64_t)words[0] * 0x1p42 + (double)(int64_t)words[1] * 0x1p-10 +
+           (double)(int64_t)words[2] * 0x1p-62;
+}
+
 struct masked masked_measure(const struct terms *terms, const struct layout *model)
 {
     struct masked masked = {.tally_count = TALLY_METRICS + 3 * terms->masking.metric_count,
-                            .word_bytes = terms->masking.word_bytes};
-    for (size_t i = 0; i < model->count; i++)
-        masked.change_count += model->specs[i]->is_excluded ? 0 : model->specs[i]->count;
+                            .word_bytes = terms->masking.word_bytes,
+                            .buffer_words = BUFFER_WORDS * layout_count_buffer_elements(model)};
+    for (size_t i = 0; i < model->count; i++) {
+        const struct tensor_spec *spec = model->specs[i];
+        masked.change_count += spec->is_excluded || spec->is_buffer ? 0 : spec->count;
+    }
     return masked;
 }
 
 muster_status masked_describe(const struct masked *masked, struct layout *out, muster_error *error)
 {
-    muster_status status = layout_init(out, 2, "", error);
+    muster_status status = layout_init(out, 3, "", error);
     if (status == MUSTER_OK)
         status = layout_add(out, "tally", "U64", &(uint64_t){masked->tally_count}, 1, error);
     if (status == MUSTER_OK)
         status = layout_add(out, "change", masked->word_bytes == sizeof(uint32_t) ? "U32" : "U64",
                             &masked->change_count, 1, error);
+    if (status == MUSTER_OK && masked->buffer_words > 0)
+        status = layout_add(out, "buffers", "U64", &masked->buffer_words, 1, error);
     return status;
 }

@@ -45,8 +45,21 @@ void tally_write_metric(uint64_t *tally, size_t index, double value, int64_t sam
 /* The weighted mean, unless *weight is 0. */
 double tally_read_metric(const uint64_t *tally, size_t index, double *weight);
 
+/* A buffer's change is not clipped or coarsened, since a counter's mean must be exact and a
+ * variance may have any size. Each element takes three words. */
+enum {
+    BUFFER_WORDS = 3
+};
+
+#define MOST_BUFFER_CHANGE 0x1p64
+
+void buffer_words_write(uint64_t words[BUFFER_WORDS], double change, int64_t samples);
+
+/* From the sums of all clients' words, the sum of their weighted changes. */
+double buffer_words_read(const uint64_t words[BUFFER_WORDS]);
+
 /* The sizes for a model, without any memory. */
 struct masked masked_measure(const struct terms *terms, const struct layout *model);
 
-/* The two tensors in which it travels. The caller ends the layout, even after a failure. */
+/* The tensors in which it travels. The caller ends the layout, even after a failure. */
 muster_status masked_describe(const struct masked *masked, struct layout *out, muster_error *error);

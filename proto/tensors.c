@@ -1,5 +1,7 @@
 #include "proto/tensors.h"
 
+#include "common/tensor/elements.h"
+
 Muster__V1__Tensor **tensors_of_layout(const struct layout *layout, struct arena *arena)
 {
     Muster__V1__Tensor **pointers =
@@ -16,6 +18,7 @@ Muster__V1__Tensor **tensors_of_layout(const struct layout *layout, struct arena
         tensor->shape = (uint64_t *)spec->shape;
         tensor->n_shape = spec->dimensions;
         tensor->is_excluded = spec->is_excluded;
+        tensor->is_buffer = spec->is_buffer;
     }
     return pointers;
 }
@@ -30,7 +33,9 @@ static muster_status add(struct layout *out, const Muster__V1__Tensor *tensor,
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the model has no tensor \"%.200s\"",
                          tensor->name);
     const bool has_shape = tensor->n_shape > 0;
-    return layout_add(out, spec->name, layout_type_name(spec->dtype, spec->is_boolean),
+    const bool is_widened = dtype_is_narrow(spec->dtype) && tensor->n_values > 0;
+    return layout_add(out, spec->name,
+                      is_widened ? "F32" : layout_type_name(spec->dtype, spec->is_boolean),
                       has_shape ? tensor->shape : spec->shape,
                       has_shape ? tensor->n_shape : spec->dimensions, error);
 }
@@ -42,8 +47,10 @@ muster_status tensors_to_layout(Muster__V1__Tensor *const *tensors, size_t count
     muster_status status = layout_init(out, count, metadata, error);
     for (size_t i = 0; status == MUSTER_OK && i < count; i++) {
         status = add(out, tensors[i], known, error);
-        if (status == MUSTER_OK)
-            out->specs[i]->is_excluded = tensors[i]->is_excluded;
+        if (status != MUSTER_OK)
+            break;
+        out->specs[i]->is_excluded = tensors[i]->is_excluded;
+        out->specs[i]->is_buffer = tensors[i]->is_buffer && !tensors[i]->is_excluded;
     }
     return status;
 }

@@ -7,7 +7,8 @@
 /* The messages live in the arena, and point into the layout. NULL if memory ran out. */
 Muster__V1__Tensor **tensors_of_layout(const struct layout *layout, struct arena *arena);
 
-/* A tensor that states no type takes its type and shape from `known`, which may be NULL. The caller
+/* A tensor that states no type takes its type and shape from `known`, which may be NULL; values
+ * for a narrow type are taken as F32. The caller
  * ends the layout, even after a failure. */
 muster_status tensors_to_layout(Muster__V1__Tensor *const *tensors, size_t count,
                                 const char *metadata, const struct layout *known,

@@ -39,5 +39,5 @@ add_subdirectory(parameters)
 add_subdirectory(role)
 
 add_executable(musterd main/daemon.c main/main.c main/notify.c main/scheduler.c main/server.c)
-target_link_libraries(musterd PRIVATE muster_role muster_service)
+target_link_libraries(musterd PRIVATE muster_role muster_service muster_target)
 install(TARGETS musterd COMPONENT programs)

@@ -17,7 +17,6 @@ struct making {
     const struct parcel *base;
     const muster_update *update;
     const struct layout *layout;
-    double before[BLOCK];
     double change[BLOCK];
 };
 
@@ -47,24 +46,56 @@ static bool load_next(struct making *making, struct block *block)
         return false;
     const struct tensor_spec *spec = block->spec;
     const struct tensor_spec *given = layout_find(making->layout, spec->name);
-    const uint64_t offset = block->first * dtype_size(spec->dtype);
+    if (given == NULL) {
+        memset(making->change, 0, sizeof making->change);
+        return true;
+    }
     const uint8_t *before = making->base->model.tensors[spec->position].data;
-    const uint8_t *after = given != NULL ? making->update->tensors[given->position].data : before;
-    elements_widen(spec->dtype, before + offset, making->before, block->count);
-    elements_widen(spec->dtype, after + offset, making->change, block->count);
-    for (size_t i = 0; i < block->count; i++)
-        making->change[i] -= making->before[i];
+    const uint8_t *after = making->update->tensors[given->position].data;
+    elements_subtract(given->dtype, after + block->first * dtype_size(given->dtype), spec->dtype,
+                      before + block->first * dtype_size(spec->dtype), making->change,
+                      block->count);
     return true;
 }
 
-static double measure(struct making *making)
+/* The largest whole number of which every client may send one without overflowing the sum. */
+static int64_t find_largest_word(const struct terms *terms)
 {
-    double squares = 0;
+    return (terms->masking.word_bytes == sizeof(uint32_t) ? INT32_MAX : INT64_MAX) / terms->clients;
+}
+
+/* The largest change that masking carries, for a tensor whose changes it does not clip. */
+static double find_range(const struct making *making, const struct tensor_spec *spec)
+{
+    const struct masking *masking = &making->terms->masking;
+    if (!terms_are_masked(making->terms) || terms_are_private(making->terms))
+        return INFINITY;
+    if (spec->is_buffer)
+        return MOST_BUFFER_CHANGE;
+    return masking->clips ? INFINITY
+                          : masking->clip * (double)find_largest_word(making->terms) /
+                                (double)(masking->levels * making->update->samples);
+}
+
+static muster_status measure(struct making *making, struct by_role *squares, muster_error *error)
+{
     for (struct block block = {0}; load_next(making, &block);) {
-        for (size_t i = 0; i < block.count; i++)
-            squares += making->change[i] * making->change[i];
+        const double range = find_range(making, block.spec);
+        double *sum = block.spec->is_buffer ? &squares->buffers : &squares->weights;
+        for (size_t i = 0; i < block.count; i++) {
+            if (fabs(making->change[i]) > range)
+                return error_set(
+                    error, MUSTER_INVALID_ARGUMENT,
+                    "element %" PRIu64 " of tensor \"%s\" has changed by %g, and secure "
+                    "aggregation carries up to %g; %s",
+                    block.first + i, block.spec->name, making->change[i], range,
+                    block.spec->is_buffer ? "the plan can exclude it"
+                                          : "the plan can name it in buffers, or state "
+                                            "secure_aggregation.clip");
+            *sum += making->change[i] * making->change[i];
+        }
     }
-    return sqrt(squares);
+    return MUSTER_OK;
 }
 
 static const muster_metric *find_metric(const muster_update *update, const char *name)
@@ -107,61 +138,76 @@ muster_status change_check(const struct terms *terms, const struct parcel *base,
         return MUSTER_INVALID_ARGUMENT;
     for (size_t i = 0; i < layout->count; i++) {
         const struct tensor_spec *spec = layout->specs[i];
-        const uint8_t *data = update->tensors[i].data;
-        const size_t flaw = elements_find_flaw(spec->dtype, data, spec->count);
-        if (flaw < spec->count && !layout_find(&base->layout, spec->name)->is_excluded)
-            return error_set(
-                error, MUSTER_INVALID_ARGUMENT, "element %zu of tensor \"%s\" is %s", flaw,
-                spec->name, elements_name_flaw(spec->dtype, data + flaw * dtype_size(spec->dtype)));
+        const struct tensor_spec *own = layout_find(&base->layout, spec->name);
+        if (!own->is_excluded &&
+            tensor_spec_check(spec, own->narrow_dtype, 0, update->tensors[i].data, spec->count,
+                              error) != MUSTER_OK)
+            return MUSTER_INVALID_ARGUMENT;
     }
     return MUSTER_OK;
 }
 
 /* Under differential privacy it rounds towards zero, so that the norm cannot grow. */
-static void quantise(const struct making *making, size_t count, int64_t samples,
-                     const struct masked *to, muster_clipping *clipping)
+static void quantise(const struct making *making, size_t count, int64_t samples, void *words,
+                     muster_clipping *clipping)
 {
     const struct masking *masking = &making->terms->masking;
     const bool is_private = terms_are_private(making->terms);
-    const int64_t most = masking->levels * samples;
-    const double scale = (double)most / masking->clip;
+    const double scale = (double)(masking->levels * samples) / masking->clip;
+    const int64_t most =
+        masking->clips ? masking->levels * samples : find_largest_word(making->terms);
     for (size_t i = 0; i < count; i++) {
         const double value = making->change[i];
-        const bool is_clipped = !(fabs(value) <= masking->clip);
+        const bool is_clipped = masking->clips && !(fabs(value) <= masking->clip);
         const double steps = is_private ? trunc(value * scale) : rint(value * scale);
         const int64_t whole = !is_clipped && fabs(steps) < (double)most ? (int64_t)steps
                               : value < 0                               ? -most
                                                                         : most;
         clipping->clipped += is_clipped;
         clipping->largest = MAX(clipping->largest, fabs(value));
-        if (to->word_bytes == sizeof(uint32_t))
-            ((uint32_t *)to->change)[clipping->elements + i] = (uint32_t)whole;
+        if (masking->word_bytes == sizeof(uint32_t))
+            ((uint32_t *)words)[i] = (uint32_t)whole;
         else
-            ((uint64_t *)to->change)[clipping->elements + i] = (uint64_t)whole;
+            ((uint64_t *)words)[i] = (uint64_t)whole;
     }
+}
+
+/* Writes the block where `rest` points, and moves that on. */
+static void encode(const struct making *making, const struct block *block, int64_t samples,
+                   struct masked *rest, muster_clipping *clipping)
+{
+    if (!block->spec->is_buffer) {
+        quantise(making, block->count, samples, rest->change, clipping);
+        rest->change = (uint8_t *)rest->change + block->count * rest->word_bytes;
+        return;
+    }
+    /* Only noise can be out of range here. */
+    for (size_t i = 0; i < block->count; i++, rest->buffers += BUFFER_WORDS)
+        buffer_words_write(rest->buffers,
+                           fmin(fmax(making->change[i], -MOST_BUFFER_CHANGE), MOST_BUFFER_CHANGE),
+                           samples);
 }
 
 static void add_to_base(struct making *making, const struct block *block)
 {
     const muster_dtype dtype = block->spec->dtype;
     uint8_t *data = making->base->model.tensors[block->spec->position].data;
-    for (size_t i = 0; i < block->count; i++)
-        making->change[i] += making->before[i];
-    elements_narrow(dtype, making->change, data + block->first * dtype_size(dtype), block->count);
+    elements_add(dtype, data + block->first * dtype_size(dtype), making->change, block->count);
 }
 
 static bool convert(struct making *making, EVP_CIPHER_CTX *noise, int64_t samples,
-                    const struct masked *to, muster_clipping *clipping)
+                    struct by_role scales, struct masked rest, muster_clipping *clipping)
 {
     const struct privacy *privacy = &making->terms->privacy;
     for (struct block block = {0}; load_next(making, &block);) {
+        const double scale = block.spec->is_buffer ? scales.buffers : scales.weights;
         for (size_t i = 0; i < block.count; i++)
-            making->change[i] *= clipping->l2_scale;
+            making->change[i] *= scale;
         if (noise != NULL &&
             !gaussian_add(noise, privacy->l2_clip / privacy->mu, making->change, block.count))
             return false;
         if (terms_are_masked(making->terms))
-            quantise(making, block.count, samples, to, clipping);
+            encode(making, &block, samples, &rest, clipping);
         else
             add_to_base(making, &block);
         clipping->elements += block.count;
@@ -190,18 +236,23 @@ muster_status change_make(const struct terms *terms, struct parcel *base,
     const bool is_private = terms_are_private(terms);
     const bool is_noisy = terms->privacy.noise == NOISE_ON_CLIENT;
     const int64_t samples = is_private ? 1 : update->samples;
-    *clipping = (muster_clipping){sizeof *clipping, .l2_norm = measure(&making), .l2_scale = 1};
-    if (is_private && !isfinite(clipping->l2_norm))
+    struct by_role squares = {0};
+    if (measure(&making, &squares, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    const double norm = sqrt(squares.weights + squares.buffers);
+    if (is_private && !isfinite(norm))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the norm of its change overflows");
-    if (is_private && clipping->l2_norm > terms->privacy.l2_clip)
-        clipping->l2_scale = terms->privacy.l2_clip / clipping->l2_norm;
+    const struct by_role scales =
+        is_private ? privacy_scale_change(&terms->privacy, squares) : (struct by_role){1, 1};
+    *clipping = (muster_clipping){sizeof *clipping, .l2_norm = norm, .l2_scale = scales.weights};
 
     EVP_CIPHER_CTX *noise = is_noisy ? gaussian_source_new() : NULL;
     const bool has_worked =
-        (noise != NULL || !is_noisy) && convert(&making, noise, samples, to, clipping);
+        (noise != NULL || !is_noisy) &&
+        convert(&making, noise, samples, scales, to != NULL ? *to : (struct masked){0}, clipping);
     EVP_CIPHER_CTX_free(noise);
     OPENSSL_cleanse(&making, sizeof making);
-    if (terms_are_masked(terms))
+    if (to != NULL)
         write_tally(&terms->masking, update, samples, to->tally);
     return has_worked ? MUSTER_OK
                       : error_set(error, MUSTER_INTERNAL, "the system has no randomness to give");

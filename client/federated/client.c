@@ -86,6 +86,31 @@ static muster_status read_demands(muster_client *client, const muster_client_opt
     return status == MUSTER_OK ? status : error_wrap(error, status, "options.peers");
 }
 
+static muster_status check_range(const char *name, double value, double least, double most,
+                                 muster_error *error)
+{
+    if (value == 0 || (value >= least && value <= most))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT, "options.%s is %g: expected %g to %g", name,
+                     value, least, most);
+}
+
+static muster_status open_record(muster_client *client, const muster_client_options *options,
+                                 muster_error *error)
+{
+    if (check_range("max_epsilon", options->max_epsilon, 0.001, 1e6, error) != MUSTER_OK ||
+        check_range("max_delta", options->max_delta, 1e-18, 0.5, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    if (options->privacy_record != NULL && options->privacy_record[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "options.privacy_record is empty");
+    const struct privacy_options privacy = {
+        .path = options->privacy_record,
+        .allows_weaker_terms = options->allow_weaker_terms != 0,
+        .max_epsilon = options->max_epsilon,
+        .max_delta = options->max_delta != 0 ? options->max_delta : 1e-5};
+    return privacy_record_init(&client->pledge.record, &privacy, &client->courier, error);
+}
+
 static muster_status configure(muster_client *client, const muster_client_options *options,
                                muster_error *error)
 {
@@ -107,6 +132,8 @@ static muster_status configure(muster_client *client, const muster_client_option
                               &courier->turn_timeout_ms, error);
     if (status == MUSTER_OK)
         status = read_demands(client, options, error);
+    if (status == MUSTER_OK)
+        status = open_record(client, options, error);
     courier->interruption =
         (struct interruption){options->interrupted, options->interrupted_context};
     if (status != MUSTER_OK || courier->target.credentials != NULL)
@@ -142,6 +169,7 @@ void muster_client_free(muster_client *client)
         return;
     pledge_end(&client->pledge, PLEDGE_VOID);
     pem_certificates_free(client->pledge.demands.peers);
+    privacy_record_fini(&client->pledge.record);
     courier_fini(&client->courier);
     free(client);
 }
@@ -218,10 +246,13 @@ static muster_status ship(muster_client *client, const char *what, struct cargo 
                           const Muster__V1__UploadRequest *head, muster_status status,
                           muster_error *error)
 {
+    struct trip trip = {&method_upload, &head->base, &cargo->layout, cargo->tensors};
+    if (head->part_case == MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE && head->update->follows_terms) {
+        trip.before_sending = pledge_spend;
+        trip.context = &client->pledge;
+    }
     if (status == MUSTER_OK)
-        status = deliver(
-            client, what,
-            &(struct trip){&method_upload, &head->base, &cargo->layout, cargo->tensors}, error);
+        status = deliver(client, what, &trip, error);
     else
         error_prepend(error, "%s", what);
     cargo_fini(cargo);
@@ -243,6 +274,7 @@ static muster_status send_update(muster_client *client, uint64_t attempt,
     request.tensors = cargo.heads;
     request.n_tensors = cargo.layout.count;
     request.follows_terms = follows_terms;
+    request.noise_id = follows_terms ? client->pledge.noise_id : 0;
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE;
     head.update = &request;
@@ -302,6 +334,16 @@ muster_status muster_client_get_clipping(const muster_client *client, muster_cli
     return MUSTER_OK;
 }
 
+muster_status muster_client_get_spent_epsilon(const muster_client *client, double *out,
+                                              muster_error *error)
+{
+    if (client == NULL || out == NULL)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "muster_client_get_spent_epsilon: the client or out is NULL");
+    *out = privacy_record_epsilon(&client->pledge.record, &client->pledge.terms);
+    return MUSTER_OK;
+}
+
 muster_status muster_client_push_weights(muster_client *client, uint64_t attempt,
                                          const muster_tensor *tensors, size_t count,
                                          muster_error *error)
@@ -331,38 +373,4 @@ muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt
     request.n_metrics = count;
     return deliver(client, "push metrics", &(struct trip){&method_push_metrics, &request.base},
                    error);
-}
-
-static muster_status take_part(muster_client *client, muster_model *model, muster_trainer *train,
-                               void *context, muster_error *error)
-{
-    muster_update update = {sizeof update, .tensors = model->tensors, model->count};
-    const uint64_t attempt = model->attempt;
-    error_set(error, MUSTER_UNKNOWN, "the trainer failed");
-    muster_status status = train(model, &update, context, error);
-    if (status != MUSTER_OK) {
-        error->status = status;
-        return status;
-    }
-    status = muster_client_update(client, attempt, &update, error);
-    return status != MUSTER_OK && error->reason == MUSTER_REASON_LATE ? MUSTER_OK : status;
-}
-
-muster_status muster_client_run(muster_client *client, muster_trainer *train, void *context,
-                                muster_error *error)
-{
-    if (train == NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "muster_client_run: the trainer is NULL");
-    muster_error cause;
-    muster_status status = MUSTER_OK;
-    while (status == MUSTER_OK) {
-        muster_model *model;
-        status = muster_client_start(client, &model, &cause);
-        if (status != MUSTER_OK && cause.reason == MUSTER_REASON_FINISHED)
-            return MUSTER_OK;
-        if (status == MUSTER_OK)
-            status = take_part(client, model, train, context, &cause);
-        muster_model_free(model);
-    }
-    return error_copy(error, &cause);
 }

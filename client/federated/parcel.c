@@ -22,7 +22,8 @@ struct parcel *parcel_new(void)
 {
     struct parcel *parcel = calloc(1, sizeof *parcel);
     if (parcel != NULL) {
-        parcel->model = (muster_model){.metadata = "", .name = "", .hyperparameters = ""};
+        parcel->model =
+            (muster_model){.metadata = "", .name = "", .hyperparameters = "", .terms = ""};
         parcel->arena = ARENA_INIT(LIMIT_REPLY_BYTES);
     }
     return parcel;

@@ -10,7 +10,7 @@ struct parcel {
     struct layout layout;
     struct arena arena;
     uint8_t *elements;
-    const char *terms; /* From a server. */
+    uint64_t federation; /* From a server. */
 };
 
 /* Gives room to the tensors of parcel->layout, which is filled in by then. */

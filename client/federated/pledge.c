@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/random.h"
 #include "common/rpc/message.h"
+#include "common/tensor/elements.h"
 #include "proto/tensors.h"
 
 void pledge_end(struct pledge *pledge, enum pledge_state state)
@@ -13,6 +15,7 @@ void pledge_end(struct pledge *pledge, enum pledge_state state)
     if (pledge->masker != NULL) {
         const struct masked *update = &pledge->masker->update;
         OPENSSL_clear_free(update->change, update->change_count * update->word_bytes);
+        OPENSSL_clear_free(update->buffers, update->buffer_words * sizeof(uint64_t));
         masker_fini(pledge->masker);
     }
     OPENSSL_cleanse(pledge->tally, sizeof pledge->tally);
@@ -51,12 +54,14 @@ static muster_status copy_model(const struct parcel *from, struct parcel **out, 
     struct parcel *copy = *out = parcel_new();
     if (copy == NULL)
         return error_no_memory(error);
-    muster_status status = layout_copy(&copy->layout, &from->layout, error);
+    muster_status status = layout_widen(&copy->layout, &from->layout, error);
     if (status == MUSTER_OK)
         status = parcel_make_room(copy, error);
-    for (size_t i = 0; status == MUSTER_OK && i < from->model.count; i++)
-        memcpy(copy->model.tensors[i].data, from->model.tensors[i].data,
-               tensor_spec_bytes(from->layout.specs[i]));
+    for (size_t i = 0; status == MUSTER_OK && i < from->model.count; i++) {
+        const muster_tensor *tensor = &from->model.tensors[i];
+        elements_convert(tensor->dtype, tensor->data, copy->model.tensors[i].dtype,
+                         copy->model.tensors[i].data, tensor->count);
+    }
     return status;
 }
 
@@ -70,7 +75,7 @@ static bool hash_context(const struct parcel *admission, uint8_t out[SECRET_BYTE
     transcript_add_number(&transcript, model->iteration);
     transcript_add_number(&transcript, model->iterations);
     transcript_add_number(&transcript, model->attempt);
-    transcript_add_text(&transcript, admission->terms);
+    transcript_add_text(&transcript, admission->model.terms);
     transcript_add_text(&transcript, model->name);
     transcript_add_text(&transcript, model->hyperparameters);
     transcript_add_text(&transcript, model->metadata);
@@ -79,7 +84,7 @@ static bool hash_context(const struct parcel *admission, uint8_t out[SECRET_BYTE
         transcript_add_text(&transcript, spec->name);
         transcript_add_text(&transcript, layout_type_name(spec->dtype, spec->is_boolean));
         transcript_add(&transcript, spec->shape, spec->dimensions * sizeof *spec->shape);
-        transcript_add_number(&transcript, spec->is_excluded);
+        transcript_add_number(&transcript, spec->is_buffer ? 2 : spec->is_excluded);
         transcript_add(&transcript, model->tensors[i].data, tensor_spec_bytes(spec));
     }
     return transcript_end(&transcript, out);
@@ -99,8 +104,10 @@ static muster_status make_masker(struct pledge *pledge, const struct parcel *adm
     masker->update.tally = pledge->tally;
     masker->update.change =
         OPENSSL_malloc(masker->update.change_count * masker->update.word_bytes + 1);
+    masker->update.buffers = OPENSSL_malloc(masker->update.buffer_words * sizeof(uint64_t) + 1);
     pledge->step = 0;
-    return masker->update.change != NULL && hash_context(admission, masker->context)
+    return masker->update.change != NULL && masker->update.buffers != NULL &&
+                   hash_context(admission, masker->context)
                ? masker_make_keys(masker, error)
                : error_no_memory(error);
 }
@@ -108,26 +115,33 @@ static muster_status make_masker(struct pledge *pledge, const struct parcel *adm
 muster_status pledge_take(struct pledge *pledge, const struct parcel *admission,
                           muster_error *error)
 {
-    /* The budget pays for one noisy update in an attempt, however often a client starts. */
+    /* New noise would spend more of the budget, so a client that starts again sends the same. */
     if (pledge->state == PLEDGE_BOUND && pledge->masker == NULL &&
         pledge->terms.privacy.noise == NOISE_ON_CLIENT &&
         pledge->attempt == admission->model.attempt &&
-        strcmp(pledge->terms.text, admission->terms) == 0)
+        strcmp(pledge->terms.text, admission->model.terms) == 0)
         return MUSTER_OK;
     pledge_end(pledge, PLEDGE_VOID);
     pledge->attempt = admission->model.attempt;
-    pledge->is_wary |= admission->terms[0] != '\0';
+    pledge->is_wary |= admission->model.terms[0] != '\0';
     muster_error flaw;
-    if (terms_parse(admission->terms, &pledge->terms, &flaw) != MUSTER_OK ||
+    if (terms_parse(admission->model.terms, &pledge->terms, &flaw) != MUSTER_OK ||
         check_terms(pledge, &flaw) != MUSTER_OK)
         return error_blame(error, MUSTER_PERMISSION_DENIED, MUSTER_REASON_UNTRUSTED, -1,
                            "the server's plan: %s", flaw.message);
-    if (admission->terms[0] == '\0') {
+    muster_status status =
+        privacy_record_accept(&pledge->record, admission->federation, &pledge->terms, error);
+    if (status != MUSTER_OK)
+        return status;
+    if (admission->model.terms[0] == '\0') {
         pledge->state = PLEDGE_PLAIN;
         pledge->clipping = (muster_clipping){.l2_scale = 1};
         return MUSTER_OK;
     }
-    muster_status status = copy_model(admission, &pledge->base, error);
+    pledge->is_spent = false;
+    status = random_fill(&pledge->noise_id, sizeof pledge->noise_id)
+                 ? copy_model(admission, &pledge->base, error)
+                 : error_set(error, MUSTER_INTERNAL, "the system has no randomness to give");
     if (status == MUSTER_OK && terms_are_masked(&pledge->terms))
         status = make_masker(pledge, admission, error);
     if (status == MUSTER_OK)
@@ -140,7 +154,8 @@ muster_status pledge_take(struct pledge *pledge, const struct parcel *admission,
 bool pledge_is_plain(const struct pledge *pledge, uint64_t attempt)
 {
     return (pledge->state == PLEDGE_PLAIN && attempt == pledge->attempt) ||
-           !(pledge->is_wary || pledge->demands.needs_masking);
+           !(pledge->is_wary || pledge->demands.needs_masking ||
+             privacy_record_has_demands(&pledge->record));
 }
 
 muster_status pledge_bind(struct pledge *pledge, uint64_t attempt, const muster_update *update,
@@ -163,6 +178,16 @@ muster_status pledge_bind(struct pledge *pledge, uint64_t attempt, const muster_
     return status;
 }
 
+muster_status pledge_spend(void *context, muster_error *error)
+{
+    struct pledge *pledge = context;
+    if (pledge->is_spent || !terms_are_private(&pledge->terms))
+        return MUSTER_OK;
+    const muster_status status = privacy_record_spend(&pledge->record, &pledge->terms, error);
+    pledge->is_spent = status == MUSTER_OK;
+    return status;
+}
+
 static muster_status post_note(struct pledge *pledge, Muster__V1__SecureRound round,
                                muster_error *error)
 {
@@ -177,23 +202,26 @@ static muster_status post_note(struct pledge *pledge, Muster__V1__SecureRound ro
 static muster_status post_update(struct pledge *pledge, muster_error *error)
 {
     const struct masked *masked = &pledge->masker->update;
-    const muster_tensor tensors[] = {{.data = masked->tally}, {.data = masked->change}};
+    const muster_tensor tensors[] = {
+        {.data = masked->tally}, {.data = masked->change}, {.data = masked->buffers}};
     struct layout layout = {0};
     struct arena arena = MESSAGE_ARENA_INIT;
     Muster__V1__UpdateRequest update = MUSTER__V1__UPDATE_REQUEST__INIT;
     update.client = pledge->name;
     update.attempt = pledge->attempt;
     update.follows_terms = true;
-    update.n_tensors = COUNT_OF(tensors);
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE;
     head.update = &update;
     muster_status status = masked_describe(masked, &layout, error);
+    update.n_tensors = layout.count;
     if (status == MUSTER_OK && (update.tensors = tensors_of_layout(&layout, &arena)) == NULL)
         status = error_no_memory(error);
     if (status == MUSTER_OK)
         status = courier_send(pledge->courier,
-                              &(struct trip){&method_upload, &head.base, &layout, tensors}, error);
+                              &(struct trip){&method_upload, &head.base, &layout, tensors,
+                                             .before_sending = pledge_spend, .context = pledge},
+                              error);
     layout_fini(&layout);
     arena_fini(&arena);
     return status;

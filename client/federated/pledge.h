@@ -5,6 +5,7 @@
 #include "client/federated/change.h"
 #include "client/federated/courier.h"
 #include "client/federated/masker.h"
+#include "client/federated/privacy_record.h"
 
 /* The client's own, whatever the server says. */
 struct demands {
@@ -22,17 +23,20 @@ enum pledge_state {
     PLEDGE_KEPT
 };
 
-/* Zero it, and set the first three. */
+/* Zero it, and set the first four. */
 struct pledge {
     struct courier *courier;
     char *name;
     struct demands demands;
+    struct privacy_record record;
 
     bool is_wary; /* It has met terms, so it sends nothing to an attempt that it does not know. */
     enum pledge_state state;
     uint64_t attempt;
     struct terms terms;
-    struct parcel *base;
+    struct parcel *base; /* Narrow tensors are F32 here. */
+    uint64_t noise_id;
+    bool is_spent; /* The record has counted this update. */
     muster_clipping clipping;
 
     uint64_t tally[MOST_TALLY_WORDS];
@@ -52,6 +56,9 @@ bool pledge_is_plain(const struct pledge *pledge, uint64_t attempt);
  * succeeded, later updates are not looked at. */
 muster_status pledge_bind(struct pledge *pledge, uint64_t attempt, const muster_update *update,
                           const struct layout *layout, muster_error *error);
+
+/* An upload's `before_sending`, which counts the privacy that it spends. */
+muster_status pledge_spend(void *pledge, muster_error *error);
 
 /* Takes a masked update through the rounds. After MUSTER_UNAVAILABLE or MUSTER_CANCELLED, another
  * call goes on from the same step. */

@@ -75,6 +75,11 @@ static void take_answer(struct progress *progress, const Muster__V1__Answer *ans
     trip->verdict = answer->verdict;
     trip->retry_after_ms = answer->retry_after_ms;
     text_escape(trip->message, sizeof trip->message, answer->message);
+    if (progress->is_sending && trip->before_sending != NULL &&
+        trip->before_sending(trip->context, &progress->error) != MUSTER_OK) {
+        progress->is_sending = false;
+        event_base_loopbreak(progress->loop);
+    }
     send_more(progress);
 }
 
@@ -93,8 +98,9 @@ static muster_status take_head(struct trip *trip, const Muster__V1__ModelHead *h
     model->attempt = head->attempt;
     model->name = arena_copy_text(&parcel->arena, head->name);
     model->hyperparameters = arena_copy_text(&parcel->arena, head->hyperparameters);
-    parcel->terms = arena_copy_text(&parcel->arena, head->terms);
-    if (model->name == NULL || model->hyperparameters == NULL || parcel->terms == NULL)
+    parcel->federation = head->federation;
+    model->terms = arena_copy_text(&parcel->arena, head->terms);
+    if (model->name == NULL || model->hyperparameters == NULL || model->terms == NULL)
         return error_no_memory(error);
     const muster_status status = tensors_to_layout(head->tensors, head->n_tensors, head->metadata,
                                                    NULL, &parcel->layout, error);

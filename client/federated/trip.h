@@ -15,6 +15,9 @@ struct trip {
     /* For a method that gives neither answers nor models: where its response lives. */
     struct arena *arena;
     struct notes *notes; /* For GetNotes, each try of which empties the arena. */
+    /* If set, it runs when the server asks for an upload's data. If it fails, none is sent. */
+    muster_status (*before_sending)(void *context, muster_error *error);
+    void *context;
 
     /* What came back. */
     Muster__V1__FederationVerdict verdict;

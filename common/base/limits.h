@@ -150,6 +150,9 @@ enum {
 
     /* Federated learning. */
     LIMIT_PLAN_BYTES = 64 * KIB,
+    LIMIT_PLAN_DEPTH = 100, /* Clients' JSON parsers have limits of their own. */
+    LIMIT_NOISE_DRAWS = 4,  /* Of one client in one attempt. */
+    LIMIT_PRIVACY_RECORD_BYTES = 1 * MIB,
     LIMIT_CLIENTS = 100000, /* In one iteration. */
     LIMIT_METRICS = 16,     /* Names in one update, and in one iteration. */
     LIMIT_METRIC_NAME_BYTES = 63,

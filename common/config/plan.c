@@ -59,6 +59,16 @@ static void read_rules(struct section *plan, struct plan_rules *rules)
     plan->status = hybrid.status;
 }
 
+static void check_patterns(struct section *plan, const char *field)
+{
+    const json_t *patterns = json_object_get(plan->object, field);
+    bool is_sound = patterns == NULL || json_is_array(patterns);
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        is_sound &= json_string_length(json_array_get(patterns, i)) > 0;
+    if (!is_sound)
+        section_refuse(plan, field, "a list of tensors' names, in which * stands for any text");
+}
+
 static void read_texts(struct section *plan, struct plan *out)
 {
     const json_t *name = json_object_get(plan->object, "name");
@@ -70,12 +80,8 @@ static void read_texts(struct section *plan, struct plan *out)
     const json_t *model = json_object_get(plan->object, "model");
     if (model != NULL && json_string_length(model) == 0)
         section_refuse(plan, "model", "the path of a safetensors file");
-    const json_t *patterns = json_object_get(plan->object, "exclude");
-    bool is_sound = patterns == NULL || json_is_array(patterns);
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        is_sound &= json_string_length(json_array_get(patterns, i)) > 0;
-    if (!is_sound)
-        section_refuse(plan, "exclude", "a list of tensors' names, which may end in *");
+    check_patterns(plan, "exclude");
+    check_patterns(plan, "buffers");
 }
 
 static void read_hyperparameters(struct section *plan, struct plan *out)
@@ -108,12 +114,12 @@ static void read_terms(struct section *plan, struct plan *out)
 static muster_status read_fields(json_t *object, struct plan *out, muster_error *error)
 {
     struct section plan = {object, "", MUSTER_OK, error};
-    section_allow_only(&plan,
-                       (const char *const[]){"name", "model", "iterations", "clients",
-                                             "update_ratio", "start_window", "training_window",
-                                             "update_window", "hyperparameters", "optimizer",
-                                             "exclude", "hybrid", "max_samples", "keep_models",
-                                             "secure_aggregation", "differential_privacy", NULL});
+    section_allow_only(
+        &plan,
+        (const char *const[]){"name", "model", "iterations", "clients", "update_ratio",
+                              "start_window", "training_window", "update_window", "hyperparameters",
+                              "optimizer", "exclude", "buffers", "hybrid", "max_samples",
+                              "keep_models", "secure_aggregation", "differential_privacy", NULL});
     read_texts(&plan, out);
     read_rules(&plan, &out->rules);
     read_optimizer(&plan, &out->optimizer);
@@ -180,46 +186,40 @@ muster_status plan_read(const char *path, struct plan *out, struct path *model, 
         *model = path_join(dirname(directory.text), name);
     if (status == MUSTER_OK)
         status = read_fields(object, out, error);
+    if (status == MUSTER_OK)
+        status = plan_check_depth(out, error);
     json_decref(object);
     buffer_fini(&text);
     return status == MUSTER_OK || !is_read ? status : error_wrap(error, status, "plan %s", path);
 }
 
-static size_t mark(struct layout *layout, const char *pattern)
+static size_t measure_depth(json_t *value)
 {
-    const size_t length = strlen(pattern);
-    const size_t compared = pattern[length - 1] == '*' ? length - 1 : length + 1;
-    size_t count = 0;
-    for (size_t i = 0; i < layout->count; i++) {
-        if (strncmp(layout->specs[i]->name, pattern, compared) == 0) {
-            layout->specs[i]->is_excluded = true;
-            count++;
-        }
+    size_t deepest = 0;
+    const char *key;
+    size_t index;
+    json_t *child;
+    json_object_foreach (value, key, child) {
+        const size_t depth = measure_depth(child);
+        deepest = MAX(deepest, depth);
     }
-    return count;
+    json_array_foreach (value, index, child) {
+        const size_t depth = measure_depth(child);
+        deepest = MAX(deepest, depth);
+    }
+    return deepest + (json_is_object(value) || json_is_array(value));
 }
 
-muster_status plan_mark_exclusions(const struct plan *plan, struct layout *layout,
-                                   muster_error *error)
+muster_status plan_check_depth(const struct plan *plan, muster_error *error)
 {
     json_t *object = json_loads(plan->text, 0, NULL);
-    const json_t *patterns = json_object_get(object, "exclude");
-    muster_status status = object != NULL ? MUSTER_OK : error_no_memory(error);
-    for (size_t i = 0; i < layout->count; i++)
-        layout->specs[i]->is_excluded = layout->specs[i]->is_boolean;
-    for (size_t i = 0; status == MUSTER_OK && i < json_array_size(patterns); i++) {
-        const char *pattern = json_string_value(json_array_get(patterns, i));
-        if (mark(layout, pattern) == 0)
-            status = error_set(error, MUSTER_INVALID_ARGUMENT,
-                               "plan: exclude has \"%.200s\", but the model has no such tensor",
-                               pattern);
-    }
+    if (object == NULL)
+        return error_no_memory(error);
+    const size_t depth = measure_depth(object);
     json_decref(object);
-    bool has_any = false;
-    for (size_t i = 0; i < layout->count; i++)
-        has_any |= !layout->specs[i]->is_excluded;
-    if (status == MUSTER_OK && !has_any)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "plan: the model has no tensor left to average");
-    return status;
+    return depth <= LIMIT_PLAN_DEPTH
+               ? MUSTER_OK
+               : error_set(error, MUSTER_INVALID_ARGUMENT,
+                           "the plan is nested %zu levels deep; the limit is %d", depth,
+                           LIMIT_PLAN_DEPTH);
 }

@@ -52,6 +52,5 @@ muster_status plan_parse(const char *text, const char *changes, struct plan *out
 muster_status plan_read(const char *path, struct plan *out, struct path *model,
                         muster_error *error);
 
-/* Marks the tensors that are not averaged. A pattern that matches none is refused. */
-muster_status plan_mark_exclusions(const struct plan *plan, struct layout *layout,
-                                   muster_error *error);
+/* For a new instance's plan. One that is already stored may be nested more deeply. */
+muster_status plan_check_depth(const struct plan *plan, muster_error *error);

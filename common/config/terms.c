@@ -10,13 +10,35 @@
 #include "common/secrecy/gaussian.h"
 
 enum {
-    TERMS_PROTOCOL = 1,
+    FIRST_PROTOCOL = 1,
+    BUFFERS_PROTOCOL = 2,
+    NOISE_DEVIATIONS = 10,   /* No draw is larger. */
     DEFAULT_LEVELS = 1 << 22 /* So many fit 64 bits in the largest plan. */
 };
 
 static const struct range epsilons = {0.001, 1e6, "a number from 0.001 to 1000000"};
 static const struct range deltas = {1e-18, 0.5, "a number from 1e-18 to 0.5"};
 static const struct range clips = {1e-30, 1e30, "a number above 0, from 1e-30 to 1e30"};
+
+/* Running statistics move much further than weights do. If a change is too long, its buffers keep
+ * this share of the norm, which leaves 95% of it to the weights. */
+static const double buffer_share = 0.3;
+
+struct by_role privacy_scale_change(const struct privacy *privacy, struct by_role squares)
+{
+    const double most = privacy->l2_clip * privacy->l2_clip;
+    const double for_buffers =
+        fmin(squares.buffers, fmax(buffer_share * buffer_share * most, most - squares.weights));
+    const double for_weights = fmax(most - for_buffers, 0);
+    return (struct by_role){
+        .weights = squares.weights > for_weights ? sqrt(for_weights) / sqrt(squares.weights) : 1,
+        .buffers = squares.buffers > for_buffers ? sqrt(for_buffers) / sqrt(squares.buffers) : 1};
+}
+
+double privacy_round_up(double number)
+{
+    return ldexp(1, ilogb(number) + 1);
+}
 
 static void read_privacy(struct section *plan, struct privacy *out)
 {
@@ -26,7 +48,7 @@ static void read_privacy(struct section *plan, struct privacy *out)
         return;
     section_allow_only(&section, (const char *const[]){"epsilon", "delta", "l2_clip", "noise",
                                                        "max_epsilon", NULL});
-    const double epsilon = section_read_number(&section, "epsilon", NAN, &epsilons);
+    const double epsilon = out->epsilon = section_read_number(&section, "epsilon", NAN, &epsilons);
     out->delta = section_read_number(&section, "delta", NAN, &deltas);
     out->l2_clip = section_read_number(&section, "l2_clip", NAN, &clips);
     out->max_epsilon = section_read_number(&section, "max_epsilon", 0, &epsilons);
@@ -91,6 +113,15 @@ static void choose_words(struct section *section, struct terms *out)
                       (double)out->clients * (double)weight * (double)levels, bits, most);
 }
 
+/* Under differential privacy the range of a change is known, so all levels can be spent on it. */
+static double choose_default_clip(const struct privacy *privacy)
+{
+    if (privacy->noise == NOISE_NONE)
+        return 8;
+    const double noise = privacy->noise == NOISE_ON_CLIENT ? NOISE_DEVIATIONS / privacy->mu : 0;
+    return fmin(privacy_round_up(privacy->l2_clip * (1 + noise)), clips.most);
+}
+
 static void read_masking(struct section *plan, int64_t needed, struct terms *out)
 {
     struct section section = section_enter(plan, "secure_aggregation", "secure_aggregation.");
@@ -110,24 +141,32 @@ static void read_masking(struct section *plan, int64_t needed, struct terms *out
                 least, out->clients, out->clients);
     if (masking->threshold < least || masking->threshold > out->clients)
         section_refuse(&section, "threshold", expected);
-    masking->clip = section_read_number(&section, "clip", 8, &clips);
+    masking->clip =
+        section_read_number(&section, "clip", choose_default_clip(&out->privacy), &clips);
+    masking->clips = json_object_get(section.object, "clip") != NULL || terms_are_private(out);
     masking->levels = section_read_count(&section, "levels", DEFAULT_LEVELS, 1LL << 52);
     choose_words(&section, out);
     read_metrics(&section, out);
     plan->status = section.status;
 }
 
-/* The threshold's default depends on fields that clients do not get. */
+/* Defaults are written out where clients could not work them out, or might get another. */
 static void write_text(struct section *plan, struct terms *out)
 {
     json_t *masking = json_deep_copy(json_object_get(plan->object, "secure_aggregation"));
-    const bool is_whole =
+    json_t *privacy = json_deep_copy(json_object_get(plan->object, "differential_privacy"));
+    const char *place = out->privacy.noise == NOISE_ON_CLIENT ? "client" : "aggregate";
+    bool is_whole =
         !terms_are_masked(out) ||
         json_object_set_new(masking, "threshold", json_integer(out->masking.threshold)) == 0;
-    json_t *object = json_pack(
-        "{s:i, s:I, s:I, s:o*, s:O*}", "protocol", TERMS_PROTOCOL, "clients",
-        (json_int_t)out->clients, "max_samples", (json_int_t)out->max_samples, "secure_aggregation",
-        masking, "differential_privacy", json_object_get(plan->object, "differential_privacy"));
+    is_whole &= !out->masking.clips ||
+                json_object_set_new(masking, "clip", json_real(out->masking.clip)) == 0;
+    is_whole &=
+        !terms_are_private(out) || json_object_set_new(privacy, "noise", json_string(place)) == 0;
+    json_t *object =
+        json_pack("{s:i, s:I, s:I, s:o*, s:o*}", "protocol", FIRST_PROTOCOL, "clients",
+                  (json_int_t)out->clients, "max_samples", (json_int_t)out->max_samples,
+                  "secure_aggregation", masking, "differential_privacy", privacy);
     if (object == NULL || !is_whole)
         plan->status = error_no_memory(plan->error);
     else
@@ -145,6 +184,20 @@ void terms_read(struct section *plan, int64_t clients, int64_t needed, int64_t m
         write_text(plan, out);
 }
 
+bool terms_write_for_model(const struct terms *terms, const struct layout *model,
+                           char out[LIMIT_TERMS_BYTES + 1])
+{
+    if (!terms_are_masked(terms) || layout_count_buffer_elements(model) == 0)
+        return text_copy(out, LIMIT_TERMS_BYTES + 1, terms->text);
+    struct section section = {.object = json_loads(terms->text, 0, NULL)};
+    const bool is_set =
+        json_object_set_new(section.object, "protocol", json_integer(BUFFERS_PROTOCOL)) == 0;
+    if (is_set)
+        section_dump(&section, section.object, out, LIMIT_TERMS_BYTES);
+    json_decref(section.object);
+    return is_set && section.status == MUSTER_OK;
+}
+
 muster_status terms_parse(const char *text, struct terms *out, muster_error *error)
 {
     *out = (struct terms){0};
@@ -152,8 +205,9 @@ muster_status terms_parse(const char *text, struct terms *out, muster_error *err
         return MUSTER_OK;
     struct section section = {.prefix = "", .error = error};
     section.status = section_load(text, strlen(text), &section.object, error);
-    if (json_integer_value(json_object_get(section.object, "protocol")) != TERMS_PROTOCOL)
-        section_refuse(&section, "protocol", "1; a later one needs a later client");
+    const json_int_t protocol = json_integer_value(json_object_get(section.object, "protocol"));
+    if (protocol != FIRST_PROTOCOL && protocol != BUFFERS_PROTOCOL)
+        section_refuse(&section, "protocol", "1 or 2; a later one needs a later client");
     section_allow_only(&section,
                        (const char *const[]){"protocol", "clients", "max_samples",
                                              "secure_aggregation", "differential_privacy", NULL});

@@ -8,6 +8,7 @@
 struct masking {
     int64_t threshold; /* 0 without secure aggregation. */
     double clip;
+    bool clips; /* If the plan states no clip, larger changes travel whole as long as they fit. */
     int64_t levels; /* From 0 to the clip, for each sample. */
     size_t word_bytes;
     size_t metric_count;
@@ -22,6 +23,7 @@ enum noise_place {
 
 struct privacy {
     enum noise_place noise;
+    double epsilon; /* Of one iteration. */
     double l2_clip;
     double delta;
     double max_epsilon; /* 0 for no limit. */
@@ -44,6 +46,24 @@ void terms_read(struct section *plan, int64_t clients, int64_t needed, int64_t m
 
 /* From another's `text`. */
 muster_status terms_parse(const char *text, struct terms *out, muster_error *error);
+
+/* What clients are sent with that model. Masking buffers takes protocol 2; all else is still 1, so
+ * that earlier clients can take part. False if memory ran out. */
+bool terms_write_for_model(const struct terms *terms, const struct layout *model,
+                           char out[LIMIT_TERMS_BYTES + 1]);
+
+/* One number for a change's weights, and one for its buffers. */
+struct by_role {
+    double weights;
+    double buffers;
+};
+
+/* What to multiply a change by, so that its L2 norm is at most `l2_clip`. */
+struct by_role privacy_scale_change(const struct privacy *privacy, struct by_role squares);
+
+/* The next power of two above a positive number. The last bits of a noise's deviation depend on the
+ * host's maths library, and what servers derive from it must not. */
+double privacy_round_up(double number);
 
 static inline bool terms_are_masked(const struct terms *terms)
 {

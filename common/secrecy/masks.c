@@ -79,6 +79,7 @@ bool masks_apply(struct masks *masks, const struct masked *to)
 {
     cover(masks, (uint8_t *)to->tally, to->tally_count, sizeof *to->tally);
     cover(masks, to->change, to->change_count, to->word_bytes);
+    cover(masks, (uint8_t *)to->buffers, to->buffer_words, sizeof *to->buffers);
     while (masks->count > 0)
         EVP_CIPHER_CTX_free(masks->streams[--masks->count]);
     return !masks->has_failed;

@@ -7,13 +7,15 @@
 #include "common/base/limits.h"
 #include "common/secrecy/primitives.h"
 
-/* Every stream covers the tally, and then the change. */
+/* Every stream covers the tally, then the change, and then the buffers. */
 struct masked {
     uint64_t *tally;
     size_t tally_count;
     void *change;
     uint64_t change_count;
     size_t word_bytes; /* Of the change: 4 or 8. */
+    uint64_t *buffers;
+    uint64_t buffer_words;
 };
 
 /* Zero it and set the roster's digest, to which all streams are bound. A failure sticks. */

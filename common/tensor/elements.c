@@ -94,6 +94,109 @@ void elements_narrow(muster_dtype dtype, const double *from, void *to, size_t co
     }
 }
 
+enum {
+    BLOCK = 512
+};
+
+void elements_convert(muster_dtype from_dtype, const void *from, muster_dtype to_dtype, void *to,
+                      size_t count)
+{
+    if (from_dtype == to_dtype) {
+        memcpy(to, from, count * dtype_size(to_dtype));
+        return;
+    }
+    double values[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK) {
+        const size_t size = MIN(count - done, BLOCK);
+        elements_widen(from_dtype, (const char *)from + done * dtype_size(from_dtype), values,
+                       size);
+        elements_narrow(to_dtype, values, (char *)to + done * dtype_size(to_dtype), size);
+    }
+}
+
+static bool is_wide_integer(muster_dtype dtype)
+{
+    return dtype == MUSTER_I64 || dtype == MUSTER_U64;
+}
+
+/* With this added, I64 elements have the order and the range of U64 ones. */
+static uint64_t bias_of(muster_dtype dtype)
+{
+    return dtype == MUSTER_I64 ? 1ULL << 63 : 0;
+}
+
+static uint64_t load_biased(muster_dtype dtype, const void *elements, size_t index)
+{
+    uint64_t element;
+    memcpy(&element, (const char *)elements + index * sizeof element, sizeof element);
+    return element + bias_of(dtype);
+}
+
+void elements_subtract(muster_dtype after_dtype, const void *after, muster_dtype before_dtype,
+                       const void *before, double *out, size_t count)
+{
+    if (is_wide_integer(before_dtype)) {
+        for (size_t i = 0; i < count; i++) {
+            const uint64_t a = load_biased(before_dtype, after, i);
+            const uint64_t b = load_biased(before_dtype, before, i);
+            out[i] = a >= b ? (double)(a - b) : -(double)(b - a);
+        }
+        return;
+    }
+    elements_widen(after_dtype, after, out, count);
+    double old[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK) {
+        const size_t size = MIN(count - done, BLOCK);
+        elements_widen(before_dtype, (const char *)before + done * dtype_size(before_dtype), old,
+                       size);
+        for (size_t i = 0; i < size; i++)
+            out[done + i] -= old[i];
+    }
+}
+
+static uint64_t add_saturating(uint64_t element, double change)
+{
+    /* A tie must give an even sum, not an even change. */
+    const double odd = (double)(element & 1);
+    const double whole = nearbyint(change + odd) - odd;
+    const uint64_t size = fabs(whole) < 0x1p64 ? (uint64_t)fabs(whole) : UINT64_MAX;
+    return whole >= 0 ? element + MIN(size, UINT64_MAX - element) : element - MIN(size, element);
+}
+
+void elements_add(muster_dtype dtype, void *elements, const double *changes, size_t count)
+{
+    if (is_wide_integer(dtype)) {
+        for (size_t i = 0; i < count; i++) {
+            const uint64_t sum =
+                add_saturating(load_biased(dtype, elements, i), changes[i]) - bias_of(dtype);
+            memcpy((char *)elements + i * sizeof sum, &sum, sizeof sum);
+        }
+        return;
+    }
+    double sums[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK) {
+        const size_t size = MIN(count - done, BLOCK);
+        char *block = (char *)elements + done * dtype_size(dtype);
+        elements_widen(dtype, block, sums, size);
+        for (size_t i = 0; i < size; i++)
+            sums[i] += changes[done + i];
+        elements_narrow(dtype, sums, block, size);
+    }
+}
+
+size_t elements_find_overflow(muster_dtype narrow_dtype, const void *from, size_t count)
+{
+    /* Halfway from the type's largest number to the next power of two. */
+    const float least = narrow_dtype == MUSTER_F16 ? 0x1.FFEp15F : 0x1.FFp127F;
+    for (size_t i = 0; i < count; i++) {
+        float element;
+        memcpy(&element, (const char *)from + i * sizeof element, sizeof element);
+        if (fabsf(element) >= least)
+            return i;
+    }
+    return count;
+}
+
 /* Without an early exit, so that it is vectorised. */
 #define HAS_FLAW(name, type)                                                                       \
     static bool name(const char *from, size_t count, type exponent)                                \

@@ -5,6 +5,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/tensor/elements.h"
 
 static const char *const type_names[] = {
     [MUSTER_I8] = "I8",   [MUSTER_U8] = "U8",     [MUSTER_I16] = "I16", [MUSTER_U16] = "U16",
@@ -46,17 +47,41 @@ void layout_fini(struct layout *layout)
     *layout = (struct layout){0};
 }
 
-muster_status layout_copy(struct layout *to, const struct layout *from, muster_error *error)
+static muster_status copy(struct layout *to, const struct layout *from, bool widens,
+                          muster_error *error)
 {
     muster_status status = layout_init(to, from->count, from->metadata, error);
     for (size_t i = 0; status == MUSTER_OK && i < from->count; i++) {
         const struct tensor_spec *spec = from->specs[i];
-        status = layout_add(to, spec->name, layout_type_name(spec->dtype, spec->is_boolean),
+        const bool is_widened = widens && dtype_is_narrow(spec->dtype);
+        status = layout_add(to, spec->name,
+                            is_widened ? "F32" : layout_type_name(spec->dtype, spec->is_boolean),
                             spec->shape, spec->dimensions, error);
-        if (status == MUSTER_OK)
-            to->specs[i]->is_excluded = spec->is_excluded;
+        if (status != MUSTER_OK)
+            break;
+        to->specs[i]->is_excluded = spec->is_excluded;
+        to->specs[i]->is_buffer = spec->is_buffer;
+        to->specs[i]->narrow_dtype = is_widened ? spec->dtype : spec->narrow_dtype;
     }
     return status;
+}
+
+muster_status layout_copy(struct layout *to, const struct layout *from, muster_error *error)
+{
+    return copy(to, from, false, error);
+}
+
+muster_status layout_widen(struct layout *to, const struct layout *from, muster_error *error)
+{
+    return copy(to, from, true, error);
+}
+
+uint64_t layout_count_buffer_elements(const struct layout *layout)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        count += layout->specs[i]->is_buffer ? layout->specs[i]->count : 0;
+    return count;
 }
 
 static muster_status measure(const struct layout *layout, const char *type,
@@ -149,11 +174,12 @@ muster_status layout_check_part(const struct layout *whole, const struct layout 
         if (wanted == NULL)
             return error_set(error, MUSTER_INVALID_ARGUMENT, "the model has no tensor \"%s\"",
                              given->name);
-        if (given->dtype != wanted->dtype)
+        const muster_dtype own = wanted->narrow_dtype != 0 ? wanted->narrow_dtype : wanted->dtype;
+        if (given->dtype != own && !(given->dtype == MUSTER_F32 && dtype_is_narrow(own)))
             return error_set(error, MUSTER_INVALID_ARGUMENT,
                              "tensor \"%s\" has type %s, but the model's has %s", given->name,
                              layout_type_name(given->dtype, given->is_boolean),
-                             layout_type_name(wanted->dtype, wanted->is_boolean));
+                             layout_type_name(own, wanted->is_boolean));
         if (given->dimensions != wanted->dimensions ||
             memcmp(given->shape, wanted->shape, given->dimensions * sizeof(uint64_t)) != 0)
             return error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -161,4 +187,22 @@ muster_status layout_check_part(const struct layout *whole, const struct layout 
                              spell_shape(given).text, spell_shape(wanted).text);
     }
     return MUSTER_OK;
+}
+
+muster_status tensor_spec_check(const struct tensor_spec *spec, muster_dtype kept_as,
+                                uint64_t first, const void *piece, size_t count,
+                                muster_error *error)
+{
+    size_t index = elements_find_flaw(spec->dtype, piece, count);
+    if (index < count)
+        return error_set(
+            error, MUSTER_INVALID_ARGUMENT, "element %" PRIu64 " of tensor \"%s\" is %s",
+            first + index, spec->name,
+            elements_name_flaw(spec->dtype, (const char *)piece + index * dtype_size(spec->dtype)));
+    if (spec->dtype == MUSTER_F32 && dtype_is_narrow(kept_as))
+        index = elements_find_overflow(kept_as, piece, count);
+    return index == count ? MUSTER_OK
+                          : error_set(error, MUSTER_INVALID_ARGUMENT,
+                                      "element %" PRIu64 " of tensor \"%s\" is too large for %s",
+                                      first + index, spec->name, layout_type_name(kept_as, false));
 }

@@ -4,18 +4,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
-#include "common/rpc/json.h"
-#include "server/federation/report.h"
+#include "common/config/tensor_roles.h"
+#include "server/federation/metrics_file.h"
 
 enum {
-    STATE_BYTES = 8 * MIB,
-    TAIL_BYTES = 16 * KIB /* More than two lines of metrics. */
+    STATE_BYTES = 8 * MIB
 };
 
 static struct path path_of(const struct workshop *workshop, const char *kind,
@@ -28,18 +26,24 @@ static struct path path_of(const struct workshop *workshop, const char *kind,
 }
 
 /* Only what has exactly a name that we give. */
+static bool parse_name(const struct workshop *workshop, const char *name, struct kept_model *out)
+{
+    char *rest = strchr(name, '-');
+    *out = (struct kept_model){0};
+    if (rest != NULL)
+        out->instance = strtoull(rest + 1, &rest, 10);
+    if (rest != NULL && *rest == '-')
+        out->iteration = strtoull(rest + 1, NULL, 10);
+    return strcmp(path_join(workshop->directory.text, name).text,
+                  path_of(workshop, name[0] == 'm' ? "model" : "optimizer", out).text) == 0;
+}
+
 static bool is_outdated(const struct workshop *workshop, const struct ledger *ledger,
                         const char *name)
 {
     const bool is_model = name[0] == 'm';
-    char *rest = strchr(name, '-');
-    struct kept_model named = {0};
-    if (rest != NULL)
-        named.instance = strtoull(rest + 1, &rest, 10);
-    if (rest != NULL && *rest == '-')
-        named.iteration = strtoull(rest + 1, NULL, 10);
-    if (strcmp(path_join(workshop->directory.text, name).text,
-               path_of(workshop, is_model ? "model" : "optimizer", &named).text) != 0)
+    struct kept_model named;
+    if (!parse_name(workshop, name, &named))
         return false;
     for (size_t i = is_model ? 0 : ledger->kept_count - 1; i < ledger->kept_count; i++) {
         if (ledger->kept[i].instance == named.instance &&
@@ -63,47 +67,105 @@ static void sweep(const struct workshop *workshop, const struct ledger *ledger)
     closedir(directory);
 }
 
-/* Only the latest is needed to go on, so an older one that somebody took away is forgotten. */
-static muster_status open_models(const struct workshop *workshop, struct ledger *ledger,
-                                 muster_error *error)
+static muster_status open_file(const struct path *path, const struct checksum *expected,
+                               struct model **out, muster_error *error)
+{
+    muster_status status = model_open(path->text, out, error);
+    if (status == MUSTER_OK && (status = model_seal(*out, expected, error)) != MUSTER_OK) {
+        model_release(*out);
+        *out = NULL;
+        error_prepend(error, "%s", path->text);
+    }
+    return status;
+}
+
+/* Only the latest is needed to go on. */
+static muster_status open_models(const struct workshop *workshop, struct log *log,
+                                 struct ledger *ledger, muster_error *error)
 {
     const size_t count = ledger->kept_count;
     muster_status status = MUSTER_OK;
     ledger->kept_count = 0;
     for (size_t i = 0; i < count; i++) {
         struct kept_model kept = ledger->kept[i];
-        status = model_open(path_of(workshop, "model", &kept).text, &kept.model, error);
+        const struct path path = path_of(workshop, "model", &kept);
+        status = open_file(&path, &kept.checksum, &kept.model, error);
+        const bool is_lost = status == MUSTER_DATA_LOSS || status == MUSTER_INVALID_ARGUMENT ||
+                             (status == MUSTER_NOT_FOUND && error->os_errno == ENOENT);
         if (status == MUSTER_OK)
             ledger->kept[ledger->kept_count++] = kept;
+        else if (!is_lost || i + 1 == count)
+            return status;
+        else
+            log_write(log, LOG_LEVEL_WARNING, "an older model is no longer kept: %s",
+                      error->message);
     }
     const struct kept_model *latest = ledger_latest(ledger);
-    if (status != MUSTER_OK || latest == NULL)
-        return status;
-    status = plan_mark_exclusions(&ledger->plan, &latest->model->layout, error);
-    if (status == MUSTER_OK && ledger->optimizer_steps > 0)
-        status = model_open(path_of(workshop, "optimizer", latest).text, &ledger->moments, error);
-    return status;
+    if (tensor_roles_mark(&ledger->plan, &latest->model->layout, error) ==
+        MUSTER_RESOURCE_EXHAUSTED)
+        return MUSTER_RESOURCE_EXHAUSTED;
+    const struct path path = path_of(workshop, "optimizer", latest);
+    if (ledger->has_moments)
+        status = open_file(&path, &ledger->moments_checksum, &ledger->moments, error);
+    return status == MUSTER_OK ? ledger_seal(ledger, error) : status;
 }
 
-muster_status archive_load(const struct workshop *workshop, struct ledger *out, muster_error *error)
+/* Gives false if the directory has no model that is later than that one. */
+static bool find_later_model(const struct workshop *workshop, struct kept_model than,
+                             struct path *out)
+{
+    DIR *directory = opendir(workshop->directory.text);
+    if (directory == NULL)
+        return false;
+    bool is_found = false;
+    for (const struct dirent *entry; (entry = readdir(directory)) != NULL;) {
+        struct kept_model named;
+        if (entry->d_name[0] != 'm' || !parse_name(workshop, entry->d_name, &named) ||
+            named.instance < than.instance ||
+            (named.instance == than.instance && named.iteration <= than.iteration))
+            continue;
+        than = named;
+        is_found = TEXT_COPY(out->text, entry->d_name);
+    }
+    closedir(directory);
+    return is_found;
+}
+
+/* Storing a state removes the models that it does not name. A crash leaves some that were never
+ * published; but with a state.json that was taken away or put back, they would be trained ones. */
+static muster_status check_nothing_is_later(const struct workshop *workshop,
+                                            const struct ledger *ledger, muster_error *error)
+{
+    const struct kept_model *latest = ledger_latest(ledger);
+    struct path name;
+    if (!find_later_model(workshop, latest != NULL ? *latest : (struct kept_model){1, 0}, &name) ||
+        (latest != NULL && metrics_file_last_attempt(workshop) < ledger->standing.attempt))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_DATA_LOSS,
+                     "%.200s has the trained model %.80s, but %s; put the right one back, or give "
+                     "another --state and a --plan that names this model",
+                     workshop->directory.text, name.text,
+                     latest != NULL ? "its state.json is older" : "no state.json");
+}
+
+muster_status archive_load(const struct workshop *workshop, struct log *log, struct ledger *out,
+                           muster_error *error)
 {
     if (!workshop->is_durable)
         return MUSTER_OK;
-    muster_status status = file_make_directories(workshop->directory.text, 0700, error);
-    if (status != MUSTER_OK)
-        return status;
     sweep(workshop, NULL);
     const struct path path = path_join(workshop->directory.text, "state.json");
     struct buffer text = {0};
-    status = file_read(path.text, STATE_BYTES, &text, error);
-    const bool is_read = status == MUSTER_OK;
-    if (is_read)
-        status = ledger_read(buffer_data(&text), buffer_size(&text), out, error);
+    muster_status status = file_read(path.text, STATE_BYTES, &text, error);
+    const bool is_missing = status == MUSTER_NOT_FOUND;
+    if (status == MUSTER_OK &&
+        (status = ledger_read(buffer_data(&text), buffer_size(&text), out, error)) != MUSTER_OK)
+        error_prepend(error, "%s", path.text);
     buffer_fini(&text);
-    if (!is_read)
-        return status == MUSTER_NOT_FOUND ? MUSTER_OK : status;
-    return status == MUSTER_OK ? open_models(workshop, out, error)
-                               : error_wrap(error, status, "%s", path.text);
+    if (!is_missing && (status != MUSTER_OK || out->kept_count == 0))
+        return status;
+    status = check_nothing_is_later(workshop, out, error);
+    return status == MUSTER_OK && !is_missing ? open_models(workshop, log, out, error) : status;
 }
 
 static muster_status replace_state(const struct workshop *workshop, const struct buffer *text,
@@ -143,75 +205,51 @@ muster_status archive_store(const struct workshop *workshop, const struct ledger
     return MUSTER_OK;
 }
 
-muster_status archive_set_aside(const struct workshop *workshop, const struct model *model,
-                                muster_error *error)
+muster_status archive_store_empty(const struct workshop *workshop, const struct ledger *ledger,
+                                  muster_error *error)
 {
-    struct model *copy = NULL;
-    muster_status status =
-        workshop->is_durable ? model_copy(workshop, model, &copy, error) : MUSTER_OK;
-    if (copy != NULL)
-        status = model_name(copy, path_join(workshop->directory.text, SUPERSEDED_NAME).text, error);
-    model_release(copy);
-    return status;
-}
-
-/* Gives where the last whole line ends, and its attempt. */
-static muster_status read_tail(int fd, uint64_t *end, uint64_t *attempt, muster_error *error)
-{
-    char tail[TAIL_BYTES];
-    const off_t length = lseek(fd, 0, SEEK_END);
-    const size_t size = (size_t)MIN(MAX(length, 0), TAIL_BYTES);
-    const uint64_t start = (uint64_t)MAX(length, 0) - size;
-    const muster_status status = file_read_at(fd, tail, size, start, error);
-    const char *last = status == MUSTER_OK ? memrchr(tail, '\n', size) : NULL;
-    *end = last != NULL ? start + (uint64_t)(last - tail) + 1 : start;
-    *attempt = 0;
-    if (last == NULL)
-        return status;
-    const char *before = memrchr(tail, '\n', (size_t)(last - tail));
-    const char *line = before != NULL ? before + 1 : tail;
-    json_t *object = json_loadb(line, (size_t)(last - line), 0, NULL);
-    const char *number = json_string_value(json_object_get(object, "attempt"));
-    *attempt = number != NULL ? strtoull(number, NULL, 10) : 0;
-    json_decref(object);
-    return MUSTER_OK;
-}
-
-static bool write_lines(const struct ledger *ledger, uint64_t after, struct buffer *to)
-{
-    struct arena arena = MESSAGE_ARENA_INIT;
-    bool is_whole = true;
-    for (size_t i = 0; is_whole && i < ledger->history_count; i++) {
-        if (ledger->history[i].attempt <= after)
-            continue;
-        const Muster__V1__IterationReport *report =
-            report_of_outcome(&ledger->history[i], true, &arena);
-        is_whole = report != NULL && json_encode(&report->base, to) && buffer_append(to, "\n", 1);
-    }
-    arena_fini(&arena);
-    return is_whole;
-}
-
-muster_status archive_append_metrics(const struct workshop *workshop, const struct ledger *ledger,
-                                     muster_error *error)
-{
-    if (!workshop->is_durable || ledger->history_count == 0)
+    if (!workshop->is_durable)
         return MUSTER_OK;
-    const struct path path = path_join(workshop->directory.text, "metrics.jsonl");
-    const int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "open %s", path.text);
-    uint64_t end;
-    uint64_t attempt;
-    struct buffer lines = {0};
-    muster_status status = read_tail(fd, &end, &attempt, error);
-    if (status == MUSTER_OK && !write_lines(ledger, attempt, &lines))
-        status = error_no_memory(error);
-    if (status == MUSTER_OK && ftruncate(fd, (off_t)end) != 0)
-        status = error_system(error, MUSTER_FAILED_PRECONDITION, errno, "cut its torn line");
+    struct ledger *empty = calloc(1, sizeof *empty);
+    if (empty == NULL)
+        return error_no_memory(error);
+    empty->membership = ledger->membership;
+    empty->server_id = ledger->server_id;
+    struct buffer text = {0};
+    muster_status status = ledger_write(empty, &text, error);
     if (status == MUSTER_OK)
-        status = file_write_at(fd, buffer_data(&lines), buffer_size(&lines), end, error);
-    buffer_fini(&lines);
-    close(fd);
-    return status == MUSTER_OK ? status : error_wrap(error, status, "%s", path.text);
+        status = replace_state(workshop, &text, error);
+    buffer_fini(&text);
+    free(empty);
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "store the state in %s", workshop->directory.text);
+}
+
+static bool would_overwrite(const struct model *model, struct path path)
+{
+    return model != NULL && model->draft_path != NULL && access(path.text, F_OK) == 0;
+}
+
+bool archive_would_overwrite(const struct workshop *workshop, const struct ledger *ledger)
+{
+    bool would =
+        would_overwrite(ledger->moments, path_of(workshop, "optimizer", ledger_latest(ledger)));
+    for (size_t i = 0; i < ledger->kept_count; i++)
+        would |=
+            would_overwrite(ledger->kept[i].model, path_of(workshop, "model", &ledger->kept[i]));
+    return would;
+}
+
+muster_status archive_set_aside(const struct workshop *workshop, const struct kept_model *kept,
+                                struct path *out, muster_error *error)
+{
+    *out = path_join(workshop->directory.text, "superseded.safetensors");
+    if (access(out->text, F_OK) == 0)
+        *out = path_of(workshop, "superseded", kept);
+    struct model *copy = NULL;
+    const muster_status status = model_copy(workshop, kept->model, &copy, error);
+    const muster_status result = status == MUSTER_OK ? model_name(copy, out->text, error) : status;
+    model_release(copy);
+    return result;
 }

@@ -3,9 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <muster/collectives.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/config/tensor_roles.h"
 #include "common/secrecy/gaussian.h"
 #include "common/tensor/elements.h"
 #include "server/federation/secrets.h"
@@ -19,26 +21,41 @@ static const struct model *base_of(const struct changes *changes)
     return ledger_latest(changes->ledger)->model;
 }
 
-/* The masked change has no gaps for excluded tensors, and takes at most the room of the sums. */
+/* The masked change has no gaps for buffers or excluded tensors, and takes at most the room of the
+ * sums. */
 static struct masked masked_of(struct changes *changes)
 {
     struct masked masked = masked_measure(&changes->ledger->plan.terms, &base_of(changes)->layout);
     masked.tally = changes->tally;
     masked.change = changes->aggregate->sums;
+    masked.buffers = changes->buffer_words;
     return masked;
 }
 
-void changes_reset(struct changes *changes, const struct ledger *ledger,
-                   struct aggregate *aggregate)
+void changes_fini(struct changes *changes)
 {
+    free(changes->buffer_words);
+    changes->buffer_words = NULL;
+}
+
+muster_status changes_reset(struct changes *changes, const struct ledger *ledger,
+                            struct aggregate *aggregate, muster_error *error)
+{
+    changes_fini(changes);
     *changes = (struct changes){ledger, aggregate};
     memset(aggregate->sums, 0, aggregate->elements * sizeof(double));
+    if (!terms_are_masked(&ledger->plan.terms))
+        return MUSTER_OK;
+    changes->buffer_words = calloc(masked_of(changes).buffer_words + 1, sizeof(uint64_t));
+    return changes->buffer_words != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 static muster_status add_words(const struct model *update, const char *name, void *sum,
                                muster_error *error)
 {
     const struct tensor_spec *spec = layout_find(&update->layout, name);
+    if (spec == NULL)
+        return MUSTER_OK;
     const size_t size = dtype_size(spec->dtype);
     union {
         uint32_t narrow[BLOCK];
@@ -58,40 +75,42 @@ static muster_status add_words(const struct model *update, const char *name, voi
     return MUSTER_OK;
 }
 
-static muster_status load(const struct model *model, const struct tensor_spec *spec, uint64_t first,
-                          size_t count, double *values, muster_error *error)
+static muster_status load_change(const struct model *base, const struct model *update,
+                                 const struct tensor_spec *given, uint64_t first, size_t count,
+                                 double *out, muster_error *error)
 {
-    double raw[BLOCK];
-    const size_t size = dtype_size(spec->dtype);
-    const muster_status status =
-        model_read(model, spec->offset + first * size, raw, count * size, error);
+    const struct tensor_spec *spec = layout_find(&base->layout, given->name);
+    double before[BLOCK];
+    double after[BLOCK];
+    muster_status status = model_read_elements(base, spec, first, count, before, error);
     if (status == MUSTER_OK)
-        elements_widen(spec->dtype, raw, values, count);
+        status = model_read_elements(update, given, first, count, after, error);
+    if (status == MUSTER_OK)
+        elements_subtract(given->dtype, after, spec->dtype, before, out, count);
     return status;
 }
 
-/* Adds the change times `scale`; or, given `squares`, only measures it. */
-static muster_status walk(struct changes *changes, const struct model *update, double scale,
-                          double *squares, muster_error *error)
+/* Adds the change times `scales`; or, given `squares`, only measures it. */
+static muster_status walk(struct changes *changes, const struct model *update,
+                          struct by_role scales, struct by_role *squares, muster_error *error)
 {
     const struct model *base = base_of(changes);
-    double before[BLOCK];
-    double after[BLOCK];
+    double change[BLOCK];
     for (size_t k = 0; k < update->layout.count; k++) {
         const struct tensor_spec *given = update->layout.specs[k];
         const struct tensor_spec *spec = layout_find(&base->layout, given->name);
+        const double scale = spec->is_buffer ? scales.buffers : scales.weights;
         for (uint64_t done = 0; !spec->is_excluded && done < spec->count; done += BLOCK) {
             const size_t count = (size_t)MIN(spec->count - done, BLOCK);
-            muster_status status = load(base, spec, done, count, before, error);
-            if (status == MUSTER_OK)
-                status = load(update, given, done, count, after, error);
+            const muster_status status =
+                load_change(base, update, given, done, count, change, error);
             if (status != MUSTER_OK)
                 return status;
             double *sums = changes->aggregate->sums + spec->first + done;
             for (size_t i = 0; squares != NULL && i < count; i++)
-                *squares += (after[i] - before[i]) * (after[i] - before[i]);
+                *(spec->is_buffer ? &squares->buffers : &squares->weights) += change[i] * change[i];
             for (size_t i = 0; squares == NULL && i < count; i++)
-                sums[i] += scale * (after[i] - before[i]);
+                sums[i] += scale * change[i];
         }
     }
     return MUSTER_OK;
@@ -101,19 +120,19 @@ muster_status changes_add(struct changes *changes, const struct model *update, m
 {
     const struct terms *terms = &changes->ledger->plan.terms;
     if (terms_are_masked(terms)) {
-        const muster_status status = add_words(update, "tally", changes->tally, error);
-        return status == MUSTER_OK ? add_words(update, "change", changes->aggregate->sums, error)
+        muster_status status = add_words(update, "tally", changes->tally, error);
+        if (status == MUSTER_OK)
+            status = add_words(update, "change", changes->aggregate->sums, error);
+        return status == MUSTER_OK ? add_words(update, "buffers", changes->buffer_words, error)
                                    : status;
     }
-    double squares = 0;
+    struct by_role squares = {0};
     const muster_status status = terms->privacy.noise == NOISE_ON_AGGREGATE
-                                     ? walk(changes, update, 0, &squares, error)
+                                     ? walk(changes, update, squares, &squares, error)
                                      : MUSTER_OK;
-    const double norm = sqrt(squares);
-    if (status != MUSTER_OK || isinf(norm))
+    if (status != MUSTER_OK || isinf(squares.weights + squares.buffers))
         return status;
-    return walk(changes, update, norm > terms->privacy.l2_clip ? terms->privacy.l2_clip / norm : 1,
-                NULL, error);
+    return walk(changes, update, privacy_scale_change(&terms->privacy, squares), NULL, error);
 }
 
 /* Backwards, since each number ends no earlier in the memory than it began. */
@@ -123,7 +142,7 @@ static void spread(const struct masked *masked, const struct layout *layout, dou
     uint64_t left = masked->change_count;
     for (size_t k = layout->count; k-- > 0;) {
         const struct tensor_spec *spec = layout->specs[k];
-        for (uint64_t i = spec->is_excluded ? 0 : spec->count; i-- > 0;) {
+        for (uint64_t i = spec->is_excluded || spec->is_buffer ? 0 : spec->count; i-- > 0;) {
             int32_t narrow = 0;
             int64_t wide = 0;
             left--;
@@ -134,6 +153,16 @@ static void spread(const struct masked *masked, const struct layout *layout, dou
             const double value = (double)(wide + narrow) * step;
             memcpy(memory + (spec->first + i) * sizeof value, &value, sizeof value);
         }
+    }
+}
+
+static void read_buffers(const struct masked *masked, const struct layout *layout, double *sums)
+{
+    const uint64_t *words = masked->buffers;
+    for (size_t k = 0; k < layout->count; k++) {
+        const struct tensor_spec *spec = layout->specs[k];
+        for (uint64_t i = 0; spec->is_buffer && i < spec->count; i++, words += BUFFER_WORDS)
+            sums[spec->first + i] = buffer_words_read(words);
     }
 }
 
@@ -179,10 +208,14 @@ static muster_status unmask(struct changes *changes, const struct closing *closi
         status = add_up(closing->world, sum.change, sum.change_count,
                         sum.word_bytes == sizeof(uint32_t) ? MUSTER_U32 : MUSTER_U64, error);
     if (status == MUSTER_OK)
-        status = read_tally(changes, closing->updates, out, error);
+        status = add_up(closing->world, sum.buffers, sum.buffer_words, MUSTER_U64, error);
     if (status == MUSTER_OK)
-        spread(&sum, &base_of(changes)->layout, masking->clip / (double)masking->levels);
-    return status;
+        status = read_tally(changes, closing->updates, out, error);
+    if (status != MUSTER_OK)
+        return status;
+    spread(&sum, &base_of(changes)->layout, masking->clip / (double)masking->levels);
+    read_buffers(&sum, &base_of(changes)->layout, changes->aggregate->sums);
+    return MUSTER_OK;
 }
 
 /* One server draws it, so that all publish the same. */
@@ -203,21 +236,39 @@ static muster_status add_noise(struct changes *changes, muster_comm *world, must
                : MUSTER_OK;
 }
 
+/* Noise can carry a variance to zero or below, and a model divides by its root. Nothing smaller
+ * than the noise can be told from it, so a variance does not sink below that. */
+static double find_least_variance(const struct privacy *privacy, double samples)
+{
+    if (privacy->noise == NOISE_NONE)
+        return 0;
+    const double divisor = privacy->noise == NOISE_ON_CLIENT ? sqrt(samples) : samples;
+    return privacy_round_up(privacy->l2_clip / privacy->mu / divisor) / 2;
+}
+
+/* From the sum of the changes to what an aggregate holds, with a weight of 1. */
 static muster_status add_to_base(struct changes *changes, double samples, muster_error *error)
 {
     const struct model *base = base_of(changes);
+    const double least = find_least_variance(&changes->ledger->plan.terms.privacy, samples);
+    double raw[BLOCK];
     double before[BLOCK];
     for (size_t k = 0; k < base->layout.count; k++) {
         const struct tensor_spec *spec = base->layout.specs[k];
+        const bool is_floating = dtype_is_floating(spec->dtype);
+        const bool is_variance = is_floating && tensor_roles_is_variance(spec);
         changes->aggregate->weights[k] = !spec->is_excluded;
         for (uint64_t done = 0; !spec->is_excluded && done < spec->count; done += BLOCK) {
             const size_t count = (size_t)MIN(spec->count - done, BLOCK);
-            const muster_status status = load(base, spec, done, count, before, error);
+            const muster_status status = model_read_elements(base, spec, done, count, raw, error);
             if (status != MUSTER_OK)
                 return status;
+            elements_widen(spec->dtype, raw, before, count);
             double *sums = changes->aggregate->sums + spec->first + done;
             for (size_t i = 0; i < count; i++)
-                sums[i] = before[i] + sums[i] / samples;
+                sums[i] = (is_floating ? before[i] : 0) + sums[i] / samples;
+            for (size_t i = 0; is_variance && i < count; i++)
+                sums[i] = fmax(sums[i], fmin(before[i], least));
         }
     }
     return MUSTER_OK;

@@ -5,16 +5,19 @@
 #include "common/base/log.h"
 #include "server/federation/aggregate.h"
 #include "server/federation/board.h"
+#include "server/federation/ledger.h"
 
 struct changes {
     const struct ledger *ledger;
     struct aggregate *aggregate;
     uint64_t tally[MOST_TALLY_WORDS];
+    uint64_t *buffer_words; /* Under masking. */
 };
 
-/* After aggregate_reset. */
-void changes_reset(struct changes *changes, const struct ledger *ledger,
-                   struct aggregate *aggregate);
+/* After aggregate_reset, on one that is zeroed or was used before. */
+muster_status changes_reset(struct changes *changes, const struct ledger *ledger,
+                            struct aggregate *aggregate, muster_error *error);
+void changes_fini(struct changes *changes);
 
 /* The update has passed the intake. One that is not masked is clipped, unless it has its noise. */
 muster_status changes_add(struct changes *changes, const struct model *update, muster_error *error);

@@ -8,32 +8,40 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "server/federation/archive.h"
+#include "server/federation/state_sync.h"
 
 enum {
-    COUNCIL_PROTOCOL = 1
+    COUNCIL_PROTOCOL = 2
 };
 
-/* What each says of itself. From the instance to the plan, more is better and earlier counts more.
- * A server that served may be one iteration behind one that stored it and died; never the other way
- * round with two different models, since the one that served would have its own. */
+/* What each server says of itself. The words from CLAIM_HAS_INSTANCE to CLAIM_END choose the
+ * source: more is better, and an earlier word counts more. The term comes before the iteration,
+ * because a server that died in the middle of a turn may have stored an iteration that was never
+ * published. */
 enum {
     CLAIM_PROTOCOL,
     CLAIM_LINEAGE,
     CLAIM_ATTEMPT,
     CLAIM_CALENDAR,
+    CLAIM_HAS_SERVED,
+    CLAIM_PRIVACY_LOSS, /* The bits of a double. */
+    CLAIM_SERVER_ID,
+    CLAIM_IS_DURABLE,
+    CLAIM_RECOVERED_TERM,
+    CLAIM_HAS_INSTANCE,
+    CLAIM_IS_CURRENT,
+    CLAIM_TERM,
     CLAIM_INSTANCE,
     CLAIM_ITERATION,
-    CLAIM_HAS_SERVED,
     CLAIM_REVISION,
     CLAIM_HAS_PLAN,
     CLAIM_END,
-    CLAIM_PRIVACY_LOSS = CLAIM_END, /* The bits of a double. */
-    CLAIM_WORDS = 16
+    CLAIM_WORDS = 16 /* The same in every protocol, so that a server can read another's number. */
 };
 
 struct claims {
     uint64_t of[LIMIT_SERVERS][CLAIM_WORDS];
+    struct present_server servers[LIMIT_SERVERS];
     int32_t count;
     int32_t own;
     int32_t source;
@@ -43,20 +51,41 @@ static muster_status exchange_claims(const struct council *council, struct claim
                                      muster_error *error)
 {
     const struct ledger *ledger = &council->ledger;
+    const bool has_instance = ledger->kept_count > 0;
     uint64_t own[CLAIM_WORDS] = {
-        COUNCIL_PROTOCOL,          ledger->lineage,
-        ledger->standing.attempt,  (uint64_t)(clock_now_ms() + clock_calendar_offset_ms()),
-        ledger->standing.instance, ledger->standing.iteration,
-        council->has_served,       ledger->revision,
-        council->initial != NULL,
+        [CLAIM_PROTOCOL] = COUNCIL_PROTOCOL,
+        [CLAIM_LINEAGE] = ledger->lineage,
+        [CLAIM_ATTEMPT] = ledger->standing.attempt,
+        [CLAIM_CALENDAR] = (uint64_t)(clock_now_ms() + clock_calendar_offset_ms()),
+        [CLAIM_HAS_SERVED] = council->has_served,
+        [CLAIM_SERVER_ID] = council->server_id,
+        [CLAIM_IS_DURABLE] = council->options.workshop.is_durable,
+        [CLAIM_RECOVERED_TERM] = council->options.recovered_term,
+        [CLAIM_HAS_INSTANCE] = has_instance,
+        [CLAIM_IS_CURRENT] = has_instance && council->is_current,
+        [CLAIM_TERM] = has_instance ? ledger->membership.term : 0,
+        [CLAIM_INSTANCE] = ledger->standing.instance,
+        [CLAIM_ITERATION] = ledger->standing.iteration,
+        [CLAIM_REVISION] = ledger->revision,
+        [CLAIM_HAS_PLAN] = council->initial != NULL,
     };
     memcpy(&own[CLAIM_PRIVACY_LOSS], &ledger->privacy_loss, sizeof(double));
     claims->count = MAX(muster_comm_size(council->world), 1);
     claims->own = MAX(muster_comm_rank(council->world), 0);
     memcpy(claims->of[0], own, sizeof own);
-    return council->world != NULL
-               ? muster_allgather(council->world, own, claims->of, CLAIM_WORDS, MUSTER_U64, error)
-               : MUSTER_OK;
+    muster_status status =
+        council->world != NULL
+            ? muster_allgather(council->world, own, claims->of, CLAIM_WORDS, MUSTER_U64, error)
+            : MUSTER_OK;
+    for (int32_t rank = 0; status == MUSTER_OK && rank < claims->count; rank++) {
+        muster_member member = {sizeof member, .node_id = ""};
+        if (council->world != NULL)
+            status = muster_comm_member(council->world, rank, &member, error);
+        claims->servers[rank] =
+            (struct present_server){claims->of[rank][CLAIM_SERVER_ID], member.node_id,
+                                    claims->of[rank][CLAIM_HAS_INSTANCE] != 0};
+    }
+    return status;
 }
 
 /* One that is serving outweighs any number that are not. */
@@ -77,8 +106,8 @@ static bool is_ahead(const struct claims *claims, const uint64_t *a, const uint6
         weigh_lineage(claims, a[CLAIM_LINEAGE]) - weigh_lineage(claims, b[CLAIM_LINEAGE]);
     if (a[CLAIM_LINEAGE] != 0 && b[CLAIM_LINEAGE] != 0 && lead != 0)
         return lead > 0;
-    for (int word = CLAIM_INSTANCE; word < CLAIM_END; word++) {
-        if (a[word] != b[word] && (word != CLAIM_HAS_SERVED || a[CLAIM_INSTANCE] > 0))
+    for (int word = CLAIM_HAS_INSTANCE; word < CLAIM_END; word++) {
+        if (a[word] != b[word])
             return a[word] > b[word];
     }
     return false;
@@ -91,8 +120,9 @@ static muster_status choose_source(const struct council *council, struct claims 
     for (int32_t rank = 0; rank < claims->count; rank++) {
         if (claims->of[rank][CLAIM_PROTOCOL] != COUNCIL_PROTOCOL)
             return error_set(error, MUSTER_UNIMPLEMENTED,
-                             "server %d speaks protocol %" PRIu64 ", and this one %d", rank,
-                             claims->of[rank][CLAIM_PROTOCOL], COUNCIL_PROTOCOL);
+                             "server %d speaks protocol %" PRIu64
+                             ", and this one %d; stop all servers, and start them with one release",
+                             rank, claims->of[rank][CLAIM_PROTOCOL], COUNCIL_PROTOCOL);
         if (is_ahead(claims, claims->of[rank], claims->of[claims->source]))
             claims->source = rank;
     }
@@ -108,82 +138,59 @@ static muster_status choose_source(const struct council *council, struct claims 
     return MUSTER_OK;
 }
 
-static muster_status share_text(struct council *council, const struct claims *claims,
-                                muster_error *error)
+/* The source's state is the latest if it has been in every world since it last served, or if all
+ * members of its term are here. Where no server has an instance, one that was being sent a state
+ * when it stopped still knows who has it. */
+static bool must_wait(const struct council *council, const struct claims *claims, muster_error *out)
 {
-    const bool is_source = claims->own == claims->source;
-    struct buffer text = {0};
-    muster_gathered *all = NULL;
-    muster_status status = is_source ? ledger_write(&council->ledger, &text, error) : MUSTER_OK;
-    if (status == MUSTER_OK)
-        status = muster_allgather_bytes(council->world, buffer_data(&text), buffer_size(&text),
-                                        &all, error);
-    if (status == MUSTER_OK && !is_source)
-        status = ledger_read(all->data, all->offsets[claims->count], &council->ledger, error);
-    muster_gathered_free(all);
-    buffer_fini(&text);
-    return status;
-}
-
-static void reuse_models(struct ledger *ledger, const struct ledger *stored)
-{
-    for (size_t i = 0; i < ledger->kept_count; i++) {
-        struct kept_model *kept = &ledger->kept[i];
-        for (size_t k = 0; kept->model == NULL && k < stored->kept_count; k++) {
-            const struct kept_model *own = &stored->kept[k];
-            if (own->instance != kept->instance || own->iteration != kept->iteration ||
-                own->stamp != kept->stamp)
-                continue;
-            kept->model = model_hold(own->model);
-            if (kept == ledger_latest(ledger) && own == ledger_latest(stored))
-                ledger->moments = model_hold(stored->moments);
-        }
+    const uint64_t *source = claims->of[claims->source];
+    const struct membership *membership = &council->ledger.membership;
+    if (source[CLAIM_IS_CURRENT] || (source[CLAIM_HAS_INSTANCE] && claims->own != claims->source))
+        return false;
+    for (int32_t rank = 0; rank < claims->count; rank++) {
+        if (claims->of[rank][CLAIM_RECOVERED_TERM] == membership->term)
+            return false;
     }
+    return membership_check_present(membership, claims->servers, (size_t)claims->count, out) !=
+           MUSTER_OK;
 }
 
-static muster_status share_model(struct council *council, int32_t source, struct model **model,
-                                 bool is_latest, muster_error *error)
+/* A collective. If any server must wait, all do, and stay in safe mode for its reason. */
+static muster_status decide_on_waiting(struct council *council, const struct claims *claims,
+                                       muster_error *error)
 {
-    const bool is_missing = *model == NULL;
-    uint8_t is_wanted = is_missing;
-    muster_status status =
-        muster_allreduce(council->world, &is_wanted, &is_wanted, 1, MUSTER_U8, MUSTER_MAX, error);
-    if (status == MUSTER_OK && is_wanted)
-        status = model_broadcast(&council->options.workshop, council->world, source, model, error);
-    if (status == MUSTER_OK && is_missing && is_latest)
-        status = plan_mark_exclusions(&council->ledger.plan, &(*model)->layout, error);
+    muster_error reason;
+    const size_t size = must_wait(council, claims, &reason) ? strlen(reason.message) + 1 : 0;
+    muster_gathered *all = NULL;
+    const muster_status status =
+        muster_allgather_bytes(council->world, reason.message, size, &all, error);
+    council->is_waiting = status == MUSTER_OK && all->offsets[claims->count] > 0;
+    if (council->is_waiting) {
+        log_write(council->options.log, LOG_LEVEL_WARNING, "%s", (const char *)all->data);
+        desk_close(council->options.desk, (const char *)all->data, &council->taken);
+    }
+    muster_gathered_free(all);
     return status;
 }
 
-/* Servers that were never up together may have gone different ways. Training is not thrown away. */
-static muster_status rescue_model(const struct council *council, muster_error *error)
+/* Servers whose directories were copied from one have one id, and are told apart from here on. */
+static void begin_term(struct council *council, const struct claims *claims)
 {
-    const struct workshop *workshop = &council->options.workshop;
-    const struct kept_model *own = ledger_latest(&council->stored);
-    if (own == NULL || own->iteration == 0 || ledger_descends_from(&council->ledger, own))
-        return MUSTER_OK;
-    log_write(council->options.log, LOG_LEVEL_WARNING,
-              "the other servers went on without this one's model of instance %" PRIu64
-              ", iteration %" PRIu64 "%s",
-              own->instance, own->iteration,
-              workshop->is_durable ? "; it is kept as " SUPERSEDED_NAME : "");
-    return archive_set_aside(workshop, own->model, error);
-}
-
-static muster_status share_ledger(struct council *council, const struct claims *claims,
-                                  muster_error *error)
-{
-    struct ledger *ledger = &council->ledger;
-    muster_status status = share_text(council, claims, error);
-    if (status == MUSTER_OK && claims->own != claims->source)
-        status = rescue_model(council, error);
-    reuse_models(ledger, &council->stored);
-    for (size_t i = 0; status == MUSTER_OK && i < ledger->kept_count; i++)
-        status = share_model(council, claims->source, &ledger->kept[i].model,
-                             i + 1 == ledger->kept_count, error);
-    if (status == MUSTER_OK && ledger->optimizer_steps > 0)
-        status = share_model(council, claims->source, &ledger->moments, false, error);
-    return status;
+    struct membership *membership = &council->ledger.membership;
+    membership->count = 0;
+    for (int32_t rank = 0; rank < claims->count; rank++) {
+        uint64_t id = claims->servers[rank].id;
+        for (int32_t other = 0; other < rank; other++)
+            id += claims->servers[other].id == claims->servers[rank].id;
+        if (rank == claims->own)
+            council->ledger.server_id = council->server_id = id;
+        membership->term = MAX(membership->term, claims->of[rank][CLAIM_TERM]);
+        if (!claims->of[rank][CLAIM_IS_DURABLE])
+            continue;
+        membership->servers[membership->count].id = id;
+        TEXT_COPY(membership->servers[membership->count++].node_id, claims->servers[rank].node_id);
+    }
+    membership->term++;
 }
 
 /* On the source alone: the others copy the result. */
@@ -230,8 +237,11 @@ static muster_status agree(struct council *council, struct claims *claims, muste
     muster_status status = exchange_claims(council, claims, error);
     if (status == MUSTER_OK)
         status = choose_source(council, claims, error);
-    if (status != MUSTER_OK)
+    if (status == MUSTER_OK && council->world != NULL)
+        status = decide_on_waiting(council, claims, error);
+    if (status != MUSTER_OK || council->is_waiting)
         return status;
+    begin_term(council, claims);
     const uint64_t *best = claims->of[claims->source];
     council->calendar_ms = (int64_t)best[CLAIM_CALENDAR];
     if (best[CLAIM_INSTANCE] == 0 && !best[CLAIM_HAS_PLAN])
@@ -239,7 +249,7 @@ static muster_status agree(struct council *council, struct claims *claims, muste
     if (claims->own == claims->source)
         status = prepare(council, claims, error);
     if (status == MUSTER_OK && council->world != NULL)
-        status = share_ledger(council, claims, error);
+        status = state_sync_run(council, claims->source, error);
     council->has_changed = true;
     return status;
 }
@@ -250,10 +260,17 @@ muster_status council_convene(struct council *council, muster_comm *world, muste
     council->world = world;
     rounds_resume(&council->rounds, &council->ledger.plan.rules, council->ledger.standing);
     muster_status status = agree(council, &claims, error);
-    if (status != MUSTER_OK)
+    if (status != MUSTER_OK || council->is_waiting)
         return status;
     rounds_resume(&council->rounds, &council->ledger.plan.rules, council->ledger.standing);
     status = council_settle(council, error);
     council->has_served |= status == MUSTER_OK;
+    council->is_current |= status == MUSTER_OK;
     return status;
+}
+
+void council_note_joining(struct council *council)
+{
+    council->is_current = false;
+    council_adjourn(council, "the server is waiting for its job to form");
 }

@@ -7,9 +7,12 @@
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/config/tensor_roles.h"
 #include "common/rpc/message.h"
 #include "server/federation/archive.h"
+#include "server/federation/metrics_file.h"
 
 /* No turn begins until every server comes to it, so these are what a request may wait. */
 enum {
@@ -26,16 +29,25 @@ void council_drop_attempt(struct council *council)
     council->candidate = (struct candidate){0};
     board_release(council->board);
     council->board = NULL;
+    council->charged_draws = 0;
 }
 
-void council_charge(struct council *council, enum noise_place place)
+void council_charge(struct council *council, int draws)
 {
-    const struct privacy *privacy = &council->ledger.plan.terms.privacy;
-    if (privacy->noise != place || council->charged_attempt == council->rounds.current.attempt)
-        return;
-    council->charged_attempt = council->rounds.current.attempt;
-    council->ledger.privacy_loss += privacy->mu * privacy->mu;
-    council->has_changed = true;
+    const double mu = council->ledger.plan.terms.privacy.mu;
+    for (; council->charged_draws < draws; council->charged_draws++) {
+        council->ledger.privacy_loss += mu * mu;
+        council->has_changed = true;
+    }
+}
+
+muster_status council_check_durable(const struct plan *plan, bool is_durable, muster_error *error)
+{
+    if (is_durable || plan->terms.privacy.max_epsilon == 0)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "plan: differential_privacy.max_epsilon needs a server with --state, or a "
+                     "restart would forget what has been spent");
 }
 
 void council_log_outcome(struct council *council, const struct outcome *outcome)
@@ -91,16 +103,40 @@ static muster_status read_plan(struct council *council, muster_error *error)
                       path);
         return MUSTER_OK;
     }
+    if (council_check_durable(&council->plan, council->options.workshop.is_durable, error) !=
+        MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
     if (model.text[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "plan %s: model is missing: expected the path of a safetensors file",
                          path);
     if (model_open(model.text, &council->initial, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "plan %s: model", path);
-    status = plan_mark_exclusions(&council->plan, &council->initial->layout, error);
+    status = tensor_roles_mark(&council->plan, &council->initial->layout, error);
     if (status == MUSTER_OK && model_check(council->initial, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "plan %s: model %s", path, model.text);
     return status;
+}
+
+static muster_status load(struct council *council, muster_error *error)
+{
+    const struct council_options *options = &council->options;
+    const struct ledger *stored = &council->stored;
+    const muster_status status =
+        archive_load(&options->workshop, options->log, &council->stored, error);
+    ledger_copy(&council->ledger, stored);
+    council->server_id = stored->server_id;
+    if (status != MUSTER_OK)
+        return status;
+    if (council->server_id == 0 && !random_fill(&council->server_id, sizeof council->server_id))
+        return error_set(error, MUSTER_INTERNAL, "the system has no randomness to give");
+    const struct present_server own = {council->server_id, "", true};
+    if (options->stands_alone && options->recovered_term != stored->membership.term &&
+        membership_check_present(&stored->membership, &own, 1, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_FAILED_PRECONDITION,
+                          "%.200s was one of several servers' states",
+                          options->workshop.directory.text);
+    return MUSTER_OK;
 }
 
 muster_status council_new(const struct council_options *options, struct council **out,
@@ -111,8 +147,7 @@ muster_status council_new(const struct council_options *options, struct council 
         return error_no_memory(error);
     council->options = *options;
     council->rounds = (struct rounds){on_concluded, council};
-    muster_status status = archive_load(&options->workshop, &council->stored, error);
-    ledger_copy(&council->ledger, &council->stored);
+    muster_status status = load(council, error);
     if (status == MUSTER_OK && options->plan_path != NULL)
         status = read_plan(council, error);
     if (status != MUSTER_OK) {
@@ -128,11 +163,26 @@ void council_free(struct council *council)
         return;
     council_drop_attempt(council);
     aggregate_fini(&council->aggregate);
+    changes_fini(&council->changes);
     rounds_fini(&council->rounds);
     ledger_clear(&council->ledger);
     ledger_clear(&council->stored);
     model_release(council->initial);
     free(council);
+}
+
+/* Also the barrier behind which the answers wait. Each server has computed the model by itself. */
+static muster_status compare_models(const struct council *council, muster_error *error)
+{
+    const struct checksum *own = &ledger_latest(&council->ledger)->checksum;
+    struct checksum all[LIMIT_SERVERS];
+    const muster_status status =
+        muster_allgather(council->world, own, all, sizeof *own, MUSTER_U8, error);
+    for (int32_t rank = 0; status == MUSTER_OK && rank < muster_comm_size(council->world); rank++) {
+        if (!checksum_equals(&all[rank], own))
+            return error_set(error, MUSTER_INTERNAL, "server %d has computed another model", rank);
+    }
+    return status;
 }
 
 static muster_status store(struct council *council, muster_error *error)
@@ -142,7 +192,11 @@ static muster_status store(struct council *council, muster_error *error)
     const uint64_t known =
         before->history_count > 0 ? before->history[before->history_count - 1].attempt : 0;
     council->ledger.revision++;
-    const muster_status status = archive_store(&council->options.workshop, ledger, error);
+    muster_status status = ledger_seal(&council->ledger, error);
+    if (status == MUSTER_OK && before->kept_count == 0)
+        status = archive_store_empty(&council->options.workshop, ledger, error);
+    if (status == MUSTER_OK)
+        status = archive_store(&council->options.workshop, ledger, error);
     if (status != MUSTER_OK)
         return status;
     for (size_t i = 0; i < ledger->history_count; i++) {
@@ -157,9 +211,9 @@ static muster_status store(struct council *council, muster_error *error)
                       : "");
     ledger_copy(&council->stored, ledger);
     muster_error warning;
-    if (archive_append_metrics(&council->options.workshop, ledger, &warning) != MUSTER_OK)
+    if (metrics_file_append(&council->options.workshop, ledger, &warning) != MUSTER_OK)
         log_write(council->options.log, LOG_LEVEL_WARNING, "%s", warning.message);
-    return council->world != NULL ? muster_barrier(council->world, error) : MUSTER_OK;
+    return council->world != NULL ? compare_models(council, error) : MUSTER_OK;
 }
 
 muster_status council_settle(struct council *council, muster_error *error)
@@ -309,7 +363,7 @@ static muster_status combine(struct council *council, muster_error *error)
     const muster_status status = changes_close(&council->changes, &closing, &totals, error);
     if (status != MUSTER_OK)
         return status;
-    council_charge(council, NOISE_ON_AGGREGATE);
+    council_charge(council, terms->privacy.noise == NOISE_ON_AGGREGATE);
     rounds_unmasked(&council->rounds, totals.samples, totals.metrics, totals.metric_count);
     return MUSTER_OK;
 }
@@ -318,10 +372,12 @@ static muster_status combine(struct council *council, muster_error *error)
 static muster_status aggregate(struct council *council, muster_error *error)
 {
     muster_error flaw;
-    muster_status result = combine(council, &flaw);
+    muster_status result = ledger_verify_latest(&council->ledger, &flaw);
+    if (result == MUSTER_OK)
+        result = combine(council, &flaw);
     if (result == MUSTER_OK) {
-        result = aggregate_step(&council->aggregate, &council->ledger, &council->options.workshop,
-                                &council->candidate, &flaw);
+        result = model_step_take(&council->aggregate, &council->ledger, &council->options.workshop,
+                                 &council->candidate, &flaw);
         if (result == MUSTER_INVALID_ARGUMENT)
             error_prepend(&flaw, "the result overflows");
     }
@@ -352,8 +408,14 @@ static int64_t choose_deadline_ms(const struct council *council)
 muster_status council_turn(struct council *council, int64_t *now_ms, muster_error *error)
 {
     desk_take(council->options.desk, choose_deadline_ms(council), &council->taken);
-    muster_status status = hear_all(council, error);
-    if (status != MUSTER_OK)
+    const struct kept_model *latest = ledger_latest(&council->ledger);
+    muster_status status = latest != NULL && atomic_exchange(&latest->model->is_suspect, false)
+                               ? ledger_verify_latest(&council->ledger, error)
+                               : MUSTER_OK;
+    if (status == MUSTER_OK)
+        status = hear_all(council, error);
+    *now_ms = council->now_ms;
+    if (status != MUSTER_OK || council->is_waiting)
         return status;
     rounds_tick(&council->rounds, council->now_ms);
     if (council->rounds.phase == PHASE_AGGREGATE)
@@ -383,7 +445,7 @@ void council_adjourn(struct council *council, const char *reason)
     }
     council->world = NULL;
     council->has_changed = false;
-    council->charged_attempt = 0;
+    council->is_waiting = false;
     council_drop_attempt(council);
     ledger_copy(&council->ledger, &council->stored);
     desk_close(council->options.desk, reason, &council->taken);

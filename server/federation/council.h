@@ -15,6 +15,9 @@ struct council_options {
     struct log *log;
     struct workshop workshop;
     const char *plan_path; /* For the first instance, unless some server has one. May be NULL. */
+    bool stands_alone;
+    uint64_t
+        recovered_term; /* From --recover: the members of this term are not waited for. Or 0. */
 };
 
 /* Reads the plan and the archive. */
@@ -22,9 +25,11 @@ muster_status council_new(const struct council_options *options, struct council 
                           muster_error *error);
 void council_free(struct council *council);
 
-/* A collective, which brings all to the most advanced one's ledger and ends safe mode. The world is
- * NULL for a server that stands alone. MUSTER_ALREADY_EXISTS: this server's state is a stranger's.
- */
+/* A collective, which brings all to the latest ledger and ends safe mode, unless a server that is
+ * not in this world may have a later one. The world is NULL for a server that stands alone.
+ *
+ * This and council_turn give MUSTER_DATA_LOSS if this server's state is damaged. This one gives
+ * MUSTER_ALREADY_EXISTS if the state is another federation's. */
 muster_status council_convene(struct council *council, muster_comm *world, muster_error *error);
 
 /* A collective. *now_ms gets the time on which all agreed. */
@@ -32,6 +37,9 @@ muster_status council_turn(struct council *council, int64_t *now_ms, muster_erro
 
 /* Lets no further attempt begin. True if none is under way. */
 bool council_hold(struct council *council);
+
+/* Call this before each joining of the job: worlds may have formed without this server. */
+void council_note_joining(struct council *council);
 
 /* Enters safe mode, and lets go of the world. An attempt that is under way has failed. */
 void council_adjourn(struct council *council, const char *reason);

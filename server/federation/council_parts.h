@@ -3,11 +3,15 @@
 
 #include "server/federation/changes.h"
 #include "server/federation/council.h"
+#include "server/federation/model_step.h"
 
 struct council {
     struct council_options options;
     muster_comm *world;
+    uint64_t server_id;
     bool has_served;
+    bool is_current;       /* It has served, and has been in every world since. */
+    bool is_waiting;       /* For a server that may have a later state. */
     struct plan plan;      /* From the file, */
     struct model *initial; /* with its model; or NULL. */
     struct plan proposed;
@@ -19,7 +23,7 @@ struct council {
     struct aggregate aggregate;
     struct changes changes; /* Where the plan has terms. */
     struct board *board;    /* While a masked attempt is under way. */
-    uint64_t charged_attempt;
+    int charged_draws;      /* How many drawings of noise the attempt has been charged for. */
     struct candidate candidate;
     struct outcome lost; /* The attempt that an adjournment ended, if it has a number. */
 
@@ -42,7 +46,7 @@ struct motion {
 /* Fails only if this server cannot go on as the others do. */
 muster_status council_apply(struct council *council, struct motion *motion, muster_error *error);
 
-/* Takes the caller's hold on the model, which is a draft whose exclusions are marked. */
+/* Takes the caller's hold on the model, which is a draft whose tensors' roles are marked. */
 void council_open_instance(struct council *council, const struct plan *plan, struct model *model);
 
 /* Stores the ledger if it has changed, waits for the others to, and posts to the desk. */
@@ -53,5 +57,8 @@ void council_log_outcome(struct council *council, const struct outcome *outcome)
 /* Lets go of what belongs to the attempt. */
 void council_drop_attempt(struct council *council);
 
-/* Spends the attempt's privacy, once, if its noise is added there. */
-void council_charge(struct council *council, enum noise_place place);
+/* Spends privacy, until the attempt has paid for that many drawings of noise. */
+void council_charge(struct council *council, int draws);
+
+/* Refuses a plan whose privacy budget could be forgotten. */
+muster_status council_check_durable(const struct plan *plan, bool is_durable, muster_error *error);

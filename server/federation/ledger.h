@@ -2,6 +2,7 @@
 #pragma once
 
 #include "muster/v1/servers.pb-c.h"
+#include "server/federation/membership.h"
 #include "server/federation/model.h"
 #include "server/federation/rounds.h"
 
@@ -10,6 +11,7 @@ struct kept_model {
     uint64_t iteration;
     uint64_t stamp;
     struct model *model; /* Held. */
+    struct checksum checksum;
 };
 
 /* A zeroed one has no instance. It is too large for a stack. */
@@ -22,7 +24,11 @@ struct ledger {
     struct plan plan;
     double privacy_loss; /* The sum of mu squared, over all instances. */
     uint32_t optimizer_steps;
-    struct model *moments; /* Held, if there have been steps. They go with the latest model. */
+    struct model *moments; /* The optimiser's state for the latest model. Held, or NULL. */
+    bool has_moments;      /* In a ledger that was read, whether there must be such a file. */
+    struct checksum moments_checksum;
+    struct membership membership;
+    uint64_t server_id;
     struct kept_model kept[LIMIT_KEPT_MODELS];
     size_t kept_count;
     struct outcome history[LIMIT_HISTORY];
@@ -42,6 +48,12 @@ bool ledger_descends_from(const struct ledger *ledger, const struct kept_model *
 /* Adds the model of the present standing, taking the caller's hold, and lets old ones go. */
 void ledger_keep(struct ledger *ledger, struct model *model, uint64_t stamp);
 
+/* Seals its models, and notes their checksums. */
+muster_status ledger_seal(struct ledger *ledger, muster_error *error);
+
+/* Gives MUSTER_DATA_LOSS if the latest model or its optimiser's state is damaged. */
+muster_status ledger_verify_latest(const struct ledger *ledger, muster_error *error);
+
 /* Also finishes an instance that has spent its privacy budget. */
 void ledger_record(struct ledger *ledger, const struct outcome *outcome);
 
@@ -52,7 +64,7 @@ double ledger_epsilon(const struct ledger *ledger);
 muster_status ledger_check_budget(const struct ledger *ledger, const struct privacy *privacy,
                                   muster_error *error);
 
-/* One line of JSON. What is read has no models yet. */
+/* One line of JSON, from a ledger that is sealed. What is read has no models yet. */
 muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muster_error *error);
 muster_status ledger_read(const uint8_t *text, size_t size, struct ledger *out,
                           muster_error *error);

@@ -2,14 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <muster/collectives.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/limits.h"
-#include "common/tensor/elements.h"
 #include "common/tensor/safetensors.h"
 
 enum {
@@ -155,16 +153,11 @@ muster_status model_copy_range(const struct model *from, uint64_t from_offset, s
     return status;
 }
 
-muster_status model_check_piece(const struct tensor_spec *spec, uint64_t first, const void *piece,
-                                size_t count, muster_error *error)
+muster_status model_read_elements(const struct model *model, const struct tensor_spec *spec,
+                                  uint64_t first, size_t count, void *to, muster_error *error)
 {
-    const size_t index = elements_find_flaw(spec->dtype, piece, count);
-    if (index == count)
-        return MUSTER_OK;
-    return error_set(
-        error, MUSTER_INVALID_ARGUMENT, "element %" PRIu64 " of tensor \"%s\" is %s", first + index,
-        spec->name,
-        elements_name_flaw(spec->dtype, (const char *)piece + index * dtype_size(spec->dtype)));
+    const size_t size = dtype_size(spec->dtype);
+    return model_read(model, spec->offset + first * size, to, count * size, error);
 }
 
 muster_status model_check(const struct model *model, muster_error *error)
@@ -177,13 +170,76 @@ muster_status model_check(const struct model *model, muster_error *error)
         for (uint64_t done = 0; status == MUSTER_OK && !spec->is_excluded && done < spec->count;
              done += PIECE_BYTES / size) {
             const size_t count = (size_t)MIN(spec->count - done, PIECE_BYTES / size);
-            status = model_read(model, spec->offset + done * size, piece, count * size, error);
+            status = model_read_elements(model, spec, done, count, piece, error);
             if (status == MUSTER_OK)
-                status = model_check_piece(spec, done, piece, count, error);
+                status = tensor_spec_check(spec, spec->dtype, done, piece, count, error);
         }
     }
     free(piece);
     return status;
+}
+
+static muster_status add_range(const struct model *model, uint64_t size,
+                               struct checksummer *checksummer, muster_error *error)
+{
+    void *piece = malloc(PIECE_BYTES);
+    muster_status status = piece != NULL ? MUSTER_OK : error_no_memory(error);
+    for (uint64_t done = 0; status == MUSTER_OK && done < size; done += PIECE_BYTES) {
+        const size_t step = (size_t)MIN(size - done, PIECE_BYTES);
+        status = file_read_at(model->fd, piece, step, done, error);
+        if (status == MUSTER_OK)
+            checksummer_add(checksummer, piece, step);
+    }
+    free(piece);
+    return status;
+}
+
+static muster_status compare(const struct checksum *found, const struct checksum *expected,
+                             muster_error *error)
+{
+    if (found->text[0] == '\0')
+        return error_no_memory(error);
+    if (expected == NULL || expected->text[0] == '\0' || checksum_equals(found, expected))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_DATA_LOSS, "it is damaged: its checksum has changed");
+}
+
+static muster_status read_whole(const struct model *model, const struct checksum *expected,
+                                struct checksum *out, muster_error *error)
+{
+    struct checksummer checksummer = {0};
+    const muster_status status =
+        add_range(model, model->data_offset + model->layout.bytes, &checksummer, error);
+    *out = checksummer_end(&checksummer);
+    return status == MUSTER_OK ? compare(out, expected, error) : status;
+}
+
+muster_status model_seal(struct model *model, const struct checksum *expected, muster_error *error)
+{
+    if (model->is_sealed)
+        return MUSTER_OK;
+    const muster_status status = read_whole(model, expected, &model->checksum, error);
+    model->is_sealed = status == MUSTER_OK;
+    return status;
+}
+
+muster_status model_verify(const struct model *model, muster_error *error)
+{
+    return model->is_sealed ? read_whole(model, &model->checksum, &(struct checksum){""}, error)
+                            : MUSTER_OK;
+}
+
+muster_status model_begin_verifying(const struct model *model, struct checksummer *checksummer,
+                                    muster_error *error)
+{
+    return add_range(model, model->data_offset, checksummer, error);
+}
+
+muster_status model_end_verifying(const struct model *model, struct checksummer *checksummer,
+                                  muster_error *error)
+{
+    const struct checksum found = checksummer_end(checksummer);
+    return compare(&found, &model->checksum, error);
 }
 
 static muster_status relay(muster_comm *world, int32_t root, int fd, uint64_t size,

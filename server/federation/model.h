@@ -8,6 +8,7 @@
 
 #include "common/base/file.h"
 #include "common/tensor/layout.h"
+#include "server/federation/checksum.h"
 
 /* A state directory may hold its owner's files too, and those with this prefix are removed. */
 #define DRAFT_PREFIX ".muster-draft-"
@@ -17,7 +18,10 @@ struct model {
     int fd;
     uint64_t data_offset;
     struct layout layout;
-    char *draft_path; /* Until it is given a name. Such a file goes with its last holder. */
+    char *draft_path;       /* Until it is given a name. Such a file goes with its last holder. */
+    atomic_bool is_sealed;  /* It will not be written again, and `checksum` is set. */
+    atomic_bool is_suspect; /* A download has found it damaged. */
+    struct checksum checksum;
 };
 
 /* Where files are made. */
@@ -51,12 +55,26 @@ muster_status model_write(struct model *model, uint64_t offset, const void *from
 muster_status model_copy_range(const struct model *from, uint64_t from_offset, struct model *to,
                                uint64_t to_offset, uint64_t size, muster_error *error);
 
-/* Refuses NaN and infinity, in a piece of the tensor that starts at element `first`. */
-muster_status model_check_piece(const struct tensor_spec *spec, uint64_t first, const void *piece,
-                                size_t count, muster_error *error);
+/* `count` of a tensor's elements, from element `first` on. */
+muster_status model_read_elements(const struct model *model, const struct tensor_spec *spec,
+                                  uint64_t first, size_t count, void *to, muster_error *error);
 
-/* The same for every tensor that is not excluded. */
+/* Refuses NaN and infinity in any tensor that is not excluded. */
 muster_status model_check(const struct model *model, muster_error *error);
+
+/* Takes the checksum of a model that is complete, unless that was done before. If `expected` is
+ * given and not empty, another checksum gives MUSTER_DATA_LOSS. */
+muster_status model_seal(struct model *model, const struct checksum *expected, muster_error *error);
+
+/* Reads a sealed model, and gives MUSTER_DATA_LOSS if it has changed. */
+muster_status model_verify(const struct model *model, muster_error *error);
+
+/* For a caller that reads all elements of a sealed model in order, and adds them to the checksummer
+ * between these two calls. The second gives MUSTER_DATA_LOSS if the model has changed. */
+muster_status model_begin_verifying(const struct model *model, struct checksummer *checksummer,
+                                    muster_error *error);
+muster_status model_end_verifying(const struct model *model, struct checksummer *checksummer,
+                                  muster_error *error);
 
 /* A collective. Members for which *model is NULL get a durable draft of the root's. */
 muster_status model_broadcast(const struct workshop *workshop, muster_comm *world, int32_t root,

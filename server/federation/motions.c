@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/config/tensor_roles.h"
 #include "server/federation/report.h"
 
 static const struct layout *layout_of(const struct council *council)
@@ -24,18 +25,36 @@ static muster_status admit(struct council *council, struct motion *motion, muste
     const muster_status status = aggregate_reset(&council->aggregate, layout_of(council), error);
     if (status != MUSTER_OK || terms->text[0] == '\0')
         return status;
-    changes_reset(&council->changes, &council->ledger, &council->aggregate);
-    council->board = terms_are_masked(terms) ? board_new() : NULL;
-    return council->board != NULL || !terms_are_masked(terms) ? MUSTER_OK : error_no_memory(error);
+    if (terms_are_masked(terms) && (council->board = board_new()) == NULL)
+        return error_no_memory(error);
+    return changes_reset(&council->changes, &council->ledger, &council->aggregate, error);
 }
 
-/* The charge is on every disk before any noisy update may be sent. */
+/* The charge is on every disk before any noisy update may be sent. A client that was restarted
+ * draws new noise, and that is charged again. Under masking it cannot, since it has lost its keys.
+ */
 static void check(struct council *council, struct motion *motion)
 {
-    motion->answer = rounds_check(&council->rounds, council->now_ms, motion->message->client,
-                                  motion->message->attempt);
-    if (motion->answer.verdict == VERDICT_PROCEED)
-        council_charge(council, NOISE_ON_CLIENT);
+    const Muster__V1__Proposal *message = motion->message;
+    const struct terms *terms = &council->ledger.plan.terms;
+    motion->answer =
+        rounds_check(&council->rounds, council->now_ms, message->client, message->attempt);
+    if (motion->answer.verdict != VERDICT_PROCEED || terms->privacy.noise != NOISE_ON_CLIENT)
+        return;
+    const bool has_budget =
+        council->charged_draws == 0 ||
+        ledger_check_budget(&council->ledger, &terms->privacy, NULL) == MUSTER_OK;
+    const int draws =
+        terms_are_masked(terms)
+            ? 1
+            : rounds_count_draw(&council->rounds, message->client, message->noise_id,
+                                MIN(council->charged_draws + has_budget, LIMIT_NOISE_DRAWS));
+    council_charge(council, draws);
+    if (draws == 0)
+        motion->answer =
+            answer_of(VERDICT_LATE, 0, "late: new noise in attempt %" PRIu64 " would pass %s",
+                      message->attempt,
+                      has_budget ? "the limit on a client's drawings" : "the privacy budget");
 }
 
 static muster_status take_note(struct council *council, struct motion *motion, muster_error *error)
@@ -80,9 +99,10 @@ static muster_status count_update(struct council *council, struct motion *motion
         council->board != NULL ? board_add(council->board, STAGE_UPDATE, &note, error) : MUSTER_OK;
     if (status != MUSTER_OK || motion->own == NULL)
         return status;
-    return terms->text[0] != '\0' ? changes_add(&council->changes, motion->own->upload, error)
-                                  : aggregate_add(&council->aggregate, layout_of(council),
-                                                  motion->own->upload, (double)samples, error);
+    return terms->text[0] != '\0'
+               ? changes_add(&council->changes, motion->own->upload, error)
+               : aggregate_add(&council->aggregate, ledger_latest(&council->ledger)->model,
+                               motion->own->upload, (double)samples, error);
 }
 
 static muster_status share_upload(struct council *council, const struct motion *motion,
@@ -101,12 +121,8 @@ static muster_status replace_weights(struct council *council, struct motion *mot
         return MUSTER_OK;
     struct model *weights;
     muster_status status = share_upload(council, motion, &weights, error);
-    for (size_t i = 0; status == MUSTER_OK && i < weights->layout.count; i++) {
-        const struct tensor_spec *given = weights->layout.specs[i];
-        status = model_copy_range(weights, given->offset, council->candidate.model,
-                                  layout_find(layout_of(council), given->name)->offset,
-                                  tensor_spec_bytes(given), error);
-    }
+    if (status == MUSTER_OK)
+        status = model_step_replace(&council->candidate, weights, error);
     model_release(weights);
     motion->answer = answer_of(VERDICT_ACCEPTED, 0, "the weights are in the aggregate");
     return status;
@@ -171,12 +187,27 @@ static muster_status read_proposed_plan(struct council *council,
     if (ledger->kept_count == 0 && (!message->has_model || message->plan[0] == '\0'))
         return error_set(refusal, MUSTER_FAILED_PRECONDITION,
                          "there is no instance to go on from, so a plan and a model are needed");
-    const muster_status status =
-        plan_parse(message->plan[0] != '\0' ? message->plan : ledger->plan.text, message->changes,
-                   &council->proposed, refusal);
+    muster_status status = plan_parse(message->plan[0] != '\0' ? message->plan : ledger->plan.text,
+                                      message->changes, &council->proposed, refusal);
+    if (status == MUSTER_OK)
+        status = plan_check_depth(&council->proposed, refusal);
+    if (status == MUSTER_OK)
+        status = council_check_durable(&council->proposed, ledger->membership.count > 0, refusal);
     return status == MUSTER_OK
                ? ledger_check_budget(ledger, &council->proposed.terms.privacy, refusal)
                : status;
+}
+
+static muster_status copy_latest(const struct council *council, struct candidate *out,
+                                 muster_error *error)
+{
+    const struct ledger *ledger = &council->ledger;
+    const struct workshop *workshop = &council->options.workshop;
+    muster_status status = ledger_verify_latest(ledger, error);
+    if (status == MUSTER_OK)
+        status = model_copy(workshop, ledger_latest(ledger)->model, &out->model, error);
+    return status == MUSTER_OK ? model_step_keep_remainders(ledger, workshop, &out->moments, error)
+                               : status;
 }
 
 static muster_status renew(struct council *council, struct motion *motion, muster_error *error)
@@ -191,18 +222,19 @@ static muster_status renew(struct council *council, struct motion *motion, muste
     if (is_repeat || read_proposed_plan(council, message, &motion->refusal) != MUSTER_OK)
         return MUSTER_OK;
 
-    struct model *model = NULL;
-    muster_status status =
-        message->has_model
-            ? share_upload(council, motion, &model, error)
-            : model_copy(&council->options.workshop, ledger_latest(ledger)->model, &model, error);
+    struct candidate first = {0};
+    muster_status status = message->has_model ? share_upload(council, motion, &first.model, error)
+                                              : copy_latest(council, &first, error);
+    struct model *model = first.model;
     if (status == MUSTER_OK &&
-        plan_mark_exclusions(&council->proposed, &model->layout, &motion->refusal) == MUSTER_OK &&
+        tensor_roles_mark(&council->proposed, &model->layout, &motion->refusal) == MUSTER_OK &&
         model_check(model, &motion->refusal) == MUSTER_OK) {
         council_open_instance(council, &council->proposed, model_hold(model));
+        ledger->moments = model_hold(first.moments);
         TEXT_COPY(ledger->request_id, message->request_id);
     }
-    model_release(model);
+    model_release(first.model);
+    model_release(first.moments);
     /* The others cannot have refused it for that. */
     if (motion->refusal.status != MUSTER_OK && motion->refusal.status != MUSTER_INVALID_ARGUMENT)
         status = error_copy(error, &motion->refusal);

@@ -17,6 +17,9 @@ enum {
 struct client {
     struct list_entry entry;
     int answered; /* The last stage that it did, or 0. */
+    int draws;
+    uint64_t noise_id; /* Of the last. */
+    bool is_barred;
     char name[LIMIT_NAME_BYTES + 1];
 };
 
@@ -122,7 +125,8 @@ static struct answer judge_start(const struct rounds *rounds, int64_t now_ms,
         return answer;
     if (rounds->phase == PHASE_IDLE && rounds->is_held)
         return answer_of(VERDICT_SAFE_MODE, SAFE_MODE_RETRY_MS, "the servers are scaling");
-    if (rounds->phase > PHASE_UPDATE || (client != NULL && client->answered > 0))
+    if (rounds->phase > PHASE_UPDATE ||
+        (client != NULL && (client->answered > 0 || client->is_barred)))
         return answer_of(VERDICT_EARLY, wait_ms,
                          "early: iteration %" PRIu64 " must end before the next begins",
                          current->iteration);
@@ -216,6 +220,18 @@ struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *na
                            uint64_t attempt)
 {
     return judge_answer(rounds, now_ms, name, attempt, STAGE_UPDATE);
+}
+
+int rounds_count_draw(struct rounds *rounds, const char *name, uint64_t noise_id, int most)
+{
+    struct client *client = find(&rounds->roll, name);
+    if (noise_id != 0 && noise_id == client->noise_id)
+        return client->draws;
+    client->is_barred = client->draws >= most;
+    if (client->is_barred)
+        return 0;
+    client->noise_id = noise_id;
+    return ++client->draws;
 }
 
 struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *name, uint64_t attempt,

@@ -131,6 +131,11 @@ bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struc
 struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
                            uint64_t attempt);
 
+/* For a client that has just been told to proceed. Gives how many different noises it has offered
+ * in this attempt; an id of 0 differs from all. If that would be more than `most`, it gives 0, and
+ * the client is not admitted again until the attempt is over. */
+int rounds_count_draw(struct rounds *rounds, const char *name, uint64_t noise_id, int most);
+
 /* It counts if that is accepted and no repeat. The metrics' weights are ignored. */
 struct contribution {
     int64_t samples;

@@ -5,6 +5,25 @@
 #include "common/rpc/message.h"
 #include "server/federation/report.h"
 
+/* PushMetrics, whose proposal waits while its caller's right is checked. */
+struct approval {
+    struct visit visit;
+    struct proposal *proposal;
+};
+
+static void propose_approval(struct visit *visit)
+{
+    struct approval *approval = (struct approval *)visit;
+    visit->proposal = approval->proposal;
+    approval->proposal = NULL;
+    desk_propose(visit->front->options.desk, visit->proposal);
+}
+
+static void release_approval(struct visit *visit)
+{
+    proposal_free(((struct approval *)visit)->proposal);
+}
+
 static void propose(struct front *front, struct rpc_call *call, const struct rpc_method *method,
                     const Muster__V1__Proposal *message)
 {
@@ -12,8 +31,7 @@ static void propose(struct front *front, struct rpc_call *call, const struct rpc
     struct visit *visit = visit_new(front, call, method, &errand);
     if (visit == NULL)
         return;
-    if (message->kind != PROPOSAL(METRICS))
-        visit_note(visit, message->kind == PROPOSAL(ENABLE) ? "to enable" : "to disable");
+    visit_note(visit, message->kind == PROPOSAL(ENABLE) ? "to enable" : "to disable");
     visit_propose(visit, message, NULL);
 }
 
@@ -31,7 +49,16 @@ void handle_push_metrics(void *context, struct rpc_call *call, const ProtobufCMe
     message.attempt = push->attempt;
     message.metrics = push->metrics;
     message.n_metrics = push->n_metrics;
-    propose(context, call, &method_push_metrics, &message);
+    static const struct errand errand = {
+        .size = sizeof(struct approval), .answered = visit_conclude, .fini = release_approval};
+    struct approval *approval = visit_new(context, call, &method_push_metrics, &errand);
+    if (approval == NULL)
+        return;
+    approval->proposal = proposal_new(&message, NULL, approval);
+    if (approval->proposal != NULL)
+        reviewers_check(&approval->visit, propose_approval);
+    else
+        visit_run_out_of_memory(&approval->visit);
 }
 
 void handle_enable(void *context, struct rpc_call *call, const ProtobufCMessage *request UNUSED)

@@ -17,6 +17,8 @@ struct download {
 
     struct model *model; /* Held, once it is on its way. */
     uint64_t sent_bytes;
+    bool is_verified; /* An aggregate under review has no checksum yet. */
+    struct checksummer checksummer;
 };
 
 /* What a call would get now. */
@@ -37,17 +39,39 @@ static muster_status check_numbers(const struct layout *layout, muster_error *er
                      layout->elements, LIMIT_INLINE_ELEMENTS);
 }
 
-static muster_status add_numbers(const struct model *model, Muster__V1__Tensor **tensors,
+/* Reads the next bytes of the model. The last ones are not given if the model is damaged. */
+static muster_status read_next(struct download *download, void *to, size_t size,
+                               muster_error *error)
+{
+    struct model *model = download->model;
+    muster_status status = model_read(model, download->sent_bytes, to, size, error);
+    download->sent_bytes += size;
+    if (status == MUSTER_OK && download->is_verified)
+        checksummer_add(&download->checksummer, to, size);
+    if (status == MUSTER_OK && download->is_verified && download->sent_bytes == model->layout.bytes)
+        status = model_end_verifying(model, &download->checksummer, error);
+    if (status != MUSTER_DATA_LOSS)
+        return status;
+    model->is_suspect = true;
+    error_prepend(error, "the stored model");
+    log_refusal(download->visit.front->options.log, "%s", error->message);
+    /* This server stops at its next turn, and the client can start at another. */
+    if (download->visit.method == &method_start)
+        error->status = MUSTER_UNAVAILABLE;
+    return error->status;
+}
+
+static muster_status add_numbers(struct download *download, Muster__V1__Tensor **tensors,
                                  struct arena *arena, muster_error *error)
 {
-    const struct layout *layout = &model->layout;
+    const struct layout *layout = &download->model->layout;
     if (check_numbers(layout, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     uint8_t *bytes = arena_allocate(arena, layout->bytes + 1, 1);
     double *numbers = arena_allocate(arena, layout->elements + 1, sizeof *numbers);
     if (bytes == NULL || numbers == NULL)
         return error_no_memory(error);
-    const muster_status status = model_read(model, 0, bytes, layout->bytes, error);
+    const muster_status status = read_next(download, bytes, layout->bytes, error);
     for (size_t i = 0; status == MUSTER_OK && i < layout->count; i++) {
         const struct tensor_spec *spec = layout->specs[i];
         tensors[i]->values = numbers + spec->first;
@@ -72,21 +96,26 @@ static void send_head(struct download *download, const struct offer *offer)
         head.iterations = (uint64_t)ledger->plan.rules.iterations;
         head.hyperparameters = ledger->plan.hyperparameters;
     }
-    if (download->visit.method == &method_start)
-        head.terms = ledger->plan.terms.text;
+    char terms[LIMIT_TERMS_BYTES + 1] = "";
+    const bool has_terms =
+        offer->instance != ledger->standing.instance ||
+        terms_write_for_model(&ledger->plan.terms, &ledger_latest(ledger)->model->layout, terms);
+    head.terms = terms;
+    head.federation = ledger->lineage;
     head.tensors = tensors_of_layout(layout, &arena);
     head.n_tensors = layout->count;
     muster_error error;
-    muster_status status = head.tensors != NULL ? MUSTER_OK : error_no_memory(&error);
+    muster_status status = head.tensors != NULL && has_terms ? MUSTER_OK : error_no_memory(&error);
+    download->model = model_hold(offer->model);
+    download->is_verified = offer->model->is_sealed;
+    if (status == MUSTER_OK && download->is_verified)
+        status = model_begin_verifying(offer->model, &download->checksummer, &error);
     if (status == MUSTER_OK && download->as_numbers)
-        status = add_numbers(offer->model, head.tensors, &arena, &error);
-    if (status == MUSTER_OK) {
-        download->model = model_hold(offer->model);
-        download->sent_bytes = download->as_numbers ? layout->bytes : 0;
+        status = add_numbers(download, head.tensors, &arena, &error);
+    if (status == MUSTER_OK)
         visit_send(&download->visit, &offer->answer, &head);
-    } else {
+    else
         visit_finish(&download->visit, &error);
-    }
     arena_fini(&arena);
 }
 
@@ -102,11 +131,9 @@ static void send_chunk(struct visit *visit)
     muster_error error;
     if (part.data.len == 0) {
         visit_finish(visit, NULL);
-    } else if (model_read(download->model, download->sent_bytes, chunk, part.data.len, &error) !=
-               MUSTER_OK) {
+    } else if (read_next(download, chunk, part.data.len, &error) != MUSTER_OK) {
         visit_finish(visit, &error);
     } else {
-        download->sent_bytes += part.data.len;
         visit->moved_ms = clock_now_ms();
         rpc_call_send(visit->call, &part.base);
     }
@@ -125,7 +152,9 @@ static void take(struct download *download, const struct offer *offer)
 
 static void release(struct visit *visit)
 {
-    model_release(((struct download *)visit)->model);
+    struct download *download = (struct download *)visit;
+    checksummer_end(&download->checksummer);
+    model_release(download->model);
 }
 
 static struct download *download_new(struct front *front, struct rpc_call *call,
@@ -309,5 +338,5 @@ void handle_pull_aggregate(void *context, struct rpc_call *call, const ProtobufC
     if (download == NULL)
         return;
     download->as_numbers = pull->as_numbers;
-    offer_found(&download->visit);
+    reviewers_check(&download->visit, offer_found);
 }

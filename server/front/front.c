@@ -130,8 +130,12 @@ muster_status front_new(struct event_base *loop, int fd, struct credentials *cre
     front->bell = event_new(loop, options->desk->bell, EV_READ | EV_PERSIST, on_bell, front);
     front->ticker = evtimer_new(loop, on_tick, front);
     front->usher = evtimer_new(loop, on_usher, front);
-    if (front->server == NULL || front->directory == NULL || front->ticker == NULL ||
-        front->usher == NULL || front->bell == NULL || event_add(front->bell, NULL) != 0) {
+    if (options->scheduler != NULL)
+        front->job_nodes =
+            job_nodes_new(loop, options->scheduler, options->job, reviewers_hear, front);
+    if ((options->scheduler != NULL && front->job_nodes == NULL) || front->server == NULL ||
+        front->directory == NULL || front->ticker == NULL || front->usher == NULL ||
+        front->bell == NULL || event_add(front->bell, NULL) != 0) {
         front_free(front);
         *out = NULL;
         return error_no_memory(error);
@@ -147,6 +151,7 @@ void front_free(struct front *front)
     directory_close(front->directory);
     rpc_server_free(front->server);
     directory_free(front->directory);
+    job_nodes_free(front->job_nodes);
     loop_event_free(front->bell);
     loop_event_free(front->ticker);
     loop_event_free(front->usher);

@@ -2,6 +2,7 @@
  * from files, and leaves every decision to the council. */
 #pragma once
 
+#include "common/rpc/channel.h"
 #include "common/rpc/server.h"
 #include "server/federation/desk.h"
 #include "server/standard/metrics_page.h"
@@ -16,6 +17,7 @@ struct front_options {
     struct workshop workshop;
     char job[LIMIT_NAME_BYTES + 1]; /* A certificate that is confined to another is refused. */
     int64_t memory_budget_bytes;
+    const struct rpc_channel_options *scheduler; /* NULL to stand alone. It is copied. */
 };
 
 /* Takes the listening socket, even when it fails. */

@@ -24,11 +24,12 @@ static muster_status scan(struct intake *intake, const uint8_t *data, size_t siz
         } else if (begun > 0 || step < width) {
             step = MIN(step, width - begun);
             memcpy(intake->element + begun, data + done, step);
-            status = model_check_piece(spec, within / width, intake->element,
+            status = tensor_spec_check(spec, spec->narrow_dtype, within / width, intake->element,
                                        (begun + step) / width, error);
         } else {
             step -= step % width;
-            status = model_check_piece(spec, within / width, data + done, step / width, error);
+            status = tensor_spec_check(spec, spec->narrow_dtype, within / width, data + done,
+                                       step / width, error);
         }
     }
     return status;
@@ -111,9 +112,13 @@ static muster_status read_layout(const struct intake_head *head, struct layout *
         tensors_to_layout(head->tensors, head->count, head->metadata, head->whole, out, error);
     if (status == MUSTER_OK && head->whole != NULL)
         status = layout_check_part(head->whole, out, error);
-    for (size_t i = 0; status == MUSTER_OK && i < out->count; i++)
-        out->specs[i]->is_excluded =
-            head->whole != NULL && layout_find(head->whole, out->specs[i]->name)->is_excluded;
+    for (size_t i = 0; status == MUSTER_OK && i < out->count; i++) {
+        struct tensor_spec *spec = out->specs[i];
+        const struct tensor_spec *own =
+            head->whole != NULL ? layout_find(head->whole, spec->name) : NULL;
+        spec->is_excluded = own != NULL && own->is_excluded;
+        spec->narrow_dtype = own != NULL && own->dtype != spec->dtype ? own->dtype : 0;
+    }
     return status == MUSTER_OK ? check_values(out, head, error) : status;
 }
 

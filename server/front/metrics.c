@@ -41,6 +41,10 @@ static void add_last(const struct outcome *last, struct metrics_page *page)
     metrics_add(page, "state", "admitted", last->admitted);
     metrics_add(page, "state", "accepted", last->accepted);
     metrics_add(page, "state", "rejected", last->rejected);
+    /* Differential privacy does not cover the clients' metrics, and this page needs no certificate.
+     */
+    if (last->epsilon > 0)
+        return;
     if (last->metrics[METRIC_LOSS].weight > 0)
         metrics_add_single(page, "muster_federation_last_loss", "Its loss.",
                            last->metrics[METRIC_LOSS].value);

@@ -3,6 +3,7 @@
 
 #include "proto/federation_methods.h"
 #include "server/front/front.h"
+#include "server/front/job_nodes.h"
 
 struct front {
     struct front_options options;
@@ -16,9 +17,12 @@ struct front {
 
     struct index callers;
     struct list visits;
-    struct list held;   /* They wait for the view to change, */
-    struct list queued; /* for a turn to move a model, */
-    struct list moving; /* or have one. */
+    struct list held;            /* They wait for the view to change, */
+    struct list queued;          /* for a turn to move a model, */
+    struct list moving;          /* or have one. */
+    struct job_nodes *job_nodes; /* NULL on a server that stands alone. */
+    struct list unchecked;       /* Reviewers that wait for the next look-up of the job's nodes. */
+    struct list checking;        /* Reviewers that wait for the look-up under way. */
     size_t most_held;
     size_t most_moving;
     uint64_t spooled_bytes;
@@ -51,7 +55,8 @@ struct visit {
     struct caller *caller;
     struct list_entry in_front;
     struct list_entry in_line;
-    struct proposal *proposal; /* While the council has it. */
+    struct proposal *proposal;            /* While the council has it. */
+    void (*allowed)(struct visit *visit); /* From reviewers_check. */
     struct answer held_answer;
     int64_t hold_until_ms;
     int64_t answered_ms;
@@ -98,6 +103,13 @@ static inline bool visit_is_seated(const struct visit *visit)
 {
     return visit->in_line.list == &visit->front->moving;
 }
+
+/* Calls `allowed`, at once or later, if the caller may review aggregates; or else ends the visit.
+ */
+void reviewers_check(struct visit *visit, void (*allowed)(struct visit *visit));
+
+/* The callback of the front's `job_nodes`. */
+void reviewers_hear(void *front, const muster_error *error);
 
 /* True in safe mode. */
 bool front_is_closed(const struct front *front, struct answer *out);

@@ -22,6 +22,7 @@ struct upload {
     struct visit visit;
     Muster__V1__UploadRequest__PartCase part;
     uint64_t attempt;
+    uint64_t noise_id;
     struct buffer head; /* A muster.v1.UploadRequest. */
     size_t head_bytes;  /* Of the front's. */
     struct intake intake;
@@ -42,6 +43,7 @@ static void propose_bare(struct upload *upload, Muster__V1__Proposal__Kind kind)
     message.kind = kind;
     message.client = upload->visit.client;
     message.attempt = upload->attempt;
+    message.noise_id = upload->noise_id;
     rpc_call_pause(upload->visit.call, true);
     intake_fini(&upload->intake);
     visit_leave_line(&upload->visit);
@@ -51,6 +53,11 @@ static void propose_bare(struct upload *upload, Muster__V1__Proposal__Kind kind)
 static void check(struct upload *upload)
 {
     propose_bare(upload, upload->part == PART(UPDATE) ? PROPOSAL(CHECK) : PROPOSAL(WEIGHTS));
+}
+
+static void check_weights(struct visit *visit)
+{
+    check((struct upload *)visit);
 }
 
 static void refuse(struct upload *upload, const muster_error *error)
@@ -128,10 +135,10 @@ static muster_status check_update(const Muster__V1__UpdateRequest *update, const
     if (check_terms(update, &plan->terms, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     if (terms_are_masked(&plan->terms))
-        return update->samples == 0 && update->n_metrics == 0 && update->n_tensors == 2
+        return update->samples == 0 && update->n_metrics == 0
                    ? MUSTER_OK
                    : error_set(error, MUSTER_INVALID_ARGUMENT,
-                               "a masked update has two tensors, and no samples or metrics");
+                               "a masked update has no samples or metrics");
     if (update->samples < 1 || update->samples > plan->max_samples)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "samples is %" PRId64 ": expected 1 to %" PRId64, update->samples,
@@ -164,6 +171,10 @@ static muster_status open_intake(struct upload *upload, const Muster__V1__Upload
         const struct masked sizes = masked_measure(&front->ledger.plan.terms, head.whole);
         status = masked_describe(&sizes, &masked, error);
         head.whole = &masked;
+        if (status == MUSTER_OK && head.count != masked.count)
+            status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                               "a masked update of this model has %zu tensors, not %zu",
+                               masked.count, head.count);
     }
     if (status == MUSTER_OK)
         status = intake_init(&upload->intake, &front->options.workshop, &head, error);
@@ -210,7 +221,10 @@ static void stop_if_overtaken(struct visit *visit)
 static uint64_t bytes_to_spool(const struct ledger *ledger)
 {
     const struct layout *layout = &ledger_latest(ledger)->model->layout;
-    return MAX(layout->bytes, layout->elements * ledger->plan.terms.masking.word_bytes);
+    if (!terms_are_masked(&ledger->plan.terms))
+        return MAX(layout->bytes, layout->elements * sizeof(float));
+    const struct masked masked = masked_measure(&ledger->plan.terms, layout);
+    return masked.change_count * masked.word_bytes + masked.buffer_words * sizeof(uint64_t);
 }
 
 static void hear(struct visit *visit, const struct answer *answer)
@@ -292,10 +306,13 @@ static void take_head(struct front *front, struct rpc_call *call, const struct r
     if ((is_present && check_terms(head->update, &front->ledger.plan.terms, &error) != MUSTER_OK) ||
         keep_head(upload, head, &error) != MUSTER_OK) {
         visit_finish(&upload->visit, &error);
-    } else if (upload->part != PART(INSTANCE)) {
-        upload->attempt =
-            upload->part == PART(UPDATE) ? head->update->attempt : head->weights->attempt;
+    } else if (upload->part == PART(UPDATE)) {
+        upload->attempt = head->update->attempt;
+        upload->noise_id = head->update->noise_id;
         check(upload);
+    } else if (upload->part == PART(WEIGHTS)) {
+        upload->attempt = head->weights->attempt;
+        reviewers_check(&upload->visit, check_weights);
     } else if (front_is_closed(front, &answer)) {
         visit_conclude(&upload->visit, &answer);
     } else if (head->instance->n_tensors == 0) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/node/target.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "proto/federation_methods.h"
@@ -17,6 +18,8 @@ struct server_daemon {
     struct settings settings;
     const char *plan_path;
     const char *state_path;
+    const char *recover;
+    int64_t recovered_term;
     const char *memory_budget;
     const char *peer_listen;
     const char *checkpoint_interval;
@@ -117,6 +120,10 @@ static muster_status configure(struct server_daemon *server, const struct daemon
                      error) != MUSTER_OK ||
         settings_read_launchers(settings, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
+    if (server->recover != NULL &&
+        parse_integer(server->recover, 1, INT64_MAX, &server->recovered_term, error) != MUSTER_OK)
+        return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--recover is \"%.40s\"",
+                          server->recover);
     const int64_t servers = settings_number(settings, SETTING_SERVERS);
     const char *origin = settings->values[SETTING_SERVERS].origin;
     if (servers > LIMIT_SERVERS)
@@ -145,11 +152,17 @@ static muster_status open_doors(struct server_daemon *server, muster_error *erro
     struct front_options options = {server->desk, &daemon->log, server->premises.workshop,
                                     .memory_budget_bytes = server->memory_budget_bytes};
     TEXT_COPY(options.job, job_of(server));
-    int fd;
-    muster_status status = daemon_listen(daemon, &fd, error);
+    const bool is_in_job = settings_has(&server->settings, SETTING_SCHEDULER);
+    struct rpc_channel_options scheduler = {0};
+    options.scheduler = is_in_job ? &scheduler : NULL;
+    muster_status status =
+        is_in_job ? target_from_settings(&server->settings, &scheduler, error) : MUSTER_OK;
+    int fd = -1;
+    if (status == MUSTER_OK)
+        status = daemon_listen(daemon, &fd, error);
     if (status == MUSTER_OK)
         status = front_new(daemon->loop, fd, daemon->credentials, &options, &server->front, error);
-    const bool is_in_job = settings_has(&server->settings, SETTING_SCHEDULER);
+    credentials_release(scheduler.credentials);
     if (status == MUSTER_OK)
         status = engine_new(daemon->loop,
                             &(struct engine_options){&daemon->log, server->desk, server->council,
@@ -181,10 +194,15 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
     if (status == MUSTER_OK && (server->desk = desk_new()) == NULL)
         status = error_no_memory(error);
     if (status == MUSTER_OK)
-        status =
-            council_new(&(struct council_options){server->desk, &daemon->log,
-                                                  server->premises.workshop, server->plan_path},
-                        &server->council, error);
+        status = council_new(
+            &(struct council_options){.desk = server->desk,
+                                      .log = &daemon->log,
+                                      .workshop = server->premises.workshop,
+                                      .plan_path = server->plan_path,
+                                      .stands_alone =
+                                          !settings_has(&server->settings, SETTING_SCHEDULER),
+                                      .recovered_term = (uint64_t)server->recovered_term},
+            &server->council, error);
     if (status == MUSTER_OK)
         status = parameter_server_new(&server->parameter_options, &server->parameters, error);
     if (status == MUSTER_OK)
@@ -229,6 +247,8 @@ int command_server(int argc, char **argv)
          &given.listen},
         {"plan", "FILE", "the first federated instance, unless there is one", &server.plan_path},
         {"state", "DIR", "where models and checkpoints outlive a restart", &server.state_path},
+        {"recover", "TERM", "go on without servers that may have a later state; the log gives TERM",
+         &server.recover},
         {"memory-budget", "SIZE", "however many clients come (default 512M)",
          &server.memory_budget},
         {"checkpoint-interval", "DURATION", "between checkpoints of the parameters (default 1m)",

@@ -180,7 +180,8 @@ static muster_status serve(struct engine *engine, muster_comm *world, muster_err
     char reason[sizeof error->message] = "";
     text_append(reason, sizeof reason, "recovering: %s", error->message);
     council_adjourn(engine->options.council, reason);
-    if (status == MUSTER_ALREADY_EXISTS || status == MUSTER_UNIMPLEMENTED)
+    if (status == MUSTER_ALREADY_EXISTS || status == MUSTER_UNIMPLEMENTED ||
+        (status == MUSTER_DATA_LOSS && error->reason == MUSTER_REASON_NONE))
         return status;
     if (should_make_way(engine, world, error))
         return error_wrap(error, status, "left the other servers to go on, after %d failures",
@@ -251,7 +252,7 @@ static muster_status serve_job(struct engine *engine, muster_error *error)
     muster_node_options options = *engine->options.node;
     options.interrupted = is_interrupted;
     options.interrupted_context = engine;
-    council_adjourn(engine->options.council, "the server is waiting for its job to form");
+    council_note_joining(engine->options.council);
     muster_status status = muster_node_join(&options, &engine->node, error);
     if (status == MUSTER_OK)
         status = muster_node_on_event(engine->node, on_event, engine, error);

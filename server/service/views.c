@@ -141,6 +141,7 @@ void view_members_digest(const struct generation *generation, char out[MEMBERS_D
 }
 
 struct node_view {
+    struct identity_text identity;
     Muster__V1__Node node;
     Muster__V1__Call call;
 };
@@ -151,6 +152,8 @@ static void view_node(struct node *node, struct node_view *view)
     const int64_t now_ms = run_is_live(run) ? scheduler_now_ms(run->scheduler) : run->ended_ms;
     muster__v1__node__init(&view->node);
     view->node.node_id = node->id;
+    view->identity = identity_format(&node->identity);
+    view->node.identity = node->identity.kind != IDENTITY_UNCHECKED ? view->identity.text : "";
     view->node.role = (Muster__V1__Role)node->role;
     view->node.rank = node->rank;
     view->node.state = (Muster__V1__NodeState)node->state;

@@ -38,6 +38,14 @@ def certs(tmp_path_factory):
     return directory
 
 
+@pytest.fixture(autouse=True)
+def forget_privacy_records(request):
+    """Tests share the certificates, and a later server may get an earlier one's port."""
+    if "certs" in request.fixturenames:
+        for record in request.getfixturevalue("certs").glob("*/privacy.json"):
+            record.unlink()
+
+
 @pytest.fixture(scope="session")
 def torch_python():
     """With the newest PyTorch."""

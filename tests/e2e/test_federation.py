@@ -22,6 +22,7 @@ from servers import Server, client_directory, load_model, write_plan
 
 ZEROS = {"w": np.zeros((2, 3), "f4"), "b": np.zeros(3, "f8")}
 ONES = {name: array + 1 for name, array in ZEROS.items()}
+BUDGET = {"epsilon": 1, "delta": 0.1, "l2_clip": 1, "max_epsilon": 2}
 
 
 @pytest.fixture
@@ -209,7 +210,7 @@ def test_so_does_a_moment_that_overflows_and_other_types_have_none(federation):
 def test_other_files_in_the_state_directory_stay(federation, tmp_path):
     names = ["draft-paper.tex", "model-0.safetensors", "model-2026-12-01.safetensors", "model-1-9"]
     (tmp_path / "state").mkdir()
-    for name in [*names, "model-1-9.safetensors"]:
+    for name in [*names, "model-0-9.safetensors"]:
         (tmp_path / "state" / name).touch()
     federation()
     found = {path.name for path in (tmp_path / "state").iterdir()}
@@ -218,7 +219,7 @@ def test_other_files_in_the_state_directory_stay(federation, tmp_path):
 
 def test_in_hybrid_mode_a_trusted_worker_has_the_last_word(federation):
     server, ann, bob, _ = federation(hybrid={"window": "1h"}, iterations=1)
-    worker = Member(server, "node")
+    worker = Member(server, "admin")
     pull = worker.call("PullAggregate", {"wait_ms": 30000})
     updates = iterate([ann, bob], 1)
     assert verdict(worker.receive(pull)) == "ACCEPTED"
@@ -345,6 +346,9 @@ def test_muster_fl_steers_an_instance(spawn, certs, tmp_path):
         ({"update_ratio": 1.5}, [], 1, "update_ratio is 1.5"),
         ({"model": "absent"}, [], 1, "absent: No such file"),
         ({"model": "plan.json"}, [], 1, "model: "),
+        ({"hyperparameters": {"a": json.loads("[" * 99 + "]" * 99)}}, [], 1, "101 levels deep"),
+        ({"differential_privacy": BUDGET}, [], 1, "max_epsilon needs a server with --state"),
+        ({}, ["--recover", "0"], 2, '--recover is "0"'),
         ({}, ["--memory-budget", "1M"], 2, "at least 32M"),
         ({}, ["--servers", "2"], 2, "--scheduler"),
         ({}, ["--servers", "65"], 2, "the limit is 64"),

@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 import pytest
 import schema
-from harness import BUILD, PATIENCE, ROOT, environment, plain_build_only, run, until
+from harness import BUILD, MUSTER, PATIENCE, ROOT, environment, plain_build_only, run, until
 from members import EXAMPLE, Member, Upload, data_of, example, failing, iterate, verdict
 from servers import Server, write_plan
 
@@ -19,14 +19,15 @@ OPS = ["--ops-listen", "127.0.0.1:0"]
 
 
 def test_the_reference_says_who_may_call_what(spawn, certs):
-    server = Server(spawn, certs).await_serving()
+    server = Server(spawn, certs, "--job", "listed").await_serving()
+    run(MUSTER, "certs", "issue", certs, "of-listed", "--kind", "node", "--job", "listed")
     page = (ROOT / "docs/rpc.md").read_text().partition("`muster.v1.Federation`")[2]
     names = [name for name in schema.served_by("server") if name.startswith("muster")]
     assert len(names) == 13
     for method in (name.partition("/")[2] for name in names):
         admitted = set()
         for kind in ("scheduler", "server", "admin", "node", "client"):
-            member = Member(server, "ann" if kind == "client" else kind)
+            member = Member(server, {"client": "ann", "node": "of-listed"}.get(kind, kind))
             try:
                 reply = member.call(method, iter([]) if method == "Upload" else {})
                 list(reply) if hasattr(reply, "cancel") else reply

@@ -3,6 +3,7 @@
 import filecmp
 import json
 import random
+import re
 import shutil
 import signal
 import struct
@@ -10,8 +11,8 @@ import time
 
 import numpy as np
 import pytest
-from harness import MUSTERD, PATIENCE, ROOT, plain_build_only, run, until
-from members import Member, Upload, data_of, example, iterate, mean_of, verdict
+from harness import MUSTER, MUSTERD, PATIENCE, ROOT, plain_build_only, run, until
+from members import Member, Upload, data_of, describe, example, failing, iterate, mean_of, verdict
 from proxy import Proxy
 from servers import Server, load_model, write_plan
 
@@ -83,13 +84,16 @@ def test_a_push_that_a_kill_cut_counts_once(spawn, certs, tmp_path):
     assert server.await_serving().status()["state"] == "INSTANCE_STATE_DISABLED"
     server.stop()
     state = tmp_path / "state/state.json"
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 2, "new": 1}))
-    assert "format 2" in run(*command, status=1).stderr
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 3, "new": 1}))
+    assert "format 3" in run(*command, status=1).stderr
 
 
-def test_the_first_format_of_a_state_opens(spawn, certs, tmp_path):
-    shutil.copytree(ROOT / "tests/e2e/federation-state-1", tmp_path / "state")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_of_a_state_opens(spawn, certs, tmp_path, version):
+    shutil.copytree(ROOT / f"tests/e2e/federation-state-{version}", tmp_path / "state")
     server = Server(spawn, certs, "--state", tmp_path / "state").await_serving()
+    server.restart()
+    server.await_serving()
     assert outcomes(server) == ["succeeded", "failed"]
     ann = Member(server, "ann").admitted()
     assert (ann.head.iteration, ann.weights["w"].tolist()) == (2, [1, 2])
@@ -172,7 +176,7 @@ def test_several_servers_share_a_review_and_a_new_model(servers, tmp_path):
     plan = write_plan(tmp_path, {"v": np.zeros(2, "f4")}, clients=1, hybrid={"window": "1h"})
     b.fl("new", "--plan", plan)
     iterate(members_of(a), 1)
-    worker = Member(b, "node")
+    worker = Member(b, "admin")
     worker.receive(worker.call("PullAggregate", {"wait_ms": 30000}))
     attempt = {"attempt": worker.head.attempt}
     worker.call("PushWeights", attempt | {"tensors": [{"name": "v", "values": [4, 5]}]})
@@ -259,13 +263,69 @@ def test_a_server_whose_disk_has_failed_makes_way(servers, tmp_path):
     check_iteration(members_of(sound.await_serving(1), sound), 1, sound)
 
 
+def leave_one_behind(servers):
+    """Server s1 stops at once, and s0 after it has published iteration 1 alone."""
+    ahead, stale = servers(2, clients=1)
+    stale.stop()
+    Member(ahead.await_serving(1), "ann").admitted().deliver(ONES)
+    ahead.fl("disable")
+    ahead.stop()
+    return ahead, stale
+
+
+def await_waiting(server):
+    """Gives the term that it names."""
+    pattern = r'server "s0" may have a later state.*--recover (\d+)'
+    return until(lambda: re.search(pattern, server.status()["safeMode"]))[1]
+
+
+@pytest.mark.lengthy
+def test_a_stale_server_that_comes_back_first_waits_for_the_others(servers, cluster, tmp_path):
+    ahead, stale = leave_one_behind(servers)
+    alone = MUSTERD, "server", "--insecure", "--listen", ":0", "--state", tmp_path / "s1"
+    assert '"s0" may have a later state' in run(*alone, status=1).stderr
+    stale.start()
+    await_waiting(stale)
+    ann = Member(stale, "ann")
+    assert verdict(ann.start()) == "SAFE_MODE"
+    assert verdict(ann.receive(ann.call("GetModel", {}))) == "SAFE_MODE"
+
+    # An empty server of another name cannot speak for it, and it may itself have a new name.
+    empty = Server.in_job(cluster, "s2", "--plan", tmp_path / "plan.json")
+    await_waiting(empty)
+    empty.stop()
+    ahead.settings["node_id"] = "renamed"
+    ahead.start()
+    assert stale.await_serving(2).status()["state"] == "INSTANCE_STATE_DISABLED"
+    assert (ann.model()["w"] == 1).all()
+
+
+@pytest.mark.slow
+def test_the_server_that_served_last_needs_no_other(servers):
+    ahead, _ = leave_one_behind(servers)
+    ahead.start()
+    assert ahead.await_serving(1).status()["iteration"] == 1
+
+
+@pytest.mark.slow
+def test_a_server_that_was_frozen_while_the_others_went_on_waits_for_them(servers):
+    ahead, stale = servers(2, clients=1, settings={"node_timeout": "3s"})
+    stale.process.send_signal(signal.SIGSTOP)
+    Member(ahead.await_serving(1), "ann").admitted().deliver(ONES)
+    assert ahead.stop(signal.SIGTERM) == 0
+    stale.process.send_signal(signal.SIGCONT)
+    until(lambda: "joining again" in stale.process.logged())
+    await_waiting(stale)
+    ahead.start()
+    assert stale.await_serving(2).status()["iteration"] == 1
+
+
 @pytest.mark.slow
 def test_a_model_that_the_others_went_on_without_is_kept(servers, tmp_path):
-    a, b = servers(2, clients=1)
-    b.stop()
-    Member(a.await_serving(1), "ann").admitted().deliver(ONES)
-    a.stop()
+    a, b = leave_one_behind(servers)
     b.start()
+    b.flags = *b.flags, "--recover", await_waiting(b)
+    b.restart()
     for seed in range(2):
         check_iteration(members_of(b.await_serving(1)), seed, b)
     a.start()
@@ -273,12 +333,48 @@ def test_a_model_that_the_others_went_on_without_is_kept(servers, tmp_path):
     assert (load_model(tmp_path / "s0/superseded.safetensors")["w"] == 1).all()
     assert "without this one's model of instance 1, iteration 1" in a.process.logged()
 
-    # One that is merely behind has nothing to keep.
+    # One that is merely behind has nothing to keep, and a flag that was left on has no more effect.
     b.stop()
     check_iteration(members_of(a.await_serving(1)), 3, a)
+    a.stop()
     b.start()
-    b.await_serving(2)
+    await_waiting(b)
+    a.start()
+    assert b.await_serving(2).status()["iteration"] == 4
     assert not (tmp_path / "s1/superseded.safetensors").exists()
+
+
+@pytest.mark.lengthy
+def test_only_the_jobs_own_nodes_review(cluster, spawn, certs, tmp_path):
+    plan = write_plan(tmp_path, ZEROS, clients=1, hybrid={"window": "1h"})
+    server = Server.in_job(cluster, "s0", "--plan", plan, servers=1, workers=1)
+    cluster.puppet("join", servers=1, workers=1)
+    run(MUSTER, "certs", "issue", certs, "outsider", "--kind", "node")
+    cluster.puppet("join", job="other", workers=1, tls_dir=certs / "outsider")
+    cluster.await_state("READY", "other")
+    Member(server.await_serving(), "ann").admitted().deliver(ONES)
+    worker, outsider = Member(server, "node"), Member(server, "outsider")
+    assert verdict(worker.receive(worker.call("PullAggregate", {"wait_ms": 30000}))) == "ACCEPTED"
+    attempt = {"attempt": worker.head.attempt}
+    head = {"weights": attempt | {"tensors": describe(ZEROS)}}
+    for call in [
+        lambda: list(outsider.call("PullAggregate", {})),
+        lambda: outsider.call("PushWeights", attempt),
+        lambda: outsider.upload(head, data_of(ZEROS)),
+        lambda: outsider.call("PushMetrics", attempt),
+    ]:
+        with failing("PERMISSION_DENIED", "outsider is no node of this server's job"):
+            call()
+    alone = Server(spawn, certs, "--plan", plan)
+    with failing("PERMISSION_DENIED", "no node of this server's job"):
+        Member(alone, "node").call("PushMetrics", attempt)
+
+    cluster.stop()
+    with failing("UNAVAILABLE", "cannot ask the scheduler"):
+        outsider.call("PushMetrics", attempt)
+    assert verdict(worker.upload(head, data_of(ZEROS))) == "ACCEPTED"
+    assert verdict(worker.call("PushMetrics", attempt)) == "ACCEPTED"
+    assert not worker.model(iteration=1)["w"].any()
 
 
 @pytest.mark.slow

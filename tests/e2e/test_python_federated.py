@@ -161,7 +161,7 @@ def test_a_late_update_raises_alone_but_does_not_end_a_run(serve):
 
 def test_a_trusted_worker_changes_the_aggregate_before_it_is_published(serve):
     program = """
-        alice, worker = connect("alice"), connect("node")
+        alice, worker = connect("alice"), connect("admin")
         weights = alice.start()
         alice.update({name: weights[name] + 2 for name in ("w", "brain", "half")}, 1)
         aggregate = worker.pull_aggregate()

@@ -68,7 +68,8 @@ def test_nothing_that_the_server_receives_shows_an_update(rig):
     assert np.array_equal(sum(bared)[TALLY_BYTES // 8 :], total)
 
     rig.server.fl("new", "--plan", rig.plan, "--set", "secure_aggregation=null")
-    assert not any(rig.attempt(metrics={"loss": 0.123456}).values())
+    allowed = {"allow_weaker_terms": True}
+    assert not any(rig.attempt(metrics={"loss": 0.123456}, options=allowed).values())
     assert traces_of_updates(rig) > 5 * BASE["w"].size - 50, "the search finds plain ones"
 
 
@@ -243,7 +244,7 @@ def test_a_client_holds_to_its_own_demands(rig, certs):
         (weaken(protocol=1), {"min_clients": 6}, "min_clients is 6"),
         (weaken(protocol=1), {"min_threshold": 4}, "min_threshold is 4"),
         (weaken(clients=6), {}, "threshold is 3: expected 4 to 6"),
-        (weaken(protocol=2), {}, "needs a later client"),
+        (weaken(protocol=3), {}, "needs a later client"),
     ]:
         rig.between.tell = tell
         check_refusals(rig, rig.attempt(["ann"], options=options), "start", words)

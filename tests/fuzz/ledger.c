@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         fuzz_check_error(&error);
         return 0;
     }
-    REQUIRE(ledger_latest(&ledger) != NULL && ledger.standing.state != INSTANCE_NONE);
+    REQUIRE((ledger_latest(&ledger) != NULL) == (ledger.standing.state != INSTANCE_NONE));
     struct buffer text = {0};
     REQUIRE(ledger_write(&ledger, &text, NULL) == MUSTER_OK);
     REQUIRE(ledger_read(buffer_data(&text), buffer_size(&text), &again, NULL) == MUSTER_OK);

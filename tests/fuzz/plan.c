@@ -1,5 +1,5 @@
 /* A plan, and after a NUL byte the changes to it; or the terms that a client is sent. */
-#include "common/config/plan.h"
+#include "common/config/tensor_roles.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_exclusions(const struct plan *plan)
@@ -9,7 +9,7 @@ static void check_exclusions(const struct plan *plan)
     REQUIRE(layout_init(&layout, 2, "", NULL) == MUSTER_OK &&
             layout_add(&layout, "w", "F32", NULL, 0, NULL) == MUSTER_OK &&
             layout_add(&layout, "bn.mean", "F32", NULL, 0, NULL) == MUSTER_OK);
-    if (plan_mark_exclusions(plan, &layout, &error) != MUSTER_OK)
+    if (tensor_roles_mark(plan, &layout, &error) != MUSTER_OK)
         fuzz_check_error(&error);
     else
         REQUIRE(!layout.specs[0]->is_excluded || !layout.specs[1]->is_excluded);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/config/plan.h"
+#include "common/config/tensor_roles.h"
 #include "tests/support/scratch.h"
 
 #define LEAST "{\"iterations\":5,\"clients\":10}"
@@ -280,19 +280,20 @@ static void the_limits_of_size(void)
                 &error, "name is");
 }
 
-/* A letter for each tensor: x if it is left out. */
+/* A letter for each tensor: x if it is left out, and b if it is a buffer. */
 static const char *exclude(struct layout *layout, const char *fields)
 {
     static char marks[8];
     REQUIRE(parse_with(fields) == MUSTER_OK);
-    if (plan_mark_exclusions(&plan, layout, &error) != MUSTER_OK)
+    if (tensor_roles_mark(&plan, layout, &error) != MUSTER_OK)
         return error.message;
     for (size_t i = 0; i < layout->count; i++)
-        marks[i] = layout->specs[i]->is_excluded ? 'x' : '-';
+        marks[i] = layout->specs[i]->is_excluded ? 'x' : layout->specs[i]->is_buffer ? 'b' : '-';
+    marks[layout->count] = '\0';
     return marks;
 }
 
-static void tensors_are_left_out_by_name_or_by_prefix(void)
+static void tensors_are_left_out_by_pattern(void)
 {
     static const char *const names[] = {"bn", "bn.mean", "bn.count", "mask"};
     struct layout layout;
@@ -303,9 +304,42 @@ static void tensors_are_left_out_by_name_or_by_prefix(void)
     CHECK_TEXT(exclude(&layout, "'exclude':['bn','bn.count']"), "x-xx");
     CHECK_TEXT(exclude(&layout, ""), "---x");
     CHECK_CONTAINS(exclude(&layout, "'exclude':['bn.']"), "exclude has \"bn.\", but the model");
-    CHECK_CONTAINS(exclude(&layout, "'exclude':['*.mean']"), "exclude has \"*.mean\"");
+    CHECK_TEXT(exclude(&layout, "'exclude':['*.mean']"), "-x-x");
+    CHECK_TEXT(exclude(&layout, "'exclude':['b*n'],'buffers':['**n*n*']"), "xxbx");
+    CHECK_CONTAINS(exclude(&layout, "'buffers':['b?']"), "buffers has \"b?\"");
     CHECK_CONTAINS(exclude(&layout, "'exclude':['bn*']"), "no tensor left to average");
     layout_fini(&layout);
+}
+
+static void statistics_and_counters_are_buffers(void)
+{
+    static const char *const names[] = {"running_var", "a.running_mean", "a.num_batches_tracked",
+                                        "my_running_var", "steps"};
+    struct layout layout;
+    REQUIRE(layout_init(&layout, COUNT_OF(names), "", NULL) == MUSTER_OK);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        REQUIRE(layout_add(&layout, names[i], i < 4 ? "F32" : "I32", NULL, 0, NULL) == MUSTER_OK);
+    CHECK_TEXT(exclude(&layout, ""), "bbb-b");
+    CHECK_TEXT(exclude(&layout, "'differential_privacy':{'epsilon':1,'delta':0.1,'l2_clip':1}"),
+               "bbx-x");
+    layout_fini(&layout);
+}
+
+static muster_status check_depth(size_t depth)
+{
+    char fields[3 * LIMIT_PLAN_DEPTH] = "'hyperparameters':{'a':";
+    for (size_t i = 0; i < 2 * (depth - 2); i++)
+        text_append(fields, sizeof fields, i < depth - 2 ? "[" : "]");
+    text_append(fields, sizeof fields, "}");
+    REQUIRE(parse_with(fields) == MUSTER_OK);
+    return plan_check_depth(&plan, &error);
+}
+
+static void the_limit_of_depth(void)
+{
+    CHECK(check_depth(LIMIT_PLAN_DEPTH) == MUSTER_OK);
+    CHECK_FAILS(check_depth(LIMIT_PLAN_DEPTH + 1), MUSTER_INVALID_ARGUMENT, &error,
+                "nested 101 levels deep");
 }
 
 UNIT_MAIN(CASE(the_defaults), CASE(every_field_is_read),
@@ -313,5 +347,5 @@ UNIT_MAIN(CASE(the_defaults), CASE(every_field_is_read),
           CASE(a_typo_is_named_beside_the_right_spelling), CASE(changes_are_a_merge_patch),
           CASE(files_as_editors_save_them), CASE(the_limits_of_size),
           CASE(secure_aggregation_chooses_its_threshold_and_words),
-          CASE(impossible_terms_are_refused_by_name),
-          CASE(tensors_are_left_out_by_name_or_by_prefix))
+          CASE(impossible_terms_are_refused_by_name), CASE(tensors_are_left_out_by_pattern),
+          CASE(statistics_and_counters_are_buffers), CASE(the_limit_of_depth))

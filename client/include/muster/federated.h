@@ -38,6 +38,16 @@ typedef struct muster_client_options {
     int64_t min_threshold; /* Of shares that unmask. It is always above half of the clients. */
     /* A PEM file of the only certificates that count as participants. It implies the first. */
     const char *peers;
+
+    /* A client refuses weaker protection than it has had from these servers, unless this is set. */
+    int64_t allow_weaker_terms;
+    /* The most privacy that it spends with them, by its own count; 0 for the plan's limit. It
+     * refuses a plan without noise on the client. */
+    double max_epsilon;
+    double max_delta; /* Epsilon is counted at this, or at the plan's if that is smaller: 1e-5. */
+    /* The file that remembers both across restarts: privacy.json in the TLS directory, or a file in
+     * $XDG_STATE_HOME/muster if that is read-only. Without TLS there is none by default. */
+    const char *privacy_record;
 } muster_client_options;
 
 /* Reads the certificates, and dials nobody yet. */
@@ -55,8 +65,10 @@ typedef struct muster_metric {
 /* Start from {.size = sizeof(muster_update)}. */
 typedef struct muster_update {
     size_t size;
-    int64_t samples;              /* Its weight in the average: at least 1. */
-    const muster_tensor *tensors; /* The trained weights. One that is left out gets no vote. */
+    int64_t samples; /* Its weight in the average: at least 1. */
+    /* The trained weights. One that is left out gets no vote. Those of an F16 or BF16 tensor may be
+     * F32, so that changes too small for that type are not lost. */
+    const muster_tensor *tensors;
     size_t tensor_count;
     const muster_metric *metrics; /* Up to 16. */
     size_t metric_count;
@@ -95,21 +107,25 @@ typedef struct muster_clipping {
     uint64_t clipped;  /* How many of them were beyond secure aggregation's clip, */
     double largest;    /* and the largest in size. */
     double l2_norm;    /* As it was trained. */
-    double l2_scale;   /* What differential privacy multiplied it by: 1 if it was short enough. */
+    double l2_scale;   /* What differential privacy multiplied the weights' by, or 1. */
 } muster_clipping;
 
 /* Of the last update. No server is told any of it. A trainer may call this too. */
 MUSTER_API muster_status muster_client_get_clipping(const muster_client *client,
                                                     muster_clipping *out, muster_error *error);
 
+/* The privacy that this client has spent with these servers, in this and earlier processes. */
+MUSTER_API muster_status muster_client_get_spent_epsilon(const muster_client *client, double *out,
+                                                         muster_error *error);
+
 /* The model that an iteration published, waiting for that; 0 is the initial one, and -1 the latest.
  * One that is no longer kept, or will never be made, gives MUSTER_NOT_FOUND. */
 MUSTER_API muster_status muster_client_get_model(muster_client *client, int64_t iteration,
                                                  muster_model **out, muster_error *error);
 
-/* Hybrid mode, for a certificate of kind node or admin. Pulling waits for an aggregate to review,
- * and ends as starting does. The pushes can be late as an update can. Pushing metrics, even none,
- * publishes the model. */
+/* Hybrid mode, for an admin or a node of the server's job. Pulling waits for an aggregate to
+ * review, and ends as starting does. The pushes can be late as an update can. Pushing metrics, even
+ * none, publishes the model. */
 MUSTER_API muster_status muster_client_pull_aggregate(muster_client *client, muster_model **out,
                                                       muster_error *error);
 MUSTER_API muster_status muster_client_push_weights(muster_client *client, uint64_t attempt,

@@ -32,6 +32,8 @@ typedef struct muster_model {
     uint64_t iteration; /* The one under way; for a published model, the one that made it. */
     uint64_t iterations;
     uint64_t attempt; /* Names this try at the iteration, in what is sent back. */
+    /* The plan's secure_aggregation and differential_privacy, as a JSON object; or empty. */
+    const char *terms;
 } muster_model;
 
 /* On failure *out is NULL. */

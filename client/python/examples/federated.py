@@ -99,7 +99,7 @@ def write_plan(directory: Path, options: argparse.Namespace) -> Path:
         "hyperparameters": {"learning_rate": 0.1, "batch": 64},
     }
     if options.secure:
-        plan["secure_aggregation"] = {"clip": 8.0}
+        plan["secure_aggregation"] = {}
     (directory / "plan.json").write_text(json.dumps(plan))
     return directory / "plan.json"
 

@@ -21,12 +21,17 @@ PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords)
                             "min_clients",
                             "min_threshold",
                             "peers",
+                            "allow_weaker_terms",
+                            "max_epsilon",
+                            "max_delta",
+                            "privacy_record",
                             NULL};
     muster_client_options o = {sizeof o, .interrupted = is_interrupted};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "|$ssssslllllls:client", names, &o.server, &o.tls_dir, &o.tls_ca,
-            &o.tls_server_name, &o.name, &o.insecure, &o.timeout_ms, &o.turn_timeout_ms,
-            &o.require_secure_aggregation, &o.min_clients, &o.min_threshold, &o.peers))
+            arguments, keywords, "|$sssssllllllsldds:client", names, &o.server, &o.tls_dir,
+            &o.tls_ca, &o.tls_server_name, &o.name, &o.insecure, &o.timeout_ms, &o.turn_timeout_ms,
+            &o.require_secure_aggregation, &o.min_clients, &o.min_threshold, &o.peers,
+            &o.allow_weaker_terms, &o.max_epsilon, &o.max_delta, &o.privacy_record))
         return NULL;
     struct handle *self = handle_new(&client_type, destroy, NULL);
     if (self == NULL)
@@ -103,6 +108,15 @@ static PyObject *client_clipping(struct handle *self, PyObject *nothing)
     return Py_BuildValue("kkddd", c.elements, c.clipped, c.largest, c.l2_norm, c.l2_scale);
 }
 
+static PyObject *client_spent_epsilon(struct handle *self, PyObject *nothing)
+{
+    (void)nothing;
+    double epsilon = 0;
+    if (!HANDLE_CALL(self, muster_client_get_spent_epsilon(self->pointer, &epsilon, &error)))
+        return NULL;
+    return PyFloat_FromDouble(epsilon);
+}
+
 static PyObject *client_push_weights(struct handle *self, PyObject *arguments)
 {
     uint64_t attempt;
@@ -134,6 +148,7 @@ static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
                                 {"start", METHOD(client_start), METH_NOARGS},
                                 {"update", METHOD(client_update), METH_VARARGS},
                                 {"clipping", METHOD(client_clipping), METH_NOARGS},
+                                {"spent_epsilon", METHOD(client_spent_epsilon), METH_NOARGS},
                                 {"get_model", METHOD(client_get_model), METH_VARARGS},
                                 {"pull_aggregate", METHOD(client_pull_aggregate), METH_NOARGS},
                                 {"push_weights", METHOD(client_push_weights), METH_VARARGS},

@@ -40,9 +40,9 @@ PyObject *model_give(bool has_worked, muster_model *model)
         if (tensor == NULL || PyList_SetItem(tensors, (Py_ssize_t)i, tensor) < 0)
             Py_CLEAR(tensors);
     }
-    PyObject *facts =
-        Py_BuildValue("Nsss(kkkk)", tensors, model->metadata, model->name, model->hyperparameters,
-                      model->instance, model->iteration, model->iterations, model->attempt);
+    PyObject *facts = Py_BuildValue("Nssss(kkkk)", tensors, model->metadata, model->name,
+                                    model->hyperparameters, model->terms, model->instance,
+                                    model->iteration, model->iterations, model->attempt);
     Py_DECREF(owner);
     return facts;
 }

@@ -28,6 +28,7 @@ def take_part(order):
             clipping = client.update(trained, order["samples"], order["metrics"])
             if order.get("repeats"):
                 client.update({name: 2 * one for name, one in trained.items()}, 1)
+            result |= {"terms": weights.terms, "spent": client.spent_epsilon}
         result |= {"error": None, "clipping": dataclasses.asdict(clipping)}
     except (muster.MusterError, ValueError) as error:
         result |= {"error": f"{type(error).__name__}: {error}"}

@@ -14,10 +14,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from muster import _native
 from muster._values import Duration, by_name, contiguous, milliseconds, real, text, whole
 from muster.errors import FinishedError, InvalidArgumentError, LateError, UntrustedError
-from muster.model import Model, Weights, from_c, load_model, save_model, to_c
+from muster.model import Model, Weights, fits_bfloat16, from_c, load_model, save_model, to_c
 
 __all__ = [
     "Client",
@@ -57,7 +59,7 @@ class Clipping:
     l2_norm: float
     """As it was trained."""
     l2_scale: float
-    """What differential privacy multiplied it by: 1 if it was short enough."""
+    """What differential privacy multiplied the weights' change by: 1 if it was short enough."""
 
 
 class _Attempt:
@@ -74,9 +76,13 @@ class _Attempt:
         for name, array in by_name("weights", weights, "arrays"):
             if name not in self._forms:
                 raise InvalidArgumentError(f'the model has no tensor "{name}"')
-            if name not in left_out:
-                checked = contiguous(f'tensor "{name}"', array, *self._forms[name])
-                tensors.append(to_c(name, checked, name in self._bfloat16))
+            if name in left_out:
+                continue
+            dtype, shape = self._forms[name]
+            if dtype == np.float16 and isinstance(array, np.ndarray) and array.dtype == np.float32:
+                dtype = array.dtype
+            checked = contiguous(f'tensor "{name}"', array, dtype, shape)
+            tensors.append(to_c(name, checked, name in self._bfloat16 and fits_bfloat16(checked)))
         return tuple(tensors)
 
 
@@ -103,6 +109,11 @@ class Client:
     `min_clients` and take `min_threshold` shares to unmask. `peers` is a PEM file of the only
     certificates that count as participants, and implies `require_secure_aggregation`. Where the
     server falls short, calls raise UntrustedError.
+
+    They do so too if a plan protects this client less than an earlier one of these servers did,
+    unless `allow_weaker_terms` is set; and before an update that would bring its privacy loss past
+    `max_epsilon`, at `max_delta`. The file `privacy_record` remembers both across restarts. It is
+    privacy.json in the TLS directory by default.
     """
 
     def __init__(
@@ -120,18 +131,28 @@ class Client:
         min_clients: int = 3,
         min_threshold: int = 2,
         peers: str | os.PathLike[str] | None = None,
+        allow_weaker_terms: bool = False,
+        max_epsilon: float | None = None,
+        max_delta: float = 1e-5,
+        privacy_record: str | os.PathLike[str] | None = None,
     ) -> None:
         servers = server if isinstance(server, list | tuple) else [server]
         self._server = ",".join(text("server", address) for address in servers)
         options: dict[str, object] = {"server": self._server, "insecure": int(bool(insecure))}
         texts = {"tls_dir": tls_dir, "tls_ca": tls_ca, "tls_server_name": tls_server_name}
-        for key, value in (texts | {"name": name, "peers": peers}).items():
+        texts |= {"name": name, "peers": peers, "privacy_record": privacy_record}
+        for key, value in texts.items():
             given = os.fspath(value) if isinstance(value, os.PathLike) else value
             options |= {} if given is None else {key: text(key, given)}
         for key, duration in (("timeout", timeout), ("turn_timeout", turn_timeout)):
             options |= {} if duration is None else {key: milliseconds(key, duration, 1)}
+        for key, limit in (("max_epsilon", max_epsilon), ("max_delta", max_delta)):
+            if limit is not None and not real(key, limit) > 0:
+                raise InvalidArgumentError(f"{key} is {limit!r}; expected a number above 0")
+            options |= {} if limit is None else {key: real(key, limit)}
         self._handle = _native.client(
             **options,
+            allow_weaker_terms=int(bool(allow_weaker_terms)),
             require_secure_aggregation=int(bool(require_secure_aggregation)),
             min_clients=whole("min_clients", min_clients, 2, _MOST_MASKED),
             min_threshold=whole("min_threshold", min_threshold, 2, _MOST_MASKED),
@@ -153,6 +174,11 @@ class Client:
     def close(self) -> None:
         """The models that it gave stay valid."""
         self._handle.close()
+
+    @property
+    def spent_epsilon(self) -> float:
+        """The privacy that it has spent with these servers, in this and earlier processes."""
+        return self._handle.spent_epsilon()
 
     def run(self, train: Trainer) -> int:
         """Takes part until the instance has finished, and gives how many of its updates were
@@ -219,7 +245,7 @@ class Client:
         return from_c(self._handle.get_model(number))
 
     def pull_aggregate(self) -> Model:
-        """In hybrid mode, with a node's or an admin's certificate: waits for an aggregate to
+        """In hybrid mode, for an admin or a node of the server's job: waits for an aggregate to
         review. It ends as start does, and the pushes can be late as an update can."""
         model = from_c(self._handle.pull_aggregate())
         self._pulled = _Attempt(model)

@@ -28,18 +28,21 @@ class Model(dict[str, NDArray[Any]]):
     metadata: dict[str, str]
     """A safetensors file's own."""
     bfloat16: frozenset[str] = frozenset()
-    """These are float32 here, since NumPy has no such type, and are narrowed on the way out."""
+    """These are float32 here, since NumPy has no such type. Saving narrows them."""
     excluded: frozenset[str] = frozenset()
     """A federation does not average these, so an update leaves them out."""
     name = ""
     """The plan's."""
     plan: dict[str, Any]
     """From a server: the hyperparameters, with instance, iteration, iterations and attempt."""
+    terms: dict[str, Any]
+    """From a server: the plan's secure_aggregation and differential_privacy, if it has any."""
 
     def __init__(self, *arguments: Any, **tensors: NDArray[Any]) -> None:
         super().__init__(*arguments, **tensors)
         self.metadata = {}
         self.plan = {}
+        self.terms = {}
 
 
 def _widen(halves: NDArray[np.uint16]) -> NDArray[np.float32]:
@@ -62,8 +65,13 @@ def _narrow(values: NDArray[np.float32]) -> NDArray[np.uint16]:
     return halves
 
 
+def fits_bfloat16(values: NDArray[np.float32]) -> bool:
+    """Whether narrowing would lose nothing."""
+    return not np.bitwise_or.reduce(values.reshape(-1).view(np.uint32)) & 0xFFFF
+
+
 def from_c(facts: "_native._Model") -> Model:
-    tensors, metadata, name, hyperparameters, numbers = facts
+    tensors, metadata, name, hyperparameters, terms, numbers = facts
     model = Model()
     for key, dtype, shape, buffer, _ in tensors:
         elements = np.frombuffer(buffer, _DTYPES[dtype])
@@ -75,6 +83,7 @@ def from_c(facts: "_native._Model") -> Model:
     model.excluded = frozenset(key for key, *_, is_excluded in tensors if is_excluded)
     model.metadata = json.loads(metadata or "{}")
     model.name = name
+    model.terms = json.loads(terms or "{}")
     if any(numbers):
         place = zip(("instance", "iteration", "iterations", "attempt"), numbers, strict=True)
         model.plan = json.loads(hyperparameters or "{}") | dict(place)

@@ -1,0 +1,52 @@
+/* A client's own record of the protection that a federation has given it, and of the privacy that
+ * it has spent there. The server cannot be trusted with either, so they are kept in a file on the
+ * client, which outlives its process.
+ *
+ * The file has an entry for each list of servers that a client was given. An entry binds a client
+ * if it shares an address with the client's list, or if the server says that it is the same
+ * federation. A server that lies about that can only add to what binds the client. */
+#pragma once
+
+#include <jansson.h>
+
+#include "client/federated/courier.h"
+#include "common/base/file.h"
+#include "common/config/terms.h"
+
+/* What the client's owner has asked for. */
+struct privacy_options {
+    const char *path; /* NULL for the default. */
+    bool allows_weaker_terms;
+    double max_epsilon; /* 0 for no limit. */
+    double max_delta;
+};
+
+/* A zeroed one may be given to privacy_record_fini. */
+struct privacy_record {
+    struct privacy_options options;
+    struct path path; /* Empty if it is kept only in memory. */
+    json_t *servers;
+    json_t *entries;
+    char federation[24]; /* From the last admission. */
+};
+
+/* Reads the file, if it exists. */
+muster_status privacy_record_init(struct privacy_record *record,
+                                  const struct privacy_options *options,
+                                  const struct courier *courier, muster_error *error);
+void privacy_record_fini(struct privacy_record *record);
+
+/* Whether the client must not send a plain update without having checked the attempt's terms. */
+bool privacy_record_has_demands(const struct privacy_record *record);
+
+/* Stores the terms of an admission. If they are weaker than earlier ones, or one more update would
+ * pass a limit on epsilon, this gives MUSTER_REASON_UNTRUSTED. */
+muster_status privacy_record_accept(struct privacy_record *record, uint64_t federation,
+                                    const struct terms *terms, muster_error *error);
+
+/* Checks the same again, and counts one update. It is on the disk when this returns. */
+muster_status privacy_record_spend(struct privacy_record *record, const struct terms *terms,
+                                   muster_error *error);
+
+/* What has been spent, at `max_delta` or at those terms' delta if that is smaller. */
+double privacy_record_epsilon(const struct privacy_record *record, const struct terms *terms);

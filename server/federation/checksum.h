@@ -1,0 +1,28 @@
+/* Checksums that find damage in stored files. Every download is checked, so speed matters: this is
+ * AES-GMAC under a key of zeros, which is several times as fast as CRC-32 or SHA-256. It is no
+ * defence against someone who can write the files. */
+#pragma once
+
+#include <openssl/evp.h>
+#include <stdbool.h>
+
+enum {
+    CHECKSUM_DIGITS = 32
+};
+
+struct checksum {
+    char text[CHECKSUM_DIGITS + 1]; /* In hexadecimal; or empty if it is not known. */
+};
+
+/* A zeroed one has had no bytes. A failure sticks. */
+struct checksummer {
+    EVP_CIPHER_CTX *cipher;
+    bool has_failed;
+};
+
+void checksummer_add(struct checksummer *checksummer, const void *bytes, size_t size);
+
+/* Frees it, and leaves it zeroed. The result is empty if memory ran out. */
+struct checksum checksummer_end(struct checksummer *checksummer);
+
+bool checksum_equals(const struct checksum *a, const struct checksum *b);

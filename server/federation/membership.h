@@ -1,0 +1,40 @@
+/* Which servers last served together, so that after all have stopped, none publishes a state that
+ * another has already gone beyond.
+ *
+ * Each forming of the servers' world begins a term. Before they answer anyone, all servers store
+ * its number and the list of its members. A later term can begin only with a member of the last
+ * one. So if all members of a term are present and none has stored a later term, there was none. If
+ * one is missing, it may have gone on alone, and the others must wait for it. This is the rule of
+ * Skeen, "Determining the Last Process to Fail" (1985). */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+#include "common/base/limits.h"
+
+struct member_server {
+    uint64_t id; /* Random, and kept in its state, since a node id may change at a restart. */
+    char node_id[LIMIT_NAME_BYTES + 1];
+};
+
+/* Servers without --state are left out: they cannot come back with anything. */
+struct membership {
+    uint64_t term;
+    size_t count;
+    struct member_server servers[LIMIT_SERVERS];
+};
+
+/* A server of the world that is forming. */
+struct present_server {
+    uint64_t id;
+    const char *node_id;
+    bool has_instance;
+};
+
+/* Fails, naming them, if members are missing. A server that has a member's node id and no instance
+ * is that member with its disk lost, so it is not waited for. */
+muster_status membership_check_present(const struct membership *membership,
+                                       const struct present_server *present, size_t count,
+                                       muster_error *error);
