@@ -528,6 +528,34 @@ def test_a_federation_scales_and_outlives_any_of_its_pods(node, shell, tmp_path)
     assert federation.weights() == [4, 14]
 
 
+def test_a_federation_goes_on_without_a_pod_only_when_told_to(node, shell, tmp_path):
+    save_model(tmp_path / "model.safetensors", {"w": np.array([0], "<f4")})
+    install = from_manual("helm install muster deploy/helm/muster --wait")
+    shell(install + from_manual("--kind server") + from_manual("federation.yaml"))
+    for name in "ab":
+        client_directory(tmp_path / "certs", name)
+    federation = Federation(node, tmp_path / "certs")
+    federation.await_servers(2)
+    federation.iterate()
+
+    # Without the scheduler, the server that stops last cannot go on alone in between.
+    shell("kubectl scale statefulset muster-scheduler --replicas 0")
+    node.until(lambda: not node.running("muster-scheduler"))
+    shell("helm uninstall muster")
+    node.until(lambda: not node.running("muster-server"))
+    shell(install.splitlines()[-1] + " --values federation.yaml --set servers.replicas=1")
+    advice = node.until(
+        lambda: re.search(
+            r'"muster-server-1" may have a later state.* --recover (\d+)',
+            federation.fl("status", "--timeout", "1s", status=None).stdout,
+        )
+    )
+    shell(from_manual("servers.recover").replace("=7", f"={advice[1]}"))
+    assert federation.await_servers(1)["iteration"] == 1
+    federation.iterate()
+    assert federation.weights() == [2]
+
+
 def test_a_server_stands_alone_with_cert_manager_and_an_uploaded_plan(node, shell, tmp_path):
     add_namespace(node.server, "training")
     add_cert_manager_kinds(node.server)

@@ -23,6 +23,8 @@ servers:
   workers: 0
   # More of docs/settings.md, such as MUSTER_ON_FAILURE. Workers must not state others.
   settings: {}
+  # The number that `muster fl status` gives, to go on without servers that will not come back.
+  recover: 0
 
   # The first federated instance, without "model". Empty leaves that to `muster fl new`.
   plan: {}

@@ -34,6 +34,9 @@ spec:
             - --listen=:7471
             - --state=/var/lib/muster/server
             - {{ printf "--memory-budget=%s" $servers.memoryBudget | quote }}
+            {{- with $servers.recover }}
+            - --recover={{ int64 . }}
+            {{- end }}
             {{- if $servers.plan }}
             - --plan=/etc/muster/plan/plan.json
             {{- end }}
