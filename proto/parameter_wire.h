@@ -16,7 +16,7 @@
 #define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"
 
 enum {
-    PARAMETER_PROTOCOL = 1,
+    PARAMETER_PROTOCOL = 2,
     PAIR_SERVER = 0, /* Ranks in their group. */
     PAIR_WORKER = 1,
     HEAD_TEXT_BYTES = 248
@@ -35,8 +35,8 @@ struct parameter_key {
 struct parameter_key parameter_route(int32_t rank);
 struct parameter_key parameter_bell(uint64_t door);
 struct parameter_key parameter_knocks(uint64_t door); /* A knock is this, and anything unique. */
-struct parameter_key
-parameter_stored(uint64_t door); /* Set by a server that stops and loses nothing. */
+/* Set by a server that stops and loses nothing. */
+struct parameter_key parameter_stored(uint64_t door);
 struct parameter_key parameter_gone(const char *node_id);
 
 muster_status sign_post(muster_node *node, int32_t rank, struct sign sign, muster_error *error);

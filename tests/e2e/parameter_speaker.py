@@ -19,7 +19,7 @@ class Speaker:
     def __init__(self, worker, rank, name="a", **hello):
         self.worker = worker
         sign = worker.do(f"route muster/parameters/{rank}")["message"].split()
-        assert sign[0] == "1"
+        assert sign[0] == "2"
         self.layout = int(sign[2], 16)
         door = f"muster/parameters/{sign[3]}"
         for command in (f"set {door}/from/{name}", f"set {door}/bell", f"pair {door}/from/{name}"):
@@ -38,7 +38,7 @@ class Speaker:
     def tell(self, kind, payload=b"", **fields):
         fields = {"layout": self.layout, "frames": [len(payload)] * bool(payload)} | fields
         text = schema.message("muster.v1.ParameterRequest", kind=kind, **fields).SerializeToString()
-        whole = (struct.pack("<II", 1, len(text)) + text).ljust(HEAD_BYTES, b"\0")
+        whole = (struct.pack("<II", 2, len(text)) + text).ljust(HEAD_BYTES, b"\0")
         frames = map(io.BytesIO(payload).read, fields["frames"])
         for part in filter(None, (whole[:HEAD_BYTES], whole[HEAD_BYTES:], *frames)):
             self.begin_send(part).succeed()

@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import MUSTER, MUSTERD, PATIENCE, ROOT, plain_build_only, run, until
+from harness import MUSTER, MUSTERD, PATIENCE, ROOT, plain_build_only, run, succeed, until
 from members import Member, Upload, data_of, describe, example, failing, iterate, mean_of, verdict
 from proxy import Proxy
 from servers import Server, load_model, write_plan
@@ -348,10 +348,9 @@ def test_a_model_that_the_others_went_on_without_is_kept(servers, tmp_path):
 def test_only_the_jobs_own_nodes_review(cluster, spawn, certs, tmp_path):
     plan = write_plan(tmp_path, ZEROS, clients=1, hybrid={"window": "1h"})
     server = Server.in_job(cluster, "s0", "--plan", plan, servers=1, workers=1)
-    cluster.puppet("join", servers=1, workers=1)
     run(MUSTER, "certs", "issue", certs, "outsider", "--kind", "node")
-    cluster.puppet("join", job="other", workers=1, tls_dir=certs / "outsider")
-    cluster.await_state("READY", "other")
+    own = cluster.puppet(servers=1, workers=1)
+    succeed([own, cluster.puppet(job="other", workers=1, tls_dir=certs / "outsider")], "join")
     Member(server.await_serving(), "ann").admitted().deliver(ONES)
     worker, outsider = Member(server, "node"), Member(server, "outsider")
     assert verdict(worker.receive(worker.call("PullAggregate", {"wait_ms": 30000}))) == "ACCEPTED"

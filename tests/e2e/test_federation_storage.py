@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 from disk_faults import POWER_CUTS, Disk
-from harness import MUSTERD, PATIENCE, run, until
+from harness import MUSTERD, NEVER, PATIENCE, run, until
 from members import Member, failing, verdict
 from servers import Server, load_model, write_plan
 
@@ -229,6 +229,7 @@ def test_a_fault_on_one_of_two_servers_loses_nothing(cluster, tmp_path, fault):
         def join(state, job, prefix=(), plan=federation.plan, **settings):
             flags = "--plan", plan, "--state", state
             settings |= {"scheduler": cluster.address, "job": job, "node_id": "faulty"}
+            settings["node_timeout"] = NEVER  # As the other's, since either may register first.
             return Server(cluster.spawn, cluster.certs, *flags, prefix=prefix, **settings)
 
         assert "code" not in cluster.admin("ScaleJob", job=job, servers=2)

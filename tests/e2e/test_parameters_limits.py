@@ -69,9 +69,9 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
 
     for number, (head, words) in enumerate(
         (
-            (struct.pack("<II", 2, 0), "speaks protocol 2"),
-            (struct.pack("<II", 1, 2**22 + 1), f"the limit is {2**22}"),
-            (struct.pack("<II", 1, 3) + b"\xff" * 3, "ParameterRequest"),
+            (struct.pack("<II", 1, 0), "speaks protocol 1"),
+            (struct.pack("<II", 2, 2**22 + 1), f"the limit is {2**22}"),
+            (struct.pack("<II", 2, 3) + b"\xff" * 3, "ParameterRequest"),
         )
     ):
         # The server may have given up by the time that the send ends.
