@@ -58,7 +58,7 @@ muster_status pledge_bind(struct pledge *pledge, uint64_t attempt, const muster_
                           const struct layout *layout, muster_error *error);
 
 /* An upload's `before_sending`, which counts the privacy that it spends. */
-muster_status pledge_spend(void *pledge, muster_error *error);
+muster_status pledge_spend(void *context, muster_error *error);
 
 /* Takes a masked update through the rounds. After MUSTER_UNAVAILABLE or MUSTER_CANCELLED, another
  * call goes on from the same step. */

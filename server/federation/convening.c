@@ -187,8 +187,9 @@ static void begin_term(struct council *council, const struct claims *claims)
         membership->term = MAX(membership->term, claims->of[rank][CLAIM_TERM]);
         if (!claims->of[rank][CLAIM_IS_DURABLE])
             continue;
-        membership->servers[membership->count].id = id;
-        TEXT_COPY(membership->servers[membership->count++].node_id, claims->servers[rank].node_id);
+        struct member_server *member = &membership->servers[membership->count++];
+        member->id = id;
+        TEXT_COPY(member->node_id, claims->servers[rank].node_id);
     }
     membership->term++;
 }

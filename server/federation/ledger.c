@@ -149,13 +149,13 @@ static struct checksum sum_text(const uint8_t *text, size_t size)
 }
 
 /* The checksum is the last field. It is encoded as zeros, which are then overwritten. */
-static bool encode(Muster__V1__Ledger *message, struct buffer *to)
+static bool encode(Muster__V1__Ledger message, struct buffer *to)
 {
     struct checksum checksum = {""};
     memset(checksum.text, '0', CHECKSUM_DIGITS);
-    message->checksum = checksum.text;
+    message.checksum = checksum.text;
     const size_t start = buffer_size(to);
-    if (!json_encode(&message->base, to))
+    if (!json_encode(&message.base, to))
         return false;
     uint8_t *text = (uint8_t *)buffer_data(to) + start;
     const size_t covered = buffer_size(to) - start - strlen("\"}") - CHECKSUM_DIGITS;
@@ -225,7 +225,7 @@ muster_status ledger_write(const struct ledger *ledger, struct buffer *to, muste
     message.n_history = ledger->history_count;
     const bool is_whole = message.history != NULL &&
                           add_membership(&ledger->membership, &message, &arena) &&
-                          encode(&message, to);
+                          encode(message, to);
     arena_fini(&arena);
     return is_whole ? MUSTER_OK : error_no_memory(error);
 }
@@ -260,8 +260,9 @@ static muster_status take(const Muster__V1__Ledger *message, struct ledger *out,
     for (size_t i = 0; i < message->n_models; i++) {
         const Muster__V1__StoredModel *model = message->models[i];
         out->kept[i] = (struct kept_model){model->instance, model->iteration, model->stamp};
-        TEXT_COPY(out->kept[out->kept_count++].checksum.text, model->checksum);
+        TEXT_COPY(out->kept[i].checksum.text, model->checksum);
     }
+    out->kept_count = message->n_models;
     for (size_t i = 0; i < message->n_history; i++)
         out->history[out->history_count++] = report_to_outcome(message->history[i]);
     return plan_parse(message->plan, "", &out->plan, error);

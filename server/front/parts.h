@@ -109,7 +109,7 @@ static inline bool visit_is_seated(const struct visit *visit)
 void reviewers_check(struct visit *visit, void (*allowed)(struct visit *visit));
 
 /* The callback of the front's `job_nodes`. */
-void reviewers_hear(void *front, const muster_error *error);
+void reviewers_hear(void *context, const muster_error *error);
 
 /* True in safe mode. */
 bool front_is_closed(const struct front *front, struct answer *out);

@@ -78,8 +78,8 @@ static void collect(muster_comm *comm, const muster_collective *collective, stru
 
 static void receive(muster_comm *comm, const muster_collective *collective, struct script *script)
 {
-    size_t early_bytes = 0;
-    struct postbox box = {.peer_rank = 1, &early_bytes};
+    struct postbox_shared shared = {0};
+    struct postbox box = {.peer_rank = 1, .shared = &shared};
     muster_error error;
     enum step step = STEP_PROGRESS;
     for (int32_t tag = 1; tag >= 0 && step == STEP_PROGRESS; tag--) {
@@ -98,9 +98,9 @@ static void receive(muster_comm *comm, const muster_collective *collective, stru
         while (step == STEP_PROGRESS && postbox_is_receiving(&box))
             step = postbox_receive(&box, &script->link, &error);
     }
-    REQUIRE(early_bytes <= LIMIT_EARLY_BYTES);
+    REQUIRE(shared.early_bytes <= LIMIT_EARLY_BYTES);
     postbox_clear(&box, &(muster_error){MUSTER_ABORTED});
-    REQUIRE(early_bytes == 0);
+    REQUIRE(shared.early_bytes == 0 && shared.missing_bytes == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -288,7 +288,7 @@ static const char *exclude(struct layout *layout, const char *fields)
     if (tensor_roles_mark(&plan, layout, &error) != MUSTER_OK)
         return error.message;
     for (size_t i = 0; i < layout->count; i++)
-        marks[i] = layout->specs[i]->is_excluded ? 'x' : layout->specs[i]->is_buffer ? 'b' : '-';
+        marks[i] = *(layout->specs[i]->is_excluded ? "x" : layout->specs[i]->is_buffer ? "b" : "-");
     marks[layout->count] = '\0';
     return marks;
 }
