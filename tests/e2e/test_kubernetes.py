@@ -539,10 +539,10 @@ def test_a_federation_goes_on_without_a_pod_only_when_told_to(node, shell, tmp_p
     federation.iterate()
 
     # Without the scheduler, the server that stops last cannot go on alone in between.
-    shell("kubectl scale statefulset muster-scheduler --replicas 0")
-    node.until(lambda: not node.running("muster-scheduler"))
+    for name in ("muster-scheduler", "muster-server"):
+        shell(f"kubectl scale statefulset {name} --replicas 0")
+        node.until(lambda name=name: not node.running(name))
     shell("helm uninstall muster")
-    node.until(lambda: not node.running("muster-server"))
     shell(install.splitlines()[-1] + " --values federation.yaml --set servers.replicas=1")
     advice = node.until(
         lambda: re.search(
