@@ -133,6 +133,9 @@ static muster_status store(struct parameter_server *server, struct slice *const 
 {
     struct buffer packed = {0};
     struct draft draft;
+    const muster_status status = keeper_prepare_addition(server, error);
+    if (status != MUSTER_OK)
+        return status;
     draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
     for (size_t i = 0; i < SHARDS; i++) {
         if (slices[i] != NULL)

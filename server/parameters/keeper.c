@@ -44,6 +44,14 @@ void keeper_save_or_log(struct parameter_server *server)
     pthread_mutex_unlock(&server->disk);
 }
 
+/* A move that was postponed or rolled back leaves another server with a copy that may have more
+ * steps than this one's checkpoint. After a crash that copy would win, and it lacks the addition.
+ */
+muster_status keeper_prepare_addition(struct parameter_server *server, muster_error *error)
+{
+    return server->saved_changes < server->sent_changes ? keeper_save(server, error) : MUSTER_OK;
+}
+
 /* They were kept in case the scale-out that took them was rolled back. */
 static void drop_spares(struct parameter_server *server)
 {

@@ -97,8 +97,12 @@ uint64_t assembly_best_step(const struct assembly *assembly, uint32_t shard)
 static muster_status send_shard(const struct assembly *assembly, uint32_t index, int32_t to,
                                 struct buffer *packed, muster_error *error)
 {
-    if (!shard_pack(assembly->server->holdings.shards[index], packed))
+    struct parameter_server *server = assembly->server;
+    if (!shard_pack(server->holdings.shards[index], packed))
         return error_no_memory(error);
+    pthread_mutex_lock(&server->mutex);
+    server->sent_changes = server->changes;
+    pthread_mutex_unlock(&server->mutex);
     const uint64_t size = buffer_size(packed);
     muster_status status = muster_send(assembly->world, &size, 1, MUSTER_U64, to, 0, error);
     if (status == MUSTER_OK)

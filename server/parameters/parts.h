@@ -156,6 +156,7 @@ struct parameter_server {
     pthread_mutex_t disk;
     struct checkpoints checkpoints;
     uint64_t saved_changes;
+    uint64_t sent_changes; /* As of the last shard that it sent to another server. */
     uint64_t
         unsaved_shards; /* A bit for each that came from another server and is in no checkpoint. */
 
@@ -206,6 +207,9 @@ muster_status keeper_save(struct parameter_server *server, muster_error *error);
 
 /* The same with no lock held. It logs a failure. */
 void keeper_save_or_log(struct parameter_server *server);
+
+/* With the disk held. Must succeed before an addition is written. */
+muster_status keeper_prepare_addition(struct parameter_server *server, muster_error *error);
 
 /* roster.c: with no lock held. Asks the scheduler who is still at work, and expects no others. With
  * `is_founding`, it expects all of those. */

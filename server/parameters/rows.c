@@ -42,6 +42,9 @@ static muster_status store(struct attendant *attendant, muster_error *error)
     struct term *chains[SHARDS] = {NULL};
     struct buffer packed = {0};
     struct draft draft;
+    const muster_status status = keeper_prepare_addition(server, error);
+    if (status != MUSTER_OK)
+        return status;
     chain_by_shard(&attendant->push, chains);
     draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
     for (size_t i = 0; i < SHARDS; i++) {

@@ -61,8 +61,9 @@ def test_a_last_checkpoint_that_fails_is_a_failure(cluster, tmp_path, disks, end
 
 def scale_out_to_a_full_disk(cluster, tmp_path, disks):
     job = Job(cluster, tmp_path, 1, 1, disks=disks).open().small_model()
-    job.train(2)
+    job.train(1)
     job.workers[0].do("checkpoint")
+    job.train(1)
     # It waits as a spare, so that its disk fills before any shard comes.
     job.servers.append(job.start_server("s1"))
     disks["s1"].fill()
@@ -109,6 +110,23 @@ def test_a_scale_in_to_a_full_disk_lets_no_server_go(cluster, tmp_path, disks, e
     cluster.await_state("READY")
     assert job.train(1)[0]["servers"] == (1 if end == "room" else 2)
     job.check()
+
+
+@pytest.mark.parametrize("addition", ["rows", pytest.param("tensor", marks=pytest.mark.slow)])
+def test_a_copy_from_a_postponed_move_replaces_nothing_stored(cluster, tmp_path, disks, addition):
+    """The copy has more steps than the owner's checkpoint, but not what was added after it."""
+    job = scale_out_to_a_full_disk(cluster, tmp_path, disks)
+    (worker,) = job.workers
+    if addition == "rows":
+        worker.give("e", np.full((120, 3), 7), range(120)).do("set_rows")
+    else:
+        worker.give("late", np.full(64, 7)).do("dense", learning_rate=1)
+    disks["s1"].heal()
+    job.servers[0].restart()
+    if addition == "rows":
+        assert (worker.look_up("e", range(120), 3) == 7).all()
+    else:
+        assert (worker.pull(late=64)["late"] == 7).all()
 
 
 @pytest.mark.slow
