@@ -38,6 +38,16 @@ static bool merge_tensor(struct shard **into, struct shard *from, struct slice *
     return shard_adopt(*into, slice);
 }
 
+/* A file of rows has the shard's revisions before and after they were set. */
+static void merge_revision(struct shard *shard, const struct shard *from)
+{
+    if (shard == NULL || from == NULL || from->revision_count != 2)
+        return;
+    shard->changes++;
+    if (shard_has_revision(shard, from->revisions[0]))
+        shard_revise(shard, from->revisions[1]);
+}
+
 bool holdings_merge(struct holdings *holdings, struct holdings *added)
 {
     bool is_whole = true;
@@ -48,6 +58,7 @@ bool holdings_merge(struct holdings *holdings, struct holdings *added)
         if (slice != NULL)
             is_whole = slice->has_only_weights ? merge_rows(holdings->shards[i], slice)
                                                : merge_tensor(&holdings->shards[i], from, slice);
+        merge_revision(holdings->shards[i], from);
     }
     return is_whole;
 }

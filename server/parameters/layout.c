@@ -74,7 +74,7 @@ static muster_status take_up_shards(const struct assembly *assembly, int32_t ser
                   "parameters: no server has a copy of %zu of this one's shards", empty);
     pthread_mutex_lock(&server->mutex);
     server->own = own;
-    server->updates = 0;
+    server->updates = server->update_numbers = 0;
     server->losses.furthest_step = furthest_step;
     server->losses.are_all_new = are_all_new;
     pthread_mutex_unlock(&server->mutex);

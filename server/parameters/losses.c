@@ -35,10 +35,28 @@ static void advance(struct parameter_server *server, struct shard *shard, uint64
 
 void losses_count_update(struct parameter_server *server)
 {
-    server->updates++;
+    server->updates = ++server->update_numbers;
     server->changes++;
     EACH_OWN_SHARD (shard, server) {
         shard_revise(shard, (struct revision){server->layout, server->updates, shard->step});
+    }
+}
+
+/* Its step is the last that the shard applied, and not one that it skipped. */
+struct revision losses_revision_of_rows(const struct parameter_server *server,
+                                        const struct shard *shard, uint64_t number)
+{
+    return (struct revision){server->layout, number,
+                             shard->revision_count > 0 ? shard_revision(shard).step : shard->step};
+}
+
+void losses_count_rows(struct parameter_server *server, uint64_t number)
+{
+    server->updates = server->updates < number ? number : ++server->update_numbers;
+    server->changes++;
+    EACH_OWN_SHARD (shard, server) {
+        shard->changes++;
+        shard_revise(shard, losses_revision_of_rows(server, shard, server->updates));
     }
 }
 
@@ -97,7 +115,9 @@ static void compare_revisions(struct attendant *attendant, const uint8_t *revisi
         /* A shard from format 1 has a step, but no revision for it. */
         const uint64_t kept =
             shard->revision_count > 0 ? last_step_before(shard, seen.step) : shard->step;
-        add_steps(reply, MIN(kept + 1, seen.step), seen.step);
+        /* Asynchronous pushes share their numbers. Otherwise it lacks only rows that were set. */
+        if (kept < seen.step || attendant->server->is_asynchronous)
+            add_steps(reply, MIN(kept + 1, seen.step), seen.step);
     }
 }
 

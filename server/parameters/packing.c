@@ -75,6 +75,15 @@ bool slice_pack(const struct slice *slice, struct revision revision, struct buff
     return pack(&stored, slice, 1, to);
 }
 
+bool rows_pack(uint32_t shard, const struct slice *rows, const struct revision revisions[2],
+               struct buffer *to)
+{
+    Muster__V1__StoredShard stored = MUSTER__V1__STORED_SHARD__INIT;
+    stored.index = shard;
+    stored.revisions = (ProtobufCBinaryData){2 * sizeof *revisions, (uint8_t *)revisions};
+    return pack(&stored, rows, 1, to);
+}
+
 static muster_status refuse(const char *what, muster_error *error)
 {
     return error_set(error, MUSTER_DATA_LOSS, "a shard's %s", what);

@@ -170,7 +170,8 @@ struct parameter_server {
     int64_t spares_due_ms; /* When the other shards that it holds may go. */
     bool keeps_spares;     /* They may not, since some server has no disk. */
     uint64_t tickets;
-    uint64_t updates; /* In this layout. */
+    uint64_t updates;        /* The number of the last in this layout. */
+    uint64_t update_numbers; /* That have been given out, also to rows that are being stored. */
     struct losses losses;
 
     bool is_asynchronous;
@@ -260,6 +261,13 @@ bool overflow_would_occur(struct attendant *const *pushers, size_t count, uint64
 
 /* losses.c. Gives the shards a new revision, after a change that is on no disk yet. */
 void losses_count_update(struct parameter_server *server);
+
+/* The revision that the shard gets from the update of that number, which sets rows. */
+struct revision losses_revision_of_rows(const struct parameter_server *server,
+                                        const struct shard *shard, uint64_t number);
+
+/* Gives the shards those revisions; or later ones, if another update has come between. */
+void losses_count_rows(struct parameter_server *server, uint64_t number);
 
 /* Moves the shards that are behind that step up to it, and notes what they missed. */
 void losses_skip_to(struct parameter_server *server, uint64_t step);

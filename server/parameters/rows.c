@@ -1,7 +1,25 @@
 /* Overwriting rows. They are on the disk before any worker can read them. The disk is held until
  * they are in the shards too, so a whole checkpoint is either before their file or includes them.
- */
+ *
+ * Setting rows is an update, so that a worker notices a copy that lacks them. For every shard, the
+ * file has the revisions before and after. Reading it gives the second only to a shard that has the
+ * first, since any other has lost something between. */
 #include "server/parameters/parts.h"
+
+struct row_update {
+    uint64_t number;
+    struct revision revisions[SHARDS][2];
+};
+
+/* With the mutex held. */
+static void begin_update(struct parameter_server *server, struct row_update *update)
+{
+    update->number = ++server->update_numbers;
+    EACH_OWN_SHARD (shard, server) {
+        update->revisions[shard->index][0] = shard_revision(shard);
+        update->revisions[shard->index][1] = losses_revision_of_rows(server, shard, update->number);
+    }
+}
 
 /* Links the terms of each shard into a chain, in their order. */
 static void chain_by_shard(const struct push *push, struct term *chains[SHARDS])
@@ -13,13 +31,15 @@ static void chain_by_shard(const struct push *push, struct term *chains[SHARDS])
     }
 }
 
-static bool pack_rows(const struct attendant *attendant, const struct term *chain,
-                      struct buffer *to)
+static bool pack_rows(const struct attendant *attendant, const struct term *chain, uint32_t shard,
+                      const struct revision revisions[2], struct buffer *to)
 {
+    if (chain == NULL)
+        return rows_pack(shard, NULL, revisions, to);
     const struct target *target = attendant->targets.memory;
     const struct term *terms = attendant->push.terms.memory;
     struct slice *record =
-        slice_new(&target->definition->message, chain->slice->shard, &attendant->server->budget);
+        slice_new(&target->definition->message, shard, &attendant->server->budget);
     if (record == NULL)
         return false;
     slice_omit_state(record);
@@ -31,12 +51,13 @@ static bool pack_rows(const struct attendant *attendant, const struct term *chai
         if (is_whole)
             slice_write(record, row, term->values);
     }
-    is_whole = is_whole && slice_pack(record, (struct revision){0}, to);
+    is_whole = is_whole && rows_pack(shard, record, revisions, to);
     slice_free(record);
     return is_whole;
 }
 
-static muster_status store(struct attendant *attendant, muster_error *error)
+static muster_status store(struct attendant *attendant, const struct row_update *update,
+                           muster_error *error)
 {
     struct parameter_server *server = attendant->server;
     struct term *chains[SHARDS] = {NULL};
@@ -47,15 +68,14 @@ static muster_status store(struct attendant *attendant, muster_error *error)
         return status;
     chain_by_shard(&attendant->push, chains);
     draft_begin(&draft, &server->checkpoints, server->holdings.lineage);
-    for (size_t i = 0; i < SHARDS; i++) {
-        if (chains[i] != NULL)
-            draft_add(&draft, &packed, pack_rows(attendant, chains[i], &packed));
-    }
+    for (uint32_t i = (uint32_t)server->own.first; i < server->own.end; i++)
+        draft_add(&draft, &packed,
+                  pack_rows(attendant, chains[i], i, update->revisions[i], &packed));
     buffer_fini(&packed);
     return draft_commit(&draft, false, error);
 }
 
-static void install(struct attendant *attendant)
+static void install(struct attendant *attendant, const struct row_update *update)
 {
     struct parameter_server *server = attendant->server;
     const struct term *terms = attendant->push.terms.memory;
@@ -64,9 +84,7 @@ static void install(struct attendant *attendant)
         slice_write(term->slice, term->row, term->values);
         server->holdings.shards[term->slice->shard]->changes++;
     }
-    server->changes++;
-    if (server->options.state == NULL)
-        losses_count_update(server);
+    losses_count_rows(server, update->number);
     pthread_mutex_unlock(&server->mutex);
 }
 
@@ -81,13 +99,16 @@ muster_status rows_set(struct attendant *attendant, muster_error *error)
     muster_status status = requests_check_layout(attendant, error);
     if (status == MUSTER_OK)
         status = push_prepare(attendant, error);
+    const bool has_rows = status == MUSTER_OK && attendant->push.term_count > 0;
+    struct row_update update = {0};
+    if (has_rows)
+        begin_update(server, &update);
     pthread_mutex_unlock(&server->mutex);
 
-    const bool has_rows = status == MUSTER_OK && attendant->push.term_count > 0;
     if (has_rows && server->options.state != NULL)
-        status = store(attendant, error);
+        status = store(attendant, &update, error);
     if (has_rows && status == MUSTER_OK)
-        install(attendant);
+        install(attendant, &update);
     pthread_mutex_unlock(&server->disk);
     return status;
 }

@@ -59,6 +59,10 @@ bool shard_has_revision(const struct shard *shard, struct revision revision);
 bool shard_pack(const struct shard *shard, struct buffer *to);
 bool slice_pack(const struct slice *slice, struct revision revision, struct buffer *to);
 
+/* The same for rows that were set, or NULL, with the shard's revisions before and after. */
+bool rows_pack(uint32_t shard, const struct slice *rows, const struct revision revisions[2],
+               struct buffer *to);
+
 /* Checks everything, and gives MUSTER_DATA_LOSS for what is no shard. Only an addition may have
  * rows without the optimiser's state. */
 muster_status shard_unpack(const uint8_t *bytes, size_t size, bool is_addition,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from disk_faults import Disk
 from harness import PATIENCE, until
+from parameter_reference import shard_of
 from parameter_rig import Job
 from servers import Server
 
@@ -142,3 +143,19 @@ def test_shards_that_move_to_a_server_without_state_stay_on_a_disk(cluster, tmp_
     newcomer.restart()
     job.introduce(job.workers[0])
     job.check()
+
+
+@pytest.mark.slow
+def test_a_worker_is_told_if_a_copy_lacks_rows_that_were_set(cluster, tmp_path, disks):
+    """The departing server dies while its move is postponed, and the other serves its old copy."""
+    job = Job(cluster, tmp_path, 2, 1, disks=disks).open().small_model()
+    (worker,) = job.workers
+    job.train(2)
+    disks["s0"].fill()
+    cluster.admin("ScaleJob", job="job", servers=1)
+    await_postponement(job.servers[1])
+    row = next(row for row in range(120) if shard_of(row) >= 32)
+    worker.give("e", [7, 7, 7], [row]).do("set_rows")
+    job.servers[1].stop()
+    disks["s0"].heal()
+    worker.begin("checkpoint").hear_of_loss(0, 0)

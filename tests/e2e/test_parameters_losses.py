@@ -185,3 +185,20 @@ def test_a_job_does_not_finish_on_lost_steps(cluster, tmp_path, how, is_back, is
     else:
         job.all("finish")
     cluster.await_state("FAILED" if words else "FINISHED")
+
+
+@pytest.mark.parametrize("missing", [None, 0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_worker_is_told_only_if_rows_that_were_set_are_gone(cluster, tmp_path, missing):
+    job = begin_job(cluster, tmp_path, 1, 1)
+    (worker,) = job.workers
+    worker.push(STEP)
+    worker.do("checkpoint")
+    for row in (1, 2):
+        worker.give("e", [5], [row]).do("set_rows")
+    job.servers[0].stop()
+    if missing is not None:
+        job.checkpoints(0)[-2:][missing].unlink()
+    job.servers[0].start()
+    if missing is not None:
+        worker.begin("pull").hear_of_loss(0, 0)
+    assert worker.look_up("e", [1, 2], 1).tolist() == [[5 * (row != missing)] for row in (0, 1)]
