@@ -47,6 +47,23 @@ struct parameter_key parameter_gone(const char *node_id)
     return key;
 }
 
+struct parameter_key parameter_unconfirmed(struct pushes pushes)
+{
+    struct parameter_key key = {PARAMETER_UNCONFIRMED_PREFIX};
+    text_append(key.text, sizeof key.text, "%" PRIx64 "/%" PRIx64 "/%" PRIx64, pushes.session,
+                pushes.first_step, pushes.last_step);
+    return key;
+}
+
+bool parameter_unconfirmed_parse(const char *key, struct pushes *out)
+{
+    char *end;
+    out->session = strtoull(key + strlen(PARAMETER_UNCONFIRMED_PREFIX), &end, 16);
+    out->first_step = *end == '/' ? strtoull(end + 1, &end, 16) : 0;
+    out->last_step = *end == '/' ? strtoull(end + 1, &end, 16) : 0;
+    return *end == '\0' && out->first_step < out->last_step && out->last_step <= LIMIT_STEPS;
+}
+
 muster_status sign_post(muster_node *node, int32_t rank, struct sign sign, muster_error *error)
 {
     char text[64] = "";

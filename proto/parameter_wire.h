@@ -15,6 +15,10 @@
 /* Before a node's id: it has freed its handle, so a server that starts should not expect it. */
 #define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"
 
+/* Before a struct pushes: an asynchronous worker left after a server had died, and so could not
+ * learn whether those were stored. Servers check them whenever they begin to serve. */
+#define PARAMETER_UNCONFIRMED_PREFIX PARAMETER_PREFIX "unconfirmed/"
+
 enum {
     PARAMETER_PROTOCOL = 2,
     PAIR_SERVER = 0, /* Ranks in their group. */
@@ -28,6 +32,13 @@ struct sign {
     int32_t servers;
 };
 
+/* A handle's asynchronous pushes that every server acknowledged. */
+struct pushes {
+    uint64_t session;
+    uint64_t first_step; /* They come after this one, */
+    uint64_t last_step;  /* and end with this. */
+};
+
 struct parameter_key {
     char text[sizeof PARAMETER_GONE_PREFIX + LIMIT_NAME_BYTES];
 };
@@ -38,6 +49,10 @@ struct parameter_key parameter_knocks(uint64_t door); /* A knock is this, and an
 /* Set by a server that stops and loses nothing. */
 struct parameter_key parameter_stored(uint64_t door);
 struct parameter_key parameter_gone(const char *node_id);
+struct parameter_key parameter_unconfirmed(struct pushes pushes);
+
+/* Reads a key that has that prefix. False if it is malformed. */
+bool parameter_unconfirmed_parse(const char *key, struct pushes *out);
 
 muster_status sign_post(muster_node *node, int32_t rank, struct sign sign, muster_error *error);
 muster_status sign_read(muster_node *node, int32_t rank, int64_t timeout_ms, struct sign *out,

@@ -1,6 +1,8 @@
 /* A worker's end. A server stores its steps when the last worker says goodbye. One that died before
  * that may have lost some, and with no call left in which to say so, the last worker fails the job.
- */
+ *
+ * Asynchronously, the workers that stay may never have seen this one's steps. So it leaves a key
+ * that names them, and a server that lacks them tells those workers. */
 #include "client/parameters/parts.h"
 
 #include <muster/job.h>
@@ -9,12 +11,11 @@
 #include "client/node/service_call.h"
 #include "common/base/text.h"
 
-/* For servers that are away now. If the scheduler is too, they wait out one step timeout. */
-static muster_status mark_as_gone(muster_node *node)
+/* For servers that are away now. It does not wait long for a scheduler that is away too. */
+static muster_status set_key(muster_node *node, struct parameter_key key)
 {
     struct service_call call;
     service_call_init(&call, node, NULL);
-    struct parameter_key key = parameter_gone(node->id);
     Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
     request.lease = node->lease;
     request.key = key.text;
@@ -64,12 +65,35 @@ static bool have_all_workers_gone(muster_node *node)
            census.have_all_gone;
 }
 
-/* If the servers are all there again, they know for sure. Nothing waits for one that is not. */
-static void check_dead_server(muster_parameters *parameters, int32_t dead)
+static bool has_unconfirmed_pushes(muster_node *node)
 {
-    char message[160] = "";
+    muster_keys *keys = NULL;
+    const bool has_any =
+        muster_kv_list(node, PARAMETER_UNCONFIRMED_PREFIX, &keys, NULL) == MUSTER_OK &&
+        keys->count > 0;
+    muster_keys_free(keys);
+    return has_any;
+}
+
+/* If the servers are all there again, they know for sure. Nothing waits for one that is not. */
+static muster_status greet_again(muster_parameters *parameters)
+{
+    /* A link that has heard goodbye is closed. */
+    EACH_CHANNEL (channel, parameters) {
+        muster_comm_free(channel->pair);
+        channel->pair = NULL;
+    }
     muster_error error;
     const muster_status status = links_open(parameters, &error);
+    if (status == MUSTER_OK)
+        say_goodbye(parameters);
+    return status;
+}
+
+static void fail_job_if_steps_are_lost(muster_parameters *parameters, int32_t dead)
+{
+    char message[160] = "";
+    const muster_status status = dead >= 0 ? greet_again(parameters) : MUSTER_OK;
     if (status == MUSTER_OK && parameters->losses.is_untold)
         text_append(message, sizeof message,
                     "the parameters' last steps are lost: server %d went back to a checkpoint",
@@ -81,24 +105,29 @@ static void check_dead_server(muster_parameters *parameters, int32_t dead)
             dead);
     if (message[0] != '\0')
         muster_node_abort(parameters->node, message, NULL);
-    if (status == MUSTER_OK)
-        say_goodbye(parameters);
 }
 
 void departure_announce(muster_parameters *parameters)
 {
+    muster_node *node = parameters->node;
+    const Muster__V1__ParameterHello *hello = &parameters->hello;
+    /* Without this key, servers that start later wait out one step timeout. */
     const bool is_marked = parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
-                           mark_as_gone(parameters->node) == MUSTER_OK;
-    if (say_goodbye(parameters) == MUSTER_CANCELLED || !is_marked ||
-        !parameters->has_unsaved_pushes)
+                           set_key(node, parameter_gone(node->id)) == MUSTER_OK;
+    if (say_goodbye(parameters) == MUSTER_CANCELLED || !is_marked)
         return;
     const int32_t dead = find_dead_server(parameters);
-    if (dead < 0 || !have_all_workers_gone(parameters->node))
+    if (dead < 0 && !parameters->losses.is_untold)
         return;
-    /* A link that has heard goodbye is closed. */
-    EACH_CHANNEL (channel, parameters) {
-        muster_comm_free(channel->pair);
-        channel->pair = NULL;
+    const bool is_in_doubt = dead >= 0 && parameters->has_unsaved_pushes;
+    if (is_in_doubt && hello->is_asynchronous)
+        set_key(node, parameter_unconfirmed(
+                          (struct pushes){hello->session, hello->first_step, hello->sure_step}));
+    if (have_all_workers_gone(node)) {
+        if (is_in_doubt || has_unconfirmed_pushes(node))
+            fail_job_if_steps_are_lost(parameters, dead);
+    } else if (is_in_doubt && hello->is_asynchronous) {
+        /* A server that is back already has not read the key. */
+        greet_again(parameters);
     }
-    check_dead_server(parameters, dead);
 }

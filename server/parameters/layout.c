@@ -2,6 +2,7 @@
 #include "server/parameters/moves.h"
 
 #include <muster/job.h>
+#include <muster/kv.h>
 #include <string.h>
 
 #include "common/base/clock.h"
@@ -97,8 +98,10 @@ static muster_status begin_serving(const struct assembly *assembly, int32_t serv
 {
     struct parameter_server *server = assembly->server;
     const struct sign sign = {assembly->inventories[0].draw, server->door, servers};
-    const muster_status status =
-        server->has_roster ? MUSTER_OK : roster_review(server, true, error);
+    muster_keys *unconfirmed = NULL;
+    muster_status status = server->has_roster ? MUSTER_OK : roster_review(server, true, error);
+    if (status == MUSTER_OK)
+        status = muster_kv_list(server->node, PARAMETER_UNCONFIRMED_PREFIX, &unconfirmed, error);
     if (status != MUSTER_OK)
         return status;
     server->has_roster = true;
@@ -111,8 +114,14 @@ static muster_status begin_serving(const struct assembly *assembly, int32_t serv
     server->keeps_spares = !may_drop_spares(assembly, servers);
     server->spares_due_ms = clock_now_ms() + LIMIT_SPARE_SHARD_MS;
     pthread_cond_broadcast(&server->has_chore);
+    for (size_t i = 0; i < unconfirmed->count; i++) {
+        struct pushes pushes;
+        if (parameter_unconfirmed_parse(unconfirmed->keys[i], &pushes))
+            losses_skip_pushes(server, pushes);
+    }
     steps_review(server);
     pthread_mutex_unlock(&server->mutex);
+    muster_keys_free(unconfirmed);
     return sign_post(server->node, assembly->rank, sign, error);
 }
 

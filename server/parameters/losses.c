@@ -69,19 +69,18 @@ void losses_skip_to(struct parameter_server *server, uint64_t step)
     }
 }
 
-static void skip_pushes(struct attendant *attendant, const Muster__V1__ParameterHello *hello)
+void losses_skip_pushes(struct parameter_server *server, struct pushes pushes)
 {
-    struct parameter_server *server = attendant->server;
-    uint64_t least = hello->sure_step;
+    uint64_t least = pushes.last_step;
     EACH_OWN_SHARD (shard, server) {
-        const uint64_t counted = shard_counted_step(shard, attendant->session);
-        if (counted >= hello->sure_step)
+        const uint64_t counted = shard_counted_step(shard, pushes.session);
+        if (counted >= pushes.last_step)
             continue;
-        least = MIN(least, MAX(counted, hello->first_step));
-        advance(server, shard, hello->sure_step);
-        shard_count(shard, (struct receipt){attendant->session, hello->sure_step, shard->changes});
+        least = MIN(least, MAX(counted, pushes.first_step));
+        advance(server, shard, pushes.last_step);
+        shard_count(shard, (struct receipt){pushes.session, pushes.last_step, shard->changes});
     }
-    note_loss(server, least + 1, hello->sure_step);
+    note_loss(server, least + 1, pushes.last_step);
 }
 
 static void add_steps(Muster__V1__ParameterReply *reply, uint64_t first, uint64_t last)
@@ -144,7 +143,8 @@ void losses_greet(struct attendant *attendant)
         compare_revisions(attendant, hello->revisions.data);
     /* A receipt may be missing only because it made way for others. */
     if (hello->is_resuming && server->is_asynchronous && (reply->went_back || !has_revisions))
-        skip_pushes(attendant, hello);
+        losses_skip_pushes(
+            server, (struct pushes){attendant->session, hello->first_step, hello->sure_step});
     else if (hello->is_resuming && !server->is_asynchronous)
         losses_skip_to(server, hello->sure_step);
     compare_with_other_shards(server, hello->is_resuming);

@@ -272,6 +272,9 @@ void losses_count_rows(struct parameter_server *server, uint64_t number);
 /* Moves the shards that are behind that step up to it, and notes what they missed. */
 void losses_skip_to(struct parameter_server *server, uint64_t step);
 
+/* The same for one handle's asynchronous pushes. */
+void losses_skip_pushes(struct parameter_server *server, struct pushes pushes);
+
 /* Compares the shards with what a worker that says hello has seen of them. */
 void losses_greet(struct attendant *attendant);
 

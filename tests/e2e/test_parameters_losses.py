@@ -202,3 +202,41 @@ def test_a_worker_is_told_only_if_rows_that_were_set_are_gone(cluster, tmp_path,
     if missing is not None:
         worker.begin("pull").hear_of_loss(0, 0)
     assert worker.look_up("e", [1, 2], 1).tolist() == [[5 * (row != missing)] for row in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "away",
+        *(
+            pytest.param(case, marks=pytest.mark.slow)
+            for case in ("back", "stored", "no call", "never back")
+        ),
+    ],
+)
+def test_the_steps_of_a_worker_that_leaves_after_a_crash_are_missed(cluster, tmp_path, case):
+    """The worker that stays has never seen them."""
+    job = begin_job(cluster, tmp_path, 1, 2, mode=ASYNCHRONOUS, staleness=9)
+    (leaving, staying), (server,) = job.workers, job.servers
+    leaving.push(STEP)
+    if case == "stored":
+        staying.do("checkpoint")
+    server.stop()
+    if case in ("back", "no call"):
+        server.start()
+        job.await_metric("shards", 64)
+    if case == "no call":
+        assert weights(staying) == [0] * 4
+    leaving.do("free")
+    if case in ("away", "stored"):
+        server.start()
+    if case in ("no call", "never back"):
+        staying.do("free")
+        staying.begin("finish").fail("ABORTED", "last steps")
+        return
+    if case != "stored":
+        staying.begin("pull").hear_of_loss(1, 1)
+    assert weights(staying) == [case == "stored"] * 4
+    staying.do("free")
+    job.all("finish")
+    cluster.await_state("FINISHED")
