@@ -51,7 +51,7 @@ class Status:
     losses: int
     """How often it has heard that a restarted server lost steps."""
     lost_steps: range
-    """Which, the last time. Steps count from 1."""
+    """Which, the last time. Steps count from 1. It is empty if the loss names no step."""
 
 
 def _ids(name: str, ids: ArrayLike) -> NDArray[np.uint64]:
@@ -223,7 +223,7 @@ class Parameters:
     def status(self) -> Status:
         """As of the last call. It asks no server."""
         step, servers, contributors, was_counted, losses, first, last = self._handle.status()
-        lost = range(first, last + 1) if losses else range(0)
+        lost = range(first, last + 1) if last else range(0)
         return Status(step, servers, contributors, was_counted, losses, lost)
 
     def _call(self, call: Callable[..., None], *arguments: object) -> None:
