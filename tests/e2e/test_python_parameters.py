@@ -233,10 +233,43 @@ def test_a_worker_hears_which_steps_a_restarted_server_lost(cluster, tmp_path, a
 
 
 @pytest.mark.slow
+def test_a_loss_of_rows_alone_names_no_step(cluster, tmp_path):
+    program = """
+        with muster.join() as node, Parameters(node) as parameters:
+            parameters.init_table("t", 1, SGD(1))
+            parameters.set_rows("t", [1], np.ones((1, 1), "f4"))
+            print("set"), input()
+            raised(muster.StepsLostError, parameters.pull)
+            print(parameters.status.losses, list(parameters.status.lost_steps))
+    """
+    job = {"servers": 1, "workers": 1, "on_failure": "wait"}
+    server = Server.in_job(cluster, "s", "--state", tmp_path / "state", **job)
+    worker = cluster.node(*built_python(), *script(PRELUDE + program), **job)
+    assert worker.line() == "set"
+    max((tmp_path / "state/parameters").iterdir()).unlink()
+    server.restart()
+    worker.tell("")
+    assert worker.line() == "1 []"
+
+
+@pytest.mark.slow
 def test_the_manuals_program_runs(job):
     section = (ROOT / "docs/python.md").read_text().partition("## The parameter server")[2]
     program = re.search(r"^```py\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[1]
     check_success(*job(program, servers=2, workers=2)[1])
+
+
+@pytest.mark.slow
+@plain_build_only
+def test_the_example_goes_on_after_a_servers_crash(cluster, tmp_path):
+    job = {"servers": 1, "workers": 1, "on_failure": "wait"}
+    server = Server.in_job(cluster, "s", "--state", tmp_path / "state", **job)
+    example = EXAMPLES / "embeddings.py", "--workers", 1, "--steps", 100
+    worker = cluster.node(*built_python(), *example, **job)
+    assert worker.line().startswith("step 1:")
+    server.restart()
+    check_success(worker)
+    assert "the weights went back" in worker.logged()
 
 
 @pytest.mark.slow

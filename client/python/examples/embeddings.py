@@ -114,6 +114,7 @@ def main() -> None:
             node,
             mode="synchronous" if options.staleness is None else "asynchronous",
             staleness=options.staleness or 0,
+            on_lost_steps="warn",  # After a server's crash, go on from its checkpoint.
         ) as parameters,
     ):
         work(node, parameters, options)
