@@ -12,6 +12,7 @@ import numpy as np
 from disk_faults import POWER_CUTS, Disk
 from harness import PATIENCE, STEPS_LOST, until
 from parameter_rig import Job
+from test_parameters_checkpoints import shards_in
 
 WEIGHTS = 70000  # Enough for a checkpoint of several writes.
 ROWS = range(40)
@@ -198,6 +199,17 @@ class Story(Job):
         if servers == 1 and self.state() == "READY":
             self.servers[1].process.wait(PATIENCE)
         self.is_cut_short = bool(self.has_died())
+        if not self.is_cut_short and self.state() == "READY":
+            self.check_moved_shards(servers)
+
+    def check_moved_shards(self, servers):
+        """The giver's copies would hide a move that was not stored, and may go at any time now."""
+        taker, place = f"s{servers - 1}", self.directory / f"cut{next(_runs)}"
+        self.disks[taker].copy_after_power_cut(place)
+        files = sorted(place.glob("parameters/*.whole"))
+        steps = {header.index: header.step for header, _ in shards_in(files[-1])} if files else {}
+        for shard in range(32, 64):
+            assert steps.get(shard) == self.record.pushed, f"{taker} has not stored shard {shard}"
 
     def finish(self):
         self.is_cut_short = True
