@@ -81,6 +81,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
 
     node->holders = 1;
     node_clock_init(node);
+    pthread_mutex_init(&node->parameters_mutex, NULL);
     pthread_mutex_init(&node->changes.mutex, NULL);
     node->is_drained = true;
     node->fork_count = descriptor_fork_count();
@@ -203,13 +204,24 @@ static muster_status finish(muster_node *node, muster_error *error)
     return MUSTER_OK;
 }
 
+static void end_parameters(muster_node *node)
+{
+    if (pthread_mutex_trylock(&node->parameters_mutex) != 0)
+        return;
+    if (node->parameters != NULL)
+        node->end_parameters(node->parameters);
+    pthread_mutex_unlock(&node->parameters_mutex);
+}
+
 muster_status muster_node_finish(muster_node *node, muster_error *error)
 {
     muster_status status = node_check_handle(node, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "finish");
-    if (node->control != NULL && !node->has_finished)
+    if (node->control != NULL && !node->has_finished) {
+        end_parameters(node);
         status = finish(node, error);
+    }
     node->has_finished = status == MUSTER_OK;
     return status;
 }
@@ -275,6 +287,7 @@ void node_release(muster_node *node)
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
     pthread_mutex_destroy(&node->clock_mutex);
+    pthread_mutex_destroy(&node->parameters_mutex);
     pthread_mutex_destroy(&node->changes.mutex);
     free(node);
 }

@@ -65,6 +65,13 @@ struct muster_node {
 
     struct change_window changes;
 
+    /* An open handle on the parameter servers departs before the node finishes. The handle holds
+     * the mutex during its calls, and finishing leaves a handle alone that another thread is using.
+     */
+    pthread_mutex_t parameters_mutex;
+    struct muster_parameters *parameters;
+    void (*end_parameters)(struct muster_parameters *parameters);
+
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
     atomic_int holders; /* The owner, and each mesh. */
     atomic_uint_fast64_t request_count;

@@ -116,7 +116,10 @@ static muster_status open_handle(muster_parameters *parameters,
 static void close_handle(muster_parameters *parameters)
 {
     muster_node *node = parameters->node;
+    pthread_mutex_lock(&node->parameters_mutex);
+    node->parameters = NULL;
     departure_announce(parameters);
+    pthread_mutex_unlock(&node->parameters_mutex);
     links_free(parameters);
     struct known *known;
     while ((known = list_pop(&parameters->known)) != NULL) {
@@ -150,6 +153,10 @@ muster_status muster_parameters_open(muster_node *node, const muster_parameters_
         close_handle(parameters);
         return error_wrap(error, status, "open the parameters");
     }
+    pthread_mutex_lock(&node->parameters_mutex);
+    node->parameters = parameters;
+    node->end_parameters = departure_announce;
+    pthread_mutex_unlock(&node->parameters_mutex);
     *out = parameters;
     return MUSTER_OK;
 }

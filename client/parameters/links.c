@@ -126,8 +126,8 @@ muster_status links_open(muster_parameters *parameters, muster_error *error)
     return status;
 }
 
-muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
-                            const void *context, muster_error *error)
+static muster_status persist(muster_parameters *parameters, parameter_attempt *attempt,
+                             const void *context, muster_error *error)
 {
     static const atomic_bool never;
     muster_node *node = parameters->node;
@@ -157,6 +157,15 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
         if (status != MUSTER_OK)
             return status;
     }
+}
+
+muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
+                            const void *context, muster_error *error)
+{
+    pthread_mutex_lock(&parameters->node->parameters_mutex);
+    const muster_status status = persist(parameters, attempt, context, error);
+    pthread_mutex_unlock(&parameters->node->parameters_mutex);
+    return status;
 }
 
 void links_free(muster_parameters *parameters)

@@ -187,6 +187,20 @@ def test_a_job_does_not_finish_on_lost_steps(cluster, tmp_path, how, is_back, is
     cluster.await_state("FAILED" if words else "FINISHED")
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_finishing_with_an_open_handle_checks_the_last_steps(cluster, tmp_path, is_killed):
+    job = begin_job(cluster, tmp_path, 1, 1)
+    (worker,) = job.workers
+    worker.push(STEP)
+    if is_killed:
+        job.servers[0].stop()
+        worker.begin("finish").fail("ABORTED", "died before it had stored them")
+    else:
+        worker.do("finish")
+    worker.do("free")
+    cluster.await_state("FAILED" if is_killed else "FINISHED")
+
+
 @pytest.mark.parametrize("missing", [None, 0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_worker_is_told_only_if_rows_that_were_set_are_gone(cluster, tmp_path, missing):
     job = begin_job(cluster, tmp_path, 1, 1)

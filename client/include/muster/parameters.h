@@ -50,7 +50,7 @@ MUSTER_API muster_status muster_parameters_open(muster_node *node,
 
 /* No step waits for this worker afterwards. If it is the last, or has pushed asynchronously, this
  * waits for a checkpoint; and the last fails the job if a server died with steps that it had not
- * stored. Accepts NULL. */
+ * stored. muster_node_finish does the same for a handle that is still open. Accepts NULL. */
 MUSTER_API void muster_parameters_free(muster_parameters *parameters);
 
 enum {
