@@ -15,6 +15,7 @@ enum {
     LIMIT_POLICY_RULES = 1024,
     LIMIT_MATCHED_NAMES = 32, /* Of one certificate, by one rule. */
     LIMIT_PATTERN_BYTES = 512,
+    LIMIT_SUBJECT_PATTERN_BYTES = 4096, /* An escaped letter takes up to 16. */
     LIMIT_SUBJECT_ATTRIBUTES = 32,
     LIMIT_ISSUERS = 10,
     LIMIT_CPU_MASK_BYTES = 128,

@@ -33,7 +33,9 @@ static muster_status read_pattern(enum rule_field field, const char *text, struc
                          "the rule already has \"%s\"; give each pattern a rule of its own",
                          rule_field_names[rule->matched]);
     rule->matched = field;
-    const muster_status status = text_check_name("it", text, LIMIT_PATTERN_BYTES, error);
+    const muster_status status = text_check_name(
+        "it", text, field == FIELD_SUBJECT ? LIMIT_SUBJECT_PATTERN_BYTES : LIMIT_PATTERN_BYTES,
+        error);
     if (status != MUSTER_OK)
         return status;
     if (strcmp(text, "*") == 0)
@@ -64,7 +66,7 @@ static muster_status read_field(const char *key, const json_t *value, struct rul
     if (!json_is_string(value))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "\"%s\" must be a string", key);
 
-    char text[2 * LIMIT_PATTERN_BYTES];
+    char text[2 * LIMIT_SUBJECT_PATTERN_BYTES];
     int kind = IDENTITY_STRANGER;
     text_trim(text, sizeof text, json_string_value(value));
     const muster_status status =

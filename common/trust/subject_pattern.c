@@ -78,7 +78,7 @@ static bool starts_attribute(const char *text)
 struct reader {
     const char *at;
     char separator; /* A comma, or a slash if the text starts with one. */
-    char value[LIMIT_PATTERN_BYTES + 1];
+    char value[LIMIT_SUBJECT_PATTERN_BYTES + 1];
     size_t size;
 };
 
@@ -97,13 +97,15 @@ static int64_t read_hex(const char *text, size_t digits)
 static muster_status take_escape(struct reader *reader, muster_error *error)
 {
     const char first = *reader->at;
+    /* The backslash of a last space is left when the pattern is trimmed. */
+    if (first == '\0')
+        return MUSTER_OK;
     const bool is_character = first == 'U' || first == 'u' || first == 'W';
     const size_t digits = first == 'W' ? 8 : is_character ? 4 : 2;
     const bool has_letter = is_character || first == 'x';
     const int64_t number = read_hex(reader->at + has_letter, digits);
     char *to = reader->value + reader->size;
-    if (number < 0 && first != '\0' &&
-        strchr(" !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", first) != NULL) {
+    if (number < 0 && strchr(" !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", first) != NULL) {
         reader->value[reader->size++] = *reader->at++;
         return MUSTER_OK;
     }

@@ -42,6 +42,8 @@ SUBJECTS = {
     "punctuation": named((OU, 'Acme, Inc. <"a+b"; c\\d>'), (CN, "#1 = *.example ")),
     "unknown type": named((x509.ObjectIdentifier("1.2.3.4"), "é"), (NameOID.USER_ID, "u")),
     "address": named((NameOID.EMAIL_ADDRESS, "a+b@example.org"), (CN, "a/b")),
+    "escaped last space": named((OU, "a "), (CN, "b")),
+    "long once escaped": named((OU, "機械学習" * 5), (OU, "研究開発" * 5), (CN, "Константин" * 3)),
     "joined": AUTHORITY.issue(subject=x509.Name.from_rfc4514_string("CN=a+OU=b,DC=c,DC=d")),
 }
 
@@ -57,6 +59,15 @@ def test_a_subject_matches_as_it_is_printed(show, sort):
     for text in printed:
         assert matches(show, holder, "subject", text), text
         assert not matches(show, named((CN, "other"), (OU, "other")), "subject", text), text
+
+
+def test_a_subject_that_is_printed_in_part_is_no_pattern(show):
+    holder = named(*[(OU, "é" * 30)] * 20)
+    printed = re.search("^subject +(.*)", show(holder).stdout, re.MULTILINE)[1]
+    assert printed.endswith(",...")
+    show(holder, {"subject": printed, "kind": "none"}, status=1)
+    too_long = {"subject": "CN=" + "a" * 4094, "kind": "none"}
+    assert "limit is 4096" in show(holder, too_long, status=1).stderr
 
 
 def test_other_spellings_of_a_subject(show):
