@@ -179,11 +179,15 @@ static int verify(X509_STORE_CTX *verifying, void *revocations)
 static void credentials_free(struct credentials *credentials)
 {
     SSL_CTX_free(credentials->context);
-    X509_free(credentials->leaf);
-    issuer_fini(&credentials->issuer);
-    pem_certificates_free(credentials->authorities);
     revocations_fini(&credentials->revocations);
-    policy_free(credentials->policy);
+    if (credentials->base != NULL) {
+        credentials_release(credentials->base);
+    } else {
+        X509_free(credentials->leaf);
+        issuer_fini(&credentials->issuer);
+        pem_certificates_free(credentials->authorities);
+        policy_free(credentials->policy);
+    }
     free(credentials);
 }
 
@@ -215,6 +219,60 @@ muster_status credentials_load(const struct credentials_source *source, struct c
     SSL_CTX_set_cert_verify_callback(credentials->context, verify, &credentials->revocations);
     *out = credentials;
     return MUSTER_OK;
+}
+
+static bool revokes_more(const struct revocations *fresh, const struct revocations *current)
+{
+    for (size_t i = 0; i < fresh->count; i++) {
+        if (!revocations_has_id(current, fresh->ids[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A context checks against one set of lists, so other lists need another context. */
+static bool copy_context(struct credentials *credentials)
+{
+    SSL_CTX *model = credentials->base->context;
+    STACK_OF(X509) *chain = NULL;
+    SSL_CTX_get0_chain_certs(model, &chain);
+    SSL_CTX *context = credentials->context = tls_context_mutual(credentials->source.side);
+    if (context == NULL || !SSL_CTX_use_cert_and_key(context, credentials->leaf,
+                                                     SSL_CTX_get0_privatekey(model), chain, 1))
+        return false;
+    SSL_CTX_set1_cert_store(context, SSL_CTX_get_cert_store(model));
+    SSL_CTX_set_cert_verify_callback(context, verify, &credentials->revocations);
+    return true;
+}
+
+struct credentials *credentials_reload_revocations(struct credentials *current,
+                                                   const struct credentials_source *source)
+{
+    struct credentials *fresh = malloc(sizeof *fresh);
+    if (fresh == NULL)
+        return NULL;
+    struct credentials *base = current->base != NULL ? current->base : current;
+    *fresh = (struct credentials){.holders = 1,
+                                  .source = base->source,
+                                  .stamp = base->stamp,
+                                  .leaf = base->leaf,
+                                  .own = base->own,
+                                  .own_validity = base->own_validity,
+                                  .authorities = base->authorities,
+                                  .authority_validity = base->authority_validity,
+                                  .issuer = base->issuer,
+                                  .policy = base->policy,
+                                  .base = credentials_hold(base)};
+    muster_error error;
+    if (revocations_load(path_join(source->directory, "ca.crl").text, fresh->authorities,
+                         &fresh->revocations, &error) == MUSTER_OK &&
+        revocations_keep(&fresh->revocations, current->revocations.lists, fresh->authorities,
+                         &error) == MUSTER_OK &&
+        revokes_more(&fresh->revocations, &current->revocations) && copy_context(fresh))
+        return fresh;
+    ERR_clear_error();
+    credentials_free(fresh);
+    return NULL;
 }
 
 struct credentials *credentials_hold(struct credentials *credentials)

@@ -31,6 +31,7 @@ struct credentials {
     struct issuer issuer;
     struct revocations revocations;
     struct policy *policy;
+    struct credentials *base; /* If not NULL, it owns all but `context` and `revocations`. */
 };
 
 /* Changes when any of the files does, or a link that leads to one. */
@@ -40,6 +41,11 @@ uint64_t credentials_stamp(const struct credentials_source *source);
  */
 muster_status credentials_load(const struct credentials_source *source, struct credentials **out,
                                muster_error *error);
+
+/* For when the other files are broken: gives `current` with the lists that ca.crl has now. NULL if
+ * they revoke nothing more, if they are broken too, or if memory ran out. */
+struct credentials *credentials_reload_revocations(struct credentials *current,
+                                                   const struct credentials_source *source);
 
 /* Both accept NULL. */
 struct credentials *credentials_hold(struct credentials *credentials);

@@ -88,10 +88,13 @@ static bool look(struct reloader *reloader, bool is_hurried, struct credentials 
     }
     if (reloader->seen_stamp != stamp)
         return false;
+    /* A mistake in another file must not keep a daemon open to a caller that was revoked. */
+    if (flaw.status != MUSTER_OK && reloader->source.side == TLS_SERVER)
+        *fresh = credentials_reload_revocations(reloader->last, &reloader->source);
     const bool is_news = *fresh != NULL || is_hurried || reloader->flaw.status == MUSTER_OK ||
                          strcmp(flaw.message, reloader->flaw.message) != 0;
     reloader->tried_stamp = stamp;
-    reloader->retry_ms = *fresh != NULL ? DEADLINE_NEVER : clock_now_ms() + RETRY_MS;
+    reloader->retry_ms = flaw.status == MUSTER_OK ? DEADLINE_NEVER : clock_now_ms() + RETRY_MS;
     reloader->flaw = flaw;
     return is_news;
 }

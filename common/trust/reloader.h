@@ -8,7 +8,9 @@
 struct reloader;
 
 /* Runs on the loop, with fresh credentials to hold, or with NULL and why they are broken. Broken
- * ones are tried again from time to time, but the same reason is not given twice in a row. */
+ * ones are tried again from time to time, but the same reason is not given twice in a row. If a
+ * daemon's broken set revokes more, the daemon gets its old credentials with the new lists, and
+ * then the reason. */
 typedef void reloader_done(void *context, struct credentials *fresh, const muster_error *error);
 
 muster_status reloader_new(struct event_base *loop, struct credentials *current,

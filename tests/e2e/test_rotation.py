@@ -83,6 +83,33 @@ def test_a_broken_set_keeps_the_old_one(spawn, tmp_path):
     assert cluster.metrics()["muster_reload_failed"] == 0
 
 
+@pytest.mark.parametrize("broken", ["policy.json", "certs/scheduler/tls.key"])
+def test_a_broken_file_holds_up_no_revocation(spawn, certs, tmp_path, broken):
+    own = shutil.copytree(certs, tmp_path / "certs")
+    for name in ("a", "b", "c"):
+        run(MUSTER, "certs", "issue", own, name, "--kind", "admin")
+    (tmp_path / "policy.json").write_text('{"rules": [{"uri": "muster://*/c", "kind": "none"}]}')
+    cluster = Cluster(spawn, own, flags=[*OPS, "--policy", tmp_path / "policy.json"])
+    [rank] = cluster.world(1)
+    good = (tmp_path / broken).read_bytes()
+    with cluster.reloading("not reloaded"):
+        (tmp_path / broken).write_text("{")
+
+    for name in ("a", "b"):
+        with cluster.reloading("(?s)info: reloaded.*not reloaded"):
+            run(MUSTER, "certs", "revoke", own, name)
+        (own / name / "ca.crl").unlink()
+        assert "as revoked" in run(MUSTER, "status", *cluster.flags(name), status=1).stderr
+    assert "shuts out" in run(MUSTER, "status", *cluster.flags("c"), status=1).stderr
+    assert cluster.metrics()["muster_reload_failed"] == 1
+    assert cluster.job()["state"] == "JOB_STATE_READY"
+    succeed([rank], "do add n", "finish")
+
+    with cluster.reloading():
+        (tmp_path / broken).write_bytes(good)
+    until(lambda: cluster.metrics()["muster_reload_failed"] == 0)
+
+
 def test_sighup_reloads_and_harms_no_daemon(cluster, spawn, certs):
     with cluster.reloading():
         pass
