@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/parse.h"
 #include "common/base/text.h"
@@ -108,11 +109,11 @@ static bool are_equal(const char *name, const char *other_name)
 }
 
 /* srun sets PMI's variables itself where Slurm uses PMI-2, and scripts often copy Slurm's into RANK
- * and WORLD_SIZE. No other launcher is at work then. */
+ * and WORLD_SIZE, or only the size. No other launcher is at work then. */
 static bool only_repeats_slurm(const struct launcher *launcher)
 {
     return launcher->own_marker != NULL && !is_set(launcher->own_marker) &&
-           are_equal(launcher->rank, "SLURM_PROCID") &&
+           (!is_set(launcher->rank) || are_equal(launcher->rank, "SLURM_PROCID")) &&
            are_equal(launcher->workers[0], "SLURM_STEP_NUM_TASKS");
 }
 
@@ -172,6 +173,27 @@ void settings_read_slurm_step(struct settings *settings, int64_t workers_per_tas
         name_slurm_step(settings);
 }
 
+/* MPICH's mpiexec gives its launch no name, but all of its ranks are in one batch job. */
+static void name_mpiexec_step(struct settings *settings)
+{
+    static const char *const ids[] = {"PALS_APID", "FLUX_JOB_ID",   "SLURM_JOB_ID",
+                                      "PBS_JOBID", "LSB_BATCH_JID", "LSB_JOBID"};
+    for (size_t i = 0; settings->step_id[0] == '\0' && i < COUNT_OF(ids); i++)
+        set_step(settings, "mpiexec in job", read_variable(ids[i]).text);
+}
+
+/* Launches on different hosts often have the same port. MASTER_ADDR would not do to tell them
+ * apart, since the hosts of one launch may each spell it their own way. */
+static void name_torchrun_step(struct settings *settings)
+{
+    struct variable id = read_variable("MASTER_PORT");
+    char host[LIMIT_NAME_BYTES + 1] = "";
+    if (id.text[0] != '\0' && are_equal("WORLD_SIZE", "LOCAL_WORLD_SIZE") &&
+        gethostname(host, sizeof host - 1) == 0)
+        text_append(id.text, sizeof id.text, " on %s", host);
+    set_step(settings, "torchrun at port", id.text);
+}
+
 /* The job's name may be one that several launches share, such as a certificate's. */
 static void read_step(struct settings *settings, const struct launcher *launcher)
 {
@@ -185,8 +207,10 @@ static void read_step(struct settings *settings, const struct launcher *launcher
         name_slurm_step(settings);
     else if (strcmp(marker, "OMPI_COMM_WORLD_RANK") == 0)
         set_step(settings, "mpirun", read_variable("PMIX_NAMESPACE").text);
+    else if (strcmp(marker, "PMI_RANK") == 0)
+        name_mpiexec_step(settings);
     else if (is_torchrun)
-        set_step(settings, "torchrun at port", read_variable("MASTER_PORT").text);
+        name_torchrun_step(settings);
 }
 
 static muster_status read_job(struct settings *settings, const struct launcher *launcher,

@@ -89,8 +89,11 @@ static muster_status admit(struct run *run, const struct registration *request,
     if (replaced != NULL)
         roster_replace(replaced, node);
     struct roster *roster = &run->rosters[node->role];
-    if (run->state == RUN_FORMING && (roster->present == 0 || request->step_id[0] != '\0'))
+    if (run->state == RUN_FORMING && (roster->present == 0 || request->step_id[0] != '\0') &&
+        strcmp(roster->step_id, request->step_id) != 0) {
         TEXT_COPY(roster->step_id, request->step_id);
+        record_change(run, RECORD_RUN, run);
+    }
     if (!roster_add(node)) {
         node_free(node);
         return error_no_memory(error);

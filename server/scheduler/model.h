@@ -245,7 +245,7 @@ struct roster {
     bool has_new_ranks; /* The epoch rises once no hole is left. */
     bool is_changing;
     uint64_t resize_due_id;
-    name_text step_id; /* Of the nodes that it forms from, or empty. It is not stored. */
+    name_text step_id; /* Of the nodes that it forms from, or empty. */
     struct group world;
 };
 

@@ -44,6 +44,7 @@ static const struct field roster_fields[] = {
     SIZE("size", size), SIZE("settled", settled), FLAG("hasNewRanks", has_new_ranks),
     FLAG("isChanging", is_changing), COUNTER("resizeDueId", resize_due_id),
     NUMBERS("closings", closings, int32_t), NUMBER("closingCount", closing_count, 0, LIMIT_CLOSINGS),
+    TEXT("stepId", step_id),
     {NULL}};
 #undef OF
 

@@ -6,7 +6,7 @@ import re
 import debian_root
 import network
 import pytest
-from harness import MUSTER, PUPPET, ROOT, plain_build_only, run, succeed, until
+from harness import MUSTER, PUPPET, ROOT, Cluster, plain_build_only, run, succeed, until
 from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running
 
 CONFIGURATION = f"""
@@ -114,6 +114,9 @@ LAUNCHES = {
     "mpirun": lambda step, rank: (
         f"PMIX_NAMESPACE={step} OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK={rank}"
     ),
+    "mpiexec": lambda step, rank: (
+        f"SLURM_JOB_ID=7{step} MPI_LOCALRANKID={rank} PMI_SIZE=2 PMI_RANK={rank}"
+    ),
     "torchrun": lambda step, rank: (
         f"TORCHELASTIC_RUN_ID=77 MASTER_PORT=2950{step} WORLD_SIZE=2 RANK={rank}"
     ),
@@ -144,6 +147,18 @@ def test_two_launches_that_name_one_job_take_turns(cluster, launcher):
     succeed([first, second], "form", "allreduce count=9", "finish")
     assert [process.answer()["status"] for process in later] == ["OK", "OK"]
     assert cluster.node_states().keys() == {"1-0", "1-1"}
+
+
+def test_a_scheduler_that_restarts_still_tells_the_steps_apart(spawn, certs, tmp_path):
+    cluster = Cluster(spawn, certs, "127.0.0.3:0", state=tmp_path / "state.db")
+    cluster.control_nodes("job", ["a"], workers=3)
+    request = {"job": "job", "workers": 3, "nodeTimeoutMs": 3600000}
+    cluster.call("Scheduler/Register", request | {"nodeId": "b", "stepId": "first"})
+    cluster.restart()
+    refusal = cluster.call("Scheduler/Register", request | {"stepId": "later"}, http_status=503)
+    assert "must wait" in refusal["message"]
+    cluster.call("Scheduler/Register", request | {"nodeId": "c", "stepId": "first"})
+    cluster.await_state("READY")
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/node/cores.h"
 #include "client/node/options.h"
@@ -132,6 +135,7 @@ static void each_slurm_step_is_a_job_of_its_own(void)
         {"slurm-77.0-restart2", "SLURM_STEP_ID=0", "SLURM_RESTART_COUNT=2"},
         {"slurm-77.1", "SLURM_STEP_ID=1", "PMI_RANK=1", "PMI_SIZE=2"},
         {"slurm-77.1", "SLURM_STEP_ID=1", "RANK=1", "WORLD_SIZE=2"},
+        {"slurm-77.1", "SLURM_STEP_ID=1", "WORLD_SIZE=2"},
         /* These say that the job has members in other steps. */
         {"slurm-77", "SLURM_STEP_ID=1", "MUSTER_SERVERS=1"},
         {"slurm-77", "SLURM_STEP_ID=1", "MUSTER_WORKERS=4"},
@@ -147,6 +151,37 @@ static void each_slurm_step_is_a_job_of_its_own(void)
         CHECK_TEXT(settings_text(&settings, SETTING_JOB), cases[i][0]);
         CHECK_NUMBER(settings_number(&settings, SETTING_RANK), 1);
     }
+}
+
+static void other_launches_are_told_apart(void)
+{
+    static char *const cases[][4] = {
+        {"mpiexec in job 77", "SLURM_JOB_ID=77"},
+        {"mpiexec in job 77[3].head", "PBS_JOBID=77[3].head"},
+        {"mpiexec in job 77[3]", "LSB_JOBID=77", "LSB_BATCH_JID=77[3]"},
+        {"mpiexec in job f2x", "SLURM_JOB_ID=77", "FLUX_JOB_ID=f2x"},
+        {"mpiexec in job a-b", "PBS_JOBID=77", "PALS_APID=a-b"},
+        {""},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        CHECK_NUMBER(resolve_variables(WITH("PMI_RANK=1", "PMI_SIZE=2", cases[i][1], cases[i][2])),
+                     MUSTER_OK);
+        CHECK_TEXT(settings.step_id, cases[i][0]);
+    }
+
+    /* Every torchrun has this port unless it is given another. */
+    char host[HOST_NAME_MAX + 1] = "";
+    char expected[sizeof settings.step_id] = "";
+    CHECK(gethostname(host, sizeof host) == 0);
+    snprintf(expected, sizeof expected, "torchrun at port 29500 on %s", host);
+    CHECK_NUMBER(resolve_variables(WITH("TORCHELASTIC_RUN_ID=none", "MASTER_PORT=29500", "RANK=1",
+                                        "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2")),
+                 MUSTER_OK);
+    CHECK_TEXT(settings.step_id, expected);
+    CHECK_NUMBER(resolve_variables(WITH("TORCHELASTIC_RUN_ID=none", "MASTER_PORT=29500", "RANK=1",
+                                        "WORLD_SIZE=4", "LOCAL_WORLD_SIZE=2")),
+                 MUSTER_OK);
+    CHECK_TEXT(settings.step_id, "torchrun at port 29500");
 }
 
 static void tls_must_be_chosen_or_declined(void)
@@ -211,6 +246,6 @@ UNIT_MAIN(CASE(defaults_are_the_documented_ones),
           CASE(an_option_beats_a_variable_which_beats_a_launcher),
           CASE(values_from_a_windows_file_work), CASE(a_bad_value_is_refused_by_name),
           CASE(other_launchers_are_understood), CASE(the_innermost_launcher_wins),
-          CASE(each_slurm_step_is_a_job_of_its_own), CASE(tls_must_be_chosen_or_declined),
-          CASE(options_of_other_releases_are_read_or_refused),
+          CASE(each_slurm_step_is_a_job_of_its_own), CASE(other_launches_are_told_apart),
+          CASE(tls_must_be_chosen_or_declined), CASE(options_of_other_releases_are_read_or_refused),
           CASE(the_tightest_cgroup_quota_counts))
