@@ -106,7 +106,8 @@ def test_python_clients_move_narrow_weights_by_less_than_their_last_bit(
 
         def train(weights, _):
             weights["brain"] += 2**-10
-            return weights | {"half": weights["half"].astype("f4") + 2**-13}, 1
+            weights["half"] += 2**-13
+            return weights, 1
 
         def take_part(directory):
             with muster.federated.Client(sys.argv[1], tls_dir=directory) as client:

@@ -99,6 +99,29 @@ def test_two_clients_train_every_kind_of_tensor(serve):
     }
 
 
+def test_float16_is_trained_as_float32_and_may_be_returned_as_either(serve, tmp_path):
+    program = """
+        alice, worker = connect("alice"), connect("admin")
+        weights = alice.start()
+        assert (weights["half"].dtype, weights.float16) == ("f4", {"half"})
+        save_model("copy", weights)
+        assert load_model("copy")["half"].dtype == "f2"
+        huge = {"half": np.float32([1, 7e4])}
+        assert "too large for F16" in raised(ValueError, alice.update, huge, 1)
+        alice.update({"half": np.float16([1, 2])}, 1)
+        for _ in range(4):
+            aggregate = worker.pull_aggregate()
+            aggregate["half"] += 2**-12
+            worker.push_weights(aggregate)
+            worker.push_metrics()
+            alice.update(alice.start(), 1)
+        print(alice.model()["half"].tolist())
+    """
+    command = serve(program, model="mixed", clients=1, iterations=9, hybrid={"window": "1h"})
+    result = run(*command, cwd=tmp_path)
+    assert (result.stdout, result.stderr) == (f"{[1 + 2**-10, 2.0]}\n", "")
+
+
 def test_wrong_answers_are_named_and_a_corrected_one_counts(serve):
     program = """
         refusal = functools.partial(raised, muster.InvalidArgumentError)

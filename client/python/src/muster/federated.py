@@ -19,7 +19,16 @@ import numpy as np
 from muster import _native
 from muster._values import Duration, by_name, contiguous, milliseconds, real, text, whole
 from muster.errors import FinishedError, InvalidArgumentError, LateError, UntrustedError
-from muster.model import Model, Weights, fits_bfloat16, from_c, load_model, save_model, to_c
+from muster.model import (
+    Model,
+    Weights,
+    fits_bfloat16,
+    from_c,
+    load_model,
+    narrow_if_exact,
+    save_model,
+    to_c,
+)
 
 __all__ = [
     "Client",
@@ -69,6 +78,7 @@ class _Attempt:
         self.number: int = model.plan["attempt"]
         self.excluded = model.excluded
         self._bfloat16 = model.bfloat16
+        self._float16 = model.float16
         self._forms = {name: (array.dtype, array.shape) for name, array in model.items()}
 
     def tensors(self, weights: Weights, left_out: frozenset[str]) -> "_native._Tensors":
@@ -79,9 +89,11 @@ class _Attempt:
             if name in left_out:
                 continue
             dtype, shape = self._forms[name]
-            if dtype == np.float16 and isinstance(array, np.ndarray) and array.dtype == np.float32:
+            if name in self._float16 and getattr(array, "dtype", None) == np.float16:
                 dtype = array.dtype
             checked = contiguous(f'tensor "{name}"', array, dtype, shape)
+            if name in self._float16 and dtype == np.float32:
+                checked = narrow_if_exact(checked)
             tensors.append(to_c(name, checked, name in self._bfloat16 and fits_bfloat16(checked)))
         return tuple(tensors)
 
@@ -214,7 +226,7 @@ class Client:
     def start(self) -> Model:
         """Waits to be admitted to an iteration, and gives its model, with the `plan`. Raises
         FinishedError once there will be no other."""
-        model = from_c(self._handle.start())
+        model = from_c(self._handle.start(), widens_float16=True)
         self._started = _Attempt(model)
         return model
 
@@ -247,7 +259,7 @@ class Client:
     def pull_aggregate(self) -> Model:
         """In hybrid mode, for an admin or a node of the server's job: waits for an aggregate to
         review. It ends as start does, and the pushes can be late as an update can."""
-        model = from_c(self._handle.pull_aggregate())
+        model = from_c(self._handle.pull_aggregate(), widens_float16=True)
         self._pulled = _Attempt(model)
         return model
 

@@ -29,6 +29,8 @@ class Model(dict[str, NDArray[Any]]):
     """A safetensors file's own."""
     bfloat16: frozenset[str] = frozenset()
     """These are float32 here, since NumPy has no such type. Saving narrows them."""
+    float16: frozenset[str] = frozenset()
+    """In a model that is to be trained, these are float32 too, so that small changes are kept."""
     excluded: frozenset[str] = frozenset()
     """A federation does not average these, so an update leaves them out."""
     name = ""
@@ -70,7 +72,14 @@ def fits_bfloat16(values: NDArray[np.float32]) -> bool:
     return not np.bitwise_or.reduce(values.reshape(-1).view(np.uint32)) & 0xFFFF
 
 
-def from_c(facts: "_native._Model") -> Model:
+def narrow_if_exact(values: NDArray[np.float32]) -> NDArray[Any]:
+    """Gives float16 if that loses nothing."""
+    with np.errstate(all="ignore"):
+        halves = values.astype(np.float16)
+    return halves if np.array_equal(halves, values) else values
+
+
+def from_c(facts: "_native._Model", *, widens_float16: bool = False) -> Model:
     tensors, metadata, name, hyperparameters, terms, numbers = facts
     model = Model()
     for key, dtype, shape, buffer, _ in tensors:
@@ -80,6 +89,9 @@ def from_c(facts: "_native._Model") -> Model:
         except ValueError:
             raise InvalidArgumentError(f'NumPy cannot give "{key}" its shape of {shape}') from None
     model.bfloat16 = frozenset(key for key, dtype, *_ in tensors if dtype == "bf16")
+    if widens_float16:
+        model.float16 = frozenset(key for key, dtype, *_ in tensors if dtype == "f16")
+        model.update({key: model[key].astype(np.float32) for key in model.float16})
     model.excluded = frozenset(key for key, *_, is_excluded in tensors if is_excluded)
     model.metadata = json.loads(metadata or "{}")
     model.name = name
@@ -125,6 +137,8 @@ def save_model(
     for name in narrowed:
         if name not in arrays:
             raise InvalidArgumentError(f"bfloat16 has {name!r}, but the weights do not")
+    for name in own.float16.intersection(arrays).difference(narrowed):
+        arrays[name] = contiguous(f'tensor "{name}"', arrays[name]).astype(np.float16)
     pairs = by_name("metadata", own.metadata if metadata is None else metadata, "texts")
     texts = {key: text(f'metadata "{key}"', value) for key, value in pairs}
     tensors = tuple(to_c(name, array, name in narrowed) for name, array in arrays.items())
