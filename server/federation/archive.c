@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -110,9 +111,9 @@ static muster_status open_models(const struct workshop *workshop, struct log *lo
     return status == MUSTER_OK ? ledger_seal(ledger, error) : status;
 }
 
-/* Gives false if the directory has no model that is later than that one. */
+/* Gives the directory's last model, or false if it has none that is later than that one. */
 static bool find_later_model(const struct workshop *workshop, struct kept_model than,
-                             struct path *out)
+                             struct kept_model *out)
 {
     DIR *directory = opendir(workshop->directory.text);
     if (directory == NULL)
@@ -124,8 +125,8 @@ static bool find_later_model(const struct workshop *workshop, struct kept_model 
             named.instance < than.instance ||
             (named.instance == than.instance && named.iteration <= than.iteration))
             continue;
-        than = named;
-        is_found = TEXT_COPY(out->text, entry->d_name);
+        than = *out = named;
+        is_found = true;
     }
     closedir(directory);
     return is_found;
@@ -137,15 +138,43 @@ static muster_status check_nothing_is_later(const struct workshop *workshop,
                                             const struct ledger *ledger, muster_error *error)
 {
     const struct kept_model *latest = ledger_latest(ledger);
-    struct path name;
-    if (!find_later_model(workshop, latest != NULL ? *latest : (struct kept_model){1, 0}, &name) ||
+    struct kept_model last;
+    if (!find_later_model(workshop, latest != NULL ? *latest : (struct kept_model){1, 0}, &last) ||
         (latest != NULL && metrics_file_last_attempt(workshop) < ledger->standing.attempt))
         return MUSTER_OK;
     return error_set(error, MUSTER_DATA_LOSS,
                      "%.200s has the trained model %.80s, but %s; put the right one back, or give "
                      "another --state and a --plan that names this model",
-                     workshop->directory.text, name.text,
+                     workshop->directory.text,
+                     strrchr(path_of(workshop, "model", &last).text, '/') + 1,
                      latest != NULL ? "its state.json is older" : "no state.json");
+}
+
+static struct path choose_superseded_path(const struct workshop *workshop,
+                                          const struct kept_model *kept)
+{
+    const struct path path = path_join(workshop->directory.text, "superseded.safetensors");
+    return access(path.text, F_OK) == 0 ? path_of(workshop, "superseded", kept) : path;
+}
+
+/* A backup that is copied over the directory brings its own metrics file, so the state looks
+ * current. A model that is more than one step beyond it is not the remains of a crash during an
+ * iteration, and is kept from the next sweep. */
+static muster_status rescue_later_model(const struct workshop *workshop, struct log *log,
+                                        const struct kept_model *latest, muster_error *error)
+{
+    struct kept_model last;
+    if (!find_later_model(workshop, (struct kept_model){latest->instance, latest->iteration + 1},
+                          &last) ||
+        (last.instance == latest->instance + 1 && last.iteration == 0))
+        return MUSTER_OK;
+    const struct path from = path_of(workshop, "model", &last);
+    const struct path to = choose_superseded_path(workshop, &last);
+    if (rename(from.text, to.text) != 0)
+        return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "rename %s", from.text);
+    log_write(log, LOG_LEVEL_WARNING, "%s is later than state.json; it is kept as %s", from.text,
+              to.text);
+    return file_sync_name(to.text, error);
 }
 
 muster_status archive_load(const struct workshop *workshop, struct log *log, struct ledger *out,
@@ -165,7 +194,11 @@ muster_status archive_load(const struct workshop *workshop, struct log *log, str
     if (!is_missing && (status != MUSTER_OK || out->kept_count == 0))
         return status;
     status = check_nothing_is_later(workshop, out, error);
-    return status == MUSTER_OK && !is_missing ? open_models(workshop, log, out, error) : status;
+    if (status != MUSTER_OK || is_missing)
+        return status;
+    status = open_models(workshop, log, out, error);
+    return status == MUSTER_OK ? rescue_later_model(workshop, log, ledger_latest(out), error)
+                               : status;
 }
 
 static muster_status replace_state(const struct workshop *workshop, const struct buffer *text,
@@ -244,9 +277,7 @@ bool archive_would_overwrite(const struct workshop *workshop, const struct ledge
 muster_status archive_set_aside(const struct workshop *workshop, const struct kept_model *kept,
                                 struct path *out, muster_error *error)
 {
-    *out = path_join(workshop->directory.text, "superseded.safetensors");
-    if (access(out->text, F_OK) == 0)
-        *out = path_of(workshop, "superseded", kept);
+    *out = choose_superseded_path(workshop, kept);
     struct model *copy = NULL;
     const muster_status status = model_copy(workshop, kept->model, &copy, error);
     const muster_status result = status == MUSTER_OK ? model_name(copy, out->text, error) : status;

@@ -108,6 +108,22 @@ def test_trained_models_outlive_a_missing_or_an_older_state_json(trained):
     assert "model-1-3.safetensors, but its state.json is older" in refusal_of(server)
 
 
+def test_the_last_model_outlives_a_backup_that_is_copied_over_it(trained, tmp_path):
+    server, state = trained
+    server.fl("disable")
+    shutil.copytree(state, tmp_path / "backup")
+    server.fl("enable")
+    for _ in range(2):
+        add_one(Member(server, "ann"))
+    server.stop()
+    last = (state / "model-1-4.safetensors").read_bytes()
+    shutil.copytree(tmp_path / "backup", state, dirs_exist_ok=True)
+    server.start()
+    assert server.await_serving().status()["iteration"] == 2
+    assert (state / "superseded.safetensors").read_bytes() == last
+    assert "superseded.safetensors" in server.process.logged()
+
+
 class Federation:
     """Servers whose first has a faulty disk, one client, and a record of what they were told.
 
