@@ -99,6 +99,11 @@ static int weigh_lineage(const struct claims *claims, uint64_t lineage)
     return weight;
 }
 
+static bool has_first_format(const uint64_t *claim)
+{
+    return claim[CLAIM_HAS_INSTANCE] && claim[CLAIM_TERM] == 0;
+}
+
 static bool is_ahead(const struct claims *claims, const uint64_t *a, const uint64_t *b)
 {
     /* However far a stranger has come, it does not overrule them. */
@@ -106,6 +111,13 @@ static bool is_ahead(const struct claims *claims, const uint64_t *a, const uint6
         weigh_lineage(claims, a[CLAIM_LINEAGE]) - weigh_lineage(claims, b[CLAIM_LINEAGE]);
     if (a[CLAIM_LINEAGE] != 0 && b[CLAIM_LINEAGE] != 0 && lead != 0)
         return lead > 0;
+    /* A state of format 1 has no term, so the other may have begun one without waiting for it. */
+    if (has_first_format(a) || has_first_format(b)) {
+        for (int word = CLAIM_INSTANCE; word <= CLAIM_ITERATION; word++) {
+            if (a[word] != b[word])
+                return a[word] > b[word];
+        }
+    }
     for (int word = CLAIM_HAS_INSTANCE; word < CLAIM_END; word++) {
         if (a[word] != b[word])
             return a[word] > b[word];

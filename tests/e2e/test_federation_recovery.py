@@ -300,6 +300,23 @@ def test_a_stale_server_that_comes_back_first_waits_for_the_others(servers, clus
     assert (ann.model()["w"] == 1).all()
 
 
+@pytest.mark.lengthy
+def test_a_state_of_the_first_format_that_is_ahead_is_taken_when_it_joins(cluster, tmp_path):
+    for name in ("ahead", "stale"):
+        shutil.copytree(ROOT / "tests/e2e/federation-state-1", tmp_path / name)
+    older = json.loads((tmp_path / "stale/state.json").read_text())
+    older |= {"iteration": 0, "attempt": "1", "optimizerSteps": 0, "history": []}
+    (tmp_path / "stale/state.json").write_text(json.dumps(older | {"models": older["models"][:1]}))
+    for name in ("metrics.jsonl", "model-1-1.safetensors", "optimizer-1-1.safetensors"):
+        (tmp_path / "stale" / name).unlink()
+
+    stale = Server.in_job(cluster, "s0", "--state", tmp_path / "stale", servers=1).await_serving()
+    assert "code" not in cluster.admin("ScaleJob", job="job", servers=2)
+    Server.in_job(cluster, "s1", "--state", tmp_path / "ahead")
+    assert stale.await_serving(2).status()["iteration"] == 1
+    assert Member(stale, "ann").model()["w"].tolist() == [1, 2]
+
+
 @pytest.mark.slow
 def test_the_server_that_served_last_needs_no_other(servers):
     ahead, _ = leave_one_behind(servers)
