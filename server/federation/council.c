@@ -88,6 +88,41 @@ static void on_concluded(void *context, const struct outcome *concluded)
     council_drop_attempt(council);
 }
 
+/* Names the protection that `asked` has and `given` lacks, or gives NULL. */
+static const char *find_missing_protection(const struct terms *asked, const struct terms *given)
+{
+    if (terms_are_masked(asked) && !terms_are_masked(given))
+        return "secure_aggregation";
+    if (!terms_are_private(asked))
+        return NULL;
+    if (!terms_are_private(given))
+        return "differential_privacy";
+    if (asked->privacy.noise == NOISE_ON_CLIENT && given->privacy.noise != NOISE_ON_CLIENT)
+        return "noise on the client";
+    return asked->privacy.mu < given->privacy.mu ? "more noise" : NULL;
+}
+
+/* The first instance was made from the file, so a difference is an edit. Its author would believe
+ * that updates are protected while clients send them as before. */
+static muster_status check_unused_plan(const struct council *council, muster_error *error)
+{
+    const char *path = council->options.plan_path;
+    const struct ledger *ledger = &council->ledger;
+    const char *missing = find_missing_protection(&council->plan.terms, &ledger->plan.terms);
+    if (missing != NULL && ledger->standing.instance == 1 &&
+        ledger->standing.state != INSTANCE_FINISHED)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "plan %.200s asks for %s, which the instance in the state does not have; "
+                         "start without --plan, and use `muster fl new --plan`",
+                         path, missing);
+    if (strcmp(council->plan.text, ledger->plan.text) != 0)
+        log_write(council->options.log, LOG_LEVEL_WARNING,
+                  "%s is not used, since the state has an instance with another plan; to change "
+                  "that, use `muster fl new --plan`",
+                  path);
+    return MUSTER_OK;
+}
+
 static muster_status read_plan(struct council *council, muster_error *error)
 {
     const char *path = council->options.plan_path;
@@ -95,14 +130,8 @@ static muster_status read_plan(struct council *council, muster_error *error)
     muster_status status = plan_read(path, &council->plan, &model, error);
     if (status != MUSTER_OK)
         return status;
-    if (council->ledger.kept_count > 0) {
-        if (strcmp(council->plan.text, council->ledger.plan.text) != 0)
-            log_write(council->options.log, LOG_LEVEL_WARNING,
-                      "%s is not used, since the state has an instance with another plan; to "
-                      "change that, use `muster fl new --plan`",
-                      path);
-        return MUSTER_OK;
-    }
+    if (council->ledger.kept_count > 0)
+        return check_unused_plan(council, error);
     if (council_check_durable(&council->plan, council->options.workshop.is_durable, error) !=
         MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;

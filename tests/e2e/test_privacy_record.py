@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import NEVER, PATIENCE, environment, run
+from harness import MUSTERD, NEVER, PATIENCE, environment, run
 from members import EXAMPLE, Member, Upload, example, verdict
 from pythons import without_thread_sanitizer
 from secure_reference import delta_of
@@ -136,6 +136,32 @@ def test_new_noise_in_one_attempt_is_paid_for(spawn, certs, tmp_path, max_epsilo
     assert [offer(ann, 0) for _ in range(draws)] == ["PROCEED"] * (draws - 1) + ["LATE"]
     assert (verdict(ann.start()), offer(bob, 9)) == ("EARLY", "PROCEED")
     check_paid_for(draws)
+
+
+def test_protection_that_is_added_to_the_plan_file_is_never_passed_over(spawn, certs, tmp_path):
+    noise = PRIVACY | {"noise": "aggregate"}
+    flags = "--plan", write_plan(tmp_path, ZEROS), "--state", tmp_path / "state"
+    for stored, added, words in [
+        ({}, {"secure_aggregation": {}}, "secure_aggregation"),
+        ({}, {"differential_privacy": noise}, "differential_privacy"),
+        ({"differential_privacy": noise}, {"differential_privacy": PRIVACY}, "noise on the client"),
+        ({"differential_privacy": noise}, {"differential_privacy": noise | {"epsilon": 1}}, "more"),
+    ]:
+        shutil.rmtree(tmp_path / "state", ignore_errors=True)
+        write_plan(tmp_path, ZEROS, **stored)
+        server = Server(spawn, certs, *flags).await_serving()
+        server.stop()
+        write_plan(tmp_path, ZEROS, **added)
+        refusal = run(MUSTERD, "server", "--insecure", "--listen", ":0", *flags, status=1).stderr
+        assert f"asks for {words}" in refusal
+
+    # An admin who has replaced the first instance has chosen its terms.
+    write_plan(tmp_path, ZEROS)
+    server.start()
+    server.fl("new", "--set=differential_privacy=null")
+    write_plan(tmp_path, ZEROS, differential_privacy=noise)
+    server.restart()
+    assert server.await_serving().status()["instance"] == "2"
 
 
 def test_the_ops_port_shows_no_metric_that_has_no_noise(protected):
