@@ -62,13 +62,7 @@ muster_find(JANSSON jansson)
 muster_find(UTF8PROC libutf8proc)
 muster_find(SQLITE "sqlite3>=3.31")
 
-# Each folder is one static library, muster_NAME, and may use only the libraries that it lists.
-function(muster_part name)
-  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "SOURCES;USES")
-  add_library(muster_${name} STATIC ${part_SOURCES})
-  target_link_libraries(muster_${name} PUBLIC ${part_USES})
-endfunction()
-
+include(common/folder.cmake)
 add_subdirectory(common)
 add_subdirectory(proto)
 add_subdirectory(certs)

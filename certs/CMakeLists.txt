@@ -1,3 +1,2 @@
-muster_part(certs
-  SOURCES authority.c profile.c renewal.c revocation.c signer.c
-  USES muster_net)
+# The certificate authority behind `muster certs`: issuing, renewing and revoking.
+muster_folder(USES common/net)

@@ -6,7 +6,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
-#include "common/net/certificate.h"
+#include "common/pki/certificate.h"
 
 static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
 {

@@ -4,9 +4,9 @@
 
 #include "certs/profile.h"
 #include "certs/revocation.h"
-#include "common/net/pem.h"
 #include "common/net/tls.h"
-#include "common/net/validity.h"
+#include "common/pki/pem.h"
+#include "common/pki/validity.h"
 
 enum {
     DAY_S = 24 * 3600

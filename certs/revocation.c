@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "certs/profile.h"
-#include "common/net/pem.h"
 #include "common/net/tls.h"
+#include "common/pki/pem.h"
 
 static bool is_own(const struct signer *signer, const X509_CRL *list)
 {

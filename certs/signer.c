@@ -10,8 +10,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/net/pem.h"
 #include "common/net/tls.h"
+#include "common/pki/pem.h"
 
 enum {
     NAME_BYTES = 64,

@@ -1,3 +1,4 @@
+# The schemas of every protocol and stored message, and the C code that is generated from them.
 find_program(PROTOC_C protoc-c)
 if(NOT PROTOC_C)
   message(FATAL_ERROR "protoc-c is missing. Run deploy/install-deps.sh.")
@@ -15,30 +16,20 @@ function(muster_generate name)
     DEPENDS ${ARGN}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     VERBATIM)
-  muster_part(${name} SOURCES ${sources} USES PkgConfig::PROTOBUF_C)
+  add_library(muster_${name} STATIC ${sources})
+  target_link_libraries(muster_${name} PUBLIC PkgConfig::PROTOBUF_C)
   target_include_directories(muster_${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-muster_generate(messages
-  muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto muster/v1/peer.proto
-  muster/v1/scheduler.proto)
-muster_part(proto SOURCES member_list.c methods.c relay_wire.c USES muster_messages muster_rpc)
-
-muster_generate(server_messages muster/v1/federation.proto muster/v1/servers.proto)
-muster_part(server_proto
-  SOURCES federation_methods.c masking.c tensors.c
-  USES muster_server_messages muster_plan muster_rpc)
-
-muster_generate(parameter_messages muster/v1/parameters.proto)
-muster_part(parameter_proto
-  SOURCES parameter_rules.c parameter_wire.c
-  USES muster_api muster_model muster_parameter_messages muster_rpc)
-
-set(standard grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto)
+# The schemas that the reflection service describes, and those that only Muster itself reads.
 set(described muster/v1/admin.proto muster/v1/job.proto muster/v1/key_value.proto
-    muster/v1/federation.proto muster/v1/scheduler.proto ${standard}
-    grpc/reflection/v1alpha/reflection.proto)
-muster_generate(standard_messages ${standard} outline.proto)
+    muster/v1/federation.proto muster/v1/scheduler.proto grpc/health/v1/health.proto
+    grpc/reflection/v1/reflection.proto)
+set(internal muster/v1/parameters.proto muster/v1/peer.proto muster/v1/servers.proto outline.proto)
+muster_generate(proto ${described} ${internal})
+
+# Older clients ask for this version of reflection. Its messages are the same, so it needs no code.
+list(APPEND described grpc/reflection/v1alpha/reflection.proto)
 add_custom_command(
   OUTPUT descriptor_set.c
   COMMAND ${PROTOC_C} --descriptor_set_out=${CMAKE_CURRENT_BINARY_DIR}/descriptor_set ${described}
@@ -47,8 +38,6 @@ add_custom_command(
   DEPENDS ${described} embed_descriptors.cmake
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   VERBATIM)
-muster_part(standard_proto
-  SOURCES standard.c ${CMAKE_CURRENT_BINARY_DIR}/descriptor_set.c
-  USES muster_standard_messages muster_rpc)
+target_sources(muster_proto PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/descriptor_set.c)
 
 install(DIRECTORY muster DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/proto)

@@ -1,28 +1,36 @@
+# The test programs. Unlike the product's folders, they may include any header.
 muster_find(CUNIT cunit)
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/common/include)
+
+# A static library, muster_NAME, that several test programs share.
+function(muster_test_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 library "" "" "SOURCES;USES")
+  add_library(muster_${name} STATIC ${library_SOURCES})
+  target_link_libraries(muster_${name} PUBLIC ${library_USES})
+endfunction()
+
 muster_generate(testing_messages interop/interop.proto unit/testing.proto)
-muster_part(scripting SOURCES support/expectation.c support/words.c USES muster_api)
-target_include_directories(muster_scripting PUBLIC ${PROJECT_SOURCE_DIR}
-                           ${PROJECT_SOURCE_DIR}/common/include)
-muster_part(checking SOURCES support/unit.c USES muster_base muster_scripting PkgConfig::CUNIT)
-muster_part(testing
+muster_test_library(scripting SOURCES support/expectation.c support/words.c USES muster_client_include)
+muster_test_library(checking SOURCES support/unit.c USES muster_common_base muster_scripting PkgConfig::CUNIT)
+muster_test_library(testing
   SOURCES support/caller.c support/test_link.c
-  USES muster_checking muster_comm muster_service muster_testing_messages)
+  USES muster_checking muster_client_comm muster_server_scheduler_rpc muster_testing_messages)
 
 foreach(name base binding elements executor float_mode handshake kernels links member_list messages
              plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings store)
   add_executable(test_${name} unit/test_${name}.c)
-  target_link_libraries(test_${name} PRIVATE muster_binding muster_plan muster_testing)
+  target_link_libraries(test_${name} PRIVATE muster_client_cli_run muster_common_federated muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
 # The code that it measures is compiled again, with a call at the start of every basic block.
-get_target_property(counted muster_scheduler SOURCES)
-list(TRANSFORM counted PREPEND ../server/)
-muster_part(counted
+get_target_property(counted muster_server_scheduler_core SOURCES)
+list(TRANSFORM counted PREPEND ../server/scheduler/core/)
+muster_test_library(counted
   SOURCES ${counted} ../client/comm/early_messages.c ../common/base/agenda.c ../common/base/index.c
           ../common/base/list.c
-  USES muster_config muster_tensor)
+  USES muster_common_config muster_common_tensor)
 target_compile_options(muster_counted PRIVATE -O0 -fno-sanitize=all -fsanitize-coverage=trace-pc)
 set_target_properties(muster_counted PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_executable(test_growth unit/test_growth.c)
@@ -48,11 +56,11 @@ target_link_libraries(simulate PRIVATE muster_testing)
 add_test(NAME simulation COMMAND simulate 1 1200)
 
 add_executable(play_rounds rounds/play.c)
-target_link_libraries(play_rounds PRIVATE muster_rounds muster_checking)
+target_link_libraries(play_rounds PRIVATE muster_server_federation_core muster_checking)
 add_transcripts(rounds play_rounds)
 
 add_executable(simulate_rounds rounds/referee.c rounds/simulate.c)
-target_link_libraries(simulate_rounds PRIVATE muster_rounds muster_checking)
+target_link_libraries(simulate_rounds PRIVATE muster_server_federation_core muster_checking)
 add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
 
 # These have one thread, so ThreadSanitizer would only slow them down.
@@ -77,13 +85,12 @@ target_link_libraries(disk_faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
-target_include_directories(stepper PRIVATE ${PROJECT_SOURCE_DIR})
 
 foreach(name client server transcode)
   add_executable(interop_${name} interop/${name}.c)
   target_link_libraries(interop_${name} PRIVATE muster_testing)
 endforeach()
-target_link_libraries(interop_transcode PRIVATE muster_parameter_messages muster_server_proto)
+target_link_libraries(interop_transcode PRIVATE muster_common_protocol_federation)
 
 # The system's own Python is the one that runs the tests.
 set(Python_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The interpreter to build the package for")
@@ -95,3 +102,4 @@ endif()
 add_subdirectory(bench)
 add_subdirectory(fuzz)
 add_subdirectory(gpu)
+add_subdirectory(parameters)

@@ -23,8 +23,7 @@ files '*.py' '*.pyi' ':!tests/e2e' | xargs -0 "$tools/bin/mypy"
 
 echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null
-cmake --build build/lint --target help | grep -o '\bmuster_[a-z_]*messages\b' | sort -u |
-    xargs cmake --build build/lint --parallel "$(nproc)" --target >/dev/null
+cmake --build build/lint --parallel "$(nproc)" --target muster_proto muster_testing_messages >/dev/null
 foreign=common/tensor/kernels_neon.c foreign_flags=(--target=aarch64-linux-gnu)
 if [[ $(uname -m) != x86_64 ]]; then
     foreign=common/tensor/kernels_avx2.c foreign_flags=(--target=x86_64-linux-gnu -mavx2 -mf16c)

@@ -1,4 +1,4 @@
-#include "client/cli/commands.h"
+#include "client/cli/support/commands.h"
 
 #include <signal.h>
 #include <unistd.h>

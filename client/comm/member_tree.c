@@ -2,7 +2,7 @@
 #include <muster/message.h>
 
 #include "client/comm/comm.h"
-#include "proto/member_list.h"
+#include "common/protocol/scheduler/member_list.h"
 
 static muster_status blame_parent(muster_comm *comm, muster_error *error)
 {

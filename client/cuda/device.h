@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/comm/comm.h"
-#include "client/cuda/driver.h"
+#include "client/cuda_loader/driver.h"
 
 struct device {
     struct driver driver;

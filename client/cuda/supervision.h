@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "client/cuda/device.h"
-#include "client/cuda/nccl.h"
+#include "client/cuda_loader/nccl.h"
 #include "common/base/stopwatch.h"
 
 /* Zero it, set the device, and load NCCL. */

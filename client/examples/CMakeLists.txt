@@ -1,3 +1,4 @@
+# Example programs, which use only the public headers.
 muster_find(ZLIB zlib)
 
 add_executable(muster-example-hello hello.c)

@@ -1,8 +1,8 @@
 #include "client/federated/cargo.h"
 
-#include "client/federated/parcel.h"
+#include "client/failover/parcel.h"
 #include "common/base/text.h"
-#include "proto/tensors.h"
+#include "common/protocol/federation/tensors.h"
 
 muster_status cargo_load_tensors(struct cargo *cargo, const muster_tensor *tensors, size_t count,
                                  bool skips_excluded, muster_error *error)

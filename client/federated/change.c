@@ -5,7 +5,7 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
-#include "common/secrecy/gaussian.h"
+#include "common/federated/gaussian.h"
 #include "common/tensor/elements.h"
 
 enum {

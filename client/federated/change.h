@@ -4,8 +4,8 @@
 
 #include <muster/federated.h>
 
-#include "client/federated/parcel.h"
-#include "proto/masking.h"
+#include "client/failover/parcel.h"
+#include "common/protocol/federation/masking.h"
 
 /* Makes the checks that a server would, which cannot. `layout` is that of the update's tensors. */
 muster_status change_check(const struct terms *terms, const struct parcel *base,

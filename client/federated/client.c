@@ -8,7 +8,7 @@
 #include "client/node/options.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "client/federated/witness.h"
-#include "common/secrecy/shamir.h"
+#include "common/federated/shamir.h"
 
 struct secrets {
     uint8_t share_key[SECRET_BYTES];

@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "client/federated/parcel.h"
+#include "client/failover/parcel.h"
 
 muster_status muster_model_load(const char *path, muster_model **out, muster_error *error)
 {

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "common/base/random.h"
+#include "common/protocol/federation/tensors.h"
 #include "common/rpc/message.h"
 #include "common/tensor/elements.h"
-#include "proto/tensors.h"
 
 void pledge_end(struct pledge *pledge, enum pledge_state state)
 {

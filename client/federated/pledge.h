@@ -2,8 +2,8 @@
  * and under them the published model and then the one update that it will ever send. */
 #pragma once
 
+#include "client/failover/courier.h"
 #include "client/federated/change.h"
-#include "client/federated/courier.h"
 #include "client/federated/masker.h"
 #include "client/federated/privacy_record.h"
 

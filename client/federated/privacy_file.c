@@ -11,8 +11,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/config/section.h"
-#include "common/secrecy/primitives.h"
+#include "common/federated/json_reader.h"
+#include "common/federated/primitives.h"
 
 enum {
     RECORD_FORMAT = 1,

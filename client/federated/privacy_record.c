@@ -7,7 +7,7 @@
 
 #include "client/federated/privacy_file.h"
 #include "common/base/text.h"
-#include "common/secrecy/gaussian.h"
+#include "common/federated/gaussian.h"
 
 #define DISTRUST(error, ...)                                                                       \
     error_blame(error, MUSTER_PERMISSION_DENIED, MUSTER_REASON_UNTRUSTED, -1, __VA_ARGS__)

@@ -9,9 +9,9 @@
 
 #include <jansson.h>
 
-#include "client/federated/courier.h"
+#include "client/failover/courier.h"
 #include "common/base/file.h"
-#include "common/config/terms.h"
+#include "common/federated/terms.h"
 
 /* What the client's owner has asked for. */
 struct privacy_options {

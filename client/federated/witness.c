@@ -3,7 +3,7 @@
 #include <openssl/err.h>
 #include <string.h>
 
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 
 /* TLS signs with the same key, but nothing that begins like this. */
 #define PREFACE "muster secure aggregation 1"

@@ -1,8 +1,8 @@
 /* Signing with a client's certificate, and judging the certificates of other clients. */
 #pragma once
 
+#include "common/protocol/federation/masking.h"
 #include "common/trust/credentials.h"
-#include "proto/masking.h"
 
 struct witness {
     struct credentials *credentials;

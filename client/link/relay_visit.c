@@ -8,7 +8,7 @@
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
-#include "proto/relay_wire.h"
+#include "common/protocol/relay/relay_wire.h"
 
 enum {
     OPENING_BYTES = RELAY_GREETING_BYTES + RELAY_CHALLENGE_BYTES

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/node/own_address.h"
+#include "client/endpoint/own_address.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "client/node/port.h"
 #include "client/node/session.h"
-#include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/message.h"
-#include "proto/member_list.h"
 
 enum {
     ID_SUFFIX_DIGITS = 8

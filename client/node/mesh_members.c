@@ -7,8 +7,8 @@
 
 #include "client/node/port.h"
 #include "common/base/clock.h"
+#include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/message.h"
-#include "proto/member_list.h"
 
 struct roll {
     struct mesh *mesh;

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/endpoint/scheduler_endpoint.h"
 #include "client/node/drain.h"
 #include "client/node/mesh_parts.h"
 #include "client/node/options.h"
 #include "client/node/port.h"
 #include "client/node/session.h"
-#include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"

@@ -6,17 +6,17 @@
 
 #include "client/node/change_window.h"
 #include "client/node/control.h"
-#include "client/node/cores.h"
 #include "client/node/inbox.h"
 #include "client/node/outbox.h"
 #include "client/node/path_memory.h"
+#include "client/process/cores.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/base/stopwatch.h"
 #include "common/config/settings.h"
+#include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
 #include "common/tensor/kernel.h"
-#include "proto/methods.h"
 
 enum {
     INTERRUPT_POLL_MS = 100,

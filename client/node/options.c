@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/rank_claim.h"
+#include "client/process/rank_claim.h"
 #include "common/base/text.h"
 
 enum {

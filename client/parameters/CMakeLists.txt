@@ -1,3 +1,2 @@
-target_sources(muster PRIVATE declare.c departure.c handle.c links.c losses.c parcel.c pieces.c
-               push.c round.c values.c)
-target_link_libraries(muster PRIVATE muster_parameter_proto)
+# The worker's client of the parameter server.
+muster_folder(USES client/node client/pairing)

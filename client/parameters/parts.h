@@ -7,9 +7,9 @@
 #include <muster/request.h>
 
 #include "client/node/node.h"
+#include "client/pairing/parameter_wire.h"
 #include "client/parameters/parcel.h"
 #include "common/base/index.h"
-#include "proto/parameter_wire.h"
 
 #define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name
 

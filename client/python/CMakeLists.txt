@@ -1,3 +1,4 @@
+# The Python package, whose native module wraps the public C API.
 # pip starts here, and takes the rest of Muster in. The tests' build takes this folder in instead.
 cmake_minimum_required(VERSION 3.18)
 if(SKBUILD)
@@ -15,13 +16,11 @@ if(SKBUILD)
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-Python_add_library(muster_python MODULE WITH_SOABI
-  native/arrays.c native/batch.c native/borrowed.c native/collectives.c native/comm.c
-  native/cuda.c native/exit.c native/federated.c native/handle.c native/messages.c
-  native/models.c native/module.c native/node.c native/parameters.c native/reduction.c
-  native/request.c native/services.c)
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
+Python_add_library(muster_python MODULE WITH_SOABI ${native_sources})
 target_link_libraries(muster_python PRIVATE muster::muster)
-target_include_directories(muster_python PRIVATE $<TARGET_PROPERTY:muster_tensor,SOURCE_DIR>/..)
+target_include_directories(muster_python PRIVATE
+  $<TARGET_PROPERTY:muster_common_tensor,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(muster_python muster_cli musterd)
 set_target_properties(muster_python PROPERTIES
   OUTPUT_NAME _native C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")

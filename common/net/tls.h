@@ -5,8 +5,8 @@
 #include <openssl/ssl.h>
 
 #include "common/base/error.h"
-#include "common/net/certificate.h"
-#include "common/net/identity.h"
+#include "common/pki/certificate.h"
+#include "common/pki/identity.h"
 
 enum tls_side {
     TLS_CLIENT,

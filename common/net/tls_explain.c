@@ -5,7 +5,7 @@
 #include <openssl/x509v3.h>
 
 #include "common/base/text.h"
-#include "common/net/validity.h"
+#include "common/pki/validity.h"
 
 void tls_keep_refused(X509_STORE_CTX *verifying)
 {

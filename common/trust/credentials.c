@@ -8,7 +8,7 @@
 
 #include "common/base/file.h"
 #include "common/base/hash.h"
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 
 static uint64_t stamp_file(uint64_t stamp, const char *path)
 {

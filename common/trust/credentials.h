@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/net/tls.h"
-#include "common/net/validity.h"
+#include "common/pki/validity.h"
 #include "common/trust/issuer.h"
 #include "common/trust/policy.h"
 #include "common/trust/revocations.h"

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "common/net/identity.h"
+#include "common/pki/identity.h"
 
 struct policy;
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/net/certificate.h"
+#include "common/pki/certificate.h"
 #include "common/trust/pattern.h"
 #include "common/trust/rule.h"
 

@@ -8,7 +8,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 
 /* One from an intermediate that ca.crt does not hold cannot be checked. It can only shut out. */
 static bool is_forged(X509_CRL *list, STACK_OF(X509) * authorities)

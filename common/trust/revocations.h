@@ -4,7 +4,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
-#include "common/net/certificate.h"
+#include "common/pki/certificate.h"
 
 /* A zeroed one is empty. */
 struct revocations {

@@ -1,7 +1,7 @@
 /* A policy's rules, between the file that reads them and the one that applies them. */
 #pragma once
 
-#include "common/net/identity.h"
+#include "common/pki/identity.h"
 #include "common/trust/subject.h"
 
 enum rule_field {

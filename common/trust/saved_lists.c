@@ -5,7 +5,7 @@
 
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 
 muster_status saved_lists_read(const char *path, struct credentials *credentials,
                                muster_error *error)

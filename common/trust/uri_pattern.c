@@ -9,7 +9,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
-#include "common/net/identity.h"
+#include "common/pki/identity.h"
 
 static const char our_scheme[] = "muster://";
 

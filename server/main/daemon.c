@@ -10,7 +10,7 @@
 #include "common/net/socket.h"
 #include "common/trust/saved_lists.h"
 #include "server/main/notify.h"
-#include "server/standard/ops_port.h"
+#include "server/ops/ops_port.h"
 
 static muster_status read_address(const char *flag, const char *text, bool uses_tls,
                                   struct address *out, muster_error *error)

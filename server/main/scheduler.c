@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "proto/methods.h"
+#include "common/protocol/scheduler/methods.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
-#include "server/service/service.h"
-#include "server/store/sqlite_store.h"
+#include "server/scheduler/rpc/service.h"
+#include "server/scheduler/store/sqlite_store.h"
 
 struct scheduler_daemon {
     struct daemon daemon;

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/node/target.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
-#include "proto/federation_methods.h"
-#include "server/front/front.h"
+#include "common/protocol/federation/federation_methods.h"
+#include "server/federation/rpc/front.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
 #include "server/role/engine.h"

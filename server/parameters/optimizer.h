@@ -1,7 +1,7 @@
 /* The optimisers' arithmetic, in f32. Their state begins as zeros. */
 #pragma once
 
-#include "proto/parameter_rules.h"
+#include "common/protocol/parameters/parameter_rules.h"
 
 /* A magnitude is the bits of a float without its sign. They order as the values do, with infinity
  * and then NaN above all others. */

@@ -8,7 +8,7 @@
 #include <muster/comm.h>
 
 #include "common/base/log.h"
-#include "server/standard/metrics_page.h"
+#include "server/ops/metrics_page.h"
 
 struct parameter_server;
 

@@ -5,8 +5,8 @@
  * and the keeper's writes checkpoints. */
 #pragma once
 
+#include "client/pairing/parameter_wire.h"
 #include "common/base/thread.h"
-#include "proto/parameter_wire.h"
 #include "server/parameters/checkpoints.h"
 #include "server/parameters/parameter_server.h"
 

@@ -5,8 +5,8 @@
 
 #include "common/base/log.h"
 #include "common/net/address.h"
+#include "server/ops/metrics_page.h"
 #include "server/relay/ticket.h"
-#include "server/standard/metrics_page.h"
 
 struct relay;
 

@@ -2,7 +2,7 @@
  * two share nothing but a key that lasts as long as the process. */
 #pragma once
 
-#include "proto/relay_wire.h"
+#include "common/protocol/relay/relay_wire.h"
 
 enum {
     MEETING_BYTES = 16

@@ -1,1 +1,2 @@
-muster_part(role SOURCES engine.c premises.c USES muster_config muster_front muster_parameters)
+# The thread that keeps a server in its job, and runs its federation and its parameters there.
+muster_folder(USES common/config server/federation/rpc server/parameters)

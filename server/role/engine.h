@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "common/net/loop.h"
-#include "server/federation/council.h"
+#include "server/federation/core/council.h"
 #include "server/parameters/parameter_server.h"
 
 struct engine;

@@ -1,7 +1,7 @@
 /* Where a server keeps its files. */
 #pragma once
 
-#include "server/federation/model.h"
+#include "server/federation/core/model.h"
 
 struct premises {
     struct workshop workshop;

@@ -7,16 +7,15 @@ target_compile_options(kernels PRIVATE -fno-tree-vectorize -fno-tree-slp-vectori
 foreach(name first_barrier overlap)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE muster::muster)
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
 endforeach()
 
 add_library(lend_certificate MODULE lend_certificate.c)
 target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIBS})
 
 # `muster bench` without the library, for the programs that put something else under it.
-set(cli ${PROJECT_SOURCE_DIR}/client/cli)
-muster_part(bench SOURCES ${cli}/bench.c ${cli}/bench_command.c ${cli}/bench_timer.c no_device.c
-            USES muster_api muster_config)
+set(cli ${PROJECT_SOURCE_DIR}/client/cli/bench)
+muster_test_library(bench SOURCES ${cli}/bench.c ${cli}/bench_command.c ${cli}/bench_timer.c no_device.c
+            USES muster_client_include muster_common_config)
 add_executable(bare bare.c)
 target_link_libraries(bare PRIVATE muster_bench)
 

@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/cli/bench_timer.h"
+#include "client/cli/bench/bench_timer.h"
 #include "common/base/limits.h"
 #include "common/base/macros.h"
 

@@ -1,5 +1,5 @@
 /* The peers' benchmarks run on host memory alone. */
-#include "client/cli/bench_device.h"
+#include "client/cli/bench/bench_device.h"
 #include "common/base/error.h"
 
 static muster_status refuse(muster_error *error)

@@ -16,8 +16,8 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/net/backoff.h"
+#include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/channel.h"
-#include "proto/member_list.h"
 #include "tests/support/unit.h"
 
 /* Real nodes do not share a core, so none of ours may wait long for the others' first steps. */

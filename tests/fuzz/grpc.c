@@ -12,8 +12,8 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/net/socket.h"
-#include "server/service/service.h"
-#include "server/standard/ops_port.h"
+#include "server/ops/ops_port.h"
+#include "server/scheduler/rpc/service.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

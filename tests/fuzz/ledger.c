@@ -1,5 +1,5 @@
 /* A federated server's state file. What is read can be written, and that can be read. */
-#include "server/federation/ledger.h"
+#include "server/federation/core/ledger.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,5 @@
 /* A plan, and after a NUL byte the changes to it; or the terms that a client is sent. */
-#include "common/config/tensor_roles.h"
+#include "common/federated/tensor_roles.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_exclusions(const struct plan *plan)

@@ -2,7 +2,7 @@
  * name and common name, and then the policy. If it starts with a dash it is a PEM file instead. */
 #include "common/trust/policy.h"
 #include "common/base/text.h"
-#include "common/net/pem.h"
+#include "common/pki/pem.h"
 #include "common/trust/revocations.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/scratch.h"

@@ -1,22 +1,22 @@
 # With stand-ins/ on LD_LIBRARY_PATH, they are found in the place of NVIDIA's libraries.
 add_library(stand_in_driver SHARED stand_in_driver.c)
-target_link_libraries(stand_in_driver PRIVATE muster_base Threads::Threads)
+target_link_libraries(stand_in_driver PRIVATE muster_common_base Threads::Threads)
 add_library(stand_in_nccl SHARED stand_in_nccl.c)
-target_link_libraries(stand_in_nccl PRIVATE muster_tensor stand_in_driver)
+target_link_libraries(stand_in_nccl PRIVATE muster_common_tensor stand_in_driver)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(stand_in_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 set_target_properties(stand_in_driver stand_in_nccl PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-ins)
 
-muster_part(gpu_rank SOURCES rank.c USES muster::muster muster_cuda_loading muster_model)
+muster_test_library(gpu_rank SOURCES rank.c USES muster::muster muster_client_cuda_loader muster_common_tensor)
 add_executable(gpu_cases cases.c)
 target_link_libraries(gpu_cases PRIVATE muster_gpu_rank)
-add_executable(gpu_timing timing.c ${PROJECT_SOURCE_DIR}/client/cli/bench_timer.c)
+add_executable(gpu_timing timing.c ${PROJECT_SOURCE_DIR}/client/cli/bench/bench_timer.c)
 target_link_libraries(gpu_timing PRIVATE muster_gpu_rank)
 
 find_path(CUDA_HEADERS cuda_runtime.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 find_path(NCCL_HEADERS nccl.h HINTS ${CUDA_HEADERS})
-muster_part(gpu_declarations SOURCES declarations.c USES muster_base)
+muster_test_library(gpu_declarations SOURCES declarations.c USES muster_common_base)
 if(CUDA_HEADERS AND NCCL_HEADERS)
   target_include_directories(muster_gpu_declarations SYSTEM PRIVATE ${CUDA_HEADERS} ${NCCL_HEADERS})
   target_compile_definitions(muster_gpu_declarations PRIVATE TEST_HAS_REAL_HEADERS)

@@ -1,7 +1,7 @@
 /* Our declarations beside the real cuda.h and nccl.h. It passes by compiling. */
 #include <assert.h>
 
-#include "client/cuda/nccl.h"
+#include "client/cuda_loader/nccl.h"
 
 #ifdef TEST_HAS_REAL_HEADERS
 #include <cuda.h>

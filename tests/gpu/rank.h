@@ -3,7 +3,7 @@
 
 #include <muster/muster.h>
 
-#include "client/cuda/driver.h"
+#include "client/cuda_loader/driver.h"
 
 struct rank {
     muster_node *node;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cuda/nccl.h"
+#include "client/cuda_loader/nccl.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define DECLARE(name, symbol, ...) EXPORTED unsigned symbol(__VA_ARGS__);

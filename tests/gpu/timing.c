@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/bench_timer.h"
-#include "client/cuda/nccl.h"
+#include "client/cli/bench/bench_timer.h"
+#include "client/cuda_loader/nccl.h"
 #include "tests/gpu/rank.h"
 
 static struct rank self;

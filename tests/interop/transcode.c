@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/protocol/federation/federation_methods.h"
 #include "common/rpc/json.h"
 #include "muster/v1/parameters.pb-c.h"
 #include "muster/v1/peer.pb-c.h"
 #include "muster/v1/servers.pb-c.h"
-#include "proto/federation_methods.h"
-#include "server/service/service_parts.h"
+#include "server/scheduler/rpc/service_parts.h"
 #include "tests/support/unit.h"
 #include "unit/testing.pb-c.h"
 

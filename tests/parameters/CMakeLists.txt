@@ -1,2 +1,2 @@
 add_executable(parameter_worker worker.c)
-target_link_libraries(parameter_worker PRIVATE muster::muster muster_base muster_scripting)
+target_link_libraries(parameter_worker PRIVATE muster::muster muster_common_base muster_scripting)

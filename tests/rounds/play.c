@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
-#include "server/federation/rounds.h"
+#include "server/federation/core/rounds.h"
 #include "tests/support/unit.h"
 #include "tests/support/words.h"
 

@@ -3,7 +3,7 @@
  * when, and judges every answer from that record and the plan alone. */
 #pragma once
 
-#include "server/federation/rounds.h"
+#include "server/federation/core/rounds.h"
 
 enum {
     CLIENTS = 8,

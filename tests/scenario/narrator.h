@@ -1,8 +1,8 @@
 /* Prints what the scheduler does, as the lines of a transcript. */
 #pragma once
 
-#include "server/scheduler/launcher.h"
-#include "server/scheduler/services.h"
+#include "server/scheduler/core/launcher.h"
+#include "server/scheduler/core/services.h"
 
 /* A blocked call, an event stream, or a launcher's stream. */
 struct slot {

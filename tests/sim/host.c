@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/hash.h"
-#include "server/store/records.h"
+#include "server/scheduler/store/records.h"
 #include "tests/sim/sim.h"
 
 static void fill(void *context, uint8_t *bytes, size_t size)

@@ -2,8 +2,8 @@
  * an operator who scales, over a network that delays, repeats and cuts. */
 #pragma once
 
-#include "server/scheduler/services.h"
-#include "server/store/store.h"
+#include "server/scheduler/core/services.h"
+#include "server/scheduler/store/store.h"
 
 enum {
     ACTORS = 7, /* The last is a server, where the job has any. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "server/scheduler/launcher_parts.h"
+#include "server/scheduler/core/launcher_parts.h"
 #include "tests/support/unit.h"
 
 static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};

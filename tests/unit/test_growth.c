@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/comm/early_messages.h"
-#include "server/scheduler/launcher.h"
-#include "server/scheduler/services.h"
+#include "server/scheduler/core/launcher.h"
+#include "server/scheduler/core/services.h"
 #include "tests/support/unit.h"
 
 enum {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "client/node/mesh_parts.h"
+#include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/message.h"
-#include "proto/member_list.h"
 #include "tests/support/unit.h"
 
 enum {

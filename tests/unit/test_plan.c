@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/config/tensor_roles.h"
+#include "common/federated/tensor_roles.h"
 #include "tests/support/scratch.h"
 
 #define LEAST "{\"iterations\":5,\"clients\":10}"

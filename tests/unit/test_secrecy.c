@@ -2,9 +2,9 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
-#include "common/secrecy/gaussian.h"
-#include "common/secrecy/masks.h"
-#include "common/secrecy/shamir.h"
+#include "common/federated/gaussian.h"
+#include "common/federated/masks.h"
+#include "common/federated/shamir.h"
 #include "tests/support/unit.h"
 
 /* It lasts for eight more calls. */

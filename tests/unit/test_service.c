@@ -1,7 +1,7 @@
 /* Answers wait behind the store. */
 #include "common/base/clock.h"
-#include "proto/methods.h"
-#include "server/service/service.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/scheduler/rpc/service.h"
 #include "tests/support/caller.h"
 #include "tests/support/unit.h"
 

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/node/cores.h"
 #include "client/node/options.h"
+#include "client/process/cores.h"
 #include "common/base/file.h"
 #include "tests/support/unit.h"
 

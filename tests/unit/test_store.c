@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
-#include "server/store/records.h"
-#include "server/store/sqlite_file.h"
-#include "server/store/sqlite_store.h"
+#include "server/scheduler/store/records.h"
+#include "server/scheduler/store/sqlite_file.h"
+#include "server/scheduler/store/sqlite_store.h"
 #include "tests/support/unit.h"
 
 static const char *const steps[] = {"CREATE TABLE t (a); INSERT INTO t VALUES (7)",

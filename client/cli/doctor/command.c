@@ -1,5 +1,5 @@
 /* muster doctor */
-#include "client/cli/commands.h"
+#include "client/cli/support/commands.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,8 +4,8 @@
 #include <jansson.h>
 #include <muster/muster.h>
 
-#include "client/cli/query.h"
-#include "proto/methods.h"
+#include "client/cli/support/query.h"
+#include "common/protocol/scheduler/methods.h"
 
 enum outcome {
     OUTCOME_OK,

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/table.h"
-#include "client/node/target.h"
+#include "client/cli/support/table.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/text.h"
 
 enum {

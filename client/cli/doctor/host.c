@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/endpoint/own_address.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "client/link/relay_visit.h"
-#include "client/node/own_address.h"
-#include "client/node/target.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"

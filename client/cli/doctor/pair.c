@@ -2,7 +2,7 @@
  * takes no other with it. */
 #include "client/cli/doctor/doctor.h"
 
-#include "client/cli/bench.h"
+#include "client/cli/bench/bench.h"
 #include "common/base/text.h"
 
 enum {

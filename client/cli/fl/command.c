@@ -1,14 +1,14 @@
 /* muster fl */
-#include "client/cli/commands.h"
+#include "client/cli/support/commands.h"
 
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/cli/admin.h"
 #include "client/cli/fl/frame.h"
 #include "client/cli/fl/view.h"
+#include "client/cli/support/admin.h"
 #include "common/base/parse.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The frame of a `muster fl` command: its flags, the way to its servers, and its exit. */
 #pragma once
 
-#include "client/federated/courier.h"
+#include "client/failover/courier.h"
 #include "common/config/flags.h"
 
 struct fl {

@@ -7,8 +7,8 @@
 
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "common/config/plan.h"
-#include "proto/tensors.h"
+#include "common/federated/plan.h"
+#include "common/protocol/federation/tensors.h"
 
 struct options {
     const char *plan;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/table.h"
+#include "client/cli/support/table.h"
 #include "common/base/limits.h"
 #include "common/base/text.h"
 

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/node/process_info.h"
+#include "client/process/process_info.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"

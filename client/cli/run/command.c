@@ -1,5 +1,5 @@
 /* muster run: its command line, and the front process. */
-#include "client/cli/commands.h"
+#include "client/cli/support/commands.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,15 +11,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/cli/private_run.h"
 #include "client/cli/run/children.h"
 #include "client/cli/run/gloo_guard.h"
 #include "client/cli/run/launch.h"
 #include "client/cli/run/python_command.h"
 #include "client/cli/run/terminal.h"
 #include "client/cli/run/torchrun.h"
-#include "client/node/rank_claim.h"
-#include "client/node/target.h"
+#include "client/cli/support/private_run.h"
+#include "client/endpoint/scheduler_endpoint.h"
+#include "client/process/rank_claim.h"
 #include "common/base/parse.h"
 #include "common/base/random.h"
 #include "common/base/text.h"

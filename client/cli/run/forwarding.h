@@ -11,8 +11,8 @@
  * `pid` is always the launcher's child that stands for the rank. */
 #pragma once
 
-#include "client/node/process_info.h"
-#include "client/node/rank_claim.h"
+#include "client/process/process_info.h"
+#include "client/process/rank_claim.h"
 
 struct forwarding {
     pid_t group;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/cli/run/placement.h"
-#include "client/node/target.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"

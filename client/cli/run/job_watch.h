@@ -3,10 +3,10 @@
 #pragma once
 
 #include "client/cli/run/launch.h"
-#include "client/cli/run/relay.h"
+#include "client/cli/run/output.h"
 #include "common/net/loop.h"
+#include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
-#include "proto/methods.h"
 
 enum standing {
     STANDING_ABSENT,

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/own_address.h"
-#include "client/node/target.h"
+#include "client/endpoint/own_address.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/clock.h"
 #include "common/base/stopwatch.h"
 #include "common/base/text.h"

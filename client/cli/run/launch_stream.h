@@ -3,8 +3,8 @@
 #pragma once
 
 #include "client/cli/run/placement.h"
+#include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
-#include "proto/methods.h"
 
 struct launch_stream_callbacks {
     /* The launch's placement and job are settled, or else `error` says why they never will be. */

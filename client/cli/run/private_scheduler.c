@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "certs/authority.h"
-#include "client/cli/private_run.h"
 #include "client/cli/run/children.h"
+#include "client/cli/support/private_run.h"
 #include "common/base/text.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include "client/cli/run/binding.h"
 #include "client/cli/run/children.h"
 #include "client/cli/run/variables.h"
-#include "client/node/target.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 

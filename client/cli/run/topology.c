@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/cores.h"
+#include "client/process/cores.h"
 #include "common/base/file.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 
 #include "client/cli/run/gpus.h"
-#include "client/node/target.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
-#include "proto/methods.h"
+#include "common/protocol/scheduler/methods.h"
 
 enum torchrun_flag {
     NPROC_PER_NODE,

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/cli/run/placement.h"
-#include "client/node/target.h"
+#include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/text.h"
 
 static bool export_number(const char *variable, const char *prefix, int number)

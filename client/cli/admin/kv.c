@@ -1,0 +1,257 @@
+/* muster kv */
+#include "client/cli/support/commands.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/support/admin.h"
+#include "common/base/clock.h"
+#include "common/base/parse.h"
+#include "common/base/text.h"
+
+struct options {
+    const char *file;
+    const char *expect;
+    const char *timeout;
+    int64_t number; /* An amount, or the timeout. */
+    ProtobufCBinaryData value;
+};
+
+#define REQUEST(type, initial)                                                                     \
+    Muster__V1__##type##Request request = MUSTER__V1__##initial##_REQUEST__INIT;                   \
+    request.job = admin->job;                                                                      \
+    request.run_id = admin->run_id
+
+static muster_status check_key(struct admin *admin)
+{
+    return text_check_name("KEY", admin->operand_count > 0 ? admin->operands[0] : "",
+                           LIMIT_KEY_BYTES, &admin->error);
+}
+
+static muster_status check_value(struct admin *admin)
+{
+    static uint8_t bytes[LIMIT_VALUE_BYTES + 1];
+    struct options *options = admin->context;
+    if ((admin->operand_count == 2) == (options->file != NULL))
+        return error_set(&admin->error, MUSTER_INVALID_ARGUMENT, "give either VALUE or --file");
+    if (options->file == NULL) {
+        options->value =
+            (ProtobufCBinaryData){strlen(admin->operands[1]), (uint8_t *)admin->operands[1]};
+        return check_key(admin);
+    }
+    FILE *file = strcmp(options->file, "-") == 0 ? stdin : fopen(options->file, "rb");
+    options->value =
+        (ProtobufCBinaryData){file != NULL ? fread(bytes, 1, sizeof bytes, file) : 0, bytes};
+    const int failure = file == NULL || ferror(file) ? errno : 0;
+    if (file != NULL)
+        fclose(file);
+    if (failure != 0)
+        return error_system(&admin->error, MUSTER_INVALID_ARGUMENT, failure, "read %s",
+                            options->file);
+    if (options->value.len > LIMIT_VALUE_BYTES)
+        return error_set(&admin->error, MUSTER_INVALID_ARGUMENT,
+                         "%s is longer than a value's limit of %d bytes", options->file,
+                         LIMIT_VALUE_BYTES);
+    return check_key(admin);
+}
+
+/* Exactly its bytes, unless a terminal would act on them. */
+static muster_status print_value(const struct admin *admin,
+                                 const Muster__V1__GetValueResponse *found)
+{
+    if (found == NULL)
+        return admin->error.status;
+    if (!isatty(STDOUT_FILENO)) {
+        if (found->value.len > 0)
+            fwrite(found->value.data, 1, found->value.len, stdout);
+        return MUSTER_OK;
+    }
+    static char text[LIMIT_VALUE_BYTES + 1];
+    static char shown[4 * LIMIT_VALUE_BYTES + 1];
+    const size_t size = MIN(found->value.len, LIMIT_VALUE_BYTES);
+    if (size > 0)
+        memcpy(text, found->value.data, size);
+    for (size_t at = 0; at <= size; at += strlen(text + at) + 1) {
+        text_escape(shown, sizeof shown, text + at);
+        printf("%s%s", at > 0 ? "\\x00" : "", shown);
+    }
+    printf("\n");
+    return MUSTER_OK;
+}
+
+static muster_status get(struct admin *admin)
+{
+    REQUEST(GetValue, GET_VALUE);
+    request.key = admin->operands[0];
+    return print_value(admin, admin_call(admin, &method_get_value, &request.base));
+}
+
+static muster_status check_wait(struct admin *admin)
+{
+    struct options *options = admin->context;
+    if (parse_duration(options->timeout, 1, &options->number, &admin->error) != MUSTER_OK)
+        return error_wrap(&admin->error, MUSTER_INVALID_ARGUMENT, "--timeout is \"%.40s\"",
+                          options->timeout);
+    return check_key(admin);
+}
+
+/* A scheduler that has answered once is waited for, if it restarts. */
+static muster_status wait_for(struct admin *admin)
+{
+    const int64_t timeout_ms = ((const struct options *)admin->context)->number;
+    const int64_t started_ms = clock_now_ms();
+    if (get(admin) != MUSTER_NOT_FOUND)
+        return admin->error.status;
+    REQUEST(WaitValue, WAIT_VALUE);
+    request.key = admin->operands[0];
+    request.timeout_ms = admin->query.wait_ms = timeout_ms;
+    const Muster__V1__GetValueResponse *found;
+    while ((found = admin_call(admin, &method_wait_value, &request.base)) == NULL &&
+           admin->error.status == MUSTER_UNAVAILABLE && !admin->is_private &&
+           (request.timeout_ms = started_ms + timeout_ms - clock_now_ms()) > 0)
+        admin_pause();
+    return print_value(admin, found);
+}
+
+static muster_status set(struct admin *admin)
+{
+    REQUEST(SetValue, SET_VALUE);
+    request.key = admin->operands[0];
+    request.value = ((const struct options *)admin->context)->value;
+    admin_call(admin, &method_set_value, &request.base);
+    return admin->error.status;
+}
+
+static muster_status append(struct admin *admin)
+{
+    REQUEST(AppendValue, APPEND_VALUE);
+    request.key = admin->operands[0];
+    request.value = ((const struct options *)admin->context)->value;
+    admin_call(admin, &method_append_value, &request.base);
+    return admin->error.status;
+}
+
+static muster_status check_amount(struct admin *admin)
+{
+    struct options *options = admin->context;
+    if (parse_integer(admin->operands[1], -INT64_MAX, INT64_MAX, &options->number, &admin->error) !=
+        MUSTER_OK)
+        return error_wrap(&admin->error, MUSTER_INVALID_ARGUMENT, "AMOUNT is \"%.40s\"",
+                          admin->operands[1]);
+    return check_key(admin);
+}
+
+static muster_status add(struct admin *admin)
+{
+    REQUEST(AddValue, ADD_VALUE);
+    request.key = admin->operands[0];
+    request.amount = ((const struct options *)admin->context)->number;
+    const Muster__V1__AddValueResponse *response =
+        admin_call(admin, &method_add_value, &request.base);
+    if (response != NULL)
+        printf("%" PRId64 "\n", response->sum);
+    return admin->error.status;
+}
+
+static muster_status compare_and_set(struct admin *admin)
+{
+    const struct options *options = admin->context;
+    REQUEST(CompareAndSet, COMPARE_AND_SET);
+    request.key = admin->operands[0];
+    request.value = options->value;
+    if (options->expect != NULL) {
+        request.expectation_case = MUSTER__V1__COMPARE_AND_SET_REQUEST__EXPECTATION_EXPECTED;
+        request.expected =
+            (ProtobufCBinaryData){strlen(options->expect), (uint8_t *)options->expect};
+    }
+    const Muster__V1__CompareAndSetResponse *response =
+        admin_call(admin, &method_compare_and_set, &request.base);
+    if (response == NULL || response->was_set)
+        return admin->error.status;
+    if (!response->is_present)
+        return error_set(&admin->error, MUSTER_ABORTED, "not set: the key has no value");
+    return error_set(&admin->error, MUSTER_ABORTED, "not set: the value is \"%.*s\"",
+                     (int)MIN(response->value.len, 400),
+                     response->value.len > 0 ? (const char *)response->value.data : "");
+}
+
+static muster_status delete_key(struct admin *admin)
+{
+    REQUEST(DeleteValue, DELETE_VALUE);
+    request.key = admin->operands[0];
+    const Muster__V1__DeleteValueResponse *response =
+        admin_call(admin, &method_delete_value, &request.base);
+    if (response != NULL && !response->was_present)
+        fprintf(stderr, "(key \"%s\" had no value)\n", request.key);
+    return admin->error.status;
+}
+
+static muster_status list(struct admin *admin)
+{
+    REQUEST(ListKeys, LIST_KEYS);
+    if (admin->operand_count > 0)
+        request.prefix = admin->operands[0];
+    const Muster__V1__ListKeysResponse *page;
+    while ((page = admin_call(admin, &method_list_keys, &request.base)) != NULL) {
+        for (size_t i = 0; i < page->n_keys; i++) {
+            char shown[LIMIT_KEY_BYTES + 8];
+            text_escape(shown, sizeof shown, page->keys[i]);
+            printf("%s\n", shown);
+        }
+        request.page_token = page->next_page_token;
+        if (request.page_token[0] == '\0')
+            break;
+    }
+    return admin->error.status;
+}
+
+static int run_verb(int argc, char **argv)
+{
+    struct options options = {.timeout = "15m"};
+    const struct flag flags[] = {
+        {"file", "FILE", "take the value from there; - is standard input", &options.file},
+        {"expect", "VALUE", "what it must be now (default: it must have none)", &options.expect},
+        {"timeout", "DURATION", "how long to wait (default 15m)", &options.timeout},
+    };
+    const struct admin_command verbs[] = {
+        {"muster kv get", "JOB KEY", "Prints a value.", NULL, 0, 2, 2, check_key, get},
+        {"muster kv wait", "JOB KEY [--timeout DURATION]", "Prints a value, once there is one.",
+         flags + 2, 1, 2, 2, check_wait, wait_for},
+        {"muster kv set", "JOB KEY VALUE|--file FILE", "Sets a value.", flags, 1, 2, 3, check_value,
+         set},
+        {"muster kv append", "JOB KEY VALUE|--file FILE", "Adds bytes to the end of a value.",
+         flags, 1, 2, 3, check_value, append},
+        {"muster kv add", "JOB KEY [--] AMOUNT",
+         "Adds to a whole number, and prints the sum. A negative amount follows --.", NULL, 0, 3, 3,
+         check_amount, add},
+        {"muster kv compare-and-set", "JOB KEY VALUE|--file FILE [--expect VALUE]",
+         "Sets a value only if it is as expected, and fails if it is not.", flags, 2, 2, 3,
+         check_value, compare_and_set},
+        {"muster kv delete", "JOB KEY", "Deletes a value.", NULL, 0, 2, 2, check_key, delete_key},
+        {"muster kv list", "JOB [PREFIX]", "Prints the keys, one a line.", NULL, 0, 1, 2, check_key,
+         list},
+    };
+    struct admin_command verb = verbs[0];
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        verb = strcmp(strrchr(verbs[i].command, ' ') + 1, argv[0]) == 0 ? verbs[i] : verb;
+    verb.context = &options;
+    return admin_main(&verb, argc, argv);
+}
+
+int command_kv(int argc, char **argv)
+{
+    static const struct subcommand subcommands[] = {
+        {"get", "print a value", run_verb},
+        {"wait", "print a value, once there is one", run_verb},
+        {"set", "set a value", run_verb},
+        {"append", "add bytes to the end of a value", run_verb},
+        {"add", "add to a whole number", run_verb},
+        {"compare-and-set", "set a value only if it is as expected", run_verb},
+        {"delete", "delete a value", run_verb},
+        {"list", "print the keys", run_verb},
+    };
+    return flags_dispatch("muster kv", subcommands, COUNT_OF(subcommands), argc, argv);
+}

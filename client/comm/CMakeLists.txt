@@ -1,0 +1,2 @@
+# Communicators: the public collectives and messages, requests, and their progress.
+muster_folder(USES client/algorithms client/node)

@@ -1,0 +1,90 @@
+/* The part of NCCL's interface that we use. tests/gpu/declarations.c compares it with NCCL's. */
+#pragma once
+
+#include <limits.h>
+#include <muster/tensor.h>
+
+#include "client/cuda_loader/driver.h"
+
+typedef struct ncclComm *nccl_comm;
+
+struct nccl_id {
+    char bytes[128];
+};
+
+/* Its first form. Later releases go by the size and the version, and default the rest. */
+struct nccl_config {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    int is_blocking;
+    int unset; /* Padding then, and a field since. */
+};
+#define NCCL_CONFIG(is_blocking)                                                                   \
+    ((struct nccl_config){sizeof(struct nccl_config), 0xcafebeef, 21400, is_blocking, INT_MIN})
+
+enum {
+    NCCL_LEAST_RELEASE = 22700, /* Earlier ones tie non-blocking calls to the calling thread. */
+    NCCL_IN_PROGRESS = 7,
+    NCCL_LACKS = 255
+};
+
+/* Our name, its symbol, and its parameters. Each gives 0 or an error's number. */
+#define NCCL_FUNCTIONS(X, id, config)                                                              \
+    X(get_version, ncclGetVersion, int *)                                                          \
+    X(make_id, ncclGetUniqueId, id *)                                                              \
+    X(init, ncclCommInitRankConfig, nccl_comm *, int, id, int, config *)                           \
+    X(get_state, ncclCommGetAsyncError, nccl_comm, unsigned *)                                     \
+    X(abort, ncclCommAbort, nccl_comm)                                                             \
+    X(finalize, ncclCommFinalize, nccl_comm)                                                       \
+    X(destroy, ncclCommDestroy, nccl_comm)                                                         \
+    X(allreduce, ncclAllReduce, const void *, void *, size_t, unsigned, unsigned, nccl_comm,       \
+      cuda_stream)                                                                                 \
+    X(reduce_scatter, ncclReduceScatter, const void *, void *, size_t, unsigned, unsigned,         \
+      nccl_comm, cuda_stream)                                                                      \
+    X(allgather, ncclAllGather, const void *, void *, size_t, unsigned, nccl_comm, cuda_stream)    \
+    X(broadcast, ncclBroadcast, const void *, void *, size_t, unsigned, int, nccl_comm, cuda_stream)
+
+/* Ours, NCCL's name, and its number. */
+#define NCCL_TYPES(X)                                                                              \
+    X(MUSTER_I8, ncclInt8, 0)                                                                      \
+    X(MUSTER_U8, ncclUint8, 1)                                                                     \
+    X(MUSTER_I32, ncclInt32, 2)                                                                    \
+    X(MUSTER_U32, ncclUint32, 3)                                                                   \
+    X(MUSTER_I64, ncclInt64, 4)                                                                    \
+    X(MUSTER_U64, ncclUint64, 5)                                                                   \
+    X(MUSTER_F16, ncclFloat16, 6)                                                                  \
+    X(MUSTER_F32, ncclFloat32, 7)                                                                  \
+    X(MUSTER_F64, ncclFloat64, 8)                                                                  \
+    X(MUSTER_BF16, ncclBfloat16, 9)
+#define NCCL_REDUCTIONS(X)                                                                         \
+    X(MUSTER_SUM, ncclSum, 0)                                                                      \
+    X(MUSTER_PROD, ncclProd, 1)                                                                    \
+    X(MUSTER_MAX, ncclMax, 2)                                                                      \
+    X(MUSTER_MIN, ncclMin, 3)                                                                      \
+    X(MUSTER_AVG, ncclAvg, 4)
+
+struct nccl {
+#define FIELD(name, symbol, ...) unsigned (*name)(__VA_ARGS__);
+    NCCL_FUNCTIONS(FIELD, struct nccl_id, struct nccl_config)
+#undef FIELD
+    const char *(*name_error)(unsigned);
+    const char *(*explain)(nccl_comm);
+    int release;
+};
+
+/* The error says what is missing or too old, and what to do. */
+muster_status nccl_load(struct nccl *nccl, const char *path, muster_error *error);
+
+/* `what` failed, unless the result is 0 or NCCL_IN_PROGRESS. */
+muster_status nccl_check(const struct nccl *nccl, unsigned result, const char *what,
+                         muster_error *error);
+
+/* NCCL's numbers, or NCCL_LACKS. */
+unsigned nccl_type(muster_dtype dtype);
+unsigned nccl_reduction(muster_op op);
+
+/* Its three numbers, for "%d.%d.%d". */
+#define NCCL_RELEASE_PARTS(release)                                                                \
+    (release) / ((release) < 10000 ? 1000 : 10000),                                                \
+        (release) % ((release) < 10000 ? 1000 : 10000) / 100, (release) % 100

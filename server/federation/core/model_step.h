@@ -1,0 +1,31 @@
+/* The step from an aggregate to the next model.
+ *
+ * Beside the model, a server keeps the optimiser's state in a file of F64 tensors, each as long as
+ * the whole model: the moments that the optimiser has, and the remainders if the model has narrow
+ * tensors. A remainder is what was lost when an element was rounded to its type. It is added to the
+ * next step, so changes that are too small for the type add up until they show. */
+#pragma once
+
+#include "server/federation/core/aggregate.h"
+#include "server/federation/core/ledger.h"
+
+/* Drafts, which the caller releases even after a failure. */
+struct candidate {
+    struct model *model;
+    struct model *moments; /* The optimiser's state, or NULL if there is none. */
+};
+
+/* Runs the ledger's optimiser. A result that is not finite gives MUSTER_INVALID_ARGUMENT. */
+muster_status model_step_take(const struct aggregate *aggregate, const struct ledger *ledger,
+                              const struct workshop *workshop, struct candidate *out,
+                              muster_error *error);
+
+/* Puts a trusted worker's tensors in the place of the candidate's. */
+muster_status model_step_replace(const struct candidate *candidate, const struct model *weights,
+                                 muster_error *error);
+
+/* The state with which a new instance goes on from the latest model: its remainders, and no
+ * moments. *out is NULL if there are none. */
+muster_status model_step_keep_remainders(const struct ledger *ledger,
+                                         const struct workshop *workshop, struct model **out,
+                                         muster_error *error);

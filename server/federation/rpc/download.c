@@ -1,0 +1,342 @@
+/* The calls that give a model: Start, GetModel and PullAggregate. */
+#include "server/federation/rpc/parts.h"
+
+#include <inttypes.h>
+
+#include "common/base/clock.h"
+#include "common/protocol/federation/tensors.h"
+#include "common/tensor/elements.h"
+
+struct download {
+    struct visit visit;
+    bool as_numbers;
+    struct answer admission;
+    bool wants_latest;
+    uint64_t instance;
+    uint64_t iteration;
+
+    struct model *model; /* Held, once it is on its way. */
+    uint64_t sent_bytes;
+    bool is_verified; /* An aggregate under review has no checksum yet. */
+    struct checksummer checksummer;
+};
+
+/* What a call would get now. */
+struct offer {
+    struct model *model; /* NULL if it is only the answer. */
+    struct answer answer;
+    uint64_t instance;
+    uint64_t iteration;
+    uint64_t attempt;
+};
+
+static muster_status check_numbers(const struct layout *layout, muster_error *error)
+{
+    if (layout->elements <= LIMIT_INLINE_ELEMENTS)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "the model has %" PRIu64 " elements, and asNumbers is for up to %d",
+                     layout->elements, LIMIT_INLINE_ELEMENTS);
+}
+
+/* Reads the next bytes of the model. The last ones are not given if the model is damaged. */
+static muster_status read_next(struct download *download, void *to, size_t size,
+                               muster_error *error)
+{
+    struct model *model = download->model;
+    muster_status status = model_read(model, download->sent_bytes, to, size, error);
+    download->sent_bytes += size;
+    if (status == MUSTER_OK && download->is_verified)
+        checksummer_add(&download->checksummer, to, size);
+    if (status == MUSTER_OK && download->is_verified && download->sent_bytes == model->layout.bytes)
+        status = model_end_verifying(model, &download->checksummer, error);
+    if (status != MUSTER_DATA_LOSS)
+        return status;
+    model->is_suspect = true;
+    error_prepend(error, "the stored model");
+    log_refusal(download->visit.front->options.log, "%s", error->message);
+    /* This server stops at its next turn, and the client can start at another. */
+    if (download->visit.method == &method_start)
+        error->status = MUSTER_UNAVAILABLE;
+    return error->status;
+}
+
+static muster_status add_numbers(struct download *download, Muster__V1__Tensor **tensors,
+                                 struct arena *arena, muster_error *error)
+{
+    const struct layout *layout = &download->model->layout;
+    if (check_numbers(layout, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    uint8_t *bytes = arena_allocate(arena, layout->bytes + 1, 1);
+    double *numbers = arena_allocate(arena, layout->elements + 1, sizeof *numbers);
+    if (bytes == NULL || numbers == NULL)
+        return error_no_memory(error);
+    const muster_status status = read_next(download, bytes, layout->bytes, error);
+    for (size_t i = 0; status == MUSTER_OK && i < layout->count; i++) {
+        const struct tensor_spec *spec = layout->specs[i];
+        tensors[i]->values = numbers + spec->first;
+        tensors[i]->n_values = spec->count;
+        elements_widen(spec->dtype, bytes + spec->offset, tensors[i]->values, spec->count);
+    }
+    return status;
+}
+
+static void send_head(struct download *download, const struct offer *offer)
+{
+    struct ledger *ledger = &download->visit.front->ledger;
+    const struct layout *layout = &offer->model->layout;
+    struct arena arena = ARENA_INIT(2 * LIMIT_REPLY_BYTES);
+    Muster__V1__ModelHead head = MUSTER__V1__MODEL_HEAD__INIT;
+    head.instance = offer->instance;
+    head.iteration = offer->iteration;
+    head.attempt = offer->attempt;
+    head.metadata = (char *)layout->metadata;
+    if (offer->instance == ledger->standing.instance) {
+        head.name = ledger->plan.name;
+        head.iterations = (uint64_t)ledger->plan.rules.iterations;
+        head.hyperparameters = ledger->plan.hyperparameters;
+    }
+    char terms[LIMIT_TERMS_BYTES + 1] = "";
+    const bool has_terms =
+        offer->instance != ledger->standing.instance ||
+        terms_write_for_model(&ledger->plan.terms, &ledger_latest(ledger)->model->layout, terms);
+    head.terms = terms;
+    head.federation = ledger->lineage;
+    head.tensors = tensors_of_layout(layout, &arena);
+    head.n_tensors = layout->count;
+    muster_error error;
+    muster_status status = head.tensors != NULL && has_terms ? MUSTER_OK : error_no_memory(&error);
+    download->model = model_hold(offer->model);
+    download->is_verified = offer->model->is_sealed;
+    if (status == MUSTER_OK && download->is_verified)
+        status = model_begin_verifying(offer->model, &download->checksummer, &error);
+    if (status == MUSTER_OK && download->as_numbers)
+        status = add_numbers(download, head.tensors, &arena, &error);
+    if (status == MUSTER_OK)
+        visit_send(&download->visit, &offer->answer, &head);
+    else
+        visit_finish(&download->visit, &error);
+    arena_fini(&arena);
+}
+
+static void send_chunk(struct visit *visit)
+{
+    static uint8_t chunk[LIMIT_CHUNK_BYTES];
+    struct download *download = (struct download *)visit;
+    if (download->model == NULL)
+        return;
+    Muster__V1__ModelPart part = MUSTER__V1__MODEL_PART__INIT;
+    part.data.data = chunk;
+    part.data.len = MIN(download->model->layout.bytes - download->sent_bytes, sizeof chunk);
+    muster_error error;
+    if (part.data.len == 0) {
+        visit_finish(visit, NULL);
+    } else if (read_next(download, chunk, part.data.len, &error) != MUSTER_OK) {
+        visit_finish(visit, &error);
+    } else {
+        visit->moved_ms = clock_now_ms();
+        rpc_call_send(visit->call, &part.base);
+    }
+}
+
+/* An offer is made anew when its turn comes, since much can happen in the queue. */
+static void take(struct download *download, const struct offer *offer)
+{
+    if (offer->model == NULL)
+        visit_hold(&download->visit, &offer->answer);
+    else if (!visit_is_seated(&download->visit))
+        visit_queue(&download->visit, 0);
+    else
+        send_head(download, offer);
+}
+
+static void release(struct visit *visit)
+{
+    struct download *download = (struct download *)visit;
+    checksummer_end(&download->checksummer);
+    model_release(download->model);
+}
+
+static struct download *download_new(struct front *front, struct rpc_call *call,
+                                     const struct rpc_method *method, const struct errand *errand,
+                                     int64_t wait_ms)
+{
+    struct download *download = visit_new(front, call, method, errand);
+    return download != NULL && visit_may_wait(&download->visit, wait_ms) ? download : NULL;
+}
+
+static void ask_admission(struct visit *visit)
+{
+    /* Or it would take a place, and never deliver. */
+    const struct kept_model *latest = ledger_latest(&visit->front->ledger);
+    muster_error error;
+    if (((struct download *)visit)->as_numbers && latest != NULL &&
+        check_numbers(&latest->model->layout, &error) != MUSTER_OK) {
+        visit_finish(visit, &error);
+        return;
+    }
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = PROPOSAL(START);
+    message.client = visit->client;
+    visit_leave_line(visit);
+    visit_propose(visit, &message, NULL);
+}
+
+static void offer_start(struct visit *visit)
+{
+    struct download *download = (struct download *)visit;
+    const struct answer *admission = &download->admission;
+    const struct outcome *current = &visit->front->view.current;
+    const struct ledger *ledger = &visit->front->ledger;
+    if (download->model != NULL)
+        return;
+    const bool was_enabled =
+        admission->verdict == VERDICT_DISABLED && ledger->standing.state != INSTANCE_DISABLED;
+    if (admission->verdict != VERDICT_SAFE_MODE &&
+        (admission->attempt != current->attempt || was_enabled))
+        ask_admission(visit);
+    else if (admission->verdict != VERDICT_ACCEPTED)
+        visit_hold(visit, admission);
+    else
+        take(download, &(struct offer){ledger_latest(ledger)->model, *admission, current->instance,
+                                       current->iteration, current->attempt});
+}
+
+static void hear_admission(struct visit *visit, const struct answer *answer)
+{
+    ((struct download *)visit)->admission = *answer;
+    offer_start(visit);
+}
+
+void handle_start(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    static const struct errand errand = {
+        sizeof(struct download), hear_admission, offer_start, offer_start, send_chunk, release};
+    const Muster__V1__StartRequest *start = (const Muster__V1__StartRequest *)request;
+    struct download *download = download_new(context, call, &method_start, &errand, start->wait_ms);
+    if (download == NULL || !visit_name_client(&download->visit, start->client))
+        return;
+    download->as_numbers = start->as_numbers;
+    ask_admission(&download->visit);
+}
+
+static const struct kept_model *find_kept(const struct download *download, uint64_t instance)
+{
+    const struct ledger *ledger = &download->visit.front->ledger;
+    for (size_t i = ledger->kept_count; i-- > 0;) {
+        const struct kept_model *kept = &ledger->kept[i];
+        if (kept->instance == instance &&
+            (download->wants_latest || kept->iteration == download->iteration))
+            return kept;
+    }
+    return NULL;
+}
+
+static int64_t guess_wait_ms(const struct front *front)
+{
+    const int64_t elapsed_ms =
+        front->view.phase != PHASE_IDLE ? clock_now_ms() - front->view.begun_ms : 0;
+    return MIN(MAX(elapsed_ms / 4, SAFE_MODE_RETRY_MS), LIMIT_HOLD_MS);
+}
+
+static muster_status find_published(const struct download *download, struct offer *out,
+                                    muster_error *error)
+{
+    const struct front *front = download->visit.front;
+    const struct ledger *ledger = &front->ledger;
+    const uint64_t instance =
+        download->instance != 0 ? download->instance : ledger->standing.instance;
+    const struct kept_model *kept = find_kept(download, instance);
+    /* In safe mode, the others may have a later one. */
+    if ((kept == NULL || download->wants_latest) && front_is_closed(front, &out->answer))
+        return MUSTER_OK;
+    const bool is_to_come = instance == ledger->standing.instance &&
+                            ledger->standing.state != INSTANCE_FINISHED &&
+                            download->iteration > ledger->standing.iteration &&
+                            download->iteration <= (uint64_t)ledger->plan.rules.iterations;
+    if (kept != NULL)
+        *out = (struct offer){kept->model, {VERDICT_ACCEPTED}, kept->instance, kept->iteration};
+    else if (ledger->kept_count == 0)
+        out->answer =
+            answer_of(VERDICT_EARLY, guess_wait_ms(front), "the server has no instance yet");
+    else if (is_to_come)
+        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(front),
+                                "early: iteration %" PRIu64 " has not ended", download->iteration);
+    else
+        return error_set(error, MUSTER_NOT_FOUND,
+                         "there is no such model: those kept run from instance %" PRIu64
+                         ", iteration %" PRIu64 " to instance %" PRIu64 ", iteration %" PRIu64,
+                         ledger->kept[0].instance, ledger->kept[0].iteration,
+                         ledger->standing.instance, ledger->standing.iteration);
+    return MUSTER_OK;
+}
+
+static muster_status find_aggregate(const struct download *download, struct offer *out,
+                                    muster_error *error)
+{
+    const struct front *front = download->visit.front;
+    const struct outcome *current = &front->view.current;
+    const enum instance_state state = front->ledger.standing.state;
+    if (front_is_closed(front, &out->answer))
+        return MUSTER_OK;
+    if (state == INSTANCE_FINISHED)
+        out->answer = answer_of(VERDICT_FINISHED, 0, "the instance has finished");
+    else if (state != INSTANCE_NONE && front->ledger.plan.rules.review_window_ms == 0)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "the plan has no \"hybrid\", so models are published without a review");
+    else if (state == INSTANCE_DISABLED)
+        out->answer = answer_of(VERDICT_DISABLED, guess_wait_ms(front), "the instance is disabled");
+    else if (front->view.phase != PHASE_REVIEW)
+        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(front),
+                                "early: there is no aggregate to review");
+    else
+        *out = (struct offer){front->view.candidate,
+                              {VERDICT_ACCEPTED},
+                              current->instance,
+                              current->iteration,
+                              current->attempt};
+    return MUSTER_OK;
+}
+
+static void offer_found(struct visit *visit)
+{
+    struct download *download = (struct download *)visit;
+    if (download->model != NULL)
+        return;
+    struct offer offer = {0};
+    muster_error error;
+    if ((visit->method == &method_get_model ? find_published : find_aggregate)(download, &offer,
+                                                                               &error) == MUSTER_OK)
+        take(download, &offer);
+    else
+        visit_finish(visit, &error);
+}
+
+static const struct errand finding = {
+    sizeof(struct download), NULL, offer_found, offer_found, send_chunk, release};
+
+void handle_get_model(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    const Muster__V1__GetModelRequest *get = (const Muster__V1__GetModelRequest *)request;
+    struct download *download =
+        download_new(context, call, &method_get_model, &finding, get->wait_ms);
+    if (download == NULL)
+        return;
+    download->as_numbers = get->as_numbers;
+    download->wants_latest = get->which_case == MUSTER__V1__GET_MODEL_REQUEST__WHICH__NOT_SET;
+    download->instance = get->instance;
+    download->iteration = download->wants_latest ? 0 : get->iteration;
+    offer_found(&download->visit);
+}
+
+void handle_pull_aggregate(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    const Muster__V1__PullAggregateRequest *pull =
+        (const Muster__V1__PullAggregateRequest *)request;
+    struct download *download =
+        download_new(context, call, &method_pull_aggregate, &finding, pull->wait_ms);
+    if (download == NULL)
+        return;
+    download->as_numbers = pull->as_numbers;
+    reviewers_check(&download->visit, offer_found);
+}

@@ -1,0 +1,363 @@
+/* The calls that bring tensors. Each is checked with the council, waits for its turn, is taken into
+ * a draft, and only then is proposed. */
+#include "server/federation/rpc/parts.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/rpc/message.h"
+#include "server/federation/core/report.h"
+#include "server/federation/rpc/intake.h"
+
+#define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name
+
+enum {
+    SHORT_HEAD_BYTES = 16 * KIB, /* Which a connection's share of the budget covers. */
+    HEAD_COPIES = 4              /* As it came, with room to spare, and as a layout. */
+};
+
+struct upload {
+    struct visit visit;
+    Muster__V1__UploadRequest__PartCase part;
+    uint64_t attempt;
+    uint64_t noise_id;
+    struct buffer head; /* A muster.v1.UploadRequest. */
+    size_t head_bytes;  /* Of the front's. */
+    struct intake intake;
+    muster_error refusal; /* While the council notes it. */
+};
+
+static void release(struct visit *visit)
+{
+    struct upload *upload = (struct upload *)visit;
+    visit->front->head_bytes -= upload->head_bytes;
+    buffer_fini(&upload->head);
+    intake_fini(&upload->intake);
+}
+
+static void propose_bare(struct upload *upload, Muster__V1__Proposal__Kind kind)
+{
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = kind;
+    message.client = upload->visit.client;
+    message.attempt = upload->attempt;
+    message.noise_id = upload->noise_id;
+    rpc_call_pause(upload->visit.call, true);
+    intake_fini(&upload->intake);
+    visit_leave_line(&upload->visit);
+    visit_propose(&upload->visit, &message, NULL);
+}
+
+static void check(struct upload *upload)
+{
+    propose_bare(upload, upload->part == PART(UPDATE) ? PROPOSAL(CHECK) : PROPOSAL(WEIGHTS));
+}
+
+static void check_weights(struct visit *visit)
+{
+    check((struct upload *)visit);
+}
+
+static void refuse(struct upload *upload, const muster_error *error)
+{
+    struct visit *visit = &upload->visit;
+    upload->refusal = *error;
+    if (error->status != MUSTER_INVALID_ARGUMENT) {
+        log_refusal(visit->front->options.log, "cannot take an upload: %s", error->message);
+        upload->refusal.status = MUSTER_UNAVAILABLE;
+        visit_finish(visit, &upload->refusal);
+    } else if (upload->part == PART(UPDATE)) {
+        log_denial(visit->front->options.log, "refused the update of client \"%s\": %s",
+                   visit->client, error->message);
+        propose_bare(upload, PROPOSAL(REJECT));
+    } else {
+        visit_finish(visit, error);
+    }
+}
+
+static const Muster__V1__UploadRequest *read_head(const struct upload *upload, struct arena *arena)
+{
+    ProtobufCMessage *head;
+    return message_decode(&muster__v1__upload_request__descriptor, buffer_data(&upload->head),
+                          buffer_size(&upload->head), arena, &head, NULL) == MUSTER_OK
+               ? (const Muster__V1__UploadRequest *)head
+               : NULL;
+}
+
+static void propose(struct upload *upload)
+{
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const Muster__V1__UploadRequest *head = read_head(upload, &arena);
+    Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
+    message.kind = PROPOSAL(WEIGHTS);
+    message.attempt = upload->attempt;
+    message.has_model = upload->intake.draft != NULL;
+    if (head != NULL && upload->part == PART(UPDATE)) {
+        message.kind = PROPOSAL(UPDATE);
+        message.client = upload->visit.client;
+        message.samples = head->update->samples;
+        message.metrics = head->update->metrics;
+        message.n_metrics = head->update->n_metrics;
+    } else if (head != NULL && upload->part == PART(INSTANCE)) {
+        visit_note(&upload->visit, "for a new instance");
+        message.kind = PROPOSAL(INSTANCE);
+        message.plan = head->instance->plan;
+        message.changes = head->instance->changes;
+        message.request_id = head->instance->request_id;
+    }
+    /* The proposal's hold is then the last, so the council's thread frees the file. */
+    struct model *draft = upload->intake.draft;
+    upload->intake.draft = NULL;
+    if (head != NULL)
+        visit_propose(&upload->visit, &message, draft);
+    else
+        visit_run_out_of_memory(&upload->visit);
+    model_release(draft);
+    arena_fini(&arena);
+}
+
+static muster_status check_terms(const Muster__V1__UpdateRequest *update, const struct terms *terms,
+                                 muster_error *error)
+{
+    const bool is_masked = terms_are_masked(terms);
+    if (update->follows_terms || !(is_masked || terms->privacy.noise == NOISE_ON_CLIENT))
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "the plan has %s, so an update must follow its terms, as the libraries' do",
+                     is_masked ? "secure_aggregation" : "differential_privacy on the client");
+}
+
+static muster_status check_update(const Muster__V1__UpdateRequest *update, const struct plan *plan,
+                                  muster_error *error)
+{
+    if (check_terms(update, &plan->terms, error) != MUSTER_OK)
+        return MUSTER_INVALID_ARGUMENT;
+    if (terms_are_masked(&plan->terms))
+        return update->samples == 0 && update->n_metrics == 0
+                   ? MUSTER_OK
+                   : error_set(error, MUSTER_INVALID_ARGUMENT,
+                               "a masked update has no samples or metrics");
+    if (update->samples < 1 || update->samples > plan->max_samples)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "samples is %" PRId64 ": expected 1 to %" PRId64, update->samples,
+                         plan->max_samples);
+    struct metric metrics[LIMIT_METRICS];
+    return report_read_metrics(update->metrics, update->n_metrics, metrics, error);
+}
+
+static muster_status open_intake(struct upload *upload, const Muster__V1__UploadRequest *request,
+                                 muster_error *error)
+{
+    const struct front *front = upload->visit.front;
+    struct intake_head head;
+    if (upload->part == PART(INSTANCE)) {
+        const Muster__V1__NewInstanceRequest *instance = request->instance;
+        head = (struct intake_head){instance->tensors, instance->n_tensors, instance->metadata};
+    } else if (upload->part == PART(WEIGHTS)) {
+        head = (struct intake_head){request->weights->tensors, request->weights->n_tensors, ""};
+    } else {
+        head = (struct intake_head){request->update->tensors, request->update->n_tensors, ""};
+        if (check_update(request->update, &front->ledger.plan, error) != MUSTER_OK)
+            return MUSTER_INVALID_ARGUMENT;
+    }
+    if (upload->part != PART(INSTANCE))
+        head.whole = &ledger_latest(&front->ledger)->model->layout;
+    head.has_values = !upload->visit.method->streams_requests;
+    struct layout masked = {0};
+    muster_status status = MUSTER_OK;
+    if (upload->part == PART(UPDATE) && terms_are_masked(&front->ledger.plan.terms)) {
+        const struct masked sizes = masked_measure(&front->ledger.plan.terms, head.whole);
+        status = masked_describe(&sizes, &masked, error);
+        head.whole = &masked;
+        if (status == MUSTER_OK && head.count != masked.count)
+            status = error_set(error, MUSTER_INVALID_ARGUMENT,
+                               "a masked update of this model has %zu tensors, not %zu",
+                               masked.count, head.count);
+    }
+    if (status == MUSTER_OK)
+        status = intake_init(&upload->intake, &front->options.workshop, &head, error);
+    layout_fini(&masked);
+    return status;
+}
+
+/* An attempt has one model, so tensors that fit the view's fit the council's, or are late. */
+static bool is_overtaken(const struct upload *upload)
+{
+    return upload->part != PART(INSTANCE) &&
+           upload->attempt != upload->visit.front->view.current.attempt;
+}
+
+static void begin(struct visit *visit)
+{
+    struct upload *upload = (struct upload *)visit;
+    if (is_overtaken(upload)) {
+        check(upload);
+        return;
+    }
+    struct arena arena = MESSAGE_ARENA_INIT;
+    const Muster__V1__UploadRequest *head = read_head(upload, &arena);
+    muster_error error;
+    const muster_status status =
+        head != NULL ? open_intake(upload, head, &error) : error_no_memory(&error);
+    arena_fini(&arena);
+    if (status != MUSTER_OK) {
+        refuse(upload, &error);
+    } else if (visit->method->streams_requests) {
+        visit_send(visit, &(struct answer){VERDICT_PROCEED, .message = "send the data"}, NULL);
+        rpc_call_pause(visit->call, false);
+    } else {
+        propose(upload);
+    }
+}
+
+static void stop_if_overtaken(struct visit *visit)
+{
+    if (is_overtaken((struct upload *)visit))
+        check((struct upload *)visit);
+}
+
+static uint64_t bytes_to_spool(const struct ledger *ledger)
+{
+    const struct layout *layout = &ledger_latest(ledger)->model->layout;
+    if (!terms_are_masked(&ledger->plan.terms))
+        return MAX(layout->bytes, layout->elements * sizeof(float));
+    const struct masked masked = masked_measure(&ledger->plan.terms, layout);
+    return masked.change_count * masked.word_bytes + masked.buffer_words * sizeof(uint64_t);
+}
+
+static void hear(struct visit *visit, const struct answer *answer)
+{
+    struct upload *upload = (struct upload *)visit;
+    if (upload->refusal.status != MUSTER_OK)
+        visit_finish(visit, &upload->refusal);
+    else if (answer->verdict == VERDICT_PROCEED)
+        visit_queue(visit, bytes_to_spool(&visit->front->ledger));
+    else
+        visit_conclude(visit, answer);
+}
+
+static muster_status check_instance(const Muster__V1__NewInstanceRequest *instance,
+                                    muster_error *error)
+{
+    if (MAX(strlen(instance->plan), strlen(instance->changes)) > LIMIT_PLAN_BYTES)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "the plan is larger than the limit of %d bytes", LIMIT_PLAN_BYTES);
+    return text_check_name("requestId", instance->request_id, LIMIT_NAME_BYTES, error);
+}
+
+static muster_status check_right(const struct rpc_call *call, const Muster__V1__UploadRequest *head,
+                                 muster_error *error)
+{
+    const struct identity *identity = rpc_call_identity(call);
+    const enum identity_kind kind = identity->kind;
+    const char *needed = NULL;
+    if (head->part_case == PART(UPDATE))
+        needed = kind != IDENTITY_CLIENT ? "an update needs a certificate of kind client" : NULL;
+    else if (head->part_case == PART(WEIGHTS))
+        needed =
+            kind == IDENTITY_CLIENT ? "weights need a certificate of kind admin or node" : NULL;
+    else if (head->part_case == PART(INSTANCE))
+        needed = kind != IDENTITY_ADMIN ? "an instance needs a certificate of kind admin" : NULL;
+    else
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "an upload begins with its head: update, weights or instance");
+    if (needed != NULL && kind != IDENTITY_UNCHECKED)
+        return error_set(error, MUSTER_PERMISSION_DENIED, "%s, not %s", needed,
+                         identity_format(identity).text);
+    return head->part_case == PART(INSTANCE) ? check_instance(head->instance, error) : MUSTER_OK;
+}
+
+static muster_status keep_head(struct upload *upload, const Muster__V1__UploadRequest *head,
+                               muster_error *error)
+{
+    struct front *front = upload->visit.front;
+    const size_t size = protobuf_c_message_get_packed_size(&head->base);
+    const size_t bytes = size > SHORT_HEAD_BYTES ? HEAD_COPIES * size : 0;
+    if (front->head_bytes + bytes > front->most_head_bytes)
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "other uploads' lists of tensors take their share of --memory-budget; "
+                         "try again");
+    front->head_bytes += upload->head_bytes = bytes;
+    return message_encode(&head->base, &upload->head) ? MUSTER_OK : error_no_memory(error);
+}
+
+static void take_head(struct front *front, struct rpc_call *call, const struct rpc_method *method,
+                      const Muster__V1__UploadRequest *head)
+{
+    static const struct errand errand = {sizeof(struct upload), hear, begin,
+                                         stop_if_overtaken,     NULL, release};
+    muster_error error;
+    if (check_right(call, head, &error) != MUSTER_OK) {
+        rpc_call_finish(call, &error);
+        return;
+    }
+    struct upload *upload = visit_new(front, call, method, &errand);
+    if (upload == NULL || (head->part_case == PART(UPDATE) &&
+                           !visit_name_client(&upload->visit, head->update->client)))
+        return;
+    upload->part = head->part_case;
+    rpc_call_pause(call, true);
+    struct answer answer;
+    /* Or a client that knows nothing of masks would be told for ever that it is early. */
+    const bool is_present =
+        upload->part == PART(UPDATE) && head->update->attempt == front->view.current.attempt;
+    if ((is_present && check_terms(head->update, &front->ledger.plan.terms, &error) != MUSTER_OK) ||
+        keep_head(upload, head, &error) != MUSTER_OK) {
+        visit_finish(&upload->visit, &error);
+    } else if (upload->part == PART(UPDATE)) {
+        upload->attempt = head->update->attempt;
+        upload->noise_id = head->update->noise_id;
+        check(upload);
+    } else if (upload->part == PART(WEIGHTS)) {
+        upload->attempt = head->weights->attempt;
+        reviewers_check(&upload->visit, check_weights);
+    } else if (front_is_closed(front, &answer)) {
+        visit_conclude(&upload->visit, &answer);
+    } else if (head->instance->n_tensors == 0) {
+        propose(upload);
+    } else {
+        visit_queue(&upload->visit, 0);
+    }
+}
+
+void handle_upload(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+{
+    static const Muster__V1__UploadRequest nothing = MUSTER__V1__UPLOAD_REQUEST__INIT;
+    const Muster__V1__UploadRequest *part = (const Muster__V1__UploadRequest *)request;
+    struct upload *upload = rpc_call_item(call);
+    if (upload == NULL) {
+        take_head(context, call, &method_upload, part != NULL ? part : &nothing);
+        return;
+    }
+    muster_error error;
+    muster_status status;
+    if (part == NULL)
+        status = intake_check_whole(&upload->intake, &error);
+    else if (part->part_case == PART(DATA))
+        status = intake_add(&upload->intake, part->data.data, part->data.len, &error);
+    else
+        status =
+            error_set(&error, MUSTER_INVALID_ARGUMENT, "only data may follow an upload's head");
+    if (part == NULL || (status == MUSTER_OK && part->data.len > 0))
+        upload->visit.moved_ms = clock_now_ms();
+    if (status != MUSTER_OK)
+        refuse(upload, &error);
+    else if (part == NULL)
+        propose(upload);
+}
+
+/* These are uploads whose heads hold their values. */
+#define HANDLE_WHOLE(name, type, field, part)                                                      \
+    void handle_##name(void *context, struct rpc_call *call, const ProtobufCMessage *request)      \
+    {                                                                                              \
+        Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;                         \
+        head.part_case = PART(part);                                                               \
+        head.field = (Muster__V1__##type *)request;                                                \
+        take_head(context, call, &method_##name, &head);                                           \
+    }
+
+HANDLE_WHOLE(update, UpdateRequest, update, UPDATE)
+HANDLE_WHOLE(push_weights, PushWeightsRequest, weights, WEIGHTS)
+HANDLE_WHOLE(new_instance, NewInstanceRequest, instance, INSTANCE)

@@ -1,0 +1,199 @@
+/* Launchers: the `muster run` processes that start a job's nodes.
+ *
+ * A launcher asks for its processes' ranks before it starts them, so that each finds its rank in
+ * its environment. The scheduler places a job's launchers together, once they and any nodes that
+ * registered directly fill the job, and later gives each process the rank that it was promised.
+ *
+ * A launcher starts no run, because its command may never join, or may join another job. Nothing
+ * here is stored: a launcher's entry lasts as long as its stream, and after a restart of the
+ * scheduler it opens the stream again and states the ranks that it had been given. */
+#pragma once
+
+#include "common/net/address.h"
+#include "server/scheduler/core/scheduler.h"
+
+/* What a launcher is told about its place in the job, beside its processes' ranks. */
+struct launcher_placement {
+    int32_t world_size;
+    int32_t group_rank;
+    int32_t group_world_size;
+    struct address master;
+};
+
+struct launcher_process {
+    int32_t rank;           /* A spare's is at least the world's size. */
+    int32_t ended_restarts; /* The restart count of its latest start to have ended, or -1. */
+    uint64_t joined_run;    /* The number of the last run that it registered in, or 0. */
+};
+
+enum launcher_state {
+    LAUNCHER_WAITING, /* It has no ranks yet. */
+    LAUNCHER_CURRENT, /* Its processes are in the job's live run, or are expected in the next. */
+    LAUNCHER_FORMER,  /* Its run has ended. It becomes current if a process registers again. */
+};
+
+/* Stated by a launcher that starts all its processes again when any launcher's fail. */
+struct restart_terms {
+    bool is_wanted;
+    int32_t max_restarts;
+    int32_t number;          /* How many attempts it knows to have failed. */
+    name_text previous_id;   /* The last of them. */
+    int32_t least_processes; /* The fewest workers to settle on, or 0 if the size is fixed. */
+};
+
+enum attempt_state {
+    ATTEMPT_RUNNING,
+    ATTEMPT_SUCCEEDED,
+    ATTEMPT_FAILED,
+};
+
+/* The launchers with restart terms that were placed together. It lasts as long as their entries. */
+struct attempt {
+    struct rendezvous *rendezvous;
+    struct list_entry in_rendezvous;
+    name_text id;
+    enum role role;
+    int32_t number;
+    int32_t max_restarts;
+    uint64_t run_number; /* Of the last run that one of its processes registered in, or 0. */
+
+    int32_t size;      /* Its launchers, without those that have said that they exit. */
+    int32_t present;   /* Those of them that have an entry. */
+    int32_t succeeded; /* Those of the present whose processes have all ended well. */
+    struct alarm absence;
+    bool was_deferred; /* That has been put off once, after a stall. */
+    name_text absent_launcher;
+
+    enum attempt_state state;
+    struct cause failure;
+    bool is_announced; /* To the launchers that were waiting when it ended. */
+};
+
+struct launcher {
+    struct rendezvous *rendezvous;
+    struct list_entry in_rendezvous;
+    void *caller;
+    enum launcher_state state;
+    struct alarm silence;
+    bool was_deferred; /* That has been put off once, after a stall. */
+    struct list_entry in_suspended;
+    char prefix_key[2 * sizeof(name_text)]; /* Its node prefix and its id. */
+    char host_key[12];                      /* Its host's number. */
+
+    /* What it stated. A process's node id is "<node_prefix>-<local rank>", and the launcher id that
+     * it registers with is "<id>.<restart count>". */
+    name_text id;
+    name_text node_prefix;
+    struct identity identity;
+    enum role role;
+    name_text run_id;
+    name_text step_id;
+    name_text locality;
+    struct job_settings stated;
+    int64_t join_timeout_ms;
+    int32_t host_number; /* Or -1. */
+    struct address own_master;
+
+    struct job_settings settings; /* The job's, including those that it left to others. */
+    int64_t deadline_ms;          /* To be placed, on its rendezvous's clock. */
+    struct launcher_placement placement;
+    int64_t placed_ms;
+    int64_t suspended_until_ms;
+    bool is_stopping; /* It has told its processes to stop. */
+
+    bool has_own_ids;    /* Its command registers under ids of its own, so no seats are held. */
+    name_text other_job; /* Set if its command has joined another job than the launcher's. */
+
+    struct cause failure; /* Why its run failed. */
+    uint64_t failed_run;
+    bool knows_of_failure;
+
+    struct restart_terms restart;
+    struct attempt *attempt; /* NULL until it is placed, and without restart terms. */
+    bool is_late;            /* It has waited while an attempt ran without it. */
+    bool has_succeeded;
+    bool is_final;
+    bool knows_outcome;
+
+    int32_t count;
+    struct launcher_process processes[];
+};
+
+/* The launchers of one job. */
+struct rendezvous {
+    struct scheduler *scheduler;
+    struct list_entry in_scheduler;
+    name_text job;
+    struct list launchers; /* In the order of arrival. */
+    struct index launchers_by_prefix;
+    struct list suspended;            /* Those that last reported a stopped process. */
+    const struct launcher *held_hint; /* The last that was found to hold a seat, or NULL. */
+    size_t waiting_count;
+    struct list attempts;
+    /* A current launcher has gone. Unless a run exists, the others are then the remains of an
+     * earlier launch, and launchers that come now belong to a new one. */
+    bool is_incomplete;
+
+    struct alarm review;
+    int64_t reviewed_ms;
+    int64_t clock_ms; /* Stands still while the job is suspended. */
+    int64_t clock_read_ms;
+    int64_t arrived_ms; /* When a launcher or a node last came, on that clock. */
+    int64_t described_ms;
+};
+
+struct launch_request {
+    /* What its processes will state, with the launcher's own id and the prefix of their node ids.
+     */
+    struct registration registration;
+    int32_t process_count;
+    int32_t host_number; /* Or -1. */
+    const char *master_address;
+    int32_t master_port;
+    struct restart_terms restart;
+
+    /* NULL, unless the launcher has been placed before. */
+    const struct launcher_placement *placement;
+    const int32_t *ranks;
+    size_t rank_count;
+    const char *attempt_id; /* NULL unless it was placed in an attempt. */
+    int32_t attempt_size;
+};
+
+/* Opens the launcher's stream. The answers come through effects, from the next scheduler_advance
+ * on. The launcher is valid until its stream is ended or closed. */
+muster_status scheduler_launch(struct scheduler *scheduler, const struct launch_request *stated,
+                               void *caller, struct launcher **out, muster_error *error);
+
+/* The launcher's stream closed from its side. */
+void scheduler_close_launcher(struct launcher *launcher);
+
+/* A process that has ended, or else one that a debugger has stopped. */
+struct process_status {
+    const char *node_id;
+    int32_t restarts;
+    int32_t pid;
+    bool has_ended;
+    int32_t exit_status;
+    int32_t signal;
+    bool was_told_to_stop;
+};
+
+struct process_report {
+    const struct identity *identity;
+    const char *job;
+    const char *launcher_id;
+    const struct process_status *processes;
+    size_t process_count;
+    bool is_suspended;  /* All of its processes are. */
+    bool is_stopping;   /* It has told them to stop. */
+    bool has_succeeded; /* They have all ended well. */
+    bool is_final;      /* It has killed whatever was left, and is about to exit. */
+};
+
+/* It affects only nodes that registered with this identity and launcher id. */
+muster_status scheduler_report_processes(struct scheduler *scheduler,
+                                         const struct process_report *report, muster_error *error);
+
+/* Whether timeouts are held because some process of the run is stopped. */
+bool run_is_suspended(const struct run *run);

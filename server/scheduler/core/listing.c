@@ -1,0 +1,78 @@
+/* Reading a run's nodes and whom they wait for, at a cost that does not grow with the run. Every
+ * launcher asks about its own nodes again and again, and a long list is read in many pages. */
+#include "server/scheduler/core/parts.h"
+
+#include <stdlib.h>
+
+enum {
+    NODES_PER_MS = 100 /* For which an answer that took a pass over the nodes is given again. */
+};
+
+static bool list_up_to(struct run *run, size_t end)
+{
+    size_t count = buffer_size(&run->listed) / sizeof(struct node *);
+    struct node *node = count > 0 ? ((struct node **)buffer_data(&run->listed))[count - 1] : NULL;
+    for (; count < end; count++) {
+        node = node != NULL ? list_next(&node->in_run) : list_first(&run->nodes);
+        if (!buffer_append(&run->listed, &node, sizeof(struct node *)))
+            return false;
+    }
+    return true;
+}
+
+static int compare_order(const void *a_pointer, const void *b_pointer)
+{
+    const struct node *a = *(struct node *const *)a_pointer;
+    const struct node *b = *(struct node *const *)b_pointer;
+    return (a->order > b->order) - (a->order < b->order);
+}
+
+static bool list_matches(const struct run *run, const char *prefix, struct buffer *matches)
+{
+    for (const struct node *node = INDEX_NEXT(&run->nodes_by_id, prefix, "", struct node, id);
+         node != NULL; node = INDEX_NEXT(&run->nodes_by_id, prefix, node->id, struct node, id)) {
+        if (!buffer_append(matches, &node, sizeof(struct node *)))
+            return false;
+    }
+    if (buffer_size(matches) > 0)
+        qsort(matches->memory, buffer_size(matches) / sizeof(struct node *), sizeof(struct node *),
+              compare_order);
+    return true;
+}
+
+bool run_list_nodes(struct run *run, const char *prefix, size_t first, struct node_list *out)
+{
+    const bool lists_all = prefix[0] == '\0';
+    struct buffer matches = {0};
+    const bool is_whole = lists_all
+                              ? list_up_to(run, MIN(first + LIMIT_PAGE_ITEMS, run->nodes.count))
+                              : list_matches(run, prefix, &matches);
+    const size_t total =
+        lists_all ? run->nodes.count : buffer_size(&matches) / sizeof(struct node *);
+    struct node *const *nodes = (const void *)buffer_data(lists_all ? &run->listed : &matches);
+    for (out->count = 0; is_whole && out->count < LIMIT_PAGE_ITEMS && first + out->count < total;
+         out->count++)
+        out->nodes[out->count] = nodes[first + out->count];
+    out->has_more = first + out->count < total;
+    buffer_fini(&matches);
+    return is_whole;
+}
+
+void run_find_waits(struct run *run, struct run_waits *out)
+{
+    const int64_t now_ms = run->scheduler->now_ms;
+    const int64_t valid_ms = (int64_t)run->nodes.count / NODES_PER_MS;
+    if (run->waits != NULL && run->waits->state == run->state &&
+        now_ms - run->waits->found_ms < valid_ms) {
+        *out = *run->waits;
+        return;
+    }
+    out->found_ms = now_ms;
+    out->state = run->state;
+    out->missing = run_describe_forming(run);
+    out->awaited_count = run_list_awaited(run, out->awaited, COUNT_OF(out->awaited));
+    if (valid_ms > 0 && run->waits == NULL)
+        run->waits = malloc(sizeof *run->waits);
+    if (run->waits != NULL)
+        *run->waits = *out;
+}

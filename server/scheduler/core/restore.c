@@ -1,0 +1,294 @@
+#include "server/scheduler/core/restore.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/net/backoff.h"
+#include "server/scheduler/core/parts.h"
+
+enum {
+    HANDSHAKE_ALLOWANCE_MS = 3 /* For each node of every job, since all come back together. */
+};
+
+static muster_status misfit(const char *what, muster_error *error)
+{
+    return error_set(error, MUSTER_DATA_LOSS, "%s does not fit the other records", what);
+}
+
+/* One that nobody holds, or that lacks members, would never be freed with its run. */
+static muster_status close_generation(struct restoration *at, muster_error *error)
+{
+    struct generation *generation = at->generation;
+    at->generation = NULL;
+    if (generation == NULL || (at->awaited_members == 0 && generation->holders > 0))
+        return MUSTER_OK;
+    generation_free(generation);
+    return misfit("a generation", error);
+}
+
+static muster_status close_run(struct restoration *at, muster_error *error)
+{
+    struct run *run = at->run;
+    const muster_status status = close_generation(at, error);
+    buffer_fini(&at->nodes);
+    *at = (struct restoration){at->scheduler};
+    if (run == NULL || status != MUSTER_OK)
+        return status;
+    const struct event *last = list_last(&run->events);
+    if (last != NULL)
+        run->event_count = last->sequence;
+    if (run->state != RUN_FORMING)
+        roster_sort_nodes(run);
+    if (!run_is_live(run))
+        run_shelve(run);
+    run->is_silent = false;
+    return MUSTER_OK;
+}
+
+static bool is_sound(const struct run *run)
+{
+    bool is_good = run->change.kind == 0 || run->change.kind >= RUN_SCALING_OUT;
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
+        is_good &= run->rosters[role].settled <= run->rosters[role].size;
+    return is_good;
+}
+
+static muster_status add_run(struct restoration *at, const struct stored_record *stored,
+                             const void **out, muster_error *error)
+{
+    const muster_status status = close_run(at, error);
+    if (status != MUSTER_OK)
+        return status;
+    const struct job *job =
+        INDEX_FIND(&at->scheduler->jobs_by_name, stored->name, struct job, name);
+    if (!is_sound(stored->facts) || (job != NULL && run_is_live(list_last(&job->runs))))
+        return misfit("a run", error);
+    struct run *run = malloc(sizeof *run);
+    if (run == NULL)
+        return error_no_memory(error);
+    *run = *(const struct run *)stored->facts;
+    run->is_silent = true;
+    if (!run_adopt(at->scheduler, run, stored->name))
+        return error_no_memory(error);
+    *out = at->run = run;
+    return MUSTER_OK;
+}
+
+static bool has_place(const struct run *run, const struct node *node)
+{
+    if (index_find(&run->scheduler->nodes_by_lease, node->lease, 0) != NULL)
+        return false;
+    if (node->is_retired)
+        return node_is_gone(node) || node->state == NODE_FINISHED;
+    const struct roster *roster = &run->rosters[node->role];
+    const int32_t rank = node->state == NODE_WAITING ? node->requested_rank : node->rank;
+    const bool is_ranked = node->state == NODE_ACTIVE || node->state == NODE_FINISHED;
+    return index_find(&run->nodes_by_id, node->id, 0) == NULL && rank < roster->size &&
+           (rank >= 0 ? roster->by_rank[rank] == NULL : !is_ranked) &&
+           (is_ranked || node_is_gone(node) || node->rank < 0) &&
+           (node->state != NODE_WAITING || roster->present < roster->size);
+}
+
+static muster_status add_node(struct restoration *at, const struct stored_record *stored,
+                              const void **out, muster_error *error)
+{
+    struct run *run = at->run;
+    struct node facts = *(const struct node *)stored->facts;
+    const struct roster *roster = &run->rosters[facts.role];
+    for (; !facts.is_retired && facts.closings < roster->closing_count; facts.closings++)
+        facts.rank -= roster->closings[facts.closings] < facts.rank && facts.rank > 0;
+    if (!has_place(run, &facts))
+        return misfit("a node", error);
+    struct node *node = node_from_facts(run, &facts);
+    if (node == NULL)
+        return error_no_memory(error);
+    list_append(&run->retired, &node->in_run, node);
+    if (node->is_retired)
+        retention_charge(run, NODE_BYTES);
+    if (!buffer_append(&at->nodes, &node, sizeof node) || (!node->is_retired && !roster_add(node)))
+        return error_no_memory(error);
+    if (!node->is_retired && node_is_gone(node) && node->rank >= 0)
+        run->rosters[node->role].by_rank[node->rank] = node;
+    else if (!node->is_retired && (node->state == NODE_WAITING || node->rank >= 0))
+        roster_count_in(node);
+    node->heard_ms = run_is_live(run) ? at->scheduler->now_ms : run->ended_ms;
+    *out = at->node = node;
+    return MUSTER_OK;
+}
+
+static muster_status add_receipt(struct restoration *at, const struct stored_record *stored,
+                                 const void **out, muster_error *error)
+{
+    struct receipt *receipt = malloc(sizeof *receipt);
+    if (receipt == NULL)
+        return error_no_memory(error);
+    *receipt = *(const struct receipt *)stored->facts;
+    receipt->node = at->node;
+    list_append(at->node != NULL ? &at->node->receipts : &at->run->admin_receipts,
+                &receipt->in_owner, receipt);
+    *out = receipt;
+    return MUSTER_OK;
+}
+
+static muster_status add_entry(struct restoration *at, const struct stored_record *stored,
+                               const void **out, muster_error *error)
+{
+    const bool is_route = stored->kind == RECORD_ROUTE;
+    struct table *table = is_route ? &at->run->routes : &at->run->values;
+    if (is_route && at->node == NULL)
+        return misfit("a route", error);
+    const muster_status status = table_put(table, stored->name, (struct value_parts){stored->data},
+                                           is_route ? at->node : NULL, error);
+    *out = table_get(table, stored->name);
+    return status;
+}
+
+static muster_status add_group(struct restoration *at, const struct stored_record *stored,
+                               const void **out, muster_error *error)
+{
+    const struct group *facts = stored->facts;
+    at->group = facts->world_of != 0 ? &at->run->rosters[facts->world_of].world
+                                     : group_new(at->run, facts->key);
+    if (at->group == NULL)
+        return error_no_memory(error);
+    at->group->generation_count = facts->generation_count;
+    *out = at->group;
+    return MUSTER_OK;
+}
+
+static muster_status add_generation(struct restoration *at, const struct stored_record *stored,
+                                    const void **out, muster_error *error)
+{
+    const struct generation *facts = stored->facts;
+    if (at->group == NULL)
+        return misfit("a generation", error);
+    struct generation *generation = generation_new(at->group, facts->size);
+    if (generation == NULL)
+        return error_no_memory(error);
+    int32_t *members_per_task = generation->members_per_task;
+    *generation = *facts;
+    generation->group = at->group;
+    generation->members_per_task = members_per_task;
+    generation->size = 0;
+    if (generation->number == at->group->generation_count)
+        at->group->latest = generation;
+    at->awaited_members = facts->size;
+    *out = at->generation = generation;
+    return MUSTER_OK;
+}
+
+static int compare_number(const void *number, const void *node)
+{
+    const uint64_t wanted = *(const uint64_t *)number;
+    const uint64_t found = (*(struct node *const *)node)->number;
+    return (wanted > found) - (wanted < found);
+}
+
+static muster_status add_member(struct restoration *at, const struct stored_record *stored,
+                                const void **out, muster_error *error)
+{
+    const struct member *facts = stored->facts;
+    struct generation *generation = at->generation;
+    struct node *const *node = bsearch(&facts->node_number, buffer_data(&at->nodes),
+                                       buffer_size(&at->nodes) / sizeof(struct node *),
+                                       sizeof(struct node *), compare_number);
+    if (generation == NULL || at->awaited_members == 0 || node == NULL ||
+        facts->task > generation->size || (facts->is_held && (*node)->is_retired))
+        return misfit("a member", error);
+    at->awaited_members--;
+    *out = &generation->members[generation->size];
+    generation->members[generation->size] = *facts;
+    generation_link_member(generation, *node);
+    return MUSTER_OK;
+}
+
+static muster_status add_instance(struct restoration *at, const struct stored_record *stored,
+                                  const void **out, muster_error *error)
+{
+    const struct instance *facts = stored->facts;
+    if (at->generation == NULL)
+        return misfit("an instance", error);
+    struct instance *instance = instance_new(at->generation, facts->key);
+    if (instance == NULL)
+        return error_no_memory(error);
+    instance->terms = facts->terms;
+    instance->is_resolved = facts->is_resolved;
+    instance->failure = facts->failure;
+    *out = instance;
+    return MUSTER_OK;
+}
+
+static muster_status add_event(struct restoration *at, const struct stored_record *stored,
+                               const void **out, muster_error *error)
+{
+    struct event event = *(const struct event *)stored->facts;
+    const struct event *last = list_last(&at->run->events);
+    if (last != NULL && event.sequence != last->sequence + 1)
+        return misfit("an event", error);
+    event.data = stored->data.data;
+    event.data_size = stored->data.size;
+    *out = events_keep(at->run, &event);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
+static muster_status add_log_line(struct restoration *at, const struct stored_record *stored,
+                                  const void **out, muster_error *error)
+{
+    *out = log_lines_keep(at->run, stored->facts, stored->data);
+    return *out != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
+muster_status restoration_add(struct restoration *at, const struct stored_record *stored,
+                              struct record *out, muster_error *error)
+{
+    static muster_status (*const adders[RECORD_KIND_END])(
+        struct restoration *, const struct stored_record *, const void **,
+        muster_error *) = {[RECORD_RUN] = add_run,          [RECORD_NODE] = add_node,
+                           [RECORD_RECEIPT] = add_receipt,  [RECORD_ROUTE] = add_entry,
+                           [RECORD_GROUP] = add_group,      [RECORD_GENERATION] = add_generation,
+                           [RECORD_MEMBER] = add_member,    [RECORD_INSTANCE] = add_instance,
+                           [RECORD_EVENT] = add_event,      [RECORD_VALUE] = add_entry,
+                           [RECORD_LOG_LINE] = add_log_line};
+    const enum record_kind kind = stored->kind;
+    muster_status status = MUSTER_OK;
+    if (kind != RECORD_RUN && at->run == NULL)
+        return misfit("a record without a run", error);
+    if (kind != RECORD_MEMBER && kind != RECORD_INSTANCE)
+        status = close_generation(at, error);
+    *out = (struct record){kind};
+    if (status == MUSTER_OK)
+        status = adders[kind](at, stored, &out->item, error);
+    out->run = at->run;
+    return status;
+}
+
+static void resume(struct run *run, int64_t allowance_ms)
+{
+    liveness_start(run);
+    LIST_EACH (struct node, node, &run->nodes, in_run)
+        liveness_restore(node, allowance_ms);
+    if (run->state == RUN_FORMING)
+        forming_set_deadlines(run, run_patience_ms(run) + allowance_ms);
+    if (run->state == RUN_DEGRADED)
+        membership_await_replacement(run);
+    if (run->change.kind != 0)
+        scaling_set_deadline(run);
+}
+
+muster_status restoration_end(struct restoration *at, muster_status status, muster_error *error)
+{
+    struct scheduler *scheduler = at->scheduler;
+    const muster_status closed = close_run(at, status == MUSTER_OK ? error : NULL);
+    if (status != MUSTER_OK || closed != MUSTER_OK)
+        return status != MUSTER_OK ? status : closed;
+    int64_t allowance_ms = 2 * BACKOFF_LONGEST_MS;
+    LIST_EACH (const struct job, job, &scheduler->jobs, in_scheduler) {
+        const struct run *run = list_last(&job->runs);
+        allowance_ms += run_is_live(run) ? HANDSHAKE_ALLOWANCE_MS * (int64_t)run->nodes.count : 0;
+    }
+    LIST_EACH (const struct job, job, &scheduler->jobs, in_scheduler) {
+        if (run_is_live(list_last(&job->runs)))
+            resume(list_last(&job->runs), allowance_ms);
+    }
+    return MUSTER_OK;
+}

@@ -1,0 +1,39 @@
+/* Holds a run's deadlines while some of its processes are stopped, by Ctrl-Z or a debugger.
+ *
+ * A launcher renews the suspension every second, each time for a few seconds ahead, so one that is
+ * killed holds nothing up for long. Every deadline of the run moves by exactly as much as the end
+ * of the suspension does: later with each renewal, and earlier again when the processes resume. */
+#include "server/scheduler/core/launcher_parts.h"
+
+bool run_is_suspended(const struct run *run)
+{
+    return run_is_live(run) && run->suspended_until_ms > run->scheduler->now_ms;
+}
+
+int64_t run_deadline_ms(const struct run *run, int64_t timeout_ms)
+{
+    return MAX(run->scheduler->now_ms, run->suspended_until_ms) + timeout_ms;
+}
+
+static void move(struct run *run, struct alarm *alarm, int64_t by_ms)
+{
+    if (alarm->order != 0)
+        agenda_set(&run->scheduler->agenda, alarm, alarm->due_ms + by_ms, alarm->ring);
+}
+
+void suspension_set(struct run *run, int64_t until_ms)
+{
+    const int64_t before_ms = run_deadline_ms(run, 0);
+    run->suspended_until_ms = until_ms;
+    const int64_t by_ms = run_deadline_ms(run, 0) - before_ms;
+    if (by_ms == 0)
+        return;
+    run->arrived_ms += by_ms;
+    move(run, &run->deadline, by_ms);
+    move(run, &run->settling, by_ms);
+    move(run, &run->change.deadline, by_ms);
+    LIST_EACH (struct node, node, &run->nodes, in_run) {
+        LIST_EACH (struct waiter, waiter, &node->waiters, in_node)
+            move(run, &waiter->alarm, by_ms);
+    }
+}

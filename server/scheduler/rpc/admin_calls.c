@@ -1,0 +1,87 @@
+/* The calls with which an operator changes a job. */
+#include "server/scheduler/rpc/service_parts.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void service_audit(const struct service *service, const struct rpc_call *call,
+                   const struct run *run, const muster_error *refusal, const char *format, ...)
+{
+    char action[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(action, sizeof action, format, arguments);
+    va_end(arguments);
+    log_write(service->options.log, LOG_LEVEL_INFO, "job \"%s\": %s by %s%s%s", run->job->name,
+              action, identity_format(rpc_call_identity(call)).text,
+              refusal != NULL ? " was refused: " : "", refusal != NULL ? refusal->message : "");
+}
+
+#define NOTE(...)                                                                                  \
+    service_audit(context, call, run, status != MUSTER_OK ? &error : NULL, __VA_ARGS__)
+
+void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__AbortJobRequest *request = (const void *)message;
+    Muster__V1__AbortJobResponse response = MUSTER__V1__ABORT_JOB_RESPONSE__INIT;
+    struct run *run = service_find_run(context, call, request->job, request->run_id);
+    if (run == NULL)
+        return;
+    muster_error error;
+    Muster__V1__Cause cause;
+    const muster_status status = scheduler_abort_job(run, request->reason, &error);
+    NOTE("AbortJob");
+    response.first_cause = view_cause(&run->first_cause, &cause);
+    service_reply(call, &response.base, &error, status);
+}
+
+void handle_evict_node(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__EvictNodeRequest *request = (const void *)message;
+    Muster__V1__EvictNodeResponse response = MUSTER__V1__EVICT_NODE_RESPONSE__INIT;
+    struct run *run = service_find_run(context, call, request->job, request->run_id);
+    if (run == NULL)
+        return;
+    muster_error error;
+    struct job_view view;
+    const muster_status status = scheduler_evict(run, request->node_id, request->reason, &error);
+    NOTE("EvictNode of %.128s", request->node_id);
+    response.job = view_job_summary(run, &view);
+    service_reply(call, &response.base, &error, status);
+}
+
+void handle_scale_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__ScaleJobRequest *request = (const void *)message;
+    Muster__V1__ScaleJobResponse response = MUSTER__V1__SCALE_JOB_RESPONSE__INIT;
+    struct run *run = service_find_run(context, call, request->job, request->run_id);
+    if (run == NULL)
+        return;
+    const struct scale_request scale = {
+        {[ROLE_WORKER] = request->stated_workers_case != 0 ? request->workers : UNSTATED,
+         [ROLE_SERVER] = request->stated_servers_case != 0 ? request->servers : UNSTATED},
+        (const char *const *)request->remove_node_ids,
+        request->n_remove_node_ids,
+        request->timeout_ms};
+    muster_error error;
+    struct job_view view;
+    const muster_status status = scheduler_scale(run, &scale, &response.sequence, &error);
+    NOTE("ScaleJob");
+    response.job = view_job_summary(run, &view);
+    service_reply(call, &response.base, &error, status);
+}
+
+void handle_cancel_scaling(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__CancelScalingRequest *request = (const void *)message;
+    Muster__V1__CancelScalingResponse response = MUSTER__V1__CANCEL_SCALING_RESPONSE__INIT;
+    struct run *run = service_find_run(context, call, request->job, request->run_id);
+    if (run == NULL)
+        return;
+    muster_error error;
+    struct job_view view;
+    const muster_status status = scheduler_cancel_scaling(run, &error);
+    NOTE("CancelScaling");
+    response.job = view_job_summary(run, &view);
+    service_reply(call, &response.base, &error, status);
+}

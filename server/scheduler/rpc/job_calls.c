@@ -1,0 +1,115 @@
+/* A node's events, log lines, barriers and routes: from protobuf to the state machine, and back. */
+#include "server/scheduler/rpc/service_parts.h"
+
+#include <string.h>
+
+#include "common/base/hash.h"
+
+uint64_t service_digest(const char *request_id, const ProtobufCMessage *request)
+{
+    const char *type = request->descriptor->name;
+    struct buffer bytes = {0};
+    const uint64_t digest = request_id[0] != '\0' && message_encode(request, &bytes)
+                                ? hash_bytes(hash_bytes(HASH_START, type, strlen(type)),
+                                             buffer_data(&bytes), buffer_size(&bytes))
+                                : 0;
+    buffer_fini(&bytes);
+    return digest;
+}
+
+bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
+                        const char *request_id, const ProtobufCMessage *request, struct asker *out)
+{
+    struct node *node = service_hear(service, call, lease);
+    if (node != NULL)
+        *out = (struct asker){node->run, node, request_id, service_patience_ms(call),
+                              service_digest(request_id, request)};
+    return node != NULL;
+}
+
+#define HEAR(request_id)                                                                           \
+    service_hear_asker(context, call, request->lease, request_id, message, &asker)
+
+void handle_send_event(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__SendEventRequest *request = (const void *)message;
+    Muster__V1__SendEventResponse response = MUSTER__V1__SEND_EVENT_RESPONSE__INIT;
+    struct asker asker;
+    muster_error error;
+    int64_t sequence = 0;
+    if (!HEAR(request->request_id))
+        return;
+    const muster_status status =
+        scheduler_send_event(&asker, request->code, bytes_of(request->data), &sequence, &error);
+    response.sequence = (uint64_t)sequence;
+    service_reply(call, &response.base, &error, status);
+}
+
+void handle_log(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__LogRequest *request = (const void *)message;
+    const Muster__V1__LogResponse response = MUSTER__V1__LOG_RESPONSE__INIT;
+    struct asker asker;
+    muster_error error;
+    if (HEAR(request->request_id))
+        service_reply(call, &response.base, &error,
+                      scheduler_log(&asker, request->message, &error));
+}
+
+void handle_barrier(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__BarrierRequest *request = (const void *)message;
+    struct asker asker;
+    struct waiter *waiter;
+    muster_error error;
+    if (!HEAR(request->request_id))
+        return;
+    const muster_status status = scheduler_barrier(&asker, request->name, request->size,
+                                                   request->timeout_ms, call, &waiter, &error);
+    service_settle(call, status, waiter, &error);
+}
+
+void answer_passed(void *context UNUSED, void *caller)
+{
+    const Muster__V1__BarrierResponse response = MUSTER__V1__BARRIER_RESPONSE__INIT;
+    rpc_call_reply(caller, &response.base);
+}
+
+void handle_register_route(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__RegisterRouteRequest *request = (const void *)message;
+    const Muster__V1__RegisterRouteResponse response = MUSTER__V1__REGISTER_ROUTE_RESPONSE__INIT;
+    struct asker asker;
+    muster_error error;
+    if (HEAR(request->request_id))
+        service_reply(call, &response.base, &error,
+                      scheduler_register_route(&asker, request->name, request->address, &error));
+}
+
+void handle_lookup_route(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__LookupRouteRequest *request = (const void *)message;
+    struct asker asker;
+    struct waiter *waiter;
+    muster_error error;
+    if (!HEAR(""))
+        return;
+    const muster_status status =
+        scheduler_lookup_route(&asker, request->name, request->timeout_ms, call, &waiter, &error);
+    service_settle(call, status, waiter, &error);
+}
+
+void handle_delete_route(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    const Muster__V1__DeleteRouteRequest *request = (const void *)message;
+    Muster__V1__DeleteRouteResponse response = MUSTER__V1__DELETE_ROUTE_RESPONSE__INIT;
+    struct asker asker;
+    muster_error error;
+    int64_t was_present = 0;
+    if (!HEAR(request->request_id))
+        return;
+    const muster_status status =
+        scheduler_delete_route(&asker, request->name, &was_present, &error);
+    response.was_present = was_present != 0;
+    service_reply(call, &response.base, &error, status);
+}

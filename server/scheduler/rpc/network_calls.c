@@ -1,0 +1,106 @@
+/* The calls that help nodes to reach each other, and to find out why they cannot. */
+#include "server/scheduler/rpc/service_parts.h"
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+static muster_status check_signal(const Muster__V1__PeerSignal *signal, muster_error *error)
+{
+    if (signal == NULL || signal->type < MUSTER__V1__SIGNAL_TYPE__SIGNAL_TYPE_DIAL_ME ||
+        signal->type > MUSTER__V1__SIGNAL_TYPE__SIGNAL_TYPE_FAILED)
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "signal.type is missing or unknown");
+    return text_check_name("signal.message", signal->message, sizeof error->message, error);
+}
+
+static Muster__V1__RelayTicket view_ticket(const struct relay *relay, struct ticket *ticket)
+{
+    Muster__V1__RelayTicket view = MUSTER__V1__RELAY_TICKET__INIT;
+    view.address = (char *)relay_address(relay);
+    view.pass = (ProtobufCBinaryData){sizeof ticket->pass, (uint8_t *)&ticket->pass};
+    view.secret = (ProtobufCBinaryData){sizeof ticket->secret, ticket->secret};
+    return view;
+}
+
+/* The caller's, and then the other member's. */
+struct ticket_pair {
+    struct ticket tickets[2];
+    Muster__V1__RelayTicket views[2];
+};
+
+static muster_status write_tickets(const struct relay *relay, const struct member *receiver,
+                                   const Muster__V1__PeerSignal *signal, struct ticket_pair *pair,
+                                   muster_error *error)
+{
+    if (relay == NULL)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "the scheduler has no relay (--relay-listen)");
+    const struct meeting_terms terms = {receiver->generation->communicator_key, signal->from_rank,
+                                        signal->to_rank, signal->is_for_messages};
+    if (!relay_write_tickets(relay, &terms, pair->tickets))
+        return error_no_memory(error);
+    for (size_t side = 0; side < COUNT_OF(pair->views); side++)
+        pair->views[side] = view_ticket(relay, &pair->tickets[side]);
+    return MUSTER_OK;
+}
+
+/* Only the fields that this release knows, and has checked, go on. */
+static void pass_on(const struct node *node, const Muster__V1__PeerSignal *from,
+                    Muster__V1__RelayTicket *ticket)
+{
+    Muster__V1__PeerSignal signal = *from;
+    signal.base = (ProtobufCMessage){from->base.descriptor};
+    signal.ticket = ticket;
+    Muster__V1__Event event = MUSTER__V1__EVENT__INIT;
+    event.type = MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PEER_SIGNAL;
+    event.state = (Muster__V1__JobState)node->run->state;
+    event.epoch = node->run->epoch;
+    event.rank = -1;
+    event.signal = &signal;
+    if (node->watcher != NULL)
+        rpc_call_send(node->watcher, &event.base);
+}
+
+void handle_signal_peer(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+{
+    struct service *service = context;
+    const Muster__V1__SignalPeerRequest *request = (const void *)message;
+    const Muster__V1__PeerSignal *signal = request->signal;
+    struct node *node = service_hear(service, call, request->lease);
+    if (node == NULL)
+        return;
+
+    const struct member *receiver = NULL;
+    struct ticket_pair pair;
+    muster_error error;
+    muster_status status = check_signal(signal, &error);
+    if (status == MUSTER_OK)
+        status = scheduler_find_receiver(node, signal->communicator_id, signal->from_rank,
+                                         signal->to_rank, &receiver, &error);
+    const bool needs_tickets =
+        status == MUSTER_OK && signal->type == MUSTER__V1__SIGNAL_TYPE__SIGNAL_TYPE_MEET_AT_RELAY;
+    if (needs_tickets)
+        status = write_tickets(service->options.relay, receiver, signal, &pair, &error);
+    if (status == MUSTER_OK)
+        pass_on(receiver->node, signal, needs_tickets ? &pair.views[1] : NULL);
+
+    Muster__V1__SignalPeerResponse response = MUSTER__V1__SIGNAL_PEER_RESPONSE__INIT;
+    response.ticket = needs_tickets ? &pair.views[0] : NULL;
+    service_reply(call, &response.base, &error, status);
+}
+
+void handle_describe_scheduler(void *context, struct rpc_call *call,
+                               const ProtobufCMessage *message UNUSED)
+{
+    const struct service *service = context;
+    struct identity_text identity = identity_format(rpc_call_identity(call));
+    Muster__V1__DescribeSchedulerResponse response = MUSTER__V1__DESCRIBE_SCHEDULER_RESPONSE__INIT;
+    response.version = MUSTER_VERSION_TEXT;
+    response.time_ms = clock_now_ms() + clock_calendar_offset_ms();
+    response.keeps_state = service->options.store != NULL;
+    response.caller_identity = identity.text;
+    response.caller_job = (char *)rpc_call_identity(call)->job;
+    response.caller_address = (char *)rpc_call_address(call);
+    if (service->options.relay != NULL)
+        response.relay_address = (char *)relay_address(service->options.relay);
+    rpc_call_reply(call, &response.base);
+}

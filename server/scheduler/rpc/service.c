@@ -1,0 +1,223 @@
+#include "server/scheduler/rpc/service_parts.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "server/scheduler/store/records.h"
+
+int64_t service_now_ms(const struct service *service)
+{
+    return clock_now_ms() + service->calendar_offset_ms;
+}
+
+struct scheduler *service_scheduler(struct service *service)
+{
+    const int64_t queued_ms =
+        service->server != NULL ? rpc_server_queued_since_ms(service->server) : 0;
+    scheduler_note_queue(service->scheduler,
+                         queued_ms != 0 ? queued_ms + service->calendar_offset_ms : 0);
+    scheduler_advance(service->scheduler, service_now_ms(service));
+    return service->scheduler;
+}
+
+void service_reply(struct rpc_call *call, const ProtobufCMessage *response,
+                   const muster_error *error, muster_status status)
+{
+    if (status == MUSTER_OK)
+        rpc_call_reply(call, response);
+    else
+        rpc_call_finish(call, error);
+}
+
+static void stop(struct service *service)
+{
+    event_base_loopbreak(service->loop);
+}
+
+static void fill_random(void *context, uint8_t *bytes, size_t size)
+{
+    struct service *service = context;
+    /* A guessable lease must never leave, and after this failure nothing does. */
+    if (!random_fill(bytes, size)) {
+        tls_library_error(&service->failure, "make a secret");
+        stop(service);
+    }
+}
+
+static void take_record(void *context, const struct record *record)
+{
+    struct service *service = context;
+    journal_write(service->options.log, record);
+    if (record->kind == RECORD_EVENT && record->change == RECORD_NEWS)
+        service->counters.events[((const struct event *)record->item)->type]++;
+    if (service->options.store == NULL || service->failure.status != MUSTER_OK)
+        return;
+    service->has_staged = true;
+    if (records_stage(service->options.store, record, &service->failure) != MUSTER_OK)
+        stop(service);
+}
+
+static void end_call(void *context UNUSED, void *caller, const muster_error *error)
+{
+    rpc_call_finish(caller, error);
+}
+
+static void count_call(void *context, const struct rpc_route *route, muster_status status)
+{
+    struct counters *counters = &((struct service *)context)->counters;
+    if (route != NULL)
+        counters->calls[route - service_routes]++;
+    counters->outcomes[status >= 0 && status <= MUSTER_UNAUTHENTICATED ? status : MUSTER_UNKNOWN]++;
+}
+
+static void commit(struct service *service)
+{
+    struct store *store = service->options.store;
+    const int64_t started_ns = clock_now_ns();
+    if (store->commit(store, &service->failure) != MUSTER_OK)
+        stop(service);
+    service->counters.commits++;
+    service->counters.commit_ns += clock_now_ns() - started_ns;
+}
+
+static bool before_sending(void *context)
+{
+    struct service *service = context;
+    if (service->has_staged && service->failure.status == MUSTER_OK)
+        commit(service);
+    service->has_staged = false;
+
+    const int64_t due_ms = scheduler_next_due_ms(service->scheduler);
+    if (due_ms != service->timer_due_ms)
+        loop_at(service->timer,
+                due_ms != DEADLINE_NEVER ? due_ms - service->calendar_offset_ms : due_ms);
+    service->timer_due_ms = due_ms;
+    return service->failure.status == MUSTER_OK;
+}
+
+static void on_timer(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct service *service = context;
+    service->timer_due_ms = DEADLINE_NEVER;
+    service_scheduler(service);
+    rpc_server_flush_soon(service->server);
+}
+
+static muster_status restore(struct service *service, muster_error *error)
+{
+    const struct service_options *options = &service->options;
+    if (options->store == NULL)
+        return MUSTER_OK;
+    const muster_status status = records_load(options->store, service_scheduler(service), error);
+    if (status != MUSTER_OK)
+        return status;
+    LIST_EACH (const struct job, job, scheduler_jobs(service->scheduler), in_scheduler) {
+        const struct run *run = list_last(&job->runs);
+        if (run_is_live(run))
+            log_write(options->log, LOG_LEVEL_INFO, "job \"%s\": restored, %s, with %zu nodes",
+                      job->name, run_state_name(run->state), run->nodes.count);
+    }
+    return MUSTER_OK;
+}
+
+muster_status service_new(struct event_base *loop, const struct service_options *options,
+                          struct service **out, muster_error *error)
+{
+    struct service *service = calloc(1, sizeof *service);
+    if (service == NULL)
+        return error_no_memory(error);
+    service->options = *options;
+    service->loop = loop;
+    service->calendar_offset_ms = clock_calendar_offset_ms();
+    service->directory = directory_new(service_routes, service_route_count);
+    service->timer = evtimer_new(loop, on_timer, service);
+    service->scheduler = scheduler_new(&(struct scheduler_effects){
+        .context = service,
+        .random = fill_random,
+        .record = take_record,
+        .group_formed = answer_group_formed,
+        .finished = answer_finished,
+        .pushed = answer_event,
+        .ended = end_call,
+        .instance_resolved = answer_instance,
+        .found = answer_found,
+        .passed = answer_passed,
+        .placed = answer_placed,
+        .still_waiting = answer_still_waiting,
+        .launch_failed = answer_launch_failed,
+        .launch_succeeded = answer_launch_succeeded,
+    });
+    const muster_status status =
+        service->directory != NULL && service->timer != NULL && service->scheduler != NULL
+            ? restore(service, error)
+            : error_no_memory(error);
+    if (status == MUSTER_OK)
+        *out = service;
+    else
+        service_free(service);
+    return status;
+}
+
+static bool is_revoked(const void *revocations, const char *certificate)
+{
+    return revocations_has_id(revocations, certificate);
+}
+
+static void evict_revoked(struct service *service, const struct credentials *credentials)
+{
+    if (credentials != NULL && credentials->revocations.count > 0)
+        scheduler_revoke(service_scheduler(service), is_revoked, &credentials->revocations);
+}
+
+/* The nodes first, so that each is told why on the connection that is about to close. */
+void service_renew(void *context, struct credentials *credentials)
+{
+    struct service *service = context;
+    evict_revoked(service, credentials);
+    /* Only a connection knows who issued its certificate. */
+    struct revocations through_issuers =
+        rpc_server_list_revoked(service->server, &credentials->revocations);
+    if (through_issuers.count > 0)
+        scheduler_revoke(service_scheduler(service), is_revoked, &through_issuers);
+    revocations_fini(&through_issuers);
+    rpc_server_renew(service->server, credentials);
+    rpc_server_flush_soon(service->server);
+}
+
+muster_status service_listen(struct service *service, int fd, struct credentials *credentials,
+                             muster_error *error)
+{
+    service->server = rpc_server_new(service->loop, fd,
+                                     &(struct rpc_server_options){
+                                         .credentials = credentials,
+                                         .reserved_files = relay_files(service->options.relay),
+                                         .log = service->options.log,
+                                         .routes = service_routes,
+                                         .route_count = service_route_count,
+                                         .context = service,
+                                         .before_sending = before_sending,
+                                         .ended = count_call,
+                                     });
+    if (service->server == NULL)
+        return error_no_memory(error);
+    evict_revoked(service, credentials);
+    loop_soon(service->timer);
+    return MUSTER_OK;
+}
+
+void service_free(struct service *service)
+{
+    if (service == NULL)
+        return;
+    directory_close(service->directory);
+    rpc_server_free(service->server);
+    scheduler_free(service->scheduler);
+    directory_free(service->directory);
+    loop_event_free(service->timer);
+    free(service);
+}
+
+muster_status service_check(const struct service *service, muster_error *error)
+{
+    return service->failure.status != MUSTER_OK ? error_copy(error, &service->failure) : MUSTER_OK;
+}

@@ -1,0 +1,13 @@
+/* Which facts of each kind of record are stored, and under which names. This is part of the state
+ * file's format: a name keeps its meaning, and a field that is missing is zero. */
+#pragma once
+
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/store/fields.h"
+
+struct layout {
+    const char *name;
+    const struct field *fields;
+};
+
+extern const struct layout layouts[RECORD_KIND_END];
