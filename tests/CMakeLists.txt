@@ -28,7 +28,7 @@ endforeach()
 get_target_property(counted muster_server_scheduler_core SOURCES)
 list(TRANSFORM counted PREPEND ../server/scheduler/core/)
 muster_test_library(counted
-  SOURCES ${counted} ../client/comm/early_messages.c ../common/base/agenda.c ../common/base/index.c
+  SOURCES ${counted} ../client/comm/early_messages.c ../common/base/timer_heap.c ../common/base/index.c
           ../common/base/list.c
   USES muster_common_config muster_common_tensor)
 target_compile_options(muster_counted PRIVATE -O0 -fno-sanitize=all -fsanitize-coverage=trace-pc)
@@ -46,11 +46,11 @@ function(add_transcripts folder player)
   endforeach()
 endfunction()
 
-add_executable(play scenario/launchers.c scenario/narrator.c scenario/play.c)
+add_executable(play scenario/launchers.c scenario/printer.c scenario/play.c)
 target_link_libraries(play PRIVATE muster_testing)
 add_transcripts(scenario play)
 
-add_executable(simulate sim/actor.c sim/checks.c sim/host.c sim/ledger.c sim/main.c
+add_executable(simulate sim/actor.c sim/invariants.c sim/host.c sim/acknowledged.c sim/main.c
                sim/memory_store.c sim/requests.c)
 target_link_libraries(simulate PRIVATE muster_testing)
 add_test(NAME simulation COMMAND simulate 1 1200)
@@ -59,7 +59,7 @@ add_executable(play_rounds rounds/play.c)
 target_link_libraries(play_rounds PRIVATE muster_server_federation_core muster_checking)
 add_transcripts(rounds play_rounds)
 
-add_executable(simulate_rounds rounds/referee.c rounds/simulate.c)
+add_executable(simulate_rounds rounds/invariants.c rounds/simulate.c)
 target_link_libraries(simulate_rounds PRIVATE muster_server_federation_core muster_checking)
 add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
 
@@ -67,11 +67,12 @@ add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
 set_tests_properties(simulation rounds.simulation unit.executor unit.growth unit.kernels
                      unit.scheduler_limits unit.scheduler_memory PROPERTIES LABELS single_threaded)
 
-add_executable(puppet support/allocations.c support/checked.c support/dialogues.c support/errands.c
-               support/puppet.c support/request_trials.c support/trials.c)
-target_link_libraries(puppet PRIVATE muster::muster muster_scripting Threads::Threads m)
+file(GLOB commands CONFIGURE_DEPENDS support/commands_*.c)
+add_executable(scripted_rank support/allocations.c support/checked.c support/scripted_rank.c
+               ${commands})
+target_link_libraries(scripted_rank PRIVATE muster::muster muster_scripting Threads::Threads m)
 if(MUSTER_SANITIZE)
-  target_compile_definitions(puppet PRIVATE TEST_IS_SANITIZED)
+  target_compile_definitions(scripted_rank PRIVATE TEST_IS_SANITIZED)
 endif()
 
 add_library(other_system MODULE support/other_system.c)

@@ -31,6 +31,6 @@ PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/p
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$libraries" -DCMAKE_SHARED_LINKER_FLAGS="-Wl,-rpath,$libraries" \
     -DCMAKE_CROSSCOMPILING_EMULATOR='qemu-aarch64;-L;/usr/aarch64-linux-gnu' >/dev/null
 cmake --build build/arm64 --parallel "$(nproc)" \
-    --target musterd puppet test_executor test_float_mode test_kernels test_links >/dev/null
+    --target musterd scripted_rank test_executor test_float_mode test_kernels test_links >/dev/null
 cd build/arm64
 ctest --output-on-failure --parallel "$(nproc)" --no-tests=error -R '^unit\.(executor|float_mode|kernels|links)$'

@@ -1,6 +1,6 @@
 /* The blocking collectives. */
 #include "client/comm/queue.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 static inline muster_status run_labelled(muster_comm *comm, muster_operation label,
                                          size_t whole_count, const muster_collective *collective,

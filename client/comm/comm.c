@@ -6,7 +6,7 @@
 
 #include "client/comm/post.h"
 #include "client/comm/queue.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reduction *stated,
                                         muster_op *out, muster_error *error)

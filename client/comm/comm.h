@@ -3,6 +3,7 @@
 
 #include "client/comm/runner.h"
 #include "client/node/mesh.h"
+#include "common/base/sized_struct.h"
 
 /* The op of a caller's first reduction. All of them fit a header's byte. */
 enum {
@@ -57,7 +58,7 @@ muster_status comm_fail(muster_comm *comm);
 
 /* Until `bell` rings, an awaited link is ready, or the time is up. `polled` has room for count + 1.
  */
-void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct pollfd *polled,
+void comm_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
                 int timeout_ms);
 
 /* form.c: makes a communicator for a key, or for WORLD_KEY. `options` has been through

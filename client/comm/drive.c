@@ -46,7 +46,7 @@ static void relax(void)
 #endif
 }
 
-void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct pollfd *polled,
+void comm_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
                 int timeout_ms)
 {
     for (size_t i = 0; i < count; i++) {
@@ -58,7 +58,7 @@ void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct po
         if (polled[i].events == 0)
             timeout_ms = 0;
     }
-    polled[count] = (struct pollfd){bell, POLLIN, 0};
+    polled[count] = (struct pollfd){wakeup, POLLIN, 0};
     if (timeout_ms > 0)
         poll(polled, count + 1, timeout_ms);
     for (size_t i = 0; i < count; i++) {
@@ -66,14 +66,14 @@ void comm_sleep(int bell, const struct awaited *awaited, size_t count, struct po
             awaited[i].link->ops->disarm(awaited[i].link, polled[i].revents);
     }
     if (polled[count].revents != 0)
-        descriptor_bell_clear(bell);
+        descriptor_wakeup_clear(wakeup);
 }
 
 static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
                      int timeout_ms)
 {
     struct pollfd polled[WINDOW_TRANSFERS + 1];
-    comm_sleep(mesh->bells[TRAFFIC_COLLECTIVES], awaited, count, polled, timeout_ms);
+    comm_sleep(mesh->wakeups[TRAFFIC_COLLECTIVES], awaited, count, polled, timeout_ms);
 }
 
 static void report(struct drive *drive, const struct awaited *awaited, size_t count, bool is_urgent)

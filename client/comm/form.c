@@ -7,8 +7,8 @@
 
 #include "client/comm/hosts.h"
 #include "client/comm/request.h"
-#include "client/node/options.h"
 #include "common/base/parse.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 /* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. The spin

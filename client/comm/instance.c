@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "client/comm/comm.h"
-#include "client/node/options.h"
 #include "common/base/clock.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 #include "common/rpc/message.h"
 

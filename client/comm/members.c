@@ -1,6 +1,6 @@
 /* What a communicator tells of its members. */
 #include "client/comm/comm.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 int32_t muster_comm_rank(const muster_comm *comm)
 {

@@ -268,7 +268,7 @@ static void rest(struct post *post, int64_t now_ns)
     else if (now_ns - post->progress_ns < comm->yield_ns)
         sched_yield();
     else
-        comm_sleep(comm->mesh->bells[TRAFFIC_MESSAGES], post->awaited, post->awaited_count,
+        comm_sleep(comm->mesh->wakeups[TRAFFIC_MESSAGES], post->awaited, post->awaited_count,
                    post->polled, is_waiting(post) ? INTERRUPT_POLL_MS : INT32_MAX);
 }
 
@@ -359,7 +359,7 @@ muster_status post_start(muster_comm *comm, const struct message *message, muste
         request_give_back(request);
         return status;
     }
-    descriptor_bell_ring(comm->mesh->bells[TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(comm->mesh->wakeups[TRAFFIC_MESSAGES]);
     *out = request;
     return MUSTER_OK;
 }
@@ -370,7 +370,7 @@ void post_free(struct post *post)
         return;
     const struct mesh *mesh = post->comm->mesh;
     post->is_closing = true;
-    descriptor_bell_ring(mesh->bells[TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(mesh->wakeups[TRAFFIC_MESSAGES]);
     pthread_join(post->thread, NULL);
     for (int32_t rank = 0; rank < mesh->size; rank++)
         postbox_clear(&post->boxes[rank], NULL);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 #include "common/base/thread.h"
 
 struct queue {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "client/comm/comm.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 struct wish {

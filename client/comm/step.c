@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/comm/comm.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 static muster_status check_world(const muster_comm *comm, muster_error *error)
 {

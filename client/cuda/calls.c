@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "client/comm/instance.h"
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 #include "common/tensor/elements.h"
 
 /* It depends only on what all ranks must pass alike. NCCL's own order of reductions is not fixed,

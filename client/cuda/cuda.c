@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 enum {

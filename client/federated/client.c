@@ -5,8 +5,8 @@
 
 #include "client/federated/cargo.h"
 #include "client/federated/pledge.h"
-#include "client/node/options.h"
 #include "common/base/random.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 #include "common/pki/pem.h"
 

@@ -91,7 +91,8 @@ muster_status privacy_file_read(const char *path, json_t **out, muster_error *er
     if (status == MUSTER_NOT_FOUND)
         return (*out = json_array()) != NULL ? MUSTER_OK : error_no_memory(error);
     if (status == MUSTER_OK)
-        status = section_load((const char *)buffer_data(&text), buffer_size(&text), &root, error);
+        status =
+            json_reader_load((const char *)buffer_data(&text), buffer_size(&text), &root, error);
     json_t *entries = json_object_get(root, "federations");
     bool is_sound = json_integer_value(json_object_get(root, "format")) == RECORD_FORMAT &&
                     json_is_array(entries);

@@ -16,7 +16,7 @@ struct errand {
 
 struct control {
     struct event_base *loop;
-    int bell;
+    int wakeup;
     struct event *rung;
     pthread_t thread;
     bool is_running;
@@ -28,7 +28,7 @@ struct control {
 static void on_rung(int fd, short events UNUSED, void *context)
 {
     struct control *control = context;
-    descriptor_bell_clear(fd);
+    descriptor_wakeup_clear(fd);
     pthread_mutex_lock(&control->mutex);
     struct errand *errand;
     while ((errand = list_pop(&control->errands)) != NULL) {
@@ -56,11 +56,11 @@ muster_status control_new(struct control **out, muster_error *error)
     thread_condition_init(&control->changed);
     pthread_mutex_init(&control->mutex, NULL);
 
-    control->bell = descriptor_bell_new();
-    control->loop = control->bell >= 0 ? loop_new() : NULL;
+    control->wakeup = descriptor_wakeup_new();
+    control->loop = control->wakeup >= 0 ? loop_new() : NULL;
     if (control->loop != NULL)
         control->rung =
-            event_new(control->loop, control->bell, EV_READ | EV_PERSIST, on_rung, control);
+            event_new(control->loop, control->wakeup, EV_READ | EV_PERSIST, on_rung, control);
     const muster_status status =
         control->rung != NULL && event_add(control->rung, NULL) == 0
             ? thread_start(&control->thread, "muster-control", run_loop, control->loop, error)
@@ -88,7 +88,7 @@ void control_free(struct control *control)
     }
     loop_event_free(control->rung);
     loop_free(control->loop);
-    descriptor_close(control->bell);
+    descriptor_close(control->wakeup);
     pthread_cond_destroy(&control->changed);
     pthread_mutex_destroy(&control->mutex);
     free(control);
@@ -104,7 +104,7 @@ void control_run(struct control *control, void (*task)(void *), void *argument)
     struct errand errand = {.task = task, .argument = argument};
     pthread_mutex_lock(&control->mutex);
     list_append(&control->errands, &errand.entry, &errand);
-    descriptor_bell_ring(control->bell);
+    descriptor_wakeup_signal(control->wakeup);
     while (!errand.is_done)
         pthread_cond_wait(&control->changed, &control->mutex);
     pthread_mutex_unlock(&control->mutex);

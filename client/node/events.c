@@ -2,9 +2,9 @@
 #include <assert.h>
 #include <string.h>
 
-#include "client/node/options.h"
 #include "client/node/service_call.h"
 #include "common/base/clock.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 static_assert((int)MUSTER_EVENT_USER == (int)MUSTER__V1__EVENT_TYPE__EVENT_TYPE_USER &&

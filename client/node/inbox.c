@@ -22,7 +22,7 @@ struct inbox {
     pthread_cond_t changed;
     struct list letters;
     uint64_t missed_last; /* After the last letter. */
-    int bell;
+    int wakeup;
 
     pthread_mutex_t setting; /* Held while the callback is changed. */
     pthread_t thread;
@@ -36,7 +36,7 @@ struct inbox {
 struct inbox *inbox_new(void)
 {
     struct inbox *inbox = calloc(1, sizeof *inbox);
-    if (inbox == NULL || (inbox->bell = descriptor_bell_new()) < 0) {
+    if (inbox == NULL || (inbox->wakeup = descriptor_wakeup_new()) < 0) {
         free(inbox);
         return NULL;
     }
@@ -52,7 +52,7 @@ void inbox_free(struct inbox *inbox)
         return;
     while (inbox->letters.count > 0)
         free(list_pop(&inbox->letters));
-    descriptor_close(inbox->bell);
+    descriptor_close(inbox->wakeup);
     pthread_cond_destroy(&inbox->changed);
     pthread_mutex_destroy(&inbox->setting);
     pthread_mutex_destroy(&inbox->mutex);
@@ -61,7 +61,7 @@ void inbox_free(struct inbox *inbox)
 
 int inbox_fd(const struct inbox *inbox)
 {
-    return inbox->bell;
+    return inbox->wakeup;
 }
 
 static bool is_empty(const struct inbox *inbox)
@@ -74,7 +74,7 @@ static void post(struct inbox *inbox, struct letter *letter, uint64_t missed)
 {
     pthread_mutex_lock(&inbox->mutex);
     if (is_empty(inbox))
-        descriptor_bell_ring(inbox->bell);
+        descriptor_wakeup_signal(inbox->wakeup);
     inbox->missed_last += missed;
     if (letter != NULL) {
         letter->missed_before = inbox->missed_last;
@@ -124,7 +124,7 @@ static void pop(struct inbox *inbox, muster_event *out)
         free(list_pop(&inbox->letters));
     }
     if (is_empty(inbox))
-        descriptor_bell_clear(inbox->bell);
+        descriptor_wakeup_clear(inbox->wakeup);
 }
 
 bool inbox_take(struct inbox *inbox, int64_t deadline_ms, muster_event *out)

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "client/node/options.h"
 #include "client/node/service_call.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 muster_status muster_node_barrier(muster_node *node, const char *name, int32_t size,

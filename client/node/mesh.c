@@ -164,7 +164,7 @@ muster_status mesh_new(muster_node *node, const struct mesh_request *request, st
 
     muster_status status = MUSTER_OK;
     for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
-        if ((mesh->bells[traffic] = descriptor_bell_new()) < 0)
+        if ((mesh->wakeups[traffic] = descriptor_wakeup_new()) < 0)
             status = error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
     }
     if (status == MUSTER_OK)

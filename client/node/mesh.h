@@ -107,9 +107,9 @@ struct mesh {
     struct peer *peers; /* By lane, and then by rank. */
     uint32_t local_count;
     const char
-        *awaited_digest;      /* If not NULL, it formed knowing only its neighbours in the tree. */
-    int bells[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
-                               */
+        *awaited_digest; /* If not NULL, it formed knowing only its neighbours in the tree. */
+    int wakeups[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
+                                 */
     mesh_memory *recall;
     void *recall_context;
     struct arena arena;

@@ -13,7 +13,7 @@
 static void ring_all(const struct mesh *mesh)
 {
     for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
-        descriptor_bell_ring(mesh->bells[traffic]);
+        descriptor_wakeup_signal(mesh->wakeups[traffic]);
 }
 
 void mesh_fail(struct mesh *mesh, const muster_error *error)

@@ -113,7 +113,7 @@ void mesh_free(struct mesh *mesh)
     if (mesh->node->control != NULL)
         leave(mesh);
     for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
-        descriptor_close(mesh->bells[traffic]);
+        descriptor_close(mesh->wakeups[traffic]);
     arena_fini(&mesh->arena);
     node_release(mesh->node);
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++)

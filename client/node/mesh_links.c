@@ -89,8 +89,9 @@ void peer_take_link(struct peer *peer, struct link *link)
     peer->carrier = link->carrier;
     peer->path = link->path;
     peer->link = link;
-    descriptor_bell_ring(
-        peer->mesh->bells[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(
+        peer->mesh
+            ->wakeups[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);
 }
 
 static void start_dialling(void *context)

@@ -13,6 +13,7 @@
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 #include "common/rpc/message.h"
 

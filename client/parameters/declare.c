@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 struct declaration {
     Muster__V1__TableDefinition *definition;

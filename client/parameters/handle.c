@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/options.h"
 #include "client/node/service_call.h"
 #include "common/base/clock.h"
+#include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/node/options.h"
+#include "common/base/sized_struct.h"
 
 muster_status list_item_copy(void *to, size_t size, const void *list, size_t index,
                              const char *type, muster_error *error)

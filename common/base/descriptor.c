@@ -94,19 +94,19 @@ uint32_t descriptor_fork_count(void)
     return descriptors.fork_count;
 }
 
-int descriptor_bell_new(void)
+int descriptor_wakeup_new(void)
 {
     descriptor_begin();
     return descriptor_end(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
-void descriptor_bell_ring(int bell)
+void descriptor_wakeup_signal(int wakeup)
 {
-    eventfd_write(bell, 1);
+    eventfd_write(wakeup, 1);
 }
 
-void descriptor_bell_clear(int bell)
+void descriptor_wakeup_clear(int wakeup)
 {
     eventfd_t rings;
-    eventfd_read(bell, &rings);
+    eventfd_read(wakeup, &rings);
 }

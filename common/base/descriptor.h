@@ -18,6 +18,6 @@ void descriptor_close(int fd);
 uint32_t descriptor_fork_count(void);
 
 /* A non-blocking eventfd, for waking a thread that polls it. */
-int descriptor_bell_new(void);
-void descriptor_bell_ring(int bell);
-void descriptor_bell_clear(int bell);
+int descriptor_wakeup_new(void);
+void descriptor_wakeup_signal(int wakeup);
+void descriptor_wakeup_clear(int wakeup);

@@ -10,39 +10,39 @@
 
 const struct range range_positive = {0x1p-1022, 1e100, "a number above 0"};
 
-void section_refuse(struct section *section, const char *field, const char *expected)
+void json_reader_refuse(struct json_reader *reader, const char *field, const char *expected)
 {
-    const json_t *value = json_object_get(section->object, field);
+    const json_t *value = json_object_get(reader->object, field);
     char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
-    if (section->status == MUSTER_OK)
-        section->status =
-            error_set(section->error, MUSTER_INVALID_ARGUMENT, "%s%s is %.60s: expected %s",
-                      section->prefix, field, text != NULL ? text : "missing", expected);
+    if (reader->status == MUSTER_OK)
+        reader->status =
+            error_set(reader->error, MUSTER_INVALID_ARGUMENT, "%s%s is %.60s: expected %s",
+                      reader->prefix, field, text != NULL ? text : "missing", expected);
     free(text);
 }
 
-void section_allow_only(struct section *section, const char *const *fields)
+void json_reader_allow_only(struct json_reader *reader, const char *const *fields)
 {
     const char *key;
     json_t *value;
-    json_object_foreach (section->object, key, value) {
+    json_object_foreach (reader->object, key, value) {
         char known[280] = "";
         bool is_known = false;
         for (size_t i = 0; fields[i] != NULL; i++) {
             is_known |= strcmp(key, fields[i]) == 0;
             text_append(known, sizeof known, "%s%s", i > 0 ? ", " : "", fields[i]);
         }
-        if (!is_known && section->status == MUSTER_OK)
-            section->status = error_set(section->error, MUSTER_INVALID_ARGUMENT,
-                                        "there is no field \"%s%.60s\"; there are %s",
-                                        section->prefix, key, known);
+        if (!is_known && reader->status == MUSTER_OK)
+            reader->status = error_set(reader->error, MUSTER_INVALID_ARGUMENT,
+                                       "there is no field \"%s%.60s\"; there are %s",
+                                       reader->prefix, key, known);
     }
 }
 
-int64_t section_read_count(struct section *section, const char *field, int64_t fallback,
-                           int64_t most)
+int64_t json_reader_read_count(struct json_reader *reader, const char *field, int64_t fallback,
+                               int64_t most)
 {
-    const json_t *value = json_object_get(section->object, field);
+    const json_t *value = json_object_get(reader->object, field);
     const double number = json_number_value(value);
     if (value == NULL && fallback != 0)
         return fallback;
@@ -50,25 +50,25 @@ int64_t section_read_count(struct section *section, const char *field, int64_t f
         return (int64_t)number;
     char expected[64] = "";
     text_append(expected, sizeof expected, "a whole number from 1 to %lld", (long long)most);
-    section_refuse(section, field, expected);
+    json_reader_refuse(reader, field, expected);
     return 1;
 }
 
-double section_read_number(struct section *section, const char *field, double fallback,
-                           const struct range *range)
+double json_reader_read_number(struct json_reader *reader, const char *field, double fallback,
+                               const struct range *range)
 {
-    const json_t *value = json_object_get(section->object, field);
+    const json_t *value = json_object_get(reader->object, field);
     const double number = json_number_value(value);
     if (json_is_number(value) && number >= range->least && number <= range->most)
         return number;
     if (value != NULL || isnan(fallback))
-        section_refuse(section, field, range->words);
+        json_reader_refuse(reader, field, range->words);
     return fallback;
 }
 
-int64_t section_read_window(struct section *section, const char *field, int64_t fallback_ms)
+int64_t json_reader_read_window(struct json_reader *reader, const char *field, int64_t fallback_ms)
 {
-    const json_t *value = json_object_get(section->object, field);
+    const json_t *value = json_object_get(reader->object, field);
     const double number_ms = json_number_value(value) * 1000;
     int64_t window_ms;
     if (number_ms >= 1 && number_ms <= LIMIT_DURATION_MS)
@@ -77,16 +77,17 @@ int64_t section_read_window(struct section *section, const char *field, int64_t 
         parse_duration(json_string_value(value), 1, &window_ms, NULL) == MUSTER_OK)
         return window_ms;
     if (value != NULL)
-        section_refuse(section, field, "a time from 1ms to a year, such as \"30s\" or \"5m\"");
+        json_reader_refuse(reader, field, "a time from 1ms to a year, such as \"30s\" or \"5m\"");
     return fallback_ms;
 }
 
-struct section section_enter(struct section *parent, const char *field, const char *prefix)
+struct json_reader json_reader_enter(struct json_reader *parent, const char *field,
+                                     const char *prefix)
 {
     json_t *object = json_object_get(parent->object, field);
     if (object != NULL && !json_is_object(object))
-        section_refuse(parent, field, "an object");
-    return (struct section){object, prefix, parent->status, parent->error};
+        json_reader_refuse(parent, field, "an object");
+    return (struct json_reader){object, prefix, parent->status, parent->error};
 }
 
 /* So that 0.1 stays 0.1, unless some number needs all 17 digits. */
@@ -101,16 +102,16 @@ static size_t choose_format(const json_t *object)
     return is_exact ? brief : JSON_COMPACT;
 }
 
-void section_dump(struct section *section, const json_t *object, char *to, size_t limit)
+void json_reader_dump(struct json_reader *reader, const json_t *object, char *to, size_t limit)
 {
     const size_t size = json_dumpb(object, to, limit, choose_format(object));
     to[MIN(size, limit)] = '\0';
-    if ((size == 0 || size > limit) && section->status == MUSTER_OK)
-        section->status = error_set(section->error, MUSTER_INVALID_ARGUMENT,
-                                    "it is larger than the limit of %zu bytes", limit);
+    if ((size == 0 || size > limit) && reader->status == MUSTER_OK)
+        reader->status = error_set(reader->error, MUSTER_INVALID_ARGUMENT,
+                                   "it is larger than the limit of %zu bytes", limit);
 }
 
-muster_status section_load(const char *text, size_t size, json_t **out, muster_error *error)
+muster_status json_reader_load(const char *text, size_t size, json_t **out, muster_error *error)
 {
     const size_t mark = text_bom_size(text, size);
     json_error_t flaw;

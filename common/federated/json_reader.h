@@ -5,7 +5,7 @@
 
 #include "common/base/error.h"
 
-struct section {
+struct json_reader {
     json_t *object; /* NULL if the plan leaves it out. */
     const char *prefix;
     muster_status status;
@@ -21,22 +21,23 @@ struct range {
 extern const struct range range_positive;
 
 /* The caller releases *out, even after a failure. */
-muster_status section_load(const char *text, size_t size, json_t **out, muster_error *error);
+muster_status json_reader_load(const char *text, size_t size, json_t **out, muster_error *error);
 
 /* The caller passes its status back to the parent. */
-struct section section_enter(struct section *parent, const char *field, const char *prefix);
+struct json_reader json_reader_enter(struct json_reader *parent, const char *field,
+                                     const char *prefix);
 
-void section_refuse(struct section *section, const char *field, const char *expected);
+void json_reader_refuse(struct json_reader *reader, const char *field, const char *expected);
 
 /* The list ends in NULL. */
-void section_allow_only(struct section *section, const char *const *fields);
+void json_reader_allow_only(struct json_reader *reader, const char *const *fields);
 
 /* A fallback of 0, or for a number of NaN, makes the field a needed one. */
-int64_t section_read_count(struct section *section, const char *field, int64_t fallback,
-                           int64_t most);
-double section_read_number(struct section *section, const char *field, double fallback,
-                           const struct range *range);
-int64_t section_read_window(struct section *section, const char *field, int64_t fallback_ms);
+int64_t json_reader_read_count(struct json_reader *reader, const char *field, int64_t fallback,
+                               int64_t most);
+double json_reader_read_number(struct json_reader *reader, const char *field, double fallback,
+                               const struct range *range);
+int64_t json_reader_read_window(struct json_reader *reader, const char *field, int64_t fallback_ms);
 
 /* Compactly, into room for `limit` bytes and a terminator. */
-void section_dump(struct section *section, const json_t *object, char *to, size_t limit);
+void json_reader_dump(struct json_reader *reader, const json_t *object, char *to, size_t limit);

@@ -12,109 +12,110 @@
 static const struct range decay = {0, 1 - 0x1p-53, "a number from 0 to below 1"};
 static const struct range share = {0x1p-1022, 1, "a number above 0, up to 1"};
 
-static void read_optimizer(struct section *plan, struct plan_optimizer *out)
+static void read_optimizer(struct json_reader *plan, struct plan_optimizer *out)
 {
     static const char *const names[] = {"average", "momentum", "adam", NULL};
     static const char *const fields[][6] = {{"name", "learning_rate"},
                                             {"name", "learning_rate", "momentum"},
                                             {"name", "learning_rate", "beta1", "beta2", "epsilon"}};
-    struct section section = section_enter(plan, "optimizer", "optimizer.");
-    const char *name = json_string_value(json_object_get(section.object, "name"));
+    struct json_reader reader = json_reader_enter(plan, "optimizer", "optimizer.");
+    const char *name = json_string_value(json_object_get(reader.object, "name"));
     out->kind = PLAN_AVERAGE;
     /* A typo in "name" is not the lack of one. */
     if (name == NULL)
-        section_allow_only(&section, (const char *const[]){"name", "learning_rate", "momentum",
-                                                           "beta1", "beta2", "epsilon", NULL});
-    if (section.object != NULL &&
+        json_reader_allow_only(&reader, (const char *const[]){"name", "learning_rate", "momentum",
+                                                              "beta1", "beta2", "epsilon", NULL});
+    if (reader.object != NULL &&
         (name == NULL || parse_choice(name, names, &out->kind, NULL) != MUSTER_OK))
-        section_refuse(&section, "name", "\"average\", \"momentum\" or \"adam\"");
-    section_allow_only(&section, fields[out->kind]);
-    out->learning_rate = section_read_number(&section, "learning_rate",
-                                             out->kind == PLAN_ADAM ? 0.01 : 1, &range_positive);
-    out->momentum = section_read_number(&section, "momentum", 0.9, &decay);
-    out->beta1 = section_read_number(&section, "beta1", 0.9, &decay);
-    out->beta2 = section_read_number(&section, "beta2", 0.99, &decay);
-    out->epsilon = section_read_number(&section, "epsilon", 1e-3, &range_positive);
-    plan->status = section.status;
+        json_reader_refuse(&reader, "name", "\"average\", \"momentum\" or \"adam\"");
+    json_reader_allow_only(&reader, fields[out->kind]);
+    out->learning_rate = json_reader_read_number(
+        &reader, "learning_rate", out->kind == PLAN_ADAM ? 0.01 : 1, &range_positive);
+    out->momentum = json_reader_read_number(&reader, "momentum", 0.9, &decay);
+    out->beta1 = json_reader_read_number(&reader, "beta1", 0.9, &decay);
+    out->beta2 = json_reader_read_number(&reader, "beta2", 0.99, &decay);
+    out->epsilon = json_reader_read_number(&reader, "epsilon", 1e-3, &range_positive);
+    plan->status = reader.status;
 }
 
-static void read_rules(struct section *plan, struct plan_rules *rules)
+static void read_rules(struct json_reader *plan, struct plan_rules *rules)
 {
     const int64_t minute_ms = 60000;
-    rules->iterations = section_read_count(plan, "iterations", 0, INT32_MAX);
-    rules->clients = section_read_count(plan, "clients", 0, LIMIT_CLIENTS);
+    rules->iterations = json_reader_read_count(plan, "iterations", 0, INT32_MAX);
+    rules->clients = json_reader_read_count(plan, "clients", 0, LIMIT_CLIENTS);
     /* 100 times 0.07 is a little more than 7. */
     const double needed =
-        (double)rules->clients * section_read_number(plan, "update_ratio", 1, &share);
+        (double)rules->clients * json_reader_read_number(plan, "update_ratio", 1, &share);
     rules->threshold = (int64_t)fmax(ceil(needed - 1e-9), 1);
-    rules->start_window_ms = section_read_window(plan, "start_window", minute_ms / 2);
-    rules->update_window_ms = section_read_window(plan, "update_window", 5 * minute_ms);
-    rules->training_window_ms = section_read_window(
+    rules->start_window_ms = json_reader_read_window(plan, "start_window", minute_ms / 2);
+    rules->update_window_ms = json_reader_read_window(plan, "update_window", 5 * minute_ms);
+    rules->training_window_ms = json_reader_read_window(
         plan, "training_window", rules->start_window_ms + rules->update_window_ms);
 
-    struct section hybrid = section_enter(plan, "hybrid", "hybrid.");
-    section_allow_only(&hybrid, (const char *const[]){"window", NULL});
+    struct json_reader hybrid = json_reader_enter(plan, "hybrid", "hybrid.");
+    json_reader_allow_only(&hybrid, (const char *const[]){"window", NULL});
     rules->review_window_ms =
-        hybrid.object != NULL ? section_read_window(&hybrid, "window", 5 * minute_ms) : 0;
+        hybrid.object != NULL ? json_reader_read_window(&hybrid, "window", 5 * minute_ms) : 0;
     plan->status = hybrid.status;
 }
 
-static void check_patterns(struct section *plan, const char *field)
+static void check_patterns(struct json_reader *plan, const char *field)
 {
     const json_t *patterns = json_object_get(plan->object, field);
     bool is_sound = patterns == NULL || json_is_array(patterns);
     for (size_t i = 0; i < json_array_size(patterns); i++)
         is_sound &= json_string_length(json_array_get(patterns, i)) > 0;
     if (!is_sound)
-        section_refuse(plan, field, "a list of tensors' names, in which * stands for any text");
+        json_reader_refuse(plan, field, "a list of tensors' names, in which * stands for any text");
 }
 
-static void read_texts(struct section *plan, struct plan *out)
+static void read_texts(struct json_reader *plan, struct plan *out)
 {
     const json_t *name = json_object_get(plan->object, "name");
     TEXT_COPY(out->name, json_is_string(name) ? json_string_value(name) : "");
     if (name != NULL &&
         (!json_is_string(name) ||
          text_check_name("", json_string_value(name), LIMIT_NAME_BYTES, NULL) != MUSTER_OK))
-        section_refuse(plan, "name", "a text of up to 128 bytes, without control characters");
+        json_reader_refuse(plan, "name", "a text of up to 128 bytes, without control characters");
     const json_t *model = json_object_get(plan->object, "model");
     if (model != NULL && json_string_length(model) == 0)
-        section_refuse(plan, "model", "the path of a safetensors file");
+        json_reader_refuse(plan, "model", "the path of a safetensors file");
     check_patterns(plan, "exclude");
     check_patterns(plan, "buffers");
 }
 
-static void read_hyperparameters(struct section *plan, struct plan *out)
+static void read_hyperparameters(struct json_reader *plan, struct plan *out)
 {
     static const char *const reserved[] = {"instance", "iteration", "iterations", "attempt"};
-    struct section section = section_enter(plan, "hyperparameters", "hyperparameters.");
+    struct json_reader reader = json_reader_enter(plan, "hyperparameters", "hyperparameters.");
     for (size_t i = 0; i < COUNT_OF(reserved); i++) {
-        if (json_object_get(section.object, reserved[i]) != NULL)
-            section_refuse(&section, reserved[i],
-                           "another name, since clients get that from the server");
+        if (json_object_get(reader.object, reserved[i]) != NULL)
+            json_reader_refuse(&reader, reserved[i],
+                               "another name, since clients get that from the server");
     }
     TEXT_COPY(out->hyperparameters, "{}");
-    if (section.object != NULL && section.status == MUSTER_OK)
-        section_dump(&section, section.object, out->hyperparameters, LIMIT_PLAN_BYTES);
-    plan->status = section.status;
+    if (reader.object != NULL && reader.status == MUSTER_OK)
+        json_reader_dump(&reader, reader.object, out->hyperparameters, LIMIT_PLAN_BYTES);
+    plan->status = reader.status;
 }
 
-static void read_terms(struct section *plan, struct plan *out)
+static void read_terms(struct json_reader *plan, struct plan *out)
 {
     struct plan_rules *rules = &out->rules;
     terms_read(plan, rules->clients, rules->threshold, out->max_samples, &out->terms);
-    struct section section = section_enter(plan, "secure_aggregation", "secure_aggregation.");
+    struct json_reader reader =
+        json_reader_enter(plan, "secure_aggregation", "secure_aggregation.");
     rules->secure_threshold = out->terms.masking.threshold;
     rules->threshold = MAX(rules->threshold, rules->secure_threshold);
     rules->secure_window_ms =
-        section_read_window(&section, "window", MIN(rules->update_window_ms, 30000));
-    plan->status = section.status;
+        json_reader_read_window(&reader, "window", MIN(rules->update_window_ms, 30000));
+    plan->status = reader.status;
 }
 
 static muster_status read_fields(json_t *object, struct plan *out, muster_error *error)
 {
-    struct section plan = {object, "", MUSTER_OK, error};
-    section_allow_only(
+    struct json_reader plan = {object, "", MUSTER_OK, error};
+    json_reader_allow_only(
         &plan,
         (const char *const[]){"name", "model", "iterations", "clients", "update_ratio",
                               "start_window", "training_window", "update_window", "hyperparameters",
@@ -124,11 +125,11 @@ static muster_status read_fields(json_t *object, struct plan *out, muster_error 
     read_rules(&plan, &out->rules);
     read_optimizer(&plan, &out->optimizer);
     read_hyperparameters(&plan, out);
-    out->max_samples = section_read_count(&plan, "max_samples", LIMIT_SAMPLES, LIMIT_SAMPLES);
-    out->keep_models = section_read_count(&plan, "keep_models", 3, LIMIT_KEPT_MODELS);
+    out->max_samples = json_reader_read_count(&plan, "max_samples", LIMIT_SAMPLES, LIMIT_SAMPLES);
+    out->keep_models = json_reader_read_count(&plan, "keep_models", 3, LIMIT_KEPT_MODELS);
     read_terms(&plan, out);
     json_object_del(object, "model");
-    section_dump(&plan, object, out->text, LIMIT_PLAN_BYTES);
+    json_reader_dump(&plan, object, out->text, LIMIT_PLAN_BYTES);
     return plan.status;
 }
 
@@ -156,9 +157,9 @@ muster_status plan_parse(const char *text, const char *changes, struct plan *out
 {
     json_t *object = NULL;
     json_t *wanted = NULL;
-    muster_status status = section_load(text, strlen(text), &object, error);
+    muster_status status = json_reader_load(text, strlen(text), &object, error);
     if (status == MUSTER_OK && changes[0] != '\0' &&
-        section_load(changes, strlen(changes), &wanted, error) != MUSTER_OK)
+        json_reader_load(changes, strlen(changes), &wanted, error) != MUSTER_OK)
         status = error_wrap(error, MUSTER_INVALID_ARGUMENT, "changes");
     if (status == MUSTER_OK && json_object_get(wanted, "model") != NULL)
         status = error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -177,7 +178,8 @@ muster_status plan_read(const char *path, struct plan *out, struct path *model, 
     muster_status status = file_read(path, LIMIT_PLAN_BYTES, &text, error);
     const bool is_read = status == MUSTER_OK;
     if (is_read)
-        status = section_load((const char *)buffer_data(&text), buffer_size(&text), &object, error);
+        status =
+            json_reader_load((const char *)buffer_data(&text), buffer_size(&text), &object, error);
     const char *name = json_string_value(json_object_get(object, "model"));
     struct path directory = {""};
     TEXT_COPY(directory.text, path);

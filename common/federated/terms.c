@@ -40,34 +40,36 @@ double privacy_round_up(double number)
     return ldexp(1, ilogb(number) + 1);
 }
 
-static void read_privacy(struct section *plan, struct privacy *out)
+static void read_privacy(struct json_reader *plan, struct privacy *out)
 {
     static const char *const places[] = {"client", "aggregate", NULL};
-    struct section section = section_enter(plan, "differential_privacy", "differential_privacy.");
-    if (section.object == NULL)
+    struct json_reader reader =
+        json_reader_enter(plan, "differential_privacy", "differential_privacy.");
+    if (reader.object == NULL)
         return;
-    section_allow_only(&section, (const char *const[]){"epsilon", "delta", "l2_clip", "noise",
-                                                       "max_epsilon", NULL});
-    const double epsilon = out->epsilon = section_read_number(&section, "epsilon", NAN, &epsilons);
-    out->delta = section_read_number(&section, "delta", NAN, &deltas);
-    out->l2_clip = section_read_number(&section, "l2_clip", NAN, &clips);
-    out->max_epsilon = section_read_number(&section, "max_epsilon", 0, &epsilons);
+    json_reader_allow_only(&reader, (const char *const[]){"epsilon", "delta", "l2_clip", "noise",
+                                                          "max_epsilon", NULL});
+    const double epsilon = out->epsilon =
+        json_reader_read_number(&reader, "epsilon", NAN, &epsilons);
+    out->delta = json_reader_read_number(&reader, "delta", NAN, &deltas);
+    out->l2_clip = json_reader_read_number(&reader, "l2_clip", NAN, &clips);
+    out->max_epsilon = json_reader_read_number(&reader, "max_epsilon", 0, &epsilons);
     if (out->max_epsilon != 0 && out->max_epsilon < epsilon)
-        section_refuse(&section, "max_epsilon", "at least epsilon, which one iteration spends");
-    const json_t *place = json_object_get(section.object, "noise");
+        json_reader_refuse(&reader, "max_epsilon", "at least epsilon, which one iteration spends");
+    const json_t *place = json_object_get(reader.object, "noise");
     int choice = 0;
     if (place != NULL && (!json_is_string(place) || parse_choice(json_string_value(place), places,
                                                                  &choice, NULL) != MUSTER_OK))
-        section_refuse(&section, "noise", "\"client\" or \"aggregate\"");
+        json_reader_refuse(&reader, "noise", "\"client\" or \"aggregate\"");
     out->noise = choice == 0 ? NOISE_ON_CLIENT : NOISE_ON_AGGREGATE;
     out->mu = gaussian_mu(epsilon, out->delta);
-    plan->status = section.status;
+    plan->status = reader.status;
 }
 
-static void read_metrics(struct section *section, struct terms *out)
+static void read_metrics(struct json_reader *reader, struct terms *out)
 {
     struct masking *masking = &out->masking;
-    const json_t *names = json_object_get(section->object, "metrics");
+    const json_t *names = json_object_get(reader->object, "metrics");
     const bool is_noisy = out->privacy.noise == NOISE_ON_CLIENT;
     if (names == NULL && !is_noisy) {
         TEXT_COPY(masking->metrics[0], "loss");
@@ -86,26 +88,26 @@ static void read_metrics(struct section *section, struct terms *out)
         masking->metric_count += is_sound;
     }
     if (!is_sound)
-        section_refuse(section, "metrics", "a list of up to 16 different names");
+        json_reader_refuse(reader, "metrics", "a list of up to 16 different names");
     if (is_noisy && masking->metric_count > 0)
-        section_refuse(section, "metrics", "none, since clients that add noise send no metrics");
+        json_reader_refuse(reader, "metrics", "none, since clients that add noise send no metrics");
 }
 
 /* A sum has a sign. Under differential privacy every update weighs 1. */
-static void choose_words(struct section *section, struct terms *out)
+static void choose_words(struct json_reader *reader, struct terms *out)
 {
     const int64_t weight = terms_are_private(out) ? 1 : out->max_samples;
     const int64_t levels = out->masking.levels;
-    const json_t *stated = json_object_get(section->object, "bits");
+    const json_t *stated = json_object_get(reader->object, "bits");
     const double bits = stated != NULL ? json_number_value(stated) : 64;
     const int64_t most = bits == 32 ? INT32_MAX : INT64_MAX;
     if (bits != 32 && bits != 64)
-        section_refuse(section, "bits", "32 or 64");
+        json_reader_refuse(reader, "bits", "32 or 64");
     const bool fits_narrow = levels <= INT32_MAX / out->clients / weight;
     out->masking.word_bytes = stated != NULL ? (size_t)(bits == 32 ? 4 : 8) : fits_narrow ? 4 : 8;
-    if (levels > most / out->clients / weight && section->status == MUSTER_OK)
-        section->status =
-            error_set(section->error, MUSTER_INVALID_ARGUMENT,
+    if (levels > most / out->clients / weight && reader->status == MUSTER_OK)
+        reader->status =
+            error_set(reader->error, MUSTER_INVALID_ARGUMENT,
                       "secure_aggregation: the sum could overflow: %" PRId64 " clients x %" PRId64
                       " max_samples x %" PRId64 " levels is %.4g, and %g bits hold %" PRId64
                       "; lower max_samples or secure_aggregation.levels",
@@ -122,36 +124,38 @@ static double choose_default_clip(const struct privacy *privacy)
     return fmin(privacy_round_up(privacy->l2_clip * (1 + noise)), clips.most);
 }
 
-static void read_masking(struct section *plan, int64_t needed, struct terms *out)
+static void read_masking(struct json_reader *plan, int64_t needed, struct terms *out)
 {
-    struct section section = section_enter(plan, "secure_aggregation", "secure_aggregation.");
-    if (section.object == NULL)
+    struct json_reader reader =
+        json_reader_enter(plan, "secure_aggregation", "secure_aggregation.");
+    if (reader.object == NULL)
         return;
     if (out->clients < 2 || out->clients > LIMIT_MASKED_CLIENTS)
-        section_refuse(plan, "clients", "2 to 255 under secure_aggregation");
-    section.status = plan->status;
-    section_allow_only(&section, (const char *const[]){"threshold", "clip", "levels", "bits",
-                                                       "metrics", "window", NULL});
+        json_reader_refuse(plan, "clients", "2 to 255 under secure_aggregation");
+    reader.status = plan->status;
+    json_reader_allow_only(&reader, (const char *const[]){"threshold", "clip", "levels", "bits",
+                                                          "metrics", "window", NULL});
     struct masking *masking = &out->masking;
     const int64_t least = out->clients / 2 + 1;
-    masking->threshold = section_read_count(&section, "threshold", MAX(needed, least), INT32_MAX);
+    masking->threshold =
+        json_reader_read_count(&reader, "threshold", MAX(needed, least), INT32_MAX);
     char expected[96] = "";
     text_append(expected, sizeof expected,
                 "%" PRId64 " to %" PRId64 ", which is more than half of the %" PRId64 " clients",
                 least, out->clients, out->clients);
     if (masking->threshold < least || masking->threshold > out->clients)
-        section_refuse(&section, "threshold", expected);
+        json_reader_refuse(&reader, "threshold", expected);
     masking->clip =
-        section_read_number(&section, "clip", choose_default_clip(&out->privacy), &clips);
-    masking->clips = json_object_get(section.object, "clip") != NULL || terms_are_private(out);
-    masking->levels = section_read_count(&section, "levels", DEFAULT_LEVELS, 1LL << 52);
-    choose_words(&section, out);
-    read_metrics(&section, out);
-    plan->status = section.status;
+        json_reader_read_number(&reader, "clip", choose_default_clip(&out->privacy), &clips);
+    masking->clips = json_object_get(reader.object, "clip") != NULL || terms_are_private(out);
+    masking->levels = json_reader_read_count(&reader, "levels", DEFAULT_LEVELS, 1LL << 52);
+    choose_words(&reader, out);
+    read_metrics(&reader, out);
+    plan->status = reader.status;
 }
 
 /* Defaults are written out where clients could not work them out, or might get another. */
-static void write_text(struct section *plan, struct terms *out)
+static void write_text(struct json_reader *plan, struct terms *out)
 {
     json_t *masking = json_deep_copy(json_object_get(plan->object, "secure_aggregation"));
     json_t *privacy = json_deep_copy(json_object_get(plan->object, "differential_privacy"));
@@ -170,11 +174,11 @@ static void write_text(struct section *plan, struct terms *out)
     if (object == NULL || !is_whole)
         plan->status = error_no_memory(plan->error);
     else
-        section_dump(plan, object, out->text, LIMIT_TERMS_BYTES);
+        json_reader_dump(plan, object, out->text, LIMIT_TERMS_BYTES);
     json_decref(object);
 }
 
-void terms_read(struct section *plan, int64_t clients, int64_t needed, int64_t max_samples,
+void terms_read(struct json_reader *plan, int64_t clients, int64_t needed, int64_t max_samples,
                 struct terms *out)
 {
     *out = (struct terms){clients, max_samples};
@@ -189,13 +193,13 @@ bool terms_write_for_model(const struct terms *terms, const struct layout *model
 {
     if (!terms_are_masked(terms) || layout_count_buffer_elements(model) == 0)
         return text_copy(out, LIMIT_TERMS_BYTES + 1, terms->text);
-    struct section section = {.object = json_loads(terms->text, 0, NULL)};
+    struct json_reader reader = {.object = json_loads(terms->text, 0, NULL)};
     const bool is_set =
-        json_object_set_new(section.object, "protocol", json_integer(BUFFERS_PROTOCOL)) == 0;
+        json_object_set_new(reader.object, "protocol", json_integer(BUFFERS_PROTOCOL)) == 0;
     if (is_set)
-        section_dump(&section, section.object, out, LIMIT_TERMS_BYTES);
-    json_decref(section.object);
-    return is_set && section.status == MUSTER_OK;
+        json_reader_dump(&reader, reader.object, out, LIMIT_TERMS_BYTES);
+    json_decref(reader.object);
+    return is_set && reader.status == MUSTER_OK;
 }
 
 muster_status terms_parse(const char *text, struct terms *out, muster_error *error)
@@ -203,17 +207,17 @@ muster_status terms_parse(const char *text, struct terms *out, muster_error *err
     *out = (struct terms){0};
     if (text[0] == '\0')
         return MUSTER_OK;
-    struct section section = {.prefix = "", .error = error};
-    section.status = section_load(text, strlen(text), &section.object, error);
-    const json_int_t protocol = json_integer_value(json_object_get(section.object, "protocol"));
+    struct json_reader reader = {.prefix = "", .error = error};
+    reader.status = json_reader_load(text, strlen(text), &reader.object, error);
+    const json_int_t protocol = json_integer_value(json_object_get(reader.object, "protocol"));
     if (protocol != FIRST_PROTOCOL && protocol != BUFFERS_PROTOCOL)
-        section_refuse(&section, "protocol", "1 or 2; a later one needs a later client");
-    section_allow_only(&section,
-                       (const char *const[]){"protocol", "clients", "max_samples",
-                                             "secure_aggregation", "differential_privacy", NULL});
-    const int64_t clients = section_read_count(&section, "clients", 0, LIMIT_CLIENTS);
-    terms_read(&section, clients, 0, section_read_count(&section, "max_samples", 0, LIMIT_SAMPLES),
-               out);
-    json_decref(section.object);
-    return section.status;
+        json_reader_refuse(&reader, "protocol", "1 or 2; a later one needs a later client");
+    json_reader_allow_only(&reader, (const char *const[]){"protocol", "clients", "max_samples",
+                                                          "secure_aggregation",
+                                                          "differential_privacy", NULL});
+    const int64_t clients = json_reader_read_count(&reader, "clients", 0, LIMIT_CLIENTS);
+    terms_read(&reader, clients, 0,
+               json_reader_read_count(&reader, "max_samples", 0, LIMIT_SAMPLES), out);
+    json_decref(reader.object);
+    return reader.status;
 }

@@ -38,10 +38,10 @@ struct terms {
     char text[LIMIT_TERMS_BYTES + 1]; /* Empty if there is no protection. */
 };
 
-struct section;
+struct json_reader;
 
 /* `needed` is how many updates the plan's other fields ask for. */
-void terms_read(struct section *plan, int64_t clients, int64_t needed, int64_t max_samples,
+void terms_read(struct json_reader *plan, int64_t clients, int64_t needed, int64_t max_samples,
                 struct terms *out);
 
 /* From another's `text`. */

@@ -10,7 +10,7 @@
 struct lookup {
     atomic_int holders;
     atomic_bool is_done;
-    int bell;
+    int wakeup;
     struct address address;
     struct socket_addresses found;
     muster_error error;
@@ -21,7 +21,7 @@ static void *look_up(void *context)
     struct lookup *lookup = context;
     address_resolve(&lookup->address, &lookup->found, &lookup->error);
     lookup->is_done = true;
-    descriptor_bell_ring(lookup->bell);
+    descriptor_wakeup_signal(lookup->wakeup);
     lookup_free(lookup);
     return NULL;
 }
@@ -33,15 +33,15 @@ muster_status lookup_new(const struct address *address, struct lookup **out, mus
         return error_no_memory(error);
     lookup->holders = 2;
     lookup->address = *address;
-    lookup->bell = descriptor_bell_new();
+    lookup->wakeup = descriptor_wakeup_new();
 
     pthread_t thread;
     const muster_status status =
-        lookup->bell >= 0
+        lookup->wakeup >= 0
             ? thread_start(&thread, "muster-lookup", look_up, lookup, error)
             : error_system(error, MUSTER_UNAVAILABLE, errno, "look up %s", address->host);
     if (status != MUSTER_OK) {
-        descriptor_close(lookup->bell);
+        descriptor_close(lookup->wakeup);
         free(lookup);
         return status;
     }
@@ -52,7 +52,7 @@ muster_status lookup_new(const struct address *address, struct lookup **out, mus
 
 int lookup_descriptor(const struct lookup *lookup)
 {
-    return lookup->bell;
+    return lookup->wakeup;
 }
 
 muster_status lookup_result(struct lookup *lookup, struct socket_addresses *out,
@@ -68,6 +68,6 @@ void lookup_free(struct lookup *lookup)
 {
     if (lookup == NULL || --lookup->holders > 0)
         return;
-    descriptor_close(lookup->bell);
+    descriptor_close(lookup->wakeup);
     free(lookup);
 }

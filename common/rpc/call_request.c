@@ -29,9 +29,9 @@ static bool is_reading_a_request(const struct rpc_call *call)
     return !call->has_all_requests && (!call->is_held || call->is_ended);
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct rpc_call *call = CONTAINER_OF(alarm, struct rpc_call, alarm);
+    struct rpc_call *call = CONTAINER_OF(timer, struct rpc_call, timer);
     muster_error error;
     if (clock_now_ms() < call->deadline_ms)
         error_set(&error, MUSTER_DEADLINE_EXCEEDED,
@@ -54,15 +54,15 @@ static void on_overdue(struct alarm *alarm)
     call_end(call, &error);
 }
 
-static void set_alarm(struct rpc_call *call)
+static void set_timer(struct rpc_call *call)
 {
     int64_t due_ms = call->deadline_ms;
     if (is_reading_a_request(call))
         due_ms = MIN(due_ms, clock_now_ms() + call->server->limits.request_ms);
     if (due_ms == DEADLINE_NEVER)
-        agenda_cancel(&call->server->agenda, &call->alarm);
+        timer_heap_cancel(&call->server->timers, &call->timer);
     else
-        agenda_set(&call->server->agenda, &call->alarm, due_ms, on_overdue);
+        timer_heap_set(&call->server->timers, &call->timer, due_ms, on_overdue);
 }
 
 /* Services limit the calls that they hold. The others wait for their caller to send or to read. */
@@ -98,7 +98,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     call->stream_id = frame->hd.stream_id;
     call->identity = connection->identity;
     call->deadline_ms = DEADLINE_NEVER;
-    set_alarm(call);
+    set_timer(call);
     list_append(&connection->calls, &call->in_connection, call);
     nghttp2_session_set_stream_user_data(session, call->stream_id, call);
     return 0;
@@ -225,7 +225,7 @@ static void refuse(struct rpc_call *call, const muster_error *error)
 static void hand_over(struct rpc_call *call, const ProtobufCMessage *request)
 {
     call->is_held = true;
-    set_alarm(call);
+    set_timer(call);
     call->route->handle(call->server->options.context, call, request);
 }
 
@@ -363,7 +363,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
         if (check_headers(call, &error) != MUSTER_OK)
             refuse(call, &error);
         if (call->deadline_ms != DEADLINE_NEVER)
-            set_alarm(call);
+            set_timer(call);
     }
     if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
         call->has_all_requests = true;

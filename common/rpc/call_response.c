@@ -38,7 +38,7 @@ void call_attend_soon(struct rpc_call *call)
 
 void call_detach(struct rpc_call *call)
 {
-    agenda_cancel(&call->server->agenda, &call->alarm);
+    timer_heap_cancel(&call->server->timers, &call->timer);
     call_drop_inbox(call);
     drop_outbox(call);
     list_remove(&call->in_connection);

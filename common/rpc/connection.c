@@ -17,10 +17,11 @@ void connection_flush_soon(struct rpc_connection *connection)
     rpc_server_flush_soon(connection->server);
 }
 
-void connection_set_alarm(struct rpc_connection *connection, int64_t delay_ms,
-                          void (*ring)(struct alarm *))
+void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
+                          void (*ring)(struct timer *))
 {
-    agenda_set(&connection->server->agenda, &connection->alarm, clock_now_ms() + delay_ms, ring);
+    timer_heap_set(&connection->server->timers, &connection->timer, clock_now_ms() + delay_ms,
+                   ring);
     rpc_server_flush_soon(connection->server);
 }
 
@@ -28,7 +29,7 @@ static void let_go(struct rpc_connection *connection)
 {
     LIST_EACH (struct rpc_call, call, &connection->calls, in_connection)
         call_detach(call);
-    entrance_leave(connection);
+    accept_queue_leave(connection);
     list_remove(&connection->in_unflushed);
     connection->server->admitted_count -= connection->is_admitted;
     connection->is_admitted = false;
@@ -37,27 +38,27 @@ static void let_go(struct rpc_connection *connection)
 void connection_free(struct rpc_connection *connection)
 {
     let_go(connection);
-    agenda_cancel(&connection->server->agenda, &connection->alarm);
+    timer_heap_cancel(&connection->server->timers, &connection->timer);
     list_remove(&connection->in_server);
     list_remove(&connection->in_unsafe);
     http2_fini(&connection->http2);
     free(connection);
 }
 
-static void on_time_up(struct alarm *alarm)
+static void on_time_up(struct timer *timer)
 {
-    connection_free(CONTAINER_OF(alarm, struct rpc_connection, alarm));
+    connection_free(CONTAINER_OF(timer, struct rpc_connection, timer));
 }
 
 void connection_linger(struct rpc_connection *connection)
 {
     let_go(connection);
     connection->state = CONNECTION_LINGERING;
-    list_append(&connection->server->silent, &connection->in_entrance, connection);
+    list_append(&connection->server->silent, &connection->in_accept_queue, connection);
     event_del(connection->http2.writable);
     stream_drop_tls(connection->http2.stream);
     shutdown(connection->http2.stream->fd, SHUT_WR);
-    connection_set_alarm(connection, LIMIT_LINGER_MS, on_time_up);
+    connection_set_timer(connection, LIMIT_LINGER_MS, on_time_up);
 }
 
 static void drain(struct rpc_connection *connection)
@@ -83,8 +84,8 @@ static void demote(struct rpc_connection *connection)
 {
     connection->server->admitted_count -= connection->is_admitted;
     connection->is_admitted = false;
-    list_append(&connection->server->silent, &connection->in_entrance, connection);
-    connection_set_alarm(connection, FAREWELL_MS, on_time_up);
+    list_append(&connection->server->silent, &connection->in_accept_queue, connection);
+    connection_set_timer(connection, FAREWELL_MS, on_time_up);
 }
 
 /* Its calls are worth trying again, since the caller may have a better certificate by now. */
@@ -128,14 +129,14 @@ static bool has_backlog(const struct rpc_connection *connection)
            !stream_is_flushed(connection->http2.stream);
 }
 
-static void on_check(struct alarm *alarm);
+static void on_check(struct timer *timer);
 
 static void check_later(struct rpc_connection *connection)
 {
     const struct rpc_limits *limits = &connection->server->limits;
     const int64_t life_s = MIN(connection->validity.end_s - time(NULL), INT32_MAX);
     connection->had_backlog = has_backlog(connection);
-    connection_set_alarm(
+    connection_set_timer(
         connection, MIN(MIN(limits->stall_ms, limits->idle_ms), MAX(life_s, 1) * 1000), on_check);
 }
 
@@ -149,9 +150,9 @@ static void warn_of_expiry(struct rpc_connection *connection)
                  validity_describe(&connection->validity).text);
 }
 
-static void on_check(struct alarm *alarm)
+static void on_check(struct timer *timer)
 {
-    struct rpc_connection *connection = CONTAINER_OF(alarm, struct rpc_connection, alarm);
+    struct rpc_connection *connection = CONTAINER_OF(timer, struct rpc_connection, timer);
     const struct rpc_server *server = connection->server;
     muster_error why;
     if (time(NULL) >= connection->validity.end_s) {
@@ -178,7 +179,7 @@ static void on_check(struct alarm *alarm)
 
 void connection_hear_settings(struct rpc_connection *connection)
 {
-    if (connection->is_admitted && connection->alarm.ring != on_check)
+    if (connection->is_admitted && connection->timer.fire != on_check)
         check_later(connection);
 }
 
@@ -220,7 +221,7 @@ static void receive(struct rpc_connection *connection)
 
 void connection_open(struct rpc_connection *connection)
 {
-    entrance_leave(connection);
+    accept_queue_leave(connection);
     if (!http2_start(&connection->http2, TLS_SERVER, &call_callbacks, connection)) {
         connection_linger(connection);
         return;
@@ -231,7 +232,7 @@ void connection_open(struct rpc_connection *connection)
         admit(connection, &connection->dismissal) == MUSTER_OK) {
         connection->is_admitted = true;
         connection->server->admitted_count++;
-        connection_set_alarm(connection, connection->patience_ms, on_time_up); /* For SETTINGS. */
+        connection_set_timer(connection, connection->patience_ms, on_time_up); /* For SETTINGS. */
         warn_of_expiry(connection);
     } else {
         connection->server->counts.refused_connections++;
@@ -246,7 +247,7 @@ void connection_on_ready(int fd UNUSED, short events, void *context)
     if (connection->state == CONNECTION_LINGERING)
         drain(connection);
     else if (connection->state != CONNECTION_OPEN)
-        entrance_hear(connection);
+        accept_queue_hear(connection);
     else if (events & EV_READ)
         receive(connection);
     else

@@ -18,18 +18,18 @@ void rpc_server_flush_soon(struct rpc_server *server)
     loop_soon(server->flush);
 }
 
-struct rpc_census rpc_server_take_census(const struct rpc_server *server)
+struct rpc_stats rpc_server_get_stats(const struct rpc_server *server)
 {
-    struct rpc_census census = server->counts;
-    census.connections = server->admitted_count;
-    census.strangers = server->connections.count - server->admitted_count;
-    census.unsent_bytes = server->unsent_bytes;
-    census.first_expiry_s = INT64_MAX;
+    struct rpc_stats stats = server->counts;
+    stats.connections = server->admitted_count;
+    stats.strangers = server->connections.count - server->admitted_count;
+    stats.unsent_bytes = server->unsent_bytes;
+    stats.first_expiry_s = INT64_MAX;
     LIST_EACH (const struct rpc_connection, connection, &server->connections, in_server) {
         if (connection->is_admitted)
-            census.first_expiry_s = MIN(census.first_expiry_s, connection->validity.end_s);
+            stats.first_expiry_s = MIN(stats.first_expiry_s, connection->validity.end_s);
     }
-    return census;
+    return stats;
 }
 
 void rpc_server_renew(struct rpc_server *server, struct credentials *credentials)
@@ -77,16 +77,16 @@ static void on_flush(int fd UNUSED, short events UNUSED, void *context)
                 connection_linger(connection);
         }
     }
-    const int64_t due_ms = agenda_next_ms(&server->agenda);
+    const int64_t due_ms = timer_heap_next_ms(&server->timers);
     if (due_ms != server->timer_due_ms)
-        loop_at(server->timer, server->timer_due_ms = due_ms);
+        loop_at(server->next_timer_event, server->timer_due_ms = due_ms);
 }
 
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct rpc_server *server = context;
     server->timer_due_ms = DEADLINE_NEVER;
-    agenda_ring(&server->agenda, clock_now_ms());
+    timer_heap_fire(&server->timers, clock_now_ms());
     rpc_server_flush_soon(server);
 }
 
@@ -128,11 +128,11 @@ struct rpc_server *rpc_server_new(struct event_base *loop, int fd,
     settle_limits(server, &options->limits);
     server->loop = loop;
     server->listener =
-        listener_new(loop, fd, ACCEPTS_PER_TURN, options->log, entrance_on_accepted, server);
+        listener_new(loop, fd, ACCEPTS_PER_TURN, options->log, accept_queue_on_accepted, server);
     server->flush = evtimer_new(loop, on_flush, server);
-    server->timer = evtimer_new(loop, on_timer, server);
-    server->turn = evtimer_new(loop, entrance_on_turn, server);
-    if (server->listener == NULL || server->flush == NULL || server->timer == NULL ||
+    server->next_timer_event = evtimer_new(loop, on_timer, server);
+    server->turn = evtimer_new(loop, accept_queue_on_turn, server);
+    if (server->listener == NULL || server->flush == NULL || server->next_timer_event == NULL ||
         server->turn == NULL) {
         rpc_server_free(server);
         return NULL;
@@ -158,7 +158,7 @@ void rpc_server_free(struct rpc_server *server)
     }
     attend_to_calls(server);
     loop_event_free(server->flush);
-    loop_event_free(server->timer);
+    loop_event_free(server->next_timer_event);
     loop_event_free(server->turn);
     credentials_release(server->credentials);
     free(server);

@@ -72,7 +72,7 @@ struct revocations rpc_server_list_revoked(const struct rpc_server *server,
 /* When the oldest caller came whose handshake we have not begun, or 0. They are served in order. */
 int64_t rpc_server_queued_since_ms(const struct rpc_server *server);
 
-struct rpc_census {
+struct rpc_stats {
     size_t connections;
     size_t strangers;
     size_t unsent_bytes;
@@ -81,7 +81,7 @@ struct rpc_census {
 };
 
 /* It looks at every connection. */
-struct rpc_census rpc_server_take_census(const struct rpc_server *server);
+struct rpc_stats rpc_server_get_stats(const struct rpc_server *server);
 
 /* Makes before_sending run soon, even if there is nothing to send. */
 void rpc_server_flush_soon(struct rpc_server *server);

@@ -2,8 +2,8 @@
  * call_request.c reads calls, call_response.c answers them, and server.c sends. */
 #pragma once
 
-#include "common/base/agenda.h"
 #include "common/base/list.h"
+#include "common/base/timer_heap.h"
 #include "common/net/address.h"
 #include "common/rpc/headers.h"
 #include "common/rpc/http2.h"
@@ -23,12 +23,12 @@ struct rpc_server {
     struct list unflushed; /* Connections with something to send. */
     struct list pending;   /* Calls whose handler has something to be told. */
     struct event *flush;
-    struct event *timer;
+    struct event *next_timer_event;
     int64_t timer_due_ms;
-    struct agenda agenda;
+    struct timer_heap timers;
     size_t unparsed_bytes;
     size_t unsent_bytes;
-    struct rpc_census counts;
+    struct rpc_stats counts;
 
     /* A connection that is not admitted is in one of these, oldest first. */
     struct list silent;   /* It has sent nothing yet, or is on its way out. */
@@ -51,12 +51,12 @@ struct rpc_connection {
     struct rpc_server *server;
     struct list_entry in_server;
     struct list_entry in_unflushed;
-    struct list_entry in_entrance;
+    struct list_entry in_accept_queue;
     struct list_entry in_unsafe;
     enum connection_state state;
     struct credentials *shaken_with; /* While it counts as an unfinished handshake. */
     struct http2 http2;
-    struct alarm alarm;
+    struct timer timer;
     int64_t heard_ms;
     int64_t patience_ms; /* What it has left of its time to shake hands. */
     struct address_text address;
@@ -85,7 +85,7 @@ struct rpc_call {
     const struct rpc_route *route;
     enum content_type content;
     int64_t deadline_ms;
-    struct alarm alarm;
+    struct timer timer;
 
     size_t header_bytes;
     struct buffer metadata[METADATA_PLACES]; /* Each is names and values, with their terminators. */
@@ -114,10 +114,10 @@ struct rpc_call {
 extern const struct http2_callbacks call_callbacks;
 
 /* entrance.c. The first two are the callbacks of the listener and of `turn`. */
-void entrance_on_accepted(void *context, int fd);
-void entrance_on_turn(int fd, short events, void *context);
-void entrance_hear(struct rpc_connection *connection);
-void entrance_leave(struct rpc_connection *connection);
+void accept_queue_on_accepted(void *context, int fd);
+void accept_queue_on_turn(int fd, short events, void *context);
+void accept_queue_hear(struct rpc_connection *connection);
+void accept_queue_leave(struct rpc_connection *connection);
 
 /* connection.c. The first three may free it. */
 void connection_on_ready(int fd, short events, void *context);
@@ -125,8 +125,8 @@ void connection_open(struct rpc_connection *connection);
 void connection_free(struct rpc_connection *connection);
 void connection_hear_settings(struct rpc_connection *connection);
 void connection_flush_soon(struct rpc_connection *connection);
-void connection_set_alarm(struct rpc_connection *connection, int64_t delay_ms,
-                          void (*ring)(struct alarm *));
+void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
+                          void (*ring)(struct timer *));
 
 /* Closing with unread input would reset the connection, and wipe out our last words. */
 void connection_linger(struct rpc_connection *connection);

@@ -35,7 +35,7 @@ struct reloader {
     /* Under the mutex. */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    int bell;
+    int wakeup;
     bool is_hurried;
     bool is_reading;
     bool is_over;
@@ -109,7 +109,7 @@ static void post(struct reloader *reloader, struct credentials *fresh)
         reloader->fresh = fresh;
     }
     if (!reloader->is_over)
-        descriptor_bell_ring(reloader->bell);
+        descriptor_wakeup_signal(reloader->wakeup);
 }
 
 static void *watch(void *context)
@@ -145,7 +145,7 @@ static void *watch(void *context)
 static void on_rung(int fd, short events UNUSED, void *context)
 {
     struct reloader *reloader = context;
-    descriptor_bell_clear(fd);
+    descriptor_wakeup_clear(fd);
     pthread_mutex_lock(&reloader->mutex);
     struct credentials *fresh = reloader->fresh;
     const muster_error flaw = reloader->untold;
@@ -184,15 +184,15 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
         .seen_stamp = current->stamp,
         .tried_stamp = current->stamp,
         .retry_ms = DEADLINE_NEVER,
-        .bell = descriptor_bell_new(),
+        .wakeup = descriptor_wakeup_new(),
     };
     anchor(reloader->source.directory);
     anchor(reloader->source.fallback_ca);
     anchor(reloader->source.policy);
     pthread_mutex_init(&reloader->mutex, NULL);
     thread_condition_init(&reloader->changed);
-    if (reloader->bell >= 0)
-        reloader->rung = event_new(loop, reloader->bell, EV_READ | EV_PERSIST, on_rung, reloader);
+    if (reloader->wakeup >= 0)
+        reloader->rung = event_new(loop, reloader->wakeup, EV_READ | EV_PERSIST, on_rung, reloader);
     const muster_status status =
         reloader->rung != NULL && event_add(reloader->rung, NULL) == 0
             ? thread_start(&reloader->thread, "muster-reload", watch, reloader, error)
@@ -202,7 +202,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
         return MUSTER_OK;
     }
     loop_event_free(reloader->rung);
-    descriptor_close(reloader->bell);
+    descriptor_close(reloader->wakeup);
     destroy(reloader);
     return status;
 }
@@ -222,7 +222,7 @@ void reloader_free(struct reloader *reloader)
     const pthread_t thread = reloader->thread;
     event_free(reloader->rung);
     pthread_mutex_lock(&reloader->mutex);
-    descriptor_close(reloader->bell);
+    descriptor_close(reloader->wakeup);
     reloader->is_over = true;
     const bool is_orphan = reloader->is_orphan = reloader->is_reading;
     pthread_cond_signal(&reloader->changed);

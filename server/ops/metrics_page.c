@@ -57,17 +57,17 @@ void metrics_add_process(struct metrics_page *page)
 
 void metrics_add_connections(struct metrics_page *page, const struct rpc_server *server)
 {
-    const struct rpc_census census = rpc_server_take_census(server);
+    const struct rpc_stats stats = rpc_server_get_stats(server);
     metrics_begin(page, "muster_connections", "Connections, by whether their caller is known.");
-    metrics_add(page, "state", "admitted", (double)census.connections);
-    metrics_add(page, "state", "stranger", (double)census.strangers);
+    metrics_add(page, "state", "admitted", (double)stats.connections);
+    metrics_add(page, "state", "stranger", (double)stats.strangers);
     metrics_add_single(page, "muster_refused_connections_total",
                        "Connections refused for their certificate or protocol, or at a limit.",
-                       (double)census.refused_connections);
+                       (double)stats.refused_connections);
     metrics_add_single(page, "muster_unsent_bytes", "Responses that callers have not read.",
-                       (double)census.unsent_bytes);
-    if (census.first_expiry_s != INT64_MAX)
+                       (double)stats.unsent_bytes);
+    if (stats.first_expiry_s != INT64_MAX)
         metrics_add_single(page, "muster_caller_expiry_timestamp_seconds",
                            "When the first certificate of a connected caller expires.",
-                           (double)census.first_expiry_s);
+                           (double)stats.first_expiry_s);
 }

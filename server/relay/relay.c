@@ -39,15 +39,15 @@ static void settle_limits(struct relay *relay)
 
 static muster_status start(struct relay *relay, int fd, muster_error *error)
 {
-    relay->bell = descriptor_bell_new();
-    relay->loop = relay->bell >= 0 ? loop_new() : NULL;
+    relay->wakeup = descriptor_wakeup_new();
+    relay->loop = relay->wakeup >= 0 ? loop_new() : NULL;
     if (relay->loop == NULL) {
         descriptor_close(fd);
         return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the relay");
     }
     relay->listener =
         listener_new(relay->loop, fd, LISTENER_FEW, &relay->log, visitor_welcome, relay);
-    relay->rung = event_new(relay->loop, relay->bell, EV_READ, on_rung, relay->loop);
+    relay->rung = event_new(relay->loop, relay->wakeup, EV_READ, on_rung, relay->loop);
     if (relay->listener == NULL || relay->rung == NULL || event_add(relay->rung, NULL) != 0)
         return error_no_memory(error);
     if (!random_fill(relay->key, sizeof relay->key))
@@ -80,7 +80,7 @@ void relay_free(struct relay *relay)
     if (relay == NULL)
         return;
     if (relay->is_running) {
-        descriptor_bell_ring(relay->bell);
+        descriptor_wakeup_signal(relay->wakeup);
         pthread_join(relay->thread, NULL);
     }
     listener_free(relay->listener);
@@ -88,7 +88,7 @@ void relay_free(struct relay *relay)
     pipes_free(relay);
     loop_event_free(relay->rung);
     loop_free(relay->loop);
-    descriptor_close(relay->bell);
+    descriptor_close(relay->wakeup);
     OPENSSL_cleanse(relay->key, sizeof relay->key);
     free(relay);
 }

@@ -17,7 +17,7 @@ struct relay {
     size_t most_strangers;
     pthread_t thread;
     bool is_running;
-    int bell;
+    int wakeup;
 
     /* The relay's thread's. */
     struct event_base *loop;

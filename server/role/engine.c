@@ -22,7 +22,7 @@ struct engine {
     bool has_thread;
     atomic_bool is_stopping;
     atomic_bool has_joined;
-    int bell;
+    int wakeup;
     struct event *ending;
     muster_error failure;
 
@@ -284,7 +284,7 @@ static void *run(void *context)
         leave(engine, true);
     if (status != MUSTER_OK && !engine->is_stopping && engine->failure.status == MUSTER_OK)
         engine->failure = error;
-    descriptor_bell_ring(engine->bell);
+    descriptor_wakeup_signal(engine->wakeup);
     return NULL;
 }
 
@@ -301,9 +301,9 @@ muster_status engine_new(struct event_base *loop, const struct engine_options *o
         return error_no_memory(error);
     engine->options = *options;
     engine->loop = loop;
-    engine->bell = descriptor_bell_new();
+    engine->wakeup = descriptor_wakeup_new();
     engine->ending =
-        engine->bell >= 0 ? event_new(loop, engine->bell, EV_READ, on_ended, engine) : NULL;
+        engine->wakeup >= 0 ? event_new(loop, engine->wakeup, EV_READ, on_ended, engine) : NULL;
     const muster_status status =
         engine->ending != NULL && event_add(engine->ending, NULL) == 0
             ? thread_start(&engine->thread, "muster-engine", run, engine, error)
@@ -332,7 +332,7 @@ muster_status engine_end(struct engine *engine, muster_error *error)
     const muster_status status =
         engine->failure.status != MUSTER_OK ? error_copy(error, &engine->failure) : MUSTER_OK;
     loop_event_free(engine->ending);
-    descriptor_close(engine->bell);
+    descriptor_close(engine->wakeup);
     free(engine);
     return status;
 }

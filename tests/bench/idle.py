@@ -27,7 +27,7 @@ def main() -> None:
     script = f'last=barrier; {last}; exec "$0" join form barrier "$last"'
     command = [f"{programs}/muster", "run", "-n", "4", "--job", job, "--", "sh", "-c", script]
     with subprocess.Popen(
-        [*command, f"{programs}/puppet"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        [*command, f"{programs}/scripted_rank"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as launcher:
         assert launcher.stdout is not None
         for _ in range(4 * 3):

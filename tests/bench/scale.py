@@ -74,9 +74,9 @@ def storm(programs: Path, count: int, hold_s: int) -> Storm:
         scheduler = stack.enter_context(Scheduler(programs, directory, keeps_state=True))
         bare_ms = subprocess.check_output([programs / "handshakes", scheduler.certs, str(count)])
         env = scheduler.environment("bystander", BYSTANDERS)
-        puppet = (programs / "puppet", "join", "exit after_ms=3600000")
+        scripted_rank = (programs / "scripted_rank", "join", "exit after_ms=3600000")
         for bystander in [
-            stack.enter_context(started(*puppet, env=env)) for _ in range(BYSTANDERS)
+            stack.enter_context(started(*scripted_rank, env=env)) for _ in range(BYSTANDERS)
         ]:
             expect(bystander, "status", "OK")
 

@@ -5,7 +5,7 @@ import subprocess
 
 import network
 import pytest
-from harness import MUSTER, PATIENCE, PUPPET, Cluster, Process, run
+from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, Cluster, Process, run
 from lan import SCHEDULER_NAME, Lan
 from pythons import built_torch_python
 from secure_rig import Rig
@@ -96,10 +96,10 @@ def spawn(tmp_path):
         process.send_signal(signal.SIGCONT)
     for process in reversed(processes):
         try:
-            process.wait(2 if PUPPET in process.args[:1] + process.args[-1:] else 0)
+            process.wait(2 if SCRIPTED_RANK in process.args[:1] + process.args[-1:] else 0)
         except subprocess.TimeoutExpired:
             process.kill() if process.args[0].endswith("stepper") else process.terminate()
-            process.wait(PATIENCE)
+            process.wait(WAIT_LIMIT_S)
         process.stdout.close()
 
 

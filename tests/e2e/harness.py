@@ -15,16 +15,16 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build/test")).resolve()
-MUSTER, MUSTERD, PUPPET, STEPPER, TRAIN = (
+MUSTER, MUSTERD, SCRIPTED_RANK, STEPPER, TRAIN = (
     str(BUILD / "bin" / name)
-    for name in ("muster", "musterd", "puppet", "stepper", "muster-example-train")
+    for name in ("muster", "musterd", "scripted_rank", "stepper", "muster-example-train")
 )
-PATIENCE = 120
+WAIT_LIMIT_S = 120
 
 is_sanitized = "MUSTER_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 plain_build_only = pytest.mark.skipif(is_sanitized, reason="the plain build runs this")
 
-# Far beyond PATIENCE: a test that sets this passes only if nothing waits for a timeout.
+# Far beyond WAIT_LIMIT_S: a test that sets this passes only if nothing waits for a timeout.
 NEVER = "1h"
 
 PEER_LOST, MISMATCH, EVICTED, PEER_FINISHED, PEER_ABORTED, LINK_FAILED = range(1, 7)
@@ -51,7 +51,7 @@ def run(*command, status=0, env=None, **options):
         [str(word) for word in command],
         capture_output=True,
         text=True,
-        timeout=options.pop("timeout", PATIENCE),
+        timeout=options.pop("timeout", WAIT_LIMIT_S),
         env=env or environment(),
         check=False,
         **options,
@@ -61,7 +61,7 @@ def run(*command, status=0, env=None, **options):
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT_S
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
@@ -96,9 +96,9 @@ class Process(subprocess.Popen):
         while b"\n" not in self.unread:
             watch = select.poll()
             watch.register(self.stdout, select.POLLIN)
-            assert watch.poll(1000 * PATIENCE), self.logged()
+            assert watch.poll(1000 * WAIT_LIMIT_S), self.logged()
             more = os.read(self.stdout.fileno(), 65536)
-            assert more, f"it ended with {self.wait(PATIENCE)}: {self.logged()}"
+            assert more, f"it ended with {self.wait(WAIT_LIMIT_S)}: {self.logged()}"
             self.unread += more
         line, _, self.unread = self.unread.partition(b"\n")
         return line.decode()
@@ -131,26 +131,26 @@ class Process(subprocess.Popen):
         return self.last
 
     def await_event(self, name):
-        while succeed([self], f"do event timeout={PATIENCE * 900}")[0]["value"] != EVENTS[name]:
+        while succeed([self], f"do event timeout={WAIT_LIMIT_S * 900}")[0]["value"] != EVENTS[name]:
             pass
 
 
-def answers(puppets, command):
-    for puppet in puppets:
-        puppet.tell(command)
-    return [puppet.answer() for puppet in puppets]
+def answers(scripted_ranks, command):
+    for scripted_rank in scripted_ranks:
+        scripted_rank.tell(command)
+    return [scripted_rank.answer() for scripted_rank in scripted_ranks]
 
 
-def succeed(puppets, *commands):
+def succeed(scripted_ranks, *commands):
     for command in commands:
-        results = answers(puppets, command)
+        results = answers(scripted_ranks, command)
         assert all(result["status"] == "OK" for result in results), results
     return results
 
 
-def links_of(puppets):
+def links_of(scripted_ranks):
     """For each, how its collectives reach every rank: "tls/direct", or "-"."""
-    return [result["text"].split() for result in succeed(puppets, "do links")]
+    return [result["text"].split() for result in succeed(scripted_ranks, "do links")]
 
 
 def check_failure(result, status, reason, *parts, blamed=None):
@@ -199,7 +199,7 @@ class Cluster:
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(WAIT_LIMIT_S)
 
     def restart(self):
         self.stop()
@@ -259,14 +259,16 @@ class Cluster:
         defaults["node_timeout"] = NEVER
         return self.spawn(*command, env=environment(**defaults | settings))
 
-    def puppet(self, *commands, **settings):
-        return self.node(PUPPET, *commands, **settings)
+    def scripted_rank(self, *commands, **settings):
+        return self.node(SCRIPTED_RANK, *commands, **settings)
 
     def stepper(self, *arguments, **settings):
         return self.node(STEPPER, *arguments, **settings)
 
     def world(self, size, **settings):
-        """Puppets n0, n1... that have joined and hold the world, in order of rank."""
-        puppets = [self.puppet(node_id=f"n{i}", workers=size, **settings) for i in range(size)]
-        succeed(puppets, "join", "form")
-        return puppets
+        """Scripted ranks n0, n1... that have joined and hold the world, in order of rank."""
+        scripted_ranks = [
+            self.scripted_rank(node_id=f"n{i}", workers=size, **settings) for i in range(size)
+        ]
+        succeed(scripted_ranks, "join", "form")
+        return scripted_ranks

@@ -5,7 +5,7 @@ import os
 import signal
 from pathlib import Path
 
-from harness import PATIENCE, run, until
+from harness import WAIT_LIMIT_S, run, until
 
 SYSTEM_PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
@@ -73,7 +73,7 @@ def running(spawn, *command, **options):
         with contextlib.suppress(ProcessLookupError):
             signal.pidfd_send_signal(handle, signal.SIGKILL)
         os.close(handle)
-        process.wait(PATIENCE)
+        process.wait(WAIT_LIMIT_S)
 
 
 def status_of(pid):

@@ -14,13 +14,13 @@ import subprocess
 
 import network
 import pki
-from harness import PATIENCE, environment, run, until
+from harness import WAIT_LIMIT_S, environment, run, until
 
 SERVICE_RANGE = "10.96.0.0/24"
 CONTROLLERS = "deployment,replicaset,statefulset,job,disruption,endpointslice,serviceaccount"
 
 
-def connect_from(namespace, address, timeout=PATIENCE):
+def connect_from(namespace, address, timeout=WAIT_LIMIT_S):
     """A socket stays in the namespace of the thread that made it, which ends here."""
 
     def connect():

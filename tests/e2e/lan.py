@@ -1,7 +1,7 @@
 """A scheduler and nodes on hosts of their own, which are network namespaces."""
 
 import network
-from harness import MUSTER, PUPPET, Cluster, run, succeed
+from harness import MUSTER, SCRIPTED_RANK, Cluster, run, succeed
 from network import NO_DIALS
 
 SCHEDULER_NAME = "sched.example.org"
@@ -38,13 +38,15 @@ class Lan:
     def node(self, host, *command, **settings):
         return self.cluster.node(*self.on(host), *command, **settings)
 
-    def puppet(self, host, **settings):
-        return self.node(host, PUPPET, **settings)
+    def scripted_rank(self, host, **settings):
+        return self.node(host, SCRIPTED_RANK, **settings)
 
     def world(self, *hosts, **settings):
-        """One puppet on each, in order of rank."""
+        """One scripted_rank on each, in order of rank."""
         settings |= {"workers": len(hosts)}
-        ranks = [self.puppet(host, node_id=f"n{i}", **settings) for i, host in enumerate(hosts)]
+        ranks = [
+            self.scripted_rank(host, node_id=f"n{i}", **settings) for i, host in enumerate(hosts)
+        ]
         succeed(ranks, "join", "form")
         return ranks
 

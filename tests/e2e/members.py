@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import pytest
 import schema
-from harness import BUILD, PATIENCE, environment, until
+from harness import BUILD, WAIT_LIMIT_S, environment, until
 from servers import TYPES, client_directory, type_name
 
 EXAMPLE = BUILD / "bin/muster-example-federated"
@@ -77,7 +77,7 @@ class Member:
     def call(self, method, request):
         self.channels.append(schema.channel(self.server.address, self.directory))
         callable_ = schema.callable_of(self.channels[-1], f"muster.v1.Federation/{method}")
-        return callable_(request, timeout=PATIENCE)
+        return callable_(request, timeout=WAIT_LIMIT_S)
 
     def receive(self, call):
         """Gives the answer, and keeps the head and the weights if they came."""

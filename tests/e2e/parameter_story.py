@@ -10,7 +10,7 @@ import select
 
 import numpy as np
 from disk_faults import POWER_CUTS, Disk
-from harness import PATIENCE, STEPS_LOST, until
+from harness import STEPS_LOST, WAIT_LIMIT_S, until
 from parameter_rig import Job
 from test_parameters_checkpoints import shards_in
 
@@ -81,7 +81,7 @@ def check_states(cluster, directory, record):
 def end(job):
     for process in [each.process for each in job.servers + job.workers]:
         process.kill()
-        process.wait(PATIENCE)
+        process.wait(WAIT_LIMIT_S)
         process.stdin.close()
         process.stdout.close()
 
@@ -197,7 +197,7 @@ class Story(Job):
 
         until(lambda: self.has_died() or is_postponed() or self.state() == "READY")
         if servers == 1 and self.state() == "READY":
-            self.servers[1].process.wait(PATIENCE)
+            self.servers[1].process.wait(WAIT_LIMIT_S)
         self.is_cut_short = bool(self.has_died())
         if not self.is_cut_short and self.state() == "READY":
             self.check_moved_shards(servers)
@@ -215,7 +215,7 @@ class Story(Job):
         self.is_cut_short = True
         self.worker.do("free")
         self.worker.begin("finish").answer()
-        statuses = [server.process.wait(PATIENCE) for server in self.servers]
+        statuses = [server.process.wait(WAIT_LIMIT_S) for server in self.servers]
         if until(lambda: {self.state()} & {"FINISHED", "FAILED"}) == {"FINISHED"}:
             self.note_all_stored()
         else:

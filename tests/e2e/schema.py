@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from harness import PATIENCE, ROOT, run
+from harness import ROOT, WAIT_LIMIT_S, run
 
 FILES = [
     *(ROOT / "proto").glob("*/**/*.proto"),
@@ -81,5 +81,5 @@ def callable_of(on, name):
     )
 
 
-def call(on, name, request=None, timeout=PATIENCE):
+def call(on, name, request=None, timeout=WAIT_LIMIT_S):
     return callable_of(on, name)({} if request is None else request, timeout=timeout)

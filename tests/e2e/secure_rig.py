@@ -1,9 +1,9 @@
-"""A server with a protecting plan, a go-between before it, and clients of the library."""
+"""A server with a protecting plan, a proxy before it, and clients of the library."""
 
 import json
 
 import numpy as np
-from go_between import GoBetween
+from fl_proxy import FederationProxy
 from harness import until
 from members import Member
 from pythons import RANKS, built_python
@@ -58,7 +58,7 @@ class Rig:
         self.plan = write_plan(directory, base, **{"clients": len(NAMES)} | fields)
         flags = "--plan", self.plan, "--state", directory / "state", "--ops-listen", "127.0.0.1:0"
         self.server = Server(spawn, certs, *flags).await_serving()
-        self.between = GoBetween(self.server)
+        self.between = FederationProxy(self.server)
 
     def attempt(self, names=NAMES, **orders):
         self.between.calls.clear()

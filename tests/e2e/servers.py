@@ -5,7 +5,7 @@ import signal
 import struct
 
 import numpy as np
-from harness import MUSTER, MUSTERD, NEVER, PATIENCE, environment, run, until
+from harness import MUSTER, MUSTERD, NEVER, WAIT_LIMIT_S, environment, run, until
 
 TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 TYPES["BOOL"] = "?"
@@ -79,7 +79,7 @@ class Server:
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(WAIT_LIMIT_S)
 
     def restart(self):
         self.stop()

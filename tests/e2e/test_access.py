@@ -11,9 +11,9 @@ from harness import (
     EVICTED,
     MUSTER,
     MUSTERD,
-    PATIENCE,
-    PUPPET,
     ROOT,
+    SCRIPTED_RANK,
+    WAIT_LIMIT_S,
     Cluster,
     check_failure,
     run,
@@ -129,7 +129,7 @@ def test_a_node_cannot_pose_as_the_scheduler(site, spawn, name):
     server = spawn("openssl", "s_server", "-accept", "127.0.0.1:0", *flags)
     while not (line := server.line()).startswith("ACCEPT"):
         pass
-    result = site.puppet("join", scheduler=line.split()[1], workers=1).answer()
+    result = site.scripted_rank("join", scheduler=line.split()[1], workers=1).answer()
     check_failure(result, "UNAUTHENTICATED", 0, "not of a scheduler")
 
 
@@ -223,14 +223,17 @@ def test_a_certificate_that_the_policy_confines_needs_no_job(site):
         {"dns": "team.example", "kind": "node", "job": "team"}, {"dns": "*.example", "kind": "node"}
     )
     confined, free = site.enrol("team.example"), site.enrol("free.example")
-    commands = [PUPPET, "join", "finish"], [MUSTER, "run", "-n", 1, PUPPET, "join", "finish"]
+    commands = (
+        [SCRIPTED_RANK, "join", "finish"],
+        [MUSTER, "run", "-n", 1, SCRIPTED_RANK, "join", "finish"],
+    )
     runs = set()
     for command in commands:
         node = site.node(*command, tls_dir=confined, job=None, workers=1)
-        assert node.wait(PATIENCE) == 0, node.logged()
+        assert node.wait(WAIT_LIMIT_S) == 0, node.logged()
         runs.add(site.await_state("FINISHED", "team")["runId"])
         node = site.node(*command, tls_dir=free, job=None, workers=1)
-        assert node.wait(PATIENCE) != 0
+        assert node.wait(WAIT_LIMIT_S) != 0
         assert "the job needs a name" in node.logged() + node.stdout.read().decode()
     assert len(runs) == 2
 
@@ -240,7 +243,7 @@ def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
     site.set_rules({"dns": "*.ml.example", "kind": "node"})
     settings = {"workers": 2, "on_failure": "shrink"}
     kept, dropped = (
-        site.puppet(node_id=name, tls_dir=site.enrol(f"{name}.ml.example"), **settings)
+        site.scripted_rank(node_id=name, tls_dir=site.enrol(f"{name}.ml.example"), **settings)
         for name in "ab"
     )
     succeed([kept, dropped], "join", "form", "allreduce count=9")
@@ -254,7 +257,7 @@ def test_a_node_that_the_policy_drops_is_disconnected_and_lost(site):
 def test_a_node_whose_renewal_changes_its_identity_is_told_so(site):
     site.set_rules({"dns": "*.ml.example", "kind": "node"})
     directory = site.enrol("a.ml.example")
-    rank = site.puppet(workers=1, tls_dir=directory, node_timeout="3s")
+    rank = site.scripted_rank(workers=1, tls_dir=directory, node_timeout="3s")
     succeed([rank], "join", "form")
     renewed = site.enrol("b.ml.example")
     pki.publish(

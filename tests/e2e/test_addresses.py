@@ -42,22 +42,24 @@ def test_ipv6_alone(lan):
     site.names.write_text(f"{ipv6(HUB)} {SCHEDULER_NAME}\n{ipv6(3)} third.example.org\n")
     site.serve("--ops-listen", "[::]:7480", listen=f"[{ipv6(HUB)}]:7470")
     ranks = [
-        site.puppet(1, workers=3),
-        site.puppet(2, workers=3, scheduler=ipv6(HUB), listen=f"[{ipv6(2)}]:7500"),
-        site.puppet(3, workers=3, scheduler=BY_NAME, listen="::", advertise="third.example.org"),
+        site.scripted_rank(1, workers=3),
+        site.scripted_rank(2, workers=3, scheduler=ipv6(HUB), listen=f"[{ipv6(2)}]:7500"),
+        site.scripted_rank(
+            3, workers=3, scheduler=BY_NAME, listen="::", advertise="third.example.org"
+        ),
     ]
     succeed(ranks, "join", "form")
     check_sums(ranks)
     assert hosts_of(site) == [f"[{ipv6(1)}]", f"[{ipv6(2)}]", "third.example.org"]
     assert "ok" in run(*site.on(1), "curl", "-sS", f"http://[{ipv6(HUB)}]:7480/readyz").stdout
-    result = site.puppet(1, listen="0.0.0.0").ask("join")
+    result = site.scripted_rank(1, listen="0.0.0.0").ask("join")
     check_failure(result, "INVALID_ARGUMENT", 0, "0.0.0.0 is IPv4 alone", ipv6(1))
 
 
 def test_both_families_in_one_job(lan):
     site = lan(2).serve(listen=":7470")
-    ranks = [site.puppet(1, workers=2, scheduler=HUB_ADDRESS)]
-    ranks.append(site.puppet(2, workers=2, scheduler=f"[{ipv6(HUB)}]:7470"))
+    ranks = [site.scripted_rank(1, workers=2, scheduler=HUB_ADDRESS)]
+    ranks.append(site.scripted_rank(2, workers=2, scheduler=f"[{ipv6(HUB)}]:7470"))
     succeed(ranks, "join", "form")
     check_sums(ranks)
 
@@ -104,7 +106,7 @@ def test_an_address_that_the_host_lacks_is_named_beside_those_it_has(lan):
     network.await_carrier(site.hosts[1], "eth0")
     own = f"eth0 {ipv4(1)}/24"
     for setting in ({"interface": "10.9.0.0/16,eth1"}, {"listen": "10.9.9.9:7500"}):
-        result = site.puppet(1, workers=1, **setting).ask("join")
+        result = site.scripted_rank(1, workers=1, **setting).ask("join")
         ((name, value),) = setting.items()
         check_failure(result, "FAILED_PRECONDITION", 0, f"MUSTER_{name.upper()}", value, own)
     for flag in ("--listen", "--ops-listen", "--relay-listen"):
@@ -120,7 +122,7 @@ def test_nothing_listens_outside_the_range(lan):
     ranks = site.world(1, 1, 1, 1, listen="7500-7503")
     succeed(ranks, "alltoall count=5", "try letters")
     assert site.listeners(1) == [f"{ipv4(1)}:{port}" for port in range(7500, 7504)]
-    result = site.puppet(1, listen="7500-7503").ask("join")
+    result = site.scripted_rank(1, listen="7500-7503").ask("join")
     check_failure(result, "RESOURCE_EXHAUSTED", 0, f"{ipv4(1)}:7500-7503", "used up")
 
 
@@ -140,7 +142,10 @@ def test_forwarded_ports_are_advertised(lan):
     ]
     network.nft(site.hosts[2], "\n".join(["table ip test {", *chains, "}"]))
     behind = {"listen": "7500-7501", "advertise": f"{ipv4(2)}:17500-17501", "workers": 3}
-    ranks = [site.puppet(1, workers=3), *(site.puppet(2, node_id=i, **behind) for i in range(2))]
+    ranks = [
+        site.scripted_rank(1, workers=3),
+        *(site.scripted_rank(2, node_id=i, **behind) for i in range(2)),
+    ]
     succeed(ranks, "join", "form", "alltoall count=9")
     assert sorted(site.addresses()[1:]) == [f"{ipv4(2)}:17500", f"{ipv4(2)}:17501"]
     assert links_of(ranks)[0] == ["-", "tls/direct", "tls/direct"]
@@ -151,9 +156,9 @@ def test_of_two_addresses_the_good_one_is_used_or_both_are_named(lan):
     site = lan(2).serve()
     site.filter(2, "meta l4proto tcp drop")
     site.names.write_text(f"{ipv4(2)} {SCHEDULER_NAME}\n{HUB_ADDRESS} {SCHEDULER_NAME}\n")
-    succeed([site.puppet(1, workers=1, scheduler=BY_NAME, scheduler_timeout="9s")], "join")
+    succeed([site.scripted_rank(1, workers=1, scheduler=BY_NAME, scheduler_timeout="9s")], "join")
     site.names.write_text(f"10.99.0.1 {SCHEDULER_NAME}\n{ipv4(1)} {SCHEDULER_NAME}\n")
-    result = site.puppet(1, workers=1, scheduler=BY_NAME, scheduler_timeout="1s").ask("join")
+    result = site.scripted_rank(1, workers=1, scheduler=BY_NAME, scheduler_timeout="1s").ask("join")
     words = ["10.99.0.1: Network is unreachable", f"{ipv4(1)}: Connection refused"]
     check_failure(result, "DEADLINE_EXCEEDED", SCHEDULER_LOST, *words)
 
@@ -166,11 +171,11 @@ def test_one_join_outlasts_a_name_that_fails_and_then_refuses_and_later_moves(la
     site = lan(3)
     state = site.names.parent / "state.db"
     site.serve(state=state).cluster.stop()
-    node = site.puppet(1, workers=1, scheduler=BY_NAME)
+    node = site.scripted_rank(1, workers=1, scheduler=BY_NAME)
     node.tell("join")
 
     def check_others_hear(words, timeout):
-        other = site.puppet(2, scheduler=BY_NAME, scheduler_timeout=timeout)
+        other = site.scripted_rank(2, scheduler=BY_NAME, scheduler_timeout=timeout)
         check_failure(other.ask("join"), "DEADLINE_EXCEEDED", SCHEDULER_LOST, words)
 
     check_others_hear(f"look up {SCHEDULER_NAME}", failing_for)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 def emulated():
     """Its unit tests have passed."""
     run(ROOT / "tests/arm64.sh", timeout=1800, env=dict(os.environ))
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", ROOT / "build/arm64/bin/puppet"]
+    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", ROOT / "build/arm64/bin/scripted_rank"]
 
 
 def shares_memory(rank):
@@ -35,7 +35,7 @@ def test_no_multiplication_is_fused_with_an_addition(emulated, program):
 
 
 def test_two_processors_get_the_same_bits(cluster, emulated):
-    ranks = [cluster.node(*emulated, workers=2), cluster.puppet(workers=2)]
+    ranks = [cluster.node(*emulated, workers=2), cluster.scripted_rank(workers=2)]
     results = succeed(ranks, "join", "form", "try parts count=150001 seed=1")
     assert results[0]["value"] == results[1]["value"] != 0
     assert all(map(shares_memory, ranks))

@@ -4,7 +4,7 @@ import shutil
 import pki
 import pytest
 import yaml
-from harness import MUSTER, PATIENCE, Cluster, run
+from harness import MUSTER, WAIT_LIMIT_S, Cluster, run
 
 
 def certs_command(*arguments, status=0):
@@ -122,7 +122,7 @@ def test_revocations_add_up_in_a_list_that_openssl_honours(spawn, tmp_path):
     authority = contents(directory / "ca")
     shutil.move(directory / "admin", tmp_path / "gone")
     together = [spawn(MUSTER, "certs", "revoke", directory, n) for n in ("admin", "node", "server")]
-    assert [process.wait(PATIENCE) for process in together] == [0] * 3
+    assert [process.wait(WAIT_LIMIT_S) for process in together] == [0] * 3
     assert "revoked 0 more" in certs_command("revoke", directory, "node").stdout
     certs_command("issue", directory, "late", "--kind", "client")
     assert contents(directory / "ca").items() >= authority.items()

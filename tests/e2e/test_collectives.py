@@ -9,7 +9,7 @@ from harness import (
     MUSTER,
     PEER_ABORTED,
     PEER_FINISHED,
-    PUPPET,
+    SCRIPTED_RANK,
     TIMEOUT,
     answers,
     check_failure,
@@ -32,7 +32,7 @@ ALGORITHMS = [
 
 def sweep(size, transport, *commands):
     launcher = [MUSTER, "run", "-n", size, "--transport", transport, "--node-timeout", "5m"]
-    output = run(*launcher, PUPPET, "join", *commands, "finish", timeout=900).stdout
+    output = run(*launcher, SCRIPTED_RANK, "join", *commands, "finish", timeout=900).stdout
     results = [json.loads(line) for line in output.splitlines()]
     assert len(results) == size * (len(commands) + 2)
     assert all(result["value"] > 0 for result in results if result["verb"] == "sweep")
@@ -61,7 +61,9 @@ def test_inputs_of_many_segments(transport):
 @pytest.mark.parametrize("hosts", ["aabb", "abaca", "abbbcc"])
 def test_several_ranks_on_several_hosts(cluster, hosts):
     settings = {"workers": len(hosts), "order": "id"}
-    ranks = [cluster.puppet(node_id=i, locality=host, **settings) for i, host in enumerate(hosts)]
+    ranks = [
+        cluster.scripted_rank(node_id=i, locality=host, **settings) for i, host in enumerate(hosts)
+    ]
     succeed(ranks, "join", "form", "sweep", "allreduce count=3000017")
 
 
@@ -81,12 +83,14 @@ def test_more_than_four_gibibytes(transport):
     sweep(2, transport, "form", "broadcast count=540000000 dtype=8")
 
 
-def shared_links(puppet):
-    return Path(f"/proc/{puppet.pid}/maps").read_text().count("memfd:muster-link")
+def shared_links(scripted_rank):
+    return Path(f"/proc/{scripted_rank.pid}/maps").read_text().count("memfd:muster-link")
 
 
 def test_memory_is_shared_within_a_locality_and_nowhere_else(cluster):
-    ranks = [cluster.puppet(node_id=i, workers=3, locality=host) for i, host in enumerate("aab")]
+    ranks = [
+        cluster.scripted_rank(node_id=i, workers=3, locality=host) for i, host in enumerate("aab")
+    ]
     succeed(ranks, "join", "form", "sweep")
     assert [shared_links(rank) for rank in ranks] == [1, 1, 0]
 
@@ -98,8 +102,8 @@ def test_only_plaintext_shows_on_the_wire(cluster, transport):
         settings = {"workers": 2, "transport": transport}
         behind = {"listen": proxy.target, "advertise": proxy.address}
         ranks = [
-            cluster.puppet(node_id=0, **settings),
-            cluster.puppet(node_id=1, **settings | behind),
+            cluster.scripted_rank(node_id=0, **settings),
+            cluster.scripted_rank(node_id=1, **settings | behind),
         ]
         results = succeed(ranks, "join", "form", f"say {text}")
         captured = b"".join(proxy.streams)
@@ -258,7 +262,7 @@ def test_an_interrupted_call_tells_the_others(cluster):
 
 
 def test_a_control_only_member_is_named(cluster):
-    rank = cluster.puppet(node_id="a", workers=2, order="id")
+    rank = cluster.scripted_rank(node_id="a", workers=2, order="id")
     rank.tell("join")
     until(lambda: "nodes" in cluster.job())
     lease = cluster.call("Scheduler/Register", {"job": "job", "nodeId": "b"})["lease"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import debian_root
 import network
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, ROOT, plain_build_only, run
+from harness import MUSTER, NEVER, ROOT, WAIT_LIMIT_S, plain_build_only, run
 from isolation import ALONE, SYSTEM_PATH, inside, on_host, running, status_of
 
 pytestmark = [pytest.mark.slow, plain_build_only]
@@ -143,9 +143,9 @@ def test_a_scheduler_needs_only_its_state_and_nodes_need_nothing(
         with running(spawn, *on_host(hosts[1]), *node) as one:
             other = run(*on_host(hosts[2]), *node).stdout.strip()
             assert sorted([one.line(), other]) == HELLO
-            assert one.wait(PATIENCE) == 0
+            assert one.wait(WAIT_LIMIT_S) == 0
         os.kill(first.one, signal.SIGTERM)
-        assert first.wait(PATIENCE) == 0
+        assert first.wait(WAIT_LIMIT_S) == 0
 
     with running(spawn, *scheduler) as second:
         second.line()

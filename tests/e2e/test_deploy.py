@@ -5,7 +5,7 @@ import signal
 
 import network
 import pytest
-from harness import BUILD, MUSTER, PATIENCE, ROOT, environment, plain_build_only, run, until
+from harness import BUILD, MUSTER, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run, until
 from lan import SCHEDULER_NAME
 
 ADMIN = 5
@@ -62,7 +62,7 @@ class Manual:
 
 
 def output_of(process):
-    assert process.wait(PATIENCE) == 0, process.logged()
+    assert process.wait(WAIT_LIMIT_S) == 0, process.logged()
     return (process.unread + process.stdout.read()).decode()
 
 

@@ -9,7 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import schema
-from harness import MUSTER, NEVER, PATIENCE, Cluster, environment, plain_build_only, run, succeed
+from harness import (
+    MUSTER,
+    NEVER,
+    WAIT_LIMIT_S,
+    Cluster,
+    environment,
+    plain_build_only,
+    run,
+    succeed,
+)
 from network import NO_DIALS, ipv4
 
 
@@ -89,7 +98,7 @@ def test_it_leaves_the_job_and_its_run_id_alone(cluster):
     for _ in range(2):
         doctors = [cluster.node(MUSTER, "doctor", "--json", node_id=i, **settings) for i in "01"]
         assert paths_of(doctors[0].answer()) == {(0, 1): "direct", (1, 0): "direct"}
-        assert [doctor.wait(PATIENCE) for doctor in doctors] == [0, 0]
+        assert [doctor.wait(WAIT_LIMIT_S) for doctor in doctors] == [0, 0]
     ranks = cluster.world(2, run_id="seven")
     report = cluster.node(MUSTER, "doctor", "--json", node_id="n0", **settings).answer()
     assert "is running" in findings(report, "warning")["peers"]
@@ -102,7 +111,7 @@ def test_it_leaves_the_job_and_its_run_id_alone(cluster):
 def test_a_worker_does_not_join_the_doctors(cluster):
     cluster.node(MUSTER, "doctor", workers=2)
     cluster.await_state("FORMING")
-    result = cluster.puppet(workers=2, join_timeout="1s").ask("join")
+    result = cluster.scripted_rank(workers=2, join_timeout="1s").ask("join")
     assert "`muster doctor` is at work" in result["message"]
 
 
@@ -130,4 +139,4 @@ def test_a_broken_network_is_mapped(lan):
     assert f"{ipv4(4)}:9: Connection refused; that is its MUSTER_ADVERTISE" in failures["0 to 3"]
     assert failures["peers"] == "2 of 6 pairs can talk"
     assert f"connect to {addresses[1]}" in findings(report, "warning")["0 to 1"]
-    assert doctors[0].wait(PATIENCE) == 1
+    assert doctors[0].wait(WAIT_LIMIT_S) == 1

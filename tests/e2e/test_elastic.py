@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from gpus import IS_REAL
-from harness import MUSTER, NEVER, PATIENCE, ROOT, environment, plain_build_only, run, until
+from harness import MUSTER, NEVER, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run, until
 from pythons import EXAMPLES, RANKS, cases_in, launch, script
 
 pytestmark = [pytest.mark.slow, plain_build_only]
@@ -81,7 +81,7 @@ def test_a_death_during_the_backward_pass_fails_only_the_step(cluster, torch_pyt
     lines = [a.line() for _ in range(6)]
     assert lines[:5] == ["0 True 2", "1 True 2", "2 False 2", "2 True 1", "3 True 1"]
     assert "(node b) was lost" in lines[5]
-    assert a.wait(PATIENCE) == 0
+    assert a.wait(WAIT_LIMIT_S) == 0
 
 
 def await_world(rank, size):
@@ -93,7 +93,7 @@ def await_world(rank, size):
 def final_line(rank):
     while (line := rank.answer())["what"] != "end":
         pass
-    assert rank.wait(PATIENCE) == 0, rank.logged()
+    assert rank.wait(WAIT_LIMIT_S) == 0, rank.logged()
     return line
 
 
@@ -140,7 +140,7 @@ def test_the_elastic_example_replaces_a_killed_rank(cluster, torch_python, spawn
     launcher = spawn(MUSTER, "run", "-n", 2, *flags, "--node-timeout", NEVER, *command)
     assert launcher.line().startswith("step 0")
     os.kill(until(cluster.pids)[1], signal.SIGKILL)
-    assert launcher.wait(5 * PATIENCE) == 0
+    assert launcher.wait(5 * WAIT_LIMIT_S) == 0
     output = (launcher.unread + launcher.stdout.read()).decode()
     ends = re.findall(r"1000 steps, test accuracy (\S+), weights' crc32 (\w+)", output)
     assert "on 2 ranks, after a pause" in output

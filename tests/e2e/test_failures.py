@@ -110,9 +110,11 @@ def test_one_rank_aborts_with_a_message(cluster):
 def test_a_link_that_is_reset_fails_the_communicator_and_not_the_job(cluster):
     with Proxy() as proxy:
         settings = {"workers": 3, "transport": "tls"}
-        ranks = [cluster.puppet(node_id=i, **settings) for i in range(2)]
+        ranks = [cluster.scripted_rank(node_id=i, **settings) for i in range(2)]
         ranks.append(
-            cluster.puppet(node_id=2, listen=proxy.target, advertise=proxy.address, **settings)
+            cluster.scripted_rank(
+                node_id=2, listen=proxy.target, advertise=proxy.address, **settings
+            )
         )
         succeed(ranks, "join", "form", "barrier")
         proxy.cut()
@@ -129,8 +131,8 @@ def test_an_unreachable_advertised_address_is_named(cluster):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         ranks = [
-            cluster.puppet(node_id=0, workers=2),
-            cluster.puppet(node_id=1, workers=2, advertise=address),
+            cluster.scripted_rank(node_id=0, workers=2),
+            cluster.scripted_rank(node_id=1, workers=2, advertise=address),
         ]
         succeed(ranks, "join", "form")
         for result in answers(ranks, "barrier"):

@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 import pytest
 import schema
-from harness import BUILD, MUSTER, PATIENCE, ROOT, environment, plain_build_only, run, until
+from harness import BUILD, MUSTER, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run, until
 from members import EXAMPLE, Member, Upload, data_of, example, failing, iterate, verdict
 from servers import Server, write_plan
 
@@ -124,7 +124,7 @@ def test_stalls_and_silence_end(spawn, certs, tmp_path):
     clients = [
         example(spawn, certs, f"{frozen.address},{sound.address}", f"c{i}") for i in range(9)
     ]
-    assert [client.wait(PATIENCE) for client in clients] == [0] * 9
+    assert [client.wait(WAIT_LIMIT_S) for client in clients] == [0] * 9
     assert "silent for 20" in frozen.fl("status", status=1).stderr
 
     verdicts = []

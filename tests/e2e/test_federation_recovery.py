@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import MUSTER, MUSTERD, PATIENCE, ROOT, plain_build_only, run, succeed, until
+from harness import MUSTER, MUSTERD, ROOT, WAIT_LIMIT_S, plain_build_only, run, succeed, until
 from members import Member, Upload, data_of, describe, example, failing, iterate, mean_of, verdict
 from proxy import Proxy
 from servers import Server, load_model, write_plan
@@ -123,7 +123,7 @@ def test_kills_at_any_moment_change_no_result(spawn, certs, tmp_path, kills):
     shaken = load_model(tmp_path / f"state/model-1-{done}.safetensors")["line"]
 
     server.fl("new", "--plan", plan, "--set", f"iterations={done}")
-    assert [client.wait(PATIENCE) for client in clients] == [0, 0]
+    assert [client.wait(WAIT_LIMIT_S) for client in clients] == [0, 0]
     assert np.array_equal(Member(server, "admin").model()["line"], shaken)
 
 
@@ -135,7 +135,7 @@ def test_an_upload_succeeds_after_a_proxy_dropped_its_connections(spawn, certs, 
         until(lambda: server.metrics()['muster_federation_calls{state="held"}'] == 1)
         proxy.cut()
         example(spawn, certs, server.address, "bob")
-        assert client.wait(PATIENCE) == 0
+        assert client.wait(WAIT_LIMIT_S) == 0
     assert outcomes(server) == ["succeeded"] * 2
 
 
@@ -150,7 +150,7 @@ def test_safe_mode_gives_its_reason_and_clients_wait_it_out(cluster, spawn, cert
     )
     client = example(spawn, certs, f"127.0.0.1:1, {first.address}", "ann")
     Server.in_job(cluster, "s1")
-    assert client.wait(PATIENCE) == 0
+    assert client.wait(WAIT_LIMIT_S) == 0
 
 
 def test_several_servers_count_and_sum_as_one(servers):
@@ -222,7 +222,7 @@ def test_servers_scale_between_iterations(servers, cluster):
     cluster.await_state("READY")
     assert "code" not in cluster.admin("ScaleJob", job="job", servers=1)
     bob.admitted().deliver(ONES)
-    assert second.process.wait(PATIENCE) == 0
+    assert second.process.wait(WAIT_LIMIT_S) == 0
     assert outcomes(first.await_serving(1)) == ["succeeded"] * 2
     assert (bob.model()["w"] == 1.5).all()
 
@@ -248,7 +248,7 @@ def test_all_servers_restart_and_a_stranger_is_turned_away(
     flags = ["--plan", tmp_path / "plan.json", "--state", tmp_path / "other"]
     Server(spawn, certs, *flags).await_serving().stop()
     stranger = Server.in_job(cluster, "s1", *flags)
-    assert stranger.process.wait(PATIENCE) == 1
+    assert stranger.process.wait(WAIT_LIMIT_S) == 1
     assert "holds another federation" in stranger.process.logged()
     check_iteration(members_of(a.await_serving(1), a), 3, a)
 
@@ -258,7 +258,7 @@ def test_a_server_whose_disk_has_failed_makes_way(servers, tmp_path):
     sound, sick = servers(2)
     (tmp_path / "s1").rename(tmp_path / "elsewhere")
     assert verdict(Member(sound, "ann").start()) == "SAFE_MODE"
-    assert sick.process.wait(PATIENCE) == 1
+    assert sick.process.wait(WAIT_LIMIT_S) == 1
     assert "left the other servers to go on" in sick.process.logged()
     check_iteration(members_of(sound.await_serving(1), sound), 1, sound)
 
@@ -366,8 +366,10 @@ def test_only_the_jobs_own_nodes_review(cluster, spawn, certs, tmp_path):
     plan = write_plan(tmp_path, ZEROS, clients=1, hybrid={"window": "1h"})
     server = Server.in_job(cluster, "s0", "--plan", plan, servers=1, workers=1)
     run(MUSTER, "certs", "issue", certs, "outsider", "--kind", "node")
-    own = cluster.puppet(servers=1, workers=1)
-    succeed([own, cluster.puppet(job="other", workers=1, tls_dir=certs / "outsider")], "join")
+    own = cluster.scripted_rank(servers=1, workers=1)
+    succeed(
+        [own, cluster.scripted_rank(job="other", workers=1, tls_dir=certs / "outsider")], "join"
+    )
     Member(server.await_serving(), "ann").admitted().deliver(ONES)
     worker, outsider = Member(server, "node"), Member(server, "outsider")
     assert verdict(worker.receive(worker.call("PullAggregate", {"wait_ms": 30000}))) == "ACCEPTED"
@@ -406,14 +408,14 @@ def test_most_servers_outvote_a_stranger_that_has_come_further(
         Server.in_job(cluster, name, "--state", tmp_path / name, job="again", servers=3)
         for name in ("s2", "s1", "s0")
     )
-    assert stranger.process.wait(PATIENCE) == 1
+    assert stranger.process.wait(WAIT_LIMIT_S) == 1
     assert [server.await_serving(2).status()["instance"] for server in others] == ["1", "1"]
 
 
 def test_servers_end_with_their_workers(cluster):
     servers = [Server.in_job(cluster, name, servers=2, workers=1) for name in ("s0", "s1")]
-    worker = cluster.puppet("join", "finish")
-    assert [server.process.wait(PATIENCE) for server in servers] == [0, 0]
+    worker = cluster.scripted_rank("join", "finish")
+    assert [server.process.wait(WAIT_LIMIT_S) for server in servers] == [0, 0]
     assert worker.answer()["status"] == "OK"
     cluster.await_state("FINISHED")
 

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 from disk_faults import POWER_CUTS, Disk
-from harness import MUSTERD, NEVER, PATIENCE, run, until
+from harness import MUSTERD, NEVER, WAIT_LIMIT_S, run, until
 from members import Member, failing, verdict
 from servers import Server, load_model, write_plan
 
@@ -82,7 +82,7 @@ def test_damage_under_a_running_server_is_never_published(trained, kind):
     flip_bit(state / f"{kind}-1-2.safetensors")
     with contextlib.suppress(grpc.RpcError):
         assert verdict(ann.update(ann.weights)) == "SAFE_MODE"
-    assert server.process.wait(PATIENCE) == 1
+    assert server.process.wait(WAIT_LIMIT_S) == 1
     assert f"{kind}-1-2.safetensors: it is damaged" in server.process.logged()
     assert not (state / "model-1-3.safetensors").exists()
 
@@ -94,7 +94,7 @@ def test_a_server_that_finds_its_model_damaged_sends_clients_elsewhere(trained):
         Member(server, "ann").start()
     with contextlib.suppress(grpc.RpcError):
         Member(server, "ann").start()
-    assert server.process.wait(PATIENCE) == 1
+    assert server.process.wait(WAIT_LIMIT_S) == 1
 
 
 def test_trained_models_outlive_a_missing_or_an_older_state_json(trained):

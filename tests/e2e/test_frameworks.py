@@ -10,14 +10,14 @@ from pathlib import Path
 import network
 import numpy as np
 import pytest
-from harness import BUILD, MUSTER, NEVER, PATIENCE, ROOT, environment, plain_build_only, run
+from harness import BUILD, MUSTER, NEVER, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run
 from pythons import EXAMPLES, RANKS, built_torch_python, torch_interpreter
 
 pytestmark = [plain_build_only, pytest.mark.slow]
 
 PAGE = (ROOT / "docs/torchrun.md").read_text()
 COMMANDS = dict(re.findall(r"^\| (.*) \| `muster run (.*)` \|$", PAGE, re.MULTILINE))
-LONG = 10 * PATIENCE
+LONG = 10 * WAIT_LIMIT_S
 SAMPLE_BYTES = 1024
 
 
@@ -111,7 +111,7 @@ def test_distilgpt2_learns_as_on_gloo_and_no_tensor_crosses_in_the_clear(hosts, 
         assert capture.line() == "capturing"
         output = train(hosts, launcher, words, tmp_path / launcher)
         capture.stdin.close()
-        assert capture.wait(PATIENCE) == 0
+        assert capture.wait(WAIT_LIMIT_S) == 0
         (losses[launcher],) = re.findall(r"^losses on 2 ranks: (.*)", output, re.MULTILINE)
         samples = np.fromfile(path, np.uint8).reshape(-1, SAMPLE_BYTES)
         assert len(samples) > 5000

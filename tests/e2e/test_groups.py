@@ -9,7 +9,7 @@ from harness import (
     MISMATCH,
     NEVER,
     PEER_ABORTED,
-    PUPPET,
+    SCRIPTED_RANK,
     TIMEOUT,
     answers,
     check_failure,
@@ -113,7 +113,7 @@ def test_an_abort_reaches_waiting_and_later_instances(cluster):
 
 
 def test_a_lone_rank_splits_and_resolves(spawn):
-    alone = spawn(PUPPET)
+    alone = spawn(SCRIPTED_RANK)
     succeed([alone], "join", "form", "try split", "try resolve source=1", "try instance")
     check_failure(alone.ask("try resolve key=other"), "INVALID_ARGUMENT", 0, "no source")
 

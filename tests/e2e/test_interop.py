@@ -12,7 +12,7 @@ import h2.settings
 import pytest
 import schema
 import wire
-from harness import BUILD, PATIENCE, run
+from harness import BUILD, WAIT_LIMIT_S, run
 
 SERVICE = "grpc.testing.TestService"
 SIZES_IN, SIZES_OUT = [27182, 8, 1828, 45904], [31415, 9, 2653, 58979]
@@ -38,18 +38,18 @@ def ours(spawn, certs):
 def conversation(method, **options):
     requests = queue.Queue()
     try:
-        yield requests, method(iter(requests.get, None), **{"timeout": PATIENCE} | options)
+        yield requests, method(iter(requests.get, None), **{"timeout": WAIT_LIMIT_S} | options)
     finally:
         requests.put(None)
 
 
 def test_our_server_with_unary_and_one_way_calls(ours):
-    assert ours.method("EmptyCall")({}, PATIENCE).ByteSize() == 0
-    assert ours.method("UnaryCall")(LARGE, PATIENCE).payload.body == bytes(314159)
+    assert ours.method("EmptyCall")({}, WAIT_LIMIT_S).ByteSize() == 0
+    assert ours.method("UnaryCall")(LARGE, WAIT_LIMIT_S).payload.body == bytes(314159)
     parts = ({"payload": {"body": bytes(size)}} for size in SIZES_IN)
-    assert ours.method("StreamingInputCall")(parts, PATIENCE).aggregated_payload_size == 74922
+    assert ours.method("StreamingInputCall")(parts, WAIT_LIMIT_S).aggregated_payload_size == 74922
     wishes = {"response_parameters": [{"size": size} for size in SIZES_OUT]}
-    responses = ours.method("StreamingOutputCall")(wishes, PATIENCE)
+    responses = ours.method("StreamingOutputCall")(wishes, WAIT_LIMIT_S)
     assert [response.payload.body for response in responses] == [bytes(n) for n in SIZES_OUT]
 
 
@@ -63,8 +63,8 @@ def test_our_server_in_conversation(ours, turns):
 
 
 def test_our_server_echoes_metadata(ours):
-    _, unary = ours.method("UnaryCall").with_call(LARGE, PATIENCE, [INITIAL, TRAILING])
-    duplex = ours.method("FullDuplexCall")(iter([turn(9, 9)]), PATIENCE, [INITIAL, TRAILING])
+    _, unary = ours.method("UnaryCall").with_call(LARGE, WAIT_LIMIT_S, [INITIAL, TRAILING])
+    duplex = ours.method("FullDuplexCall")(iter([turn(9, 9)]), WAIT_LIMIT_S, [INITIAL, TRAILING])
     assert len(list(duplex)) == 1
     for call in (unary, duplex):
         assert INITIAL in call.initial_metadata()
@@ -74,14 +74,14 @@ def test_our_server_echoes_metadata(ours):
 @pytest.mark.parametrize("text", ["test status message", SPECIAL, " 100% "])
 def test_our_server_echoes_a_status(ours, text):
     request = {"response_status": {"code": 2, "message": text}}
-    unary = ours.method("UnaryCall").future(request, PATIENCE)
-    for call in (unary, ours.method("FullDuplexCall")(iter([request]), PATIENCE)):
+    unary = ours.method("UnaryCall").future(request, WAIT_LIMIT_S)
+    for call in (unary, ours.method("FullDuplexCall")(iter([request]), WAIT_LIMIT_S)):
         assert (call.code(), call.details()) == (grpc.StatusCode.UNKNOWN, text)
 
 
 @pytest.mark.parametrize("service", [SERVICE, "grpc.testing.UnimplementedService"])
 def test_our_server_without_the_method(ours, service):
-    call = ours.channel.unary_unary(f"/{service}/UnimplementedCall").future(b"", PATIENCE)
+    call = ours.channel.unary_unary(f"/{service}/UnimplementedCall").future(b"", WAIT_LIMIT_S)
     assert call.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
@@ -97,7 +97,7 @@ def test_our_server_with_cancellations_and_a_deadline(ours):
     with conversation(ours.method("FullDuplexCall"), timeout=0.001) as (requests, call):
         requests.put({"payload": {"body": bytes(27182)}})
         assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-    assert ours.method("EmptyCall")({}, PATIENCE).ByteSize() == 0
+    assert ours.method("EmptyCall")({}, WAIT_LIMIT_S).ByteSize() == 0
 
 
 class StockService(grpc.GenericRpcHandler):
@@ -169,7 +169,7 @@ def test_our_client(certs, case):
     server.start()
     try:
         run(BUILD / "bin/interop_client", f"127.0.0.1:{port}", certs / "node", case)
-        assert case != "cancel_after_first_response" or service.stream_ended.wait(PATIENCE)
+        assert case != "cancel_after_first_response" or service.stream_ended.wait(WAIT_LIMIT_S)
     finally:
         server.stop(None).wait()
 
@@ -240,7 +240,7 @@ class Trickster:
 def test_our_client_against_tricks_of_http2(trick, case, connections, calls):
     server = Trickster(trick)
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
-        listener.settimeout(PATIENCE)
+        listener.settimeout(WAIT_LIMIT_S)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         client = pool.submit(run, BUILD / "bin/interop_client", address, "", case)
         served = [pool.submit(server.serve, listener.accept()[0]) for _ in range(connections)]

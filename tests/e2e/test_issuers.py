@@ -69,7 +69,7 @@ def test_a_node_refuses_a_scheduler_from_a_sibling(site, spawn):
     other = site.directory / "other"
     pki.publish(other / "scheduler", site.sibling.scheduler().files(site.root, site.ours))
     pki.publish(other / "node", site.ours.issue("muster://node/n").files())
-    result = Cluster(spawn, other).puppet("join", workers=1).answer()
+    result = Cluster(spawn, other).scripted_rank("join", workers=1).answer()
     assert result["status"] == "UNAUTHENTICATED"
     assert "which is not our own issuer" in result["message"]
 
@@ -79,7 +79,7 @@ def test_an_intermediate_that_was_renewed_with_a_new_key_splits_nothing(site):
     for name, issuer in enumerate([site.ours, site.root.issue(is_authority=True, subject=OURS)]):
         files = issuer.issue("muster://node/node").files()
         directory = pki.publish(site.directory / str(name), files)
-        ranks.append(site.cluster.puppet(workers=2, tls_dir=directory))
+        ranks.append(site.cluster.scripted_rank(workers=2, tls_dir=directory))
     succeed(ranks, "join", "form", "allreduce count=9")
 
 

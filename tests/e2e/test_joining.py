@@ -12,8 +12,8 @@ from harness import (
     MISMATCH,
     MUSTER,
     MUSTERD,
-    PUPPET,
     SCHEDULER_LOST,
+    SCRIPTED_RANK,
     TIMEOUT,
     Cluster,
     answers,
@@ -30,7 +30,7 @@ def registered(cluster, count):
 
 
 def test_without_a_scheduler_a_node_is_rank_0_of_1(spawn):
-    alone = spawn(PUPPET)
+    alone = spawn(SCRIPTED_RANK)
     assert [succeed([alone], command)[0]["value"] for command in ("join", "form")] == [0, 1]
     succeed([alone], "sweep", "form key=k size=1", "barrier", "finish")
     check_failure(alone.ask("form"), "FAILED_PRECONDITION", 0, "has finished")
@@ -38,13 +38,13 @@ def test_without_a_scheduler_a_node_is_rank_0_of_1(spawn):
 
 @pytest.mark.parametrize("variable", ["MUSTER_WORKERS", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"])
 def test_without_a_scheduler_a_larger_size_is_an_error(variable):
-    output = run(PUPPET, "join", status=1, env=environment() | {variable: "4"}).stdout
+    output = run(SCRIPTED_RANK, "join", status=1, env=environment() | {variable: "4"}).stdout
     assert variable in output
     assert "MUSTER_SCHEDULER" in output
 
 
 def test_a_process_joins_again_and_again(cluster):
-    ranks = [cluster.puppet() for _ in range(3)]
+    ranks = [cluster.scripted_rank() for _ in range(3)]
     runs = set()
     for size in (3, 3, 2):
         succeed(ranks[:size], f"join workers={size}", "form", "allreduce count=9", "finish")
@@ -68,9 +68,9 @@ def test_jobs_run_side_by_side_and_fail_alone(cluster):
 
 def test_workers_and_servers_have_their_own_worlds(cluster, certs):
     sizes = {"workers": 2, "servers": 3}
-    nodes = [cluster.puppet(node_id=f"w{i}", **sizes) for i in range(2)]
+    nodes = [cluster.scripted_rank(node_id=f"w{i}", **sizes) for i in range(2)]
     nodes += [
-        cluster.puppet(node_id=f"s{i}", role="server", tls_dir=certs / "server", **sizes)
+        cluster.scripted_rank(node_id=f"s{i}", role="server", tls_dir=certs / "server", **sizes)
         for i in range(3)
     ]
     results = succeed(nodes, "join", "form")
@@ -87,14 +87,18 @@ def test_workers_and_servers_have_their_own_worlds(cluster, certs):
 def test_a_stray_node_is_refused_and_hurts_nobody(cluster):
     ranks = cluster.world(2)
     before = cluster.job()
-    check_failure(cluster.puppet(workers=2).ask("join"), "RESOURCE_EXHAUSTED", FULL, "is full")
-    result = cluster.puppet(workers=3).ask("join")
+    check_failure(
+        cluster.scripted_rank(workers=2).ask("join"), "RESOURCE_EXHAUSTED", FULL, "is full"
+    )
+    result = cluster.scripted_rank(workers=3).ask("join")
     check_failure(result, "FAILED_PRECONDITION", MISMATCH, "workers 2", "states 3")
     check_failure(
-        cluster.puppet(workers="two").ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_WORKERS"
+        cluster.scripted_rank(workers="two").ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_WORKERS"
     )
-    check_failure(cluster.puppet(job=None).ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_JOB")
-    check_failure(cluster.puppet(tls_dir=None).ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_TLS_DIR")
+    check_failure(cluster.scripted_rank(job=None).ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_JOB")
+    check_failure(
+        cluster.scripted_rank(tls_dir=None).ask("join"), "INVALID_ARGUMENT", 0, "MUSTER_TLS_DIR"
+    )
     after = cluster.job()
     assert [after[key] for key in ("state", "epoch", "nodeCount")] == [before["state"], "1", 2]
     succeed(ranks, "barrier", "finish")
@@ -102,39 +106,39 @@ def test_a_stray_node_is_refused_and_hurts_nobody(cluster):
 
 @pytest.mark.lengthy
 def test_a_job_that_does_not_form_says_who_was_missing(cluster):
-    patient = cluster.puppet(node_id="a", rank=0, workers=3)
+    patient = cluster.scripted_rank(node_id="a", rank=0, workers=3)
     patient.tell("join")
     registered(cluster, 1)
-    impatient = cluster.puppet(node_id="c", rank=2, join_timeout="3s")
+    impatient = cluster.scripted_rank(node_id="c", rank=2, join_timeout="3s")
     for result in (impatient.ask("join"), patient.answer()):
         check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, "2 of 3 workers", "missing: rank 1")
 
 
 def test_a_restarted_node_replaces_one_that_is_still_waiting(cluster):
-    old = cluster.puppet(node_id="a", workers=2)
+    old = cluster.scripted_rank(node_id="a", workers=2)
     old.tell("join")
     registered(cluster, 1)
-    new = cluster.puppet(node_id="a")
+    new = cluster.scripted_rank(node_id="a")
     new.tell("join")
     check_failure(old.answer(), "ABORTED", EVICTED, "replaced")
-    succeed([cluster.puppet(node_id="b")], "join")
+    succeed([cluster.scripted_rank(node_id="b")], "join")
     assert new.answer()["value"] == 0
 
 
 @pytest.mark.lengthy
 def test_a_node_of_another_run_waits_for_the_live_one(cluster):
     first = cluster.world(1, run_id="first")
-    second = cluster.puppet(run_id="second", workers=1)
+    second = cluster.scripted_rank(run_id="second", workers=1)
     second.tell("join")
-    result = cluster.puppet(run_id="third", workers=1, join_timeout="3s").ask("join")
+    result = cluster.scripted_rank(run_id="third", workers=1, join_timeout="3s").ask("join")
     check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, 'run "first"', "still live")
     succeed(first, "finish")
     assert second.answer()["status"] == "OK"
-    assert "superseded" in cluster.puppet(run_id="first", workers=1).ask("join")["message"]
+    assert "superseded" in cluster.scripted_rank(run_id="first", workers=1).ask("join")["message"]
 
 
 def test_joining_can_be_interrupted(cluster):
-    node = cluster.puppet(workers=2)
+    node = cluster.scripted_rank(workers=2)
     node.tell("join")
     registered(cluster, 1)
     node.send_signal(signal.SIGUSR1)
@@ -145,9 +149,9 @@ def test_one_join_outlasts_a_scheduler_that_starts_late(cluster, spawn, certs):
     cluster.process.kill()
     cluster.process.wait()
     by_name = cluster.address.replace("127.0.0.1", "localhost")
-    patient = cluster.puppet(workers=1, scheduler=by_name)
+    patient = cluster.scripted_rank(workers=1, scheduler=by_name)
     patient.tell("join")
-    result = cluster.puppet(workers=1, scheduler_timeout="1s").ask("join")
+    result = cluster.scripted_rank(workers=1, scheduler_timeout="1s").ask("join")
     check_failure(result, "DEADLINE_EXCEEDED", SCHEDULER_LOST, cluster.address)
     Cluster(spawn, certs, listen=cluster.address)
     assert patient.answer()["status"] == "OK"
@@ -156,7 +160,10 @@ def test_one_join_outlasts_a_scheduler_that_starts_late(cluster, spawn, certs):
 def test_peer_ports_come_from_the_range(cluster):
     with socket.create_server(("127.0.0.3", 0)) as taken:
         port = taken.getsockname()[1]
-        nodes = [cluster.puppet(workers=2, listen=f"127.0.0.3:{port - 2}-{port}") for _ in range(3)]
+        nodes = [
+            cluster.scripted_rank(workers=2, listen=f"127.0.0.3:{port - 2}-{port}")
+            for _ in range(3)
+        ]
         succeed(nodes[:2], "join")
         check_failure(nodes[2].ask("join"), "RESOURCE_EXHAUSTED", 0, "range of ports is used up")
     addresses = {node["address"] for node in cluster.job()["nodes"]}
@@ -167,9 +174,9 @@ def test_insecure_must_be_asked_for_on_both_sides(cluster, spawn, certs):
     open_cluster = Cluster(spawn, certs, listen=":0", insecure=True)
     assert open_cluster.address.startswith("127.0.0.1:")
     succeed(open_cluster.world(2, tls_dir=None, insecure=1), "allreduce count=5", "finish")
-    result = open_cluster.puppet(workers=1).ask("join")
+    result = open_cluster.scripted_rank(workers=1).ask("join")
     check_failure(result, "FAILED_PRECONDITION", 0, "does not speak TLS", "--insecure")
-    result = cluster.puppet(workers=1, tls_dir=None, insecure=1).ask("join")
+    result = cluster.scripted_rank(workers=1, tls_dir=None, insecure=1).ask("join")
     check_failure(result, "FAILED_PRECONDITION", 0, "speaks TLS", "--insecure")
 
 
@@ -185,7 +192,7 @@ def copy(certs, tmp_path):
 
 
 def join_with(cluster, directory, **settings):
-    return cluster.puppet(tls_dir=directory, workers=1, **settings).ask("join")
+    return cluster.scripted_rank(tls_dir=directory, workers=1, **settings).ask("join")
 
 
 @pytest.mark.parametrize("name", ["tls.key", "tls.crt", "ca.crt"])
@@ -251,6 +258,6 @@ def test_a_confined_certificate_names_the_job_and_opens_no_other(cluster, certs)
     check_failure(
         join_with(cluster, directory), "PERMISSION_DENIED", 0, 'confined to job "my job&é"'
     )
-    nodes = [cluster.puppet(tls_dir=directory, job=None, workers=1)]
+    nodes = [cluster.scripted_rank(tls_dir=directory, job=None, workers=1)]
     assert answers(nodes, "join")[0]["status"] == "OK"
     assert cluster.job("my job&é")["state"] == "JOB_STATE_READY"

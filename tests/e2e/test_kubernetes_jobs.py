@@ -1,7 +1,7 @@
 """The shell in the example jobs, without Kubernetes."""
 
 import yaml
-from harness import PATIENCE, ROOT
+from harness import ROOT, WAIT_LIMIT_S
 
 
 def test_a_container_that_restarts_trains_again_only_if_it_had_not_finished(spawn, tmp_path):
@@ -11,7 +11,7 @@ def test_a_container_that_restarts_trains_again_only_if_it_had_not_finished(spaw
     *shell, script, name = container["command"]
     command = [*shell, script.replace("sleep infinity", "echo idle"), name]
 
-    assert spawn(*command, "false").wait(PATIENCE) == 1
+    assert spawn(*command, "false").wait(WAIT_LIMIT_S) == 1
     for expected in (["trained", "idle"], ["idle"]):
         process = spawn(*command, "echo", "trained")
         assert [process.line() for _ in expected] == expected

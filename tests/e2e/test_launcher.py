@@ -11,8 +11,8 @@ from harness import (
     MUSTER,
     MUSTERD,
     NEVER,
-    PATIENCE,
-    PUPPET,
+    SCRIPTED_RANK,
+    WAIT_LIMIT_S,
     environment,
     is_running,
     process_state,
@@ -41,7 +41,7 @@ def test_each_process_gets_its_identity_and_rank_0_the_input():
 
 
 def test_ranks_follow_local_ranks_past_nine():
-    script = f'echo "$MUSTER_LOCAL_RANK $({PUPPET} join finish | head -n 1)"'
+    script = f'echo "$MUSTER_LOCAL_RANK $({SCRIPTED_RANK} join finish | head -n 1)"'
     lines = run(*launch(12, "--node-timeout", NEVER), *shell(script)).stdout.splitlines()
     pairs = [line.split(" ", 1) for line in lines]
     assert sorted((int(a), json.loads(b)["value"]) for a, b in pairs) == [(i, i) for i in range(12)]
@@ -97,7 +97,7 @@ def test_a_line_without_end_is_passed_on_in_parts():
 def test_ranks_see_a_terminal_if_we_do():
     master, slave = pty.openpty()
     command = [str(word) for word in (*launch(2), *shell("test -t 1"))]
-    assert subprocess.call(command, stdout=slave, env=environment(), timeout=PATIENCE) == 0
+    assert subprocess.call(command, stdout=slave, env=environment(), timeout=WAIT_LIMIT_S) == 0
     os.close(master)
     os.close(slave)
     run(*command, status=1)
@@ -119,36 +119,37 @@ def test_a_reader_that_leaves_ends_the_ranks():
 )
 def test_the_first_rank_to_fail_is_named_even_if_it_exits_last(commands, status, words):
     script = ["join", "form", "barrier", *commands, "barrier", "finish"]
-    errors = run(*launch(4), PUPPET, *script, status=status).stderr
+    errors = run(*launch(4), SCRIPTED_RANK, *script, status=status).stderr
     assert f"muster run: rank 2 (node h-2) failed first: it {words}" in errors
 
 
 @pytest.mark.lengthy
 def test_a_rank_that_fails_before_joining_ends_those_that_wait():
-    script = f'[ "$LOCAL_RANK" = 1 ] && exit 5; trap "" TERM; exec {PUPPET} join'
+    script = f'[ "$LOCAL_RANK" = 1 ] && exit 5; trap "" TERM; exec {SCRIPTED_RANK} join'
     errors = run(*launch(3, "--kill-after", "100ms"), *shell(script), status=5).stderr
     assert "rank 1 (node h-1) failed first" in errors
 
 
 def test_a_crash_is_named_though_a_group_failed_before():
     script = ["join", "form", "@1 free comm", "@1 compute ms=1000", "@1 form"]
-    first = f"{{ printf 'join\\nform\\nbarrier\\nexit signal=9\\n'; }} | exec {PUPPET}"
+    first = f"{{ printf 'join\\nform\\nbarrier\\nexit signal=9\\n'; }} | exec {SCRIPTED_RANK}"
     others = " ".join(f"'{command}'" for command in script)
-    either = f'if [ "$LOCAL_RANK" = 0 ]; then {first}; kill -9 $$; else exec {PUPPET} {others}; fi'
+    either = f'if [ "$LOCAL_RANK" = 0 ]; then {first}; kill -9 $$; '
+    either += f"else exec {SCRIPTED_RANK} {others}; fi"
     errors = run(*launch(2), *shell(either), status=137).stderr
     assert "rank 0 (node h-0) failed first" in errors
 
 
 @pytest.mark.lengthy
 def test_a_rank_that_exits_without_joining_ends_the_wait():
-    script = f'[ "$LOCAL_RANK" = 1 ] && exit 0; exec {PUPPET} join'
+    script = f'[ "$LOCAL_RANK" = 1 ] && exit 0; exec {SCRIPTED_RANK} join'
     assert "(node h-1) exited without joining" in run(*launch(2), *shell(script), status=1).stderr
 
 
 @pytest.mark.lengthy
 def test_a_launcher_whose_only_rank_freezes_does_not_wait_for_ever(cluster):
     flags = [*cluster.flags("node"), "--job", "job", "--node-timeout", "2s"]
-    script = [PUPPET, "join", f"exit signal={int(signal.SIGSTOP)}"]
+    script = [SCRIPTED_RANK, "join", f"exit signal={int(signal.SIGSTOP)}"]
     errors = run(MUSTER, "run", "-n", 1, *flags, *script, status=1).stderr
     assert "the job failed: rank 0" in errors
 
@@ -161,7 +162,7 @@ def test_output_is_not_lost_quietly(spawn):
     )
     launcher.send_signal(signal.SIGCONT)
     assert len(launcher.stdout.read().splitlines()) == 20000
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
 
     command = " ".join(str(word) for word in (*launch(2), "echo", "hello"))
     assert "No space left" in run("sh", "-c", f"{command} >/dev/full", status=1).stderr
@@ -170,13 +171,13 @@ def test_output_is_not_lost_quietly(spawn):
 @pytest.mark.lengthy
 def test_a_frozen_rank_is_named_as_the_cause():
     script = ["join", "form", "barrier", f"@1 exit signal={int(signal.SIGSTOP)}", "barrier"]
-    errors = run(*launch(2, "--node-timeout", "3s"), PUPPET, *script, status=1).stderr
+    errors = run(*launch(2, "--node-timeout", "3s"), SCRIPTED_RANK, *script, status=1).stderr
     assert "the job failed: rank 1 (node h-1) was lost: no heartbeat" in errors
 
 
 @pytest.mark.lengthy
 def test_slow_forming_says_who_is_missing_and_status_finds_the_run(spawn):
-    script = f'[ "$LOCAL_RANK" = 1 ] && exec sleep 1000; exec {PUPPET} join'
+    script = f'[ "$LOCAL_RANK" = 1 ] && exec sleep 1000; exec {SCRIPTED_RANK} join'
     launcher = spawn(*launch(2, "--job", "slow"), *shell(script))
     until(lambda: "not yet here from this host: h-1" in launcher.logged())
     assert "1 of 2 workers have registered (h-0)" in launcher.logged()
@@ -184,17 +185,17 @@ def test_slow_forming_says_who_is_missing_and_status_finds_the_run(spawn):
     assert "job slow: forming, 1 of 2 nodes" in run(MUSTER, "status", "slow").stdout
     assert "no private run" in run(MUSTER, "status", "other", status=1).stderr
     launcher.terminate()
-    assert launcher.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert launcher.wait(WAIT_LIMIT_S) == 128 + signal.SIGTERM
     assert "no private runs" in run(MUSTER, "status").stdout
 
 
 def test_two_launchers_make_one_job(cluster, spawn):
     flags = [*cluster.flags("node"), "--job", "job", "--workers", 5]
-    script = [PUPPET, "join", "form", "sweep most=5000", "finish"]
+    script = [SCRIPTED_RANK, "join", "form", "sweep most=5000", "finish"]
     hosts = [
         spawn(MUSTER, "run", "-n", n, *flags, "--locality", f"host{n}", *script) for n in (3, 2)
     ]
-    assert [host.wait(PATIENCE) for host in hosts] == [0, 0]
+    assert [host.wait(WAIT_LIMIT_S) for host in hosts] == [0, 0]
     assert [node["locality"] for node in cluster.job()["nodes"]] == ["host2"] * 2 + ["host3"] * 3
 
 
@@ -207,7 +208,7 @@ def test_signals_are_forwarded(spawn):
     assert [launcher.line(), launcher.line()] == ["usr1"] * 2
     launcher.terminate()
     assert [launcher.line(), launcher.line()] == ["term"] * 2
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
 
 
 def test_suspending_the_launcher_suspends_the_job(spawn):
@@ -235,7 +236,7 @@ def test_nothing_is_left_behind(spawn, victim):
     else:
         target = {"launcher": launcher.pid, "group": -launcher.pid, "supervisor": family[0]}
         os.kill(target[victim], signal.SIGKILL)
-    assert launcher.wait(PATIENCE) == {"nobody": 3, "supervisor": 137}.get(victim, -9)
+    assert launcher.wait(WAIT_LIMIT_S) == {"nobody": 3, "supervisor": 137}.get(victim, -9)
     until(lambda: not any(map(is_running, family)))
     assert not list(temporary.iterdir())
 

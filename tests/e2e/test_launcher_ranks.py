@@ -6,7 +6,7 @@ import signal
 
 import network
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, PUPPET, environment, run, succeed, until
+from harness import MUSTER, NEVER, SCRIPTED_RANK, WAIT_LIMIT_S, environment, run, succeed, until
 
 # Prints the variables as one line of JSON, and then becomes the command that follows.
 SHOW = [
@@ -17,7 +17,7 @@ SHOW = [
     "print(json.dumps(dict(os.environ)), flush=True)\n"
     "if sys.argv[1:]: os.execvp(sys.argv[1], sys.argv[1:])",
 ]
-JOIN = [PUPPET, "join", "finish"]
+JOIN = [SCRIPTED_RANK, "join", "finish"]
 
 
 def launch(cluster, count, *flags, command=(*SHOW, *JOIN), prefix=(), **settings):
@@ -79,7 +79,7 @@ def test_hosts_agree_on_the_ranks_and_the_master(lan, by_number):
     }
     order = [2, 1] if by_number else [1, 2]
     processes = [p for host in order for p in variables_of(launchers[host], counts[host])]
-    assert [launcher.wait(PATIENCE) for launcher in launchers.values()] == [0, 0]
+    assert [launcher.wait(WAIT_LIMIT_S) for launcher in launchers.values()] == [0, 0]
     assert [p["RANK"] for p in processes] == list("01234")
     assert [p["GROUP_RANK"] for p in processes] == list("00011" if by_number else "00111")
     shared = ["WORLD_SIZE", "GROUP_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"]
@@ -103,16 +103,16 @@ def test_a_master_on_the_schedulers_loopback_is_seen_at_the_schedulers_address(l
 
 
 def test_nodes_that_were_started_directly_are_counted_in(cluster):
-    direct = [cluster.puppet("join", "finish", node_id=name, workers=4) for name in "az"]
+    direct = [cluster.scripted_rank("join", "finish", node_id=name, workers=4) for name in "az"]
     launcher = launch(cluster, 2, "--workers=4", "--node-id=m")
     processes = variables_of(launcher, 2)
-    assert [process.wait(PATIENCE) for process in (launcher, *direct)] == [0, 0, 0]
+    assert [process.wait(WAIT_LIMIT_S) for process in (launcher, *direct)] == [0, 0, 0]
     assert [p["RANK"] for p in processes] == ["1", "2"]
     check_ranks_are_the_jobs(cluster, processes)
 
 
 def test_a_spare_takes_the_seat_of_a_process_that_died_before_joining():
-    script = f'[ "$RANK" = 0 ] && exit 1; exec {PUPPET} join finish'
+    script = f'[ "$RANK" = 0 ] && exit 1; exec {SCRIPTED_RANK} join finish'
     flags = ["-n", 3, "--workers", 2, "--on-failure", "wait", "--node-timeout", NEVER]
     lines = map(
         json.loads, run(MUSTER, "run", *flags, "--", "sh", "-c", script).stdout.splitlines()
@@ -121,7 +121,7 @@ def test_a_spare_takes_the_seat_of_a_process_that_died_before_joining():
 
 
 def test_replacements_are_told_their_holes(cluster):
-    puppets = cluster.world(4, on_failure="wait")
+    scripted_ranks = cluster.world(4, on_failure="wait")
     for lost in ("n1", "n3"):
         cluster.admin("EvictNode", job="job", nodeId=lost)
     launchers = [launch(cluster, 1, "--workers=4") for _ in range(2)]
@@ -129,13 +129,13 @@ def test_replacements_are_told_their_holes(cluster):
     cluster.await_state("READY", epoch=2)
     assert sorted((p["RANK"], p["WORLD_SIZE"]) for p in processes) == [("1", "4"), ("3", "4")]
     check_ranks_are_the_jobs(cluster, processes)
-    succeed(puppets[::2], "finish")
-    assert [launcher.wait(PATIENCE) for launcher in launchers] == [0, 0]
+    succeed(scripted_ranks[::2], "finish")
+    assert [launcher.wait(WAIT_LIMIT_S) for launcher in launchers] == [0, 0]
 
 
 @pytest.mark.parametrize(("policy", "rank"), [("wait", "0"), ("shrink", "2")])
 def test_a_restarted_process_is_told_the_rank_that_it_gets(cluster, policy, rank):
-    command = [*SHOW, PUPPET, "join", f"do get never timeout={PATIENCE * 1000}"]
+    command = [*SHOW, SCRIPTED_RANK, "join", f"do get never timeout={WAIT_LIMIT_S * 1000}"]
     launcher = launch(cluster, 3, "--on-failure", policy, "--restarts=1", command=command)
     variables_of(launcher, 3)
     os.kill(cluster.await_state("READY")["nodes"][0]["pid"], signal.SIGKILL)
@@ -152,7 +152,7 @@ def test_a_restarted_process_is_told_the_rank_that_it_gets(cluster, policy, rank
 def test_under_shrink_launchers_settle_for_fewer(cluster):
     launcher = launch(cluster, 2, "--workers=9", "--on-failure=shrink", "--settle-time=100ms")
     assert {p["WORLD_SIZE"] for p in variables_of(launcher, 2)} == {"2"}
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
 
 
 def test_a_command_that_never_joins_can_be_run_again_and_again(cluster):
@@ -162,13 +162,13 @@ def test_a_command_that_never_joins_can_be_run_again_and_again(cluster):
 
     for rank, host in enumerate([loop("a"), loop("b")]):
         assert [host.line() for _ in range(4)] == [str(rank)] * 4
-        assert host.wait(PATIENCE) == 0
+        assert host.wait(WAIT_LIMIT_S) == 0
 
 
 def test_a_launcher_for_a_full_job_is_refused_before_it_starts_anything(cluster):
     cluster.world(1)
     launcher = launch(cluster, 1, command=["echo", "started"])
-    assert launcher.wait(PATIENCE) == 1
+    assert launcher.wait(WAIT_LIMIT_S) == 1
     assert 'job "job" is full' in launcher.logged()
     assert not launcher.stdout.read()
 
@@ -176,14 +176,14 @@ def test_a_launcher_for_a_full_job_is_refused_before_it_starts_anything(cluster)
 @pytest.mark.lengthy
 def test_a_launcher_gives_up_at_the_join_timeout(cluster):
     launcher = launch(cluster, 1, "--workers=3", "--locality=here", "--join-timeout=2s")
-    assert launcher.wait(PATIENCE) == 1
+    assert launcher.wait(WAIT_LIMIT_S) == 1
     assert "did not form in 2.0 s: 1 of 3 workers are here (1 on here)" in launcher.logged()
 
 
 def test_a_launcher_gives_up_on_an_absent_scheduler(durable):
     durable.stop()
     launcher = launch(durable, 1, "--scheduler-timeout=200ms")
-    assert launcher.wait(PATIENCE) == 1
+    assert launcher.wait(WAIT_LIMIT_S) == 1
     assert "no scheduler answered for 200 ms" in launcher.logged()
 
 
@@ -193,12 +193,12 @@ def test_a_waiting_launcher_says_who_is_missing_and_can_be_stopped(cluster):
     until(lambda: "2 of 3 workers are here (2 on here), and 1 is missing" in launcher.logged())
     assert "1 of its launchers waits" in cluster.job()["message"]
     launcher.terminate()
-    assert launcher.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert launcher.wait(WAIT_LIMIT_S) == 128 + signal.SIGTERM
     assert cluster.job()["message"] == 'there is no job "job"'
 
 
 def test_launchers_outlast_a_restart_of_the_scheduler(durable):
-    command = [*SHOW, "sh", "-c", f"read -r _; exec {PUPPET} join finish"]
+    command = [*SHOW, "sh", "-c", f"read -r _; exec {SCRIPTED_RANK} join finish"]
     first = launch(durable, 1, "--workers=2", "--node-id=b", command=command)
     until(lambda: "launchers" in durable.job()["message"])
     durable.restart()
@@ -207,14 +207,14 @@ def test_launchers_outlast_a_restart_of_the_scheduler(durable):
     durable.restart()
     for launcher in (first, second):
         launcher.tell("")
-    assert [first.wait(PATIENCE), second.wait(PATIENCE)] == [0, 0]
+    assert [first.wait(WAIT_LIMIT_S), second.wait(WAIT_LIMIT_S)] == [0, 0]
     check_ranks_are_the_jobs(durable, processes)
 
 
 def test_the_doctor_starts_without_ranks(durable):
     durable.stop()
     launcher = launch(durable, 1, "--workers=2", command=[MUSTER, "doctor"])
-    assert launcher.wait(PATIENCE) == 1
+    assert launcher.wait(WAIT_LIMIT_S) == 1
     output = launcher.stdout.read().decode()
     assert "check the name" in output
     assert "is no setting" not in output

@@ -242,7 +242,7 @@ def test_the_peer_port_admits_no_certificate_of_the_authoritys(cluster, certs):
     (lease,) = cluster.control_nodes(
         "job", "a", workers=2, address="127.0.0.1:1", fingerprint="0" * 64
     )
-    member = cluster.puppet(node_id="b")
+    member = cluster.scripted_rank(node_id="b")
     succeed([member], "join")
     member.tell("form")
     group = cluster.call("Scheduler/CompleteGroup", {"lease": lease})

@@ -5,13 +5,13 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import MUSTER, PATIENCE, PUPPET, run, until
+from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, run, until
 
 # Each rank says what it sees, joins, and then does what the test writes into its own file.
 RANK = f"""
 me="$TORCHELASTIC_RESTART_COUNT.$RANK"
 [ "$MUSTER_RESTART_COUNT" = "$TORCHELASTIC_RESTART_COUNT" ] || exit 99
-[ -e unjoined ] || {{ mkfifo "in.$me"; {PUPPET} < "in.$me" > "out.$me" & exec 3> "in.$me"; }}
+[ -e unjoined ] || {{ mkfifo "in.$me"; {SCRIPTED_RANK} < "in.$me" > "out.$me" & exec 3> "in.$me"; }}
 [ -e unjoined ] || {{ echo join >&3; until [ -s "out.$me" ]; do sleep 0.02; done; }}
 echo "$me of $WORLD_SIZE"
 until [ -s "do.$me" ]; do sleep 0.02; done
@@ -55,7 +55,7 @@ def lines(*hosts):
 
 
 def statuses(*hosts):
-    return [host.wait(PATIENCE) for host in hosts]
+    return [host.wait(WAIT_LIMIT_S) for host in hosts]
 
 
 def await_waiting(host):
@@ -116,7 +116,7 @@ def test_a_host_that_has_succeeded_takes_part_in_the_restart(host, end, either):
 
 def test_a_failure_after_the_run_has_finished_restarts_both_hosts(cluster, spawn):
     script = (
-        f"{PUPPET} join finish > /dev/null; me=$MUSTER_RESTART_COUNT.$RANK; echo $me; "
+        f"{SCRIPTED_RANK} join finish > /dev/null; me=$MUSTER_RESTART_COUNT.$RANK; echo $me; "
         "[ $me != 0.1 ] || { until [ -e go ]; do sleep 0.02; done; exit 3; }"
     )
     flags = [*cluster.flags("node"), "--job", "job", "--nnodes", 2, "--max-restarts", 1]

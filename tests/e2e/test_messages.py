@@ -7,7 +7,7 @@ from harness import (
     MUSTER,
     PEER_FINISHED,
     PEER_LOST,
-    PUPPET,
+    SCRIPTED_RANK,
     TIMEOUT,
     check_failure,
     run,
@@ -26,7 +26,7 @@ def test_many_messages_and_a_collective_advance_together(cluster, transport):
 
 
 def test_a_lone_rank_writes_to_itself(spawn):
-    succeed([spawn(PUPPET)], "join", "form", "try letters", "try shift by=0", "finish")
+    succeed([spawn(SCRIPTED_RANK)], "join", "form", "try letters", "try shift by=0", "finish")
 
 
 @every_transport

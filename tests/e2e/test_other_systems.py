@@ -9,8 +9,8 @@ from harness import (
     BUILD,
     MUSTER,
     MUSTERD,
-    PATIENCE,
-    PUPPET,
+    SCRIPTED_RANK,
+    WAIT_LIMIT_S,
     Cluster,
     plain_build_only,
     run,
@@ -44,7 +44,7 @@ def test_commands_of_an_authority_on_nfs_take_turns(spawn, certs, tmp_path):
         revoking = spawn(*tracing, *ON_NFS, MUSTER, "certs", "revoke", own, "node")
         until(lambda: log.read_text().count("EAGAIN") > 1 or revoking.poll() is not None)
         assert not (own / "ca/ca.crl").exists()
-    assert revoking.wait(PATIENCE) == 0
+    assert revoking.wait(WAIT_LIMIT_S) == 0
     assert (own / "ca/ca.crl").exists()
 
 
@@ -52,7 +52,7 @@ def test_a_private_run_on_nfs_is_not_cleared_away_by_the_next(spawn, tmp_path):
     launcher = [*ON_NFS, MUSTER, "run", "-n", 1]
     first = spawn(*launcher, "sh", "-c", "echo $MUSTER_TLS_DIR; exec sleep infinity")
     directory = tmp_path / first.line()
-    run(*launcher, "--on-failure", "wait", PUPPET, "join", "finish")
+    run(*launcher, "--on-failure", "wait", SCRIPTED_RANK, "join", "finish")
     assert (directory / "tls.key").exists()
 
 
@@ -64,7 +64,7 @@ def test_hosts_with_and_without_x25519_meet(spawn, certs, scheduler):
     # Each sort of rank dials each sort.
     prefixes = itertools.islice(itertools.cycle([IN_FIPS_MODE, []]), 4)
     ranks = [
-        cluster.node(*prefix, PUPPET, workers=4, rank=rank, transport="tls")
+        cluster.node(*prefix, SCRIPTED_RANK, workers=4, rank=rank, transport="tls")
         for rank, prefix in enumerate(prefixes)
     ]
     succeed(ranks, "join", "form", "alltoall count=9", "allreduce count=9", "finish")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import parameter_reference as reference
 import pytest
-from harness import BUILD, MISMATCH, MUSTERD, PATIENCE, ROOT, environment, plain_build_only, run
+from harness import BUILD, MISMATCH, MUSTERD, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run
 from parameter_driver import Worker
 from parameter_reference import ADAM, FTRL, LAZY_ADAM
 from parameter_rig import ASYNCHRONOUS, FOREVER_MS, Job
@@ -48,7 +48,7 @@ def test_every_optimiser_equals_the_reference(cluster, tmp_path, servers, transp
 
     job.all("free")
     job.all("finish")
-    assert [server.process.wait(PATIENCE) for server in job.servers] == [0] * servers
+    assert [server.process.wait(WAIT_LIMIT_S) for server in job.servers] == [0] * servers
     assert "GROUP_FAILED" not in str(cluster.admin("ListEvents", job="job"))
 
 

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 from disk_faults import Disk
-from harness import PATIENCE, until
+from harness import WAIT_LIMIT_S, until
 from parameter_reference import shard_of
 from parameter_rig import Job
 from servers import Server
@@ -56,7 +56,7 @@ def test_a_last_checkpoint_that_fails_is_a_failure(cluster, tmp_path, disks, end
         cluster.await_state("FAILED")
     else:
         server.process.send_signal(signal.SIGTERM)
-    assert server.process.wait(PATIENCE) == 1
+    assert server.process.wait(WAIT_LIMIT_S) == 1
     assert "the parameters' last steps are lost" in server.process.logged()
 
 
@@ -107,7 +107,7 @@ def test_a_scale_in_to_a_full_disk_lets_no_server_go(cluster, tmp_path, disks, e
     assert job.train(1)[0]["servers"] == 2
     if end == "room":
         disks["s0"].heal()
-        assert job.servers[1].process.wait(PATIENCE) == 0
+        assert job.servers[1].process.wait(WAIT_LIMIT_S) == 0
     cluster.await_state("READY")
     assert job.train(1)[0]["servers"] == (1 if end == "room" else 2)
     job.check()

@@ -8,7 +8,7 @@ import numpy as np
 import parameter_reference as reference
 import pytest
 import schema
-from harness import PATIENCE, plain_build_only
+from harness import WAIT_LIMIT_S, plain_build_only
 from parameter_rig import ASYNCHRONOUS, Job
 from parameter_speaker import (
     AWAIT,
@@ -149,7 +149,7 @@ def test_a_server_that_a_scale_in_overfills_says_so_and_loses_nothing(cluster, t
     job = Job(cluster, tmp_path, 2, 1, flags=("--parameter-memory", "2M")).open()
     job.dense("w", 200000, kind=reference.ADAM, learning_rate=1)
     cluster.admin("ScaleJob", job="job", servers=1)
-    assert job.servers.pop().process.wait(PATIENCE) == 0
+    assert job.servers.pop().process.wait(WAIT_LIMIT_S) == 0
     assert "it is over --parameter-memory" in job.servers[0].process.logged()
     job.workers[0].do("free")
     job.introduce(job.workers[0])

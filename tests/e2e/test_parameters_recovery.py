@@ -10,7 +10,7 @@ import time
 import numpy as np
 import parameter_reference as reference
 import pytest
-from harness import MUSTER, PATIENCE, PEER_LOST, REMOVED, Cluster, run, until
+from harness import MUSTER, PEER_LOST, REMOVED, WAIT_LIMIT_S, Cluster, run, until
 from parameter_rig import ASYNCHRONOUS, Job
 
 
@@ -139,7 +139,7 @@ def test_shards_move_when_servers_scale_out_and_in(cluster, tmp_path):
         cluster.admin("ScaleJob", job="job", servers=size, removeNodeIds=gone)
         job.servers += [job.start_server(f"s{i}") for i in range(len(job.servers), size)]
         if gone:
-            assert job.servers.pop(0).process.wait(PATIENCE) == 0
+            assert job.servers.pop(0).process.wait(WAIT_LIMIT_S) == 0
         until(
             lambda size=size: job.servers[-1].metrics()["muster_parameter_shards"] == -(-64 // size)
         )
@@ -308,7 +308,7 @@ def test_a_server_that_cannot_hand_over_is_not_let_go_quietly(cluster, tmp_path)
 
     cluster.admin("ScaleJob", job="job", servers=0)
     for server in job.servers:
-        assert server.process.wait(PATIENCE) == 1
+        assert server.process.wait(WAIT_LIMIT_S) == 1
         assert "before it could hand over" in server.process.logged()
     cluster.await_state("READY")
     cluster.admin("ScaleJob", job="job", servers=3)
@@ -352,7 +352,7 @@ def test_a_server_with_another_model_is_turned_away(cluster, tmp_path):
     other.servers[0].stop(signal.SIGTERM)
     job.servers[0].stop()
     stranger = other.start_server("s0", job="job")
-    assert stranger.process.wait(PATIENCE) == 1
+    assert stranger.process.wait(WAIT_LIMIT_S) == 1
     assert "holds parameters of another model" in stranger.process.logged()
     job.servers[0].start()
     job.train(1)
@@ -383,7 +383,7 @@ def test_under_abort_a_lost_server_fails_the_calls(cluster, tmp_path):
     job.await_metric("waiting_pushes", 1)
     job.servers[1].stop()
     assert job.workers[0].fail("ABORTED", "s1", "was lost")["reason"] == PEER_LOST
-    assert job.servers[0].process.wait(PATIENCE) == 1
+    assert job.servers[0].process.wait(WAIT_LIMIT_S) == 1
 
 
 @pytest.mark.slow
@@ -430,7 +430,7 @@ def test_restarts_and_scaling_at_any_moment_change_no_result(cluster, tmp_path, 
             if size == 3:
                 job.servers.append(job.start_server("s2"))
             else:
-                assert job.servers.pop().process.wait(PATIENCE) == 0
+                assert job.servers.pop().process.wait(WAIT_LIMIT_S) == 0
             until(lambda size=size: steps[-1][0]["servers"] == size or not thread.is_alive())
             cluster.await_state("READY")
         assert thread.is_alive()

@@ -170,7 +170,10 @@ def test_a_witness_that_cannot_know_condemns_nobody(lan, witness):
     else:
         suspect, other = {}, {"dial_only": 1}
         site.filter(1, f"{NO_DIALS} {REJECT}")
-    ranks = [site.puppet(1, **settings, **suspect), site.puppet(2, **settings, **other)]
+    ranks = [
+        site.scripted_rank(1, **settings, **suspect),
+        site.scripted_rank(2, **settings, **other),
+    ]
     succeed(ranks, "join")
     ranks[0].kill()
     check_failure(ranks[1].ask("form"), "ABORTED", PEER_LOST, "did not come back")
@@ -190,7 +193,7 @@ def test_lost_packets_lose_nothing(lan):
     site = lan(3).serve(*RELAY)
     for host in site.hosts:
         site.filter(host, "meta l4proto tcp numgen random mod 100 < 3 counter drop")
-    ranks = [site.puppet(host, workers=3, dial_only=int(host > 1)) for host in (1, 2, 3)]
+    ranks = [site.scripted_rank(host, workers=3, dial_only=int(host > 1)) for host in (1, 2, 3)]
     succeed(ranks, "join", "form", "alltoall count=100000", "allreduce count=300000 times=3")
     assert links_of(ranks)[1][2] == "tls/relayed"
     assert "counter packets 0 " not in network.run_in(site.hosts[HUB], "nft", "list", "ruleset")

@@ -78,7 +78,7 @@ def test_an_unfit_certificate_is_named_to_its_holder_and_in_the_log(spawn, tmp_p
     pki.publish(unfit, authority.issue("muster://admin/x", **FLAWS[words](False)).files())
     cluster = Cluster(spawn, tmp_path)
     assert f"tls.crt {words}" in run(MUSTER, "status", *cluster.flags("unfit"), status=1).stderr
-    assert words in cluster.puppet("join", tls_dir=unfit, workers=1).answer()["message"]
+    assert words in cluster.scripted_rank("join", tls_dir=unfit, workers=1).answer()["message"]
 
     context = wire.client_context(unfit)
     with pytest.raises(ssl.SSLError, match="ALERT"):

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, PUPPET, is_running, until
+from harness import MUSTER, NEVER, SCRIPTED_RANK, WAIT_LIMIT_S, is_running, until
 from pythons import built_python, without_thread_sanitizer
 
 # After a signal it saves a checkpoint, which needs its worker, and which ends on a line of input.
@@ -61,7 +61,7 @@ def test_a_warning_reaches_the_program_and_spares_its_workers(spawn, name, wrapp
     assert launcher.line() == name
     check_it_saves(launcher)
     # A wrapper that is slow to exit gets the signal too.
-    assert launcher.wait(PATIENCE) in ([0, 128 + getattr(signal, name)] if wrapper else [0])
+    assert launcher.wait(WAIT_LIMIT_S) in ([0, 128 + getattr(signal, name)] if wrapper else [0])
 
 
 @without_thread_sanitizer
@@ -78,7 +78,7 @@ def test_a_wrapper_does_not_go_on_after_its_program_was_stopped(spawn):
     launcher.terminate()
     assert launcher.line() == "SIGTERM"
     check_it_saves(launcher)
-    assert launcher.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert launcher.wait(WAIT_LIMIT_S) == 128 + signal.SIGTERM
 
 
 def test_the_rank_outlives_a_wrapper_that_exits_on_the_warning(spawn):
@@ -88,7 +88,7 @@ def test_the_rank_outlives_a_wrapper_that_exits_on_the_warning(spawn):
     assert name == "SIGUSR1"
     until(lambda: not os.path.exists(f"/proc/{wrapper}"))
     check_it_saves(launcher)
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
 
 
 def test_an_interrupt_reaches_the_whole_group(spawn):
@@ -100,11 +100,11 @@ def test_an_interrupt_reaches_the_whole_group(spawn):
 
 
 @pytest.mark.parametrize(
-    "program", ["sh -c 'echo up; exec sleep 1000'", f"{PUPPET} join 'compute ms=1000000'"]
+    "program", ["sh -c 'echo up; exec sleep 1000'", f"{SCRIPTED_RANK} join 'compute ms=1000000'"]
 )
 def test_a_program_without_a_handler_is_stopped_under_a_shell_with_one(spawn, program):
     script = f"trap 'exit 5' TERM; {program}; sleep 1000"
     launcher = spawn(MUSTER, "run", "-n", 1, "--kill-after", NEVER, "bash", "-c", script)
     launcher.line()
     launcher.terminate()
-    assert launcher.wait(PATIENCE) == 5
+    assert launcher.wait(WAIT_LIMIT_S) == 5

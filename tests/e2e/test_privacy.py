@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from go_between import LostError
-from harness import NEVER, PATIENCE
+from fl_proxy import LostError
+from harness import NEVER, WAIT_LIMIT_S
 from members import Member, Upload, example, failing, verdict
 from pythons import without_thread_sanitizer
 from secure_reference import delta_of, distance_from_normal
@@ -82,10 +82,10 @@ def test_the_budget_outlives_restarts_and_instances_and_stops_them(spawn, certs,
         tmp_path / "s",
     )
     server = Server(spawn, certs, *flags, "--ops-listen", "127.0.0.1:0")
-    assert example(spawn, certs, server.address, "ann").wait(PATIENCE) == 0
+    assert example(spawn, certs, server.address, "ann").wait(WAIT_LIMIT_S) == 0
     server.restart()
     server.fl("new", "--set", "iterations=100")
-    assert example(spawn, certs, server.address, "ann").wait(PATIENCE) == 0
+    assert example(spawn, certs, server.address, "ann").wait(WAIT_LIMIT_S) == 0
     server.restart()
 
     status = server.await_serving().status()

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import MUSTERD, NEVER, PATIENCE, environment, run
+from harness import MUSTERD, NEVER, WAIT_LIMIT_S, environment, run
 from members import EXAMPLE, Member, Upload, example, verdict
 from pythons import without_thread_sanitizer
 from secure_reference import delta_of
@@ -100,13 +100,13 @@ def test_a_server_that_lost_its_state_gets_no_second_budget(spawn, certs, tmp_pa
     privacy = PRIVACY | {"max_epsilon": 3}
     plan = write_plan(tmp_path, {"line": np.zeros(2)}, clients=1, differential_privacy=privacy)
     server = Server(spawn, certs, "--plan", plan, "--state", tmp_path / "state")
-    assert example(spawn, certs, server.address, "ann").wait(PATIENCE) == 0
+    assert example(spawn, certs, server.address, "ann").wait(WAIT_LIMIT_S) == 0
     assert server.status()["iteration"] == 2
     server.stop()
     shutil.rmtree(tmp_path / "state")
     server.start()
     client = example(spawn, certs, server.address, "ann")
-    assert client.wait(PATIENCE) == 1
+    assert client.wait(WAIT_LIMIT_S) == 1
     assert "the plan's max_epsilon is 3" in client.logged()
 
     stateless = Server(spawn, certs)

@@ -8,7 +8,17 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import MUSTER, MUSTERD, NEVER, PATIENCE, TRAIN, environment, process_state, run, until
+from harness import (
+    MUSTER,
+    MUSTERD,
+    NEVER,
+    TRAIN,
+    WAIT_LIMIT_S,
+    environment,
+    process_state,
+    run,
+    until,
+)
 from isolation import ALONE, children, running, status_of
 
 
@@ -31,7 +41,7 @@ def launcher(*command):
 def stop(process, how=signal.SIGTERM):
     assert status_of(process.one)["NSpid"][-1] == "1"
     os.kill(process.one, how)
-    return process.wait(PATIENCE)
+    return process.wait(WAIT_LIMIT_S)
 
 
 def open_if_read(fifo):
@@ -69,7 +79,7 @@ def test_a_signal_during_start_up_is_not_lost(start, certs, tmp_path, program, s
     with until(lambda: open_if_read(gate)):
         os.kill(process.one, signal.SIGTERM)
         gate.unlink()
-    assert process.wait(PATIENCE) == status, process.logged()
+    assert process.wait(WAIT_LIMIT_S) == status, process.logged()
 
 
 @pytest.mark.parametrize("command", [[MUSTER, "bench"], [TRAIN]], ids=["bench", "example"])

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from harness import BUILD, MUSTER, PATIENCE, ROOT, plain_build_only, run, succeed
+from harness import BUILD, MUSTER, ROOT, WAIT_LIMIT_S, plain_build_only, run, succeed
 from pythons import (
     EXAMPLES,
     RANKS,
@@ -75,8 +75,8 @@ def test_ctrl_c_ends_every_wait(cluster, python, wait):
             {WAITS[wait]}
     """)
     waiter = cluster.node(*python, *program)
-    succeed([cluster.puppet(workers=2)], "join", "form")
-    assert waiter.wait(PATIENCE) == -signal.SIGINT
+    succeed([cluster.scripted_rank(workers=2)], "join", "form")
+    assert waiter.wait(WAIT_LIMIT_S) == -signal.SIGINT
     assert waiter.logged().count("Traceback") == 1
     assert waiter.logged().endswith("KeyboardInterrupt\n")
 
@@ -106,7 +106,7 @@ def test_an_exception_is_the_jobs_first_cause(cluster, python, block):
                 raise OSError("a victim's own words") from error
     """)
     ranks = [cluster.node(*python, *program, workers=2, rank=i) for i in range(2)]
-    assert [rank.wait(PATIENCE) for rank in ranks] == [1, 1]
+    assert [rank.wait(WAIT_LIMIT_S) for rank in ranks] == [1, 1]
     cause = cluster.job()["firstCause"]
     assert (cause["rank"], "KeyError: 'misspelt'" in cause["message"]) == (1, True), cause
 
@@ -134,7 +134,7 @@ def test_time_in_which_a_rank_is_stopped_counts_against_no_timeout(cluster, pyth
     waiter.send_signal(signal.SIGCONT)
     time.sleep(0.3)
     other.tell("")
-    assert [waiter.wait(PATIENCE), other.wait(PATIENCE)] == [0, 0], waiter.logged()
+    assert [waiter.wait(WAIT_LIMIT_S), other.wait(WAIT_LIMIT_S)] == [0, 0], waiter.logged()
 
 
 def test_python_and_c_ranks_work_together_and_a_death_is_named(cluster, python):
@@ -150,12 +150,12 @@ def test_python_and_c_ranks_work_together_and_a_death_is_named(cluster, python):
             print(node.world().size, node.rank)
     """)
     snake = cluster.node(*python, *program)
-    puppet = cluster.puppet(workers=2, node_id="c", on_failure="shrink")
-    succeed([puppet], "join", "form", "broadcast count=0")
+    scripted_rank = cluster.scripted_rank(workers=2, node_id="c", on_failure="shrink")
+    succeed([scripted_rank], "join", "form", "broadcast count=0")
     assert snake.line() == "True"
-    puppet.kill()
+    scripted_rank.kill()
     assert snake.line().startswith('0 barrier #2 in group "world": rank 0 (node c) was lost')
-    assert (snake.line(), snake.wait(PATIENCE)) == ("1 0", 0)
+    assert (snake.line(), snake.wait(WAIT_LIMIT_S)) == ("1 0", 0)
     assert cluster.job()["state"] == "JOB_STATE_FINISHED"
 
 
@@ -172,7 +172,7 @@ def test_a_signal_handler_can_ask_to_leave(cluster, python):
     ranks = [cluster.node(*python, *program) for _ in range(2)]
     assert [rank.line() for rank in ranks] == ["ready"] * 2
     ranks[0].terminate()
-    assert [(rank.line(), rank.wait(PATIENCE)) for rank in ranks] == [("True", 0), ("False", 0)]
+    assert [(rank.line(), rank.wait(WAIT_LIMIT_S)) for rank in ranks] == [("True", 0), ("False", 0)]
 
 
 def test_closing_a_node_ends_its_waits_and_a_child_cannot_use_it(cluster, python):
@@ -196,7 +196,7 @@ def test_closing_a_node_ends_its_waits_and_a_child_cannot_use_it(cluster, python
     """)
     rank = cluster.node(*python, *program)
     assert rank.line() == "FORKED"
-    assert rank.wait(PATIENCE) == 0
+    assert rank.wait(WAIT_LIMIT_S) == 0
     assert re.search("MusterError: .*(interrupted|is closed)", rank.logged())
 
 
@@ -212,9 +212,9 @@ def test_a_node_lists_its_colleagues_and_gives_up_on_a_group_in_time(cluster, py
                     print(error.reason.name)
     """)
     snake = cluster.node(*python, *program)
-    succeed([cluster.puppet(workers=2, node_id="c")], "join")
+    succeed([cluster.scripted_rank(workers=2, node_id="c")], "join")
     assert snake.line() == "[('c', 'worker', 0), ('snake', 'worker', 1)]"
-    assert (snake.line(), snake.line(), snake.wait(PATIENCE)) == ("TIMEOUT", "TIMEOUT", 0)
+    assert (snake.line(), snake.line(), snake.wait(WAIT_LIMIT_S)) == ("TIMEOUT", "TIMEOUT", 0)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import MUSTER, PATIENCE, ROOT, plain_build_only, run
+from harness import MUSTER, ROOT, WAIT_LIMIT_S, plain_build_only, run
 from pythons import EXAMPLES, built_python, script, without_thread_sanitizer
 from servers import Server, client_directory, load_model, write_plan
 
@@ -281,7 +281,7 @@ def test_a_run_holds_one_copy_of_the_model(spawn, certs, tmp_path):
 @plain_build_only
 def test_the_example_learns_from_unequal_shards(tmp_path):
     command = *built_python(), EXAMPLES / "federated.py", "--save", tmp_path / "final"
-    result = run(*command, timeout=10 * PATIENCE)
+    result = run(*command, timeout=10 * WAIT_LIMIT_S)
     shards = [int(word) for word in result.stdout.splitlines()[0].partition(":")[2].split()]
     assert (len(shards), sum(shards)) == (10, 60000)
     assert max(shards) > 5 * min(shards)
@@ -290,5 +290,5 @@ def test_the_example_learns_from_unequal_shards(tmp_path):
     assert accuracy >= 0.80
     assert load_model(tmp_path / "final")["hidden.weight"].shape == (784, 128)
     assert not list((tmp_path / "tmp").iterdir())
-    masked = run(*command, "--secure", timeout=10 * PATIENCE)
+    masked = run(*command, "--secure", timeout=10 * WAIT_LIMIT_S)
     assert float(masked.stdout.split()[-1]) == pytest.approx(accuracy, abs=0.005)

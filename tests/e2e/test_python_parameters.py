@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import PATIENCE, ROOT, plain_build_only, run
+from harness import ROOT, WAIT_LIMIT_S, plain_build_only, run
 from pythons import EXAMPLES, built_python, script, without_thread_sanitizer
 from servers import Server
 
@@ -37,7 +37,7 @@ def job(cluster):
 
 def check_success(*processes):
     for process in processes:
-        assert process.wait(PATIENCE) == 0, process.logged()
+        assert process.wait(WAIT_LIMIT_S) == 0, process.logged()
 
 
 def test_two_workers_step_tensors_and_a_table_on_two_servers(job):
@@ -276,7 +276,9 @@ def test_the_example_goes_on_after_a_servers_crash(cluster, tmp_path):
 @plain_build_only
 @pytest.mark.parametrize("flags", [[], ["--staleness", 2]], ids=["synchronous", "asynchronous"])
 def test_the_example_learns_embeddings(tmp_path, flags):
-    output = run(*built_python(), EXAMPLES / "embeddings.py", *flags, timeout=10 * PATIENCE).stdout
+    output = run(
+        *built_python(), EXAMPLES / "embeddings.py", *flags, timeout=10 * WAIT_LIMIT_S
+    ).stdout
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[-1] < losses[0] / 4
     assert float(output.partition("2 servers and 3 workers: test accuracy")[2]) > 0.78

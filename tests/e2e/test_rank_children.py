@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import MUSTER, NEVER, PUPPET, environment, succeed, until
+from harness import MUSTER, NEVER, SCRIPTED_RANK, environment, succeed, until
 from pythons import built_python, launch, script, without_thread_sanitizer
 
 pytestmark = without_thread_sanitizer
@@ -134,7 +134,7 @@ def test_a_wrapper_may_run_programs_one_after_another():
 
 def test_an_unrelated_process_replaces_the_holder(cluster):
     old = cluster.world(1, on_failure="wait")[0]
-    new = cluster.puppet(node_id="n0", workers=1, on_failure="wait")
+    new = cluster.scripted_rank(node_id="n0", workers=1, on_failure="wait")
     succeed([new], "join")
     assert [node["pid"] for node in cluster.job()["nodes"]] == [new.pid] != [old.pid]
 
@@ -142,7 +142,7 @@ def test_an_unrelated_process_replaces_the_holder(cluster):
 def test_a_child_that_joined_first_does_not_keep_its_parent_out():
     program = f"""
         import muster, subprocess, sys
-        child = subprocess.Popen([{PUPPET!r}], stdin=-1, stdout=-1, bufsize=0)
+        child = subprocess.Popen([{SCRIPTED_RANK!r}], stdin=-1, stdout=-1, bufsize=0)
         child.stdin.write(b"join\\nfinish\\n")
         child.stdout.readline(), child.stdout.readline()
         with muster.join() as node:

@@ -42,7 +42,7 @@ def test_survivors_close_ranks_and_the_job_grows_back(cluster, transport):
     assert (job["state"], job["epoch"], job["lastLoss"]["nodeId"]) == ("JOB_STATE_READY", "2", "n1")
     assert [node["nodeId"] for node in job["formerNodes"]] == ["n1"]
 
-    newcomer = cluster.puppet(node_id="a")
+    newcomer = cluster.scripted_rank(node_id="a")
     assert newcomer.ask("join")["value"] == 3
     assert "resize=0" in texts(ranks, "do commit")[0], "nobody stops before the newcomer is ready"
     newcomer.tell("form")
@@ -62,7 +62,7 @@ def test_a_spare_takes_the_lost_rank_and_the_other_ends_cleanly(cluster):
     ranks = cluster.world(2, on_failure="wait")
     spares = []
     for name in ("first", "second"):
-        spares.append(cluster.puppet(node_id=name))
+        spares.append(cluster.scripted_rank(node_id=name))
         spares[-1].tell("join")
         until(lambda name=name: cluster.node_states().get(name) == "SPARE")
     ranks[0].kill()
@@ -76,7 +76,7 @@ def test_a_spare_takes_the_lost_rank_and_the_other_ends_cleanly(cluster):
 @pytest.mark.lengthy
 def test_every_wait_has_a_deadline(cluster):
     ranks = cluster.world(2, on_failure="wait")
-    result = cluster.puppet(node_id="spare", join_timeout="2s").ask("join")
+    result = cluster.scripted_rank(node_id="spare", join_timeout="2s").ask("join")
     check_failure(result, "DEADLINE_EXCEEDED", TIMEOUT, "is a spare", "MUSTER_JOIN_TIMEOUT")
     until(lambda: cluster.node_states()["spare"] != "SPARE")
     succeed(ranks, "barrier")
@@ -90,7 +90,7 @@ def test_every_wait_has_a_deadline(cluster):
 
 def test_a_job_under_shrink_starts_with_fewer_once_arrivals_settle(cluster):
     settings = {"workers": 3, "on_failure": "shrink", "min_workers": 2, "settle_time": "0"}
-    ranks = [cluster.puppet(node_id=name, **settings) for name in "ab"]
+    ranks = [cluster.scripted_rank(node_id=name, **settings) for name in "ab"]
     assert [result["value"] for result in succeed(ranks, "join", "form")] == [2, 2]
 
 
@@ -110,7 +110,7 @@ def test_groups_without_the_lost_member_are_untouched(cluster):
 def test_a_replacement_fences_the_old_process_and_gets_its_rank(cluster, policy):
     ranks = cluster.world(3, on_failure=policy)
     succeed(ranks, "barrier")
-    old, ranks[1] = ranks[1], cluster.puppet(node_id="n1", listen="127.0.0.2")
+    old, ranks[1] = ranks[1], cluster.scripted_rank(node_id="n1", listen="127.0.0.2")
     assert ranks[1].ask("join")["value"] == 1
     words = "a new process registered with its id"
     check_failure(old.ask("barrier times=1000"), "ABORTED", EVICTED, words)
@@ -144,7 +144,7 @@ def test_below_the_minimum_a_newcomer_learns_whom_to_copy(cluster):
     ranks[1].kill()
     job = cluster.await_state("DEGRADED")
     assert job["formingMessage"] == "1 workers are left, and the minimum is 2"
-    ranks = [cluster.puppet(node_id="new"), ranks[2]]
+    ranks = [cluster.scripted_rank(node_id="new"), ranks[2]]
     succeed(ranks[:1], "join")
     assert ranks_of(ranks) == [0, 1]
     assert set(texts(ranks, "do progress")) == {"step=3 source=1 copy=1 steps=0,3"}
@@ -178,8 +178,10 @@ def test_a_second_death_during_recovery(cluster):
 def test_only_the_schedulers_side_of_a_partition_commits(cluster):
     settings = {"workers": 5, "on_failure": "shrink", "node_timeout": "3s"}
     with Proxy(cluster.address) as proxy:
-        near = [cluster.puppet(node_id=i, **settings) for i in range(3)]
-        far = [cluster.puppet(node_id=i, scheduler=proxy.address, **settings) for i in (3, 4)]
+        near = [cluster.scripted_rank(node_id=i, **settings) for i in range(3)]
+        far = [
+            cluster.scripted_rank(node_id=i, scheduler=proxy.address, **settings) for i in (3, 4)
+        ]
         succeed(near + far, "join", "form", "do commit")
         proxy.pause()
         until(lambda: {cluster.node_states()[name] for name in "34"} == {"LOST"})
@@ -199,8 +201,10 @@ def test_a_blocked_pair_fails_the_job_and_is_named(cluster):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         settings = {"workers": 3, "on_failure": "shrink"}
-        ranks = [cluster.puppet(node_id=i, **settings) for i in range(2)]
-        ranks.append(cluster.puppet(node_id=2, advertise=closed.getsockname()[1], **settings))
+        ranks = [cluster.scripted_rank(node_id=i, **settings) for i in range(2)]
+        ranks.append(
+            cluster.scripted_rank(node_id=2, advertise=closed.getsockname()[1], **settings)
+        )
         succeed(ranks, "join")
         # Rank 2 dials the links that it sends on, so only what rank 1 sends it is blocked.
         for _ in range(3):
@@ -224,8 +228,8 @@ def test_a_path_that_swallows_packets_is_named(cluster, calls):
         settings = {"workers": 2, "transport": "tls", "node_timeout": "3s"}
         behind = {"listen": proxy.target, "advertise": proxy.address}
         ranks = [
-            cluster.puppet(node_id=0, **settings),
-            cluster.puppet(node_id=1, **settings, **behind),
+            cluster.scripted_rank(node_id=0, **settings),
+            cluster.scripted_rank(node_id=1, **settings, **behind),
         ]
         succeed(ranks, "join", "form", "barrier")
         proxy.swallow()
@@ -287,7 +291,7 @@ def test_a_node_leaves_at_its_next_commit_and_fails_no_call(cluster, last_call):
 
 def test_a_node_that_waits_for_a_world_can_leave_and_under_abort_that_fails_the_job(cluster):
     stepper = cluster.stepper(node_id="a", workers=2)
-    other = cluster.puppet(node_id="b")
+    other = cluster.scripted_rank(node_id="b")
     until(lambda: cluster.job().get("nodes"))
     succeed([other], "join")
     until(lambda: cluster.job()["waitingFor"] == ["b"])

@@ -11,9 +11,9 @@ from harness import (
     LINK_FAILED,
     MUSTER,
     MUSTERD,
-    PATIENCE,
     PEER_FINISHED,
     PEER_LOST,
+    WAIT_LIMIT_S,
     Cluster,
     answers,
     check_failure,
@@ -35,7 +35,7 @@ def relayed(spawn, certs):
 def world(cluster, *dial_only, **settings):
     settings |= {"workers": len(dial_only)}
     ranks = [
-        cluster.puppet(node_id=f"n{i}", locality=f"h{i}", dial_only=only, **settings)
+        cluster.scripted_rank(node_id=f"n{i}", locality=f"h{i}", dial_only=only, **settings)
         for i, only in enumerate(dial_only)
     ]
     succeed(ranks, "join", "form")
@@ -77,8 +77,8 @@ def test_an_advertised_address_is_not_gone_round(relayed):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         ranks = [
-            relayed.puppet(locality="a", workers=2, advertise=address),
-            relayed.puppet(locality="b", workers=2, dial_only=1),
+            relayed.scripted_rank(locality="a", workers=2, advertise=address),
+            relayed.scripted_rank(locality="b", workers=2, dial_only=1),
         ]
         succeed(ranks, "join", "form")
         for result in answers(ranks, "barrier"):
@@ -191,7 +191,7 @@ class Members:
 
 def connect(cluster):
     host, port = cluster.relay_address.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE)
+    return socket.create_connection((host, int(port)), WAIT_LIMIT_S)
 
 
 def read_all(connection):
@@ -231,7 +231,7 @@ def test_only_the_two_tickets_of_one_link_are_joined(relayed, spawn):
 
     strays = [visit(relayed, ticket) for ticket in others]
     twins = [visit(relayed, first) for _ in range(2)]
-    (superseded,) = select.select(twins, [], [], PATIENCE)[0]
+    (superseded,) = select.select(twins, [], [], WAIT_LIMIT_S)[0]
     assert superseded.recv(9) == b""
     twins.remove(superseded)
     assert relayed.metrics()["muster_relay_joined_links_total"] == 0
@@ -307,6 +307,6 @@ def test_bad_flags_are_refused(flags, words):
     ],
 )
 def test_bad_settings_are_refused(cluster, settings, words):
-    result = cluster.puppet(workers=1, **settings).ask("join")
+    result = cluster.scripted_rank(workers=1, **settings).ask("join")
     names = [f"MUSTER_{name.upper()}" for name in settings]
     check_failure(result, "INVALID_ARGUMENT", 0, words, *names)

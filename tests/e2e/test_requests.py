@@ -8,7 +8,7 @@ from harness import (
     MISMATCH,
     PEER_ABORTED,
     PEER_LOST,
-    PUPPET,
+    SCRIPTED_RANK,
     TIMEOUT,
     check_failure,
     succeed,
@@ -103,6 +103,6 @@ def test_any_thread_may_abort_a_communicator(cluster, spawn):
         check_failure(result, "ABORTED", PEER_ABORTED, "(node n1) aborted: enough", blamed=1)
     succeed(ranks, "form", "barrier", "finish")
 
-    alone = spawn(PUPPET)
+    alone = spawn(SCRIPTED_RANK)
     succeed([alone], "join", "form", "start allreduce count=9", "wait")
     check_failure(alone.ask("try abort"), "ABORTED", PEER_ABORTED, "enough")

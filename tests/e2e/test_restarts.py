@@ -11,10 +11,10 @@ import pytest
 from harness import (
     MUSTER,
     NEVER,
-    PATIENCE,
-    PUPPET,
+    SCRIPTED_RANK,
     STEPPER,
     TRAIN,
+    WAIT_LIMIT_S,
     is_running,
     is_sanitized,
     run,
@@ -42,7 +42,7 @@ def await_world(launcher, size):
 
 def stop(launcher):
     launcher.send_signal(signal.SIGUSR1)
-    return launcher.wait(PATIENCE)
+    return launcher.wait(WAIT_LIMIT_S)
 
 
 @pytest.mark.parametrize("policy", ["wait", "shrink"])
@@ -57,7 +57,7 @@ def test_a_rank_that_died_is_restarted_up_to_the_limit(spawn, policy):
         await_world(launcher, 2)
         assert stop(launcher) == 0
     else:
-        assert launcher.wait(PATIENCE) == 128 + signal.SIGKILL
+        assert launcher.wait(WAIT_LIMIT_S) == 128 + signal.SIGKILL
         assert "the job cannot go on: a replacement is needed for rank 1" in launcher.logged()
 
 
@@ -69,7 +69,7 @@ def test_a_rank_that_was_replaced_or_evicted_is_not_restarted(cluster, spawn):
     cluster.admin("EvictNode", job="job", nodeId="n-2")
     until(lambda: "n-2 exited with status 1, and is not restarted: an op" in launcher.logged())
     assert cluster.await_state("READY")["nodes"][1]["pid"] == outsider.pid
-    assert stop(launcher) == outsider.wait(PATIENCE) == 0
+    assert stop(launcher) == outsider.wait(WAIT_LIMIT_S) == 0
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
@@ -98,7 +98,7 @@ def test_a_rank_that_was_scaled_away_does_not_excuse_the_others(spawn):
     launcher = launch(spawn, "-n", 2, "--on-failure", "shrink")
     run(MUSTER, "scale", "stepper", "--workers", 1, "--wait")
     os.kill(private_nodes()["n-0"]["pid"], signal.SIGKILL)
-    assert launcher.wait(PATIENCE) == 128 + signal.SIGKILL
+    assert launcher.wait(WAIT_LIMIT_S) == 128 + signal.SIGKILL
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_rank_that_was_scaled_away_does_not_excuse_the_others(spawn):
 @pytest.mark.lengthy
 def test_a_launch_without_a_real_success_fails(commands, words):
     flags = ["-n", 2, "--on-failure", "shrink", "--node-timeout", "3s"]
-    assert words in run(MUSTER, "run", *flags, PUPPET, *commands, status=1).stderr
+    assert words in run(MUSTER, "run", *flags, SCRIPTED_RANK, *commands, status=1).stderr
 
 
 def test_a_rank_that_is_restarted_too_late_starts_no_other_run(cluster, spawn, tmp_path):
@@ -128,7 +128,7 @@ def test_a_rank_that_is_restarted_too_late_starts_no_other_run(cluster, spawn, t
     until(lambda: "restarted it" in launcher.logged())
     assert stop(other) == 0
     (tmp_path / "go").touch()
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
     assert cluster.job()["state"] == "JOB_STATE_FINISHED"
 
 
@@ -138,7 +138,7 @@ def test_a_new_launch_does_not_take_over_a_run_that_was_killed(cluster, spawn):
     first = launch(spawn, "-n", 2, *flags)
     run(MUSTER, "kv", "set", "job", "leader", "old", *cluster.flags("admin"))
     first.send_signal(signal.SIGINT)
-    first.wait(PATIENCE)
+    first.wait(WAIT_LIMIT_S)
     second = launch(spawn, "-n", 2, *flags)
     assert cluster.value("leader") is None
     assert stop(second) == 0
@@ -151,7 +151,7 @@ def test_a_private_scheduler_that_dies(spawn, policy):
     os.kill(int(run("pgrep", "-P", supervisor, "musterd").stdout), signal.SIGKILL)
     if policy == "shrink":
         until(lambda: "restarted it" in launcher.logged())
-    assert (stop(launcher) if policy == "shrink" else launcher.wait(PATIENCE)) == (
+    assert (stop(launcher) if policy == "shrink" else launcher.wait(WAIT_LIMIT_S)) == (
         policy == "abort"
     )
     assert "the private scheduler was killed by signal 9" in launcher.logged()
@@ -159,7 +159,7 @@ def test_a_private_scheduler_that_dies(spawn, policy):
 
 def test_a_failed_job_is_not_restarted():
     flags = ["-n", 2, "--on-failure", "wait", "--restarts", 9]
-    result = run(MUSTER, "run", *flags, PUPPET, "join", "@0 abort NaN", "form", status=1)
+    result = run(MUSTER, "run", *flags, SCRIPTED_RANK, "join", "@0 abort NaN", "form", status=1)
     assert "aborted the job: NaN" in result.stdout
     assert "restarted it" not in result.stderr
 
@@ -212,7 +212,7 @@ def test_the_example_trains_as_well_while_ranks_and_the_scheduler_are_killed(
             durable.restart()
         elif pids := durable.pids():
             os.kill(chance.choice(pids), signal.SIGKILL)
-    assert launcher.wait(PATIENCE) == 0, launcher.logged()
+    assert launcher.wait(WAIT_LIMIT_S) == 0, launcher.logged()
     assert "going on from step" in output
     assert re.search(r"all \d ranks hold identical weights", output)
     assert abs(accuracy_in(output) - undisturbed) <= 0.01
@@ -256,6 +256,6 @@ def test_a_soak_of_random_kills(durable, policy, kills):
             kills -= 1
     until(settle)
     ranks[0].send_signal(signal.SIGUSR1)
-    assert [rank.wait(PATIENCE) for rank in ranks] == [0] * 4
+    assert [rank.wait(WAIT_LIMIT_S) for rank in ranks] == [0] * 4
     assert durable.job()["state"] == "JOB_STATE_FINISHED"
     assert highest > 0

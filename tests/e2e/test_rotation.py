@@ -26,7 +26,7 @@ def test_leaves_and_then_the_authority_change_under_load(spawn, tmp_path):
     old, new = pki.Holder(), pki.Holder()
     cluster = start(spawn, tmp_path, old)
     ranks = cluster.world(2, node_timeout="10s")
-    waiter = cluster.puppet("join", "do get late timeout=900000", job="other", workers=1)
+    waiter = cluster.scripted_rank("join", "do get late timeout=900000", job="other", workers=1)
     assert waiter.answer()["status"] == "OK"
 
     def work():
@@ -149,8 +149,8 @@ def test_a_revoked_identity_is_disconnected_and_its_nodes_are_evicted(spawn, own
     run(MUSTER, "certs", "issue", own, "boss", "--kind", "admin")
     cluster = Cluster(spawn, own)
     settings = {"workers": 2, "on_failure": "wait"}
-    kept = cluster.puppet(node_id="a", **settings)
-    doomed = cluster.puppet(node_id="b", tls_dir=own / "stolen", **settings)
+    kept = cluster.scripted_rank(node_id="a", **settings)
+    doomed = cluster.scripted_rank(node_id="b", tls_dir=own / "stolen", **settings)
     succeed([kept, doomed], "join", "form", "barrier")
     request = {"job": "job", "nodeId": "spare"}
     lease = cluster.call("Scheduler/Register", request, "stolen")["lease"]
@@ -170,14 +170,14 @@ def test_a_revoked_identity_is_disconnected_and_its_nodes_are_evicted(spawn, own
     check_failure(doomed.ask("barrier"), "ABORTED", EVICTED, "certificate was revoked")
     assert cluster.node_states() == {"a": "ACTIVE", "b": "LOST", "spare": "LOST"}
     for directory in (own / "stolen", own.parent / "loot"):
-        result = cluster.puppet("join", tls_dir=directory).answer()
+        result = cluster.scripted_rank("join", tls_dir=directory).answer()
         check_failure(result, "UNAUTHENTICATED", 0, "refused our certificate as revoked")
     assert "its certificate (muster://node/stolen) was revoked" in cluster.process.logged()
 
     assert "another key" in run(MUSTER, "certs", "renew", own, "stolen", status=1).stderr
     run(MUSTER, "certs", "renew", own, "stolen", "--new-key")
     cluster.call("Scheduler/Heartbeat", {"lease": lease}, "stolen", 409)
-    succeed([cluster.puppet(node_id="b", tls_dir=own / "stolen", **settings)], "join")
+    succeed([cluster.scripted_rank(node_id="b", tls_dir=own / "stolen", **settings)], "join")
 
 
 def test_revoking_a_superseded_key_spares_nodes_that_moved_on(spawn, own, tmp_path):
@@ -199,7 +199,7 @@ def test_another_authoritys_overdue_list_counts_for_a_whole_chain(spawn, tmp_pat
     pki.publish(tmp_path / "leaf", branch.issue("muster://admin/leaf").files())
     run(MUSTER, "status", *cluster.flags("leaf"))
     node = pki.publish(tmp_path / "twig", branch.issue("muster://node/twig").files())
-    rank = cluster.puppet(workers=1, tls_dir=node)
+    rank = cluster.scripted_rank(workers=1, tls_dir=node)
     succeed([rank], "join")
     with cluster.reloading():
         (tmp_path / "scheduler/ca.crl").write_bytes(root.revocation_list(branch, encoding=encoding))

@@ -4,7 +4,7 @@ import resource
 import sys
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, Cluster, plain_build_only, run, succeed
+from harness import BUILD, ROOT, WAIT_LIMIT_S, Cluster, plain_build_only, run, succeed
 
 
 @pytest.mark.lengthy
@@ -16,7 +16,7 @@ def test_a_swarm_forms_and_outlives_a_restart_beside_real_nodes(spawn, certs, du
     swarm.expect("back")
     succeed(ranks, "form", "barrier")
     swarm.stdin.close()
-    assert swarm.wait(PATIENCE) == 0, swarm.logged()
+    assert swarm.wait(WAIT_LIMIT_S) == 0, swarm.logged()
 
 
 @pytest.mark.slow
@@ -27,11 +27,11 @@ def test_a_large_group_learns_its_members_from_each_other_if_all_can(
     cluster = Cluster(spawn, certs, flags=["--ops-listen", "127.0.0.1:0"])
     size = 257 + has_control_node
     leases = cluster.control_nodes("job", ["z"] * has_control_node, workers=size)
-    ranks = [cluster.puppet("join", "form", "finish", workers=size) for _ in range(257)]
+    ranks = [cluster.scripted_rank("join", "form", "finish", workers=size) for _ in range(257)]
     for lease in leases:
         assert len(cluster.call("Scheduler/CompleteGroup", {"lease": lease})["members"]) == 256
         cluster.call("Scheduler/Finish", {"lease": lease})
-    assert [rank.wait(PATIENCE) for rank in ranks] == [0] * 257
+    assert [rank.wait(WAIT_LIMIT_S) for rank in ranks] == [0] * 257
     pages = cluster.metrics()['muster_calls_total{method="muster.v1.Scheduler/ListMembers"}']
     assert pages == (257 if has_control_node else 2)
 

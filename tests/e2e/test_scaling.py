@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import MUSTER, PATIENCE, REMOVED, ROLLED_BACK, check_failure, run, succeed, until
+from harness import MUSTER, REMOVED, ROLLED_BACK, WAIT_LIMIT_S, check_failure, run, succeed, until
 
 
 def scale(cluster, *flags, status=0):
@@ -28,12 +28,12 @@ def test_a_running_job_grows_and_shrinks_without_a_failed_call(cluster, spawn, p
     ranks.append(cluster.stepper(node_id="a", workers=2))
     assert sizes_and_ranks(ranks) == [(4, 0), (4, 1), (4, 2), (4, 3)]
     assert waiting.line() == "scaling is done, with 4 workers"
-    assert waiting.wait(PATIENCE) == 0
+    assert waiting.wait(WAIT_LIMIT_S) == 0
 
     scale(cluster, "--remove", "m", "--workers", 2, "--wait")
     for removed in (ranks[0], ranks[3]):
         check_failure(removed.expect("end"), "FAILED_PRECONDITION", REMOVED, "scaled in")
-        assert removed.wait(PATIENCE) == 0
+        assert removed.wait(WAIT_LIMIT_S) == 0
     assert sizes_and_ranks(ranks[1:3]) == [(2, 0), (2, 1)]
     ranks[1].send_signal(signal.SIGUSR1)
     assert [rank.expect("end")["status"] for rank in ranks[1:3]] == ["OK", "OK"]
@@ -54,7 +54,7 @@ def test_a_scale_out_can_be_cancelled_until_all_have_reported(cluster):
     ranks = cluster.world(2)
     succeed(ranks, "do commit")
     scale(cluster, "--workers", 3)
-    newcomer = cluster.puppet(node_id="new")
+    newcomer = cluster.scripted_rank(node_id="new")
     succeed([newcomer], "join")
     succeed([*ranks, newcomer], "form")
     assert cluster.job()["waitingFor"] == ["n0", "n1", "new"]
@@ -84,17 +84,17 @@ def test_waiting_for_a_size_that_a_loss_cuts_short_fails(cluster, spawn):
     waiting = spawn(MUSTER, "scale", "job", "--workers", 4, "--wait", *cluster.flags("admin"))
     waiting.line()
     cluster.admin("EvictNode", job="job", nodeId="a")
-    assert waiting.wait(PATIENCE) == 1
+    assert waiting.wait(WAIT_LIMIT_S) == 1
     assert "scaling ended with 1 of 4 workers" in waiting.logged()
 
 
 def test_servers_scale_and_are_told_when_to_finish(cluster, certs):
-    workers = [cluster.puppet(node_id="w", workers=1, servers=1)]
+    workers = [cluster.scripted_rank(node_id="w", workers=1, servers=1)]
     server = {"role": "server", "tls_dir": certs / "server", "workers": 1, "servers": 1}
-    servers = [cluster.puppet(node_id="s0", **server)]
+    servers = [cluster.scripted_rank(node_id="s0", **server)]
     succeed(workers + servers, "join")
     scale(cluster, "--servers", 2)
-    servers.append(cluster.puppet(node_id="s1", **server))
+    servers.append(cluster.scripted_rank(node_id="s1", **server))
     assert servers[1].ask("join")["value"] == 1
     cluster.await_state("READY")
     scale(cluster, "--remove", "s0", "--wait")

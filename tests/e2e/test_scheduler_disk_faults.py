@@ -9,7 +9,7 @@ import grpc
 import pytest
 import schema
 from disk_faults import POWER_CUTS, Disk
-from harness import MUSTERD, PATIENCE
+from harness import MUSTERD, WAIT_LIMIT_S
 
 JOIN = {"job": "job", "run_id": "r", "workers": 2, "node_timeout_ms": 3600000, "on_failure": 2}
 
@@ -78,7 +78,7 @@ class Scheduler:
         if self.channel:
             self.channel.close()
         self.process.kill()
-        self.process.wait(PATIENCE)
+        self.process.wait(WAIT_LIMIT_S)
         self.process.stdout.close()
 
 
@@ -112,7 +112,7 @@ class Sweep:
             done = scheduler.make_all(0, leases)
             assert disk.fired
             if done < len(CALLS):
-                ending = scheduler.process.wait(PATIENCE)
+                ending = scheduler.process.wait(WAIT_LIMIT_S)
                 assert ending == (-signal.SIGKILL if fault == "crash" else 1)
                 assert fault == "crash" or "state" in scheduler.process.logged()
         disk.heal()

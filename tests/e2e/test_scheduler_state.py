@@ -11,11 +11,11 @@ import stat
 import pytest
 from harness import (
     MUSTERD,
-    PATIENCE,
     PEER_FINISHED,
     PEER_LOST,
     ROOT,
     SCHEDULER_LOST,
+    WAIT_LIMIT_S,
     Cluster,
     check_failure,
     run,
@@ -233,7 +233,7 @@ def test_a_write_that_fails_is_not_acknowledged(durable):
     durable.control_nodes("job", "a")
     resource.prlimit(durable.process.pid, resource.RLIMIT_FSIZE, (500000, 500000))
     count, reply = set_values_until_refused(durable)
-    assert (reply, durable.process.wait(PATIENCE)) == ("", 1)
+    assert (reply, durable.process.wait(WAIT_LIMIT_S)) == ("", 1)
     assert f"write to state {durable.state}" in durable.process.logged()
     durable.start()
     assert len(durable.call("KeyValue/ListKeys", {"job": "job"}, "admin")["keys"]) == count > 0
@@ -256,7 +256,7 @@ def test_a_full_disk(spawn, certs, small_disk):
     nodes = 1
     while "lease" in run(*register, status=None).stdout:
         nodes += 1
-    assert cluster.process.wait(PATIENCE) == 1
+    assert cluster.process.wait(WAIT_LIMIT_S) == 1
     assert "the disk is full" in cluster.process.logged()
     (small_disk / "ballast").unlink()
     cluster.start()

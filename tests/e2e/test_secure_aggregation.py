@@ -8,8 +8,8 @@ import numpy as np
 import pki
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
-from go_between import ROUNDS, STEPS, LostError
-from harness import NEVER, PATIENCE, plain_build_only, until
+from fl_proxy import ROUNDS, STEPS, LostError
+from harness import NEVER, WAIT_LIMIT_S, plain_build_only, until
 from members import Member, example, failing, verdict
 from pythons import without_thread_sanitizer
 from secure_rig import BASE, NAMES, Crowd
@@ -25,7 +25,7 @@ def test_a_c_client_needs_no_change(spawn, certs, tmp_path):
         plan = write_plan(tmp_path, {"line": np.zeros(2)}, clients=3, **fields)
         server = Server(spawn, certs, "--plan", plan)
         clients = [example(spawn, certs, server.address, n, i + 1) for i, n in enumerate(NAMES[:3])]
-        assert [client.wait(PATIENCE) for client in clients] == [0] * 3
+        assert [client.wait(WAIT_LIMIT_S) for client in clients] == [0] * 3
         losses = [report["loss"] for report in server.status()["history"]]
         lines.append([*Member(server, "admin").model()["line"], *losses])
     assert lines[0] != lines[1]
@@ -75,7 +75,7 @@ def attempt_with_losses(rig, names, losses, is_as_meant):
     for window in (0.4, 1, 3, 10):
         changes = f"update_window={window}", f"secure_aggregation.window={window}"
         rig.server.fl("new", "--plan", rig.plan, *(f"--set={change}" for change in changes))
-        errors = rig.attempt(names, options={"turn_timeout": PATIENCE / 2})
+        errors = rig.attempt(names, options={"turn_timeout": WAIT_LIMIT_S / 2})
         status = until(lambda: not (now := rig.server.status()).get("current") and now)
         if is_as_meant(status["history"][-1], errors):
             return status["history"][-1]
@@ -152,7 +152,7 @@ def test_a_server_that_has_forgotten_an_attempt_keeps_nobody_waiting(spawn, cert
 def test_a_restart_abandons_the_attempt_and_no_secret_comes_again(protected):
     rig = protected(secure_aggregation=SECURE)
     is_back = threading.Event()
-    rig.between.hear = lambda call, _: call.step == "post signatures" and is_back.wait(PATIENCE)
+    rig.between.hear = lambda call, _: call.step == "post signatures" and is_back.wait(WAIT_LIMIT_S)
     for name in NAMES:
         rig.crowd.send(name, rig.between.address)
     until(lambda: rig.server.status()["secureRound"] == "SECURE_ROUND_SIGNATURES")

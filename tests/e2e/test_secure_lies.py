@@ -7,7 +7,7 @@ import numpy as np
 import pki
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
-from go_between import STEPS
+from fl_proxy import STEPS
 from harness import NEVER
 from pythons import without_thread_sanitizer
 from secure_reference import combine, digest, own_mask, quantise, roster_digest

@@ -9,11 +9,11 @@ from harness import (
     EVENTS,
     MISMATCH,
     MUSTER,
-    PATIENCE,
     PEER_ABORTED,
     PEER_LOST,
-    PUPPET,
+    SCRIPTED_RANK,
     TIMEOUT,
+    WAIT_LIMIT_S,
     check_failure,
     run,
     succeed,
@@ -142,7 +142,7 @@ def test_logs_and_events_are_shown_as_text_and_followed_over_a_restart(durable, 
     words = "rank 0 (node n0) was lost: an operator evicted it: bad\\x0adisk"
     check_failure(ranks[1].ask("barrier"), "ABORTED", PEER_LOST, words)
     ranks[0].await_event("JOB_FAILED")
-    assert logs.wait(PATIENCE) == 0
+    assert logs.wait(WAIT_LIMIT_S) == 0
     shown = [line.split(" ", 1)[1] for line in muster(durable, "events", "job").stdout.splitlines()]
     assert shown == [
         "#1 epoch 1 job ready: the job is ready, with 2 workers",
@@ -166,8 +166,8 @@ def test_an_operator_aborts_a_job(cluster):
 
 def test_no_event_is_missed_or_repeated_across_reconnects_and_restarts(durable):
     with Proxy(durable.address) as proxy:
-        sender = durable.puppet(node_id="a", workers=2)
-        reader = durable.puppet(node_id="b", workers=2, scheduler=proxy.address)
+        sender = durable.scripted_rank(node_id="a", workers=2)
+        reader = durable.scripted_rank(node_id="b", workers=2, scheduler=proxy.address)
         succeed([sender, reader], "join")
         sender.tell("do send times=400")
         assert reader.ask("do event poll=100000")["value"] == EVENTS["JOB_READY"]
@@ -223,8 +223,8 @@ def read_events_to(reader, last):
 @pytest.mark.lengthy
 def test_a_reader_that_is_too_far_behind_is_told(durable):
     with Proxy(durable.address) as proxy:
-        near = durable.puppet(node_id="a", workers=2)
-        far = durable.puppet(node_id="b", workers=2, scheduler=proxy.address)
+        near = durable.scripted_rank(node_id="a", workers=2)
+        far = durable.scripted_rank(node_id="b", workers=2, scheduler=proxy.address)
         succeed([near, far], "join")
         proxy.pause()
         durable.restart()
@@ -249,7 +249,7 @@ def test_a_callback_gets_every_event_and_may_call_the_library(cluster):
 
 def test_a_program_without_a_scheduler():
     commands = ["join", "form", "do meet gate", "do send", "do event", "do sync", "do commit"]
-    result = run(PUPPET, *commands, "form", "do progress", "do set key value", status=1)
+    result = run(SCRIPTED_RANK, *commands, "form", "do progress", "do set key value", status=1)
     *_, progress, refusal = map(json.loads, result.stdout.splitlines())
     assert progress["text"] == "step=1 source=0 copy=0 steps=1"
     check_failure(refusal, "FAILED_PRECONDITION", 0, "that needs a scheduler")
@@ -260,8 +260,8 @@ def test_colleagues_are_those_that_hold_a_rank_and_have_not_finished(cluster, ce
         return succeed([a], "do colleagues")[0]["text"].split()
 
     job = {"workers": 3, "servers": 1, "on_failure": "wait"}
-    server = cluster.puppet(node_id="s", role="server", tls_dir=certs / "server", **job)
-    a, b, c = workers = [cluster.puppet(node_id=name, **job) for name in "abc"]
+    server = cluster.scripted_rank(node_id="s", role="server", tls_dir=certs / "server", **job)
+    a, b, c = workers = [cluster.scripted_rank(node_id=name, **job) for name in "abc"]
     succeed([server, *workers], "join", "form")
     cluster.control_nodes("job", ["spare"], workers=3)
     assert listed() == ["a=0", "b=1", "c=2", "s=s0"]
@@ -276,7 +276,7 @@ def test_colleagues_are_those_that_hold_a_rank_and_have_not_finished(cluster, ce
 
 
 def test_colleagues_come_in_more_than_one_page(cluster, certs):
-    node = cluster.puppet(node_id="a", workers=257)
+    node = cluster.scripted_rank(node_id="a", workers=257)
     request = {"job": "job", "workers": 257, "node_timeout_ms": 3600000}
     with schema.channel(cluster.address, certs / "node") as channel:
         for index in range(256):

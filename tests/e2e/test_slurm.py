@@ -6,7 +6,7 @@ import re
 import debian_root
 import network
 import pytest
-from harness import MUSTER, PUPPET, ROOT, Cluster, plain_build_only, run, succeed, until
+from harness import MUSTER, ROOT, SCRIPTED_RANK, Cluster, plain_build_only, run, succeed, until
 from isolation import ALONE, SYSTEM_PATH, beside, inside, on_host, running
 
 CONFIGURATION = f"""
@@ -95,7 +95,9 @@ def test_two_steps_of_one_allocation_form_two_worlds(cluster):
     def task(step, rank):
         variables = {"SLURM_JOB_ID": 77, "SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": 2}
         variables |= {"SLURM_PROCID": rank, "PMI_RANK": rank, "PMI_SIZE": 2}
-        return cluster.node("env", *(f"{k}={v}" for k, v in variables.items()), PUPPET, job=None)
+        return cluster.node(
+            "env", *(f"{k}={v}" for k, v in variables.items()), SCRIPTED_RANK, job=None
+        )
 
     tasks = {(step, rank): task(step, rank) for step, rank in [(0, 0), (1, 1), (1, 0), (0, 1)]}
     succeed(list(tasks.values()), "join", "form", "allreduce count=9")
@@ -130,7 +132,7 @@ LAUNCHES = {
 def test_two_launches_that_name_one_job_take_turns(cluster, launcher):
     def task(step, rank):
         variables = LAUNCHES[launcher](step, rank).split()
-        return cluster.node("env", *variables, PUPPET, node_id=f"{step}-{rank}")
+        return cluster.node("env", *variables, SCRIPTED_RANK, node_id=f"{step}-{rank}")
 
     first = task(0, 0)
     first.tell("join")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import schema
-from harness import BUILD, MUSTER, PATIENCE, ROOT, Cluster, environment, run, until
+from harness import BUILD, MUSTER, ROOT, WAIT_LIMIT_S, Cluster, environment, run, until
 
 PATIENT = {"job": "job", "workers": 2, "nodeTimeoutMs": 600000}
 
@@ -168,7 +168,7 @@ def test_the_server_ends_a_stream_at_its_deadline(stub, cluster):
 )
 def test_bad_grpc_is_refused_and_the_connection_lives(stub, method, payload, options, code, words):
     with pytest.raises(grpc.RpcError) as caught:
-        stub.channel.unary_unary(f"/muster.v1.Scheduler/{method}")(payload, PATIENCE, **options)
+        stub.channel.unary_unary(f"/muster.v1.Scheduler/{method}")(payload, WAIT_LIMIT_S, **options)
     assert caught.value.code().name == code
     assert words in caught.value.details()
     assert stub.register("a")

@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from harness import MUSTER, PATIENCE, PUPPET, process_state, run, succeed, until
+from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, process_state, run, succeed, until
 
 pytestmark = pytest.mark.lengthy
 
@@ -46,9 +46,9 @@ def test_waits_go_on_after_a_pause_on_either_side(cluster):
     }
     pairs = []
     for number, (wait, release) in enumerate([*waits.items()] * 2):
-        settings = {"job": f"job{number}", "workers": 2, "join_timeout": PATIENCE}
-        stopped = launch(cluster, PUPPET, **settings)
-        running = cluster.puppet(**TIMEOUTS | settings)
+        settings = {"job": f"job{number}", "workers": 2, "join_timeout": WAIT_LIMIT_S}
+        stopped = launch(cluster, SCRIPTED_RANK, **settings)
+        running = cluster.scripted_rank(**TIMEOUTS | settings)
         succeed([stopped, running], "join", "form", "barrier")
         waiter, other = (stopped, running) if number < len(waits) else (running, stopped)
         pairs.append((stopped, waiter, other, f"{wait} join_timeout={TIMEOUT_S}000", release))
@@ -65,26 +65,28 @@ def test_waits_go_on_after_a_pause_on_either_side(cluster):
 def test_a_private_run_goes_on_after_a_pause(spawn):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in TIMEOUTS.items()]
     wait = f"do get key timeout={TIMEOUT_S}000"
-    launcher = spawn(MUSTER, "run", "-n", 1, "--job=job", *flags, PUPPET, "join", wait, "finish")
+    launcher = spawn(
+        MUSTER, "run", "-n", 1, "--job=job", *flags, SCRIPTED_RANK, "join", wait, "finish"
+    )
     launcher.line()
     suspend(launcher)
     until(lambda: "suspended" in run(MUSTER, "status").stdout)
     time.sleep(PAUSE_S)
     run(MUSTER, "kv", "set", "job", "key", "value")
     launcher.send_signal(signal.SIGCONT)
-    assert launcher.wait(PATIENCE) == 0, launcher.stdout.read()
+    assert launcher.wait(WAIT_LIMIT_S) == 0, launcher.stdout.read()
 
 
 def test_a_job_that_is_forming_waits_out_a_pause(cluster):
-    waiting = launch(cluster, PUPPET, "join", "finish", workers=2)
+    waiting = launch(cluster, SCRIPTED_RANK, "join", "finish", workers=2)
     until(lambda: "launchers" in cluster.job()["message"])
     pause(waiting)
-    late = launch(cluster, PUPPET, "join", "finish", workers=2)
-    assert [waiting.wait(PATIENCE), late.wait(PATIENCE)] == [0, 0]
+    late = launch(cluster, SCRIPTED_RANK, "join", "finish", workers=2)
+    assert [waiting.wait(WAIT_LIMIT_S), late.wait(WAIT_LIMIT_S)] == [0, 0]
 
 
 def test_timeouts_run_again_after_a_pause(cluster):
-    launcher = launch(cluster, PUPPET)
+    launcher = launch(cluster, SCRIPTED_RANK)
     succeed([launcher], "join")
     launcher.tell("do get never timeout=1000")
     suspend(launcher)
@@ -96,7 +98,7 @@ def test_timeouts_run_again_after_a_pause(cluster):
 
 
 def test_the_nodes_of_a_suspended_launcher_that_dies_are_lost(cluster):
-    launcher = launch(cluster, PUPPET)
+    launcher = launch(cluster, SCRIPTED_RANK)
     succeed([launcher], "join")
     suspend(launcher)
     until(lambda: cluster.job()["isSuspended"])
@@ -112,12 +114,12 @@ def test_the_time_to_stop_does_not_run_out_during_a_pause(spawn):
     assert launcher.line() == "told"
     pause(launcher)
     launcher.tell("")
-    assert launcher.wait(PATIENCE) == 0
+    assert launcher.wait(WAIT_LIMIT_S) == 0
 
 
 def test_a_rank_in_a_debugger_is_not_lost(cluster):
-    launcher = launch(cluster, PUPPET, workers=2, join_timeout=PATIENCE)
-    other = cluster.puppet(**TIMEOUTS | {"workers": 2, "join_timeout": PATIENCE})
+    launcher = launch(cluster, SCRIPTED_RANK, workers=2, join_timeout=WAIT_LIMIT_S)
+    other = cluster.scripted_rank(**TIMEOUTS | {"workers": 2, "join_timeout": WAIT_LIMIT_S})
     succeed([launcher, other], "join", "form", "barrier")
     (pid,) = set(cluster.pids()) - {other.pid}
     threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]

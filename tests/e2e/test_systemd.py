@@ -18,9 +18,9 @@ from harness import (
     MUSTER,
     MUSTERD,
     NEVER,
-    PATIENCE,
-    PUPPET,
     ROOT,
+    SCRIPTED_RANK,
+    WAIT_LIMIT_S,
     environment,
     plain_build_only,
     run,
@@ -41,7 +41,7 @@ def manager(request, tmp_path):
     name = f"{tmp_path}/n" if request.param == "path" else f"@muster-test-{os.getpid()}"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(re.sub("^@", "\0", name))
-        listener.settimeout(PATIENCE)
+        listener.settimeout(WAIT_LIMIT_S)
         yield listener, name
 
 
@@ -75,7 +75,7 @@ def test_it_says_when_it_is_ready_and_when_it_stops(spawn, manager):
     check_serving(process)
     process.terminate()
     assert listener.recv(100) == b"STOPPING=1"
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(WAIT_LIMIT_S) == 0
 
 
 @pytest.mark.parametrize("manager", ["path"], indirect=True)
@@ -87,14 +87,14 @@ def test_a_server_says_so_too(spawn, manager):
     run(MUSTER, "fl", "status", "--insecure", "--server", address)
     process.terminate()
     assert listener.recv(100) == b"STOPPING=1"
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(WAIT_LIMIT_S) == 0
 
 
 def test_one_that_cannot_serve_is_never_ready(spawn, manager):
     listener, name = manager
     with socket.create_server(("127.0.0.1", 0)) as taken:
         process = start_daemon(spawn, name, f"--ops-listen=127.0.0.1:{taken.getsockname()[1]}")
-        assert process.wait(PATIENCE) == 1
+        assert process.wait(WAIT_LIMIT_S) == 1
     listener.setblocking(False)
     with pytest.raises(BlockingIOError):
         listener.recv(100)
@@ -400,7 +400,9 @@ def test_the_sandbox_has_room_for_a_server_in_a_job_and_hides_the_scheduler(mach
 
     settings = {"scheduler": network.ipv4(1), "tls_dir": machine.certs / "node", "job": "served"}
     settings["workers"] = 2
-    workers = [spawn(*on_host(machine.hub), PUPPET, env=environment(**settings)) for _ in range(2)]
+    workers = [
+        spawn(*on_host(machine.hub), SCRIPTED_RANK, env=environment(**settings)) for _ in range(2)
+    ]
     succeed(workers, "join", "form")
     assert machine.federate(3) == 3
     succeed(workers, "finish")

@@ -11,7 +11,7 @@ import sys
 import termios
 
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, environment, run, until
+from harness import MUSTER, NEVER, WAIT_LIMIT_S, environment, run, until
 
 
 class Terminal:
@@ -44,7 +44,7 @@ class Terminal:
     def close(self):
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait(PATIENCE)
+        self.process.wait(WAIT_LIMIT_S)
         os.close(self.master)
         os.close(self.slave)
 
@@ -84,7 +84,7 @@ def test_a_debugger_works_on_any_rank(terminal, where, flags, tail):
     session.type("wer\n")
     session.expect("42000\n")
     session.type("c\n")
-    assert session.process.wait(PATIENCE) == 0
+    assert session.process.wait(WAIT_LIMIT_S) == 0
 
 
 def test_another_rank_starts_on_a_new_line(terminal, tmp_path):
@@ -134,5 +134,5 @@ def test_the_modes_are_restored_after_a_rank_dies_at_a_prompt(terminal):
     session.expect("raw")
     assert termios.tcgetattr(session.slave) != session.modes
     session.process.terminate()
-    session.process.wait(PATIENCE)
+    session.process.wait(WAIT_LIMIT_S)
     assert termios.tcgetattr(session.slave) == session.modes

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from gpus import IS_REAL, gpu_environment
-from harness import MUSTER, NEVER, PATIENCE, plain_build_only, run
+from harness import MUSTER, NEVER, WAIT_LIMIT_S, plain_build_only, run
 from pythons import EXAMPLES, RANKS, cases_in, doc_blocks, launch, script
 
 pytestmark = plain_build_only
@@ -87,7 +87,7 @@ def test_each_way_to_meet(cluster, torch_python):
             cluster.node(*torch_python, *program, workers=2, rank=i, **settings) for i in range(2)
         ]
         for index, rank in enumerate(ranks):
-            assert [rank.line(), rank.line(), rank.wait(PATIENCE)] == [f"{index} 2"] * 2 + [0]
+            assert [rank.line(), rank.line(), rank.wait(WAIT_LIMIT_S)] == [f"{index} 2"] * 2 + [0]
     assert {job["state"] for job in cluster.admin("ListJobs")["jobs"]} == {"JOB_STATE_FINISHED"}
 
 
@@ -104,7 +104,7 @@ def test_a_death_in_ddp_is_named(cluster, torch_python):
     ranks = [cluster.node(*torch_python, *program, workers=2, node_id=name) for name in "ab"]
     assert [rank.line() for rank in ranks] == ["ready"] * 2
     ranks[1].kill()
-    assert ranks[0].wait(PATIENCE) == 1
+    assert ranks[0].wait(WAIT_LIMIT_S) == 1
     assert "rank 1 (node b) was lost" in ranks[0].logged()
 
 
@@ -128,7 +128,7 @@ def test_ctrl_c_ends_a_backward_pass(cluster, each_torch_python):
     waiter, _ = (cluster.node(*each_torch_python, *program, workers=2, rank=i) for i in range(2))
     # In 2.11 no Python code runs between the failed backward pass and the script's end.
     status = 1 if "torch-2.11" in " ".join(each_torch_python) else -signal.SIGINT
-    assert waiter.wait(PATIENCE) == status, waiter.logged()
+    assert waiter.wait(WAIT_LIMIT_S) == status, waiter.logged()
     assert "KeyboardInterrupt" in waiter.logged()
 
 

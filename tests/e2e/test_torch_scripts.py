@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import MUSTER, NEVER, PATIENCE, environment, plain_build_only, run
+from harness import MUSTER, NEVER, WAIT_LIMIT_S, environment, plain_build_only, run
 from pythons import launch, script
 
 pytestmark = plain_build_only
@@ -167,7 +167,7 @@ def test_children_run_alone_or_form_a_group_of_their_own(lan, torch_python, tmp_
     alone = ["child 1 muster"]
     assert [first.line() for _ in range(5)] == alone * 2 + together + alone
     assert [second.line() for _ in range(2)] == together
-    assert [first.wait(PATIENCE), second.wait(PATIENCE)] == [0, 0]
+    assert [first.wait(WAIT_LIMIT_S), second.wait(WAIT_LIMIT_S)] == [0, 0]
     assert hosts.cluster.job()["state"] == "JOB_STATE_FINISHED"
 
 
@@ -225,7 +225,7 @@ def test_the_exit_status_decides_without_a_launcher_too(cluster, each_torch_pyth
         whole = program('dist.init_process_group("gloo")\n' + textwrap.dedent(text))
         settings = {"job": f"job{index}", "workers": 2}
         ranks = [cluster.node(*each_torch_python, *whole, rank=i, **settings) for i in range(2)]
-        statuses = [rank.wait(PATIENCE) for rank in ranks]
+        statuses = [rank.wait(WAIT_LIMIT_S) for rank in ranks]
         assert statuses[1] == 3 if state == "FAILED" else statuses == [0, 0], ranks[1].logged()
         assert cluster.job(f"job{index}")["state"] == f"JOB_STATE_{state.strip()}"
 
@@ -262,7 +262,7 @@ def test_a_pre_empted_rank_checkpoints_while_its_loader_lives(spawn, torch_pytho
     launcher = spawn(MUSTER, "run", "-n", 2, *flags, "--", *torch_python, *text)
     assert [launcher.line(), launcher.line()] == ["ready"] * 2
     launcher.send_signal(number)
-    assert [launcher.line(), launcher.line(), launcher.wait(PATIENCE)] == ["saved 10"] * 2 + [0]
+    assert [launcher.line(), launcher.line(), launcher.wait(WAIT_LIMIT_S)] == ["saved 10"] * 2 + [0]
 
 
 @slow

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import network
 import pytest
-from harness import BUILD, NEVER, PATIENCE, environment, plain_build_only, run, until
+from harness import BUILD, NEVER, WAIT_LIMIT_S, environment, plain_build_only, run, until
 
 pytestmark = [pytest.mark.slow, plain_build_only]
 
@@ -59,7 +59,7 @@ def test_torchrun_meets_without_a_tcp_store(cluster, agent, tmp_path, backend):
     (tmp_path / "stop").touch()
     agents = [agent(backend, "--nnodes", 2) for _ in range(2)]
     assert [one.line() for one in agents] == ["size 2 listeners 1"] * 2
-    assert [one.wait(PATIENCE) for one in agents] == [0, 0]
+    assert [one.wait(WAIT_LIMIT_S) for one in agents] == [0, 0]
     for job in ("job", "job/workers"):
         assert cluster.job(job)["state"] == "JOB_STATE_FINISHED"
 
@@ -75,14 +75,14 @@ def test_torchrun_grows_restarts_and_shrinks(cluster, agent, tmp_path):
     second.terminate()
     assert first.line().startswith("size 1")
     (tmp_path / "stop").touch()
-    assert first.wait(PATIENCE) == 0
+    assert first.wait(WAIT_LIMIT_S) == 0
 
 
 def test_torchrun_without_restarts_fails_the_job(cluster, agent, tmp_path):
     agents = [agent("muster", "--nnodes", 2) for _ in range(2)]
     assert all(one.line() for one in agents)
     (tmp_path / f"crash-{agents[0].pid}").touch()
-    assert [one.wait(PATIENCE) for one in agents] == [1, 1]
+    assert [one.wait(WAIT_LIMIT_S) for one in agents] == [1, 1]
     assert cluster.job()["state"] == "JOB_STATE_FAILED"
 
 
@@ -143,7 +143,7 @@ def test_across_hosts_the_error_gives_commands_that_work(lan, torch_python, sums
         spawn(*hosts.on(i + 1), *torch_python, *TORCHRUN, "--node-rank", i, *meeting)
         for i in range(2)
     ]
-    assert [agent.wait(PATIENCE) for agent in agents] == [1, 1]
+    assert [agent.wait(WAIT_LIMIT_S) for agent in agents] == [1, 1]
     assert all("ranks are on 2 hosts" in agent.logged() for agent in agents)
 
     lines = [line.removeprefix("[rank1]: ") for line in agents[1].logged().splitlines()]
@@ -153,4 +153,4 @@ def test_across_hosts_the_error_gives_commands_that_work(lan, torch_python, sums
     run(*hosts.on(1), *certs, **options)
     assert spawn(*hosts.on(1), *scheduler, **options).line().startswith("listening")
     launchers = [spawn(*hosts.on(host), *job, **options) for host in (1, 2)]
-    assert [(one.line(), one.wait(PATIENCE)) for one in launchers] == [("4", 0)] * 2
+    assert [(one.line(), one.wait(WAIT_LIMIT_S)) for one in launchers] == [("4", 0)] * 2

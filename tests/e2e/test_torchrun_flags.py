@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from harness import MUSTER, PATIENCE, PUPPET, environment, run
+from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, environment, run
 
 SHOW = """
 import os, sys
@@ -75,17 +75,30 @@ def test_which_interpreter_runs_a_script(tmp_path):
 
 def test_standalone_leaves_the_variables_scheduler_alone(cluster):
     variables = {"MUSTER_SCHEDULER": cluster.address, "MUSTER_WORKERS": "8"}
-    launch(f"--standalone --nproc-per-node 2 --rdzv-id job {PUPPET} join finish", **variables)
+    launch(
+        f"--standalone --nproc-per-node 2 --rdzv-id job {SCRIPTED_RANK} join finish", **variables
+    )
     assert "state" not in cluster.job()
 
 
 def test_nnodes_gives_the_size_of_a_shared_job(cluster, spawn):
     flags = [*cluster.flags("node"), "--rdzv-id", "job", "--nproc-per-node", 2]
     hosts = [
-        spawn(MUSTER, "run", *flags, "--nnodes", 2, "--node-rank", number, PUPPET, "join", "finish")
+        spawn(
+            MUSTER,
+            "run",
+            *flags,
+            "--nnodes",
+            2,
+            "--node-rank",
+            number,
+            SCRIPTED_RANK,
+            "join",
+            "finish",
+        )
         for number in range(2)
     ]
-    assert [host.wait(PATIENCE) for host in hosts] == [0, 0]
+    assert [host.wait(WAIT_LIMIT_S) for host in hosts] == [0, 0]
     assert len(cluster.job()["nodes"]) == 4
 
 

@@ -6,7 +6,7 @@ import ssl
 import h2.config
 import h2.connection
 import h2.events
-from harness import PATIENCE
+from harness import WAIT_LIMIT_S
 
 
 def frame(payload):
@@ -15,7 +15,7 @@ def frame(payload):
 
 def dial(address):
     host, _, port = address.rpartition(":")
-    return socket.create_connection((host, int(port)), PATIENCE)
+    return socket.create_connection((host, int(port)), WAIT_LIMIT_S)
 
 
 def client_context(directory):

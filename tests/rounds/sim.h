@@ -31,7 +31,7 @@ struct record {
     bool has_succeeded;
 };
 
-struct referee {
+struct invariants {
     struct plan_rules rules;
     uint64_t instance;
     uint64_t successes;
@@ -85,7 +85,7 @@ struct sim {
     struct rounds rounds;
     bool has_news; /* The rounds have concluded an attempt, and the referee has yet to see it. */
     struct outcome news;
-    struct referee referee;
+    struct invariants invariants;
 };
 
 _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char *file, int line);
@@ -93,16 +93,17 @@ _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char
     ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
 
 /* Each is called just after the rounds were given the same. A check has no gift. */
-void referee_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing);
-void referee_start(struct sim *sim, int client, const struct answer *answer);
-void referee_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
-                    const struct answer *answer);
-void referee_reject(struct sim *sim, int client, uint64_t attempt);
-void referee_tick(struct sim *sim);
-void referee_aggregated(struct sim *sim);
-void referee_pull(struct sim *sim, uint64_t attempt, const struct answer *answer);
-void referee_approve(struct sim *sim, uint64_t attempt, double loss, const struct answer *answer);
-void referee_abandon(struct sim *sim, const char *reason);
+void invariants_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing);
+void invariants_start(struct sim *sim, int client, const struct answer *answer);
+void invariants_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
+                       const struct answer *answer);
+void invariants_reject(struct sim *sim, int client, uint64_t attempt);
+void invariants_tick(struct sim *sim);
+void invariants_aggregated(struct sim *sim);
+void invariants_pull(struct sim *sim, uint64_t attempt, const struct answer *answer);
+void invariants_approve(struct sim *sim, uint64_t attempt, double loss,
+                        const struct answer *answer);
+void invariants_abandon(struct sim *sim, const char *reason);
 
 /* Compares all that the rounds' owner may read. */
-void referee_inspect(struct sim *sim);
+void invariants_inspect(struct sim *sim);

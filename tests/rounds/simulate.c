@@ -67,7 +67,7 @@ static void resume(struct sim *sim, struct plan_rules rules, struct standing sta
     trace(sim, "instance %" PRIu64 " at attempt %" PRIu64 ": %d clients, of which %d are needed",
           standing.instance, standing.attempt, (int)rules.clients, (int)rules.threshold);
     rounds_resume(&sim->rounds, &rules, standing);
-    referee_resume(sim, &rules, standing);
+    invariants_resume(sim, &rules, standing);
 }
 
 static void begin_instance(struct sim *sim)
@@ -81,8 +81,8 @@ static void begin_instance(struct sim *sim)
     rules.update_window_ms = TICK_MS * pick(sim, sim->is_calm ? 80 : 5, 100);
     rules.review_window_ms = pick(sim, 0, 2) == 0 ? TICK_MS * pick(sim, 5, 30) : 0;
     resume(sim, rules,
-           (struct standing){INSTANCE_RUNNING, sim->referee.instance + 1, 0,
-                             sim->referee.attempt + 1});
+           (struct standing){INSTANCE_RUNNING, sim->invariants.instance + 1, 0,
+                             sim->invariants.attempt + 1});
 }
 
 static struct answer send_request(struct sim *sim, int index)
@@ -91,17 +91,17 @@ static struct answer send_request(struct sim *sim, int index)
     struct answer answer;
     if (client->step == STARTING) {
         EXPECT(sim, rounds_start(&sim->rounds, sim->now_ms, names[index], &answer));
-        referee_start(sim, index, &answer);
+        invariants_start(sim, index, &answer);
     } else if (client->step == ANNOUNCING) {
         answer = rounds_check(&sim->rounds, sim->now_ms, names[index], client->attempt);
-        referee_update(sim, index, client->attempt, NULL, &answer);
+        invariants_update(sim, index, client->attempt, NULL, &answer);
     } else {
         struct gift gift = {pick(sim, 1, 1000)};
         gift.loss = (double)pick(sim, -100, 400) / 100;
         const struct metric loss = {"loss", gift.loss, .weight = 7};
         answer = rounds_update(&sim->rounds, sim->now_ms, names[index], client->attempt,
                                &(struct contribution){gift.samples, &loss, gift.loss >= 0});
-        referee_update(sim, index, client->attempt, &gift, &answer);
+        invariants_update(sim, index, client->attempt, &gift, &answer);
     }
     trace(sim, "%s, at step %d <- %s", names[index], client->step, answer.message);
     return answer;
@@ -113,14 +113,14 @@ static void act_as_client(struct sim *sim, int index)
     if (mishap(sim, 3)) {
         trace(sim, "%s forgets where it was", names[index]);
         client->step = (enum step)pick(sim, STARTING, UPLOADING);
-        client->attempt = sim->referee.attempt + 1 - (uint64_t)pick(sim, 0, 2);
+        client->attempt = sim->invariants.attempt + 1 - (uint64_t)pick(sim, 0, 2);
         client->due_ms = sim->now_ms + pick(sim, 0, 1500);
     }
     if (sim->now_ms < client->due_ms)
         return;
     if (client->step == UPLOADING && mishap(sim, 100)) {
         rounds_reject(&sim->rounds, names[index], client->attempt);
-        referee_reject(sim, index, client->attempt);
+        invariants_reject(sim, index, client->attempt);
         return;
     }
     const struct answer answer = send_request(sim, index);
@@ -141,42 +141,43 @@ static void act_as_worker(struct sim *sim)
 {
     if (sim->is_calm ? sim->rounds.phase != PHASE_REVIEW : !mishap(sim, 120))
         return;
-    const uint64_t attempt = sim->referee.attempt + (uint64_t)(sim->is_calm ? 0 : pick(sim, -1, 1));
+    const uint64_t attempt =
+        sim->invariants.attempt + (uint64_t)(sim->is_calm ? 0 : pick(sim, -1, 1));
     struct answer answer = rounds_check_review(&sim->rounds, sim->now_ms, attempt);
-    referee_pull(sim, attempt, &answer);
+    invariants_pull(sim, attempt, &answer);
     const struct metric loss = {"loss", (double)pick(sim, -3, 9)};
     answer = rounds_approve(&sim->rounds, sim->now_ms, attempt, &loss, loss.value >= 0);
     trace(sim, "worker <- %s", answer.message);
-    referee_approve(sim, attempt, loss.value, &answer);
+    invariants_approve(sim, attempt, loss.value, &answer);
 }
 
 static void enable(struct sim *sim, bool is_enabled)
 {
     trace(sim, is_enabled ? "enable" : "disable");
     rounds_enable(&sim->rounds, sim->now_ms, is_enabled);
-    sim->referee.is_disabled = !is_enabled;
+    sim->invariants.is_disabled = !is_enabled;
     if (!is_enabled)
-        referee_abandon(sim, "disabled");
+        invariants_abandon(sim, "disabled");
 }
 
 static void act_as_operator(struct sim *sim)
 {
-    struct referee *referee = &sim->referee;
+    struct invariants *invariants = &sim->invariants;
     const bool is_finished = sim->rounds.state == INSTANCE_FINISHED;
-    if (!is_finished && mishap(sim, referee->is_disabled ? 50 : 1)) {
-        enable(sim, referee->is_disabled);
-    } else if (!is_finished && !referee->is_disabled && mishap(sim, 2)) {
+    if (!is_finished && mishap(sim, invariants->is_disabled ? 50 : 1)) {
+        enable(sim, invariants->is_disabled);
+    } else if (!is_finished && !invariants->is_disabled && mishap(sim, 2)) {
         enable(sim, true);
-    } else if (mishap(sim, referee->is_held ? 20 : 2)) {
-        sim->rounds.is_held = referee->is_held = !referee->is_held;
-        trace(sim, referee->is_held ? "hold" : "release");
+    } else if (mishap(sim, invariants->is_held ? 20 : 2)) {
+        sim->rounds.is_held = invariants->is_held = !invariants->is_held;
+        trace(sim, invariants->is_held ? "hold" : "release");
     } else if (mishap(sim, 1)) {
-        resume(sim, referee->rules,
-               (struct standing){sim->rounds.state, referee->instance, referee->successes,
-                                 referee->attempt + 1});
+        resume(sim, invariants->rules,
+               (struct standing){sim->rounds.state, invariants->instance, invariants->successes,
+                                 invariants->attempt + 1});
     } else if (mishap(sim, 1)) {
         rounds_abandon(&sim->rounds, sim->now_ms, "a server was lost");
-        referee_abandon(sim, "a server was lost");
+        invariants_abandon(sim, "a server was lost");
     } else if (mishap(sim, is_finished ? 30 : 1)) {
         begin_instance(sim);
     }
@@ -190,13 +191,13 @@ static void take_turn(struct sim *sim)
         act_as_client(sim, (first + i) % sim->population);
     act_as_worker(sim);
     act_as_operator(sim);
-    referee_inspect(sim);
+    invariants_inspect(sim);
     rounds_tick(&sim->rounds, sim->now_ms);
-    referee_tick(sim);
-    referee_inspect(sim);
+    invariants_tick(sim);
+    invariants_inspect(sim);
     if (sim->rounds.phase == PHASE_AGGREGATE && !mishap(sim, 700)) {
         rounds_aggregated(&sim->rounds, sim->now_ms);
-        referee_aggregated(sim);
+        invariants_aggregated(sim);
     }
 }
 
@@ -213,7 +214,7 @@ static void simulate(struct sim *sim)
         EXPECT(sim, sim->now_ms < STORM_MS + CALM_MS);
         take_turn(sim);
     }
-    referee_inspect(sim);
+    invariants_inspect(sim);
 }
 
 int main(int argc, char **argv)

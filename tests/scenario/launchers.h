@@ -1,7 +1,7 @@
 /* The verbs of a transcript that a launcher speaks. Launcher "a" has the nodes "a-0", "a-1"... */
 #pragma once
 
-#include "tests/scenario/narrator.h"
+#include "tests/scenario/printer.h"
 #include "tests/support/words.h"
 
 /* "launch": `registration` has the job's settings, as "register" would state them. */

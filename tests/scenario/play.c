@@ -341,7 +341,7 @@ static void play(const struct words *words)
 
 int main(void)
 {
-    scheduler = scheduler_new(&narrator_effects);
+    scheduler = scheduler_new(&printer_effects);
     REQUIRE(scheduler != NULL);
     char line[1024];
     while (fgets(line, sizeof line, stdin) != NULL) {

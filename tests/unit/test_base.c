@@ -1,11 +1,11 @@
 #include <string.h>
 
-#include "common/base/agenda.h"
 #include "common/base/arena.h"
 #include "common/base/buffer.h"
 #include "common/base/limits.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/base/timer_heap.h"
 #include "common/net/address.h"
 #include "common/net/backoff.h"
 #include "tests/support/unit.h"
@@ -144,36 +144,36 @@ static void pauses_grow_to_a_cap_and_are_jittered(void)
     CHECK(most > 1100 && most <= 1200);
 }
 
-static struct alarm alarms[200];
-static int64_t due_ms[COUNT_OF(alarms)];
+static struct timer timers[200];
+static int64_t due_ms[COUNT_OF(timers)];
 static int64_t last_rung_ms;
 
-static void ring(struct alarm *alarm)
+static void ring(struct timer *timer)
 {
-    CHECK(due_ms[alarm - alarms] >= last_rung_ms);
-    last_rung_ms = due_ms[alarm - alarms];
-    due_ms[alarm - alarms] = INT64_MAX;
+    CHECK(due_ms[timer - timers] >= last_rung_ms);
+    last_rung_ms = due_ms[timer - timers];
+    due_ms[timer - timers] = INT64_MAX;
 }
 
-static void the_agenda_agrees_with_a_plain_array(void)
+static void the_timer_heap_agrees_with_a_plain_array(void)
 {
-    struct agenda agenda = {0};
+    struct timer_heap heap = {0};
     uint64_t seed = 1;
-    for (size_t i = 0; i < COUNT_OF(alarms); i++)
+    for (size_t i = 0; i < COUNT_OF(timers); i++)
         due_ms[i] = INT64_MAX;
     for (int64_t now_ms = 0; now_ms < 20000; now_ms++) {
-        const uint32_t index = unit_random(&seed, COUNT_OF(alarms));
+        const uint32_t index = unit_random(&seed, COUNT_OF(timers));
         due_ms[index] = unit_random(&seed, 4) == 0 ? INT64_MAX : now_ms + unit_random(&seed, 500);
         if (due_ms[index] == INT64_MAX)
-            agenda_cancel(&agenda, &alarms[index]);
+            timer_heap_cancel(&heap, &timers[index]);
         else
-            agenda_set(&agenda, &alarms[index], due_ms[index], ring);
-        agenda_ring(&agenda, now_ms);
+            timer_heap_set(&heap, &timers[index], due_ms[index], ring);
+        timer_heap_fire(&heap, now_ms);
         int64_t next_ms = INT64_MAX;
-        for (size_t i = 0; i < COUNT_OF(alarms); i++)
+        for (size_t i = 0; i < COUNT_OF(timers); i++)
             next_ms = MIN(next_ms, due_ms[i]);
         CHECK(next_ms > now_ms);
-        CHECK_NUMBER(agenda_next_ms(&agenda), next_ms);
+        CHECK_NUMBER(timer_heap_next_ms(&heap), next_ms);
     }
 }
 
@@ -232,5 +232,6 @@ UNIT_MAIN(CASE(a_product_is_rounded_before_it_is_added),
           CASE(a_long_message_is_cut_between_characters), CASE(digits_sort_as_numbers),
           CASE(bad_percent_escapes_stay), CASE(durations_are_whole_or_refused),
           CASE(integers_are_never_narrowed), CASE(addresses_round_trip_or_are_refused),
-          CASE(pauses_grow_to_a_cap_and_are_jittered), CASE(the_agenda_agrees_with_a_plain_array),
+          CASE(pauses_grow_to_a_cap_and_are_jittered),
+          CASE(the_timer_heap_agrees_with_a_plain_array),
           CASE(a_busy_buffer_keeps_order_and_stays_small), CASE(an_arena_stops_at_its_budget))

@@ -7,6 +7,7 @@
 #include "client/node/options.h"
 #include "client/process/cores.h"
 #include "common/base/file.h"
+#include "common/base/sized_struct.h"
 #include "tests/support/unit.h"
 
 static struct settings settings;

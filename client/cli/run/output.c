@@ -107,8 +107,8 @@ struct relay *relay_new(int rank_count, bool tags_lines)
     *relay = (struct relay){
         .tags_lines = tags_lines,
         .has_one_rank = rank_count == 1,
-        .stop = descriptor_bell_new(),
-        .stopped = descriptor_bell_new(),
+        .stop = descriptor_wakeup_new(),
+        .stopped = descriptor_wakeup_new(),
         .sources = calloc(capacity, sizeof(struct source)),
         .polled = calloc(capacity, sizeof(struct pollfd)),
     };
@@ -301,7 +301,7 @@ static void *copy_all(void *context)
         if (relay->polled[i].fd >= 0)
             close_source(relay, i);
     }
-    descriptor_bell_ring(relay->stopped);
+    descriptor_wakeup_signal(relay->stopped);
     return NULL;
 }
 
@@ -330,7 +330,7 @@ void relay_say(struct relay *relay, const char *format, ...)
 
 int relay_stop(struct relay *relay)
 {
-    descriptor_bell_ring(relay->stop);
+    descriptor_wakeup_signal(relay->stop);
     if (!relay->is_running)
         copy_all(relay);
     return relay->stopped;

@@ -44,8 +44,8 @@ struct desk *desk_new(void)
     pthread_mutex_init(&desk->lock, NULL);
     thread_condition_init(&desk->has_work);
     TEXT_COPY(desk->view.safe_mode, "the server is starting");
-    desk->bell = descriptor_bell_new();
-    if (desk->bell >= 0)
+    desk->wakeup = descriptor_wakeup_new();
+    if (desk->wakeup >= 0)
         return desk;
     desk_free(desk);
     return NULL;
@@ -61,7 +61,7 @@ void desk_free(struct desk *desk)
         proposal_free(list_pop(&desk->answered));
     view_fini(&desk->view);
     ledger_clear(&desk->ledger);
-    descriptor_close(desk->bell);
+    descriptor_close(desk->wakeup);
     pthread_cond_destroy(&desk->has_work);
     pthread_mutex_destroy(&desk->lock);
     free(desk);
@@ -81,7 +81,7 @@ static void turn_away(struct desk *desk, struct list *proposals)
         proposal->refusal.status = MUSTER_OK;
     }
     move(proposals, &desk->answered, SIZE_MAX);
-    descriptor_bell_ring(desk->bell);
+    descriptor_wakeup_signal(desk->wakeup);
 }
 
 void desk_propose(struct desk *desk, struct proposal *proposal)
@@ -120,7 +120,7 @@ bool desk_collect(struct desk *desk, struct list *answered, struct view *view,
                   struct ledger *ledger)
 {
     pthread_mutex_lock(&desk->lock);
-    descriptor_bell_clear(desk->bell);
+    descriptor_wakeup_clear(desk->wakeup);
     move(&desk->answered, answered, SIZE_MAX);
     copy_view(view, &desk->view);
     const bool is_new = desk->is_ledger_new;
@@ -165,7 +165,7 @@ void desk_post(struct desk *desk, struct list *answered, const struct view *view
     if (ledger != NULL)
         ledger_copy(&desk->ledger, ledger);
     desk->is_ledger_new |= ledger != NULL;
-    descriptor_bell_ring(desk->bell);
+    descriptor_wakeup_signal(desk->wakeup);
     pthread_mutex_unlock(&desk->lock);
 }
 

@@ -38,7 +38,7 @@ void view_fini(struct view *view);
 struct desk {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    int bell; /* Rings for the loop. */
+    int wakeup; /* Rings for the loop. */
     bool is_stopping;
     struct list waiting;
     struct list answered;

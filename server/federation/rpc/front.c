@@ -61,7 +61,7 @@ static void show_view(struct list *line)
     }
 }
 
-static void on_bell(int fd UNUSED, short events UNUSED, void *context)
+static void on_wakeup(int fd UNUSED, short events UNUSED, void *context)
 {
     struct front *front = context;
     const struct view *view = &front->view;
@@ -127,7 +127,7 @@ muster_status front_new(struct event_base *loop, int fd, struct credentials *cre
     front->options = *options;
     front->server = serve(front, loop, fd, credentials);
     front->directory = directory_new(front_routes, front_route_count);
-    front->bell = event_new(loop, options->desk->bell, EV_READ | EV_PERSIST, on_bell, front);
+    front->wakeup = event_new(loop, options->desk->wakeup, EV_READ | EV_PERSIST, on_wakeup, front);
     front->ticker = evtimer_new(loop, on_tick, front);
     front->usher = evtimer_new(loop, on_usher, front);
     if (options->scheduler != NULL)
@@ -135,12 +135,12 @@ muster_status front_new(struct event_base *loop, int fd, struct credentials *cre
             job_nodes_new(loop, options->scheduler, options->job, reviewers_hear, front);
     if ((options->scheduler != NULL && front->job_nodes == NULL) || front->server == NULL ||
         front->directory == NULL || front->ticker == NULL || front->usher == NULL ||
-        front->bell == NULL || event_add(front->bell, NULL) != 0) {
+        front->wakeup == NULL || event_add(front->wakeup, NULL) != 0) {
         front_free(front);
         *out = NULL;
         return error_no_memory(error);
     }
-    on_bell(-1, 0, front);
+    on_wakeup(-1, 0, front);
     return MUSTER_OK;
 }
 
@@ -152,7 +152,7 @@ void front_free(struct front *front)
     rpc_server_free(front->server);
     directory_free(front->directory);
     job_nodes_free(front->job_nodes);
-    loop_event_free(front->bell);
+    loop_event_free(front->wakeup);
     loop_event_free(front->ticker);
     loop_event_free(front->usher);
     view_fini(&front->view);

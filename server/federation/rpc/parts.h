@@ -9,7 +9,7 @@ struct front {
     struct front_options options;
     struct rpc_server *server;
     struct directory *directory;
-    struct event *bell;
+    struct event *wakeup;
     struct event *ticker;
     struct event *usher;
     struct view view;

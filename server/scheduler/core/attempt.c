@@ -40,7 +40,7 @@ struct attempt *attempt_new(struct rendezvous *rendezvous, enum role role)
 
 void attempt_free(struct attempt *attempt)
 {
-    agenda_cancel(&attempt->rendezvous->scheduler->agenda, &attempt->absence);
+    timer_heap_cancel(&attempt->rendezvous->scheduler->timers, &attempt->absence);
     list_remove(&attempt->in_rendezvous);
     free(attempt);
 }
@@ -93,16 +93,16 @@ void attempt_note_success(struct launcher *launcher)
 }
 
 /* While the run is live, its nodes' heartbeats show better whether the launcher's host is there. */
-static void on_absence(struct alarm *alarm)
+static void on_absence(struct timer *timer)
 {
-    struct attempt *attempt = CONTAINER_OF(alarm, struct attempt, absence);
+    struct attempt *attempt = CONTAINER_OF(timer, struct attempt, absence);
     struct scheduler *scheduler = attempt->rendezvous->scheduler;
     const struct run *run = rendezvous_live_run(attempt->rendezvous);
-    if (scheduler_defer_after_stall(scheduler, alarm, on_absence, &attempt->was_deferred))
+    if (scheduler_defer_after_stall(scheduler, timer, on_absence, &attempt->was_deferred))
         return;
     if (run != NULL && run->state != RUN_FORMING) {
-        agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + run->settings.node_timeout_ms,
-                   on_absence);
+        timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + run->settings.node_timeout_ms,
+                       on_absence);
         return;
     }
     struct cause cause = {0};
@@ -132,8 +132,8 @@ void attempt_note_departure(struct launcher *launcher)
     } else {
         attempt->was_deferred = false;
         TEXT_COPY(attempt->absent_launcher, launcher->node_prefix);
-        agenda_set(&scheduler->agenda, &attempt->absence,
-                   scheduler->now_ms + launcher->settings.node_timeout_ms, on_absence);
+        timer_heap_set(&scheduler->timers, &attempt->absence,
+                       scheduler->now_ms + launcher->settings.node_timeout_ms, on_absence);
     }
 }
 
@@ -143,7 +143,7 @@ void attempt_add(struct attempt *attempt, struct launcher *launcher)
     attempt->number = MAX(attempt->number, launcher->restart.number);
     attempt->max_restarts = MAX(attempt->max_restarts, launcher->restart.max_restarts);
     if (++attempt->present >= attempt->size)
-        agenda_cancel(&attempt->rendezvous->scheduler->agenda, &attempt->absence);
+        timer_heap_cancel(&attempt->rendezvous->scheduler->timers, &attempt->absence);
     /* The job is as large as the launchers that have settled on it. */
     if (launcher->restart.least_processes > 0)
         launcher->settings.workers = launcher->stated.workers = launcher->placement.world_size;

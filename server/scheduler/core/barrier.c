@@ -137,9 +137,9 @@ static int32_t find_late_rank(const struct barrier *barrier)
     return -1;
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
     const struct barrier *barrier = waiter->barrier;
     if (!waiter_recall_absence(waiter, barrier))
         error_blame(&waiter->run->absence.words, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,

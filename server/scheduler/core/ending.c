@@ -10,9 +10,9 @@ static void answer(struct waiter *waiter, bool have_all_finished)
     scheduler_withdraw(waiter);
 }
 
-static void on_waited_enough(struct alarm *alarm)
+static void on_waited_enough(struct timer *timer)
 {
-    answer(CONTAINER_OF(alarm, struct waiter, alarm), false);
+    answer(CONTAINER_OF(timer, struct waiter, timer), false);
 }
 
 /* Under `wait`, a lost rank's work is not done until a replacement has done it. */

@@ -51,7 +51,7 @@ static void give_ranks(struct run *run, enum role role)
 
 static void start(struct run *run)
 {
-    agenda_cancel(&run->scheduler->agenda, &run->settling);
+    timer_heap_cancel(&run->scheduler->timers, &run->settling);
     give_ranks(run, ROLE_WORKER);
     give_ranks(run, ROLE_SERVER);
     membership_publish(run);
@@ -79,9 +79,9 @@ static bool start_with_fewer(struct run *run)
     return true;
 }
 
-static void on_settled(struct alarm *alarm)
+static void on_settled(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, settling);
+    struct run *run = CONTAINER_OF(timer, struct run, settling);
     /* Launchers have told their processes how many they will be, or are about to. Those may take
      * longer to load than a short settle time, so they get more. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
@@ -89,14 +89,14 @@ static void on_settled(struct alarm *alarm)
     run->has_settled = true;
     if (rendezvous != NULL && run->scheduler->now_ms < due_ms &&
         (rendezvous->waiting_count > 0 || run_holds_a_seat(run, run_main_role(run))))
-        agenda_set(&run->scheduler->agenda, alarm, due_ms, on_settled);
+        timer_heap_set(&run->scheduler->timers, timer, due_ms, on_settled);
     else
         start_with_fewer(run);
 }
 
-static void on_not_formed(struct alarm *alarm)
+static void on_not_formed(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, deadline);
+    struct run *run = CONTAINER_OF(timer, struct run, deadline);
     if (start_with_fewer(run))
         return;
     struct cause cause = {0};
@@ -109,15 +109,15 @@ static void on_not_formed(struct alarm *alarm)
 
 void forming_set_deadlines(struct run *run, int64_t timeout_ms)
 {
-    struct agenda *agenda = &run->scheduler->agenda;
+    struct timer_heap *timers = &run->scheduler->timers;
     const int64_t now_ms = run->arrived_ms = run_deadline_ms(run, 0);
     run->has_settled = false;
     /* A deadline that only lost nodes had set does not bind the next. */
     if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
         run->nodes.count == 1)
-        agenda_set(agenda, &run->deadline, now_ms + timeout_ms, on_not_formed);
+        timer_heap_set(timers, &run->deadline, now_ms + timeout_ms, on_not_formed);
     if (run->settings.on_failure == POLICY_SHRINK)
-        agenda_set(agenda, &run->settling, now_ms + run->settings.settle_time_ms, on_settled);
+        timer_heap_set(timers, &run->settling, now_ms + run->settings.settle_time_ms, on_settled);
 }
 
 /* Seats either the nodes whose ranks were reserved for them, or the others. */

@@ -143,9 +143,9 @@ static struct description describe_wait(const struct waiter *waiter)
     return why;
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                 "the group did not form in %s: %s", text_duration(waiter->timeout_ms).text,

@@ -172,9 +172,9 @@ static void review(struct instance *instance, const struct waiter *latest)
     }
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
     muster_error *missing = &waiter->run->absence.words;
     if (!waiter_recall_absence(waiter, waiter->instance)) {
         error_set(missing, MUSTER_DEADLINE_EXCEEDED, "missing:");

@@ -74,9 +74,10 @@ int64_t rendezvous_pause_ms(const struct rendezvous *rendezvous)
 void rendezvous_review_soon(struct rendezvous *rendezvous)
 {
     struct scheduler *scheduler = rendezvous->scheduler;
-    agenda_set(&scheduler->agenda, &rendezvous->review,
-               MAX(scheduler->now_ms, rendezvous->reviewed_ms + rendezvous_pause_ms(rendezvous)),
-               rendezvous_review);
+    timer_heap_set(
+        &scheduler->timers, &rendezvous->review,
+        MAX(scheduler->now_ms, rendezvous->reviewed_ms + rendezvous_pause_ms(rendezvous)),
+        rendezvous_review);
 }
 
 struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const char *job)
@@ -101,7 +102,7 @@ void rendezvous_free(struct rendezvous *rendezvous)
 {
     LIST_EACH (struct attempt, attempt, &rendezvous->attempts, in_rendezvous)
         attempt_free(attempt);
-    agenda_cancel(&rendezvous->scheduler->agenda, &rendezvous->review);
+    timer_heap_cancel(&rendezvous->scheduler->timers, &rendezvous->review);
     index_remove(&rendezvous->scheduler->rendezvous_by_job, rendezvous->job);
     list_remove(&rendezvous->in_scheduler);
     free(rendezvous);
@@ -171,10 +172,10 @@ void launcher_set_state(struct launcher *launcher, enum launcher_state state)
 }
 
 /* A host that has died leaves its stream open. A launcher that is alive opens another. */
-static void on_silence(struct alarm *alarm)
+static void on_silence(struct timer *timer)
 {
-    struct launcher *launcher = CONTAINER_OF(alarm, struct launcher, silence);
-    if (scheduler_defer_after_stall(launcher->rendezvous->scheduler, alarm, on_silence,
+    struct launcher *launcher = CONTAINER_OF(timer, struct launcher, silence);
+    if (scheduler_defer_after_stall(launcher->rendezvous->scheduler, timer, on_silence,
                                     &launcher->was_deferred))
         return;
     muster_error error;
@@ -187,8 +188,8 @@ void launcher_hear(struct launcher *launcher)
 {
     struct scheduler *scheduler = launcher->rendezvous->scheduler;
     launcher->was_deferred = false;
-    agenda_set(&scheduler->agenda, &launcher->silence,
-               scheduler->now_ms + LIMIT_LAUNCHER_SILENCE_MS, on_silence);
+    timer_heap_set(&scheduler->timers, &launcher->silence,
+                   scheduler->now_ms + LIMIT_LAUNCHER_SILENCE_MS, on_silence);
 }
 
 void scheduler_close_launcher(struct launcher *launcher)
@@ -201,7 +202,7 @@ void scheduler_close_launcher(struct launcher *launcher)
     launcher_set_state(launcher, LAUNCHER_FORMER);
     scheduler->launcher_count--;
     scheduler->launched_processes -= launcher->count;
-    agenda_cancel(&scheduler->agenda, &launcher->silence);
+    timer_heap_cancel(&scheduler->timers, &launcher->silence);
     index_remove(&scheduler->launchers_by_id, launcher->id);
     index_remove(&rendezvous->launchers_by_prefix, launcher->prefix_key);
     if (rendezvous->held_hint == launcher)

@@ -60,7 +60,7 @@ struct attempt {
     int32_t size;      /* Its launchers, without those that have said that they exit. */
     int32_t present;   /* Those of them that have an entry. */
     int32_t succeeded; /* Those of the present whose processes have all ended well. */
-    struct alarm absence;
+    struct timer absence;
     bool was_deferred; /* That has been put off once, after a stall. */
     name_text absent_launcher;
 
@@ -74,7 +74,7 @@ struct launcher {
     struct list_entry in_rendezvous;
     void *caller;
     enum launcher_state state;
-    struct alarm silence;
+    struct timer silence;
     bool was_deferred; /* That has been put off once, after a stall. */
     struct list_entry in_suspended;
     char prefix_key[2 * sizeof(name_text)]; /* Its node prefix and its id. */
@@ -134,7 +134,7 @@ struct rendezvous {
      * earlier launch, and launchers that come now belong to a new one. */
     bool is_incomplete;
 
-    struct alarm review;
+    struct timer review;
     int64_t reviewed_ms;
     int64_t clock_ms; /* Stands still while the job is suspended. */
     int64_t clock_read_ms;

@@ -64,7 +64,7 @@ void launchers_note_run_end(const struct run *run);
 void launchers_free(struct scheduler *scheduler);
 
 /* rendezvous.c. Places, refuses or informs the waiting launchers, and frees an empty rendezvous. */
-void rendezvous_review(struct alarm *alarm);
+void rendezvous_review(struct timer *timer);
 
 /* attempt.c. NULL if memory ran out. The next review frees it unless it has a launcher by then. */
 struct attempt *attempt_new(struct rendezvous *rendezvous, enum role role);

@@ -42,11 +42,11 @@ static void note_own_stall(struct run *run)
     run->watched_ms = scheduler->now_ms;
 }
 
-static void on_pulse(struct alarm *alarm)
+static void on_pulse(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, pulse);
+    struct run *run = CONTAINER_OF(timer, struct run, pulse);
     note_own_stall(run);
-    agenda_set(&run->scheduler->agenda, alarm, run->watched_ms + pulse_ms_of(run), on_pulse);
+    timer_heap_set(&run->scheduler->timers, timer, run->watched_ms + pulse_ms_of(run), on_pulse);
 }
 
 void liveness_start(struct run *run)
@@ -94,19 +94,19 @@ static bool is_excused(struct node *node)
     return was_queued || node->may_be_queued;
 }
 
-static void on_silence(struct alarm *alarm)
+static void on_silence(struct timer *timer)
 {
-    struct node *node = CONTAINER_OF(alarm, struct node, alarm);
+    struct node *node = CONTAINER_OF(timer, struct node, timer);
     struct scheduler *scheduler = node->run->scheduler;
     note_own_stall(node->run);
     const int64_t due_ms =
         due_ms_of(node) > scheduler->now_ms ? due_ms_of(node) : defer_after_stall(node);
     if (due_ms > scheduler->now_ms) {
-        agenda_set(&scheduler->agenda, alarm, due_ms, on_silence);
+        timer_heap_set(&scheduler->timers, timer, due_ms, on_silence);
         return;
     }
     if (is_excused(node)) {
-        agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + EXCUSE_MS, on_silence);
+        timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + EXCUSE_MS, on_silence);
         return;
     }
     if (node->is_in_grace) {
@@ -129,8 +129,8 @@ void liveness_hear(struct node *node)
     node->heard_stalled_ms = node->run->stalled_ms;
     node->is_in_grace = node->may_be_queued = node->was_deferred = false;
     /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
-    if (node->alarm.order == 0 || node->alarm.due_ms > due_ms_of(node))
-        agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
+    if (node->timer.order == 0 || node->timer.due_ms > due_ms_of(node))
+        timer_heap_set(&scheduler->timers, &node->timer, due_ms_of(node), on_silence);
 }
 
 void liveness_restore(struct node *node, int64_t allowance_ms)
@@ -141,7 +141,7 @@ void liveness_restore(struct node *node, int64_t allowance_ms)
 
 void liveness_stop(struct node *node)
 {
-    agenda_cancel(&node->run->scheduler->agenda, &node->alarm);
+    timer_heap_cancel(&node->run->scheduler->timers, &node->timer);
     list_remove(&node->in_witnesses);
 }
 
@@ -176,7 +176,7 @@ void scheduler_unwatch(struct node *node, int64_t now_ms)
         return;
     node->is_in_grace = true;
     node->grace_end_ms = now_ms + LIMIT_STREAM_GRACE_MS;
-    agenda_set(&scheduler->agenda, &node->alarm, due_ms_of(node), on_silence);
+    timer_heap_set(&scheduler->timers, &node->timer, due_ms_of(node), on_silence);
     if (can_be_dialled(node))
         ask_witnesses(node);
 }

@@ -9,9 +9,9 @@ static int32_t count_gaps(const struct roster *roster)
     return roster->settled - (roster->present - roster->newcomers);
 }
 
-static void on_not_replaced(struct alarm *alarm)
+static void on_not_replaced(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, deadline);
+    struct run *run = CONTAINER_OF(timer, struct run, deadline);
     struct cause cause = run->loss;
     cause.error.status = MUSTER_DEADLINE_EXCEEDED;
     cause.error.reason = MUSTER_REASON_TIMEOUT;
@@ -23,8 +23,8 @@ static void on_not_replaced(struct alarm *alarm)
 void membership_await_replacement(struct run *run)
 {
     run->replacement_ms = run_patience_ms(run);
-    agenda_set(&run->scheduler->agenda, &run->deadline, run_deadline_ms(run, run->replacement_ms),
-               on_not_replaced);
+    timer_heap_set(&run->scheduler->timers, &run->deadline,
+                   run_deadline_ms(run, run->replacement_ms), on_not_replaced);
 }
 
 void membership_publish(struct run *run)

@@ -1,9 +1,9 @@
 /* The scheduler's state. Only the state machine changes it; the service and the store read it. */
 #pragma once
 
-#include "common/base/agenda.h"
 #include "common/base/buffer.h"
 #include "common/base/random.h"
+#include "common/base/timer_heap.h"
 #include "common/pki/certificate.h"
 #include "common/pki/identity.h"
 #include "common/tensor/arguments.h"
@@ -57,7 +57,7 @@ struct node {
     bool can_pass_members;
     bool can_take_signals;
 
-    struct alarm alarm;
+    struct timer timer;
     int64_t heard_ms;
     int64_t heard_stalled_ms; /* The run's `stalled_ms` at that time. */
     bool was_deferred;        /* Its loss has been put off once, after a stall. */
@@ -209,7 +209,7 @@ struct waiter {
     bool is_parked; /* A spare's, for the world. */
     struct list_entry in_node;
     struct list_entry in_queue;
-    struct alarm alarm;
+    struct timer timer;
     int64_t timeout_ms;
     void *caller;
 
@@ -258,7 +258,7 @@ struct change {
     int64_t timeout_ms;
     int64_t old_workers;
     uint64_t sequence; /* Of the event that started it. */
-    struct alarm deadline;
+    struct timer deadline;
 };
 
 /* Who is missing from a group or a barrier. Finding out takes a pass over the job, and all of its
@@ -333,13 +333,13 @@ struct run {
 
     int64_t started_ms;
     int64_t ended_ms;
-    struct alarm deadline;  /* To form, to fill a hole, or once ended to be forgotten. */
+    struct timer deadline;  /* To form, to fill a hole, or once ended to be forgotten. */
     int64_t replacement_ms; /* How long a degraded run was given. */
-    struct alarm settling;
+    struct timer settling;
     int64_t arrived_ms; /* When its latest node came, while it is forming. */
     bool has_settled;   /* Its settle time has passed since then. */
     int64_t suspended_until_ms;
-    struct alarm pulse;
+    struct timer pulse;
     int64_t watched_ms;
     int64_t stalled_ms; /* All the time in which the scheduler itself was not listening, */
     int64_t resumed_ms; /* and when the last of it ended. */

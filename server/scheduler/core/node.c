@@ -107,7 +107,7 @@ void node_release(struct node *node)
     muster_error why;
     node_check_present(node, &why);
     record_news(node->run, RECORD_NODE, node);
-    agenda_cancel(&node->run->scheduler->agenda, &node->alarm);
+    timer_heap_cancel(&node->run->scheduler->timers, &node->timer);
     node->call.communicator_id = 0;
     waiter_refuse_all(&node->waiters, &why);
     const struct entry *route;

@@ -10,7 +10,7 @@ struct scheduler {
     int64_t awake_ms; /* The time before that. */
     int64_t late_ms;  /* By how much the step between the two overshot the first alarm. */
     int64_t queued_since_ms;
-    struct agenda agenda;
+    struct timer_heap timers;
     struct list jobs;
     uint64_t job_count;
     struct index jobs_by_name;
@@ -40,8 +40,8 @@ void record_drop(const struct run *run, enum record_kind kind, const void *item)
 /* For an alarm that takes silence for a loss, as it rings. If the scheduler has just been stalled,
  * what it missed may be waiting to be read; so this sets the alarm again, once, and returns true.
  */
-bool scheduler_defer_after_stall(struct scheduler *scheduler, struct alarm *alarm,
-                                 void (*ring)(struct alarm *), bool *was_deferred);
+bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *timer,
+                                 void (*ring)(struct timer *), bool *was_deferred);
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
 
 /* The job that a caller means: the one it names, which its certificate must allow, or else the one
@@ -266,7 +266,7 @@ void events_free(struct run *run);
 
 /* waiter.c */
 muster_status waiter_new(struct run *run, struct node *node, void *caller, int64_t timeout_ms,
-                         void (*overdue)(struct alarm *), struct waiter **out, muster_error *error);
+                         void (*overdue)(struct timer *), struct waiter **out, muster_error *error);
 
 /* The waiter, if it is still among the node's; else NULL. */
 struct waiter *waiter_if_pending(const struct node *node, const struct waiter *waiter);

@@ -373,9 +373,9 @@ static int64_t next_review_delay_ms(const struct rendezvous *rendezvous)
     return MAX(delay_ms, rendezvous_pause_ms(rendezvous));
 }
 
-void rendezvous_review(struct alarm *alarm)
+void rendezvous_review(struct timer *timer)
 {
-    struct rendezvous *rendezvous = CONTAINER_OF(alarm, struct rendezvous, review);
+    struct rendezvous *rendezvous = CONTAINER_OF(timer, struct rendezvous, review);
     struct scheduler *scheduler = rendezvous->scheduler;
     rendezvous->reviewed_ms = scheduler->now_ms;
     attempts_review(rendezvous);
@@ -394,8 +394,8 @@ void rendezvous_review(struct alarm *alarm)
     if (rendezvous->launchers.count == 0)
         rendezvous_free(rendezvous);
     else if (rendezvous->waiting_count == 0)
-        agenda_cancel(&scheduler->agenda, alarm);
+        timer_heap_cancel(&scheduler->timers, timer);
     else
-        agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + next_review_delay_ms(rendezvous),
-                   rendezvous_review);
+        timer_heap_set(&scheduler->timers, timer,
+                       scheduler->now_ms + next_review_delay_ms(rendezvous), rendezvous_review);
 }

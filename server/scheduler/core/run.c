@@ -182,7 +182,7 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
  */
 static void drop_live_parts(struct run *run)
 {
-    struct agenda *agenda = &run->scheduler->agenda;
+    struct timer_heap *timers = &run->scheduler->timers;
     LIST_EACH (struct waiter, waiter, &run->admin_waiters, in_node)
         scheduler_withdraw(waiter);
     groups_free(run);
@@ -190,9 +190,9 @@ static void drop_live_parts(struct run *run)
     receipts_drop(run, &run->admin_receipts);
     LIST_EACH (struct node, node, &run->nodes, in_run)
         receipts_drop(run, &node->receipts);
-    agenda_cancel(agenda, &run->pulse);
-    agenda_cancel(agenda, &run->settling);
-    agenda_cancel(agenda, &run->change.deadline);
+    timer_heap_cancel(timers, &run->pulse);
+    timer_heap_cancel(timers, &run->settling);
+    timer_heap_cancel(timers, &run->change.deadline);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         free(run->rosters[role].by_rank);
         run->rosters[role].by_rank = NULL;
@@ -216,7 +216,7 @@ void run_free(struct run *run)
     events_free(run);
     table_clear(&run->values);
     log_lines_free(run);
-    agenda_cancel(&scheduler->agenda, &run->deadline);
+    timer_heap_cancel(&scheduler->timers, &run->deadline);
     retention_refund(run, run->kept_bytes);
     buffer_fini(&run->listed);
     free(run->waits);
@@ -240,9 +240,9 @@ void run_forget(struct run *run)
     run_free(run);
 }
 
-static void on_expired(struct alarm *alarm)
+static void on_expired(struct timer *timer)
 {
-    run_forget(CONTAINER_OF(alarm, struct run, deadline));
+    run_forget(CONTAINER_OF(timer, struct run, deadline));
 }
 
 void run_shelve(struct run *run)
@@ -250,8 +250,8 @@ void run_shelve(struct run *run)
     struct scheduler *scheduler = run->scheduler;
     drop_live_parts(run);
     retention_note_end(run);
-    agenda_set(&scheduler->agenda, &run->deadline,
-               MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
+    timer_heap_set(&scheduler->timers, &run->deadline,
+                   MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }
 
 static void end(struct run *run)
@@ -278,7 +278,7 @@ void run_move(struct run *run, enum run_state state)
     run->state = state;
     if (!run_is_live(run))
         run->ended_ms = run->scheduler->now_ms;
-    agenda_cancel(&run->scheduler->agenda, &run->deadline);
+    timer_heap_cancel(&run->scheduler->timers, &run->deadline);
     record_news(run, RECORD_RUN, run);
     if (state == RUN_READY)
         events_announce(run, EVENT_JOB_READY, "the job is ready, with %d %s",

@@ -58,7 +58,7 @@ static void conclude(struct run *run)
         roster->newcomers = 0;
         roster->is_changing = false;
     }
-    agenda_cancel(&run->scheduler->agenda, &run->change.deadline);
+    timer_heap_cancel(&run->scheduler->timers, &run->change.deadline);
     run->change = (struct change){0};
     run_count_seats(run);
     record_change(run, RECORD_RUN, run);
@@ -67,9 +67,9 @@ static void conclude(struct run *run)
         announce(run, EVENT_SCALING_DONE, "scaling is done, with");
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(alarm, struct run, change.deadline);
+    struct run *run = CONTAINER_OF(timer, struct run, change.deadline);
     char why[sizeof(struct description)] = "";
     text_append(why, sizeof why, "after %s, %.300s", text_duration(run->change.timeout_ms).text,
                 run_describe_scaling(run).text);
@@ -82,8 +82,8 @@ static void on_overdue(struct alarm *alarm)
 
 void scaling_set_deadline(struct run *run)
 {
-    agenda_set(&run->scheduler->agenda, &run->change.deadline,
-               run_deadline_ms(run, run->change.timeout_ms), on_overdue);
+    timer_heap_set(&run->scheduler->timers, &run->change.deadline,
+                   run_deadline_ms(run, run->change.timeout_ms), on_overdue);
 }
 
 void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms)

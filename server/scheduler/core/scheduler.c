@@ -30,12 +30,12 @@ void scheduler_advance(struct scheduler *scheduler, int64_t now_ms)
     scheduler->now_ms = MAX(scheduler->now_ms, now_ms);
     scheduler->late_ms =
         scheduler->now_ms - MIN(scheduler_next_due_ms(scheduler), scheduler->now_ms);
-    agenda_ring(&scheduler->agenda, scheduler->now_ms);
+    timer_heap_fire(&scheduler->timers, scheduler->now_ms);
     retention_forget_surplus(scheduler);
 }
 
-bool scheduler_defer_after_stall(struct scheduler *scheduler, struct alarm *alarm,
-                                 void (*ring)(struct alarm *), bool *was_deferred)
+bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *timer,
+                                 void (*ring)(struct timer *), bool *was_deferred)
 {
     enum {
         STALL_MS = 1000
@@ -43,7 +43,7 @@ bool scheduler_defer_after_stall(struct scheduler *scheduler, struct alarm *alar
     if (*was_deferred || scheduler->late_ms < STALL_MS)
         return false;
     *was_deferred = true;
-    agenda_set(&scheduler->agenda, alarm, scheduler->now_ms + LIMIT_RECONNECT_MS, ring);
+    timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + LIMIT_RECONNECT_MS, ring);
     return true;
 }
 
@@ -54,7 +54,7 @@ int64_t scheduler_now_ms(const struct scheduler *scheduler)
 
 int64_t scheduler_next_due_ms(const struct scheduler *scheduler)
 {
-    return agenda_next_ms(&scheduler->agenda);
+    return timer_heap_next_ms(&scheduler->timers);
 }
 
 static void record(const struct record *made)

@@ -15,10 +15,10 @@ int64_t run_deadline_ms(const struct run *run, int64_t timeout_ms)
     return MAX(run->scheduler->now_ms, run->suspended_until_ms) + timeout_ms;
 }
 
-static void move(struct run *run, struct alarm *alarm, int64_t by_ms)
+static void move(struct run *run, struct timer *timer, int64_t by_ms)
 {
-    if (alarm->order != 0)
-        agenda_set(&run->scheduler->agenda, alarm, alarm->due_ms + by_ms, alarm->ring);
+    if (timer->order != 0)
+        timer_heap_set(&run->scheduler->timers, timer, timer->due_ms + by_ms, timer->fire);
 }
 
 void suspension_set(struct run *run, int64_t until_ms)
@@ -34,6 +34,6 @@ void suspension_set(struct run *run, int64_t until_ms)
     move(run, &run->change.deadline, by_ms);
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         LIST_EACH (struct waiter, waiter, &node->waiters, in_node)
-            move(run, &waiter->alarm, by_ms);
+            move(run, &waiter->timer, by_ms);
     }
 }

@@ -171,9 +171,9 @@ void table_clear(struct table *table)
         table_delete(table, entry->key);
 }
 
-static void on_overdue(struct alarm *alarm)
+static void on_overdue(struct timer *timer)
 {
-    struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
+    struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                 "%s \"%.200s\" did not appear in %s", noun_of(waiter->entry->table),

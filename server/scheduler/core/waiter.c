@@ -19,7 +19,7 @@ muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
 }
 
 muster_status waiter_new(struct run *run, struct node *node, void *caller, int64_t timeout_ms,
-                         void (*overdue)(struct alarm *), struct waiter **out, muster_error *error)
+                         void (*overdue)(struct timer *), struct waiter **out, muster_error *error)
 {
     struct scheduler *scheduler = run->scheduler;
     struct list *waiters = node != NULL ? &node->waiters : &run->admin_waiters;
@@ -42,7 +42,7 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
     /* An operator's wait is not held while the job is suspended. */
     const int64_t due_ms =
         node != NULL ? run_deadline_ms(run, timeout_ms) : scheduler->now_ms + timeout_ms;
-    agenda_set(&scheduler->agenda, &waiter->alarm, due_ms, overdue);
+    timer_heap_set(&scheduler->timers, &waiter->timer, due_ms, overdue);
     *out = waiter;
     return MUSTER_OK;
 }
@@ -68,7 +68,7 @@ struct waiter *waiter_if_pending(const struct node *node, const struct waiter *w
 void scheduler_withdraw(struct waiter *waiter)
 {
     struct group *group = waiter->group;
-    agenda_cancel(&waiter->run->scheduler->agenda, &waiter->alarm);
+    timer_heap_cancel(&waiter->run->scheduler->timers, &waiter->timer);
     list_remove(&waiter->in_node);
     list_remove(&waiter->in_queue);
     waiter->run->scheduler->waiter_count--;

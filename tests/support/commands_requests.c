@@ -1,4 +1,4 @@
-#include "tests/support/trials.h"
+#include "tests/support/commands.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -19,26 +19,27 @@ static void count_end(void *context)
 
 /* Sums that begin inline, each with a callback. Rank 0 is once so late that the others' threads
  * take the call over. Reports how many callbacks ran. */
-static muster_status sum_inline(const struct stage *stage)
+static muster_status sum_inline(const struct invocation *invocation)
 {
     atomic_long ends = 0;
     muster_status status = MUSTER_OK;
     for (int32_t round = 0; status == MUSTER_OK && round < ROUNDS; round++) {
-        if (round == 1 && muster_comm_rank(stage->comm) == 0)
+        if (round == 1 && muster_comm_rank(invocation->comm) == 0)
             usleep(300000);
         int32_t sum = round;
         const muster_collective call = {sizeof call, MUSTER_ALLREDUCE, MUSTER_I32, MUSTER_SUM,
                                         .in = &sum,  .out = &sum,      .count = 1};
         muster_request *request;
-        status = muster_start_inline(stage->comm, &call, &request, stage->error);
+        status = muster_start_inline(invocation->comm, &call, &request, invocation->error);
         if (status != MUSTER_OK)
             break;
         muster_request_on_end(request, count_end, &ends);
-        status = muster_request_wait(request, stage->error);
-        status = trials_judge(stage, status,
-                              sum == round * muster_comm_size(stage->comm) && ends == round + 1);
+        status = muster_request_wait(request, invocation->error);
+        status =
+            commands_judge(invocation, status,
+                           sum == round * muster_comm_size(invocation->comm) && ends == round + 1);
     }
-    *stage->value = ends;
+    *invocation->value = ends;
     return status;
 }
 
@@ -76,41 +77,42 @@ static void *pass_short_messages(void *context)
 }
 
 /* Reports how many messages were right. */
-static muster_status send_during_collectives(const struct stage *stage)
+static muster_status send_during_collectives(const struct invocation *invocation)
 {
-    struct ring ring = {stage->comm};
+    struct ring ring = {invocation->comm};
     pthread_t thread;
     if (pthread_create(&thread, NULL, pass_short_messages, &ring) != 0)
         return MUSTER_INTERNAL;
-    const muster_status status = sum_inline(stage);
+    const muster_status status = sum_inline(invocation);
     pthread_join(thread, NULL);
-    *stage->value = ring.right;
+    *invocation->value = ring.right;
     if (ring.status == MUSTER_OK)
         return status;
-    *stage->error = ring.error;
+    *invocation->error = ring.error;
     return ring.status;
 }
 
 /* A barrier with a timeout for the communicator, `set_ms`, and one of its own, `own_ms`. With
  * `short`, the struct has the size that it had before it had a timeout. */
-static muster_status time_barrier(const struct stage *stage)
+static muster_status time_barrier(const struct invocation *invocation)
 {
-    const int64_t set_ms = words_number(stage->words, "set_ms", 3600000);
-    const muster_status status = muster_comm_set_op_timeout(stage->comm, set_ms, stage->error);
+    const int64_t set_ms = words_number(invocation->words, "set_ms", 3600000);
+    const muster_status status =
+        muster_comm_set_op_timeout(invocation->comm, set_ms, invocation->error);
     muster_collective call = {sizeof call, MUSTER_BARRIER,
-                              .timeout_ms = words_number(stage->words, "own_ms", 0)};
-    if (words_number(stage->words, "short", 0) != 0)
+                              .timeout_ms = words_number(invocation->words, "own_ms", 0)};
+    if (words_number(invocation->words, "short", 0) != 0)
         call.size = offsetof(muster_collective, timeout_ms);
-    return status != MUSTER_OK ? status : muster_run(stage->comm, &call, stage->error);
+    return status != MUSTER_OK ? status : muster_run(invocation->comm, &call, invocation->error);
 }
 
-muster_status request_trials_run(const struct stage *stage)
+muster_status commands_requests_run(const struct invocation *invocation)
 {
-    static const struct trial trials[] = {
+    static const struct command commands[] = {
         {"inline", sum_inline}, {"during", send_during_collectives}, {"timed", time_barrier}};
-    for (size_t i = 0; i < COUNT_OF(trials); i++) {
-        if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
-            return trials[i].run(stage);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(words_at(invocation->words, 1), commands[i].name) == 0)
+            return commands[i].run(invocation);
     }
-    return dialogues_run(stage);
+    return commands_groups_run(invocation);
 }

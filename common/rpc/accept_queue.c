@@ -20,9 +20,9 @@ enum {
     DAWDLE_MS = 2000, /* A begun handshake that has been quiet so long makes way for another. */
 };
 
-static void on_silence(struct alarm *alarm)
+static void on_silence(struct timer *timer)
 {
-    struct rpc_connection *connection = CONTAINER_OF(alarm, struct rpc_connection, alarm);
+    struct rpc_connection *connection = CONTAINER_OF(timer, struct rpc_connection, timer);
     log_refusal(connection->server->options.log,
                 "dropped %s: it did not finish its handshake within the limit of %s",
                 connection->address.text,
@@ -34,8 +34,8 @@ static void on_silence(struct alarm *alarm)
 static void await_caller(struct rpc_connection *connection, struct list *among)
 {
     connection->heard_ms = clock_now_ms();
-    list_append(among, &connection->in_entrance, connection);
-    connection_set_alarm(connection, connection->patience_ms, on_silence);
+    list_append(among, &connection->in_accept_queue, connection);
+    connection_set_timer(connection, connection->patience_ms, on_silence);
 }
 
 /* It is ours, and the time that we take does not count against the caller. */
@@ -45,8 +45,8 @@ static void enqueue(struct rpc_connection *connection, struct list *queue)
     connection->patience_ms -= clock_now_ms() - connection->heard_ms;
     event_del(connection->http2.readable);
     event_del(connection->http2.writable);
-    agenda_cancel(&server->agenda, &connection->alarm);
-    list_append(queue, &connection->in_entrance, connection);
+    timer_heap_cancel(&server->timers, &connection->timer);
+    list_append(queue, &connection->in_accept_queue, connection);
     loop_after(server->turn, 0);
 }
 
@@ -56,10 +56,10 @@ int64_t rpc_server_queued_since_ms(const struct rpc_server *server)
     return oldest != NULL ? oldest->heard_ms : 0;
 }
 
-void entrance_leave(struct rpc_connection *connection)
+void accept_queue_leave(struct rpc_connection *connection)
 {
     struct rpc_server *server = connection->server;
-    list_remove(&connection->in_entrance);
+    list_remove(&connection->in_accept_queue);
     if (connection->shaken_with == NULL)
         return;
     credentials_release(connection->shaken_with);
@@ -122,7 +122,7 @@ static void look_at_first_bytes(struct rpc_connection *connection)
     }
 }
 
-void entrance_hear(struct rpc_connection *connection)
+void accept_queue_hear(struct rpc_connection *connection)
 {
     if (connection->state == CONNECTION_NEW)
         look_at_first_bytes(connection);
@@ -198,7 +198,7 @@ static bool take_step(struct rpc_server *server)
     return true;
 }
 
-void entrance_on_turn(int fd UNUSED, short events UNUSED, void *context)
+void accept_queue_on_turn(int fd UNUSED, short events UNUSED, void *context)
 {
     struct rpc_server *server = context;
     const int64_t end_ms = clock_now_ms() + TURN_MS;
@@ -231,7 +231,7 @@ static bool make_room(struct rpc_server *server)
     return dropped != NULL;
 }
 
-void entrance_on_accepted(void *context, int fd)
+void accept_queue_on_accepted(void *context, int fd)
 {
     struct rpc_server *server = context;
     struct rpc_connection *connection = make_room(server) ? calloc(1, sizeof *connection) : NULL;

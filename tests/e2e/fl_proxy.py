@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import grpc
 import schema
-from harness import PATIENCE
+from harness import WAIT_LIMIT_S
 from members import verdict
 
 ROUNDS = dict(enumerate(["keys", "shares", "update", "signatures", "reconstruct"], 1))
@@ -37,7 +37,7 @@ def step_of(method, request):
     return "post update" if method == "Upload" else method.lower()
 
 
-class GoBetween:
+class FederationProxy:
     """`hear(call, request)` may change a request. `tell(call, parts)` may change the parts of a
     download that was accepted, whose notes are all in the last."""
 
@@ -65,7 +65,7 @@ class GoBetween:
         self.front.start()
 
     def close(self):
-        self.front.stop(None).wait(PATIENCE)
+        self.front.stop(None).wait(WAIT_LIMIT_S)
 
     def made(self, step):
         return {call.client: call for call in self.calls if call.step == step}
@@ -102,7 +102,9 @@ class GoBetween:
                 schema.class_of(method.output_type).FromString,
             )
             try:
-                answer = ask(requests() if kind.startswith("stream") else first, timeout=PATIENCE)
+                answer = ask(
+                    requests() if kind.startswith("stream") else first, timeout=WAIT_LIMIT_S
+                )
                 if kind == "unary_stream":
                     yield from self.download(call, answer)
                 else:

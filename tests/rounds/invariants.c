@@ -6,13 +6,13 @@
 
 static struct record *present(struct sim *sim)
 {
-    return &sim->referee.records[sim->referee.attempt];
+    return &sim->invariants.records[sim->invariants.attempt];
 }
 
 static void open_record(struct sim *sim, uint64_t attempt)
 {
     EXPECT(sim, attempt < MOST_ATTEMPTS);
-    sim->referee.attempt = attempt;
+    sim->invariants.attempt = attempt;
     *present(sim) = (struct record){.reviewed_loss = UNSET, UNSET, UNSET, UNSET, UNSET, UNSET};
 }
 
@@ -40,9 +40,9 @@ static struct totals add_up(const struct record *record)
     return totals;
 }
 
-static bool is_finished(const struct referee *referee)
+static bool is_finished(const struct invariants *invariants)
 {
-    return referee->successes == (uint64_t)referee->rules.iterations;
+    return invariants->successes == (uint64_t)invariants->rules.iterations;
 }
 
 static int64_t end_of(int64_t opened_ms, int64_t window_ms)
@@ -53,7 +53,7 @@ static int64_t end_of(int64_t opened_ms, int64_t window_ms)
 /* When the clock alone would next change something. */
 static int64_t next_due_ms(struct sim *sim)
 {
-    const struct plan_rules *rules = &sim->referee.rules;
+    const struct plan_rules *rules = &sim->invariants.rules;
     const struct record *record = present(sim);
     const int64_t updates_end_ms = end_of(record->first_update_ms, rules->update_window_ms);
     if (record->updates_closed_ms != UNSET)
@@ -70,9 +70,9 @@ static void compare_counts(struct sim *sim, const struct outcome *outcome)
     const struct record *record = present(sim);
     const struct totals totals = add_up(record);
     const struct metric *loss = &outcome->metrics[METRIC_LOSS];
-    EXPECT(sim, outcome->instance == sim->referee.instance);
-    EXPECT(sim, outcome->iteration == sim->referee.successes + 1);
-    EXPECT(sim, outcome->attempt == sim->referee.attempt);
+    EXPECT(sim, outcome->instance == sim->invariants.instance);
+    EXPECT(sim, outcome->iteration == sim->invariants.successes + 1);
+    EXPECT(sim, outcome->attempt == sim->invariants.attempt);
     EXPECT(sim, outcome->admitted == totals.admitted && outcome->accepted == totals.counted);
     EXPECT(sim, outcome->rejected == record->rejections && outcome->samples == totals.samples);
     EXPECT(sim, outcome->metrics[METRIC_ACCURACY].weight == 0);
@@ -97,8 +97,8 @@ static void expect_end(struct sim *sim, const char *reason)
     EXPECT(sim, outcome->has_succeeded == record->has_succeeded);
     EXPECT(sim, reason != NULL ? strstr(outcome->reason, reason) != NULL : !outcome->reason[0]);
     EXPECT(sim, outcome->duration_ms == sim->now_ms - record->first_start_ms);
-    sim->referee.successes += record->has_succeeded;
-    open_record(sim, sim->referee.attempt + 1);
+    sim->invariants.successes += record->has_succeeded;
+    open_record(sim, sim->invariants.attempt + 1);
 }
 
 static void expect_shortfall(struct sim *sim, enum sight sight, const char *reason)
@@ -107,25 +107,25 @@ static void expect_shortfall(struct sim *sim, enum sight sight, const char *reas
     expect_end(sim, reason);
 }
 
-void referee_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing)
+void invariants_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing)
 {
-    struct referee *referee = &sim->referee;
-    referee->rules = *rules;
-    referee->instance = standing.instance;
-    referee->successes = standing.iteration;
-    referee->first_remembered = standing.attempt;
-    referee->is_disabled = standing.state == INSTANCE_DISABLED;
-    referee->is_held = false;
+    struct invariants *invariants = &sim->invariants;
+    invariants->rules = *rules;
+    invariants->instance = standing.instance;
+    invariants->successes = standing.iteration;
+    invariants->first_remembered = standing.attempt;
+    invariants->is_disabled = standing.state == INSTANCE_DISABLED;
+    invariants->is_held = false;
     open_record(sim, standing.attempt);
 }
 
 static bool expect_if_closed(struct sim *sim, const struct answer *answer)
 {
-    if (is_finished(&sim->referee))
+    if (is_finished(&sim->invariants))
         EXPECT(sim, answer->verdict == VERDICT_FINISHED && answer->retry_ms == 0);
-    else if (sim->referee.is_disabled)
+    else if (sim->invariants.is_disabled)
         EXPECT(sim, answer->verdict == VERDICT_DISABLED && answer->retry_ms > 0);
-    return is_finished(&sim->referee) || sim->referee.is_disabled;
+    return is_finished(&sim->invariants) || sim->invariants.is_disabled;
 }
 
 /* It is told which it is, and a time at which it neither spins nor misses the next admissions. */
@@ -136,13 +136,13 @@ static void expect_turned_away(struct sim *sim, const struct answer *answer, enu
     EXPECT(sim, strstr(answer->message, word) == answer->message);
     EXPECT(sim, answer->retry_ms >= 100);
     EXPECT(sim, answer->retry_ms <= MAX(100, next_due_ms(sim) - sim->now_ms));
-    EXPECT(sim, answer->retry_ms < sim->referee.rules.start_window_ms);
+    EXPECT(sim, answer->retry_ms < sim->invariants.rules.start_window_ms);
 }
 
-void referee_start(struct sim *sim, int client, const struct answer *answer)
+void invariants_start(struct sim *sim, int client, const struct answer *answer)
 {
     struct record *record = present(sim);
-    EXPECT(sim, answer->attempt == sim->referee.attempt);
+    EXPECT(sim, answer->attempt == sim->invariants.attempt);
     if (expect_if_closed(sim, answer))
         return;
     if (record->updates_closed_ms != UNSET || record->gifts[client].samples > 0) {
@@ -150,13 +150,13 @@ void referee_start(struct sim *sim, int client, const struct answer *answer)
         expect_turned_away(sim, answer, VERDICT_EARLY, "early");
     } else if (record->is_admitted[client]) {
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
-    } else if (add_up(record).admitted == sim->referee.rules.clients) {
+    } else if (add_up(record).admitted == sim->invariants.rules.clients) {
         sim->sights[SIGHT_SURPLUS]++;
         expect_turned_away(sim, answer, VERDICT_SURPLUS, "surplus");
     } else if (record->admissions_closed_ms != UNSET) {
         sim->sights[SIGHT_LATE_START]++;
         expect_turned_away(sim, answer, VERDICT_LATE, "late");
-    } else if (record->first_start_ms == UNSET && sim->referee.is_held) {
+    } else if (record->first_start_ms == UNSET && sim->invariants.is_held) {
         sim->sights[SIGHT_SAFE_MODE]++;
         EXPECT(sim, answer->verdict == VERDICT_SAFE_MODE && answer->retry_ms > 0);
     } else {
@@ -168,18 +168,20 @@ void referee_start(struct sim *sim, int client, const struct answer *answer)
 }
 
 /* The attempt just before the present one, if its model was published. */
-static const struct record *published(const struct referee *referee, uint64_t attempt)
+static const struct record *published(const struct invariants *invariants, uint64_t attempt)
 {
-    const bool is_known = attempt + 1 == referee->attempt && attempt >= referee->first_remembered;
-    return is_known && referee->records[attempt].has_succeeded ? &referee->records[attempt] : NULL;
+    const bool is_known =
+        attempt + 1 == invariants->attempt && attempt >= invariants->first_remembered;
+    return is_known && invariants->records[attempt].has_succeeded ? &invariants->records[attempt]
+                                                                  : NULL;
 }
 
-void referee_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
-                    const struct answer *answer)
+void invariants_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
+                       const struct answer *answer)
 {
     struct record *record = present(sim);
-    const bool is_present = attempt == sim->referee.attempt;
-    const struct record *meant = is_present ? record : published(&sim->referee, attempt);
+    const bool is_present = attempt == sim->invariants.attempt;
+    const struct record *meant = is_present ? record : published(&sim->invariants, attempt);
     if (meant != NULL && meant->gifts[client].samples > 0) {
         sim->sights[is_present ? SIGHT_REPEAT : SIGHT_REPEAT_AFTERWARDS]++;
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
@@ -188,7 +190,7 @@ void referee_update(struct sim *sim, int client, uint64_t attempt, const struct 
     EXPECT(sim, !answer->is_repeat);
     if (expect_if_closed(sim, answer))
         return;
-    if (attempt < sim->referee.attempt) {
+    if (attempt < sim->invariants.attempt) {
         EXPECT(sim, answer->verdict == VERDICT_LATE && answer->retry_ms == 0);
     } else if (!is_present || !record->is_admitted[client]) {
         sim->sights[SIGHT_EARLY_UPDATE]++;
@@ -205,15 +207,15 @@ void referee_update(struct sim *sim, int client, uint64_t attempt, const struct 
     }
 }
 
-void referee_reject(struct sim *sim, int client, uint64_t attempt)
+void invariants_reject(struct sim *sim, int client, uint64_t attempt)
 {
     present(sim)->rejections +=
-        attempt == sim->referee.attempt && present(sim)->is_admitted[client];
+        attempt == sim->invariants.attempt && present(sim)->is_admitted[client];
 }
 
-void referee_tick(struct sim *sim)
+void invariants_tick(struct sim *sim)
 {
-    const struct plan_rules *rules = &sim->referee.rules;
+    const struct plan_rules *rules = &sim->invariants.rules;
     struct record *record = present(sim);
     const struct totals totals = add_up(record);
     if (record->admissions_closed_ms == UNSET &&
@@ -241,31 +243,31 @@ void referee_tick(struct sim *sim)
     }
 }
 
-void referee_aggregated(struct sim *sim)
+void invariants_aggregated(struct sim *sim)
 {
     present(sim)->aggregated_ms = sim->now_ms;
-    if (sim->referee.rules.review_window_ms == 0)
+    if (sim->invariants.rules.review_window_ms == 0)
         expect_end(sim, NULL);
 }
 
 static bool is_under_review(struct sim *sim, uint64_t attempt)
 {
-    return attempt == sim->referee.attempt && present(sim)->aggregated_ms != UNSET;
+    return attempt == sim->invariants.attempt && present(sim)->aggregated_ms != UNSET;
 }
 
-void referee_pull(struct sim *sim, uint64_t attempt, const struct answer *answer)
+void invariants_pull(struct sim *sim, uint64_t attempt, const struct answer *answer)
 {
     if (is_under_review(sim, attempt))
         EXPECT(sim, answer->verdict == VERDICT_PROCEED);
-    else if (attempt < sim->referee.attempt)
+    else if (attempt < sim->invariants.attempt)
         EXPECT(sim, answer->verdict == VERDICT_LATE);
     else
         expect_turned_away(sim, answer, VERDICT_EARLY, "early");
 }
 
-void referee_approve(struct sim *sim, uint64_t attempt, double loss, const struct answer *answer)
+void invariants_approve(struct sim *sim, uint64_t attempt, double loss, const struct answer *answer)
 {
-    if (published(&sim->referee, attempt) != NULL) {
+    if (published(&sim->invariants, attempt) != NULL) {
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
     } else if (is_under_review(sim, attempt)) {
         sim->sights[SIGHT_APPROVAL]++;
@@ -273,17 +275,17 @@ void referee_approve(struct sim *sim, uint64_t attempt, double loss, const struc
         present(sim)->reviewed_loss = loss;
         expect_end(sim, NULL);
     } else {
-        referee_pull(sim, attempt, answer);
+        invariants_pull(sim, attempt, answer);
     }
 }
 
-void referee_abandon(struct sim *sim, const char *reason)
+void invariants_abandon(struct sim *sim, const char *reason)
 {
     if (present(sim)->first_start_ms != UNSET)
         expect_end(sim, reason);
 }
 
-void referee_inspect(struct sim *sim)
+void invariants_inspect(struct sim *sim)
 {
     const struct rounds *rounds = &sim->rounds;
     const struct record *record = present(sim);
@@ -292,9 +294,9 @@ void referee_inspect(struct sim *sim)
         (record->updates_closed_ms != UNSET) + (record->aggregated_ms != UNSET);
     EXPECT(sim, !sim->has_news);
     EXPECT(sim, (int)rounds->phase == rounds_begun);
-    EXPECT(sim, rounds->state == (is_finished(&sim->referee) ? INSTANCE_FINISHED
-                                  : sim->referee.is_disabled ? INSTANCE_DISABLED
-                                                             : INSTANCE_RUNNING));
+    EXPECT(sim, rounds->state == (is_finished(&sim->invariants) ? INSTANCE_FINISHED
+                                  : sim->invariants.is_disabled ? INSTANCE_DISABLED
+                                                                : INSTANCE_RUNNING));
     EXPECT(sim, rounds_deadline_ms(rounds) == next_due_ms(sim));
     compare_counts(sim, &rounds->current);
 }

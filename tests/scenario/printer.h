@@ -23,4 +23,4 @@ struct actor {
 };
 
 /* Their callers are slots. */
-extern const struct scheduler_effects narrator_effects;
+extern const struct scheduler_effects printer_effects;

@@ -1,4 +1,4 @@
-#include "tests/scenario/narrator.h"
+#include "tests/scenario/printer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -144,7 +144,7 @@ static void on_launch_failed(void *context UNUSED, void *caller, const struct ca
     printf("%s <- stop: %s\n", ((struct slot *)caller)->actor->name, cause->error.message);
 }
 
-const struct scheduler_effects narrator_effects = {
+const struct scheduler_effects printer_effects = {
     .random = fill,
     .record = on_record,
     .group_formed = on_formed,

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "tests/support/checked.h"
-#include "tests/support/trials.h"
+#include "tests/support/commands.h"
 
 static muster_node *node;
 static muster_comm *comm;
@@ -19,7 +19,7 @@ static int32_t joined_rank = -1;
 static struct checked *started[16];
 static size_t started_count;
 static long value; /* What a command wants to report. */
-static char text[STAGE_TEXT_BYTES];
+static char text[COMMAND_TEXT_BYTES];
 static volatile sig_atomic_t is_interrupted;
 
 static void on_signal(int signal)
@@ -141,8 +141,9 @@ static muster_status do_wait(const struct words *words)
 
 static muster_status do_try(const struct words *words)
 {
-    const struct stage stage = {node, comm, words, &value, &error, text};
-    return strcmp(words_at(words, 0), "do") == 0 ? errands_run(&stage) : trials_run(&stage);
+    const struct invocation invocation = {node, comm, words, &value, &error, text};
+    return strcmp(words_at(words, 0), "do") == 0 ? commands_job_run(&invocation)
+                                                 : commands_collectives_run(&invocation);
 }
 
 static muster_status do_sweep(const struct words *words)

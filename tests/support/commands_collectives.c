@@ -1,4 +1,4 @@
-#include "tests/support/trials.h"
+#include "tests/support/commands.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -13,15 +13,16 @@
 #include "tests/support/allocations.h"
 #include "tests/support/checked.h"
 
-muster_status trials_judge(const struct stage *stage, muster_status status, bool is_right)
+muster_status commands_judge(const struct invocation *invocation, muster_status status,
+                             bool is_right)
 {
     if (status != MUSTER_OK || is_right)
         return status;
-    *stage->error = (muster_error){MUSTER_DATA_LOSS, .message = "wrong result"};
+    *invocation->error = (muster_error){MUSTER_DATA_LOSS, .message = "wrong result"};
     return MUSTER_DATA_LOSS;
 }
 
-void *trials_allocate(size_t count, size_t size)
+void *commands_allocate(size_t count, size_t size)
 {
     void *memory = calloc(count + 1, size);
     if (memory == NULL)
@@ -29,9 +30,9 @@ void *trials_allocate(size_t count, size_t size)
     return memory;
 }
 
-static size_t count_of(const struct stage *stage)
+static size_t count_of(const struct invocation *invocation)
 {
-    return (size_t)words_number(stage->words, "count", 1);
+    return (size_t)words_number(invocation->words, "count", 1);
 }
 
 /* Between -1 and 1, with all of a float's bits in use, so that the order of a sum shows. */
@@ -42,17 +43,18 @@ static float noise(int32_t rank, size_t index)
     return (float)(int32_t)(mixed >> 32) * 0x1p-31F;
 }
 
-static muster_status gather_strings(const struct stage *stage)
+static muster_status gather_strings(const struct invocation *invocation)
 {
     static const size_t lengths[] = {0, 1, 5, 1000, 300000};
-    const int32_t rank = muster_comm_rank(stage->comm);
+    const int32_t rank = muster_comm_rank(invocation->comm);
     const size_t length = lengths[(size_t)rank % COUNT_OF(lengths)];
-    void *own = memset(trials_allocate(length, 1), 'a' + rank, length);
+    void *own = memset(commands_allocate(length, 1), 'a' + rank, length);
     muster_gathered *all;
-    const muster_status status =
-        muster_allgather_bytes(stage->comm, length > 0 ? own : NULL, length, &all, stage->error);
+    const muster_status status = muster_allgather_bytes(invocation->comm, length > 0 ? own : NULL,
+                                                        length, &all, invocation->error);
     bool is_right = status == MUSTER_OK && all->offsets[0] == 0;
-    for (size_t other = 0; is_right && other < (size_t)muster_comm_size(stage->comm); other++) {
+    for (size_t other = 0; is_right && other < (size_t)muster_comm_size(invocation->comm);
+         other++) {
         is_right =
             all->offsets[other + 1] - all->offsets[other] == lengths[other % COUNT_OF(lengths)];
         for (size_t i = all->offsets[other]; is_right && i < all->offsets[other + 1]; i++)
@@ -60,7 +62,7 @@ static muster_status gather_strings(const struct stage *stage)
     }
     muster_gathered_free(all);
     free(own);
-    return trials_judge(stage, status, is_right);
+    return commands_judge(invocation, status, is_right);
 }
 
 static int add_bytes(void *left, const void *right, size_t count, void *element_bytes)
@@ -70,37 +72,37 @@ static int add_bytes(void *left, const void *right, size_t count, void *element_
     return 0;
 }
 
-static muster_status reduce_own_way(const struct stage *stage)
+static muster_status reduce_own_way(const struct invocation *invocation)
 {
-    size_t unit = (size_t)words_number(stage->words, "bytes", 3);
-    const size_t bytes = unit * count_of(stage);
-    const size_t size = (size_t)muster_comm_size(stage->comm);
-    uint8_t *data = trials_allocate(bytes, 1);
+    size_t unit = (size_t)words_number(invocation->words, "bytes", 3);
+    const size_t bytes = unit * count_of(invocation);
+    const size_t size = (size_t)muster_comm_size(invocation->comm);
+    uint8_t *data = commands_allocate(bytes, 1);
     for (size_t i = 0; i < bytes; i++)
-        data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(stage->comm));
+        data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(invocation->comm));
     muster_op op;
     muster_status status = muster_comm_add_reduction(
-        stage->comm, &(muster_reduction){sizeof(muster_reduction), unit, add_bytes, &unit}, &op,
-        stage->error);
+        invocation->comm, &(muster_reduction){sizeof(muster_reduction), unit, add_bytes, &unit},
+        &op, invocation->error);
     if (status == MUSTER_OK)
-        status = muster_allreduce(stage->comm, data, data, count_of(stage), MUSTER_CUSTOM, op,
-                                  stage->error);
+        status = muster_allreduce(invocation->comm, data, data, count_of(invocation), MUSTER_CUSTOM,
+                                  op, invocation->error);
     bool is_right = true;
     for (size_t i = 0; i < bytes; i++)
         is_right &= data[i] == (uint8_t)(i % 251 * size + size * (size - 1) / 2);
     free(data);
-    return trials_judge(stage, status, is_right);
+    return commands_judge(invocation, status, is_right);
 }
 
 /* A hash of the bits of a sum that is taken in parts of random lengths, after random delays. */
-static muster_status sum_in_parts(const struct stage *stage)
+static muster_status sum_in_parts(const struct invocation *invocation)
 {
-    const size_t count = count_of(stage);
-    const int32_t rank = muster_comm_rank(stage->comm);
-    unsigned parts = (unsigned)words_number(stage->words, "seed", 0);
+    const size_t count = count_of(invocation);
+    const int32_t rank = muster_comm_rank(invocation->comm);
+    unsigned parts = (unsigned)words_number(invocation->words, "seed", 0);
     unsigned delays = parts * 1000 + (unsigned)rank;
     const bool is_whole = parts == 0;
-    float *data = trials_allocate(count, sizeof *data);
+    float *data = commands_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = noise(rank, i);
     muster_status status = MUSTER_OK;
@@ -108,53 +110,54 @@ static muster_status sum_in_parts(const struct stage *stage)
         part = is_whole ? count : (size_t)rand_r(&parts) % count >> rand_r(&parts) % 8;
         part = MIN(part, count - done);
         usleep((useconds_t)rand_r(&delays) % 200);
-        status = muster_allreduce(stage->comm, data + done, data + done, part, MUSTER_F32,
-                                  MUSTER_SUM, stage->error);
+        status = muster_allreduce(invocation->comm, data + done, data + done, part, MUSTER_F32,
+                                  MUSTER_SUM, invocation->error);
     }
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++)
         hash = (hash + float_bits(data[i])) * 0x9E3779B97F4A7C15;
-    *stage->value = (long)(hash >> 16);
+    *invocation->value = (long)(hash >> 16);
     free(data);
     return status;
 }
 
 /* The worst error of a bf16 sum, in thousandths of one rounding of the inputs' magnitudes' sum. */
-static muster_status measure_bf16(const struct stage *stage)
+static muster_status measure_bf16(const struct invocation *invocation)
 {
-    const size_t count = count_of(stage);
-    uint16_t *data = trials_allocate(count, sizeof *data);
+    const size_t count = count_of(invocation);
+    uint16_t *data = commands_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
-        data[i] = bf16_narrow(1 + noise(muster_comm_rank(stage->comm), i));
-    const muster_status status =
-        muster_allreduce(stage->comm, data, data, count, MUSTER_BF16, MUSTER_SUM, stage->error);
+        data[i] = bf16_narrow(1 + noise(muster_comm_rank(invocation->comm), i));
+    const muster_status status = muster_allreduce(invocation->comm, data, data, count, MUSTER_BF16,
+                                                  MUSTER_SUM, invocation->error);
     for (size_t i = 0; i < count; i++) {
         double exact = 0;
-        for (int32_t rank = 0; rank < muster_comm_size(stage->comm); rank++)
+        for (int32_t rank = 0; rank < muster_comm_size(invocation->comm); rank++)
             exact += bf16_widen(bf16_narrow(1 + noise(rank, i)));
-        *stage->value =
-            MAX(*stage->value, (long)(1000 * fabs(bf16_widen(data[i]) - exact) / (exact * 0x1p-8)));
+        *invocation->value =
+            MAX(*invocation->value,
+                (long)(1000 * fabs(bf16_widen(data[i]) - exact) / (exact * 0x1p-8)));
     }
     free(data);
     return status;
 }
 
 /* Kibibytes by which an allreduce raises this process's peak memory. */
-static muster_status measure_memory(const struct stage *stage)
+static muster_status measure_memory(const struct invocation *invocation)
 {
-    const size_t count = count_of(stage);
-    uint32_t *data = trials_allocate(count, sizeof *data);
+    const size_t count = count_of(invocation);
+    uint32_t *data = commands_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = (uint32_t)i;
     struct rusage before;
     struct rusage after;
     getrusage(RUSAGE_SELF, &before);
-    const muster_dtype dtype = (muster_dtype)words_number(stage->words, "dtype", MUSTER_U32);
+    const muster_dtype dtype = (muster_dtype)words_number(invocation->words, "dtype", MUSTER_U32);
     const muster_status status =
-        muster_allreduce(stage->comm, data, data, count * (dtype == MUSTER_U32 ? 1 : 2), dtype,
-                         MUSTER_SUM, stage->error);
+        muster_allreduce(invocation->comm, data, data, count * (dtype == MUSTER_U32 ? 1 : 2), dtype,
+                         MUSTER_SUM, invocation->error);
     getrusage(RUSAGE_SELF, &after);
-    *stage->value = after.ru_maxrss - before.ru_maxrss;
+    *invocation->value = after.ru_maxrss - before.ru_maxrss;
     free(data);
     return status;
 }
@@ -179,12 +182,13 @@ static void *run_lane(void *context)
     return NULL;
 }
 
-static muster_status sweep_in_threads(const struct stage *stage)
+static muster_status sweep_in_threads(const struct invocation *invocation)
 {
     struct lane lanes[3];
     muster_status status = MUSTER_OK;
     for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        lanes[i] = (struct lane){.node = stage->node, .size = muster_comm_size(stage->comm)};
+        lanes[i] =
+            (struct lane){.node = invocation->node, .size = muster_comm_size(invocation->comm)};
         snprintf(lanes[i].key, sizeof lanes[i].key, "lane %zu", i);
         if (pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]) != 0)
             abort();
@@ -192,7 +196,7 @@ static muster_status sweep_in_threads(const struct stage *stage)
     for (size_t i = 0; i < COUNT_OF(lanes); i++) {
         pthread_join(lanes[i].thread, NULL);
         if (lanes[i].error.status != MUSTER_OK) {
-            *stage->error = lanes[i].error;
+            *invocation->error = lanes[i].error;
             status = lanes[i].error.status;
         }
     }
@@ -206,80 +210,81 @@ static void *abort_soon(void *comm)
     return NULL;
 }
 
-static muster_status abort_from_a_thread(const struct stage *stage)
+static muster_status abort_from_a_thread(const struct invocation *invocation)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, abort_soon, stage->comm) != 0)
+    if (pthread_create(&thread, NULL, abort_soon, invocation->comm) != 0)
         abort();
     muster_status status;
-    while ((status = muster_barrier(stage->comm, stage->error)) == MUSTER_OK)
+    while ((status = muster_barrier(invocation->comm, invocation->error)) == MUSTER_OK)
         continue;
     pthread_join(thread, NULL);
     return status;
 }
 
 /* Starts barriers until one is refused, and then waits for them all. */
-static muster_status fill_the_queue(const struct stage *stage)
+static muster_status fill_the_queue(const struct invocation *invocation)
 {
     static muster_request *requests[2000];
     const muster_collective barrier = {sizeof barrier, MUSTER_BARRIER};
     muster_error refusal;
-    while (*stage->value + 1 < (long)COUNT_OF(requests) &&
-           muster_start(stage->comm, &barrier, &requests[*stage->value], &refusal) == MUSTER_OK)
-        ++*stage->value;
-    return muster_request_wait_all(requests, (size_t)*stage->value + 1, stage->error);
+    while (*invocation->value + 1 < (long)COUNT_OF(requests) &&
+           muster_start(invocation->comm, &barrier, &requests[*invocation->value], &refusal) ==
+               MUSTER_OK)
+        ++*invocation->value;
+    return muster_request_wait_all(requests, (size_t)*invocation->value + 1, invocation->error);
 }
 
 /* Allocations during calls of kinds and sizes that came before. */
-static muster_status repeat_calls(const struct stage *stage)
+static muster_status repeat_calls(const struct invocation *invocation)
 {
     enum {
         COUNT = 100000
     };
-    const size_t size = (size_t)muster_comm_size(stage->comm);
-    float *in = trials_allocate(size * COUNT, sizeof *in);
-    float *out = trials_allocate(size * COUNT, sizeof *out);
-    size_t *counts = trials_allocate(size, sizeof *counts);
+    const size_t size = (size_t)muster_comm_size(invocation->comm);
+    float *in = commands_allocate(size * COUNT, sizeof *in);
+    float *out = commands_allocate(size * COUNT, sizeof *out);
+    size_t *counts = commands_allocate(size, sizeof *counts);
     muster_status status = MUSTER_OK;
     for (int round = 0; round < 12; round++) {
         const size_t count = round % 3 == 0 ? COUNT : round % 3 == 1 ? 1 : 5000;
         if (round == 6)
-            *stage->value = -allocations_counted();
+            *invocation->value = -allocations_counted();
         for (size_t rank = 0; rank < size; rank++)
             counts[rank] = count;
         for (muster_operation operation = 1; status == MUSTER_OK && operation <= MUSTER_ALLTOALLV;
              operation++) {
             muster_request *request;
             status =
-                muster_start(stage->comm,
+                muster_start(invocation->comm,
                              &(muster_collective){sizeof(muster_collective), operation, MUSTER_F16,
                                                   MUSTER_AVG, 0, in, out, count, counts, counts},
-                             &request, stage->error);
+                             &request, invocation->error);
             if (status == MUSTER_OK)
-                status = muster_request_wait(request, stage->error);
+                status = muster_request_wait(request, invocation->error);
             if (status == MUSTER_OK)
-                status = muster_allreduce(stage->comm, in, out, count, MUSTER_F32, MUSTER_SUM,
-                                          stage->error);
+                status = muster_allreduce(invocation->comm, in, out, count, MUSTER_F32, MUSTER_SUM,
+                                          invocation->error);
         }
     }
-    *stage->value += allocations_counted();
+    *invocation->value += allocations_counted();
     /* A counter that missed our own three would prove nothing. */
-    status = trials_judge(stage, status, allocations_counted() >= 3);
+    status = commands_judge(invocation, status, allocations_counted() >= 3);
     free(in);
     free(out);
     free(counts);
     return status;
 }
 
-muster_status trials_run(const struct stage *stage)
+muster_status commands_collectives_run(const struct invocation *invocation)
 {
-    static const struct trial trials[] = {
+    static const struct command commands[] = {
         {"strings", gather_strings},    {"own", reduce_own_way},    {"parts", sum_in_parts},
         {"bf16", measure_bf16},         {"memory", measure_memory}, {"threads", sweep_in_threads},
         {"abort", abort_from_a_thread}, {"queue", fill_the_queue},  {"repeat", repeat_calls}};
-    for (size_t i = 0; i < COUNT_OF(trials); i++) {
-        if (strcmp(words_at(stage->words, 1), trials[i].name) == 0)
-            return trials[i].run(stage);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(words_at(invocation->words, 1), commands[i].name) == 0)
+            return commands[i].run(invocation);
     }
-    return request_trials_run(stage);
+    return commands_requests_run(invocation);
 }

@@ -1,0 +1,29 @@
+/* Deadlines in order, with no clock and no allocation: a pairing heap of embedded alarms. Zeroed
+ * agendas and alarms are empty and unset. Alarms that are due together come in the order set. */
+#pragma once
+
+#include <stdint.h>
+
+struct timer {
+    int64_t due_ms;
+    uint64_t order; /* 0 while unset. */
+    struct timer *child;
+    struct timer *next;
+    struct timer *previous; /* The parent, for a first child. */
+    void (*fire)(struct timer *timer);
+};
+
+struct timer_heap {
+    struct timer *root;
+    uint64_t count;
+};
+
+void timer_heap_set(struct timer_heap *heap, struct timer *timer, int64_t due_ms,
+                    void (*fire)(struct timer *));
+void timer_heap_cancel(struct timer_heap *heap, struct timer *timer);
+
+/* INT64_MAX if nothing is set. */
+int64_t timer_heap_next_ms(const struct timer_heap *heap);
+
+/* Unsets and rings every alarm that is due. */
+void timer_heap_fire(struct timer_heap *heap, int64_t now_ms);

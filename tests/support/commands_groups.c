@@ -1,0 +1,280 @@
+#include "tests/support/commands.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/macros.h"
+#include "tests/support/checked.h"
+
+static int32_t number(const struct invocation *invocation, const char *name, int32_t otherwise)
+{
+    return (int32_t)words_number(invocation->words, name, otherwise);
+}
+
+/* Tells who sent it, with which tag, and which of the sender's it was. */
+static int32_t *letter_new(int32_t from, int32_t tag, int32_t mark, size_t count)
+{
+    int32_t *letter = commands_allocate(count, sizeof *letter);
+    for (size_t i = 0; i < count; i++)
+        letter[i] = (int32_t)(i % 1009) + 1009 * (from + 16 * (tag + 16 * mark));
+    return letter;
+}
+
+static bool check_and_free(int32_t *found, int32_t from, int32_t tag, int32_t mark, size_t count)
+{
+    int32_t *expected = letter_new(from, tag, mark, count);
+    const bool is_right = memcmp(found, expected, count * sizeof *found) == 0;
+    free(expected);
+    free(found);
+    return is_right;
+}
+
+static muster_status send_or_receive(const struct invocation *invocation)
+{
+    const size_t count = (size_t)number(invocation, "count", 1);
+    const int32_t tag = number(invocation, "tag", 0);
+    const int32_t mark = number(invocation, "mark", 0);
+    const int32_t from = number(invocation, "from", -1);
+    const muster_dtype dtype = number(invocation, "dtype", MUSTER_I32);
+    if (strcmp(words_at(invocation->words, 1), "send") == 0) {
+        int32_t *letter = letter_new(muster_comm_rank(invocation->comm), tag, mark, count);
+        const muster_status status =
+            muster_send(invocation->comm, letter, count, dtype, number(invocation, "to", -1), tag,
+                        invocation->error);
+        free(letter);
+        return status;
+    }
+    int32_t *letter = commands_allocate(count, sizeof *letter);
+    const muster_status status =
+        muster_receive(invocation->comm, letter, count, dtype, from, tag, invocation->error);
+    return commands_judge(invocation, status, check_and_free(letter, from, tag, mark, count));
+}
+
+static muster_status shift(const struct invocation *invocation)
+{
+    const size_t count = (size_t)number(invocation, "count", 1);
+    const int32_t rank = muster_comm_rank(invocation->comm);
+    const int32_t size = muster_comm_size(invocation->comm);
+    const int32_t from = (rank + size - number(invocation, "by", 1)) % size;
+    int32_t *in = letter_new(rank, 3, 0, count);
+    int32_t *out = commands_allocate(count, sizeof *out);
+    const muster_status status =
+        muster_send_receive(invocation->comm, in, (rank + number(invocation, "by", 1)) % size, out,
+                            from, count, MUSTER_I32, 3, invocation->error);
+    free(in);
+    return commands_judge(invocation, status, check_and_free(out, from, 3, 0, count));
+}
+
+/* Everyone writes to everyone with three tags, and asks for them in the other order, while a
+ * collective runs. */
+static muster_status write_to_all(const struct invocation *invocation)
+{
+    enum {
+        TAGS = 3,
+        MOST = 2 * TAGS * 8
+    };
+    static const size_t counts[TAGS] = {700001, 0, 13};
+    const int32_t rank = muster_comm_rank(invocation->comm);
+    const int32_t sends = TAGS * muster_comm_size(invocation->comm);
+    muster_request *requests[MOST] = {NULL};
+    int32_t *letters[MOST] = {NULL};
+    muster_status status = MUSTER_OK;
+    for (int32_t i = 0; status == MUSTER_OK && i < sends; i++) {
+        letters[i] = letter_new(rank, i % TAGS, 0, counts[i % TAGS]);
+        status = muster_start_send(invocation->comm, letters[i], counts[i % TAGS], MUSTER_I32,
+                                   i / TAGS, i % TAGS, &requests[i], invocation->error);
+    }
+    for (int32_t i = sends - 1; status == MUSTER_OK && i >= 0; i--) {
+        letters[sends + i] = commands_allocate(counts[i % TAGS], sizeof(int32_t));
+        status =
+            muster_start_receive(invocation->comm, letters[sends + i], counts[i % TAGS], MUSTER_I32,
+                                 i / TAGS, i % TAGS, &requests[sends + i], invocation->error);
+    }
+    if (status == MUSTER_OK)
+        status =
+            checked_run(invocation->comm,
+                        &(struct checked_call){MUSTER_ALLREDUCE, 100003, MUSTER_I32, MUSTER_SUM},
+                        invocation->error);
+    const muster_status waited = muster_request_wait_all(requests, MOST, invocation->error);
+    bool is_right = true;
+    for (int32_t i = 0; i < sends; i++) {
+        free(letters[i]);
+        is_right &= letters[sends + i] != NULL &&
+                    check_and_free(letters[sends + i], i / TAGS, i % TAGS, 0, counts[i % TAGS]);
+    }
+    return commands_judge(invocation, status != MUSTER_OK ? status : waited, is_right);
+}
+
+/* Starts the receive for tag 2, and only after a pause that for tag 1, which rank 0 sends first. */
+static muster_status receive_late(const struct invocation *invocation)
+{
+    const size_t count = (size_t)number(invocation, "count", 1);
+    int32_t *letters[] = {commands_allocate(1, sizeof(int32_t)),
+                          commands_allocate(count, sizeof(int32_t))};
+    muster_request *requests[2] = {NULL, NULL};
+    muster_status status = muster_start_receive(invocation->comm, letters[0], 1, MUSTER_I32, 0, 2,
+                                                &requests[0], invocation->error);
+    usleep((useconds_t)number(invocation, "pause_ms", 0) * 1000);
+    if (status == MUSTER_OK)
+        status = muster_start_receive(invocation->comm, letters[1], count, MUSTER_I32, 0, 1,
+                                      &requests[1], invocation->error);
+    const muster_status waited = muster_request_wait_all(requests, 2, invocation->error);
+    const bool is_first_right = check_and_free(letters[0], 0, 2, 0, 1);
+    return commands_judge(invocation, status != MUSTER_OK ? status : waited,
+                          check_and_free(letters[1], 0, 1, 0, count) && is_first_right);
+}
+
+/* Reports 100 * size + rank of the part, or -1 for none. */
+static muster_status split(const struct invocation *invocation)
+{
+    const muster_comm_options options = {
+        sizeof options, .algorithm = words_text(invocation->words, "algorithm", NULL)};
+    muster_comm *part;
+    long calls = 0;
+    muster_status status =
+        muster_comm_split(invocation->comm, number(invocation, "colour", 0),
+                          number(invocation, "key", 0), &options, &part, invocation->error);
+    *invocation->value = part != NULL ? 100 * muster_comm_size(part) + muster_comm_rank(part) : -1;
+    if (part != NULL)
+        status = checked_sweep(part, 300, &calls, invocation->error);
+    muster_comm_free(part);
+    return status;
+}
+
+/* Takes part in a split's allgather, with colour 0, and goes no further. */
+static muster_status pose(const struct invocation *invocation)
+{
+    int32_t wishes[16] = {0};
+    return muster_allgather(invocation->comm, wishes, wishes, 2, MUSTER_I32, invocation->error);
+}
+
+struct device {
+    pthread_t thread;
+    const struct invocation *invocation;
+    int32_t number;
+    int32_t rank;
+    muster_error error;
+};
+
+static muster_status check_membership(const struct device *device, const muster_comm *comm,
+                                      muster_error *error)
+{
+    const struct invocation *invocation = device->invocation;
+    muster_member own = {sizeof own};
+    const muster_status status = muster_comm_member(comm, muster_comm_rank(comm), &own, error);
+    int32_t local = 0;
+    for (int32_t rank = 0; rank < muster_comm_size(comm); rank++) {
+        muster_member other = {sizeof other};
+        local += muster_comm_member(comm, rank, &other, NULL) == MUSTER_OK && other.is_local;
+    }
+    return commands_judge(&(struct invocation){.error = error}, status,
+                          status == MUSTER_OK && own.device == device->number &&
+                              own.task_members == number(invocation, "devices", 1) &&
+                              local == own.task_members &&
+                              strcmp(own.node_id, muster_node_id(invocation->node)) == 0 &&
+                              muster_comm_task_count(comm) == muster_comm_size(invocation->comm));
+}
+
+/* Each device's strongest link is to the one two after it. */
+static void *run_device(void *context)
+{
+    struct device *device = context;
+    const muster_device_link link = {device->number + 2, 5};
+    const muster_comm_options options = {sizeof options, .has_device = 1, device->number,
+                                         "gpu",          .links = &link,  1};
+    muster_comm *comm;
+    long calls = 0;
+    if (muster_comm_group(device->invocation->node, "devices",
+                          number(device->invocation, "size", 1), &options, &comm,
+                          &device->error) == MUSTER_OK &&
+        check_membership(device, comm, &device->error) == MUSTER_OK)
+        checked_sweep(comm, 300, &calls, &device->error);
+    device->rank = muster_comm_rank(comm);
+    muster_comm_free(comm);
+    return NULL;
+}
+
+/* Reports the devices' ranks as digits, after a 1. */
+static muster_status join_with_devices(const struct invocation *invocation)
+{
+    struct device devices[4];
+    const int32_t count = MIN(number(invocation, "devices", 1), 4);
+    muster_status status = MUSTER_OK;
+    for (int32_t i = 0; i < count; i++) {
+        devices[i] = (struct device){.invocation = invocation, i};
+        if (pthread_create(&devices[i].thread, NULL, run_device, &devices[i]) != 0)
+            abort();
+    }
+    *invocation->value = 1;
+    for (int32_t i = 0; i < count; i++) {
+        pthread_join(devices[i].thread, NULL);
+        *invocation->value = 10 * *invocation->value + devices[i].rank;
+        if (devices[i].error.status != MUSTER_OK) {
+            *invocation->error = devices[i].error;
+            status = devices[i].error.status;
+        }
+    }
+    return status;
+}
+
+enum {
+    INSTANCE_COLUMNS = 50
+};
+static muster_instance *instance;
+static size_t instance_count;
+
+static muster_status resolve(const struct invocation *invocation)
+{
+    const size_t shape[] = {(size_t)number(invocation, "rows", 2), INSTANCE_COLUMNS};
+    const muster_instance_options options = {
+        sizeof options, MUSTER_BROADCAST, MUSTER_I32, 0, number(invocation, "source", 0),
+        shape,          COUNT_OF(shape)};
+    muster_instance_free(instance);
+    const muster_status status =
+        muster_instance_resolve(invocation->comm, words_text(invocation->words, "key", "k"),
+                                &options, &instance, invocation->error);
+    instance_count = shape[0] * shape[1];
+    *invocation->value = muster_instance_source(instance);
+    return commands_judge(invocation, status,
+                          status == MUSTER_OK &&
+                              muster_instance_implementation(instance)[0] != '\0');
+}
+
+static muster_status run_instance(const struct invocation *invocation)
+{
+    muster_status status = MUSTER_OK;
+    for (int32_t turn = 0; status == MUSTER_OK && turn < 10; turn++) {
+        int32_t *letter = letter_new(muster_comm_rank(invocation->comm), 0, turn, instance_count);
+        muster_request *request = NULL;
+        status = turn % 2 == 0
+                     ? muster_instance_run(instance, NULL, letter, invocation->error)
+                     : muster_instance_start(instance, NULL, letter, &request, invocation->error);
+        if (request != NULL)
+            status = muster_request_wait(request, invocation->error);
+        status = commands_judge(
+            invocation, status,
+            check_and_free(letter, muster_instance_source(instance), 0, turn, instance_count));
+    }
+    return status;
+}
+
+muster_status commands_groups_run(const struct invocation *invocation)
+{
+    static const struct command commands[] = {{"send", send_or_receive},
+                                              {"receive", send_or_receive},
+                                              {"shift", shift},
+                                              {"late", receive_late},
+                                              {"letters", write_to_all},
+                                              {"split", split},
+                                              {"pose", pose},
+                                              {"devices", join_with_devices},
+                                              {"resolve", resolve},
+                                              {"instance", run_instance}};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(words_at(invocation->words, 1), commands[i].name) == 0)
+            return commands[i].run(invocation);
+    }
+    abort();
+}
