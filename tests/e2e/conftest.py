@@ -6,9 +6,9 @@ import subprocess
 import network
 import pytest
 from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, Cluster, Process, run
-from lan import SCHEDULER_NAME, Lan
-from pythons import built_torch_python
-from secure_rig import Rig
+from harness.lan import SCHEDULER_NAME, Lan
+from harness.pythons import built_torch_python
+from harness.secure_rig import Rig
 
 # A suite started in the background or under nohup ignores these, and so would its children.
 for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):

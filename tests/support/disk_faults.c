@@ -1,5 +1,5 @@
 /* Preloaded, this numbers the calls that change one directory tree, makes chosen ones fail or end
- * the process, and records what has been synced. tests/e2e/disk_faults.py drives it.
+ * the process, and records what has been synced. tests/e2e/harness/disk_faults.py drives it.
  *
  * DISK_FAULTS_WATCHED names the tree, and DISK_FAULTS_RECORD a directory on the same file system:
  *   control        a `struct control`, which the driver maps too
