@@ -1,2 +1,2 @@
 # The federated client: training rounds, masking, noise, and its record of privacy.
-muster_folder(USES client/failover client/node)
+muster_folder(USES client/failover)

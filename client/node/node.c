@@ -82,7 +82,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
 
     node->holders = 1;
     node_clock_init(node);
-    pthread_mutex_init(&node->parameters_mutex, NULL);
+    pthread_mutex_init(&node->attachment.mutex, NULL);
     pthread_mutex_init(&node->changes.mutex, NULL);
     node->is_drained = true;
     node->fork_count = descriptor_fork_count();
@@ -205,13 +205,13 @@ static muster_status finish(muster_node *node, muster_error *error)
     return MUSTER_OK;
 }
 
-static void end_parameters(muster_node *node)
+static void warn_attachment_of_finish(struct attachment *attachment)
 {
-    if (pthread_mutex_trylock(&node->parameters_mutex) != 0)
+    if (pthread_mutex_trylock(&attachment->mutex) != 0)
         return;
-    if (node->parameters != NULL)
-        node->end_parameters(node->parameters);
-    pthread_mutex_unlock(&node->parameters_mutex);
+    if (attachment->before_finish != NULL)
+        attachment->before_finish(attachment->context);
+    pthread_mutex_unlock(&attachment->mutex);
 }
 
 muster_status muster_node_finish(muster_node *node, muster_error *error)
@@ -220,7 +220,7 @@ muster_status muster_node_finish(muster_node *node, muster_error *error)
     if (status != MUSTER_OK)
         return error_wrap(error, status, "finish");
     if (node->control != NULL && !node->has_finished) {
-        end_parameters(node);
+        warn_attachment_of_finish(&node->attachment);
         status = finish(node, error);
     }
     node->has_finished = status == MUSTER_OK;
@@ -288,7 +288,7 @@ void node_release(muster_node *node)
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
     pthread_mutex_destroy(&node->clock_mutex);
-    pthread_mutex_destroy(&node->parameters_mutex);
+    pthread_mutex_destroy(&node->attachment.mutex);
     pthread_mutex_destroy(&node->changes.mutex);
     free(node);
 }

@@ -4,6 +4,7 @@
 #include <muster/node.h>
 #include <pthread.h>
 
+#include "client/node/attachment.h"
 #include "client/node/change_window.h"
 #include "client/node/control.h"
 #include "client/node/inbox.h"
@@ -65,12 +66,7 @@ struct muster_node {
 
     struct change_window changes;
 
-    /* An open handle on the parameter servers departs before the node finishes. The handle holds
-     * the mutex during its calls, and finishing leaves a handle alone that another thread is using.
-     */
-    pthread_mutex_t parameters_mutex;
-    struct muster_parameters *parameters;
-    void (*end_parameters)(struct muster_parameters *parameters);
+    struct attachment attachment;
 
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
     atomic_int holders; /* The owner, and each mesh. */
@@ -92,7 +88,6 @@ struct muster_node {
     muster_error removal;
     atomic_bool is_drained;
     atomic_bool has_finished;
-    atomic_bool has_parameters; /* A handle on the parameter servers. */
     atomic_bool is_crowded; /* Some group has shown more ranks on this host than it has cores. */
     atomic_bool has_failed;
     muster_error failure;

@@ -55,7 +55,7 @@ static muster_status claim(muster_parameters *parameters, const struct declarati
         findings->ticket = first->reply->ticket;
         if (!first->reply->is_pending)
             return MUSTER_OK;
-    } while (node_clock_ms(parameters->node) < parameters->deadline_ms);
+    } while (attachment_clock_ms(parameters->node) < parameters->deadline_ms);
     return error_blame(error, MUSTER_UNAVAILABLE, MUSTER_REASON_TIMEOUT, -1,
                        "another worker is still initialising it");
 }

@@ -12,12 +12,12 @@
 #include "common/base/text.h"
 
 /* For servers that are away now. It does not wait long for a scheduler that is away too. */
-static muster_status set_key(muster_node *node, struct parameter_key key)
+static muster_status set_key(muster_parameters *parameters, struct parameter_key key)
 {
     struct service_call call;
-    service_call_init(&call, node, NULL);
+    service_call_init(&call, parameters->node, NULL);
     Muster__V1__SetValueRequest request = MUSTER__V1__SET_VALUE_REQUEST__INIT;
-    request.lease = node->lease;
+    request.lease = (char *)parameters->facts.lease;
     request.key = key.text;
     request.request_id = call.request_id;
     service_call_make(&call, &method_set_value, &request.base, LIMIT_REPORT_MS);
@@ -107,13 +107,14 @@ static void fail_job_if_steps_are_lost(muster_parameters *parameters, int32_t de
         muster_node_abort(parameters->node, message, NULL);
 }
 
-void departure_announce(muster_parameters *parameters)
+void departure_announce(void *context)
 {
+    muster_parameters *parameters = context;
     muster_node *node = parameters->node;
     const Muster__V1__ParameterHello *hello = &parameters->hello;
     /* Without this key, servers that start later wait out one step timeout. */
     const bool is_marked = parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
-                           set_key(node, parameter_gone(node->id)) == MUSTER_OK;
+                           set_key(parameters, parameter_gone(parameters->facts.id)) == MUSTER_OK;
     if (say_goodbye(parameters) == MUSTER_CANCELLED || !is_marked)
         return;
     const int32_t dead = find_dead_server(parameters);
@@ -121,8 +122,8 @@ void departure_announce(muster_parameters *parameters)
         return;
     const bool is_in_doubt = dead >= 0 && parameters->has_unsaved_pushes;
     if (is_in_doubt && hello->is_asynchronous)
-        set_key(node, parameter_unconfirmed(
-                          (struct pushes){hello->session, hello->first_step, hello->sure_step}));
+        set_key(parameters, parameter_unconfirmed((struct pushes){hello->session, hello->first_step,
+                                                                  hello->sure_step}));
     if (have_all_workers_gone(node)) {
         if (is_in_doubt || has_unconfirmed_pushes(node))
             fail_job_if_steps_are_lost(parameters, dead);

@@ -59,12 +59,12 @@ static muster_status read_options(muster_parameters *parameters,
 }
 
 /* Otherwise it would wait the whole timeout for servers that nobody means to start. */
-static muster_status check_job(muster_node *node, muster_error *error)
+static muster_status check_job(const muster_parameters *parameters, muster_error *error)
 {
-    if (settings_number(&node->settings, SETTING_ROLE) == MUSTER_ROLE_SERVER)
+    if (parameters->facts.is_server)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "this node is a server, not a worker");
     struct service_call call;
-    service_call_init(&call, node, error);
+    service_call_init(&call, parameters->node, error);
     Muster__V1__ListNodesRequest request = MUSTER__V1__LIST_NODES_REQUEST__INIT;
     request.lease = service_call_lease(&call);
     const Muster__V1__Job *job = service_call_make(&call, &method_list_nodes, &request.base, 0);
@@ -72,7 +72,7 @@ static muster_status check_job(muster_node *node, muster_error *error)
         call.status = error_set(error, MUSTER_FAILED_PRECONDITION,
                                 "job \"%s\" has none: set MUSTER_SERVERS, and start so many of "
                                 "`musterd server`",
-                                node->job);
+                                parameters->facts.job);
     return service_call_fini(&call, "look for servers", NULL);
 }
 
@@ -105,21 +105,19 @@ static muster_status open_handle(muster_parameters *parameters,
     if (status == MUSTER_OK)
         status = read_options(parameters, options, error);
     if (status == MUSTER_OK)
-        status = check_job(node, error);
+        status = check_job(parameters, error);
     if (status == MUSTER_OK)
         status = agree_on_terms(parameters, error);
     if (status == MUSTER_OK)
-        status = muster_kv_delete(node, parameter_gone(node->id).text, NULL, error);
+        status = muster_kv_delete(node, parameter_gone(parameters->facts.id).text, NULL, error);
     return status == MUSTER_OK ? links_persist(parameters, NULL, NULL, error) : status;
 }
 
 static void close_handle(muster_parameters *parameters)
 {
     muster_node *node = parameters->node;
-    pthread_mutex_lock(&node->parameters_mutex);
-    node->parameters = NULL;
+    attachment_on_finish(node, NULL, NULL);
     departure_announce(parameters);
-    pthread_mutex_unlock(&node->parameters_mutex);
     links_free(parameters);
     struct known *known;
     while ((known = list_pop(&parameters->known)) != NULL) {
@@ -127,8 +125,7 @@ static void close_handle(muster_parameters *parameters)
         free(known);
     }
     free(parameters);
-    node->has_parameters = false;
-    node_release(node);
+    attachment_close(node);
 }
 
 muster_status muster_parameters_open(muster_node *node, const muster_parameters_options *options,
@@ -138,32 +135,26 @@ muster_status muster_parameters_open(muster_node *node, const muster_parameters_
         return error_set(error, MUSTER_INVALID_ARGUMENT, "open the parameters: out is NULL");
     *out = NULL;
     muster_parameters *parameters = calloc(1, sizeof *parameters);
-    muster_status status =
-        parameters != NULL ? node_check_handle(node, error) : error_no_memory(error);
-    if (status == MUSTER_OK && atomic_exchange(&node->has_parameters, true))
-        status = error_set(error, MUSTER_FAILED_PRECONDITION, "the node has a handle already");
+    muster_status status = parameters != NULL ? attachment_open(node, &parameters->facts, error)
+                                              : error_no_memory(error);
     if (status != MUSTER_OK) {
         free(parameters);
         return error_wrap(error, status, "open the parameters");
     }
-    node->holders++;
     parameters->node = node;
     status = open_handle(parameters, options, error);
     if (status != MUSTER_OK) {
         close_handle(parameters);
         return error_wrap(error, status, "open the parameters");
     }
-    pthread_mutex_lock(&node->parameters_mutex);
-    node->parameters = parameters;
-    node->end_parameters = departure_announce;
-    pthread_mutex_unlock(&node->parameters_mutex);
+    attachment_on_finish(node, departure_announce, parameters);
     *out = parameters;
     return MUSTER_OK;
 }
 
 void muster_parameters_free(muster_parameters *parameters)
 {
-    if (parameters != NULL && node_check_fork(parameters->node, NULL) == MUSTER_OK)
+    if (parameters != NULL && !attachment_is_inherited(parameters->node))
         close_handle(parameters);
 }
 
@@ -171,12 +162,8 @@ muster_status handle_begin(muster_parameters *parameters, muster_error *error)
 {
     if (parameters == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the handle is NULL");
-    const muster_node *node = parameters->node;
     parameters->calls++;
-    if (node->is_closing || node->has_finished)
-        return error_set(error, MUSTER_FAILED_PRECONDITION, "its node %s",
-                         node->is_closing ? "was freed" : "has finished");
-    return node_check_fork(node, error);
+    return attachment_check_usable(parameters->node, error);
 }
 
 static muster_status attempt_checkpoint(muster_parameters *parameters, const void *context UNUSED,

@@ -129,11 +129,10 @@ muster_status links_open(muster_parameters *parameters, muster_error *error)
 static muster_status persist(muster_parameters *parameters, parameter_attempt *attempt,
                              const void *context, muster_error *error)
 {
-    static const atomic_bool never;
     muster_node *node = parameters->node;
     struct backoff backoff = {0};
     muster_error latest;
-    parameters->deadline_ms = node_clock_ms(node) + parameters->timeout_ms;
+    parameters->deadline_ms = attachment_clock_ms(node) + parameters->timeout_ms;
     for (int tries = 1;; tries++) {
         muster_status status = parameters->is_linked ? MUSTER_OK : links_open(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
@@ -146,14 +145,15 @@ static muster_status persist(muster_parameters *parameters, parameter_attempt *a
             return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &latest);
 
         parameters->is_linked = false;
-        if (node->has_failed)
-            return error_copy(error, &node->failure);
-        if (node_clock_ms(node) >= parameters->deadline_ms) {
+        status = attachment_check_failure(node, error);
+        if (status != MUSTER_OK)
+            return status;
+        if (attachment_clock_ms(node) >= parameters->deadline_ms) {
             error_prepend(&latest, "gave up after %s", text_duration(parameters->timeout_ms).text);
             return error_copy(error, &latest);
         }
         const int64_t pause_ms = tries > 1 ? backoff_next_ms(&backoff) : 0;
-        status = node_await(node, &never, clock_now_ms() + MIN(pause_ms, INTERRUPT_POLL_MS), error);
+        status = attachment_pause(node, pause_ms, error);
         if (status != MUSTER_OK)
             return status;
     }
@@ -162,9 +162,9 @@ static muster_status persist(muster_parameters *parameters, parameter_attempt *a
 muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
                             const void *context, muster_error *error)
 {
-    pthread_mutex_lock(&parameters->node->parameters_mutex);
+    attachment_lock(parameters->node);
     const muster_status status = persist(parameters, attempt, context, error);
-    pthread_mutex_unlock(&parameters->node->parameters_mutex);
+    attachment_unlock(parameters->node);
     return status;
 }
 

@@ -6,10 +6,11 @@
 
 #include <muster/request.h>
 
-#include "client/node/node.h"
+#include "client/node/attachment.h"
 #include "client/pairing/parameter_wire.h"
 #include "client/parameters/parcel.h"
 #include "common/base/index.h"
+#include "common/base/list.h"
 
 #define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name
 
@@ -59,6 +60,7 @@ struct losses {
 
 struct muster_parameters {
     muster_node *node;
+    struct node_facts facts;
     int64_t timeout_ms;
     Muster__V1__ParameterHello hello;
     muster_parameters_status status;
@@ -132,7 +134,7 @@ muster_status links_open(muster_parameters *parameters, muster_error *error);
 void links_free(muster_parameters *parameters);
 
 /* departure.c. Tells the job and the servers that this worker has gone. */
-void departure_announce(muster_parameters *parameters);
+void departure_announce(void *context);
 
 /* losses.c. Takes in what a server's reply says of losses, and of the revisions of its shards. */
 void losses_note(muster_parameters *parameters, const struct channel *channel);

@@ -86,7 +86,7 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
         if (status != MUSTER_OK)
             return withdraw(parameters, status, error);
         /* The servers bound the wait for other workers. This deadline is for their own absence. */
-        parameters->deadline_ms = node_clock_ms(parameters->node) + parameters->timeout_ms;
+        parameters->deadline_ms = attachment_clock_ms(parameters->node) + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
 
     parameters->hello.sure_step = parameters->hello.is_asynchronous ? step : outcome.least_step;
@@ -121,7 +121,7 @@ muster_status muster_parameters_push(muster_parameters *parameters,
 {
     struct piece *pieces = NULL;
     muster_status status = handle_begin(parameters, error);
-    if (status == MUSTER_OK && parameters->node->has_heard_of_removal)
+    if (status == MUSTER_OK && attachment_is_told_to_leave(parameters->node))
         status = error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
                              "the job no longer needs this worker, which should finish");
     if (status == MUSTER_OK)
