@@ -21,6 +21,9 @@ files '*.py' '*.pyi' | xargs -0 "$tools/bin/ruff" check --no-cache
 files '*.py' '*.pyi' | xargs -0 "$tools/bin/ruff" format --no-cache --check
 files '*.py' '*.pyi' ':!tests/e2e' | xargs -0 "$tools/bin/mypy"
 
+echo "== the manual's links"
+deploy/build-site.sh >/dev/null
+
 echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null
 cmake --build build/lint --parallel "$(nproc)" --target muster_proto muster_testing_messages >/dev/null

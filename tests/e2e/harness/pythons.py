@@ -55,6 +55,5 @@ def script(text):
 
 
 def doc_blocks(*, uses_torch):
-    page = (ROOT / "docs/python.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    return [block for block in blocks if ("torch" in block) == uses_torch]
+    page = (ROOT / ("docs/pytorch.md" if uses_torch else "docs/python.md")).read_text()
+    return re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)

@@ -244,8 +244,8 @@ def test_a_client_takes_one_call_at_a_time_and_closing_it_ends_that(serve):
 
 @pytest.mark.slow
 def test_the_manuals_programs_run(spawn, certs, tmp_path):
-    section = (ROOT / "docs/python.md").read_text().partition("## Federated learning")[2]
-    client, maker = re.findall(r"^```py\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:2]
+    page = (ROOT / "docs/federated-clients.md").read_text()
+    client, maker = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     plan = write_plan(tmp_path, {}, clients=1, hyperparameters={"learning_rate": 0.5})
     run(*built_python(), "-c", maker, cwd=tmp_path)
     client = client.replace("localhost:7471", Server(spawn, certs, "--plan", plan).address)

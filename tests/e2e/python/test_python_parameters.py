@@ -254,8 +254,8 @@ def test_a_loss_of_rows_alone_names_no_step(cluster, tmp_path):
 
 @pytest.mark.slow
 def test_the_manuals_program_runs(job):
-    section = (ROOT / "docs/python.md").read_text().partition("## The parameter server")[2]
-    program = re.search(r"^```py\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[1]
+    page = (ROOT / "docs/python-parameters.md").read_text()
+    program = re.search(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[1]
     check_success(*job(program, servers=2, workers=2)[1])
 
 
