@@ -12,9 +12,9 @@ enum {
     BLOCK = 2048
 };
 
-struct making {
+struct conversion {
     const struct terms *terms;
-    const struct parcel *base;
+    const struct model_buffer *base;
     const muster_update *update;
     const struct layout *layout;
     double change[BLOCK];
@@ -40,20 +40,20 @@ static bool find_next(const struct layout *whole, struct block *block)
     return false;
 }
 
-static bool load_next(struct making *making, struct block *block)
+static bool load_next(struct conversion *conversion, struct block *block)
 {
-    if (!find_next(&making->base->layout, block))
+    if (!find_next(&conversion->base->layout, block))
         return false;
     const struct tensor_spec *spec = block->spec;
-    const struct tensor_spec *given = layout_find(making->layout, spec->name);
+    const struct tensor_spec *given = layout_find(conversion->layout, spec->name);
     if (given == NULL) {
-        memset(making->change, 0, sizeof making->change);
+        memset(conversion->change, 0, sizeof conversion->change);
         return true;
     }
-    const uint8_t *before = making->base->model.tensors[spec->position].data;
-    const uint8_t *after = making->update->tensors[given->position].data;
+    const uint8_t *before = conversion->base->model.tensors[spec->position].data;
+    const uint8_t *after = conversion->update->tensors[given->position].data;
     elements_subtract(given->dtype, after + block->first * dtype_size(given->dtype), spec->dtype,
-                      before + block->first * dtype_size(spec->dtype), making->change,
+                      before + block->first * dtype_size(spec->dtype), conversion->change,
                       block->count);
     return true;
 }
@@ -65,34 +65,35 @@ static int64_t find_largest_word(const struct terms *terms)
 }
 
 /* The largest change that masking carries, for a tensor whose changes it does not clip. */
-static double find_range(const struct making *making, const struct tensor_spec *spec)
+static double find_range(const struct conversion *conversion, const struct tensor_spec *spec)
 {
-    const struct masking *masking = &making->terms->masking;
-    if (!terms_are_masked(making->terms) || terms_are_private(making->terms))
+    const struct masking *masking = &conversion->terms->masking;
+    if (!terms_are_masked(conversion->terms) || terms_are_private(conversion->terms))
         return INFINITY;
     if (spec->is_buffer)
         return MOST_BUFFER_CHANGE;
     return masking->clips ? INFINITY
-                          : masking->clip * (double)find_largest_word(making->terms) /
-                                (double)(masking->levels * making->update->samples);
+                          : masking->clip * (double)find_largest_word(conversion->terms) /
+                                (double)(masking->levels * conversion->update->samples);
 }
 
-static muster_status measure(struct making *making, struct by_role *squares, muster_error *error)
+static muster_status measure(struct conversion *conversion, struct by_role *squares,
+                             muster_error *error)
 {
-    for (struct block block = {0}; load_next(making, &block);) {
-        const double range = find_range(making, block.spec);
+    for (struct block block = {0}; load_next(conversion, &block);) {
+        const double range = find_range(conversion, block.spec);
         double *sum = block.spec->is_buffer ? &squares->buffers : &squares->weights;
         for (size_t i = 0; i < block.count; i++) {
-            if (fabs(making->change[i]) > range)
+            if (fabs(conversion->change[i]) > range)
                 return error_set(
                     error, MUSTER_INVALID_ARGUMENT,
                     "element %" PRIu64 " of tensor \"%s\" has changed by %g, and secure "
                     "aggregation carries up to %g; %s",
-                    block.first + i, block.spec->name, making->change[i], range,
+                    block.first + i, block.spec->name, conversion->change[i], range,
                     block.spec->is_buffer ? "the plan can exclude it"
                                           : "the plan can name it in buffers, or state "
                                             "secure_aggregation.clip");
-            *sum += making->change[i] * making->change[i];
+            *sum += conversion->change[i] * conversion->change[i];
         }
     }
     return MUSTER_OK;
@@ -127,7 +128,7 @@ static muster_status check_numbers(const struct terms *terms, const muster_updat
     return MUSTER_OK;
 }
 
-muster_status change_check(const struct terms *terms, const struct parcel *base,
+muster_status change_check(const struct terms *terms, const struct model_buffer *base,
                            const muster_update *update, const struct layout *layout,
                            muster_error *error)
 {
@@ -148,16 +149,16 @@ muster_status change_check(const struct terms *terms, const struct parcel *base,
 }
 
 /* Under differential privacy it rounds towards zero, so that the norm cannot grow. */
-static void quantise(const struct making *making, size_t count, int64_t samples, void *words,
-                     muster_clipping *clipping)
+static void quantise(const struct conversion *conversion, size_t count, int64_t samples,
+                     void *words, muster_clipping *clipping)
 {
-    const struct masking *masking = &making->terms->masking;
-    const bool is_private = terms_are_private(making->terms);
+    const struct masking *masking = &conversion->terms->masking;
+    const bool is_private = terms_are_private(conversion->terms);
     const double scale = (double)(masking->levels * samples) / masking->clip;
     const int64_t most =
-        masking->clips ? masking->levels * samples : find_largest_word(making->terms);
+        masking->clips ? masking->levels * samples : find_largest_word(conversion->terms);
     for (size_t i = 0; i < count; i++) {
-        const double value = making->change[i];
+        const double value = conversion->change[i];
         const bool is_clipped = masking->clips && !(fabs(value) <= masking->clip);
         const double steps = is_private ? trunc(value * scale) : rint(value * scale);
         const int64_t whole = !is_clipped && fabs(steps) < (double)most ? (int64_t)steps
@@ -173,43 +174,43 @@ static void quantise(const struct making *making, size_t count, int64_t samples,
 }
 
 /* Writes the block where `rest` points, and moves that on. */
-static void encode(const struct making *making, const struct block *block, int64_t samples,
+static void encode(const struct conversion *conversion, const struct block *block, int64_t samples,
                    struct masked *rest, muster_clipping *clipping)
 {
     if (!block->spec->is_buffer) {
-        quantise(making, block->count, samples, rest->change, clipping);
+        quantise(conversion, block->count, samples, rest->change, clipping);
         rest->change = (uint8_t *)rest->change + block->count * rest->word_bytes;
         return;
     }
     /* Only noise can be out of range here. */
     for (size_t i = 0; i < block->count; i++, rest->buffers += BUFFER_WORDS)
-        buffer_words_write(rest->buffers,
-                           fmin(fmax(making->change[i], -MOST_BUFFER_CHANGE), MOST_BUFFER_CHANGE),
-                           samples);
+        buffer_words_write(
+            rest->buffers,
+            fmin(fmax(conversion->change[i], -MOST_BUFFER_CHANGE), MOST_BUFFER_CHANGE), samples);
 }
 
-static void add_to_base(struct making *making, const struct block *block)
+static void add_to_base(struct conversion *conversion, const struct block *block)
 {
     const muster_dtype dtype = block->spec->dtype;
-    uint8_t *data = making->base->model.tensors[block->spec->position].data;
-    elements_add(dtype, data + block->first * dtype_size(dtype), making->change, block->count);
+    uint8_t *data = conversion->base->model.tensors[block->spec->position].data;
+    elements_add(dtype, data + block->first * dtype_size(dtype), conversion->change, block->count);
 }
 
-static bool convert(struct making *making, EVP_CIPHER_CTX *noise, int64_t samples,
+static bool convert(struct conversion *conversion, EVP_CIPHER_CTX *noise, int64_t samples,
                     struct by_role scales, struct masked rest, muster_clipping *clipping)
 {
-    const struct privacy *privacy = &making->terms->privacy;
-    for (struct block block = {0}; load_next(making, &block);) {
+    const struct privacy *privacy = &conversion->terms->privacy;
+    for (struct block block = {0}; load_next(conversion, &block);) {
         const double scale = block.spec->is_buffer ? scales.buffers : scales.weights;
         for (size_t i = 0; i < block.count; i++)
-            making->change[i] *= scale;
+            conversion->change[i] *= scale;
         if (noise != NULL &&
-            !gaussian_add(noise, privacy->l2_clip / privacy->mu, making->change, block.count))
+            !gaussian_add(noise, privacy->l2_clip / privacy->mu, conversion->change, block.count))
             return false;
-        if (terms_are_masked(making->terms))
-            encode(making, &block, samples, &rest, clipping);
+        if (terms_are_masked(conversion->terms))
+            encode(conversion, &block, samples, &rest, clipping);
         else
-            add_to_base(making, &block);
+            add_to_base(conversion, &block);
         clipping->elements += block.count;
     }
     return true;
@@ -228,16 +229,16 @@ static void write_tally(const struct masking *masking, const muster_update *upda
     }
 }
 
-muster_status change_make(const struct terms *terms, struct parcel *base,
+muster_status change_make(const struct terms *terms, struct model_buffer *base,
                           const muster_update *update, const struct layout *layout,
                           const struct masked *to, muster_clipping *clipping, muster_error *error)
 {
-    struct making making = {terms, base, update, layout};
+    struct conversion conversion = {terms, base, update, layout};
     const bool is_private = terms_are_private(terms);
     const bool is_noisy = terms->privacy.noise == NOISE_ON_CLIENT;
     const int64_t samples = is_private ? 1 : update->samples;
     struct by_role squares = {0};
-    if (measure(&making, &squares, error) != MUSTER_OK)
+    if (measure(&conversion, &squares, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     const double norm = sqrt(squares.weights + squares.buffers);
     if (is_private && !isfinite(norm))
@@ -248,10 +249,10 @@ muster_status change_make(const struct terms *terms, struct parcel *base,
 
     EVP_CIPHER_CTX *noise = is_noisy ? gaussian_source_new() : NULL;
     const bool has_worked =
-        (noise != NULL || !is_noisy) &&
-        convert(&making, noise, samples, scales, to != NULL ? *to : (struct masked){0}, clipping);
+        (noise != NULL || !is_noisy) && convert(&conversion, noise, samples, scales,
+                                                to != NULL ? *to : (struct masked){0}, clipping);
     EVP_CIPHER_CTX_free(noise);
-    OPENSSL_cleanse(&making, sizeof making);
+    OPENSSL_cleanse(&conversion, sizeof conversion);
     if (to != NULL)
         write_tally(&terms->masking, update, samples, to->tally);
     return has_worked ? MUSTER_OK

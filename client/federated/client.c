@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/federated/cargo.h"
-#include "client/federated/pledge.h"
+#include "client/federated/participation.h"
+#include "client/federated/update_message.h"
 #include "common/base/random.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
@@ -17,9 +17,9 @@ enum {
 };
 
 struct muster_client {
-    struct courier courier;
+    struct failover_client failover;
     char name[LIMIT_NAME_BYTES + 1]; /* May be empty under TLS. */
-    struct pledge pledge;
+    struct participation participation;
 };
 
 static muster_status read_settings(const muster_client_options *options, struct settings *settings,
@@ -62,14 +62,14 @@ static muster_status check_least(const char *name, int64_t value, muster_error *
                      name, value, LIMIT_MASKED_CLIENTS);
 }
 
-static muster_status read_demands(muster_client *client, const muster_client_options *options,
-                                  muster_error *error)
+static muster_status read_requirements(muster_client *client, const muster_client_options *options,
+                                       muster_error *error)
 {
-    struct demands *demands = &client->pledge.demands;
-    client->pledge.courier = &client->courier;
-    client->pledge.name = client->name;
-    client->pledge.clipping.l2_scale = 1;
-    *demands = (struct demands){
+    struct client_requirements *requirements = &client->participation.requirements;
+    client->participation.failover = &client->failover;
+    client->participation.name = client->name;
+    client->participation.clipping.l2_scale = 1;
+    *requirements = (struct client_requirements){
         options->require_secure_aggregation != 0 || options->peers != NULL,
         options->min_clients != 0 ? options->min_clients : DEFAULT_MIN_CLIENTS,
         options->min_threshold,
@@ -79,10 +79,11 @@ static muster_status read_demands(muster_client *client, const muster_client_opt
         return MUSTER_INVALID_ARGUMENT;
     if (options->peers == NULL)
         return MUSTER_OK;
-    if (client->courier.target.credentials == NULL)
+    if (client->failover.target.credentials == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "options.peers needs TLS: without it, clients have no certificates");
-    const muster_status status = witness_read_peers(options->peers, &demands->peers, error);
+    const muster_status status =
+        client_signatures_read_peers(options->peers, &requirements->peers, error);
     return status == MUSTER_OK ? status : error_wrap(error, status, "options.peers");
 }
 
@@ -108,13 +109,13 @@ static muster_status open_record(muster_client *client, const muster_client_opti
         .allows_weaker_terms = options->allow_weaker_terms != 0,
         .max_epsilon = options->max_epsilon,
         .max_delta = options->max_delta != 0 ? options->max_delta : 1e-5};
-    return privacy_record_init(&client->pledge.record, &privacy, &client->courier, error);
+    return privacy_record_init(&client->participation.record, &privacy, &client->failover, error);
 }
 
 static muster_status configure(muster_client *client, const muster_client_options *options,
                                muster_error *error)
 {
-    struct courier *courier = &client->courier;
+    struct failover_client *failover = &client->failover;
     const char *name = options->name != NULL ? options->name : "";
     struct settings settings;
     if (options->server == NULL)
@@ -123,20 +124,20 @@ static muster_status configure(muster_client *client, const muster_client_option
     if (status == MUSTER_OK)
         status = read_settings(options, &settings, error);
     if (status == MUSTER_OK)
-        status = courier_init(courier, options->server, &settings, error);
+        status = failover_client_init(failover, options->server, &settings, error);
     if (status == MUSTER_OK)
         status = read_timeout("timeout_ms", options->timeout_ms, DEFAULT_TIMEOUT_MS,
-                              &courier->timeout_ms, error);
+                              &failover->timeout_ms, error);
     if (status == MUSTER_OK)
         status = read_timeout("turn_timeout_ms", options->turn_timeout_ms, DEFAULT_TURN_TIMEOUT_MS,
-                              &courier->turn_timeout_ms, error);
+                              &failover->turn_timeout_ms, error);
     if (status == MUSTER_OK)
-        status = read_demands(client, options, error);
+        status = read_requirements(client, options, error);
     if (status == MUSTER_OK)
         status = open_record(client, options, error);
-    courier->interruption =
+    failover->interruption =
         (struct interruption){options->interrupted, options->interrupted_context};
-    if (status != MUSTER_OK || courier->target.credentials != NULL)
+    if (status != MUSTER_OK || failover->target.credentials != NULL)
         return status;
     TEXT_COPY(client->name, name);
     return name[0] != '\0' || random_hex(client->name, TOKEN_DIGITS)
@@ -167,35 +168,35 @@ void muster_client_free(muster_client *client)
 {
     if (client == NULL)
         return;
-    pledge_end(&client->pledge, PLEDGE_VOID);
-    pem_certificates_free(client->pledge.demands.peers);
-    privacy_record_fini(&client->pledge.record);
-    courier_fini(&client->courier);
+    participation_end(&client->participation, PARTICIPATION_NONE);
+    pem_certificates_free(client->participation.requirements.peers);
+    privacy_record_fini(&client->participation.record);
+    failover_client_fini(&client->failover);
     free(client);
 }
 
-static muster_status deliver(muster_client *client, const char *what, struct trip *trip,
-                             muster_error *error)
+static muster_status send_call(muster_client *client, const char *what, struct call_attempt *call,
+                               muster_error *error)
 {
     const muster_status status =
-        client != NULL ? courier_send(&client->courier, trip, error)
+        client != NULL ? failover_client_send(&client->failover, call, error)
                        : error_set(error, MUSTER_INVALID_ARGUMENT, "the client is NULL");
     return status == MUSTER_OK ? status : error_wrap(error, status, "%s", what);
 }
 
-static muster_status fetch(muster_client *client, const char *what, struct trip *trip,
+static muster_status fetch(muster_client *client, const char *what, struct call_attempt *call,
                            muster_model **out, muster_error *error)
 {
     if (out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: out is NULL", what);
-    const muster_status status = deliver(client, what, trip, error);
-    *out = status == MUSTER_OK ? &trip->parcel->model : NULL;
+    const muster_status status = send_call(client, what, call, error);
+    *out = status == MUSTER_OK ? &call->model_buffer->model : NULL;
     return status;
 }
 
 static int64_t choose_hold_ms(const muster_client *client)
 {
-    return client != NULL ? MIN(client->courier.turn_timeout_ms, LIMIT_HOLD_MS) : 0;
+    return client != NULL ? MIN(client->failover.turn_timeout_ms, LIMIT_HOLD_MS) : 0;
 }
 
 muster_status muster_client_start(muster_client *client, muster_model **out, muster_error *error)
@@ -203,14 +204,14 @@ muster_status muster_client_start(muster_client *client, muster_model **out, mus
     Muster__V1__StartRequest request = MUSTER__V1__START_REQUEST__INIT;
     request.client = client != NULL ? client->name : "";
     request.wait_ms = choose_hold_ms(client);
-    struct trip trip = {&method_start, &request.base};
-    muster_status status = fetch(client, "start", &trip, out, error);
+    struct call_attempt call = {&method_start, &request.base};
+    muster_status status = fetch(client, "start", &call, out, error);
     if (status != MUSTER_OK || client == NULL || out == NULL)
         return status;
-    status = pledge_take(&client->pledge, trip.parcel, error);
+    status = participation_begin(&client->participation, call.model_buffer, error);
     if (status == MUSTER_OK)
         return MUSTER_OK;
-    parcel_free(trip.parcel);
+    model_buffer_free(call.model_buffer);
     *out = NULL;
     return error_wrap(error, status, "start");
 }
@@ -228,8 +229,8 @@ muster_status muster_client_get_model(muster_client *client, int64_t iteration, 
     request.iteration = (uint64_t)iteration;
     if (iteration >= 0)
         request.which_case = MUSTER__V1__GET_MODEL_REQUEST__WHICH_ITERATION;
-    return fetch(client, "get the model", &(struct trip){&method_get_model, &request.base}, out,
-                 error);
+    return fetch(client, "get the model", &(struct call_attempt){&method_get_model, &request.base},
+                 out, error);
 }
 
 muster_status muster_client_pull_aggregate(muster_client *client, muster_model **out,
@@ -238,24 +239,25 @@ muster_status muster_client_pull_aggregate(muster_client *client, muster_model *
     Muster__V1__PullAggregateRequest request = MUSTER__V1__PULL_AGGREGATE_REQUEST__INIT;
     request.wait_ms = choose_hold_ms(client);
     return fetch(client, "pull the aggregate",
-                 &(struct trip){&method_pull_aggregate, &request.base}, out, error);
+                 &(struct call_attempt){&method_pull_aggregate, &request.base}, out, error);
 }
 
 /* Sends it if it was loaded well, and ends it. */
-static muster_status ship(muster_client *client, const char *what, struct cargo *cargo,
-                          const Muster__V1__UploadRequest *head, muster_status status,
-                          muster_error *error)
+static muster_status upload_message(muster_client *client, const char *what,
+                                    struct update_message *message,
+                                    const Muster__V1__UploadRequest *head, muster_status status,
+                                    muster_error *error)
 {
-    struct trip trip = {&method_upload, &head->base, &cargo->layout, cargo->tensors};
+    struct call_attempt call = {&method_upload, &head->base, &message->layout, message->tensors};
     if (head->part_case == MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE && head->update->follows_terms) {
-        trip.before_sending = pledge_spend;
-        trip.context = &client->pledge;
+        call.before_sending = participation_spend_privacy;
+        call.context = &client->participation;
     }
     if (status == MUSTER_OK)
-        status = deliver(client, what, &trip, error);
+        status = send_call(client, what, &call, error);
     else
         error_prepend(error, "%s", what);
-    cargo_fini(cargo);
+    update_message_fini(message);
     return status;
 }
 
@@ -263,50 +265,51 @@ static muster_status send_update(muster_client *client, uint64_t attempt,
                                  const muster_update *update, bool follows_terms,
                                  muster_error *error)
 {
-    struct cargo cargo = {0};
-    const muster_status status = cargo_load_update(&cargo, update, error);
+    struct update_message message = {0};
+    const muster_status status = update_message_load_update(&message, update, error);
     Muster__V1__UpdateRequest request = MUSTER__V1__UPDATE_REQUEST__INIT;
     request.client = client != NULL ? client->name : "";
     request.attempt = attempt;
     request.samples = update->samples;
-    request.metrics = cargo.metric_list;
+    request.metrics = message.metric_list;
     request.n_metrics = update->metric_count;
-    request.tensors = cargo.heads;
-    request.n_tensors = cargo.layout.count;
+    request.tensors = message.heads;
+    request.n_tensors = message.layout.count;
     request.follows_terms = follows_terms;
-    request.noise_id = follows_terms ? client->pledge.noise_id : 0;
+    request.noise_id = follows_terms ? client->participation.noise_id : 0;
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE;
     head.update = &request;
-    return ship(client, "update", &cargo, &head, status, error);
+    return upload_message(client, "update", &message, &head, status, error);
 }
 
 static muster_status send_under_terms(muster_client *client, uint64_t attempt, muster_update update,
                                       muster_error *error)
 {
-    struct pledge *pledge = &client->pledge;
-    struct cargo cargo = {0};
-    muster_status status = cargo_load_update(&cargo, &update, error);
-    update.tensors = cargo.tensors;
+    struct participation *participation = &client->participation;
+    struct update_message message = {0};
+    muster_status status = update_message_load_update(&message, &update, error);
+    update.tensors = message.tensors;
     if (status == MUSTER_OK)
-        status = pledge_bind(pledge, attempt, &update, &cargo.layout, error);
-    cargo_fini(&cargo);
-    if (status == MUSTER_OK && pledge->masker != NULL)
-        status = pledge_confer(pledge, error);
+        status =
+            participation_prepare_update(participation, attempt, &update, &message.layout, error);
+    update_message_fini(&message);
+    if (status == MUSTER_OK && participation->masker != NULL)
+        status = participation_run_secure_rounds(participation, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "update");
-    if (pledge->state == PLEDGE_KEPT)
+    if (participation->state == PARTICIPATION_DELIVERED)
         return MUSTER_OK;
 
     /* No noise hides the samples or the metrics. */
     update.samples = 1;
-    update.tensors = pledge->base->model.tensors;
-    update.tensor_count = pledge->base->model.count;
-    if (pledge->terms.privacy.noise == NOISE_ON_CLIENT)
+    update.tensors = participation->base->model.tensors;
+    update.tensor_count = participation->base->model.count;
+    if (participation->terms.privacy.noise == NOISE_ON_CLIENT)
         update.metric_count = 0;
     status = send_update(client, attempt, &update, true, error);
     if (status == MUSTER_OK)
-        pledge_end(pledge, PLEDGE_KEPT);
+        participation_end(participation, PARTICIPATION_DELIVERED);
     return status;
 }
 
@@ -317,7 +320,7 @@ muster_status muster_client_update(muster_client *client, uint64_t attempt,
     const muster_status status = options_copy(&own, sizeof own, update, "muster_update", error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "update");
-    return client == NULL || pledge_is_plain(&client->pledge, attempt)
+    return client == NULL || participation_is_plain(&client->participation, attempt)
                ? send_update(client, attempt, &own, false, error)
                : send_under_terms(client, attempt, own, error);
 }
@@ -330,7 +333,7 @@ muster_status muster_client_get_clipping(const muster_client *client, muster_cli
                        : error_set(error, MUSTER_INVALID_ARGUMENT, "the client is NULL");
     if (status != MUSTER_OK)
         return error_wrap(error, status, "muster_client_get_clipping");
-    result_give(out, &client->pledge.clipping, sizeof client->pledge.clipping);
+    result_give(out, &client->participation.clipping, sizeof client->participation.clipping);
     return MUSTER_OK;
 }
 
@@ -340,7 +343,7 @@ muster_status muster_client_get_spent_epsilon(const muster_client *client, doubl
     if (client == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "muster_client_get_spent_epsilon: the client or out is NULL");
-    *out = privacy_record_epsilon(&client->pledge.record, &client->pledge.terms);
+    *out = privacy_record_epsilon(&client->participation.record, &client->participation.terms);
     return MUSTER_OK;
 }
 
@@ -348,29 +351,30 @@ muster_status muster_client_push_weights(muster_client *client, uint64_t attempt
                                          const muster_tensor *tensors, size_t count,
                                          muster_error *error)
 {
-    struct cargo cargo = {0};
-    const muster_status status = cargo_load_tensors(&cargo, tensors, count, false, error);
+    struct update_message message = {0};
+    const muster_status status =
+        update_message_load_tensors(&message, tensors, count, false, error);
     Muster__V1__PushWeightsRequest request = MUSTER__V1__PUSH_WEIGHTS_REQUEST__INIT;
     request.attempt = attempt;
-    request.tensors = cargo.heads;
-    request.n_tensors = cargo.layout.count;
+    request.tensors = message.heads;
+    request.n_tensors = message.layout.count;
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_WEIGHTS;
     head.weights = &request;
-    return ship(client, "push weights", &cargo, &head, status, error);
+    return upload_message(client, "push weights", &message, &head, status, error);
 }
 
 muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt,
                                          const muster_metric *metrics, size_t count,
                                          muster_error *error)
 {
-    struct cargo cargo;
-    if (cargo_load_metrics(&cargo, metrics, count, error) != MUSTER_OK)
+    struct update_message message;
+    if (update_message_load_metrics(&message, metrics, count, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "push metrics");
     Muster__V1__PushMetricsRequest request = MUSTER__V1__PUSH_METRICS_REQUEST__INIT;
     request.attempt = attempt;
-    request.metrics = cargo.metric_list;
+    request.metrics = message.metric_list;
     request.n_metrics = count;
-    return deliver(client, "push metrics", &(struct trip){&method_push_metrics, &request.base},
-                   error);
+    return send_call(client, "push metrics",
+                     &(struct call_attempt){&method_push_metrics, &request.base}, error);
 }

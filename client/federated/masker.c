@@ -36,8 +36,8 @@ static muster_status sign(struct masker *masker, uint8_t digest[SECRET_BYTES], m
 {
     muster_status status;
     buffer_consume(&masker->signature, buffer_size(&masker->signature));
-    if (masker->witness.credentials != NULL)
-        status = witness_sign(&masker->witness, digest, &masker->signature, error);
+    if (masker->signer.credentials != NULL)
+        status = client_signatures_sign(&masker->signer, digest, &masker->signature, error);
     else
         status = buffer_append(&masker->signature, digest, SECRET_BYTES) ? MUSTER_OK
                                                                          : error_no_memory(error);
@@ -48,14 +48,14 @@ static muster_status sign(struct masker *masker, uint8_t digest[SECRET_BYTES], m
 static bool is_signed(const struct masker *masker, size_t place, const uint8_t digest[SECRET_BYTES],
                       ProtobufCBinaryData signature)
 {
-    if (masker->witness.credentials != NULL)
-        return witness_verify(masker->keys[place], digest, signature);
+    if (masker->signer.credentials != NULL)
+        return client_signatures_verify(masker->keys[place], digest, signature);
     return signature.len == SECRET_BYTES && memcmp(signature.data, digest, SECRET_BYTES) == 0;
 }
 
 muster_status masker_make_keys(struct masker *masker, muster_error *error)
 {
-    struct secrets *secrets = &masker->secrets;
+    struct masker_secrets *secrets = &masker->secrets;
     Muster__V1__Note *note = &masker->note;
     uint8_t digest[SECRET_BYTES];
     muster__v1__note__init(note);
@@ -71,8 +71,8 @@ muster_status masker_make_keys(struct masker *masker, muster_error *error)
         !masks_hash_seed(secrets->seed, note->seed_hash.data) || !hash_keys(masker, note, digest))
         return library_failure(error);
     const muster_status status =
-        masker->witness.credentials != NULL
-            ? witness_introduce(&masker->witness, &masker->certificates, error)
+        masker->signer.credentials != NULL
+            ? client_signatures_write_chain(&masker->signer, &masker->certificates, error)
             : MUSTER_OK;
     note->certificates = bytes_of(&masker->certificates);
     return status == MUSTER_OK ? sign(masker, digest, error) : status;
@@ -114,13 +114,14 @@ static bool are_alike(ProtobufCBinaryData a, ProtobufCBinaryData b)
 static muster_status check_member(struct masker *masker, size_t place, muster_error *error)
 {
     const Muster__V1__Note *note = masker->roster.each[place];
-    const bool has_tls = masker->witness.credentials != NULL;
-    const struct witness *witness = &masker->witness;
+    const bool has_tls = masker->signer.credentials != NULL;
+    const struct client_signatures *signer = &masker->signer;
     muster_error flaw;
     uint8_t digest[SECRET_BYTES];
     if (has_tls && place == masker->place)
-        masker->keys[place] = X509_get_pubkey(witness->credentials->leaf);
-    else if (has_tls && witness_judge(witness, note, &masker->keys[place], &flaw) != MUSTER_OK)
+        masker->keys[place] = X509_get_pubkey(signer->credentials->leaf);
+    else if (has_tls &&
+             client_signatures_check_peer(signer, note, &masker->keys[place], &flaw) != MUSTER_OK)
         return DISTRUST(error, "client \"%.128s\": %s", note->client, flaw.message);
     if (!hash_keys(masker, note, digest) || (has_tls && masker->keys[place] == NULL))
         return library_failure(error);
@@ -178,7 +179,7 @@ static bool make_seal(const struct masker *masker, size_t from, size_t to, struc
 
 static muster_status seal_for(struct masker *masker, size_t place, muster_error *error)
 {
-    struct secrets *secrets = &masker->secrets;
+    struct masker_secrets *secrets = &masker->secrets;
     const Muster__V1__Note *other = masker->roster.each[place];
     if (!key_agree(secrets->share_key, other->share_key.data, secrets->agreed[place]))
         return DISTRUST(error, "client \"%.128s\" has a key of low order", other->client);
@@ -197,7 +198,7 @@ static muster_status seal_for(struct masker *masker, size_t place, muster_error 
 
 muster_status masker_share(struct masker *masker, const struct notes *roster, muster_error *error)
 {
-    struct secrets *secrets = &masker->secrets;
+    struct masker_secrets *secrets = &masker->secrets;
     const size_t threshold = (size_t)masker->terms->masking.threshold;
     masker->roster = *roster;
     muster_status status = check_roster(masker, error);
@@ -260,7 +261,7 @@ static muster_status open_from(struct masker *masker, size_t place, const Muster
 
 muster_status masker_mask(struct masker *masker, const struct notes *shares, muster_error *error)
 {
-    struct secrets *secrets = &masker->secrets;
+    struct masker_secrets *secrets = &masker->secrets;
     muster_status status =
         take_list(masker, shares, SECURE_ROUND(SHARES), masker->has_shared, error);
     for (size_t i = 0; status == MUSTER_OK && i < shares->count; i++) {
@@ -290,7 +291,7 @@ muster_status masker_sign(struct masker *masker, const struct notes *counted, mu
     if (status != MUSTER_OK)
         return status;
     /* From here on it has only one share of each client, whatever it is asked. */
-    struct secrets *secrets = &masker->secrets;
+    struct masker_secrets *secrets = &masker->secrets;
     for (size_t i = 0; i < masker->roster.count; i++)
         OPENSSL_cleanse(masker->is_counted[i] ? &secrets->key_shares[i] : &secrets->seed_shares[i],
                         sizeof(struct share));
@@ -332,7 +333,7 @@ muster_status masker_reveal(struct masker *masker, const struct notes *signature
                         "only %zu clients signed the list that this one was shown; the threshold "
                         "is %zu",
                         agreeing, threshold);
-    const struct secrets *secrets = &masker->secrets;
+    const struct masker_secrets *secrets = &masker->secrets;
     size_t size = 0;
     for (size_t i = 0; i < masker->roster.count; i++) {
         if (!masker->has_shared[i])
@@ -353,6 +354,6 @@ void masker_fini(struct masker *masker)
         EVP_PKEY_free(masker->keys[i]);
     buffer_fini(&masker->certificates);
     buffer_fini(&masker->signature);
-    credentials_release(masker->witness.credentials);
+    credentials_release(masker->signer.credentials);
     OPENSSL_cleanse(masker, sizeof *masker);
 }

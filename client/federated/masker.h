@@ -4,10 +4,10 @@
  * What would let the server learn more than the sum gives MUSTER_REASON_UNTRUSTED. */
 #pragma once
 
-#include "client/federated/witness.h"
+#include "client/federated/client_signatures.h"
 #include "common/federated/shamir.h"
 
-struct secrets {
+struct masker_secrets {
     uint8_t share_key[SECRET_BYTES];
     uint8_t mask_key[SECRET_BYTES];
     uint8_t seed[SECRET_BYTES];
@@ -19,14 +19,14 @@ struct secrets {
 
 /* Zero it, and set the first five. */
 struct masker {
-    struct witness witness; /* Without credentials, nothing is signed. They are held. */
+    struct client_signatures signer; /* Without credentials, nothing is signed. They are held. */
     const struct terms *terms;
     size_t least_clients;
     uint8_t context[SECRET_BYTES]; /* A digest of the attempt, its terms and its model. */
     struct masked update;
     Muster__V1__Note note; /* The next to post. */
 
-    struct secrets secrets;
+    struct masker_secrets secrets;
     uint8_t published[3][SECRET_BYTES];
     struct buffer certificates;
     struct buffer signature;

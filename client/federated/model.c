@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "client/failover/parcel.h"
+#include "client/failover/model_buffer.h"
 
 muster_status muster_model_load(const char *path, muster_model **out, muster_error *error)
 {
@@ -10,10 +10,10 @@ muster_status muster_model_load(const char *path, muster_model **out, muster_err
         *out = NULL;
     if (path == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "muster_model_load: path or out is NULL");
-    struct parcel *parcel;
-    const muster_status status = parcel_load(path, &parcel, error);
+    struct model_buffer *model_buffer;
+    const muster_status status = model_buffer_load(path, &model_buffer, error);
     if (status == MUSTER_OK)
-        *out = &parcel->model;
+        *out = &model_buffer->model;
     return status;
 }
 
@@ -22,14 +22,15 @@ muster_status muster_model_save(const char *path, const muster_tensor *tensors, 
 {
     if (path == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "muster_model_save: the path is NULL");
-    return parcel_save(path, tensors, count, metadata != NULL ? metadata : "", error);
+    return model_buffer_save(path, tensors, count, metadata != NULL ? metadata : "", error);
 }
 
 const muster_tensor *muster_model_find(const muster_model *model, const char *name)
 {
     if (model == NULL || name == NULL)
         return NULL;
-    const struct tensor_spec *spec = layout_find(&((const struct parcel *)model)->layout, name);
+    const struct tensor_spec *spec =
+        layout_find(&((const struct model_buffer *)model)->layout, name);
     return spec != NULL ? &model->tensors[spec->position] : NULL;
 }
 
@@ -46,5 +47,5 @@ double muster_model_number(const muster_model *model, const char *name, double f
 
 void muster_model_free(muster_model *model)
 {
-    parcel_free((struct parcel *)model);
+    model_buffer_free((struct model_buffer *)model);
 }

@@ -252,7 +252,7 @@ muster_status privacy_record_spend(struct privacy_record *record, const struct t
     return update(record, terms, terms->privacy.mu * terms->privacy.mu, error);
 }
 
-bool privacy_record_has_demands(const struct privacy_record *record)
+bool privacy_record_has_requirements(const struct privacy_record *record)
 {
     bool has_any = record->options.max_epsilon > 0;
     for (size_t i = 0; i < json_array_size(record->entries); i++)
@@ -267,21 +267,21 @@ double privacy_record_epsilon(const struct privacy_record *record, const struct 
 
 muster_status privacy_record_init(struct privacy_record *record,
                                   const struct privacy_options *options,
-                                  const struct courier *courier, muster_error *error)
+                                  const struct failover_client *failover, muster_error *error)
 {
     *record = (struct privacy_record){*options, .servers = json_array(), .entries = json_array()};
     record->options.path = NULL;
     bool is_whole = record->entries != NULL;
-    for (size_t i = 0; i < courier->count; i++)
+    for (size_t i = 0; i < failover->count; i++)
         is_whole &=
             json_array_append_new(record->servers,
-                                  json_string(address_format(&courier->servers[i]).text)) == 0;
+                                  json_string(address_format(&failover->servers[i]).text)) == 0;
     if (!is_whole)
         return error_no_memory(error);
     /* The process may change its directory later. */
     struct path here;
-    if (options->path == NULL && courier->target.credentials != NULL)
-        record->path = privacy_file_default_path(courier->target.credentials);
+    if (options->path == NULL && failover->target.credentials != NULL)
+        record->path = privacy_file_default_path(failover->target.credentials);
     else if (options->path != NULL && options->path[0] != '/' &&
              getcwd(here.text, sizeof here.text) != NULL)
         record->path = path_join(here.text, options->path);

@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-#include "client/failover/courier.h"
+#include "client/failover/failover_client.h"
 #include "common/base/file.h"
 #include "common/federated/terms.h"
 
@@ -33,11 +33,11 @@ struct privacy_record {
 /* Reads the file, if it exists. */
 muster_status privacy_record_init(struct privacy_record *record,
                                   const struct privacy_options *options,
-                                  const struct courier *courier, muster_error *error);
+                                  const struct failover_client *failover, muster_error *error);
 void privacy_record_fini(struct privacy_record *record);
 
 /* Whether the client must not send a plain update without having checked the attempt's terms. */
-bool privacy_record_has_demands(const struct privacy_record *record);
+bool privacy_record_has_requirements(const struct privacy_record *record);
 
 /* Stores the terms of an admission. If they are weaker than earlier ones, or one more update would
  * pass a limit on epsilon, this gives MUSTER_REASON_UNTRUSTED. */

@@ -12,7 +12,7 @@ struct declaration {
     const float *values;
 };
 
-struct findings {
+struct probe_result {
     bool needs_values[LIMIT_SERVERS];
     bool is_whole;
     bool is_committed;
@@ -21,7 +21,7 @@ struct findings {
 };
 
 static muster_status probe(muster_parameters *parameters, const struct declaration *declaration,
-                           struct findings *findings, muster_error *error)
+                           struct probe_result *probed, muster_error *error)
 {
     EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, KIND(PROBE));
@@ -30,29 +30,29 @@ static muster_status probe(muster_parameters *parameters, const struct declarati
     const muster_status status = round_run(parameters, error);
     if (status != MUSTER_OK)
         return status;
-    findings->is_whole = true;
-    findings->is_used = false;
-    findings->is_committed = parameters->channels[0].reply->is_committed;
+    probed->is_whole = true;
+    probed->is_used = false;
+    probed->is_committed = parameters->channels[0].reply->is_committed;
     for (int32_t rank = 0; rank < parameters->status.servers; rank++) {
-        findings->needs_values[rank] =
-            parameters->channels[rank].reply->needs_values || !findings->is_committed;
-        findings->is_used |= parameters->channels[rank].reply->is_used != 0;
-        findings->is_whole &= !findings->needs_values[rank];
+        probed->needs_values[rank] =
+            parameters->channels[rank].reply->needs_values || !probed->is_committed;
+        probed->is_used |= parameters->channels[rank].reply->is_used != 0;
+        probed->is_whole &= !probed->needs_values[rank];
     }
     return MUSTER_OK;
 }
 
 static muster_status claim(muster_parameters *parameters, const struct declaration *declaration,
-                           struct findings *findings, muster_error *error)
+                           struct probe_result *probed, muster_error *error)
 {
-    struct channel *first = &parameters->channels[0];
+    struct server_channel *first = &parameters->channels[0];
     do {
         channel_ask(first, KIND(CLAIM));
         first->request.definition = declaration->definition;
         const muster_status status = round_run(parameters, error);
         if (status != MUSTER_OK)
             return status;
-        findings->ticket = first->reply->ticket;
+        probed->ticket = first->reply->ticket;
         if (!first->reply->is_pending)
             return MUSTER_OK;
     } while (attachment_clock_ms(parameters->node) < parameters->deadline_ms);
@@ -60,52 +60,53 @@ static muster_status claim(muster_parameters *parameters, const struct declarati
                        "another worker is still initialising it");
 }
 
-static void ask_to_fill(struct channel *channel, const struct declaration *declaration,
-                        const struct findings *findings, bool has_values)
+static void ask_to_fill(struct server_channel *channel, const struct declaration *declaration,
+                        const struct probe_result *probed, bool has_values)
 {
     channel_ask(channel, KIND(FILL));
     channel->request.definition = declaration->definition;
-    channel->request.ticket = findings->ticket;
-    channel->request.overwrites = !findings->is_committed;
+    channel->request.ticket = probed->ticket;
+    channel->request.overwrites = !probed->is_committed;
     channel->request.has_values = has_values;
     if (!has_values || declaration->values == NULL)
         return;
-    const struct stretch part = elements_of_shards(declaration->definition->count, channel->shards);
-    parcel_add(&channel->outgoing, declaration->values + part.first,
-               stretch_size(part) * sizeof(float));
+    const struct index_range part =
+        elements_of_shards(declaration->definition->count, channel->shards);
+    frame_list_add(&channel->outgoing, declaration->values + part.first,
+                   index_range_size(part) * sizeof(float));
 }
 
 static muster_status make_whole(muster_parameters *parameters,
                                 const struct declaration *declaration, muster_error *error)
 {
-    struct findings findings = {0};
-    muster_status status = probe(parameters, declaration, &findings, error);
-    if (status != MUSTER_OK || findings.is_whole)
+    struct probe_result probed = {0};
+    muster_status status = probe(parameters, declaration, &probed, error);
+    if (status != MUSTER_OK || probed.is_whole)
         return status;
-    status = claim(parameters, declaration, &findings, error);
+    status = claim(parameters, declaration, &probed, error);
     if (status != MUSTER_OK)
         return status;
 
-    status = probe(parameters, declaration, &findings, error);
-    if (status == MUSTER_OK && (findings.is_used || findings.is_committed) && !findings.is_whole &&
+    status = probe(parameters, declaration, &probed, error);
+    if (status == MUSTER_OK && (probed.is_used || probed.is_committed) && !probed.is_whole &&
         !parameters->knows_of_gaps)
         status = error_set(error, MUSTER_DATA_LOSS,
                            "it has been %s, but some of its shards are missing. Give every "
                            "server its --state, or initialise it again to fill those with these "
                            "values",
-                           findings.is_used ? "trained" : "initialised");
+                           probed.is_used ? "trained" : "initialised");
     for (int32_t rank = 1; status == MUSTER_OK && rank < parameters->status.servers; rank++) {
-        if (findings.needs_values[rank])
-            ask_to_fill(&parameters->channels[rank], declaration, &findings, true);
+        if (probed.needs_values[rank])
+            ask_to_fill(&parameters->channels[rank], declaration, &probed, true);
     }
     if (status == MUSTER_OK)
         status = round_run(parameters, error);
 
     /* After a failure too, or the claim would hold up the others. */
-    struct channel *first = &parameters->channels[0];
+    struct server_channel *first = &parameters->channels[0];
     if (first->pair == NULL)
         return status;
-    ask_to_fill(first, declaration, &findings, status == MUSTER_OK && findings.needs_values[0]);
+    ask_to_fill(first, declaration, &probed, status == MUSTER_OK && probed.needs_values[0]);
     const muster_status ending = round_run(parameters, status == MUSTER_OK ? error : NULL);
     return status != MUSTER_OK ? status : ending;
 }
@@ -115,9 +116,9 @@ static muster_status attempt_declaration(muster_parameters *parameters, const vo
                                          muster_error *error)
 {
     muster_status status = make_whole(parameters, context, error);
-    if (status == MUSTER_OK && !losses_has_seen_every_shard(parameters))
-        status = links_greet(parameters, error);
-    return status == MUSTER_OK ? losses_report(parameters, error) : status;
+    if (status == MUSTER_OK && !data_loss_has_seen_every_shard(parameters))
+        status = links_say_hello(parameters, error);
+    return status == MUSTER_OK ? data_loss_report(parameters, error) : status;
 }
 
 static double or_default(double value, bool applies, double otherwise)
@@ -150,17 +151,17 @@ static muster_status read_optimizer(const muster_optimizer *stated, Muster__V1__
 static muster_status remember(muster_parameters *parameters,
                               const Muster__V1__TableDefinition *definition, muster_error *error)
 {
-    struct known *known =
-        INDEX_FIND(&parameters->known_by_name, definition->name, struct known, definition.name);
-    const bool is_new = known == NULL;
-    if (is_new && (known = calloc(1, sizeof *known)) == NULL)
+    struct declared_tensor *declared = INDEX_FIND(&parameters->declared_by_name, definition->name,
+                                                  struct declared_tensor, definition.name);
+    const bool is_new = declared == NULL;
+    if (is_new && (declared = calloc(1, sizeof *declared)) == NULL)
         return error_no_memory(error);
-    definition_init(&known->definition, definition);
-    if (is_new && !index_add(&parameters->known_by_name, known->definition.name)) {
-        free(known);
+    definition_init(&declared->definition, definition);
+    if (is_new && !index_add(&parameters->declared_by_name, declared->definition.name)) {
+        free(declared);
         return error_no_memory(error);
     }
-    list_append(&parameters->known, &known->in_handle, known);
+    list_append(&parameters->declared, &declared->in_handle, declared);
     return MUSTER_OK;
 }
 
@@ -179,8 +180,8 @@ static muster_status declare(muster_parameters *parameters, Muster__V1__TableDef
         status = values != NULL ? parameter_check_values(values, definition.count, error)
                                 : error_set(error, MUSTER_INVALID_ARGUMENT, "values is NULL");
     if (status == MUSTER_OK)
-        status = links_persist(parameters, attempt_declaration,
-                               &(struct declaration){&definition, values}, error);
+        status = links_retry(parameters, attempt_declaration,
+                             &(struct declaration){&definition, values}, error);
     return status == MUSTER_OK ? remember(parameters, &definition, error) : status;
 }
 

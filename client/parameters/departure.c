@@ -38,31 +38,32 @@ static int32_t find_dead_server(muster_parameters *parameters)
 {
     EACH_CHANNEL (channel, parameters) {
         if (channel->pair == NULL && channel->has_state &&
-            muster_kv_get(parameters->node, parameter_stored(channel->door).text, 0, NULL, NULL) ==
-                MUSTER_NOT_FOUND)
+            muster_kv_get(parameters->node, parameter_stored_key(channel->server_id).text, 0, NULL,
+                          NULL) == MUSTER_NOT_FOUND)
             return (int32_t)(channel - parameters->channels);
     }
     return -1;
 }
 
-struct census {
+struct departure_check {
     muster_node *node;
     bool have_all_gone;
 };
 
-static void count_in(const muster_colleague *colleague, void *context)
+static void check_worker_has_gone(const muster_colleague *colleague, void *context)
 {
-    struct census *census = context;
-    if (census->have_all_gone && colleague->role == MUSTER_ROLE_WORKER)
-        census->have_all_gone = muster_kv_get(census->node, parameter_gone(colleague->node_id).text,
-                                              0, NULL, NULL) == MUSTER_OK;
+    struct departure_check *check = context;
+    if (check->have_all_gone && colleague->role == MUSTER_ROLE_WORKER)
+        check->have_all_gone =
+            muster_kv_get(check->node, parameter_gone_key(colleague->node_id).text, 0, NULL,
+                          NULL) == MUSTER_OK;
 }
 
 static bool have_all_workers_gone(muster_node *node)
 {
-    struct census census = {node, true};
-    return muster_node_list_colleagues(node, count_in, &census, NULL) == MUSTER_OK &&
-           census.have_all_gone;
+    struct departure_check check = {node, true};
+    return muster_node_list_colleagues(node, check_worker_has_gone, &check, NULL) == MUSTER_OK &&
+           check.have_all_gone;
 }
 
 static bool has_unconfirmed_pushes(muster_node *node)
@@ -76,7 +77,7 @@ static bool has_unconfirmed_pushes(muster_node *node)
 }
 
 /* If the servers are all there again, they know for sure. Nothing waits for one that is not. */
-static muster_status greet_again(muster_parameters *parameters)
+static muster_status reconnect_and_say_goodbye(muster_parameters *parameters)
 {
     /* A link that has heard goodbye is closed. */
     EACH_CHANNEL (channel, parameters) {
@@ -93,11 +94,11 @@ static muster_status greet_again(muster_parameters *parameters)
 static void fail_job_if_steps_are_lost(muster_parameters *parameters, int32_t dead)
 {
     char message[160] = "";
-    const muster_status status = dead >= 0 ? greet_again(parameters) : MUSTER_OK;
-    if (status == MUSTER_OK && parameters->losses.is_untold)
+    const muster_status status = dead >= 0 ? reconnect_and_say_goodbye(parameters) : MUSTER_OK;
+    if (status == MUSTER_OK && parameters->data_loss.is_unreported)
         text_append(message, sizeof message,
                     "the parameters' last steps are lost: server %d went back to a checkpoint",
-                    parameters->losses.server);
+                    parameters->data_loss.server);
     else if (status == MUSTER_UNAVAILABLE)
         text_append(
             message, sizeof message,
@@ -113,22 +114,23 @@ void departure_announce(void *context)
     muster_node *node = parameters->node;
     const Muster__V1__ParameterHello *hello = &parameters->hello;
     /* Without this key, servers that start later wait out one step timeout. */
-    const bool is_marked = parameters->knocks > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
-                           set_key(parameters, parameter_gone(parameters->facts.id)) == MUSTER_OK;
+    const bool is_marked =
+        parameters->connect_requests > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
+        set_key(parameters, parameter_gone_key(parameters->facts.id)) == MUSTER_OK;
     if (say_goodbye(parameters) == MUSTER_CANCELLED || !is_marked)
         return;
     const int32_t dead = find_dead_server(parameters);
-    if (dead < 0 && !parameters->losses.is_untold)
+    if (dead < 0 && !parameters->data_loss.is_unreported)
         return;
     const bool is_in_doubt = dead >= 0 && parameters->has_unsaved_pushes;
     if (is_in_doubt && hello->is_asynchronous)
-        set_key(parameters, parameter_unconfirmed((struct pushes){hello->session, hello->first_step,
-                                                                  hello->sure_step}));
+        set_key(parameters, parameter_unconfirmed_key((struct push_range){
+                                hello->session, hello->first_step, hello->sure_step}));
     if (have_all_workers_gone(node)) {
         if (is_in_doubt || has_unconfirmed_pushes(node))
             fail_job_if_steps_are_lost(parameters, dead);
     } else if (is_in_doubt && hello->is_asynchronous) {
         /* A server that is back already has not read the key. */
-        greet_again(parameters);
+        reconnect_and_say_goodbye(parameters);
     }
 }

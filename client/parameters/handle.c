@@ -77,21 +77,21 @@ static muster_status check_job(const muster_parameters *parameters, muster_error
 }
 
 /* The job's store decides whose terms came first, so that all servers hear the same. */
-static muster_status agree_on_terms(const muster_parameters *parameters, muster_error *error)
+static muster_status agree_on_mode(const muster_parameters *parameters, muster_error *error)
 {
     const Muster__V1__ParameterHello *hello = &parameters->hello;
-    char terms[128] = "";
-    text_append(terms, sizeof terms,
+    char mode[128] = "";
+    text_append(mode, sizeof mode,
                 "%ssynchronous, with a staleness of %" PRIu64 " and a step timeout of %" PRId64
                 " ms",
                 hello->is_asynchronous ? "a" : "", hello->staleness, hello->step_timeout_ms);
     muster_value *first;
     muster_status status =
-        muster_kv_compare_and_set(parameters->node, PARAMETER_PREFIX "terms", NULL, 0, terms,
-                                  strlen(terms), NULL, &first, error);
-    if (first != NULL && strcmp(first->data, terms) != 0)
+        muster_kv_compare_and_set(parameters->node, PARAMETER_PREFIX "terms", NULL, 0, mode,
+                                  strlen(mode), NULL, &first, error);
+    if (first != NULL && strcmp(first->data, mode) != 0)
         status = error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
-                             "this worker is %s, but the job is %.127s", terms,
+                             "this worker is %s, but the job is %.127s", mode,
                              (const char *)first->data);
     muster_value_free(first);
     return status;
@@ -107,10 +107,10 @@ static muster_status open_handle(muster_parameters *parameters,
     if (status == MUSTER_OK)
         status = check_job(parameters, error);
     if (status == MUSTER_OK)
-        status = agree_on_terms(parameters, error);
+        status = agree_on_mode(parameters, error);
     if (status == MUSTER_OK)
-        status = muster_kv_delete(node, parameter_gone(parameters->facts.id).text, NULL, error);
-    return status == MUSTER_OK ? links_persist(parameters, NULL, NULL, error) : status;
+        status = muster_kv_delete(node, parameter_gone_key(parameters->facts.id).text, NULL, error);
+    return status == MUSTER_OK ? links_retry(parameters, NULL, NULL, error) : status;
 }
 
 static void close_handle(muster_parameters *parameters)
@@ -119,10 +119,10 @@ static void close_handle(muster_parameters *parameters)
     attachment_on_finish(node, NULL, NULL);
     departure_announce(parameters);
     links_free(parameters);
-    struct known *known;
-    while ((known = list_pop(&parameters->known)) != NULL) {
-        index_remove(&parameters->known_by_name, known->definition.name);
-        free(known);
+    struct declared_tensor *declared;
+    while ((declared = list_pop(&parameters->declared)) != NULL) {
+        index_remove(&parameters->declared_by_name, declared->definition.name);
+        free(declared);
     }
     free(parameters);
     attachment_close(node);
@@ -169,17 +169,17 @@ muster_status handle_begin(muster_parameters *parameters, muster_error *error)
 static muster_status attempt_checkpoint(muster_parameters *parameters, const void *context UNUSED,
                                         muster_error *error)
 {
-    pieces_pack(parameters, KIND(CHECKPOINT), NULL, 0, false);
+    call_items_pack(parameters, KIND(CHECKPOINT), NULL, 0, false);
     const muster_status status = round_run(parameters, error);
     parameters->has_unsaved_pushes &= status != MUSTER_OK;
-    return status == MUSTER_OK ? losses_report(parameters, error) : status;
+    return status == MUSTER_OK ? data_loss_report(parameters, error) : status;
 }
 
 muster_status muster_parameters_checkpoint(muster_parameters *parameters, muster_error *error)
 {
     muster_status status = handle_begin(parameters, error);
     if (status == MUSTER_OK)
-        status = links_persist(parameters, attempt_checkpoint, NULL, error);
+        status = links_retry(parameters, attempt_checkpoint, NULL, error);
     return status == MUSTER_OK ? status : error_wrap(error, status, "checkpoint the parameters");
 }
 

@@ -10,17 +10,17 @@
 
 /* A server of a rank that has been scaled away never comes, so no one wait for a sign is long. */
 enum {
-    SIGN_WAIT_MS = 500
+    RECORD_WAIT_MS = 500
 };
 
-static muster_status read_signs(muster_parameters *parameters, struct sign *signs,
-                                muster_error *error)
+static muster_status read_server_records(muster_parameters *parameters,
+                                         struct server_record *records, muster_error *error)
 {
-    for (int32_t rank = 0; rank == 0 || rank < signs[0].servers; rank++) {
+    for (int32_t rank = 0; rank == 0 || rank < records[0].servers; rank++) {
         const muster_status status =
-            sign_read(parameters->node, rank, SIGN_WAIT_MS, &signs[rank], error);
+            server_record_read(parameters->node, rank, RECORD_WAIT_MS, &records[rank], error);
         if (status == MUSTER_DEADLINE_EXCEEDED ||
-            (status == MUSTER_OK && signs[rank].layout != signs[0].layout))
+            (status == MUSTER_OK && records[rank].layout != records[0].layout))
             return error_blame(error, MUSTER_UNAVAILABLE, MUSTER_REASON_TIMEOUT, rank,
                                "server %d is not ready: the servers are starting or scaling, or "
                                "one is away",
@@ -32,13 +32,14 @@ static muster_status read_signs(muster_parameters *parameters, struct sign *sign
 }
 
 /* Servers that stay keep their links, whatever their ranks are now. */
-static void rearrange(muster_parameters *parameters, const struct sign *signs)
+static void rearrange(muster_parameters *parameters, const struct server_record *records)
 {
     muster_comm *pairs[LIMIT_SERVERS] = {NULL};
-    const int32_t servers = signs[0].servers;
+    const int32_t servers = records[0].servers;
     EACH_CHANNEL (channel, parameters) {
         int32_t rank = 0;
-        while (rank < servers && (signs[rank].door != channel->door || pairs[rank] != NULL))
+        while (rank < servers &&
+               (records[rank].server_id != channel->server_id || pairs[rank] != NULL))
             rank++;
         if (rank < servers)
             pairs[rank] = channel->pair;
@@ -46,29 +47,29 @@ static void rearrange(muster_parameters *parameters, const struct sign *signs)
             muster_comm_free(channel->pair);
         channel->pair = NULL;
     }
-    parameters->layout = signs[0].layout;
+    parameters->layout = records[0].layout;
     parameters->status.servers = servers;
     for (int32_t rank = 0; rank < servers; rank++) {
-        parameters->channels[rank].door = signs[rank].door;
+        parameters->channels[rank].server_id = records[rank].server_id;
         parameters->channels[rank].pair = pairs[rank];
         parameters->channels[rank].shards = shards_of_server(rank, servers);
     }
 }
 
-static muster_status pair_with(muster_parameters *parameters, struct channel *channel,
+static muster_status pair_with(muster_parameters *parameters, struct server_channel *channel,
                                muster_error *error)
 {
     muster_node *node = parameters->node;
-    struct parameter_key knock = parameter_knocks(channel->door);
-    text_append(knock.text, sizeof knock.text, "%016" PRIx64 "-%" PRIu64, parameters->hello.session,
-                ++parameters->knocks);
-    muster_status status = muster_kv_set(node, knock.text, "", 0, error);
+    struct parameter_key connect_request = parameter_connect_prefix(channel->server_id);
+    text_append(connect_request.text, sizeof connect_request.text, "%016" PRIx64 "-%" PRIu64,
+                parameters->hello.session, ++parameters->connect_requests);
+    muster_status status = muster_kv_set(node, connect_request.text, "", 0, error);
     if (status == MUSTER_OK)
-        status = muster_kv_set(node, parameter_bell(channel->door).text, "", 0, error);
+        status = muster_kv_set(node, parameter_wakeup_key(channel->server_id).text, "", 0, error);
     if (status != MUSTER_OK)
         return status;
 
-    status = pair_form(node, knock.text, PAIR_WORKER,
+    status = pair_form(node, connect_request.text, PAIR_WORKER,
                        MIN(parameters->timeout_ms + LIMIT_PARAMETER_HOLD_MS, LIMIT_DURATION_MS),
                        &channel->pair, error);
     if (status == MUSTER_OK)
@@ -76,15 +77,15 @@ static muster_status pair_with(muster_parameters *parameters, struct channel *ch
     error_prepend(error, "pair with server %d", (int)(channel - parameters->channels));
     if (status == MUSTER_CANCELLED || status == MUSTER_RESOURCE_EXHAUSTED)
         return status;
-    muster_kv_delete(node, knock.text, NULL, NULL);
+    muster_kv_delete(node, connect_request.text, NULL, NULL);
     return error->status = MUSTER_UNAVAILABLE;
 }
 
-muster_status links_greet(muster_parameters *parameters, muster_error *error)
+muster_status links_say_hello(muster_parameters *parameters, muster_error *error)
 {
     Muster__V1__ParameterHello *hello = &parameters->hello;
-    hello->revisions =
-        (ProtobufCBinaryData){sizeof parameters->losses.seen, (uint8_t *)parameters->losses.seen};
+    hello->revisions = (ProtobufCBinaryData){sizeof parameters->data_loss.seen,
+                                             (uint8_t *)parameters->data_loss.seen};
     EACH_CHANNEL (channel, parameters) {
         channel_ask(channel, KIND(HELLO));
         channel->request.hello = hello;
@@ -111,23 +112,23 @@ muster_status links_greet(muster_parameters *parameters, muster_error *error)
 
 muster_status links_open(muster_parameters *parameters, muster_error *error)
 {
-    struct sign signs[LIMIT_SERVERS];
-    muster_status status = read_signs(parameters, signs, error);
+    struct server_record records[LIMIT_SERVERS];
+    muster_status status = read_server_records(parameters, records, error);
     if (status != MUSTER_OK)
         return status;
-    rearrange(parameters, signs);
+    rearrange(parameters, records);
     EACH_CHANNEL (channel, parameters) {
         if (status == MUSTER_OK && channel->pair == NULL)
             status = pair_with(parameters, channel, error);
     }
     if (status == MUSTER_OK)
-        status = links_greet(parameters, error);
+        status = links_say_hello(parameters, error);
     parameters->is_linked = status == MUSTER_OK;
     return status;
 }
 
-static muster_status persist(muster_parameters *parameters, parameter_attempt *attempt,
-                             const void *context, muster_error *error)
+static muster_status retry(muster_parameters *parameters, parameter_attempt *attempt,
+                           const void *context, muster_error *error)
 {
     muster_node *node = parameters->node;
     struct backoff backoff = {0};
@@ -136,7 +137,7 @@ static muster_status persist(muster_parameters *parameters, parameter_attempt *a
     for (int tries = 1;; tries++) {
         muster_status status = parameters->is_linked ? MUSTER_OK : links_open(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
-            status = losses_report(parameters, &latest);
+            status = data_loss_report(parameters, &latest);
         if (status == MUSTER_OK && attempt != NULL)
             status = attempt(parameters, context, &latest);
         parameters->knows_of_gaps |=
@@ -159,11 +160,11 @@ static muster_status persist(muster_parameters *parameters, parameter_attempt *a
     }
 }
 
-muster_status links_persist(muster_parameters *parameters, parameter_attempt *attempt,
-                            const void *context, muster_error *error)
+muster_status links_retry(muster_parameters *parameters, parameter_attempt *attempt,
+                          const void *context, muster_error *error)
 {
     attachment_lock(parameters->node);
-    const muster_status status = persist(parameters, attempt, context, error);
+    const muster_status status = retry(parameters, attempt, context, error);
     attachment_unlock(parameters->node);
     return status;
 }
@@ -171,12 +172,12 @@ muster_status links_persist(muster_parameters *parameters, parameter_attempt *at
 void links_free(muster_parameters *parameters)
 {
     for (size_t i = 0; i < LIMIT_SERVERS; i++) {
-        struct channel *channel = &parameters->channels[i];
+        struct server_channel *channel = &parameters->channels[i];
         muster_comm_free(channel->pair);
         buffer_fini(&channel->items);
         buffer_fini(&channel->encoded);
-        parcel_fini(&channel->outgoing);
-        parcel_fini(&channel->incoming);
+        frame_list_fini(&channel->outgoing);
+        frame_list_fini(&channel->incoming);
     }
     arena_fini(&parameters->replies);
 }

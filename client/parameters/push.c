@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-struct outcome {
+struct push_outcome {
     uint64_t step;
     uint64_t least_step;
     uint32_t contributors;
@@ -14,7 +14,7 @@ struct outcome {
 };
 
 /* Asks those that are still waiting again. False if there are none. */
-static bool take_replies(muster_parameters *parameters, struct outcome *outcome)
+static bool take_replies(muster_parameters *parameters, struct push_outcome *outcome)
 {
     bool is_pending = false;
     EACH_CHANNEL (channel, parameters) {
@@ -71,18 +71,18 @@ static bool is_prepared(const muster_parameters *parameters)
 static muster_status attempt_push(muster_parameters *parameters, const void *context,
                                   muster_error *error)
 {
-    const struct piece_list *list = context;
+    const struct call_item_list *list = context;
     const uint64_t step = parameters->status.step + 1;
-    pieces_pack(parameters, KIND(PUSH), list->pieces, list->count, true);
+    call_items_pack(parameters, KIND(PUSH), list->items, list->count, true);
     EACH_CHANNEL (channel, parameters) {
         channel->request.step = step;
         channel->request.prepares_only = parameters->status.servers > 1;
     }
-    struct outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};
+    struct push_outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};
     do {
         muster_status status = round_run(parameters, error);
         if (status == MUSTER_OK && is_prepared(parameters))
-            status = losses_report(parameters, error);
+            status = data_loss_report(parameters, error);
         if (status != MUSTER_OK)
             return withdraw(parameters, status, error);
         /* The servers bound the wait for other workers. This deadline is for their own absence. */
@@ -98,16 +98,16 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
 }
 
 static muster_status read_gradient(muster_parameters *parameters, const muster_gradient *gradients,
-                                   size_t index, struct piece *piece, muster_error *error)
+                                   size_t index, struct call_item *item, muster_error *error)
 {
     muster_gradient gradient;
     muster_status status =
         list_item_copy(&gradient, sizeof gradient, gradients, index, "muster_gradient", error);
     if (status != MUSTER_OK)
         return status;
-    *piece = (struct piece){NULL, gradient.ids, gradient.id_count, (float *)gradient.values,
-                            gradient.learning_rate};
-    status = piece_check(parameters, gradient.name, gradient.count, piece, error);
+    *item = (struct call_item){NULL, gradient.ids, gradient.id_count, (float *)gradient.values,
+                               gradient.learning_rate};
+    status = call_item_check(parameters, gradient.name, gradient.count, item, error);
     if (status == MUSTER_OK)
         status = parameter_check_rate(gradient.learning_rate, error);
     if (status == MUSTER_OK)
@@ -119,20 +119,20 @@ muster_status muster_parameters_push(muster_parameters *parameters,
                                      const muster_gradient *gradients, size_t count,
                                      muster_error *error)
 {
-    struct piece *pieces = NULL;
+    struct call_item *items = NULL;
     muster_status status = handle_begin(parameters, error);
     if (status == MUSTER_OK && attachment_is_told_to_leave(parameters->node))
         status = error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
                              "the job no longer needs this worker, which should finish");
     if (status == MUSTER_OK)
-        status = pieces_new(gradients, count, &pieces, error);
+        status = call_items_new(gradients, count, &items, error);
     for (size_t i = 0; status == MUSTER_OK && i < count; i++)
-        status = read_gradient(parameters, gradients, i, &pieces[i], error);
+        status = read_gradient(parameters, gradients, i, &items[i], error);
     if (status == MUSTER_OK)
-        status = pieces_check_size(pieces, count, error);
+        status = call_items_check_size(items, count, error);
     if (status == MUSTER_OK)
         status =
-            links_persist(parameters, attempt_push, &(struct piece_list){pieces, count}, error);
-    free(pieces);
+            links_retry(parameters, attempt_push, &(struct call_item_list){items, count}, error);
+    free(items);
     return status == MUSTER_OK ? status : error_wrap(error, status, "push");
 }

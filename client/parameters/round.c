@@ -3,28 +3,28 @@
 
 #include <muster/message.h>
 
-void channel_ask(struct channel *channel, Muster__V1__ParameterRequest__Kind kind)
+void channel_ask(struct server_channel *channel, Muster__V1__ParameterRequest__Kind kind)
 {
     muster__v1__parameter_request__init(&channel->request);
     channel->request.kind = kind;
     channel->is_asked = true;
     buffer_consume(&channel->items, buffer_size(&channel->items));
-    parcel_clear(&channel->outgoing);
-    parcel_clear(&channel->incoming);
+    frame_list_clear(&channel->outgoing);
+    frame_list_clear(&channel->incoming);
 }
 
-void channel_add_item(struct channel *channel, const struct piece *piece, size_t rows)
+void channel_add_item(struct server_channel *channel, const struct call_item *item, size_t rows)
 {
-    Muster__V1__ParameterItem item = MUSTER__V1__PARAMETER_ITEM__INIT;
-    item.name = piece->definition->message.name;
-    item.count = piece->definition->message.count;
-    item.width = piece->definition->message.width;
-    item.rows = rows;
-    item.learning_rate = piece->learning_rate;
-    channel->outgoing.has_failed |= !buffer_append(&channel->items, &item, sizeof item);
+    Muster__V1__ParameterItem entry = MUSTER__V1__PARAMETER_ITEM__INIT;
+    entry.name = item->definition->message.name;
+    entry.count = item->definition->message.count;
+    entry.width = item->definition->message.width;
+    entry.rows = rows;
+    entry.learning_rate = item->learning_rate;
+    channel->outgoing.has_failed |= !buffer_append(&channel->items, &entry, sizeof entry);
 }
 
-static bool encode(muster_parameters *parameters, struct channel *channel)
+static bool encode(muster_parameters *parameters, struct server_channel *channel)
 {
     Muster__V1__ParameterRequest *request = &channel->request;
     Muster__V1__ParameterItem *items = (void *)channel->items.memory;
@@ -35,25 +35,25 @@ static bool encode(muster_parameters *parameters, struct channel *channel)
     for (size_t i = 0; request->items != NULL && i < request->n_items; i++)
         request->items[i] = &items[i];
     request->frames = (uint32_t *)channel->outgoing.sizes.memory;
-    request->n_frames = parcel_frames(&channel->outgoing);
+    request->n_frames = frame_list_count(&channel->outgoing);
     request->reply_frames = (uint32_t *)channel->incoming.sizes.memory;
-    request->n_reply_frames = parcel_frames(&channel->incoming);
+    request->n_reply_frames = frame_list_count(&channel->incoming);
 
     buffer_consume(&channel->encoded, buffer_size(&channel->encoded));
     const bool is_whole = request->items != NULL && !channel->outgoing.has_failed &&
                           !channel->incoming.has_failed &&
-                          head_encode(&request->base, &channel->encoded);
+                          message_head_encode(&request->base, &channel->encoded);
     arena_fini(&arena);
     return is_whole;
 }
 
-static bool is_in_round(const struct channel *channel)
+static bool is_in_round(const struct server_channel *channel)
 {
     return channel->is_asked && channel->error.status == MUSTER_OK;
 }
 
 /* The program may say only once that it is interrupted, so no other wait may outlast that. */
-static void note_failure(muster_parameters *parameters, struct channel *channel,
+static void note_failure(muster_parameters *parameters, struct server_channel *channel,
                          const muster_error *error)
 {
     if (channel->error.status == MUSTER_OK || error->status == MUSTER_CANCELLED)
@@ -67,7 +67,8 @@ static void note_failure(muster_parameters *parameters, struct channel *channel,
     }
 }
 
-static void settle(muster_parameters *parameters, struct channel *channel, muster_request **slot)
+static void await_frame(muster_parameters *parameters, struct server_channel *channel,
+                        muster_request **slot)
 {
     muster_error error;
     if (*slot != NULL && muster_request_wait(*slot, &error) != MUSTER_OK)
@@ -75,19 +76,19 @@ static void settle(muster_parameters *parameters, struct channel *channel, muste
     *slot = NULL;
 }
 
-static void settle_all(muster_parameters *parameters)
+static void await_all_frames(muster_parameters *parameters)
 {
     EACH_CHANNEL (channel, parameters) {
         for (size_t i = 0; i < FRAMES_IN_FLIGHT; i++)
-            settle(parameters, channel, &channel->in_flight[i]);
+            await_frame(parameters, channel, &channel->in_flight[i]);
     }
 }
 
-static void start(muster_parameters *parameters, struct channel *channel, bool is_send, void *data,
-                  size_t bytes)
+static void start(muster_parameters *parameters, struct server_channel *channel, bool is_send,
+                  void *data, size_t bytes)
 {
     muster_request **slot = &channel->in_flight[channel->started++ % FRAMES_IN_FLIGHT];
-    settle(parameters, channel, slot);
+    await_frame(parameters, channel, slot);
     if (!is_in_round(channel) || bytes == 0)
         return;
     muster_error error;
@@ -109,12 +110,12 @@ static void start_frames(muster_parameters *parameters, bool is_send)
     for (size_t index = 0, moved = 1; moved > 0; index++) {
         moved = 0;
         EACH_CHANNEL (channel, parameters) {
-            const struct parcel *parcel = is_send ? &channel->outgoing : &channel->incoming;
-            if (!is_in_round(channel) || index >= parcel_frames(parcel) ||
+            const struct frame_list *list = is_send ? &channel->outgoing : &channel->incoming;
+            if (!is_in_round(channel) || index >= frame_list_count(list) ||
                 (!is_send && channel->reply->status != MUSTER_OK))
                 continue;
             size_t bytes;
-            void *data = parcel_frame(parcel, index, &channel->staged_bytes, &bytes);
+            void *data = frame_list_get(list, index, &channel->staged_bytes, &bytes);
             start(parameters, channel, is_send, data, bytes);
             moved++;
         }
@@ -127,27 +128,28 @@ static void exchange(muster_parameters *parameters)
         if (!channel->is_asked)
             continue;
         uint8_t *text = channel->encoded.memory;
-        start(parameters, channel, true, text, sizeof(struct head));
-        start(parameters, channel, true, text + sizeof(struct head),
-              buffer_size(&channel->encoded) - sizeof(struct head));
+        start(parameters, channel, true, text, sizeof(struct message_head));
+        start(parameters, channel, true, text + sizeof(struct message_head),
+              buffer_size(&channel->encoded) - sizeof(struct message_head));
     }
     start_frames(parameters, true);
     EACH_CHANNEL (channel, parameters) {
         start(parameters, channel, false, &channel->head, sizeof channel->head);
     }
-    settle_all(parameters);
+    await_all_frames(parameters);
     EACH_CHANNEL (channel, parameters) {
         muster_error error;
         if (is_in_round(channel) &&
-            head_finish(channel->pair, &channel->head, &muster__v1__parameter_reply__descriptor,
-                        &parameters->replies, &channel->reply, &error) != MUSTER_OK)
+            pair_receive_message(channel->pair, &channel->head,
+                                 &muster__v1__parameter_reply__descriptor, &parameters->replies,
+                                 &channel->reply, &error) != MUSTER_OK)
             note_failure(parameters, channel, &error);
     }
     start_frames(parameters, false);
-    settle_all(parameters);
+    await_all_frames(parameters);
 }
 
-static void conclude(muster_parameters *parameters, struct channel *channel)
+static void conclude(muster_parameters *parameters, struct server_channel *channel)
 {
     muster_error *error = &channel->error;
     if (error->status != MUSTER_OK) {
@@ -159,7 +161,7 @@ static void conclude(muster_parameters *parameters, struct channel *channel)
     } else if (channel->reply->status != MUSTER_OK) {
         error_set(error, channel->reply->status, "%s", channel->reply->message);
     } else {
-        losses_note(parameters, channel);
+        data_loss_note(parameters, channel);
     }
     error->rank = (int32_t)(channel - parameters->channels);
     if (error->status != MUSTER_OK)

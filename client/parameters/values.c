@@ -3,22 +3,23 @@
 
 #include <stdlib.h>
 
-typedef void parcel_action(struct parcel *parcel, void *data, size_t bytes);
+typedef void frame_list_action(struct frame_list *list, void *data, size_t bytes);
 
 /* In the order in which each server sends them. */
-static void visit_destinations(muster_parameters *parameters, const struct piece_list *list,
-                               parcel_action *act)
+static void visit_destinations(muster_parameters *parameters, const struct call_item_list *list,
+                               frame_list_action *act)
 {
-    for (const struct piece *piece = list->pieces; piece < list->pieces + list->count; piece++) {
-        const Muster__V1__TableDefinition *shape = &piece->definition->message;
-        for (size_t i = 0; i < piece->id_count; i++)
-            act(&channel_of_row(parameters, piece->ids[i])->incoming,
-                piece->values + i * shape->width, shape->width * sizeof(float));
+    for (const struct call_item *item = list->items; item < list->items + list->count; item++) {
+        const Muster__V1__TableDefinition *shape = &item->definition->message;
+        for (size_t i = 0; i < item->id_count; i++)
+            act(&channel_of_row(parameters, item->ids[i])->incoming,
+                item->values + i * shape->width, shape->width * sizeof(float));
         if (shape->width != 0)
             continue;
         EACH_CHANNEL (channel, parameters) {
-            const struct stretch part = elements_of_shards(shape->count, channel->shards);
-            act(&channel->incoming, piece->values + part.first, stretch_size(part) * sizeof(float));
+            const struct index_range part = elements_of_shards(shape->count, channel->shards);
+            act(&channel->incoming, item->values + part.first,
+                index_range_size(part) * sizeof(float));
         }
     }
 }
@@ -26,36 +27,36 @@ static void visit_destinations(muster_parameters *parameters, const struct piece
 static muster_status attempt_read(muster_parameters *parameters, const void *context,
                                   muster_error *error)
 {
-    const struct piece_list *list = context;
-    pieces_pack(parameters, KIND(READ), list->pieces, list->count, false);
-    visit_destinations(parameters, list, parcel_expect);
+    const struct call_item_list *list = context;
+    call_items_pack(parameters, KIND(READ), list->items, list->count, false);
+    visit_destinations(parameters, list, frame_list_expect);
     const muster_status status = round_run(parameters, error);
     if (status != MUSTER_OK)
         return status;
-    visit_destinations(parameters, list, parcel_deliver);
-    return losses_report(parameters, error);
+    visit_destinations(parameters, list, frame_list_deliver);
+    return data_loss_report(parameters, error);
 }
 
 static muster_status attempt_write(muster_parameters *parameters, const void *context,
                                    muster_error *error)
 {
-    const struct piece_list *list = context;
-    pieces_pack(parameters, KIND(SET_ROWS), list->pieces, list->count, true);
+    const struct call_item_list *list = context;
+    call_items_pack(parameters, KIND(SET_ROWS), list->items, list->count, true);
     const muster_status status = round_run(parameters, error);
-    return status == MUSTER_OK ? losses_report(parameters, error) : status;
+    return status == MUSTER_OK ? data_loss_report(parameters, error) : status;
 }
 
 static muster_status read_weights(muster_parameters *parameters, const muster_weights *list,
-                                  size_t index, struct piece *piece, muster_error *error)
+                                  size_t index, struct call_item *item, muster_error *error)
 {
     muster_weights weights;
     muster_status status =
         list_item_copy(&weights, sizeof weights, list, index, "muster_weights", error);
     if (status != MUSTER_OK)
         return status;
-    piece->values = weights.values;
-    status = piece_check(parameters, weights.name, weights.count, piece, error);
-    if (piece->definition != NULL && piece->definition->message.width != 0)
+    item->values = weights.values;
+    status = call_item_check(parameters, weights.name, weights.count, item, error);
+    if (item->definition != NULL && item->definition->message.width != 0)
         status = error_set(error, MUSTER_INVALID_ARGUMENT, "it is a table: look up its rows");
     return name_failure(status, "the weights of", weights.name, error);
 }
@@ -63,28 +64,28 @@ static muster_status read_weights(muster_parameters *parameters, const muster_we
 muster_status muster_parameters_pull(muster_parameters *parameters, const muster_weights *weights,
                                      size_t count, muster_error *error)
 {
-    struct piece *pieces = NULL;
+    struct call_item *items = NULL;
     muster_status status = handle_begin(parameters, error);
     if (status == MUSTER_OK)
-        status = pieces_new(weights, count, &pieces, error);
+        status = call_items_new(weights, count, &items, error);
     for (size_t i = 0; status == MUSTER_OK && i < count; i++)
-        status = read_weights(parameters, weights, i, &pieces[i], error);
+        status = read_weights(parameters, weights, i, &items[i], error);
     if (status == MUSTER_OK)
-        status = pieces_check_size(pieces, count, error);
+        status = call_items_check_size(items, count, error);
     if (status == MUSTER_OK)
         status =
-            links_persist(parameters, attempt_read, &(struct piece_list){pieces, count}, error);
-    free(pieces);
+            links_retry(parameters, attempt_read, &(struct call_item_list){items, count}, error);
+    free(items);
     return status == MUSTER_OK ? status : error_wrap(error, status, "pull");
 }
 
 static muster_status check_rows(muster_parameters *parameters, const char *name, size_t count,
-                                struct piece *piece, muster_error *error)
+                                struct call_item *item, muster_error *error)
 {
     muster_status status = handle_begin(parameters, error);
     if (status == MUSTER_OK)
-        status = piece_check(parameters, name, count, piece, error);
-    if (piece->definition != NULL && piece->definition->message.width == 0)
+        status = call_item_check(parameters, name, count, item, error);
+    if (item->definition != NULL && item->definition->message.width == 0)
         status = error_set(error, MUSTER_INVALID_ARGUMENT, "it is a dense tensor, and has no rows");
     return status;
 }
@@ -93,10 +94,10 @@ muster_status muster_parameters_look_up(muster_parameters *parameters, const cha
                                         const uint64_t *ids, size_t id_count, float *values,
                                         size_t count, muster_error *error)
 {
-    struct piece piece = {NULL, ids, id_count, values};
-    muster_status status = check_rows(parameters, name, count, &piece, error);
+    struct call_item item = {NULL, ids, id_count, values};
+    muster_status status = check_rows(parameters, name, count, &item, error);
     if (status == MUSTER_OK)
-        status = links_persist(parameters, attempt_read, &(struct piece_list){&piece, 1}, error);
+        status = links_retry(parameters, attempt_read, &(struct call_item_list){&item, 1}, error);
     return name_failure(status, "look up rows of", name, error);
 }
 
@@ -104,11 +105,11 @@ muster_status muster_parameters_set_rows(muster_parameters *parameters, const ch
                                          const uint64_t *ids, size_t id_count, const float *values,
                                          size_t count, muster_error *error)
 {
-    struct piece piece = {NULL, ids, id_count, (float *)values};
-    muster_status status = check_rows(parameters, name, count, &piece, error);
+    struct call_item item = {NULL, ids, id_count, (float *)values};
+    muster_status status = check_rows(parameters, name, count, &item, error);
     if (status == MUSTER_OK)
         status = parameter_check_values(values, count, error);
     if (status == MUSTER_OK)
-        status = links_persist(parameters, attempt_write, &(struct piece_list){&piece, 1}, error);
+        status = links_retry(parameters, attempt_write, &(struct call_item_list){&item, 1}, error);
     return name_failure(status, "set rows of", name, error);
 }

@@ -8,7 +8,7 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 
-const struct range range_positive = {0x1p-1022, 1e100, "a number above 0"};
+const struct number_range range_positive = {0x1p-1022, 1e100, "a number above 0"};
 
 void json_reader_refuse(struct json_reader *reader, const char *field, const char *expected)
 {
@@ -55,7 +55,7 @@ int64_t json_reader_read_count(struct json_reader *reader, const char *field, in
 }
 
 double json_reader_read_number(struct json_reader *reader, const char *field, double fallback,
-                               const struct range *range)
+                               const struct number_range *range)
 {
     const json_t *value = json_object_get(reader->object, field);
     const double number = json_number_value(value);

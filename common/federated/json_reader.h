@@ -12,13 +12,13 @@ struct json_reader {
     muster_error *error;
 };
 
-struct range {
+struct number_range {
     double least;
     double most;
     const char *words;
 };
 
-extern const struct range range_positive;
+extern const struct number_range range_positive;
 
 /* The caller releases *out, even after a failure. */
 muster_status json_reader_load(const char *text, size_t size, json_t **out, muster_error *error);
@@ -36,7 +36,7 @@ void json_reader_allow_only(struct json_reader *reader, const char *const *field
 int64_t json_reader_read_count(struct json_reader *reader, const char *field, int64_t fallback,
                                int64_t most);
 double json_reader_read_number(struct json_reader *reader, const char *field, double fallback,
-                               const struct range *range);
+                               const struct number_range *range);
 int64_t json_reader_read_window(struct json_reader *reader, const char *field, int64_t fallback_ms);
 
 /* Compactly, into room for `limit` bytes and a terminator. */

@@ -9,8 +9,8 @@
 #include "common/base/text.h"
 #include "common/federated/json_reader.h"
 
-static const struct range decay = {0, 1 - 0x1p-53, "a number from 0 to below 1"};
-static const struct range share = {0x1p-1022, 1, "a number above 0, up to 1"};
+static const struct number_range decay = {0, 1 - 0x1p-53, "a number from 0 to below 1"};
+static const struct number_range share = {0x1p-1022, 1, "a number above 0, up to 1"};
 
 static void read_optimizer(struct json_reader *plan, struct plan_optimizer *out)
 {

@@ -16,9 +16,9 @@ enum {
     DEFAULT_LEVELS = 1 << 22 /* So many fit 64 bits in the largest plan. */
 };
 
-static const struct range epsilons = {0.001, 1e6, "a number from 0.001 to 1000000"};
-static const struct range deltas = {1e-18, 0.5, "a number from 1e-18 to 0.5"};
-static const struct range clips = {1e-30, 1e30, "a number above 0, from 1e-30 to 1e30"};
+static const struct number_range epsilons = {0.001, 1e6, "a number from 0.001 to 1000000"};
+static const struct number_range deltas = {1e-18, 0.5, "a number from 1e-18 to 0.5"};
+static const struct number_range clips = {1e-30, 1e30, "a number above 0, from 1e-30 to 1e30"};
 
 /* Running statistics move much further than weights do. If a change is too long, its buffers keep
  * this share of the norm, which leaves 95% of it to the weights. */

@@ -7,11 +7,11 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "common/protocol/federation/federation_methods.h"
-#include "server/federation/rpc/front.h"
+#include "server/federation/rpc/fl_service.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
-#include "server/role/engine.h"
-#include "server/role/premises.h"
+#include "server/role/state_lock.h"
+#include "server/role/world_loop.h"
 
 struct server_daemon {
     struct daemon daemon;
@@ -28,12 +28,12 @@ struct server_daemon {
     int64_t memory_budget_bytes;
     muster_node_options node;
 
-    struct premises premises;
-    struct desk *desk;
-    struct council *council;
+    struct state_lock state_lock;
+    struct proposal_queue *queue;
+    struct replica *replica;
     struct parameter_server *parameters;
-    struct front *front;
-    struct engine *engine;
+    struct fl_service *service;
+    struct world_loop *world_loop;
 };
 
 static const enum setting accepted[] = {
@@ -146,11 +146,11 @@ static const char *job_of(const struct server_daemon *server)
                : settings_text(&server->settings, SETTING_JOB);
 }
 
-static muster_status open_doors(struct server_daemon *server, muster_error *error)
+static muster_status start_serving(struct server_daemon *server, muster_error *error)
 {
     struct daemon *daemon = &server->daemon;
-    struct front_options options = {server->desk, &daemon->log, server->premises.workshop,
-                                    .memory_budget_bytes = server->memory_budget_bytes};
+    struct fl_service_options options = {server->queue, &daemon->log, server->state_lock.state_dir,
+                                         .memory_budget_bytes = server->memory_budget_bytes};
     TEXT_COPY(options.job, job_of(server));
     const bool is_in_job = settings_has(&server->settings, SETTING_SCHEDULER);
     struct rpc_channel_options scheduler = {0};
@@ -161,25 +161,26 @@ static muster_status open_doors(struct server_daemon *server, muster_error *erro
     if (status == MUSTER_OK)
         status = daemon_listen(daemon, &fd, error);
     if (status == MUSTER_OK)
-        status = front_new(daemon->loop, fd, daemon->credentials, &options, &server->front, error);
+        status = fl_service_new(daemon->loop, fd, daemon->credentials, &options, &server->service,
+                                error);
     credentials_release(scheduler.credentials);
     if (status == MUSTER_OK)
-        status = engine_new(daemon->loop,
-                            &(struct engine_options){&daemon->log, server->desk, server->council,
-                                                     server->parameters,
-                                                     is_in_job ? &server->node : NULL},
-                            &server->engine, error);
+        status = world_loop_new(daemon->loop,
+                                &(struct world_loop_options){&daemon->log, server->queue,
+                                                             server->replica, server->parameters,
+                                                             is_in_job ? &server->node : NULL},
+                                &server->world_loop, error);
     return status;
 }
 
 static void renew(void *server, struct credentials *credentials)
 {
-    front_renew(((struct server_daemon *)server)->front, credentials);
+    fl_service_renew(((struct server_daemon *)server)->service, credentials);
 }
 
 static void write_metrics(void *server, struct metrics_page *page)
 {
-    front_write_metrics(((struct server_daemon *)server)->front, page);
+    fl_service_write_metrics(((struct server_daemon *)server)->service, page);
     parameter_server_write_metrics(((struct server_daemon *)server)->parameters, page);
 }
 
@@ -188,35 +189,35 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
     struct daemon *daemon = &server->daemon;
     if (server->state_path != NULL)
         daemon->saved_lists = path_join(server->state_path, "saved.crl");
-    muster_status status = premises_init(&server->premises, server->state_path, error);
+    muster_status status = state_lock_init(&server->state_lock, server->state_path, error);
     if (status == MUSTER_OK)
         status = daemon_start(daemon, error);
-    if (status == MUSTER_OK && (server->desk = desk_new()) == NULL)
+    if (status == MUSTER_OK && (server->queue = proposal_queue_new()) == NULL)
         status = error_no_memory(error);
     if (status == MUSTER_OK)
-        status = council_new(
-            &(struct council_options){.desk = server->desk,
+        status = replica_new(
+            &(struct replica_options){.queue = server->queue,
                                       .log = &daemon->log,
-                                      .workshop = server->premises.workshop,
+                                      .state_dir = server->state_lock.state_dir,
                                       .plan_path = server->plan_path,
                                       .stands_alone =
                                           !settings_has(&server->settings, SETTING_SCHEDULER),
                                       .recovered_term = (uint64_t)server->recovered_term},
-            &server->council, error);
+            &server->replica, error);
     if (status == MUSTER_OK)
         status = parameter_server_new(&server->parameter_options, &server->parameters, error);
     if (status == MUSTER_OK)
-        status = open_doors(server, error);
+        status = start_serving(server, error);
     if (status != MUSTER_OK)
         return status;
     if (server->state_path == NULL)
         log_write(&daemon->log, LOG_LEVEL_WARNING,
                   "no --state: a restart loses all that this server alone holds, and forgets the "
                   "privacy that it has spent");
-    return daemon_serve(
-        daemon,
-        &(struct daemon_hooks){server, renew, write_metrics, engine_has_joined(server->engine)},
-        error);
+    return daemon_serve(daemon,
+                        &(struct daemon_hooks){server, renew, write_metrics,
+                                               world_loop_has_joined(server->world_loop)},
+                        error);
 }
 
 static int run_to_end(struct server_daemon *server, const char *command)
@@ -224,16 +225,16 @@ static int run_to_end(struct server_daemon *server, const char *command)
     muster_error error;
     muster_status status = serve(server, &error);
     if (status == MUSTER_OK)
-        status = engine_end(server->engine, &error);
+        status = world_loop_end(server->world_loop, &error);
     else
-        engine_end(server->engine, NULL);
+        world_loop_end(server->world_loop, NULL);
     if (status != MUSTER_OK)
         daemon_complain(&server->daemon, command, &error);
-    front_free(server->front);
+    fl_service_free(server->service);
     parameter_server_free(server->parameters);
-    council_free(server->council);
-    desk_free(server->desk);
-    premises_fini(&server->premises);
+    replica_free(server->replica);
+    proposal_queue_free(server->queue);
+    state_lock_fini(&server->state_lock);
     daemon_fini(&server->daemon);
     return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,23 +1,24 @@
 /* A federated server's state file. What is read can be written, and that can be read. */
-#include "server/federation/core/ledger.h"
+#include "server/federation/core/federation_state.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct ledger ledger;
-    static struct ledger again;
+    static struct federation_state state;
+    static struct federation_state again;
     muster_error error;
-    if (ledger_read(data, size, &ledger, &error) != MUSTER_OK) {
+    if (federation_state_decode(data, size, &state, &error) != MUSTER_OK) {
         fuzz_check_error(&error);
         return 0;
     }
-    REQUIRE((ledger_latest(&ledger) != NULL) == (ledger.standing.state != INSTANCE_NONE));
+    REQUIRE((federation_state_latest(&state) != NULL) == (state.progress.state != INSTANCE_NONE));
     struct buffer text = {0};
-    REQUIRE(ledger_write(&ledger, &text, NULL) == MUSTER_OK);
-    REQUIRE(ledger_read(buffer_data(&text), buffer_size(&text), &again, NULL) == MUSTER_OK);
-    REQUIRE(again.revision == ledger.revision && again.standing.attempt == ledger.standing.attempt);
-    REQUIRE(again.kept_count == ledger.kept_count && again.history_count == ledger.history_count);
-    REQUIRE(strcmp(again.plan.text, ledger.plan.text) == 0);
+    REQUIRE(federation_state_encode(&state, &text, NULL) == MUSTER_OK);
+    REQUIRE(federation_state_decode(buffer_data(&text), buffer_size(&text), &again, NULL) ==
+            MUSTER_OK);
+    REQUIRE(again.revision == state.revision && again.progress.attempt == state.progress.attempt);
+    REQUIRE(again.kept_count == state.kept_count && again.history_count == state.history_count);
+    REQUIRE(strcmp(again.plan.text, state.plan.text) == 0);
     buffer_fini(&text);
     return 0;
 }

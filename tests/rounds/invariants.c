@@ -16,7 +16,7 @@ static void open_record(struct sim *sim, uint64_t attempt)
     *present(sim) = (struct record){.reviewed_loss = UNSET, UNSET, UNSET, UNSET, UNSET, UNSET};
 }
 
-struct totals {
+struct update_totals {
     int64_t admitted;
     int64_t counted;
     double samples;
@@ -24,9 +24,9 @@ struct totals {
     double loss_samples;
 };
 
-static struct totals add_up(const struct record *record)
+static struct update_totals add_up(const struct record *record)
 {
-    struct totals totals = {0};
+    struct update_totals totals = {0};
     for (int i = 0; i < CLIENTS; i++) {
         const double samples = (double)record->gifts[i].samples;
         totals.admitted += record->is_admitted[i];
@@ -68,7 +68,7 @@ static int64_t next_due_ms(struct sim *sim)
 static void compare_counts(struct sim *sim, const struct outcome *outcome)
 {
     const struct record *record = present(sim);
-    const struct totals totals = add_up(record);
+    const struct update_totals totals = add_up(record);
     const struct metric *loss = &outcome->metrics[METRIC_LOSS];
     EXPECT(sim, outcome->instance == sim->invariants.instance);
     EXPECT(sim, outcome->iteration == sim->invariants.successes + 1);
@@ -107,16 +107,17 @@ static void expect_shortfall(struct sim *sim, enum sight sight, const char *reas
     expect_end(sim, reason);
 }
 
-void invariants_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing)
+void invariants_resume(struct sim *sim, const struct plan_rules *rules,
+                       struct instance_progress progress)
 {
     struct invariants *invariants = &sim->invariants;
     invariants->rules = *rules;
-    invariants->instance = standing.instance;
-    invariants->successes = standing.iteration;
-    invariants->first_remembered = standing.attempt;
-    invariants->is_disabled = standing.state == INSTANCE_DISABLED;
+    invariants->instance = progress.instance;
+    invariants->successes = progress.iteration;
+    invariants->first_remembered = progress.attempt;
+    invariants->is_disabled = progress.state == INSTANCE_DISABLED;
     invariants->is_held = false;
-    open_record(sim, standing.attempt);
+    open_record(sim, progress.attempt);
 }
 
 static bool expect_if_closed(struct sim *sim, const struct answer *answer)
@@ -176,8 +177,8 @@ static const struct record *published(const struct invariants *invariants, uint6
                                                                   : NULL;
 }
 
-void invariants_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
-                       const struct answer *answer)
+void invariants_update(struct sim *sim, int client, uint64_t attempt,
+                       const struct sent_update *update, const struct answer *answer)
 {
     struct record *record = present(sim);
     const bool is_present = attempt == sim->invariants.attempt;
@@ -199,11 +200,11 @@ void invariants_update(struct sim *sim, int client, uint64_t attempt, const stru
         sim->sights[SIGHT_LATE_UPDATE]++;
         expect_turned_away(sim, answer, VERDICT_LATE, "late");
     } else {
-        EXPECT(sim, answer->verdict == (gift != NULL ? VERDICT_ACCEPTED : VERDICT_PROCEED));
+        EXPECT(sim, answer->verdict == (update != NULL ? VERDICT_ACCEPTED : VERDICT_PROCEED));
         if (record->first_update_ms == UNSET)
             record->first_update_ms = sim->now_ms;
-        if (gift != NULL)
-            record->gifts[client] = *gift;
+        if (update != NULL)
+            record->gifts[client] = *update;
     }
 }
 
@@ -217,7 +218,7 @@ void invariants_tick(struct sim *sim)
 {
     const struct plan_rules *rules = &sim->invariants.rules;
     struct record *record = present(sim);
-    const struct totals totals = add_up(record);
+    const struct update_totals totals = add_up(record);
     if (record->admissions_closed_ms == UNSET &&
         (totals.admitted == rules->clients || sim->now_ms >= next_due_ms(sim))) {
         record->admissions_closed_ms = sim->now_ms;

@@ -14,9 +14,9 @@
 
 static struct plan plan;
 static struct rounds rounds;
-static enum phase told_phase;
-static enum stage told_stage;
-static int64_t told_deadline_ms;
+static enum phase printed_phase;
+static enum stage printed_stage;
+static int64_t printed_deadline_ms;
 static bool is_within_turn;
 
 static void on_concluded(UNUSED void *context, const struct outcome *outcome)
@@ -31,7 +31,7 @@ static void on_concluded(UNUSED void *context, const struct outcome *outcome)
             printf(", %s %g", outcome->metrics[i].name, outcome->metrics[i].value);
     }
     printf("\n%s", rounds.state == INSTANCE_FINISHED ? "the instance has finished\n" : "");
-    told_phase = PHASE_IDLE;
+    printed_phase = PHASE_IDLE;
 }
 
 static const char *const stages[] = {"", "keys", "shares", "update", "sign", "reveal"};
@@ -44,23 +44,24 @@ static enum stage stage_of(const char *verb)
     return (enum stage)stage;
 }
 
-static void tell_round(void)
+static void print_round(void)
 {
     static const char *const names[] = {"", "start", "update", "aggregate", "review"};
     const int64_t deadline_ms = rounds_deadline_ms(&rounds);
-    if (rounds.phase == PHASE_IDLE || (rounds.phase == told_phase && rounds.stage == told_stage &&
-                                       deadline_ms == told_deadline_ms))
+    if (rounds.phase == PHASE_IDLE ||
+        (rounds.phase == printed_phase && rounds.stage == printed_stage &&
+         deadline_ms == printed_deadline_ms))
         return;
-    told_phase = rounds.phase;
-    told_stage = rounds.stage;
-    told_deadline_ms = deadline_ms;
+    printed_phase = rounds.phase;
+    printed_stage = rounds.stage;
+    printed_deadline_ms = deadline_ms;
     printf("round: %s", rounds.phase == PHASE_UPDATE ? stages[rounds.stage] : names[rounds.phase]);
     if (deadline_ms != DEADLINE_NEVER)
         printf(", until %" PRId64, deadline_ms);
     printf("\n");
 }
 
-static void tell(const char *who, struct answer answer)
+static void print_answer(const char *who, struct answer answer)
 {
     static const char *const names[] = {"",     "ACCEPTED", "PROCEED",   "PENDING",  "EARLY",
                                         "LATE", "SURPLUS",  "SAFE_MODE", "DISABLED", "FINISHED"};
@@ -88,10 +89,11 @@ static size_t read_metrics(const struct words *words, struct metric out[LIMIT_ME
 
 static void resume(const struct words *words)
 {
-    const struct standing standing = {INSTANCE_RUNNING, 1, (uint64_t)words_number(words, "done", 0),
-                                      (uint64_t)words_number(words, "attempt", 1)};
-    rounds_resume(&rounds, &plan.rules, standing);
-    told_phase = PHASE_IDLE;
+    const struct instance_progress progress = {INSTANCE_RUNNING, 1,
+                                               (uint64_t)words_number(words, "done", 0),
+                                               (uint64_t)words_number(words, "attempt", 1)};
+    rounds_resume(&rounds, &plan.rules, progress);
+    printed_phase = PHASE_IDLE;
 }
 
 static bool play_caller(const char *verb, const struct words *words, int64_t now_ms)
@@ -117,7 +119,7 @@ static bool play_caller(const char *verb, const struct words *words, int64_t now
         answer = rounds_approve(&rounds, now_ms, attempt, metrics, given.metric_count);
     else
         return false;
-    tell(who, answer);
+    print_answer(who, answer);
     return true;
 }
 
@@ -153,7 +155,7 @@ static void play(const char *line)
         const int64_t due_ms = rounds_deadline_ms(&rounds);
         rounds_tick(&rounds, due_ms);
         REQUIRE(rounds_deadline_ms(&rounds) > due_ms);
-        tell_round();
+        print_round();
     }
     if (strcmp(verb, "plan") == 0)
         REQUIRE(plan_parse(strchr(line, '{'), "", &plan, NULL) == MUSTER_OK);
@@ -162,7 +164,7 @@ static void play(const char *line)
     is_within_turn = shares_turn;
     if (!shares_turn)
         rounds_tick(&rounds, now_ms);
-    tell_round();
+    print_round();
 }
 
 int main(void)

@@ -12,7 +12,7 @@ enum {
 };
 
 /* What a client gave. The loss is absent if it is negative. */
-struct gift {
+struct sent_update {
     int64_t samples;
     double loss;
 };
@@ -20,7 +20,7 @@ struct gift {
 /* The referee's record of one attempt. A time is UNSET until the thing has happened. */
 struct record {
     bool is_admitted[CLIENTS];
-    struct gift gifts[CLIENTS]; /* Without samples until it is counted. */
+    struct sent_update gifts[CLIENTS]; /* Without samples until it is counted. */
     uint32_t rejections;
     double reviewed_loss;
     int64_t first_start_ms;
@@ -93,10 +93,11 @@ _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char
     ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
 
 /* Each is called just after the rounds were given the same. A check has no gift. */
-void invariants_resume(struct sim *sim, const struct plan_rules *rules, struct standing standing);
+void invariants_resume(struct sim *sim, const struct plan_rules *rules,
+                       struct instance_progress progress);
 void invariants_start(struct sim *sim, int client, const struct answer *answer);
-void invariants_update(struct sim *sim, int client, uint64_t attempt, const struct gift *gift,
-                       const struct answer *answer);
+void invariants_update(struct sim *sim, int client, uint64_t attempt,
+                       const struct sent_update *update, const struct answer *answer);
 void invariants_reject(struct sim *sim, int client, uint64_t attempt);
 void invariants_tick(struct sim *sim);
 void invariants_aggregated(struct sim *sim);

@@ -24,7 +24,7 @@ static int64_t pick(struct sim *sim, int64_t least, int64_t most)
 }
 
 /* Never in the calm. */
-static bool mishap(struct sim *sim, int64_t per_mille)
+static bool inject_fault(struct sim *sim, int64_t per_mille)
 {
     return !sim->is_calm && pick(sim, 1, 1000) <= per_mille;
 }
@@ -62,12 +62,12 @@ static void on_concluded(void *context, const struct outcome *outcome)
     sim->news = *outcome;
 }
 
-static void resume(struct sim *sim, struct plan_rules rules, struct standing standing)
+static void resume(struct sim *sim, struct plan_rules rules, struct instance_progress progress)
 {
     trace(sim, "instance %" PRIu64 " at attempt %" PRIu64 ": %d clients, of which %d are needed",
-          standing.instance, standing.attempt, (int)rules.clients, (int)rules.threshold);
-    rounds_resume(&sim->rounds, &rules, standing);
-    invariants_resume(sim, &rules, standing);
+          progress.instance, progress.attempt, (int)rules.clients, (int)rules.threshold);
+    rounds_resume(&sim->rounds, &rules, progress);
+    invariants_resume(sim, &rules, progress);
 }
 
 static void begin_instance(struct sim *sim)
@@ -81,8 +81,8 @@ static void begin_instance(struct sim *sim)
     rules.update_window_ms = TICK_MS * pick(sim, sim->is_calm ? 80 : 5, 100);
     rules.review_window_ms = pick(sim, 0, 2) == 0 ? TICK_MS * pick(sim, 5, 30) : 0;
     resume(sim, rules,
-           (struct standing){INSTANCE_RUNNING, sim->invariants.instance + 1, 0,
-                             sim->invariants.attempt + 1});
+           (struct instance_progress){INSTANCE_RUNNING, sim->invariants.instance + 1, 0,
+                                      sim->invariants.attempt + 1});
 }
 
 static struct answer send_request(struct sim *sim, int index)
@@ -96,12 +96,12 @@ static struct answer send_request(struct sim *sim, int index)
         answer = rounds_check(&sim->rounds, sim->now_ms, names[index], client->attempt);
         invariants_update(sim, index, client->attempt, NULL, &answer);
     } else {
-        struct gift gift = {pick(sim, 1, 1000)};
-        gift.loss = (double)pick(sim, -100, 400) / 100;
-        const struct metric loss = {"loss", gift.loss, .weight = 7};
+        struct sent_update update = {pick(sim, 1, 1000)};
+        update.loss = (double)pick(sim, -100, 400) / 100;
+        const struct metric loss = {"loss", update.loss, .weight = 7};
         answer = rounds_update(&sim->rounds, sim->now_ms, names[index], client->attempt,
-                               &(struct contribution){gift.samples, &loss, gift.loss >= 0});
-        invariants_update(sim, index, client->attempt, &gift, &answer);
+                               &(struct contribution){update.samples, &loss, update.loss >= 0});
+        invariants_update(sim, index, client->attempt, &update, &answer);
     }
     trace(sim, "%s, at step %d <- %s", names[index], client->step, answer.message);
     return answer;
@@ -110,7 +110,7 @@ static struct answer send_request(struct sim *sim, int index)
 static void act_as_client(struct sim *sim, int index)
 {
     struct client *client = &sim->clients[index];
-    if (mishap(sim, 3)) {
+    if (inject_fault(sim, 3)) {
         trace(sim, "%s forgets where it was", names[index]);
         client->step = (enum step)pick(sim, STARTING, UPLOADING);
         client->attempt = sim->invariants.attempt + 1 - (uint64_t)pick(sim, 0, 2);
@@ -118,19 +118,20 @@ static void act_as_client(struct sim *sim, int index)
     }
     if (sim->now_ms < client->due_ms)
         return;
-    if (client->step == UPLOADING && mishap(sim, 100)) {
+    if (client->step == UPLOADING && inject_fault(sim, 100)) {
         rounds_reject(&sim->rounds, names[index], client->attempt);
         invariants_reject(sim, index, client->attempt);
         return;
     }
     const struct answer answer = send_request(sim, index);
-    if (mishap(sim, 150)) {
+    if (inject_fault(sim, 150)) {
         trace(sim, "%s does not hear that", names[index]);
         client->due_ms = sim->now_ms + pick(sim, 0, 300);
     } else if (client->step == STARTING && answer.verdict == VERDICT_ACCEPTED) {
         client->attempt = answer.attempt;
         client->step = (enum step)pick(sim, ANNOUNCING, UPLOADING);
-        client->due_ms = sim->now_ms + pick(sim, 0, mishap(sim, 250) ? 1500 : CALM_TRAINING_MS);
+        client->due_ms =
+            sim->now_ms + pick(sim, 0, inject_fault(sim, 250) ? 1500 : CALM_TRAINING_MS);
     } else {
         client->step = answer.verdict == VERDICT_PROCEED ? UPLOADING : STARTING;
         client->due_ms = sim->now_ms + (answer.verdict == VERDICT_FINISHED ? 200 : answer.retry_ms);
@@ -139,7 +140,7 @@ static void act_as_client(struct sim *sim, int index)
 
 static void act_as_worker(struct sim *sim)
 {
-    if (sim->is_calm ? sim->rounds.phase != PHASE_REVIEW : !mishap(sim, 120))
+    if (sim->is_calm ? sim->rounds.phase != PHASE_REVIEW : !inject_fault(sim, 120))
         return;
     const uint64_t attempt =
         sim->invariants.attempt + (uint64_t)(sim->is_calm ? 0 : pick(sim, -1, 1));
@@ -164,28 +165,28 @@ static void act_as_operator(struct sim *sim)
 {
     struct invariants *invariants = &sim->invariants;
     const bool is_finished = sim->rounds.state == INSTANCE_FINISHED;
-    if (!is_finished && mishap(sim, invariants->is_disabled ? 50 : 1)) {
+    if (!is_finished && inject_fault(sim, invariants->is_disabled ? 50 : 1)) {
         enable(sim, invariants->is_disabled);
-    } else if (!is_finished && !invariants->is_disabled && mishap(sim, 2)) {
+    } else if (!is_finished && !invariants->is_disabled && inject_fault(sim, 2)) {
         enable(sim, true);
-    } else if (mishap(sim, invariants->is_held ? 20 : 2)) {
+    } else if (inject_fault(sim, invariants->is_held ? 20 : 2)) {
         sim->rounds.is_held = invariants->is_held = !invariants->is_held;
         trace(sim, invariants->is_held ? "hold" : "release");
-    } else if (mishap(sim, 1)) {
+    } else if (inject_fault(sim, 1)) {
         resume(sim, invariants->rules,
-               (struct standing){sim->rounds.state, invariants->instance, invariants->successes,
-                                 invariants->attempt + 1});
-    } else if (mishap(sim, 1)) {
+               (struct instance_progress){sim->rounds.state, invariants->instance,
+                                          invariants->successes, invariants->attempt + 1});
+    } else if (inject_fault(sim, 1)) {
         rounds_abandon(&sim->rounds, sim->now_ms, "a server was lost");
         invariants_abandon(sim, "a server was lost");
-    } else if (mishap(sim, is_finished ? 30 : 1)) {
+    } else if (inject_fault(sim, is_finished ? 30 : 1)) {
         begin_instance(sim);
     }
 }
 
 static void take_turn(struct sim *sim)
 {
-    sim->now_ms += mishap(sim, 3) ? TICK_MS * pick(sim, 1, 50) : TICK_MS;
+    sim->now_ms += inject_fault(sim, 3) ? TICK_MS * pick(sim, 1, 50) : TICK_MS;
     const int first = (int)pick(sim, 0, CLIENTS - 1);
     for (int i = 0; i < sim->population; i++)
         act_as_client(sim, (first + i) % sim->population);
@@ -195,7 +196,7 @@ static void take_turn(struct sim *sim)
     rounds_tick(&sim->rounds, sim->now_ms);
     invariants_tick(sim);
     invariants_inspect(sim);
-    if (sim->rounds.phase == PHASE_AGGREGATE && !mishap(sim, 700)) {
+    if (sim->rounds.phase == PHASE_AGGREGATE && !inject_fault(sim, 700)) {
         rounds_aggregated(&sim->rounds, sim->now_ms);
         invariants_aggregated(sim);
     }

@@ -49,7 +49,7 @@ static muster_status show(struct fl *fl)
         if (status == NULL)
             return fl->error.status;
         /* A server that has answered once is waited for, if it restarts. */
-        fl->courier.is_hasty = false;
+        fl->failover.fails_fast = false;
         const bool is_last = options->watches == NULL || status->state == INSTANCE_STATE(FINISHED);
         if (options->is_json != NULL) {
             if (admin_print_json(&status->base, &fl->error) != MUSTER_OK)
@@ -84,7 +84,7 @@ static int command_fl_status(int argc, char **argv)
 static muster_status enable(struct fl *fl)
 {
     const Muster__V1__EnableRequest request = MUSTER__V1__ENABLE_REQUEST__INIT;
-    return fl_tell(fl, &(struct trip){&method_enable, &request.base});
+    return fl_tell(fl, &(struct call_attempt){&method_enable, &request.base});
 }
 
 static int command_fl_enable(int argc, char **argv)
@@ -97,7 +97,7 @@ static int command_fl_enable(int argc, char **argv)
 static muster_status disable(struct fl *fl)
 {
     const Muster__V1__DisableRequest request = MUSTER__V1__DISABLE_REQUEST__INIT;
-    return fl_tell(fl, &(struct trip){&method_disable, &request.base});
+    return fl_tell(fl, &(struct call_attempt){&method_disable, &request.base});
 }
 
 static int command_fl_disable(int argc, char **argv)
@@ -151,19 +151,19 @@ static muster_status check_export(struct fl *fl)
 
 static muster_status export_model(struct fl *fl)
 {
-    struct trip trip = {&method_get_model, &((struct options *)fl->context)->request.base};
-    muster_status status = courier_send(&fl->courier, &trip, &fl->error);
+    struct call_attempt call = {&method_get_model, &((struct options *)fl->context)->request.base};
+    muster_status status = failover_client_send(&fl->failover, &call, &fl->error);
     if (status == MUSTER_DEADLINE_EXCEEDED)
-        return error_set(&fl->error, MUSTER_NOT_FOUND, "%s", trip.message);
+        return error_set(&fl->error, MUSTER_NOT_FOUND, "%s", call.message);
     if (status != MUSTER_OK)
         return status;
-    const muster_model *model = &trip.parcel->model;
-    status =
-        parcel_save(fl->operands[0], model->tensors, model->count, model->metadata, &fl->error);
+    const muster_model *model = &call.model_buffer->model;
+    status = model_buffer_save(fl->operands[0], model->tensors, model->count, model->metadata,
+                               &fl->error);
     if (status == MUSTER_OK)
         printf("exported instance %" PRIu64 ", iteration %" PRIu64 "\n", model->instance,
                model->iteration);
-    parcel_free(trip.parcel);
+    model_buffer_free(call.model_buffer);
     return status;
 }
 

@@ -19,15 +19,16 @@ Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history)
     fl->arena = MESSAGE_ARENA_INIT;
     Muster__V1__GetStatusRequest request = MUSTER__V1__GET_STATUS_REQUEST__INIT;
     request.history = history;
-    struct trip trip = {&method_get_status, &request.base, .arena = &fl->arena};
-    return courier_send(&fl->courier, &trip, &fl->error) == MUSTER_OK ? trip.response : NULL;
+    struct call_attempt call = {&method_get_status, &request.base, .arena = &fl->arena};
+    return failover_client_send(&fl->failover, &call, &fl->error) == MUSTER_OK ? call.response
+                                                                               : NULL;
 }
 
-muster_status fl_tell(struct fl *fl, struct trip *trip)
+muster_status fl_tell(struct fl *fl, struct call_attempt *call)
 {
-    const muster_status status = courier_send(&fl->courier, trip, &fl->error);
+    const muster_status status = failover_client_send(&fl->failover, call, &fl->error);
     if (status == MUSTER_OK)
-        printf("%s\n", trip->message);
+        printf("%s\n", call->message);
     return status;
 }
 
@@ -72,16 +73,16 @@ int fl_main(const struct fl_command *command, int argc, char **argv)
     if (check(command, &fl, server, timeout, &timeout_ms) != MUSTER_OK ||
         settings_choose_tls(&settings, &uses_tls, &fl.error) != MUSTER_OK)
         return flags_refuse(&line, &fl.error);
-    muster_status status = courier_init(&fl.courier, server, &settings, &fl.error);
-    fl.courier.timeout_ms = timeout_ms;
-    fl.courier.is_hasty = true;
+    muster_status status = failover_client_init(&fl.failover, server, &settings, &fl.error);
+    fl.failover.timeout_ms = timeout_ms;
+    fl.failover.fails_fast = true;
     if (status == MUSTER_OK)
         status = command->run(&fl);
     if (status == MUSTER_OK && fflush(stdout) != 0)
         status = error_system(&fl.error, MUSTER_UNAVAILABLE, errno, "write the output");
     if (status != MUSTER_OK)
         fprintf(stderr, "%s: %s\n", command->command, fl.error.message);
-    courier_fini(&fl.courier);
+    failover_client_fini(&fl.failover);
     arena_fini(&fl.arena);
     return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,11 +1,11 @@
 /* The frame of a `muster fl` command: its flags, the way to its servers, and its exit. */
 #pragma once
 
-#include "client/failover/courier.h"
+#include "client/failover/failover_client.h"
 #include "common/config/flags.h"
 
 struct fl {
-    struct courier courier;
+    struct failover_client failover;
     struct arena arena;
     char **operands;
     void *context;
@@ -30,6 +30,6 @@ int fl_main(const struct fl_command *command, int argc, char **argv);
 Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history);
 
 /* Makes a call that gives an answer, and prints that. */
-muster_status fl_tell(struct fl *fl, struct trip *trip);
+muster_status fl_tell(struct fl *fl, struct call_attempt *call);
 
 int command_fl_new(int argc, char **argv);

@@ -63,25 +63,25 @@ static muster_status check(struct fl *fl)
 }
 
 static muster_status upload(struct fl *fl, Muster__V1__NewInstanceRequest *request,
-                            const struct parcel *parcel)
+                            const struct model_buffer *model_buffer)
 {
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_INSTANCE;
     head.instance = request;
-    struct trip trip = {&method_upload, &head.base};
-    if (parcel != NULL) {
+    struct call_attempt call = {&method_upload, &head.base};
+    if (model_buffer != NULL) {
         fl->arena = ARENA_INIT(LIMIT_REPLY_BYTES);
-        request->tensors = tensors_of_layout(&parcel->layout, &fl->arena);
+        request->tensors = tensors_of_layout(&model_buffer->layout, &fl->arena);
         if (request->tensors == NULL)
             return error_no_memory(&fl->error);
-        if (parcel->layout.count == 0)
+        if (model_buffer->layout.count == 0)
             return error_set(&fl->error, MUSTER_INVALID_ARGUMENT, "the model has no tensors");
-        request->n_tensors = parcel->layout.count;
-        request->metadata = (char *)parcel->layout.metadata;
-        trip.layout = &parcel->layout;
-        trip.tensors = parcel->model.tensors;
+        request->n_tensors = model_buffer->layout.count;
+        request->metadata = (char *)model_buffer->layout.metadata;
+        call.layout = &model_buffer->layout;
+        call.tensors = model_buffer->model.tensors;
     }
-    return fl_tell(fl, &trip);
+    return fl_tell(fl, &call);
 }
 
 static muster_status begin(struct fl *fl)
@@ -93,17 +93,17 @@ static muster_status begin(struct fl *fl)
     muster_status status =
         options->plan != NULL ? plan_read(options->plan, &plan, &model, &fl->error) : MUSTER_OK;
     const char *path = options->model != NULL ? options->model : model.text;
-    struct parcel *parcel = NULL;
+    struct model_buffer *model_buffer = NULL;
     if (status == MUSTER_OK && path[0] != '\0' && options->keeps_model == NULL)
-        status = parcel_load(path, &parcel, &fl->error);
+        status = model_buffer_load(path, &model_buffer, &fl->error);
     random_hex(id, TOKEN_DIGITS);
     Muster__V1__NewInstanceRequest request = MUSTER__V1__NEW_INSTANCE_REQUEST__INIT;
     request.plan = plan.text;
     request.changes = options->patch;
     request.request_id = id;
     if (status == MUSTER_OK)
-        status = upload(fl, &request, parcel);
-    parcel_free(parcel);
+        status = upload(fl, &request, model_buffer);
+    model_buffer_free(model_buffer);
     return status;
 }
 

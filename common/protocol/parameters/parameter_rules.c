@@ -112,7 +112,7 @@ muster_status definition_check(const Muster__V1__TableDefinition *stated, muster
     return status == MUSTER_OK ? check_optimizer(stated->optimizer, error) : status;
 }
 
-muster_status definition_check_ids(const struct definition *definition, const uint64_t *ids,
+muster_status definition_check_ids(const struct table_definition *definition, const uint64_t *ids,
                                    size_t count, muster_error *error)
 {
     const uint64_t rows = definition->message.count;
@@ -125,7 +125,7 @@ muster_status definition_check_ids(const struct definition *definition, const ui
     return MUSTER_OK;
 }
 
-void definition_init(struct definition *definition, const Muster__V1__TableDefinition *stated)
+void definition_init(struct table_definition *definition, const Muster__V1__TableDefinition *stated)
 {
     definition->message = *stated;
     definition->optimizer = *stated->optimizer;
@@ -155,7 +155,7 @@ static muster_status compare_whole(const char *name, uint64_t first, uint64_t st
                      "%s is %" PRIu64 ", but it was made with %" PRIu64, name, stated, first);
 }
 
-muster_status definition_compare(const struct definition *first,
+muster_status definition_compare(const struct table_definition *first,
                                  const Muster__V1__TableDefinition *stated, muster_error *error)
 {
     const Muster__V1__TableDefinition *ours = &first->message;

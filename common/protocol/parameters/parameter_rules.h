@@ -14,20 +14,20 @@ enum {
 };
 
 /* From `first`, and up to but without `end`. */
-struct stretch {
+struct index_range {
     uint64_t first;
     uint64_t end;
 };
 
-static inline uint64_t stretch_size(struct stretch stretch)
+static inline uint64_t index_range_size(struct index_range stretch)
 {
     return stretch.end - stretch.first;
 }
 
-static inline struct stretch shards_of_server(int32_t rank, int32_t servers)
+static inline struct index_range shards_of_server(int32_t rank, int32_t servers)
 {
-    return (struct stretch){(uint64_t)(SHARDS * rank / servers),
-                            (uint64_t)(SHARDS * (rank + 1) / servers)};
+    return (struct index_range){(uint64_t)(SHARDS * rank / servers),
+                                (uint64_t)(SHARDS * (rank + 1) / servers)};
 }
 
 static inline int32_t server_of_shard(uint32_t shard, int32_t servers)
@@ -35,9 +35,9 @@ static inline int32_t server_of_shard(uint32_t shard, int32_t servers)
     return (((int32_t)shard + 1) * servers - 1) / SHARDS;
 }
 
-static inline struct stretch elements_of_shards(uint64_t count, struct stretch shards)
+static inline struct index_range elements_of_shards(uint64_t count, struct index_range shards)
 {
-    return (struct stretch){count * shards.first / SHARDS, count * shards.end / SHARDS};
+    return (struct index_range){count * shards.first / SHARDS, count * shards.end / SHARDS};
 }
 
 /* One output of SplitMix64. */
@@ -58,14 +58,14 @@ static inline uint32_t shard_of_row(uint64_t id)
 /* Names a state of a shard's weights. A layout never comes back after a restart, so a shard that
  * has this layout in its history, with at least so many updates, still has all that this state had.
  */
-struct revision {
+struct shard_revision {
     uint64_t layout;  /* 0 for none. */
     uint64_t updates; /* That its server had applied in that layout. */
     uint64_t step;
 };
 
 /* A copy that owns all that `message` points to, and so may not be moved. */
-struct definition {
+struct table_definition {
     Muster__V1__TableDefinition message;
     Muster__V1__TableOptimizer optimizer;
     char name[LIMIT_TENSOR_NAME_BYTES + 1];
@@ -74,14 +74,15 @@ struct definition {
 /* All give MUSTER_INVALID_ARGUMENT, and leave it to the caller to say whose the value is. */
 muster_status definition_check_name(const char *name, muster_error *error);
 muster_status definition_check(const Muster__V1__TableDefinition *stated, muster_error *error);
-muster_status definition_check_ids(const struct definition *definition, const uint64_t *ids,
+muster_status definition_check_ids(const struct table_definition *definition, const uint64_t *ids,
                                    size_t count, muster_error *error);
 muster_status parameter_check_rate(double learning_rate, muster_error *error);
 muster_status parameter_check_values(const float *values, size_t count, muster_error *error);
 
 /* `stated` has passed definition_check. */
-void definition_init(struct definition *definition, const Muster__V1__TableDefinition *stated);
+void definition_init(struct table_definition *definition,
+                     const Muster__V1__TableDefinition *stated);
 
 /* MUSTER_ALREADY_EXISTS, with the first difference. */
-muster_status definition_compare(const struct definition *first,
+muster_status definition_compare(const struct table_definition *first,
                                  const Muster__V1__TableDefinition *stated, muster_error *error);

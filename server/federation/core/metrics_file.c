@@ -36,27 +36,27 @@ static muster_status read_tail(int fd, uint64_t *end, uint64_t *attempt, muster_
     return MUSTER_OK;
 }
 
-static bool write_lines(const struct ledger *ledger, uint64_t after, struct buffer *to)
+static bool write_lines(const struct federation_state *state, uint64_t after, struct buffer *to)
 {
     struct arena arena = MESSAGE_ARENA_INIT;
     bool is_whole = true;
-    for (size_t i = 0; is_whole && i < ledger->history_count; i++) {
-        if (ledger->history[i].attempt <= after)
+    for (size_t i = 0; is_whole && i < state->history_count; i++) {
+        if (state->history[i].attempt <= after)
             continue;
         const Muster__V1__IterationReport *report =
-            report_of_outcome(&ledger->history[i], true, &arena);
+            report_of_outcome(&state->history[i], true, &arena);
         is_whole = report != NULL && json_encode(&report->base, to) && buffer_append(to, "\n", 1);
     }
     arena_fini(&arena);
     return is_whole;
 }
 
-muster_status metrics_file_append(const struct workshop *workshop, const struct ledger *ledger,
-                                  muster_error *error)
+muster_status metrics_file_append(const struct state_dir *state_dir,
+                                  const struct federation_state *state, muster_error *error)
 {
-    if (!workshop->is_durable || ledger->history_count == 0)
+    if (!state_dir->is_durable || state->history_count == 0)
         return MUSTER_OK;
-    const struct path path = path_join(workshop->directory.text, METRICS_FILE_NAME);
+    const struct path path = path_join(state_dir->directory.text, METRICS_FILE_NAME);
     const int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(error, MUSTER_FAILED_PRECONDITION, errno, "open %s", path.text);
@@ -64,7 +64,7 @@ muster_status metrics_file_append(const struct workshop *workshop, const struct 
     uint64_t attempt;
     struct buffer lines = {0};
     muster_status status = read_tail(fd, &end, &attempt, error);
-    if (status == MUSTER_OK && !write_lines(ledger, attempt, &lines))
+    if (status == MUSTER_OK && !write_lines(state, attempt, &lines))
         status = error_no_memory(error);
     if (status == MUSTER_OK && ftruncate(fd, (off_t)end) != 0)
         status = error_system(error, MUSTER_FAILED_PRECONDITION, errno, "cut its torn line");
@@ -75,10 +75,10 @@ muster_status metrics_file_append(const struct workshop *workshop, const struct 
     return status == MUSTER_OK ? status : error_wrap(error, status, "%s", path.text);
 }
 
-uint64_t metrics_file_last_attempt(const struct workshop *workshop)
+uint64_t metrics_file_last_attempt(const struct state_dir *state_dir)
 {
     const int fd =
-        open(path_join(workshop->directory.text, METRICS_FILE_NAME).text, O_RDONLY | O_CLOEXEC);
+        open(path_join(state_dir->directory.text, METRICS_FILE_NAME).text, O_RDONLY | O_CLOEXEC);
     uint64_t end;
     uint64_t attempt = 0;
     if (fd >= 0) {

@@ -2,14 +2,14 @@
  * catches up from the ledger's history after a crash. */
 #pragma once
 
-#include "server/federation/core/ledger.h"
+#include "server/federation/core/federation_state.h"
 
 #define METRICS_FILE_NAME "metrics.jsonl"
 
 /* Appends the outcomes that come after the file's last whole line. Without --state it does nothing.
  */
-muster_status metrics_file_append(const struct workshop *workshop, const struct ledger *ledger,
-                                  muster_error *error);
+muster_status metrics_file_append(const struct state_dir *state_dir,
+                                  const struct federation_state *state, muster_error *error);
 
 /* The attempt of the last whole line, or 0. */
-uint64_t metrics_file_last_attempt(const struct workshop *workshop);
+uint64_t metrics_file_last_attempt(const struct state_dir *state_dir);

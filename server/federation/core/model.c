@@ -65,20 +65,20 @@ muster_status model_open(const char *path, struct model **out, muster_error *err
     return give(model, status == MUSTER_OK ? status : error_wrap(error, status, "%s", path), out);
 }
 
-static muster_status create(const struct workshop *workshop, bool is_durable, struct model **out,
+static muster_status create(const struct state_dir *state_dir, bool is_durable, struct model **out,
                             muster_error *error)
 {
     struct model *model = model_new();
     if (model == NULL)
         return give(model, error_no_memory(error), out);
-    struct path path = path_join(workshop->directory.text, DRAFT_PREFIX "XXXXXX");
+    struct path path = path_join(state_dir->directory.text, DRAFT_PREFIX "XXXXXX");
     model->fd = mkostemp(path.text, O_CLOEXEC);
     if (model->fd < 0)
         return give(model,
                     error_system(error, MUSTER_FAILED_PRECONDITION, errno, "create a file in %s",
-                                 workshop->directory.text),
+                                 state_dir->directory.text),
                     out);
-    is_durable &= workshop->is_durable;
+    is_durable &= state_dir->is_durable;
     model->draft_path = is_durable ? strdup(path.text) : NULL;
     if (model->draft_path == NULL)
         unlink(path.text);
@@ -86,14 +86,14 @@ static muster_status create(const struct workshop *workshop, bool is_durable, st
                 out);
 }
 
-muster_status model_draft(const struct workshop *workshop, const struct layout *layout,
+muster_status model_draft(const struct state_dir *state_dir, const struct layout *layout,
                           bool is_durable, struct model **out, muster_error *error)
 {
     struct model *model = NULL;
     struct buffer header = {0};
     muster_status status = safetensors_write_header(layout, &header, error);
     if (status == MUSTER_OK)
-        status = create(workshop, is_durable, &model, error);
+        status = create(state_dir, is_durable, &model, error);
     if (status == MUSTER_OK)
         status = layout_copy(&model->layout, layout, error);
     if (status == MUSTER_OK) {
@@ -104,11 +104,11 @@ muster_status model_draft(const struct workshop *workshop, const struct layout *
     return give(model, status, out);
 }
 
-muster_status model_copy(const struct workshop *workshop, const struct model *from,
+muster_status model_copy(const struct state_dir *state_dir, const struct model *from,
                          struct model **out, muster_error *error)
 {
     struct model *copy;
-    muster_status status = model_draft(workshop, &from->layout, true, &copy, error);
+    muster_status status = model_draft(state_dir, &from->layout, true, &copy, error);
     if (status == MUSTER_OK)
         status = model_copy_range(from, 0, copy, 0, from->layout.bytes, error);
     return give(copy, status, out);
@@ -126,14 +126,14 @@ muster_status model_name(struct model *model, const char *path, muster_error *er
     return status;
 }
 
-muster_status model_read(const struct model *model, uint64_t offset, void *to, size_t size,
-                         muster_error *error)
+muster_status model_read_bytes(const struct model *model, uint64_t offset, void *to, size_t size,
+                               muster_error *error)
 {
     return file_read_at(model->fd, to, size, model->data_offset + offset, error);
 }
 
-muster_status model_write(struct model *model, uint64_t offset, const void *from, size_t size,
-                          muster_error *error)
+muster_status model_write_bytes(struct model *model, uint64_t offset, const void *from, size_t size,
+                                muster_error *error)
 {
     return file_write_at(model->fd, from, size, model->data_offset + offset, error);
 }
@@ -145,9 +145,9 @@ muster_status model_copy_range(const struct model *from, uint64_t from_offset, s
     muster_status status = piece != NULL ? MUSTER_OK : error_no_memory(error);
     for (uint64_t done = 0; status == MUSTER_OK && done < size; done += PIECE_BYTES) {
         const size_t step = (size_t)MIN(size - done, PIECE_BYTES);
-        status = model_read(from, from_offset + done, piece, step, error);
+        status = model_read_bytes(from, from_offset + done, piece, step, error);
         if (status == MUSTER_OK)
-            status = model_write(to, to_offset + done, piece, step, error);
+            status = model_write_bytes(to, to_offset + done, piece, step, error);
     }
     free(piece);
     return status;
@@ -157,7 +157,7 @@ muster_status model_read_elements(const struct model *model, const struct tensor
                                   uint64_t first, size_t count, void *to, muster_error *error)
 {
     const size_t size = dtype_size(spec->dtype);
-    return model_read(model, spec->offset + first * size, to, count * size, error);
+    return model_read_bytes(model, spec->offset + first * size, to, count * size, error);
 }
 
 muster_status model_check(const struct model *model, muster_error *error)
@@ -261,7 +261,7 @@ static muster_status relay(muster_comm *world, int32_t root, int fd, uint64_t si
     return status;
 }
 
-muster_status model_broadcast(const struct workshop *workshop, muster_comm *world, int32_t root,
+muster_status model_broadcast(const struct state_dir *state_dir, muster_comm *world, int32_t root,
                               struct model **model, muster_error *error)
 {
     if (world == NULL)
@@ -273,7 +273,7 @@ muster_status model_broadcast(const struct workshop *workshop, muster_comm *worl
     if (*model != NULL)
         return relay(world, root, muster_comm_rank(world) == root ? (*model)->fd : -1, size, error);
     struct model *copy;
-    status = create(workshop, true, &copy, error);
+    status = create(state_dir, true, &copy, error);
     if (status == MUSTER_OK)
         status = relay(world, root, copy->fd, size, error);
     if (status == MUSTER_OK)

@@ -25,7 +25,7 @@ struct model {
 };
 
 /* Where files are made. */
-struct workshop {
+struct state_dir {
     struct path directory;
     bool is_durable; /* If not, no file has a name, so none outlives the process. */
 };
@@ -33,11 +33,11 @@ struct workshop {
 muster_status model_open(const char *path, struct model **out, muster_error *error);
 
 /* Its elements are yet to be written. Only a durable draft can be given a name. */
-muster_status model_draft(const struct workshop *workshop, const struct layout *layout,
+muster_status model_draft(const struct state_dir *state_dir, const struct layout *layout,
                           bool is_durable, struct model **out, muster_error *error);
 
 /* A durable draft with the same contents. */
-muster_status model_copy(const struct workshop *workshop, const struct model *from,
+muster_status model_copy(const struct state_dir *state_dir, const struct model *from,
                          struct model **out, muster_error *error);
 
 /* Does nothing unless it is a durable draft. */
@@ -48,10 +48,10 @@ struct model *model_hold(struct model *model);
 void model_release(struct model *model);
 
 /* Offsets count from the first element. */
-muster_status model_read(const struct model *model, uint64_t offset, void *to, size_t size,
-                         muster_error *error);
-muster_status model_write(struct model *model, uint64_t offset, const void *from, size_t size,
-                          muster_error *error);
+muster_status model_read_bytes(const struct model *model, uint64_t offset, void *to, size_t size,
+                               muster_error *error);
+muster_status model_write_bytes(struct model *model, uint64_t offset, const void *from, size_t size,
+                                muster_error *error);
 muster_status model_copy_range(const struct model *from, uint64_t from_offset, struct model *to,
                                uint64_t to_offset, uint64_t size, muster_error *error);
 
@@ -77,5 +77,5 @@ muster_status model_end_verifying(const struct model *model, struct checksummer 
                                   muster_error *error);
 
 /* A collective. Members for which *model is NULL get a durable draft of the root's. */
-muster_status model_broadcast(const struct workshop *workshop, muster_comm *world, int32_t root,
+muster_status model_broadcast(const struct state_dir *state_dir, muster_comm *world, int32_t root,
                               struct model **model, muster_error *error);

@@ -59,16 +59,16 @@ static muster_status write_slot(struct model *state, enum slot slot, const struc
                          block->first + flaw, block->spec->name,
                          elements_name_flaw(MUSTER_F64, &values[flaw]));
     const uint64_t place = (block->spec->first + block->first) * sizeof(double);
-    return model_write(state, find_slot(state, slot)->offset + place, values,
-                       block->count * sizeof(double), error);
+    return model_write_bytes(state, find_slot(state, slot)->offset + place, values,
+                             block->count * sizeof(double), error);
 }
 
 static muster_status write_elements(struct model *model, const struct block *block,
                                     muster_error *error)
 {
     const size_t size = dtype_size(block->spec->dtype);
-    return model_write(model, block->spec->offset + block->first * size, block->raw,
-                       block->count * size, error);
+    return model_write_bytes(model, block->spec->offset + block->first * size, block->raw,
+                             block->count * size, error);
 }
 
 /* Maths libraries differ in the last bit of pow(), and all servers must get the same bytes. */
@@ -153,7 +153,7 @@ static void round_values(struct block *block)
 }
 
 /* From the old elements in `raw` to the new ones. */
-static void move_elements(const struct ledger *ledger, const double *sums, double weight,
+static void move_elements(const struct federation_state *state, const double *sums, double weight,
                           struct block *block)
 {
     static const struct plan_optimizer plain = {PLAN_AVERAGE, 1};
@@ -165,27 +165,27 @@ static void move_elements(const struct ledger *ledger, const double *sums, doubl
         return;
     }
     elements_widen(spec->dtype, block->raw, block->values, block->count);
-    optimize(spec->is_buffer ? &plain : &ledger->plan.optimizer, ledger->optimizer_steps + 1, sums,
+    optimize(spec->is_buffer ? &plain : &state->plan.optimizer, state->optimizer_steps + 1, sums,
              weight, block);
     if (spec->is_buffer && has_remainder(spec))
         drop_large_remainders(block);
     round_values(block);
 }
 
-static muster_status step_block(const struct aggregate *aggregate, const struct ledger *ledger,
-                                struct block *block, const struct candidate *out,
-                                muster_error *error)
+static muster_status step_block(const struct aggregate *aggregate,
+                                const struct federation_state *state, struct block *block,
+                                const struct candidate *out, muster_error *error)
 {
     const struct tensor_spec *spec = block->spec;
     const double weight = aggregate->weights[spec->position];
-    muster_status status = model_read_elements(ledger_latest(ledger)->model, spec, block->first,
-                                               block->count, block->raw, error);
+    muster_status status = model_read_elements(federation_state_latest(state)->model, spec,
+                                               block->first, block->count, block->raw, error);
     for (enum slot slot = 0; status == MUSTER_OK && slot < SLOT_COUNT; slot++) {
         if (find_slot(out->moments, slot) != NULL)
-            status = read_slot(ledger->moments, slot, block, error);
+            status = read_slot(state->moments, slot, block, error);
     }
     if (status == MUSTER_OK && weight > 0) {
-        move_elements(ledger, aggregate->sums + spec->first + block->first, weight, block);
+        move_elements(state, aggregate->sums + spec->first + block->first, weight, block);
         status =
             tensor_spec_check(spec, spec->dtype, block->first, block->raw, block->count, error);
     }
@@ -197,7 +197,7 @@ static muster_status step_block(const struct aggregate *aggregate, const struct 
 }
 
 static muster_status draft_state(const bool has[SLOT_COUNT], uint64_t elements,
-                                 const struct workshop *workshop, struct model **out,
+                                 const struct state_dir *state_dir, struct model **out,
                                  muster_error *error)
 {
     struct layout layout;
@@ -207,32 +207,33 @@ static muster_status draft_state(const bool has[SLOT_COUNT], uint64_t elements,
             status = layout_add(&layout, slot_names[slot], "F64", &elements, 1, error);
     }
     if (status == MUSTER_OK && layout.count > 0)
-        status = model_draft(workshop, &layout, true, out, error);
+        status = model_draft(state_dir, &layout, true, out, error);
     layout_fini(&layout);
     return status;
 }
 
-muster_status model_step_take(const struct aggregate *aggregate, const struct ledger *ledger,
-                              const struct workshop *workshop, struct candidate *out,
+muster_status model_step_take(const struct aggregate *aggregate,
+                              const struct federation_state *state,
+                              const struct state_dir *state_dir, struct candidate *out,
                               muster_error *error)
 {
-    const struct layout *layout = &ledger_latest(ledger)->model->layout;
-    bool has[SLOT_COUNT] = {[SLOT_FIRST_MOMENT] = ledger->plan.optimizer.kind != PLAN_AVERAGE,
-                            [SLOT_SECOND_MOMENT] = ledger->plan.optimizer.kind == PLAN_ADAM};
+    const struct layout *layout = &federation_state_latest(state)->model->layout;
+    bool has[SLOT_COUNT] = {[SLOT_FIRST_MOMENT] = state->plan.optimizer.kind != PLAN_AVERAGE,
+                            [SLOT_SECOND_MOMENT] = state->plan.optimizer.kind == PLAN_ADAM};
     for (size_t i = 0; i < layout->count; i++)
         has[SLOT_REMAINDER] |= has_remainder(layout->specs[i]);
     struct block *block = malloc(sizeof *block);
     if (block == NULL)
         return error_no_memory(error);
-    muster_status status = model_draft(workshop, layout, true, &out->model, error);
+    muster_status status = model_draft(state_dir, layout, true, &out->model, error);
     if (status == MUSTER_OK)
-        status = draft_state(has, layout->elements, workshop, &out->moments, error);
+        status = draft_state(has, layout->elements, state_dir, &out->moments, error);
     for (size_t i = 0; i < layout->count; i++) {
         block->spec = layout->specs[i];
         for (block->first = 0; status == MUSTER_OK && block->first < block->spec->count;
              block->first += BLOCK) {
             block->count = (size_t)MIN(block->spec->count - block->first, BLOCK);
-            status = step_block(aggregate, ledger, block, out, error);
+            status = step_block(aggregate, state, block, out, error);
         }
     }
     free(block);
@@ -281,17 +282,17 @@ muster_status model_step_replace(const struct candidate *candidate, const struct
     return status;
 }
 
-muster_status model_step_keep_remainders(const struct ledger *ledger,
-                                         const struct workshop *workshop, struct model **out,
+muster_status model_step_keep_remainders(const struct federation_state *state,
+                                         const struct state_dir *state_dir, struct model **out,
                                          muster_error *error)
 {
-    const struct tensor_spec *stored = find_slot(ledger->moments, SLOT_REMAINDER);
+    const struct tensor_spec *stored = find_slot(state->moments, SLOT_REMAINDER);
     *out = NULL;
     if (stored == NULL)
         return MUSTER_OK;
     const muster_status status = draft_state((const bool[SLOT_COUNT]){[SLOT_REMAINDER] = true},
-                                             stored->count, workshop, out, error);
-    return status == MUSTER_OK ? model_copy_range(ledger->moments, stored->offset, *out, 0,
+                                             stored->count, state_dir, out, error);
+    return status == MUSTER_OK ? model_copy_range(state->moments, stored->offset, *out, 0,
                                                   tensor_spec_bytes(stored), error)
                                : status;
 }

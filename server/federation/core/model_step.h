@@ -7,7 +7,7 @@
 #pragma once
 
 #include "server/federation/core/aggregate.h"
-#include "server/federation/core/ledger.h"
+#include "server/federation/core/federation_state.h"
 
 /* Drafts, which the caller releases even after a failure. */
 struct candidate {
@@ -16,8 +16,9 @@ struct candidate {
 };
 
 /* Runs the ledger's optimiser. A result that is not finite gives MUSTER_INVALID_ARGUMENT. */
-muster_status model_step_take(const struct aggregate *aggregate, const struct ledger *ledger,
-                              const struct workshop *workshop, struct candidate *out,
+muster_status model_step_take(const struct aggregate *aggregate,
+                              const struct federation_state *state,
+                              const struct state_dir *state_dir, struct candidate *out,
                               muster_error *error);
 
 /* Puts a trusted worker's tensors in the place of the candidate's. */
@@ -26,6 +27,6 @@ muster_status model_step_replace(const struct candidate *candidate, const struct
 
 /* The state with which a new instance goes on from the latest model: its remainders, and no
  * moments. *out is NULL if there are none. */
-muster_status model_step_keep_remainders(const struct ledger *ledger,
-                                         const struct workshop *workshop, struct model **out,
+muster_status model_step_keep_remainders(const struct federation_state *state,
+                                         const struct state_dir *state_dir, struct model **out,
                                          muster_error *error);

@@ -23,15 +23,15 @@ struct client {
     char name[LIMIT_NAME_BYTES + 1];
 };
 
-static struct client *find(const struct roll *roll, const char *name)
+static struct client *find(const struct client_table *admitted, const char *name)
 {
-    return INDEX_FIND(&roll->by_name, name, struct client, name);
+    return INDEX_FIND(&admitted->by_name, name, struct client, name);
 }
 
-static void clear(struct roll *roll)
+static void clear(struct client_table *admitted)
 {
-    for (struct client *client; (client = list_pop(&roll->clients)) != NULL; free(client))
-        index_remove(&roll->by_name, client->name);
+    for (struct client *client; (client = list_pop(&admitted->clients)) != NULL; free(client))
+        index_remove(&admitted->by_name, client->name);
 }
 
 static enum stage first_stage(const struct plan_rules *rules)
@@ -56,23 +56,24 @@ struct outcome outcome_begin(uint64_t instance, uint64_t iteration, uint64_t att
     return (struct outcome){instance, iteration, attempt, .metrics = {{"loss"}, {"accuracy"}}};
 }
 
-void rounds_resume(struct rounds *rounds, const struct plan_rules *rules, struct standing standing)
+void rounds_resume(struct rounds *rounds, const struct plan_rules *rules,
+                   struct instance_progress progress)
 {
     rounds_fini(rounds);
     *rounds = (struct rounds){
         .concluded = rounds->concluded,
         .context = rounds->context,
         .rules = *rules,
-        .state = standing.state,
+        .state = progress.state,
         .stage = first_stage(rules),
-        .current = outcome_begin(standing.instance, standing.iteration + 1, standing.attempt),
+        .current = outcome_begin(progress.instance, progress.iteration + 1, progress.attempt),
     };
 }
 
 void rounds_fini(struct rounds *rounds)
 {
-    clear(&rounds->roll);
-    clear(&rounds->last_roll);
+    clear(&rounds->admitted);
+    clear(&rounds->last_admitted);
 }
 
 int64_t rounds_deadline_ms(const struct rounds *rounds)
@@ -146,17 +147,17 @@ static struct answer judge_start(const struct rounds *rounds, int64_t now_ms,
 
 bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struct answer *out)
 {
-    *out = judge_start(rounds, now_ms, find(&rounds->roll, name));
+    *out = judge_start(rounds, now_ms, find(&rounds->admitted, name));
     out->attempt = rounds->current.attempt;
     if (out->verdict != VERDICT_ACCEPTED || out->is_repeat)
         return true;
     struct client *client = calloc(1, sizeof *client);
     if (client == NULL || !TEXT_COPY(client->name, name) ||
-        !index_add(&rounds->roll.by_name, client->name)) {
+        !index_add(&rounds->admitted.by_name, client->name)) {
         free(client);
         return false;
     }
-    list_append(&rounds->roll.clients, &client->entry, client);
+    list_append(&rounds->admitted.clients, &client->entry, client);
     rounds->current.admitted++;
     if (rounds->phase == PHASE_IDLE) {
         rounds->phase = PHASE_START;
@@ -181,8 +182,8 @@ static struct answer judge_answer(struct rounds *rounds, int64_t now_ms, const c
                                   uint64_t attempt, enum stage stage)
 {
     const uint64_t present = rounds->current.attempt;
-    const struct client *client = attempt == present       ? find(&rounds->roll, name)
-                                  : attempt + 1 == present ? find(&rounds->last_roll, name)
+    const struct client *client = attempt == present       ? find(&rounds->admitted, name)
+                                  : attempt + 1 == present ? find(&rounds->last_admitted, name)
                                                            : NULL;
     struct answer answer;
     if (client != NULL && client->answered >= (int)stage) {
@@ -224,7 +225,7 @@ struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *na
 
 int rounds_count_draw(struct rounds *rounds, const char *name, uint64_t noise_id, int most)
 {
-    struct client *client = find(&rounds->roll, name);
+    struct client *client = find(&rounds->admitted, name);
     if (noise_id != 0 && noise_id == client->noise_id)
         return client->draws;
     client->is_barred = client->draws >= most;
@@ -240,7 +241,7 @@ struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *nam
     const struct answer answer = judge_answer(rounds, now_ms, name, attempt, stage);
     if (answer.verdict != VERDICT_PROCEED)
         return answer;
-    find(&rounds->roll, name)->answered = (int)stage;
+    find(&rounds->admitted, name)->answered = (int)stage;
     rounds->answers++;
     return answer_of(VERDICT_ACCEPTED, 0, "counted in iteration %" PRIu64,
                      rounds->current.iteration);
@@ -290,7 +291,7 @@ void rounds_unmasked(struct rounds *rounds, double samples, const struct metric 
 
 void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt)
 {
-    if (attempt == rounds->current.attempt && find(&rounds->roll, name) != NULL &&
+    if (attempt == rounds->current.attempt && find(&rounds->admitted, name) != NULL &&
         rounds->current.rejected < UINT32_MAX)
         rounds->current.rejected++;
 }
@@ -300,15 +301,15 @@ static void conclude(struct rounds *rounds, int64_t now_ms, bool has_succeeded)
     struct outcome outcome = rounds->current;
     outcome.has_succeeded = has_succeeded;
     outcome.duration_ms = now_ms - rounds->begun_ms;
-    clear(&rounds->last_roll);
+    clear(&rounds->last_admitted);
     if (has_succeeded) {
         rounds->last_duration_ms = outcome.duration_ms;
-        rounds->last_roll.by_name = rounds->roll.by_name;
-        rounds->roll.by_name = (struct index){0};
-        LIST_EACH (struct client, client, &rounds->roll.clients, entry)
-            list_append(&rounds->last_roll.clients, &client->entry, client);
+        rounds->last_admitted.by_name = rounds->admitted.by_name;
+        rounds->admitted.by_name = (struct index){0};
+        LIST_EACH (struct client, client, &rounds->admitted.clients, entry)
+            list_append(&rounds->last_admitted.clients, &client->entry, client);
     }
-    clear(&rounds->roll);
+    clear(&rounds->admitted);
     if (has_succeeded && outcome.iteration >= (uint64_t)rounds->rules.iterations)
         rounds->state = INSTANCE_FINISHED;
     rounds->phase = PHASE_IDLE;
@@ -427,7 +428,7 @@ struct answer rounds_approve(struct rounds *rounds, int64_t now_ms, uint64_t att
 {
     struct answer answer = rounds_check_review(rounds, now_ms, attempt);
     const bool is_repeat =
-        attempt + 1 == rounds->current.attempt && rounds->last_roll.clients.count > 0;
+        attempt + 1 == rounds->current.attempt && rounds->last_admitted.clients.count > 0;
     if (answer.verdict != VERDICT_PROCEED && !is_repeat)
         return answer;
     answer = answer_of(VERDICT_ACCEPTED, 0, "the model is published");

@@ -87,7 +87,7 @@ struct outcome {
     double epsilon;
 };
 
-struct roll {
+struct client_table {
     struct index by_name;
     struct list clients;
 };
@@ -109,11 +109,11 @@ struct rounds {
     int64_t start_closed_ms;
     int64_t window_end_ms; /* Of the update or review round; DEADLINE_NEVER until it opens. */
     int64_t last_duration_ms;
-    struct roll roll;
-    struct roll last_roll; /* Of the attempt before, if that succeeded. */
+    struct client_table admitted;
+    struct client_table last_admitted; /* Of the attempt before, if that succeeded. */
 };
 
-struct standing {
+struct instance_progress {
     enum instance_state state;
     uint64_t instance;
     uint64_t iteration; /* How many have succeeded. */
@@ -121,7 +121,8 @@ struct standing {
 };
 
 /* Forgets an attempt that is under way, without a callback. */
-void rounds_resume(struct rounds *rounds, const struct plan_rules *rules, struct standing standing);
+void rounds_resume(struct rounds *rounds, const struct plan_rules *rules,
+                   struct instance_progress progress);
 void rounds_fini(struct rounds *rounds);
 
 /* False if memory ran out, and then nothing has changed. */

@@ -5,24 +5,24 @@
 #include <string.h>
 
 #include "common/federated/tensor_roles.h"
-#include "server/federation/core/archive.h"
+#include "server/federation/core/state_files.h"
 
-static muster_status share_text(struct council *council, bool is_source, muster_error *error)
+static muster_status share_text(struct replica *replica, bool is_source, muster_error *error)
 {
     struct buffer text = {0};
     muster_gathered *all = NULL;
-    muster_status status = is_source ? ledger_seal(&council->ledger, error) : MUSTER_OK;
+    muster_status status = is_source ? federation_state_seal(&replica->state, error) : MUSTER_OK;
     if (status == MUSTER_OK && is_source)
-        status = ledger_write(&council->ledger, &text, error);
+        status = federation_state_encode(&replica->state, &text, error);
     if (status == MUSTER_OK)
-        status = muster_allgather_bytes(council->world, buffer_data(&text), buffer_size(&text),
+        status = muster_allgather_bytes(replica->world, buffer_data(&text), buffer_size(&text),
                                         &all, error);
     if (status == MUSTER_OK && !is_source)
-        status = ledger_read(all->data, all->offsets[muster_comm_size(council->world)],
-                             &council->ledger, error);
+        status = federation_state_decode(all->data, all->offsets[muster_comm_size(replica->world)],
+                                         &replica->state, error);
     muster_gathered_free(all);
     buffer_fini(&text);
-    council->ledger.server_id = council->server_id;
+    replica->state.server_id = replica->server_id;
     return status;
 }
 
@@ -34,36 +34,37 @@ static bool is_same(const struct kept_model *a, const struct kept_model *b)
 
 /* A model's roles are marked by its instance's plan, so the latest is reused only under that plan.
  */
-static void reuse_models(struct ledger *ledger, const struct ledger *stored)
+static void reuse_models(struct federation_state *state, const struct federation_state *stored)
 {
-    const bool has_same_plan = strcmp(ledger->plan.text, stored->plan.text) == 0;
-    for (size_t i = 0; i < ledger->kept_count; i++) {
-        struct kept_model *kept = &ledger->kept[i];
+    const bool has_same_plan = strcmp(state->plan.text, stored->plan.text) == 0;
+    for (size_t i = 0; i < state->kept_count; i++) {
+        struct kept_model *kept = &state->kept[i];
         for (size_t k = 0; kept->model == NULL && k < stored->kept_count; k++) {
             const struct kept_model *own = &stored->kept[k];
-            const bool are_latest = kept == ledger_latest(ledger) && own == ledger_latest(stored);
+            const bool are_latest =
+                kept == federation_state_latest(state) && own == federation_state_latest(stored);
             if (!is_same(own, kept) ||
-                (kept == ledger_latest(ledger) && !(are_latest && has_same_plan)))
+                (kept == federation_state_latest(state) && !(are_latest && has_same_plan)))
                 continue;
             kept->model = model_hold(own->model);
-            if (are_latest && checksum_equals(&ledger->moments_checksum, &stored->moments_checksum))
-                ledger->moments = model_hold(stored->moments);
+            if (are_latest && checksum_equals(&state->moments_checksum, &stored->moments_checksum))
+                state->moments = model_hold(stored->moments);
         }
     }
 }
 
-static muster_status share_model(struct council *council, int32_t source, struct model **model,
+static muster_status share_model(struct replica *replica, int32_t source, struct model **model,
                                  const struct checksum *checksum, muster_error *error)
 {
     uint8_t is_wanted = *model == NULL;
     muster_status status =
-        muster_allreduce(council->world, &is_wanted, &is_wanted, 1, MUSTER_U8, MUSTER_MAX, error);
+        muster_allreduce(replica->world, &is_wanted, &is_wanted, 1, MUSTER_U8, MUSTER_MAX, error);
     if (status != MUSTER_OK || !is_wanted)
         return status;
-    if (muster_comm_rank(council->world) == source)
+    if (muster_comm_rank(replica->world) == source)
         status = model_verify(*model, error);
     if (status == MUSTER_OK)
-        status = model_broadcast(&council->options.workshop, council->world, source, model, error);
+        status = model_broadcast(&replica->options.state_dir, replica->world, source, model, error);
     if (status == MUSTER_OK)
         status = model_seal(*model, checksum, error);
     return status == MUSTER_OK ? status
@@ -71,57 +72,56 @@ static muster_status share_model(struct council *council, int32_t source, struct
 }
 
 /* After --recover, servers may have gone different ways. Training is not thrown away. */
-static muster_status rescue_model(const struct council *council, muster_error *error)
+static muster_status rescue_model(const struct replica *replica, muster_error *error)
 {
-    const struct workshop *workshop = &council->options.workshop;
-    const struct kept_model *own = ledger_latest(&council->stored);
-    if (own == NULL || own->iteration == 0 || ledger_descends_from(&council->ledger, own))
+    const struct state_dir *state_dir = &replica->options.state_dir;
+    const struct kept_model *own = federation_state_latest(&replica->stored);
+    if (own == NULL || own->iteration == 0 || federation_state_descends_from(&replica->state, own))
         return MUSTER_OK;
     struct path path = {""};
     const muster_status status =
-        workshop->is_durable ? archive_set_aside(workshop, own, &path, error) : MUSTER_OK;
+        state_dir->is_durable ? state_files_set_aside(state_dir, own, &path, error) : MUSTER_OK;
     if (status == MUSTER_OK)
-        log_write(council->options.log, LOG_LEVEL_WARNING,
+        log_write(replica->options.log, LOG_LEVEL_WARNING,
                   "the other servers went on without this one's model of instance %" PRIu64
                   ", iteration %" PRIu64 "%s%s",
-                  own->instance, own->iteration, workshop->is_durable ? "; it is kept as " : "",
+                  own->instance, own->iteration, state_dir->is_durable ? "; it is kept as " : "",
                   path.text);
     return status;
 }
 
 /* A file that the stored state names cannot be replaced, since a crash would leave the two at odds.
  * So that state is given up first, which is safe while the source has all of its own. */
-static muster_status make_room(struct council *council, muster_error *error)
+static muster_status make_room(struct replica *replica, muster_error *error)
 {
-    const struct workshop *workshop = &council->options.workshop;
-    if (!archive_would_overwrite(workshop, &council->ledger))
+    const struct state_dir *state_dir = &replica->options.state_dir;
+    if (!state_files_would_overwrite(state_dir, &replica->state))
         return MUSTER_OK;
-    const muster_status status = archive_store_empty(workshop, &council->ledger, error);
-    ledger_clear(&council->stored);
-    council->stored.membership = council->ledger.membership;
+    const muster_status status = state_files_store_empty(state_dir, &replica->state, error);
+    federation_state_clear(&replica->stored);
+    replica->stored.membership = replica->state.membership;
     return status;
 }
 
-muster_status state_sync_run(struct council *council, int32_t source, muster_error *error)
+muster_status state_sync_run(struct replica *replica, int32_t source, muster_error *error)
 {
-    struct ledger *ledger = &council->ledger;
-    const bool is_source = muster_comm_rank(council->world) == source;
-    muster_status status = share_text(council, is_source, error);
+    struct federation_state *state = &replica->state;
+    const bool is_source = muster_comm_rank(replica->world) == source;
+    muster_status status = share_text(replica, is_source, error);
     if (status == MUSTER_OK && !is_source)
-        status = rescue_model(council, error);
+        status = rescue_model(replica, error);
     if (status != MUSTER_OK)
         return status;
-    reuse_models(ledger, &council->stored);
-    const struct kept_model *latest = ledger_latest(ledger);
+    reuse_models(state, &replica->stored);
+    const struct kept_model *latest = federation_state_latest(state);
     const bool is_marked = latest->model != NULL;
-    for (size_t i = 0; status == MUSTER_OK && i < ledger->kept_count; i++)
+    for (size_t i = 0; status == MUSTER_OK && i < state->kept_count; i++)
         status =
-            share_model(council, source, &ledger->kept[i].model, &ledger->kept[i].checksum, error);
-    if (status == MUSTER_OK && ledger->has_moments)
-        status = share_model(council, source, &ledger->moments, &ledger->moments_checksum, error);
+            share_model(replica, source, &state->kept[i].model, &state->kept[i].checksum, error);
+    if (status == MUSTER_OK && state->has_moments)
+        status = share_model(replica, source, &state->moments, &state->moments_checksum, error);
     if (status == MUSTER_OK && !is_marked &&
-        tensor_roles_mark(&ledger->plan, &latest->model->layout, error) ==
-            MUSTER_RESOURCE_EXHAUSTED)
+        tensor_roles_mark(&state->plan, &latest->model->layout, error) == MUSTER_RESOURCE_EXHAUSTED)
         return MUSTER_RESOURCE_EXHAUSTED;
-    return status == MUSTER_OK && !is_source ? make_room(council, error) : status;
+    return status == MUSTER_OK && !is_source ? make_room(replica, error) : status;
 }

@@ -8,7 +8,7 @@
 #include "common/tensor/elements.h"
 
 struct download {
-    struct visit visit;
+    struct fl_call call;
     bool as_numbers;
     struct answer admission;
     bool wants_latest;
@@ -44,7 +44,7 @@ static muster_status read_next(struct download *download, void *to, size_t size,
                                muster_error *error)
 {
     struct model *model = download->model;
-    muster_status status = model_read(model, download->sent_bytes, to, size, error);
+    muster_status status = model_read_bytes(model, download->sent_bytes, to, size, error);
     download->sent_bytes += size;
     if (status == MUSTER_OK && download->is_verified)
         checksummer_add(&download->checksummer, to, size);
@@ -54,9 +54,9 @@ static muster_status read_next(struct download *download, void *to, size_t size,
         return status;
     model->is_suspect = true;
     error_prepend(error, "the stored model");
-    log_refusal(download->visit.front->options.log, "%s", error->message);
+    log_refusal(download->call.service->options.log, "%s", error->message);
     /* This server stops at its next turn, and the client can start at another. */
-    if (download->visit.method == &method_start)
+    if (download->call.method == &method_start)
         error->status = MUSTER_UNAVAILABLE;
     return error->status;
 }
@@ -83,7 +83,7 @@ static muster_status add_numbers(struct download *download, Muster__V1__Tensor *
 
 static void send_head(struct download *download, const struct offer *offer)
 {
-    struct ledger *ledger = &download->visit.front->ledger;
+    struct federation_state *state = &download->call.service->state;
     const struct layout *layout = &offer->model->layout;
     struct arena arena = ARENA_INIT(2 * LIMIT_REPLY_BYTES);
     Muster__V1__ModelHead head = MUSTER__V1__MODEL_HEAD__INIT;
@@ -91,17 +91,18 @@ static void send_head(struct download *download, const struct offer *offer)
     head.iteration = offer->iteration;
     head.attempt = offer->attempt;
     head.metadata = (char *)layout->metadata;
-    if (offer->instance == ledger->standing.instance) {
-        head.name = ledger->plan.name;
-        head.iterations = (uint64_t)ledger->plan.rules.iterations;
-        head.hyperparameters = ledger->plan.hyperparameters;
+    if (offer->instance == state->progress.instance) {
+        head.name = state->plan.name;
+        head.iterations = (uint64_t)state->plan.rules.iterations;
+        head.hyperparameters = state->plan.hyperparameters;
     }
     char terms[LIMIT_TERMS_BYTES + 1] = "";
     const bool has_terms =
-        offer->instance != ledger->standing.instance ||
-        terms_write_for_model(&ledger->plan.terms, &ledger_latest(ledger)->model->layout, terms);
+        offer->instance != state->progress.instance ||
+        terms_write_for_model(&state->plan.terms, &federation_state_latest(state)->model->layout,
+                              terms);
     head.terms = terms;
-    head.federation = ledger->lineage;
+    head.federation = state->lineage;
     head.tensors = tensors_of_layout(layout, &arena);
     head.n_tensors = layout->count;
     muster_error error;
@@ -113,16 +114,16 @@ static void send_head(struct download *download, const struct offer *offer)
     if (status == MUSTER_OK && download->as_numbers)
         status = add_numbers(download, head.tensors, &arena, &error);
     if (status == MUSTER_OK)
-        visit_send(&download->visit, &offer->answer, &head);
+        fl_call_send(&download->call, &offer->answer, &head);
     else
-        visit_finish(&download->visit, &error);
+        fl_call_finish(&download->call, &error);
     arena_fini(&arena);
 }
 
-static void send_chunk(struct visit *visit)
+static void send_chunk(struct fl_call *call)
 {
     static uint8_t chunk[LIMIT_CHUNK_BYTES];
-    struct download *download = (struct download *)visit;
+    struct download *download = (struct download *)call;
     if (download->model == NULL)
         return;
     Muster__V1__ModelPart part = MUSTER__V1__MODEL_PART__INIT;
@@ -130,12 +131,12 @@ static void send_chunk(struct visit *visit)
     part.data.len = MIN(download->model->layout.bytes - download->sent_bytes, sizeof chunk);
     muster_error error;
     if (part.data.len == 0) {
-        visit_finish(visit, NULL);
+        fl_call_finish(call, NULL);
     } else if (read_next(download, chunk, part.data.len, &error) != MUSTER_OK) {
-        visit_finish(visit, &error);
+        fl_call_finish(call, &error);
     } else {
-        visit->moved_ms = clock_now_ms();
-        rpc_call_send(visit->call, &part.base);
+        call->moved_ms = clock_now_ms();
+        rpc_call_send(call->rpc, &part.base);
     }
 }
 
@@ -143,88 +144,88 @@ static void send_chunk(struct visit *visit)
 static void take(struct download *download, const struct offer *offer)
 {
     if (offer->model == NULL)
-        visit_hold(&download->visit, &offer->answer);
-    else if (!visit_is_seated(&download->visit))
-        visit_queue(&download->visit, 0);
+        fl_call_hold(&download->call, &offer->answer);
+    else if (!fl_call_has_slot(&download->call))
+        fl_call_wait_for_slot(&download->call, 0);
     else
         send_head(download, offer);
 }
 
-static void release(struct visit *visit)
+static void release(struct fl_call *call)
 {
-    struct download *download = (struct download *)visit;
+    struct download *download = (struct download *)call;
     checksummer_end(&download->checksummer);
     model_release(download->model);
 }
 
-static struct download *download_new(struct front *front, struct rpc_call *call,
-                                     const struct rpc_method *method, const struct errand *errand,
+static struct download *download_new(struct fl_service *service, struct rpc_call *rpc,
+                                     const struct rpc_method *method, const struct fl_call_ops *ops,
                                      int64_t wait_ms)
 {
-    struct download *download = visit_new(front, call, method, errand);
-    return download != NULL && visit_may_wait(&download->visit, wait_ms) ? download : NULL;
+    struct download *download = fl_call_new(service, rpc, method, ops);
+    return download != NULL && fl_call_set_wait(&download->call, wait_ms) ? download : NULL;
 }
 
-static void ask_admission(struct visit *visit)
+static void ask_admission(struct fl_call *call)
 {
     /* Or it would take a place, and never deliver. */
-    const struct kept_model *latest = ledger_latest(&visit->front->ledger);
+    const struct kept_model *latest = federation_state_latest(&call->service->state);
     muster_error error;
-    if (((struct download *)visit)->as_numbers && latest != NULL &&
+    if (((struct download *)call)->as_numbers && latest != NULL &&
         check_numbers(&latest->model->layout, &error) != MUSTER_OK) {
-        visit_finish(visit, &error);
+        fl_call_finish(call, &error);
         return;
     }
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
     message.kind = PROPOSAL(START);
-    message.client = visit->client;
-    visit_leave_line(visit);
-    visit_propose(visit, &message, NULL);
+    message.client = call->client;
+    fl_call_dequeue(call);
+    fl_call_propose(call, &message, NULL);
 }
 
-static void offer_start(struct visit *visit)
+static void offer_start(struct fl_call *call)
 {
-    struct download *download = (struct download *)visit;
+    struct download *download = (struct download *)call;
     const struct answer *admission = &download->admission;
-    const struct outcome *current = &visit->front->view.current;
-    const struct ledger *ledger = &visit->front->ledger;
+    const struct outcome *current = &call->service->view.current;
+    const struct federation_state *state = &call->service->state;
     if (download->model != NULL)
         return;
     const bool was_enabled =
-        admission->verdict == VERDICT_DISABLED && ledger->standing.state != INSTANCE_DISABLED;
+        admission->verdict == VERDICT_DISABLED && state->progress.state != INSTANCE_DISABLED;
     if (admission->verdict != VERDICT_SAFE_MODE &&
         (admission->attempt != current->attempt || was_enabled))
-        ask_admission(visit);
+        ask_admission(call);
     else if (admission->verdict != VERDICT_ACCEPTED)
-        visit_hold(visit, admission);
+        fl_call_hold(call, admission);
     else
-        take(download, &(struct offer){ledger_latest(ledger)->model, *admission, current->instance,
-                                       current->iteration, current->attempt});
+        take(download, &(struct offer){federation_state_latest(state)->model, *admission,
+                                       current->instance, current->iteration, current->attempt});
 }
 
-static void hear_admission(struct visit *visit, const struct answer *answer)
+static void on_admission(struct fl_call *call, const struct answer *answer)
 {
-    ((struct download *)visit)->admission = *answer;
-    offer_start(visit);
+    ((struct download *)call)->admission = *answer;
+    offer_start(call);
 }
 
-void handle_start(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_start(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct errand errand = {
-        sizeof(struct download), hear_admission, offer_start, offer_start, send_chunk, release};
+    static const struct fl_call_ops ops = {
+        sizeof(struct download), on_admission, offer_start, offer_start, send_chunk, release};
     const Muster__V1__StartRequest *start = (const Muster__V1__StartRequest *)request;
-    struct download *download = download_new(context, call, &method_start, &errand, start->wait_ms);
-    if (download == NULL || !visit_name_client(&download->visit, start->client))
+    struct download *download = download_new(context, rpc, &method_start, &ops, start->wait_ms);
+    if (download == NULL || !fl_call_set_client(&download->call, start->client))
         return;
     download->as_numbers = start->as_numbers;
-    ask_admission(&download->visit);
+    ask_admission(&download->call);
 }
 
 static const struct kept_model *find_kept(const struct download *download, uint64_t instance)
 {
-    const struct ledger *ledger = &download->visit.front->ledger;
-    for (size_t i = ledger->kept_count; i-- > 0;) {
-        const struct kept_model *kept = &ledger->kept[i];
+    const struct federation_state *state = &download->call.service->state;
+    for (size_t i = state->kept_count; i-- > 0;) {
+        const struct kept_model *kept = &state->kept[i];
         if (kept->instance == instance &&
             (download->wants_latest || kept->iteration == download->iteration))
             return kept;
@@ -232,65 +233,67 @@ static const struct kept_model *find_kept(const struct download *download, uint6
     return NULL;
 }
 
-static int64_t guess_wait_ms(const struct front *front)
+static int64_t guess_wait_ms(const struct fl_service *service)
 {
     const int64_t elapsed_ms =
-        front->view.phase != PHASE_IDLE ? clock_now_ms() - front->view.begun_ms : 0;
+        service->view.phase != PHASE_IDLE ? clock_now_ms() - service->view.begun_ms : 0;
     return MIN(MAX(elapsed_ms / 4, SAFE_MODE_RETRY_MS), LIMIT_HOLD_MS);
 }
 
 static muster_status find_published(const struct download *download, struct offer *out,
                                     muster_error *error)
 {
-    const struct front *front = download->visit.front;
-    const struct ledger *ledger = &front->ledger;
+    const struct fl_service *service = download->call.service;
+    const struct federation_state *state = &service->state;
     const uint64_t instance =
-        download->instance != 0 ? download->instance : ledger->standing.instance;
+        download->instance != 0 ? download->instance : state->progress.instance;
     const struct kept_model *kept = find_kept(download, instance);
     /* In safe mode, the others may have a later one. */
-    if ((kept == NULL || download->wants_latest) && front_is_closed(front, &out->answer))
+    if ((kept == NULL || download->wants_latest) &&
+        fl_service_is_in_safe_mode(service, &out->answer))
         return MUSTER_OK;
-    const bool is_to_come = instance == ledger->standing.instance &&
-                            ledger->standing.state != INSTANCE_FINISHED &&
-                            download->iteration > ledger->standing.iteration &&
-                            download->iteration <= (uint64_t)ledger->plan.rules.iterations;
+    const bool is_to_come = instance == state->progress.instance &&
+                            state->progress.state != INSTANCE_FINISHED &&
+                            download->iteration > state->progress.iteration &&
+                            download->iteration <= (uint64_t)state->plan.rules.iterations;
     if (kept != NULL)
         *out = (struct offer){kept->model, {VERDICT_ACCEPTED}, kept->instance, kept->iteration};
-    else if (ledger->kept_count == 0)
+    else if (state->kept_count == 0)
         out->answer =
-            answer_of(VERDICT_EARLY, guess_wait_ms(front), "the server has no instance yet");
+            answer_of(VERDICT_EARLY, guess_wait_ms(service), "the server has no instance yet");
     else if (is_to_come)
-        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(front),
+        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(service),
                                 "early: iteration %" PRIu64 " has not ended", download->iteration);
     else
         return error_set(error, MUSTER_NOT_FOUND,
                          "there is no such model: those kept run from instance %" PRIu64
                          ", iteration %" PRIu64 " to instance %" PRIu64 ", iteration %" PRIu64,
-                         ledger->kept[0].instance, ledger->kept[0].iteration,
-                         ledger->standing.instance, ledger->standing.iteration);
+                         state->kept[0].instance, state->kept[0].iteration,
+                         state->progress.instance, state->progress.iteration);
     return MUSTER_OK;
 }
 
 static muster_status find_aggregate(const struct download *download, struct offer *out,
                                     muster_error *error)
 {
-    const struct front *front = download->visit.front;
-    const struct outcome *current = &front->view.current;
-    const enum instance_state state = front->ledger.standing.state;
-    if (front_is_closed(front, &out->answer))
+    const struct fl_service *service = download->call.service;
+    const struct outcome *current = &service->view.current;
+    const enum instance_state state = service->state.progress.state;
+    if (fl_service_is_in_safe_mode(service, &out->answer))
         return MUSTER_OK;
     if (state == INSTANCE_FINISHED)
         out->answer = answer_of(VERDICT_FINISHED, 0, "the instance has finished");
-    else if (state != INSTANCE_NONE && front->ledger.plan.rules.review_window_ms == 0)
+    else if (state != INSTANCE_NONE && service->state.plan.rules.review_window_ms == 0)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "the plan has no \"hybrid\", so models are published without a review");
     else if (state == INSTANCE_DISABLED)
-        out->answer = answer_of(VERDICT_DISABLED, guess_wait_ms(front), "the instance is disabled");
-    else if (front->view.phase != PHASE_REVIEW)
-        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(front),
+        out->answer =
+            answer_of(VERDICT_DISABLED, guess_wait_ms(service), "the instance is disabled");
+    else if (service->view.phase != PHASE_REVIEW)
+        out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(service),
                                 "early: there is no aggregate to review");
     else
-        *out = (struct offer){front->view.candidate,
+        *out = (struct offer){service->view.candidate,
                               {VERDICT_ACCEPTED},
                               current->instance,
                               current->iteration,
@@ -298,45 +301,45 @@ static muster_status find_aggregate(const struct download *download, struct offe
     return MUSTER_OK;
 }
 
-static void offer_found(struct visit *visit)
+static void offer_found(struct fl_call *call)
 {
-    struct download *download = (struct download *)visit;
+    struct download *download = (struct download *)call;
     if (download->model != NULL)
         return;
     struct offer offer = {0};
     muster_error error;
-    if ((visit->method == &method_get_model ? find_published : find_aggregate)(download, &offer,
-                                                                               &error) == MUSTER_OK)
+    if ((call->method == &method_get_model ? find_published : find_aggregate)(download, &offer,
+                                                                              &error) == MUSTER_OK)
         take(download, &offer);
     else
-        visit_finish(visit, &error);
+        fl_call_finish(call, &error);
 }
 
-static const struct errand finding = {
+static const struct fl_call_ops lookup_ops = {
     sizeof(struct download), NULL, offer_found, offer_found, send_chunk, release};
 
-void handle_get_model(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_get_model(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
     const Muster__V1__GetModelRequest *get = (const Muster__V1__GetModelRequest *)request;
     struct download *download =
-        download_new(context, call, &method_get_model, &finding, get->wait_ms);
+        download_new(context, rpc, &method_get_model, &lookup_ops, get->wait_ms);
     if (download == NULL)
         return;
     download->as_numbers = get->as_numbers;
     download->wants_latest = get->which_case == MUSTER__V1__GET_MODEL_REQUEST__WHICH__NOT_SET;
     download->instance = get->instance;
     download->iteration = download->wants_latest ? 0 : get->iteration;
-    offer_found(&download->visit);
+    offer_found(&download->call);
 }
 
-void handle_pull_aggregate(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_pull_aggregate(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
     const Muster__V1__PullAggregateRequest *pull =
         (const Muster__V1__PullAggregateRequest *)request;
     struct download *download =
-        download_new(context, call, &method_pull_aggregate, &finding, pull->wait_ms);
+        download_new(context, rpc, &method_pull_aggregate, &lookup_ops, pull->wait_ms);
     if (download == NULL)
         return;
     download->as_numbers = pull->as_numbers;
-    reviewers_check(&download->visit, offer_found);
+    reviewers_check(&download->call, offer_found);
 }

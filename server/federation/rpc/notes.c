@@ -10,12 +10,12 @@ enum {
     RETRY_MS = 100
 };
 
-struct reading {
-    struct visit visit;
+struct notes_download {
+    struct fl_call call;
     uint64_t attempt;
     enum stage stage;
-    struct board *board; /* Held, once its notes are on their way. */
-    size_t place;        /* The caller's, in the roster. */
+    struct note_store *note_store; /* Held, once its notes are on their way. */
+    size_t place;                  /* The caller's, in the roster. */
     size_t sent;
 };
 
@@ -49,110 +49,110 @@ static muster_status check_post(const Muster__V1__PostNoteRequest *post, muster_
     return status;
 }
 
-void handle_post_note(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_post_note(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct errand errand = {sizeof(struct visit), visit_conclude};
+    static const struct fl_call_ops ops = {sizeof(struct fl_call), fl_call_reply};
     const Muster__V1__PostNoteRequest *post = (const Muster__V1__PostNoteRequest *)request;
     muster_error error;
     if (check_post(post, &error) != MUSTER_OK) {
-        rpc_call_finish(call, &error);
+        rpc_call_finish(rpc, &error);
         return;
     }
-    struct visit *visit = visit_new(context, call, &method_post_note, &errand);
-    if (visit == NULL || !visit_name_client(visit, post->note->client))
+    struct fl_call *call = fl_call_new(context, rpc, &method_post_note, &ops);
+    if (call == NULL || !fl_call_set_client(call, post->note->client))
         return;
     Muster__V1__Note note = *post->note;
-    note.client = visit->client;
+    note.client = call->client;
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
     message.kind = PROPOSAL(NOTE);
     message.attempt = post->attempt;
     message.round = post->round;
     message.note = &note;
-    visit_propose(visit, &message, NULL);
+    fl_call_propose(call, &message, NULL);
 }
 
-static struct answer judge(const struct reading *reading)
+static struct answer judge(const struct notes_download *download)
 {
-    const struct view *view = &reading->visit.front->view;
+    const struct replica_view *view = &download->call.service->view;
     struct answer answer;
-    if (front_is_closed(reading->visit.front, &answer))
+    if (fl_service_is_in_safe_mode(download->call.service, &answer))
         return answer;
     /* Every server has seen an attempt begin before any takes a note for it. */
-    if (reading->attempt != view->current.attempt || view->board == NULL ||
+    if (download->attempt != view->current.attempt || view->note_store == NULL ||
         view->phase > PHASE_UPDATE)
         return answer_of(VERDICT_LATE, 0, "late: attempt %" PRIu64 " is over; start again",
-                         reading->attempt);
-    if (reading->stage >= view->stage)
+                         download->attempt);
+    if (download->stage >= view->stage)
         return answer_of(VERDICT_EARLY, RETRY_MS, "early: that round has not closed");
-    const struct notes *notes = &view->board->stages[reading->stage];
-    if (notes_find(notes, reading->visit.client) == notes->count)
+    const struct notes *notes = &view->note_store->stages[download->stage];
+    if (notes_find(notes, download->call.client) == notes->count)
         return answer_of(VERDICT_LATE, 0, "late: that round closed without this client");
     return answer_of(VERDICT_ACCEPTED, 0, "%zu clients have answered", notes->count);
 }
 
-static void offer(struct visit *visit)
+static void offer(struct fl_call *call)
 {
-    struct reading *reading = (struct reading *)visit;
-    if (reading->board != NULL)
+    struct notes_download *download = (struct notes_download *)call;
+    if (download->note_store != NULL)
         return;
-    const struct answer answer = judge(reading);
+    const struct answer answer = judge(download);
     if (answer.verdict == VERDICT_EARLY) {
-        visit_hold(visit, &answer);
+        fl_call_hold(call, &answer);
     } else if (answer.verdict != VERDICT_ACCEPTED) {
-        visit_conclude(visit, &answer);
-    } else if (!visit_is_seated(visit)) {
-        visit_queue(visit, 0);
+        fl_call_reply(call, &answer);
+    } else if (!fl_call_has_slot(call)) {
+        fl_call_wait_for_slot(call, 0);
     } else {
-        reading->board = board_hold(visit->front->view.board);
-        reading->place = notes_find(&reading->board->stages[STAGE_KEYS], visit->client);
-        visit_send(visit, &answer, NULL);
+        download->note_store = note_store_hold(call->service->view.note_store);
+        download->place = notes_find(&download->note_store->stages[STAGE_KEYS], call->client);
+        fl_call_send(call, &answer, NULL);
     }
 }
 
-static void send_more(struct visit *visit)
+static void send_more(struct fl_call *call)
 {
-    struct reading *reading = (struct reading *)visit;
-    if (reading->board == NULL)
+    struct notes_download *download = (struct notes_download *)call;
+    if (download->note_store == NULL)
         return;
-    const struct notes *notes = &reading->board->stages[reading->stage];
+    const struct notes *notes = &download->note_store->stages[download->stage];
     Muster__V1__Note copies[NOTES_OF_PART];
     Muster__V1__Note *pointers[NOTES_OF_PART];
     Muster__V1__NotesPart part = MUSTER__V1__NOTES_PART__INIT;
     part.notes = pointers;
-    for (; part.n_notes < NOTES_OF_PART && reading->sent < notes->count; part.n_notes++) {
+    for (; part.n_notes < NOTES_OF_PART && download->sent < notes->count; part.n_notes++) {
         Muster__V1__Note *copy = pointers[part.n_notes] = &copies[part.n_notes];
-        *copy = *notes->each[reading->sent++];
-        if (reading->stage == STAGE_SHARES)
-            copy->shares = (ProtobufCBinaryData){SEALED_BYTES,
-                                                 copy->shares.data + reading->place * SEALED_BYTES};
+        *copy = *notes->each[download->sent++];
+        if (download->stage == STAGE_SHARES)
+            copy->shares = (ProtobufCBinaryData){SEALED_BYTES, copy->shares.data +
+                                                                   download->place * SEALED_BYTES};
     }
-    visit->moved_ms = clock_now_ms();
+    call->moved_ms = clock_now_ms();
     if (part.n_notes > 0)
-        rpc_call_send(visit->call, &part.base);
+        rpc_call_send(call->rpc, &part.base);
     else
-        visit_finish(visit, NULL);
+        fl_call_finish(call, NULL);
 }
 
-static void release(struct visit *visit)
+static void release(struct fl_call *call)
 {
-    board_release(((struct reading *)visit)->board);
+    note_store_release(((struct notes_download *)call)->note_store);
 }
 
-void handle_get_notes(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_get_notes(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct errand errand = {
-        sizeof(struct reading), NULL, offer, offer, send_more, release};
+    static const struct fl_call_ops ops = {
+        sizeof(struct notes_download), NULL, offer, offer, send_more, release};
     const Muster__V1__GetNotesRequest *get = (const Muster__V1__GetNotesRequest *)request;
     muster_error error;
     if (check_round(get->round, SECURE_ROUND(RECONSTRUCT), &error) != MUSTER_OK) {
-        rpc_call_finish(call, &error);
+        rpc_call_finish(rpc, &error);
         return;
     }
-    struct reading *reading = visit_new(context, call, &method_get_notes, &errand);
-    if (reading == NULL || !visit_name_client(&reading->visit, get->client) ||
-        !visit_may_wait(&reading->visit, get->wait_ms))
+    struct notes_download *download = fl_call_new(context, rpc, &method_get_notes, &ops);
+    if (download == NULL || !fl_call_set_client(&download->call, get->client) ||
+        !fl_call_set_wait(&download->call, get->wait_ms))
         return;
-    reading->attempt = get->attempt;
-    reading->stage = (enum stage)get->round;
-    offer(&reading->visit);
+    download->attempt = get->attempt;
+    download->stage = (enum stage)get->round;
+    offer(&download->call);
 }

@@ -2,9 +2,9 @@
  * server's job, and the certificates with which that job's nodes have joined it. */
 #include "server/federation/rpc/parts.h"
 
-static void refuse(struct visit *visit, const muster_error *cause)
+static void refuse(struct fl_call *call, const muster_error *cause)
 {
-    const struct identity_text who = identity_format(rpc_call_identity(visit->call));
+    const struct identity_text who = identity_format(rpc_call_identity(call->rpc));
     muster_error error;
     if (cause != NULL)
         error_set(&error, MUSTER_UNAVAILABLE, "cannot ask the scheduler for the job's nodes: %s",
@@ -15,43 +15,43 @@ static void refuse(struct visit *visit, const muster_error *cause)
             "%.200s is no node of this server's job; a review needs such a node, an admin, or "
             "a certificate that is confined to the server's --job",
             who.text);
-    visit_finish(visit, &error);
+    fl_call_finish(call, &error);
 }
 
 /* A look-up that began before a call came may not show its node yet, so the call waits for the
  * next. */
-static void look_up(struct front *front)
+static void look_up(struct fl_service *service)
 {
-    if (front->unchecked.count == 0 || !job_nodes_refresh(front->job_nodes))
+    if (service->unchecked.count == 0 || !job_nodes_refresh(service->job_nodes))
         return;
-    for (struct visit *visit; (visit = list_first(&front->unchecked)) != NULL;)
-        list_append(&front->checking, &visit->in_line, visit);
+    for (struct fl_call *call; (call = list_first(&service->unchecked)) != NULL;)
+        list_append(&service->checking, &call->in_queue, call);
 }
 
-void reviewers_hear(void *context, const muster_error *error)
+void reviewers_on_look_up(void *context, const muster_error *error)
 {
-    struct front *front = context;
-    for (struct visit *visit; (visit = list_pop(&front->checking)) != NULL;) {
-        if (job_nodes_include(front->job_nodes, rpc_call_identity(visit->call)))
-            visit->allowed(visit);
+    struct fl_service *service = context;
+    for (struct fl_call *call; (call = list_pop(&service->checking)) != NULL;) {
+        if (job_nodes_include(service->job_nodes, rpc_call_identity(call->rpc)))
+            call->allowed(call);
         else
-            refuse(visit, error);
+            refuse(call, error);
     }
-    look_up(front);
+    look_up(service);
 }
 
-void reviewers_check(struct visit *visit, void (*allowed)(struct visit *visit))
+void reviewers_check(struct fl_call *call, void (*allowed)(struct fl_call *call))
 {
-    struct front *front = visit->front;
-    const struct identity *identity = rpc_call_identity(visit->call);
+    struct fl_service *service = call->service;
+    const struct identity *identity = rpc_call_identity(call->rpc);
     /* A certificate that is confined to another job has been refused already. */
     if (identity->kind != IDENTITY_NODE || identity->job[0] != '\0') {
-        allowed(visit);
-    } else if (front->job_nodes == NULL) {
-        refuse(visit, NULL);
+        allowed(call);
+    } else if (service->job_nodes == NULL) {
+        refuse(call, NULL);
     } else {
-        visit->allowed = allowed;
-        list_append(&front->unchecked, &visit->in_line, visit);
-        look_up(front);
+        call->allowed = allowed;
+        list_append(&service->unchecked, &call->in_queue, call);
+        look_up(service);
     }
 }

@@ -8,9 +8,9 @@
 #define TRUSTED (ADMINS | RPC_KIND(IDENTITY_NODE))
 #define ANYONE (CLIENTS | TRUSTED | RPC_KIND(IDENTITY_SERVER) | RPC_KIND(IDENTITY_SCHEDULER))
 
-DIRECTORY_HANDLERS(struct front)
+DIRECTORY_HANDLERS(struct fl_service)
 
-const struct rpc_route front_routes[] = {
+const struct rpc_route fl_service_routes[] = {
     {&method_start, CLIENTS, handle_start},
     {&method_update, CLIENTS, handle_update},
     {&method_get_model, CLIENTS | TRUSTED, handle_get_model},
@@ -27,4 +27,4 @@ const struct rpc_route front_routes[] = {
     DIRECTORY_ROUTES(ANYONE),
 };
 
-const size_t front_route_count = COUNT_OF(front_routes);
+const size_t fl_service_route_count = COUNT_OF(fl_service_routes);

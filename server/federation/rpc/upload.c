@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "common/rpc/message.h"
 #include "server/federation/core/report.h"
-#include "server/federation/rpc/intake.h"
+#include "server/federation/rpc/tensor_upload.h"
 
 #define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name
 
@@ -19,35 +19,35 @@ enum {
 };
 
 struct upload {
-    struct visit visit;
+    struct fl_call call;
     Muster__V1__UploadRequest__PartCase part;
     uint64_t attempt;
     uint64_t noise_id;
     struct buffer head; /* A muster.v1.UploadRequest. */
     size_t head_bytes;  /* Of the front's. */
-    struct intake intake;
+    struct tensor_upload incoming;
     muster_error refusal; /* While the council notes it. */
 };
 
-static void release(struct visit *visit)
+static void release(struct fl_call *call)
 {
-    struct upload *upload = (struct upload *)visit;
-    visit->front->head_bytes -= upload->head_bytes;
+    struct upload *upload = (struct upload *)call;
+    call->service->head_bytes -= upload->head_bytes;
     buffer_fini(&upload->head);
-    intake_fini(&upload->intake);
+    tensor_upload_fini(&upload->incoming);
 }
 
 static void propose_bare(struct upload *upload, Muster__V1__Proposal__Kind kind)
 {
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
     message.kind = kind;
-    message.client = upload->visit.client;
+    message.client = upload->call.client;
     message.attempt = upload->attempt;
     message.noise_id = upload->noise_id;
-    rpc_call_pause(upload->visit.call, true);
-    intake_fini(&upload->intake);
-    visit_leave_line(&upload->visit);
-    visit_propose(&upload->visit, &message, NULL);
+    rpc_call_pause(upload->call.rpc, true);
+    tensor_upload_fini(&upload->incoming);
+    fl_call_dequeue(&upload->call);
+    fl_call_propose(&upload->call, &message, NULL);
 }
 
 static void check(struct upload *upload)
@@ -55,25 +55,25 @@ static void check(struct upload *upload)
     propose_bare(upload, upload->part == PART(UPDATE) ? PROPOSAL(CHECK) : PROPOSAL(WEIGHTS));
 }
 
-static void check_weights(struct visit *visit)
+static void check_weights(struct fl_call *call)
 {
-    check((struct upload *)visit);
+    check((struct upload *)call);
 }
 
 static void refuse(struct upload *upload, const muster_error *error)
 {
-    struct visit *visit = &upload->visit;
+    struct fl_call *call = &upload->call;
     upload->refusal = *error;
     if (error->status != MUSTER_INVALID_ARGUMENT) {
-        log_refusal(visit->front->options.log, "cannot take an upload: %s", error->message);
+        log_refusal(call->service->options.log, "cannot take an upload: %s", error->message);
         upload->refusal.status = MUSTER_UNAVAILABLE;
-        visit_finish(visit, &upload->refusal);
+        fl_call_finish(call, &upload->refusal);
     } else if (upload->part == PART(UPDATE)) {
-        log_denial(visit->front->options.log, "refused the update of client \"%s\": %s",
-                   visit->client, error->message);
+        log_denial(call->service->options.log, "refused the update of client \"%s\": %s",
+                   call->client, error->message);
         propose_bare(upload, PROPOSAL(REJECT));
     } else {
-        visit_finish(visit, error);
+        fl_call_finish(call, error);
     }
 }
 
@@ -93,27 +93,27 @@ static void propose(struct upload *upload)
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;
     message.kind = PROPOSAL(WEIGHTS);
     message.attempt = upload->attempt;
-    message.has_model = upload->intake.draft != NULL;
+    message.has_model = upload->incoming.draft != NULL;
     if (head != NULL && upload->part == PART(UPDATE)) {
         message.kind = PROPOSAL(UPDATE);
-        message.client = upload->visit.client;
+        message.client = upload->call.client;
         message.samples = head->update->samples;
         message.metrics = head->update->metrics;
         message.n_metrics = head->update->n_metrics;
     } else if (head != NULL && upload->part == PART(INSTANCE)) {
-        visit_note(&upload->visit, "for a new instance");
+        fl_call_log_request(&upload->call, "for a new instance");
         message.kind = PROPOSAL(INSTANCE);
         message.plan = head->instance->plan;
         message.changes = head->instance->changes;
         message.request_id = head->instance->request_id;
     }
     /* The proposal's hold is then the last, so the council's thread frees the file. */
-    struct model *draft = upload->intake.draft;
-    upload->intake.draft = NULL;
+    struct model *draft = upload->incoming.draft;
+    upload->incoming.draft = NULL;
     if (head != NULL)
-        visit_propose(&upload->visit, &message, draft);
+        fl_call_propose(&upload->call, &message, draft);
     else
-        visit_run_out_of_memory(&upload->visit);
+        fl_call_run_out_of_memory(&upload->call);
     model_release(draft);
     arena_fini(&arena);
 }
@@ -147,28 +147,31 @@ static muster_status check_update(const Muster__V1__UpdateRequest *update, const
     return report_read_metrics(update->metrics, update->n_metrics, metrics, error);
 }
 
-static muster_status open_intake(struct upload *upload, const Muster__V1__UploadRequest *request,
-                                 muster_error *error)
+static muster_status begin_tensors(struct upload *upload, const Muster__V1__UploadRequest *request,
+                                   muster_error *error)
 {
-    const struct front *front = upload->visit.front;
-    struct intake_head head;
+    const struct fl_service *service = upload->call.service;
+    struct tensor_upload_head head;
     if (upload->part == PART(INSTANCE)) {
         const Muster__V1__NewInstanceRequest *instance = request->instance;
-        head = (struct intake_head){instance->tensors, instance->n_tensors, instance->metadata};
+        head =
+            (struct tensor_upload_head){instance->tensors, instance->n_tensors, instance->metadata};
     } else if (upload->part == PART(WEIGHTS)) {
-        head = (struct intake_head){request->weights->tensors, request->weights->n_tensors, ""};
+        head =
+            (struct tensor_upload_head){request->weights->tensors, request->weights->n_tensors, ""};
     } else {
-        head = (struct intake_head){request->update->tensors, request->update->n_tensors, ""};
-        if (check_update(request->update, &front->ledger.plan, error) != MUSTER_OK)
+        head =
+            (struct tensor_upload_head){request->update->tensors, request->update->n_tensors, ""};
+        if (check_update(request->update, &service->state.plan, error) != MUSTER_OK)
             return MUSTER_INVALID_ARGUMENT;
     }
     if (upload->part != PART(INSTANCE))
-        head.whole = &ledger_latest(&front->ledger)->model->layout;
-    head.has_values = !upload->visit.method->streams_requests;
+        head.whole = &federation_state_latest(&service->state)->model->layout;
+    head.has_values = !upload->call.method->streams_requests;
     struct layout masked = {0};
     muster_status status = MUSTER_OK;
-    if (upload->part == PART(UPDATE) && terms_are_masked(&front->ledger.plan.terms)) {
-        const struct masked sizes = masked_measure(&front->ledger.plan.terms, head.whole);
+    if (upload->part == PART(UPDATE) && terms_are_masked(&service->state.plan.terms)) {
+        const struct masked sizes = masked_measure(&service->state.plan.terms, head.whole);
         status = masked_describe(&sizes, &masked, error);
         head.whole = &masked;
         if (status == MUSTER_OK && head.count != masked.count)
@@ -177,7 +180,7 @@ static muster_status open_intake(struct upload *upload, const Muster__V1__Upload
                                masked.count, head.count);
     }
     if (status == MUSTER_OK)
-        status = intake_init(&upload->intake, &front->options.workshop, &head, error);
+        status = tensor_upload_init(&upload->incoming, &service->options.state_dir, &head, error);
     layout_fini(&masked);
     return status;
 }
@@ -186,12 +189,12 @@ static muster_status open_intake(struct upload *upload, const Muster__V1__Upload
 static bool is_overtaken(const struct upload *upload)
 {
     return upload->part != PART(INSTANCE) &&
-           upload->attempt != upload->visit.front->view.current.attempt;
+           upload->attempt != upload->call.service->view.current.attempt;
 }
 
-static void begin(struct visit *visit)
+static void begin(struct fl_call *call)
 {
-    struct upload *upload = (struct upload *)visit;
+    struct upload *upload = (struct upload *)call;
     if (is_overtaken(upload)) {
         check(upload);
         return;
@@ -200,42 +203,42 @@ static void begin(struct visit *visit)
     const Muster__V1__UploadRequest *head = read_head(upload, &arena);
     muster_error error;
     const muster_status status =
-        head != NULL ? open_intake(upload, head, &error) : error_no_memory(&error);
+        head != NULL ? begin_tensors(upload, head, &error) : error_no_memory(&error);
     arena_fini(&arena);
     if (status != MUSTER_OK) {
         refuse(upload, &error);
-    } else if (visit->method->streams_requests) {
-        visit_send(visit, &(struct answer){VERDICT_PROCEED, .message = "send the data"}, NULL);
-        rpc_call_pause(visit->call, false);
+    } else if (call->method->streams_requests) {
+        fl_call_send(call, &(struct answer){VERDICT_PROCEED, .message = "send the data"}, NULL);
+        rpc_call_pause(call->rpc, false);
     } else {
         propose(upload);
     }
 }
 
-static void stop_if_overtaken(struct visit *visit)
+static void stop_if_overtaken(struct fl_call *call)
 {
-    if (is_overtaken((struct upload *)visit))
-        check((struct upload *)visit);
+    if (is_overtaken((struct upload *)call))
+        check((struct upload *)call);
 }
 
-static uint64_t bytes_to_spool(const struct ledger *ledger)
+static uint64_t bytes_to_spool(const struct federation_state *state)
 {
-    const struct layout *layout = &ledger_latest(ledger)->model->layout;
-    if (!terms_are_masked(&ledger->plan.terms))
+    const struct layout *layout = &federation_state_latest(state)->model->layout;
+    if (!terms_are_masked(&state->plan.terms))
         return MAX(layout->bytes, layout->elements * sizeof(float));
-    const struct masked masked = masked_measure(&ledger->plan.terms, layout);
+    const struct masked masked = masked_measure(&state->plan.terms, layout);
     return masked.change_count * masked.word_bytes + masked.buffer_words * sizeof(uint64_t);
 }
 
-static void hear(struct visit *visit, const struct answer *answer)
+static void on_answer(struct fl_call *call, const struct answer *answer)
 {
-    struct upload *upload = (struct upload *)visit;
+    struct upload *upload = (struct upload *)call;
     if (upload->refusal.status != MUSTER_OK)
-        visit_finish(visit, &upload->refusal);
+        fl_call_finish(call, &upload->refusal);
     else if (answer->verdict == VERDICT_PROCEED)
-        visit_queue(visit, bytes_to_spool(&visit->front->ledger));
+        fl_call_wait_for_slot(call, bytes_to_spool(&call->service->state));
     else
-        visit_conclude(visit, answer);
+        fl_call_reply(call, answer);
 }
 
 static muster_status check_instance(const Muster__V1__NewInstanceRequest *instance,
@@ -247,10 +250,10 @@ static muster_status check_instance(const Muster__V1__NewInstanceRequest *instan
     return text_check_name("requestId", instance->request_id, LIMIT_NAME_BYTES, error);
 }
 
-static muster_status check_right(const struct rpc_call *call, const Muster__V1__UploadRequest *head,
+static muster_status check_right(const struct rpc_call *rpc, const Muster__V1__UploadRequest *head,
                                  muster_error *error)
 {
-    const struct identity *identity = rpc_call_identity(call);
+    const struct identity *identity = rpc_call_identity(rpc);
     const enum identity_kind kind = identity->kind;
     const char *needed = NULL;
     if (head->part_case == PART(UPDATE))
@@ -272,76 +275,77 @@ static muster_status check_right(const struct rpc_call *call, const Muster__V1__
 static muster_status keep_head(struct upload *upload, const Muster__V1__UploadRequest *head,
                                muster_error *error)
 {
-    struct front *front = upload->visit.front;
+    struct fl_service *service = upload->call.service;
     const size_t size = protobuf_c_message_get_packed_size(&head->base);
     const size_t bytes = size > SHORT_HEAD_BYTES ? HEAD_COPIES * size : 0;
-    if (front->head_bytes + bytes > front->most_head_bytes)
+    if (service->head_bytes + bytes > service->most_head_bytes)
         return error_set(error, MUSTER_UNAVAILABLE,
                          "other uploads' lists of tensors take their share of --memory-budget; "
                          "try again");
-    front->head_bytes += upload->head_bytes = bytes;
+    service->head_bytes += upload->head_bytes = bytes;
     return message_encode(&head->base, &upload->head) ? MUSTER_OK : error_no_memory(error);
 }
 
-static void take_head(struct front *front, struct rpc_call *call, const struct rpc_method *method,
-                      const Muster__V1__UploadRequest *head)
+static void take_head(struct fl_service *service, struct rpc_call *rpc,
+                      const struct rpc_method *method, const Muster__V1__UploadRequest *head)
 {
-    static const struct errand errand = {sizeof(struct upload), hear, begin,
-                                         stop_if_overtaken,     NULL, release};
+    static const struct fl_call_ops ops = {sizeof(struct upload), on_answer, begin,
+                                           stop_if_overtaken,     NULL,      release};
     muster_error error;
-    if (check_right(call, head, &error) != MUSTER_OK) {
-        rpc_call_finish(call, &error);
+    if (check_right(rpc, head, &error) != MUSTER_OK) {
+        rpc_call_finish(rpc, &error);
         return;
     }
-    struct upload *upload = visit_new(front, call, method, &errand);
+    struct upload *upload = fl_call_new(service, rpc, method, &ops);
     if (upload == NULL || (head->part_case == PART(UPDATE) &&
-                           !visit_name_client(&upload->visit, head->update->client)))
+                           !fl_call_set_client(&upload->call, head->update->client)))
         return;
     upload->part = head->part_case;
-    rpc_call_pause(call, true);
+    rpc_call_pause(rpc, true);
     struct answer answer;
     /* Or a client that knows nothing of masks would be told for ever that it is early. */
     const bool is_present =
-        upload->part == PART(UPDATE) && head->update->attempt == front->view.current.attempt;
-    if ((is_present && check_terms(head->update, &front->ledger.plan.terms, &error) != MUSTER_OK) ||
+        upload->part == PART(UPDATE) && head->update->attempt == service->view.current.attempt;
+    if ((is_present &&
+         check_terms(head->update, &service->state.plan.terms, &error) != MUSTER_OK) ||
         keep_head(upload, head, &error) != MUSTER_OK) {
-        visit_finish(&upload->visit, &error);
+        fl_call_finish(&upload->call, &error);
     } else if (upload->part == PART(UPDATE)) {
         upload->attempt = head->update->attempt;
         upload->noise_id = head->update->noise_id;
         check(upload);
     } else if (upload->part == PART(WEIGHTS)) {
         upload->attempt = head->weights->attempt;
-        reviewers_check(&upload->visit, check_weights);
-    } else if (front_is_closed(front, &answer)) {
-        visit_conclude(&upload->visit, &answer);
+        reviewers_check(&upload->call, check_weights);
+    } else if (fl_service_is_in_safe_mode(service, &answer)) {
+        fl_call_reply(&upload->call, &answer);
     } else if (head->instance->n_tensors == 0) {
         propose(upload);
     } else {
-        visit_queue(&upload->visit, 0);
+        fl_call_wait_for_slot(&upload->call, 0);
     }
 }
 
-void handle_upload(void *context, struct rpc_call *call, const ProtobufCMessage *request)
+void handle_upload(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
     static const Muster__V1__UploadRequest nothing = MUSTER__V1__UPLOAD_REQUEST__INIT;
     const Muster__V1__UploadRequest *part = (const Muster__V1__UploadRequest *)request;
-    struct upload *upload = rpc_call_item(call);
+    struct upload *upload = rpc_call_item(rpc);
     if (upload == NULL) {
-        take_head(context, call, &method_upload, part != NULL ? part : &nothing);
+        take_head(context, rpc, &method_upload, part != NULL ? part : &nothing);
         return;
     }
     muster_error error;
     muster_status status;
     if (part == NULL)
-        status = intake_check_whole(&upload->intake, &error);
+        status = tensor_upload_check_whole(&upload->incoming, &error);
     else if (part->part_case == PART(DATA))
-        status = intake_add(&upload->intake, part->data.data, part->data.len, &error);
+        status = tensor_upload_add(&upload->incoming, part->data.data, part->data.len, &error);
     else
         status =
             error_set(&error, MUSTER_INVALID_ARGUMENT, "only data may follow an upload's head");
     if (part == NULL || (status == MUSTER_OK && part->data.len > 0))
-        upload->visit.moved_ms = clock_now_ms();
+        upload->call.moved_ms = clock_now_ms();
     if (status != MUSTER_OK)
         refuse(upload, &error);
     else if (part == NULL)
@@ -350,12 +354,12 @@ void handle_upload(void *context, struct rpc_call *call, const ProtobufCMessage 
 
 /* These are uploads whose heads hold their values. */
 #define HANDLE_WHOLE(name, type, field, part)                                                      \
-    void handle_##name(void *context, struct rpc_call *call, const ProtobufCMessage *request)      \
+    void handle_##name(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)       \
     {                                                                                              \
         Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;                         \
         head.part_case = PART(part);                                                               \
         head.field = (Muster__V1__##type *)request;                                                \
-        take_head(context, call, &method_##name, &head);                                           \
+        take_head(context, rpc, &method_##name, &head);                                            \
     }
 
 HANDLE_WHOLE(update, UpdateRequest, update, UPDATE)

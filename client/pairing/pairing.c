@@ -1,0 +1,152 @@
+#include "client/pairing/pairing.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <muster/job.h>
+#include <muster/message.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "arrays travel and rest as in memory");
+
+struct parameter_key parameter_route(int32_t rank)
+{
+    struct parameter_key key = {PARAMETER_PREFIX};
+    text_append(key.text, sizeof key.text, "%d", rank);
+    return key;
+}
+
+static struct parameter_key key_of_server(uint64_t server_id, const char *part)
+{
+    struct parameter_key key = {PARAMETER_PREFIX};
+    text_append(key.text, sizeof key.text, "%016" PRIx64 "/%s", server_id, part);
+    return key;
+}
+
+struct parameter_key parameter_wakeup_key(uint64_t server_id)
+{
+    return key_of_server(server_id, "bell");
+}
+
+struct parameter_key parameter_connect_prefix(uint64_t server_id)
+{
+    return key_of_server(server_id, "from/");
+}
+
+struct parameter_key parameter_stored_key(uint64_t server_id)
+{
+    return key_of_server(server_id, "stored");
+}
+
+struct parameter_key parameter_gone_key(const char *node_id)
+{
+    struct parameter_key key = {PARAMETER_GONE_PREFIX};
+    text_append(key.text, sizeof key.text, "%s", node_id);
+    return key;
+}
+
+struct parameter_key parameter_unconfirmed_key(struct push_range pushes)
+{
+    struct parameter_key key = {PARAMETER_UNCONFIRMED_PREFIX};
+    text_append(key.text, sizeof key.text, "%" PRIx64 "/%" PRIx64 "/%" PRIx64, pushes.session,
+                pushes.first_step, pushes.last_step);
+    return key;
+}
+
+bool parameter_unconfirmed_parse(const char *key, struct push_range *out)
+{
+    char *end;
+    out->session = strtoull(key + strlen(PARAMETER_UNCONFIRMED_PREFIX), &end, 16);
+    out->first_step = *end == '/' ? strtoull(end + 1, &end, 16) : 0;
+    out->last_step = *end == '/' ? strtoull(end + 1, &end, 16) : 0;
+    return *end == '\0' && out->first_step < out->last_step && out->last_step <= LIMIT_STEPS;
+}
+
+muster_status server_record_publish(muster_node *node, int32_t rank, struct server_record record,
+                                    muster_error *error)
+{
+    char text[64] = "";
+    text_append(text, sizeof text, "%x %x %016" PRIx64 " %016" PRIx64, PARAMETER_PROTOCOL,
+                record.servers, record.layout, record.server_id);
+    return muster_route_register(node, parameter_route(rank).text, text, error);
+}
+
+static muster_status check_protocol(uint64_t protocol, muster_error *error)
+{
+    if (protocol == PARAMETER_PROTOCOL)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_UNIMPLEMENTED,
+                     "the peer speaks protocol %" PRIu64 " of the parameter server, and release "
+                     "%s speaks %d",
+                     protocol, MUSTER_VERSION_TEXT, PARAMETER_PROTOCOL);
+}
+
+muster_status server_record_read(muster_node *node, int32_t rank, int64_t timeout_ms,
+                                 struct server_record *out, muster_error *error)
+{
+    muster_route route = {sizeof route};
+    const muster_status status =
+        muster_route_lookup(node, parameter_route(rank).text, timeout_ms, &route, error);
+    if (status != MUSTER_OK)
+        return status;
+    char *at = route.address;
+    if (check_protocol(strtoull(at, &at, 16), error) != MUSTER_OK)
+        return MUSTER_UNIMPLEMENTED;
+    const uint64_t servers = strtoull(at, &at, 16);
+    out->servers = (int32_t)servers;
+    out->layout = strtoull(at, &at, 16);
+    out->server_id = strtoull(at, &at, 16);
+    if (servers <= (uint64_t)rank || servers > LIMIT_SERVERS || out->server_id == 0)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "node %s has taken the route \"%s\" for something else", route.node_id,
+                         parameter_route(rank).text);
+    return MUSTER_OK;
+}
+
+muster_status pair_form(muster_node *node, const char *connect_request, int32_t own_rank,
+                        int64_t op_timeout_ms, muster_comm **out, muster_error *error)
+{
+    const muster_comm_options options = {sizeof options, op_timeout_ms, .has_rank = true,
+                                         .rank = own_rank, .join_timeout_ms = LIMIT_PAIRING_MS};
+    return muster_comm_group(node, connect_request, 2, &options, out, error);
+}
+
+bool message_head_encode(const ProtobufCMessage *message, struct buffer *to)
+{
+    const size_t length = protobuf_c_message_get_packed_size(message);
+    const size_t size = offsetof(struct message_head, text) + MAX(length, HEAD_TEXT_BYTES);
+    uint8_t *room = buffer_reserve(to, size);
+    if (room == NULL)
+        return false;
+    memcpy(room, &(struct message_head){PARAMETER_PROTOCOL, (uint32_t)length},
+           sizeof(struct message_head));
+    protobuf_c_message_pack(message, room + offsetof(struct message_head, text));
+    buffer_commit(to, size);
+    return true;
+}
+
+muster_status pair_receive_message(muster_comm *pair, const struct message_head *head,
+                                   const ProtobufCMessageDescriptor *type, struct arena *arena,
+                                   void *out, muster_error *error)
+{
+    if (check_protocol(head->protocol, error) != MUSTER_OK)
+        return MUSTER_UNIMPLEMENTED;
+    if (head->length > LIMIT_PARAMETER_HEAD_BYTES)
+        return error_set(error, MUSTER_INVALID_ARGUMENT,
+                         "a message is %u bytes long; the limit is %d", head->length,
+                         LIMIT_PARAMETER_HEAD_BYTES);
+    if (head->length <= HEAD_TEXT_BYTES)
+        return message_decode(type, head->text, head->length, arena, out, error);
+
+    uint8_t *text = arena_allocate(arena, head->length, 1);
+    if (text == NULL)
+        return error_no_memory(error);
+    memcpy(text, head->text, HEAD_TEXT_BYTES);
+    const muster_status status =
+        muster_receive(pair, text + HEAD_TEXT_BYTES, head->length - HEAD_TEXT_BYTES, MUSTER_U8,
+                       1 - muster_comm_rank(pair), 0, error);
+    return status == MUSTER_OK ? message_decode(type, text, head->length, arena, out, error)
+                               : status;
+}

@@ -1,0 +1,168 @@
+#include "server/federation/rpc/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/ops/grpc_services.h"
+
+/* Of the memory budget, the program takes its part. Half of the rest goes to connections, and half
+ * to the buffers of those that are moving a model. Those are generous, which leaves room for long
+ * requests: half-received ones, and the heads of uploads. */
+enum {
+    PROGRAM_BYTES = 16 * MIB,
+    CONNECTION_BYTES = 128 * KIB,
+    TRANSFER_BYTES = 1 * MIB,
+    MOST_TRANSFERS = 256,
+    OWN_FILES = 2 * LIMIT_KEPT_MODELS + 4 * LIMIT_SERVERS
+};
+
+bool fl_service_is_in_safe_mode(const struct fl_service *service, struct answer *out)
+{
+    if (service->view.safe_mode[0] != '\0')
+        *out = answer_of(VERDICT_SAFE_MODE, SAFE_MODE_RETRY_MS, "%s", service->view.safe_mode);
+    return service->view.safe_mode[0] != '\0';
+}
+
+bool fl_service_check_job(const struct fl_service *service, struct rpc_call *rpc)
+{
+    const char *own = service->options.job;
+    const char *job = rpc_call_identity(rpc)->job;
+    if (job[0] == '\0' || strcmp(job, own) == 0)
+        return true;
+    muster_error error;
+    error_set(&error, MUSTER_PERMISSION_DENIED,
+              "the certificate is confined to job \"%s\", and this server has %s", job,
+              own[0] != '\0' ? "another" : "no --job");
+    rpc_call_finish(rpc, &error);
+    return false;
+}
+
+/* Those of the first ledger are the past. */
+static void count_attempts(struct fl_service *service, bool is_first)
+{
+    for (size_t i = 0; i < service->state.history_count; i++) {
+        const struct outcome *outcome = &service->state.history[i];
+        if (outcome->attempt > service->counted_attempt && !is_first)
+            service->attempts[outcome->has_succeeded]++;
+        service->counted_attempt = MAX(service->counted_attempt, outcome->attempt);
+    }
+}
+
+/* A visit that is told may leave its line, or go to the end of it. */
+static void notify_view_changed(struct list *queue)
+{
+    struct fl_call *call = list_first(queue);
+    for (size_t left = queue->count; left > 0; left--) {
+        struct fl_call *next = list_next(&call->in_queue);
+        if (call->proposal == NULL)
+            call->ops->view_changed(call);
+        call = next;
+    }
+}
+
+static void on_wakeup(int fd UNUSED, short events UNUSED, void *context)
+{
+    struct fl_service *service = context;
+    const struct replica_view *view = &service->view;
+    const uint64_t attempt = view->current.attempt;
+    const enum phase phase = view->phase;
+    const enum stage stage = view->stage;
+    const bool had_instance = service->state.kept_count > 0;
+    struct list answered = {0};
+    const bool is_new =
+        proposal_queue_collect(service->options.queue, &answered, &service->view, &service->state);
+    if (is_new)
+        count_attempts(service, !had_instance);
+    /* Those that have waited come first. */
+    if (is_new || view->current.attempt != attempt || view->phase != phase ||
+        view->stage != stage) {
+        notify_view_changed(&service->held);
+        notify_view_changed(&service->transferring);
+    }
+    for (struct proposal *proposal; (proposal = list_pop(&answered)) != NULL;)
+        fl_call_take_answer(proposal);
+}
+
+static void on_tick(int fd UNUSED, short events UNUSED, void *service)
+{
+    fl_calls_tick(service);
+}
+
+static void on_slot_timer(int fd UNUSED, short events UNUSED, void *service)
+{
+    fl_calls_assign_slots(service);
+}
+
+static struct rpc_server *serve(struct fl_service *service, struct event_base *loop, int fd,
+                                struct credentials *credentials)
+{
+    const int64_t share_bytes = (service->options.memory_budget_bytes - PROGRAM_BYTES) / 2;
+    const size_t connections = (size_t)MIN(share_bytes / CONNECTION_BYTES, LIMIT_CONNECTIONS);
+    service->slot_count = (size_t)MIN(share_bytes / TRANSFER_BYTES, MOST_TRANSFERS);
+    service->most_held = connections / 2;
+    service->most_head_bytes = (size_t)share_bytes;
+    return rpc_server_new(
+        loop, fd,
+        &(struct rpc_server_options){
+            .credentials = credentials,
+            .limits = {connections, .handshakes = MIN(connections / 4, LIMIT_HANDSHAKES),
+                       .unparsed_bytes = (size_t)MIN(share_bytes, LIMIT_UNPARSED_BYTES)},
+            .log = service->options.log,
+            .routes = fl_service_routes,
+            .route_count = fl_service_route_count,
+            .context = service,
+            .reserved_files = service->slot_count + OWN_FILES,
+        });
+}
+
+muster_status fl_service_new(struct event_base *loop, int fd, struct credentials *credentials,
+                             const struct fl_service_options *options, struct fl_service **out,
+                             muster_error *error)
+{
+    struct fl_service *service = *out = calloc(1, sizeof *service);
+    if (service == NULL) {
+        close(fd);
+        return error_no_memory(error);
+    }
+    service->options = *options;
+    service->server = serve(service, loop, fd, credentials);
+    service->directory = directory_new(fl_service_routes, fl_service_route_count);
+    service->wakeup =
+        event_new(loop, options->queue->wakeup, EV_READ | EV_PERSIST, on_wakeup, service);
+    service->ticker = evtimer_new(loop, on_tick, service);
+    service->slot_timer = evtimer_new(loop, on_slot_timer, service);
+    if (options->scheduler != NULL)
+        service->job_nodes =
+            job_nodes_new(loop, options->scheduler, options->job, reviewers_on_look_up, service);
+    if ((options->scheduler != NULL && service->job_nodes == NULL) || service->server == NULL ||
+        service->directory == NULL || service->ticker == NULL || service->slot_timer == NULL ||
+        service->wakeup == NULL || event_add(service->wakeup, NULL) != 0) {
+        fl_service_free(service);
+        *out = NULL;
+        return error_no_memory(error);
+    }
+    on_wakeup(-1, 0, service);
+    return MUSTER_OK;
+}
+
+void fl_service_free(struct fl_service *service)
+{
+    if (service == NULL)
+        return;
+    directory_close(service->directory);
+    rpc_server_free(service->server);
+    directory_free(service->directory);
+    job_nodes_free(service->job_nodes);
+    loop_event_free(service->wakeup);
+    loop_event_free(service->ticker);
+    loop_event_free(service->slot_timer);
+    replica_view_fini(&service->view);
+    federation_state_clear(&service->state);
+    free(service);
+}
+
+void fl_service_renew(struct fl_service *service, struct credentials *credentials)
+{
+    rpc_server_renew(service->server, credentials);
+}

@@ -1,0 +1,237 @@
+/* From pushes to new weights. Preparing makes every row and term that applying needs, so that a
+ * step allocates nothing and cannot stop halfway. */
+#include "server/parameters/serve/parts.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* A sum of this many floats stays in the nearest cache. */
+enum {
+    SUM_FLOATS = 2048,
+    MOST_ARRAYS = 3 /* The weights, and Adam's or FTRL's state. */
+};
+
+/* So that a refusal leaves no rows behind. */
+static void mark_rows(const struct worker_connection *connection, bool goes_back)
+{
+    const struct index_range own = connection->server->own;
+    const struct request_target *targets = connection->targets.memory;
+    for (size_t i = 0; i < connection->target_count; i++) {
+        for (size_t shard = own.first; targets[i].id_count > 0 && shard < own.end; shard++) {
+            struct slice *slice = targets[i].slices[shard];
+            if (goes_back)
+                slice_truncate(slice, slice->rows_before);
+            slice->rows_before = slice->row_count;
+        }
+    }
+}
+
+void push_unprepare(const struct worker_connection *connection)
+{
+    mark_rows(connection, true);
+}
+
+muster_status push_prepare(struct worker_connection *connection, muster_error *error)
+{
+    struct push *push = &connection->push;
+    const struct request_target *targets = connection->targets.memory;
+    muster_status status = request_find_targets(connection, error);
+    push->gradient_count = 0;
+    for (size_t i = 0; status == MUSTER_OK && i < connection->target_count; i++)
+        push->gradient_count += targets[i].rows;
+    if (status == MUSTER_OK)
+        status =
+            budget_block_grow(&push->gradients, push->gradient_count * sizeof(struct row_gradient),
+                              &connection->server->budget, false, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    mark_rows(connection, false);
+    struct row_gradient *gradient = push->gradients.memory;
+    for (const struct request_target *target = targets; target < targets + connection->target_count;
+         target++) {
+        const float *values = target->values;
+        for (size_t row = 0; row < target->rows; row++, gradient++) {
+            *gradient = (struct row_gradient){target_slice(target, row), .values = values};
+            status = slice_find_or_make(gradient->slice, target_id(target, row), false,
+                                        &gradient->row, error);
+            if (status != MUSTER_OK) {
+                push_unprepare(connection);
+                return error_wrap(error, status, "make a row of \"%s\"", target->definition->name);
+            }
+            values += gradient->slice->width;
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* One walk over the rows that some pushes change. */
+struct update_pass {
+    struct worker_connection *const *pushers;
+    size_t count;
+    uint64_t shards;
+    bool is_trial; /* It works on copies, and notes the first overflow. */
+    muster_error overflow;
+};
+
+static void note_overflow(struct update_pass *pass, const struct slice *slice, size_t number,
+                          size_t element, bool is_weight)
+{
+    const Muster__V1__TableDefinition *definition = &slice->definition.message;
+    const struct index_range shard = {slice->shard, slice->shard + 1};
+    const bool is_dense = slice_is_dense(slice);
+    error_set(&pass->overflow, MUSTER_INVALID_ARGUMENT,
+              "\"%s\": the step would make %s %s %" PRIu64
+              " infinite; lower the learning rate, or clip the gradients",
+              definition->name, is_weight ? "the value of" : "the optimiser's state for",
+              is_dense ? "element" : "row",
+              is_dense ? elements_of_shards(definition->count, shard).first + element
+                       : slice_row(slice, number)->id);
+}
+
+/* An element that was not finite before, as in a checkpoint of an earlier release, stops no step.
+ */
+static void try_run(struct update_pass *pass, const struct slice *slice, size_t number,
+                    size_t first, const float *gradient, size_t count)
+{
+    float copy[MOST_ARRAYS * SUM_FLOATS];
+    const float *weights = slice_weights(slice, number) + first;
+    const size_t arrays = slice->row_floats / slice->width;
+    for (size_t i = 0; i < arrays; i++)
+        memcpy(copy + i * SUM_FLOATS, weights + i * slice->width, count * sizeof *copy);
+    if (optimizer_update_apply(&slice->update, copy, SUM_FLOATS, gradient, count) <
+        MAGNITUDE_INFINITE)
+        return;
+    for (size_t at = 0; at < count && pass->overflow.status == MUSTER_OK; at++) {
+        bool was_finite = true;
+        bool is_finite = true;
+        for (size_t i = 0; i < arrays; i++) {
+            was_finite &= isfinite(weights[i * slice->width + at]) != 0;
+            is_finite &= isfinite(copy[i * SUM_FLOATS + at]) != 0;
+        }
+        if (was_finite && !is_finite)
+            note_overflow(pass, slice, number, first + at, !isfinite(copy[at]));
+    }
+}
+
+static void apply_run(struct slice *slice, size_t number, size_t first, const float *gradient,
+                      size_t count)
+{
+    const uint32_t peak = optimizer_update_apply(
+        &slice->update, slice_weights(slice, number) + first, slice->width, gradient, count);
+    slice->peak = MAX(slice->peak, peak);
+}
+
+/* With the mean of the row's terms, which it then no longer has. */
+static void update_row(struct update_pass *pass, struct slice *slice, size_t number)
+{
+    struct slice_row *row = slice_row(slice, number);
+    const struct row_gradient *first = row->gradients;
+    row->gradients = NULL;
+    if (first != NULL && first->next == NULL && pass->count == 1 && !pass->is_trial) {
+        apply_run(slice, number, 0, first->values, slice->width);
+        return;
+    }
+    float sum[SUM_FLOATS];
+    for (size_t done = 0; done < slice->width; done += SUM_FLOATS) {
+        const size_t count = MIN(slice->width - done, SUM_FLOATS);
+        memset(sum, 0, count * sizeof *sum);
+        for (const struct row_gradient *gradient = first; gradient != NULL;
+             gradient = gradient->next)
+            gradient_add(sum, gradient->values + done, count);
+        gradient_divide(sum, (float)pass->count, count);
+        if (pass->is_trial)
+            try_run(pass, slice, number, done, sum, count);
+        else
+            apply_run(slice, number, done, sum, count);
+    }
+}
+
+typedef void slice_action(struct update_pass *pass, struct slice *slice,
+                          const struct request_target *target);
+
+static void visit_slices(struct update_pass *pass, slice_action *act)
+{
+    for (size_t i = 0; i < pass->count; i++) {
+        const struct request_target *targets = pass->pushers[i]->targets.memory;
+        for (size_t j = 0; j < pass->pushers[i]->target_count; j++) {
+            for (uint64_t left = pass->shards; left != 0; left &= left - 1)
+                act(pass, targets[j].slices[__builtin_ctzll(left)], &targets[j]);
+        }
+    }
+}
+
+static bool moves_all_rows(const struct slice *slice)
+{
+    return slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
+}
+
+/* Also in shards that got no row, so that Adam counts alike in all. */
+static void begin_update(struct update_pass *pass, struct slice *slice,
+                         const struct request_target *target)
+{
+    if (slice->is_due)
+        return;
+    slice->is_due = true;
+    slice->update = optimizer_update_of(&slice->definition.optimizer, target->learning_rate,
+                                        slice->updates + 1);
+    if (pass->is_trial)
+        return;
+    slice->updates++;
+    if (slice_is_dense(slice) || moves_all_rows(slice))
+        slice->peak = 0;
+}
+
+static void begin_overridden(struct update_pass *pass, struct slice *slice,
+                             const struct request_target *target)
+{
+    if (target->learning_rate != 0)
+        begin_update(pass, slice, target);
+}
+
+static void end_update(struct update_pass *pass, struct slice *slice,
+                       const struct request_target *target UNUSED)
+{
+    for (size_t row = 0; slice->is_due && moves_all_rows(slice) && row < slice->row_count; row++)
+        update_row(pass, slice, row);
+    slice->is_due = false;
+}
+
+static void run_pass(struct update_pass *pass)
+{
+    struct worker_connection *const *pushers = pass->pushers;
+    visit_slices(pass, begin_overridden);
+    visit_slices(pass, begin_update);
+    /* Backwards, so that each row's chain is in order. */
+    for (size_t i = pass->count; i-- > 0;) {
+        struct row_gradient *gradients = pushers[i]->push.gradients.memory;
+        for (size_t j = pushers[i]->push.gradient_count; j-- > 0;) {
+            struct slice_row *row = slice_row(gradients[j].slice, gradients[j].row);
+            gradients[j].next = row->gradients;
+            row->gradients = gradients[j].slice->is_due ? &gradients[j] : NULL;
+        }
+    }
+    visit_slices(pass, end_update);
+    for (size_t i = 0; i < pass->count; i++) {
+        const struct row_gradient *gradients = pushers[i]->push.gradients.memory;
+        for (const struct row_gradient *gradient = gradients;
+             gradient < gradients + pushers[i]->push.gradient_count; gradient++) {
+            if (slice_row(gradient->slice, gradient->row)->gradients != NULL)
+                update_row(pass, gradient->slice, gradient->row);
+        }
+    }
+}
+
+void push_apply(struct worker_connection *const *pushers, size_t count, uint64_t shards)
+{
+    run_pass(&(struct update_pass){pushers, count, shards});
+}
+
+muster_status push_try(struct worker_connection *const *pushers, size_t count, uint64_t shards,
+                       muster_error *error)
+{
+    struct update_pass pass = {pushers, count, shards, .is_trial = true};
+    run_pass(&pass);
+    return pass.overflow.status == MUSTER_OK ? MUSTER_OK : error_copy(error, &pass.overflow);
+}

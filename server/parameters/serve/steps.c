@@ -1,0 +1,313 @@
+/* When a push is applied, and when its worker may go on.
+ *
+ * Servers decide this each for itself. They cannot block each other, because a worker sends its
+ * push to all at once, and a synchronous step closes as soon as every expected worker is waiting,
+ * whether for that step or a later one. With several servers, the worker first has each prepare the
+ * push, which never waits, and commits it only if none refuses. */
+#include "server/parameters/serve/parts.h"
+
+#include <inttypes.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+struct index_range progress_step_range(const struct parameter_server *server)
+{
+    struct index_range steps = {UINT64_MAX, 0};
+    EACH_OWN_SHARD (shard, server) {
+        steps.first = MIN(steps.first, shard->step);
+        steps.end = MAX(steps.end, shard->step);
+    }
+    return steps;
+}
+
+static uint64_t slowest_clock(const struct parameter_server *server, uint64_t otherwise)
+{
+    uint64_t slowest = UINT64_MAX;
+    for (size_t i = 0; i < server->worker_table.count; i++) {
+        if (server->worker_table.workers[i]->is_expected)
+            slowest = MIN(slowest, server->worker_table.workers[i]->clock);
+    }
+    return slowest != UINT64_MAX ? slowest : otherwise;
+}
+
+static void add_steps_to_reply(struct worker_connection *connection)
+{
+    const struct index_range steps = progress_step_range(connection->server);
+    connection->reply.least_step = steps.first;
+    connection->reply.step =
+        connection->server->is_asynchronous ? connection->worker->clock : steps.end;
+}
+
+void steps_handle_hello(struct worker_connection *connection)
+{
+    struct parameter_server *server = connection->server;
+    struct worker_entry *worker = connection->worker;
+    const Muster__V1__ParameterHello *hello = connection->request->hello;
+    lost_steps_check_hello(connection);
+    if (hello->is_resuming)
+        worker->clock = connection->request->step;
+    else if (!worker->is_expected)
+        worker->clock = slowest_clock(server, progress_step_range(server).end);
+    worker->has_said_hello = true;
+    add_steps_to_reply(connection);
+}
+
+static struct push *waiting_push(const struct worker_entry *worker)
+{
+    struct worker_connection *connection = worker->connection;
+    return connection != NULL && connection->push.state == PUSH_WAITING ? &connection->push : NULL;
+}
+
+uint64_t progress_shards_due(const struct worker_connection *connection)
+{
+    const struct parameter_server *server = connection->server;
+    uint64_t shards = 0;
+    EACH_OWN_SHARD (shard, server) {
+        if (connection->push.step > (server->is_asynchronous
+                                         ? shard_counted_step(shard, connection->session)
+                                         : shard->step))
+            shards |= 1ULL << shard->index;
+    }
+    return shards;
+}
+
+bool progress_has_counted(const struct worker_connection *connection, uint64_t step)
+{
+    EACH_OWN_SHARD (shard, connection->server) {
+        if (shard_counted_step(shard, connection->session) >= step)
+            return true;
+    }
+    return false;
+}
+
+/* To the shards that have not had it. Rows that were set since the pushes were prepared may have
+ * made them overflow after all. They are then withdrawn, and refused when they come again. */
+static void apply(struct parameter_server *server, struct worker_connection *const *pushers,
+                  size_t count)
+{
+    const uint64_t step = pushers[0]->push.step;
+    const uint64_t shards = progress_shards_due(pushers[0]);
+    if (shards == 0)
+        return;
+    if (overflow_would_occur(pushers, count, shards)) {
+        for (size_t i = 0; i < count; i++)
+            pushers[i]->push.state = PUSH_NONE;
+        pthread_cond_broadcast(&server->connection_wakeup);
+        return;
+    }
+    EACH_OWN_SHARD (shard, server) {
+        if ((shards >> shard->index & 1) == 0)
+            continue;
+        shard->step = MAX(shard->step, step);
+        shard->changes++;
+        shard->contributors = (uint32_t)count;
+        for (size_t i = 0; i < count; i++)
+            shard_add_receipt(shard,
+                              (struct push_receipt){pushers[i]->session, step, shard->changes});
+    }
+    lost_steps_count_update(server);
+    push_apply(pushers, count, shards);
+    server->counters.pushes += count;
+}
+
+static void go_on_without(struct parameter_server *server, struct worker_entry *worker,
+                          uint64_t step)
+{
+    worker->is_expected = false;
+    server->counters.laggards++;
+    log_write(server->options.log, LOG_LEVEL_WARNING,
+              "parameters: step %" PRIu64 " goes on without worker %s, after %s", step,
+              worker->node_id, text_duration(server->step_timeout_ms).text);
+}
+
+/* Releases the pushes that every shard is past, and gives the lowest step of the others, or 0. */
+static uint64_t release_applied(struct parameter_server *server)
+{
+    const uint64_t least = progress_step_range(server).first;
+    uint64_t lowest = 0;
+    for (size_t i = 0; i < server->worker_table.count; i++) {
+        struct push *push = waiting_push(server->worker_table.workers[i]);
+        if (push != NULL && push->step <= least)
+            push->state = PUSH_DONE;
+        else if (push != NULL && (lowest == 0 || push->step < lowest))
+            lowest = push->step;
+    }
+    return lowest;
+}
+
+/* The step timeout leaves out the time in which the job is suspended. The server has a node for as
+ * long as it has attendants, and without them there is no step to time. */
+static int64_t step_clock_ms(const struct parameter_server *server)
+{
+    return muster_node_clock_ms(server->connections.count > 0 ? server->node : NULL);
+}
+
+static bool close_step(struct parameter_server *server, uint64_t step)
+{
+    const int64_t now_ms = step_clock_ms(server);
+    if (server->step_opened_ms == 0)
+        server->step_opened_ms = now_ms;
+    const bool is_overdue = now_ms - server->step_opened_ms >= server->step_timeout_ms;
+
+    struct worker_connection *pushers[LIMIT_PARAMETER_WORKERS];
+    size_t count = 0;
+    for (size_t i = 0; i < server->worker_table.count; i++) {
+        struct worker_entry *worker = server->worker_table.workers[i];
+        const struct push *push = waiting_push(worker);
+        if (push != NULL && push->step == step)
+            pushers[count++] = worker->connection;
+        if (push == NULL && worker->is_expected && !is_overdue)
+            return false;
+        if (push == NULL && worker->is_expected)
+            go_on_without(server, worker, step);
+    }
+    if (count == 0)
+        return false;
+    lost_steps_skip_to(server, step - 1);
+    apply(server, pushers, count);
+    server->step_opened_ms = 0;
+    return true;
+}
+
+/* A server that has just started cannot know how far behind a worker is. */
+static bool is_too_far_behind(const struct parameter_server *server,
+                              const struct worker_entry *worker, uint64_t step)
+{
+    return worker->is_expected &&
+           (worker->has_said_hello ? worker->clock : 0) + server->staleness < step;
+}
+
+static void review_clocks(struct parameter_server *server)
+{
+    const struct worker_table *worker_table = &server->worker_table;
+    const int64_t now_ms = step_clock_ms(server);
+    for (size_t i = 0; i < worker_table->count; i++) {
+        struct push *push = waiting_push(worker_table->workers[i]);
+        bool is_held = false;
+        for (size_t j = 0; push != NULL && !is_held && j < worker_table->count; j++) {
+            struct worker_entry *other = worker_table->workers[j];
+            /* One that waits itself, or did until lately, is not to blame. */
+            if (is_too_far_behind(server, other, push->step) && waiting_push(other) == NULL &&
+                now_ms - MAX(push->arrived_ms, other->released_ms) >= server->step_timeout_ms)
+                go_on_without(server, other, push->step);
+            is_held = is_too_far_behind(server, other, push->step);
+        }
+        if (push != NULL && !is_held) {
+            push->state = PUSH_DONE;
+            worker_table->workers[i]->released_ms = now_ms;
+        }
+    }
+}
+
+void steps_review(struct parameter_server *server)
+{
+    uint64_t step;
+    if (server->layout != 0 && server->is_asynchronous)
+        review_clocks(server);
+    while (server->layout != 0 && !server->is_asynchronous &&
+           (step = release_applied(server)) != 0 && close_step(server, step))
+        continue;
+    worker_table_prune(server);
+
+    size_t expected = 0;
+    size_t waiting = 0;
+    bool has_released = false;
+    for (size_t i = 0; i < server->worker_table.count; i++) {
+        const struct worker_entry *worker = server->worker_table.workers[i];
+        expected += worker->is_expected;
+        waiting += waiting_push(worker) != NULL;
+        has_released |= worker->connection != NULL && worker->connection->push.state == PUSH_DONE;
+    }
+    if (waiting == 0)
+        server->step_opened_ms = 0;
+    server->counters.workers = expected;
+    server->counters.waiting = waiting;
+    if (server->layout != 0)
+        server->counters.step = progress_step_range(server).end;
+    if (has_released)
+        pthread_cond_broadcast(&server->connection_wakeup);
+}
+
+void steps_withdraw_all(struct parameter_server *server)
+{
+    LIST_EACH (struct worker_connection, connection, &server->connections, in_server)
+        connection->push.state = PUSH_NONE;
+    server->step_opened_ms = 0;
+    server->counters.waiting = 0;
+    pthread_cond_broadcast(&server->connection_wakeup);
+}
+
+muster_status steps_push(struct worker_connection *connection, muster_error *error)
+{
+    struct push *push = &connection->push;
+    push->step = connection->request->step;
+    muster_status status = push_prepare(connection, error);
+    if (status != MUSTER_OK)
+        return status;
+    status = overflow_check_push(connection, error);
+    if (status != MUSTER_OK) {
+        push_unprepare(connection);
+        return status;
+    }
+    push->state = PUSH_PREPARED;
+    if (!connection->request->prepares_only)
+        return steps_await(connection, error);
+    connection->reply.is_pending = connection->reply.is_prepared = true;
+    return MUSTER_OK;
+}
+
+static void commit(struct worker_connection *connection)
+{
+    struct parameter_server *server = connection->server;
+    struct worker_entry *worker = connection->worker;
+    struct push *push = &connection->push;
+    push->state = PUSH_WAITING;
+    push->arrived_ms = step_clock_ms(server);
+    if (server->is_asynchronous)
+        apply(server, &connection, 1);
+
+    /* One that was left behind goes on from the slowest, or all would wait for it to catch up. */
+    worker->clock =
+        MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
+    worker->is_expected = worker->has_pushed = true;
+}
+
+static void add_outcome_to_reply(struct worker_connection *connection)
+{
+    Muster__V1__ParameterReply *reply = &connection->reply;
+    reply->was_counted = true;
+    reply->contributors = UINT32_MAX;
+    EACH_OWN_SHARD (shard, connection->server) {
+        reply->was_counted &=
+            shard_counted_step(shard, connection->session) >= connection->push.step;
+        reply->contributors = MIN(reply->contributors, shard->contributors);
+    }
+    connection->server->counters.uncounted_pushes += !reply->was_counted;
+    connection->push.state = PUSH_NONE;
+    add_steps_to_reply(connection);
+}
+
+muster_status steps_await(struct worker_connection *connection, muster_error *error)
+{
+    struct parameter_server *server = connection->server;
+    const struct push *push = &connection->push;
+    const int64_t hold_ms = clock_now_ms() + LIMIT_PARAMETER_HOLD_MS;
+    if (push->state == PUSH_PREPARED)
+        commit(connection);
+    steps_review(server);
+    for (int64_t now_ms; push->state == PUSH_WAITING && (now_ms = clock_now_ms()) < hold_ms;) {
+        const int64_t overdue_ms =
+            (server->is_asynchronous ? push->arrived_ms : server->step_opened_ms) +
+            server->step_timeout_ms - step_clock_ms(server) + now_ms;
+        if (!thread_condition_wait(&server->connection_wakeup, &server->mutex,
+                                   overdue_ms > now_ms ? MIN(overdue_ms, hold_ms) : hold_ms))
+            steps_review(server);
+    }
+    if (push->state == PUSH_NONE)
+        return error_set(error, MUSTER_UNAVAILABLE, "the push must be sent again");
+    connection->reply.is_pending = push->state == PUSH_WAITING;
+    if (push->state == PUSH_DONE)
+        add_outcome_to_reply(connection);
+    return MUSTER_OK;
+}

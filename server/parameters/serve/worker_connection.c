@@ -1,0 +1,317 @@
+/* One worker's link: pairing, and then a request and its reply, again and again. */
+#include "server/parameters/serve/parts.h"
+
+#include <muster/message.h>
+
+static muster_status add_up(const uint32_t *frames, size_t count, size_t *bytes,
+                            muster_error *error)
+{
+    *bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        *bytes += frames[i];
+        if (frames[i] == 0 || frames[i] > LIMIT_FRAME_BYTES ||
+            *bytes > LIMIT_MODEL_BYTES + LIMIT_ROW_BYTES)
+            return error_set(error, MUSTER_INVALID_ARGUMENT, "a payload is beyond the limits");
+    }
+    return MUSTER_OK;
+}
+
+/* All that bounds the arithmetic on its sizes. *id_bytes gets where the values begin. */
+static muster_status check_request(struct worker_connection *connection, size_t *id_bytes,
+                                   muster_error *error)
+{
+    const Muster__V1__ParameterRequest *request = connection->request;
+    *id_bytes = 0;
+    if (request->n_items > LIMIT_TENSORS || request->step > LIMIT_STEPS ||
+        (request->n_reply_frames > 0 && request->kind != KIND(READ)) ||
+        (request->kind == KIND(AWAIT) && request->n_frames + request->n_items > 0))
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "the request is malformed");
+    for (size_t i = 0; i < request->n_items; i++) {
+        if (request->items[i]->rows > (LIMIT_ROW_BYTES - *id_bytes) / sizeof(uint64_t))
+            return error_set(error, MUSTER_INVALID_ARGUMENT, "the request has too many rows");
+        *id_bytes += request->items[i]->rows * sizeof(uint64_t);
+    }
+    return add_up(request->reply_frames, request->n_reply_frames, &connection->reply_bytes, error);
+}
+
+/* Among the values whose last byte is in the range: a frame may end in the middle of one. */
+static void raise_peak(struct worker_connection *connection, size_t first_byte, size_t end_byte)
+{
+    const size_t first = first_byte / sizeof(float);
+    const size_t end = end_byte / sizeof(float);
+    const uint32_t peak =
+        first < end
+            ? magnitude_of_largest((const float *)connection->payload.memory + first, end - first)
+            : 0;
+    connection->peak = MAX(connection->peak, peak);
+}
+
+/* Sets `refusal`, and drops the payload, if it has no room. It fails only if the link has. */
+static muster_status receive_payload(struct worker_connection *connection, muster_error *refusal,
+                                     muster_error *error)
+{
+    const Muster__V1__ParameterRequest *request = connection->request;
+    struct memory_budget *budget = &connection->server->budget;
+    size_t id_bytes;
+    muster_status status =
+        add_up(request->frames, request->n_frames, &connection->payload_bytes, error);
+    if (status != MUSTER_OK)
+        return status;
+    const bool is_kept =
+        check_request(connection, &id_bytes, refusal) == MUSTER_OK &&
+        budget_block_grow(&connection->payload, connection->payload_bytes + connection->reply_bytes,
+                          budget, false, refusal) == MUSTER_OK &&
+        budget_block_grow(&connection->targets, request->n_items * sizeof(struct request_target),
+                          budget, false, refusal) == MUSTER_OK;
+    uint8_t *discarded = is_kept ? NULL : malloc(LIMIT_FRAME_BYTES);
+    if (!is_kept && discarded == NULL)
+        return error_no_memory(error);
+
+    uint8_t *payload = connection->payload.memory;
+    connection->peak = 0;
+    for (size_t i = 0, done = 0; status == MUSTER_OK && i < request->n_frames;
+         done += request->frames[i++]) {
+        status = muster_receive(connection->pair, is_kept ? payload + done : discarded,
+                                request->frames[i], MUSTER_U8, PAIR_WORKER, 0, error);
+        /* While the frame is in the cache, and the next is on its way. */
+        if (status == MUSTER_OK && is_kept)
+            raise_peak(connection, MAX(done, id_bytes), done + request->frames[i]);
+    }
+    free(discarded);
+    connection->server->counters.received_bytes += connection->payload_bytes;
+    return status;
+}
+
+static muster_status checkpoint(struct parameter_server *server, muster_error *error)
+{
+    if (server->options.state == NULL)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "it was started without --state");
+    pthread_mutex_lock(&server->disk_mutex);
+    const muster_status status = checkpointer_save(server, error);
+    pthread_mutex_unlock(&server->disk_mutex);
+    return status;
+}
+
+/* With the mutex held. */
+static void detach_worker(struct worker_connection *connection, bool has_gone)
+{
+    struct worker_entry *worker = connection->worker;
+    connection->worker = NULL;
+    connection->push.state = PUSH_NONE;
+    connection->claim[0] = '\0';
+    if (worker != NULL) {
+        worker->connection = NULL;
+        worker->is_expected &= !has_gone;
+    }
+    steps_review(connection->server);
+    pthread_cond_broadcast(&connection->server->connection_wakeup);
+}
+
+/* Only workers can tell that a restart has lost steps, so steps that the others may not have seen
+ * are stored when their worker goes. With the mutex held, which it lets go of for the disk. */
+static void remove_worker(struct worker_connection *connection)
+{
+    struct parameter_server *server = connection->server;
+    const bool has_pushed = connection->worker != NULL && connection->worker->has_pushed;
+    detach_worker(connection, true);
+    bool is_the_last = true;
+    for (size_t i = 0; i < server->worker_table.count; i++)
+        is_the_last &= server->worker_table.workers[i]->connection == NULL;
+    if (server->layout == 0 || !(is_the_last || (server->is_asynchronous && has_pushed)))
+        return;
+    pthread_mutex_unlock(&server->mutex);
+    checkpointer_save_or_log(server);
+    pthread_mutex_lock(&server->mutex);
+}
+
+/* With the mutex held, which it lets go of meanwhile. */
+static muster_status use_disk(struct worker_connection *connection, muster_error *error)
+{
+    struct parameter_server *server = connection->server;
+    const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
+    pthread_mutex_unlock(&server->mutex);
+    const muster_status status = kind == KIND(FILL)       ? declarations_fill(connection, error)
+                                 : kind == KIND(SET_ROWS) ? rows_set(connection, error)
+                                                          : checkpoint(server, error);
+    pthread_mutex_lock(&server->mutex);
+    return status;
+}
+
+/* With the mutex held. It lets go of that for the disk, and while it waits. */
+static muster_status dispatch(struct worker_connection *connection, muster_error *error)
+{
+    const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
+    if (kind == KIND(GOODBYE))
+        remove_worker(connection);
+    if (kind == KIND(GOODBYE) || kind == KIND(WITHDRAW))
+        return MUSTER_OK;
+    const muster_status status = request_check_layout(connection, error);
+    if (status != MUSTER_OK)
+        return status;
+    switch (kind) {
+    case KIND(HELLO):
+        return requests_hello(connection, error);
+    case KIND(PROBE):
+        return declarations_probe(connection, error);
+    case KIND(CLAIM):
+        return declarations_claim(connection, error);
+    case KIND(PUSH):
+        return steps_push(connection, error);
+    case KIND(AWAIT):
+        return steps_await(connection, error);
+    case KIND(READ):
+        return requests_read(connection, error);
+    case KIND(SET_ROWS):
+    case KIND(FILL):
+    case KIND(CHECKPOINT):
+        return use_disk(connection, error);
+    default:
+        return error_set(error, MUSTER_UNIMPLEMENTED, "release %s has no request of kind %d",
+                         MUSTER_VERSION_TEXT, (int)kind);
+    }
+}
+
+static void answer(struct worker_connection *connection, muster_error *refusal)
+{
+    struct parameter_server *server = connection->server;
+    const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
+    Muster__V1__ParameterReply *reply = &connection->reply;
+    muster__v1__parameter_reply__init(reply);
+    pthread_mutex_lock(&server->mutex);
+    reply->status = refusal->status != MUSTER_OK ? refusal->status : dispatch(connection, refusal);
+    if (kind != KIND(PROBE) && kind != KIND(CLAIM) && connection->claim[0] != '\0') {
+        connection->claim[0] = '\0';
+        pthread_cond_broadcast(&server->connection_wakeup);
+    }
+    connection->is_push_open = connection->push.state != PUSH_NONE;
+    reply->is_taken = kind == KIND(PUSH) && server->layout != 0 &&
+                      progress_has_counted(connection, connection->request->step);
+    lost_steps_add_to_reply(connection);
+    pthread_mutex_unlock(&server->mutex);
+    if (reply->status != MUSTER_OK)
+        reply->message = refusal->message;
+    server->counters.refusals += reply->status != MUSTER_OK && reply->status != MUSTER_UNAVAILABLE;
+}
+
+static muster_status send_reply(struct worker_connection *connection, muster_error *error)
+{
+    const Muster__V1__ParameterRequest *request = connection->request;
+    struct buffer text = {0};
+    muster_status status =
+        message_head_encode(&connection->reply.base, &text)
+            ? muster_send(connection->pair, text.memory, sizeof(struct message_head), MUSTER_U8,
+                          PAIR_WORKER, 0, error)
+            : error_no_memory(error);
+    if (status == MUSTER_OK && buffer_size(&text) > sizeof(struct message_head))
+        status = muster_send(connection->pair, text.memory + sizeof(struct message_head),
+                             buffer_size(&text) - sizeof(struct message_head), MUSTER_U8,
+                             PAIR_WORKER, 0, error);
+    buffer_fini(&text);
+    if (connection->reply.status != MUSTER_OK)
+        return status;
+    const uint8_t *next = (const uint8_t *)connection->payload.memory + connection->payload_bytes;
+    for (size_t i = 0; status == MUSTER_OK && i < request->n_reply_frames;
+         next += request->reply_frames[i++])
+        status = muster_send(connection->pair, next, request->reply_frames[i], MUSTER_U8,
+                             PAIR_WORKER, 0, error);
+    connection->server->counters.sent_bytes += connection->reply_bytes;
+    return status;
+}
+
+static void drop_memory(struct worker_connection *connection)
+{
+    budget_block_fini(&connection->payload, &connection->server->budget);
+    budget_block_fini(&connection->targets, &connection->server->budget);
+    budget_block_fini(&connection->push.gradients, &connection->server->budget);
+}
+
+static muster_status serve_one(struct worker_connection *connection, struct arena *arena,
+                               muster_error *error)
+{
+    struct parameter_server *server = connection->server;
+    struct message_head head;
+    muster_status status =
+        muster_receive(connection->pair, &head, sizeof head, MUSTER_U8, PAIR_WORKER, 0, error);
+    if (status == MUSTER_OK)
+        status = pair_receive_message(connection->pair, &head,
+                                      &muster__v1__parameter_request__descriptor, arena,
+                                      &connection->request, error);
+    if (status != MUSTER_OK)
+        return status;
+
+    /* The payload is about to be overwritten. */
+    const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
+    if (connection->is_push_open && kind != KIND(AWAIT)) {
+        pthread_mutex_lock(&server->mutex);
+        connection->push.state = PUSH_NONE;
+        pthread_mutex_unlock(&server->mutex);
+    }
+    muster_error refusal = {MUSTER_OK};
+    status = receive_payload(connection, &refusal, error);
+    if (status != MUSTER_OK)
+        return status;
+    /* A push that is waiting has the memory still, and a refusal could not free it. */
+    if (kind == KIND(AWAIT) && refusal.status != MUSTER_OK)
+        return error_copy(error, &refusal);
+    answer(connection, &refusal);
+    /* Memory is kept for the requests that come at every step. */
+    if (kind == KIND(FILL) || kind == KIND(SET_ROWS) ||
+        connection->reply.status == MUSTER_RESOURCE_EXHAUSTED)
+        drop_memory(connection);
+    return send_reply(connection, error);
+}
+
+static muster_status serve(struct worker_connection *connection, muster_error *error)
+{
+    muster_member member = {sizeof member};
+    muster_status status = muster_comm_member(connection->pair, PAIR_WORKER, &member, error);
+    connection->node_id = member.node_id;
+    for (bool is_over = false; status == MUSTER_OK && !is_over;) {
+        struct arena arena = MESSAGE_ARENA_INIT;
+        status = serve_one(connection, &arena, error);
+        is_over = status == MUSTER_OK && connection->request->kind == KIND(GOODBYE);
+        arena_fini(&arena);
+    }
+    return status;
+}
+
+void *worker_connection_run(void *context)
+{
+    struct worker_connection *connection = context;
+    struct parameter_server *server = connection->server;
+    muster_comm *pair;
+    muster_error error;
+    muster_status status = pair_form(server->node, connection->connect_request.text, PAIR_SERVER,
+                                     LIMIT_DURATION_MS, &pair, &error);
+    pthread_mutex_lock(&server->mutex);
+    server->pairings--;
+    connection->pair = pair;
+    const bool is_wanted = status == MUSTER_OK && !server->is_leaving;
+    pthread_mutex_unlock(&server->mutex);
+    if (is_wanted)
+        status = serve(connection, &error);
+    if (status != MUSTER_OK)
+        muster_comm_abort(pair, error.message);
+
+    /* A worker whose link has merely failed will come again. */
+    const bool has_gone = status != MUSTER_OK && (error.reason == MUSTER_REASON_PEER_LOST ||
+                                                  error.reason == MUSTER_REASON_PEER_FINISHED);
+    pthread_mutex_lock(&server->mutex);
+    if (status != MUSTER_OK && is_wanted && !server->is_leaving && status != MUSTER_CANCELLED)
+        log_write(server->options.log, LOG_LEVEL_INFO, "parameters: the link to %s ended: %s",
+                  connection->node_id, error.message);
+    if (has_gone)
+        remove_worker(connection);
+    else
+        detach_worker(connection, false);
+    connection->pair = NULL;
+    pthread_mutex_unlock(&server->mutex);
+
+    muster_comm_free(pair);
+    drop_memory(connection);
+    pthread_mutex_lock(&server->mutex);
+    list_append(&server->ended, &connection->in_server, connection);
+    pthread_cond_broadcast(&server->connection_wakeup);
+    pthread_mutex_unlock(&server->mutex);
+    return NULL;
+}
