@@ -1,2 +1,2 @@
-# How a worker and a parameter server find each other, and frame their messages.
+# How a worker and a parameter server find each other, and connect, through libmuster.
 muster_folder(USES client/include common/protocol/parameters common/rpc)

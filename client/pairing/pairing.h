@@ -1,29 +1,34 @@
-/* How a worker finds a parameter server, and how their messages travel.
+/* How a worker connects to a parameter server. The two have only the job's key-value store and
+ * routes in common, so they meet there, and then form a communicator of two ranks, called a pair.
  *
- * A server that is ready has the route "muster/parameters/RANK", which holds its sign. To reach it,
- * a worker sets a key that is a knock on the server's door, and then the door's bell. Both then
- * form a group of two, whose key is that of the knock. Every request and reply is a head of a fixed
- * size, the rest of the message if that did not hold it, and then the payload's frames. */
+ * 1. A server that is ready registers the route "muster/parameters/RANK". The route holds its
+ *    server_record.
+ * 2. The worker reads the route of rank 0, which says how many servers there are, and then the
+ *    other routes. If their layouts differ, the servers are changing, and the worker tries again
+ *    later.
+ * 3. For each server, the worker writes a connect request: a key that starts with
+ *    parameter_connect_prefix and is unique to this try. It then writes parameter_wakeup_key, which
+ *    the server waits on.
+ * 4. The server deletes the wakeup key before it lists the requests, so a request that the list
+ *    misses wakes it again. It deletes each request that it accepts, and starts a thread for it.
+ * 5. Both sides call pair_form with the request's key as the name of the group.
+ * 6. The worker sends a hello. From then on it sends one request at a time, and the server answers
+ *    each. common/protocol/parameters/parameter_wire.h gives the framing.
+ *
+ * A pair outlives a change of layout, because the server's id stays the same when its rank
+ * changes. */
 #pragma once
 
 #include <muster/comm.h>
 
-#include "common/protocol/parameters/parameter_prefix.h"
-#include "common/protocol/parameters/parameter_rules.h"
-#include "common/rpc/message.h"
+#include "common/base/arena.h"
+#include "common/base/error.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
-/* Before a node's id: it has freed its handle, so a server that starts should not expect it. */
-#define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"
-
-/* Before a struct pushes: an asynchronous worker left after a server had died, and so could not
- * learn whether those were stored. Servers check them whenever they begin to serve. */
-#define PARAMETER_UNCONFIRMED_PREFIX PARAMETER_PREFIX "unconfirmed/"
-
+/* The ranks within a pair. */
 enum {
-    PARAMETER_PROTOCOL = 2,
-    PAIR_SERVER = 0, /* Ranks in their group. */
-    PAIR_WORKER = 1,
-    HEAD_TEXT_BYTES = 248
+    PAIR_SERVER = 0,
+    PAIR_WORKER = 1
 };
 
 struct server_record {
@@ -32,48 +37,22 @@ struct server_record {
     int32_t servers;
 };
 
-/* A handle's asynchronous pushes that every server acknowledged. */
-struct push_range {
-    uint64_t session;
-    uint64_t first_step; /* They come after this one, */
-    uint64_t last_step;  /* and end with this. */
-};
-
-struct parameter_key {
-    char text[sizeof PARAMETER_GONE_PREFIX + LIMIT_NAME_BYTES];
-};
-
-struct parameter_key parameter_route(int32_t rank);
-struct parameter_key parameter_wakeup_key(uint64_t server_id);
-struct parameter_key
-parameter_connect_prefix(uint64_t server_id); /* A knock is this, and anything unique. */
-/* Set by a server that stops and loses nothing. */
-struct parameter_key parameter_stored_key(uint64_t server_id);
-struct parameter_key parameter_gone_key(const char *node_id);
-struct parameter_key parameter_unconfirmed_key(struct push_range pushes);
-
-/* Reads a key that has that prefix. False if it is malformed. */
-bool parameter_unconfirmed_parse(const char *key, struct push_range *out);
-
+/* Registers the record as the route of that rank. */
 muster_status server_record_publish(muster_node *node, int32_t rank, struct server_record record,
                                     muster_error *error);
+
+/* Waits up to `timeout_ms` for the record of that rank. MUSTER_UNIMPLEMENTED means that the server
+ * speaks another protocol. */
 muster_status server_record_read(muster_node *node, int32_t rank, int64_t timeout_ms,
                                  struct server_record *out, muster_error *error);
 
+/* Joins the pair that is named after the connect request. It blocks until the other side has
+ * joined, or for LIMIT_PAIRING_MS. The caller frees *out. */
 muster_status pair_form(muster_node *node, const char *connect_request, int32_t own_rank,
                         int64_t op_timeout_ms, muster_comm **out, muster_error *error);
 
-/* Writes the head and the rest, one after the other. */
-bool message_head_encode(const ProtobufCMessage *message, struct buffer *to);
-
-struct message_head {
-    uint32_t protocol;
-    uint32_t length;               /* Of the message, */
-    uint8_t text[HEAD_TEXT_BYTES]; /* which begins here. */
-};
-
-/* Given a head that has arrived, receives the rest and decodes it. After a failure the group is of
- * no more use. */
+/* Given a head that has arrived, receives the rest of its message and decodes it into the arena.
+ * `out` points to a message pointer. After a failure the pair cannot be used again. */
 muster_status pair_receive_message(muster_comm *pair, const struct message_head *head,
                                    const ProtobufCMessageDescriptor *type, struct arena *arena,
                                    void *out, muster_error *error);

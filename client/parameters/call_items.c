@@ -1,10 +1,12 @@
-/* Checking the tensors of a call, and dealing them out to the servers. All checks come before any
- * sending, so that no server takes a call that another would refuse. */
-#include "client/parameters/parts.h"
+#include "client/parameters/call_items.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/parameters/frame_list.h"
+#include "client/parameters/round.h"
+#include "common/base/buffer.h"
+#include "common/base/index.h"
 #include "common/base/sized_struct.h"
 
 muster_status list_item_copy(void *to, size_t size, const void *list, size_t index,
@@ -92,6 +94,18 @@ muster_status call_item_check(muster_parameters *parameters, const char *name, s
     declared->last_call = parameters->calls;
     item->definition = &declared->definition;
     return check_shape(item, count, error);
+}
+
+static void channel_add_item(struct server_channel *channel, const struct call_item *item,
+                             size_t rows)
+{
+    Muster__V1__ParameterItem entry = MUSTER__V1__PARAMETER_ITEM__INIT;
+    entry.name = item->definition->message.name;
+    entry.count = item->definition->message.count;
+    entry.width = item->definition->message.width;
+    entry.rows = rows;
+    entry.learning_rate = item->learning_rate;
+    channel->outgoing.has_failed |= !buffer_append(&channel->items, &entry, sizeof entry);
 }
 
 static void pack_ids(muster_parameters *parameters, const struct call_item *item)

@@ -1,11 +1,10 @@
-/* Telling the program that weights went back. The handle remembers the latest revision that it has
- * seen of each shard, and a server answers its hello with whether the shards still have those. */
-#include "client/parameters/parts.h"
+#include "client/parameters/data_loss.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/protocol/parameters/parameter_rules.h"
 
 /* A push that is pending will be sent again if it is lost, so what it has changed does not count.
  */

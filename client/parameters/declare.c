@@ -1,11 +1,21 @@
 /* Making tensors and tables. So that one worker's values win in every shard, it claims the name
  * from the first server, fills the others, and fills the first last. Whoever then finds the name
  * on all of them knows that it is whole; what a lost claimant left behind, the next overwrites. */
-#include "client/parameters/parts.h"
-
+#include <muster/parameters.h>
 #include <stdlib.h>
 
+#include "client/node/attachment.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/frame_list.h"
+#include "client/parameters/handle_state.h"
+#include "client/parameters/links.h"
+#include "client/parameters/public_call.h"
+#include "client/parameters/round.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
 #include "common/base/sized_struct.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 struct declaration {
     Muster__V1__TableDefinition *definition;

@@ -1,15 +1,17 @@
-/* A worker's end. A server stores its steps when the last worker says goodbye. One that died before
- * that may have lost some, and with no call left in which to say so, the last worker fails the job.
- *
- * Asynchronously, the workers that stay may never have seen this one's steps. So it leaves a key
- * that names them, and a server that lacks them tells those workers. */
-#include "client/parameters/parts.h"
+#include "client/parameters/departure.h"
 
+#include <muster/comm.h>
 #include <muster/job.h>
 #include <muster/kv.h>
+#include <muster/node.h>
 
 #include "client/node/service_call.h"
+#include "client/parameters/handle_state.h"
+#include "client/parameters/links.h"
+#include "client/parameters/public_call.h"
+#include "client/parameters/round.h"
 #include "common/base/text.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 /* For servers that are away now. It does not wait long for a scheduler that is away too. */
 static muster_status set_key(muster_parameters *parameters, struct parameter_key key)

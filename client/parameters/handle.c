@@ -1,15 +1,27 @@
 /* Opening and freeing a handle, and the calls that concern no tensor. */
-#include "client/parameters/parts.h"
-
 #include <inttypes.h>
 #include <muster/kv.h>
+#include <muster/parameters.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/node/attachment.h"
 #include "client/node/service_call.h"
+#include "client/parameters/call_items.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/departure.h"
+#include "client/parameters/handle_state.h"
+#include "client/parameters/links.h"
+#include "client/parameters/public_call.h"
+#include "client/parameters/round.h"
 #include "common/base/clock.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/protocol/parameters/parameter_prefix.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 enum {
     DEFAULT_STEP_TIMEOUT_MS = 5 * 60 * 1000,
@@ -156,14 +168,6 @@ void muster_parameters_free(muster_parameters *parameters)
 {
     if (parameters != NULL && !attachment_is_inherited(parameters->node))
         close_handle(parameters);
-}
-
-muster_status handle_begin(muster_parameters *parameters, muster_error *error)
-{
-    if (parameters == NULL)
-        return error_set(error, MUSTER_INVALID_ARGUMENT, "the handle is NULL");
-    parameters->calls++;
-    return attachment_check_usable(parameters->node, error);
 }
 
 static muster_status attempt_checkpoint(muster_parameters *parameters, const void *context UNUSED,

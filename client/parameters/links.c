@@ -1,12 +1,21 @@
-/* Finding the servers and pairing with them, again and again if need be. */
-#include "client/parameters/parts.h"
+#include "client/parameters/links.h"
 
 #include <inttypes.h>
+#include <muster/comm.h>
 #include <muster/kv.h>
 
+#include "client/node/attachment.h"
+#include "client/pairing/pairing.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/frame_list.h"
+#include "client/parameters/round.h"
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/net/backoff.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 /* A server of a rank that has been scaled away never comes, so no one wait for a sign is long. */
 enum {

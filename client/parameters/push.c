@@ -2,9 +2,18 @@
  * every server has answered: so a shard knows one that comes again.
  *
  * Several servers first prepare it, and any may refuse. Only asking them again commits it. */
-#include "client/parameters/parts.h"
-
+#include <muster/parameters.h>
 #include <stdlib.h>
+
+#include "client/node/attachment.h"
+#include "client/parameters/call_items.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/handle_state.h"
+#include "client/parameters/links.h"
+#include "client/parameters/public_call.h"
+#include "client/parameters/round.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 struct push_outcome {
     uint64_t step;

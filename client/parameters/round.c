@@ -1,7 +1,16 @@
-/* One request to each of several servers, and their replies, all under way together. */
-#include "client/parameters/parts.h"
+#include "client/parameters/round.h"
 
+#include <muster/comm.h>
 #include <muster/message.h>
+#include <muster/request.h>
+
+#include "client/pairing/pairing.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/frame_list.h"
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "common/rpc/message.h"
 
 void channel_ask(struct server_channel *channel, Muster__V1__ParameterRequest__Kind kind)
 {
@@ -11,17 +20,6 @@ void channel_ask(struct server_channel *channel, Muster__V1__ParameterRequest__K
     buffer_consume(&channel->items, buffer_size(&channel->items));
     frame_list_clear(&channel->outgoing);
     frame_list_clear(&channel->incoming);
-}
-
-void channel_add_item(struct server_channel *channel, const struct call_item *item, size_t rows)
-{
-    Muster__V1__ParameterItem entry = MUSTER__V1__PARAMETER_ITEM__INIT;
-    entry.name = item->definition->message.name;
-    entry.count = item->definition->message.count;
-    entry.width = item->definition->message.width;
-    entry.rows = rows;
-    entry.learning_rate = item->learning_rate;
-    channel->outgoing.has_failed |= !buffer_append(&channel->items, &entry, sizeof entry);
 }
 
 static bool encode(muster_parameters *parameters, struct server_channel *channel)

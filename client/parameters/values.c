@@ -1,7 +1,16 @@
 /* Reading tensors, and reading and writing rows. */
-#include "client/parameters/parts.h"
-
+#include <muster/parameters.h>
 #include <stdlib.h>
+
+#include "client/parameters/call_items.h"
+#include "client/parameters/data_loss.h"
+#include "client/parameters/frame_list.h"
+#include "client/parameters/handle_state.h"
+#include "client/parameters/links.h"
+#include "client/parameters/public_call.h"
+#include "client/parameters/round.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
 
 typedef void frame_list_action(struct frame_list *list, void *data, size_t bytes);
 

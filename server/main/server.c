@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/protocol/federation/federation_methods.h"
 #include "server/federation/rpc/fl_service.h"
+#include "server/federation/rpc/metrics.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
 #include "server/role/state_lock.h"

@@ -1,7 +1,7 @@
 /* Where a server keeps its files. */
 #pragma once
 
-#include "server/federation/core/model.h"
+#include "server/federation/core/state_dir.h"
 
 struct state_lock {
     struct state_dir state_dir;

@@ -6,6 +6,9 @@
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
+#include "server/federation/core/resume.h"
+#include "server/federation/core/turn.h"
+#include "server/parameters/serve/layout.h"
 
 enum {
     COMMIT_INTERVAL_MS = 250,

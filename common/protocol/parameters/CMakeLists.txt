@@ -1,2 +1,2 @@
-# The rules that parameter servers and their workers must apply alike, such as sharding.
+# What parameter servers and their workers must agree on: sharding, valid settings, keys and framing.
 muster_folder(USES client/include proto)

@@ -1,12 +1,22 @@
-/* What each kind of proposal does, the same on every server. */
-#include "server/federation/core/replica_state.h"
+#include "server/federation/core/apply.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/federated/tensor_roles.h"
+#include "common/federated/terms.h"
+#include "common/protocol/federation/masking.h"
+#include "common/tensor/layout.h"
+#include "server/federation/core/aggregate.h"
+#include "server/federation/core/attempt.h"
+#include "server/federation/core/delta_sum.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/model_step.h"
+#include "server/federation/core/note_store.h"
 #include "server/federation/core/report.h"
+#include "server/federation/core/state_dir.h"
 
 static const struct layout *layout_of(const struct replica *replica)
 {
@@ -185,6 +195,15 @@ void replica_open_instance(struct replica *replica, const struct plan *plan, str
               " parameters",
               state->progress.instance, plan->rules.iterations, plan->rules.clients,
               model->layout.elements);
+}
+
+muster_status replica_check_durable(const struct plan *plan, bool is_durable, muster_error *error)
+{
+    if (is_durable || plan->terms.privacy.max_epsilon == 0)
+        return MUSTER_OK;
+    return error_set(error, MUSTER_INVALID_ARGUMENT,
+                     "plan: differential_privacy.max_epsilon needs a server with --state, or a "
+                     "restart would forget what has been spent");
 }
 
 static muster_status read_proposed_plan(struct replica *replica,

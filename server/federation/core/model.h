@@ -9,6 +9,7 @@
 #include "common/base/file.h"
 #include "common/tensor/layout.h"
 #include "server/federation/core/checksum.h"
+#include "server/federation/core/state_dir.h"
 
 /* A state directory may hold its owner's files too, and those with this prefix are removed. */
 #define DRAFT_PREFIX ".muster-draft-"
@@ -22,12 +23,6 @@ struct model {
     atomic_bool is_sealed;  /* It will not be written again, and `checksum` is set. */
     atomic_bool is_suspect; /* A download has found it damaged. */
     struct checksum checksum;
-};
-
-/* Where files are made. */
-struct state_dir {
-    struct path directory;
-    bool is_durable; /* If not, no file has a name, so none outlives the process. */
 };
 
 muster_status model_open(const char *path, struct model **out, muster_error *error);

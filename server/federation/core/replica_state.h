@@ -1,9 +1,19 @@
-/* What the council's files share. */
+/* The fields of a replica, for the files that implement it. Only the world loop's thread touches
+ * them. */
 #pragma once
 
+#include <muster/comm.h>
+
+#include "common/base/list.h"
+#include "common/federated/plan.h"
+#include "server/federation/core/aggregate.h"
 #include "server/federation/core/delta_sum.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/model.h"
 #include "server/federation/core/model_step.h"
-#include "server/federation/core/replica.h"
+#include "server/federation/core/note_store.h"
+#include "server/federation/core/replica_options.h"
+#include "server/federation/core/rounds.h"
 
 struct replica {
     struct replica_options options;
@@ -33,33 +43,3 @@ struct replica {
     int64_t skew_ms; /* What to add to the agreed time for this host's. */
     int64_t busy_ms; /* When a turn last had a proposal. */
 };
-
-/* One server's proposal. `own` is NULL on the others. */
-struct apply_context {
-    const Muster__V1__Proposal *message;
-    int32_t origin;
-    struct proposal *own;
-    struct answer answer;
-    muster_error refusal;
-};
-
-/* Fails only if this server cannot go on as the others do. */
-muster_status replica_apply(struct replica *replica, struct apply_context *context,
-                            muster_error *error);
-
-/* Takes the caller's hold on the model, which is a draft whose tensors' roles are marked. */
-void replica_open_instance(struct replica *replica, const struct plan *plan, struct model *model);
-
-/* Stores the ledger if it has changed, waits for the others to, and posts to the desk. */
-muster_status replica_publish(struct replica *replica, muster_error *error);
-
-void replica_log_outcome(struct replica *replica, const struct outcome *outcome);
-
-/* Lets go of what belongs to the attempt. */
-void replica_drop_attempt(struct replica *replica);
-
-/* Spends privacy, until the attempt has paid for that many drawings of noise. */
-void replica_charge_privacy(struct replica *replica, int draws);
-
-/* Refuses a plan whose privacy budget could be forgotten. */
-muster_status replica_check_durable(const struct plan *plan, bool is_durable, muster_error *error);

@@ -1,13 +1,21 @@
-/* How the servers of a new world come to one ledger. */
-#include "server/federation/core/replica_state.h"
+#include "server/federation/core/resume.h"
 
 #include <inttypes.h>
 #include <muster/collectives.h>
-#include <stdlib.h>
+#include <muster/comm.h>
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
+#include "server/federation/core/apply.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/membership.h"
+#include "server/federation/core/model.h"
+#include "server/federation/core/proposal_queue.h"
+#include "server/federation/core/publish.h"
+#include "server/federation/core/replica_state.h"
+#include "server/federation/core/rounds.h"
 #include "server/federation/core/state_sync.h"
 
 enum {
@@ -284,10 +292,4 @@ muster_status replica_resume(struct replica *replica, muster_comm *world, muster
     replica->has_served |= status == MUSTER_OK;
     replica->is_current |= status == MUSTER_OK;
     return status;
-}
-
-void replica_note_joining(struct replica *replica)
-{
-    replica->is_current = false;
-    replica_suspend(replica, "the server is waiting for its job to form");
 }

@@ -2,9 +2,17 @@
 
 #include <inttypes.h>
 #include <muster/collectives.h>
+#include <muster/comm.h>
 #include <string.h>
 
+#include "common/base/buffer.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
 #include "common/federated/tensor_roles.h"
+#include "server/federation/core/checksum.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/model.h"
+#include "server/federation/core/state_dir.h"
 #include "server/federation/core/state_files.h"
 
 static muster_status share_text(struct replica *replica, bool is_source, muster_error *error)

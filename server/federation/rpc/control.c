@@ -1,9 +1,19 @@
-/* The calls that move no model. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/control.h"
 
+#include "common/base/arena.h"
 #include "common/base/clock.h"
+#include "common/federated/terms.h"
+#include "common/protocol/federation/federation_methods.h"
 #include "common/rpc/message.h"
+#include "common/rpc/method.h"
+#include "common/rpc/server.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/proposal_queue.h"
 #include "server/federation/core/report.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/fl_call.h"
+#include "server/federation/rpc/reviewers.h"
+#include "server/federation/rpc/service_state.h"
 
 /* PushMetrics, whose proposal waits while its caller's right is checked. */
 struct approval {

@@ -1,11 +1,24 @@
-/* The calls that give a model: Start, GetModel and PullAggregate. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/download.h"
 
 #include <inttypes.h>
 
+#include "common/base/arena.h"
 #include "common/base/clock.h"
+#include "common/federated/terms.h"
+#include "common/protocol/federation/federation_methods.h"
 #include "common/protocol/federation/tensors.h"
+#include "common/rpc/method.h"
+#include "common/rpc/server.h"
 #include "common/tensor/elements.h"
+#include "common/tensor/layout.h"
+#include "server/federation/core/checksum.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/model.h"
+#include "server/federation/core/proposal_queue.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/fl_call.h"
+#include "server/federation/rpc/reviewers.h"
+#include "server/federation/rpc/service_state.h"
 
 struct download {
     struct fl_call call;

@@ -1,12 +1,17 @@
-/* A call's life, and its waits: for the council, for a better answer, and to move a model. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/fl_call.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/index.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/net/loop.h"
+#include "common/pki/identity.h"
+#include "common/protocol/federation/federation_methods.h"
+#include "common/rpc/server.h"
 
 enum {
     TICK_MS = 100

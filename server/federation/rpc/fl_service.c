@@ -1,9 +1,18 @@
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/fl_service.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "common/base/list.h"
+#include "common/net/loop.h"
+#include "common/rpc/server.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/fl_call.h"
+#include "server/federation/rpc/job_nodes.h"
+#include "server/federation/rpc/reviewers.h"
+#include "server/federation/rpc/routes.h"
+#include "server/federation/rpc/service_state.h"
 #include "server/ops/grpc_services.h"
 
 /* Of the memory budget, the program takes its part. Half of the rest goes to connections, and half
@@ -16,27 +25,6 @@ enum {
     MOST_TRANSFERS = 256,
     OWN_FILES = 2 * LIMIT_KEPT_MODELS + 4 * LIMIT_SERVERS
 };
-
-bool fl_service_is_in_safe_mode(const struct fl_service *service, struct answer *out)
-{
-    if (service->view.safe_mode[0] != '\0')
-        *out = answer_of(VERDICT_SAFE_MODE, SAFE_MODE_RETRY_MS, "%s", service->view.safe_mode);
-    return service->view.safe_mode[0] != '\0';
-}
-
-bool fl_service_check_job(const struct fl_service *service, struct rpc_call *rpc)
-{
-    const char *own = service->options.job;
-    const char *job = rpc_call_identity(rpc)->job;
-    if (job[0] == '\0' || strcmp(job, own) == 0)
-        return true;
-    muster_error error;
-    error_set(&error, MUSTER_PERMISSION_DENIED,
-              "the certificate is confined to job \"%s\", and this server has %s", job,
-              own[0] != '\0' ? "another" : "no --job");
-    rpc_call_finish(rpc, &error);
-    return false;
-}
 
 /* Those of the first ledger are the past. */
 static void count_attempts(struct fl_service *service, bool is_first)

@@ -1,5 +1,9 @@
-/* A federation's metrics. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/metrics.h"
+
+#include "common/federated/terms.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/service_state.h"
 
 static void add_instance(const struct fl_service *service, struct metrics_page *page)
 {

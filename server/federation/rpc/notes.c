@@ -1,9 +1,17 @@
-/* The calls of secure aggregation, but for the masked update. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/notes.h"
 
 #include <inttypes.h>
 
 #include "common/base/clock.h"
+#include "common/federated/primitives.h"
+#include "common/protocol/federation/federation_methods.h"
+#include "common/protocol/federation/masking.h"
+#include "common/rpc/server.h"
+#include "server/federation/core/note_store.h"
+#include "server/federation/core/proposal_queue.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/fl_call.h"
+#include "server/federation/rpc/service_state.h"
 
 enum {
     NOTES_OF_PART = 12, /* The largest make about a chunk. */

@@ -1,6 +1,10 @@
-/* Who may review an aggregate in hybrid mode: admins, certificates that are confined to this
- * server's job, and the certificates with which that job's nodes have joined it. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/reviewers.h"
+
+#include "common/base/list.h"
+#include "common/pki/identity.h"
+#include "common/rpc/server.h"
+#include "server/federation/rpc/job_nodes.h"
+#include "server/federation/rpc/service_state.h"
 
 static void refuse(struct fl_call *call, const muster_error *cause)
 {

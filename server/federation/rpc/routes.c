@@ -1,6 +1,12 @@
-/* The method table: what a server serves, and to which kinds of certificate. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/routes.h"
 
+#include "common/pki/identity.h"
+#include "common/protocol/federation/federation_methods.h"
+#include "server/federation/rpc/control.h"
+#include "server/federation/rpc/download.h"
+#include "server/federation/rpc/notes.h"
+#include "server/federation/rpc/service_state.h"
+#include "server/federation/rpc/upload.h"
 #include "server/ops/grpc_services.h"
 
 #define CLIENTS RPC_KIND(IDENTITY_CLIENT)

@@ -1,14 +1,30 @@
-/* The calls that bring tensors. Each is checked with the council, waits for its turn, is taken into
- * a draft, and only then is proposed. */
-#include "server/federation/rpc/parts.h"
+#include "server/federation/rpc/upload.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/federated/masks.h"
+#include "common/federated/plan.h"
+#include "common/federated/terms.h"
+#include "common/pki/identity.h"
+#include "common/protocol/federation/federation_methods.h"
+#include "common/protocol/federation/masking.h"
 #include "common/rpc/message.h"
+#include "common/rpc/method.h"
+#include "common/rpc/server.h"
+#include "common/tensor/layout.h"
+#include "server/federation/core/federation_state.h"
+#include "server/federation/core/model.h"
+#include "server/federation/core/proposal_queue.h"
 #include "server/federation/core/report.h"
+#include "server/federation/core/rounds.h"
+#include "server/federation/rpc/fl_call.h"
+#include "server/federation/rpc/reviewers.h"
+#include "server/federation/rpc/service_state.h"
 #include "server/federation/rpc/tensor_upload.h"
 
 #define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name

@@ -1,10 +1,11 @@
-/* A shard as bytes: the size of a StoredShard in 8, that message, and then for each of its slices
- * the rows' ids and the rows. */
-#include "server/parameters/core/shard.h"
+#include "server/parameters/core/packing.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/base/arena.h"
 #include "common/base/cursor.h"
+#include "common/base/list.h"
 #include "common/rpc/message.h"
 
 /* `first` and those after it in its list, if it is in one. */

@@ -1,9 +1,8 @@
-/* From pushes to new weights. Preparing makes every row and term that applying needs, so that a
- * step allocates nothing and cannot stop halfway. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/core/push.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <muster/parameters.h>
 #include <string.h>
 
 /* A sum of this many floats stays in the nearest cache. */
@@ -13,11 +12,10 @@ enum {
 };
 
 /* So that a refusal leaves no rows behind. */
-static void mark_rows(const struct worker_connection *connection, bool goes_back)
+static void mark_rows(const struct push *push, struct index_range own, bool goes_back)
 {
-    const struct index_range own = connection->server->own;
-    const struct request_target *targets = connection->targets.memory;
-    for (size_t i = 0; i < connection->target_count; i++) {
+    const struct request_target *targets = push->targets.memory;
+    for (size_t i = 0; i < push->target_count; i++) {
         for (size_t shard = own.first; targets[i].id_count > 0 && shard < own.end; shard++) {
             struct slice *slice = targets[i].slices[shard];
             if (goes_back)
@@ -27,29 +25,26 @@ static void mark_rows(const struct worker_connection *connection, bool goes_back
     }
 }
 
-void push_unprepare(const struct worker_connection *connection)
+void push_unprepare(const struct push *push, struct index_range own)
 {
-    mark_rows(connection, true);
+    mark_rows(push, own, true);
 }
 
-muster_status push_prepare(struct worker_connection *connection, muster_error *error)
+muster_status push_prepare(struct push *push, struct index_range own, struct memory_budget *budget,
+                           muster_error *error)
 {
-    struct push *push = &connection->push;
-    const struct request_target *targets = connection->targets.memory;
-    muster_status status = request_find_targets(connection, error);
+    const struct request_target *targets = push->targets.memory;
     push->gradient_count = 0;
-    for (size_t i = 0; status == MUSTER_OK && i < connection->target_count; i++)
+    for (size_t i = 0; i < push->target_count; i++)
         push->gradient_count += targets[i].rows;
-    if (status == MUSTER_OK)
-        status =
-            budget_block_grow(&push->gradients, push->gradient_count * sizeof(struct row_gradient),
-                              &connection->server->budget, false, error);
+    muster_status status = budget_block_grow(
+        &push->gradients, push->gradient_count * sizeof(struct row_gradient), budget, false, error);
     if (status != MUSTER_OK)
         return status;
 
-    mark_rows(connection, false);
+    mark_rows(push, own, false);
     struct row_gradient *gradient = push->gradients.memory;
-    for (const struct request_target *target = targets; target < targets + connection->target_count;
+    for (const struct request_target *target = targets; target < targets + push->target_count;
          target++) {
         const float *values = target->values;
         for (size_t row = 0; row < target->rows; row++, gradient++) {
@@ -57,7 +52,7 @@ muster_status push_prepare(struct worker_connection *connection, muster_error *e
             status = slice_find_or_make(gradient->slice, target_id(target, row), false,
                                         &gradient->row, error);
             if (status != MUSTER_OK) {
-                push_unprepare(connection);
+                push_unprepare(push, own);
                 return error_wrap(error, status, "make a row of \"%s\"", target->definition->name);
             }
             values += gradient->slice->width;
@@ -68,7 +63,7 @@ muster_status push_prepare(struct worker_connection *connection, muster_error *e
 
 /* One walk over the rows that some pushes change. */
 struct update_pass {
-    struct worker_connection *const *pushers;
+    struct push *const *pushes;
     size_t count;
     uint64_t shards;
     bool is_trial; /* It works on copies, and notes the first overflow. */
@@ -154,8 +149,8 @@ typedef void slice_action(struct update_pass *pass, struct slice *slice,
 static void visit_slices(struct update_pass *pass, slice_action *act)
 {
     for (size_t i = 0; i < pass->count; i++) {
-        const struct request_target *targets = pass->pushers[i]->targets.memory;
-        for (size_t j = 0; j < pass->pushers[i]->target_count; j++) {
+        const struct request_target *targets = pass->pushes[i]->targets.memory;
+        for (size_t j = 0; j < pass->pushes[i]->target_count; j++) {
             for (uint64_t left = pass->shards; left != 0; left &= left - 1)
                 act(pass, targets[j].slices[__builtin_ctzll(left)], &targets[j]);
         }
@@ -200,13 +195,13 @@ static void end_update(struct update_pass *pass, struct slice *slice,
 
 static void run_pass(struct update_pass *pass)
 {
-    struct worker_connection *const *pushers = pass->pushers;
+    struct push *const *pushes = pass->pushes;
     visit_slices(pass, begin_overridden);
     visit_slices(pass, begin_update);
     /* Backwards, so that each row's chain is in order. */
     for (size_t i = pass->count; i-- > 0;) {
-        struct row_gradient *gradients = pushers[i]->push.gradients.memory;
-        for (size_t j = pushers[i]->push.gradient_count; j-- > 0;) {
+        struct row_gradient *gradients = pushes[i]->gradients.memory;
+        for (size_t j = pushes[i]->gradient_count; j-- > 0;) {
             struct slice_row *row = slice_row(gradients[j].slice, gradients[j].row);
             gradients[j].next = row->gradients;
             row->gradients = gradients[j].slice->is_due ? &gradients[j] : NULL;
@@ -214,24 +209,24 @@ static void run_pass(struct update_pass *pass)
     }
     visit_slices(pass, end_update);
     for (size_t i = 0; i < pass->count; i++) {
-        const struct row_gradient *gradients = pushers[i]->push.gradients.memory;
+        const struct row_gradient *gradients = pushes[i]->gradients.memory;
         for (const struct row_gradient *gradient = gradients;
-             gradient < gradients + pushers[i]->push.gradient_count; gradient++) {
+             gradient < gradients + pushes[i]->gradient_count; gradient++) {
             if (slice_row(gradient->slice, gradient->row)->gradients != NULL)
                 update_row(pass, gradient->slice, gradient->row);
         }
     }
 }
 
-void push_apply(struct worker_connection *const *pushers, size_t count, uint64_t shards)
+void push_apply(struct push *const *pushes, size_t count, uint64_t shards)
 {
-    run_pass(&(struct update_pass){pushers, count, shards});
+    run_pass(&(struct update_pass){pushes, count, shards});
 }
 
-muster_status push_try(struct worker_connection *const *pushers, size_t count, uint64_t shards,
+muster_status push_try(struct push *const *pushes, size_t count, uint64_t shards,
                        muster_error *error)
 {
-    struct update_pass pass = {pushers, count, shards, .is_trial = true};
+    struct update_pass pass = {pushes, count, shards, .is_trial = true};
     run_pass(&pass);
     return pass.overflow.status == MUSTER_OK ? MUSTER_OK : error_copy(error, &pass.overflow);
 }

@@ -5,6 +5,9 @@
 
 #include "common/base/buffer.h"
 #include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/protocol/parameters/parameter_rules.h"
 #include "server/parameters/core/slice.h"
 
 /* The last push that was counted from one handle. */
@@ -54,17 +57,3 @@ struct shard_revision shard_revision(const struct shard *shard);
 
 /* Whether the shard has been in that state, and so has not gone back from it. */
 bool shard_has_revision(const struct shard *shard, struct shard_revision revision);
-
-/* packing.c. Both append, and give false if memory ran out. A slice must be in no shard, and is
- * packed as one that has nothing else but that revision. */
-bool shard_pack(const struct shard *shard, struct buffer *to);
-bool slice_pack(const struct slice *slice, struct shard_revision revision, struct buffer *to);
-
-/* The same for rows that were set, or NULL, with the shard's revisions before and after. */
-bool rows_pack(uint32_t shard, const struct slice *rows, const struct shard_revision revisions[2],
-               struct buffer *to);
-
-/* Checks everything, and gives MUSTER_DATA_LOSS for what is no shard. Only an addition may have
- * rows without the optimiser's state. */
-muster_status shard_unpack(const uint8_t *bytes, size_t size, bool is_addition,
-                           struct memory_budget *budget, struct shard **out, muster_error *error);

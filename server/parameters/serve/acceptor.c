@@ -1,12 +1,21 @@
-/* The doorman: a thread that answers workers' knocks, and looks out for workers that will never
- * knock. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/acceptor.h"
 
+#include <muster/comm.h>
 #include <muster/kv.h>
+#include <pthread.h>
+#include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/base/thread.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "server/parameters/serve/connection_state.h"
+#include "server/parameters/serve/expected_workers.h"
+#include "server/parameters/serve/steps.h"
+#include "server/parameters/serve/worker_connection.h"
 
 enum {
     WAKEUP_WAIT_MS = 500,

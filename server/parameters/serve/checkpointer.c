@@ -1,7 +1,15 @@
-/* The keeper: a thread that writes checkpoints, and lets go of shards that have moved. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/checkpointer.h"
 
+#include <pthread.h>
+
+#include "common/base/buffer.h"
 #include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/thread.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "server/parameters/core/packing.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/serve/checkpoints.h"
 
 /* Steps go on between shards, and wait only while one is copied. */
 muster_status checkpointer_save(struct parameter_server *server, muster_error *error)

@@ -5,11 +5,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "server/parameters/core/packing.h"
+#include "server/parameters/core/shard.h"
 
 #define MAGIC "MUSTERPS"
 #define DRAFT_NAME "draft"

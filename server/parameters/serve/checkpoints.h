@@ -5,8 +5,11 @@
 
 #include <openssl/evp.h>
 
+#include "common/base/buffer.h"
+#include "common/base/error.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "server/parameters/core/budget.h"
 #include "server/parameters/core/shard_set.h"
 
 struct checkpoints {

@@ -1,10 +1,24 @@
-/* Making tensors and tables, as client/parameters/declare.c describes. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/declarations.h"
 
+#include <pthread.h>
 #include <string.h>
 
+#include "common/base/buffer.h"
 #include "common/base/clock.h"
+#include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/base/thread.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "server/parameters/core/optimizer.h"
+#include "server/parameters/core/packing.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/core/slice.h"
+#include "server/parameters/serve/checkpointer.h"
+#include "server/parameters/serve/checkpoints.h"
+#include "server/parameters/serve/request_checks.h"
+#include "server/parameters/serve/server_state.h"
+#include "server/parameters/serve/steps.h"
 
 /* Sets a bit for each shard that should get the request's values. */
 static muster_status find_needs(const struct worker_connection *connection, uint64_t *shards,
@@ -92,7 +106,7 @@ static muster_status check_fill(const struct worker_connection *connection, uint
                              : 0;
     if (connection->payload_bytes != count * sizeof(float))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the frames do not fit the tensor");
-    return connection->peak >= MAGNITUDE_INFINITE
+    return connection->push.peak >= MAGNITUDE_INFINITE
                ? parameter_check_values(connection->payload.memory, count, error)
                : MUSTER_OK;
 }

@@ -1,11 +1,26 @@
-/* Settling which server has which shards: when a world has formed, and before one is resized. */
-#include "server/parameters/serve/rebalance.h"
+#include "server/parameters/serve/layout.h"
 
 #include <muster/job.h>
 #include <muster/kv.h>
+#include <muster/node.h>
+#include <pthread.h>
 #include <string.h>
 
+#include "client/pairing/pairing.h"
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/core/slice.h"
+#include "server/parameters/serve/acceptor.h"
+#include "server/parameters/serve/expected_workers.h"
+#include "server/parameters/serve/lost_steps.h"
+#include "server/parameters/serve/parameter_server.h"
+#include "server/parameters/serve/rebalance.h"
+#include "server/parameters/serve/server_state.h"
+#include "server/parameters/serve/steps.h"
 
 static void log_postponement(const struct rebalance *rebalance)
 {

@@ -1,13 +1,10 @@
-/* Finding out that weights went back, and saying so to the workers.
- *
- * A checkpoint cannot know what came after it, but the workers do. Each says in its hello how far
- * it has pushed, and the latest revision that it has seen of every shard. The first shows which
- * steps were lost, and all workers of this layout hear of that. The second shows whether this
- * worker's own view went back, whoever made the steps, and however long ago. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/lost_steps.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+#include "common/base/log.h"
+#include "server/parameters/serve/progress.h"
 
 static void note_loss(struct parameter_server *server, uint64_t first, uint64_t last)
 {

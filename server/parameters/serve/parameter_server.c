@@ -1,11 +1,25 @@
-/* The parameter server's life, and its metrics. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/parameter_server.h"
 
 #include <inttypes.h>
 #include <muster/job.h>
 #include <muster/kv.h>
+#include <pthread.h>
+#include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/thread.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/core/shard_set.h"
+#include "server/parameters/serve/acceptor.h"
+#include "server/parameters/serve/checkpointer.h"
+#include "server/parameters/serve/checkpoints.h"
+#include "server/parameters/serve/connection_state.h"
+#include "server/parameters/serve/counters.h"
+#include "server/parameters/serve/server_state.h"
+#include "server/parameters/serve/steps.h"
 
 static void announce_recovery(const struct parameter_server *server)
 {

@@ -1,12 +1,19 @@
-/* Bringing shards to the servers that they belong to. All servers tell each other what they hold,
- * so all know which is to send what. A sender keeps its copy until every receiver has a checkpoint,
- * so a move that fails loses nothing. */
 #include "server/parameters/serve/rebalance.h"
 
 #include <inttypes.h>
+#include <muster/collectives.h>
+#include <muster/comm.h>
 #include <muster/message.h>
+#include <pthread.h>
 
+#include "common/base/buffer.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
 #include "common/base/random.h"
+#include "server/parameters/core/packing.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/core/slice.h"
+#include "server/parameters/serve/checkpointer.h"
 
 enum {
     SERVERS_PROTOCOL = 2 /* Covers the inventory, and the collectives that follow it. */

@@ -2,7 +2,12 @@
  * disk is held throughout. */
 #pragma once
 
-#include "server/parameters/serve/parts.h"
+#include <muster/comm.h>
+
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "server/parameters/serve/server_state.h"
 
 /* Training counts first: a shard that was lost and filled again keeps up with the steps too. */
 struct shard_version {

@@ -1,10 +1,18 @@
-/* Overwriting rows. They are on the disk before any worker can read them. The disk is held until
- * they are in the shards too, so a whole checkpoint is either before their file or includes them.
- *
- * Setting rows is an update, so that a worker notices a copy that lacks them. For every shard, the
- * file has the revisions before and after. Reading it gives the second only to a shard that has the
- * first, since any other has lost something between. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/set_rows.h"
+
+#include <pthread.h>
+
+#include "common/base/buffer.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "server/parameters/core/packing.h"
+#include "server/parameters/core/push.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/core/slice.h"
+#include "server/parameters/serve/checkpointer.h"
+#include "server/parameters/serve/checkpoints.h"
+#include "server/parameters/serve/lost_steps.h"
+#include "server/parameters/serve/request_checks.h"
+#include "server/parameters/serve/server_state.h"
 
 struct row_update {
     uint64_t number;
@@ -37,7 +45,7 @@ static bool pack_rows(const struct worker_connection *connection, const struct r
 {
     if (chain == NULL)
         return rows_pack(shard, NULL, revisions, to);
-    const struct request_target *target = connection->targets.memory;
+    const struct request_target *target = connection->push.targets.memory;
     const struct row_gradient *gradients = connection->push.gradients.memory;
     struct slice *record =
         slice_new(&target->definition->message, shard, &connection->server->budget);
@@ -91,7 +99,7 @@ static void install(struct worker_connection *connection, const struct row_updat
     pthread_mutex_unlock(&server->mutex);
 }
 
-muster_status rows_set(struct worker_connection *connection, muster_error *error)
+muster_status set_rows_handle(struct worker_connection *connection, muster_error *error)
 {
     struct parameter_server *server = connection->server;
     const Muster__V1__ParameterRequest *request = connection->request;
@@ -101,7 +109,7 @@ muster_status rows_set(struct worker_connection *connection, muster_error *error
     pthread_mutex_lock(&server->mutex);
     muster_status status = request_check_layout(connection, error);
     if (status == MUSTER_OK)
-        status = push_prepare(connection, error);
+        status = request_prepare_push(connection, error);
     const bool has_rows = status == MUSTER_OK && connection->push.gradient_count > 0;
     struct row_update update = {0};
     if (has_rows)

@@ -1,25 +1,22 @@
-/* When a push is applied, and when its worker may go on.
- *
- * Servers decide this each for itself. They cannot block each other, because a worker sends its
- * push to all at once, and a synchronous step closes as soon as every expected worker is waiting,
- * whether for that step or a later one. With several servers, the worker first has each prepare the
- * push, which never waits, and commits it only if none refuses. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/steps.h"
 
 #include <inttypes.h>
+#include <muster/node.h>
+#include <pthread.h>
 
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
-
-struct index_range progress_step_range(const struct parameter_server *server)
-{
-    struct index_range steps = {UINT64_MAX, 0};
-    EACH_OWN_SHARD (shard, server) {
-        steps.first = MIN(steps.first, shard->step);
-        steps.end = MAX(steps.end, shard->step);
-    }
-    return steps;
-}
+#include "common/base/thread.h"
+#include "common/protocol/parameters/parameter_rules.h"
+#include "server/parameters/core/overflow.h"
+#include "server/parameters/core/push.h"
+#include "server/parameters/core/shard.h"
+#include "server/parameters/serve/lost_steps.h"
+#include "server/parameters/serve/progress.h"
+#include "server/parameters/serve/request_checks.h"
+#include "server/parameters/serve/worker_table.h"
 
 static uint64_t slowest_clock(const struct parameter_server *server, uint64_t otherwise)
 {
@@ -59,26 +56,14 @@ static struct push *waiting_push(const struct worker_entry *worker)
     return connection != NULL && connection->push.state == PUSH_WAITING ? &connection->push : NULL;
 }
 
-uint64_t progress_shards_due(const struct worker_connection *connection)
+static struct push_group group_of(const struct parameter_server *server, struct push *const *pushes,
+                                  size_t count, uint64_t shards)
 {
-    const struct parameter_server *server = connection->server;
-    uint64_t shards = 0;
-    EACH_OWN_SHARD (shard, server) {
-        if (connection->push.step > (server->is_asynchronous
-                                         ? shard_counted_step(shard, connection->session)
-                                         : shard->step))
-            shards |= 1ULL << shard->index;
-    }
-    return shards;
-}
-
-bool progress_has_counted(const struct worker_connection *connection, uint64_t step)
-{
-    EACH_OWN_SHARD (shard, connection->server) {
-        if (shard_counted_step(shard, connection->session) >= step)
-            return true;
-    }
-    return false;
+    return (struct push_group){.pushes = pushes,
+                               .count = count,
+                               .shards = shards,
+                               .own = server->own,
+                               .is_asynchronous = server->is_asynchronous};
 }
 
 /* To the shards that have not had it. Rows that were set since the pushes were prepared may have
@@ -90,7 +75,11 @@ static void apply(struct parameter_server *server, struct worker_connection *con
     const uint64_t shards = progress_shards_due(pushers[0]);
     if (shards == 0)
         return;
-    if (overflow_would_occur(pushers, count, shards)) {
+    struct push *pushes[LIMIT_PARAMETER_WORKERS];
+    for (size_t i = 0; i < count; i++)
+        pushes[i] = &pushers[i]->push;
+    const struct push_group group = group_of(server, pushes, count, shards);
+    if (overflow_would_occur(&group)) {
         for (size_t i = 0; i < count; i++)
             pushers[i]->push.state = PUSH_NONE;
         pthread_cond_broadcast(&server->connection_wakeup);
@@ -107,7 +96,7 @@ static void apply(struct parameter_server *server, struct worker_connection *con
                               (struct push_receipt){pushers[i]->session, step, shard->changes});
     }
     lost_steps_count_update(server);
-    push_apply(pushers, count, shards);
+    push_apply(pushes, count, shards);
     server->counters.pushes += count;
 }
 
@@ -208,7 +197,7 @@ void steps_review(struct parameter_server *server)
     while (server->layout != 0 && !server->is_asynchronous &&
            (step = release_applied(server)) != 0 && close_step(server, step))
         continue;
-    worker_table_prune(server);
+    worker_table_prune(&server->worker_table);
 
     size_t expected = 0;
     size_t waiting = 0;
@@ -238,16 +227,38 @@ void steps_withdraw_all(struct parameter_server *server)
     pthread_cond_broadcast(&server->connection_wakeup);
 }
 
+/* Checks the connection's push against those that may be applied with it or before it. */
+static muster_status check_for_overflow(struct worker_connection *connection, muster_error *error)
+{
+    const struct parameter_server *server = connection->server;
+    struct push *pushes[LIMIT_PARAMETER_WORKERS] = {&connection->push};
+    size_t count = 0;
+    for (size_t i = 0; i < server->worker_table.count; i++) {
+        struct worker_connection *other = server->worker_table.workers[i]->connection;
+        if (other == NULL)
+            continue;
+        struct push *push = &other->push;
+        const bool is_unapplied = push->state == PUSH_PREPARED ||
+                                  (push->state == PUSH_WAITING && !server->is_asynchronous);
+        if (other == connection ||
+            (is_unapplied && (server->is_asynchronous || push->step == connection->push.step)))
+            pushes[count++] = push;
+    }
+    const struct push_group group =
+        group_of(server, pushes, count, progress_shards_due(connection));
+    return overflow_check_push(&connection->push, &group, error);
+}
+
 muster_status steps_push(struct worker_connection *connection, muster_error *error)
 {
     struct push *push = &connection->push;
     push->step = connection->request->step;
-    muster_status status = push_prepare(connection, error);
+    muster_status status = request_prepare_push(connection, error);
     if (status != MUSTER_OK)
         return status;
-    status = overflow_check_push(connection, error);
+    status = check_for_overflow(connection, error);
     if (status != MUSTER_OK) {
-        push_unprepare(connection);
+        push_unprepare(push, connection->server->own);
         return status;
     }
     push->state = PUSH_PREPARED;

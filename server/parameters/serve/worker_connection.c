@@ -1,7 +1,31 @@
-/* One worker's link: pairing, and then a request and its reply, again and again. */
-#include "server/parameters/serve/parts.h"
+#include "server/parameters/serve/worker_connection.h"
 
+#include <muster/comm.h>
 #include <muster/message.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "client/pairing/pairing.h"
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/protocol/parameters/parameter_wire.h"
+#include "common/rpc/message.h"
+#include "server/parameters/core/budget.h"
+#include "server/parameters/core/optimizer.h"
+#include "server/parameters/core/push.h"
+#include "server/parameters/serve/checkpointer.h"
+#include "server/parameters/serve/connection_state.h"
+#include "server/parameters/serve/declarations.h"
+#include "server/parameters/serve/lost_steps.h"
+#include "server/parameters/serve/progress.h"
+#include "server/parameters/serve/request_checks.h"
+#include "server/parameters/serve/requests.h"
+#include "server/parameters/serve/server_state.h"
+#include "server/parameters/serve/set_rows.h"
+#include "server/parameters/serve/steps.h"
+#include "server/parameters/serve/worker_table.h"
 
 static muster_status add_up(const uint32_t *frames, size_t count, size_t *bytes,
                             muster_error *error)
@@ -43,7 +67,7 @@ static void raise_peak(struct worker_connection *connection, size_t first_byte, 
         first < end
             ? magnitude_of_largest((const float *)connection->payload.memory + first, end - first)
             : 0;
-    connection->peak = MAX(connection->peak, peak);
+    connection->push.peak = MAX(connection->push.peak, peak);
 }
 
 /* Sets `refusal`, and drops the payload, if it has no room. It fails only if the link has. */
@@ -61,14 +85,15 @@ static muster_status receive_payload(struct worker_connection *connection, muste
         check_request(connection, &id_bytes, refusal) == MUSTER_OK &&
         budget_block_grow(&connection->payload, connection->payload_bytes + connection->reply_bytes,
                           budget, false, refusal) == MUSTER_OK &&
-        budget_block_grow(&connection->targets, request->n_items * sizeof(struct request_target),
-                          budget, false, refusal) == MUSTER_OK;
+        budget_block_grow(&connection->push.targets,
+                          request->n_items * sizeof(struct request_target), budget, false,
+                          refusal) == MUSTER_OK;
     uint8_t *discarded = is_kept ? NULL : malloc(LIMIT_FRAME_BYTES);
     if (!is_kept && discarded == NULL)
         return error_no_memory(error);
 
     uint8_t *payload = connection->payload.memory;
-    connection->peak = 0;
+    connection->push.peak = 0;
     for (size_t i = 0, done = 0; status == MUSTER_OK && i < request->n_frames;
          done += request->frames[i++]) {
         status = muster_receive(connection->pair, is_kept ? payload + done : discarded,
@@ -131,7 +156,7 @@ static muster_status use_disk(struct worker_connection *connection, muster_error
     const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
     pthread_mutex_unlock(&server->mutex);
     const muster_status status = kind == KIND(FILL)       ? declarations_fill(connection, error)
-                                 : kind == KIND(SET_ROWS) ? rows_set(connection, error)
+                                 : kind == KIND(SET_ROWS) ? set_rows_handle(connection, error)
                                                           : checkpoint(server, error);
     pthread_mutex_lock(&server->mutex);
     return status;
@@ -221,7 +246,7 @@ static muster_status send_reply(struct worker_connection *connection, muster_err
 static void drop_memory(struct worker_connection *connection)
 {
     budget_block_fini(&connection->payload, &connection->server->budget);
-    budget_block_fini(&connection->targets, &connection->server->budget);
+    budget_block_fini(&connection->push.targets, &connection->server->budget);
     budget_block_fini(&connection->push.gradients, &connection->server->budget);
 }
 

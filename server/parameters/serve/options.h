@@ -1,0 +1,11 @@
+/* The settings of a parameter server. */
+#pragma once
+
+#include "common/base/log.h"
+
+struct parameter_server_options {
+    struct log *log;
+    const char *state; /* The directory, or NULL to keep nothing. */
+    int64_t checkpoint_interval_ms;
+    int64_t memory_bytes;
+};
