@@ -14,8 +14,8 @@ struct progress {
     struct rpc_request *request;
     int64_t heard_ms;
     bool is_sending;
-    size_t position; /* Of the tensor that is on its way, */
-    uint64_t offset; /* and within it. */
+    size_t position; /* The index of the tensor that is being transferred. */
+    uint64_t offset; /* How many of its bytes have been transferred. */
     muster_error error;
 };
 
@@ -26,7 +26,8 @@ muster_status interruption_check(const struct interruption *interruption, muster
     return error_blame(error, MUSTER_CANCELLED, MUSTER_REASON_INTERRUPTED, -1, "interrupted");
 }
 
-/* What is left of the tensor that is on its way, having stepped over those that are done. */
+/* Steps over the tensors that are complete, and returns how many bytes are left of the current one,
+ * or 0 at the end. */
 static uint64_t next_run(struct progress *progress, const struct layout *layout)
 {
     for (; progress->position < layout->count; progress->position++, progress->offset = 0) {

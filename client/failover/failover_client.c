@@ -48,7 +48,7 @@ muster_status failover_client_init(struct failover_client *failover, const char 
         status = settings_choose_tls(settings, &uses_tls, error);
     if (status != MUSTER_OK)
         return status;
-    /* So that clients with the same list spread over it. */
+    /* Start at a random server, so that clients with the same list spread over it. */
     if (random_fill(&failover->current, sizeof failover->current))
         failover->current %= failover->count;
     if (!uses_tls)
@@ -67,7 +67,8 @@ void failover_client_fini(struct failover_client *failover)
     credentials_release(failover->target.credentials);
 }
 
-/* A client outlives its certificate. Files that are half replaced are passed over. */
+/* Reloads the credentials, since a client may outlive its certificate. Files that are half replaced
+ * are ignored. */
 static void renew(struct failover_client *failover)
 {
     struct credentials *fresh;
@@ -90,7 +91,7 @@ static muster_status pause_until(const struct failover_client *failover, int64_t
     return status;
 }
 
-/* Up to a quarter more, so that those who were turned away together do not return together. */
+/* Adds up to a quarter, so that clients that were refused together do not return together. */
 static int64_t add_jitter_ms(int64_t pause_ms)
 {
     uint8_t share = 0;
@@ -101,12 +102,14 @@ static int64_t add_jitter_ms(int64_t pause_ms)
 
 struct retry_state {
     int64_t turn_end_ms;
-    int64_t outage_end_ms; /* 0 while servers answer. */
-    size_t failures;       /* In a row. */
+    /* When to give up on unreachable servers, or 0 while they answer. */
+    int64_t outage_end_ms;
+    size_t failures; /* How many tries in a row have failed. */
     struct backoff backoff;
 };
 
-/* `cause` says why this server is of no use now. */
+/* Moves to the next server, and pauses once all have been tried. `cause` says why the current one
+ * is of no use now. */
 static muster_status try_next_server(struct failover_client *failover, struct retry_state *retry,
                                      const muster_error *cause, int64_t pause_ms,
                                      muster_error *error)

@@ -48,7 +48,8 @@ muster_status model_buffer_allocate(struct model_buffer *model_buffer, muster_er
 {
     const struct layout *layout = &model_buffer->layout;
     const size_t size = layout->bytes + (layout->count + 1) * ALIGNMENT_BYTES;
-    /* Faulting small pages in would take longer than the download. */
+    /* Use huge pages for a large model, since faulting in small ones would take longer than the
+     * download. */
     const size_t unit = size >= 2 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : ALIGNMENT_BYTES;
     muster_tensor *tensors =
         arena_allocate(&model_buffer->arena, layout->count + 1, sizeof *tensors);

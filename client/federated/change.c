@@ -20,7 +20,8 @@ struct conversion {
     double change[BLOCK];
 };
 
-/* A run of elements in the tensors that are averaged. A zeroed one stands before the first. */
+/* A run of elements in one of the tensors that are averaged. A zeroed block stands before the
+ * first. */
 struct block {
     size_t tensor;
     const struct tensor_spec *spec;
@@ -58,13 +59,14 @@ static bool load_next(struct conversion *conversion, struct block *block)
     return true;
 }
 
-/* The largest whole number of which every client may send one without overflowing the sum. */
+/* Returns the largest integer that every client may send without overflowing the sum. */
 static int64_t find_largest_word(const struct terms *terms)
 {
     return (terms->masking.word_bytes == sizeof(uint32_t) ? INT32_MAX : INT64_MAX) / terms->clients;
 }
 
-/* The largest change that masking carries, for a tensor whose changes it does not clip. */
+/* Returns the largest change that masking can carry for this tensor, or infinity if larger changes
+ * are clipped anyway. */
 static double find_range(const struct conversion *conversion, const struct tensor_spec *spec)
 {
     const struct masking *masking = &conversion->terms->masking;
@@ -148,7 +150,8 @@ muster_status change_check(const struct terms *terms, const struct model_buffer 
     return MUSTER_OK;
 }
 
-/* Under differential privacy it rounds towards zero, so that the norm cannot grow. */
+/* Turns the changes into integers. Under differential privacy it rounds towards zero, so that the
+ * norm cannot grow. */
 static void quantise(const struct conversion *conversion, size_t count, int64_t samples,
                      void *words, muster_clipping *clipping)
 {
@@ -182,7 +185,7 @@ static void encode(const struct conversion *conversion, const struct block *bloc
         rest->change = (uint8_t *)rest->change + block->count * rest->word_bytes;
         return;
     }
-    /* Only noise can be out of range here. */
+    /* measure has checked the range, so only noise can make a change exceed it here. */
     for (size_t i = 0; i < block->count; i++, rest->buffers += BUFFER_WORDS)
         buffer_words_write(
             rest->buffers,

@@ -1,3 +1,4 @@
+/* The public muster_client functions: making a client, fetching models, and sending updates. */
 #include <muster/federated.h>
 
 #include <inttypes.h>
@@ -18,7 +19,8 @@ enum {
 
 struct muster_client {
     struct failover_client failover;
-    char name[LIMIT_NAME_BYTES + 1]; /* May be empty under TLS. */
+    /* May be empty under TLS, where the certificate names the client. */
+    char name[LIMIT_NAME_BYTES + 1];
     struct participation participation;
 };
 
@@ -242,7 +244,7 @@ muster_status muster_client_pull_aggregate(muster_client *client, muster_model *
                  &(struct call_attempt){&method_pull_aggregate, &request.base}, out, error);
 }
 
-/* Sends it if it was loaded well, and ends it. */
+/* Uploads the message, unless `status` says that loading it failed, and then frees it. */
 static muster_status upload_message(muster_client *client, const char *what,
                                     struct update_message *message,
                                     const Muster__V1__UploadRequest *head, muster_status status,
@@ -301,7 +303,8 @@ static muster_status send_under_terms(muster_client *client, uint64_t attempt, m
     if (participation->state == PARTICIPATION_DELIVERED)
         return MUSTER_OK;
 
-    /* No noise hides the samples or the metrics. */
+    /* Do not send the true samples, since no noise hides them. The same holds for the metrics if
+     * the client adds the noise. */
     update.samples = 1;
     update.tensors = participation->base->model.tensors;
     update.tensor_count = participation->base->model.count;

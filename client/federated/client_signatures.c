@@ -5,11 +5,12 @@
 
 #include "common/pki/pem.h"
 
-/* TLS signs with the same key, but nothing that begins like this. */
+/* TLS signs with the same key, but never a text that begins like this, so neither signature can
+ * pass for the other. */
 #define PREFACE "muster secure aggregation 1"
 
 enum {
-    LEAST_SECURITY_LEVEL = 2 /* 112 bits, as of RSA with 2048. */
+    LEAST_SECURITY_LEVEL = 2 /* 112 bits of security, as RSA has with 2048-bit keys. */
 };
 
 struct statement {
@@ -136,7 +137,7 @@ static muster_status check_chain(const struct credentials *credentials, STACK_OF
     return status;
 }
 
-/* By the key, so that renewing a certificate need not change everybody's list. */
+/* Peers are matched by key, so that renewing a certificate need not change everybody's list. */
 static bool is_listed(STACK_OF(X509) * peers, const X509 *certificate)
 {
     for (int i = 0; i < sk_X509_num(peers); i++) {
@@ -147,7 +148,8 @@ static bool is_listed(STACK_OF(X509) * peers, const X509 *certificate)
     return false;
 }
 
-/* Only the server has the policy that makes a client of a certificate without a Muster name. */
+/* Only the server has the policy that makes a client of a certificate without a Muster name, so
+ * such a certificate must be among the peers. */
 static muster_status check_holder(const struct client_signatures *signer, X509 *leaf,
                                   const char *name, muster_error *error)
 {

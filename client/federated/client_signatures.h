@@ -1,4 +1,5 @@
-/* Signing with a client's certificate, and judging the certificates of other clients. */
+/* Signing with a client's certificate, and checking the certificates and signatures of other
+ * clients, for secure aggregation. */
 #pragma once
 
 #include "common/protocol/federation/masking.h"
@@ -6,22 +7,25 @@
 
 struct client_signatures {
     struct credentials *credentials;
-    STACK_OF(X509) * peers; /* The only ones that count; or NULL for any client of the authority. */
+    /* The only certificates to trust, or NULL for any client of the authority. */
+    STACK_OF(X509) * peers;
 };
 
+/* Reads the clients' certificates from a PEM file, and leaves out authorities. The caller frees
+ * *out. */
 muster_status client_signatures_read_peers(const char *path, STACK_OF(X509) * *out,
                                            muster_error *error);
 
-/* Appends its own certificate, and then the issuers that came with it. */
+/* Appends the client's own certificate, and then the issuers that came with it, in DER. */
 muster_status client_signatures_write_chain(const struct client_signatures *signer,
                                             struct buffer *to, muster_error *error);
 
-/* Replaces what `to` holds. */
+/* Replaces the contents of `to` with a signature of the digest. */
 muster_status client_signatures_sign(const struct client_signatures *signer,
                                      const uint8_t digest[SECRET_BYTES], struct buffer *to,
                                      muster_error *error);
 
-/* Gives the key of a note's certificate, which the caller frees, or says why it does not count. */
+/* Checks the certificate in a note. *out gets its public key, which the caller frees. */
 muster_status client_signatures_check_peer(const struct client_signatures *signer,
                                            const Muster__V1__Note *note, EVP_PKEY **out,
                                            muster_error *error);

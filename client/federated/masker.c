@@ -31,7 +31,8 @@ static bool hash_keys(const struct masker *masker, const Muster__V1__Note *note,
     return transcript_end(&transcript, out);
 }
 
-/* Without a certificate, the digest stands for the signature. That shows only accidents. */
+/* Without a certificate, the digest stands in for the signature. That detects accidents, but no
+ * attack. */
 static muster_status sign(struct masker *masker, uint8_t digest[SECRET_BYTES], muster_error *error)
 {
     muster_status status;
@@ -93,7 +94,8 @@ static muster_status check_notes(const struct notes *notes, Muster__V1__SecureRo
     return MUSTER_OK;
 }
 
-/* An honest server goes on with its threshold, so a client that needs more only sits this out. */
+/* Too few clients for the threshold means that the server is dishonest. An honest server goes on
+ * once it has its threshold, so a client that needs more only sits this attempt out. */
 static muster_status check_count(const struct masker *masker, size_t count, size_t least,
                                  const char *what, muster_error *error)
 {
@@ -140,7 +142,8 @@ static muster_status check_member(struct masker *masker, size_t place, muster_er
     return MUSTER_OK;
 }
 
-/* It is found by its keys, since a policy on the server may give it its name. */
+/* The client finds itself in the roster by its keys, since a policy on the server may have chosen
+ * its name. */
 static muster_status check_roster(struct masker *masker, muster_error *error)
 {
     const struct notes *roster = &masker->roster;
@@ -167,7 +170,8 @@ static muster_status check_roster(struct masker *masker, muster_error *error)
     return status;
 }
 
-/* Each direction has a key of its own, which opens only under the same roster. */
+/* Derives the key that seals shares from one client to another. Each direction has its own key,
+ * which works only under the same roster. */
 static bool make_seal(const struct masker *masker, size_t from, size_t to, struct seal *out)
 {
     const uint8_t info[] = {'s', 'h', 'a', 'r', 'e', (uint8_t)from, (uint8_t)to};
@@ -191,7 +195,7 @@ static muster_status seal_for(struct masker *masker, size_t place, muster_error 
                    (struct bytes){pair, sizeof pair}, masker->shares + place * SEALED_BYTES);
     OPENSSL_cleanse(pair, sizeof pair);
     OPENSSL_cleanse(&seal, sizeof seal);
-    /* The room is now for that client's shares. */
+    /* These entries will now hold the shares that this client receives from the other. */
     secrets->seed_shares[place] = secrets->key_shares[place] = (struct share){0};
     return is_sealed ? MUSTER_OK : library_failure(error);
 }
@@ -215,9 +219,9 @@ muster_status masker_share(struct masker *masker, const struct notes *roster, mu
     return status;
 }
 
-/* Marks the clients of a list, which must have this one, and lie within the list before. A
- * client cannot stop others from unmasking it once its update is in, so each guards all minimums.
- */
+/* Marks the clients of a list, which must include this client and lie within the previous round's
+ * list. A client cannot stop the others from unmasking its update once that is in, so each client
+ * enforces every counted client's minimum. */
 static muster_status take_list(const struct masker *masker, const struct notes *list,
                                Muster__V1__SecureRound round, bool *marks, muster_error *error)
 {
@@ -290,7 +294,8 @@ muster_status masker_sign(struct masker *masker, const struct notes *counted, mu
         take_list(masker, counted, SECURE_ROUND(UPDATE), masker->is_counted, error);
     if (status != MUSTER_OK)
         return status;
-    /* From here on it has only one share of each client, whatever it is asked. */
+    /* Wipe one of the two shares of each client, so that both can never be revealed, whatever the
+     * server asks. */
     struct masker_secrets *secrets = &masker->secrets;
     for (size_t i = 0; i < masker->roster.count; i++)
         OPENSSL_cleanse(masker->is_counted[i] ? &secrets->key_shares[i] : &secrets->seed_shares[i],

@@ -1,3 +1,4 @@
+/* The public muster_model functions: loading, saving and looking into a model. */
 #include <muster/model.h>
 
 #include <jansson.h>

@@ -48,7 +48,7 @@ static muster_status check_terms(const struct participation *participation, must
     return MUSTER_OK;
 }
 
-/* A trainer may work in place. */
+/* The published model is copied, because a trainer may change it in place. */
 static muster_status copy_model(const struct model_buffer *from, struct model_buffer **out,
                                 muster_error *error)
 {
@@ -66,7 +66,8 @@ static muster_status copy_model(const struct model_buffer *from, struct model_bu
     return status;
 }
 
-/* With the model in it, a server cannot single a client out by giving it another. */
+/* The digest includes the model, so that a server cannot single a client out by giving it a
+ * different one. */
 static bool hash_context(const struct model_buffer *admission, uint8_t out[SECRET_BYTES])
 {
     const muster_model *model = &admission->model;
@@ -117,7 +118,8 @@ static muster_status make_masker(struct participation *participation,
 muster_status participation_begin(struct participation *participation,
                                   const struct model_buffer *admission, muster_error *error)
 {
-    /* New noise would spend more of the budget, so a client that starts again sends the same. */
+    /* New noise would spend more of the budget, so a client that starts the same attempt again
+     * sends the same update. */
     if (participation->state == PARTICIPATION_PREPARED && participation->masker == NULL &&
         participation->terms.privacy.noise == NOISE_ON_CLIENT &&
         participation->attempt == admission->model.attempt &&
@@ -235,7 +237,8 @@ static muster_status post_update(struct participation *participation, muster_err
     return status;
 }
 
-/* A masker that has failed cannot go on, so its failures are never ones to try again after. */
+/* Gets a round's notes, and gives them to the masker. A masker that has failed cannot go on, so it
+ * never returns a status that invites another try. */
 static muster_status take_notes(struct participation *participation, Muster__V1__SecureRound round,
                                 muster_error *error)
 {
@@ -261,7 +264,8 @@ static muster_status take_notes(struct participation *participation, Muster__V1_
 muster_status participation_run_secure_rounds(struct participation *participation,
                                               muster_error *error)
 {
-    /* Each round has two steps, but the last is not read. */
+    /* Each round has two steps, posting and then reading, except that the last round is not
+     * read. */
     const size_t counted_step = 2 * SECURE_ROUND(UPDATE) - 1;
     const size_t end_step = 2 * SECURE_ROUND(RECONSTRUCT) - 1;
     muster_error cause;
@@ -277,7 +281,8 @@ muster_status participation_run_secure_rounds(struct participation *participatio
             status = post_note(participation, round, &cause);
         participation->step += status == MUSTER_OK;
     }
-    /* An update that is in stays in, whether or not its client helps to unmask. */
+    /* An update that has been counted stays in the sum, whether or not its client helps to unmask
+     * it. */
     if (status == MUSTER_OK ||
         (cause.reason == MUSTER_REASON_LATE && participation->step >= counted_step)) {
         participation_end(participation, PARTICIPATION_DELIVERED);

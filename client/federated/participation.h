@@ -1,5 +1,6 @@
-/* What a client holds from its admission until its update is through: the terms that it was given,
- * and under them the published model and then the one update that it will ever send. */
+/* A client's part in one attempt, from its admission until its update has been delivered. It holds
+ * the terms that the client was given and, if those protect updates, the published model and then
+ * the one update that the client will ever send for that attempt. */
 #pragma once
 
 #include "client/failover/failover_client.h"
@@ -7,7 +8,7 @@
 #include "client/federated/masker.h"
 #include "client/federated/privacy_record.h"
 
-/* The client's own, whatever the server says. */
+/* The protection that the client insists on, whatever the server says. */
 struct client_requirements {
     bool needs_masking;
     int64_t least_clients;
@@ -16,56 +17,60 @@ struct client_requirements {
 };
 
 enum participation_state {
-    PARTICIPATION_NONE, /* Nothing may be sent. */
-    PARTICIPATION_PLAIN,
-    PARTICIPATION_TRAINING, /* It waits for an update. */
-    PARTICIPATION_PREPARED,
-    PARTICIPATION_DELIVERED
+    PARTICIPATION_NONE,  /* The client is in no attempt, and may send nothing. */
+    PARTICIPATION_PLAIN, /* The attempt has no terms, so the update is sent as it is. */
+    /* The attempt has terms, and the update has not been given yet. */
+    PARTICIPATION_TRAINING,
+    PARTICIPATION_PREPARED, /* The update has been converted, and will not change. */
+    PARTICIPATION_DELIVERED /* A server has counted the update. */
 };
 
-/* Zero it, and set the first four. */
+/* To initialise it, zero it and set `failover`, `name`, `requirements` and `record`. */
 struct participation {
     struct failover_client *failover;
     char *name;
     struct client_requirements requirements;
     struct privacy_record record;
 
-    bool has_seen_terms; /* It has met terms, so it sends nothing to an attempt that it does not
-                            know. */
+    /* Once set, the client sends nothing to an attempt that it does not know. */
+    bool has_seen_terms;
     enum participation_state state;
     uint64_t attempt;
     struct terms terms;
-    struct model_buffer *base; /* Narrow tensors are F32 here. */
+    /* A copy of the published model, with narrow tensors widened to F32. */
+    struct model_buffer *base;
     uint64_t noise_id;
-    bool is_spent; /* The record has counted this update. */
+    bool is_spent; /* The privacy record has counted this update. */
     muster_clipping clipping;
 
     uint64_t tally[MOST_TALLY_WORDS];
     struct masker *masker;
-    struct arena roster; /* The masker's. */
-    size_t step;
+    struct arena roster; /* Holds the roster's notes for the masker. */
+    size_t step;         /* The next step of participation_run_secure_rounds. */
 };
 
-/* Replaces the last one. Terms that fall short give MUSTER_REASON_UNTRUSTED. */
+/* Ends the last participation, and begins one from the model that Start returned. Terms that fall
+ * short of the client's requirements give MUSTER_REASON_UNTRUSTED. */
 muster_status participation_begin(struct participation *participation,
                                   const struct model_buffer *admission, muster_error *error);
 
-/* Whether an update for that attempt goes as it is. */
+/* Whether an update for that attempt may be sent as it is, without clipping, noise or masks. */
 bool participation_is_plain(const struct participation *participation, uint64_t attempt);
 
 /* Checks the update, whose tensors have that layout, and makes what will be sent. Once that has
- * succeeded, later updates are not looked at. */
+ * succeeded, further updates for the attempt are ignored. */
 muster_status participation_prepare_update(struct participation *participation, uint64_t attempt,
                                            const muster_update *update, const struct layout *layout,
                                            muster_error *error);
 
-/* An upload's `before_sending`, which counts the privacy that it spends. */
+/* An upload's `before_sending`, which records the privacy that the update spends. `context` is the
+ * participation. */
 muster_status participation_spend_privacy(void *context, muster_error *error);
 
-/* Takes a masked update through the rounds. After MUSTER_UNAVAILABLE or MUSTER_CANCELLED, another
- * call goes on from the same step. */
+/* Takes a masked update through the rounds of secure aggregation. After MUSTER_UNAVAILABLE or
+ * MUSTER_CANCELLED, another call goes on from the same step. */
 muster_status participation_run_secure_rounds(struct participation *participation,
                                               muster_error *error);
 
-/* Wipes and frees what belongs to the attempt. */
+/* Wipes and frees what belongs to the attempt, and enters that state. */
 void participation_end(struct participation *participation, enum participation_state state);

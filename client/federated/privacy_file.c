@@ -40,7 +40,7 @@ struct path privacy_file_default_path(const struct credentials *credentials)
     struct path other = {""};
     text_append(other.text, sizeof other.text, "%s%s/muster/privacy-%s.json", home,
                 has_state ? "" : "/.local/state", name);
-    /* A record that exists is never passed over, whatever has become writable since. */
+    /* A record that exists is always used, whichever directory has become writable since. */
     if (access(path.text, F_OK) == 0)
         return path;
     return access(other.text, F_OK) == 0 || access(directory.text, W_OK) != 0 ? other : path;

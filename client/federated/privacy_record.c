@@ -12,7 +12,8 @@
 #define DISTRUST(error, ...)                                                                       \
     error_blame(error, MUSTER_PERMISSION_DENIED, MUSTER_REASON_UNTRUSTED, -1, __VA_ARGS__)
 
-/* Hosts differ in the last digits of mu, and the server has a smaller allowance of its own. */
+/* A tolerance for comparisons, since hosts differ in the last digits of mu. The server has a
+ * smaller one of its own. */
 static const double allowance = 1 + 1e-7;
 
 static const char *const noise_names[] = {
@@ -51,8 +52,8 @@ static double sum_spent(const struct privacy_record *record)
     return spent;
 }
 
-/* The fields of an entry that say how strong the terms are. A lying server needs `collusion_bound`
- * clients on its side to learn one update. */
+/* Returns the fields of an entry that say how strong the terms are. A lying server needs
+ * `collusion_bound` clients on its side to learn one update. */
 static json_t *describe(const struct terms *terms)
 {
     const struct privacy *privacy = &terms->privacy;
@@ -64,7 +65,8 @@ static json_t *describe(const struct terms *terms)
                      noise_names[privacy->noise], "mu", privacy->mu, "max_mu", max_mu);
 }
 
-/* Gives how the terms `now` are weaker than those of the entry, or NULL. */
+/* Returns words that say how the terms `now` are weaker than those of the entry, or NULL if they
+ * are not. */
 static const char *find_weakening(const struct privacy_record *record, const json_t *entry,
                                   const json_t *now)
 {
@@ -82,7 +84,8 @@ static const char *find_weakening(const struct privacy_record *record, const jso
         return "leaves the noise to the server";
     if (number_of(now, "mu") > number_of(entry, "mu") * allowance)
         return "has less noise";
-    /* An owner who states a limit has said how much may be spent. */
+    /* If the client's owner has set a limit, that replaces the plan's, which may then change
+     * freely. */
     const double limit = record->options.max_epsilon == 0 ? number_of(entry, "max_mu") : 0;
     if (limit > 0 &&
         (number_of(now, "max_mu") == 0 || number_of(now, "max_mu") > limit * allowance))
@@ -139,7 +142,8 @@ static muster_status check(const struct privacy_record *record, const struct ter
     return check_budget(record, terms, error);
 }
 
-/* A copy of the entries with those terms in all that bind, and `spent` added to this list's own. */
+/* Returns a copy of the entries in which all that bind the client have the terms `now`, and the
+ * entry for the client's own list has `spent` added. Returns NULL if memory ran out. */
 static json_t *revise(const struct privacy_record *record, json_t *now, bool needs_entry,
                       double spent)
 {
@@ -185,7 +189,7 @@ static muster_status reload(struct privacy_record *record, muster_error *error)
     return status;
 }
 
-/* Without `may_write` it only finds out whether the file would change. */
+/* Without `may_write`, this only finds out whether the file would change. */
 static muster_status try_update(struct privacy_record *record, const struct terms *terms,
                                 json_t *now, double spent, bool may_write, bool *must_write,
                                 muster_error *error)
@@ -278,7 +282,7 @@ muster_status privacy_record_init(struct privacy_record *record,
                                   json_string(address_format(&failover->servers[i]).text)) == 0;
     if (!is_whole)
         return error_no_memory(error);
-    /* The process may change its directory later. */
+    /* Make the path absolute, since the process may change its directory later. */
     struct path here;
     if (options->path == NULL && failover->target.credentials != NULL)
         record->path = privacy_file_default_path(failover->target.credentials);

@@ -21,32 +21,33 @@ struct privacy_options {
     double max_delta;
 };
 
-/* A zeroed one may be given to privacy_record_fini. */
+/* A zeroed record may be given to privacy_record_fini. */
 struct privacy_record {
     struct privacy_options options;
-    struct path path; /* Empty if it is kept only in memory. */
+    struct path path; /* Empty if the record is kept only in memory. */
     json_t *servers;
     json_t *entries;
-    char federation[24]; /* From the last admission. */
+    char federation[24]; /* The federation's id from the last admission. */
 };
 
-/* Reads the file, if it exists. */
+/* Reads the record's file, if that exists. */
 muster_status privacy_record_init(struct privacy_record *record,
                                   const struct privacy_options *options,
                                   const struct failover_client *failover, muster_error *error);
 void privacy_record_fini(struct privacy_record *record);
 
-/* Whether the client must not send a plain update without having checked the attempt's terms. */
+/* Whether the client must check an attempt's terms before it may send a plain update. */
 bool privacy_record_has_requirements(const struct privacy_record *record);
 
 /* Stores the terms of an admission. If they are weaker than earlier ones, or one more update would
- * pass a limit on epsilon, this gives MUSTER_REASON_UNTRUSTED. */
+ * exceed a limit on epsilon, this gives MUSTER_REASON_UNTRUSTED. */
 muster_status privacy_record_accept(struct privacy_record *record, uint64_t federation,
                                     const struct terms *terms, muster_error *error);
 
-/* Checks the same again, and counts one update. It is on the disk when this returns. */
+/* Repeats the checks of privacy_record_accept, and counts one update. The count is on the disk when
+ * this returns. */
 muster_status privacy_record_spend(struct privacy_record *record, const struct terms *terms,
                                    muster_error *error);
 
-/* What has been spent, at `max_delta` or at those terms' delta if that is smaller. */
+/* Returns the epsilon spent so far, at `max_delta`, or at those terms' delta if that is smaller. */
 double privacy_record_epsilon(const struct privacy_record *record, const struct terms *terms);

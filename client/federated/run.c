@@ -1,4 +1,4 @@
-/* A client's loop of starting, training and updating. */
+/* muster_client_run: a client's loop of starting, training and updating. */
 #include <muster/federated.h>
 
 #include "common/base/error.h"

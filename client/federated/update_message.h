@@ -1,4 +1,4 @@
-/* A caller's tensors and metrics, checked, and in the form that a request has them. */
+/* A caller's tensors and metrics, checked and converted to the form that a request needs. */
 #pragma once
 
 #include <muster/federated.h>
@@ -7,7 +7,8 @@
 #include "common/tensor/layout.h"
 #include "muster/v1/federation.pb-c.h"
 
-/* Zero it, and end it even after a failure. */
+/* Zero it first, and call update_message_fini even after a failure. It points into the caller's
+ * data, which must outlive it. */
 struct update_message {
     struct arena arena;
     struct layout layout;

@@ -31,9 +31,10 @@ enum {
     PAIR_WORKER = 1
 };
 
+/* What a server publishes about itself while it serves. */
 struct server_record {
     uint64_t layout;
-    uint64_t server_id; /* Random for each process. */
+    uint64_t server_id; /* Random, and new each time that the server joins the job. */
     int32_t servers;
 };
 

@@ -6,7 +6,7 @@
 #include "common/base/error.h"
 #include "common/protocol/parameters/parameter_rules.h"
 
-/* A tensor of a call, once it has been checked. */
+/* One tensor or table that a call names, once it has been checked. */
 struct call_item {
     const struct table_definition *definition;
     const uint64_t *ids;

@@ -6,8 +6,8 @@
 #include "common/base/text.h"
 #include "common/protocol/parameters/parameter_rules.h"
 
-/* A push that is pending will be sent again if it is lost, so what it has changed does not count.
- */
+/* Remembers the revisions in a reply. Those of a pending push are ignored, since that push will be
+ * sent again if it is lost. */
 static void note_revisions(struct data_loss_tracker *data_loss,
                            const struct server_channel *channel)
 {
@@ -21,7 +21,8 @@ static void note_revisions(struct data_loss_tracker *data_loss,
                given->data + (is_for_each ? i * size : 0), size);
 }
 
-/* Several servers may tell of one loss, and each learns its extent bit by bit. */
+/* Several servers may report one loss, and each learns its extent bit by bit. So all reports in one
+ * layout count as one loss. */
 void data_loss_note(muster_parameters *parameters, const struct server_channel *channel)
 {
     const Muster__V1__ParameterReply *reply = channel->reply;
@@ -66,7 +67,8 @@ muster_status data_loss_report(muster_parameters *parameters, muster_error *erro
     const bool lacks_shards = data_loss->lacks_shards;
     parameters->knows_of_gaps |= lacks_shards;
     data_loss->is_unreported = data_loss->lacks_shards = false;
-    /* Making the call again is then no way to go on, so the reason does not invite it. */
+    /* Repeating the call would not help here, so the error does not have the reason that invites
+     * it. */
     if (lacks_shards)
         return error_blame(
             error, MUSTER_DATA_LOSS, MUSTER_REASON_NONE, data_loss->server,

@@ -1,6 +1,10 @@
-/* Making tensors and tables. So that one worker's values win in every shard, it claims the name
- * from the first server, fills the others, and fills the first last. Whoever then finds the name
- * on all of them knows that it is whole; what a lost claimant left behind, the next overwrites. */
+/* Making tensors and tables. Every worker may declare the same name with its own values, and one
+ * worker's values must win in every shard.
+ *
+ * A worker first probes all servers. If any lacks the name, it claims the name from server 0,
+ * probes again, fills the other servers, and fills server 0 last. A worker that finds the name on
+ * all servers thus knows that it is whole. If a worker is lost while it holds the claim, the next
+ * one overwrites what it left behind. */
 #include <muster/parameters.h>
 #include <stdlib.h>
 
@@ -112,7 +116,8 @@ static muster_status make_whole(muster_parameters *parameters,
     if (status == MUSTER_OK)
         status = round_run(parameters, error);
 
-    /* After a failure too, or the claim would hold up the others. */
+    /* Send FILL to server 0 even after a failure, because that releases the claim for the other
+     * workers. */
     struct server_channel *first = &parameters->channels[0];
     if (first->pair == NULL)
         return status;
@@ -121,7 +126,8 @@ static muster_status make_whole(muster_parameters *parameters,
     return status != MUSTER_OK ? status : ending;
 }
 
-/* Shards get their first revision with their first tensor, and only a hello tells of it. */
+/* Shards get their first revision with their first tensor, and the handle learns of it only from a
+ * hello. */
 static muster_status attempt_declaration(muster_parameters *parameters, const void *context,
                                          muster_error *error)
 {

@@ -13,7 +13,8 @@
 #include "common/base/text.h"
 #include "common/protocol/parameters/parameter_wire.h"
 
-/* For servers that are away now. It does not wait long for a scheduler that is away too. */
+/* Sets a key for servers that are away now to read later. It does not wait long for a scheduler
+ * that is away too. */
 static muster_status set_key(muster_parameters *parameters, struct parameter_key key)
 {
     struct service_call call;
@@ -35,7 +36,8 @@ static muster_status say_goodbye(muster_parameters *parameters)
     return round_run(parameters, NULL);
 }
 
-/* One that had a disk, heard no goodbye, and did not stop in good order. -1 if there is none. */
+/* Returns a server that had a disk, received no goodbye, and did not stop cleanly; or -1 if there
+ * is none. */
 static int32_t find_dead_server(muster_parameters *parameters)
 {
     EACH_CHANNEL (channel, parameters) {
@@ -78,10 +80,11 @@ static bool has_unconfirmed_pushes(muster_node *node)
     return has_any;
 }
 
-/* If the servers are all there again, they know for sure. Nothing waits for one that is not. */
+/* If the servers are all back, their answers to a hello say for sure whether steps were lost. This
+ * does not wait for a server that is still away. */
 static muster_status reconnect_and_say_goodbye(muster_parameters *parameters)
 {
-    /* A link that has heard goodbye is closed. */
+    /* Servers close a link after a goodbye, so all links must be made again. */
     EACH_CHANNEL (channel, parameters) {
         muster_comm_free(channel->pair);
         channel->pair = NULL;
@@ -132,7 +135,7 @@ void departure_announce(void *context)
         if (is_in_doubt || has_unconfirmed_pushes(node))
             fail_job_if_steps_are_lost(parameters, dead);
     } else if (is_in_doubt && hello->is_asynchronous) {
-        /* A server that is back already has not read the key. */
+        /* A server that is already back has not read the key, so tell it directly. */
         reconnect_and_say_goodbye(parameters);
     }
 }

@@ -5,7 +5,7 @@
 #include "common/base/limits.h"
 #include "common/base/macros.h"
 
-/* Copying less than this is quicker than handing another message to the link's thread. */
+/* Copying fewer bytes than this is quicker than handing another message to the link's thread. */
 enum {
     DIRECT_BYTES = 128 * KIB
 };
@@ -45,7 +45,8 @@ static void add_frames(struct frame_list *list, uint8_t *data, size_t bytes)
     }
 }
 
-/* Adds so many bytes of the parcel's own. NULL on failure. */
+/* Adds that many bytes of the list's own memory to the frames. Returns their address, or NULL on
+ * failure. */
 static void *stage(struct frame_list *list, size_t bytes)
 {
     uint8_t *room = !list->has_failed ? buffer_reserve(&list->staged, bytes) : NULL;

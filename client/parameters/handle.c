@@ -70,7 +70,7 @@ static muster_status read_options(muster_parameters *parameters,
                : error_set(error, MUSTER_INTERNAL, "the system has no randomness to give");
 }
 
-/* Otherwise it would wait the whole timeout for servers that nobody means to start. */
+/* Refuses a job without servers, in which the handle would otherwise wait its whole timeout. */
 static muster_status check_job(const muster_parameters *parameters, muster_error *error)
 {
     if (parameters->facts.is_server)
@@ -88,7 +88,8 @@ static muster_status check_job(const muster_parameters *parameters, muster_error
     return service_call_fini(&call, "look for servers", NULL);
 }
 
-/* The job's store decides whose terms came first, so that all servers hear the same. */
+/* The first worker stores its mode in the job's key-value store, and the others must match it, so
+ * that all servers are told the same. */
 static muster_status agree_on_mode(const muster_parameters *parameters, muster_error *error)
 {
     const Muster__V1__ParameterHello *hello = &parameters->hello;

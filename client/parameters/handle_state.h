@@ -24,21 +24,21 @@ enum {
     FRAMES_IN_FLIGHT = 8
 };
 
-/* To one server. */
+/* The handle's link to one server, and the request that is under way on it. */
 struct server_channel {
     uint64_t server_id;
-    muster_comm *pair; /* NULL once it has failed. */
+    muster_comm *pair; /* NULL until it has been formed, and after it has failed. */
     struct index_range shards;
-    bool has_state; /* Its server writes checkpoints. */
+    bool has_state; /* The server writes checkpoints. */
 
-    bool is_asked; /* In the next round. */
+    bool is_asked; /* The server gets a request in the next round. */
     Muster__V1__ParameterRequest request;
     struct buffer items;
     struct frame_list outgoing;
     struct frame_list incoming;
-    const Muster__V1__ParameterReply *reply; /* Until the next round. */
+    const Muster__V1__ParameterReply *reply; /* Valid until the next round. */
 
-    /* round.c's. */
+    /* Only round.c writes the fields below. */
     struct buffer encoded;
     struct message_head head;
     muster_request *in_flight[FRAMES_IN_FLIGHT];
@@ -47,20 +47,21 @@ struct server_channel {
     muster_error error;
 };
 
-/* A name that this handle has initialised. */
+/* A tensor or table that this handle has initialised. */
 struct declared_tensor {
     struct table_definition definition;
     struct list_entry in_handle;
-    uint64_t last_call; /* To have listed it. */
+    uint64_t last_call; /* The last call that listed it, to find duplicates. */
 };
 
-/* What the handle knows of weights that went back. */
+/* What the handle knows about weights that went back to a checkpoint. */
 struct data_loss_tracker {
     struct shard_revision seen[SHARDS];
-    uint64_t layout;         /* The last in which it heard of a loss of its own. */
-    uint64_t earlier_layout; /* In which it opened, if a loss had been found before. */
-    bool is_unreported;      /* The program has yet to hear of it, */
-    bool lacks_shards;       /* and that some shards are empty. */
+    uint64_t layout; /* The last layout in which a loss affected this handle. */
+    /* The layout in which the handle opened, if a loss had been found before. */
+    uint64_t earlier_layout;
+    bool is_unreported; /* The program has not yet been told of the loss. */
+    bool lacks_shards;  /* The loss left some shards empty. */
     int32_t server;
 };
 
@@ -71,17 +72,17 @@ struct muster_parameters {
     Muster__V1__ParameterHello hello;
     muster_parameters_status status;
     struct data_loss_tracker data_loss;
-    bool has_unsaved_pushes; /* Since it last asked for a checkpoint. */
+    bool has_unsaved_pushes; /* It has pushed since it last asked for a checkpoint. */
     bool knows_of_gaps;      /* The program has been told that shards are missing. */
 
     struct index declared_by_name;
     struct list declared;
     uint64_t calls;
 
-    bool is_linked; /* To every server of this layout, with a hello. */
+    bool is_linked; /* Every server of this layout has answered a hello. */
     uint64_t layout;
     uint64_t connect_requests;
-    int64_t deadline_ms; /* On the node's clock. */
+    int64_t deadline_ms; /* When the current call gives up, on the node's clock. */
     struct arena replies;
     struct server_channel channels[LIMIT_SERVERS];
 };

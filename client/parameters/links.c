@@ -17,7 +17,8 @@
 #include "common/protocol/parameters/parameter_rules.h"
 #include "common/protocol/parameters/parameter_wire.h"
 
-/* A server of a rank that has been scaled away never comes, so no one wait for a sign is long. */
+/* Each wait for a server's record is short, because a rank that has been scaled away never gets
+ * one. */
 enum {
     RECORD_WAIT_MS = 500
 };
@@ -40,7 +41,7 @@ static muster_status read_server_records(muster_parameters *parameters,
     return MUSTER_OK;
 }
 
-/* Servers that stay keep their links, whatever their ranks are now. */
+/* Adopts a new layout. Servers that stay keep their links, whatever their ranks are now. */
 static void rearrange(muster_parameters *parameters, const struct server_record *records)
 {
     muster_comm *pairs[LIMIT_SERVERS] = {NULL};

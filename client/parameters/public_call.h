@@ -4,7 +4,8 @@
 #include "client/parameters/handle_state.h"
 #include "common/base/error.h"
 
-/* Puts `words "name"` before an error. The name may be NULL. */
+/* If `status` is a failure, puts `words "name"` before the error's message. The name may be
+ * NULL. */
 static inline muster_status name_failure(muster_status status, const char *words, const char *name,
                                          muster_error *error)
 {

@@ -1,7 +1,6 @@
-/* Pushing gradients. A push is named by the handle's session and the step, which advances only when
- * every server has answered: so a shard knows one that comes again.
- *
- * Several servers first prepare it, and any may refuse. Only asking them again commits it. */
+/* Pushing gradients. server/parameters/serve/steps.h explains how a push is prepared and committed.
+ * The handle's step advances only when every server has answered, so a push that is sent again has
+ * the same name, and shards recognise it. */
 #include <muster/parameters.h>
 #include <stdlib.h>
 
@@ -22,7 +21,8 @@ struct push_outcome {
     bool was_counted;
 };
 
-/* Asks those that are still waiting again. False if there are none. */
+/* Adds the finished replies to the outcome, and asks again the servers whose replies are pending.
+ * Returns false if none is pending. */
 static bool take_replies(muster_parameters *parameters, struct push_outcome *outcome)
 {
     bool is_pending = false;
@@ -41,11 +41,11 @@ static bool take_replies(muster_parameters *parameters, struct push_outcome *out
     return is_pending;
 }
 
-/* Ends a push that is not to be committed, for the reason in `status`.
+/* Withdraws a push that is not to be committed, for the reason in `status`.
  *
- * If some server counted it before a break, and another refuses it now, its step is used up: the
- * first would take the next push for this one again, and drop it. To know that, all must have
- * answered. */
+ * If one server counted the push before a link broke, and another refuses it now, its step is used
+ * up. Otherwise the first server would take the next push for a repeat of this one, and drop it.
+ * That can be known only if all servers have answered. */
 static muster_status withdraw(muster_parameters *parameters, muster_status status,
                               muster_error *error)
 {
@@ -94,7 +94,8 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
             status = data_loss_report(parameters, error);
         if (status != MUSTER_OK)
             return withdraw(parameters, status, error);
-        /* The servers bound the wait for other workers. This deadline is for their own absence. */
+        /* The servers limit the wait for other workers. This deadline only limits the servers' own
+         * absence, so each reply renews it. */
         parameters->deadline_ms = attachment_clock_ms(parameters->node) + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
 

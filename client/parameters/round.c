@@ -50,7 +50,8 @@ static bool is_in_round(const struct server_channel *channel)
     return channel->is_asked && channel->error.status == MUSTER_OK;
 }
 
-/* The program may say only once that it is interrupted, so no other wait may outlast that. */
+/* Records the failure, and aborts the link. The program may report an interruption only once, so an
+ * interruption aborts the round's other links too. */
 static void note_failure(muster_parameters *parameters, struct server_channel *channel,
                          const muster_error *error)
 {
@@ -99,7 +100,7 @@ static void start(muster_parameters *parameters, struct server_channel *channel,
         note_failure(parameters, channel, &error);
 }
 
-/* A frame for each server in turn, so that all links are busy. */
+/* Starts one frame for each server in turn, so that all links are busy. */
 static void start_frames(muster_parameters *parameters, bool is_send)
 {
     EACH_CHANNEL (channel, parameters) {
@@ -166,7 +167,8 @@ static void conclude(muster_parameters *parameters, struct server_channel *chann
         error_prepend(error, "server %d", error->rank);
 }
 
-/* What trying again cannot mend matters more than what it can. */
+/* Ranks failures for reporting. One that another attempt cannot mend outweighs one that it can, and
+ * an interruption outweighs both. */
 static int weight_of(muster_status status)
 {
     return (status != MUSTER_OK) + (status != MUSTER_OK && status != MUSTER_UNAVAILABLE) +

@@ -14,9 +14,9 @@
 
 typedef void frame_list_action(struct frame_list *list, void *data, size_t bytes);
 
-/* In the order in which each server sends them. */
-static void visit_destinations(muster_parameters *parameters, const struct call_item_list *list,
-                               frame_list_action *act)
+/* Calls `act` on each destination, in the order in which each server sends the values. */
+static void for_each_destination(muster_parameters *parameters, const struct call_item_list *list,
+                                 frame_list_action *act)
 {
     for (const struct call_item *item = list->items; item < list->items + list->count; item++) {
         const Muster__V1__TableDefinition *shape = &item->definition->message;
@@ -38,11 +38,11 @@ static muster_status attempt_read(muster_parameters *parameters, const void *con
 {
     const struct call_item_list *list = context;
     call_items_pack(parameters, KIND(READ), list->items, list->count, false);
-    visit_destinations(parameters, list, frame_list_expect);
+    for_each_destination(parameters, list, frame_list_expect);
     const muster_status status = round_run(parameters, error);
     if (status != MUSTER_OK)
         return status;
-    visit_destinations(parameters, list, frame_list_deliver);
+    for_each_destination(parameters, list, frame_list_deliver);
     return data_loss_report(parameters, error);
 }
 

@@ -6,7 +6,7 @@
 #include "common/base/macros.h"
 #include "common/base/random.h"
 
-/* Of the normal distribution function. Far out, erfc would underflow. */
+/* The logarithm of the normal distribution function. Far out in the tail, erfc would underflow. */
 static double log_phi(double x)
 {
     if (x > -30)
@@ -21,7 +21,7 @@ static double delta_of(double mu, double epsilon)
     return exp(near) * -expm1(epsilon + log_phi(-mu / 2 - epsilon / mu) - near);
 }
 
-/* It halves the logarithm of the range, from a value that is private towards one that is not. */
+/* Bisects on a logarithmic scale, between a value that is private and one that is not. */
 static double solve(double safe, double unsafe, double other, bool is_mu, double delta)
 {
     for (int i = 0; i < 64; i++) {

@@ -10,7 +10,8 @@
 double gaussian_mu(double epsilon, double delta);
 double gaussian_epsilon(double mu, double delta);
 
-/* A stream under a fresh key, or NULL. Free it with EVP_CIPHER_CTX_free. */
+/* Returns a random stream under a fresh key, or NULL. Free it with EVP_CIPHER_CTX_free. */
 EVP_CIPHER_CTX *gaussian_source_new(void);
 
+/* Adds independent normal noise to each value. Returns false if the stream fails. */
 bool gaussian_add(EVP_CIPHER_CTX *source, double deviation, double *values, uint64_t count);

@@ -90,7 +90,7 @@ struct json_reader json_reader_enter(struct json_reader *parent, const char *fie
     return (struct json_reader){object, prefix, parent->status, parent->error};
 }
 
-/* So that 0.1 stays 0.1, unless some number needs all 17 digits. */
+/* Chooses a precision at which 0.1 stays 0.1, unless some number needs all 17 digits. */
 static size_t choose_format(const json_t *object)
 {
     const size_t brief = JSON_COMPACT | JSON_REAL_PRECISION(15);

@@ -1,24 +1,27 @@
-/* The masks that hide an update. They are whole numbers that wrap, so they cancel exactly.
+/* The masks that hide an update. They are integers that wrap around, so they cancel exactly.
  *
- * A client adds the stream of its own seed, and one for each other client, which the lower of the
- * two adds and the higher subtracts. A client is known by its place in the roster. */
+ * A client adds the stream of its own seed, and one stream for each other client, which the lower
+ * of the two adds and the higher subtracts. A client is known by its place in the roster, which is
+ * the sorted list of those that posted keys. */
 #pragma once
 
 #include "common/base/limits.h"
 #include "common/federated/primitives.h"
 
-/* Every stream covers the tally, then the change, and then the buffers. */
+/* An update as a vector of integers. Every stream covers the tally, then the change, and then the
+ * buffers. */
 struct masked {
     uint64_t *tally;
     size_t tally_count;
     void *change;
     uint64_t change_count;
-    size_t word_bytes; /* Of the change: 4 or 8. */
+    size_t word_bytes; /* The size of each word of the change: 4 or 8. */
     uint64_t *buffers;
     uint64_t buffer_words;
 };
 
-/* Zero it and set the roster's digest, to which all streams are bound. A failure sticks. */
+/* A set of mask streams. Zero it and set `roster` to the roster's digest, to which all streams are
+ * bound. A failure is remembered, and masks_apply reports it. */
 struct masks {
     const uint8_t *roster;
     bool has_failed;
@@ -27,15 +30,19 @@ struct masks {
     bool is_subtracted[LIMIT_MASKED_CLIENTS];
 };
 
+/* Adds the stream of a client's own seed. */
 void masks_add_own(struct masks *masks, size_t place, const uint8_t seed[SECRET_BYTES],
                    bool is_subtracted);
 
-/* As the client that has `secret` would. */
+/* Adds the stream that two clients share, with the sign that the owner of `secret` would give
+ * it. */
 void masks_add_pair(struct masks *masks, size_t place, const uint8_t secret[SECRET_BYTES],
                     size_t other_place, const uint8_t other_key[SECRET_BYTES]);
 
-/* Also wipes the streams, after which others may be added. */
+/* Adds the streams to the vector, and then wipes them, after which others may be added. Returns
+ * false after any failure. */
 bool masks_apply(struct masks *masks, const struct masked *to);
 
-/* What a client publishes of its seed, so that a wrong one is known. */
+/* Makes the hash that a client publishes of its seed, by which a wrongly rebuilt seed is
+ * detected. */
 bool masks_hash_seed(const uint8_t seed[SECRET_BYTES], uint8_t out[SECRET_BYTES]);

@@ -21,7 +21,7 @@ static void read_optimizer(struct json_reader *plan, struct plan_optimizer *out)
     struct json_reader reader = json_reader_enter(plan, "optimizer", "optimizer.");
     const char *name = json_string_value(json_object_get(reader.object, "name"));
     out->kind = PLAN_AVERAGE;
-    /* A typo in "name" is not the lack of one. */
+    /* A misspelt "name" should be reported as a typo, and not as a missing field. */
     if (name == NULL)
         json_reader_allow_only(&reader, (const char *const[]){"name", "learning_rate", "momentum",
                                                               "beta1", "beta2", "epsilon", NULL});
@@ -43,7 +43,7 @@ static void read_rules(struct json_reader *plan, struct plan_rules *rules)
     const int64_t minute_ms = 60000;
     rules->iterations = json_reader_read_count(plan, "iterations", 0, INT32_MAX);
     rules->clients = json_reader_read_count(plan, "clients", 0, LIMIT_CLIENTS);
-    /* 100 times 0.07 is a little more than 7. */
+    /* Allow for rounding: in floating point, 100 times 0.07 is a little more than 7. */
     const double needed =
         (double)rules->clients * json_reader_read_number(plan, "update_ratio", 1, &share);
     rules->threshold = (int64_t)fmax(ceil(needed - 1e-9), 1);
@@ -133,7 +133,7 @@ static muster_status read_fields(json_t *object, struct plan *out, muster_error 
     return plan.status;
 }
 
-/* Jansson bounds the depth. */
+/* Applies a JSON merge patch. Jansson's parser bounds the depth of the recursion. */
 static bool patch(json_t *target, json_t *changes)
 {
     const char *key;

@@ -1,4 +1,4 @@
-/* A federated instance's plan, from its JSON. Errors name the field. */
+/* A federated instance's plan, parsed from its JSON. Errors name the field. */
 #pragma once
 
 #include "common/base/file.h"
@@ -20,7 +20,7 @@ struct plan_optimizer {
     double epsilon;
 };
 
-/* What the rounds go by. */
+/* The part of a plan that governs the rounds. */
 struct plan_rules {
     int64_t iterations;
     int64_t clients;
@@ -41,16 +41,17 @@ struct plan {
     int64_t keep_models;
     int64_t max_samples;
     char hyperparameters[LIMIT_PLAN_BYTES + 1];
-    char text[LIMIT_PLAN_BYTES + 1]; /* Compact, and without "model". */
+    char text[LIMIT_PLAN_BYTES + 1]; /* The plan as compact JSON, without "model". */
 };
 
-/* `changes` is a JSON merge patch, or empty. */
+/* Parses a plan, after applying `changes`, which is a JSON merge patch or empty. */
 muster_status plan_parse(const char *text, const char *changes, struct plan *out,
                          muster_error *error);
 
-/* *model gets the path of the plan's model, or is empty. */
+/* Reads a plan file. *model gets the path of the plan's model, or is empty if it names none. */
 muster_status plan_read(const char *path, struct plan *out, struct path *model,
                         muster_error *error);
 
-/* For a new instance's plan. One that is already stored may be nested more deeply. */
+/* Refuses a plan that is nested too deeply. It applies only to new instances, since a plan that is
+ * already stored may be deeper. */
 muster_status plan_check_depth(const struct plan *plan, muster_error *error);

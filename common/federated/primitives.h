@@ -1,4 +1,5 @@
-/* The cryptography of secure aggregation, all of it OpenSSL's. Each gives false if it fails. */
+/* The cryptography of secure aggregation, all of it from OpenSSL. A function that returns bool
+ * returns false if it fails. */
 #pragma once
 
 #include <openssl/evp.h>
@@ -6,7 +7,7 @@
 #include "common/base/buffer.h"
 
 enum {
-    SECRET_BYTES = 32, /* Also of a public key, and of a digest. */
+    SECRET_BYTES = 32, /* This is also the size of a public key and of a digest. */
     NONCE_BYTES = 12,
     TAG_BYTES = 16
 };
@@ -25,7 +26,7 @@ bool key_agree(const uint8_t secret[SECRET_BYTES], const uint8_t other[SECRET_BY
 bool key_derive(struct bytes salt, struct bytes material, struct bytes info, uint8_t *out,
                 size_t size);
 
-/* ChaCha20-Poly1305, RFC 8439. What is sealed has TAG_BYTES more than the text. */
+/* ChaCha20-Poly1305, RFC 8439. Sealed data is TAG_BYTES longer than its text. */
 struct seal {
     uint8_t key[SECRET_BYTES];
     uint8_t nonce[NONCE_BYTES];
@@ -33,17 +34,17 @@ struct seal {
 bool seal_close(const struct seal *seal, struct bytes context, struct bytes text, uint8_t *sealed);
 bool seal_open(const struct seal *seal, struct bytes context, struct bytes sealed, uint8_t *text);
 
-/* AES-128 in counter mode, RFC 3686. The seed is the key and then the first counter block. NULL on
- * failure; EVP_CIPHER_CTX_free wipes it. */
+/* AES-128 in counter mode, RFC 3686. The seed is the key and then the first counter block. Returns
+ * NULL on failure. EVP_CIPHER_CTX_free wipes the stream. */
 EVP_CIPHER_CTX *keystream_new(const uint8_t seed[SECRET_BYTES]);
 
 enum {
-    KEYSTREAM_BLOCK_BYTES = 8192 /* The most at a time. */
+    KEYSTREAM_BLOCK_BYTES = 8192 /* The most that one keystream_read may ask for. */
 };
 bool keystream_read(EVP_CIPHER_CTX *stream, void *out, size_t size);
 
-/* SHA-256 of fields, each after its size, so that no two lists of them are alike. A zeroed one is
- * empty. A failure sticks, and transcript_end gives it. */
+/* The SHA-256 of a list of fields, each preceded by its size, so that no two lists give the same
+ * input. A zeroed transcript is empty. A failure is remembered, and transcript_end reports it. */
 struct transcript {
     EVP_MD_CTX *digest;
     bool has_failed;

@@ -5,7 +5,7 @@
 
 #include "common/base/random.h"
 
-/* Modulo x^8 + x^4 + x^3 + x + 1. */
+/* Multiplies modulo x^8 + x^4 + x^3 + x + 1. */
 static uint8_t multiply(uint8_t value, uint8_t factor)
 {
     uint8_t product = 0;
@@ -16,7 +16,7 @@ static uint8_t multiply(uint8_t value, uint8_t factor)
     return product;
 }
 
-/* Its 254th power. */
+/* An element's inverse is its 254th power. */
 static uint8_t invert(uint8_t value)
 {
     uint8_t inverse = 1;

@@ -51,7 +51,8 @@ static void mark_defaults(const struct plan *plan, struct layout *layout)
     }
 }
 
-/* Gives the first pattern that matches nothing, or NULL. */
+/* Marks the tensors that the patterns match. Returns the first pattern that matches nothing, or
+ * NULL. */
 static const char *mark_patterns(const json_t *patterns, bool excludes, struct layout *layout)
 {
     const char *unmatched = NULL;

@@ -12,8 +12,8 @@
 enum {
     FIRST_PROTOCOL = 1,
     BUFFERS_PROTOCOL = 2,
-    NOISE_DEVIATIONS = 10,   /* No draw is larger. */
-    DEFAULT_LEVELS = 1 << 22 /* So many fit 64 bits in the largest plan. */
+    NOISE_DEVIATIONS = 10,   /* No draw of noise is more deviations away from zero. */
+    DEFAULT_LEVELS = 1 << 22 /* This many levels fit in 64 bits even in the largest plan. */
 };
 
 static const struct number_range epsilons = {0.001, 1e6, "a number from 0.001 to 1000000"};
@@ -93,7 +93,8 @@ static void read_metrics(struct json_reader *reader, struct terms *out)
         json_reader_refuse(reader, "metrics", "none, since clients that add noise send no metrics");
 }
 
-/* A sum has a sign. Under differential privacy every update weighs 1. */
+/* Chooses words that are wide enough for the signed sum. Under differential privacy every update
+ * weighs 1. */
 static void choose_words(struct json_reader *reader, struct terms *out)
 {
     const int64_t weight = terms_are_private(out) ? 1 : out->max_samples;

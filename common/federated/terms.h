@@ -1,5 +1,5 @@
-/* The part of a plan that protects updates: secure aggregation and differential privacy. Clients
- * are sent it as JSON, and check it with the same code as the server did. */
+/* The terms are the part of a plan that protects updates: secure aggregation and differential
+ * privacy. Clients are sent them as JSON, and check them with the same code as the server. */
 #pragma once
 
 #include "common/base/limits.h"
@@ -8,8 +8,9 @@
 struct masking {
     int64_t threshold; /* 0 without secure aggregation. */
     double clip;
-    bool clips; /* If the plan states no clip, larger changes travel whole as long as they fit. */
-    int64_t levels; /* From 0 to the clip, for each sample. */
+    /* The plan states a clip. If not, larger changes travel whole as long as they fit. */
+    bool clips;
+    int64_t levels; /* The number of steps from 0 to the clip, for each sample. */
     size_t word_bytes;
     size_t metric_count;
     char metrics[LIMIT_METRICS][LIMIT_METRIC_NAME_BYTES + 1];
@@ -23,11 +24,11 @@ enum noise_place {
 
 struct privacy {
     enum noise_place noise;
-    double epsilon; /* Of one iteration. */
+    double epsilon; /* The epsilon of one iteration. */
     double l2_clip;
     double delta;
     double max_epsilon; /* 0 for no limit. */
-    double mu;          /* Of one iteration: l2_clip over the noise's standard deviation. */
+    double mu;          /* For one iteration, l2_clip over the noise's standard deviation. */
 };
 
 struct terms {
@@ -35,20 +36,22 @@ struct terms {
     int64_t max_samples;
     struct masking masking;
     struct privacy privacy;
-    char text[LIMIT_TERMS_BYTES + 1]; /* Empty if there is no protection. */
+    /* The terms as JSON, or empty if there is no protection. */
+    char text[LIMIT_TERMS_BYTES + 1];
 };
 
 struct json_reader;
 
-/* `needed` is how many updates the plan's other fields ask for. */
+/* Reads the terms from a plan. `needed` is how many updates the plan's other fields ask for. */
 void terms_read(struct json_reader *plan, int64_t clients, int64_t needed, int64_t max_samples,
                 struct terms *out);
 
-/* From another's `text`. */
+/* Parses the terms that a server has sent. */
 muster_status terms_parse(const char *text, struct terms *out, muster_error *error);
 
-/* What clients are sent with that model. Masking buffers takes protocol 2; all else is still 1, so
- * that earlier clients can take part. False if memory ran out. */
+/* Writes the terms that clients are sent with that model. Masking buffers takes protocol 2; all
+ * else is still protocol 1, so that earlier clients can take part. Returns false if memory ran
+ * out. */
 bool terms_write_for_model(const struct terms *terms, const struct layout *model,
                            char out[LIMIT_TERMS_BYTES + 1]);
 
@@ -58,11 +61,11 @@ struct by_role {
     double buffers;
 };
 
-/* What to multiply a change by, so that its L2 norm is at most `l2_clip`. */
+/* Returns the factors by which to multiply a change so that its L2 norm is at most `l2_clip`. */
 struct by_role privacy_scale_change(const struct privacy *privacy, struct by_role squares);
 
-/* The next power of two above a positive number. The last bits of a noise's deviation depend on the
- * host's maths library, and what servers derive from it must not. */
+/* Returns the next power of two above a positive number. The last bits of a noise's deviation
+ * depend on the host's maths library, and what servers derive from it must not. */
 double privacy_round_up(double number);
 
 static inline bool terms_are_masked(const struct terms *terms)

@@ -1,4 +1,5 @@
-/* musterd server. */
+/* The command `musterd server`: its flags, and the wiring of the federation and the parameter
+ * server. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,7 +45,8 @@ static const enum setting accepted[] = {
     SETTING_NODE_TIMEOUT,    SETTING_JOIN_TIMEOUT, SETTING_ADVERTISE,  SETTING_INTERFACE,
 };
 
-/* The library reads the variables itself, and says where a bad value came from. */
+/* Returns a setting only if a flag gave it. The library reads the variables itself, so that it can
+ * say where a bad value came from. */
 static const char *flag_text(const struct settings *settings, enum setting setting)
 {
     return settings->values[setting].source == SOURCE_OPTION ? settings_text(settings, setting)

@@ -35,18 +35,19 @@ struct world_loop {
     atomic_bool is_forming;
     bool is_done;
     bool has_unsaved_steps;
-    int own_failures; /* In a row. */
+    int own_failures; /* How many worlds in a row have failed because of this server. */
 };
 
 /* A change of size whose shards some server could not store. The servers go on as they were, and
  * try again in the same world, until that works or the scheduler rolls the change back. */
 struct postponement {
-    bool is_scale_out; /* The world is the new one already. */
+    bool is_scale_out; /* The world already has its new size. */
     bool is_due_again;
     int64_t pause_ms;
 };
 
-/* Once the workers have finished, no lost server is replaced, so a world would never form. */
+/* Once the workers have finished, no lost server is replaced, so a world that is forming would
+ * never be complete. */
 static int is_interrupted(void *context)
 {
     const struct world_loop *world_loop = context;
@@ -62,7 +63,8 @@ static void on_event(const muster_event *event, void *context)
         world_loop->have_workers_finished = true;
 }
 
-/* A vote against the step is how all come to stop at the same turn. */
+/* A server that has seen the workers finish votes against the commit, so that all servers stop at
+ * the same turn. */
 static muster_status commit(struct world_loop *world_loop, muster_comm *world, bool *is_resize_due,
                             muster_error *error)
 {
@@ -76,7 +78,8 @@ static muster_status commit(struct world_loop *world_loop, muster_comm *world, b
     return MUSTER_OK;
 }
 
-/* Instead of a commit, which would tell the scheduler that the scale-out is done. */
+/* Used during a postponed scale-out instead of a commit, which would tell the scheduler that the
+ * scale-out is done. */
 static muster_status agree_on_end(struct world_loop *world_loop, muster_comm *world,
                                   muster_error *error)
 {
@@ -88,7 +91,8 @@ static muster_status agree_on_end(struct world_loop *world_loop, muster_comm *wo
     return status;
 }
 
-/* Succeeds when the world has served its time, or should be convened again. */
+/* Takes turns until the server stops, the world is to be resized, or a postponed change is due
+ * again. Those all count as success. */
 static muster_status take_turns(struct world_loop *world_loop, muster_comm *world,
                                 struct postponement *postponement, muster_error *error)
 {
@@ -140,8 +144,8 @@ static muster_status resume(struct world_loop *world_loop, muster_comm *world, b
     return status;
 }
 
-/* A server whose disk has failed would hold all the others in safe mode. It goes only where they
- * can do without it: workers would miss its parameters. */
+/* A server whose disk has failed would keep all the others in safe mode. It leaves only if they can
+ * do without it, and so not in a job with workers, which would miss its parameters. */
 static bool should_leave_job(struct world_loop *world_loop, muster_comm *world,
                              const muster_error *error)
 {
@@ -171,7 +175,7 @@ static muster_status serve_world(struct world_loop *world_loop, muster_comm *wor
     }
 }
 
-/* Fails only if this server could do no better in another world. */
+/* Serves in one world. It fails only if this server could do no better in another. */
 static muster_status serve(struct world_loop *world_loop, muster_comm *world, muster_error *error)
 {
     const muster_status status = serve_world(world_loop, world, error);
@@ -194,7 +198,8 @@ static muster_status serve(struct world_loop *world_loop, muster_comm *world, mu
                           MOST_OWN_FAILURES);
     log_write(world_loop->options.log, LOG_LEVEL_WARNING, "%s", reason);
     world_loop->is_done = world_loop->have_workers_finished;
-    /* A full disk does not mend itself at once. */
+    /* Pause before the next world, since a fault such as a full disk does not mend itself at
+     * once. */
     if (!world_loop->is_done && error->reason != MUSTER_REASON_PEER_LOST)
         proposal_queue_sleep(world_loop->options.queue, RETRY_MS);
     return MUSTER_OK;
@@ -206,7 +211,8 @@ static bool is_no_longer_needed(const struct world_loop *world_loop, const muste
            error->reason == MUSTER_REASON_PEER_FINISHED;
 }
 
-/* Succeeds without being done if the server should join again. */
+/* Serves in one world after another. If it succeeds without setting `is_done`, the server should
+ * join the job again. */
 static muster_status serve_worlds(struct world_loop *world_loop, muster_error *error)
 {
     muster_status status = MUSTER_OK;
@@ -225,7 +231,7 @@ static muster_status serve_worlds(struct world_loop *world_loop, muster_error *e
                                                    &world_loop->failure);
             return MUSTER_OK;
         } else if (!world_loop->has_workers || error->reason == MUSTER_REASON_EVICTED) {
-            /* Servers alone have all that they need to begin the job anew. */
+            /* Servers without workers have all that they need to begin the job again. */
             if (!world_loop->is_stopping)
                 log_write(world_loop->options.log, LOG_LEVEL_WARNING, "joining again: %s",
                           error->message);
@@ -236,8 +242,9 @@ static muster_status serve_worlds(struct world_loop *world_loop, muster_error *e
     return status;
 }
 
-/* A job whose last steps are on no disk has not finished. A server that will join again still has
- * them in its memory. */
+/* Saves the parameters before the node goes, and returns whether that worked. A job whose last
+ * steps are on no disk has not finished, so a failure aborts it, unless the server will join again
+ * with those steps still in its memory. */
 static bool leave(struct world_loop *world_loop, bool is_for_good)
 {
     muster_error problem;
@@ -286,7 +293,7 @@ static void *run(void *context)
     while (status == MUSTER_OK && !world_loop->is_stopping && !world_loop->is_done)
         status = world_loop->options.node != NULL ? serve_job(world_loop, &error)
                                                   : serve(world_loop, NULL, &error);
-    /* It may have been told to stop between leaving and joining again. */
+    /* The server may have been told to stop between leaving the job and joining it again. */
     if (world_loop->has_unsaved_steps && world_loop->failure.status == MUSTER_OK)
         leave(world_loop, true);
     if (status != MUSTER_OK && !world_loop->is_stopping && world_loop->failure.status == MUSTER_OK)

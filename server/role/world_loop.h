@@ -1,6 +1,6 @@
-/* A server's second thread. It joins the job, forms the servers' world again after each loss or
- * change of size, and runs the council and the parameter server in it. A server that stands alone
- * only runs the council. */
+/* A server's second thread, beside its event loop. It joins the job, forms the servers' world again
+ * after each loss or change of size, and runs the replica and the parameter server in that world. A
+ * server that stands alone runs only the replica. */
 #pragma once
 
 #include <muster/node.h>
@@ -17,15 +17,18 @@ struct world_loop_options {
     struct proposal_queue *queue;
     struct replica *replica;
     struct parameter_server *parameters;
-    const muster_node_options *node; /* NULL to stand alone. It must outlive the engine. */
+    /* How to join the job, or NULL to stand alone. It must outlive the thread. */
+    const muster_node_options *node;
 };
 
-/* If it comes to an end by itself, it breaks the loop. */
+/* Starts the thread. If the thread ends by itself, it breaks the event loop. */
 muster_status world_loop_new(struct event_base *loop, const struct world_loop_options *options,
                              struct world_loop **out, muster_error *error);
 
-/* True from the first time that the server has the others' state, and serves. */
+/* Returns a flag that is set once the server has first caught up with the others and begun to
+ * serve. */
 const atomic_bool *world_loop_has_joined(const struct world_loop *world_loop);
 
-/* Stops and frees it, and gives the failure that had ended it, if any. Accepts NULL. */
+/* Stops the thread, frees the world loop, and returns the failure that had ended it, if any.
+ * Accepts NULL. */
 muster_status world_loop_end(struct world_loop *world_loop, muster_error *error);

@@ -1,4 +1,5 @@
-/* A federated server's state file. What is read can be written, and that can be read. */
+/* Fuzzes a federated server's state file. Whatever can be decoded must survive being encoded and
+ * decoded again. */
 #include "server/federation/core/federation_state.h"
 #include "tests/fuzz/fuzz.h"
 

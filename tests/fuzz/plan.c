@@ -1,4 +1,5 @@
-/* A plan, and after a NUL byte the changes to it; or the terms that a client is sent. */
+/* Fuzzes a plan, followed after a NUL byte by changes to it. The input is also tried as the terms
+ * that a client is sent. */
 #include "common/federated/tensor_roles.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -16,7 +17,7 @@ static void check_exclusions(const struct plan *plan)
     layout_fini(&layout);
 }
 
-/* A client must read them as the server did. */
+/* A client must read the terms as the server did. */
 static void check_terms(const struct terms *own)
 {
     static struct terms read;
@@ -46,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(rules->threshold >= 1 && rules->threshold <= rules->clients);
     REQUIRE(rules->start_window_ms > 0 && rules->training_window_ms > 0 &&
             rules->update_window_ms > 0 && rules->review_window_ms >= 0);
-    /* The text is what a server stores, and goes by after a restart. */
+    /* A server stores this text, and parses it again after a restart. */
     REQUIRE(plan_parse(plan.text, "", &again, NULL) == MUSTER_OK);
     REQUIRE(strcmp(plan.text, again.text) == 0 && memcmp(rules, &again.rules, sizeof *rules) == 0);
     REQUIRE(plan.optimizer.learning_rate == again.optimizer.learning_rate);

@@ -131,7 +131,7 @@ static muster_status pull(muster_error *error)
     return muster_parameters_pull(self.parameters, weights, self.item_count, error);
 }
 
-/* For tests that speak the protocol themselves. */
+/* Runs the commands of tests that speak the parameter protocol themselves. */
 static muster_status speak(const char *verb, const struct words *words, muster_error *error)
 {
     const struct array *array = &self.items[0].values;
@@ -206,7 +206,7 @@ static void add_item(const char *line)
     words_split(&item->words, line);
     item->values = load(words_text(&item->words, "values", NULL));
     item->ids = load(words_text(&item->words, "ids", NULL));
-    /* So that the time of a call is not that of mapping its pages. */
+    /* Touch the pages now, so that mapping them does not count towards the time of a call. */
     if (words_text(&item->words, "out", NULL) != NULL && item->values.data != NULL)
         memset(item->values.data, 0xFF, item->values.bytes);
 }
@@ -258,7 +258,7 @@ int main(void)
         drop_items();
         print_answer(status, &error);
     }
-    /* In this order, as a garbage collector might. */
+    /* Free the node before the handle, as a garbage collector might. */
     muster_node_free(self.node);
     muster_parameters_free(self.parameters);
     muster_comm_free(self.pair);

@@ -1,3 +1,4 @@
+/* Checks each answer of the rounds against the simulation's own record of what has happened. */
 #include <math.h>
 #include <string.h>
 
@@ -28,12 +29,12 @@ static struct update_totals add_up(const struct record *record)
 {
     struct update_totals totals = {0};
     for (int i = 0; i < CLIENTS; i++) {
-        const double samples = (double)record->gifts[i].samples;
+        const double samples = (double)record->updates[i].samples;
         totals.admitted += record->is_admitted[i];
         totals.counted += samples > 0;
         totals.samples += samples;
-        if (record->gifts[i].loss >= 0) {
-            totals.loss_sum += samples * record->gifts[i].loss;
+        if (record->updates[i].loss >= 0) {
+            totals.loss_sum += samples * record->updates[i].loss;
             totals.loss_samples += samples;
         }
     }
@@ -50,7 +51,7 @@ static int64_t end_of(int64_t opened_ms, int64_t window_ms)
     return opened_ms == UNSET ? DEADLINE_NEVER : opened_ms + window_ms;
 }
 
-/* When the clock alone would next change something. */
+/* Returns the next time at which the clock alone would change something. */
 static int64_t next_due_ms(struct sim *sim)
 {
     const struct plan_rules *rules = &sim->invariants.rules;
@@ -85,7 +86,7 @@ static void compare_counts(struct sim *sim, const struct outcome *outcome)
         EXPECT(sim, loss->weight == 0);
 }
 
-/* `reason` is part of a failure's, or NULL for a success. */
+/* Expects the attempt to end. `reason` is part of the failure's reason, or NULL for a success. */
 static void expect_end(struct sim *sim, const char *reason)
 {
     const struct outcome *outcome = &sim->news;
@@ -101,9 +102,9 @@ static void expect_end(struct sim *sim, const char *reason)
     open_record(sim, sim->invariants.attempt + 1);
 }
 
-static void expect_shortfall(struct sim *sim, enum sight sight, const char *reason)
+static void expect_shortfall(struct sim *sim, enum situation situation, const char *reason)
 {
-    sim->sights[sight]++;
+    sim->coverage[situation]++;
     expect_end(sim, reason);
 }
 
@@ -129,7 +130,8 @@ static bool expect_if_closed(struct sim *sim, const struct answer *answer)
     return is_finished(&sim->invariants) || sim->invariants.is_disabled;
 }
 
-/* It is told which it is, and a time at which it neither spins nor misses the next admissions. */
+/* A refused client must get the right verdict, and a time to retry at which it neither spins nor
+ * misses the next admissions. */
 static void expect_turned_away(struct sim *sim, const struct answer *answer, enum verdict verdict,
                                const char *word)
 {
@@ -146,19 +148,19 @@ void invariants_start(struct sim *sim, int client, const struct answer *answer)
     EXPECT(sim, answer->attempt == sim->invariants.attempt);
     if (expect_if_closed(sim, answer))
         return;
-    if (record->updates_closed_ms != UNSET || record->gifts[client].samples > 0) {
-        sim->sights[SIGHT_EARLY_START]++;
+    if (record->updates_closed_ms != UNSET || record->updates[client].samples > 0) {
+        sim->coverage[SITUATION_EARLY_START]++;
         expect_turned_away(sim, answer, VERDICT_EARLY, "early");
     } else if (record->is_admitted[client]) {
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
     } else if (add_up(record).admitted == sim->invariants.rules.clients) {
-        sim->sights[SIGHT_SURPLUS]++;
+        sim->coverage[SITUATION_SURPLUS]++;
         expect_turned_away(sim, answer, VERDICT_SURPLUS, "surplus");
     } else if (record->admissions_closed_ms != UNSET) {
-        sim->sights[SIGHT_LATE_START]++;
+        sim->coverage[SITUATION_LATE_START]++;
         expect_turned_away(sim, answer, VERDICT_LATE, "late");
     } else if (record->first_start_ms == UNSET && sim->invariants.is_held) {
-        sim->sights[SIGHT_SAFE_MODE]++;
+        sim->coverage[SITUATION_SAFE_MODE]++;
         EXPECT(sim, answer->verdict == VERDICT_SAFE_MODE && answer->retry_ms > 0);
     } else {
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && !answer->is_repeat);
@@ -168,7 +170,7 @@ void invariants_start(struct sim *sim, int client, const struct answer *answer)
     }
 }
 
-/* The attempt just before the present one, if its model was published. */
+/* Returns the record of that attempt if it is the previous one and its model was published. */
 static const struct record *published(const struct invariants *invariants, uint64_t attempt)
 {
     const bool is_known =
@@ -183,8 +185,8 @@ void invariants_update(struct sim *sim, int client, uint64_t attempt,
     struct record *record = present(sim);
     const bool is_present = attempt == sim->invariants.attempt;
     const struct record *meant = is_present ? record : published(&sim->invariants, attempt);
-    if (meant != NULL && meant->gifts[client].samples > 0) {
-        sim->sights[is_present ? SIGHT_REPEAT : SIGHT_REPEAT_AFTERWARDS]++;
+    if (meant != NULL && meant->updates[client].samples > 0) {
+        sim->coverage[is_present ? SITUATION_REPEAT : SITUATION_REPEAT_AFTERWARDS]++;
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
         return;
     }
@@ -194,17 +196,17 @@ void invariants_update(struct sim *sim, int client, uint64_t attempt,
     if (attempt < sim->invariants.attempt) {
         EXPECT(sim, answer->verdict == VERDICT_LATE && answer->retry_ms == 0);
     } else if (!is_present || !record->is_admitted[client]) {
-        sim->sights[SIGHT_EARLY_UPDATE]++;
+        sim->coverage[SITUATION_EARLY_UPDATE]++;
         EXPECT(sim, answer->verdict == VERDICT_EARLY);
     } else if (record->updates_closed_ms != UNSET) {
-        sim->sights[SIGHT_LATE_UPDATE]++;
+        sim->coverage[SITUATION_LATE_UPDATE]++;
         expect_turned_away(sim, answer, VERDICT_LATE, "late");
     } else {
         EXPECT(sim, answer->verdict == (update != NULL ? VERDICT_ACCEPTED : VERDICT_PROCEED));
         if (record->first_update_ms == UNSET)
             record->first_update_ms = sim->now_ms;
         if (update != NULL)
-            record->gifts[client] = *update;
+            record->updates[client] = *update;
     }
 }
 
@@ -223,7 +225,7 @@ void invariants_tick(struct sim *sim)
         (totals.admitted == rules->clients || sim->now_ms >= next_due_ms(sim))) {
         record->admissions_closed_ms = sim->now_ms;
         if (totals.admitted < rules->threshold && sim->now_ms < next_due_ms(sim)) {
-            expect_shortfall(sim, SIGHT_TOO_FEW_CLIENTS, "start window");
+            expect_shortfall(sim, SITUATION_TOO_FEW_CLIENTS, "start window");
             return;
         }
     }
@@ -233,13 +235,13 @@ void invariants_tick(struct sim *sim)
     if (!is_due && !(takes_updates && totals.counted == totals.admitted))
         return;
     if (!takes_updates) {
-        expect_shortfall(sim, SIGHT_NO_REVIEW, "hybrid window");
+        expect_shortfall(sim, SITUATION_NO_REVIEW, "hybrid window");
     } else if (record->first_update_ms == UNSET) {
-        expect_shortfall(sim, SIGHT_NO_UPDATE, "training window");
+        expect_shortfall(sim, SITUATION_NO_UPDATE, "training window");
     } else if (totals.counted < rules->threshold) {
-        expect_shortfall(sim, SIGHT_TOO_FEW_UPDATES, "update window");
+        expect_shortfall(sim, SITUATION_TOO_FEW_UPDATES, "update window");
     } else {
-        sim->sights[SIGHT_STRAGGLERS_LEFT] += totals.counted < totals.admitted;
+        sim->coverage[SITUATION_STRAGGLERS_LEFT] += totals.counted < totals.admitted;
         record->updates_closed_ms = sim->now_ms;
     }
 }
@@ -271,7 +273,7 @@ void invariants_approve(struct sim *sim, uint64_t attempt, double loss, const st
     if (published(&sim->invariants, attempt) != NULL) {
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && answer->is_repeat);
     } else if (is_under_review(sim, attempt)) {
-        sim->sights[SIGHT_APPROVAL]++;
+        sim->coverage[SITUATION_APPROVAL]++;
         EXPECT(sim, answer->verdict == VERDICT_ACCEPTED && !answer->is_repeat);
         present(sim)->reviewed_loss = loss;
         expect_end(sim, NULL);

@@ -71,7 +71,7 @@ static void print_answer(const char *who, struct answer answer)
     printf(": %s\n", answer.message);
 }
 
-/* Each word of the form NAME:VALUE. */
+/* Reads each word of the form NAME:VALUE as a metric. */
 static size_t read_metrics(const struct words *words, struct metric out[LIMIT_METRICS])
 {
     size_t count = 0;

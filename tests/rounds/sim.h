@@ -1,6 +1,7 @@
 /* A seeded simulation of the federated rounds. Clients, a trusted worker and an operator act on one
- * instance after another, through a storm and then a calm. A referee writes down who did what and
- * when, and judges every answer from that record and the plan alone. */
+ * instance after another, first with random faults (the storm) and then without (the calm). The
+ * invariants record who did what and when, and check every answer against that record and the plan
+ * alone. */
 #pragma once
 
 #include "server/federation/core/rounds.h"
@@ -11,16 +12,16 @@ enum {
     UNSET = -1
 };
 
-/* What a client gave. The loss is absent if it is negative. */
+/* What a client sent. A negative loss stands for none. */
 struct sent_update {
     int64_t samples;
     double loss;
 };
 
-/* The referee's record of one attempt. A time is UNSET until the thing has happened. */
+/* The invariants' record of one attempt. A time is UNSET until its event has happened. */
 struct record {
     bool is_admitted[CLIENTS];
-    struct sent_update gifts[CLIENTS]; /* Without samples until it is counted. */
+    struct sent_update updates[CLIENTS]; /* An update has no samples until it is counted. */
     uint32_t rejections;
     double reviewed_loss;
     int64_t first_start_ms;
@@ -36,7 +37,7 @@ struct invariants {
     uint64_t instance;
     uint64_t successes;
     uint64_t attempt;
-    uint64_t first_remembered; /* Attempts before this one were before a resumption. */
+    uint64_t first_remembered; /* The first attempt since the rounds were resumed. */
     bool is_disabled;
     bool is_held;
     struct record records[MOST_ATTEMPTS];
@@ -54,36 +55,37 @@ struct client {
     uint64_t attempt;
 };
 
-/* What a run of seeds must reach, if it is to prove anything. */
-enum sight {
-    SIGHT_EARLY_START,
-    SIGHT_LATE_START,
-    SIGHT_SURPLUS,
-    SIGHT_SAFE_MODE,
-    SIGHT_EARLY_UPDATE,
-    SIGHT_LATE_UPDATE,
-    SIGHT_REPEAT,
-    SIGHT_REPEAT_AFTERWARDS,
-    SIGHT_TOO_FEW_CLIENTS,
-    SIGHT_NO_UPDATE,
-    SIGHT_TOO_FEW_UPDATES,
-    SIGHT_STRAGGLERS_LEFT,
-    SIGHT_NO_REVIEW,
-    SIGHT_APPROVAL,
-    SIGHT_END
+/* The situations that a run of seeds must reach, if it is to prove anything. */
+enum situation {
+    SITUATION_EARLY_START,
+    SITUATION_LATE_START,
+    SITUATION_SURPLUS,
+    SITUATION_SAFE_MODE,
+    SITUATION_EARLY_UPDATE,
+    SITUATION_LATE_UPDATE,
+    SITUATION_REPEAT,
+    SITUATION_REPEAT_AFTERWARDS,
+    SITUATION_TOO_FEW_CLIENTS,
+    SITUATION_NO_UPDATE,
+    SITUATION_TOO_FEW_UPDATES,
+    SITUATION_STRAGGLERS_LEFT,
+    SITUATION_NO_REVIEW,
+    SITUATION_APPROVAL,
+    SITUATION_END
 };
 
 struct sim {
     uint64_t seed;
     uint64_t random;
     bool is_verbose;
-    uint64_t *sights;
+    uint64_t *coverage;
     int64_t now_ms;
     bool is_calm;
     int population;
     struct client clients[CLIENTS];
     struct rounds rounds;
-    bool has_news; /* The rounds have concluded an attempt, and the referee has yet to see it. */
+    /* The rounds have concluded an attempt that the invariants have yet to see. */
+    bool has_news;
     struct outcome news;
     struct invariants invariants;
 };
@@ -92,7 +94,8 @@ _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char
 #define EXPECT(sim, condition)                                                                     \
     ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
 
-/* Each is called just after the rounds were given the same. A check has no gift. */
+/* Call each of the functions below just after giving the rounds the same event. For a check, the
+ * update is NULL. */
 void invariants_resume(struct sim *sim, const struct plan_rules *rules,
                        struct instance_progress progress);
 void invariants_start(struct sim *sim, int client, const struct answer *answer);
@@ -106,5 +109,5 @@ void invariants_approve(struct sim *sim, uint64_t attempt, double loss,
                         const struct answer *answer);
 void invariants_abandon(struct sim *sim, const char *reason);
 
-/* Compares all that the rounds' owner may read. */
+/* Compares every field that the rounds' owner may read with the record. */
 void invariants_inspect(struct sim *sim);

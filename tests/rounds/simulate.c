@@ -1,4 +1,5 @@
-/* Usage: simulate_rounds FIRST_SEED COUNT. With a count of 1, it tells the story of that seed. */
+/* Usage: simulate_rounds FIRST_SEED COUNT. With a count of 1, it prints every event of that
+ * seed. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@ static int64_t pick(struct sim *sim, int64_t least, int64_t most)
     return least + unit_random(&sim->random, (uint32_t)(most - least + 1));
 }
 
-/* Never in the calm. */
+/* Decides at random whether a fault happens. None does in the calm. */
 static bool inject_fault(struct sim *sim, int64_t per_mille)
 {
     return !sim->is_calm && pick(sim, 1, 1000) <= per_mille;
@@ -77,7 +78,7 @@ static void begin_instance(struct sim *sim)
     rules.threshold = pick(sim, 1, MIN(rules.clients, sim->population));
     rules.start_window_ms = TICK_MS * pick(sim, 30, 100);
     rules.training_window_ms = TICK_MS * pick(sim, 30, 100);
-    /* In the calm it must outlast the others' return and their training. */
+    /* In the calm, the window must outlast the other clients' return and their training. */
     rules.update_window_ms = TICK_MS * pick(sim, sim->is_calm ? 80 : 5, 100);
     rules.review_window_ms = pick(sim, 0, 2) == 0 ? TICK_MS * pick(sim, 5, 30) : 0;
     resume(sim, rules,
@@ -221,19 +222,19 @@ static void simulate(struct sim *sim)
 int main(int argc, char **argv)
 {
     static struct sim sim;
-    uint64_t sights[SIGHT_END] = {0};
+    uint64_t coverage[SITUATION_END] = {0};
     REQUIRE(argc == 3);
     const uint64_t first = strtoull(argv[1], NULL, 10);
     const uint64_t count = strtoull(argv[2], NULL, 10);
     for (uint64_t seed = first; seed < first + count; seed++) {
-        sim = (struct sim){seed, seed * 0x9E3779B97F4A7C15, count == 1, sights,
+        sim = (struct sim){seed, seed * 0x9E3779B97F4A7C15, count == 1, coverage,
                            .rounds = {on_concluded, &sim}};
         simulate(&sim);
         rounds_fini(&sim.rounds);
     }
     uint64_t rarest = UINT64_MAX;
-    for (size_t i = 0; i < SIGHT_END; i++)
-        rarest = MIN(rarest, sights[i]);
+    for (size_t i = 0; i < SITUATION_END; i++)
+        rarest = MIN(rarest, coverage[i]);
     printf("%" PRIu64 " seeds passed; the rarest case came %" PRIu64 " times\n", count, rarest);
     REQUIRE(count < 100 || rarest > 0);
     return EXIT_SUCCESS;

@@ -1,3 +1,4 @@
+/* Federated plans: their defaults, their limits, and the errors that name a wrong field. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@
 static struct plan plan;
 static muster_error error;
 
-/* The least plan, with these fields. Single quotes stand for double ones. */
+/* Parses the smallest plan with these fields added. Single quotes stand for double ones. */
 static muster_status parse_with(const char *fields)
 {
     static char changes[2 * LIMIT_PLAN_BYTES];
@@ -280,7 +281,7 @@ static void the_limits_of_size(void)
                 &error, "name is");
 }
 
-/* A letter for each tensor: x if it is left out, and b if it is a buffer. */
+/* Returns a letter for each tensor: x if it is excluded, and b if it is a buffer. */
 static const char *exclude(struct layout *layout, const char *fields)
 {
     static char marks[8];

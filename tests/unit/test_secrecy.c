@@ -1,3 +1,5 @@
+/* The cryptography and the noise of federated learning, against published vectors and
+ * definitions. */
 #include <math.h>
 #include <openssl/crypto.h>
 #include <string.h>
@@ -7,7 +9,7 @@
 #include "common/federated/shamir.h"
 #include "tests/support/unit.h"
 
-/* It lasts for eight more calls. */
+/* Decodes hexadecimal into a buffer that lasts for eight more calls. */
 static struct bytes hex(const char *text)
 {
     static uint8_t slots[8][160];
@@ -71,7 +73,7 @@ static void chacha20_poly1305_as_in_rfc_8439(void)
     }
 }
 
-/* The second vector, whose text is the bytes 0 to 31. */
+/* This is the RFC's second vector, whose text is the bytes 0 to 31. */
 static void aes_counter_mode_as_in_rfc_3686(void)
 {
     EVP_CIPHER_CTX *stream =
@@ -178,7 +180,8 @@ static void fields_of_a_transcript_do_not_run_together(void)
     CHECK(memcmp(digests[0], digests[1], SECRET_BYTES) != 0);
 }
 
-/* The definition: the area by which N(mu, 1) exceeds e^epsilon times N(0, 1). */
+/* Computes delta from its definition: the area by which N(mu, 1) exceeds e^epsilon times N(0,
+ * 1). */
 static double integrate_delta(double mu, double epsilon)
 {
     const double crossing = epsilon / mu - mu / 2;

@@ -1,4 +1,4 @@
-/* The server role's methods. */
+/* The methods of the Federation service. */
 #pragma once
 
 #include "common/rpc/method.h"

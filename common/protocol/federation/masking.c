@@ -60,7 +60,7 @@ muster_status note_check(const Muster__V1__Note *note, Muster__V1__SecureRound r
                                                         "the note has fields of a later release");
 }
 
-/* In units of 2^-32, cut at bit 52. Neither part's sum can overflow. */
+/* The value is in units of 2^-32, cut at bit 52, so that neither part's sum can overflow. */
 void tally_write_metric(uint64_t *tally, size_t index, double value, int64_t samples)
 {
     uint64_t *words = tally + TALLY_METRICS + 3 * index;

@@ -1,15 +1,14 @@
-/* Layouts as the federation's messages hold them. */
+/* Converting layouts to and from the federation's Tensor messages. */
 #pragma once
 
 #include "common/tensor/layout.h"
 #include "muster/v1/federation.pb-c.h"
 
-/* The messages live in the arena, and point into the layout. NULL if memory ran out. */
+/* Returns messages that live in the arena and point into the layout, or NULL if memory ran out. */
 Muster__V1__Tensor **tensors_of_layout(const struct layout *layout, struct arena *arena);
 
-/* A tensor that states no type takes its type and shape from `known`, which may be NULL; values
- * for a narrow type are taken as F32. The caller
- * ends the layout, even after a failure. */
+/* A tensor that states no type takes its type and shape from `known`, which may be NULL. Values for
+ * a narrow type are taken as F32. Call layout_fini even after a failure. */
 muster_status tensors_to_layout(Muster__V1__Tensor *const *tensors, size_t count,
                                 const char *metadata, const struct layout *known,
                                 struct layout *out, muster_error *error);

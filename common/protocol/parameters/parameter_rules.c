@@ -6,7 +6,8 @@
 #include "common/base/text.h"
 #include "common/tensor/elements.h"
 
-/* The optimisers work in f32, where these still have room on either side. */
+/* The limits of a setting. The optimisers work in f32, which still has room on either side of
+ * these. */
 #define TINY 1e-30
 #define HUGE_SETTING 1e30
 #define BELOW_ONE 0.9999999
@@ -129,7 +130,8 @@ void definition_init(struct table_definition *definition, const Muster__V1__Tabl
 {
     definition->message = *stated;
     definition->optimizer = *stated->optimizer;
-    /* Fields of a later release stay in the arena that they were decoded into. */
+    /* Drop the unknown fields of a later release, which live in the arena that they were decoded
+     * into. */
     definition->message.base = (ProtobufCMessage){stated->base.descriptor};
     definition->optimizer.base = (ProtobufCMessage){stated->optimizer->base.descriptor};
     TEXT_COPY(definition->name, stated->name);

@@ -1,5 +1,9 @@
-/* What workers and parameter servers must agree on: where an element lives, and what is valid.
- * Checkpoints depend on the first. */
+/* What workers and parameter servers must agree on: which shard and server an element belongs to,
+ * and which definitions and values are valid. Stored checkpoints depend on the division into
+ * shards.
+ *
+ * The checks return MUSTER_INVALID_ARGUMENT, and leave it to the caller to say whose value was
+ * wrong. */
 #pragma once
 
 #include <muster/parameters.h>
@@ -13,7 +17,7 @@ enum {
     SHARDS = LIMIT_SERVERS
 };
 
-/* From `first`, and up to but without `end`. */
+/* The numbers from `first` up to, but not including, `end`. */
 struct index_range {
     uint64_t first;
     uint64_t end;
@@ -49,29 +53,29 @@ static inline uint64_t parameter_mix(uint64_t bits)
     return bits ^ (bits >> 31);
 }
 
-/* By the high bits, which leaves the low ones to a shard's own hash table. */
+/* Chooses a row's shard by the high bits of its hash, which leaves the low bits to the shard's own
+ * hash table. */
 static inline uint32_t shard_of_row(uint64_t id)
 {
     return (uint32_t)(parameter_mix(id) / (UINT64_MAX / SHARDS + 1));
 }
 
-/* Names a state of a shard's weights. A layout never comes back after a restart, so a shard that
- * has this layout in its history, with at least so many updates, still has all that this state had.
- */
+/* Names a state of a shard's weights. A layout's number is never used again after a restart. So a
+ * shard that has this layout in its history, with at least this many updates, still has all that
+ * this state had. */
 struct shard_revision {
-    uint64_t layout;  /* 0 for none. */
-    uint64_t updates; /* That its server had applied in that layout. */
+    uint64_t layout;  /* 0 if there is no revision. */
+    uint64_t updates; /* How many updates the server had applied in that layout. */
     uint64_t step;
 };
 
-/* A copy that owns all that `message` points to, and so may not be moved. */
+/* A copy of a TableDefinition. `message` points into the struct, so it must not be moved. */
 struct table_definition {
     Muster__V1__TableDefinition message;
     Muster__V1__TableOptimizer optimizer;
     char name[LIMIT_TENSOR_NAME_BYTES + 1];
 };
 
-/* All give MUSTER_INVALID_ARGUMENT, and leave it to the caller to say whose the value is. */
 muster_status definition_check_name(const char *name, muster_error *error);
 muster_status definition_check(const Muster__V1__TableDefinition *stated, muster_error *error);
 muster_status definition_check_ids(const struct table_definition *definition, const uint64_t *ids,
@@ -79,10 +83,10 @@ muster_status definition_check_ids(const struct table_definition *definition, co
 muster_status parameter_check_rate(double learning_rate, muster_error *error);
 muster_status parameter_check_values(const float *values, size_t count, muster_error *error);
 
-/* `stated` has passed definition_check. */
+/* Copies a definition that has passed definition_check. */
 void definition_init(struct table_definition *definition,
                      const Muster__V1__TableDefinition *stated);
 
-/* MUSTER_ALREADY_EXISTS, with the first difference. */
+/* Returns MUSTER_ALREADY_EXISTS if the definitions differ, and names the first difference. */
 muster_status definition_compare(const struct table_definition *first,
                                  const Muster__V1__TableDefinition *stated, muster_error *error);

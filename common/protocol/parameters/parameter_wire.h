@@ -1,20 +1,22 @@
-/* How a worker finds a parameter server, and how their messages travel.
+/* The keys through which workers and parameter servers find each other, and the framing of their
+ * messages. client/pairing/pairing.h explains how the keys are used to connect.
  *
- * A server that is ready has the route "muster/parameters/RANK", which holds its sign. To reach it,
- * a worker sets a key that is a knock on the server's door, and then the door's bell. Both then
- * form a group of two, whose key is that of the knock. Every request and reply is a head of a fixed
- * size, the rest of the message if that did not hold it, and then the payload's frames. */
+ * Every request and reply is sent as a message_head of a fixed size, then the rest of the message
+ * if the head could not hold it, and then the frames of the payload, whose sizes the request
+ * lists. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/protocol/parameters/parameter_prefix.h"
 #include "common/protocol/parameters/parameter_rules.h"
 
-/* Before a node's id: it has freed its handle, so a server that starts should not expect it. */
+/* This prefix and a node's id mark a worker that has freed its handle, so that a server that starts
+ * later does not expect it. */
 #define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"
 
-/* Before a struct pushes: an asynchronous worker left after a server had died, and so could not
- * learn whether those were stored. Servers check them whenever they begin to serve. */
+/* This prefix and a push_range mark an asynchronous worker that left after a server had died, and
+ * so could not learn whether those pushes were stored. Servers check them whenever they begin to
+ * serve. */
 #define PARAMETER_UNCONFIRMED_PREFIX PARAMETER_PREFIX "unconfirmed/"
 
 #define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name
@@ -27,31 +29,37 @@ enum {
 /* A handle's asynchronous pushes that every server acknowledged. */
 struct push_range {
     uint64_t session;
-    uint64_t first_step; /* They come after this one, */
-    uint64_t last_step;  /* and end with this. */
+    uint64_t first_step; /* The pushes come after this step. */
+    uint64_t last_step;  /* The step of the last push. */
 };
 
 struct parameter_key {
     char text[sizeof PARAMETER_GONE_PREFIX + LIMIT_NAME_BYTES];
 };
 
+/* The route under which the server of that rank publishes its record. */
 struct parameter_key parameter_route(int32_t rank);
+
+/* The key that a server waits on for new connect requests. */
 struct parameter_key parameter_wakeup_key(uint64_t server_id);
-struct parameter_key
-parameter_connect_prefix(uint64_t server_id); /* A knock is this, and anything unique. */
-/* Set by a server that stops and loses nothing. */
+
+/* The key of a connect request is this prefix, followed by anything unique. */
+struct parameter_key parameter_connect_prefix(uint64_t server_id);
+/* The key that a server sets when it stops with all of its steps stored. */
 struct parameter_key parameter_stored_key(uint64_t server_id);
+
+/* The key with PARAMETER_GONE_PREFIX for that worker. */
 struct parameter_key parameter_gone_key(const char *node_id);
 struct parameter_key parameter_unconfirmed_key(struct push_range pushes);
 
-/* Reads a key that has that prefix. False if it is malformed. */
+/* Parses a key that starts with PARAMETER_UNCONFIRMED_PREFIX. Returns false if it is malformed. */
 bool parameter_unconfirmed_parse(const char *key, struct push_range *out);
 
-/* Writes the head and the rest, one after the other. */
+/* Appends the head and then the rest of the message. Returns false if memory ran out. */
 bool message_head_encode(const ProtobufCMessage *message, struct buffer *to);
 
 struct message_head {
     uint32_t protocol;
-    uint32_t length;               /* Of the message, */
-    uint8_t text[HEAD_TEXT_BYTES]; /* which begins here. */
+    uint32_t length;               /* The length of the whole message. */
+    uint8_t text[HEAD_TEXT_BYTES]; /* The message's first bytes. */
 };

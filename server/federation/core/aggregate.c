@@ -8,7 +8,7 @@
 #include "common/tensor/elements.h"
 
 enum {
-    BLOCK = 16384 /* Elements at a time, so that all of this stays in the cache. */
+    BLOCK = 16384 /* Elements at a time, so that the working set stays in the cache. */
 };
 
 struct aggregate_room {
@@ -96,7 +96,7 @@ muster_status aggregate_combine(struct aggregate *aggregate, const struct layout
     if (muster_comm_size(world) <= 1)
         return MUSTER_OK;
     muster_status status = MUSTER_OK;
-    /* One call for each run of tensors that are averaged. */
+    /* Make one call for each run of adjacent tensors that are averaged. */
     for (size_t i = 0; status == MUSTER_OK && i < layout->count; i++) {
         double *run = aggregate->sums + layout->specs[i]->first;
         uint64_t count = 0;

@@ -42,9 +42,9 @@ static muster_status admit(struct replica *replica, struct apply_context *contex
     return delta_sum_reset(&replica->delta_sum, &replica->state, &replica->aggregate, error);
 }
 
-/* The charge is on every disk before any noisy update may be sent. A client that was restarted
- * draws new noise, and that is charged again. Under masking it cannot, since it has lost its keys.
- */
+/* Answers whether an update would count, and charges for the client's noise. The charge is on every
+ * disk before any noisy update may be sent. A client that was restarted draws new noise, which is
+ * charged again. Under masking it cannot, since it has lost its keys. */
 static void check(struct replica *replica, struct apply_context *context)
 {
     const Muster__V1__Proposal *message = context->message;
@@ -262,7 +262,8 @@ static muster_status renew(struct replica *replica, struct apply_context *contex
     }
     model_release(first.model);
     model_release(first.moments);
-    /* The others cannot have refused it for that. */
+    /* A failure such as a lack of memory is this server's alone. The others have gone on, so the
+     * turn must fail. */
     if (context->refusal.status != MUSTER_OK && context->refusal.status != MUSTER_INVALID_ARGUMENT)
         status = error_copy(error, &context->refusal);
     return status;

@@ -8,7 +8,8 @@
 #include "server/federation/core/replica_state.h"
 #include "server/federation/core/rounds.h"
 
-/* One server's proposal. `own` is NULL on the others. */
+/* One proposal while it is being applied, and its result. `own` is NULL except on the server that
+ * made it, whose rank is `origin`. */
 struct apply_context {
     const Muster__V1__Proposal *message;
     int32_t origin;

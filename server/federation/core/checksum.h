@@ -11,10 +11,10 @@ enum {
 };
 
 struct checksum {
-    char text[CHECKSUM_DIGITS + 1]; /* In hexadecimal; or empty if it is not known. */
+    char text[CHECKSUM_DIGITS + 1]; /* In hexadecimal, or empty if it is not known. */
 };
 
-/* A zeroed one has had no bytes. A failure sticks. */
+/* A checksum in progress. A zeroed one has had no bytes. A failure is remembered until the end. */
 struct checksummer {
     EVP_CIPHER_CTX *cipher;
     bool has_failed;
@@ -22,7 +22,8 @@ struct checksummer {
 
 void checksummer_add(struct checksummer *checksummer, const void *bytes, size_t size);
 
-/* Frees it, and leaves it zeroed. The result is empty if memory ran out. */
+/* Returns the checksum, which is empty if memory ran out. It frees the checksummer's memory, and
+ * leaves it zeroed. */
 struct checksum checksummer_end(struct checksummer *checksummer);
 
 bool checksum_equals(const struct checksum *a, const struct checksum *b);

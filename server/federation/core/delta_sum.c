@@ -21,8 +21,8 @@ static const struct model *base_of(const struct delta_sum *delta_sum)
     return federation_state_latest(delta_sum->state)->model;
 }
 
-/* The masked change has no gaps for buffers or excluded tensors, and takes at most the room of the
- * sums. */
+/* Describes the sum as a masked vector. Its weights have no gaps for buffers or excluded tensors,
+ * so they fit in the aggregate's sums. */
 static struct masked masked_of(struct delta_sum *delta_sum)
 {
     struct masked masked =
@@ -91,7 +91,8 @@ static muster_status load_change(const struct model *base, const struct model *u
     return status;
 }
 
-/* Adds the change times `scales`; or, given `squares`, only measures it. */
+/* Adds the update's change, times `scales`, to the sum. If `squares` is given, it only adds up the
+ * change's squares there. */
 static muster_status add_or_measure(struct delta_sum *delta_sum, const struct model *update,
                                     struct by_role scales, struct by_role *squares,
                                     muster_error *error)
@@ -139,7 +140,8 @@ muster_status delta_sum_add(struct delta_sum *delta_sum, const struct model *upd
                           error);
 }
 
-/* Backwards, since each number ends no earlier in the memory than it began. */
+/* Converts the packed integers to doubles in place. It goes backwards, since no number moves
+ * towards the start of the memory. */
 static void expand_to_doubles(const struct masked *masked, const struct layout *layout, double step)
 {
     uint8_t *memory = masked->change;
@@ -223,7 +225,7 @@ static muster_status unmask_and_add_up(struct delta_sum *delta_sum,
     return MUSTER_OK;
 }
 
-/* One server draws it, so that all publish the same. */
+/* One server draws the noise and broadcasts the result, so that all publish the same model. */
 static muster_status add_noise(struct delta_sum *delta_sum, muster_comm *world, muster_error *error)
 {
     const struct privacy *privacy = &delta_sum->state->plan.terms.privacy;
@@ -242,7 +244,7 @@ static muster_status add_noise(struct delta_sum *delta_sum, muster_comm *world, 
 }
 
 /* Noise can carry a variance to zero or below, and a model divides by its root. Nothing smaller
- * than the noise can be told from it, so a variance does not sink below that. */
+ * than the noise can be told apart from it, so that is the floor for a variance. */
 static double find_least_variance(const struct privacy *privacy, double samples)
 {
     if (privacy->noise == NOISE_NONE)
@@ -251,7 +253,7 @@ static double find_least_variance(const struct privacy *privacy, double samples)
     return privacy_round_up(privacy->l2_clip / privacy->mu / divisor) / 2;
 }
 
-/* From the sum of the changes to what an aggregate holds, with a weight of 1. */
+/* Turns the sum of the changes into the mean that an aggregate holds, with a weight of 1. */
 static muster_status add_to_base(struct delta_sum *delta_sum, double samples, muster_error *error)
 {
     const struct model *base = base_of(delta_sum);

@@ -1,5 +1,6 @@
-/* The sum of an attempt's updates under terms. It is a sum of changes from the published model, as
- * masked whole numbers or in f64, and it lies in the aggregate's memory until it becomes that. */
+/* The sum of an attempt's updates, if the plan has secure aggregation or differential privacy. It
+ * sums the clients' changes from the published model, as masked integers or in f64. The sum borrows
+ * the aggregate's memory, and delta_sum_close turns it into that aggregate. */
 #pragma once
 
 #include "common/base/log.h"
@@ -11,15 +12,17 @@ struct delta_sum {
     const struct federation_state *state;
     struct aggregate *aggregate;
     uint64_t tally[MOST_TALLY_WORDS];
-    uint64_t *buffer_words; /* Under masking. */
+    uint64_t *buffer_words; /* The sum of the masked buffers, under secure aggregation. */
 };
 
-/* After aggregate_reset, on one that is zeroed or was used before. */
+/* Begins a sum. Call aggregate_reset first. `delta_sum` must be zeroed, or have been used
+ * before. */
 muster_status delta_sum_reset(struct delta_sum *delta_sum, const struct federation_state *state,
                               struct aggregate *aggregate, muster_error *error);
 void delta_sum_fini(struct delta_sum *delta_sum);
 
-/* The update has passed the intake. One that is not masked is clipped, unless it has its noise. */
+/* Adds an update that has passed the upload's checks. One that is not masked is clipped here,
+ * unless the client has added its noise. */
 muster_status delta_sum_add(struct delta_sum *delta_sum, const struct model *update,
                             muster_error *error);
 
@@ -30,13 +33,14 @@ struct update_totals {
 };
 
 struct delta_sum_inputs {
-    muster_comm *world; /* May be NULL. */
+    muster_comm *world; /* NULL for a server that stands alone. */
     struct log *log;
-    const struct note_store *note_store; /* If they are masked. */
+    const struct note_store *note_store; /* The attempt's notes, if the updates are masked. */
     uint32_t updates;
 };
 
-/* A collective, which leaves the mean in the aggregate of every server. On all of them alike,
- * MUSTER_INVALID_ARGUMENT says that it could not be unmasked. */
+/* A collective that adds up the servers' sums, unmasks them, adds any noise, and leaves the mean in
+ * every server's aggregate. If the sum cannot be unmasked, all servers get
+ * MUSTER_INVALID_ARGUMENT. */
 muster_status delta_sum_close(struct delta_sum *delta_sum, const struct delta_sum_inputs *inputs,
                               struct update_totals *out, muster_error *error);

@@ -12,7 +12,7 @@
 #include "server/federation/core/report.h"
 
 enum {
-    FIRST_FORMAT = 1, /* It has no checksums and no membership. */
+    FIRST_FORMAT = 1, /* This format has no checksums and no membership. */
     STATE_FORMAT = 2
 };
 
@@ -119,7 +119,7 @@ muster_status federation_state_check_budget(const struct federation_state *state
         return MUSTER_OK;
     const double epsilon =
         gaussian_epsilon(sqrt(state->privacy_loss + privacy->mu * privacy->mu), privacy->delta);
-    /* A limit of one iteration's epsilon allows that one, however the last digits fall. */
+    /* A limit equal to one iteration's epsilon must allow that iteration, despite rounding. */
     if (epsilon <= privacy->max_epsilon * (1 + 1e-9))
         return MUSTER_OK;
     return error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -272,7 +272,8 @@ static muster_status take(const Muster__V1__Ledger *message, struct federation_s
     return plan_parse(message->plan, "", &out->plan, error);
 }
 
-/* Before the fields, since a later format may have some that we do not know. */
+/* The format is read before the other fields, since a later format may have some that this release
+ * does not know. */
 static json_int_t peek_at_format(const uint8_t *text, size_t size)
 {
     json_t *object = json_loadb((const char *)text, size, 0, NULL);

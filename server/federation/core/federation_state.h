@@ -1,4 +1,5 @@
-/* All of a federation that outlives a server, and that every server has. */
+/* The state of a federation that every server has a copy of, and that outlives a restart. Its
+ * stored form is the Ledger message. */
 #pragma once
 
 #include "muster/v1/servers.pb-c.h"
@@ -9,69 +10,79 @@
 struct kept_model {
     uint64_t instance;
     uint64_t iteration;
-    uint64_t stamp;
-    struct model *model; /* Held. */
+    uint64_t stamp;      /* The calendar time at which the model was published. */
+    struct model *model; /* The state holds a reference to it. */
     struct checksum checksum;
 };
 
-/* A zeroed one has no instance. It is too large for a stack. */
+/* A zeroed state has no instance. The struct is too large for a stack. */
 struct federation_state {
-    uint64_t lineage; /* The same in all that descend from one first instance. */
-    uint64_t revision;
+    /* The federation's id, shared by all states that descend from one first instance. */
+    uint64_t lineage;
+    uint64_t revision; /* Counts how often the state has been stored. */
     struct instance_progress progress;
-    bool is_under_way; /* Clients have been admitted to standing.attempt. */
+    bool is_under_way; /* Clients have been admitted to `progress.attempt`. */
+    /* The request that began this instance, to detect a repeat. */
     char request_id[LIMIT_NAME_BYTES + 1];
     struct plan plan;
     double privacy_loss; /* The sum of mu squared, over all instances. */
     uint32_t optimizer_steps;
-    struct model *moments; /* The optimiser's state for the latest model. Held, or NULL. */
-    bool has_moments;      /* In a ledger that was read, whether there must be such a file. */
+    /* A reference to the optimiser's state for the latest model, or NULL. */
+    struct model *moments;
+    bool has_moments; /* In a decoded state, says whether that file must exist. */
     struct checksum moments_checksum;
     struct membership membership;
     uint64_t server_id;
-    struct kept_model kept[LIMIT_KEPT_MODELS];
+    struct kept_model kept[LIMIT_KEPT_MODELS]; /* Oldest first. */
     size_t kept_count;
     struct outcome history[LIMIT_HISTORY];
     size_t history_count;
 };
 
-/* Releases its models, and leaves it without an instance. */
+/* Releases the state's models, and leaves it without an instance. */
 void federation_state_clear(struct federation_state *state);
+
+/* Replaces `to` with a copy that has its own references to the models. */
 void federation_state_copy(struct federation_state *to, const struct federation_state *from);
 
-/* NULL without an instance. */
+/* Returns the latest model, or NULL if there is no instance. */
 const struct kept_model *federation_state_latest(const struct federation_state *state);
 
-/* Whether it came by way of that model, as far as its history reaches back. */
+/* Whether that model is an ancestor of the state, as far as the state's history reaches back. */
 bool federation_state_descends_from(const struct federation_state *state,
                                     const struct kept_model *model);
 
-/* Adds the model of the present standing, taking the caller's hold, and lets old ones go. */
+/* Adds the model of the current iteration, and takes over the caller's reference. It releases the
+ * oldest models beyond the plan's limit. */
 void federation_state_keep(struct federation_state *state, struct model *model, uint64_t stamp);
 
-/* Seals its models, and notes their checksums. */
+/* Seals the state's models, and records their checksums. */
 muster_status federation_state_seal(struct federation_state *state, muster_error *error);
 
-/* Gives MUSTER_DATA_LOSS if the latest model or its optimiser's state is damaged. */
+/* Returns MUSTER_DATA_LOSS if the latest model or its optimiser's state is damaged. */
 muster_status federation_state_verify_latest(const struct federation_state *state,
                                              muster_error *error);
 
-/* Also finishes an instance that has spent its privacy budget. */
+/* Appends the outcome to the history, and finishes the instance if its privacy budget is spent. */
 void federation_state_record(struct federation_state *state, const struct outcome *outcome);
 
-/* What has been spent, at the plan's delta; 0 if the plan has no differential privacy. */
+/* Returns the epsilon spent so far, at the plan's delta, or 0 if the plan has no differential
+ * privacy. */
 double federation_state_epsilon(const struct federation_state *state);
 
-/* Fails if another iteration under those terms would pass their limit. */
+/* Fails if one more iteration under those terms would exceed their `max_epsilon`. */
 muster_status federation_state_check_budget(const struct federation_state *state,
                                             const struct privacy *privacy, muster_error *error);
 
-/* One line of JSON, from a ledger that is sealed. What is read has no models yet. */
+/* Appends a sealed state as one line of JSON, with a checksum. */
 muster_status federation_state_encode(const struct federation_state *state, struct buffer *to,
                                       muster_error *error);
+
+/* Replaces *out with an encoded state, whose models are not yet open. A wrong checksum gives
+ * MUSTER_DATA_LOSS, and a later release's format MUSTER_FAILED_PRECONDITION. */
 muster_status federation_state_decode(const uint8_t *text, size_t size,
                                       struct federation_state *out, muster_error *error);
 
-/* The last `count` of its history, in the arena. NULL if memory ran out. */
+/* Returns reports of the last `count` attempts, in the arena, or NULL if memory ran out. */
 Muster__V1__IterationReport **federation_state_report(const struct federation_state *state,
                                                       size_t count, struct arena *arena);

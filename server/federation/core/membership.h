@@ -15,11 +15,13 @@
 #include "common/base/limits.h"
 
 struct member_server {
-    uint64_t id; /* Random, and kept in its state, since a node id may change at a restart. */
+    /* A random id that the server stores, since its node id may change at a restart. */
+    uint64_t id;
     char node_id[LIMIT_NAME_BYTES + 1];
 };
 
-/* Servers without --state are left out: they cannot come back with anything. */
+/* The members of a term. Servers without --state are left out, because they cannot come back with a
+ * state. */
 struct membership {
     uint64_t term;
     size_t count;
@@ -33,8 +35,8 @@ struct present_server {
     bool has_instance;
 };
 
-/* Fails, naming them, if members are missing. A server that has a member's node id and no instance
- * is that member with its disk lost, so it is not waited for. */
+/* Fails if members are missing, and names the first. A server that has a member's node id but no
+ * instance is that member with its disk lost, so it is not waited for. */
 muster_status membership_check_present(const struct membership *membership,
                                        const struct present_server *present, size_t count,
                                        muster_error *error);

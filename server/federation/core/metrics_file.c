@@ -11,10 +11,10 @@
 #include "server/federation/core/report.h"
 
 enum {
-    TAIL_BYTES = 16 * KIB /* More than two lines. */
+    TAIL_BYTES = 16 * KIB /* Enough for more than two lines. */
 };
 
-/* Gives where the last whole line ends, and its attempt. */
+/* Finds the offset at which the last whole line ends, and that line's attempt. */
 static muster_status read_tail(int fd, uint64_t *end, uint64_t *attempt, muster_error *error)
 {
     char tail[TAIL_BYTES];

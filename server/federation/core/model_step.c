@@ -8,7 +8,7 @@
 #include "common/tensor/elements.h"
 
 enum {
-    BLOCK = 16384 /* Elements at a time, so that all of this stays in the cache. */
+    BLOCK = 16384 /* Elements at a time, so that the working set stays in the cache. */
 };
 
 enum slot {
@@ -47,7 +47,7 @@ static muster_status read_slot(const struct model *state, enum slot slot, struct
     return MUSTER_OK;
 }
 
-/* An infinite moment would hold its weight still for ever, so it is refused. */
+/* An infinite moment would freeze its weight for ever, so it is refused. */
 static muster_status write_slot(struct model *state, enum slot slot, const struct block *block,
                                 muster_error *error)
 {
@@ -120,8 +120,8 @@ static double round_to(muster_dtype dtype, double value)
     return value;
 }
 
-/* For values that replace the old ones instead of moving them. The remainder of a much larger value
- * would swamp the new one, and could make a variance negative. */
+/* Used where new values replace the old ones instead of moving them. The remainder of a much larger
+ * old value would swamp the new one, and could make a variance negative. */
 static void drop_large_remainders(struct block *block)
 {
     double *remainders = block->slots[SLOT_REMAINDER];
@@ -138,7 +138,7 @@ static bool has_remainder(const struct tensor_spec *spec)
     return dtype_is_narrow(spec->dtype) && !spec->is_excluded;
 }
 
-/* From `values` to `raw`. */
+/* Rounds `values` to the tensor's type, into `raw`, and updates the remainders. */
 static void round_values(struct block *block)
 {
     const muster_dtype dtype = block->spec->dtype;
@@ -152,7 +152,7 @@ static void round_values(struct block *block)
         remainders[i] = block->values[i] - remainders[i];
 }
 
-/* From the old elements in `raw` to the new ones. */
+/* Replaces the old elements in `raw` with the new ones. */
 static void move_elements(const struct federation_state *state, const double *sums, double weight,
                           struct block *block)
 {

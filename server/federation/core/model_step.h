@@ -9,24 +9,26 @@
 #include "server/federation/core/aggregate.h"
 #include "server/federation/core/federation_state.h"
 
-/* Drafts, which the caller releases even after a failure. */
+/* The next model before it is published. Both files are drafts, which the caller releases even
+ * after a failure. */
 struct candidate {
     struct model *model;
     struct model *moments; /* The optimiser's state, or NULL if there is none. */
 };
 
-/* Runs the ledger's optimiser. A result that is not finite gives MUSTER_INVALID_ARGUMENT. */
+/* Runs the plan's optimiser on the aggregate. A result that is not finite gives
+ * MUSTER_INVALID_ARGUMENT. */
 muster_status model_step_take(const struct aggregate *aggregate,
                               const struct federation_state *state,
                               const struct state_dir *state_dir, struct candidate *out,
                               muster_error *error);
 
-/* Puts a trusted worker's tensors in the place of the candidate's. */
+/* Overwrites the candidate's tensors with those that a trusted worker has pushed. */
 muster_status model_step_replace(const struct candidate *candidate, const struct model *weights,
                                  muster_error *error);
 
-/* The state with which a new instance goes on from the latest model: its remainders, and no
- * moments. *out is NULL if there are none. */
+/* Makes the optimiser state with which a new instance goes on from the latest model: its
+ * remainders, but no moments. *out is NULL if there are no remainders. */
 muster_status model_step_keep_remainders(const struct federation_state *state,
                                          const struct state_dir *state_dir, struct model **out,
                                          muster_error *error);

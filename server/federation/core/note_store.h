@@ -1,7 +1,9 @@
-/* The notes of one attempt under secure aggregation, which every server has. They are never stored.
+/* The notes that clients have posted in one attempt under secure aggregation. Every server has all
+ * of them, and none is ever written to disk.
  *
- * The council adds to the stage that is open, and the front reads only those that a view shows to
- * have closed. Any thread may hold or release a board. */
+ * The replica adds to the stage that is open, and the RPC handlers read only the stages that their
+ * view shows to have closed, so no lock is needed. The store is reference-counted, and any thread
+ * may hold or release it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -15,16 +17,18 @@ struct note_store {
     struct notes stages[STAGE_RECONSTRUCT + 1];
 };
 
-/* NULL if memory ran out. */
+/* Returns an empty store with one reference, or NULL if memory ran out. */
 struct note_store *note_store_new(void);
 
-/* Both accept NULL. */
+/* Adds a reference, and returns the store. Accepts NULL. */
 struct note_store *note_store_hold(struct note_store *note_store);
+
+/* Drops a reference. The last one wipes the revealed shares, and frees the store. Accepts NULL. */
 void note_store_release(struct note_store *note_store);
 
-/* For how many clients a note of that stage has shares. */
+/* Returns for how many clients a note of that stage must have shares. */
 size_t note_store_count_shares(const struct note_store *note_store, enum stage stage);
 
-/* Copies a note that the rounds have counted. */
+/* Copies in a note that the rounds have counted, keeping the stage sorted by client. */
 muster_status note_store_add(struct note_store *note_store, enum stage stage,
                              const Muster__V1__Note *note, muster_error *error);

@@ -1,5 +1,6 @@
-/* Where a server's two threads meet. The loop, which talks to callers, leaves proposals. The
- * council takes them, and brings back their answers and the latest view. */
+/* The queue between a server's two threads. The event loop, which talks to callers, adds proposals.
+ * The replica's thread takes them, and later publishes their answers together with the latest view
+ * and state. The functions take the queue's lock themselves. */
 #pragma once
 
 #include <pthread.h>
@@ -9,28 +10,30 @@
 
 #define PROPOSAL(kind) MUSTER__V1__PROPOSAL__KIND__KIND_##kind
 
+/* A request to change the replicated state, and later its answer. */
 struct proposal {
     struct list_entry entry;
-    struct buffer bytes;  /* A muster.v1.Proposal. */
-    struct model *upload; /* Held, or NULL. */
-    void *owner;          /* The loop's own. */
-    bool is_waiting;      /* The council has not taken it. */
+    struct buffer bytes;  /* An encoded muster.v1.Proposal. */
+    struct model *upload; /* A reference to the uploaded tensors, or NULL. */
+    void *owner;          /* The call that waits for the answer. Only the event loop uses it. */
+    bool is_waiting;      /* The replica has not taken it yet. */
     struct answer answer;
-    muster_error refusal; /* Instead of the answer, if it has a status. */
+    muster_error refusal; /* Replaces the answer, unless its status is MUSTER_OK. */
 };
 
+/* What the RPC handlers may know of the replica's current attempt. */
 struct replica_view {
-    char safe_mode[300]; /* Why; or empty. */
+    char safe_mode[300]; /* The reason for safe mode, or empty outside it. */
     int32_t servers;
     enum phase phase;
     enum stage stage;
     uint32_t answers;
     bool is_held;
     struct outcome current;
-    int64_t begun_ms; /* These two are on this host's clock. */
+    int64_t begun_ms; /* This and `round_end_ms` are on this host's clock. */
     int64_t round_end_ms;
-    struct model *candidate;       /* Held, during a review. */
-    struct note_store *note_store; /* Held, under secure aggregation. */
+    struct model *candidate;       /* A reference to the model under review, or NULL. */
+    struct note_store *note_store; /* A reference to the attempt's notes, or NULL. */
 };
 
 void replica_view_fini(struct replica_view *view);
@@ -38,7 +41,7 @@ void replica_view_fini(struct replica_view *view);
 struct proposal_queue {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    int wakeup; /* Rings for the loop. */
+    int wakeup; /* Becomes readable when the event loop has something to collect. */
     bool is_stopping;
     struct list waiting;
     struct list answered;
@@ -47,30 +50,38 @@ struct proposal_queue {
     struct federation_state state;
 };
 
-/* It starts in safe mode. NULL if memory or descriptors ran out. */
+/* Returns a queue that is in safe mode, or NULL if memory or descriptors ran out. */
 struct proposal_queue *proposal_queue_new(void);
 void proposal_queue_free(struct proposal_queue *queue);
 
+/* Encodes the message, and adds a reference to the upload, which may be NULL. Returns NULL if
+ * memory ran out. */
 struct proposal *proposal_new(const Muster__V1__Proposal *message, struct model *upload,
                               void *owner);
 void proposal_free(struct proposal *proposal);
 
-/* For the loop. */
+/* For the event loop. Takes ownership of the proposal until proposal_queue_collect returns it. */
 void proposal_queue_add(struct proposal_queue *queue, struct proposal *proposal);
-/* Frees it, or else sees to it that it comes back without an owner. */
+/* For the event loop. Frees a proposal that has not been taken. One that has been will come back
+ * without an owner. */
 void proposal_queue_withdraw(struct proposal_queue *queue, struct proposal *proposal);
-/* True if the ledger has changed. */
+/* For the event loop. Takes the answered proposals, and copies the view. If the state has changed,
+ * it copies that too, and returns true. */
 bool proposal_queue_collect(struct proposal_queue *queue, struct list *answered,
                             struct replica_view *view, struct federation_state *state);
+
+/* Ends the replica's waits on the queue, now and from now on. */
 void proposal_queue_stop(struct proposal_queue *queue);
 
-/* For the council. It takes up to LIMIT_TURN_PROPOSALS, having waited for one until the deadline.
- */
+/* For the replica. Waits until the deadline for a proposal, and then takes up to
+ * LIMIT_TURN_PROPOSALS. */
 void proposal_queue_take(struct proposal_queue *queue, int64_t deadline_ms, struct list *taken);
-/* The ledger is NULL if it has not changed. */
+/* For the replica. Hands back the answered proposals, and wakes the event loop. The state is NULL
+ * if it has not changed. */
 void proposal_queue_publish(struct proposal_queue *queue, struct list *answered,
                             const struct replica_view *view, const struct federation_state *state);
-/* Until the next post, all proposals are answered with that reason, and so are those given here. */
+/* For the replica. Enters safe mode until the next proposal_queue_publish. All proposals, including
+ * those in `taken`, are answered with that reason. */
 void proposal_queue_close(struct proposal_queue *queue, const char *reason, struct list *taken);
-/* Returns early if the server is stopping. */
+/* Sleeps for that long, or until proposal_queue_stop. */
 void proposal_queue_sleep(struct proposal_queue *queue, int64_t duration_ms);

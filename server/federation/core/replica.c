@@ -22,7 +22,7 @@
 #include "server/federation/core/rounds.h"
 #include "server/federation/core/state_files.h"
 
-/* Names the protection that `asked` has and `given` lacks, or gives NULL. */
+/* Returns the name of a protection that `asked` has and `given` lacks, or NULL. */
 static const char *find_missing_protection(const struct terms *asked, const struct terms *given)
 {
     if (terms_are_masked(asked) && !terms_are_masked(given))
@@ -36,8 +36,9 @@ static const char *find_missing_protection(const struct terms *asked, const stru
     return asked->privacy.mu < given->privacy.mu ? "more noise" : NULL;
 }
 
-/* The first instance was made from the file, so a difference is an edit. Its author would believe
- * that updates are protected while clients send them as before. */
+/* Checks a plan file that is not used because the state has an instance. The first instance was
+ * made from that file, so a difference is an edit. If the edit adds protection, its author would
+ * believe that updates are protected while clients send them as before. */
 static muster_status check_unused_plan(const struct replica *replica, muster_error *error)
 {
     const char *path = replica->options.plan_path;

@@ -9,8 +9,9 @@ struct replica_options {
     struct proposal_queue *queue;
     struct log *log;
     struct state_dir state_dir;
-    const char *plan_path; /* For the first instance, unless some server has one. May be NULL. */
+    /* The plan of the first instance, unless some server has one. May be NULL. */
+    const char *plan_path;
     bool stands_alone;
-    uint64_t
-        recovered_term; /* From --recover: the members of this term are not waited for. Or 0. */
+    /* From --recover: a term whose members are not waited for, or 0. */
+    uint64_t recovered_term;
 };

@@ -20,26 +20,26 @@ struct replica {
     muster_comm *world;
     uint64_t server_id;
     bool has_served;
-    bool is_current;       /* It has served, and has been in every world since. */
-    bool is_waiting;       /* For a server that may have a later state. */
-    struct plan plan;      /* From the file, */
-    struct model *initial; /* with its model; or NULL. */
-    struct plan proposed;
+    bool is_current;       /* The replica has served, and has been in every world since. */
+    bool is_waiting;       /* An absent server may have a later state. */
+    struct plan plan;      /* The plan from the --plan file. */
+    struct model *initial; /* That plan's model, or NULL. */
+    struct plan proposed;  /* The plan of a proposed instance, while it is checked. */
 
     struct federation_state state;
-    struct federation_state stored; /* What to go back to if a turn fails. */
-    bool has_changed;
+    struct federation_state stored; /* The state on disk, to go back to if a turn fails. */
+    bool has_changed;               /* `state` differs from `stored`. */
     struct rounds rounds;
     struct aggregate aggregate;
-    struct delta_sum delta_sum;    /* Where the plan has terms. */
-    struct note_store *note_store; /* While a masked attempt is under way. */
+    struct delta_sum delta_sum;    /* Used if the plan has terms. */
+    struct note_store *note_store; /* Set while a masked attempt is under way. */
     int charged_draws; /* How many drawings of noise the attempt has been charged for. */
     struct candidate candidate;
-    struct outcome lost; /* The attempt that an adjournment ended, if it has a number. */
+    struct outcome lost; /* The attempt that a suspension ended, if its number is not 0. */
 
-    struct list taken;
-    int64_t now_ms;
-    int64_t calendar_ms;
-    int64_t skew_ms; /* What to add to the agreed time for this host's. */
-    int64_t busy_ms; /* When a turn last had a proposal. */
+    struct list taken;   /* This server's proposals in the current turn. */
+    int64_t now_ms;      /* The agreed time of the turn, on rank 0's monotonic clock. */
+    int64_t calendar_ms; /* The same time on the calendar. */
+    int64_t skew_ms;     /* This host's clock minus the agreed time. */
+    int64_t busy_ms;     /* When a turn last had a proposal. */
 };

@@ -22,10 +22,10 @@ enum {
     REPLICA_PROTOCOL = 2
 };
 
-/* What each server says of itself. The words from SUMMARY_HAS_INSTANCE to SUMMARY_END choose the
- * source: more is better, and an earlier word counts more. The term comes before the iteration,
- * because a server that died in the middle of a turn may have stored an iteration that was never
- * published. */
+/* The words of the summary that each server gives of itself. Those from SUMMARY_HAS_INSTANCE to
+ * SUMMARY_END choose the source: more is better, and an earlier word counts more. The term comes
+ * before the iteration, because a server that died in the middle of a turn may have stored an
+ * iteration that was never published. */
 enum {
     SUMMARY_PROTOCOL,
     SUMMARY_LINEAGE,
@@ -96,7 +96,8 @@ static muster_status exchange_summaries(const struct replica *replica,
     return status;
 }
 
-/* One that is serving outweighs any number that are not. */
+/* Counts the servers that hold this federation. One that has been serving outweighs any number that
+ * have not. */
 static int weigh_lineage(const struct server_summaries *summaries, uint64_t lineage)
 {
     int weight = 0;
@@ -114,12 +115,13 @@ static bool has_first_format(const uint64_t *summary)
 
 static bool is_ahead(const struct server_summaries *summaries, const uint64_t *a, const uint64_t *b)
 {
-    /* However far a stranger has come, it does not overrule them. */
+    /* A server from another federation does not overrule the majority, however far it has come. */
     const int lead =
         weigh_lineage(summaries, a[SUMMARY_LINEAGE]) - weigh_lineage(summaries, b[SUMMARY_LINEAGE]);
     if (a[SUMMARY_LINEAGE] != 0 && b[SUMMARY_LINEAGE] != 0 && lead != 0)
         return lead > 0;
-    /* A state of format 1 has no term, so the other may have begun one without waiting for it. */
+    /* A state of format 1 has no term, so the other server may have begun a term without waiting
+     * for it. */
     if (has_first_format(a) || has_first_format(b)) {
         for (int word = SUMMARY_INSTANCE; word <= SUMMARY_ITERATION; word++) {
             if (a[word] != b[word])
@@ -158,9 +160,10 @@ static muster_status choose_source(const struct replica *replica,
     return MUSTER_OK;
 }
 
-/* The source's state is the latest if it has been in every world since it last served, or if all
- * members of its term are here. Where no server has an instance, one that was being sent a state
- * when it stopped still knows who has it. */
+/* Whether an absent server may have a later state than the source. The source's state is the latest
+ * if it has been in every world since it last served, or if all members of its term are here. If no
+ * server has an instance, one that was being sent a state when it stopped still knows who has
+ * it. */
 static bool must_wait(const struct replica *replica, const struct server_summaries *summaries,
                       muster_error *out)
 {
@@ -177,7 +180,7 @@ static bool must_wait(const struct replica *replica, const struct server_summari
                                     out) != MUSTER_OK;
 }
 
-/* A collective. If any server must wait, all do, and stay in safe mode for its reason. */
+/* A collective. If any server must wait, all stay in safe mode, and give that server's reason. */
 static muster_status decide_on_waiting(struct replica *replica,
                                        const struct server_summaries *summaries,
                                        muster_error *error)
@@ -196,7 +199,8 @@ static muster_status decide_on_waiting(struct replica *replica,
     return status;
 }
 
-/* Servers whose directories were copied from one have one id, and are told apart from here on. */
+/* Makes the durable servers of this world the members of a new term. Servers whose directories are
+ * copies of one another have the same id, and get distinct ids here. */
 static void begin_term(struct replica *replica, const struct server_summaries *summaries)
 {
     struct membership *membership = &replica->state.membership;
@@ -217,7 +221,8 @@ static void begin_term(struct replica *replica, const struct server_summaries *s
     membership->term++;
 }
 
-/* On the source alone: the others copy the result. */
+/* Makes the state with which the term begins. It runs only on the source, and the others copy the
+ * result. */
 static muster_status prepare(struct replica *replica, const struct server_summaries *summaries,
                              muster_error *error)
 {
@@ -231,7 +236,7 @@ static muster_status prepare(struct replica *replica, const struct server_summar
             replica_open_instance(replica, &replica->plan, model);
         return status;
     }
-    /* What another has spent is spent, even if its models are given up. */
+    /* Privacy that another server has spent stays spent, even if its models are given up. */
     for (int32_t rank = 0; rank < summaries->count; rank++) {
         double loss;
         memcpy(&loss, &summaries->of[rank][SUMMARY_PRIVACY_LOSS], sizeof loss);

@@ -16,9 +16,9 @@ enum {
 
 struct client {
     struct list_entry entry;
-    int answered; /* The last stage that it did, or 0. */
+    int answered; /* The last stage that the client answered, or 0. */
     int draws;
-    uint64_t noise_id; /* Of the last. */
+    uint64_t noise_id; /* The id of the last noise that it offered. */
     bool is_barred;
     char name[LIMIT_NAME_BYTES + 1];
 };
@@ -87,8 +87,9 @@ int64_t rounds_deadline_ms(const struct rounds *rounds)
                : rounds->start_closed_ms + rounds->rules.training_window_ms;
 }
 
-/* When the attempt is likely to be over. Most end long before their windows do. If it ends at once,
- * the client must still be back within the next one's start window. */
+/* Guesses how long a client should wait for the attempt to be over. Most attempts end long before
+ * their windows do. Even if this one ends at once, the client must be back within the next one's
+ * start window. */
 static int64_t guess_wait_ms(const struct rounds *rounds, int64_t now_ms)
 {
     if (rounds->phase == PHASE_IDLE)
@@ -247,7 +248,7 @@ struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *nam
                      rounds->current.iteration);
 }
 
-/* NULL once all slots have other names. */
+/* Finds or takes the slot for that metric. Returns NULL if all slots have other names. */
 static struct metric *slot_for(struct outcome *outcome, const char *name)
 {
     for (struct metric *slot = outcome->metrics; slot < outcome->metrics + METRIC_SLOTS; slot++) {
@@ -328,7 +329,7 @@ void rounds_abandon(struct rounds *rounds, int64_t now_ms, const char *reason)
     conclude(rounds, now_ms, false);
 }
 
-/* Once the updates are in, it takes only enough clients to unmask them. */
+/* Once the updates are in, the later stages need only enough clients to unmask them. */
 static int64_t threshold_of(const struct rounds *rounds)
 {
     return rounds->stage > STAGE_UPDATE ? rounds->rules.secure_threshold : rounds->rules.threshold;
@@ -358,7 +359,8 @@ static void tick_start(struct rounds *rounds, int64_t now_ms)
     rounds->start_closed_ms = now_ms;
 }
 
-/* Clients train before their keys, and move a model in their update. The rest is quick. */
+/* Clients train before they post their keys, and transfer a model in their update. The other stages
+ * are quick. */
 static int64_t window_of(const struct rounds *rounds)
 {
     return rounds->stage == STAGE_KEYS || rounds->stage == STAGE_UPDATE

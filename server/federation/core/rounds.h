@@ -1,19 +1,21 @@
 /* An instance's iterations and their rounds, as a state machine without I/O or a clock. Every
- * server runs a copy, and gives it the same requests in the same order at the same times.
+ * server runs a copy, and gives it the same requests in the same order at the same times. An
+ * attempt is one try at an iteration, and goes through these phases:
  *
- *     idle -> start -> update -> aggregate -> [review] -> idle
+ * idle -> start -> update -> aggregate -> [review] -> idle
  *
  * Under secure aggregation the update phase has five stages, of which the first overlaps the start.
- * Each takes only the clients that answered the one before.
+ * Each stage takes only the clients that answered the one before.
  *
- * Only rounds_tick closes a round, so a request that waited for its turn is never late for that. */
+ * Only rounds_tick closes a round, so a request is never late merely because it waited in the
+ * queue. */
 #pragma once
 
 #include "common/base/index.h"
 #include "common/base/list.h"
 #include "common/federated/plan.h"
 
-/* These four have the numbers of the protocol's enums. */
+/* The values of instance_state, phase, stage and verdict are those of the protocol's enums. */
 enum instance_state {
     INSTANCE_NONE,
     INSTANCE_RUNNING,
@@ -54,14 +56,14 @@ struct answer {
     enum verdict verdict;
     bool is_repeat;
     int64_t retry_ms;
-    uint64_t attempt; /* The one that was under way, or next. */
+    uint64_t attempt; /* The attempt that was under way, or the next. */
     char message[320];
 };
 
 struct metric {
     char name[LIMIT_METRIC_NAME_BYTES + 1];
     double value;
-    double weight; /* 0 while nobody has given it. */
+    double weight; /* 0 while nobody has reported the metric. */
 };
 
 enum {
@@ -83,7 +85,7 @@ struct outcome {
     double samples;
     struct metric metrics[METRIC_SLOTS];
     int64_t duration_ms;
-    int64_t end_time_ms; /* These two are left to the owner. */
+    int64_t end_time_ms; /* The owner sets this and `epsilon`. */
     double epsilon;
 };
 
@@ -92,7 +94,8 @@ struct client_table {
     struct list clients;
 };
 
-/* Zero it and set the callback. The owner may read all of it. */
+/* To initialise it, zero it and set the callback, which runs when an attempt ends. The owner may
+ * read every field. */
 struct rounds {
     void (*concluded)(void *context, const struct outcome *outcome);
     void *context;
@@ -101,82 +104,94 @@ struct rounds {
     enum instance_state state;
     enum phase phase;
     enum stage stage;
-    uint32_t answers;      /* To that stage, */
-    uint32_t last_answers; /* and to the one before. */
-    bool is_held;          /* Set by the owner: no new attempt begins. */
+    uint32_t answers;      /* How many clients have answered this stage. */
+    uint32_t last_answers; /* How many answered the stage before. */
+    bool is_held;          /* The owner sets this to keep new attempts from beginning. */
     struct outcome current;
     int64_t begun_ms;
     int64_t start_closed_ms;
-    int64_t window_end_ms; /* Of the update or review round; DEADLINE_NEVER until it opens. */
+    /* The end of the update or review round, or DEADLINE_NEVER until it opens. */
+    int64_t window_end_ms;
     int64_t last_duration_ms;
     struct client_table admitted;
-    struct client_table last_admitted; /* Of the attempt before, if that succeeded. */
+    /* The clients of the previous attempt, if that succeeded. */
+    struct client_table last_admitted;
 };
 
 struct instance_progress {
     enum instance_state state;
     uint64_t instance;
-    uint64_t iteration; /* How many have succeeded. */
-    uint64_t attempt;   /* The next. */
+    uint64_t iteration; /* How many iterations have succeeded. */
+    uint64_t attempt;   /* The number of the next attempt. */
 };
 
-/* Forgets an attempt that is under way, without a callback. */
+/* Starts again from that progress. An attempt that is under way is forgotten without a callback. */
 void rounds_resume(struct rounds *rounds, const struct plan_rules *rules,
                    struct instance_progress progress);
 void rounds_fini(struct rounds *rounds);
 
-/* False if memory ran out, and then nothing has changed. */
+/* Answers a client that asks to take part. Returns false if memory ran out, in which case nothing
+ * has changed. */
 bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struct answer *out);
 
-/* VERDICT_PROCEED if an update would count now. */
+/* Answers VERDICT_PROCEED if the client's update would count now. */
 struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
                            uint64_t attempt);
 
-/* For a client that has just been told to proceed. Gives how many different noises it has offered
- * in this attempt; an id of 0 differs from all. If that would be more than `most`, it gives 0, and
- * the client is not admitted again until the attempt is over. */
+/* Counts the noise of a client that has just been told to proceed. Returns how many different
+ * noises it has offered in this attempt; an id of 0 differs from all. If that would be more than
+ * `most`, it returns 0, and the client is not admitted again until the attempt is over. */
 int rounds_count_draw(struct rounds *rounds, const char *name, uint64_t noise_id, int most);
 
-/* It counts if that is accepted and no repeat. The metrics' weights are ignored. */
+/* What a client reports with its update. The metrics' weights are ignored. */
 struct contribution {
     int64_t samples;
     const struct metric *metrics;
     size_t metric_count;
 };
+
+/* Records a client's update. It counts if the answer accepts it and is not a repeat. */
 struct answer rounds_update(struct rounds *rounds, int64_t now_ms, const char *name,
                             uint64_t attempt, const struct contribution *contribution);
 
-/* For the other stages. It counts if that is accepted and no repeat. */
+/* Records a client's note for a stage other than the update. It counts if the answer accepts it and
+ * is not a repeat. */
 struct answer rounds_post(struct rounds *rounds, int64_t now_ms, const char *name, uint64_t attempt,
                           enum stage stage);
 
-/* Takes the samples and metrics of all masked updates together, with their weights. */
+/* Sets the samples and the weighted metrics of all masked updates together, once they are
+ * unmasked. */
 void rounds_unmasked(struct rounds *rounds, double samples, const struct metric *metrics,
                      size_t metric_count);
 
-/* Notes an update that was refused. The client may send another. */
+/* Counts an update that was refused. The client may send another. */
 void rounds_reject(struct rounds *rounds, const char *name, uint64_t attempt);
 
-/* Closes what is full or overdue. In PHASE_AGGREGATE, the owner then computes the model, and calls
- * rounds_aggregated or rounds_abandon. */
+/* Closes the rounds that are full or overdue. If that leads to PHASE_AGGREGATE, the owner computes
+ * the model, and then calls rounds_aggregated or rounds_abandon. */
 void rounds_tick(struct rounds *rounds, int64_t now_ms);
+
+/* Returns when the open round is overdue, or DEADLINE_NEVER. */
 int64_t rounds_deadline_ms(const struct rounds *rounds);
+
+/* Begins the review or, if the plan has none, ends the attempt as a success. */
 void rounds_aggregated(struct rounds *rounds, int64_t now_ms);
 
-/* VERDICT_PROCEED if the attempt is under review. */
+/* Answers VERDICT_PROCEED if the attempt is under review. */
 struct answer rounds_check_review(const struct rounds *rounds, int64_t now_ms, uint64_t attempt);
 
-/* Ends the review, with success. */
+/* Ends the review, and with it the attempt, as a success. */
 struct answer rounds_approve(struct rounds *rounds, int64_t now_ms, uint64_t attempt,
                              const struct metric *metrics, size_t metric_count);
 
 /* Fails the attempt that is under way, if there is one. */
 void rounds_abandon(struct rounds *rounds, int64_t now_ms, const char *reason);
 
-/* For an instance that is running or disabled. Disabling abandons. */
+/* Enables or disables an instance that has not finished. Disabling abandons the attempt that is
+ * under way. */
 void rounds_enable(struct rounds *rounds, int64_t now_ms, bool is_enabled);
 
-/* An attempt at which nothing has happened. */
+/* Returns the outcome of an attempt in which nothing has happened yet. */
 struct outcome outcome_begin(uint64_t instance, uint64_t iteration, uint64_t attempt);
 
 PRINTF_LIKE(3)

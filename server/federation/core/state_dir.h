@@ -5,5 +5,5 @@
 
 struct state_dir {
     struct path directory;
-    bool is_durable; /* If not, no file has a name, so none outlives the process. */
+    bool is_durable; /* If false, files are unlinked at once, so none outlives the process. */
 };

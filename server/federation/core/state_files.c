@@ -26,7 +26,8 @@ static struct path path_of(const struct state_dir *state_dir, const char *kind,
     return path_join(state_dir->directory.text, name);
 }
 
-/* Only what has exactly a name that we give. */
+/* Accepts only the exact names that path_of makes, since the directory may hold its owner's files
+ * too. */
 static bool parse_name(const struct state_dir *state_dir, const char *name, struct kept_model *out)
 {
     char *rest = strchr(name, '-');
@@ -54,7 +55,8 @@ static bool is_outdated(const struct state_dir *state_dir, const struct federati
     return true;
 }
 
-/* Without a ledger, the drafts. What stays behind is only wasted room. */
+/* Removes the files that the state no longer names or, if the state is NULL, the drafts. Failures
+ * are ignored, since a file that stays behind only wastes room. */
 static void sweep(const struct state_dir *state_dir, const struct federation_state *state)
 {
     DIR *directory = opendir(state_dir->directory.text);
@@ -80,7 +82,8 @@ static muster_status open_file(const struct path *path, const struct checksum *e
     return status;
 }
 
-/* Only the latest is needed to go on. */
+/* Opens the models that the state names. Only the latest is needed to go on, so older ones may be
+ * lost. */
 static muster_status open_models(const struct state_dir *state_dir, struct log *log,
                                  struct federation_state *state, muster_error *error)
 {
@@ -110,7 +113,7 @@ static muster_status open_models(const struct state_dir *state_dir, struct log *
     return status == MUSTER_OK ? federation_state_seal(state, error) : status;
 }
 
-/* Gives the directory's last model, or false if it has none that is later than that one. */
+/* Finds the directory's last model. Returns false if none is later than `than`. */
 static bool find_later_model(const struct state_dir *state_dir, struct kept_model than,
                              struct kept_model *out)
 {
@@ -131,8 +134,9 @@ static bool find_later_model(const struct state_dir *state_dir, struct kept_mode
     return is_found;
 }
 
-/* Storing a state removes the models that it does not name. A crash leaves some that were never
- * published; but with a state.json that was taken away or put back, they would be trained ones. */
+/* Refuses a directory whose state.json was removed, or replaced by an older one. Storing a state
+ * removes the models that it does not name. After a crash those were never published, but here they
+ * would be trained ones. */
 static muster_status check_nothing_is_later(const struct state_dir *state_dir,
                                             const struct federation_state *state,
                                             muster_error *error)

@@ -40,8 +40,8 @@ static bool is_same(const struct kept_model *a, const struct kept_model *b)
            checksum_equals(&a->checksum, &b->checksum);
 }
 
-/* A model's roles are marked by its instance's plan, so the latest is reused only under that plan.
- */
+/* Takes from the stored state the models that need not be copied. A model's tensor roles are marked
+ * by its instance's plan, so the latest is reused only under the same plan. */
 static void reuse_models(struct federation_state *state, const struct federation_state *stored)
 {
     const bool has_same_plan = strcmp(state->plan.text, stored->plan.text) == 0;
@@ -79,7 +79,8 @@ static muster_status share_model(struct replica *replica, int32_t source, struct
                                : error_wrap(error, status, "copy a model from server %d", source);
 }
 
-/* After --recover, servers may have gone different ways. Training is not thrown away. */
+/* After --recover, servers may have diverged. This keeps a copy of a trained model that the
+ * source's state does not descend from. */
 static muster_status rescue_model(const struct replica *replica, muster_error *error)
 {
     const struct state_dir *state_dir = &replica->options.state_dir;
@@ -98,8 +99,9 @@ static muster_status rescue_model(const struct replica *replica, muster_error *e
     return status;
 }
 
-/* A file that the stored state names cannot be replaced, since a crash would leave the two at odds.
- * So that state is given up first, which is safe while the source has all of its own. */
+/* A file that the stored state names cannot be replaced, since a crash would leave the two
+ * inconsistent. So the stored state is emptied first, which is safe while the source has all of its
+ * own. */
 static muster_status make_room(struct replica *replica, muster_error *error)
 {
     const struct state_dir *state_dir = &replica->options.state_dir;

@@ -22,7 +22,8 @@
 #include "server/federation/core/replica_state.h"
 #include "server/federation/core/rounds.h"
 
-/* No turn begins until every server comes to it, so these are what a request may wait. */
+/* How long a server waits for proposals before it takes a turn. No turn begins until every server
+ * comes to it, so a request may wait this long too. */
 enum {
     BUSY_PAUSE_MS = 2,
     QUIET_PAUSE_MS = 25,
@@ -60,7 +61,8 @@ static muster_status apply_encoded_proposal(struct replica *replica,
     if (context->own != NULL) {
         context->own->answer = context->answer;
         context->own->refusal = context->refusal;
-        /* Here, since freeing a large file takes a while. */
+        /* Release the upload on this thread, since freeing a large file would hold up the event
+         * loop. */
         model_release(context->own->upload);
         context->own->upload = NULL;
     }
@@ -97,7 +99,8 @@ static muster_status apply_turns(struct replica *replica, const uint8_t *bytes,
             replica->calendar_ms = turns[0]->calendar_ms;
         }
     }
-    /* Each is heard first as often, or the first server's clients would take every place. */
+    /* Rotate the starting server with each attempt, so that server 0's clients do not take every
+     * place. */
     const uint64_t first = replica->rounds.current.attempt;
     for (int32_t i = 0; status == MUSTER_OK && i < count; i++) {
         const int32_t rank = (int32_t)((first + (uint64_t)i) % (uint64_t)count);
@@ -128,8 +131,8 @@ static muster_status exchange_and_apply_turns(struct replica *replica, muster_er
     return status;
 }
 
-/* The time that it took counts for the iteration's duration, and not against the review's window.
- */
+/* Reads the time again after aggregating, so that the time spent counts towards the iteration's
+ * duration, and not against the review's window. */
 static muster_status agree_on_time(struct replica *replica, muster_error *error)
 {
     int64_t now_ms = clock_now_ms();
@@ -159,7 +162,8 @@ static muster_status combine(struct replica *replica, muster_error *error)
     return MUSTER_OK;
 }
 
-/* What is wrong with the clients' input is so on every server, and fails only the attempt. */
+/* Computes the candidate model. A flaw in the clients' input is the same on every server, so it
+ * fails only the attempt, and not the turn. */
 static muster_status aggregate(struct replica *replica, muster_error *error)
 {
     muster_error flaw;

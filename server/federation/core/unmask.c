@@ -5,7 +5,8 @@
 
 #include "common/federated/shamir.h"
 
-/* The clients whose shares are used: the first `threshold`, while the rest are spares. */
+/* The clients that have revealed their shares. The first `threshold` of them are used, and the rest
+ * are spares. */
 struct share_holders {
     size_t threshold;
     size_t count;
@@ -14,8 +15,8 @@ struct share_holders {
     uint8_t weights[LIMIT_MASKED_CLIENTS];
 };
 
-/* One client of the shares round. Its secret is its seed if it is counted, and else its mask key.
- */
+/* A client that took part in the shares round. Its secret is its seed if its update is counted, and
+ * otherwise its mask key. */
 struct secret_owner {
     const Muster__V1__Note *keys;
     size_t place;
@@ -37,7 +38,8 @@ static bool rebuild_secret(const struct share_holders *holders, size_t index,
            memcmp(found, published->data, SECRET_BYTES) == 0;
 }
 
-/* Tries a spare in the place of each member; and another, in case that one is corrupt too. */
+/* Tries a spare in the place of each holder in turn, and then a second spare in case the first is
+ * corrupt too. Returns the name of the holder that was replaced, or NULL. */
 static const char *replace_corrupt_holder(struct share_holders *holders, size_t index,
                                           struct secret_owner *owner)
 {
@@ -95,7 +97,8 @@ static muster_status rebuild_all_secrets(const struct note_store *note_store, si
     return MUSTER_OK;
 }
 
-/* The masks that a client which is not counted would have added cancel those that others did. */
+/* Subtracts the counted clients' own masks. It then adds the pairwise masks that each client that
+ * dropped out would have added, which cancel those that the counted clients did add. */
 static bool remove_masks(const struct secret_owner *owners, size_t count, size_t part, size_t parts,
                          struct masks *masks, const struct masked *sum)
 {

@@ -15,7 +15,7 @@
 #include "server/federation/rpc/reviewers.h"
 #include "server/federation/rpc/service_state.h"
 
-/* PushMetrics, whose proposal waits while its caller's right is checked. */
+/* A PushMetrics call, whose proposal waits while the caller's right to review is checked. */
 struct approval {
     struct fl_call call;
     struct proposal *proposal;

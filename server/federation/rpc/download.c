@@ -28,15 +28,15 @@ struct download {
     uint64_t instance;
     uint64_t iteration;
 
-    struct model *model; /* Held, once it is on its way. */
+    struct model *model; /* A reference to the model, once its transfer has begun. */
     uint64_t sent_bytes;
-    bool is_verified; /* An aggregate under review has no checksum yet. */
+    bool is_verified; /* False for an aggregate under review, which has no checksum yet. */
     struct checksummer checksummer;
 };
 
-/* What a call would get now. */
+/* What a call would get if it were answered now. */
 struct offer {
-    struct model *model; /* NULL if it is only the answer. */
+    struct model *model; /* NULL if there is only an answer. */
     struct answer answer;
     uint64_t instance;
     uint64_t iteration;
@@ -52,7 +52,8 @@ static muster_status check_numbers(const struct layout *layout, muster_error *er
                      layout->elements, LIMIT_INLINE_ELEMENTS);
 }
 
-/* Reads the next bytes of the model. The last ones are not given if the model is damaged. */
+/* Reads the next bytes of the model. If the model is damaged, the read of its last bytes fails, so
+ * that no caller gets all of it. */
 static muster_status read_next(struct download *download, void *to, size_t size,
                                muster_error *error)
 {
@@ -153,7 +154,8 @@ static void send_chunk(struct fl_call *call)
     }
 }
 
-/* An offer is made anew when its turn comes, since much can happen in the queue. */
+/* Holds the call, queues it for a slot, or begins the transfer. The offer is made again once the
+ * call has a slot, since much can change while it waits. */
 static void take(struct download *download, const struct offer *offer)
 {
     if (offer->model == NULL)
@@ -181,7 +183,8 @@ static struct download *download_new(struct fl_service *service, struct rpc_call
 
 static void ask_admission(struct fl_call *call)
 {
-    /* Or it would take a place, and never deliver. */
+    /* Refuse a model that is too large now, or the client would take a place and never deliver an
+     * update. */
     const struct kept_model *latest = federation_state_latest(&call->service->state);
     muster_error error;
     if (((struct download *)call)->as_numbers && latest != NULL &&
@@ -261,7 +264,7 @@ static muster_status find_published(const struct download *download, struct offe
     const uint64_t instance =
         download->instance != 0 ? download->instance : state->progress.instance;
     const struct kept_model *kept = find_kept(download, instance);
-    /* In safe mode, the others may have a later one. */
+    /* In safe mode, the other servers may have a later model. */
     if ((kept == NULL || download->wants_latest) &&
         fl_service_is_in_safe_mode(service, &out->answer))
         return MUSTER_OK;

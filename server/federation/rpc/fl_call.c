@@ -17,10 +17,10 @@ enum {
     TICK_MS = 100
 };
 
-/* Of uploads that are not yet counted. One of any size may be there alone. */
+/* The disk space for uploads that are not yet counted. A single upload may exceed it. */
 #define MOST_SPOOLED_BYTES (8ULL << 30)
 
-/* A client's certificate, while it has calls under way. */
+/* Counts the calls that one client's certificate has under way. */
 struct caller {
     size_t calls;
     char name[LIMIT_NAME_BYTES + 1];
@@ -213,7 +213,7 @@ void fl_call_take_answer(struct proposal *proposal)
 void fl_call_hold(struct fl_call *call, const struct answer *answer)
 {
     struct fl_service *service = call->service;
-    /* Another server may be out of safe mode. */
+    /* A call is not held in safe mode, because another server may be able to answer it. */
     const bool is_final =
         answer->verdict == VERDICT_FINISHED || answer->verdict == VERDICT_SAFE_MODE;
     fl_call_dequeue(call);
@@ -263,7 +263,7 @@ static void tick(struct fl_call *call, int64_t now_ms)
     const int64_t quiet_ms = now_ms - call->moved_ms;
     const bool is_transferring = fl_call_has_slot(call) && call->proposal == NULL;
     if (call->in_queue.list == &call->service->held && now_ms >= call->hold_until_ms) {
-        /* It has done its waiting here. */
+        /* The caller has already waited here, so it may ask again at once. */
         call->held_answer.retry_ms = 0;
         fl_call_reply(call, &call->held_answer);
     } else if (is_transferring && quiet_ms >= LIMIT_TRANSFER_STALL_MS) {

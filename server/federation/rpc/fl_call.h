@@ -17,14 +17,15 @@
 
 struct fl_call;
 
-/* A kind of call. After any of these but the last, the visit may be gone. */
+/* The callbacks of one kind of call. Any of them except `fini` may end the call. */
 struct fl_call_ops {
-    size_t size; /* Of its struct, which starts with the visit. */
+    size_t size; /* The size of the kind's own struct, which begins with the fl_call. */
+    /* Called with the replica's answer to the call's proposal. */
     void (*answered)(struct fl_call *call, const struct answer *answer);
-    void (*got_slot)(struct fl_call *call); /* It may move its model. */
-    void (*view_changed)(
-        struct fl_call *call); /* It is held or seated, and the view has changed. */
-    void (*drained)(struct fl_call *call);
+    void (*got_slot)(struct fl_call *call); /* Called when the call gets a transfer slot. */
+    /* Called when the round's state changes, if this call is held or is transferring a model. */
+    void (*view_changed)(struct fl_call *call);
+    void (*drained)(struct fl_call *call); /* Called when the connection can take more data. */
     void (*fini)(struct fl_call *call);
 };
 
@@ -37,8 +38,9 @@ struct fl_call {
     struct caller *caller;
     struct list_entry in_service;
     struct list_entry in_queue;
-    struct proposal *proposal;             /* While the council has it. */
-    void (*allowed)(struct fl_call *call); /* From reviewers_check. */
+    struct proposal *proposal; /* Set while the call waits for the replica's answer. */
+    /* The continuation that was given to reviewers_check. */
+    void (*allowed)(struct fl_call *call);
     struct answer held_answer;
     int64_t hold_until_ms;
     int64_t answered_ms;

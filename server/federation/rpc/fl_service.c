@@ -15,9 +15,9 @@
 #include "server/federation/rpc/service_state.h"
 #include "server/ops/grpc_services.h"
 
-/* Of the memory budget, the program takes its part. Half of the rest goes to connections, and half
- * to the buffers of those that are moving a model. Those are generous, which leaves room for long
- * requests: half-received ones, and the heads of uploads. */
+/* PROGRAM_BYTES of the memory budget are for the program itself. Half of the rest goes to
+ * connections, and half to the buffers of transfers. Those shares are generous, which leaves room
+ * for long requests that are half received, and for the heads of uploads. */
 enum {
     PROGRAM_BYTES = 16 * MIB,
     CONNECTION_BYTES = 128 * KIB,
@@ -26,7 +26,8 @@ enum {
     OWN_FILES = 2 * LIMIT_KEPT_MODELS + 4 * LIMIT_SERVERS
 };
 
-/* Those of the first ledger are the past. */
+/* Counts new outcomes for the metrics. Those in the first state that the service sees are from
+ * before it started. */
 static void count_attempts(struct fl_service *service, bool is_first)
 {
     for (size_t i = 0; i < service->state.history_count; i++) {
@@ -37,7 +38,8 @@ static void count_attempts(struct fl_service *service, bool is_first)
     }
 }
 
-/* A visit that is told may leave its line, or go to the end of it. */
+/* A call that is notified may leave its queue or move to the end of it, so this visits only as many
+ * calls as were there at first. */
 static void notify_view_changed(struct list *queue)
 {
     struct fl_call *call = list_first(queue);
@@ -62,7 +64,7 @@ static void on_wakeup(int fd UNUSED, short events UNUSED, void *context)
         proposal_queue_collect(service->options.queue, &answered, &service->view, &service->state);
     if (is_new)
         count_attempts(service, !had_instance);
-    /* Those that have waited come first. */
+    /* Notify the waiting calls before the newly answered ones, so that they keep their order. */
     if (is_new || view->current.attempt != attempt || view->phase != phase ||
         view->stage != stage) {
         notify_view_changed(&service->held);

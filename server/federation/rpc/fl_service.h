@@ -1,5 +1,5 @@
-/* A server's side towards its callers: the Federation service, on the loop. It moves models to and
- * from files, and leaves every decision to the council. */
+/* The Federation service, which runs on the server's event loop. It moves models between
+ * connections and files, and leaves every decision to the replica. */
 #pragma once
 
 #include "common/base/error.h"
@@ -9,10 +9,11 @@
 
 struct fl_service;
 
-/* Takes the listening socket, even when it fails. */
+/* Begins to serve. It takes ownership of the listening socket, even when it fails. */
 muster_status fl_service_new(struct event_base *loop, int fd, struct credentials *credentials,
                              const struct fl_service_options *options, struct fl_service **out,
                              muster_error *error);
 void fl_service_free(struct fl_service *service);
 
+/* Uses these credentials for new connections. */
 void fl_service_renew(struct fl_service *service, struct credentials *credentials);

@@ -24,8 +24,8 @@ struct job_nodes {
     bool is_busy;
     bool is_out_of_memory;
     char page_token[32];
-    struct buffer known;    /* Identities, each between two newlines. */
-    struct buffer gathered; /* The same, from the look-up that is under way. */
+    struct buffer known;    /* The nodes' identities, each between two newlines. */
+    struct buffer gathered; /* The identities so far from the look-up that is under way. */
 };
 
 static void on_page(void *context, const ProtobufCMessage *response)

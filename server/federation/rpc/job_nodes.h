@@ -1,20 +1,20 @@
-/* Asks the scheduler whose certificates the nodes of this server's job have, without blocking the
- * loop. The last answer is kept, so that a hybrid job goes on while the scheduler is away. */
+/* Asks the scheduler which certificates the nodes of this server's job have, without blocking the
+ * event loop. The last answer is kept, so that a hybrid job goes on while the scheduler is away. */
 #pragma once
 
 #include "common/rpc/channel.h"
 
 struct job_nodes;
 
-/* `done` runs after each look-up, with its failure or NULL. It dials nobody yet, and holds the
- * scheduler's credentials. NULL if memory ran out. */
+/* `done` runs after each look-up, with its failure or NULL. This connects to nobody yet, and keeps
+ * a reference to the scheduler's credentials. Returns NULL if memory ran out. */
 struct job_nodes *job_nodes_new(struct event_base *loop,
                                 const struct rpc_channel_options *scheduler, const char *job,
                                 void (*done)(void *context, const muster_error *error),
                                 void *context);
 void job_nodes_free(struct job_nodes *nodes);
 
-/* Begins a look-up. False if one is under way. */
+/* Begins a look-up. Returns false if one is already under way. */
 bool job_nodes_refresh(struct job_nodes *nodes);
 
 /* Whether a node with that identity held a rank at the last look-up that succeeded. */

@@ -46,8 +46,8 @@ static void add_last(const struct outcome *last, struct metrics_page *page)
     metrics_add(page, "state", "admitted", last->admitted);
     metrics_add(page, "state", "accepted", last->accepted);
     metrics_add(page, "state", "rejected", last->rejected);
-    /* Differential privacy does not cover the clients' metrics, and this page needs no certificate.
-     */
+    /* Leave out the clients' metrics, which differential privacy does not cover, because this page
+     * needs no certificate. */
     if (last->epsilon > 0)
         return;
     if (last->metrics[METRIC_LOSS].weight > 0)

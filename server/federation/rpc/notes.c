@@ -14,7 +14,7 @@
 #include "server/federation/rpc/service_state.h"
 
 enum {
-    NOTES_OF_PART = 12, /* The largest make about a chunk. */
+    NOTES_OF_PART = 12, /* This many of the largest notes make about one chunk. */
     RETRY_MS = 100
 };
 
@@ -22,8 +22,9 @@ struct notes_download {
     struct fl_call call;
     uint64_t attempt;
     enum stage stage;
-    struct note_store *note_store; /* Held, once its notes are on their way. */
-    size_t place;                  /* The caller's, in the roster. */
+    /* A reference to the notes, once their transfer has begun. */
+    struct note_store *note_store;
+    size_t place; /* The caller's place in the roster. */
     size_t sent;
 };
 
@@ -36,7 +37,8 @@ static muster_status check_round(Muster__V1__SecureRound round, Muster__V1__Secu
                      (int)round, (int)SECURE_ROUND(RECONSTRUCT), (int)excepted);
 }
 
-/* A key of low order would make every other client fail. */
+/* Checks a note's form. A key of low order is refused here, because it would make every other
+ * client fail. */
 static muster_status check_post(const Muster__V1__PostNoteRequest *post, muster_error *error)
 {
     static const uint8_t any[SECRET_BYTES] = {1};
@@ -46,7 +48,8 @@ static muster_status check_post(const Muster__V1__PostNoteRequest *post, muster_
         return error_set(error, MUSTER_INVALID_ARGUMENT, "note is missing");
     if (check_round(post->round, SECURE_ROUND(UPDATE), error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
-    /* Only the council knows for how many it must have shares. */
+    /* Only the replica knows how many shares the note must have, so any whole number passes
+     * here. */
     const size_t each = post->round == SECURE_ROUND(SHARES) ? SEALED_BYTES : SECRET_BYTES;
     const muster_status status =
         note_check(note, post->round, MIN(note->shares.len / each, LIMIT_MASKED_CLIENTS), error);
@@ -85,7 +88,8 @@ static struct answer judge(const struct notes_download *download)
     struct answer answer;
     if (fl_service_is_in_safe_mode(download->call.service, &answer))
         return answer;
-    /* Every server has seen an attempt begin before any takes a note for it. */
+    /* Every server has seen an attempt begin before any takes a note for it, so an unknown attempt
+     * is over. */
     if (download->attempt != view->current.attempt || view->note_store == NULL ||
         view->phase > PHASE_UPDATE)
         return answer_of(VERDICT_LATE, 0, "late: attempt %" PRIu64 " is over; start again",

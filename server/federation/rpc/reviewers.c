@@ -22,8 +22,8 @@ static void refuse(struct fl_call *call, const muster_error *cause)
     fl_call_finish(call, &error);
 }
 
-/* A look-up that began before a call came may not show its node yet, so the call waits for the
- * next. */
+/* A look-up that began before a call arrived may not show the caller's node yet, so the call waits
+ * for the next look-up. */
 static void look_up(struct fl_service *service)
 {
     if (service->unchecked.count == 0 || !job_nodes_refresh(service->job_nodes))

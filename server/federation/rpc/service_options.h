@@ -13,7 +13,9 @@ struct fl_service_options {
     struct proposal_queue *queue;
     struct log *log;
     struct state_dir state_dir;
-    char job[LIMIT_NAME_BYTES + 1]; /* A certificate that is confined to another is refused. */
+    /* Certificates that are confined to another job are refused. */
+    char job[LIMIT_NAME_BYTES + 1];
     int64_t memory_budget_bytes;
-    const struct rpc_channel_options *scheduler; /* NULL to stand alone. It is copied. */
+    /* How to reach the scheduler, or NULL to stand alone. It is copied. */
+    const struct rpc_channel_options *scheduler;
 };

@@ -23,20 +23,20 @@ struct fl_service {
 
     struct index callers;
     struct list calls;
-    struct list held;            /* They wait for the view to change, */
-    struct list queued;          /* for a turn to move a model, */
-    struct list transferring;    /* or have one. */
+    struct list held;            /* Calls that wait for the view to change. */
+    struct list queued;          /* Calls that wait for a transfer slot. */
+    struct list transferring;    /* Calls that have a transfer slot. */
     struct job_nodes *job_nodes; /* NULL on a server that stands alone. */
     struct list unchecked;       /* Reviewers that wait for the next look-up of the job's nodes. */
     struct list checking;        /* Reviewers that wait for the look-up under way. */
     size_t most_held;
     size_t slot_count;
     uint64_t spooled_bytes;
-    size_t head_bytes; /* That uploads with long lists of tensors take. */
+    size_t head_bytes; /* The memory taken by uploads with long lists of tensors. */
     size_t most_head_bytes;
 
     uint64_t counted_attempt;
-    uint64_t attempts[2]; /* Failed, and succeeded. */
+    uint64_t attempts[2]; /* How many attempts have failed, and how many have succeeded. */
     uint64_t verdicts[VERDICT_FINISHED + 1];
 };
 

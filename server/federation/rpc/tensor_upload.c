@@ -126,7 +126,8 @@ muster_status tensor_upload_init(struct tensor_upload *incoming, const struct st
                                  const struct tensor_upload_head *head, muster_error *error)
 {
     struct layout layout = {0};
-    /* Which of a new model's tensors may hold anything depends on its plan. */
+    /* A new model is not scanned here, because its plan decides which tensors may hold any
+     * values. */
     *incoming = (struct tensor_upload){.is_scanned = head->whole != NULL};
     muster_status status = read_layout(head, &layout, error);
     if (status == MUSTER_OK)

@@ -30,8 +30,9 @@
 #define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name
 
 enum {
-    SHORT_HEAD_BYTES = 16 * KIB, /* Which a connection's share of the budget covers. */
-    HEAD_COPIES = 4              /* As it came, with room to spare, and as a layout. */
+    /* A connection's share of the budget covers a head of this size. */
+    SHORT_HEAD_BYTES = 16 * KIB,
+    HEAD_COPIES = 4 /* A head is kept as it came, with room to spare, and as a layout. */
 };
 
 struct upload {
@@ -39,10 +40,10 @@ struct upload {
     Muster__V1__UploadRequest__PartCase part;
     uint64_t attempt;
     uint64_t noise_id;
-    struct buffer head; /* A muster.v1.UploadRequest. */
-    size_t head_bytes;  /* Of the front's. */
+    struct buffer head; /* An encoded muster.v1.UploadRequest. */
+    size_t head_bytes;  /* This upload's part of the service's `head_bytes`. */
     struct tensor_upload incoming;
-    muster_error refusal; /* While the council notes it. */
+    muster_error refusal; /* Kept while the replica counts the rejection. */
 };
 
 static void release(struct fl_call *call)
@@ -123,7 +124,8 @@ static void propose(struct upload *upload)
         message.changes = head->instance->changes;
         message.request_id = head->instance->request_id;
     }
-    /* The proposal's hold is then the last, so the council's thread frees the file. */
+    /* Give up this reference, so that the proposal has the last one and the replica's thread frees
+     * the file. */
     struct model *draft = upload->incoming.draft;
     upload->incoming.draft = NULL;
     if (head != NULL)
@@ -201,7 +203,8 @@ static muster_status begin_tensors(struct upload *upload, const Muster__V1__Uplo
     return status;
 }
 
-/* An attempt has one model, so tensors that fit the view's fit the council's, or are late. */
+/* Whether the upload's attempt is no longer the current one. An attempt has one model, so tensors
+ * that fit the view's model either fit the replica's too, or are late. */
 static bool is_overtaken(const struct upload *upload)
 {
     return upload->part != PART(INSTANCE) &&
@@ -319,7 +322,8 @@ static void take_head(struct fl_service *service, struct rpc_call *rpc,
     upload->part = head->part_case;
     rpc_call_pause(rpc, true);
     struct answer answer;
-    /* Or a client that knows nothing of masks would be told for ever that it is early. */
+    /* Check the terms at once, or a client that knows nothing of masks would be told for ever that
+     * it is early. */
     const bool is_present =
         upload->part == PART(UPDATE) && head->update->attempt == service->view.current.attempt;
     if ((is_present &&
@@ -368,7 +372,7 @@ void handle_upload(void *context, struct rpc_call *rpc, const ProtobufCMessage *
         propose(upload);
 }
 
-/* These are uploads whose heads hold their values. */
+/* Defines the handler of a unary method, as an upload whose head holds all of its values. */
 #define HANDLE_WHOLE(name, type, field, part)                                                      \
     void handle_##name(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)       \
     {                                                                                              \

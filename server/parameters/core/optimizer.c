@@ -4,11 +4,12 @@
 #include <math.h>
 #include <string.h>
 
-/* Less than half of the last place of FLT_MAX, by a margin for rounding. So adding this much to any
- * finite float gives a finite one. */
+/* This is less than half of the last place of FLT_MAX, with a margin for rounding. So adding it to
+ * any finite float gives a finite one. */
 #define HARMLESS 0x1p100
 
-/* Signed, because every vector unit has a signed maximum. */
+/* Returns the larger of `peak` and the value's magnitude. It is signed, because every vector unit
+ * has a signed maximum. */
 static int32_t larger(int32_t peak, float value)
 {
     int32_t bits;
@@ -32,7 +33,7 @@ size_t optimizer_slots(const Muster__V1__TableOptimizer *optimizer)
 struct optimizer_update optimizer_update_of(const Muster__V1__TableOptimizer *optimizer,
                                             double rate, uint64_t number)
 {
-    /* Where there are no betas they are 0, and nothing is corrected. */
+    /* An optimiser without betas has them at 0, so nothing is corrected. */
     const double first = 1 - pow(optimizer->beta1, (double)number);
     const double second = 1 - pow(optimizer->beta2, (double)number);
     return (struct optimizer_update){optimizer,
@@ -40,7 +41,8 @@ struct optimizer_update optimizer_update_of(const Muster__V1__TableOptimizer *op
                                      (float)(1 / sqrt(second))};
 }
 
-/* A decaying moment would stay subnormal for ever, where arithmetic is many times slower. */
+/* Flushes subnormal numbers to zero. A decaying moment would otherwise stay subnormal for ever,
+ * where arithmetic is many times slower. */
 static float flushed(float value)
 {
     return fabsf(value) < FLT_MIN ? 0 : value;
@@ -138,7 +140,8 @@ static int32_t find_largest(const float *values, size_t count)
 }
 
 #ifdef __x86_64__
-/* The same loops and the same bits. Adam's roots and divisions then keep up with the memory. */
+/* The same loops compiled for AVX2, which gives the same bits. Adam's roots and divisions then keep
+ * up with the memory. */
 __attribute__((target("avx2"), flatten)) static int32_t
 apply_with_avx2(const struct optimizer_update *update, float *weights, size_t stride,
                 const float *gradient, size_t count)

@@ -8,7 +8,7 @@
 #include "common/base/list.h"
 #include "common/rpc/message.h"
 
-/* `first` and those after it in its list, if it is in one. */
+/* Packs the header and `count` slices: `first`, and those that follow it in its shard. */
 static bool pack(Muster__V1__StoredShard *stored, const struct slice *first, size_t count,
                  struct buffer *to)
 {

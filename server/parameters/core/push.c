@@ -5,13 +5,14 @@
 #include <muster/parameters.h>
 #include <string.h>
 
-/* A sum of this many floats stays in the nearest cache. */
+/* A sum of SUM_FLOATS floats stays in the nearest cache. */
 enum {
     SUM_FLOATS = 2048,
-    MOST_ARRAYS = 3 /* The weights, and Adam's or FTRL's state. */
+    MOST_ARRAYS = 3 /* The weights, and two arrays of state for Adam or FTRL. */
 };
 
-/* So that a refusal leaves no rows behind. */
+/* Records each table's row count, or with `goes_back` truncates the table to it, so that a refusal
+ * leaves no rows behind. */
 static void mark_rows(const struct push *push, struct index_range own, bool goes_back)
 {
     const struct request_target *targets = push->targets.memory;
@@ -66,7 +67,7 @@ struct update_pass {
     struct push *const *pushes;
     size_t count;
     uint64_t shards;
-    bool is_trial; /* It works on copies, and notes the first overflow. */
+    bool is_trial; /* The pass works on copies, and records the first overflow. */
     muster_error overflow;
 };
 
@@ -85,8 +86,8 @@ static void note_overflow(struct update_pass *pass, const struct slice *slice, s
                        : slice_row(slice, number)->id);
 }
 
-/* An element that was not finite before, as in a checkpoint of an earlier release, stops no step.
- */
+/* Updates a copy of part of a row. An element that was not finite before, as in a checkpoint of an
+ * earlier release, does not count as an overflow. */
 static void try_run(struct update_pass *pass, const struct slice *slice, size_t number,
                     size_t first, const float *gradient, size_t count)
 {
@@ -118,7 +119,7 @@ static void apply_run(struct slice *slice, size_t number, size_t first, const fl
     slice->peak = MAX(slice->peak, peak);
 }
 
-/* With the mean of the row's terms, which it then no longer has. */
+/* Updates the row with the mean of its gradients, and clears its list of them. */
 static void update_row(struct update_pass *pass, struct slice *slice, size_t number)
 {
     struct slice_row *row = slice_row(slice, number);
@@ -146,7 +147,7 @@ static void update_row(struct update_pass *pass, struct slice *slice, size_t num
 typedef void slice_action(struct update_pass *pass, struct slice *slice,
                           const struct request_target *target);
 
-static void visit_slices(struct update_pass *pass, slice_action *act)
+static void for_each_slice(struct update_pass *pass, slice_action *act)
 {
     for (size_t i = 0; i < pass->count; i++) {
         const struct request_target *targets = pass->pushes[i]->targets.memory;
@@ -162,7 +163,8 @@ static bool moves_all_rows(const struct slice *slice)
     return slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
 }
 
-/* Also in shards that got no row, so that Adam counts alike in all. */
+/* This also runs for slices that got no row, so that Adam counts the same updates in every
+ * shard. */
 static void begin_update(struct update_pass *pass, struct slice *slice,
                          const struct request_target *target)
 {
@@ -196,9 +198,9 @@ static void end_update(struct update_pass *pass, struct slice *slice,
 static void run_pass(struct update_pass *pass)
 {
     struct push *const *pushes = pass->pushes;
-    visit_slices(pass, begin_overridden);
-    visit_slices(pass, begin_update);
-    /* Backwards, so that each row's chain is in order. */
+    for_each_slice(pass, begin_overridden);
+    for_each_slice(pass, begin_update);
+    /* Link the gradients backwards, so that each row's list is in the order of the pushes. */
     for (size_t i = pass->count; i-- > 0;) {
         struct row_gradient *gradients = pushes[i]->gradients.memory;
         for (size_t j = pushes[i]->gradient_count; j-- > 0;) {
@@ -207,7 +209,7 @@ static void run_pass(struct update_pass *pass)
             row->gradients = gradients[j].slice->is_due ? &gradients[j] : NULL;
         }
     }
-    visit_slices(pass, end_update);
+    for_each_slice(pass, end_update);
     for (size_t i = 0; i < pass->count; i++) {
         const struct row_gradient *gradients = pushes[i]->gradients.memory;
         for (const struct row_gradient *gradient = gradients;

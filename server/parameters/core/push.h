@@ -16,19 +16,21 @@ struct row_gradient {
     struct slice *slice;
     size_t row;
     const float *values;
-    struct row_gradient *next; /* For the same row, while a step is being applied. */
+    /* The next gradient of the same row, while a step is being applied. */
+    struct row_gradient *next;
 };
 
-/* An item of a request, once it has been checked. */
+/* One tensor or table that a request names, once it has been checked. */
 struct request_target {
-    struct slice *slices[SHARDS]; /* Only those of the server's own shards are set. */
+    struct slice *slices[SHARDS]; /* Only the entries for the server's own shards are set. */
     const struct table_definition *definition;
     const uint64_t *ids;
     size_t id_count;
     float *values;
     size_t count;
     double learning_rate;
-    size_t rows; /* One for each id; of a dense tensor, one for each shard from this one on. */
+    /* One for each id. A dense tensor has one for each shard, from `first_shard` on. */
+    size_t rows;
     size_t first_shard;
 };
 
@@ -44,10 +46,10 @@ static inline uint64_t target_id(const struct request_target *target, size_t row
 }
 
 enum push_state {
-    PUSH_NONE,     /* Or it was withdrawn. */
-    PUSH_PREPARED, /* It has passed every check, and its worker has yet to commit it. */
-    PUSH_WAITING,
-    PUSH_DONE
+    PUSH_NONE,     /* There is no push, or it was withdrawn. */
+    PUSH_PREPARED, /* The push has passed every check, but is not yet committed. */
+    PUSH_WAITING,  /* The push is committed, and its worker may not go on yet. */
+    PUSH_DONE      /* The worker may go on, and has yet to be told. */
 };
 
 struct push {
@@ -63,9 +65,10 @@ struct push {
     size_t gradient_count;
     struct budget_block gradients; /* An array of struct row_gradient. */
 
-    /* For overflow.c. */
-    struct update_bounds bounds[MUSTER_OPTIMIZER_FTRL + 1]; /* By the kind of optimiser. */
-    bool is_risky; /* Bounds did not show that it keeps everything finite. */
+    /* overflow_check_push sets the fields below. */
+    /* Indexed by the kind of optimiser. */
+    struct update_bounds bounds[MUSTER_OPTIMIZER_FTRL + 1];
+    bool is_risky; /* The bounds did not show that the push keeps everything finite. */
 };
 
 /* Makes the rows that the push's targets name, and lists their gradients. `own` is the server's

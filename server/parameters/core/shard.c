@@ -46,7 +46,7 @@ bool shard_add_slice(struct shard *shard, struct slice *slice)
     return true;
 }
 
-/* Where the session's receipt is, or would go. */
+/* Returns the index at which the session's receipt is, or would be inserted. */
 static size_t place_of(const struct shard *shard, uint64_t session)
 {
     size_t low = 0;

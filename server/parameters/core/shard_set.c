@@ -7,7 +7,8 @@ void shard_set_fini(struct shard_set *shard_set)
     *shard_set = (struct shard_set){0};
 }
 
-/* The table is missing only if the file that had it is damaged or gone. */
+/* Rows without a table are skipped. That happens only if the file that had the table is damaged or
+ * gone. */
 static bool merge_rows(struct shard *shard, const struct slice *rows)
 {
     struct slice *table = shard != NULL ? shard_find(shard, rows->definition.name) : NULL;
@@ -38,7 +39,7 @@ static bool merge_tensor(struct shard **into, struct shard *from, struct slice *
     return shard_add_slice(*into, slice);
 }
 
-/* A file of rows has the shard's revisions before and after they were set. */
+/* A file of rows has the shard's revisions from before and after the rows were set. */
 static void merge_revision(struct shard *shard, const struct shard *from)
 {
     if (shard == NULL || from == NULL || from->revision_count != 2)

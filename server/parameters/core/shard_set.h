@@ -1,15 +1,15 @@
-/* The shards that a server has, or that one file has. */
+/* The shards that one server holds, or that one checkpoint file contains. */
 #pragma once
 
 #include "server/parameters/core/shard.h"
 
 struct shard_set {
-    uint64_t lineage; /* Random, and the same for all shards of one model. */
+    uint64_t lineage; /* The model's random id, the same in all of its shards. */
     struct shard *shards[SHARDS];
 };
 
 void shard_set_fini(struct shard_set *shard_set);
 
-/* Takes in a tensor that was made, or rows that were set, after all that the holdings have. False
- * if memory ran out. */
+/* Merges an addition, which is a new tensor or rows that were set, and is later than everything in
+ * the set. It may take slices out of `added`. Returns false if memory ran out. */
 bool shard_set_merge(struct shard_set *shard_set, struct shard_set *added);

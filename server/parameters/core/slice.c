@@ -29,7 +29,8 @@ void slice_free(struct slice *slice)
     free(slice);
 }
 
-/* Where the id is, or would go. The table is a power of two in size, and at most half full. */
+/* Returns the hash table's entry for the id, or the empty entry where it would go. The table is a
+ * power of two in size, and at most half full. */
 static uint32_t *place_of(const struct slice *slice, uint64_t id)
 {
     uint32_t *hash_table = slice->hash_table.memory;
@@ -119,7 +120,8 @@ size_t slice_find(const struct slice *slice, uint64_t id)
     return place != 0 ? place - 1 : NO_ROW;
 }
 
-/* Rows that were never written are in no checkpoint, so this may never change. */
+/* Generates a row's initial weights. Rows that were never written are in no checkpoint, so this
+ * formula must never change. */
 static void draw_row(const struct slice *slice, uint64_t id, float *weights)
 {
     const Muster__V1__TableDefinition *table = &slice->definition.message;

@@ -38,7 +38,8 @@ static void join_ended_threads(struct parameter_server *server)
 static bool has_room(struct parameter_server *server)
 {
     pthread_mutex_lock(&server->mutex);
-    /* A worker's new link may come before its old one has ended. */
+    /* Allow two connections for each worker, whose new one may come before its old one has
+     * ended. */
     const bool is_roomy = server->pairings < LIMIT_PAIRINGS && !server->is_leaving &&
                           server->connections.count < 2 * LIMIT_PARAMETER_WORKERS;
     pthread_mutex_unlock(&server->mutex);
@@ -65,8 +66,8 @@ static void start_connection(struct parameter_server *server, const char *connec
     pthread_mutex_unlock(&server->mutex);
 }
 
-/* The bell goes first, so that a knock which the list misses rings it anew. False if some are left.
- */
+/* Starts a connection for each request, and returns false if some must wait. The wakeup key is
+ * deleted first, so that a request which the list misses sets it again. */
 static bool accept_requests(struct parameter_server *server)
 {
     muster_keys *connect_requests = NULL;
@@ -84,7 +85,8 @@ static bool accept_requests(struct parameter_server *server)
     return is_done;
 }
 
-/* A link tells of its worker's end. Of a worker without one, only the scheduler knows. */
+/* A connection fails when its worker ends. Only the scheduler knows about the end of a worker that
+ * has no connection. */
 static bool waits_for_unconnected_worker(const struct parameter_server *server)
 {
     bool is_any_unconnected = false;

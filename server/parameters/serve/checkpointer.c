@@ -11,7 +11,7 @@
 #include "server/parameters/core/shard.h"
 #include "server/parameters/serve/checkpoints.h"
 
-/* Steps go on between shards, and wait only while one is copied. */
+/* The mutex is held for one shard at a time, so steps wait only while a shard is being copied. */
 muster_status checkpointer_save(struct parameter_server *server, muster_error *error)
 {
     pthread_mutex_lock(&server->mutex);
@@ -53,15 +53,16 @@ void checkpointer_save_or_log(struct parameter_server *server)
 }
 
 /* A move that was postponed or rolled back leaves another server with a copy that may have more
- * steps than this one's checkpoint. After a crash that copy would win, and it lacks the addition.
- */
+ * steps than this server's checkpoint. After a crash that copy would win, although it lacks the
+ * addition. So a whole checkpoint is written first. */
 muster_status checkpointer_prepare_addition(struct parameter_server *server, muster_error *error)
 {
     return server->saved_changes < server->sent_changes ? checkpointer_save(server, error)
                                                         : MUSTER_OK;
 }
 
-/* They were kept in case the scale-out that took them was rolled back. */
+/* Frees the copies of shards that now belong to other servers. They were kept for a while in case
+ * the scale-out was rolled back. */
 static void drop_spares(struct parameter_server *server)
 {
     pthread_mutex_lock(&server->mutex);

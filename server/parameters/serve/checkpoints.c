@@ -79,7 +79,7 @@ static void flush(struct checkpoint_writer *writer)
     buffer_consume(&writer->unwritten, buffer_size(&writer->unwritten));
 }
 
-/* Small pieces share a system call, since a few rows would otherwise take two for each shard. */
+/* Buffers small pieces, since a few rows would otherwise take two system calls for each shard. */
 static void write_out(struct checkpoint_writer *writer, const void *bytes, size_t size)
 {
     if (buffer_size(&writer->unwritten) + size > GATHERED_BYTES)
@@ -123,7 +123,8 @@ void checkpoint_writer_add(struct checkpoint_writer *writer, struct buffer *pack
     buffer_consume(packed, size);
 }
 
-/* Keeps the whole one before this, and its additions, in case this one is damaged later. */
+/* Removes old and damaged files. The previous whole checkpoint and its additions stay, in case the
+ * new one is damaged later. */
 static void sweep(const struct checkpoints *checkpoints)
 {
     struct dirent **entries = NULL;
@@ -167,7 +168,7 @@ muster_status checkpoint_writer_commit(struct checkpoint_writer *writer, bool is
     checkpoints->has_directory = writer->error.status == MUSTER_OK;
     if (writer->error.status != MUSTER_OK) {
         unlink(from.text);
-        /* Whatever the system called it, trying again at once would not help. */
+        /* Whatever the system's error was, trying again at once would not help. */
         writer->error.status = MUSTER_RESOURCE_EXHAUSTED;
         error_prepend(&writer->error, "checkpoint in %.200s", checkpoints->directory.text);
         return error_copy(error, &writer->error);
@@ -185,7 +186,7 @@ struct checkpoint_reader {
     uint64_t offset;
     uint64_t left;
     EVP_MD_CTX *digest;
-    struct buffer bytes; /* What was read last. */
+    struct buffer bytes; /* The bytes that were read last. */
 };
 
 static muster_status read_next(struct checkpoint_reader *reader, uint64_t size, muster_error *error)
@@ -251,7 +252,7 @@ static muster_status read_contents(struct checkpoint_reader *reader, struct memo
                : error_set(error, MUSTER_DATA_LOSS, "its checksum is wrong");
 }
 
-/* Into empty holdings, which stay so if it fails. */
+/* Reads one file into an empty shard set, which stays empty after a failure. */
 static muster_status read_file(const struct checkpoints *checkpoints, const char *name,
                                struct memory_budget *budget, struct shard_set *shard_set,
                                muster_error *error)
@@ -286,7 +287,8 @@ struct recovery {
     bool has_damaged_whole;
 };
 
-/* Damage is no failure yet: it gives MUSTER_OK, and leaves the holdings as they were. */
+/* Reads one file into the recovery's shard set. A damaged file is only logged: the result is
+ * MUSTER_OK, and the set stays as it was. */
 static muster_status take_file(struct recovery *recovery, const struct dirent *entry,
                                muster_error *error)
 {
@@ -336,7 +338,7 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
             status = take_file(&recovery, entries[i], error);
     }
     entries_free(entries, count);
-    /* Additions alone are the model before any training. */
+    /* Additions without a whole checkpoint would give the model as it was before any training. */
     if (status == MUSTER_OK && ((checkpoints->has_damage && shard_set->lineage == 0) ||
                                 (recovery.has_damaged_whole && checkpoints->last_whole == 0)))
         return error_set(

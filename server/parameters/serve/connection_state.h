@@ -19,21 +19,22 @@ struct worker_connection {
     pthread_t thread;
     struct parameter_key connect_request;
 
-    /* Under the server's mutex. Other threads read the rest only while the push is prepared or
-     * waiting. */
+    /* The server's mutex guards this group of fields. Other threads read the push's contents, and
+     * the payload that they point to, only while the push is prepared or waiting. */
     struct list_entry in_server;
     muster_comm *pair;
-    struct worker_entry *worker; /* From its hello, until another link of that node says hello. */
-    uint64_t session;
-    char claim[LIMIT_TENSOR_NAME_BYTES + 1];
+    /* Set from the hello until another connection of that node says hello. */
+    struct worker_entry *worker;
+    uint64_t session;                        /* The random id of the worker's handle. */
+    char claim[LIMIT_TENSOR_NAME_BYTES + 1]; /* The name that it has claimed, or empty. */
     struct push push;
 
-    const char *node_id;
-    bool is_push_open; /* As of the last reply. */
+    const char *node_id; /* The worker's node id. */
+    bool is_push_open;   /* The push was prepared or waiting at the last reply. */
     const Muster__V1__ParameterRequest *request;
     Muster__V1__ParameterReply reply;
-    struct shard_revision revisions[SHARDS]; /* The reply's. */
-    struct budget_block payload;             /* The request's, and after it the reply's. */
+    struct shard_revision revisions[SHARDS]; /* Storage for the reply's revisions. */
+    struct budget_block payload;             /* The request's payload, followed by the reply's. */
     size_t payload_bytes;
     size_t reply_bytes;
 };

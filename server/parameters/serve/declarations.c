@@ -20,7 +20,7 @@
 #include "server/parameters/serve/server_state.h"
 #include "server/parameters/serve/steps.h"
 
-/* Sets a bit for each shard that should get the request's values. */
+/* Sets a bit in *shards for each shard that should get the request's values. */
 static muster_status find_needs(const struct worker_connection *connection, uint64_t *shards,
                                 muster_error *error)
 {
@@ -135,8 +135,7 @@ static muster_status make_slice(const struct worker_connection *connection, uint
     return MUSTER_OK;
 }
 
-/* Gives a shard a revision before its first step, so that workers notice if it is lost even then.
- */
+/* A shard gets a revision before its first step, so that workers notice if it is lost even then. */
 static struct shard_revision first_revision(const struct parameter_server *server)
 {
     return (struct shard_revision){server->layout};
@@ -171,7 +170,7 @@ static muster_status install(struct parameter_server *server, struct slice **sli
             slice != NULL ? shard_find(shard, slice->definition.name) : NULL;
         if (slice == NULL || (former != NULL && slice_is_used(former)))
             continue;
-        /* Pushes that are waiting may point into it. */
+        /* Waiting pushes may point into the slice that is about to be replaced. */
         if (former != NULL)
             steps_withdraw_all(server);
         slices[shard->index] = NULL;

@@ -29,8 +29,8 @@ static void log_postponement(const struct rebalance *rebalance)
               rebalance->failed_rank);
 }
 
-/* *servers gets how many of the first ranks have shards. If a scale-out cannot be stored, those are
- * the ones that had them before it. */
+/* Moves the shards to their servers. *servers gets how many of the first ranks have shards. If a
+ * new server cannot store its shards, those are the servers from before the scale-out. */
 static muster_status divide(struct rebalance *rebalance, int32_t *servers, muster_error *error)
 {
     muster_status status = rebalance_gather(rebalance, false, error);
@@ -98,8 +98,8 @@ static muster_status take_up_shards(const struct rebalance *rebalance, int32_t s
     return MUSTER_OK;
 }
 
-/* A server without --state stores nothing, so the copies that others have are the only safe ones.
- */
+/* A server without --state stores nothing, so the spare copies on other servers are the only safe
+ * ones. */
 static bool may_drop_spares(const struct rebalance *rebalance, int32_t servers)
 {
     for (int32_t rank = 0; rank < servers; rank++) {

@@ -112,17 +112,19 @@ static void compare_revisions(struct worker_connection *connection, const uint8_
         if (shard_has_revision(shard, seen))
             continue;
         reply->went_back = true;
-        /* A shard from format 1 has a step, but no revision for it. */
+        /* A shard from a checkpoint of format 1 has a step, but no revision for it. */
         const uint64_t kept =
             shard->revision_count > 0 ? last_step_before(shard, seen.step) : shard->step;
-        /* Asynchronous pushes share their numbers. Otherwise it lacks only rows that were set. */
+        /* Asynchronous workers use the same step numbers, so a shard that has the step may still
+         * lack a push. In synchronous mode such a shard lacks only rows that were set. */
         if (kept < seen.step || connection->server->is_asynchronous)
             add_steps(reply, MIN(kept + 1, seen.step), seen.step);
     }
 }
 
-/* Checkpoints of different steps show a loss that no worker remembers. But a shard may be one step
- * behind because that step's pushes have yet to be sent again, unless the run is a new one. */
+/* Checkpoints of different steps reveal a loss that no worker remembers. But a shard may be one
+ * step behind only because that step's pushes have yet to be sent again, unless the run is a new
+ * one. */
 static void compare_with_other_shards(struct parameter_server *server, bool is_resuming)
 {
     const struct lost_steps *lost_steps = &server->lost_steps;
@@ -142,7 +144,8 @@ void lost_steps_check_hello(struct worker_connection *connection)
     reply->has_state = server->options.state != NULL;
     if (has_revisions)
         compare_revisions(connection, hello->revisions.data);
-    /* A receipt may be missing only because it made way for others. */
+    /* A missing receipt alone proves no loss, since it may have been evicted to make room for
+     * others. */
     if (hello->is_resuming && server->is_asynchronous && (reply->went_back || !has_revisions))
         lost_steps_skip_pushes(
             server, (struct push_range){connection->session, hello->first_step, hello->sure_step});
@@ -155,8 +158,9 @@ void lost_steps_check_hello(struct worker_connection *connection)
                   " have gone back from what worker %s saw",
                   server->own.first, server->own.end - 1, connection->node_id);
 
-    /* A worker that was in the job when this server started hears of all that the server has found,
-     * even if it opens its handle only now. One that joins later never had the lost weights. */
+    /* A worker that was in the job when this server started is told of every loss that the server
+     * has found, even if it opens its handle only now. One that joins later never had the lost
+     * weights. */
     if (connection->worker->is_expected && !connection->worker->has_said_hello) {
         reply->went_back |= lost_steps->has_damage || lost_steps->layout != 0;
         add_steps(reply, lost_steps->first_step, lost_steps->last_step);

@@ -5,7 +5,7 @@
 
 struct parameter_server_options {
     struct log *log;
-    const char *state; /* The directory, or NULL to keep nothing. */
+    const char *state; /* The state directory, or NULL to store nothing. */
     int64_t checkpoint_interval_ms;
     int64_t memory_bytes;
 };

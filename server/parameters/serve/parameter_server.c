@@ -88,7 +88,7 @@ void parameter_server_free(struct parameter_server *server)
 
 void parameter_server_suspend(struct parameter_server *server)
 {
-    /* If this fails, so has the node; and a node's routes go with it. */
+    /* If this fails, the node has failed too, and the scheduler removes a failed node's routes. */
     if (server->published_rank >= 0)
         muster_route_delete(server->node, parameter_route(server->published_rank).text, NULL);
     server->published_rank = -1;
@@ -109,7 +109,7 @@ muster_status parameter_server_leave(struct parameter_server *server, muster_err
 {
     parameter_server_suspend(server);
     pthread_mutex_lock(&server->disk_mutex);
-    /* Whatever a server without shards of its own holds, others have stored. */
+    /* A server without shards of its own holds only copies that other servers have stored. */
     const muster_status status =
         index_range_size(server->own) > 0 ? checkpointer_save(server, error) : MUSTER_OK;
     pthread_mutex_unlock(&server->disk_mutex);

@@ -16,7 +16,8 @@
 #include "server/parameters/serve/checkpointer.h"
 
 enum {
-    SERVERS_PROTOCOL = 2 /* Covers the inventory, and the collectives that follow it. */
+    /* The version of the inventory and of the collectives that follow it. */
+    SERVERS_PROTOCOL = 2
 };
 
 static struct shard_version version_of(const struct shard *shard)
@@ -87,7 +88,7 @@ muster_status rebalance_agree_on_lineage(const struct rebalance *rebalance, must
     return MUSTER_OK;
 }
 
-/* Who has the most advanced copy. If nobody's is better than its own, that is `owner`. */
+/* Returns the rank with the most advanced copy of the shard, and prefers `owner` in a tie. */
 static int32_t best_holder(const struct rebalance *rebalance, uint32_t shard, int32_t owner)
 {
     int32_t holder = owner;
@@ -149,7 +150,8 @@ static muster_status receive_shard(const struct rebalance *rebalance, uint32_t i
     return MUSTER_OK;
 }
 
-/* Shards that came in an earlier move, which failed, may still be unsaved. */
+/* A collective that saves those of these shards that are in no checkpoint. They may have come in an
+ * earlier move that failed. */
 static muster_status store_shards(struct rebalance *rebalance, uint64_t shards, muster_error *error)
 {
     struct parameter_server *server = rebalance->server;

@@ -64,7 +64,8 @@ static muster_status check_contents(const struct worker_connection *connection,
                : status;
 }
 
-/* A read's values lie where a write's would: after the ids, where its reply begins. */
+/* The values of a read lie where those of a write would: after the ids, which is where the reply's
+ * payload begins. */
 muster_status request_find_targets(struct worker_connection *connection, muster_error *error)
 {
     const Muster__V1__ParameterRequest *request = connection->request;

@@ -22,15 +22,15 @@
 #include "server/parameters/serve/options.h"
 #include "server/parameters/serve/worker_table.h"
 
-/* What this process knows of weights that went back. */
+/* What this process knows about weights that went back to a checkpoint. */
 struct lost_steps {
-    bool has_damage;     /* It left out a damaged file when it started. */
-    uint64_t layout;     /* In which it last found that steps were lost, or 0; */
-    uint64_t first_step; /* and which. */
+    bool has_damage;     /* The server skipped a damaged file when it started. */
+    uint64_t layout;     /* The layout in which lost steps were last found, or 0. */
+    uint64_t first_step; /* The range of those steps, which includes both ends. */
     uint64_t last_step;
 
-    /* As of the start of this layout. */
-    uint64_t furthest_step; /* Of any shard on any server. */
+    /* The fields below are set when a layout begins. */
+    uint64_t furthest_step; /* The highest step of any shard on any server. */
     bool are_all_new;       /* No server had served before. */
 };
 
@@ -41,35 +41,39 @@ struct parameter_server {
     pthread_t checkpointer;
     bool has_checkpointer;
 
-    /* The calling thread's. The first two are fixed while the doorman runs. */
+    /* The owning thread writes this group of fields. `node` and `server_id` do not change while the
+     * acceptor runs. */
     muster_node *node;
     uint64_t server_id;
     pthread_t acceptor;
-    int32_t published_rank;    /* Of its sign, or -1. */
-    bool has_listed_workers;   /* From this node. */
+    int32_t published_rank;    /* The rank under which its record is published, or -1. */
+    bool has_listed_workers;   /* The workers have been listed since this node joined. */
     int32_t last_server_count; /* How many servers had shards when it last served, or 0. */
 
-    /* Taken before the mutex. While it is held, no shard or slice comes or goes but by its holder,
-     * and the server neither begins nor ceases to serve. */
+    /* Guards the checkpoints and this group of fields. While it is held, only its holder adds or
+     * removes a shard or a slice, and the server is neither resumed nor suspended. */
     pthread_mutex_t disk_mutex;
     struct checkpoints checkpoints;
-    uint64_t saved_changes;
-    uint64_t sent_changes; /* As of the last shard that it sent to another server. */
-    uint64_t
-        unsaved_shards; /* A bit for each that came from another server and is in no checkpoint. */
+    uint64_t saved_changes; /* The value of `changes` at the last whole checkpoint. */
+    /* The value of `changes` when a shard was last sent to another server. */
+    uint64_t sent_changes;
+    /* A bit for each shard that came from another server and is in no checkpoint. */
+    uint64_t unsaved_shards;
 
+    /* Guards all fields from here on, and the contents of the shards. */
     pthread_mutex_t mutex;
-    pthread_cond_t connection_wakeup; /* For attendants that wait, */
-    pthread_cond_t background_wakeup; /* and for the keeper. */
+    pthread_cond_t connection_wakeup; /* Wakes the connections' threads. */
+    pthread_cond_t background_wakeup; /* Wakes the checkpointer and the acceptor. */
     struct shard_set shard_set;
-    uint64_t changes;
-    uint64_t layout; /* 0 while it does not serve. */
-    struct index_range own;
-    int64_t spares_due_ms; /* When the other shards that it holds may go. */
-    bool keeps_spares;     /* They may not, since some server has no disk. */
-    uint64_t tickets;
-    uint64_t updates;        /* The number of the last in this layout. */
-    uint64_t update_numbers; /* That have been given out, also to rows that are being stored. */
+    uint64_t changes;       /* Counts changes to the shards, to tell when a checkpoint is needed. */
+    uint64_t layout;        /* The current layout's number, or 0 while suspended. */
+    struct index_range own; /* The shards that this server serves. */
+    int64_t spares_due_ms;  /* When copies of other servers' shards may be freed. */
+    bool keeps_spares;      /* The copies must stay, because some server has no disk. */
+    uint64_t tickets;       /* The last ticket that was given to a claim. */
+    uint64_t updates;       /* The number of the last update in this layout. */
+    /* The last number given out, perhaps to rows that are still being stored. */
+    uint64_t update_numbers;
     struct lost_steps lost_steps;
 
     bool is_asynchronous;
@@ -79,11 +83,11 @@ struct parameter_server {
     struct worker_table worker_table;
 
     atomic_bool has_had_workers;
-    bool is_leaving;
-    bool is_ending;
-    size_t pairings;
+    bool is_leaving; /* The acceptor and the connections are being stopped. */
+    bool is_ending;  /* The checkpointer should return. */
+    size_t pairings; /* How many connections are still forming their pair. */
     struct list connections;
-    struct list ended; /* Attendants whose threads are yet to be joined. */
+    struct list ended; /* Connections whose threads have yet to be joined. */
 };
 
 #define EACH_OWN_SHARD(each, server)                                                               \

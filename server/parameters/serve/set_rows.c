@@ -19,7 +19,8 @@ struct row_update {
     struct shard_revision revisions[SHARDS][2];
 };
 
-/* With the mutex held. */
+/* Numbers the update, and records each shard's revisions before and after. The caller holds the
+ * mutex. */
 static void begin_update(struct parameter_server *server, struct row_update *update)
 {
     update->number = ++server->update_numbers;
@@ -30,7 +31,7 @@ static void begin_update(struct parameter_server *server, struct row_update *upd
     }
 }
 
-/* Links the terms of each shard into a chain, in their order. */
+/* Links the push's rows into one list for each shard, keeping their order. */
 static void chain_by_shard(const struct push *push, struct row_gradient *chains[SHARDS])
 {
     struct row_gradient *gradients = push->gradients.memory;

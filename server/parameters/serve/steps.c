@@ -66,8 +66,9 @@ static struct push_group group_of(const struct parameter_server *server, struct 
                                .is_asynchronous = server->is_asynchronous};
 }
 
-/* To the shards that have not had it. Rows that were set since the pushes were prepared may have
- * made them overflow after all. They are then withdrawn, and refused when they come again. */
+/* Applies the pushes to the shards that have not had their step. Rows that were set since the
+ * pushes were prepared may make them overflow after all. They are then withdrawn, and refused when
+ * they come again. */
 static void apply(struct parameter_server *server, struct worker_connection *const *pushers,
                   size_t count)
 {
@@ -110,7 +111,8 @@ static void go_on_without(struct parameter_server *server, struct worker_entry *
               worker->node_id, text_duration(server->step_timeout_ms).text);
 }
 
-/* Releases the pushes that every shard is past, and gives the lowest step of the others, or 0. */
+/* Releases the pushes whose step every shard has reached. Returns the lowest step of those that
+ * still wait, or 0. */
 static uint64_t release_applied(struct parameter_server *server)
 {
     const uint64_t least = progress_step_range(server).first;
@@ -126,7 +128,7 @@ static uint64_t release_applied(struct parameter_server *server)
 }
 
 /* The step timeout leaves out the time in which the job is suspended. The server has a node for as
- * long as it has attendants, and without them there is no step to time. */
+ * long as it has connections, and without them there is no step to time. */
 static int64_t step_clock_ms(const struct parameter_server *server)
 {
     return muster_node_clock_ms(server->connections.count > 0 ? server->node : NULL);
@@ -159,7 +161,8 @@ static bool close_step(struct parameter_server *server, uint64_t step)
     return true;
 }
 
-/* A server that has just started cannot know how far behind a worker is. */
+/* A worker that has not said hello counts as being at step 0, since a server that has just started
+ * cannot know how far behind it is. */
 static bool is_too_far_behind(const struct parameter_server *server,
                               const struct worker_entry *worker, uint64_t step)
 {
@@ -176,7 +179,7 @@ static void review_clocks(struct parameter_server *server)
         bool is_held = false;
         for (size_t j = 0; push != NULL && !is_held && j < worker_table->count; j++) {
             struct worker_entry *other = worker_table->workers[j];
-            /* One that waits itself, or did until lately, is not to blame. */
+            /* A worker that is waiting too, or was until lately, is not to blame for the delay. */
             if (is_too_far_behind(server, other, push->step) && waiting_push(other) == NULL &&
                 now_ms - MAX(push->arrived_ms, other->released_ms) >= server->step_timeout_ms)
                 go_on_without(server, other, push->step);
@@ -278,7 +281,8 @@ static void commit(struct worker_connection *connection)
     if (server->is_asynchronous)
         apply(server, &connection, 1);
 
-    /* One that was left behind goes on from the slowest, or all would wait for it to catch up. */
+    /* A worker that was left behind goes on from the slowest clock. Otherwise all would wait for it
+     * to catch up. */
     worker->clock =
         MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
     worker->is_expected = worker->has_pushed = true;

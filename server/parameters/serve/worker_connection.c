@@ -40,7 +40,8 @@ static muster_status add_up(const uint32_t *frames, size_t count, size_t *bytes,
     return MUSTER_OK;
 }
 
-/* All that bounds the arithmetic on its sizes. *id_bytes gets where the values begin. */
+/* Checks every limit on which the arithmetic with the request's sizes relies. *id_bytes gets the
+ * offset at which the values begin. */
 static muster_status check_request(struct worker_connection *connection, size_t *id_bytes,
                                    muster_error *error)
 {
@@ -58,7 +59,8 @@ static muster_status check_request(struct worker_connection *connection, size_t 
     return add_up(request->reply_frames, request->n_reply_frames, &connection->reply_bytes, error);
 }
 
-/* Among the values whose last byte is in the range: a frame may end in the middle of one. */
+/* Raises the push's peak by the values whose last byte is in the range, since a frame may end in
+ * the middle of a value. */
 static void raise_peak(struct worker_connection *connection, size_t first_byte, size_t end_byte)
 {
     const size_t first = first_byte / sizeof(float);
@@ -70,7 +72,8 @@ static void raise_peak(struct worker_connection *connection, size_t first_byte, 
     connection->push.peak = MAX(connection->push.peak, peak);
 }
 
-/* Sets `refusal`, and drops the payload, if it has no room. It fails only if the link has. */
+/* Receives the request's payload. If the request is malformed or there is no memory for it, this
+ * sets `refusal` and discards the payload. It fails only if the link cannot be used again. */
 static muster_status receive_payload(struct worker_connection *connection, muster_error *refusal,
                                      muster_error *error)
 {
@@ -98,7 +101,7 @@ static muster_status receive_payload(struct worker_connection *connection, muste
          done += request->frames[i++]) {
         status = muster_receive(connection->pair, is_kept ? payload + done : discarded,
                                 request->frames[i], MUSTER_U8, PAIR_WORKER, 0, error);
-        /* While the frame is in the cache, and the next is on its way. */
+        /* Scan the frame now, while it is in the cache and the next one is on its way. */
         if (status == MUSTER_OK && is_kept)
             raise_peak(connection, MAX(done, id_bytes), done + request->frames[i]);
     }
@@ -117,7 +120,7 @@ static muster_status checkpoint(struct parameter_server *server, muster_error *e
     return status;
 }
 
-/* With the mutex held. */
+/* Separates the connection from its worker, and withdraws its push. The caller holds the mutex. */
 static void detach_worker(struct worker_connection *connection, bool has_gone)
 {
     struct worker_entry *worker = connection->worker;
@@ -132,8 +135,9 @@ static void detach_worker(struct worker_connection *connection, bool has_gone)
     pthread_cond_broadcast(&connection->server->connection_wakeup);
 }
 
-/* Only workers can tell that a restart has lost steps, so steps that the others may not have seen
- * are stored when their worker goes. With the mutex held, which it lets go of for the disk. */
+/* Handles a worker that has gone for good. Only workers can tell that a restart has lost steps, so
+ * steps that the others may not have seen are stored now. The caller holds the mutex, which is
+ * released while the checkpoint is written. */
 static void remove_worker(struct worker_connection *connection)
 {
     struct parameter_server *server = connection->server;
@@ -149,7 +153,8 @@ static void remove_worker(struct worker_connection *connection)
     pthread_mutex_lock(&server->mutex);
 }
 
-/* With the mutex held, which it lets go of meanwhile. */
+/* Handles the requests that write to the disk. The caller holds the mutex, which is released
+ * meanwhile. */
 static muster_status use_disk(struct worker_connection *connection, muster_error *error)
 {
     struct parameter_server *server = connection->server;
@@ -162,7 +167,8 @@ static muster_status use_disk(struct worker_connection *connection, muster_error
     return status;
 }
 
-/* With the mutex held. It lets go of that for the disk, and while it waits. */
+/* Runs the request's handler. The caller holds the mutex, which the handler may release to use the
+ * disk or to wait. */
 static muster_status dispatch(struct worker_connection *connection, muster_error *error)
 {
     const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
@@ -264,7 +270,7 @@ static muster_status serve_one(struct worker_connection *connection, struct aren
     if (status != MUSTER_OK)
         return status;
 
-    /* The payload is about to be overwritten. */
+    /* Withdraw the open push, because its payload is about to be overwritten. */
     const Muster__V1__ParameterRequest__Kind kind = connection->request->kind;
     if (connection->is_push_open && kind != KIND(AWAIT)) {
         pthread_mutex_lock(&server->mutex);
@@ -275,11 +281,12 @@ static muster_status serve_one(struct worker_connection *connection, struct aren
     status = receive_payload(connection, &refusal, error);
     if (status != MUSTER_OK)
         return status;
-    /* A push that is waiting has the memory still, and a refusal could not free it. */
+    /* The waiting push still uses the connection's memory, so this request cannot be refused in the
+     * usual way, which may free it. */
     if (kind == KIND(AWAIT) && refusal.status != MUSTER_OK)
         return error_copy(error, &refusal);
     answer(connection, &refusal);
-    /* Memory is kept for the requests that come at every step. */
+    /* Keep the memory only after the kinds of request that come at every step. */
     if (kind == KIND(FILL) || kind == KIND(SET_ROWS) ||
         connection->reply.status == MUSTER_RESOURCE_EXHAUSTED)
         drop_memory(connection);
@@ -318,7 +325,7 @@ void *worker_connection_run(void *context)
     if (status != MUSTER_OK)
         muster_comm_abort(pair, error.message);
 
-    /* A worker whose link has merely failed will come again. */
+    /* A worker whose link has merely failed will connect again. */
     const bool has_gone = status != MUSTER_OK && (error.reason == MUSTER_REASON_PEER_LOST ||
                                                   error.reason == MUSTER_REASON_PEER_FINISHED);
     pthread_mutex_lock(&server->mutex);

@@ -11,15 +11,16 @@ struct worker_connection;
 
 struct worker_entry {
     char node_id[LIMIT_NAME_BYTES + 1];
-    bool has_said_hello; /* Until then, its clock is only where it would begin. */
+    bool has_said_hello; /* Until it has, `clock` is only where the worker would begin. */
     bool has_pushed;
-    bool is_expected;    /* Steps wait for it. */
-    uint64_t clock;      /* Asynchronously, the step of its last push. */
-    int64_t released_ms; /* And when that was let go on. */
+    bool is_expected;    /* Steps wait for this worker. */
+    uint64_t clock;      /* In asynchronous mode, the step of its last push. */
+    int64_t released_ms; /* When its last asynchronous push was released. */
     struct worker_connection *connection;
 };
 
-/* In the order of their ids, which is also the order of every sum. */
+/* The workers are sorted by node id, which is also the order in which their gradients are
+ * summed. */
 struct worker_table {
     size_t count;
     struct worker_entry *workers[LIMIT_PARAMETER_WORKERS];
