@@ -227,7 +227,8 @@ static muster_status run_call(struct progress *progress, struct rpc_channel *cha
 muster_status call_attempt_run(struct call_attempt *call, const struct rpc_channel_options *target,
                                const struct interruption *interruption, muster_error *error)
 {
-    struct progress progress = {call, interruption, loop_new(), .heard_ms = clock_now_ms()};
+    struct progress progress = {
+        .call = call, .interruption = interruption, .loop = loop_new(), .heard_ms = clock_now_ms()};
     struct rpc_channel *channel =
         progress.loop != NULL ? rpc_channel_new(progress.loop, target) : NULL;
     call->verdict = VERDICT(UNSPECIFIED);

@@ -140,7 +140,7 @@ static muster_status await_turn(const struct failover_client *failover, struct r
 {
     const int64_t now_ms = clock_now_ms();
     const int64_t pause_ms = add_jitter_ms(call->retry_after_ms);
-    *retry = (struct retry_state){retry->turn_end_ms};
+    *retry = (struct retry_state){.turn_end_ms = retry->turn_end_ms};
     if (call->method->response != &muster__v1__model_part__descriptor &&
         (call->notes == NULL || call->verdict != VERDICT(EARLY)))
         return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_LATE, -1, "%s", call->message);
@@ -157,7 +157,7 @@ static muster_status await_turn(const struct failover_client *failover, struct r
 muster_status failover_client_send(struct failover_client *failover, struct call_attempt *call,
                                    muster_error *error)
 {
-    struct retry_state retry = {clock_now_ms() + failover->turn_timeout_ms};
+    struct retry_state retry = {.turn_end_ms = clock_now_ms() + failover->turn_timeout_ms};
     muster_status status = MUSTER_OK;
     renew(failover);
     while (status == MUSTER_OK) {

@@ -236,7 +236,8 @@ muster_status change_make(const struct terms *terms, struct model_buffer *base,
                           const muster_update *update, const struct layout *layout,
                           const struct masked *to, muster_clipping *clipping, muster_error *error)
 {
-    struct conversion conversion = {terms, base, update, layout};
+    struct conversion conversion = {
+        .terms = terms, .base = base, .update = update, .layout = layout};
     const bool is_private = terms_are_private(terms);
     const bool is_noisy = terms->privacy.noise == NOISE_ON_CLIENT;
     const int64_t samples = is_private ? 1 : update->samples;

@@ -72,9 +72,9 @@ static muster_status read_requirements(muster_client *client, const muster_clien
     client->participation.name = client->name;
     client->participation.clipping.l2_scale = 1;
     *requirements = (struct client_requirements){
-        options->require_secure_aggregation != 0 || options->peers != NULL,
-        options->min_clients != 0 ? options->min_clients : DEFAULT_MIN_CLIENTS,
-        options->min_threshold,
+        .needs_masking = options->require_secure_aggregation != 0 || options->peers != NULL,
+        .least_clients = options->min_clients != 0 ? options->min_clients : DEFAULT_MIN_CLIENTS,
+        .least_threshold = options->min_threshold,
     };
     if (check_least("min_clients", options->min_clients, error) != MUSTER_OK ||
         check_least("min_threshold", options->min_threshold, error) != MUSTER_OK)
@@ -206,7 +206,7 @@ muster_status muster_client_start(muster_client *client, muster_model **out, mus
     Muster__V1__StartRequest request = MUSTER__V1__START_REQUEST__INIT;
     request.client = client != NULL ? client->name : "";
     request.wait_ms = choose_hold_ms(client);
-    struct call_attempt call = {&method_start, &request.base};
+    struct call_attempt call = {.method = &method_start, .request = &request.base};
     muster_status status = fetch(client, "start", &call, out, error);
     if (status != MUSTER_OK || client == NULL || out == NULL)
         return status;
@@ -231,8 +231,9 @@ muster_status muster_client_get_model(muster_client *client, int64_t iteration, 
     request.iteration = (uint64_t)iteration;
     if (iteration >= 0)
         request.which_case = MUSTER__V1__GET_MODEL_REQUEST__WHICH_ITERATION;
-    return fetch(client, "get the model", &(struct call_attempt){&method_get_model, &request.base},
-                 out, error);
+    return fetch(client, "get the model",
+                 &(struct call_attempt){.method = &method_get_model, .request = &request.base}, out,
+                 error);
 }
 
 muster_status muster_client_pull_aggregate(muster_client *client, muster_model **out,
@@ -241,7 +242,8 @@ muster_status muster_client_pull_aggregate(muster_client *client, muster_model *
     Muster__V1__PullAggregateRequest request = MUSTER__V1__PULL_AGGREGATE_REQUEST__INIT;
     request.wait_ms = choose_hold_ms(client);
     return fetch(client, "pull the aggregate",
-                 &(struct call_attempt){&method_pull_aggregate, &request.base}, out, error);
+                 &(struct call_attempt){.method = &method_pull_aggregate, .request = &request.base},
+                 out, error);
 }
 
 /* Uploads the message, unless `status` says that loading it failed, and then frees it. */
@@ -250,7 +252,10 @@ static muster_status upload_message(muster_client *client, const char *what,
                                     const Muster__V1__UploadRequest *head, muster_status status,
                                     muster_error *error)
 {
-    struct call_attempt call = {&method_upload, &head->base, &message->layout, message->tensors};
+    struct call_attempt call = {.method = &method_upload,
+                                .request = &head->base,
+                                .layout = &message->layout,
+                                .tensors = message->tensors};
     if (head->part_case == MUSTER__V1__UPLOAD_REQUEST__PART_UPDATE && head->update->follows_terms) {
         call.before_sending = participation_spend_privacy;
         call.context = &client->participation;
@@ -378,6 +383,7 @@ muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt
     request.attempt = attempt;
     request.metrics = message.metric_list;
     request.n_metrics = count;
-    return send_call(client, "push metrics",
-                     &(struct call_attempt){&method_push_metrics, &request.base}, error);
+    return send_call(
+        client, "push metrics",
+        &(struct call_attempt){.method = &method_push_metrics, .request = &request.base}, error);
 }

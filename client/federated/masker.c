@@ -275,7 +275,7 @@ muster_status masker_mask(struct masker *masker, const struct notes *shares, mus
     }
     if (status != MUSTER_OK)
         return status;
-    struct masks masks = {masker->roster_digest};
+    struct masks masks = {.roster = masker->roster_digest};
     masks_add_own(&masks, masker->place, secrets->seed, false);
     for (size_t i = 0; i < masker->roster.count; i++) {
         if (masker->has_shared[i] && i != masker->place)

@@ -203,8 +203,9 @@ static muster_status post_note(struct participation *participation, Muster__V1__
     request.round = round;
     request.note = &participation->masker->note;
     request.note->client = participation->name;
-    return failover_client_send(participation->failover,
-                                &(struct call_attempt){&method_post_note, &request.base}, error);
+    return failover_client_send(
+        participation->failover,
+        &(struct call_attempt){.method = &method_post_note, .request = &request.base}, error);
 }
 
 static muster_status post_update(struct participation *participation, muster_error *error)
@@ -228,7 +229,10 @@ static muster_status post_update(struct participation *participation, muster_err
     if (status == MUSTER_OK)
         status = failover_client_send(
             participation->failover,
-            &(struct call_attempt){&method_upload, &head.base, &layout, tensors,
+            &(struct call_attempt){.method = &method_upload,
+                                   .request = &head.base,
+                                   .layout = &layout,
+                                   .tensors = tensors,
                                    .before_sending = participation_spend_privacy,
                                    .context = participation},
             error);
@@ -251,7 +255,9 @@ static muster_status take_notes(struct participation *participation, Muster__V1_
     request.wait_ms = MIN(participation->failover->turn_timeout_ms, LIMIT_HOLD_MS);
     struct arena passing = {0};
     struct notes notes;
-    struct call_attempt call = {&method_get_notes, &request.base, .notes = &notes,
+    struct call_attempt call = {.method = &method_get_notes,
+                                .request = &request.base,
+                                .notes = &notes,
                                 .arena = round == SECURE_ROUND(KEYS) ? &participation->roster
                                                                      : &passing};
     muster_status status = failover_client_send(participation->failover, &call, error);

@@ -273,7 +273,8 @@ muster_status privacy_record_init(struct privacy_record *record,
                                   const struct privacy_options *options,
                                   const struct failover_client *failover, muster_error *error)
 {
-    *record = (struct privacy_record){*options, .servers = json_array(), .entries = json_array()};
+    *record = (struct privacy_record){
+        .options = *options, .servers = json_array(), .entries = json_array()};
     record->options.path = NULL;
     bool is_whole = record->entries != NULL;
     for (size_t i = 0; i < failover->count; i++)

@@ -87,7 +87,8 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
         channel->request.step = step;
         channel->request.prepares_only = parameters->status.servers > 1;
     }
-    struct push_outcome outcome = {step, UINT64_MAX, UINT32_MAX, true};
+    struct push_outcome outcome = {
+        .step = step, .least_step = UINT64_MAX, .contributors = UINT32_MAX, .was_counted = true};
     do {
         muster_status status = round_run(parameters, error);
         if (status == MUSTER_OK && is_prepared(parameters))
@@ -115,8 +116,11 @@ static muster_status read_gradient(muster_parameters *parameters, const muster_g
         list_item_copy(&gradient, sizeof gradient, gradients, index, "muster_gradient", error);
     if (status != MUSTER_OK)
         return status;
-    *item = (struct call_item){NULL, gradient.ids, gradient.id_count, (float *)gradient.values,
-                               gradient.learning_rate};
+    *item = (struct call_item){.definition = NULL,
+                               .ids = gradient.ids,
+                               .id_count = gradient.id_count,
+                               .values = (float *)gradient.values,
+                               .learning_rate = gradient.learning_rate};
     status = call_item_check(parameters, gradient.name, gradient.count, item, error);
     if (status == MUSTER_OK)
         status = parameter_check_rate(gradient.learning_rate, error);

@@ -103,7 +103,8 @@ muster_status muster_parameters_look_up(muster_parameters *parameters, const cha
                                         const uint64_t *ids, size_t id_count, float *values,
                                         size_t count, muster_error *error)
 {
-    struct call_item item = {NULL, ids, id_count, values};
+    struct call_item item = {
+        .definition = NULL, .ids = ids, .id_count = id_count, .values = values};
     muster_status status = check_rows(parameters, name, count, &item, error);
     if (status == MUSTER_OK)
         status = links_retry(parameters, attempt_read, &(struct call_item_list){&item, 1}, error);
@@ -114,7 +115,8 @@ muster_status muster_parameters_set_rows(muster_parameters *parameters, const ch
                                          const uint64_t *ids, size_t id_count, const float *values,
                                          size_t count, muster_error *error)
 {
-    struct call_item item = {NULL, ids, id_count, (float *)values};
+    struct call_item item = {
+        .definition = NULL, .ids = ids, .id_count = id_count, .values = (float *)values};
     muster_status status = check_rows(parameters, name, count, &item, error);
     if (status == MUSTER_OK)
         status = parameter_check_values(values, count, error);

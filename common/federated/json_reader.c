@@ -87,7 +87,8 @@ struct json_reader json_reader_enter(struct json_reader *parent, const char *fie
     json_t *object = json_object_get(parent->object, field);
     if (object != NULL && !json_is_object(object))
         json_reader_refuse(parent, field, "an object");
-    return (struct json_reader){object, prefix, parent->status, parent->error};
+    return (struct json_reader){
+        .object = object, .prefix = prefix, .status = parent->status, .error = parent->error};
 }
 
 /* Chooses a precision at which 0.1 stays 0.1, unless some number needs all 17 digits. */

@@ -114,7 +114,7 @@ static void read_terms(struct json_reader *plan, struct plan *out)
 
 static muster_status read_fields(json_t *object, struct plan *out, muster_error *error)
 {
-    struct json_reader plan = {object, "", MUSTER_OK, error};
+    struct json_reader plan = {.object = object, .prefix = "", .status = MUSTER_OK, .error = error};
     json_reader_allow_only(
         &plan,
         (const char *const[]){"name", "model", "iterations", "clients", "update_ratio",

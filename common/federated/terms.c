@@ -182,7 +182,7 @@ static void write_text(struct json_reader *plan, struct terms *out)
 void terms_read(struct json_reader *plan, int64_t clients, int64_t needed, int64_t max_samples,
                 struct terms *out)
 {
-    *out = (struct terms){clients, max_samples};
+    *out = (struct terms){.clients = clients, .max_samples = max_samples};
     read_privacy(plan, &out->privacy);
     read_masking(plan, needed, out);
     if (plan->status == MUSTER_OK && (terms_are_masked(out) || terms_are_private(out)))

@@ -97,7 +97,8 @@ static muster_status read_budget(struct server_daemon *server, muster_error *err
 static muster_status read_parameter_options(struct server_daemon *server, muster_error *error)
 {
     struct parameter_server_options *options = &server->parameter_options;
-    *options = (struct parameter_server_options){&server->daemon.log, server->state_path,
+    *options = (struct parameter_server_options){.log = &server->daemon.log,
+                                                 .state = server->state_path,
                                                  .memory_bytes = sysconf(_SC_PHYS_PAGES) *
                                                                  sysconf(_SC_PAGESIZE)};
     if (parse_duration(server->checkpoint_interval, 1, &options->checkpoint_interval_ms, error) !=
@@ -152,7 +153,9 @@ static const char *job_of(const struct server_daemon *server)
 static muster_status start_serving(struct server_daemon *server, muster_error *error)
 {
     struct daemon *daemon = &server->daemon;
-    struct fl_service_options options = {server->queue, &daemon->log, server->state_lock.state_dir,
+    struct fl_service_options options = {.queue = server->queue,
+                                         .log = &daemon->log,
+                                         .state_dir = server->state_lock.state_dir,
                                          .memory_budget_bytes = server->memory_budget_bytes};
     TEXT_COPY(options.job, job_of(server));
     const bool is_in_job = settings_has(&server->settings, SETTING_SCHEDULER);
@@ -168,11 +171,14 @@ static muster_status start_serving(struct server_daemon *server, muster_error *e
                                 error);
     credentials_release(scheduler.credentials);
     if (status == MUSTER_OK)
-        status = world_loop_new(daemon->loop,
-                                &(struct world_loop_options){&daemon->log, server->queue,
-                                                             server->replica, server->parameters,
-                                                             is_in_job ? &server->node : NULL},
-                                &server->world_loop, error);
+        status =
+            world_loop_new(daemon->loop,
+                           &(struct world_loop_options){.log = &daemon->log,
+                                                        .queue = server->queue,
+                                                        .replica = server->replica,
+                                                        .parameters = server->parameters,
+                                                        .node = is_in_job ? &server->node : NULL},
+                           &server->world_loop, error);
     return status;
 }
 

@@ -14,7 +14,12 @@ static void open_record(struct sim *sim, uint64_t attempt)
 {
     EXPECT(sim, attempt < MOST_ATTEMPTS);
     sim->invariants.attempt = attempt;
-    *present(sim) = (struct record){.reviewed_loss = UNSET, UNSET, UNSET, UNSET, UNSET, UNSET};
+    *present(sim) = (struct record){.reviewed_loss = UNSET,
+                                    .first_start_ms = UNSET,
+                                    .first_update_ms = UNSET,
+                                    .admissions_closed_ms = UNSET,
+                                    .updates_closed_ms = UNSET,
+                                    .aggregated_ms = UNSET};
 }
 
 struct update_totals {

@@ -89,9 +89,11 @@ static size_t read_metrics(const struct words *words, struct metric out[LIMIT_ME
 
 static void resume(const struct words *words)
 {
-    const struct instance_progress progress = {INSTANCE_RUNNING, 1,
-                                               (uint64_t)words_number(words, "done", 0),
-                                               (uint64_t)words_number(words, "attempt", 1)};
+    const struct instance_progress progress = {
+        .state = INSTANCE_RUNNING,
+        .instance = 1,
+        .iteration = (uint64_t)words_number(words, "done", 0),
+        .attempt = (uint64_t)words_number(words, "attempt", 1)};
     rounds_resume(&rounds, &plan.rules, progress);
     printed_phase = PHASE_IDLE;
 }

@@ -82,8 +82,10 @@ static void begin_instance(struct sim *sim)
     rules.update_window_ms = TICK_MS * pick(sim, sim->is_calm ? 80 : 5, 100);
     rules.review_window_ms = pick(sim, 0, 2) == 0 ? TICK_MS * pick(sim, 5, 30) : 0;
     resume(sim, rules,
-           (struct instance_progress){INSTANCE_RUNNING, sim->invariants.instance + 1, 0,
-                                      sim->invariants.attempt + 1});
+           (struct instance_progress){.state = INSTANCE_RUNNING,
+                                      .instance = sim->invariants.instance + 1,
+                                      .iteration = 0,
+                                      .attempt = sim->invariants.attempt + 1});
 }
 
 static struct answer send_request(struct sim *sim, int index)
@@ -175,8 +177,10 @@ static void act_as_operator(struct sim *sim)
         trace(sim, invariants->is_held ? "hold" : "release");
     } else if (inject_fault(sim, 1)) {
         resume(sim, invariants->rules,
-               (struct instance_progress){sim->rounds.state, invariants->instance,
-                                          invariants->successes, invariants->attempt + 1});
+               (struct instance_progress){.state = sim->rounds.state,
+                                          .instance = invariants->instance,
+                                          .iteration = invariants->successes,
+                                          .attempt = invariants->attempt + 1});
     } else if (inject_fault(sim, 1)) {
         rounds_abandon(&sim->rounds, sim->now_ms, "a server was lost");
         invariants_abandon(sim, "a server was lost");
@@ -227,7 +231,10 @@ int main(int argc, char **argv)
     const uint64_t first = strtoull(argv[1], NULL, 10);
     const uint64_t count = strtoull(argv[2], NULL, 10);
     for (uint64_t seed = first; seed < first + count; seed++) {
-        sim = (struct sim){seed, seed * 0x9E3779B97F4A7C15, count == 1, coverage,
+        sim = (struct sim){.seed = seed,
+                           .random = seed * 0x9E3779B97F4A7C15,
+                           .is_verbose = count == 1,
+                           .coverage = coverage,
                            .rounds = {on_concluded, &sim}};
         simulate(&sim);
         rounds_fini(&sim.rounds);

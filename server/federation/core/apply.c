@@ -181,8 +181,10 @@ void replica_open_instance(struct replica *replica, const struct plan *plan, str
     if (state->lineage == 0)
         state->lineage = (uint64_t)replica->calendar_ms;
     state->plan = *plan;
-    state->progress = (struct instance_progress){INSTANCE_RUNNING, state->progress.instance + 1, 0,
-                                                 MAX(state->progress.attempt, 1)};
+    state->progress = (struct instance_progress){.state = INSTANCE_RUNNING,
+                                                 .instance = state->progress.instance + 1,
+                                                 .iteration = 0,
+                                                 .attempt = MAX(state->progress.attempt, 1)};
     state->optimizer_steps = 0;
     model_release(state->moments);
     state->moments = NULL;

@@ -43,7 +43,7 @@ muster_status delta_sum_reset(struct delta_sum *delta_sum, const struct federati
                               struct aggregate *aggregate, muster_error *error)
 {
     delta_sum_fini(delta_sum);
-    *delta_sum = (struct delta_sum){state, aggregate};
+    *delta_sum = (struct delta_sum){.state = state, .aggregate = aggregate};
     memset(aggregate->sums, 0, aggregate->elements * sizeof(double));
     if (!terms_are_masked(&state->plan.terms))
         return MUSTER_OK;

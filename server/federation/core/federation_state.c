@@ -61,8 +61,10 @@ void federation_state_keep(struct federation_state *state, struct model *model, 
         model_release(state->kept[0].model);
         memmove(state->kept, state->kept + 1, --state->kept_count * sizeof state->kept[0]);
     }
-    state->kept[state->kept_count++] =
-        (struct kept_model){state->progress.instance, state->progress.iteration, stamp, model};
+    state->kept[state->kept_count++] = (struct kept_model){.instance = state->progress.instance,
+                                                           .iteration = state->progress.iteration,
+                                                           .stamp = stamp,
+                                                           .model = model};
 }
 
 muster_status federation_state_seal(struct federation_state *state, muster_error *error)
@@ -252,9 +254,10 @@ static muster_status take(const Muster__V1__Ledger *message, struct federation_s
         return error_set(error, MUSTER_DATA_LOSS, "its format, state, models or history are wrong");
     out->lineage = message->lineage;
     out->revision = message->revision;
-    out->progress =
-        (struct instance_progress){(enum instance_state)message->state, message->instance,
-                                   message->iteration, message->attempt};
+    out->progress = (struct instance_progress){.state = (enum instance_state)message->state,
+                                               .instance = message->instance,
+                                               .iteration = message->iteration,
+                                               .attempt = message->attempt};
     out->is_under_way = message->is_under_way;
     TEXT_COPY(out->request_id, message->request_id);
     out->privacy_loss = message->privacy_loss;
@@ -263,7 +266,8 @@ static muster_status take(const Muster__V1__Ledger *message, struct federation_s
     TEXT_COPY(out->moments_checksum.text, message->optimizer_checksum);
     for (size_t i = 0; i < message->n_models; i++) {
         const Muster__V1__StoredModel *model = message->models[i];
-        out->kept[i] = (struct kept_model){model->instance, model->iteration, model->stamp};
+        out->kept[i] = (struct kept_model){
+            .instance = model->instance, .iteration = model->iteration, .stamp = model->stamp};
         TEXT_COPY(out->kept[i].checksum.text, model->checksum);
     }
     out->kept_count = message->n_models;

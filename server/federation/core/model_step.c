@@ -156,7 +156,7 @@ static void round_values(struct block *block)
 static void move_elements(const struct federation_state *state, const double *sums, double weight,
                           struct block *block)
 {
-    static const struct plan_optimizer plain = {PLAN_AVERAGE, 1};
+    static const struct plan_optimizer plain = {.kind = PLAN_AVERAGE, .learning_rate = 1};
     const struct tensor_spec *spec = block->spec;
     if (!dtype_is_floating(spec->dtype)) {
         for (size_t i = 0; i < block->count; i++)

@@ -110,7 +110,7 @@ muster_status replica_new(const struct replica_options *options, struct replica 
     if (replica == NULL)
         return error_no_memory(error);
     replica->options = *options;
-    replica->rounds = (struct rounds){replica_conclude_attempt, replica};
+    replica->rounds = (struct rounds){.concluded = replica_conclude_attempt, .context = replica};
     muster_status status = load(replica, error);
     if (status == MUSTER_OK && options->plan_path != NULL)
         status = read_plan(replica, error);

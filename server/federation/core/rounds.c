@@ -53,7 +53,10 @@ struct answer answer_of(enum verdict verdict, int64_t retry_ms, const char *form
 
 struct outcome outcome_begin(uint64_t instance, uint64_t iteration, uint64_t attempt)
 {
-    return (struct outcome){instance, iteration, attempt, .metrics = {{"loss"}, {"accuracy"}}};
+    return (struct outcome){.instance = instance,
+                            .iteration = iteration,
+                            .attempt = attempt,
+                            .metrics = {{"loss"}, {"accuracy"}}};
 }
 
 void rounds_resume(struct rounds *rounds, const struct plan_rules *rules,

@@ -143,7 +143,9 @@ static muster_status check_nothing_is_later(const struct state_dir *state_dir,
 {
     const struct kept_model *latest = federation_state_latest(state);
     struct kept_model last;
-    if (!find_later_model(state_dir, latest != NULL ? *latest : (struct kept_model){1, 0}, &last) ||
+    if (!find_later_model(
+            state_dir,
+            latest != NULL ? *latest : (struct kept_model){.instance = 1, .iteration = 0}, &last) ||
         (latest != NULL && metrics_file_last_attempt(state_dir) < state->progress.attempt))
         return MUSTER_OK;
     return error_set(error, MUSTER_DATA_LOSS,
@@ -168,8 +170,10 @@ static muster_status rescue_later_model(const struct state_dir *state_dir, struc
                                         const struct kept_model *latest, muster_error *error)
 {
     struct kept_model last;
-    if (!find_later_model(state_dir, (struct kept_model){latest->instance, latest->iteration + 1},
-                          &last) ||
+    if (!find_later_model(
+            state_dir,
+            (struct kept_model){.instance = latest->instance, .iteration = latest->iteration + 1},
+            &last) ||
         (last.instance == latest->instance + 1 && last.iteration == 0))
         return MUSTER_OK;
     const struct path from = path_of(state_dir, "model", &last);

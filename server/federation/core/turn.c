@@ -151,8 +151,10 @@ static muster_status combine(struct replica *replica, muster_error *error)
         return aggregate_combine(&replica->aggregate,
                                  &federation_state_latest(&replica->state)->model->layout,
                                  replica->world, error);
-    const struct delta_sum_inputs inputs = {replica->world, replica->options.log,
-                                            replica->note_store, replica->rounds.current.accepted};
+    const struct delta_sum_inputs inputs = {.world = replica->world,
+                                            .log = replica->options.log,
+                                            .note_store = replica->note_store,
+                                            .updates = replica->rounds.current.accepted};
     struct update_totals totals;
     const muster_status status = delta_sum_close(&replica->delta_sum, &inputs, &totals, error);
     if (status != MUSTER_OK)

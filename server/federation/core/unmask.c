@@ -70,7 +70,7 @@ static muster_status rebuild_all_secrets(const struct note_store *note_store, si
     const struct notes *revealed = &note_store->stages[STAGE_RECONSTRUCT];
     if (revealed->count < threshold)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "there are too few shares");
-    struct share_holders holders = {threshold, revealed->count};
+    struct share_holders holders = {.threshold = threshold, .count = revealed->count};
     for (size_t i = 0; i < revealed->count; i++) {
         holders.notes[i] = revealed->each[i];
         holders.places[i] = (uint8_t)notes_find(roster, revealed->each[i]->client);
@@ -79,8 +79,9 @@ static muster_status rebuild_all_secrets(const struct note_store *note_store, si
     for (size_t i = 0; i < sharers->count; i++) {
         const char *name = sharers->each[i]->client;
         const size_t place = notes_find(roster, name);
-        owners[i] = (struct secret_owner){roster->each[place], place,
-                                          notes_find(counted, name) < counted->count};
+        owners[i] = (struct secret_owner){.keys = roster->each[place],
+                                          .place = place,
+                                          .is_counted = notes_find(counted, name) < counted->count};
         if (rebuild_secret(&holders, i, &owners[i]))
             continue;
         const char *culprit = replace_corrupt_holder(&holders, i, &owners[i]);
@@ -127,7 +128,7 @@ muster_status unmask_sum(const struct note_store *note_store, size_t threshold, 
     muster_status status = rebuild_all_secrets(note_store, threshold, owners, log, error);
     if (status == MUSTER_OK && (!notes_hash_roster(&note_store->stages[STAGE_KEYS], roster) ||
                                 !remove_masks(owners, note_store->stages[STAGE_SHARES].count, part,
-                                              parts, &(struct masks){roster}, sum)))
+                                              parts, &(struct masks){.roster = roster}, sum)))
         status = error_set(error, MUSTER_INTERNAL, "OpenSSL could not make the masks");
     OPENSSL_cleanse(owners, sizeof owners);
     return status;

@@ -37,7 +37,8 @@ static void release_approval(struct fl_call *call)
 static void propose(struct fl_service *service, struct rpc_call *rpc,
                     const struct rpc_method *method, const Muster__V1__Proposal *message)
 {
-    static const struct fl_call_ops ops = {sizeof(struct fl_call), fl_call_reply};
+    static const struct fl_call_ops ops = {.size = sizeof(struct fl_call),
+                                           .answered = fl_call_reply};
     struct fl_call *call = fl_call_new(service, rpc, method, &ops);
     if (call == NULL)
         return;

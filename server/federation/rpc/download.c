@@ -215,8 +215,11 @@ static void offer_start(struct fl_call *call)
     else if (admission->verdict != VERDICT_ACCEPTED)
         fl_call_hold(call, admission);
     else
-        take(download, &(struct offer){federation_state_latest(state)->model, *admission,
-                                       current->instance, current->iteration, current->attempt});
+        take(download, &(struct offer){.model = federation_state_latest(state)->model,
+                                       .answer = *admission,
+                                       .instance = current->instance,
+                                       .iteration = current->iteration,
+                                       .attempt = current->attempt});
 }
 
 static void on_admission(struct fl_call *call, const struct answer *answer)
@@ -227,8 +230,12 @@ static void on_admission(struct fl_call *call, const struct answer *answer)
 
 void handle_start(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct fl_call_ops ops = {
-        sizeof(struct download), on_admission, offer_start, offer_start, send_chunk, release};
+    static const struct fl_call_ops ops = {.size = sizeof(struct download),
+                                           .answered = on_admission,
+                                           .got_slot = offer_start,
+                                           .view_changed = offer_start,
+                                           .drained = send_chunk,
+                                           .fini = release};
     const Muster__V1__StartRequest *start = (const Muster__V1__StartRequest *)request;
     struct download *download = download_new(context, rpc, &method_start, &ops, start->wait_ms);
     if (download == NULL || !fl_call_set_client(&download->call, start->client))
@@ -273,7 +280,10 @@ static muster_status find_published(const struct download *download, struct offe
                             download->iteration > state->progress.iteration &&
                             download->iteration <= (uint64_t)state->plan.rules.iterations;
     if (kept != NULL)
-        *out = (struct offer){kept->model, {VERDICT_ACCEPTED}, kept->instance, kept->iteration};
+        *out = (struct offer){.model = kept->model,
+                              .answer = {VERDICT_ACCEPTED},
+                              .instance = kept->instance,
+                              .iteration = kept->iteration};
     else if (state->kept_count == 0)
         out->answer =
             answer_of(VERDICT_EARLY, guess_wait_ms(service), "the server has no instance yet");
@@ -309,11 +319,11 @@ static muster_status find_aggregate(const struct download *download, struct offe
         out->answer = answer_of(VERDICT_EARLY, guess_wait_ms(service),
                                 "early: there is no aggregate to review");
     else
-        *out = (struct offer){service->view.candidate,
-                              {VERDICT_ACCEPTED},
-                              current->instance,
-                              current->iteration,
-                              current->attempt};
+        *out = (struct offer){.model = service->view.candidate,
+                              .answer = {VERDICT_ACCEPTED},
+                              .instance = current->instance,
+                              .iteration = current->iteration,
+                              .attempt = current->attempt};
     return MUSTER_OK;
 }
 
@@ -331,8 +341,12 @@ static void offer_found(struct fl_call *call)
         fl_call_finish(call, &error);
 }
 
-static const struct fl_call_ops lookup_ops = {
-    sizeof(struct download), NULL, offer_found, offer_found, send_chunk, release};
+static const struct fl_call_ops lookup_ops = {.size = sizeof(struct download),
+                                              .answered = NULL,
+                                              .got_slot = offer_found,
+                                              .view_changed = offer_found,
+                                              .drained = send_chunk,
+                                              .fini = release};
 
 void handle_get_model(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {

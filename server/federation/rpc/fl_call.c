@@ -88,7 +88,11 @@ void *fl_call_new(struct fl_service *service, struct rpc_call *rpc, const struct
         rpc_call_finish(rpc, &error);
         return NULL;
     }
-    *call = (struct fl_call){service, ops, rpc, method, .answered_ms = clock_now_ms()};
+    *call = (struct fl_call){.service = service,
+                             .ops = ops,
+                             .rpc = rpc,
+                             .method = method,
+                             .answered_ms = clock_now_ms()};
     const struct identity *identity = rpc_call_identity(rpc);
     if (identity->kind == IDENTITY_CLIENT &&
         count_call(service, identity, &call->caller, &error) != MUSTER_OK) {
@@ -274,7 +278,7 @@ static void tick(struct fl_call *call, int64_t now_ms)
     } else if (now_ms - call->answered_ms >= PENDING_INTERVAL_MS &&
                (is_transferring ? call->method->streams_requests
                                 : call->method->streams_responses)) {
-        fl_call_send(call, &(struct answer){VERDICT_PENDING}, NULL);
+        fl_call_send(call, &(struct answer){.verdict = VERDICT_PENDING}, NULL);
     }
 }
 

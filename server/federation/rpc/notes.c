@@ -62,7 +62,8 @@ static muster_status check_post(const Muster__V1__PostNoteRequest *post, muster_
 
 void handle_post_note(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct fl_call_ops ops = {sizeof(struct fl_call), fl_call_reply};
+    static const struct fl_call_ops ops = {.size = sizeof(struct fl_call),
+                                           .answered = fl_call_reply};
     const Muster__V1__PostNoteRequest *post = (const Muster__V1__PostNoteRequest *)request;
     muster_error error;
     if (check_post(post, &error) != MUSTER_OK) {
@@ -152,8 +153,12 @@ static void release(struct fl_call *call)
 
 void handle_get_notes(void *context, struct rpc_call *rpc, const ProtobufCMessage *request)
 {
-    static const struct fl_call_ops ops = {
-        sizeof(struct notes_download), NULL, offer, offer, send_more, release};
+    static const struct fl_call_ops ops = {.size = sizeof(struct notes_download),
+                                           .answered = NULL,
+                                           .got_slot = offer,
+                                           .view_changed = offer,
+                                           .drained = send_more,
+                                           .fini = release};
     const Muster__V1__GetNotesRequest *get = (const Muster__V1__GetNotesRequest *)request;
     muster_error error;
     if (check_round(get->round, SECURE_ROUND(RECONSTRUCT), &error) != MUSTER_OK) {

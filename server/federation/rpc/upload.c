@@ -172,14 +172,17 @@ static muster_status begin_tensors(struct upload *upload, const Muster__V1__Uplo
     struct tensor_upload_head head;
     if (upload->part == PART(INSTANCE)) {
         const Muster__V1__NewInstanceRequest *instance = request->instance;
-        head =
-            (struct tensor_upload_head){instance->tensors, instance->n_tensors, instance->metadata};
+        head = (struct tensor_upload_head){.tensors = instance->tensors,
+                                           .count = instance->n_tensors,
+                                           .metadata = instance->metadata};
     } else if (upload->part == PART(WEIGHTS)) {
-        head =
-            (struct tensor_upload_head){request->weights->tensors, request->weights->n_tensors, ""};
+        head = (struct tensor_upload_head){.tensors = request->weights->tensors,
+                                           .count = request->weights->n_tensors,
+                                           .metadata = ""};
     } else {
-        head =
-            (struct tensor_upload_head){request->update->tensors, request->update->n_tensors, ""};
+        head = (struct tensor_upload_head){.tensors = request->update->tensors,
+                                           .count = request->update->n_tensors,
+                                           .metadata = ""};
         if (check_update(request->update, &service->state.plan, error) != MUSTER_OK)
             return MUSTER_INVALID_ARGUMENT;
     }
@@ -227,7 +230,8 @@ static void begin(struct fl_call *call)
     if (status != MUSTER_OK) {
         refuse(upload, &error);
     } else if (call->method->streams_requests) {
-        fl_call_send(call, &(struct answer){VERDICT_PROCEED, .message = "send the data"}, NULL);
+        fl_call_send(call, &(struct answer){.verdict = VERDICT_PROCEED, .message = "send the data"},
+                     NULL);
         rpc_call_pause(call->rpc, false);
     } else {
         propose(upload);
@@ -308,8 +312,12 @@ static muster_status keep_head(struct upload *upload, const Muster__V1__UploadRe
 static void take_head(struct fl_service *service, struct rpc_call *rpc,
                       const struct rpc_method *method, const Muster__V1__UploadRequest *head)
 {
-    static const struct fl_call_ops ops = {sizeof(struct upload), on_answer, begin,
-                                           stop_if_overtaken,     NULL,      release};
+    static const struct fl_call_ops ops = {.size = sizeof(struct upload),
+                                           .answered = on_answer,
+                                           .got_slot = begin,
+                                           .view_changed = stop_if_overtaken,
+                                           .drained = NULL,
+                                           .fini = release};
     muster_error error;
     if (check_right(rpc, head, &error) != MUSTER_OK) {
         rpc_call_finish(rpc, &error);

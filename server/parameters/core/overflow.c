@@ -34,7 +34,9 @@ static void measure(struct push *push)
         const double rate =
             target->learning_rate != 0 ? target->learning_rate : optimizer->learning_rate;
         const double gradient = magnitude_value(push->peak) * (double)MAX(target->id_count, 1);
-        widen(&bounds[optimizer->kind], &(struct update_bounds){1, gradient, rate, rate});
+        widen(&bounds[optimizer->kind],
+              &(struct update_bounds){
+                  .count = 1, .gradient = gradient, .least_rate = rate, .most_rate = rate});
         bounds[optimizer->kind].count = 1;
     }
 }

@@ -49,7 +49,7 @@ muster_status push_prepare(struct push *push, struct index_range own, struct mem
          target++) {
         const float *values = target->values;
         for (size_t row = 0; row < target->rows; row++, gradient++) {
-            *gradient = (struct row_gradient){target_slice(target, row), .values = values};
+            *gradient = (struct row_gradient){.slice = target_slice(target, row), .values = values};
             status = slice_find_or_make(gradient->slice, target_id(target, row), false,
                                         &gradient->row, error);
             if (status != MUSTER_OK) {
@@ -222,13 +222,14 @@ static void run_pass(struct update_pass *pass)
 
 void push_apply(struct push *const *pushes, size_t count, uint64_t shards)
 {
-    run_pass(&(struct update_pass){pushes, count, shards});
+    run_pass(&(struct update_pass){.pushes = pushes, .count = count, .shards = shards});
 }
 
 muster_status push_try(struct push *const *pushes, size_t count, uint64_t shards,
                        muster_error *error)
 {
-    struct update_pass pass = {pushes, count, shards, .is_trial = true};
+    struct update_pass pass = {
+        .pushes = pushes, .count = count, .shards = shards, .is_trial = true};
     run_pass(&pass);
     return pass.overflow.status == MUSTER_OK ? MUSTER_OK : error_copy(error, &pass.overflow);
 }

@@ -101,7 +101,8 @@ void checkpoint_writer_begin(struct checkpoint_writer *writer, struct checkpoint
                              uint64_t lineage)
 {
     const char *directory = checkpoints->directory.text;
-    *writer = (struct checkpoint_writer){checkpoints, -1, .digest = digest_new()};
+    *writer =
+        (struct checkpoint_writer){.checkpoints = checkpoints, .fd = -1, .digest = digest_new()};
     if (writer->digest == NULL)
         error_no_memory(&writer->error);
     else if ((checkpoints->has_directory ||
@@ -258,7 +259,8 @@ static muster_status read_file(const struct checkpoints *checkpoints, const char
                                muster_error *error)
 {
     const struct path path = path_join(checkpoints->directory.text, name);
-    struct checkpoint_reader reader = {is_of_kind(name, false), .digest = digest_new()};
+    struct checkpoint_reader reader = {.is_addition = is_of_kind(name, false),
+                                       .digest = digest_new()};
     struct stat about;
     muster_status status;
     reader.fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -314,7 +316,7 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
                                struct memory_budget *budget, struct log *log,
                                struct shard_set *shard_set, muster_error *error)
 {
-    *checkpoints = (struct checkpoints){path_join(state, "parameters")};
+    *checkpoints = (struct checkpoints){.directory = path_join(state, "parameters")};
     const char *directory = checkpoints->directory.text;
     unlink(path_join(directory, DRAFT_NAME).text);
     struct dirent **entries = NULL;
@@ -324,7 +326,8 @@ muster_status checkpoints_open(struct checkpoints *checkpoints, const char *stat
     if (count > 0)
         checkpoints->last_number = number_of(entries[count - 1]);
 
-    struct recovery recovery = {checkpoints, budget, log, shard_set};
+    struct recovery recovery = {
+        .checkpoints = checkpoints, .budget = budget, .log = log, .shard_set = shard_set};
     /* The last process may have died between naming a file and syncing that name. */
     muster_status status =
         count > 0 ? file_sync_name(path_join(directory, DRAFT_NAME).text, error) : MUSTER_OK;

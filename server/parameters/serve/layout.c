@@ -146,7 +146,7 @@ static muster_status begin_serving(const struct rebalance *rebalance, int32_t se
 muster_status parameter_server_resume(struct parameter_server *server, muster_node *node,
                                       muster_comm *world, bool *is_postponed, muster_error *error)
 {
-    struct rebalance rebalance = {server, world};
+    struct rebalance rebalance = {.server = server, .world = world};
     int32_t servers = 0;
     muster_status status = server->node == NULL ? acceptor_start(server, node, error) : MUSTER_OK;
     pthread_mutex_lock(&server->disk_mutex);
@@ -176,7 +176,7 @@ static void look_for_self(const muster_colleague *colleague, void *context)
 muster_status parameter_server_hand_over(struct parameter_server *server, muster_comm *world,
                                          bool *is_postponed, muster_error *error)
 {
-    struct rebalance rebalance = {server, world};
+    struct rebalance rebalance = {.server = server, .world = world};
     struct self_search search = {muster_node_id(server->node)};
     parameter_server_suspend(server);
     muster_status status = muster_node_list_colleagues(server->node, look_for_self, &search, error);

@@ -39,9 +39,10 @@ muster_status rebalance_gather(struct rebalance *rebalance, bool takes_no_shards
                                muster_error *error)
 {
     const struct parameter_server *server = rebalance->server;
-    struct shard_inventory own = {SERVERS_PROTOCOL,
+    struct shard_inventory own = {.protocol = SERVERS_PROTOCOL,
                                   .last_server_count = (uint64_t)server->last_server_count,
-                                  takes_no_shards, server->options.state != NULL};
+                                  .takes_no_shards = takes_no_shards,
+                                  .has_state = server->options.state != NULL};
     for (size_t i = 0; i < SHARDS; i++) {
         const struct shard *shard = server->shard_set.shards[i];
         if (shard != NULL && shard->changes > 0) {
