@@ -59,6 +59,14 @@ add_executable(play_rounds rounds/play.c)
 target_link_libraries(play_rounds PRIVATE muster_server_federation_core muster_checking)
 add_transcripts(rounds play_rounds)
 
+add_executable(test_replica unit/test_replica.c)
+target_link_libraries(test_replica PRIVATE muster_server_federation_core muster_checking muster)
+add_test(NAME unit.replica COMMAND test_replica)
+
+add_executable(test_parameter_core unit/test_parameter_core.c)
+target_link_libraries(test_parameter_core PRIVATE muster_server_parameters_core muster_checking)
+add_test(NAME unit.parameter_core COMMAND test_parameter_core)
+
 add_executable(simulate_rounds rounds/invariants.c rounds/simulate.c)
 target_link_libraries(simulate_rounds PRIVATE muster_server_federation_core muster_checking)
 add_test(NAME rounds.simulation COMMAND simulate_rounds 1 500)
