@@ -118,7 +118,8 @@ void departure_announce(void *context)
     muster_parameters *parameters = context;
     muster_node *node = parameters->node;
     const Muster__V1__ParameterHello *hello = &parameters->hello;
-    /* Without this key, servers that start later wait out one step timeout. */
+    /* Without the "gone" key, servers that start later would wait one step timeout for this
+     * worker. */
     const bool is_marked =
         parameters->connect_requests > 0 && handle_begin(parameters, NULL) == MUSTER_OK &&
         set_key(parameters, parameter_gone_key(parameters->facts.id)) == MUSTER_OK;

@@ -1,2 +1,2 @@
-# What parameter servers and their workers must agree on: sharding, valid settings, keys and framing.
+# What parameter servers and workers must agree on: sharding, valid settings, keys and framing.
 muster_folder(USES client/include proto)

@@ -70,7 +70,7 @@ void proposal_queue_withdraw(struct proposal_queue *queue, struct proposal *prop
 bool proposal_queue_collect(struct proposal_queue *queue, struct list *answered,
                             struct replica_view *view, struct federation_state *state);
 
-/* Ends the replica's waits on the queue, now and from now on. */
+/* Wakes the replica, and makes all of its later waits on the queue return at once. */
 void proposal_queue_stop(struct proposal_queue *queue);
 
 /* For the replica. Waits until the deadline for a proposal, and then takes up to

@@ -44,7 +44,7 @@ enum {
     SUMMARY_REVISION,
     SUMMARY_HAS_PLAN,
     SUMMARY_END,
-    SUMMARY_WORDS = 16 /* The same in every protocol, so that a server can read another's number. */
+    SUMMARY_WORDS = 16 /* Fixed for all protocols, so that SUMMARY_PROTOCOL can always be read. */
 };
 
 struct server_summaries {

@@ -110,7 +110,7 @@ static int32_t ftrl(const struct optimizer_update *update, float *restrict weigh
         const float before = sqrtf(initial + squares[i]);
         squares[i] += square;
         const float after = sqrtf(initial + squares[i]);
-        /* This is after - before, without the cancellation. */
+        /* square / (after + before) equals after - before, but avoids the cancellation. */
         linear[i] += gradient[i] - square / (after + before) / rate * weights[i];
         const float shrunk = (copysignf(l1, linear[i]) - linear[i]) / (after / rate + 2 * l2);
         weights[i] = fabsf(linear[i]) > l1 ? shrunk : 0;

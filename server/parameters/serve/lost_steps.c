@@ -41,7 +41,7 @@ void lost_steps_count_update(struct parameter_server *server)
     }
 }
 
-/* Its step is the last that the shard applied, and not one that it skipped. */
+/* The revision's step is the last that the shard applied, and not one that it skipped. */
 struct shard_revision lost_steps_revision_of_rows(const struct parameter_server *server,
                                                   const struct shard *shard, uint64_t number)
 {
