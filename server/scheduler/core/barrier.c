@@ -43,9 +43,10 @@ static void barrier_free(struct barrier *barrier)
     free(barrier);
 }
 
-void barrier_note_withdrawal(struct barrier *barrier, const struct node *node)
+void barrier_on_withdrawn(struct waiter *waiter)
 {
-    if (!is_asked_by(barrier, node) && --barrier->asking == 0)
+    struct barrier *barrier = waiter->barrier;
+    if (!is_asked_by(barrier, waiter->node) && --barrier->asking == 0)
         barrier_free(barrier);
 }
 
@@ -233,6 +234,7 @@ muster_status scheduler_barrier(const struct asker *asker, const char *name, int
     }
     barrier->asking += !is_asked_by(barrier, node);
     waiter->barrier = barrier;
+    waiter->on_withdrawn = barrier_on_withdrawn;
     TEXT_COPY(waiter->request_id, asker->request_id);
     list_append(&barrier->waiters, &waiter->in_queue, waiter);
     review(barrier);

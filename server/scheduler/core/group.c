@@ -215,6 +215,16 @@ static muster_status check_place(const struct group *group, const struct node *n
     return MUSTER_OK;
 }
 
+static void on_withdrawn(struct waiter *waiter)
+{
+    struct group *group = waiter->group;
+    index_remove(&group->waiters_by_rank, waiter->rank_key);
+    if (waiter_find(waiter->node, group, waiter->seating.device) == NULL && --group->asking == 0) {
+        list_remove(&group->in_forming);
+        group_note_use(group);
+    }
+}
+
 /* A member has one place in a generation. Retries share it; a new request takes it over. */
 static void enqueue(struct group *group, struct waiter *waiter, int32_t size, bool has_device)
 {
@@ -237,6 +247,7 @@ static void enqueue(struct group *group, struct waiter *waiter, int32_t size, bo
     group_note_use(group);
     group->size = size;
     waiter->group = group;
+    waiter->on_withdrawn = on_withdrawn;
     waiter->is_parked = false;
     list_append(&group->waiters, &waiter->in_queue, waiter);
 }

@@ -19,7 +19,7 @@ static bool has_source(const struct instance_terms *terms)
     return false;
 }
 
-bool instance_is_asked_by(const struct instance *instance, const struct member *member)
+static bool instance_is_asked_by(const struct instance *instance, const struct member *member)
 {
     LIST_EACH (const struct waiter, waiter, &member->node->waiters, in_node) {
         if (waiter->instance == instance && waiter->member == member)
@@ -172,6 +172,12 @@ static void review(struct instance *instance, const struct waiter *latest)
     }
 }
 
+static void on_withdrawn(struct waiter *waiter)
+{
+    if (!instance_is_asked_by(waiter->instance, waiter->member))
+        waiter->instance->asking--;
+}
+
 static void on_overdue(struct timer *timer)
 {
     struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
@@ -287,6 +293,7 @@ muster_status scheduler_complete_instance(struct node *node, const struct instan
         return status;
     instance->asking += !instance_is_asked_by(instance, member);
     waiter->instance = instance;
+    waiter->on_withdrawn = on_withdrawn;
     waiter->member = member;
     waiter->terms = request->terms;
     waiter->is_source = request->is_source;

@@ -77,7 +77,7 @@ void rendezvous_review_soon(struct rendezvous *rendezvous)
     timer_heap_set(
         &scheduler->timers, &rendezvous->review,
         MAX(scheduler->now_ms, rendezvous->reviewed_ms + rendezvous_pause_ms(rendezvous)),
-        rendezvous_review);
+        scheduler->on_rendezvous_due);
 }
 
 struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const char *job)

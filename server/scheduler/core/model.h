@@ -206,6 +206,7 @@ struct waiter {
     struct instance *instance;
     struct barrier *barrier;
     struct entry *entry;
+    void (*on_withdrawn)(struct waiter *waiter);
     bool is_parked; /* A spare's, for the world. */
     struct list_entry in_node;
     struct list_entry in_queue;

@@ -30,6 +30,8 @@ struct scheduler {
     struct index launchers_by_id;
     size_t launcher_count;
     int64_t launched_processes;
+    void (*on_scaling_overdue)(struct timer *timer);
+    void (*on_rendezvous_due)(struct timer *timer);
 };
 
 /* scheduler.c */
@@ -227,6 +229,7 @@ void deadlock_break(struct run *run);
 
 /* scaling.c. Takes one step, if one is due. */
 bool scaling_advance(struct run *run);
+void membership_on_scaling_overdue(struct timer *timer);
 void scaling_set_deadline(struct run *run);
 void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms);
 bool scaling_can_roll_back(const struct run *run);
@@ -304,7 +307,6 @@ void seating_order(const struct waiter **waiters, size_t count);
 struct instance *instance_new(struct generation *generation, const char *key);
 void instances_refuse(struct generation *generation, const muster_error *error);
 void instances_free(struct generation *generation);
-bool instance_is_asked_by(const struct instance *instance, const struct member *member);
 
 /* group.c */
 void groups_review(struct run *run);
@@ -382,8 +384,6 @@ muster_status table_await(struct table *table, const struct asker *asker, const 
                           int64_t timeout_ms, void *caller, struct waiter **out,
                           muster_error *error);
 
-/* Frees an entry that has neither a value nor a waiter. */
-void table_tidy(struct entry *entry);
 void table_clear(struct table *table);
 
 /* barrier.c */
@@ -391,7 +391,7 @@ void barriers_review(struct run *run);
 
 /* Ends those that needed the node, which has just lost its place. */
 void barriers_refuse(const struct node *gone, const muster_error *why);
-void barrier_note_withdrawal(struct barrier *barrier, const struct node *node);
+void barrier_on_withdrawn(struct waiter *waiter);
 bool barrier_misses(const struct barrier *barrier, const struct node *node);
 int32_t barrier_size(const struct barrier *barrier);
 

@@ -67,7 +67,7 @@ static void conclude(struct run *run)
         announce(run, EVENT_SCALING_DONE, "scaling is done, with");
 }
 
-static void on_overdue(struct timer *timer)
+void membership_on_scaling_overdue(struct timer *timer)
 {
     struct run *run = CONTAINER_OF(timer, struct run, change.deadline);
     char why[sizeof(struct description)] = "";
@@ -83,7 +83,8 @@ static void on_overdue(struct timer *timer)
 void scaling_set_deadline(struct run *run)
 {
     timer_heap_set(&run->scheduler->timers, &run->change.deadline,
-                   run_deadline_ms(run, run->change.timeout_ms), on_overdue);
+                   run_deadline_ms(run, run->change.timeout_ms),
+                   run->scheduler->on_scaling_overdue);
 }
 
 void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms)

@@ -7,8 +7,11 @@
 struct scheduler *scheduler_new(const struct scheduler_effects *effects)
 {
     struct scheduler *scheduler = calloc(1, sizeof *scheduler);
-    if (scheduler != NULL)
-        scheduler->effects = *effects;
+    if (scheduler == NULL)
+        return NULL;
+    scheduler->effects = *effects;
+    scheduler->on_scaling_overdue = membership_on_scaling_overdue;
+    scheduler->on_rendezvous_due = rendezvous_review;
     return scheduler;
 }
 

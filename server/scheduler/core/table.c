@@ -42,7 +42,7 @@ static struct entry *find_or_add(struct table *table, const char *key)
     return entry;
 }
 
-void table_tidy(struct entry *entry)
+static void table_tidy(struct entry *entry)
 {
     if (entry->value != NULL || entry->waiters.count > 0)
         return;
@@ -171,6 +171,11 @@ void table_clear(struct table *table)
         table_delete(table, entry->key);
 }
 
+static void on_withdrawn(struct waiter *waiter)
+{
+    table_tidy(waiter->entry);
+}
+
 static void on_overdue(struct timer *timer)
 {
     struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
@@ -211,6 +216,7 @@ muster_status table_await(struct table *table, const struct asker *asker, const 
         *out = NULL;
         return error_no_memory(error);
     }
+    (*out)->on_withdrawn = on_withdrawn;
     list_append(&(*out)->entry->waiters, &(*out)->in_queue, *out);
     return MUSTER_OK;
 }

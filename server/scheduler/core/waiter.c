@@ -67,24 +67,12 @@ struct waiter *waiter_if_pending(const struct node *node, const struct waiter *w
 
 void scheduler_withdraw(struct waiter *waiter)
 {
-    struct group *group = waiter->group;
     timer_heap_cancel(&waiter->run->scheduler->timers, &waiter->timer);
     list_remove(&waiter->in_node);
     list_remove(&waiter->in_queue);
     waiter->run->scheduler->waiter_count--;
-    if (group != NULL)
-        index_remove(&group->waiters_by_rank, waiter->rank_key);
-    if (group != NULL && waiter_find(waiter->node, group, waiter->seating.device) == NULL &&
-        --group->asking == 0) {
-        list_remove(&group->in_forming);
-        group_note_use(group);
-    }
-    if (waiter->instance != NULL && !instance_is_asked_by(waiter->instance, waiter->member))
-        waiter->instance->asking--;
-    if (waiter->barrier != NULL)
-        barrier_note_withdrawal(waiter->barrier, waiter->node);
-    if (waiter->entry != NULL)
-        table_tidy(waiter->entry);
+    if (waiter->on_withdrawn != NULL)
+        waiter->on_withdrawn(waiter);
     free(waiter);
 }
 
