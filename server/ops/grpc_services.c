@@ -16,7 +16,7 @@ enum {
     MOST_SERVICES = 16
 };
 
-struct directory {
+struct grpc_services {
     struct arena arena;
     const Outline__FileSet *set;
     const Outline__File *files[MOST_FILES];
@@ -33,77 +33,78 @@ struct held_stream {
     struct rpc_call *call;
 };
 
-static bool serves(const struct directory *directory, const char *service)
+static bool serves(const struct grpc_services *grpc_services, const char *service)
 {
-    for (size_t i = 0; i < directory->service_count; i++) {
-        if (strcmp(directory->services[i], service) == 0)
+    for (size_t i = 0; i < grpc_services->service_count; i++) {
+        if (strcmp(grpc_services->services[i], service) == 0)
             return true;
     }
     return false;
 }
 
-static const void *decode(struct directory *directory, const ProtobufCMessageDescriptor *type,
-                          const uint8_t *bytes, size_t size)
+static const void *decode(struct grpc_services *grpc_services,
+                          const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t size)
 {
     ProtobufCMessage *message;
-    return message_decode(type, bytes, size, &directory->arena, &message, NULL) == MUSTER_OK
+    return message_decode(type, bytes, size, &grpc_services->arena, &message, NULL) == MUSTER_OK
                ? message
                : NULL;
 }
 
-struct directory *directory_new(const struct rpc_route *routes, size_t route_count)
+struct grpc_services *grpc_services_new(const struct rpc_route *routes, size_t route_count)
 {
-    struct directory *directory = calloc(1, sizeof *directory);
-    if (directory == NULL)
+    struct grpc_services *grpc_services = calloc(1, sizeof *grpc_services);
+    if (grpc_services == NULL)
         return NULL;
     for (size_t i = 0; i < route_count; i++) {
         const char *path = routes[i].method->path + 1;
-        char name[sizeof directory->services[0]] = "";
+        char name[sizeof grpc_services->services[0]] = "";
         text_append(name, sizeof name, "%.*s", (int)strcspn(path, "/"), path);
-        assert(directory->service_count < MOST_SERVICES);
-        if (!serves(directory, name))
-            memcpy(directory->services[directory->service_count++], name, sizeof name);
+        assert(grpc_services->service_count < MOST_SERVICES);
+        if (!serves(grpc_services, name))
+            memcpy(grpc_services->services[grpc_services->service_count++], name, sizeof name);
     }
-    directory->arena = MESSAGE_ARENA_INIT;
-    directory->set =
-        decode(directory, &outline__file_set__descriptor, descriptor_set, descriptor_set_size);
-    bool is_whole = directory->set != NULL;
-    for (size_t i = 0; is_whole && i < directory->set->n_files; i++) {
-        const ProtobufCBinaryData file = directory->set->files[i];
+    grpc_services->arena = MESSAGE_ARENA_INIT;
+    grpc_services->set =
+        decode(grpc_services, &outline__file_set__descriptor, descriptor_set, descriptor_set_size);
+    bool is_whole = grpc_services->set != NULL;
+    for (size_t i = 0; is_whole && i < grpc_services->set->n_files; i++) {
+        const ProtobufCBinaryData file = grpc_services->set->files[i];
         assert(i < MOST_FILES);
-        directory->files[i] = decode(directory, &outline__file__descriptor, file.data, file.len);
-        is_whole = directory->files[i] != NULL;
+        grpc_services->files[i] =
+            decode(grpc_services, &outline__file__descriptor, file.data, file.len);
+        is_whole = grpc_services->files[i] != NULL;
     }
     if (is_whole)
-        return directory;
-    directory_free(directory);
+        return grpc_services;
+    grpc_services_free(grpc_services);
     return NULL;
 }
 
-void directory_free(struct directory *directory)
+void grpc_services_free(struct grpc_services *grpc_services)
 {
-    if (directory != NULL)
-        arena_fini(&directory->arena);
-    free(directory);
+    if (grpc_services != NULL)
+        arena_fini(&grpc_services->arena);
+    free(grpc_services);
 }
 
 /* A daemon that cannot serve does not answer at all. */
-static Grpc__Health__V1__HealthCheckResponse health_of(const struct directory *directory,
+static Grpc__Health__V1__HealthCheckResponse health_of(const struct grpc_services *grpc_services,
                                                        const ProtobufCMessage *request)
 {
     const char *service = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
     Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
     response.status =
-        service[0] == '\0' || serves(directory, service)
+        service[0] == '\0' || serves(grpc_services, service)
             ? GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING
             : GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVICE_UNKNOWN;
     return response;
 }
 
-void directory_check_health(const struct directory *directory, struct rpc_call *call,
-                            const ProtobufCMessage *request)
+void grpc_services_check_health(const struct grpc_services *grpc_services, struct rpc_call *call,
+                                const ProtobufCMessage *request)
 {
-    const Grpc__Health__V1__HealthCheckResponse response = health_of(directory, request);
+    const Grpc__Health__V1__HealthCheckResponse response = health_of(grpc_services, request);
     if (response.status == GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING) {
         rpc_call_reply(call, &response.base);
         return;
@@ -123,14 +124,14 @@ static void forget_stream(void *context UNUSED, void *item)
 }
 
 /* NULL if it has refused the call. */
-static struct held_stream *hold(struct directory *directory, struct rpc_call *call)
+static struct held_stream *hold(struct grpc_services *grpc_services, struct rpc_call *call)
 {
     static const struct rpc_observer observer = {.cancelled = forget_stream};
     struct held_stream *stream = calloc(1, sizeof *stream);
     muster_error error;
     if (stream == NULL) {
         error_no_memory(&error);
-    } else if (stream_quota_take(&directory->quota, rpc_call_identity(call), &stream->holder,
+    } else if (stream_quota_take(&grpc_services->quota, rpc_call_identity(call), &stream->holder,
                                  &error) == MUSTER_OK) {
         stream->call = call;
         rpc_call_observe(call, &observer, stream);
@@ -141,24 +142,24 @@ static struct held_stream *hold(struct directory *directory, struct rpc_call *ca
     return NULL;
 }
 
-void directory_watch_health(struct directory *directory, struct rpc_call *call,
-                            const ProtobufCMessage *request)
+void grpc_services_watch_health(struct grpc_services *grpc_services, struct rpc_call *call,
+                                const ProtobufCMessage *request)
 {
-    const Grpc__Health__V1__HealthCheckResponse response = health_of(directory, request);
-    struct held_stream *watch = hold(directory, call);
+    const Grpc__Health__V1__HealthCheckResponse response = health_of(grpc_services, request);
+    struct held_stream *watch = hold(grpc_services, call);
     if (watch == NULL)
         return;
-    list_append(&directory->watches, &watch->in_watches, watch);
+    list_append(&grpc_services->watches, &watch->in_watches, watch);
     rpc_call_send(call, &response.base);
 }
 
-void directory_close(struct directory *directory)
+void grpc_services_close(struct grpc_services *grpc_services)
 {
-    if (directory == NULL)
+    if (grpc_services == NULL)
         return;
     Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
     response.status = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING;
-    LIST_EACH (struct held_stream, watch, &directory->watches, in_watches) {
+    LIST_EACH (struct held_stream, watch, &grpc_services->watches, in_watches) {
         rpc_call_reply(watch->call, &response.base);
         forget_stream(NULL, watch);
     }
@@ -236,44 +237,44 @@ struct reflection {
 #define GIVES(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
 
 /* The file with that name or symbol, and all that it imports. False if there is none. */
-static bool add_files(const struct directory *directory, const char *wanted, bool is_symbol,
+static bool add_files(const struct grpc_services *grpc_services, const char *wanted, bool is_symbol,
                       struct reflection *out)
 {
-    for (size_t i = 0; i < directory->set->n_files; i++) {
-        const Outline__File *file = directory->files[i];
+    for (size_t i = 0; i < grpc_services->set->n_files; i++) {
+        const Outline__File *file = grpc_services->files[i];
         if (out->is_listed[i] ||
             (is_symbol ? !defines(file, wanted) : strcmp(file->name, wanted) != 0))
             continue;
         out->is_listed[i] = true;
-        out->files[out->file_list.n_file_descriptor_proto++] = directory->set->files[i];
+        out->files[out->file_list.n_file_descriptor_proto++] = grpc_services->set->files[i];
         for (size_t import = 0; import < file->n_imports; import++)
-            add_files(directory, file->imports[import], false, out);
+            add_files(grpc_services, file->imports[import], false, out);
         return true;
     }
     return false;
 }
 
-static void list_services(const struct directory *directory, struct reflection *out)
+static void list_services(const struct grpc_services *grpc_services, struct reflection *out)
 {
     grpc__reflection__v1__list_service_response__init(&out->service_list);
     out->service_list.service = out->service_pointers;
-    out->service_list.n_service = directory->service_count;
-    for (size_t i = 0; i < directory->service_count; i++) {
+    out->service_list.n_service = grpc_services->service_count;
+    for (size_t i = 0; i < grpc_services->service_count; i++) {
         grpc__reflection__v1__service_response__init(&out->services[i]);
-        out->services[i].name = (char *)directory->services[i];
+        out->services[i].name = (char *)grpc_services->services[i];
         out->service_pointers[i] = &out->services[i];
     }
     out->response.message_response_case = GIVES(LIST_SERVICES_RESPONSE);
     out->response.list_services_response = &out->service_list;
 }
 
-static muster_status look_up(const struct directory *directory,
+static muster_status look_up(const struct grpc_services *grpc_services,
                              const Grpc__Reflection__V1__ServerReflectionRequest *request,
                              struct reflection *out)
 {
     const unsigned kind = request->message_request_case;
     if (kind == ASKS(LIST_SERVICES)) {
-        list_services(directory, out);
+        list_services(grpc_services, out);
         return MUSTER_OK;
     }
     if (kind == ASKS(FILE_CONTAINING_EXTENSION))
@@ -285,7 +286,7 @@ static muster_status look_up(const struct directory *directory,
     char *wanted = request->file_by_filename;
     grpc__reflection__v1__file_descriptor_response__init(&out->file_list);
     out->file_list.file_descriptor_proto = out->files;
-    if (!add_files(directory, wanted, kind != ASKS(FILE_BY_FILENAME), out))
+    if (!add_files(grpc_services, wanted, kind != ASKS(FILE_BY_FILENAME), out))
         return error_set(&out->error, MUSTER_NOT_FOUND, "there is no %s \"%.200s\"",
                          kind == ASKS(FILE_BY_FILENAME) ? "file" : "symbol", wanted);
     if (kind == ASKS(ALL_EXTENSION_NUMBERS_OF_TYPE)) {
@@ -300,8 +301,8 @@ static muster_status look_up(const struct directory *directory,
     return MUSTER_OK;
 }
 
-void directory_reflect(struct directory *directory, struct rpc_call *call,
-                       const ProtobufCMessage *request)
+void grpc_services_reflect(struct grpc_services *grpc_services, struct rpc_call *call,
+                           const ProtobufCMessage *request)
 {
     if (request == NULL) {
         if (rpc_call_item(call) != NULL)
@@ -309,12 +310,12 @@ void directory_reflect(struct directory *directory, struct rpc_call *call,
         rpc_call_finish(call, NULL);
         return;
     }
-    if (rpc_call_item(call) == NULL && hold(directory, call) == NULL)
+    if (rpc_call_item(call) == NULL && hold(grpc_services, call) == NULL)
         return;
     struct reflection out = {GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT};
     out.response.original_request = (Grpc__Reflection__V1__ServerReflectionRequest *)request;
     out.response.valid_host = out.response.original_request->host;
-    if (look_up(directory, out.response.original_request, &out) != MUSTER_OK) {
+    if (look_up(grpc_services, out.response.original_request, &out) != MUSTER_OK) {
         grpc__reflection__v1__error_response__init(&out.miss);
         out.miss.error_code = out.error.status;
         out.miss.error_message = out.error.message;

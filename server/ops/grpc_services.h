@@ -5,32 +5,32 @@
 #include "common/rpc/server.h"
 
 /* The routes must outlive it. NULL if memory ran out. */
-struct directory *directory_new(const struct rpc_route *routes, size_t route_count);
-void directory_free(struct directory *directory);
+struct grpc_services *grpc_services_new(const struct rpc_route *routes, size_t route_count);
+void grpc_services_free(struct grpc_services *grpc_services);
 
 /* Tells those who watch its health that the daemon stops serving. Accepts NULL. */
-void directory_close(struct directory *directory);
+void grpc_services_close(struct grpc_services *grpc_services);
 
 /* These take their requests as an rpc_handler does. */
-void directory_check_health(const struct directory *directory, struct rpc_call *call,
-                            const ProtobufCMessage *request);
-void directory_watch_health(struct directory *directory, struct rpc_call *call,
-                            const ProtobufCMessage *request);
-void directory_reflect(struct directory *directory, struct rpc_call *call,
-                       const ProtobufCMessage *request);
+void grpc_services_check_health(const struct grpc_services *grpc_services, struct rpc_call *call,
+                                const ProtobufCMessage *request);
+void grpc_services_watch_health(struct grpc_services *grpc_services, struct rpc_call *call,
+                                const ProtobufCMessage *request);
+void grpc_services_reflect(struct grpc_services *grpc_services, struct rpc_call *call,
+                           const ProtobufCMessage *request);
 
 /* For a method table whose context is an `owner` with a field `directory`. */
-#define DIRECTORY_HANDLER(owner, name)                                                             \
+#define GRPC_SERVICES_HANDLER(owner, name)                                                         \
     static void name(void *context, struct rpc_call *call, const ProtobufCMessage *request)        \
     {                                                                                              \
-        directory_##name(((const owner *)context)->directory, call, request);                      \
+        grpc_services_##name(((const owner *)context)->grpc_services, call, request);              \
     }
 /* clang-format off */
-#define DIRECTORY_HANDLERS(owner)                                                                  \
-    DIRECTORY_HANDLER(owner, check_health)                                                         \
-    DIRECTORY_HANDLER(owner, watch_health)                                                         \
-    DIRECTORY_HANDLER(owner, reflect)
-#define DIRECTORY_ROUTES(kinds)                                                                    \
+#define GRPC_SERVICES_HANDLERS(owner)                                                                  \
+    GRPC_SERVICES_HANDLER(owner, check_health)                                                         \
+    GRPC_SERVICES_HANDLER(owner, watch_health)                                                         \
+    GRPC_SERVICES_HANDLER(owner, reflect)
+#define GRPC_SERVICES_ROUTES(kinds)                                                                    \
     {&method_health_check, kinds, check_health},                                                   \
     {&method_health_watch, kinds, watch_health},                                                   \
     {&method_reflection, kinds, reflect},                                                          \

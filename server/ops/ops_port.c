@@ -17,11 +17,11 @@ struct ops_port {
     struct listener *listener;
     ops_port_metrics *write_metrics;
     void *context;
-    struct list visits;            /* Oldest first. */
+    struct list connections;       /* Oldest first. */
     const atomic_bool *has_joined; /* NULL for a daemon that joins nothing. */
 };
 
-struct visit {
+struct http_connection {
     struct ops_port *port;
     struct list_entry entry;
     int fd;
@@ -33,30 +33,32 @@ struct visit {
     char request[LIMIT_OPS_REQUEST_BYTES + 1];
 };
 
-static void visit_free(struct visit *visit)
+static void connection_free(struct http_connection *connection)
 {
-    list_remove(&visit->entry);
-    loop_event_free(visit->ready);
-    descriptor_close(visit->fd);
-    buffer_fini(&visit->unsent);
-    free(visit);
+    list_remove(&connection->entry);
+    loop_event_free(connection->ready);
+    descriptor_close(connection->fd);
+    buffer_fini(&connection->unsent);
+    free(connection);
 }
 
-static bool answer(struct visit *visit, const char *status, const void *body, size_t size)
+static bool answer(struct http_connection *connection, const char *status, const void *body,
+                   size_t size)
 {
     char head[256] = "";
     text_append(head, sizeof head,
                 "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
                 "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
                 status, size);
-    visit->is_answered = true;
-    return buffer_append(&visit->unsent, head, strlen(head)) &&
-           buffer_append(&visit->unsent, body, strncmp(visit->request, "HEAD ", 5) == 0 ? 0 : size);
+    connection->is_answered = true;
+    return buffer_append(&connection->unsent, head, strlen(head)) &&
+           buffer_append(&connection->unsent, body,
+                         strncmp(connection->request, "HEAD ", 5) == 0 ? 0 : size);
 }
 
-static bool say(struct visit *visit, const char *status, const char *words)
+static bool answer_text(struct http_connection *connection, const char *status, const char *words)
 {
-    return answer(visit, status, words, strlen(words));
+    return answer(connection, status, words, strlen(words));
 }
 
 static bool is_path(const char *target, const char *path)
@@ -65,98 +67,103 @@ static bool is_path(const char *target, const char *path)
 }
 
 /* The port opens once the daemon serves, and shares its loop. So an answer is proof of both. */
-static bool serve(struct visit *visit)
+static bool serve(struct http_connection *connection)
 {
-    const char *request = visit->request;
+    const char *request = connection->request;
     if (strncmp(request, "PRI ", 4) == 0)
-        return say(visit, "505 HTTP Version Not Supported",
-                   "this port speaks HTTP/1.1, not gRPC\n");
+        return answer_text(connection, "505 HTTP Version Not Supported",
+                           "this port speaks HTTP/1.1, not gRPC\n");
     if (strncmp(request, "GET ", 4) != 0 && strncmp(request, "HEAD ", 5) != 0)
-        return say(visit, "405 Method Not Allowed",
-                   "this port takes GET; calls go to the --listen port\n");
+        return answer_text(connection, "405 Method Not Allowed",
+                           "this port takes GET; calls go to the --listen port\n");
     const char *target = strchr(request, ' ') + 1;
-    const atomic_bool *has_joined = visit->port->has_joined;
+    const atomic_bool *has_joined = connection->port->has_joined;
     if (is_path(target, "/joinedz") && has_joined != NULL && !*has_joined)
-        return say(visit, "503 Service Unavailable", "the server has not joined its job yet\n");
+        return answer_text(connection, "503 Service Unavailable",
+                           "the server has not joined its job yet\n");
     if (is_path(target, "/livez") || is_path(target, "/readyz") || is_path(target, "/joinedz"))
-        return say(visit, "200 OK", "ok\n");
+        return answer_text(connection, "200 OK", "ok\n");
     if (!is_path(target, "/metrics"))
-        return say(visit, "404 Not Found",
-                   "this port has /livez, /readyz, /joinedz and /metrics\n");
+        return answer_text(connection, "404 Not Found",
+                           "this port has /livez, /readyz, /joinedz and /metrics\n");
     struct buffer metrics = {0};
-    const bool is_whole = visit->port->write_metrics(visit->port->context, &metrics) &&
-                          answer(visit, "200 OK", buffer_data(&metrics), buffer_size(&metrics));
+    const bool is_whole =
+        connection->port->write_metrics(connection->port->context, &metrics) &&
+        answer(connection, "200 OK", buffer_data(&metrics), buffer_size(&metrics));
     buffer_fini(&metrics);
     return is_whole;
 }
 
 /* These two are false once the visit is over. What comes after the request is read and dropped,
  * since closing with unread input would wipe out the answer. */
-static bool receive(struct visit *visit)
+static bool receive(struct http_connection *connection)
 {
-    if (visit->is_answered)
-        visit->size = 0;
-    const ssize_t got =
-        recv(visit->fd, visit->request + visit->size, LIMIT_OPS_REQUEST_BYTES - visit->size, 0);
-    if (got <= 0 || visit->is_answered)
+    if (connection->is_answered)
+        connection->size = 0;
+    const ssize_t got = recv(connection->fd, connection->request + connection->size,
+                             LIMIT_OPS_REQUEST_BYTES - connection->size, 0);
+    if (got <= 0 || connection->is_answered)
         return got > 0 || (got < 0 && errno == EAGAIN);
-    visit->size += (size_t)got;
-    visit->request[visit->size] = '\0';
-    if (visit->request[0] < 'A' || visit->request[0] > 'Z')
-        return say(visit, "400 Bad Request", "this port speaks HTTP without TLS: use http://\n");
-    if (strstr(visit->request, "\n\r\n") != NULL || strstr(visit->request, "\n\n") != NULL)
-        return serve(visit);
-    return visit->size < LIMIT_OPS_REQUEST_BYTES ||
-           say(visit, "431 Request Header Fields Too Large",
-               "the request is longer than the limit of 8 KiB\n");
+    connection->size += (size_t)got;
+    connection->request[connection->size] = '\0';
+    if (connection->request[0] < 'A' || connection->request[0] > 'Z')
+        return answer_text(connection, "400 Bad Request",
+                           "this port speaks HTTP without TLS: use http://\n");
+    if (strstr(connection->request, "\n\r\n") != NULL ||
+        strstr(connection->request, "\n\n") != NULL)
+        return serve(connection);
+    return connection->size < LIMIT_OPS_REQUEST_BYTES ||
+           answer_text(connection, "431 Request Header Fields Too Large",
+                       "the request is longer than the limit of 8 KiB\n");
 }
 
-static bool transmit(struct visit *visit)
+static bool transmit(struct http_connection *connection)
 {
-    const ssize_t sent =
-        send(visit->fd, buffer_data(&visit->unsent), buffer_size(&visit->unsent), MSG_NOSIGNAL);
+    const ssize_t sent = send(connection->fd, buffer_data(&connection->unsent),
+                              buffer_size(&connection->unsent), MSG_NOSIGNAL);
     if (sent < 0)
         return errno == EAGAIN;
-    buffer_consume(&visit->unsent, (size_t)sent);
-    if (buffer_size(&visit->unsent) == 0)
-        shutdown(visit->fd, SHUT_WR);
+    buffer_consume(&connection->unsent, (size_t)sent);
+    if (buffer_size(&connection->unsent) == 0)
+        shutdown(connection->fd, SHUT_WR);
     return true;
 }
 
 static void on_ready(int fd UNUSED, short events UNUSED, void *context)
 {
-    struct visit *visit = context;
-    const bool goes_on = clock_now_ms() < visit->deadline_ms &&
-                         (buffer_size(&visit->unsent) > 0 ? transmit(visit) : receive(visit));
+    struct http_connection *connection = context;
+    const bool goes_on =
+        clock_now_ms() < connection->deadline_ms &&
+        (buffer_size(&connection->unsent) > 0 ? transmit(connection) : receive(connection));
     if (!goes_on) {
-        visit_free(visit);
+        connection_free(connection);
         return;
     }
-    event_assign(visit->ready, visit->port->loop, visit->fd,
-                 buffer_size(&visit->unsent) > 0 ? EV_WRITE : EV_READ, on_ready, visit);
-    loop_at(visit->ready, visit->deadline_ms);
+    event_assign(connection->ready, connection->port->loop, connection->fd,
+                 buffer_size(&connection->unsent) > 0 ? EV_WRITE : EV_READ, on_ready, connection);
+    loop_at(connection->ready, connection->deadline_ms);
 }
 
 static void on_accepted(void *context, int fd)
 {
     struct ops_port *port = context;
     /* The oldest makes way, so that idle connections cannot lock a probe out. */
-    if (port->visits.count == LIMIT_OPS_CONNECTIONS)
-        visit_free(list_first(&port->visits));
-    struct visit *visit = calloc(1, sizeof *visit);
-    if (visit == NULL) {
+    if (port->connections.count == LIMIT_OPS_CONNECTIONS)
+        connection_free(list_first(&port->connections));
+    struct http_connection *connection = calloc(1, sizeof *connection);
+    if (connection == NULL) {
         descriptor_close(fd);
         return;
     }
-    visit->port = port;
-    visit->fd = fd;
-    visit->deadline_ms = clock_now_ms() + LIMIT_OPS_MS;
-    visit->ready = event_new(port->loop, fd, EV_READ, on_ready, visit);
-    list_append(&port->visits, &visit->entry, visit);
-    if (visit->ready != NULL)
-        loop_at(visit->ready, visit->deadline_ms);
+    connection->port = port;
+    connection->fd = fd;
+    connection->deadline_ms = clock_now_ms() + LIMIT_OPS_MS;
+    connection->ready = event_new(port->loop, fd, EV_READ, on_ready, connection);
+    list_append(&port->connections, &connection->entry, connection);
+    if (connection->ready != NULL)
+        loop_at(connection->ready, connection->deadline_ms);
     else
-        visit_free(visit);
+        connection_free(connection);
 }
 
 struct ops_port *ops_port_new(struct event_base *loop, int fd, struct log *log,
@@ -185,7 +192,7 @@ void ops_port_free(struct ops_port *port)
     if (port == NULL)
         return;
     listener_free(port->listener);
-    LIST_EACH (struct visit, visit, &port->visits, entry)
-        visit_free(visit);
+    LIST_EACH (struct http_connection, connection, &port->connections, entry)
+        connection_free(connection);
     free(port);
 }

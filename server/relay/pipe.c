@@ -1,6 +1,6 @@
 /* Two joined connections. Bytes leave one socket only once the other has taken them, so a link has
  * no buffer here, and a slow receiver slows its sender as it would on a direct one. */
-#include "server/relay/relay_parts.h"
+#include "server/relay/relay_state.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #include "common/net/socket.h"
 
 enum {
-    LOOK_MS = 5000
+    CHECK_MS = 5000
 };
 
 /* One direction. Each ends by itself: what a member sent before it went is still delivered. */
@@ -96,7 +96,7 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     if (has_vanished || (has_ended && is_delivered))
         pipe_free(pipe);
     else
-        loop_after(pipe->timer, has_ended ? backoff_next_ms(&pipe->backoff) : LOOK_MS);
+        loop_after(pipe->timer, has_ended ? backoff_next_ms(&pipe->backoff) : CHECK_MS);
 }
 
 void pipe_open(struct relay *relay, const int fds[2])
@@ -127,7 +127,7 @@ void pipe_open(struct relay *relay, const int fds[2])
     }
     relay->open_links = relay->pipes.count;
     relay->joined_links++;
-    loop_after(pipe->timer, LOOK_MS);
+    loop_after(pipe->timer, CHECK_MS);
     for (size_t i = 0; i < COUNT_OF(pipe->flows); i++)
         await(&pipe->flows[i], pipe->flows[i].readable);
 }

@@ -1,4 +1,4 @@
-#include "server/relay/relay_parts.h"
+#include "server/relay/relay_state.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
@@ -15,7 +15,7 @@ enum {
     NICENESS = 5 /* Where the two threads share a core, the control plane gets most of it. */
 };
 
-static void on_rung(int fd UNUSED, short events UNUSED, void *context)
+static void on_stop(int fd UNUSED, short events UNUSED, void *context)
 {
     event_base_loopbreak(context);
 }
@@ -29,12 +29,12 @@ static void *run_loop(void *loop)
 }
 
 /* A quarter of the process's descriptors at most. */
-static void settle_limits(struct relay *relay)
+static void choose_limits(struct relay *relay)
 {
     struct rlimit files = {RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &files);
     relay->most_links = MAX(MIN(files.rlim_cur / 10, LIMIT_RELAY_LINKS), 1);
-    relay->most_strangers = MAX(MIN(files.rlim_cur / 20, LIMIT_RELAY_STRANGERS), 1);
+    relay->most_unverified = MAX(MIN(files.rlim_cur / 20, LIMIT_RELAY_STRANGERS), 1);
 }
 
 static muster_status start(struct relay *relay, int fd, muster_error *error)
@@ -46,9 +46,10 @@ static muster_status start(struct relay *relay, int fd, muster_error *error)
         return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the relay");
     }
     relay->listener =
-        listener_new(relay->loop, fd, LISTENER_FEW, &relay->log, visitor_welcome, relay);
-    relay->rung = event_new(relay->loop, relay->wakeup, EV_READ, on_rung, relay->loop);
-    if (relay->listener == NULL || relay->rung == NULL || event_add(relay->rung, NULL) != 0)
+        listener_new(relay->loop, fd, LISTENER_FEW, &relay->log, pending_connection_accept, relay);
+    relay->stop_event = event_new(relay->loop, relay->wakeup, EV_READ, on_stop, relay->loop);
+    if (relay->listener == NULL || relay->stop_event == NULL ||
+        event_add(relay->stop_event, NULL) != 0)
         return error_no_memory(error);
     if (!random_fill(relay->key, sizeof relay->key))
         return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
@@ -65,7 +66,7 @@ muster_status relay_new(int fd, const struct address *advertised, const struct l
     }
     relay->address = address_format(advertised);
     relay->log = *log;
-    settle_limits(relay);
+    choose_limits(relay);
     const muster_status status = start(relay, fd, error);
     relay->is_running = status == MUSTER_OK;
     if (status == MUSTER_OK)
@@ -84,9 +85,9 @@ void relay_free(struct relay *relay)
         pthread_join(relay->thread, NULL);
     }
     listener_free(relay->listener);
-    visitors_free(relay);
+    pending_connections_free(relay);
     pipes_free(relay);
-    loop_event_free(relay->rung);
+    loop_event_free(relay->stop_event);
     loop_free(relay->loop);
     descriptor_close(relay->wakeup);
     OPENSSL_cleanse(relay->key, sizeof relay->key);
@@ -100,7 +101,7 @@ const char *relay_address(const struct relay *relay)
 
 size_t relay_files(const struct relay *relay)
 {
-    return relay != NULL ? 2 * relay->most_links + relay->most_strangers : 0;
+    return relay != NULL ? 2 * relay->most_links + relay->most_unverified : 0;
 }
 
 bool relay_write_tickets(const struct relay *relay, const struct meeting_terms *terms,

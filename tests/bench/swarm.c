@@ -29,10 +29,10 @@ enum {
 struct drone;
 
 /* One of a node's calls, which is made again for as long as the scheduler is unavailable. */
-struct errand {
+struct retried_call {
     struct drone *drone;
     struct event *due;
-    void (*start)(struct errand *errand);
+    void (*start)(struct retried_call *retried_call);
     void (*received)(struct drone *drone, const void *response);
     void (*done)(struct drone *drone);
 };
@@ -41,7 +41,7 @@ struct drone {
     struct rpc_channel *channel;
     int index;
     char lease[TOKEN_DIGITS + 1];
-    struct errand join, watch, beat, form, page;
+    struct retried_call join, watch, beat, form, page;
     int64_t heartbeat_ms;
     int64_t sent_ms;
     uint64_t seen_sequence;
@@ -77,16 +77,16 @@ static void report(const char *what)
 
 static void on_received(void *context, const ProtobufCMessage *response)
 {
-    const struct errand *errand = context;
-    errand->received(errand->drone, response);
+    const struct retried_call *retried_call = context;
+    retried_call->received(retried_call->drone, response);
 }
 
 static void on_done(void *context, const muster_error *error)
 {
-    struct errand *errand = context;
-    struct drone *drone = errand->drone;
+    struct retried_call *retried_call = context;
+    struct drone *drone = retried_call->drone;
     if (error == NULL) {
-        errand->done(drone);
+        retried_call->done(drone);
         return;
     }
     if (error->status != MUSTER_UNAVAILABLE) {
@@ -98,21 +98,21 @@ static void on_done(void *context, const muster_error *error)
         if (swarm.away++ == 0)
             swarm.since_ms = clock_now_ms();
     }
-    loop_after(errand->due, BACKOFF_FIRST_MS);
+    loop_after(retried_call->due, BACKOFF_FIRST_MS);
 }
 
-static void call(struct errand *errand, const struct rpc_method *method,
+static void call(struct retried_call *retried_call, const struct rpc_method *method,
                  const ProtobufCMessage *request)
 {
     const struct rpc_request_options options = {
         method->streams_responses ? DEADLINE_NEVER : clock_now_ms() + 300000,
-        .received = on_received, .done = on_done, .context = errand};
-    REQUIRE(rpc_request_start(errand->drone->channel, method, request, &options) != NULL);
+        .received = on_received, .done = on_done, .context = retried_call};
+    REQUIRE(rpc_request_start(retried_call->drone->channel, method, request, &options) != NULL);
 }
 
-static void start_join(struct errand *errand)
+static void start_join(struct retried_call *retried_call)
 {
-    const int index = errand->drone->index;
+    const int index = retried_call->drone->index;
     char id[32];
     char host[32];
     char address[32];
@@ -134,7 +134,7 @@ static void start_join(struct errand *errand)
     request.version = MUSTER_VERSION_TEXT;
     request.features = features;
     request.n_features = COUNT_OF(features);
-    call(errand, &method_register, &request.base);
+    call(retried_call, &method_register, &request.base);
 }
 
 static void take_lease(struct drone *drone, const void *message)
@@ -156,12 +156,12 @@ static void take_rank(struct drone *drone)
     drone->has_rank = true;
 }
 
-static void start_watch(struct errand *errand)
+static void start_watch(struct retried_call *retried_call)
 {
     Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
-    request.lease = errand->drone->lease;
-    request.after_sequence = errand->drone->seen_sequence;
-    call(errand, &method_watch_events, &request.base);
+    request.lease = retried_call->drone->lease;
+    request.after_sequence = retried_call->drone->seen_sequence;
+    call(retried_call, &method_watch_events, &request.base);
 }
 
 static void take_event(struct drone *drone, const void *message)
@@ -178,12 +178,12 @@ static void take_event(struct drone *drone, const void *message)
     take_rank(drone);
 }
 
-static void start_beat(struct errand *errand)
+static void start_beat(struct retried_call *retried_call)
 {
     Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
-    request.lease = errand->drone->lease;
-    errand->drone->sent_ms = clock_now_ms();
-    call(errand, &method_heartbeat, &request.base);
+    request.lease = retried_call->drone->lease;
+    retried_call->drone->sent_ms = clock_now_ms();
+    call(retried_call, &method_heartbeat, &request.base);
 }
 
 static void take_beat(struct drone *drone, const void *message)
@@ -203,12 +203,12 @@ static void beat_later(struct drone *drone)
     loop_at(drone->beat.due, drone->sent_ms + drone->heartbeat_ms);
 }
 
-static void start_form(struct errand *errand)
+static void start_form(struct retried_call *retried_call)
 {
     Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
-    request.lease = errand->drone->lease;
+    request.lease = retried_call->drone->lease;
     request.request_id = "1";
-    call(errand, &method_complete_group, &request.base);
+    call(retried_call, &method_complete_group, &request.base);
 }
 
 static void take_group(struct drone *drone, const void *message)
@@ -222,13 +222,13 @@ static void take_group(struct drone *drone, const void *message)
         TEXT_COPY(drone->page_token, group->next_page_token);
 }
 
-static void start_page(struct errand *errand)
+static void start_page(struct retried_call *retried_call)
 {
     Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
-    request.lease = errand->drone->lease;
-    request.communicator_id = errand->drone->communicator_id;
-    request.page_token = errand->drone->page_token;
-    call(errand, &method_list_members, &request.base);
+    request.lease = retried_call->drone->lease;
+    request.communicator_id = retried_call->drone->communicator_id;
+    request.page_token = retried_call->drone->page_token;
+    call(retried_call, &method_list_members, &request.base);
 }
 
 static void take_page(struct drone *drone, const void *message)
@@ -251,8 +251,8 @@ static void rest(struct drone *drone UNUSED)
 
 static void on_due(int fd UNUSED, short events UNUSED, void *context)
 {
-    struct errand *errand = context;
-    errand->start(errand);
+    struct retried_call *retried_call = context;
+    retried_call->start(retried_call);
 }
 
 static void start_drone(struct drone *drone, int index)
@@ -266,11 +266,11 @@ static void start_drone(struct drone *drone, int index)
         .form = {drone, .start = start_form, take_group, page_on},
         .page = {drone, .start = start_page, take_page, page_on},
     };
-    struct errand *errands[] = {&drone->join, &drone->watch, &drone->beat, &drone->form,
-                                &drone->page};
-    for (size_t i = 0; i < COUNT_OF(errands); i++) {
-        errands[i]->due = evtimer_new(swarm.loop, on_due, errands[i]);
-        REQUIRE(drone->channel != NULL && errands[i]->due != NULL);
+    struct retried_call *retried_calls[] = {&drone->join, &drone->watch, &drone->beat, &drone->form,
+                                            &drone->page};
+    for (size_t i = 0; i < COUNT_OF(retried_calls); i++) {
+        retried_calls[i]->due = evtimer_new(swarm.loop, on_due, retried_calls[i]);
+        REQUIRE(drone->channel != NULL && retried_calls[i]->due != NULL);
     }
     start_join(&drone->join);
 }

@@ -107,10 +107,10 @@ static struct call_report read_call(const struct words *words)
 static void do_heartbeat(const struct actor *actor, struct node *node, const struct words *words)
 {
     struct call_report call = read_call(words);
-    struct verdict verdict;
+    struct call_verdict verdict;
     const bool recalls = words_number(words, "recalled", 0) != 0;
     if (recalls)
-        scheduler_recall(node, &call);
+        scheduler_note_recalled_call(node, &call);
     if (scheduler_report_calls(node, &call, call.communicator_id != 0 && !recalls, &verdict) > 0)
         printf("%s <- %s: %s\n", actor->name, verdict.is_departure ? "departure" : "verdict",
                verdict.cause.error.message);
@@ -134,13 +134,13 @@ static struct group_request read_group(const struct words *words)
         words_text(words, "device", NULL) != NULL,
         words_text(words, "rank", NULL) != NULL,
         {(int32_t)words_number(words, "device", 0), (int32_t)words_number(words, "rank", 0)}};
-    struct seating *seating = &request.seating;
+    struct member_placement *placement = &request.placement;
     request.step = (uint64_t)words_number(words, "step", 0);
-    TEXT_COPY(seating->device_type, words_text(words, "type", request.has_device ? "gpu" : ""));
+    TEXT_COPY(placement->device_type, words_text(words, "type", request.has_device ? "gpu" : ""));
     for (char *at = (char *)words_text(words, "ring", ""); *at != '\0'; at += *at == ',')
-        seating->ring_order[seating->ring_size++] = (int32_t)strtol(at, &at, 10);
+        placement->ring_order[placement->ring_size++] = (int32_t)strtol(at, &at, 10);
     for (char *at = (char *)words_text(words, "links", ""); *at != '\0'; at += *at == ',') {
-        struct device_link *link = &seating->links[seating->link_count++];
+        struct device_link *link = &placement->links[placement->link_count++];
         link->device = (int32_t)strtol(at, &at, 10);
         link->strength = (int32_t)strtol(at + 1, &at, 10);
     }
@@ -172,9 +172,9 @@ static muster_status do_blocking(struct actor *actor, struct node *node, const s
     if (strcmp(words_at(words, 2), "group") == 0)
         status = scheduler_complete_group(node, &group, slot, &slot->waiter, error);
     else if (strcmp(words_at(words, 2), "barrier") == 0)
-        status =
-            scheduler_barrier(&(struct asker){node->run, node, group.request_id, LIMIT_DURATION_MS},
-                              group.key, group.size, group.timeout_ms, slot, &slot->waiter, error);
+        status = scheduler_barrier(
+            &(struct requester){node->run, node, group.request_id, LIMIT_DURATION_MS}, group.key,
+            group.size, group.timeout_ms, slot, &slot->waiter, error);
     else if (strcmp(words_at(words, 2), "instance") == 0)
         status = scheduler_complete_instance(node, &instance, slot, &slot->waiter, error);
     else
@@ -226,7 +226,8 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     struct identity identity = actor->identity;
     TEXT_COPY(identity.name, words_text(words, "as", actor->identity.name));
     struct node *node;
-    const muster_status status = scheduler_hear(scheduler, actor->lease, &identity, &node, error);
+    const muster_status status =
+        scheduler_renew_lease(scheduler, actor->lease, &identity, &node, error);
     if (status != MUSTER_OK)
         return status;
     const struct call_report last = read_call(words);

@@ -38,11 +38,11 @@ static void on_record(void *context UNUSED, const struct record *record)
                                          [NODE_LEAVING] = "leaving",
                                          [NODE_REMOVED] = "removed"};
     const struct node *node = record->item;
-    if (record->kind == RECORD_RUN && record->change == RECORD_NEWS)
+    if (record->kind == RECORD_RUN && record->change == RECORD_NOTABLE)
         print_run(record->run);
     if (record->kind == RECORD_RUN && record->change == RECORD_DROPPED)
         printf("job %s: a run is forgotten\n", record->run->job->name);
-    if (record->kind != RECORD_NODE || record->change != RECORD_NEWS)
+    if (record->kind != RECORD_NODE || record->change != RECORD_NOTABLE)
         return;
     if (node->state == NODE_ACTIVE)
         printf("node %s: takes rank %d\n", node->id, node->rank);
@@ -75,9 +75,9 @@ static void on_formed(void *context UNUSED, void *caller, const struct member *m
 static void on_finished(void *context UNUSED, void *caller, const struct node *node,
                         bool have_all_finished)
 {
-    const char *unheard = node->unheard.error.message;
+    const char *unseen_mismatch = node->unseen_mismatch.error.message;
     printf("%s <- %s finished%s%s\n", answer(caller), have_all_finished ? "all" : "not all",
-           unheard[0] != '\0' ? ", but " : "", unheard);
+           unseen_mismatch[0] != '\0' ? ", but " : "", unseen_mismatch);
 }
 
 static void on_resolved(void *context UNUSED, void *caller, const struct instance *instance)
@@ -87,7 +87,7 @@ static void on_resolved(void *context UNUSED, void *caller, const struct instanc
            arguments->algorithm, arguments->root);
 }
 
-static void on_pushed(void *context UNUSED, void *caller, const struct event *event)
+static void on_pushed(void *context UNUSED, void *caller, const struct job_event *event)
 {
     static const char *const types[] = {"",
                                         "job ready",

@@ -11,7 +11,7 @@ enum {
 };
 
 /* Of one run. */
-struct account {
+struct run_history {
     uint64_t epoch;
     uint64_t nodes;
     uint64_t event_count;
@@ -31,33 +31,33 @@ struct world {
     bool may_reorder;
 };
 
-struct ledger {
-    struct account *accounts[MOST_RUNS];
+struct acknowledged {
+    struct run_history *accounts[MOST_RUNS];
     struct world world; /* The latest to form. */
 };
 
-static struct account *account_of(struct sim *sim, uint64_t run)
+static struct run_history *account_of(struct sim *sim, uint64_t run)
 {
     EXPECT(sim, run < MOST_RUNS);
-    struct account **account = &sim->ledger->accounts[run];
-    if (*account == NULL)
-        *account = calloc(1, sizeof **account);
-    REQUIRE(*account != NULL);
-    return *account;
+    struct run_history **run_history = &sim->acknowledged->accounts[run];
+    if (*run_history == NULL)
+        *run_history = calloc(1, sizeof **run_history);
+    REQUIRE(*run_history != NULL);
+    return *run_history;
 }
 
-struct ledger *ledger_new(void)
+struct acknowledged *acknowledged_new(void)
 {
-    struct ledger *ledger = calloc(1, sizeof *ledger);
-    REQUIRE(ledger != NULL);
-    return ledger;
+    struct acknowledged *acknowledged = calloc(1, sizeof *acknowledged);
+    REQUIRE(acknowledged != NULL);
+    return acknowledged;
 }
 
-void ledger_free(struct ledger *ledger)
+void acknowledged_free(struct acknowledged *acknowledged)
 {
     for (size_t run = 0; run < MOST_RUNS; run++)
-        free(ledger->accounts[run]);
-    free(ledger);
+        free(acknowledged->accounts[run]);
+    free(acknowledged);
 }
 
 /* A number means one thing for ever. */
@@ -68,43 +68,43 @@ static void enter_once(const struct sim *sim, uint64_t *items, int64_t number, u
     items[number] = meaning;
 }
 
-void ledger_enter(struct sim *sim, const struct answer *answer)
+void acknowledged_add(struct sim *sim, const struct answer *answer)
 {
     const enum verb verb = answer->request.verb;
     if (answer->run == 0)
         return;
-    struct account *account = account_of(sim, answer->run);
-    EXPECT(sim, answer->epoch >= account->epoch);
-    account->epoch = answer->epoch;
-    account->nodes = MAX(account->nodes, answer->node);
+    struct run_history *run_history = account_of(sim, answer->run);
+    EXPECT(sim, answer->epoch >= run_history->epoch);
+    run_history->epoch = answer->epoch;
+    run_history->nodes = MAX(run_history->nodes, answer->node);
     if (answer->is_event) {
-        enter_once(sim, account->events, answer->number, answer->digest);
-        account->event_count = MAX(account->event_count, (uint64_t)answer->number);
+        enter_once(sim, run_history->events, answer->number, answer->digest);
+        run_history->event_count = MAX(run_history->event_count, (uint64_t)answer->number);
     } else if (verb == VERB_WORLD || verb == VERB_GROUP) {
-        enter_once(sim, account->communicators, answer->number, answer->digest);
+        enter_once(sim, run_history->communicators, answer->number, answer->digest);
     } else if (verb == VERB_ADD) {
         const uint64_t adder = answer->node << 32 | answer->request.id;
-        enter_once(sim, account->adders, answer->number, adder);
-        account->sum = MAX(account->sum, answer->number);
-        for (int64_t sum = 1; sum <= account->sum; sum++)
-            EXPECT(sim, (account->adders[sum] == adder) == (sum == answer->number));
+        enter_once(sim, run_history->adders, answer->number, adder);
+        run_history->sum = MAX(run_history->sum, answer->number);
+        for (int64_t sum = 1; sum <= run_history->sum; sum++)
+            EXPECT(sim, (run_history->adders[sum] == adder) == (sum == answer->number));
     }
 }
 
-void ledger_note_add(struct sim *sim, uint64_t run)
+void acknowledged_note_add(struct sim *sim, uint64_t run)
 {
     account_of(sim, run)->adds_tried++;
 }
 
 /* A newcomer that is kept then moves down into a lost rank. */
-void ledger_note_rollback(struct sim *sim)
+void acknowledged_note_rollback(struct sim *sim)
 {
-    sim->ledger->world.may_reorder = true;
+    sim->acknowledged->world.may_reorder = true;
 }
 
-void ledger_note_world(struct sim *sim, const struct generation *generation)
+void acknowledged_note_world(struct sim *sim, const struct generation *generation)
 {
-    struct world *last = &sim->ledger->world;
+    struct world *last = &sim->acknowledged->world;
     struct world next = {generation->group->run->number, generation->communicator_id,
                          generation->epoch, .size = generation->size};
     const bool follows = last->run == next.run;
@@ -124,23 +124,24 @@ void ledger_note_world(struct sim *sim, const struct generation *generation)
     *last = next;
 }
 
-void ledger_audit(struct sim *sim)
+void acknowledged_check(struct sim *sim)
 {
     /* The latest world may have been lost before anyone heard of it. */
-    sim->ledger->world.run = 0;
+    sim->acknowledged->world.run = 0;
     const struct job *job = list_first(scheduler_jobs(sim->scheduler));
     const struct run *run = job != NULL ? list_first(&job->runs) : NULL;
     for (uint64_t number = 1; number < MOST_RUNS; number++) {
-        const struct account *account = sim->ledger->accounts[number];
+        const struct run_history *run_history = sim->acknowledged->accounts[number];
         while (run != NULL && run->number < number)
             run = list_next(&run->in_job);
-        if (account == NULL || account->nodes == 0)
+        if (run_history == NULL || run_history->nodes == 0)
             continue;
         EXPECT(sim, run != NULL && run->number == number);
-        EXPECT(sim, run->epoch >= account->epoch && run->event_count >= account->event_count);
-        EXPECT(sim, run->nodes.count + run->retired.count >= account->nodes);
+        EXPECT(sim,
+               run->epoch >= run_history->epoch && run->event_count >= run_history->event_count);
+        EXPECT(sim, run->nodes.count + run->retired.count >= run_history->nodes);
         const struct entry *count = table_get(&run->values, "count");
         const int64_t sum = count != NULL ? strtoll((const char *)count->value, NULL, 10) : 0;
-        EXPECT(sim, sum >= account->sum && sum <= account->adds_tried);
+        EXPECT(sim, sum >= run_history->sum && sum <= run_history->adds_tried);
     }
 }

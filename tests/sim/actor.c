@@ -115,7 +115,7 @@ static void take_result(struct sim *sim, struct actor *actor, const struct answe
     }
 }
 
-void actor_hear(struct sim *sim, const struct answer *answer)
+void actor_receive(struct sim *sim, const struct answer *answer)
 {
     const struct message *request = &answer->request;
     struct actor *actor = &sim->actors[request->actor];

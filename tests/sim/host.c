@@ -15,22 +15,22 @@ static void fill(void *context, uint8_t *bytes, size_t size)
 static void on_record(void *context, const struct record *record)
 {
     struct sim *sim = context;
-    const struct event *event = record->item;
+    const struct job_event *event = record->item;
     const struct generation *generation = record->item;
     EXPECT(sim, records_stage(sim->store, record, NULL) == MUSTER_OK);
     sim->has_staged = true;
-    if (record->kind == RECORD_RUN && record->change == RECORD_NEWS) {
+    if (record->kind == RECORD_RUN && record->change == RECORD_NOTABLE) {
         sim->states_seen[record->run->state]++;
         sim_trace(sim, "run %d is %s, epoch %d", (int)record->run->number,
                   run_state_name(record->run->state), (int)record->run->epoch);
     }
     if (record->kind == RECORD_GENERATION && record->change == RECORD_CHANGED &&
         generation->group->world_of == sim->main_role)
-        ledger_note_world(sim, generation);
-    if (record->kind == RECORD_EVENT && record->change == RECORD_NEWS) {
+        acknowledged_note_world(sim, generation);
+    if (record->kind == RECORD_EVENT && record->change == RECORD_NOTABLE) {
         sim_trace(sim, "event %d: %s", (int)event->sequence, event->cause.error.message);
         if (event->type == EVENT_SCALING_ROLLED_BACK)
-            ledger_note_rollback(sim);
+            acknowledged_note_rollback(sim);
     }
 }
 
@@ -73,7 +73,7 @@ static void on_formed(void *context, void *caller, const struct member *member)
                         generation->members[generation->source_rank].step == newest);
 }
 
-static void on_pushed(void *context, void *caller, const struct event *event)
+static void on_pushed(void *context, void *caller, const struct job_event *event)
 {
     const struct call *call = caller;
     if (event->type == EVENT_PROBE)
@@ -130,7 +130,7 @@ void host_start(struct sim *sim)
     sim_trace(sim, "the scheduler starts");
     sim->scheduler = restore(sim);
     EXPECT(sim, !sim->has_staged);
-    ledger_audit(sim);
+    acknowledged_check(sim);
 }
 
 void host_crash(struct sim *sim)
@@ -155,8 +155,8 @@ void host_flush(struct sim *sim)
     }
     sim->has_staged = false;
     for (size_t i = 0; i < sim->answer_count; i++) {
-        ledger_enter(sim, &sim->answers[i]);
-        actor_hear(sim, &sim->answers[i]);
+        acknowledged_add(sim, &sim->answers[i]);
+        actor_receive(sim, &sim->answers[i]);
     }
     sim->answer_count = 0;
 }

@@ -9,53 +9,54 @@ static bool has_rank(const struct node *node)
     return node->state == NODE_ACTIVE || node->state == NODE_FINISHED;
 }
 
-static void check_roster(const struct sim *sim, const struct run *run, enum role role)
+static void check_rank_table(const struct sim *sim, const struct run *run, enum role role)
 {
-    const struct roster *roster = &run->rosters[role];
-    struct roster counted = {0};
+    const struct rank_table *table = &run->rank_tables[role];
+    struct rank_table counted = {0};
     uint64_t taken = 0;
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
         if (node->role != role)
             continue;
         if (has_rank(node)) {
-            EXPECT(sim, node->rank >= 0 && node->rank < roster->size);
-            EXPECT(sim, !(taken >> node->rank & 1) && roster->by_rank[node->rank] == node);
+            EXPECT(sim, node->rank >= 0 && node->rank < table->size);
+            EXPECT(sim, !(taken >> node->rank & 1) && table->by_rank[node->rank] == node);
             taken |= 1ULL << node->rank;
         }
         EXPECT(sim, has_rank(node) || node_is_gone(node) || node->rank == -1);
         EXPECT(sim, !node_is_gone(node) || (node->waiters.count == 0 && node->routes.count == 0 &&
                                             node->memberships.count == 0 && node->watcher == NULL));
         counted.present += has_rank(node) || node->state == NODE_WAITING;
-        counted.newcomers += has_rank(node) && node->rank >= roster->settled;
+        counted.newcomers += has_rank(node) && node->rank >= table->settled;
         counted.finished += node->state == NODE_FINISHED;
-        counted.doomed += node->is_doomed;
+        counted.departing += node->is_departing;
         counted.spares.count += node->state == NODE_SPARE;
     }
-    EXPECT(sim, counted.present == roster->present && counted.newcomers == roster->newcomers);
-    EXPECT(sim, counted.finished == roster->finished && counted.doomed == roster->doomed);
-    EXPECT(sim, counted.spares.count == roster->spares.count);
+    EXPECT(sim, counted.present == table->present && counted.newcomers == table->newcomers);
+    EXPECT(sim, counted.finished == table->finished && counted.departing == table->departing);
+    EXPECT(sim, counted.spares.count == table->spares.count);
     if (run->state == RUN_FORMING || run->have_workers_finished)
         return;
-    EXPECT(sim, roster->present == roster->size || roster->spares.count == 0);
+    EXPECT(sim, table->present == table->size || table->spares.count == 0);
     EXPECT(sim,
-           run->state != RUN_READY || (roster->present == roster->size && roster->doomed == 0 &&
-                                       roster->settled == roster->size));
+           run->state != RUN_READY || (table->present == table->size && table->departing == 0 &&
+                                       table->settled == table->size));
 }
 
 static void check_run(const struct sim *sim, const struct run *run)
 {
-    const struct roster *roster = &run->rosters[sim->main_role];
-    const struct generation *world = roster->world.latest;
+    const struct rank_table *table = &run->rank_tables[sim->main_role];
+    const struct generation *world = table->world.latest;
     const bool has_workers = sim->main_role == ROLE_WORKER;
     const int64_t wanted = has_workers ? run->settings.workers : run->settings.servers;
-    EXPECT(sim, has_workers || (run->settings.workers == 0 && run->rosters[ROLE_WORKER].size == 0));
-    check_roster(sim, run, ROLE_WORKER);
-    check_roster(sim, run, ROLE_SERVER);
+    EXPECT(sim,
+           has_workers || (run->settings.workers == 0 && run->rank_tables[ROLE_WORKER].size == 0));
+    check_rank_table(sim, run, ROLE_WORKER);
+    check_rank_table(sim, run, ROLE_SERVER);
     const bool shrinks = run->settings.on_failure == POLICY_SHRINK;
     const int64_t least = shrinks ? run->settings.min_workers : 1;
-    EXPECT(sim, roster->settled - roster->doomed >= least && wanted >= least);
+    EXPECT(sim, table->settled - table->departing >= least && wanted >= least);
     EXPECT(sim,
-           run->state != RUN_READY || roster->size == wanted || (shrinks && roster->size < wanted));
+           run->state != RUN_READY || table->size == wanted || (shrinks && table->size < wanted));
     for (int32_t rank = 0; world != NULL && rank < world->size; rank++)
         EXPECT(sim, world->members[rank].node->state != NODE_LOST || world->members[rank].has_left);
     /* Whatever it waits for has a deadline. */
@@ -121,7 +122,7 @@ static uint64_t of_member(const struct member *member)
          other < generation->members + generation->size; other++)
         parts +=
             NUMBERS(N(other->rank), other->node->number, other->step, other->has_left,
-                    other->has_left_content, other->known.sequence, of_text(other->request_id));
+                    other->has_left_cleanly, other->known.sequence, of_text(other->request_id));
     return NUMBERS(parts, N(member->rank), generation->number, generation->communicator_id,
                    of_text(generation->communicator_key), of_cause(&generation->failure),
                    generation->epoch, generation->step, N(generation->source_rank),
@@ -138,19 +139,20 @@ static uint64_t of_nodes(const struct list *nodes)
         uint64_t parts = 0;
         LIST_EACH (const struct member, member, &node->memberships, in_node)
             parts += of_member(member);
-        LIST_EACH (const struct receipt, receipt, &node->receipts, in_owner)
+        LIST_EACH (const struct request_receipt, receipt, &node->receipts, in_owner)
             parts += NUMBERS(receipt->number, of_text(receipt->request_id), N(receipt->result));
-        sum += NUMBERS(
-            parts, node->number, of_text(node->id), of_text(node->incarnation),
-            of_text(node->lease), node->role, node->state, N(node->rank), N(node->requested_rank),
-            node->prior_events, node->is_doomed, node->is_retired, node->is_evicted,
-            of_error(&node->fate), of_text(node->successor), of_cause(&node->unheard), node->seats,
-            node->routes.count, node->cpu_mask[0], N(node->pid), of_text(node->launcher_id));
+        sum += NUMBERS(parts, node->number, of_text(node->id), of_text(node->incarnation),
+                       of_text(node->lease), node->role, node->state, N(node->rank),
+                       N(node->requested_rank), node->prior_events, node->is_departing,
+                       node->is_retired, node->is_evicted, of_error(&node->fate),
+                       of_text(node->successor), of_cause(&node->unseen_mismatch),
+                       node->member_count, node->routes.count, node->cpu_mask[0], N(node->pid),
+                       of_text(node->launcher_id));
     }
     return sum;
 }
 
-static uint64_t of_table(const struct table *table)
+static uint64_t of_table(const struct entry_table *table)
 {
     uint64_t sum = 0;
     LIST_EACH (const struct entry, entry, &table->entries, in_table) {
@@ -164,18 +166,18 @@ static uint64_t of_table(const struct table *table)
 
 static uint64_t of_live_parts(const struct run *run)
 {
-    const struct change *change = &run->change;
+    const struct size_change *change = &run->change;
     uint64_t sum =
-        NUMBERS(change->kind, change->takes_what_comes, change->is_applied, change->has_formed,
-                N(change->timeout_ms), N(change->old_workers), change->sequence, N(run->seats));
+        NUMBERS(change->kind, change->is_open_ended, change->is_applied, change->has_formed,
+                N(change->timeout_ms), N(change->old_workers), change->sequence, N(run->slots));
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
-        const struct roster *roster = &run->rosters[role];
-        sum += NUMBERS(role, N(roster->size), N(roster->settled), N(roster->present),
-                       roster->has_new_ranks, roster->is_changing, roster->resize_due_id,
-                       roster->world.generation_count);
-        for (int32_t rank = 0; rank < roster->size; rank++)
+        const struct rank_table *table = &run->rank_tables[role];
+        sum += NUMBERS(role, N(table->size), N(table->settled), N(table->present),
+                       table->has_new_ranks, table->is_changing, table->resize_due_id,
+                       table->world.generation_count);
+        for (int32_t rank = 0; rank < table->size; rank++)
             sum +=
-                NUMBERS(N(rank), roster->by_rank[rank] != NULL ? roster->by_rank[rank]->number : 0);
+                NUMBERS(N(rank), table->by_rank[rank] != NULL ? table->by_rank[rank]->number : 0);
     }
     return sum;
 }
@@ -183,7 +185,7 @@ static uint64_t of_live_parts(const struct run *run)
 static uint64_t of_run(const struct run *run)
 {
     uint64_t parts = run_is_live(run) ? of_live_parts(run) : 0;
-    LIST_EACH (const struct event, event, &run->events, in_run)
+    LIST_EACH (const struct job_event, event, &run->events, in_run)
         parts +=
             NUMBERS(event->sequence, N(event->time_ms), event->type, event->state, event->epoch,
                     N(event->workers), of_cause(&event->cause), event->communicator_id,

@@ -116,13 +116,14 @@ static void tick(struct sim *sim)
 static bool has_recovered(const struct sim *sim)
 {
     const struct run *run = sim->scheduler != NULL ? host_find_run(sim) : NULL;
-    const struct generation *world = run != NULL ? run->rosters[sim->main_role].world.latest : NULL;
+    const struct generation *world =
+        run != NULL ? run->rank_tables[sim->main_role].world.latest : NULL;
     if (world == NULL || run->state != RUN_READY || world->failure.error.status != MUSTER_OK)
         return false;
     int32_t holders = 0;
     for (const struct actor *actor = sim->actors; actor < sim->actors + ACTORS; actor++)
         holders += actor->is_running && actor->communicator_id == world->communicator_id;
-    return holders == run->rosters[sim->main_role].size;
+    return holders == run->rank_tables[sim->main_role].size;
 }
 
 static void simulate(struct sim *sim)
@@ -179,12 +180,12 @@ int main(int argc, char **argv)
                            count == 1,
                            .now_ms = START_MS,
                            .store = memory_store_new(),
-                           .ledger = ledger_new(),
+                           .acknowledged = acknowledged_new(),
                            states_seen};
         simulate(&sim);
         scheduler_free(sim.scheduler);
         sim.store->free(sim.store);
-        ledger_free(sim.ledger);
+        acknowledged_free(sim.acknowledged);
     }
     printf("%" PRIu64 " seeds passed; times that a run became", count);
     for (enum run_state state = RUN_FORMING; state < RUN_STATE_END; state++)

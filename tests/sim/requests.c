@@ -61,7 +61,7 @@ static void do_heartbeat(struct sim *sim, const struct call *call, struct node *
     answer->error = node->fate;
     if (answer->error.status == MUSTER_OK && !run_is_live(node->run))
         error_blame(&answer->error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1, "the run has ended");
-    answer->number = (int64_t)node->run->rosters[node->role].resize_due_id;
+    answer->number = (int64_t)node->run->rank_tables[node->role].resize_due_id;
     answer->have_workers_finished = node->run->have_workers_finished;
     answer->is_world_failed =
         call->request.number != 0 &&
@@ -69,14 +69,15 @@ static void do_heartbeat(struct sim *sim, const struct call *call, struct node *
          member->generation->failure.error.status != MUSTER_OK ||
          member->generation != member->generation->group->latest ||
          member->generation->holders < member->generation->size ||
-         member->generation->group->asking > 0);
+         member->generation->group->arrived_count > 0);
 }
 
-static muster_status do_blocking(struct call *call, const struct asker *asker, muster_error *error)
+static muster_status do_blocking(struct call *call, const struct requester *requester,
+                                 muster_error *error)
 {
     const struct message *request = &call->request;
     const struct word key = word_of("k", request->choice % 3);
-    struct group_request group = {"",      0,       asker->request_id,
+    struct group_request group = {"",      0,       requester->request_id,
                                   WAIT_MS, WAIT_MS, .step = request->number};
     switch (request->verb) {
     case VERB_GROUP:
@@ -84,10 +85,10 @@ static muster_status do_blocking(struct call *call, const struct asker *asker, m
         group.size = 1 + (int32_t)(request->choice % 3);
         /* fall through */
     case VERB_WORLD:
-        return scheduler_complete_group(asker->node, &group, call, &call->waiter, error);
+        return scheduler_complete_group(requester->node, &group, call, &call->waiter, error);
     case VERB_INSTANCE:
         return scheduler_complete_instance(
-            asker->node,
+            requester->node,
             &(struct instance_request){request->number,
                                        0,
                                        "sum",
@@ -97,55 +98,58 @@ static muster_status do_blocking(struct call *call, const struct asker *asker, m
                                        WAIT_MS},
             call, &call->waiter, error);
     case VERB_BARRIER:
-        return scheduler_barrier(asker, key.text, (int32_t)(request->choice % 3), WAIT_MS, call,
+        return scheduler_barrier(requester, key.text, (int32_t)(request->choice % 3), WAIT_MS, call,
                                  &call->waiter, error);
     case VERB_WAIT:
         return (request->choice % 2 == 0 ? scheduler_wait_value : scheduler_lookup_route)(
-            asker, key.text, WAIT_MS, call, &call->waiter, error);
+            requester, key.text, WAIT_MS, call, &call->waiter, error);
     default:
-        return scheduler_finish(asker->node, WAIT_MS, call, &call->waiter, error);
+        return scheduler_finish(requester->node, WAIT_MS, call, &call->waiter, error);
     }
 }
 
 static muster_status do_prompt(struct sim *sim, const struct message *request,
-                               const struct asker *asker, int64_t *number, muster_error *error)
+                               const struct requester *requester, int64_t *number,
+                               muster_error *error)
 {
     const struct word key = word_of("k", request->choice % 3);
-    const struct bytes bytes = {(const uint8_t *)"a\0\n", request->choice % 4};
+    const struct byte_string bytes = {(const uint8_t *)"a\0\n", request->choice % 4};
     const struct cause *first;
     switch (request->verb) {
     case VERB_LEAVE_GROUP:
-        scheduler_leave_group(asker->node, request->choice % 3 == 0 ? key.text : "",
+        scheduler_leave_group(requester->node, request->choice % 3 == 0 ? key.text : "",
                               word_of("", (uint32_t)request->number).text, 0,
                               request->choice % 5 == 0
                                   ? &(struct call_report){.sequence = request->choice % 2}
                                   : NULL);
         return MUSTER_OK;
     case VERB_REPORT_DONE:
-        scheduler_report_done(asker->node, request->number);
+        scheduler_report_done(requester->node, request->number);
         return MUSTER_OK;
     case VERB_BREAK_LINK:
-        return scheduler_abort(asker->node,
+        return scheduler_abort(requester->node,
                                &(struct abort_request){request->number, "a link", MUSTER_ABORTED,
                                                        MUSTER_REASON_LINK_FAILED, true, 0},
                                &first, error);
     case VERB_ABORT:
-        return scheduler_abort(asker->node, &(struct abort_request){0, "enough"}, &first, error);
+        return scheduler_abort(requester->node, &(struct abort_request){0, "enough"}, &first,
+                               error);
     case VERB_ADD:
-        ledger_note_add(sim, asker->run->number);
-        return scheduler_add_value(asker, "count", 1, number, error);
+        acknowledged_note_add(sim, requester->run->number);
+        return scheduler_add_value(requester, "count", 1, number, error);
     case VERB_SET:
-        return request->choice % 5 == 0 ? scheduler_delete_value(asker, key.text, number, error)
-                                        : scheduler_append_value(asker, key.text, bytes, error);
+        return request->choice % 5 == 0 ? scheduler_delete_value(requester, key.text, number, error)
+                                        : scheduler_append_value(requester, key.text, bytes, error);
     case VERB_ROUTE:
-        return request->choice % 5 == 0 ? scheduler_delete_route(asker, key.text, number, error)
-                                        : scheduler_register_route(asker, key.text, "here", error);
+        return request->choice % 5 == 0
+                   ? scheduler_delete_route(requester, key.text, number, error)
+                   : scheduler_register_route(requester, key.text, "here", error);
     case VERB_LOG:
-        return scheduler_log(asker, key.text, error);
+        return scheduler_log(requester, key.text, error);
     case VERB_EVENT:
-        return scheduler_send_event(asker, 7, bytes, number, error);
+        return scheduler_send_event(requester, 7, bytes, number, error);
     default:
-        return scheduler_leave(asker->node, error);
+        return scheduler_leave(requester->node, error);
     }
 }
 
@@ -154,12 +158,13 @@ static muster_status do_with_lease(struct sim *sim, struct call *call, muster_er
     const struct message *request = &call->request;
     const enum verb verb = request->verb;
     struct node *node;
-    muster_status status = scheduler_hear(sim->scheduler, request->lease, &anyone, &node, error);
+    muster_status status =
+        scheduler_renew_lease(sim->scheduler, request->lease, &anyone, &node, error);
     EXPECT(sim, status != MUSTER_NOT_FOUND);
     if (status != MUSTER_OK)
         return status;
     const struct word id = word_of("", request->id);
-    const struct asker asker = {node->run, node, id.text, WAIT_MS};
+    const struct requester requester = {node->run, node, id.text, WAIT_MS};
     int64_t number = 0;
     if (verb == VERB_HEARTBEAT) {
         do_heartbeat(sim, call, node);
@@ -169,9 +174,9 @@ static muster_status do_with_lease(struct sim *sim, struct call *call, muster_er
         EXPECT(sim, status == MUSTER_OK);
     } else if (verb == VERB_WORLD || verb == VERB_GROUP || verb == VERB_INSTANCE ||
                verb == VERB_BARRIER || verb == VERB_WAIT || verb == VERB_FINISH) {
-        status = do_blocking(call, &asker, error);
+        status = do_blocking(call, &requester, error);
         EXPECT(sim, status != MUSTER_OK || call->is_open == (call->waiter != NULL));
-    } else if ((status = do_prompt(sim, request, &asker, &number, error)) == MUSTER_OK) {
+    } else if ((status = do_prompt(sim, request, &requester, &number, error)) == MUSTER_OK) {
         host_answer(sim, call, node)->number = number;
     }
     return status;

@@ -116,7 +116,7 @@ struct sim {
     struct message messages[MOST_MESSAGES];
     size_t message_count;
     struct actor actors[ACTORS];
-    struct ledger *ledger;
+    struct acknowledged *acknowledged;
     uint64_t *states_seen; /* By run state, over all seeds. */
 };
 
@@ -148,17 +148,17 @@ void requests_operate(struct sim *sim);
 void actor_start(struct sim *sim, int index);
 void actor_act(struct sim *sim, int index);
 void actor_reconnect(struct sim *sim, int index);
-void actor_hear(struct sim *sim, const struct answer *answer);
+void actor_receive(struct sim *sim, const struct answer *answer);
 
 /* checks.c: of the scheduler's state. */
 void check_state(struct sim *sim);
 uint64_t state_digest(const struct scheduler *scheduler);
 
 /* ledger.c: of what has been acknowledged. */
-struct ledger *ledger_new(void);
-void ledger_free(struct ledger *ledger);
-void ledger_enter(struct sim *sim, const struct answer *answer);
-void ledger_note_add(struct sim *sim, uint64_t run);
-void ledger_note_world(struct sim *sim, const struct generation *generation);
-void ledger_note_rollback(struct sim *sim);
-void ledger_audit(struct sim *sim);
+struct acknowledged *acknowledged_new(void);
+void acknowledged_free(struct acknowledged *acknowledged);
+void acknowledged_add(struct sim *sim, const struct answer *answer);
+void acknowledged_note_add(struct sim *sim, uint64_t run);
+void acknowledged_note_world(struct sim *sim, const struct generation *generation);
+void acknowledged_note_rollback(struct sim *sim);
+void acknowledged_check(struct sim *sim);

@@ -93,9 +93,9 @@ static inline void abort_with(struct node *node, uint64_t communicator_id)
                                             &first, &error) == MUSTER_OK);
 }
 
-static inline struct asker asker_in(const char *job)
+static inline struct requester asker_in(const char *job)
 {
     struct node *node = join(job, "a", "", 1);
     REQUIRE(node != NULL);
-    return (struct asker){node->run, node, ""};
+    return (struct requester){node->run, node, ""};
 }

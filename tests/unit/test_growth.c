@@ -128,9 +128,9 @@ static muster_status ask(struct node *node, const char *key, int size, const cha
     const struct group_request request = {.key = key,
                                           .size = size,
                                           .request_id = request_id,
-                                          .patience_ms = 60000,
+                                          .max_wait_ms = 60000,
                                           .has_rank = rank >= 0,
-                                          .seating.rank = rank};
+                                          .placement.rank = rank};
     struct waiter *waiter;
     return scheduler_complete_group(node, &request, node, &waiter, &error);
 }
@@ -145,7 +145,7 @@ static void form_world(int size)
 static muster_status resolve(struct node *node, const char *key)
 {
     const struct instance_request request = {
-        communicator_id, 0, key, {{"barrier"}}, .patience_ms = 60000};
+        communicator_id, 0, key, {{"barrier"}}, .max_wait_ms = 60000};
     struct waiter *waiter;
     return scheduler_complete_instance(node, &request, node, &waiter, &error);
 }
@@ -159,25 +159,26 @@ static void finish(struct node *node)
 static void meet(struct node *node, const char *name)
 {
     struct waiter *waiter;
-    expect(scheduler_barrier(&(struct asker){node->run, node, "", 60000}, name, 0, 0, node, &waiter,
-                             &error),
+    expect(scheduler_barrier(&(struct requester){node->run, node, "", 60000}, name, 0, 0, node,
+                             &waiter, &error),
            MUSTER_OK);
 }
 
 static void list_keys(int size)
 {
     join_all(1);
-    const struct asker asker = {nodes[0]->run, nodes[0], ""};
+    const struct requester requester = {nodes[0]->run, nodes[0], ""};
     for (int i = 0; i < size; i++)
-        expect(scheduler_set_value(&asker, NAME(i), (struct bytes){0}, &error), MUSTER_OK);
+        expect(scheduler_set_value(&requester, NAME(i), (struct byte_string){0}, &error),
+               MUSTER_OK);
     const struct entry *page[4];
     const char *next = "";
     size_t count = 0;
     do {
-        count += table_list(&asker.run->values, "", next, page, COUNT_OF(page), &next);
+        count += table_list(&requester.run->values, "", next, page, COUNT_OF(page), &next);
     } while (next[0] != '\0');
     CHECK_NUMBER(count, size);
-    CHECK_NUMBER(table_list(&asker.run->values, "299", "", page, COUNT_OF(page), &next),
+    CHECK_NUMBER(table_list(&requester.run->values, "299", "", page, COUNT_OF(page), &next),
                  size == SMALL ? 1 : 4);
 }
 

@@ -1,7 +1,7 @@
 /* The scheduler's bounds, which take too many steps for a transcript. */
 #include "tests/unit/scheduler_fixture.h"
 
-static void live_jobs_and_their_seats(void)
+static void live_jobs_and_their_slots(void)
 {
     begin();
     for (int i = 0; i < LIMIT_LIVE_JOBS; i++)
@@ -94,7 +94,7 @@ static void instances_of_one_run_go_with_their_generation(void)
         const struct name key = name_of(i);
         struct waiter *waiter;
         const struct instance_request request = {
-            latest_communicator_id, 0, key.text, {{"barrier"}}, .patience_ms = 1000};
+            latest_communicator_id, 0, key.text, {{"barrier"}}, .max_wait_ms = 1000};
         CHECK_FAILS(scheduler_complete_instance(node, &request, node, &waiter, &error),
                     i < LIMIT_RUN_INSTANCES ? MUSTER_OK : MUSTER_RESOURCE_EXHAUSTED, &error,
                     "65536 instances");
@@ -127,12 +127,13 @@ static void changes_do_not_push_out_the_receipt_of_a_barrier(void)
     int passes = 0;
     for (int i = 0; i < 3; i++) {
         REQUIRE(nodes[i % 2] != NULL);
-        struct asker asker = {nodes[i % 2]->run, nodes[i % 2], "gate", 1000};
-        CHECK_NUMBER(scheduler_barrier(&asker, "gate", 0, 0, &passes, &waiter, &error), MUSTER_OK);
+        struct requester requester = {nodes[i % 2]->run, nodes[i % 2], "gate", 1000};
+        CHECK_NUMBER(scheduler_barrier(&requester, "gate", 0, 0, &passes, &waiter, &error),
+                     MUSTER_OK);
         for (int change = 0; i == 1 && change <= LIMIT_RECEIPTS; change++) {
             const struct name id = name_of(change);
-            asker = (struct asker){nodes[0]->run, nodes[0], id.text};
-            CHECK_NUMBER(scheduler_log(&asker, "line", &error), MUSTER_OK);
+            requester = (struct requester){nodes[0]->run, nodes[0], id.text};
+            CHECK_NUMBER(scheduler_log(&requester, "line", &error), MUSTER_OK);
         }
     }
     CHECK_NUMBER(passes, 3);
@@ -141,15 +142,15 @@ static void changes_do_not_push_out_the_receipt_of_a_barrier(void)
 static void receipts_of_one_node(void)
 {
     begin();
-    struct asker asker = asker_in("job");
+    struct requester requester = asker_in("job");
     const int requests[] = {1, 0};
     const int64_t sums[] = {2, LIMIT_RECEIPTS + 2};
     int64_t sum;
     for (int i = 0; i <= LIMIT_RECEIPTS + (int)COUNT_OF(requests); i++) {
         const int retry = i - LIMIT_RECEIPTS - 1;
         const struct name id = name_of(retry < 0 ? i : requests[retry]);
-        asker.request_id = id.text;
-        CHECK_NUMBER(scheduler_add_value(&asker, "n", 1, &sum, &error), MUSTER_OK);
+        requester.request_id = id.text;
+        CHECK_NUMBER(scheduler_add_value(&requester, "n", 1, &sum, &error), MUSTER_OK);
         CHECK_NUMBER(sum, retry < 0 ? i + 1 : sums[retry]);
     }
 }
@@ -159,21 +160,22 @@ static void lines_keys_and_event_data(void)
     static char text[LIMIT_LOG_LINE_BYTES + 2];
     int64_t sequence;
     begin();
-    const struct asker asker = asker_in("job");
+    const struct requester requester = asker_in("job");
     memset(text, 'x', LIMIT_LOG_LINE_BYTES + 1);
-    CHECK_FAILS(scheduler_log(&asker, text, &error), MUSTER_INVALID_ARGUMENT, &error,
+    CHECK_FAILS(scheduler_log(&requester, text, &error), MUSTER_INVALID_ARGUMENT, &error,
                 "limit is 4096");
     for (int i = 0; i < 2000; i++)
-        CHECK_NUMBER(scheduler_log(&asker, text + 1, &error), MUSTER_OK);
-    CHECK(asker.run->log.count > 900 &&
-          asker.run->log.count < LIMIT_RUN_LOG_BYTES / LIMIT_LOG_LINE_BYTES);
+        CHECK_NUMBER(scheduler_log(&requester, text + 1, &error), MUSTER_OK);
+    CHECK(requester.run->log.count > 900 &&
+          requester.run->log.count < LIMIT_RUN_LOG_BYTES / LIMIT_LOG_LINE_BYTES);
 
     const char *key = text + LIMIT_LOG_LINE_BYTES - LIMIT_KEY_BYTES;
-    CHECK_FAILS(scheduler_register_route(&asker, key, "x", &error), MUSTER_INVALID_ARGUMENT, &error,
-                "limit is 1024");
-    CHECK_NUMBER(scheduler_register_route(&asker, key + 1, key + 1, &error), MUSTER_OK);
+    CHECK_FAILS(scheduler_register_route(&requester, key, "x", &error), MUSTER_INVALID_ARGUMENT,
+                &error, "limit is 1024");
+    CHECK_NUMBER(scheduler_register_route(&requester, key + 1, key + 1, &error), MUSTER_OK);
     CHECK_FAILS(scheduler_send_event(
-                    &asker, 0, (struct bytes){(const uint8_t *)text, LIMIT_EVENT_DATA_BYTES + 1},
+                    &requester, 0,
+                    (struct byte_string){(const uint8_t *)text, LIMIT_EVENT_DATA_BYTES + 1},
                     &sequence, &error),
                 MUSTER_INVALID_ARGUMENT, &error, "limit is 1024");
 }
@@ -230,7 +232,7 @@ static void names(void)
     scheduler = NULL;
 }
 
-UNIT_MAIN(CASE(live_jobs_and_their_seats), CASE(the_oldest_ended_run_makes_way),
+UNIT_MAIN(CASE(live_jobs_and_their_slots), CASE(the_oldest_ended_run_makes_way),
           CASE(a_crash_loop_does_not_grow_a_run), CASE(blocked_calls_of_one_node),
           CASE(generations_and_events_of_one_node), CASE(keys_of_one_run),
           CASE(instances_of_one_run_go_with_their_generation), CASE(spares),

@@ -1,12 +1,12 @@
 /* The scheduler's bounds on what runs keep in memory. */
 #include "tests/unit/scheduler_fixture.h"
 
-static int fill_with_values(const struct asker *asker, size_t size)
+static int fill_with_values(const struct requester *requester, size_t size)
 {
     static const uint8_t zeroes[LIMIT_VALUE_BYTES];
     int count = 0;
-    while (scheduler_set_value(asker, name_of(count).text, (struct bytes){zeroes, size}, &error) ==
-           MUSTER_OK)
+    while (scheduler_set_value(requester, name_of(count).text, (struct byte_string){zeroes, size},
+                               &error) == MUSTER_OK)
         count++;
     CHECK_NUMBER(error.status, MUSTER_RESOURCE_EXHAUSTED);
     return count;
@@ -16,14 +16,14 @@ static void values_of_one_run(void)
 {
     int64_t was_present;
     begin();
-    const struct asker many = asker_in("many");
+    const struct requester many = asker_in("many");
     CHECK_NUMBER(fill_with_values(&many, 0), LIMIT_TABLE_ENTRIES);
     CHECK_TEXT(error.message, "job \"many\" is at its limit of 262144 keys, or of 64 MiB in them");
     CHECK_NUMBER(
-        scheduler_append_value(&many, "7", (struct bytes){(const uint8_t *)"x", 1}, &error),
+        scheduler_append_value(&many, "7", (struct byte_string){(const uint8_t *)"x", 1}, &error),
         MUSTER_OK);
     CHECK_NUMBER(scheduler_delete_value(&many, "7", &was_present, &error), MUSTER_OK);
-    CHECK_NUMBER(scheduler_set_value(&many, "more", (struct bytes){0}, &error), MUSTER_OK);
+    CHECK_NUMBER(scheduler_set_value(&many, "more", (struct byte_string){0}, &error), MUSTER_OK);
 }
 
 static void values_of_all_runs(void)
@@ -34,8 +34,8 @@ static void values_of_all_runs(void)
     struct run *run;
     begin();
     for (int i = 0; i <= RUNS; i++) {
-        const struct asker asker = asker_in(name_of(i).text);
-        const int count = fill_with_values(&asker, LIMIT_VALUE_BYTES);
+        const struct requester requester = asker_in(name_of(i).text);
+        const int count = fill_with_values(&requester, LIMIT_VALUE_BYTES);
         CHECK(i == RUNS || count == LIMIT_TABLE_BYTES / LIMIT_VALUE_BYTES - 1);
     }
     CHECK_CONTAINS(error.message, "limit of 1024 MiB");
@@ -44,15 +44,16 @@ static void values_of_all_runs(void)
     scheduler_advance(scheduler, 0);
     CHECK_NUMBER(scheduler_find_run(scheduler, &anyone, "0", "", &run, NULL), MUSTER_NOT_FOUND);
     CHECK_NUMBER(scheduler_find_run(scheduler, &anyone, "1", "", &run, NULL), MUSTER_OK);
-    const struct asker next = asker_in("next");
+    const struct requester next = asker_in("next");
     CHECK(fill_with_values(&next, LIMIT_VALUE_BYTES) > 100);
 }
 
-static muster_status send_event(const struct asker *asker)
+static muster_status send_event(const struct requester *requester)
 {
     static const uint8_t zeroes[LIMIT_EVENT_DATA_BYTES];
     int64_t sequence;
-    return scheduler_send_event(asker, 0, (struct bytes){zeroes, sizeof zeroes}, &sequence, &error);
+    return scheduler_send_event(requester, 0, (struct byte_string){zeroes, sizeof zeroes},
+                                &sequence, &error);
 }
 
 static bool is_kept(const char *job, const char *run_id)
@@ -66,15 +67,15 @@ static void events_and_nodes_of_ended_runs(void)
 {
     enum {
         RUNS = LIMIT_ENDED_KEPT_BYTES /
-               (LIMIT_RUN_EVENTS * (LIMIT_EVENT_DATA_BYTES + sizeof(struct event))),
+               (LIMIT_RUN_EVENTS * (LIMIT_EVENT_DATA_BYTES + sizeof(struct job_event))),
         NODES = LIMIT_ENDED_KEPT_BYTES / sizeof(struct node) / 10
     };
     begin();
     for (int i = 0; i <= RUNS; i++) {
-        const struct asker asker = asker_in(name_of(i).text);
+        const struct requester requester = asker_in(name_of(i).text);
         for (int event = 0; event < LIMIT_RUN_EVENTS; event++)
-            REQUIRE(send_event(&asker) == MUSTER_OK);
-        abort_with(asker.node, 0);
+            REQUIRE(send_event(&requester) == MUSTER_OK);
+        abort_with(requester.node, 0);
     }
     CHECK(!is_kept("0", "") && is_kept("10", ""));
 
@@ -101,13 +102,13 @@ static void history_while_the_live_runs_are_at_their_limit(void)
 {
     begin();
     policy = POLICY_WAIT;
-    const struct asker asker = asker_in("job");
+    const struct requester requester = asker_in("job");
     scheduler->live_bytes += LIMIT_LIVE_KEPT_BYTES - 100 * KIB;
-    for (int i = 0; i < 100 && send_event(&asker) == MUSTER_OK; i++)
+    for (int i = 0; i < 100 && send_event(&requester) == MUSTER_OK; i++)
         continue;
     CHECK_CONTAINS(error.message, "limit of 1024 MiB for the values, routes, logs and events");
     scheduler->live_bytes += MIB;
-    const struct run *run = asker.run;
+    const struct run *run = requester.run;
     for (int i = 1; i < 100; i++)
         REQUIRE(join("job", "a", name_of(i).text, 1) != NULL);
     CHECK(run->events.count == LIMIT_HISTORY_SHARE && run->retired.count == LIMIT_HISTORY_SHARE);

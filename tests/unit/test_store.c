@@ -111,10 +111,10 @@ static void check_ranks_after_loading(struct store *store, const struct run *liv
     REQUIRE(twin != NULL && store->commit(store, NULL) == MUSTER_OK &&
             records_load(store, twin, NULL) == MUSTER_OK &&
             scheduler_find_run(twin, &(struct identity){0}, "j", "", &run, NULL) == MUSTER_OK);
-    REQUIRE(run->rosters[ROLE_WORKER].size == live->rosters[ROLE_WORKER].size);
-    for (int32_t rank = 0; rank < run->rosters[ROLE_WORKER].size; rank++)
-        CHECK_TEXT(run->rosters[ROLE_WORKER].by_rank[rank]->id,
-                   live->rosters[ROLE_WORKER].by_rank[rank]->id);
+    REQUIRE(run->rank_tables[ROLE_WORKER].size == live->rank_tables[ROLE_WORKER].size);
+    for (int32_t rank = 0; rank < run->rank_tables[ROLE_WORKER].size; rank++)
+        CHECK_TEXT(run->rank_tables[ROLE_WORKER].by_rank[rank]->id,
+                   live->rank_tables[ROLE_WORKER].by_rank[rank]->id);
     scheduler_free(twin);
 }
 
@@ -143,7 +143,7 @@ static void ranks_come_back_after_any_number_of_closings(void)
                 scheduler_register(scheduler, &request, &node, &error) == MUSTER_OK);
     }
     struct run *run = node->run;
-    const struct roster *workers = &run->rosters[ROLE_WORKER];
+    const struct rank_table *workers = &run->rank_tables[ROLE_WORKER];
     for (uint64_t seed = 0; workers->size > 1;) {
         const struct node *victim = workers->by_rank[unit_random(&seed, (uint32_t)workers->size)];
         CHECK_NUMBER(scheduler_evict(run, victim->id, "", &error), MUSTER_OK);

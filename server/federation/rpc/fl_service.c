@@ -117,7 +117,7 @@ muster_status fl_service_new(struct event_base *loop, int fd, struct credentials
     }
     service->options = *options;
     service->server = serve(service, loop, fd, credentials);
-    service->directory = directory_new(fl_service_routes, fl_service_route_count);
+    service->grpc_services = grpc_services_new(fl_service_routes, fl_service_route_count);
     service->wakeup =
         event_new(loop, options->queue->wakeup, EV_READ | EV_PERSIST, on_wakeup, service);
     service->ticker = evtimer_new(loop, on_tick, service);
@@ -126,7 +126,7 @@ muster_status fl_service_new(struct event_base *loop, int fd, struct credentials
         service->job_nodes =
             job_nodes_new(loop, options->scheduler, options->job, reviewers_on_look_up, service);
     if ((options->scheduler != NULL && service->job_nodes == NULL) || service->server == NULL ||
-        service->directory == NULL || service->ticker == NULL || service->slot_timer == NULL ||
+        service->grpc_services == NULL || service->ticker == NULL || service->slot_timer == NULL ||
         service->wakeup == NULL || event_add(service->wakeup, NULL) != 0) {
         fl_service_free(service);
         *out = NULL;
@@ -140,9 +140,9 @@ void fl_service_free(struct fl_service *service)
 {
     if (service == NULL)
         return;
-    directory_close(service->directory);
+    grpc_services_close(service->grpc_services);
     rpc_server_free(service->server);
-    directory_free(service->directory);
+    grpc_services_free(service->grpc_services);
     job_nodes_free(service->job_nodes);
     loop_event_free(service->wakeup);
     loop_event_free(service->ticker);

@@ -14,7 +14,7 @@
 #define TRUSTED (ADMINS | RPC_KIND(IDENTITY_NODE))
 #define ANYONE (CLIENTS | TRUSTED | RPC_KIND(IDENTITY_SERVER) | RPC_KIND(IDENTITY_SCHEDULER))
 
-DIRECTORY_HANDLERS(struct fl_service)
+GRPC_SERVICES_HANDLERS(struct fl_service)
 
 const struct rpc_route fl_service_routes[] = {
     {&method_start, CLIENTS, handle_start},
@@ -30,7 +30,7 @@ const struct rpc_route fl_service_routes[] = {
     {&method_enable, ADMINS, handle_enable},
     {&method_disable, ADMINS, handle_disable},
     {&method_new_instance, ADMINS, handle_new_instance},
-    DIRECTORY_ROUTES(ANYONE),
+    GRPC_SERVICES_ROUTES(ANYONE),
 };
 
 const size_t fl_service_route_count = COUNT_OF(fl_service_routes);

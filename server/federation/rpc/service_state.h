@@ -14,7 +14,7 @@
 struct fl_service {
     struct fl_service_options options;
     struct rpc_server *server;
-    struct directory *directory;
+    struct grpc_services *grpc_services;
     struct event *wakeup;
     struct event *ticker;
     struct event *slot_timer;

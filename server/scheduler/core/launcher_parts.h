@@ -53,7 +53,7 @@ struct registration launcher_registration(const struct launcher *launcher);
 /* The number of ranks that these settings give the launcher's role. */
 int32_t launcher_role_size(const struct launcher *launcher, const struct job_settings *settings);
 void launcher_set_state(struct launcher *launcher, enum launcher_state state);
-void launcher_hear(struct launcher *launcher);
+void launcher_renew(struct launcher *launcher);
 
 /* Ends the launcher's stream, with success if `error` is NULL, and frees it. */
 void launcher_end(struct launcher *launcher, const muster_error *error);
@@ -88,12 +88,12 @@ void attempts_review(struct rendezvous *rendezvous);
 
 /* placement.c. Gives ranks to these launchers of one role, which share that many free seats in the
  * order of the array. `run` may be NULL. False if memory ran out. */
-bool placement_assign(struct rendezvous *rendezvous, const struct run *run,
-                      struct launcher *const *launchers, size_t count, int32_t free_seats);
+bool launcher_placement_assign(struct rendezvous *rendezvous, const struct run *run,
+                               struct launcher *const *launchers, size_t count, int32_t free_slots);
 
 /* The number of the launcher's processes that need a free seat. The rest will take over from a
  * node that has their id. */
-int32_t placement_seats_needed(const struct launcher *launcher, const struct run *run);
+int32_t launcher_placement_slots_needed(const struct launcher *launcher, const struct run *run);
 
 /* reservation.c. Gives a launcher's process the rank that it was promised, or refuses it. */
 muster_status reservation_apply(struct scheduler *scheduler, struct registration *request,
@@ -110,10 +110,10 @@ int32_t reservations_count(const struct rendezvous *rendezvous, const struct run
                            enum role role);
 
 /* The seats of a forming run that are kept for launchers' processes. */
-int32_t run_held_seats(const struct run *run, enum role role);
+int32_t run_held_slots(const struct run *run, enum role role);
 
 /* Whether there is any such seat, which is quicker to find out. */
-bool run_holds_a_seat(const struct run *run, enum role role);
+bool run_holds_a_slot(const struct run *run, enum role role);
 
 /* Whether a run that has formed has a hole for a node that was not promised one. Under `wait`, a
  * hole is kept for a while for the replacement that has been told its rank. */

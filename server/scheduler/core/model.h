@@ -7,7 +7,7 @@
 #include "common/pki/certificate.h"
 #include "common/pki/identity.h"
 #include "common/tensor/arguments.h"
-#include "server/scheduler/core/kept.h"
+#include "server/scheduler/core/model/job_data.h"
 
 /* A collective that a node said it was waiting in. */
 struct call_report {
@@ -24,7 +24,7 @@ struct call_report {
 struct node {
     struct run *run;
     struct list_entry in_run;
-    struct list_entry in_witnesses;
+    struct list_entry in_probers;
     struct list_entry in_spares; /* Free for brief uses while it is no spare. */
     uint64_t number;             /* In the order of arrival. */
     uint64_t order;              /* Rises along the run's list of nodes. */
@@ -40,8 +40,8 @@ struct node {
     int32_t closings;       /* How many of its roster's its rank accounts for. */
     int64_t join_timeout_ms;
     uint64_t prior_events;
-    bool is_doomed;  /* The scale-in that has not been applied yet will remove it. */
-    bool is_retired; /* It is in the run's list of those, and no rank is kept for it. */
+    bool is_departing; /* The scale-in that has not been applied yet will remove it. */
+    bool is_retired;   /* It is in the run's list of those, and no rank is kept for it. */
 
     name_text locality;
     char address[LIMIT_ADDRESS_BYTES + 1];
@@ -80,11 +80,12 @@ struct node {
     struct call_report call; /* The one that it has waited in longest. */
     name_text call_group;
     uint64_t heartbeats;
-    struct cause unheard; /* A disagreement in a communicator that it left without an error. */
+    struct cause
+        unseen_mismatch; /* A disagreement in a communicator that it left without an error. */
     struct list waiters;
-    uint64_t tired_of; /* The barrier that it last gave up on. It was not late there. */
+    uint64_t abandoned_barrier; /* The barrier that it last gave up on. It was not late there. */
     struct list memberships;
-    size_t seats; /* Members that point to it, in generations that it may have let go of. */
+    size_t member_count; /* Members that point to it, in generations that it may have let go of. */
     struct list routes;
     struct list receipts;
 };
@@ -103,7 +104,7 @@ struct member {
     bool is_held; /* It is among its node's memberships. */
     bool has_reported;
     bool has_left;
-    bool has_left_content;    /* It saw no error, and `known` is its last call. */
+    bool has_left_cleanly;    /* It saw no error, and `known` is its last call. */
     struct call_report known; /* The latest collective that it described. */
     struct call_report wait;  /* Current if `waited_at` is its node's count of heartbeats. */
     uint64_t waited_at;
@@ -126,7 +127,7 @@ struct instance {
     bool is_resolved;
     muster_error failure;
     struct list waiters;
-    int32_t asking;
+    int32_t arrived_count;
 };
 
 /* One forming of a group. Freed when the last member has let go of it. */
@@ -142,7 +143,7 @@ struct generation {
     bool wants_report;
     int32_t reports;
     struct cause failure;
-    const struct member *first_content; /* To have left so. */
+    const struct member *first_left_cleanly; /* To have left so. */
     name_text device_type;
     const struct member *first_left; /* The lowest rank that has left, or NULL. */
     struct list instances;
@@ -156,7 +157,7 @@ struct generation {
 };
 
 /* The pair whose link failed last, and for how many generations in a row. */
-struct strikes {
+struct link_failures {
     uint64_t nodes[2];
     uint64_t generation;
     uint64_t step;
@@ -174,9 +175,9 @@ struct group {
     size_t live_generations;
     struct generation *latest; /* Or NULL. */
     int32_t size;              /* Of the generation that is forming. */
-    int32_t asking;            /* Members, some of which may have several waiters. */
+    int32_t arrived_count;     /* Members, some of which may have several waiters. */
     bool has_devices;
-    struct strikes strikes;
+    struct link_failures link_failures;
     struct list waiters;
     struct index waiters_by_rank; /* Those that choose theirs. */
 };
@@ -187,7 +188,7 @@ struct device_link {
 };
 
 /* What a member says about where it belongs among the others. */
-struct seating {
+struct member_placement {
     int32_t device;
     int32_t rank; /* -1 unless it chooses. */
     name_text device_type;
@@ -215,7 +216,7 @@ struct waiter {
     void *caller;
 
     name_text request_id;
-    struct seating seating;
+    struct member_placement placement;
     char rank_key[32]; /* Its chosen rank and its address, or empty. */
     uint64_t step;
 
@@ -225,12 +226,12 @@ struct waiter {
 };
 
 /* The nodes of one role. A rank whose node has gone, or never came, is a hole. */
-struct roster {
+struct rank_table {
     int32_t size;
     int32_t settled;   /* Ranks from here on are a scale-out's. Otherwise it equals the size. */
     int32_t present;   /* Ranks that are no holes, */
     int32_t newcomers; /* and those of them that are not settled. */
-    int32_t doomed;
+    int32_t departing;
     int32_t finished;
     int32_t lowest_hole; /* There is none below it. */
     /* Where the last searches found a node that has finished, and one that is not blocked. */
@@ -251,11 +252,11 @@ struct roster {
 };
 
 /* A change of size that is under way. */
-struct change {
-    enum run_state kind;   /* RUN_SCALING_OUT, RUN_SCALING_IN, RUN_ROLLING_BACK, or 0. */
-    bool takes_what_comes; /* A shrunken job's growth: it does not wait for a certain number. */
-    bool is_applied;       /* Members have been told to act on it, or have done so. */
-    bool has_formed;       /* A world with the newcomers. */
+struct size_change {
+    enum run_state kind; /* RUN_SCALING_OUT, RUN_SCALING_IN, RUN_ROLLING_BACK, or 0. */
+    bool is_open_ended;  /* A shrunken job's growth: it does not wait for a certain number. */
+    bool is_applied;     /* Members have been told to act on it, or have done so. */
+    bool has_formed;     /* A world with the newcomers. */
     int64_t timeout_ms;
     int64_t old_workers;
     uint64_t sequence; /* Of the event that started it. */
@@ -264,7 +265,7 @@ struct change {
 
 /* Who is missing from a group or a barrier. Finding out takes a pass over the job, and all of its
  * nodes may time out together. */
-struct absence {
+struct missing_cache {
     const void *from;
     int64_t found_ms;
     muster_error words;
@@ -284,21 +285,21 @@ struct run {
     uint64_t epoch;
     bool have_workers_finished;
     bool is_silent;     /* It is being freed, and makes no records. */
-    bool is_giving_way; /* It ends only so that a new launch can begin. */
+    bool is_superseded; /* It ends only so that a new launch can begin. */
     struct job_settings settings;
     int64_t first_workers;
     int64_t first_servers;
-    struct change change;
+    struct size_change change;
     int64_t heartbeat_ms;
     struct cause first_cause;
     struct cause loss; /* The latest that found the job whole. */
     struct cause group_failure;
     int64_t group_failure_ms;
 
-    struct roster rosters[ROLE_END];
+    struct rank_table rank_tables[ROLE_END];
     struct list nodes;
     struct list retired; /* Oldest first. */
-    struct list witnesses;
+    struct list probers;
     struct index nodes_by_id;
     struct index nodes_by_launcher; /* With the retired. */
     uint64_t node_count;
@@ -306,7 +307,7 @@ struct run {
     size_t trim_count;    /* The retired are not looked at again until there are more than this. */
     struct buffer listed; /* Pointers to the first so many of `nodes`, for reading by position. */
     struct run_waits *waits; /* For a large run, the last that were found. */
-    int64_t seats;           /* Its share of the scheduler's. */
+    int64_t slots;           /* Its share of the scheduler's. */
 
     struct list groups;
     struct list idle_groups; /* Least recently used first. */
@@ -319,12 +320,12 @@ struct run {
     struct list events;
     uint64_t event_count;
 
-    struct table values;
-    struct table routes;
+    struct entry_table values;
+    struct entry_table routes;
     struct list barriers;
     struct index barriers_by_name;
     uint64_t barrier_count;
-    struct absence absence;
+    struct missing_cache absence;
     struct list log;
     uint64_t log_count;
     size_t log_bytes;
@@ -370,8 +371,8 @@ static inline bool node_is_gone(const struct node *node)
 }
 
 /* The living or finished node that has the rank, or NULL for a hole. */
-static inline struct node *roster_holder(const struct roster *roster, int32_t rank)
+static inline struct node *rank_table_holder(const struct rank_table *table, int32_t rank)
 {
-    struct node *node = roster->by_rank[rank];
+    struct node *node = table->by_rank[rank];
     return node != NULL && !node_is_gone(node) ? node : NULL;
 }

@@ -18,7 +18,7 @@ struct scheduler {
     struct list ended;    /* Runs, oldest first. */
     struct list unformed; /* Those of them that never formed, and are not their job's latest. */
     size_t live_runs;
-    int64_t live_seats;
+    int64_t live_slots;
     uint64_t run_count;
     size_t live_bytes; /* See retention.c. */
     size_t ended_bytes;
@@ -36,14 +36,14 @@ struct scheduler {
 
 /* scheduler.c */
 void record_change(const struct run *run, enum record_kind kind, const void *item);
-void record_news(const struct run *run, enum record_kind kind, const void *item);
+void record_notable(const struct run *run, enum record_kind kind, const void *item);
 void record_drop(const struct run *run, enum record_kind kind, const void *item);
 
 /* For an alarm that takes silence for a loss, as it rings. If the scheduler has just been stalled,
  * what it missed may be waiting to be read; so this sets the alarm again, once, and returns true.
  */
 bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *timer,
-                                 void (*ring)(struct timer *), bool *was_deferred);
+                                 void (*on_timer)(struct timer *), bool *was_deferred);
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits);
 
 /* The job that a caller means: the one it names, which its certificate must allow, or else the one
@@ -63,8 +63,8 @@ void run_forget(struct run *run);
 bool run_adopt(struct scheduler *scheduler, struct run *run, const char *job);
 
 /* Moves a live run among the ended, as of its ended_ms. */
-void run_shelve(struct run *run);
-void run_count_seats(struct run *run);
+void run_move_to_ended(struct run *run);
+void run_count_slots(struct run *run);
 
 /* Whether a node that states this run id means this run. */
 bool run_is_named(const struct run *run, const char *id);
@@ -79,7 +79,7 @@ int64_t *run_wanted_size(struct run *run, enum role role);
 int32_t run_least_size(const struct run *run, enum role role);
 
 /* The shortest join timeout among its nodes that have or await a rank. */
-int64_t run_patience_ms(const struct run *run);
+int64_t run_join_timeout_ms(const struct run *run);
 void run_move(struct run *run, enum run_state state);
 void run_fail(struct run *run, const struct cause *cause);
 
@@ -109,7 +109,7 @@ muster_status retention_check_group_room(const struct run *run, muster_error *er
 
 /* node.c. A new node has a lease, and is in no list. */
 struct node *node_new(struct run *run, const struct registration *request);
-struct node *node_from_facts(struct run *run, const struct node *facts);
+struct node *node_from_contents(struct run *run, const struct node *contents);
 void node_free(struct node *node);
 struct cause cause_of_node(const struct node *node);
 
@@ -117,58 +117,58 @@ struct cause cause_of_node(const struct node *node);
 muster_status node_check_present(const struct node *node, muster_error *error);
 
 /* For one that has just finished or gone: records that, ends its calls and drops its routes. */
-void node_release(struct node *node);
+void node_deactivate(struct node *node);
 
 /* roster.c. A node starts as a spare. */
-bool roster_reserve(struct roster *roster, int64_t capacity);
-bool roster_add(struct node *node);
-const char *roster_plural(enum role role);
+bool rank_table_reserve(struct rank_table *table, int64_t capacity);
+bool rank_table_add(struct node *node);
+const char *role_plural(enum role role);
 
 /* Enters a node that is waiting or ranked in the table and the counts. */
-void roster_count_in(struct node *node);
+void rank_table_count_in(struct node *node);
 
 /* Gives a spare the rank, which is a hole; or with -1, the lowest. */
-void roster_seat(struct node *node, int32_t rank);
+void rank_table_assign(struct node *node, int32_t rank);
 
 /* Takes the node out of the counts, before its state changes. Its rank becomes a hole. */
-void roster_unseat(struct node *node);
+void rank_table_vacate(struct node *node);
 
 /* For one that is unseated: its id is free again, and its rank is no longer kept for it. */
-void roster_retire(struct node *node);
+void rank_table_retire(struct node *node);
 
-void roster_replace(struct node *gone, const struct node *successor);
+void rank_table_replace(struct node *gone, const struct node *successor);
 
 /* The node goes without a failure. The first keeps its rank for it, as a hole. */
-void roster_remove(struct node *node, const char *why);
-void roster_dismiss(struct node *node, const char *why);
+void rank_table_remove(struct node *node, const char *why);
+void rank_table_dismiss(struct node *node, const char *why);
 
 /* Renumbers in order: without the doomed if so asked, without that many of the last holes, and
  * without a hole whose node is doomed. */
-void roster_close_ranks(struct run *run, enum role role, bool drops_doomed, int32_t holes);
+void rank_table_close_ranks(struct run *run, enum role role, bool drops_departing, int32_t holes);
 
 /* Puts the run's nodes in the order that status shows. */
-void roster_sort_nodes(struct run *run);
+void rank_table_sort_nodes(struct run *run);
 
 /* Moves a node to the end of the run's. */
-void roster_list_last(struct node *node);
+void rank_table_list_last(struct node *node);
 
 /* Forgets the oldest retired nodes, down to the limit. */
-void roster_trim(struct run *run);
+void rank_table_trim(struct run *run);
 
 /* terms.c */
-muster_status terms_check(const struct registration *request, muster_error *error);
-muster_status terms_check_agreement(const struct run *run, const struct registration *request,
-                                    muster_error *error);
-muster_status terms_check_fit(const char *job, const struct job_settings *settings,
-                              const struct registration *request, muster_error *error);
+muster_status registration_check(const struct registration *request, muster_error *error);
+muster_status registration_check_agreement(const struct run *run,
+                                           const struct registration *request, muster_error *error);
+muster_status registration_check_fit(const char *job, const struct job_settings *settings,
+                                     const struct registration *request, muster_error *error);
 
 /* The settings of the run that this node would start. */
-muster_status terms_settle(const struct registration *request, struct job_settings *out,
-                           muster_error *error);
+muster_status registration_resolve_settings(const struct registration *request,
+                                            struct job_settings *out, muster_error *error);
 
 /* Refuses a node that states other settings than these, which no run has yet. */
-muster_status terms_check_settings(const char *job, const struct job_settings *settings,
-                                   const struct registration *request, muster_error *error);
+muster_status registration_check_settings(const char *job, const struct job_settings *settings,
+                                          const struct registration *request, muster_error *error);
 
 /* register.c. Fills in the request's defaults and its job, and checks it. */
 muster_status registration_complete(struct registration *request, muster_error *error);
@@ -242,14 +242,14 @@ void scaling_apply(struct run *run, enum role role);
 void scaling_dismiss(struct node *node);
 
 /* ending.c. True if the run has finished. */
-bool ending_review(struct run *run);
+bool completion_review(struct run *run);
 
 /* liveness.c. These two reasons for a loss say only that the node's process seems to have ended. */
 #define LOSS_STREAM_CLOSED "its event stream closed, and it did not come back"
 #define LOSS_PORT_CLOSED "it exited or was killed without finishing"
-void liveness_start(struct run *run);
-void liveness_hear(struct node *node);
-void liveness_stop(struct node *node);
+void stall_start_checks(struct run *run);
+void liveness_renew(struct node *node);
+void node_stop_liveness(struct node *node);
 
 /* After a restart: the node has a whole timeout and this much more. */
 void liveness_restore(struct node *node, int64_t allowance_ms);
@@ -259,11 +259,11 @@ void events_emit(struct run *run, enum event_type type, const struct cause *caus
                  uint64_t communicator_id);
 
 /* Fills in the sequence, the time and the run's state. */
-void events_emit_whole(struct run *run, struct event *event);
+void events_emit_whole(struct run *run, struct job_event *event);
 PRINTF_LIKE(3) void events_announce(struct run *run, enum event_type type, const char *format, ...);
 
 /* Adds a copy to the run's events. NULL if memory ran out. */
-struct event *events_keep(struct run *run, const struct event *event);
+struct job_event *events_keep(struct run *run, const struct job_event *event);
 void events_end_stream(struct node *node, const muster_error *error);
 void events_free(struct run *run);
 
@@ -276,7 +276,7 @@ struct waiter *waiter_if_pending(const struct node *node, const struct waiter *w
 
 /* Whether the run's `absence` is recent enough for that. If not, the caller must fill in its words.
  */
-bool waiter_recall_absence(const struct waiter *waiter, const void *from);
+bool waiter_reuse_missing(const struct waiter *waiter, const void *from);
 void waiter_refuse(struct waiter *waiter, const muster_error *error);
 void waiter_refuse_all(struct list *waiters, const muster_error *error);
 
@@ -288,23 +288,23 @@ struct waiter *waiter_find(const struct node *node, const struct group *group, i
 
 /* Refuses a bad timeout, and gives the time to wait. */
 muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
-                                    int64_t patience_ms, int64_t *out_ms, muster_error *error);
+                                    int64_t max_wait_ms, int64_t *out_ms, muster_error *error);
 
 /* seating.c: refuses a seating that is bad in itself, or beside those of the group's waiters. */
-muster_status seating_check(const struct node *node, const struct group *group,
-                            const struct group_request *request, muster_error *error);
+muster_status member_placement_check(const struct node *node, const struct group *group,
+                                     const struct group_request *request, muster_error *error);
 
 /* For a waiter that has its seating and is about to join the group. False if memory ran out. */
-bool seating_claim_rank(struct group *group, struct waiter *waiter);
+bool member_placement_claim_rank(struct group *group, struct waiter *waiter);
 
 /* For a full group: refuses each node whose ring order names a device that is no member. */
-void seating_refuse_gaps(struct group *group);
+void member_placement_refuse_gaps(struct group *group);
 
 /* Sorts one waiter for each member by rank. */
-void seating_order(const struct waiter **waiters, size_t count);
+void member_placement_order(const struct waiter **waiters, size_t count);
 
 /* instance.c */
-struct instance *instance_new(struct generation *generation, const char *key);
+struct instance *collective_instance_new(struct generation *generation, const char *key);
 void instances_refuse(struct generation *generation, const muster_error *error);
 void instances_free(struct generation *generation);
 
@@ -331,11 +331,11 @@ void generation_free(struct generation *generation);
 
 /* The node has gone. With a loss, every generation that it is in fails; with NULL, it leaves them.
  */
-void generations_part_with(struct node *node, const struct cause *loss);
+void generations_remove_node(struct node *node, const struct cause *loss);
 void generation_fail(struct generation *generation, const struct cause *cause);
 struct member *generation_find_request(const struct node *node, const char *key,
                                        const char *request_id, int32_t device);
-void generation_let_go(struct member *member);
+void generation_release_member(struct member *member);
 
 /* Why a call that needs this member fails, once it has left or finished. */
 struct cause generation_describe_departure(const struct member *gone);
@@ -345,7 +345,7 @@ void generation_depart(struct member *member);
 const struct member *calls_find_absent(const struct generation *generation);
 
 /* Keeps a disagreement for the Finish of a member that left without having seen it. */
-void calls_note_unheard(const struct member *member);
+void note_unseen_mismatch(const struct member *member);
 
 /* Compares the last call of a member that leaves without an error with the others'. */
 void calls_conclude(struct member *member, const struct call_report *last_call);
@@ -363,28 +363,29 @@ muster_status run_explain_shortage(struct run *run, enum role role, const char *
  *
  * The first refuses one that the asker may not make, or that needs more room than there is. For a
  * retry, it gives the earlier result and sets *out to NULL. The second returns `status`. */
-muster_status receipt_begin(const struct asker *asker, size_t more_bytes, struct receipt **out,
-                            int64_t *result, muster_error *error);
-muster_status receipt_end(const struct asker *asker, struct receipt *receipt, muster_status status,
-                          int64_t result);
+muster_status receipt_begin(const struct requester *requester, size_t more_bytes,
+                            struct request_receipt **out, int64_t *result, muster_error *error);
+muster_status receipt_end(const struct requester *requester, struct request_receipt *receipt,
+                          muster_status status, int64_t result);
 void receipts_drop(struct run *run, struct list *receipts);
 
 /* table.c. Takes a copy of both parts as the key's value, and answers those who wait for it. */
 struct value_parts {
-    struct bytes first;
-    struct bytes second;
+    struct byte_string first;
+    struct byte_string second;
 };
-muster_status table_put(struct table *table, const char *key, struct value_parts value,
+muster_status table_put(struct entry_table *table, const char *key, struct value_parts value,
                         struct node *owner, muster_error *error);
-void table_delete(struct table *table, const char *key);
-muster_status table_check_key(const struct table *table, const char *key, muster_error *error);
+void table_delete(struct entry_table *table, const char *key);
+muster_status table_check_key(const struct entry_table *table, const char *key,
+                              muster_error *error);
 
 /* Answers through `found`. With a timeout of 0 it does not wait. */
-muster_status table_await(struct table *table, const struct asker *asker, const char *key,
-                          int64_t timeout_ms, void *caller, struct waiter **out,
+muster_status table_await(struct entry_table *table, const struct requester *requester,
+                          const char *key, int64_t timeout_ms, void *caller, struct waiter **out,
                           muster_error *error);
 
-void table_clear(struct table *table);
+void table_clear(struct entry_table *table);
 
 /* barrier.c */
 void barriers_review(struct run *run);
@@ -396,5 +397,6 @@ bool barrier_misses(const struct barrier *barrier, const struct node *node);
 int32_t barrier_size(const struct barrier *barrier);
 
 /* log_lines.c */
-struct log_line *log_lines_keep(struct run *run, const struct log_line *line, struct bytes text);
+struct log_line *log_lines_keep(struct run *run, const struct log_line *line,
+                                struct byte_string text);
 void log_lines_free(struct run *run);

@@ -34,13 +34,13 @@ static muster_status close_run(struct restoration *at, muster_error *error)
     *at = (struct restoration){at->scheduler};
     if (run == NULL || status != MUSTER_OK)
         return status;
-    const struct event *last = list_last(&run->events);
+    const struct job_event *last = list_last(&run->events);
     if (last != NULL)
         run->event_count = last->sequence;
     if (run->state != RUN_FORMING)
-        roster_sort_nodes(run);
+        rank_table_sort_nodes(run);
     if (!run_is_live(run))
-        run_shelve(run);
+        run_move_to_ended(run);
     run->is_silent = false;
     return MUSTER_OK;
 }
@@ -49,7 +49,7 @@ static bool is_sound(const struct run *run)
 {
     bool is_good = run->change.kind == 0 || run->change.kind >= RUN_SCALING_OUT;
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
-        is_good &= run->rosters[role].settled <= run->rosters[role].size;
+        is_good &= run->rank_tables[role].settled <= run->rank_tables[role].size;
     return is_good;
 }
 
@@ -61,12 +61,12 @@ static muster_status add_run(struct restoration *at, const struct stored_record 
         return status;
     const struct job *job =
         INDEX_FIND(&at->scheduler->jobs_by_name, stored->name, struct job, name);
-    if (!is_sound(stored->facts) || (job != NULL && run_is_live(list_last(&job->runs))))
+    if (!is_sound(stored->contents) || (job != NULL && run_is_live(list_last(&job->runs))))
         return misfit("a run", error);
     struct run *run = malloc(sizeof *run);
     if (run == NULL)
         return error_no_memory(error);
-    *run = *(const struct run *)stored->facts;
+    *run = *(const struct run *)stored->contents;
     run->is_silent = true;
     if (!run_adopt(at->scheduler, run, stored->name))
         return error_no_memory(error);
@@ -80,37 +80,38 @@ static bool has_place(const struct run *run, const struct node *node)
         return false;
     if (node->is_retired)
         return node_is_gone(node) || node->state == NODE_FINISHED;
-    const struct roster *roster = &run->rosters[node->role];
+    const struct rank_table *table = &run->rank_tables[node->role];
     const int32_t rank = node->state == NODE_WAITING ? node->requested_rank : node->rank;
     const bool is_ranked = node->state == NODE_ACTIVE || node->state == NODE_FINISHED;
-    return index_find(&run->nodes_by_id, node->id, 0) == NULL && rank < roster->size &&
-           (rank >= 0 ? roster->by_rank[rank] == NULL : !is_ranked) &&
+    return index_find(&run->nodes_by_id, node->id, 0) == NULL && rank < table->size &&
+           (rank >= 0 ? table->by_rank[rank] == NULL : !is_ranked) &&
            (is_ranked || node_is_gone(node) || node->rank < 0) &&
-           (node->state != NODE_WAITING || roster->present < roster->size);
+           (node->state != NODE_WAITING || table->present < table->size);
 }
 
 static muster_status add_node(struct restoration *at, const struct stored_record *stored,
                               const void **out, muster_error *error)
 {
     struct run *run = at->run;
-    struct node facts = *(const struct node *)stored->facts;
-    const struct roster *roster = &run->rosters[facts.role];
-    for (; !facts.is_retired && facts.closings < roster->closing_count; facts.closings++)
-        facts.rank -= roster->closings[facts.closings] < facts.rank && facts.rank > 0;
-    if (!has_place(run, &facts))
+    struct node contents = *(const struct node *)stored->contents;
+    const struct rank_table *table = &run->rank_tables[contents.role];
+    for (; !contents.is_retired && contents.closings < table->closing_count; contents.closings++)
+        contents.rank -= table->closings[contents.closings] < contents.rank && contents.rank > 0;
+    if (!has_place(run, &contents))
         return misfit("a node", error);
-    struct node *node = node_from_facts(run, &facts);
+    struct node *node = node_from_contents(run, &contents);
     if (node == NULL)
         return error_no_memory(error);
     list_append(&run->retired, &node->in_run, node);
     if (node->is_retired)
         retention_charge(run, NODE_BYTES);
-    if (!buffer_append(&at->nodes, &node, sizeof node) || (!node->is_retired && !roster_add(node)))
+    if (!buffer_append(&at->nodes, &node, sizeof node) ||
+        (!node->is_retired && !rank_table_add(node)))
         return error_no_memory(error);
     if (!node->is_retired && node_is_gone(node) && node->rank >= 0)
-        run->rosters[node->role].by_rank[node->rank] = node;
+        run->rank_tables[node->role].by_rank[node->rank] = node;
     else if (!node->is_retired && (node->state == NODE_WAITING || node->rank >= 0))
-        roster_count_in(node);
+        rank_table_count_in(node);
     node->heard_ms = run_is_live(run) ? at->scheduler->now_ms : run->ended_ms;
     *out = at->node = node;
     return MUSTER_OK;
@@ -119,10 +120,10 @@ static muster_status add_node(struct restoration *at, const struct stored_record
 static muster_status add_receipt(struct restoration *at, const struct stored_record *stored,
                                  const void **out, muster_error *error)
 {
-    struct receipt *receipt = malloc(sizeof *receipt);
+    struct request_receipt *receipt = malloc(sizeof *receipt);
     if (receipt == NULL)
         return error_no_memory(error);
-    *receipt = *(const struct receipt *)stored->facts;
+    *receipt = *(const struct request_receipt *)stored->contents;
     receipt->node = at->node;
     list_append(at->node != NULL ? &at->node->receipts : &at->run->admin_receipts,
                 &receipt->in_owner, receipt);
@@ -134,7 +135,7 @@ static muster_status add_entry(struct restoration *at, const struct stored_recor
                                const void **out, muster_error *error)
 {
     const bool is_route = stored->kind == RECORD_ROUTE;
-    struct table *table = is_route ? &at->run->routes : &at->run->values;
+    struct entry_table *table = is_route ? &at->run->routes : &at->run->values;
     if (is_route && at->node == NULL)
         return misfit("a route", error);
     const muster_status status = table_put(table, stored->name, (struct value_parts){stored->data},
@@ -146,12 +147,12 @@ static muster_status add_entry(struct restoration *at, const struct stored_recor
 static muster_status add_group(struct restoration *at, const struct stored_record *stored,
                                const void **out, muster_error *error)
 {
-    const struct group *facts = stored->facts;
-    at->group = facts->world_of != 0 ? &at->run->rosters[facts->world_of].world
-                                     : group_new(at->run, facts->key);
+    const struct group *contents = stored->contents;
+    at->group = contents->world_of != 0 ? &at->run->rank_tables[contents->world_of].world
+                                        : group_new(at->run, contents->key);
     if (at->group == NULL)
         return error_no_memory(error);
-    at->group->generation_count = facts->generation_count;
+    at->group->generation_count = contents->generation_count;
     *out = at->group;
     return MUSTER_OK;
 }
@@ -159,20 +160,20 @@ static muster_status add_group(struct restoration *at, const struct stored_recor
 static muster_status add_generation(struct restoration *at, const struct stored_record *stored,
                                     const void **out, muster_error *error)
 {
-    const struct generation *facts = stored->facts;
+    const struct generation *contents = stored->contents;
     if (at->group == NULL)
         return misfit("a generation", error);
-    struct generation *generation = generation_new(at->group, facts->size);
+    struct generation *generation = generation_new(at->group, contents->size);
     if (generation == NULL)
         return error_no_memory(error);
     int32_t *members_per_task = generation->members_per_task;
-    *generation = *facts;
+    *generation = *contents;
     generation->group = at->group;
     generation->members_per_task = members_per_task;
     generation->size = 0;
     if (generation->number == at->group->generation_count)
         at->group->latest = generation;
-    at->awaited_members = facts->size;
+    at->awaited_members = contents->size;
     *out = at->generation = generation;
     return MUSTER_OK;
 }
@@ -187,17 +188,17 @@ static int compare_number(const void *number, const void *node)
 static muster_status add_member(struct restoration *at, const struct stored_record *stored,
                                 const void **out, muster_error *error)
 {
-    const struct member *facts = stored->facts;
+    const struct member *contents = stored->contents;
     struct generation *generation = at->generation;
-    struct node *const *node = bsearch(&facts->node_number, buffer_data(&at->nodes),
+    struct node *const *node = bsearch(&contents->node_number, buffer_data(&at->nodes),
                                        buffer_size(&at->nodes) / sizeof(struct node *),
                                        sizeof(struct node *), compare_number);
     if (generation == NULL || at->awaited_members == 0 || node == NULL ||
-        facts->task > generation->size || (facts->is_held && (*node)->is_retired))
+        contents->task > generation->size || (contents->is_held && (*node)->is_retired))
         return misfit("a member", error);
     at->awaited_members--;
     *out = &generation->members[generation->size];
-    generation->members[generation->size] = *facts;
+    generation->members[generation->size] = *contents;
     generation_link_member(generation, *node);
     return MUSTER_OK;
 }
@@ -205,15 +206,15 @@ static muster_status add_member(struct restoration *at, const struct stored_reco
 static muster_status add_instance(struct restoration *at, const struct stored_record *stored,
                                   const void **out, muster_error *error)
 {
-    const struct instance *facts = stored->facts;
+    const struct instance *contents = stored->contents;
     if (at->generation == NULL)
         return misfit("an instance", error);
-    struct instance *instance = instance_new(at->generation, facts->key);
+    struct instance *instance = collective_instance_new(at->generation, contents->key);
     if (instance == NULL)
         return error_no_memory(error);
-    instance->terms = facts->terms;
-    instance->is_resolved = facts->is_resolved;
-    instance->failure = facts->failure;
+    instance->terms = contents->terms;
+    instance->is_resolved = contents->is_resolved;
+    instance->failure = contents->failure;
     *out = instance;
     return MUSTER_OK;
 }
@@ -221,8 +222,8 @@ static muster_status add_instance(struct restoration *at, const struct stored_re
 static muster_status add_event(struct restoration *at, const struct stored_record *stored,
                                const void **out, muster_error *error)
 {
-    struct event event = *(const struct event *)stored->facts;
-    const struct event *last = list_last(&at->run->events);
+    struct job_event event = *(const struct job_event *)stored->contents;
+    const struct job_event *last = list_last(&at->run->events);
     if (last != NULL && event.sequence != last->sequence + 1)
         return misfit("an event", error);
     event.data = stored->data.data;
@@ -234,7 +235,7 @@ static muster_status add_event(struct restoration *at, const struct stored_recor
 static muster_status add_log_line(struct restoration *at, const struct stored_record *stored,
                                   const void **out, muster_error *error)
 {
-    *out = log_lines_keep(at->run, stored->facts, stored->data);
+    *out = log_lines_keep(at->run, stored->contents, stored->data);
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
@@ -264,11 +265,11 @@ muster_status restoration_add(struct restoration *at, const struct stored_record
 
 static void resume(struct run *run, int64_t allowance_ms)
 {
-    liveness_start(run);
+    stall_start_checks(run);
     LIST_EACH (struct node, node, &run->nodes, in_run)
         liveness_restore(node, allowance_ms);
     if (run->state == RUN_FORMING)
-        forming_set_deadlines(run, run_patience_ms(run) + allowance_ms);
+        forming_set_deadlines(run, run_join_timeout_ms(run) + allowance_ms);
     if (run->state == RUN_DEGRADED)
         membership_await_replacement(run);
     if (run->change.kind != 0)

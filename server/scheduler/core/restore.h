@@ -9,9 +9,9 @@
 /* A record as it was stored. `facts` is a struct of the kind's type, with none of its links. */
 struct stored_record {
     enum record_kind kind;
-    const void *facts;
-    const char *name;  /* Of a run's job, or an entry's key. */
-    struct bytes data; /* An entry's value, a line's text or an event's data. */
+    const void *contents;
+    const char *name;        /* Of a run's job, or an entry's key. */
+    struct byte_string data; /* An entry's value, a line's text or an event's data. */
 };
 
 /* Start from {scheduler}, which must be new and have been given the time. */

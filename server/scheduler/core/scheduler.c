@@ -38,7 +38,7 @@ void scheduler_advance(struct scheduler *scheduler, int64_t now_ms)
 }
 
 bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *timer,
-                                 void (*ring)(struct timer *), bool *was_deferred)
+                                 void (*on_timer)(struct timer *), bool *was_deferred)
 {
     enum {
         STALL_MS = 1000
@@ -46,7 +46,7 @@ bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *time
     if (*was_deferred || scheduler->late_ms < STALL_MS)
         return false;
     *was_deferred = true;
-    timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + LIMIT_RECONNECT_MS, ring);
+    timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + LIMIT_RECONNECT_MS, on_timer);
     return true;
 }
 
@@ -72,9 +72,9 @@ void record_change(const struct run *run, enum record_kind kind, const void *ite
     record(&(struct record){kind, RECORD_CHANGED, run, item});
 }
 
-void record_news(const struct run *run, enum record_kind kind, const void *item)
+void record_notable(const struct run *run, enum record_kind kind, const void *item)
 {
-    record(&(struct record){kind, RECORD_NEWS, run, item});
+    record(&(struct record){kind, RECORD_NOTABLE, run, item});
 }
 
 void record_drop(const struct run *run, enum record_kind kind, const void *item)
@@ -89,9 +89,9 @@ void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits)
     text_hex(to, bytes, digits / 2);
 }
 
-muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
-                             const struct identity *identity, struct node **out,
-                             muster_error *error)
+muster_status scheduler_renew_lease(struct scheduler *scheduler, const char *lease,
+                                    const struct identity *identity, struct node **out,
+                                    muster_error *error)
 {
     if (lease[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT, "lease is missing; Register gives one");
@@ -109,7 +109,7 @@ muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
         node->identity = *identity;
         record_change(node->run, RECORD_NODE, node);
     }
-    liveness_hear(node);
+    liveness_renew(node);
     *out = node;
     return MUSTER_OK;
 }

@@ -25,7 +25,7 @@ enum record_kind {
 
 enum record_change {
     RECORD_CHANGED,
-    RECORD_NEWS,    /* The same, and worth telling an operator. */
+    RECORD_NOTABLE, /* The same, and worth telling an operator. */
     RECORD_DROPPED, /* With all that belongs to it. */
 };
 
@@ -46,7 +46,7 @@ struct scheduler_effects {
     void (*record)(void *context, const struct record *record);
     void (*group_formed)(void *context, void *caller, const struct member *member);
     void (*finished)(void *context, void *caller, const struct node *node, bool have_all_finished);
-    void (*pushed)(void *context, void *caller, const struct event *event);
+    void (*pushed)(void *context, void *caller, const struct job_event *event);
     /* Refuses a blocked call, or ends an event stream; with success if `error` is NULL. */
     void (*ended)(void *context, void *caller, const muster_error *error);
     void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
@@ -112,11 +112,11 @@ muster_status scheduler_register(struct scheduler *scheduler, const struct regis
 /* Finds the holder of a lease, and counts that as hearing from it. The node is valid until the next
  * scheduler_advance or scheduler_register. A lost node is refused, with why it was lost. A
  * removed one is found, and refused by the calls that it may no longer make. */
-muster_status scheduler_hear(struct scheduler *scheduler, const char *lease,
-                             const struct identity *identity, struct node **out,
-                             muster_error *error);
+muster_status scheduler_renew_lease(struct scheduler *scheduler, const char *lease,
+                                    const struct identity *identity, struct node **out,
+                                    muster_error *error);
 
-struct verdict {
+struct call_verdict {
     uint64_t communicator_id;
     struct cause cause;
     bool is_departure;
@@ -124,10 +124,10 @@ struct verdict {
 
 /* Notes the calls that a heartbeat reports, and fills at most one verdict for each. */
 size_t scheduler_report_calls(struct node *node, const struct call_report *calls, size_t count,
-                              struct verdict *verdicts);
+                              struct call_verdict *verdicts);
 
 /* Notes calls that the node was asked about. */
-void scheduler_recall(struct node *node, const struct call_report *call);
+void scheduler_note_recalled_call(struct node *node, const struct call_report *call);
 
 /* Gives calls to ask the node about, by communicator, device and sequence. */
 size_t scheduler_take_questions(struct node *node, struct call_report *questions, size_t capacity);
@@ -137,10 +137,10 @@ struct group_request {
     int32_t size;
     const char *request_id;
     int64_t timeout_ms;  /* 0 for the node's join timeout. */
-    int64_t patience_ms; /* When the caller will stop listening; an answer comes before that. */
+    int64_t max_wait_ms; /* When the caller will stop listening; an answer comes before that. */
     bool has_device;
     bool has_rank;
-    struct seating seating;
+    struct member_placement placement;
     uint64_t step;
 };
 
@@ -151,7 +151,7 @@ struct instance_request {
     struct instance_terms terms;
     bool is_source;
     int64_t timeout_ms; /* These two as above. */
-    int64_t patience_ms;
+    int64_t max_wait_ms;
 };
 
 /* Unless they fail, these three answer through an effect, perhaps before they return. If the answer
@@ -193,7 +193,7 @@ muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *
 void scheduler_unwatch(struct node *node, int64_t now_ms);
 
 /* `witness` dialled the node's peer port and was refused. */
-void scheduler_report_refusal(struct node *witness, const char *node_id, const char *address);
+void scheduler_report_refusal(struct node *prober, const char *node_id, const char *address);
 
 struct abort_request {
     uint64_t communicator_id; /* 0 for the whole job. */

@@ -7,14 +7,14 @@
 #include "common/config/settings.h"
 
 muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
-                                    int64_t patience_ms, int64_t *out_ms, muster_error *error)
+                                    int64_t max_wait_ms, int64_t *out_ms, muster_error *error)
 {
     if (timeout_ms < 0 || timeout_ms > LIMIT_DURATION_MS)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "timeoutMs is %" PRId64 "; it must be from 1 to a year", timeout_ms);
     if (timeout_ms == 0)
         timeout_ms = node != NULL ? node->join_timeout_ms : setting_default(SETTING_JOIN_TIMEOUT);
-    *out_ms = MAX(MIN(timeout_ms, patience_ms), 1);
+    *out_ms = MAX(MIN(timeout_ms, max_wait_ms), 1);
     return MUSTER_OK;
 }
 
@@ -50,7 +50,7 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
 struct waiter *waiter_find(const struct node *node, const struct group *group, int32_t device)
 {
     LIST_EACH (struct waiter, waiter, &node->waiters, in_node) {
-        if (waiter->group == group && (device == ANY_DEVICE || waiter->seating.device == device))
+        if (waiter->group == group && (device == ANY_DEVICE || waiter->placement.device == device))
             return waiter;
     }
     return NULL;
@@ -76,7 +76,7 @@ void scheduler_withdraw(struct waiter *waiter)
     free(waiter);
 }
 
-bool waiter_recall_absence(const struct waiter *waiter, const void *from)
+bool waiter_reuse_missing(const struct waiter *waiter, const void *from)
 {
     enum {
         NODES_PER_MS = 100

@@ -5,19 +5,20 @@
 
 #include "common/base/text.h"
 
-static muster_status read_seating(const Muster__V1__CompleteGroupRequest *request,
-                                  struct seating *seating, muster_error *error)
+static muster_status read_placement(const Muster__V1__CompleteGroupRequest *request,
+                                    struct member_placement *placement, muster_error *error)
 {
     if (MAX(request->n_ring_order, request->n_links) > LIMIT_NODE_DEVICES)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "ringOrder and links have a limit of %d items each", LIMIT_NODE_DEVICES);
-    *seating = (struct seating){request->device, request->rank, .ring_size = request->n_ring_order,
-                                .link_count = request->n_links};
-    TEXT_COPY(seating->device_type, request->device_type);
-    for (size_t i = 0; i < seating->ring_size; i++)
-        seating->ring_order[i] = request->ring_order[i];
-    for (size_t i = 0; i < seating->link_count; i++)
-        seating->links[i] =
+    *placement = (struct member_placement){request->device, request->rank,
+                                           .ring_size = request->n_ring_order,
+                                           .link_count = request->n_links};
+    TEXT_COPY(placement->device_type, request->device_type);
+    for (size_t i = 0; i < placement->ring_size; i++)
+        placement->ring_order[i] = request->ring_order[i];
+    for (size_t i = 0; i < placement->link_count; i++)
+        placement->links[i] =
             (struct device_link){request->links[i]->device, request->links[i]->strength};
     return text_check_name("deviceType", request->device_type, LIMIT_NAME_BYTES, error);
 }
@@ -25,24 +26,24 @@ static muster_status read_seating(const Muster__V1__CompleteGroupRequest *reques
 void handle_complete_group(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__CompleteGroupRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     struct group_request group = {request->key,
                                   request->size,
                                   request->request_id,
                                   request->timeout_ms,
-                                  service_patience_ms(call),
+                                  service_max_wait_ms(call),
                                   request->stated_device_case != 0 ||
                                       request->device_type[0] != '\0',
                                   request->chosen_rank_case != 0,
                                   .step = request->step};
     struct waiter *waiter = NULL;
     muster_error error;
-    muster_status status = read_seating(request, &group.seating, &error);
+    muster_status status = read_placement(request, &group.placement, &error);
     if (status == MUSTER_OK)
         status = scheduler_complete_group(node, &group, call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 static void list_members(struct service *service, const struct member *member,
@@ -93,7 +94,7 @@ void answer_group_formed(void *context, void *caller, const struct member *membe
 void handle_list_members(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__ListMembersRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     int64_t first;
     if (node == NULL || !service_read_page_token(call, request->page_token, &first))
         return;
@@ -116,7 +117,7 @@ void handle_leave_group(void *context, struct rpc_call *call, const ProtobufCMes
 {
     const Muster__V1__LeaveGroupRequest *request = (const void *)message;
     const Muster__V1__LeaveGroupResponse response = MUSTER__V1__LEAVE_GROUP_RESPONSE__INIT;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     const struct call_report last = request->last_call != NULL
@@ -131,7 +132,7 @@ void handle_report_done(void *context, struct rpc_call *call, const ProtobufCMes
 {
     const Muster__V1__ReportDoneRequest *request = (const void *)message;
     const Muster__V1__ReportDoneResponse response = MUSTER__V1__REPORT_DONE_RESPONSE__INIT;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     scheduler_report_done(node, request->communicator_id);
@@ -168,18 +169,18 @@ static muster_status read_terms(const Muster__V1__CompleteInstanceRequest *reque
 void handle_complete_instance(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__CompleteInstanceRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     struct instance_request instance = {
         request->communicator_id,        request->device,     request->key,
-        .is_source = request->is_source, request->timeout_ms, service_patience_ms(call)};
+        .is_source = request->is_source, request->timeout_ms, service_max_wait_ms(call)};
     struct waiter *waiter = NULL;
     muster_error error;
     muster_status status = read_terms(request, &instance.terms, &error);
     if (status == MUSTER_OK)
         status = scheduler_complete_instance(node, &instance, call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 void answer_instance(void *context UNUSED, void *caller, const struct instance *instance)

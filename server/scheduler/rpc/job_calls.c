@@ -17,30 +17,31 @@ uint64_t service_digest(const char *request_id, const ProtobufCMessage *request)
     return digest;
 }
 
-bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
-                        const char *request_id, const ProtobufCMessage *request, struct asker *out)
+bool service_hear_requester(struct service *service, struct rpc_call *call, const char *lease,
+                            const char *request_id, const ProtobufCMessage *request,
+                            struct requester *out)
 {
-    struct node *node = service_hear(service, call, lease);
+    struct node *node = service_find_node(service, call, lease);
     if (node != NULL)
-        *out = (struct asker){node->run, node, request_id, service_patience_ms(call),
-                              service_digest(request_id, request)};
+        *out = (struct requester){node->run, node, request_id, service_max_wait_ms(call),
+                                  service_digest(request_id, request)};
     return node != NULL;
 }
 
-#define HEAR(request_id)                                                                           \
-    service_hear_asker(context, call, request->lease, request_id, message, &asker)
+#define FIND_REQUESTER(request_id)                                                                 \
+    service_hear_requester(context, call, request->lease, request_id, message, &requester)
 
 void handle_send_event(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__SendEventRequest *request = (const void *)message;
     Muster__V1__SendEventResponse response = MUSTER__V1__SEND_EVENT_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     int64_t sequence = 0;
-    if (!HEAR(request->request_id))
+    if (!FIND_REQUESTER(request->request_id))
         return;
     const muster_status status =
-        scheduler_send_event(&asker, request->code, bytes_of(request->data), &sequence, &error);
+        scheduler_send_event(&requester, request->code, bytes_of(request->data), &sequence, &error);
     response.sequence = (uint64_t)sequence;
     service_reply(call, &response.base, &error, status);
 }
@@ -49,24 +50,24 @@ void handle_log(void *context, struct rpc_call *call, const ProtobufCMessage *me
 {
     const Muster__V1__LogRequest *request = (const void *)message;
     const Muster__V1__LogResponse response = MUSTER__V1__LOG_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
-    if (HEAR(request->request_id))
+    if (FIND_REQUESTER(request->request_id))
         service_reply(call, &response.base, &error,
-                      scheduler_log(&asker, request->message, &error));
+                      scheduler_log(&requester, request->message, &error));
 }
 
 void handle_barrier(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__BarrierRequest *request = (const void *)message;
-    struct asker asker;
+    struct requester requester;
     struct waiter *waiter;
     muster_error error;
-    if (!HEAR(request->request_id))
+    if (!FIND_REQUESTER(request->request_id))
         return;
-    const muster_status status = scheduler_barrier(&asker, request->name, request->size,
+    const muster_status status = scheduler_barrier(&requester, request->name, request->size,
                                                    request->timeout_ms, call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 void answer_passed(void *context UNUSED, void *caller)
@@ -79,37 +80,38 @@ void handle_register_route(void *context, struct rpc_call *call, const ProtobufC
 {
     const Muster__V1__RegisterRouteRequest *request = (const void *)message;
     const Muster__V1__RegisterRouteResponse response = MUSTER__V1__REGISTER_ROUTE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
-    if (HEAR(request->request_id))
-        service_reply(call, &response.base, &error,
-                      scheduler_register_route(&asker, request->name, request->address, &error));
+    if (FIND_REQUESTER(request->request_id))
+        service_reply(
+            call, &response.base, &error,
+            scheduler_register_route(&requester, request->name, request->address, &error));
 }
 
 void handle_lookup_route(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__LookupRouteRequest *request = (const void *)message;
-    struct asker asker;
+    struct requester requester;
     struct waiter *waiter;
     muster_error error;
-    if (!HEAR(""))
+    if (!FIND_REQUESTER(""))
         return;
-    const muster_status status =
-        scheduler_lookup_route(&asker, request->name, request->timeout_ms, call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+    const muster_status status = scheduler_lookup_route(&requester, request->name,
+                                                        request->timeout_ms, call, &waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 void handle_delete_route(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__DeleteRouteRequest *request = (const void *)message;
     Muster__V1__DeleteRouteResponse response = MUSTER__V1__DELETE_ROUTE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     int64_t was_present = 0;
-    if (!HEAR(request->request_id))
+    if (!FIND_REQUESTER(request->request_id))
         return;
     const muster_status status =
-        scheduler_delete_route(&asker, request->name, &was_present, &error);
+        scheduler_delete_route(&requester, request->name, &was_present, &error);
     response.was_present = was_present != 0;
     service_reply(call, &response.base, &error, status);
 }

@@ -30,9 +30,9 @@ static void add_jobs(struct metrics_page *page, const struct scheduler *schedule
         const struct run *run = list_last(&job->runs);
         jobs[run->state]++;
         for (enum role role = ROLE_WORKER; run_is_live(run) && role < ROLE_END; role++) {
-            present += (uint64_t)run->rosters[role].present;
-            missing += (uint64_t)(run->rosters[role].size - run->rosters[role].present);
-            spares += run->rosters[role].spares.count;
+            present += (uint64_t)run->rank_tables[role].present;
+            missing += (uint64_t)(run->rank_tables[role].size - run->rank_tables[role].present);
+            spares += run->rank_tables[role].spares.count;
         }
     }
     metrics_begin(page, "muster_jobs", "Jobs, by the state of their latest run.");
@@ -45,7 +45,7 @@ static void add_jobs(struct metrics_page *page, const struct scheduler *schedule
 
 static void add_calls(struct metrics_page *page, const struct service *service)
 {
-    const struct counters *counters = &service->counters;
+    const struct service_counters *counters = &service->counters;
     metrics_add_connections(page, service->server);
     metrics_begin(page, "muster_calls_total", "Calls that were answered, by method.");
     for (size_t i = 0; i < service_route_count; i++)
@@ -59,7 +59,7 @@ static void add_calls(struct metrics_page *page, const struct service *service)
 void service_write_metrics(void *context, struct metrics_page *page)
 {
     const struct service *service = context;
-    const struct counters *counters = &service->counters;
+    const struct service_counters *counters = &service->counters;
     struct store *store = service->options.store;
     add_jobs(page, service->scheduler);
     metrics_begin(page, "muster_events_total", "Events of all jobs, by type.");

@@ -65,7 +65,7 @@ void handle_signal_peer(void *context, struct rpc_call *call, const ProtobufCMes
     struct service *service = context;
     const Muster__V1__SignalPeerRequest *request = (const void *)message;
     const Muster__V1__PeerSignal *signal = request->signal;
-    struct node *node = service_hear(service, call, request->lease);
+    struct node *node = service_find_node(service, call, request->lease);
     if (node == NULL)
         return;
 

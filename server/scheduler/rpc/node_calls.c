@@ -7,12 +7,12 @@
 #include "common/base/text.h"
 #include "common/config/settings.h"
 
-struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease)
+struct node *service_find_node(struct service *service, struct rpc_call *call, const char *lease)
 {
     struct node *node;
     muster_error error;
-    if (scheduler_hear(service_scheduler(service), lease, rpc_call_identity(call), &node, &error) ==
-        MUSTER_OK)
+    if (scheduler_renew_lease(service_scheduler(service), lease, rpc_call_identity(call), &node,
+                              &error) == MUSTER_OK)
         return node;
     rpc_call_finish(call, &error);
     return NULL;
@@ -123,8 +123,8 @@ struct call_report service_read_call(const Muster__V1__Call *call)
 }
 
 /* What a heartbeat's response points to. */
-struct heartbeat_news {
-    struct verdict verdicts[LIMIT_NODE_CALLS];
+struct heartbeat_reply {
+    struct call_verdict verdicts[LIMIT_NODE_CALLS];
     Muster__V1__Verdict verdict_views[LIMIT_NODE_CALLS];
     Muster__V1__Verdict *verdict_pointers[LIMIT_NODE_CALLS];
     Muster__V1__Cause causes[LIMIT_NODE_CALLS];
@@ -133,29 +133,29 @@ struct heartbeat_news {
 };
 
 static void exchange_calls(struct node *node, const Muster__V1__HeartbeatRequest *request,
-                           struct heartbeat_news *news, Muster__V1__HeartbeatResponse *response)
+                           struct heartbeat_reply *reply, Muster__V1__HeartbeatResponse *response)
 {
     struct call_report reports[LIMIT_NODE_CALLS];
     for (size_t i = 0; i < request->n_recalled; i++) {
         reports[0] = service_read_call(request->recalled[i]);
-        scheduler_recall(node, &reports[0]);
+        scheduler_note_recalled_call(node, &reports[0]);
     }
     for (size_t i = 0; i < request->n_calls; i++)
         reports[i] = service_read_call(request->calls[i]);
 
-    response->verdicts = news->verdict_pointers;
-    response->n_verdicts = scheduler_report_calls(node, reports, request->n_calls, news->verdicts);
+    response->verdicts = reply->verdict_pointers;
+    response->n_verdicts = scheduler_report_calls(node, reports, request->n_calls, reply->verdicts);
     for (size_t i = 0; i < response->n_verdicts; i++) {
-        Muster__V1__Verdict *view = response->verdicts[i] = &news->verdict_views[i];
+        Muster__V1__Verdict *view = response->verdicts[i] = &reply->verdict_views[i];
         muster__v1__verdict__init(view);
-        view->communicator_id = news->verdicts[i].communicator_id;
-        view->cause = view_cause(&news->verdicts[i].cause, &news->causes[i]);
-        view->is_departure = news->verdicts[i].is_departure;
+        view->communicator_id = reply->verdicts[i].communicator_id;
+        view->cause = view_cause(&reply->verdicts[i].cause, &reply->causes[i]);
+        view->is_departure = reply->verdicts[i].is_departure;
     }
-    response->questions = news->question_pointers;
+    response->questions = reply->question_pointers;
     response->n_questions = scheduler_take_questions(node, reports, COUNT_OF(reports));
     for (size_t i = 0; i < response->n_questions; i++) {
-        Muster__V1__Call *view = response->questions[i] = &news->questions[i];
+        Muster__V1__Call *view = response->questions[i] = &reply->questions[i];
         muster__v1__call__init(view);
         view->communicator_id = reports[i].communicator_id;
         view->device = reports[i].device;
@@ -173,7 +173,7 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
         rpc_call_finish(call, &error);
         return;
     }
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
 
@@ -183,17 +183,17 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
                   node->run->job->name, node->id, node->address);
     if (request->is_hard_to_reach)
         scheduler_note_detour(node);
-    struct heartbeat_news news;
+    struct heartbeat_reply reply;
     const struct cause removal = {node->fate};
     Muster__V1__Cause first_cause;
     Muster__V1__Cause removal_view;
     Muster__V1__HeartbeatResponse response = MUSTER__V1__HEARTBEAT_RESPONSE__INIT;
-    exchange_calls(node, request, &news, &response);
+    exchange_calls(node, request, &reply, &response);
     response.state = (Muster__V1__JobState)node->run->state;
     response.epoch = node->run->epoch;
     response.rank = node->state != NODE_REMOVED ? node->rank : -1;
     response.node_state = (Muster__V1__NodeState)node->state;
-    response.resize_due_id = node->run->rosters[node->role].resize_due_id;
+    response.resize_due_id = node->run->rank_tables[node->role].resize_due_id;
     response.removal = view_cause(&removal, &removal_view);
     response.first_cause = view_cause(&node->run->first_cause, &first_cause);
     response.last_sequence = node->run->event_count;
@@ -201,7 +201,7 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     rpc_call_reply(call, &response.base);
 }
 
-int64_t service_patience_ms(const struct rpc_call *call)
+int64_t service_max_wait_ms(const struct rpc_call *call)
 {
     if (rpc_call_deadline_ms(call) == DEADLINE_NEVER)
         return LIMIT_DURATION_MS;
@@ -214,8 +214,8 @@ static void on_waiter_cancelled(void *context UNUSED, void *waiter)
     scheduler_withdraw(waiter);
 }
 
-void service_settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
-                    const muster_error *error)
+void service_refuse_or_wait(struct rpc_call *call, muster_status status, struct waiter *waiter,
+                            const muster_error *error)
 {
     static const struct rpc_observer observer = {.cancelled = on_waiter_cancelled};
     if (status != MUSTER_OK)
@@ -227,7 +227,7 @@ void service_settle(struct rpc_call *call, muster_status status, struct waiter *
 void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__FinishRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     const int64_t timeout_ms = request->stated_timeout_case != 0
@@ -236,8 +236,8 @@ void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage 
     struct waiter *waiter;
     muster_error error;
     const muster_status status =
-        scheduler_finish(node, MIN(timeout_ms, service_patience_ms(call)), call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+        scheduler_finish(node, MIN(timeout_ms, service_max_wait_ms(call)), call, &waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 void answer_finished(void *context UNUSED, void *caller, const struct node *node,
@@ -246,7 +246,7 @@ void answer_finished(void *context UNUSED, void *caller, const struct node *node
     Muster__V1__Cause cause;
     Muster__V1__FinishResponse response = MUSTER__V1__FINISH_RESPONSE__INIT;
     response.all_finished = have_all_finished;
-    response.disagreement = view_cause(&node->unheard, &cause);
+    response.disagreement = view_cause(&node->unseen_mismatch, &cause);
     rpc_call_reply(caller, &response.base);
 }
 
@@ -259,7 +259,7 @@ void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMe
 {
     static const struct rpc_observer observer = {.cancelled = on_stream_cancelled};
     const Muster__V1__WatchEventsRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     muster_error error;
@@ -268,7 +268,7 @@ void handle_watch_events(void *context, struct rpc_call *call, const ProtobufCMe
         rpc_call_finish(call, &error);
 }
 
-void answer_event(void *context UNUSED, void *caller, const struct event *event)
+void answer_event(void *context UNUSED, void *caller, const struct job_event *event)
 {
     const struct node *node = rpc_call_item(caller);
     struct event_view view;
@@ -283,11 +283,11 @@ void answer_event(void *context UNUSED, void *caller, const struct event *event)
     rpc_call_send(caller, &message->base);
 }
 
-void handle_leave(void *context, struct rpc_call *call, const ProtobufCMessage *message)
+void handle_leave_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__LeaveResponse response = MUSTER__V1__LEAVE_RESPONSE__INIT;
     struct node *node =
-        service_hear(context, call, ((const Muster__V1__LeaveRequest *)message)->lease);
+        service_find_node(context, call, ((const Muster__V1__LeaveRequest *)message)->lease);
     muster_error error;
     if (node != NULL)
         service_reply(call, &response.base, &error, scheduler_leave(node, &error));
@@ -296,7 +296,7 @@ void handle_leave(void *context, struct rpc_call *call, const ProtobufCMessage *
 void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__AbortRequest *request = (const void *)message;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     const struct abort_request abort = {
@@ -318,7 +318,7 @@ void handle_fail(void *context, struct rpc_call *call, const ProtobufCMessage *m
 {
     const Muster__V1__FailRequest *request = (const void *)message;
     const Muster__V1__FailResponse response = MUSTER__V1__FAIL_RESPONSE__INIT;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     scheduler_fail(node, request->message);
@@ -329,7 +329,7 @@ void handle_report_refusal(void *context, struct rpc_call *call, const ProtobufC
 {
     const Muster__V1__ReportRefusalRequest *request = (const void *)message;
     const Muster__V1__ReportRefusalResponse response = MUSTER__V1__REPORT_REFUSAL_RESPONSE__INIT;
-    struct node *node = service_hear(context, call, request->lease);
+    struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
     scheduler_report_refusal(node, request->node_id, request->address);

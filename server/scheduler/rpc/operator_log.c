@@ -32,7 +32,7 @@ static void write_node(struct log *log, const struct node *node)
                   node->fate.message);
 }
 
-static void write_event(struct log *log, const struct run *run, const struct event *event)
+static void write_event(struct log *log, const struct run *run, const struct job_event *event)
 {
     const enum event_type type = event->type;
     const bool is_bad = type == EVENT_NODE_LOST || type == EVENT_SCALING_ROLLED_BACK;
@@ -41,10 +41,10 @@ static void write_event(struct log *log, const struct run *run, const struct eve
                   run->job->name, event->cause.error.message);
 }
 
-void journal_write(struct log *log, const struct record *record)
+void operator_log_write(struct log *log, const struct record *record)
 {
     const struct generation *generation = record->item;
-    if (record->change != RECORD_NEWS)
+    if (record->change != RECORD_NOTABLE)
         return;
     if (record->kind == RECORD_RUN)
         write_run(log, record->run);

@@ -47,9 +47,9 @@ static void fill_random(void *context, uint8_t *bytes, size_t size)
 static void take_record(void *context, const struct record *record)
 {
     struct service *service = context;
-    journal_write(service->options.log, record);
-    if (record->kind == RECORD_EVENT && record->change == RECORD_NEWS)
-        service->counters.events[((const struct event *)record->item)->type]++;
+    operator_log_write(service->options.log, record);
+    if (record->kind == RECORD_EVENT && record->change == RECORD_NOTABLE)
+        service->counters.events[((const struct job_event *)record->item)->type]++;
     if (service->options.store == NULL || service->failure.status != MUSTER_OK)
         return;
     service->has_staged = true;
@@ -64,7 +64,7 @@ static void end_call(void *context UNUSED, void *caller, const muster_error *err
 
 static void count_call(void *context, const struct rpc_route *route, muster_status status)
 {
-    struct counters *counters = &((struct service *)context)->counters;
+    struct service_counters *counters = &((struct service *)context)->counters;
     if (route != NULL)
         counters->calls[route - service_routes]++;
     counters->outcomes[status >= 0 && status <= MUSTER_UNAUTHENTICATED ? status : MUSTER_UNKNOWN]++;
@@ -129,7 +129,7 @@ muster_status service_new(struct event_base *loop, const struct service_options 
     service->options = *options;
     service->loop = loop;
     service->calendar_offset_ms = clock_calendar_offset_ms();
-    service->directory = directory_new(service_routes, service_route_count);
+    service->grpc_services = grpc_services_new(service_routes, service_route_count);
     service->timer = evtimer_new(loop, on_timer, service);
     service->scheduler = scheduler_new(&(struct scheduler_effects){
         .context = service,
@@ -148,7 +148,7 @@ muster_status service_new(struct event_base *loop, const struct service_options 
         .launch_succeeded = answer_launch_succeeded,
     });
     const muster_status status =
-        service->directory != NULL && service->timer != NULL && service->scheduler != NULL
+        service->grpc_services != NULL && service->timer != NULL && service->scheduler != NULL
             ? restore(service, error)
             : error_no_memory(error);
     if (status == MUSTER_OK)
@@ -209,10 +209,10 @@ void service_free(struct service *service)
 {
     if (service == NULL)
         return;
-    directory_close(service->directory);
+    grpc_services_close(service->grpc_services);
     rpc_server_free(service->server);
     scheduler_free(service->scheduler);
-    directory_free(service->directory);
+    grpc_services_free(service->grpc_services);
     loop_event_free(service->timer);
     free(service);
 }

@@ -9,11 +9,11 @@
 #include "server/scheduler/rpc/service.h"
 
 enum {
-    MOST_ROUTES = 64
+    MOST_METHODS = 64
 };
 
-struct counters {
-    uint64_t calls[MOST_ROUTES];
+struct service_counters {
+    uint64_t calls[MOST_METHODS];
     uint64_t outcomes[MUSTER_UNAUTHENTICATED + 1];
     uint64_t events[EVENT_TYPE_END];
     uint64_t commits;
@@ -30,8 +30,8 @@ struct service {
     int64_t calendar_offset_ms; /* Taken once, so that the scheduler's time never jumps. */
     bool has_staged;
     muster_error failure;
-    struct directory *directory;
-    struct counters counters;
+    struct grpc_services *grpc_services;
+    struct service_counters counters;
     /* Of the large generation that was last asked for: all of its members are answered together. */
     char digested_key[TOKEN_DIGITS + 1];
     char members_digest[MEMBERS_DIGEST_DIGITS + 1];
@@ -50,9 +50,9 @@ int64_t service_now_ms(const struct service *service);
 void service_reply(struct rpc_call *call, const ProtobufCMessage *response,
                    const muster_error *error, muster_status status);
 
-static inline struct bytes bytes_of(ProtobufCBinaryData data)
+static inline struct byte_string bytes_of(ProtobufCBinaryData data)
 {
-    return (struct bytes){data.data, data.len};
+    return (struct byte_string){data.data, data.len};
 }
 
 /* admin_calls.c */
@@ -67,8 +67,9 @@ void service_audit(const struct service *service, const struct rpc_call *call,
 rpc_handler handle_send_event, handle_log, handle_barrier, handle_register_route,
     handle_lookup_route, handle_delete_route;
 void answer_passed(void *context, void *caller);
-bool service_hear_asker(struct service *service, struct rpc_call *call, const char *lease,
-                        const char *request_id, const ProtobufCMessage *request, struct asker *out);
+bool service_hear_requester(struct service *service, struct rpc_call *call, const char *lease,
+                            const char *request_id, const ProtobufCMessage *request,
+                            struct requester *out);
 
 /* 0 without a request id, or if memory ran out. */
 uint64_t service_digest(const char *request_id, const ProtobufCMessage *request);
@@ -96,22 +97,22 @@ rpc_handler handle_signal_peer, handle_describe_scheduler;
 
 /* node_calls.c */
 rpc_handler handle_register, handle_heartbeat, handle_finish, handle_watch_events, handle_abort,
-    handle_fail, handle_report_refusal, handle_leave;
+    handle_fail, handle_report_refusal, handle_leave_job;
 void answer_finished(void *context, void *caller, const struct node *node, bool have_all_finished);
-void answer_event(void *context, void *caller, const struct event *event);
+void answer_event(void *context, void *caller, const struct job_event *event);
 struct registration service_read_registration(const Muster__V1__RegisterRequest *request,
                                               const struct identity *identity);
 struct call_report service_read_call(const Muster__V1__Call *call);
 
 /* A little less than the call's deadline, so that the caller hears who was missing. */
-int64_t service_patience_ms(const struct rpc_call *call);
+int64_t service_max_wait_ms(const struct rpc_call *call);
 
 /* Refuses the call, or ties it to its waiter if it has one. */
-void service_settle(struct rpc_call *call, muster_status status, struct waiter *waiter,
-                    const muster_error *error);
+void service_refuse_or_wait(struct rpc_call *call, muster_status status, struct waiter *waiter,
+                            const muster_error *error);
 
 /* Finds the lease's node, or refuses the call and returns NULL. */
-struct node *service_hear(struct service *service, struct rpc_call *call, const char *lease);
+struct node *service_find_node(struct service *service, struct rpc_call *call, const char *lease);
 
 /* status_calls.c */
 rpc_handler handle_list_nodes, handle_list_jobs, handle_get_job, handle_list_events,
@@ -125,7 +126,7 @@ struct run *service_find_run(struct service *service, struct rpc_call *call, con
 bool service_read_page_token(struct rpc_call *call, const char *token, int64_t *first);
 
 /* journal.c: logs what an operator would want to know of a record. */
-void journal_write(struct log *log, const struct record *record);
+void operator_log_write(struct log *log, const struct record *record);
 
 /* views.c. The messages borrow from the state, so they must be sent before it changes. */
 Muster__V1__Cause *view_cause(const struct cause *cause,
@@ -150,7 +151,7 @@ struct event_view {
     Muster__V1__Event event;
     Muster__V1__Cause cause;
 };
-Muster__V1__Event *view_event(const struct event *event, struct event_view *view);
+Muster__V1__Event *view_event(const struct job_event *event, struct event_view *view);
 
 struct job_view {
     Muster__V1__Job job;

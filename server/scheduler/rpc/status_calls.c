@@ -57,7 +57,8 @@ void handle_list_nodes(void *context, struct rpc_call *call, const ProtobufCMess
 {
     const Muster__V1__ListNodesRequest *request = (const void *)message;
     const struct node *node = NULL;
-    if (request->lease[0] != '\0' && (node = service_hear(context, call, request->lease)) == NULL)
+    if (request->lease[0] != '\0' &&
+        (node = service_find_node(context, call, request->lease)) == NULL)
         return;
     struct run *run =
         node != NULL ? node->run : service_find_run(context, call, request->job, request->run_id);
@@ -114,7 +115,7 @@ void handle_list_events(void *context, struct rpc_call *call, const ProtobufCMes
     response.last_sequence = run->event_count;
     response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
-    LIST_EACH (const struct event, event, &run->events, in_run) {
+    LIST_EACH (const struct job_event, event, &run->events, in_run) {
         if (event->sequence > request->after_sequence && response.n_events < LIMIT_PAGE_ITEMS) {
             events[response.n_events] = view_event(event, &views[response.n_events]);
             response.n_events++;

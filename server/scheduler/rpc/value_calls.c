@@ -4,7 +4,7 @@
 /* Finds the node or the run that the request names, or refuses the call. */
 static bool identify(struct service *service, struct rpc_call *call, const char *lease,
                      const char *job, const char *run_id, const char *request_id,
-                     const ProtobufCMessage *request, struct asker *out)
+                     const ProtobufCMessage *request, struct requester *out)
 {
     const enum identity_kind kind = rpc_call_identity(call)->kind;
     const bool may_name_job = kind == IDENTITY_ADMIN || kind == IDENTITY_UNCHECKED;
@@ -12,13 +12,13 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
     if (lease[0] != '\0' && job[0] != '\0') {
         error_set(&error, MUSTER_INVALID_ARGUMENT, "give a lease or a job, not both");
     } else if (lease[0] != '\0' || (!may_name_job && job[0] == '\0')) {
-        return service_hear_asker(service, call, lease, request_id, request, out);
+        return service_hear_requester(service, call, lease, request_id, request, out);
     } else if (!may_name_job) {
         error_set(&error, MUSTER_PERMISSION_DENIED,
                   "naming a job needs a certificate of kind admin; a node gives its lease");
     } else {
-        *out = (struct asker){service_find_run(service, call, job, run_id), NULL, request_id,
-                              service_patience_ms(call), service_digest(request_id, request)};
+        *out = (struct requester){service_find_run(service, call, job, run_id), NULL, request_id,
+                                  service_max_wait_ms(call), service_digest(request_id, request)};
         return out->run != NULL;
     }
     rpc_call_finish(call, &error);
@@ -27,32 +27,34 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
 
 #define IDENTIFY(request_id)                                                                       \
     identify(context, call, request->lease, request->job, request->run_id, request_id, message,    \
-             &asker)
+             &requester)
 
 /* An admin's change is logged, without the key, which may be a secret as its value may. A refusal's
  * message quotes them. */
 static muster_status note(const struct service *service, const struct rpc_call *call,
-                          const struct asker *asker, const char *method, muster_status status)
+                          const struct requester *requester, const char *method,
+                          muster_status status)
 {
     muster_error refusal;
-    if (asker->node != NULL)
+    if (requester->node != NULL)
         return status;
     error_set(&refusal, status, "%s", error_status_name(status));
-    service_audit(service, call, asker->run, status != MUSTER_OK ? &refusal : NULL, "%s", method);
+    service_audit(service, call, requester->run, status != MUSTER_OK ? &refusal : NULL, "%s",
+                  method);
     return status;
 }
 
-#define NOTE(method, change) note(context, call, &asker, method, change)
+#define NOTE(method, change) note(context, call, &requester, method, change)
 
 void handle_set_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__SetValueRequest *request = (const void *)message;
     const Muster__V1__SetValueResponse response = MUSTER__V1__SET_VALUE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     if (IDENTIFY(request->request_id))
         service_reply(call, &response.base, &error,
-                      NOTE("SetValue", scheduler_set_value(&asker, request->key,
+                      NOTE("SetValue", scheduler_set_value(&requester, request->key,
                                                            bytes_of(request->value), &error)));
 }
 
@@ -60,43 +62,44 @@ void handle_append_value(void *context, struct rpc_call *call, const ProtobufCMe
 {
     const Muster__V1__AppendValueRequest *request = (const void *)message;
     const Muster__V1__AppendValueResponse response = MUSTER__V1__APPEND_VALUE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     if (IDENTIFY(request->request_id))
         service_reply(
             call, &response.base, &error,
-            NOTE("AppendValue",
-                 scheduler_append_value(&asker, request->key, bytes_of(request->value), &error)));
+            NOTE("AppendValue", scheduler_append_value(&requester, request->key,
+                                                       bytes_of(request->value), &error)));
 }
 
 void handle_add_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__AddValueRequest *request = (const void *)message;
     Muster__V1__AddValueResponse response = MUSTER__V1__ADD_VALUE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     if (IDENTIFY(request->request_id))
-        service_reply(call, &response.base, &error,
-                      NOTE("AddValue", scheduler_add_value(&asker, request->key, request->amount,
-                                                           &response.sum, &error)));
+        service_reply(
+            call, &response.base, &error,
+            NOTE("AddValue", scheduler_add_value(&requester, request->key, request->amount,
+                                                 &response.sum, &error)));
 }
 
 void handle_compare_and_set(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__CompareAndSetRequest *request = (const void *)message;
     Muster__V1__CompareAndSetResponse response = MUSTER__V1__COMPARE_AND_SET_RESPONSE__INIT;
-    const struct bytes expected = bytes_of(request->expected);
-    struct asker asker;
+    const struct byte_string expected = bytes_of(request->expected);
+    struct requester requester;
     muster_error error;
     int64_t was_set = 0;
     if (!IDENTIFY(request->request_id))
         return;
     const muster_status status =
         NOTE("CompareAndSet",
-             scheduler_compare_and_set(&asker, request->key,
+             scheduler_compare_and_set(&requester, request->key,
                                        request->expectation_case != 0 ? &expected : NULL,
                                        bytes_of(request->value), &was_set, &error));
-    const struct entry *entry = table_get(&asker.run->values, request->key);
+    const struct entry *entry = table_get(&requester.run->values, request->key);
     response.was_set = was_set != 0;
     response.is_present = entry != NULL;
     if (entry != NULL)
@@ -108,13 +111,13 @@ void handle_delete_value(void *context, struct rpc_call *call, const ProtobufCMe
 {
     const Muster__V1__DeleteValueRequest *request = (const void *)message;
     Muster__V1__DeleteValueResponse response = MUSTER__V1__DELETE_VALUE_RESPONSE__INIT;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     int64_t was_present = 0;
     if (!IDENTIFY(request->request_id))
         return;
     const muster_status status =
-        NOTE("DeleteValue", scheduler_delete_value(&asker, request->key, &was_present, &error));
+        NOTE("DeleteValue", scheduler_delete_value(&requester, request->key, &was_present, &error));
     response.was_present = was_present != 0;
     service_reply(call, &response.base, &error, status);
 }
@@ -122,23 +125,24 @@ void handle_delete_value(void *context, struct rpc_call *call, const ProtobufCMe
 void handle_get_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__GetValueRequest *request = (const void *)message;
-    struct asker asker;
+    struct requester requester;
     muster_error error;
     if (IDENTIFY(""))
-        service_settle(call, scheduler_get_value(&asker, request->key, call, &error), NULL, &error);
+        service_refuse_or_wait(call, scheduler_get_value(&requester, request->key, call, &error),
+                               NULL, &error);
 }
 
 void handle_wait_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
     const Muster__V1__WaitValueRequest *request = (const void *)message;
-    struct asker asker;
+    struct requester requester;
     struct waiter *waiter;
     muster_error error;
     if (!IDENTIFY(""))
         return;
     const muster_status status =
-        scheduler_wait_value(&asker, request->key, request->timeout_ms, call, &waiter, &error);
-    service_settle(call, status, waiter, &error);
+        scheduler_wait_value(&requester, request->key, request->timeout_ms, call, &waiter, &error);
+    service_refuse_or_wait(call, status, waiter, &error);
 }
 
 void answer_found(void *context UNUSED, void *caller, const struct entry *entry)
@@ -160,12 +164,12 @@ void handle_list_keys(void *context, struct rpc_call *call, const ProtobufCMessa
     const struct entry *entries[LIMIT_PAGE_KEYS];
     char *keys[LIMIT_PAGE_KEYS];
     const char *next;
-    struct asker asker;
+    struct requester requester;
     if (!IDENTIFY(""))
         return;
     response.keys = keys;
-    response.n_keys = table_list(&asker.run->values, request->prefix, request->page_token, entries,
-                                 COUNT_OF(entries), &next);
+    response.n_keys = table_list(&requester.run->values, request->prefix, request->page_token,
+                                 entries, COUNT_OF(entries), &next);
     response.next_page_token = (char *)next;
     for (size_t i = 0; i < response.n_keys; i++)
         keys[i] = (char *)entries[i]->key;

@@ -54,7 +54,7 @@ Muster__V1__Route view_route(const struct entry *route)
     return view;
 }
 
-Muster__V1__Event *view_event(const struct event *event, struct event_view *view)
+Muster__V1__Event *view_event(const struct job_event *event, struct event_view *view)
 {
     Muster__V1__Event *out = &view->event;
     muster__v1__event__init(out);
@@ -168,7 +168,7 @@ static void view_node(struct node *node, struct node_view *view)
         view->node.failure_message = node->failure_message;
     view->node.replaced_by = node->successor;
     view->node.is_evicted = node->is_evicted;
-    view->node.is_departing = node->is_doomed && !node_is_gone(node);
+    view->node.is_departing = node->is_departing && !node_is_gone(node);
     if (node->state != NODE_FINISHED && node->state != NODE_REMOVED)
         view->node.silent_ms = now_ms - node->heard_ms;
     if (node->call.communicator_id == 0)
@@ -208,9 +208,9 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
     view->job.last_loss = view_cause(&run->loss, &view->last_loss);
     view->job.group_failure = view_cause(&run->group_failure, &view->group_failure);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
-        view->job.present_count += run->rosters[role].present;
-        view->job.finished_count += run->rosters[role].finished;
-        view->job.spare_count += (int32_t)run->rosters[role].spares.count;
+        view->job.present_count += run->rank_tables[role].present;
+        view->job.finished_count += run->rank_tables[role].finished;
+        view->job.spare_count += (int32_t)run->rank_tables[role].spares.count;
     }
     view->job.is_suspended = run_is_suspended(run);
     view->job.node_count = (int32_t)run->nodes.count;

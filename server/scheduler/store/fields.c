@@ -61,11 +61,11 @@ static json_t *encode_text(const char *text, size_t capacity)
     return json_string(escaped);
 }
 
-json_t *fields_encode(const struct field *fields, const void *facts)
+json_t *fields_encode(const struct field *fields, const void *contents)
 {
     json_t *object = json_object();
     for (const struct field *field = fields; object != NULL && field->name != NULL; field++) {
-        const char *at = (const char *)facts + field->offset;
+        const char *at = (const char *)contents + field->offset;
         if (is_zero(field, at))
             continue;
         json_t *value = field->type == FIELD_NUMBER    ? json_integer(read_number(at, field->size))
@@ -106,14 +106,14 @@ static bool decode_plain(const struct field *field, const json_t *value, char *a
                : decode_numbers(field, value, at);
 }
 
-muster_status fields_decode(const struct field *fields, const json_t *object, void *facts,
+muster_status fields_decode(const struct field *fields, const json_t *object, void *contents,
                             muster_error *error)
 {
     if (object != NULL && !json_is_object(object))
         return error_set(error, MUSTER_DATA_LOSS, "it is no object");
     for (const struct field *field = fields; field->name != NULL; field++) {
         const json_t *value = json_object_get(object, field->name);
-        char *at = (char *)facts + field->offset;
+        char *at = (char *)contents + field->offset;
         if (field->type != FIELD_STRUCT && !decode_plain(field, value, at))
             return error_set(error, MUSTER_DATA_LOSS, "%s has an impossible value", field->name);
         if (field->type == FIELD_STRUCT &&

@@ -29,8 +29,8 @@ struct field {
 #define FIELD_AT(type, member) offsetof(type, member), sizeof(((type *)NULL)->member)
 
 /* NULL if memory ran out. */
-json_t *fields_encode(const struct field *fields, const void *facts);
+json_t *fields_encode(const struct field *fields, const void *contents);
 
 /* Fills zeroed facts. Refuses a value of the wrong type, or beyond its field's range. */
-muster_status fields_decode(const struct field *fields, const json_t *object, void *facts,
+muster_status fields_decode(const struct field *fields, const json_t *object, void *contents,
                             muster_error *error);

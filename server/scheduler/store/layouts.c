@@ -39,8 +39,8 @@ static const struct field settings_fields[] = {
     {NULL}};
 #undef OF
 
-#define OF struct roster
-static const struct field roster_fields[] = {
+#define OF struct rank_table
+static const struct field rank_table_fields[] = {
     SIZE("size", size), SIZE("settled", settled), FLAG("hasNewRanks", has_new_ranks),
     FLAG("isChanging", is_changing), COUNTER("resizeDueId", resize_due_id),
     NUMBERS("closings", closings, int32_t), NUMBER("closingCount", closing_count, 0, LIMIT_CLOSINGS),
@@ -48,9 +48,9 @@ static const struct field roster_fields[] = {
     {NULL}};
 #undef OF
 
-#define OF struct change
+#define OF struct size_change
 static const struct field change_fields[] = {
-    NUMBER("kind", kind, 0, RUN_ROLLING_BACK), FLAG("takesWhatComes", takes_what_comes),
+    NUMBER("kind", kind, 0, RUN_ROLLING_BACK), FLAG("takesWhatComes", is_open_ended),
     FLAG("isApplied", is_applied), FLAG("hasFormed", has_formed), DURATION("timeoutMs", timeout_ms),
     SIZE("oldWorkers", old_workers), COUNTER("sequence", sequence),
     {NULL}};
@@ -66,8 +66,8 @@ static const struct field run_fields[] = {
     NUMBER("heartbeatMs", heartbeat_ms, 1, INT32_MAX),
     STRUCT("firstCause", first_cause, cause_fields), STRUCT("loss", loss, cause_fields),
     STRUCT("groupFailure", group_failure, cause_fields), COUNTER("groupFailureMs", group_failure_ms),
-    STRUCT("workers", rosters[ROLE_WORKER], roster_fields),
-    STRUCT("servers", rosters[ROLE_SERVER], roster_fields),
+    STRUCT("workers", rank_tables[ROLE_WORKER], rank_table_fields),
+    STRUCT("servers", rank_tables[ROLE_SERVER], rank_table_fields),
     COUNTER("communicatorCount", communicator_count), COUNTER("eventCount", event_count),
     COUNTER("startedMs", started_ms), COUNTER("endedMs", ended_ms),
     {NULL}};
@@ -88,7 +88,7 @@ static const struct field node_fields[] = {
     NUMBER("state", state, NODE_WAITING, NODE_REMOVED), RANK("rank", rank),
     NUMBER("closings", closings, 0, LIMIT_CLOSINGS),
     RANK("requestedRank", requested_rank), DURATION("joinTimeoutMs", join_timeout_ms),
-    COUNTER("priorEvents", prior_events), FLAG("isDoomed", is_doomed), FLAG("isRetired", is_retired),
+    COUNTER("priorEvents", prior_events), FLAG("isDoomed", is_departing), FLAG("isRetired", is_retired),
     TEXT("locality", locality), TEXT("address", address), TEXT("fingerprint", fingerprint),
     NUMBERS("cpuMask", cpu_mask, uint8_t),
     NUMBER("cpuMaskSize", cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", pid),
@@ -96,11 +96,11 @@ static const struct field node_fields[] = {
     FLAG("canPassMembers", can_pass_members), FLAG("canTakeSignals", can_take_signals),
     NUMBER("inbound", inbound, INBOUND_UNSTATED, INBOUND_NONE),
     STRUCT("fate", fate, error_fields), TEXT("successor", successor), FLAG("isEvicted", is_evicted),
-    STRUCT("unheard", unheard, cause_fields),
+    STRUCT("unheard", unseen_mismatch, cause_fields),
     {NULL}};
 #undef OF
 
-#define OF struct receipt
+#define OF struct request_receipt
 static const struct field receipt_fields[] = {
     COUNTER("number", number), TEXT("requestId", request_id), INT64("result", result),
     INT64("digest", digest), FLAG("isBarrier", is_barrier),
@@ -143,7 +143,7 @@ static const struct field member_fields[] = {
     COUNTER("node", node_number), TEXT("requestId", request_id), INT32("device", device),
     NUMBER("task", task, 0, 2 * LIMIT_ROLE_NODES), INT64("step", step), FLAG("isHeld", is_held),
     FLAG("hasReported", has_reported), FLAG("hasLeft", has_left),
-    FLAG("hasLeftContent", has_left_content), STRUCT("known", known, call_fields),
+    FLAG("hasLeftContent", has_left_cleanly), STRUCT("known", known, call_fields),
     {NULL}};
 #undef OF
 
@@ -161,7 +161,7 @@ static const struct field instance_fields[] = {
     {NULL}};
 #undef OF
 
-#define OF struct event
+#define OF struct job_event
 static const struct field event_fields[] = {
     COUNTER("sequence", sequence), COUNTER("timeMs", time_ms),
     NUMBER("type", type, EVENT_JOB_READY, EVENT_USER), NUMBER("state", state, 1, RUN_STATE_END - 1),
@@ -182,7 +182,7 @@ static const struct field line_fields[] = {
 
 static const struct field no_fields[] = {{NULL}};
 
-const struct layout layouts[RECORD_KIND_END] = {
+const struct record_layout record_layouts[RECORD_KIND_END] = {
     [RECORD_RUN] = {"run", run_fields},
     [RECORD_NODE] = {"node", node_fields},
     [RECORD_RECEIPT] = {"receipt", receipt_fields},

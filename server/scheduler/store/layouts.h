@@ -5,9 +5,9 @@
 #include "server/scheduler/core/scheduler.h"
 #include "server/scheduler/store/fields.h"
 
-struct layout {
+struct record_layout {
     const char *name;
     const struct field *fields;
 };
 
-extern const struct layout layouts[RECORD_KIND_END];
+extern const struct record_layout record_layouts[RECORD_KIND_END];

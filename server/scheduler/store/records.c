@@ -34,7 +34,7 @@ static void add_generation(struct key *key, const struct generation *generation)
 
 static struct key key_of(const struct record *record)
 {
-    const struct receipt *receipt = record->item;
+    const struct request_receipt *receipt = record->item;
     const struct entry *entry = record->item;
     const struct member *member = record->item;
     const struct instance *instance = record->item;
@@ -69,7 +69,7 @@ static struct key key_of(const struct record *record)
         ADD(&key, NEXT "b" NEXT "%s", instance->key);
         break;
     case RECORD_EVENT:
-        ADD(&key, NEXT "d" NEXT NUMBER, ((const struct event *)record->item)->sequence);
+        ADD(&key, NEXT "d" NEXT NUMBER, ((const struct job_event *)record->item)->sequence);
         break;
     case RECORD_VALUE:
         ADD(&key, NEXT "e" NEXT "%s", entry->key);
@@ -83,27 +83,27 @@ static struct key key_of(const struct record *record)
     return key;
 }
 
-static struct bytes bytes_of_text(const char *text)
+static struct byte_string bytes_of_text(const char *text)
 {
-    return (struct bytes){(const uint8_t *)text, strlen(text)};
+    return (struct byte_string){(const uint8_t *)text, strlen(text)};
 }
 
-static struct bytes data_of(const struct record *record)
+static struct byte_string data_of(const struct record *record)
 {
     const struct entry *entry = record->item;
-    const struct event *event = record->item;
+    const struct job_event *event = record->item;
     switch (record->kind) {
     case RECORD_RUN:
         return bytes_of_text(record->run->job->name);
     case RECORD_ROUTE:
     case RECORD_VALUE:
-        return (struct bytes){entry->value, entry->size};
+        return (struct byte_string){entry->value, entry->size};
     case RECORD_EVENT:
-        return (struct bytes){event->data, event->data_size};
+        return (struct byte_string){event->data, event->data_size};
     case RECORD_LOG_LINE:
         return bytes_of_text(((const struct log_line *)record->item)->text);
     default:
-        return (struct bytes){0};
+        return (struct byte_string){0};
     }
 }
 
@@ -119,52 +119,54 @@ muster_status records_stage(struct store *store, const struct record *record, mu
         store->drop(store, key.text);
         return MUSTER_OK;
     }
-    const struct layout *layout = &layouts[record->kind];
-    const struct bytes data = data_of(record);
+    const struct record_layout *layout = &record_layouts[record->kind];
+    const struct byte_string data = data_of(record);
     struct buffer value = {0};
-    json_t *facts = fields_encode(layout->fields, record->item);
+    json_t *contents = fields_encode(layout->fields, record->item);
     const bool is_whole =
-        facts != NULL && buffer_append(&value, layout->name, strlen(layout->name)) &&
+        contents != NULL && buffer_append(&value, layout->name, strlen(layout->name)) &&
         buffer_append(&value, " ", 1) &&
-        json_dump_callback(facts, append_json, &value, JSON_COMPACT) == 0 &&
+        json_dump_callback(contents, append_json, &value, JSON_COMPACT) == 0 &&
         buffer_append(&value, "\n", 1) && buffer_append(&value, data.data, data.size);
     if (is_whole)
         store->put(store, key.text, buffer_data(&value), buffer_size(&value));
-    json_decref(facts);
+    json_decref(contents);
     buffer_fini(&value);
     return is_whole ? MUSTER_OK : error_no_memory(error);
 }
 
-union facts {
+union contents {
     struct run run;
     struct node node;
-    struct receipt receipt;
+    struct request_receipt receipt;
     struct group group;
     struct member member;
     struct instance instance;
-    struct event event;
+    struct job_event event;
     char generation[sizeof(struct generation)];
     char line[sizeof(struct log_line)];
 };
 
-static muster_status decode(const uint8_t *value, size_t size, union facts *facts,
+static muster_status decode(const uint8_t *value, size_t size, union contents *contents,
                             struct stored_record *out, muster_error *error)
 {
     const uint8_t *end = memchr(value, '\n', size);
     const uint8_t *space = end != NULL ? memchr(value, ' ', (size_t)(end - value)) : NULL;
     const size_t name_size = space != NULL ? (size_t)(space - value) : 0;
     enum record_kind kind = 0;
-    while (kind < RECORD_KIND_END && (strlen(layouts[kind].name) != name_size ||
-                                      memcmp(layouts[kind].name, value, name_size) != 0))
+    while (kind < RECORD_KIND_END && (strlen(record_layouts[kind].name) != name_size ||
+                                      memcmp(record_layouts[kind].name, value, name_size) != 0))
         kind++;
     json_t *object = space != NULL && kind < RECORD_KIND_END
                          ? json_loadb((const char *)space, (size_t)(end - space), 0, NULL)
                          : NULL;
     if (object == NULL)
         return error_set(error, MUSTER_DATA_LOSS, "it is no record");
-    *out = (struct stored_record){kind, facts, .data = {end + 1, size - (size_t)(end + 1 - value)}};
-    memset(facts, 0, sizeof *facts);
-    const muster_status status = fields_decode(layouts[kind].fields, object, facts, error);
+    *out =
+        (struct stored_record){kind, contents, .data = {end + 1, size - (size_t)(end + 1 - value)}};
+    memset(contents, 0, sizeof *contents);
+    const muster_status status =
+        fields_decode(record_layouts[kind].fields, object, contents, error);
     json_decref(object);
     return status;
 }
@@ -172,11 +174,11 @@ static muster_status decode(const uint8_t *value, size_t size, union facts *fact
 static muster_status restore(void *restoration, const char *key, const uint8_t *value, size_t size,
                              muster_error *error)
 {
-    union facts facts;
+    union contents contents;
     struct stored_record stored;
     struct record record;
     name_text job = "";
-    muster_status status = decode(value, size, &facts, &stored, error);
+    muster_status status = decode(value, size, &contents, &stored, error);
     if (status == MUSTER_OK) {
         const char *last = strrchr(key, NEXT[0]);
         if (stored.kind == RECORD_RUN)

@@ -1,0 +1,65 @@
+/* After a loss, some survivors may be waiting for a group or at a barrier, while the rest and the
+ * replacement wait for them in the next world. Nothing tells the scheduler who that group was for.
+ * So once nobody is left who could complete it, its waiters get the loss. */
+#include "server/scheduler/core/parts.h"
+
+/* More devices may be on their way, from other threads of a node that looks blocked. */
+static bool is_stuck(const struct waiter *waiter)
+{
+    return waiter->barrier != NULL ||
+           (waiter->group != NULL && waiter->group->world_of == 0 && !waiter->group->has_devices);
+}
+
+static bool is_blocked(const struct node *node)
+{
+    LIST_EACH (const struct waiter, waiter, &node->waiters, in_node) {
+        if (is_stuck(waiter) || (waiter->group != NULL && waiter->group->world_of != 0))
+            return true;
+    }
+    return false;
+}
+
+/* It goes on from where it last stopped, since it is asked again at each node's arrival. */
+static bool are_all_blocked(struct run *run, enum role role)
+{
+    struct rank_table *table = &run->rank_tables[role];
+    for (int32_t i = 0; i < table->size; i++) {
+        const int32_t rank = (table->unblocked_hint + i) % table->size;
+        const struct node *node = rank_table_holder(table, rank);
+        if (node != NULL && node->state == NODE_ACTIVE && !is_blocked(node)) {
+            table->unblocked_hint = rank;
+            return false;
+        }
+    }
+    return true;
+}
+
+static void break_in(struct run *run, const struct generation *world)
+{
+    if (world == NULL || world->failure.error.status == MUSTER_OK ||
+        (world->epoch == run->epoch && run->state != RUN_DEGRADED))
+        return;
+    const enum role role = world->group->world_of;
+    if (!are_all_blocked(run, role))
+        return;
+    /* All but a role's own barrier may be for nodes of the other. */
+    const bool is_job_blocked =
+        are_all_blocked(run, role == ROLE_WORKER ? ROLE_SERVER : ROLE_WORKER);
+    for (const struct member *member = world->members; member < world->members + world->size;
+         member++) {
+        LIST_EACH (struct waiter, waiter, &member->node->waiters, in_node) {
+            if (member->is_held && is_stuck(waiter) &&
+                (is_job_blocked || (waiter->barrier != NULL && waiter->barrier->of_role == role)))
+                waiter_refuse(waiter, &world->failure.error);
+        }
+    }
+}
+
+void deadlock_break(struct run *run)
+{
+    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
+        const struct group *world = &run->rank_tables[role].world;
+        if (world->arrived_count > 0 && run->forming.count + run->barriers.count > 1)
+            break_in(run, world->latest);
+    }
+}

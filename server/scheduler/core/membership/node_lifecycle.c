@@ -1,0 +1,121 @@
+/* One node, whatever its place in the run. */
+#include "server/scheduler/core/parts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct node *node_new(struct run *run, const struct registration *request)
+{
+    struct node contents = {
+        .number = run->node_count + 1,
+        .identity = *request->identity,
+        .role = (enum role)request->role,
+        .state = NODE_SPARE,
+        .rank = -1,
+        .requested_rank = request->has_rank ? request->rank : -1,
+        .is_rank_reserved = request->is_rank_reserved,
+        .join_timeout_ms = request->join_timeout_ms,
+        .prior_events = run->event_count,
+        .cpu_mask_size = request->cpu_mask_size,
+        .pid = request->pid,
+        .can_probe = request->can_probe,
+        .can_pass_members = request->can_pass_members,
+        .can_take_signals = request->can_take_signals,
+        .inbound = (enum inbound)request->inbound,
+    };
+    TEXT_COPY(contents.id, request->node_id);
+    TEXT_COPY(contents.incarnation, request->incarnation);
+    TEXT_COPY(contents.locality, request->locality);
+    TEXT_COPY(contents.address, request->address);
+    TEXT_COPY(contents.fingerprint, request->fingerprint);
+    TEXT_COPY(contents.version, request->version);
+    TEXT_COPY(contents.launcher_id, request->launcher_id);
+    if (request->cpu_mask_size > 0)
+        memcpy(contents.cpu_mask, request->cpu_mask, request->cpu_mask_size);
+    scheduler_random_hex(run->scheduler, contents.lease, TOKEN_DIGITS);
+    return node_from_contents(run, &contents);
+}
+
+struct node *node_from_contents(struct run *run, const struct node *contents)
+{
+    struct node *node = malloc(sizeof *node);
+    if (node == NULL)
+        return NULL;
+    *node = *contents;
+    node->run = run;
+    if (!index_add(&run->scheduler->nodes_by_lease, node->lease)) {
+        free(node);
+        return NULL;
+    }
+    if (node->launcher_id[0] != '\0') {
+        text_append(node->launcher_key, sizeof node->launcher_key, "%s\t%016" PRIx64,
+                    node->launcher_id, node->number);
+        if (!index_add(&run->nodes_by_launcher, node->launcher_key)) {
+            node_free(node);
+            return NULL;
+        }
+    }
+    run->node_count = MAX(run->node_count, node->number);
+    return node;
+}
+
+void node_free(struct node *node)
+{
+    LIST_EACH (struct waiter, waiter, &node->waiters, in_node)
+        scheduler_withdraw(waiter);
+    node_stop_liveness(node);
+    receipts_drop(node->run, &node->receipts);
+    index_remove(&node->run->scheduler->nodes_by_lease, node->lease);
+    index_remove(&node->run->nodes_by_id, node->id);
+    index_remove(&node->run->nodes_by_launcher, node->launcher_key);
+    free(node->run->waits);
+    node->run->waits = NULL;
+    list_remove(&node->in_run);
+    list_remove(&node->in_spares);
+    free(node->failure_message);
+    free(node);
+}
+
+struct node_label node_label_of(const struct node *node)
+{
+    struct node_label label = {""};
+    if (node->rank < 0)
+        text_append(label.text, sizeof label.text, "node %s", node->id);
+    else
+        text_append(label.text, sizeof label.text, "%s %d (node %s)",
+                    node->role == ROLE_SERVER ? "server" : "rank", node->rank, node->id);
+    return label;
+}
+
+struct cause cause_of_node(const struct node *node)
+{
+    struct cause cause = {0};
+    TEXT_COPY(cause.node_id, node->id);
+    return cause;
+}
+
+muster_status node_check_present(const struct node *node, muster_error *error)
+{
+    if (node->state == NODE_FINISHED)
+        return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
+    return node_is_gone(node) ? error_copy(error, &node->fate) : MUSTER_OK;
+}
+
+void node_deactivate(struct node *node)
+{
+    muster_error why;
+    node_check_present(node, &why);
+    record_notable(node->run, RECORD_NODE, node);
+    timer_heap_cancel(&node->run->scheduler->timers, &node->timer);
+    node->call.communicator_id = 0;
+    waiter_refuse_all(&node->waiters, &why);
+    const struct entry *route;
+    while ((route = list_first(&node->routes)) != NULL)
+        table_delete(route->table, route->key);
+    /* One that has finished still hears how the run ends. */
+    if (node_is_gone(node) || node->rank < 0) {
+        events_end_stream(node, node_is_gone(node) ? &why : NULL);
+        receipts_drop(node->run, &node->receipts);
+    }
+}
