@@ -301,7 +301,7 @@ static muster_status do_as_operator(const struct words *words, muster_error *err
     const size_t count = run_list_awaited(run, awaited, COUNT_OF(awaited));
     printf("status: %s", run_state_name(run->state));
     if (words_number(words, "cause", 0) != 0)
-        printf(": %s", run->first_cause.error.message);
+        printf(": %s", run->causes.first.error.message);
     for (size_t i = 0; i < count; i++)
         printf("%s %s", i == 0 ? ", waiting for" : ",", awaited[i]->id);
     const struct description forming = run_describe_forming(run);

@@ -21,7 +21,7 @@ static void print_run(const struct run *run)
     if (run->state == RUN_FORMING)
         printf(", run %s", strlen(run->id) < 12 ? run->unique_id : "(generated)");
     if (run->state == RUN_FAILED)
-        printf(": %s", run->first_cause.error.message);
+        printf(": %s", run->causes.first.error.message);
     if (has_ranks)
         printf(", epoch %" PRIu64 ":", run->epoch);
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
@@ -75,7 +75,7 @@ static void on_formed(void *context UNUSED, void *caller, const struct member *m
 static void on_finished(void *context UNUSED, void *caller, const struct node *node,
                         bool have_all_finished)
 {
-    const char *unseen_mismatch = node->unseen_mismatch.error.message;
+    const char *unseen_mismatch = node->diagnosis.unseen_mismatch.error.message;
     printf("%s <- %s finished%s%s\n", answer(caller), have_all_finished ? "all" : "not all",
            unseen_mismatch[0] != '\0' ? ", but " : "", unseen_mismatch);
 }

@@ -137,8 +137,8 @@ void acknowledged_check(struct sim *sim)
         if (run_history == NULL || run_history->nodes == 0)
             continue;
         EXPECT(sim, run != NULL && run->number == number);
-        EXPECT(sim,
-               run->epoch >= run_history->epoch && run->event_count >= run_history->event_count);
+        EXPECT(sim, run->epoch >= run_history->epoch &&
+                        run->event_log.total >= run_history->event_count);
         EXPECT(sim, run->nodes.count + run->retired.count >= run_history->nodes);
         const struct entry *count = table_get(&run->values, "count");
         const int64_t sum = count != NULL ? strtoll((const char *)count->value, NULL, 10) : 0;

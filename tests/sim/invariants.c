@@ -141,13 +141,13 @@ static uint64_t of_nodes(const struct list *nodes)
             parts += of_member(member);
         LIST_EACH (const struct request_receipt, receipt, &node->receipts, in_owner)
             parts += NUMBERS(receipt->number, of_text(receipt->request_id), N(receipt->result));
-        sum += NUMBERS(parts, node->number, of_text(node->id), of_text(node->incarnation),
-                       of_text(node->lease), node->role, node->state, N(node->rank),
-                       N(node->requested_rank), node->prior_events, node->is_departing,
-                       node->is_retired, node->is_evicted, of_error(&node->fate),
-                       of_text(node->successor), of_cause(&node->unseen_mismatch),
-                       node->member_count, node->routes.count, node->cpu_mask[0], N(node->pid),
-                       of_text(node->launcher_id));
+        sum += NUMBERS(
+            parts, node->number, of_text(node->id), of_text(node->incarnation),
+            of_text(node->lease), node->role, node->state, N(node->rank), N(node->requested_rank),
+            node->prior_events, node->is_departing, node->is_retired, node->departure.is_evicted,
+            of_error(&node->departure.fate), of_text(node->departure.successor),
+            of_cause(&node->diagnosis.unseen_mismatch), node->member_count, node->routes.count,
+            node->process.cpu_mask[0], N(node->process.pid), of_text(node->process.launcher_id));
     }
     return sum;
 }
@@ -185,18 +185,19 @@ static uint64_t of_live_parts(const struct run *run)
 static uint64_t of_run(const struct run *run)
 {
     uint64_t parts = run_is_live(run) ? of_live_parts(run) : 0;
-    LIST_EACH (const struct job_event, event, &run->events, in_run)
+    LIST_EACH (const struct job_event, event, &run->event_log.kept, in_run)
         parts +=
             NUMBERS(event->sequence, N(event->time_ms), event->type, event->state, event->epoch,
                     N(event->workers), of_cause(&event->cause), event->communicator_id,
                     hash_bytes(N(event->code), event->data, event->data_size));
-    LIST_EACH (const struct log_line, line, &run->log, in_run)
+    LIST_EACH (const struct log_line, line, &run->job_log.kept, in_run)
         parts +=
             NUMBERS(line->sequence, of_text(line->text), of_text(line->node_id), N(line->rank));
     return NUMBERS(parts, run->number, of_text(run->unique_id), run->state, run->epoch,
                    hash_bytes(0, &run->settings, sizeof run->settings), run->have_workers_finished,
-                   of_cause(&run->first_cause), of_cause(&run->loss), of_cause(&run->group_failure),
-                   run->communicator_count, run->event_count, run->log_count, N(run->ended_ms),
+                   of_cause(&run->causes.first), of_cause(&run->causes.loss),
+                   of_cause(&run->causes.group_failure), run->grouping.communicator_count,
+                   run->event_log.total, run->job_log.total, N(run->ended_ms),
                    of_nodes(&run->nodes), of_nodes(&run->retired), of_table(&run->values),
                    of_table(&run->routes));
 }

@@ -58,7 +58,7 @@ static void do_heartbeat(struct sim *sim, const struct call *call, struct node *
 {
     struct answer *answer = host_answer(sim, call, node);
     struct member *member;
-    answer->error = node->fate;
+    answer->error = node->departure.fate;
     if (answer->error.status == MUSTER_OK && !run_is_live(node->run))
         error_blame(&answer->error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1, "the run has ended");
     answer->number = (int64_t)node->run->rank_tables[node->role].resize_due_id;

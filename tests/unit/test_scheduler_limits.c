@@ -57,7 +57,7 @@ static void generations_and_events_of_one_node(void)
         abort_with(node, latest_communicator_id);
     }
     CHECK(node->memberships.count == LIMIT_NODE_GROUPS &&
-          node->run->events.count == LIMIT_RUN_EVENTS);
+          node->run->event_log.kept.count == LIMIT_RUN_EVENTS);
     CHECK_FAILS(scheduler_watch(node, 0, node, &error), MUSTER_OUT_OF_RANGE, &error,
                 "keeps its last 1024");
 }
@@ -100,7 +100,7 @@ static void instances_of_one_run_go_with_their_generation(void)
                     "65536 instances");
     }
     scheduler_leave_group(node, "", "", 0, NULL);
-    CHECK_NUMBER(node->run->instance_count, 0);
+    CHECK_NUMBER(node->run->grouping.instance_count, 0);
 }
 
 static void spares(void)
@@ -166,8 +166,8 @@ static void lines_keys_and_event_data(void)
                 "limit is 4096");
     for (int i = 0; i < 2000; i++)
         CHECK_NUMBER(scheduler_log(&requester, text + 1, &error), MUSTER_OK);
-    CHECK(requester.run->log.count > 900 &&
-          requester.run->log.count < LIMIT_RUN_LOG_BYTES / LIMIT_LOG_LINE_BYTES);
+    CHECK(requester.run->job_log.kept.count > 900 &&
+          requester.run->job_log.kept.count < LIMIT_RUN_LOG_BYTES / LIMIT_LOG_LINE_BYTES);
 
     const char *key = text + LIMIT_LOG_LINE_BYTES - LIMIT_KEY_BYTES;
     CHECK_FAILS(scheduler_register_route(&requester, key, "x", &error), MUSTER_INVALID_ARGUMENT,

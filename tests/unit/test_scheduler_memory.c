@@ -111,7 +111,8 @@ static void history_while_the_live_runs_are_at_their_limit(void)
     const struct run *run = requester.run;
     for (int i = 1; i < 100; i++)
         REQUIRE(join("job", "a", name_of(i).text, 1) != NULL);
-    CHECK(run->events.count == LIMIT_HISTORY_SHARE && run->retired.count == LIMIT_HISTORY_SHARE);
+    CHECK(run->event_log.kept.count == LIMIT_HISTORY_SHARE &&
+          run->retired.count == LIMIT_HISTORY_SHARE);
 }
 
 static void groups_and_blocked_calls_of_all_runs(void)

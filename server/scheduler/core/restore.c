@@ -34,9 +34,9 @@ static muster_status close_run(struct restoration *at, muster_error *error)
     *at = (struct restoration){at->scheduler};
     if (run == NULL || status != MUSTER_OK)
         return status;
-    const struct job_event *last = list_last(&run->events);
+    const struct job_event *last = list_last(&run->event_log.kept);
     if (last != NULL)
-        run->event_count = last->sequence;
+        run->event_log.total = last->sequence;
     if (run->state != RUN_FORMING)
         rank_table_sort_nodes(run);
     if (!run_is_live(run))
@@ -112,7 +112,7 @@ static muster_status add_node(struct restoration *at, const struct stored_record
         run->rank_tables[node->role].by_rank[node->rank] = node;
     else if (!node->is_retired && (node->state == NODE_WAITING || node->rank >= 0))
         rank_table_count_in(node);
-    node->heard_ms = run_is_live(run) ? at->scheduler->now_ms : run->ended_ms;
+    node->liveness.heard_ms = run_is_live(run) ? at->scheduler->now_ms : run->ended_ms;
     *out = at->node = node;
     return MUSTER_OK;
 }
@@ -125,7 +125,7 @@ static muster_status add_receipt(struct restoration *at, const struct stored_rec
         return error_no_memory(error);
     *receipt = *(const struct request_receipt *)stored->contents;
     receipt->node = at->node;
-    list_append(at->node != NULL ? &at->node->receipts : &at->run->admin_receipts,
+    list_append(at->node != NULL ? &at->node->receipts : &at->run->admin.receipts,
                 &receipt->in_owner, receipt);
     *out = receipt;
     return MUSTER_OK;
@@ -223,7 +223,7 @@ static muster_status add_event(struct restoration *at, const struct stored_recor
                                const void **out, muster_error *error)
 {
     struct job_event event = *(const struct job_event *)stored->contents;
-    const struct job_event *last = list_last(&at->run->events);
+    const struct job_event *last = list_last(&at->run->event_log.kept);
     if (last != NULL && event.sequence != last->sequence + 1)
         return misfit("an event", error);
     event.data = stored->data.data;

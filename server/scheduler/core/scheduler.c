@@ -104,7 +104,7 @@ muster_status scheduler_renew_lease(struct scheduler *scheduler, const char *lea
         return error_set(error, MUSTER_PERMISSION_DENIED, "the lease was not given to %s",
                          identity_format(identity).text);
     if (node->state == NODE_LOST)
-        return error_copy(error, &node->fate);
+        return error_copy(error, &node->departure.fate);
     if (strcmp(identity->certificate, node->identity.certificate) != 0) {
         node->identity = *identity;
         record_change(node->run, RECORD_NODE, node);

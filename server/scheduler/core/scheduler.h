@@ -5,7 +5,7 @@
  * blocked call; each gets exactly one answer unless it is withdrawn. */
 #pragma once
 
-#include "server/scheduler/core/model.h"
+#include "server/scheduler/core/model/run_data.h"
 
 /* Each names the type of its record's item. */
 enum record_kind {
@@ -74,38 +74,6 @@ int64_t scheduler_next_due_ms(const struct scheduler *scheduler);
  * for a silence that may be this wait. */
 void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms);
 
-/* Strings may be empty, not NULL. */
-struct registration {
-    const struct identity *identity;
-    const char *job;
-    const char *run_id;
-    const char *node_id;
-    const char *incarnation;
-    int32_t role;
-    bool has_rank;
-    int32_t rank;
-    struct job_settings settings;
-    int64_t join_timeout_ms;
-    const char *locality;
-    const char *address;
-    const char *fingerprint;
-    const uint8_t *cpu_mask;
-    size_t cpu_mask_size;
-    int32_t pid;
-    const char *version;
-    bool can_probe;
-    const char *launcher_id;
-    const char *restarted_run; /* May be NULL. */
-    const char *step_id;       /* May be NULL. */
-    bool can_pass_members;
-    bool can_take_signals;
-    int32_t inbound;
-
-    /* The scheduler sets these itself. */
-    bool is_launched;      /* A launcher that has been placed in this job started the node. */
-    bool is_rank_reserved; /* `rank` is what that launcher was promised, and not the node's wish. */
-};
-
 muster_status scheduler_register(struct scheduler *scheduler, const struct registration *stated,
                                  struct node **out, muster_error *error);
 
@@ -131,18 +99,6 @@ void scheduler_note_recalled_call(struct node *node, const struct call_report *c
 
 /* Gives calls to ask the node about, by communicator, device and sequence. */
 size_t scheduler_take_questions(struct node *node, struct call_report *questions, size_t capacity);
-
-struct group_request {
-    const char *key;
-    int32_t size;
-    const char *request_id;
-    int64_t timeout_ms;  /* 0 for the node's join timeout. */
-    int64_t max_wait_ms; /* When the caller will stop listening; an answer comes before that. */
-    bool has_device;
-    bool has_rank;
-    struct member_placement placement;
-    uint64_t step;
-};
 
 struct instance_request {
     uint64_t communicator_id;
@@ -246,9 +202,6 @@ const struct list *scheduler_jobs(const struct scheduler *scheduler);
 
 /* Who is missing from the run, or from the group or barrier that has waited longest. Empty if
  * nobody is. */
-struct description {
-    char text[400];
-};
 struct description run_describe_forming(const struct run *run);
 
 /* The nodes that others wait for and that wait for nobody themselves. Returns how many it gave. */

@@ -4,19 +4,6 @@
 
 #include "server/scheduler/core/scheduler.h"
 
-struct byte_string {
-    const uint8_t *data;
-    size_t size;
-};
-
-struct requester {
-    struct run *run;
-    struct node *node;      /* NULL for an admin, who may use the values alone. */
-    const char *request_id; /* A change with a known one is not made again. May be empty. */
-    int64_t max_wait_ms;    /* When the caller will stop listening. */
-    uint64_t digest; /* Of the request, which tells a retry from another with its id; or 0. */
-};
-
 muster_status scheduler_set_value(const struct requester *requester, const char *key,
                                   struct byte_string value, muster_error *error);
 muster_status scheduler_append_value(const struct requester *requester, const char *key,

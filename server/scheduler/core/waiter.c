@@ -22,7 +22,7 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
                          void (*overdue)(struct timer *), struct waiter **out, muster_error *error)
 {
     struct scheduler *scheduler = run->scheduler;
-    struct list *waiters = node != NULL ? &node->waiters : &run->admin_waiters;
+    struct list *waiters = node != NULL ? &node->waiters : &run->admin.waiters;
     if (waiters->count >= LIMIT_NODE_WAITERS)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "%s %s already has the limit of %d blocked calls",
@@ -83,11 +83,11 @@ bool waiter_reuse_missing(const struct waiter *waiter, const void *from)
     };
     struct run *run = waiter->run;
     const int64_t now_ms = run->scheduler->now_ms;
-    if (run->absence.from == from &&
-        now_ms - run->absence.found_ms < (int64_t)run->nodes.count / NODES_PER_MS)
+    if (run->cache.missing.from == from &&
+        now_ms - run->cache.missing.found_ms < (int64_t)run->nodes.count / NODES_PER_MS)
         return true;
-    run->absence.from = from;
-    run->absence.found_ms = now_ms;
+    run->cache.missing.from = from;
+    run->cache.missing.found_ms = now_ms;
     return false;
 }
 

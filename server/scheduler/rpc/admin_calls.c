@@ -31,7 +31,7 @@ void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessa
     Muster__V1__Cause cause;
     const muster_status status = scheduler_abort_job(run, request->reason, &error);
     NOTE("AbortJob");
-    response.first_cause = view_cause(&run->first_cause, &cause);
+    response.first_cause = view_cause(&run->causes.first, &cause);
     service_reply(call, &response.base, &error, status);
 }
 

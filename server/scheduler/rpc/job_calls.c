@@ -17,7 +17,7 @@ uint64_t service_digest(const char *request_id, const ProtobufCMessage *request)
     return digest;
 }
 
-bool service_hear_requester(struct service *service, struct rpc_call *call, const char *lease,
+bool service_find_requester(struct service *service, struct rpc_call *call, const char *lease,
                             const char *request_id, const ProtobufCMessage *request,
                             struct requester *out)
 {
@@ -29,7 +29,7 @@ bool service_hear_requester(struct service *service, struct rpc_call *call, cons
 }
 
 #define FIND_REQUESTER(request_id)                                                                 \
-    service_hear_requester(context, call, request->lease, request_id, message, &requester)
+    service_find_requester(context, call, request->lease, request_id, message, &requester)
 
 void handle_send_event(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {

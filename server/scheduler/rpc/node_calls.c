@@ -177,14 +177,15 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     if (node == NULL)
         return;
 
-    if (request->is_hard_to_reach && !node->is_hard_to_reach && node->inbound != INBOUND_NONE)
+    if (request->is_hard_to_reach && !node->liveness.is_hard_to_reach &&
+        node->peer.inbound != INBOUND_NONE)
         log_write(((struct service *)context)->options.log, LOG_LEVEL_INFO,
                   "job \"%s\": a peer could not dial node %s at %s, so their link takes a detour",
-                  node->run->job->name, node->id, node->address);
+                  node->run->job->name, node->id, node->peer.address);
     if (request->is_hard_to_reach)
         scheduler_note_detour(node);
     struct heartbeat_reply reply;
-    const struct cause removal = {node->fate};
+    const struct cause removal = {node->departure.fate};
     Muster__V1__Cause first_cause;
     Muster__V1__Cause removal_view;
     Muster__V1__HeartbeatResponse response = MUSTER__V1__HEARTBEAT_RESPONSE__INIT;
@@ -195,8 +196,8 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     response.node_state = (Muster__V1__NodeState)node->state;
     response.resize_due_id = node->run->rank_tables[node->role].resize_due_id;
     response.removal = view_cause(&removal, &removal_view);
-    response.first_cause = view_cause(&node->run->first_cause, &first_cause);
-    response.last_sequence = node->run->event_count;
+    response.first_cause = view_cause(&node->run->causes.first, &first_cause);
+    response.last_sequence = node->run->event_log.total;
     response.is_suspended = run_is_suspended(node->run);
     rpc_call_reply(call, &response.base);
 }
@@ -246,7 +247,7 @@ void answer_finished(void *context UNUSED, void *caller, const struct node *node
     Muster__V1__Cause cause;
     Muster__V1__FinishResponse response = MUSTER__V1__FINISH_RESPONSE__INIT;
     response.all_finished = have_all_finished;
-    response.disagreement = view_cause(&node->unseen_mismatch, &cause);
+    response.disagreement = view_cause(&node->diagnosis.unseen_mismatch, &cause);
     rpc_call_reply(caller, &response.base);
 }
 

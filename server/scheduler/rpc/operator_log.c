@@ -11,7 +11,7 @@ static void write_run(struct log *log, const struct run *run)
                   job, run->unique_id, run->settings.workers, run->settings.servers);
     else if (run->state == RUN_FAILED)
         log_write(log, LOG_LEVEL_WARNING, "job \"%s\": failed: %s", job,
-                  run->first_cause.error.message);
+                  run->causes.first.error.message);
     else
         log_write(log, LOG_LEVEL_INFO, "job \"%s\": %s, in epoch %" PRIu64, job,
                   run_state_name(run->state), run->epoch);
@@ -29,7 +29,7 @@ static void write_node(struct log *log, const struct node *node)
                   node->rank, node->role == ROLE_SERVER ? "servers" : "workers");
     else if (node->state == NODE_REMOVED || (node->state == NODE_LOST && node->rank < 0))
         log_write(log, LOG_LEVEL_INFO, "job \"%s\": node %s was told: %s", job, node->id,
-                  node->fate.message);
+                  node->departure.fate.message);
 }
 
 static void write_event(struct log *log, const struct run *run, const struct job_event *event)

@@ -67,7 +67,7 @@ void service_audit(const struct service *service, const struct rpc_call *call,
 rpc_handler handle_send_event, handle_log, handle_barrier, handle_register_route,
     handle_lookup_route, handle_delete_route;
 void answer_passed(void *context, void *caller);
-bool service_hear_requester(struct service *service, struct rpc_call *call, const char *lease,
+bool service_find_requester(struct service *service, struct rpc_call *call, const char *lease,
                             const char *request_id, const ProtobufCMessage *request,
                             struct requester *out);
 

@@ -111,11 +111,12 @@ void handle_list_events(void *context, struct rpc_call *call, const ProtobufCMes
     Muster__V1__Event *events[LIMIT_PAGE_ITEMS];
     Muster__V1__ListEventsResponse response = MUSTER__V1__LIST_EVENTS_RESPONSE__INIT;
     response.events = events;
-    response.missed = count_missed(request->after_sequence, run->event_count, run->events.count);
-    response.last_sequence = run->event_count;
+    response.missed =
+        count_missed(request->after_sequence, run->event_log.total, run->event_log.kept.count);
+    response.last_sequence = run->event_log.total;
     response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
-    LIST_EACH (const struct job_event, event, &run->events, in_run) {
+    LIST_EACH (const struct job_event, event, &run->event_log.kept, in_run) {
         if (event->sequence > request->after_sequence && response.n_events < LIMIT_PAGE_ITEMS) {
             events[response.n_events] = view_event(event, &views[response.n_events]);
             response.n_events++;
@@ -134,13 +135,14 @@ void handle_list_logs(void *context, struct rpc_call *call, const ProtobufCMessa
     Muster__V1__LogLine *lines[LIMIT_PAGE_ITEMS];
     Muster__V1__ListLogsResponse response = MUSTER__V1__LIST_LOGS_RESPONSE__INIT;
     response.lines = lines;
-    response.missed = count_missed(request->after_sequence, run->log_count, run->log.count);
-    response.last_sequence = run->log_count;
+    response.missed =
+        count_missed(request->after_sequence, run->job_log.total, run->job_log.kept.count);
+    response.last_sequence = run->job_log.total;
     response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
     /* In JSON a byte may take six, and the page must still fit a response. */
     size_t bytes = 0;
-    LIST_EACH (struct log_line, line, &run->log, in_run) {
+    LIST_EACH (struct log_line, line, &run->job_log.kept, in_run) {
         if (response.n_lines == LIMIT_PAGE_ITEMS || bytes > LIMIT_REPLY_BYTES / 8)
             break;
         if (line->sequence <= request->after_sequence)

@@ -12,7 +12,7 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
     if (lease[0] != '\0' && job[0] != '\0') {
         error_set(&error, MUSTER_INVALID_ARGUMENT, "give a lease or a job, not both");
     } else if (lease[0] != '\0' || (!may_name_job && job[0] == '\0')) {
-        return service_hear_requester(service, call, lease, request_id, request, out);
+        return service_find_requester(service, call, lease, request_id, request, out);
     } else if (!may_name_job) {
         error_set(&error, MUSTER_PERMISSION_DENIED,
                   "naming a job needs a certificate of kind admin; a node gives its lease");

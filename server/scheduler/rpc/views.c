@@ -73,7 +73,7 @@ Muster__V1__Event *view_event(const struct job_event *event, struct event_view *
     out->code = event->code;
     out->data = (ProtobufCBinaryData){event->data_size, (uint8_t *)event->data};
     if (event->suspect != NULL)
-        out->address = (char *)event->suspect->address;
+        out->address = (char *)event->suspect->peer.address;
     return out;
 }
 
@@ -87,10 +87,10 @@ static void view_member(const struct member *member, Muster__V1__Member *view)
     view->step = member->step;
     view->node_id = node->id;
     view->locality = node->locality;
-    view->address = node->address;
-    view->inbound = (Muster__V1__Inbound)node->inbound;
-    view->fingerprint = node->fingerprint;
-    view->cpu_mask = (ProtobufCBinaryData){node->cpu_mask_size, node->cpu_mask};
+    view->address = node->peer.address;
+    view->inbound = (Muster__V1__Inbound)node->peer.inbound;
+    view->fingerprint = node->peer.fingerprint;
+    view->cpu_mask = (ProtobufCBinaryData){node->process.cpu_mask_size, node->process.cpu_mask};
 }
 
 /* Those of the ranks from `first` on that there are, up to `count`. */
@@ -133,8 +133,8 @@ void view_members_digest(const struct generation *generation, char out[MEMBERS_D
         Muster__V1__Member view;
         view_member(&generation->members[rank], &view);
         members_digest_add(&digest, &view);
-        can_all =
-            node->can_pass_members && node->address[0] != '\0' && node->fingerprint[0] != '\0';
+        can_all = node->features.can_pass_members && node->peer.address[0] != '\0' &&
+                  node->peer.fingerprint[0] != '\0';
     }
     if (!members_digest_end(&digest, out) || !can_all)
         out[0] = '\0';
@@ -158,26 +158,26 @@ static void view_node(struct node *node, struct node_view *view)
     view->node.rank = node->rank;
     view->node.state = (Muster__V1__NodeState)node->state;
     view->node.locality = node->locality;
-    view->node.pid = node->pid;
-    view->node.address = node->address;
-    view->node.inbound = (Muster__V1__Inbound)node->inbound;
-    view->node.version = node->version;
-    view->node.launcher_id = node->launcher_id;
-    view->node.fate = node->fate.message;
-    if (node->failure_message != NULL)
-        view->node.failure_message = node->failure_message;
-    view->node.replaced_by = node->successor;
-    view->node.is_evicted = node->is_evicted;
+    view->node.pid = node->process.pid;
+    view->node.address = node->peer.address;
+    view->node.inbound = (Muster__V1__Inbound)node->peer.inbound;
+    view->node.version = node->process.version;
+    view->node.launcher_id = node->process.launcher_id;
+    view->node.fate = node->departure.fate.message;
+    if (node->diagnosis.failure_message != NULL)
+        view->node.failure_message = node->diagnosis.failure_message;
+    view->node.replaced_by = node->departure.successor;
+    view->node.is_evicted = node->departure.is_evicted;
     view->node.is_departing = node->is_departing && !node_is_gone(node);
     if (node->state != NODE_FINISHED && node->state != NODE_REMOVED)
-        view->node.silent_ms = now_ms - node->heard_ms;
-    if (node->call.communicator_id == 0)
+        view->node.silent_ms = now_ms - node->liveness.heard_ms;
+    if (node->diagnosis.call.communicator_id == 0)
         return;
 
-    struct call_report *call = &node->call;
+    struct call_report *call = &node->diagnosis.call;
     muster__v1__call__init(&view->call);
     view->node.call = &view->call;
-    view->call.group = node->call_group;
+    view->call.group = node->diagnosis.call_group;
     view->call.sequence = call->sequence;
     view->call.operation = call->arguments.operation;
     view->call.elapsed_ms = call->elapsed_ms;
@@ -203,10 +203,10 @@ Muster__V1__Job *view_job_summary(const struct run *run, struct job_view *view)
     view->job.state = (Muster__V1__JobState)run->state;
     view->job.epoch = run->epoch;
     view->job.settings = &view->settings;
-    view->job.first_cause =
-        view_cause(run->state == RUN_DEGRADED ? &run->loss : &run->first_cause, &view->first_cause);
-    view->job.last_loss = view_cause(&run->loss, &view->last_loss);
-    view->job.group_failure = view_cause(&run->group_failure, &view->group_failure);
+    view->job.first_cause = view_cause(
+        run->state == RUN_DEGRADED ? &run->causes.loss : &run->causes.first, &view->first_cause);
+    view->job.last_loss = view_cause(&run->causes.loss, &view->last_loss);
+    view->job.group_failure = view_cause(&run->causes.group_failure, &view->group_failure);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         view->job.present_count += run->rank_tables[role].present;
         view->job.finished_count += run->rank_tables[role].finished;

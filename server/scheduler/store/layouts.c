@@ -64,11 +64,11 @@ static const struct field run_fields[] = {
     STRUCT("settings", settings, settings_fields), SIZE("firstWorkers", first_workers),
     SIZE("firstServers", first_servers), STRUCT("change", change, change_fields),
     NUMBER("heartbeatMs", heartbeat_ms, 1, INT32_MAX),
-    STRUCT("firstCause", first_cause, cause_fields), STRUCT("loss", loss, cause_fields),
-    STRUCT("groupFailure", group_failure, cause_fields), COUNTER("groupFailureMs", group_failure_ms),
+    STRUCT("firstCause", causes.first, cause_fields), STRUCT("loss", causes.loss, cause_fields),
+    STRUCT("groupFailure", causes.group_failure, cause_fields), COUNTER("groupFailureMs", causes.group_failure_ms),
     STRUCT("workers", rank_tables[ROLE_WORKER], rank_table_fields),
     STRUCT("servers", rank_tables[ROLE_SERVER], rank_table_fields),
-    COUNTER("communicatorCount", communicator_count), COUNTER("eventCount", event_count),
+    COUNTER("communicatorCount", grouping.communicator_count), COUNTER("eventCount", event_log.total),
     COUNTER("startedMs", started_ms), COUNTER("endedMs", ended_ms),
     {NULL}};
 #undef OF
@@ -89,14 +89,14 @@ static const struct field node_fields[] = {
     NUMBER("closings", closings, 0, LIMIT_CLOSINGS),
     RANK("requestedRank", requested_rank), DURATION("joinTimeoutMs", join_timeout_ms),
     COUNTER("priorEvents", prior_events), FLAG("isDoomed", is_departing), FLAG("isRetired", is_retired),
-    TEXT("locality", locality), TEXT("address", address), TEXT("fingerprint", fingerprint),
-    NUMBERS("cpuMask", cpu_mask, uint8_t),
-    NUMBER("cpuMaskSize", cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", pid),
-    TEXT("version", version), TEXT("launcherId", launcher_id), FLAG("canProbe", can_probe),
-    FLAG("canPassMembers", can_pass_members), FLAG("canTakeSignals", can_take_signals),
-    NUMBER("inbound", inbound, INBOUND_UNSTATED, INBOUND_NONE),
-    STRUCT("fate", fate, error_fields), TEXT("successor", successor), FLAG("isEvicted", is_evicted),
-    STRUCT("unheard", unseen_mismatch, cause_fields),
+    TEXT("locality", locality), TEXT("address", peer.address), TEXT("fingerprint", peer.fingerprint),
+    NUMBERS("cpuMask", process.cpu_mask, uint8_t),
+    NUMBER("cpuMaskSize", process.cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", process.pid),
+    TEXT("version", process.version), TEXT("launcherId", process.launcher_id), FLAG("canProbe", features.can_probe),
+    FLAG("canPassMembers", features.can_pass_members), FLAG("canTakeSignals", features.can_take_signals),
+    NUMBER("inbound", peer.inbound, INBOUND_UNSTATED, INBOUND_NONE),
+    STRUCT("fate", departure.fate, error_fields), TEXT("successor", departure.successor), FLAG("isEvicted", departure.is_evicted),
+    STRUCT("unheard", diagnosis.unseen_mismatch, cause_fields),
     {NULL}};
 #undef OF
 

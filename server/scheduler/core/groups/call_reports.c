@@ -6,7 +6,7 @@
 
 static bool is_waiting(const struct member *member)
 {
-    return member->waited_at != 0 && member->waited_at == member->node->heartbeats;
+    return member->waited_at != 0 && member->waited_at == member->node->diagnosis.heartbeats;
 }
 
 /* Fails the generation if both have described the same call, and differently. */
@@ -38,7 +38,7 @@ static bool judge(struct member *member, const struct call_report *call,
         member->known = *call;
     if (call->sequence != 0 || !is_waiting(member))
         member->wait = *call;
-    member->waited_at = member->node->heartbeats;
+    member->waited_at = member->node->diagnosis.heartbeats;
 
     for (size_t i = 0; i < call->waiting_count; i++) {
         if (call->waiting_for[i] < 0 || call->waiting_for[i] >= generation->size)
@@ -62,19 +62,20 @@ size_t scheduler_report_calls(struct node *node, const struct call_report *calls
                               struct call_verdict *verdicts)
 {
     size_t verdict_count = 0;
-    node->heartbeats++;
+    node->diagnosis.heartbeats++;
     /* An ended run's status keeps showing where each node was. */
     if (run_is_live(node->run))
-        node->call.communicator_id = 0;
+        node->diagnosis.call.communicator_id = 0;
     for (size_t i = 0; i < count; i++) {
         struct member *member;
         if (scheduler_find_member(node, calls[i].communicator_id, calls[i].device, &member, NULL) !=
             MUSTER_OK)
             continue;
         verdict_count += judge(member, &calls[i], &verdicts[verdict_count]);
-        if (node->call.communicator_id == 0 || calls[i].elapsed_ms > node->call.elapsed_ms) {
-            node->call = calls[i];
-            TEXT_COPY(node->call_group, member->generation->group->key);
+        if (node->diagnosis.call.communicator_id == 0 ||
+            calls[i].elapsed_ms > node->diagnosis.call.elapsed_ms) {
+            node->diagnosis.call = calls[i];
+            TEXT_COPY(node->diagnosis.call_group, member->generation->group->key);
         }
     }
     return verdict_count;
@@ -120,7 +121,7 @@ const struct member *calls_find_absent(const struct generation *generation)
 void note_unseen_mismatch(const struct member *member)
 {
     const struct cause *failure = &member->generation->failure;
-    struct cause *unseen_mismatch = &member->node->unseen_mismatch;
+    struct cause *unseen_mismatch = &member->node->diagnosis.unseen_mismatch;
     if (member->has_left_cleanly && failure->error.reason == MUSTER_REASON_MISMATCH &&
         unseen_mismatch->error.status == MUSTER_OK) {
         *unseen_mismatch = *failure;

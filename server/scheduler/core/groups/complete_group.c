@@ -13,7 +13,7 @@ bool group_is_world_key(const char *key)
 static void group_free(struct group *group)
 {
     record_drop(group->run, RECORD_GROUP, group);
-    index_remove(&group->run->groups_by_key, group->key);
+    index_remove(&group->run->grouping.by_key, group->key);
     list_remove(&group->in_run);
     list_remove(&group->in_idle);
     group->run->scheduler->group_bytes -= sizeof *group + OVERHEAD_BYTES;
@@ -30,7 +30,7 @@ void groups_free(struct run *run)
         LIST_EACH (struct member, member, &node->memberships, in_node)
             generation_release_member(member);
     }
-    LIST_EACH (struct group, group, &run->groups, in_run)
+    LIST_EACH (struct group, group, &run->grouping.keyed, in_run)
         group_free(group);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
         record_drop(run, RECORD_GROUP, &run->rank_tables[role].world);
@@ -40,13 +40,13 @@ struct group *group_new(struct run *run, const char *key)
 {
     struct group *group = calloc(1, sizeof *group);
     if (group == NULL || !TEXT_COPY(group->key, key) ||
-        !index_add(&run->groups_by_key, group->key)) {
+        !index_add(&run->grouping.by_key, group->key)) {
         free(group);
         return NULL;
     }
     group->run = run;
     run->scheduler->group_bytes += sizeof *group + OVERHEAD_BYTES;
-    list_append(&run->groups, &group->in_run, group);
+    list_append(&run->grouping.keyed, &group->in_run, group);
     group_note_use(group);
     return group;
 }
@@ -54,7 +54,7 @@ struct group *group_new(struct run *run, const char *key)
 void group_note_use(struct group *group)
 {
     if (group->world_of == 0 && group->live_generations == 0 && group->arrived_count == 0)
-        list_append(&group->run->idle_groups, &group->in_idle, group);
+        list_append(&group->run->grouping.idle, &group->in_idle, group);
     else
         list_remove(&group->in_idle);
 }
@@ -62,11 +62,11 @@ void group_note_use(struct group *group)
 /* An idle key is kept only so that its generations go on counting; it can make way. */
 static bool make_room(struct run *run)
 {
-    if (run->groups.count < LIMIT_RUN_GROUPS)
+    if (run->grouping.keyed.count < LIMIT_RUN_GROUPS)
         return true;
-    if (run->idle_groups.count == 0)
+    if (run->grouping.idle.count == 0)
         return false;
-    group_free(list_first(&run->idle_groups));
+    group_free(list_first(&run->grouping.idle));
     return true;
 }
 
@@ -122,7 +122,7 @@ static void review(struct group *group)
 
 void groups_review(struct run *run)
 {
-    LIST_EACH (struct group, group, &run->forming, in_forming)
+    LIST_EACH (struct group, group, &run->grouping.forming, in_forming)
         review(group);
 }
 
@@ -137,9 +137,9 @@ static struct description describe_wait(const struct waiter *waiter)
         run->state == RUN_FORMING ||
         (group->world_of != 0 && run->rank_tables[group->world_of].present < group->size);
     if (!waiter_reuse_missing(waiter, group))
-        TEXT_COPY(run->absence.words.message,
+        TEXT_COPY(run->cache.missing.words.message,
                   (lacks_nodes ? run_describe_forming(run) : group_describe_forming(group)).text);
-    TEXT_COPY(why.text, run->absence.words.message);
+    TEXT_COPY(why.text, run->cache.missing.words.message);
     return why;
 }
 
@@ -244,7 +244,7 @@ static void enqueue(struct group *group, struct waiter *waiter, int32_t size, bo
 
     group->has_devices = has_device || (group->arrived_count > 0 && group->has_devices);
     if (group->arrived_count == 0)
-        list_append(&group->run->forming, &group->in_forming, group);
+        list_append(&group->run->grouping.forming, &group->in_forming, group);
     group->arrived_count += earlier == NULL;
     group_note_use(group);
     group->size = size;
@@ -268,7 +268,7 @@ struct group *group_find(const struct node *node, const char *key)
 {
     struct run *run = node->run;
     return group_is_world_key(key) ? &run->rank_tables[node->role].world
-                                   : INDEX_FIND(&run->groups_by_key, key, struct group, key);
+                                   : INDEX_FIND(&run->grouping.by_key, key, struct group, key);
 }
 
 static bool holds_generation_of(const struct node *node, const struct group *group)

@@ -44,7 +44,7 @@ void instances_free(struct generation *generation)
     struct instance *instance;
     while ((instance = list_pop(&generation->instances)) != NULL) {
         index_remove(&generation->instances_by_key, instance->key);
-        generation->group->run->instance_count--;
+        generation->group->run->grouping.instance_count--;
         generation->group->run->scheduler->group_bytes -= sizeof *instance + OVERHEAD_BYTES;
         free(instance);
     }
@@ -181,7 +181,7 @@ static void on_withdrawn(struct waiter *waiter)
 static void on_overdue(struct timer *timer)
 {
     struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
-    muster_error *missing = &waiter->run->absence.words;
+    muster_error *missing = &waiter->run->cache.missing.words;
     if (!waiter_reuse_missing(waiter, waiter->instance)) {
         error_set(missing, MUSTER_DEADLINE_EXCEEDED, "missing:");
         list_members(waiter->instance, false, missing);
@@ -230,7 +230,7 @@ struct instance *collective_instance_new(struct generation *generation, const ch
     }
     instance->generation = generation;
     list_append(&generation->instances, &instance->in_generation, instance);
-    generation->group->run->instance_count++;
+    generation->group->run->grouping.instance_count++;
     generation->group->run->scheduler->group_bytes += sizeof *instance + OVERHEAD_BYTES;
     return instance;
 }
@@ -239,7 +239,7 @@ static muster_status add_instance(struct generation *generation, const char *key
                                   struct instance **out, muster_error *error)
 {
     const struct run *run = generation->group->run;
-    if (run->instance_count >= LIMIT_RUN_INSTANCES)
+    if (run->grouping.instance_count >= LIMIT_RUN_INSTANCES)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "job \"%s\" already has the limit of %d instances", run->job->name,
                          LIMIT_RUN_INSTANCES);

@@ -59,7 +59,8 @@ void deadlock_break(struct run *run)
 {
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         const struct group *world = &run->rank_tables[role].world;
-        if (world->arrived_count > 0 && run->forming.count + run->barriers.count > 1)
+        if (world->arrived_count > 0 &&
+            run->grouping.forming.count + run->barrier_set.open.count > 1)
             break_in(run, world->latest);
     }
 }

@@ -48,7 +48,7 @@ static void add_member(struct generation *generation, const struct waiter *waite
     if (memberships->count >= LIMIT_NODE_GROUPS)
         generation_release_member(list_first(memberships));
     /* A node that joins another group has got over any earlier abort. */
-    waiter->node->aborted_communicator_id = 0;
+    waiter->node->diagnosis.aborted_communicator_id = 0;
     generation_link_member(generation, waiter->node);
 }
 
@@ -117,7 +117,7 @@ bool generation_form(struct group *group)
         return false;
     }
     generation->number = ++group->generation_count;
-    generation->communicator_id = ++run->communicator_count;
+    generation->communicator_id = ++run->grouping.communicator_count;
     generation->epoch = run->epoch;
     scheduler_random_hex(run->scheduler, generation->communicator_key, TOKEN_DIGITS);
     group->latest = generation;
@@ -222,7 +222,7 @@ muster_status scheduler_find_receiver(struct node *node, uint64_t communicator_i
         const struct cause departure = generation_describe_departure(receiver);
         return error_copy(error, &departure.error);
     }
-    if (!receiver->node->can_take_signals)
+    if (!receiver->node->features.can_take_signals)
         return error_set(error, MUSTER_UNIMPLEMENTED,
                          "rank %d (node %s) can neither dial back nor use the relay", to_rank,
                          receiver->node->id);
@@ -284,12 +284,13 @@ void generation_fail(struct generation *generation, const struct cause *cause)
     struct run *run = generation->group->run;
     if (generation->failure.error.status != MUSTER_OK)
         return;
-    generation->failure = run->group_failure = *cause;
-    run->group_failure_ms = run->scheduler->now_ms;
+    generation->failure = run->causes.group_failure = *cause;
+    run->causes.group_failure_ms = run->scheduler->now_ms;
     for (int32_t rank = 0; rank < generation->size; rank++) {
         note_unseen_mismatch(&generation->members[rank]);
         if (cause->error.reason == MUSTER_REASON_PEER_ABORTED)
-            generation->members[rank].node->aborted_communicator_id = generation->communicator_id;
+            generation->members[rank].node->diagnosis.aborted_communicator_id =
+                generation->communicator_id;
     }
     instances_refuse(generation, &cause->error);
     record_change(run, RECORD_RUN, run);

@@ -63,7 +63,7 @@ static void attempt_fail(struct attempt *attempt, const struct cause *cause)
     attempt->failure = *cause;
     struct run *run = rendezvous_latest_run(attempt->rendezvous);
     if (run != NULL && run->number == attempt->run_number && run->state == RUN_FAILED)
-        attempt->failure = run->first_cause;
+        attempt->failure = run->causes.first;
     else if (run != NULL && run->number == attempt->run_number && run_is_live(run))
         run_fail(run, cause);
     rendezvous_review_soon(attempt->rendezvous);

@@ -125,9 +125,9 @@ struct node *launcher_next_node(const struct run *run, const char *launcher_id,
     text_append(prefix, sizeof prefix, "%s.", launcher_id);
     struct node *node;
     do {
-        after = node =
-            INDEX_NEXT(&run->nodes_by_launcher, prefix, after != NULL ? after->launcher_key : "",
-                       struct node, launcher_key);
+        after = node = INDEX_NEXT(&run->nodes_by_launcher, prefix,
+                                  after != NULL ? after->process.launcher_key : "", struct node,
+                                  process.launcher_key);
     } while (node != NULL && !identity_equals(&node->identity, identity));
     return node;
 }
@@ -248,7 +248,7 @@ void launchers_note_run_end(const struct run *run)
         launcher_set_state(launcher, LAUNCHER_FORMER);
         if (run->is_superseded)
             continue;
-        launcher->failure = run->first_cause;
+        launcher->failure = run->causes.first;
         launcher->failed_run = run->state == RUN_FAILED ? run->number : 0;
     }
     rendezvous->is_incomplete = false;

@@ -68,7 +68,7 @@ int32_t launcher_placement_slots_needed(const struct launcher *launcher, const s
 static struct owner owner_of_node(const struct node *node)
 {
     return (struct owner){
-        .launcher = launcher_find(node->run->scheduler, node->launcher_id, &node->identity),
+        .launcher = launcher_find(node->run->scheduler, node->process.launcher_id, &node->identity),
         .node = node};
 }
 
@@ -258,7 +258,7 @@ static struct address choose_master(const struct assignment *assignment,
     struct address master = first->own_master;
     struct address of_node;
     if (owner->node != NULL &&
-        address_parse(owner->node->address, ADDRESS_DIAL, &of_node, NULL) == MUSTER_OK)
+        address_parse(owner->node->peer.address, ADDRESS_DIAL, &of_node, NULL) == MUSTER_OK)
         TEXT_COPY(master.host, of_node.host);
     return master;
 }

@@ -35,8 +35,8 @@ static bool node_is_of_launcher(const struct node *node, const char *launcher_id
                                 const struct identity *identity)
 {
     const size_t length = strlen(launcher_id);
-    return strncmp(node->launcher_id, launcher_id, length) == 0 &&
-           node->launcher_id[length] == '.' && identity_equals(&node->identity, identity);
+    return strncmp(node->process.launcher_id, launcher_id, length) == 0 &&
+           node->process.launcher_id[length] == '.' && identity_equals(&node->identity, identity);
 }
 
 /* A program may choose its own node id, and is then known by its process id. */
@@ -44,11 +44,11 @@ static bool is_node_of(const struct node *node, const struct process_report *rep
                        const struct process_status *process)
 {
     if (!node_is_of_launcher(node, report->launcher_id, report->identity) ||
-        (strcmp(node->id, process->node_id) != 0 && node->pid != process->pid))
+        (strcmp(node->id, process->node_id) != 0 && node->process.pid != process->pid))
         return false;
     char restarts[16] = "";
     text_append(restarts, sizeof restarts, "%d", process->restarts);
-    return strcmp(node->launcher_id + strlen(report->launcher_id) + 1, restarts) == 0;
+    return strcmp(node->process.launcher_id + strlen(report->launcher_id) + 1, restarts) == 0;
 }
 
 static struct node *find_node(const struct run *run, const struct process_report *report,
@@ -79,14 +79,14 @@ static void note_exit(struct node *node, const struct process_status *process)
     else if (node->state == NODE_LOST)
         blame_explain_loss(node, how.text);
     else if (is_own_failure && !node_is_gone(node) && !node->is_retired &&
-             node->failure_message == NULL)
+             node->diagnosis.failure_message == NULL)
         blame_fail_late(node, how.text);
 
     /* A peer that left too early makes a rank give up, but does not make it crash. */
     if (process->signal != 0 && !process->was_told_to_stop && run->state == RUN_FAILED &&
-        strcmp(run->first_cause.node_id, node->id) == 0 &&
-        run->group_failure.error.reason == MUSTER_REASON_PEER_FINISHED) {
-        run->group_failure = (struct cause){0};
+        strcmp(run->causes.first.node_id, node->id) == 0 &&
+        run->causes.group_failure.error.reason == MUSTER_REASON_PEER_FINISHED) {
+        run->causes.group_failure = (struct cause){0};
         record_change(run, RECORD_RUN, run);
     }
 }
@@ -124,7 +124,7 @@ static void tell_launchers_of_failure(const struct launcher *source)
             launcher->attempt != NULL)
             continue;
         if (run != NULL && run->number == launcher->failed_run)
-            launcher->failure = run->first_cause;
+            launcher->failure = run->causes.first;
         launcher->knows_of_failure = true;
         effects->launch_failed(effects->context, launcher->caller, &launcher->failure);
     }
@@ -206,12 +206,12 @@ static void note_suspension(struct run *run, const struct process_report *report
             continue;
         if (node_is_of_launcher(node, report->launcher_id, report->identity)) {
             const bool is_stopped = is_reported_stopped(node, report);
-            const bool was_stopped = node->suspended_until_ms > now_ms;
-            node->suspended_until_ms = is_stopped ? now_ms + LIMIT_SUSPENSION_MS : 0;
+            const bool was_stopped = node->liveness.suspended_until_ms > now_ms;
+            node->liveness.suspended_until_ms = is_stopped ? now_ms + LIMIT_SUSPENSION_MS : 0;
             if (is_stopped || was_stopped)
                 liveness_renew(node);
         }
-        until_ms = MAX(until_ms, node->suspended_until_ms);
+        until_ms = MAX(until_ms, node->liveness.suspended_until_ms);
     }
     /* The run also waits for stopped processes that have finished, or have yet to register. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);

@@ -110,7 +110,7 @@ static void count_free_slots(struct review *review, const struct launcher *launc
 static bool is_losing_a_node(const struct run *run)
 {
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->is_in_grace && node->state == NODE_ACTIVE)
+        if (node->liveness.is_in_grace && node->state == NODE_ACTIVE)
             return true;
     }
     return false;

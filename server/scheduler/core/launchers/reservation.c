@@ -213,7 +213,8 @@ void reservation_note_node(const struct node *node)
     if (rendezvous != NULL && rendezvous->waiting_count > 0)
         rendezvous->arrived_ms = rendezvous_read_clock(rendezvous);
 
-    struct launcher *launcher = launcher_find(run->scheduler, node->launcher_id, &node->identity);
+    struct launcher *launcher =
+        launcher_find(run->scheduler, node->process.launcher_id, &node->identity);
     if (launcher == NULL || launcher->state == LAUNCHER_WAITING)
         return;
     struct launcher_process *process = launcher_find_process(launcher, node->id);

@@ -34,37 +34,38 @@ static void stall_note(struct run *run)
 {
     const struct scheduler *scheduler = run->scheduler;
     const int64_t period_ms = check_period_ms(run);
-    if (scheduler->now_ms - run->watched_ms > 2 * period_ms) {
-        const int64_t began_ms = MAX(scheduler->awake_ms, run->watched_ms) + period_ms / 4;
-        run->stalled_ms += MAX(scheduler->now_ms - began_ms, 0);
-        run->resumed_ms = scheduler->now_ms;
+    if (scheduler->now_ms - run->stall.checked_ms > 2 * period_ms) {
+        const int64_t began_ms = MAX(scheduler->awake_ms, run->stall.checked_ms) + period_ms / 4;
+        run->stall.total_ms += MAX(scheduler->now_ms - began_ms, 0);
+        run->stall.resumed_ms = scheduler->now_ms;
     }
-    run->watched_ms = scheduler->now_ms;
+    run->stall.checked_ms = scheduler->now_ms;
 }
 
 static void on_check(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(timer, struct run, pulse);
+    struct run *run = CONTAINER_OF(timer, struct run, stall.timer);
     stall_note(run);
-    timer_heap_set(&run->scheduler->timers, timer, run->watched_ms + check_period_ms(run),
+    timer_heap_set(&run->scheduler->timers, timer, run->stall.checked_ms + check_period_ms(run),
                    on_check);
 }
 
 void stall_start_checks(struct run *run)
 {
-    run->watched_ms = run->scheduler->now_ms;
-    on_check(&run->pulse);
+    run->stall.checked_ms = run->scheduler->now_ms;
+    on_check(&run->stall.timer);
 }
 
 static int64_t due_ms_of(const struct node *node)
 {
     const struct run *run = node->run;
-    const int64_t stalled_ms = run->stalled_ms - node->heard_stalled_ms;
-    const int64_t silence_end_ms = node->heard_ms + run->settings.node_timeout_ms;
+    const int64_t stalled_ms = run->stall.total_ms - node->liveness.heard_stalled_ms;
+    const int64_t silence_end_ms = node->liveness.heard_ms + run->settings.node_timeout_ms;
     /* A stream may have closed only because the scheduler did not answer. */
-    const bool has_grace = node->is_in_grace && stalled_ms == 0;
-    return stalled_ms + MAX(has_grace ? MIN(node->grace_end_ms, silence_end_ms) : silence_end_ms,
-                            node->suspended_until_ms);
+    const bool has_grace = node->liveness.is_in_grace && stalled_ms == 0;
+    return stalled_ms +
+           MAX(has_grace ? MIN(node->liveness.grace_end_ms, silence_end_ms) : silence_end_ms,
+               node->liveness.suspended_until_ms);
 }
 
 /* What a node sent during a stall has yet to be read, and it may have had to dial again. This puts
@@ -72,11 +73,12 @@ static int64_t due_ms_of(const struct node *node)
 static int64_t defer_after_stall(struct node *node)
 {
     const struct run *run = node->run;
-    const int64_t due_ms = run->resumed_ms + MIN(run->settings.node_timeout_ms, LIMIT_RECONNECT_MS);
-    if (node->was_deferred || run->stalled_ms == node->heard_stalled_ms ||
+    const int64_t due_ms =
+        run->stall.resumed_ms + MIN(run->settings.node_timeout_ms, LIMIT_RECONNECT_MS);
+    if (node->liveness.was_deferred || run->stall.total_ms == node->liveness.heard_stalled_ms ||
         due_ms <= run->scheduler->now_ms)
         return 0;
-    node->was_deferred = true;
+    node->liveness.was_deferred = true;
     return due_ms;
 }
 
@@ -90,14 +92,15 @@ void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms)
 static bool may_await_handshake(struct node *node)
 {
     const int64_t since_ms = node->run->scheduler->queued_since_ms;
-    const bool was_queued = node->may_be_queued;
-    node->may_be_queued = node->watcher == NULL && since_ms != 0 && since_ms <= due_ms_of(node);
-    return was_queued || node->may_be_queued;
+    const bool was_queued = node->liveness.may_be_queued;
+    node->liveness.may_be_queued =
+        node->watcher == NULL && since_ms != 0 && since_ms <= due_ms_of(node);
+    return was_queued || node->liveness.may_be_queued;
 }
 
 static void on_silence(struct timer *timer)
 {
-    struct node *node = CONTAINER_OF(timer, struct node, timer);
+    struct node *node = CONTAINER_OF(timer, struct node, liveness.timer);
     struct scheduler *scheduler = node->run->scheduler;
     stall_note(node->run);
     const int64_t due_ms =
@@ -110,13 +113,13 @@ static void on_silence(struct timer *timer)
         timer_heap_set(&scheduler->timers, timer, scheduler->now_ms + QUEUE_RECHECK_MS, on_silence);
         return;
     }
-    if (node->is_in_grace) {
+    if (node->liveness.is_in_grace) {
         blame_lose_exited(node, LOSS_STREAM_CLOSED);
         return;
     }
     char why[96] = "";
     text_append(why, sizeof why, "no heartbeat for %s",
-                text_duration(scheduler->now_ms - node->heard_ms).text);
+                text_duration(scheduler->now_ms - node->liveness.heard_ms).text);
     membership_lose(node, why);
 }
 
@@ -126,29 +129,30 @@ void liveness_renew(struct node *node)
     if (!is_watched(node))
         return;
 
-    node->heard_ms = scheduler->now_ms;
-    node->heard_stalled_ms = node->run->stalled_ms;
-    node->is_in_grace = node->may_be_queued = node->was_deferred = false;
+    node->liveness.heard_ms = scheduler->now_ms;
+    node->liveness.heard_stalled_ms = node->run->stall.total_ms;
+    node->liveness.is_in_grace = node->liveness.may_be_queued = node->liveness.was_deferred = false;
     /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
-    if (node->timer.order == 0 || node->timer.due_ms > due_ms_of(node))
-        timer_heap_set(&scheduler->timers, &node->timer, due_ms_of(node), on_silence);
+    if (node->liveness.timer.order == 0 || node->liveness.timer.due_ms > due_ms_of(node))
+        timer_heap_set(&scheduler->timers, &node->liveness.timer, due_ms_of(node), on_silence);
 }
 
 void liveness_restore(struct node *node, int64_t allowance_ms)
 {
     liveness_renew(node);
-    node->heard_stalled_ms -= allowance_ms;
+    node->liveness.heard_stalled_ms -= allowance_ms;
 }
 
 void node_stop_liveness(struct node *node)
 {
-    timer_heap_cancel(&node->run->scheduler->timers, &node->timer);
+    timer_heap_cancel(&node->run->scheduler->timers, &node->liveness.timer);
     list_remove(&node->in_probers);
 }
 
 static bool can_be_dialled(const struct node *node)
 {
-    return node->address[0] != '\0' && node->inbound != INBOUND_NONE && !node->is_hard_to_reach;
+    return node->peer.address[0] != '\0' && node->peer.inbound != INBOUND_NONE &&
+           !node->liveness.is_hard_to_reach;
 }
 
 static void ask_probers(struct node *suspect)
@@ -175,16 +179,16 @@ void scheduler_unwatch(struct node *node, int64_t now_ms)
     list_remove(&node->in_probers);
     if (!is_watched(node))
         return;
-    node->is_in_grace = true;
-    node->grace_end_ms = now_ms + LIMIT_STREAM_GRACE_MS;
-    timer_heap_set(&scheduler->timers, &node->timer, due_ms_of(node), on_silence);
+    node->liveness.is_in_grace = true;
+    node->liveness.grace_end_ms = now_ms + LIMIT_STREAM_GRACE_MS;
+    timer_heap_set(&scheduler->timers, &node->liveness.timer, due_ms_of(node), on_silence);
     if (can_be_dialled(node))
         ask_probers(node);
 }
 
 void scheduler_note_detour(struct node *node)
 {
-    node->is_hard_to_reach = true;
+    node->liveness.is_hard_to_reach = true;
     list_remove(&node->in_probers);
 }
 
@@ -193,14 +197,14 @@ static bool can_test_address(const struct node *prober, const struct node *node)
 {
     struct address address;
     return strcmp(prober->locality, node->locality) == 0 ||
-           (address_parse(node->address, ADDRESS_DIAL, &address, NULL) == MUSTER_OK &&
+           (address_parse(node->peer.address, ADDRESS_DIAL, &address, NULL) == MUSTER_OK &&
             !address_is_loopback(address.host));
 }
 
 void scheduler_report_refusal(struct node *prober, const char *node_id, const char *address)
 {
     struct node *node = INDEX_FIND(&prober->run->nodes_by_id, node_id, struct node, id);
-    if (node != NULL && is_watched(node) && node->is_in_grace && can_be_dialled(node) &&
-        strcmp(node->address, address) == 0 && can_test_address(prober, node))
+    if (node != NULL && is_watched(node) && node->liveness.is_in_grace && can_be_dialled(node) &&
+        strcmp(node->peer.address, address) == 0 && can_test_address(prober, node))
         blame_lose_exited(node, LOSS_PORT_CLOSED);
 }

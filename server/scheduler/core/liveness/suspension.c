@@ -28,9 +28,9 @@ void suspension_set(struct run *run, int64_t until_ms)
     const int64_t by_ms = run_deadline_ms(run, 0) - before_ms;
     if (by_ms == 0)
         return;
-    run->arrived_ms += by_ms;
+    run->settle.arrived_ms += by_ms;
     move(run, &run->deadline, by_ms);
-    move(run, &run->settling, by_ms);
+    move(run, &run->settle.timer, by_ms);
     move(run, &run->change.deadline, by_ms);
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         LIST_EACH (struct waiter, waiter, &node->waiters, in_node)

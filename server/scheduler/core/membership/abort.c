@@ -177,9 +177,9 @@ static muster_status abort_group(struct node *node, struct abort_request *reques
 {
     struct group *group = group_find(node, request->key);
     if (group != NULL && waiter_find(node, group, ANY_DEVICE) != NULL) {
-        struct cause *cause = &node->run->group_failure;
+        struct cause *cause = &node->run->causes.group_failure;
         *cause = cause_of_node(node);
-        node->run->group_failure_ms = node->run->scheduler->now_ms;
+        node->run->causes.group_failure_ms = node->run->scheduler->now_ms;
         error_blame(&cause->error, request->status, request->reason, node->rank,
                     "%s aborted group \"%s\": %s", node_label_of(node).text, group->key,
                     request->message);
@@ -213,7 +213,7 @@ muster_status scheduler_abort(struct node *node, const struct abort_request *sta
     if (request.message[0] == '\0')
         request.message = "no reason given";
 
-    *out = &run->first_cause;
+    *out = &run->causes.first;
     if (run->state == RUN_FAILED)
         return MUSTER_OK;
     muster_status status = node_check_present(node, error);

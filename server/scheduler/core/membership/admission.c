@@ -40,9 +40,9 @@ static void fence(struct node *replaced)
     struct cause cause = cause_of_node(replaced);
     rank_table_vacate(replaced);
     replaced->state = NODE_LOST;
-    error_blame(&replaced->fate, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1,
+    error_blame(&replaced->departure.fate, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1,
                 "node %s was replaced by a new incarnation with the same id", replaced->id);
-    cause.error = replaced->fate;
+    cause.error = replaced->departure.fate;
     cause.error.reason = MUSTER_REASON_PEER_LOST;
     node_deactivate(replaced);
     generations_remove_node(replaced, &cause);
@@ -186,7 +186,7 @@ static muster_status check_newcomer(const struct run *run, const struct registra
         return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_EVICTED, -1,
                            "this incarnation of node %s was replaced", holder->id);
     if (gone != NULL)
-        return error_copy(error, &gone->fate);
+        return error_copy(error, &gone->departure.fate);
     if (is_of_another_step(run, request, is_held))
         return error_set(
             error, MUSTER_UNAVAILABLE,
@@ -235,10 +235,10 @@ static muster_status check_run_id(const struct run *run, const struct registrati
 static bool is_being_deserted(const struct run *run)
 {
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node_is_gone(node) || node->state == NODE_FINISHED || node->is_in_grace)
+        if (node_is_gone(node) || node->state == NODE_FINISHED || node->liveness.is_in_grace)
             continue;
         const struct launcher *launcher =
-            launcher_find(run->scheduler, node->launcher_id, &node->identity);
+            launcher_find(run->scheduler, node->process.launcher_id, &node->identity);
         if (launcher == NULL || !launcher->is_stopping)
             return false;
     }

@@ -45,11 +45,11 @@ static const struct cause *find_quoted_failure(const struct run *run, const char
 {
     const struct cause *found = NULL;
     /* A group that was aborted before it had formed has no event. */
-    if (quotes(message, run->group_failure.error.message)) {
-        found = &run->group_failure;
+    if (quotes(message, run->causes.group_failure.error.message)) {
+        found = &run->causes.group_failure;
         message = found->error.message;
     }
-    for (const struct list_entry *entry = run->events.last; entry != NULL;
+    for (const struct list_entry *entry = run->event_log.kept.last; entry != NULL;
          entry = entry->previous) {
         const struct job_event *event = entry->item;
         if (event->type == EVENT_JOB_READY)
@@ -66,14 +66,14 @@ static const struct cause *find_quoted_failure(const struct run *run, const char
 static const struct cause *find_recent_abort(const struct node *node)
 {
     const struct run *run = node->run;
-    for (const struct list_entry *entry = run->events.last; entry != NULL;
+    for (const struct list_entry *entry = run->event_log.kept.last; entry != NULL;
          entry = entry->previous) {
         const struct job_event *event = entry->item;
         if (event->type == EVENT_JOB_READY ||
             run->scheduler->now_ms - event->time_ms > LIMIT_ABORT_BLAME_MS)
             break;
         if (event->type == EVENT_GROUP_FAILED &&
-            event->communicator_id == node->aborted_communicator_id) {
+            event->communicator_id == node->diagnosis.aborted_communicator_id) {
             const struct cause *quoted = find_quoted_failure(run, event->cause.error.message);
             return quoted != NULL ? quoted : &event->cause;
         }
@@ -126,12 +126,12 @@ static bool replace_guess(muster_error *error, const char *why)
 void blame_explain_loss(struct node *node, const char *why)
 {
     struct run *run = node->run;
-    if (!replace_guess(&node->fate, why))
+    if (!replace_guess(&node->departure.fate, why))
         return;
     record_change(run, RECORD_NODE, node);
     char loss[sizeof(struct node_label) + 16] = "";
     text_append(loss, sizeof loss, "%s was lost", node_label_of(node).text);
-    struct cause *causes[] = {&run->first_cause, &run->loss, &run->group_failure};
+    struct cause *causes[] = {&run->causes.first, &run->causes.loss, &run->causes.group_failure};
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
         if (strstr(causes[i]->error.message, loss) != NULL && replace_guess(&causes[i]->error, why))
             record_change(run, RECORD_RUN, run);
@@ -155,8 +155,8 @@ void blame_fail_late(struct node *node, const char *why)
                 why);
     /* Peers that still needed this node may have failed the run before its own failure was known.
      */
-    const bool failed_peers =
-        is_departure_of(&run->first_cause, node) || is_departure_of(&run->group_failure, node);
+    const bool failed_peers = is_departure_of(&run->causes.first, node) ||
+                              is_departure_of(&run->causes.group_failure, node);
     if (failed_peers)
         error_append(&cause.error, "; its peers still needed it");
     if (run_is_live(run))
@@ -170,9 +170,9 @@ void scheduler_fail(struct node *node, const char *message)
     struct run *run = node->run;
     muster_error words;
     error_set(&words, MUSTER_ABORTED, "%s", message[0] != '\0' ? message : "no reason given");
-    if (node_is_gone(node) || node->failure_message != NULL)
+    if (node_is_gone(node) || node->diagnosis.failure_message != NULL)
         return;
-    node->failure_message = strdup(words.message);
+    node->diagnosis.failure_message = strdup(words.message);
 
     const struct cause *quoted = find_quoted_failure(run, words.message);
     if (!run_is_live(run) || node->state == NODE_FINISHED) {

@@ -12,7 +12,7 @@ static int32_t count_gaps(const struct rank_table *table)
 static void on_not_replaced(struct timer *timer)
 {
     struct run *run = CONTAINER_OF(timer, struct run, deadline);
-    struct cause cause = run->loss;
+    struct cause cause = run->causes.loss;
     cause.error.status = MUSTER_DEADLINE_EXCEEDED;
     cause.error.reason = MUSTER_REASON_TIMEOUT;
     error_append(&cause.error, "; no replacement came in %s",
@@ -108,7 +108,7 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
 {
     struct run *run = node->run;
     if (run->state != RUN_DEGRADED)
-        run->loss = *origin;
+        run->causes.loss = *origin;
     if (run->settings.on_failure == POLICY_SHRINK && node->role == run_main_role(run) &&
         run->change.kind == RUN_SCALING_OUT)
         run->change.is_open_ended = true;
@@ -139,11 +139,11 @@ static void cut_off(struct node *node, const char *why, const struct cause *orig
             return;
     }
     const enum node_state before = node->state;
-    node->is_evicted |= before == NODE_LEAVING;
+    node->departure.is_evicted |= before == NODE_LEAVING;
     const bool fails_job = run->settings.on_failure == POLICY_ABORT && is_needed(node);
     rank_table_vacate(node);
     node->state = NODE_LOST;
-    error_blame(&node->fate, MUSTER_ABORTED, MUSTER_REASON_EVICTED, node->rank,
+    error_blame(&node->departure.fate, MUSTER_ABORTED, MUSTER_REASON_EVICTED, node->rank,
                 "this node was evicted: %s", cause.error.message);
     if (fails_job) {
         record_notable(run, RECORD_NODE, node);
@@ -216,7 +216,7 @@ muster_status scheduler_evict(struct run *run, const char *node_id, const char *
         text_append(why, sizeof why, ": ");
         text_escape(why + strlen(why), sizeof why - strlen(why), reason);
     }
-    node->is_evicted = true;
+    node->departure.is_evicted = true;
     membership_lose(node, why);
     return MUSTER_OK;
 }

@@ -50,7 +50,7 @@ static void give_ranks(struct run *run, enum role role)
 
 static void start(struct run *run)
 {
-    timer_heap_cancel(&run->scheduler->timers, &run->settling);
+    timer_heap_cancel(&run->scheduler->timers, &run->settle.timer);
     give_ranks(run, ROLE_WORKER);
     give_ranks(run, ROLE_SERVER);
     membership_publish(run);
@@ -80,12 +80,12 @@ static bool start_with_fewer(struct run *run)
 
 static void on_settled(struct timer *timer)
 {
-    struct run *run = CONTAINER_OF(timer, struct run, settling);
+    struct run *run = CONTAINER_OF(timer, struct run, settle.timer);
     /* Launchers have told their processes how many they will be, or are about to. Those may take
      * longer to load than a short settle time, so they get more. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
-    const int64_t due_ms = run->arrived_ms + LIMIT_HELD_SEAT_MS;
-    run->has_settled = true;
+    const int64_t due_ms = run->settle.arrived_ms + LIMIT_HELD_SEAT_MS;
+    run->settle.has_settled = true;
     if (rendezvous != NULL && run->scheduler->now_ms < due_ms &&
         (rendezvous->waiting_count > 0 || run_holds_a_slot(run, run_main_role(run))))
         timer_heap_set(&run->scheduler->timers, timer, due_ms, on_settled);
@@ -109,14 +109,15 @@ static void on_not_formed(struct timer *timer)
 void forming_set_deadlines(struct run *run, int64_t timeout_ms)
 {
     struct timer_heap *timers = &run->scheduler->timers;
-    const int64_t now_ms = run->arrived_ms = run_deadline_ms(run, 0);
-    run->has_settled = false;
+    const int64_t now_ms = run->settle.arrived_ms = run_deadline_ms(run, 0);
+    run->settle.has_settled = false;
     /* A deadline that only lost nodes had set does not bind the next. */
     if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
         run->nodes.count == 1)
         timer_heap_set(timers, &run->deadline, now_ms + timeout_ms, on_not_formed);
     if (run->settings.on_failure == POLICY_SHRINK)
-        timer_heap_set(timers, &run->settling, now_ms + run->settings.settle_time_ms, on_settled);
+        timer_heap_set(timers, &run->settle.timer, now_ms + run->settings.settle_time_ms,
+                       on_settled);
 }
 
 /* Seats either the nodes whose ranks were reserved for them, or the others. */
@@ -149,7 +150,7 @@ static bool have_launchers_come(const struct run *run)
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
     return rendezvous != NULL && !run_holds_a_slot(run, run_main_role(run)) &&
            (reservations_have_settled(rendezvous, run) ||
-            (run->has_settled && rendezvous->waiting_count == 0));
+            (run->settle.has_settled && rendezvous->waiting_count == 0));
 }
 
 void forming_review(struct run *run)

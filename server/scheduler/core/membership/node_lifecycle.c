@@ -16,23 +16,23 @@ struct node *node_new(struct run *run, const struct registration *request)
         .requested_rank = request->has_rank ? request->rank : -1,
         .is_rank_reserved = request->is_rank_reserved,
         .join_timeout_ms = request->join_timeout_ms,
-        .prior_events = run->event_count,
-        .cpu_mask_size = request->cpu_mask_size,
-        .pid = request->pid,
-        .can_probe = request->can_probe,
-        .can_pass_members = request->can_pass_members,
-        .can_take_signals = request->can_take_signals,
-        .inbound = (enum inbound)request->inbound,
+        .prior_events = run->event_log.total,
+        .process.cpu_mask_size = request->cpu_mask_size,
+        .process.pid = request->pid,
+        .features.can_probe = request->can_probe,
+        .features.can_pass_members = request->can_pass_members,
+        .features.can_take_signals = request->can_take_signals,
+        .peer.inbound = (enum inbound)request->inbound,
     };
     TEXT_COPY(contents.id, request->node_id);
     TEXT_COPY(contents.incarnation, request->incarnation);
     TEXT_COPY(contents.locality, request->locality);
-    TEXT_COPY(contents.address, request->address);
-    TEXT_COPY(contents.fingerprint, request->fingerprint);
-    TEXT_COPY(contents.version, request->version);
-    TEXT_COPY(contents.launcher_id, request->launcher_id);
+    TEXT_COPY(contents.peer.address, request->address);
+    TEXT_COPY(contents.peer.fingerprint, request->fingerprint);
+    TEXT_COPY(contents.process.version, request->version);
+    TEXT_COPY(contents.process.launcher_id, request->launcher_id);
     if (request->cpu_mask_size > 0)
-        memcpy(contents.cpu_mask, request->cpu_mask, request->cpu_mask_size);
+        memcpy(contents.process.cpu_mask, request->cpu_mask, request->cpu_mask_size);
     scheduler_random_hex(run->scheduler, contents.lease, TOKEN_DIGITS);
     return node_from_contents(run, &contents);
 }
@@ -48,10 +48,10 @@ struct node *node_from_contents(struct run *run, const struct node *contents)
         free(node);
         return NULL;
     }
-    if (node->launcher_id[0] != '\0') {
-        text_append(node->launcher_key, sizeof node->launcher_key, "%s\t%016" PRIx64,
-                    node->launcher_id, node->number);
-        if (!index_add(&run->nodes_by_launcher, node->launcher_key)) {
+    if (node->process.launcher_id[0] != '\0') {
+        text_append(node->process.launcher_key, sizeof node->process.launcher_key,
+                    "%s\t%016" PRIx64, node->process.launcher_id, node->number);
+        if (!index_add(&run->nodes_by_launcher, node->process.launcher_key)) {
             node_free(node);
             return NULL;
         }
@@ -68,12 +68,12 @@ void node_free(struct node *node)
     receipts_drop(node->run, &node->receipts);
     index_remove(&node->run->scheduler->nodes_by_lease, node->lease);
     index_remove(&node->run->nodes_by_id, node->id);
-    index_remove(&node->run->nodes_by_launcher, node->launcher_key);
-    free(node->run->waits);
-    node->run->waits = NULL;
+    index_remove(&node->run->nodes_by_launcher, node->process.launcher_key);
+    free(node->run->cache.waits);
+    node->run->cache.waits = NULL;
     list_remove(&node->in_run);
     list_remove(&node->in_spares);
-    free(node->failure_message);
+    free(node->diagnosis.failure_message);
     free(node);
 }
 
@@ -99,7 +99,7 @@ muster_status node_check_present(const struct node *node, muster_error *error)
 {
     if (node->state == NODE_FINISHED)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
-    return node_is_gone(node) ? error_copy(error, &node->fate) : MUSTER_OK;
+    return node_is_gone(node) ? error_copy(error, &node->departure.fate) : MUSTER_OK;
 }
 
 void node_deactivate(struct node *node)
@@ -107,8 +107,8 @@ void node_deactivate(struct node *node)
     muster_error why;
     node_check_present(node, &why);
     record_notable(node->run, RECORD_NODE, node);
-    timer_heap_cancel(&node->run->scheduler->timers, &node->timer);
-    node->call.communicator_id = 0;
+    timer_heap_cancel(&node->run->scheduler->timers, &node->liveness.timer);
+    node->diagnosis.call.communicator_id = 0;
     waiter_refuse_all(&node->waiters, &why);
     const struct entry *route;
     while ((route = list_first(&node->routes)) != NULL)

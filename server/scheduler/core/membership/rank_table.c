@@ -101,7 +101,7 @@ void rank_table_retire(struct node *node)
     if (!node->is_retired)
         retention_charge(run, NODE_BYTES);
     node->is_retired = true;
-    buffer_fini(&run->listed);
+    buffer_fini(&run->cache.listed);
     index_remove(&run->nodes_by_id, node->id);
     list_append(&run->retired, &node->in_run, node);
     run_count_slots(run);
@@ -110,9 +110,9 @@ void rank_table_retire(struct node *node)
 
 void rank_table_replace(struct node *gone, const struct node *successor)
 {
-    TEXT_COPY(gone->successor, successor->id);
+    TEXT_COPY(gone->departure.successor, successor->id);
     if (gone->state == NODE_LOST && gone->rank >= 0)
-        error_append(&gone->fate, "; its place now belongs to node %s", successor->id);
+        error_append(&gone->departure.fate, "; its place now belongs to node %s", successor->id);
     rank_table_retire(gone);
 }
 
@@ -120,7 +120,7 @@ void rank_table_remove(struct node *node, const char *why)
 {
     rank_table_vacate(node);
     node->state = NODE_REMOVED;
-    error_blame(&node->fate, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
+    error_blame(&node->departure.fate, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_REMOVED, -1,
                 "node %s was removed from job \"%s\": %s", node->id, node->run->job->name, why);
     node_deactivate(node);
     generations_remove_node(node, NULL);
@@ -195,7 +195,7 @@ void rank_table_close_ranks(struct run *run, enum role role, bool drops_departin
 void rank_table_sort_nodes(struct run *run)
 {
     struct list rest = {0};
-    buffer_fini(&run->listed);
+    buffer_fini(&run->cache.listed);
     LIST_EACH (struct node, node, &run->nodes, in_run)
         list_append(&rest, &node->in_run, node);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {

@@ -17,7 +17,7 @@ bool run_is_deserted(const struct run *run, bool counts_closed_streams)
     for (const struct list_entry *entry = run->nodes.last; entry != NULL; entry = entry->previous) {
         const struct node *node = entry->item;
         if (!node_is_gone(node) && node->state != NODE_FINISHED &&
-            !(counts_closed_streams && node->is_in_grace))
+            !(counts_closed_streams && node->liveness.is_in_grace))
             return false;
     }
     return true;
@@ -37,7 +37,7 @@ static bool means_another_run(const struct run *run, const struct registration *
 static bool has_finished_in(const struct run *run, const char *launcher_id)
 {
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->state == NODE_FINISHED && strcmp(node->launcher_id, launcher_id) == 0)
+        if (node->state == NODE_FINISHED && strcmp(node->process.launcher_id, launcher_id) == 0)
             return true;
     }
     return false;
@@ -66,7 +66,8 @@ static void supersede(struct run *run)
     struct cause cause = {0};
     error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, -1,
                 "the run had lost all of its nodes when another began%s%s",
-                run->loss.error.status != MUSTER_OK ? "; first, " : "", run->loss.error.message);
+                run->causes.loss.error.status != MUSTER_OK ? "; first, " : "",
+                run->causes.loss.error.message);
     run->is_superseded = true;
     run_fail(run, &cause);
 }

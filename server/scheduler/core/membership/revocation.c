@@ -31,7 +31,7 @@ static void purge(struct run *run, scheduler_is_revoked *is_revoked, const void 
         LIST_EACH (struct node, node, &run->nodes, in_run) {
             if (!must_go(node, is_revoked, context))
                 continue;
-            node->is_evicted = has_found = true;
+            node->departure.is_evicted = has_found = true;
             membership_cut_off(node, why);
         }
     }

@@ -120,7 +120,7 @@ static muster_status check_direction(const struct run *run, const struct plan *p
     if (workers + servers > 0 && run->state == RUN_DEGRADED)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "job \"%s\" is degraded, so it can only be scaled in: %s", run->job->name,
-                         run->loss.error.message);
+                         run->causes.loss.error.message);
     if (workers + servers > 0 && run->scheduler->live_slots + workers + servers > LIMIT_LIVE_NODES)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "the scheduler is at its limit of %d nodes in live jobs",

@@ -96,7 +96,7 @@ void scaling_begin(struct run *run, enum run_state kind, int64_t timeout_ms)
     membership_publish(run);
     announce(run, EVENT_SCALING_STARTED,
              kind == RUN_SCALING_OUT ? "scaling out to" : "scaling in to");
-    run->change.sequence = run->event_count;
+    run->change.sequence = run->event_log.total;
     record_change(run, RECORD_RUN, run);
 }
 

@@ -1,4 +1,5 @@
-/* The scheduler's plain values. The enums have the protocol's numbers. */
+/* The scheduler's enums and small value types. The enums have the same numbers as those of the
+ * protocol, so the RPC layer converts them with a cast. */
 #pragma once
 
 #include "common/base/error.h"
@@ -9,11 +10,13 @@ enum role {
     ROLE_SERVER,
     ROLE_END
 };
+/* What a job does when it loses a node: fail, wait for a replacement, or go on with fewer. */
 enum failure_policy {
     POLICY_ABORT = 1,
     POLICY_WAIT,
     POLICY_SHRINK
 };
+/* How nodes are sorted when ranks are first given. */
 enum order {
     ORDER_LOCALITY = 1,
     ORDER_ID
@@ -35,15 +38,16 @@ enum run_state {
     RUN_STATE_END
 };
 enum node_state {
-    NODE_WAITING = 1,
-    NODE_ACTIVE,
+    NODE_WAITING = 1, /* It has a slot in a run that is still forming, but no rank yet. */
+    NODE_ACTIVE,      /* It has a rank. */
     NODE_FINISHED,
-    NODE_LOST,
-    NODE_SPARE,
-    NODE_LEAVING,
-    NODE_REMOVED
+    NODE_LOST,    /* It failed, fell silent or was evicted. */
+    NODE_SPARE,   /* It waits for a rank to come free. */
+    NODE_LEAVING, /* A scale-in took its rank, and it will go at its next step boundary. */
+    NODE_REMOVED  /* It left without a failure. */
 };
 
+/* What a node says about whether its peers can dial it. */
 enum inbound {
     INBOUND_UNSTATED,
     INBOUND_PROMISED,
@@ -70,9 +74,21 @@ enum event_type {
 
 typedef char name_text[LIMIT_NAME_BYTES + 1];
 
-/* In a request, 0 is unstated; for a setting where that is a real value, this is. */
+/* A request leaves a setting unstated by giving 0, or UNSTATED where 0 is a real value. */
 #define UNSTATED INT64_MIN
 
+/* Bytes that belong to someone else. */
+struct byte_string {
+    const uint8_t *data;
+    size_t size;
+};
+
+/* A sentence for people to read. */
+struct description {
+    char text[400];
+};
+
+/* The settings on which all nodes of a run must agree. */
 struct job_settings {
     int64_t workers;
     int64_t servers;
@@ -84,7 +100,7 @@ struct job_settings {
     int64_t settle_time_ms;
 };
 
-/* There is none while its status is MUSTER_OK. */
+/* A failure, and the node that is blamed for it. The status is MUSTER_OK if nothing has failed. */
 struct cause {
     muster_error error;
     name_text node_id;

@@ -186,15 +186,15 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
 static void drop_live_parts(struct run *run)
 {
     struct timer_heap *timers = &run->scheduler->timers;
-    LIST_EACH (struct waiter, waiter, &run->admin_waiters, in_node)
+    LIST_EACH (struct waiter, waiter, &run->admin.waiters, in_node)
         scheduler_withdraw(waiter);
     groups_free(run);
     table_clear(&run->routes);
-    receipts_drop(run, &run->admin_receipts);
+    receipts_drop(run, &run->admin.receipts);
     LIST_EACH (struct node, node, &run->nodes, in_run)
         receipts_drop(run, &node->receipts);
-    timer_heap_cancel(timers, &run->pulse);
-    timer_heap_cancel(timers, &run->settling);
+    timer_heap_cancel(timers, &run->stall.timer);
+    timer_heap_cancel(timers, &run->settle.timer);
     timer_heap_cancel(timers, &run->change.deadline);
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
         free(run->rank_tables[role].by_rank);
@@ -221,8 +221,8 @@ void run_free(struct run *run)
     log_lines_free(run);
     timer_heap_cancel(&scheduler->timers, &run->deadline);
     retention_refund(run, run->kept_bytes);
-    buffer_fini(&run->listed);
-    free(run->waits);
+    buffer_fini(&run->cache.listed);
+    free(run->cache.waits);
     if (job != NULL)
         index_remove(&job->runs_by_id, run->unique_id);
     list_remove(&run->in_unformed);
@@ -262,10 +262,10 @@ static void end(struct run *run)
     muster_error outcome;
     run_check_live(run, &outcome);
     if (run->state == RUN_FAILED)
-        events_emit(run, EVENT_JOB_FAILED, &run->first_cause, 0);
+        events_emit(run, EVENT_JOB_FAILED, &run->causes.first, 0);
     else
         events_announce(run, EVENT_JOB_FINISHED, "the job has finished");
-    waiter_refuse_all(&run->admin_waiters, &outcome);
+    waiter_refuse_all(&run->admin.waiters, &outcome);
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         node_stop_liveness(node);
         waiter_refuse_all(&node->waiters, &outcome);
@@ -294,10 +294,10 @@ void run_move(struct run *run, enum run_state state)
 
 void run_fail(struct run *run, const struct cause *cause)
 {
-    run->first_cause = *cause;
+    run->causes.first = *cause;
     /* One that the job had got over would be taken for what led to this. */
-    if (run->scheduler->now_ms - run->group_failure_ms > LIMIT_VERDICT_MS)
-        run->group_failure = (struct cause){0};
+    if (run->scheduler->now_ms - run->causes.group_failure_ms > LIMIT_VERDICT_MS)
+        run->causes.group_failure = (struct cause){0};
     run_move(run, RUN_FAILED);
 }
 
@@ -305,8 +305,8 @@ void run_correct_outcome(struct run *run, const struct cause *cause)
 {
     const bool had_finished = run->state == RUN_FINISHED;
     run->state = RUN_FAILED;
-    run->first_cause = *cause;
-    run->group_failure = (struct cause){0};
+    run->causes.first = *cause;
+    run->causes.group_failure = (struct cause){0};
     record_notable(run, RECORD_RUN, run);
     if (had_finished)
         events_emit(run, EVENT_JOB_FAILED, cause, 0);
@@ -315,7 +315,7 @@ void run_correct_outcome(struct run *run, const struct cause *cause)
 muster_status run_check_live(const struct run *run, muster_error *error)
 {
     if (run->state == RUN_FAILED)
-        return error_copy(error, &run->first_cause.error);
+        return error_copy(error, &run->causes.first.error);
     if (run->state == RUN_FINISHED)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "job \"%s\" has finished",
                          run->job->name);
@@ -326,6 +326,6 @@ muster_status run_check_changeable(const struct run *run, muster_error *error)
 {
     if (run->state == RUN_FAILED)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "job \"%s\" has failed: %s",
-                         run->job->name, run->first_cause.error.message);
+                         run->job->name, run->causes.first.error.message);
     return run_check_live(run, error);
 }

@@ -38,7 +38,7 @@ static bool is_asked_by(const struct barrier *barrier, const struct node *node)
 
 static void barrier_free(struct barrier *barrier)
 {
-    index_remove(&barrier->run->barriers_by_name, barrier->name);
+    index_remove(&barrier->run->barrier_set.by_name, barrier->name);
     list_remove(&barrier->in_run);
     free(barrier);
 }
@@ -110,13 +110,13 @@ static void review(struct barrier *barrier)
 
 void barriers_review(struct run *run)
 {
-    LIST_EACH (struct barrier, barrier, &run->barriers, in_run)
+    LIST_EACH (struct barrier, barrier, &run->barrier_set.open, in_run)
         review(barrier);
 }
 
 void barriers_refuse(const struct node *gone, const muster_error *why)
 {
-    LIST_EACH (struct barrier, barrier, &gone->run->barriers, in_run) {
+    LIST_EACH (struct barrier, barrier, &gone->run->barrier_set.open, in_run) {
         if (barrier->of_role == gone->role && gone->rank < barrier_size(barrier))
             waiter_refuse_all(&barrier->waiters, why);
     }
@@ -144,9 +144,10 @@ static void on_overdue(struct timer *timer)
     struct waiter *waiter = CONTAINER_OF(timer, struct waiter, timer);
     const struct barrier *barrier = waiter->barrier;
     if (!waiter_reuse_missing(waiter, barrier))
-        error_blame(&waiter->run->absence.words, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
-                    find_late_rank(barrier), "%s", barrier_describe_late(barrier).text);
-    muster_error error = waiter->run->absence.words;
+        error_blame(&waiter->run->cache.missing.words, MUSTER_DEADLINE_EXCEEDED,
+                    MUSTER_REASON_TIMEOUT, find_late_rank(barrier), "%s",
+                    barrier_describe_late(barrier).text);
+    muster_error error = waiter->run->cache.missing.words;
     error_prepend(&error, "after %s", text_duration(waiter->timeout_ms).text);
     waiter->node->abandoned_barrier = barrier->number;
     waiter_refuse(waiter, &error);
@@ -172,7 +173,8 @@ static muster_status check_request(const struct node *node, const char *name, in
     if (node->state != NODE_ACTIVE && node->state != NODE_WAITING)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has no rank", node->id);
 
-    const struct barrier *barrier = INDEX_FIND(&run->barriers_by_name, name, struct barrier, name);
+    const struct barrier *barrier =
+        INDEX_FIND(&run->barrier_set.by_name, name, struct barrier, name);
     if (barrier != NULL && (barrier->of_role != of_role || barrier->size != size))
         return error_blame(
             error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
@@ -186,20 +188,20 @@ static muster_status check_request(const struct node *node, const char *name, in
 static struct barrier *find_or_add(const struct node *node, const char *name, int32_t size)
 {
     struct run *run = node->run;
-    struct barrier *barrier = INDEX_FIND(&run->barriers_by_name, name, struct barrier, name);
+    struct barrier *barrier = INDEX_FIND(&run->barrier_set.by_name, name, struct barrier, name);
     if (barrier != NULL)
         return barrier;
     barrier = calloc(1, sizeof *barrier);
     if (barrier == NULL || !TEXT_COPY(barrier->name, name) ||
-        !index_add(&run->barriers_by_name, barrier->name)) {
+        !index_add(&run->barrier_set.by_name, barrier->name)) {
         free(barrier);
         return NULL;
     }
     barrier->run = run;
-    barrier->number = ++run->barrier_count;
+    barrier->number = ++run->barrier_set.total;
     barrier->of_role = size == 0 ? node->role : 0;
     barrier->size = size;
-    list_append(&run->barriers, &barrier->in_run, barrier);
+    list_append(&run->barrier_set.open, &barrier->in_run, barrier);
     return barrier;
 }
 

@@ -20,7 +20,7 @@ static size_t weight_of(const struct job_event *event)
 
 static void drop_oldest(struct run *run)
 {
-    struct job_event *event = list_pop(&run->events);
+    struct job_event *event = list_pop(&run->event_log.kept);
     record_drop(run, RECORD_EVENT, event);
     retention_refund(run, weight_of(event));
     free(event);
@@ -28,7 +28,7 @@ static void drop_oldest(struct run *run)
 
 void events_free(struct run *run)
 {
-    while (run->events.count > 0)
+    while (run->event_log.kept.count > 0)
         drop_oldest(run);
 }
 
@@ -41,14 +41,14 @@ struct job_event *events_keep(struct run *run, const struct job_event *event)
     copy->data = (const uint8_t *)(copy + 1);
     if (event->data_size > 0)
         memcpy(copy + 1, event->data, event->data_size);
-    list_append(&run->events, &copy->in_run, copy);
+    list_append(&run->event_log.kept, &copy->in_run, copy);
     retention_charge(run, weight_of(copy));
     return copy;
 }
 
 void events_emit_whole(struct run *run, struct job_event *event)
 {
-    event->sequence = ++run->event_count;
+    event->sequence = ++run->event_log.total;
     event->time_ms = run->scheduler->now_ms;
     event->state = run->state;
     event->epoch = run->epoch;
@@ -56,7 +56,7 @@ void events_emit_whole(struct run *run, struct job_event *event)
     event->servers = run->rank_tables[ROLE_SERVER].size;
     if (events_keep(run, event) != NULL) {
         record_notable(run, RECORD_EVENT, event);
-        while (run->events.count > retention_history_limit(run, LIMIT_RUN_EVENTS))
+        while (run->event_log.kept.count > retention_history_limit(run, LIMIT_RUN_EVENTS))
             drop_oldest(run);
     } else {
         /* A log with a hole would mislead; an empty one tells a reader that it is behind. */
@@ -126,29 +126,30 @@ muster_status scheduler_watch(struct node *node, uint64_t after_sequence, void *
                               muster_error *error)
 {
     struct run *run = node->run;
-    const uint64_t dropped = run->event_count - run->events.count;
-    if (after_sequence > run->event_count)
+    const uint64_t dropped = run->event_log.total - run->event_log.kept.count;
+    if (after_sequence > run->event_log.total)
         return error_set(error, MUSTER_OUT_OF_RANGE,
                          "afterSequence is %" PRIu64 ", but the run has had only %" PRIu64
                          " events",
-                         after_sequence, run->event_count);
+                         after_sequence, run->event_log.total);
     if (after_sequence < dropped)
         return error_set(error, MUSTER_OUT_OF_RANGE,
                          "afterSequence is %" PRIu64 ", but events up to %" PRIu64
                          " are gone: the run keeps its last %zu",
-                         after_sequence, dropped, run->events.count);
+                         after_sequence, dropped, run->event_log.kept.count);
 
     muster_error superseded;
     error_set(&superseded, MUSTER_ABORTED, "node %s opened another event stream", node->id);
     events_end_stream(node, &superseded);
     node->watcher = caller;
-    LIST_EACH (const struct job_event, event, &run->events, in_run) {
+    LIST_EACH (const struct job_event, event, &run->event_log.kept, in_run) {
         if (event->sequence > after_sequence)
             push(node, event);
     }
     if (!run_is_live(run) || node->is_retired || node_is_gone(node))
-        events_end_stream(node, node_is_gone(node) ? &node->fate : NULL);
-    else if (node->can_probe && node->inbound != INBOUND_NONE && !node->is_hard_to_reach)
+        events_end_stream(node, node_is_gone(node) ? &node->departure.fate : NULL);
+    else if (node->features.can_probe && node->peer.inbound != INBOUND_NONE &&
+             !node->liveness.is_hard_to_reach)
         list_append(&run->probers, &node->in_probers, node);
     return MUSTER_OK;
 }

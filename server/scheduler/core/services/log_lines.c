@@ -11,9 +11,9 @@ static size_t weight_of(const struct log_line *line)
 
 static void drop_oldest(struct run *run)
 {
-    struct log_line *line = list_pop(&run->log);
+    struct log_line *line = list_pop(&run->job_log.kept);
     record_drop(run, RECORD_LOG_LINE, line);
-    run->log_bytes -= weight_of(line);
+    run->job_log.bytes -= weight_of(line);
     retention_refund(run, weight_of(line) + OVERHEAD_BYTES);
     free(line);
 }
@@ -26,16 +26,16 @@ struct log_line *log_lines_keep(struct run *run, const struct log_line *line,
         return NULL;
     *copy = *line;
     memcpy(copy->text, text.data, text.size);
-    run->log_count = line->sequence;
-    run->log_bytes += weight_of(copy);
+    run->job_log.total = line->sequence;
+    run->job_log.bytes += weight_of(copy);
     retention_charge(run, weight_of(copy) + OVERHEAD_BYTES);
-    list_append(&run->log, &copy->in_run, copy);
+    list_append(&run->job_log.kept, &copy->in_run, copy);
     return copy;
 }
 
 void log_lines_free(struct run *run)
 {
-    while (run->log.count > 0)
+    while (run->job_log.kept.count > 0)
         drop_oldest(run);
 }
 
@@ -53,7 +53,7 @@ muster_status scheduler_log(const struct requester *requester, const char *text,
     if (receipt == NULL)
         return status;
 
-    struct log_line line = {.sequence = run->log_count + 1,
+    struct log_line line = {.sequence = run->job_log.total + 1,
                             .time_ms = run->scheduler->now_ms,
                             .rank = requester->node->rank};
     TEXT_COPY(line.node_id, requester->node->id);
@@ -61,7 +61,7 @@ muster_status scheduler_log(const struct requester *requester, const char *text,
     if (kept == NULL)
         return receipt_end(requester, receipt, error_no_memory(error), 0);
     record_change(run, RECORD_LOG_LINE, kept);
-    while (run->log_bytes > LIMIT_RUN_LOG_BYTES)
+    while (run->job_log.bytes > LIMIT_RUN_LOG_BYTES)
         drop_oldest(run);
     return receipt_end(requester, receipt, MUSTER_OK, 0);
 }

@@ -6,14 +6,14 @@
 
 static struct list *receipts_of(const struct requester *requester)
 {
-    return requester->node != NULL ? &requester->node->receipts : &requester->run->admin_receipts;
+    return requester->node != NULL ? &requester->node->receipts : &requester->run->admin.receipts;
 }
 
 static muster_status check_change(const struct requester *requester, size_t more_bytes,
                                   muster_error *error)
 {
     if (requester->node != NULL && requester->node->state == NODE_REMOVED)
-        return error_copy(error, &requester->node->fate);
+        return error_copy(error, &requester->node->departure.fate);
     if (more_bytes > 0 && retention_check_room(requester->run, more_bytes, error) != MUSTER_OK)
         return MUSTER_RESOURCE_EXHAUSTED;
     return run_check_live(requester->run, error);

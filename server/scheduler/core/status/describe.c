@@ -203,10 +203,10 @@ struct description run_describe_forming(const struct run *run)
         out = describe_gaps(run);
     } else if (run_is_live(run) && run->change.kind != 0) {
         out = run_describe_scaling(run);
-    } else if (run->forming.count > 0) {
-        out = group_describe_forming(list_first(&run->forming));
-    } else if (run->barriers.count > 0) {
-        out = barrier_describe_late(list_first(&run->barriers));
+    } else if (run->grouping.forming.count > 0) {
+        out = group_describe_forming(list_first(&run->grouping.forming));
+    } else if (run->barrier_set.open.count > 0) {
+        out = barrier_describe_late(list_first(&run->barrier_set.open));
     }
     return out;
 }
@@ -234,7 +234,7 @@ muster_status run_explain_shortage(struct run *run, enum role role, const char *
             return error_blame(error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, node->rank,
                                "%s has finished, so %s", node_label_of(node).text, outcome);
     }
-    const muster_error *loss = &run->loss.error;
+    const muster_error *loss = &run->causes.loss.error;
     return error_blame(
         error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, -1, "%s%sthe job has %d nodes now, so %s",
         loss->message, loss->status != MUSTER_OK ? "; " : "",
@@ -257,14 +257,14 @@ static size_t add_awaited_by(const struct node *node, const struct node **nodes,
                              size_t capacity)
 {
     struct member *member;
-    if (node->call.communicator_id == 0 ||
-        scheduler_find_member(node, node->call.communicator_id, node->call.device, &member, NULL) !=
-            MUSTER_OK)
+    if (node->diagnosis.call.communicator_id == 0 ||
+        scheduler_find_member(node, node->diagnosis.call.communicator_id,
+                              node->diagnosis.call.device, &member, NULL) != MUSTER_OK)
         return count;
-    for (size_t i = 0; i < node->call.waiting_count; i++) {
-        const int32_t rank = node->call.waiting_for[i];
+    for (size_t i = 0; i < node->diagnosis.call.waiting_count; i++) {
+        const int32_t rank = node->diagnosis.call.waiting_for[i];
         if (rank >= 0 && rank < member->generation->size &&
-            member->generation->members[rank].node->call.communicator_id == 0)
+            member->generation->members[rank].node->diagnosis.call.communicator_id == 0)
             count = add_once(member->generation->members[rank].node, nodes, count, capacity);
     }
     return count;
@@ -275,7 +275,7 @@ size_t run_list_awaited(const struct run *run, const struct node **nodes, size_t
     size_t count = 0;
     if (run->state == RUN_FORMING || !run_is_live(run))
         return 0;
-    const struct barrier *barrier = list_first(&run->barriers);
+    const struct barrier *barrier = list_first(&run->barrier_set.open);
     LIST_EACH (const struct node, node, &run->nodes, in_run) {
         const struct rank_table *table = &run->rank_tables[node->role];
         if ((table->is_changing

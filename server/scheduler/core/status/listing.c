@@ -10,11 +10,12 @@ enum {
 
 static bool list_up_to(struct run *run, size_t end)
 {
-    size_t count = buffer_size(&run->listed) / sizeof(struct node *);
-    struct node *node = count > 0 ? ((struct node **)buffer_data(&run->listed))[count - 1] : NULL;
+    size_t count = buffer_size(&run->cache.listed) / sizeof(struct node *);
+    struct node *node =
+        count > 0 ? ((struct node **)buffer_data(&run->cache.listed))[count - 1] : NULL;
     for (; count < end; count++) {
         node = node != NULL ? list_next(&node->in_run) : list_first(&run->nodes);
-        if (!buffer_append(&run->listed, &node, sizeof(struct node *)))
+        if (!buffer_append(&run->cache.listed, &node, sizeof(struct node *)))
             return false;
     }
     return true;
@@ -49,7 +50,8 @@ bool run_list_nodes(struct run *run, const char *prefix, size_t first, struct no
                               : list_matches(run, prefix, &matches);
     const size_t total =
         lists_all ? run->nodes.count : buffer_size(&matches) / sizeof(struct node *);
-    struct node *const *nodes = (const void *)buffer_data(lists_all ? &run->listed : &matches);
+    struct node *const *nodes =
+        (const void *)buffer_data(lists_all ? &run->cache.listed : &matches);
     for (out->count = 0; is_whole && out->count < LIMIT_PAGE_ITEMS && first + out->count < total;
          out->count++)
         out->nodes[out->count] = nodes[first + out->count];
@@ -62,17 +64,17 @@ void run_find_waits(struct run *run, struct run_waits *out)
 {
     const int64_t now_ms = run->scheduler->now_ms;
     const int64_t valid_ms = (int64_t)run->nodes.count / NODES_PER_MS;
-    if (run->waits != NULL && run->waits->state == run->state &&
-        now_ms - run->waits->found_ms < valid_ms) {
-        *out = *run->waits;
+    if (run->cache.waits != NULL && run->cache.waits->state == run->state &&
+        now_ms - run->cache.waits->found_ms < valid_ms) {
+        *out = *run->cache.waits;
         return;
     }
     out->found_ms = now_ms;
     out->state = run->state;
     out->missing = run_describe_forming(run);
     out->awaited_count = run_list_awaited(run, out->awaited, COUNT_OF(out->awaited));
-    if (valid_ms > 0 && run->waits == NULL)
-        run->waits = malloc(sizeof *run->waits);
-    if (run->waits != NULL)
-        *run->waits = *out;
+    if (valid_ms > 0 && run->cache.waits == NULL)
+        run->cache.waits = malloc(sizeof *run->cache.waits);
+    if (run->cache.waits != NULL)
+        *run->cache.waits = *out;
 }
