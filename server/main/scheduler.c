@@ -5,6 +5,8 @@
 #include "common/protocol/scheduler/methods.h"
 #include "server/main/commands.h"
 #include "server/main/daemon.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/rpc/metrics.h"
 #include "server/scheduler/rpc/service.h"
 #include "server/scheduler/store/sqlite_store.h"
 

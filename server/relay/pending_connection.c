@@ -1,15 +1,25 @@
-/* A connection to the relay, from its challenge until the other side of its meeting has come. */
-#include "server/relay/relay_state.h"
+#include "server/relay/pending_connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/base/macros.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/net/loop.h"
 #include "common/net/socket.h"
+#include "common/protocol/relay/relay_wire.h"
+#include "server/relay/pipe.h"
+#include "server/relay/ticket.h"
 
 struct pending_connection {
     struct relay *relay;

@@ -1,12 +1,15 @@
-/* Two joined connections. Bytes leave one socket only once the other has taken them, so a link has
- * no buffer here, and a slow receiver slows its sender as it would on a direct one. */
-#include "server/relay/relay_state.h"
+#include "server/relay/pipe.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "common/base/descriptor.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
 #include "common/net/backoff.h"
+#include "common/net/loop.h"
 #include "common/net/socket.h"
 
 enum {

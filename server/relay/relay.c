@@ -1,4 +1,4 @@
-#include "server/relay/relay_state.h"
+#include "server/relay/relay.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
@@ -10,6 +10,9 @@
 #include "common/base/descriptor.h"
 #include "common/base/random.h"
 #include "common/base/thread.h"
+#include "server/relay/pending_connection.h"
+#include "server/relay/pipe.h"
+#include "server/relay/relay_state.h"
 
 enum {
     NICENESS = 5 /* Where the two threads share a core, the control plane gets most of it. */

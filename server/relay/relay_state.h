@@ -5,9 +5,12 @@
 #include <stdatomic.h>
 
 #include "common/base/index.h"
+#include "common/base/limits.h"
 #include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/net/address.h"
 #include "common/net/listener.h"
-#include "server/relay/relay.h"
+#include "common/protocol/relay/relay_wire.h"
 
 struct relay {
     /* Fixed. */
@@ -35,11 +38,3 @@ struct relay {
     atomic_uint_fast64_t copied_bytes;
     atomic_uint_fast64_t refusals;
 };
-
-/* visitor.c: a connection, until it is joined to another. */
-listener_accepted pending_connection_accept;
-void pending_connections_free(struct relay *relay);
-
-/* pipe.c: two that are joined. It takes the sockets, even when it fails. */
-void pipe_open(struct relay *relay, const int fds[2]);
-void pipes_free(struct relay *relay);

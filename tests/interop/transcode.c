@@ -9,7 +9,7 @@
 #include "muster/v1/parameters.pb-c.h"
 #include "muster/v1/peer.pb-c.h"
 #include "muster/v1/servers.pb-c.h"
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/method_table.h"
 #include "tests/support/unit.h"
 #include "unit/testing.pb-c.h"
 

@@ -3,6 +3,12 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "server/scheduler/core/launchers/launch.h"
+#include "server/scheduler/core/launchers/process_report.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 
 muster_status play_launch(struct scheduler *scheduler, struct slot *slot,
                           const struct registration *registration, const struct words *words,

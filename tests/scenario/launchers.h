@@ -1,6 +1,8 @@
 /* The verbs of a transcript that a launcher speaks. Launcher "a" has the nodes "a-0", "a-1"... */
 #pragma once
 
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 #include "tests/scenario/printer.h"
 #include "tests/support/words.h"
 

@@ -5,6 +5,14 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
 #include "tests/support/unit.h"
 
 static void fill(void *context UNUSED, uint8_t *bytes, size_t size)

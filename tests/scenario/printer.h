@@ -1,8 +1,10 @@
 /* Prints what the scheduler does, as the lines of a transcript. */
 #pragma once
 
-#include "server/scheduler/core/launcher.h"
-#include "server/scheduler/core/services.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 
 /* A blocked call, an event stream, or a launcher's stream. */
 struct slot {

@@ -2,6 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/services/table.h"
 #include "tests/sim/sim.h"
 #include "tests/support/unit.h"
 

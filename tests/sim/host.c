@@ -3,6 +3,17 @@
 #include <string.h>
 
 #include "common/base/hash.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/waiter.h"
 #include "server/scheduler/store/records.h"
 #include "tests/sim/sim.h"
 

@@ -2,6 +2,13 @@
 #include <string.h>
 
 #include "common/base/hash.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 #include "tests/sim/sim.h"
 
 static bool has_rank(const struct node *node)

@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/scheduler.h"
 #include "tests/sim/sim.h"
 #include "tests/support/unit.h"
 

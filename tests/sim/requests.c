@@ -2,6 +2,26 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/scheduler/core/groups/call_reports.h"
+#include "server/scheduler/core/groups/complete_group.h"
+#include "server/scheduler/core/groups/complete_instance.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/membership/abort.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/finish.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/membership/scale_request.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/services/barrier_wait.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/log_lines.h"
+#include "server/scheduler/core/services/routes.h"
+#include "server/scheduler/core/services/values.h"
 #include "tests/sim/sim.h"
 
 static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};

@@ -2,7 +2,11 @@
  * an operator who scales, over a network that delays, repeats and cuts. */
 #pragma once
 
-#include "server/scheduler/core/services.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 #include "server/scheduler/store/store.h"
 
 enum {

@@ -4,7 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/groups/complete_group.h"
+#include "server/scheduler/core/membership/abort.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/scheduler.h"
 #include "tests/support/unit.h"
 
 static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};

@@ -1,6 +1,24 @@
 /* The scheduler's bounds, which take too many steps for a transcript. */
 #include "tests/unit/scheduler_fixture.h"
 
+#include "server/scheduler/core/groups/call_reports.h"
+#include "server/scheduler/core/groups/complete_instance.h"
+#include "server/scheduler/core/launchers/launch.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/services/barrier_wait.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/log_lines.h"
+#include "server/scheduler/core/services/routes.h"
+#include "server/scheduler/core/services/values.h"
+
 static void live_jobs_and_their_slots(void)
 {
     begin();

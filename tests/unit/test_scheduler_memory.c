@@ -1,6 +1,18 @@
 /* The scheduler's bounds on what runs keep in memory. */
 #include "tests/unit/scheduler_fixture.h"
 
+#include "server/scheduler/core/groups/complete_instance.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/values.h"
+
 static int fill_with_values(const struct requester *requester, size_t size)
 {
     static const uint8_t zeroes[LIMIT_VALUE_BYTES];

@@ -6,6 +6,14 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/scheduler.h"
 #include "server/scheduler/store/records.h"
 #include "server/scheduler/store/sqlite_file.h"
 #include "server/scheduler/store/sqlite_store.h"

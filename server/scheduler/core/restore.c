@@ -1,10 +1,27 @@
 #include "server/scheduler/core/restore.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "common/base/index.h"
+#include "common/base/list.h"
 #include "common/net/backoff.h"
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/groups/group.h"
+#include "server/scheduler/core/groups/instance.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/liveness/stall.h"
+#include "server/scheduler/core/membership/forming_timeout.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/membership/scaling.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/runs/run_lifecycle.h"
+#include "server/scheduler/core/runs/run_state.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/log_lines.h"
+#include "server/scheduler/core/services/table.h"
 
 enum {
     HANDSHAKE_ALLOWANCE_MS = 3 /* For each node of every job, since all come back together. */
@@ -271,7 +288,7 @@ static void resume(struct run *run, int64_t allowance_ms)
     if (run->state == RUN_FORMING)
         forming_set_deadlines(run, run_join_timeout_ms(run) + allowance_ms);
     if (run->state == RUN_DEGRADED)
-        membership_await_replacement(run);
+        run_await_replacement(run);
     if (run->change.kind != 0)
         scaling_set_deadline(run);
 }

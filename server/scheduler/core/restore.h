@@ -4,7 +4,12 @@
 #pragma once
 
 #include "common/base/buffer.h"
-#include "server/scheduler/core/services.h"
+#include "common/base/error.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 
 /* A record as it was stored. `facts` is a struct of the kind's type, with none of its links. */
 struct stored_record {

@@ -1,10 +1,13 @@
-/* Blocked calls. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/waiter.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/base/limits.h"
+#include "common/base/macros.h"
 #include "common/config/settings.h"
+#include "server/scheduler/core/liveness/suspension.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 
 muster_status waiter_choose_timeout(const struct node *node, int64_t timeout_ms,
                                     int64_t max_wait_ms, int64_t *out_ms, muster_error *error)

@@ -1,21 +1,15 @@
-/* The calls with which an operator changes a job. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/admin_calls.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-void service_audit(const struct service *service, const struct rpc_call *call,
-                   const struct run *run, const muster_error *refusal, const char *format, ...)
-{
-    char action[400];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(action, sizeof action, format, arguments);
-    va_end(arguments);
-    log_write(service->options.log, LOG_LEVEL_INFO, "job \"%s\": %s by %s%s%s", run->job->name,
-              action, identity_format(rpc_call_identity(call)).text,
-              refusal != NULL ? " was refused: " : "", refusal != NULL ? refusal->message : "");
-}
+#include "common/base/error.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/scheduler/core/membership/abort.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/scale_request.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/rpc/operator_log.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/views.h"
 
 #define NOTE(...)                                                                                  \
     service_audit(context, call, run, status != MUSTER_OK ? &error : NULL, __VA_ARGS__)

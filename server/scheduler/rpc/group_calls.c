@@ -1,9 +1,22 @@
-/* The calls about groups and instances: from protobuf to the state machine, and back. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/group_calls.h"
 
 #include <string.h>
 
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
+#include "common/protocol/scheduler/methods.h"
+#include "common/tensor/arguments.h"
+#include "server/scheduler/core/groups/call_reports.h"
+#include "server/scheduler/core/groups/complete_group.h"
+#include "server/scheduler/core/groups/complete_instance.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/rpc/node_calls.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/views.h"
 
 static muster_status read_placement(const Muster__V1__CompleteGroupRequest *request,
                                     struct member_placement *placement, muster_error *error)

@@ -1,32 +1,15 @@
-/* A node's events, log lines, barriers and routes: from protobuf to the state machine, and back. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/job_calls.h"
 
-#include <string.h>
-
-#include "common/base/hash.h"
-
-uint64_t service_digest(const char *request_id, const ProtobufCMessage *request)
-{
-    const char *type = request->descriptor->name;
-    struct buffer bytes = {0};
-    const uint64_t digest = request_id[0] != '\0' && message_encode(request, &bytes)
-                                ? hash_bytes(hash_bytes(HASH_START, type, strlen(type)),
-                                             buffer_data(&bytes), buffer_size(&bytes))
-                                : 0;
-    buffer_fini(&bytes);
-    return digest;
-}
-
-bool service_find_requester(struct service *service, struct rpc_call *call, const char *lease,
-                            const char *request_id, const ProtobufCMessage *request,
-                            struct requester *out)
-{
-    struct node *node = service_find_node(service, call, lease);
-    if (node != NULL)
-        *out = (struct requester){node->run, node, request_id, service_max_wait_ms(call),
-                                  service_digest(request_id, request)};
-    return node != NULL;
-}
+#include "common/base/error.h"
+#include "common/base/macros.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/services/barrier_wait.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/log_lines.h"
+#include "server/scheduler/core/services/routes.h"
+#include "server/scheduler/rpc/request.h"
 
 #define FIND_REQUESTER(request_id)                                                                 \
     service_find_requester(context, call, request->lease, request_id, message, &requester)

@@ -1,9 +1,19 @@
-/* The calls of a launcher: from protobuf to the state machine, and back. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/launcher_calls.h"
 
 #include <stdlib.h>
 
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/scheduler/core/launchers/launch.h"
+#include "server/scheduler/core/launchers/launcher_stream.h"
+#include "server/scheduler/core/launchers/process_report.h"
+#include "server/scheduler/rpc/node_calls.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/views.h"
 
 static void on_stream_cancelled(void *context UNUSED, void *launcher)
 {

@@ -1,10 +1,29 @@
-/* The method table: what the scheduler serves, and to which kinds of certificate. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/method_table.h"
 
 #include <assert.h>
 #include <string.h>
 
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/log.h"
+#include "common/base/macros.h"
+#include "common/pki/identity.h"
 #include "common/protocol/parameters/parameter_prefix.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/ops/grpc_services.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/rpc/admin_calls.h"
+#include "server/scheduler/rpc/group_calls.h"
+#include "server/scheduler/rpc/job_calls.h"
+#include "server/scheduler/rpc/launcher_calls.h"
+#include "server/scheduler/rpc/network_calls.h"
+#include "server/scheduler/rpc/node_calls.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/status_calls.h"
+#include "server/scheduler/rpc/value_calls.h"
+#include "server/scheduler/store/store.h"
 
 #define NODES (RPC_KIND(IDENTITY_NODE) | RPC_KIND(IDENTITY_SERVER))
 #define ADMINS RPC_KIND(IDENTITY_ADMIN)
@@ -128,4 +147,5 @@ const struct rpc_route service_routes[] = {
 };
 
 const size_t service_route_count = COUNT_OF(service_routes);
+
 static_assert(COUNT_OF(service_routes) <= MOST_METHODS, "each has a counter");

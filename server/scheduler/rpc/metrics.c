@@ -1,10 +1,19 @@
-/* The scheduler's metrics. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/metrics.h"
 
 #include <ctype.h>
 #include <string.h>
 
+#include "common/base/error.h"
+#include "common/base/list.h"
 #include "common/base/text.h"
+#include "server/relay/relay.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/rpc/method_table.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/store/store.h"
 
 /* One for each of the enum's values but the first, without their prefix and in lower case. */
 static void add_by_enum(struct metrics_page *page, const char *label,

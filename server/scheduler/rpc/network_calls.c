@@ -1,8 +1,19 @@
-/* The calls that help nodes to reach each other, and to find out why they cannot. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/network_calls.h"
 
 #include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
+#include "common/pki/identity.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/relay/relay.h"
+#include "server/relay/ticket.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
 
 static muster_status check_signal(const Muster__V1__PeerSignal *signal, muster_error *error)
 {

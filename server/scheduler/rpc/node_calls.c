@@ -1,22 +1,29 @@
-/* The calls of a node's life: from protobuf to the state machine, and back. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/node_calls.h"
 
 #include <string.h>
 
-#include "common/base/clock.h"
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/log.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
 #include "common/config/settings.h"
-
-struct node *service_find_node(struct service *service, struct rpc_call *call, const char *lease)
-{
-    struct node *node;
-    muster_error error;
-    if (scheduler_renew_lease(service_scheduler(service), lease, rpc_call_identity(call), &node,
-                              &error) == MUSTER_OK)
-        return node;
-    rpc_call_finish(call, &error);
-    return NULL;
-}
+#include "common/protocol/scheduler/member_list.h"
+#include "common/tensor/arguments.h"
+#include "server/scheduler/core/groups/call_reports.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/liveness/suspension.h"
+#include "server/scheduler/core/membership/abort.h"
+#include "server/scheduler/core/membership/blame.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/finish.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/views.h"
 
 static bool has_feature(char *const *features, size_t count, const char *feature)
 {
@@ -200,29 +207,6 @@ void handle_heartbeat(void *context, struct rpc_call *call, const ProtobufCMessa
     response.last_sequence = node->run->event_log.total;
     response.is_suspended = run_is_suspended(node->run);
     rpc_call_reply(call, &response.base);
-}
-
-int64_t service_max_wait_ms(const struct rpc_call *call)
-{
-    if (rpc_call_deadline_ms(call) == DEADLINE_NEVER)
-        return LIMIT_DURATION_MS;
-    const int64_t left_ms = MAX(rpc_call_deadline_ms(call) - clock_now_ms(), 0);
-    return left_ms - MIN(left_ms / 10, 500);
-}
-
-static void on_waiter_cancelled(void *context UNUSED, void *waiter)
-{
-    scheduler_withdraw(waiter);
-}
-
-void service_refuse_or_wait(struct rpc_call *call, muster_status status, struct waiter *waiter,
-                            const muster_error *error)
-{
-    static const struct rpc_observer observer = {.cancelled = on_waiter_cancelled};
-    if (status != MUSTER_OK)
-        rpc_call_finish(call, error);
-    else if (waiter != NULL)
-        rpc_call_observe(call, &observer, waiter);
 }
 
 void handle_finish(void *context, struct rpc_call *call, const ProtobufCMessage *message)

@@ -1,6 +1,15 @@
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/operator_log.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/pki/identity.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
 
 static void write_run(struct log *log, const struct run *run)
 {
@@ -56,4 +65,17 @@ void operator_log_write(struct log *log, const struct record *record)
         log_write(log, LOG_LEVEL_WARNING, "job \"%s\": group \"%s\" failed: %s",
                   record->run->job->name, generation->group->key,
                   generation->failure.error.message);
+}
+
+void service_audit(const struct service *service, const struct rpc_call *call,
+                   const struct run *run, const muster_error *refusal, const char *format, ...)
+{
+    char action[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(action, sizeof action, format, arguments);
+    va_end(arguments);
+    log_write(service->options.log, LOG_LEVEL_INFO, "job \"%s\": %s by %s%s%s", run->job->name,
+              action, identity_format(rpc_call_identity(call)).text,
+              refusal != NULL ? " was refused: " : "", refusal != NULL ? refusal->message : "");
 }

@@ -1,33 +1,36 @@
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/service.h"
 
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/base/macros.h"
+#include "common/base/random.h"
+#include "common/net/loop.h"
+#include "common/net/tls.h"
+#include "common/rpc/server.h"
+#include "common/trust/revocations.h"
+#include "server/ops/grpc_services.h"
+#include "server/relay/relay.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/membership/revocation.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/rpc/group_calls.h"
+#include "server/scheduler/rpc/job_calls.h"
+#include "server/scheduler/rpc/launcher_calls.h"
+#include "server/scheduler/rpc/method_table.h"
+#include "server/scheduler/rpc/node_calls.h"
+#include "server/scheduler/rpc/operator_log.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/value_calls.h"
 #include "server/scheduler/store/records.h"
-
-int64_t service_now_ms(const struct service *service)
-{
-    return clock_now_ms() + service->calendar_offset_ms;
-}
-
-struct scheduler *service_scheduler(struct service *service)
-{
-    const int64_t queued_ms =
-        service->server != NULL ? rpc_server_queued_since_ms(service->server) : 0;
-    scheduler_note_queue(service->scheduler,
-                         queued_ms != 0 ? queued_ms + service->calendar_offset_ms : 0);
-    scheduler_advance(service->scheduler, service_now_ms(service));
-    return service->scheduler;
-}
-
-void service_reply(struct rpc_call *call, const ProtobufCMessage *response,
-                   const muster_error *error, muster_status status)
-{
-    if (status == MUSTER_OK)
-        rpc_call_reply(call, response);
-    else
-        rpc_call_finish(call, error);
-}
+#include "server/scheduler/store/store.h"
 
 static void stop(struct service *service)
 {

@@ -1,17 +1,12 @@
 /* The Scheduler, KeyValue and Admin services: the state machine, driven by RPCs and a clock. */
 #pragma once
 
-#include "common/rpc/server.h"
-#include "server/relay/relay.h"
-#include "server/scheduler/store/store.h"
+#include "common/base/error.h"
+#include "common/net/loop.h"
+#include "common/trust/credentials.h"
+#include "server/scheduler/rpc/service_options.h"
 
 struct service;
-
-struct service_options {
-    struct log *log; /* Any may be NULL. They must outlive the service. */
-    struct store *store;
-    const struct relay *relay;
-};
 
 /* Restores what the store holds. */
 muster_status service_new(struct event_base *loop, const struct service_options *options,
@@ -28,4 +23,3 @@ muster_status service_check(const struct service *service, muster_error *error);
 /* A daemon's hooks, whose context is a service that listens. The first evicts the nodes whose
  * certificates the new credentials revoke. */
 void service_renew(void *context, struct credentials *credentials);
-void service_write_metrics(void *context, struct metrics_page *page);

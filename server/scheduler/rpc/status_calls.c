@@ -1,23 +1,23 @@
-/* The calls that only read. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/status_calls.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/base/parse.h"
+#include "common/base/arena.h"
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
-
-bool service_read_page_token(struct rpc_call *call, const char *token, int64_t *first)
-{
-    *first = 0;
-    if (token[0] == '\0' || parse_integer(token, 0, INT64_MAX / 2, first, NULL) == MUSTER_OK)
-        return true;
-    muster_error error;
-    error_set(&error, MUSTER_INVALID_ARGUMENT, "pageToken is \"%.40s\", which no response gave",
-              token);
-    rpc_call_finish(call, &error);
-    return false;
-}
+#include "common/protocol/scheduler/methods.h"
+#include "common/rpc/message.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/views.h"
 
 static void reply_with_run(struct rpc_call *call, struct run *run, const char *prefix,
                            const char *page_token)
@@ -31,18 +31,6 @@ static void reply_with_run(struct rpc_call *call, struct run *run, const char *p
     service_reply(call, (const ProtobufCMessage *)job, &error,
                   job != NULL ? MUSTER_OK : error_no_memory(&error));
     arena_fini(&arena);
-}
-
-struct run *service_find_run(struct service *service, struct rpc_call *call, const char *job,
-                             const char *run_id)
-{
-    struct run *run;
-    muster_error error;
-    if (scheduler_find_run(service_scheduler(service), rpc_call_identity(call), job, run_id, &run,
-                           &error) == MUSTER_OK)
-        return run;
-    rpc_call_finish(call, &error);
-    return NULL;
 }
 
 void handle_get_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)

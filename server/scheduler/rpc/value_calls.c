@@ -1,5 +1,19 @@
-/* The KeyValue service: from protobuf to the state machine, and back. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/value_calls.h"
+
+#include "common/base/error.h"
+#include "common/base/limits.h"
+#include "common/base/macros.h"
+#include "common/pki/identity.h"
+#include "common/protocol/scheduler/methods.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/core/services/values.h"
+#include "server/scheduler/rpc/operator_log.h"
+#include "server/scheduler/rpc/request.h"
+#include "server/scheduler/rpc/service_state.h"
+#include "server/scheduler/rpc/views.h"
 
 /* Finds the node or the run that the request names, or refuses the call. */
 static bool identify(struct service *service, struct rpc_call *call, const char *lease,

@@ -1,13 +1,20 @@
-/* The state, as the protocol's messages. Leases and keys never appear in a view of a job. */
-#include "server/scheduler/rpc/service_parts.h"
+#include "server/scheduler/rpc/views.h"
 
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/list.h"
+#include "common/base/macros.h"
 #include "common/base/text.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/liveness/suspension.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/status/listing.h"
 
 #define SAME_NUMBER(ours, theirs) static_assert((int)(ours) == (int)MUSTER__V1__##theirs, #ours)
+
 SAME_NUMBER(ROLE_SERVER, ROLE__ROLE_SERVER);
 SAME_NUMBER(ORDER_ID, ORDER__ORDER_ID);
 SAME_NUMBER(TRANSPORT_PLAINTEXT, TRANSPORT__TRANSPORT_PLAINTEXT);

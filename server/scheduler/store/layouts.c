@@ -1,5 +1,12 @@
 #include "server/scheduler/store/layouts.h"
 
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+
 /* clang-format off */
 #define NUMBER(name, member, least, most) {name, FIELD_NUMBER, FIELD_AT(OF, member), least, most}
 #define TEXT(name, member) {name, FIELD_TEXT, FIELD_AT(OF, member)}

@@ -2,7 +2,7 @@
  * file's format: a name keeps its meaning, and a field that is missing is zero. */
 #pragma once
 
-#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/store/fields.h"
 
 struct record_layout {

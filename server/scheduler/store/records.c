@@ -4,6 +4,12 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 #include "server/scheduler/core/restore.h"
 #include "server/scheduler/store/layouts.h"
 

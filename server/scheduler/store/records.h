@@ -4,7 +4,7 @@
  * and the facts in JSON, and then the record's bytes, if it has any. */
 #pragma once
 
-#include "server/scheduler/core/scheduler.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/store/store.h"
 
 /* Fails only if memory ran out. */

@@ -1,8 +1,15 @@
-/* What members say about their collectives. Ranks that never exchange a byte cannot find out for
- * themselves that they disagree, or that the other has gone. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/call_reports.h"
 
 #include <inttypes.h>
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/tensor/arguments.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/run_data.h"
 
 static bool is_waiting(const struct member *member)
 {
@@ -118,24 +125,13 @@ const struct member *calls_find_absent(const struct generation *generation)
     return NULL;
 }
 
-void note_unseen_mismatch(const struct member *member)
-{
-    const struct cause *failure = &member->generation->failure;
-    struct cause *unseen_mismatch = &member->node->diagnosis.unseen_mismatch;
-    if (member->has_left_cleanly && failure->error.reason == MUSTER_REASON_MISMATCH &&
-        unseen_mismatch->error.status == MUSTER_OK) {
-        *unseen_mismatch = *failure;
-        error_prepend(&unseen_mismatch->error, "in group \"%s\"", member->generation->group->key);
-        record_change(member->node->run, RECORD_NODE, member->node);
-    }
-}
-
-void calls_conclude(struct member *member, const struct call_report *last_call)
+/* Compares the last call of a member that leaves without an error with those of the others. */
+static void calls_conclude(struct member *member, const struct call_report *last_call)
 {
     struct generation *generation = member->generation;
     member->known = *last_call;
     member->has_left_cleanly = true;
-    note_unseen_mismatch(member);
+    generation_note_mismatch(member);
     if (generation->first_left_cleanly == NULL)
         generation->first_left_cleanly = member;
 
@@ -149,4 +145,16 @@ void calls_conclude(struct member *member, const struct call_report *last_call)
                     first->rank, first->known.sequence, member->rank, last_call->sequence);
         generation_fail(generation, &cause);
     }
+}
+
+void scheduler_leave_group(struct node *node, const char *key, const char *request_id,
+                           int32_t device, const struct call_report *last_call)
+{
+    struct member *member = generation_find_request(node, key, request_id, device);
+    if (member == NULL)
+        return;
+    if (last_call != NULL)
+        calls_conclude(member, last_call);
+
+    generation_depart(member);
 }

@@ -1,9 +1,22 @@
-/* CompleteInstance: a generation's members agree on one collective in advance. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/complete_instance.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/groups/instance.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/waiter.h"
 
 enum {
     NAMES_SHOWN = 6
@@ -26,28 +39,6 @@ static bool instance_is_asked_by(const struct instance *instance, const struct m
             return true;
     }
     return false;
-}
-
-void instances_refuse(struct generation *generation, const muster_error *error)
-{
-    LIST_EACH (struct instance, instance, &generation->open_instances, in_generation) {
-        waiter_refuse_all(&instance->waiters, error);
-        list_append(&generation->instances, &instance->in_generation, instance);
-    }
-}
-
-void instances_free(struct generation *generation)
-{
-    muster_error gone;
-    error_set(&gone, MUSTER_ABORTED, "the communicator is gone");
-    instances_refuse(generation, &gone);
-    struct instance *instance;
-    while ((instance = list_pop(&generation->instances)) != NULL) {
-        index_remove(&generation->instances_by_key, instance->key);
-        generation->group->run->grouping.instance_count--;
-        generation->group->run->scheduler->group_bytes -= sizeof *instance + OVERHEAD_BYTES;
-        free(instance);
-    }
 }
 
 struct shape_text {
@@ -218,21 +209,6 @@ static muster_status check_complete(const struct generation *generation, muster_
         return MUSTER_OK;
     const struct cause departure = generation_describe_departure(generation->first_left);
     return error_copy(error, &departure.error);
-}
-
-struct instance *collective_instance_new(struct generation *generation, const char *key)
-{
-    struct instance *instance = calloc(1, sizeof *instance);
-    if (instance == NULL || !TEXT_COPY(instance->key, key) ||
-        !index_add(&generation->instances_by_key, instance->key)) {
-        free(instance);
-        return NULL;
-    }
-    instance->generation = generation;
-    list_append(&generation->instances, &instance->in_generation, instance);
-    generation->group->run->grouping.instance_count++;
-    generation->group->run->scheduler->group_bytes += sizeof *instance + OVERHEAD_BYTES;
-    return instance;
 }
 
 static muster_status add_instance(struct generation *generation, const char *key,

@@ -1,7 +1,10 @@
-/* After a loss, some survivors may be waiting for a group or at a barrier, while the rest and the
- * replacement wait for them in the next world. Nothing tells the scheduler who that group was for.
- * So once nobody is left who could complete it, its waiters get the loss. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/deadlock.h"
+
+#include "common/base/list.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/waiter.h"
 
 /* More devices may be on their way, from other threads of a node that looks blocked. */
 static bool is_stuck(const struct waiter *waiter)

@@ -1,9 +1,24 @@
-/* A formed generation: its members, their calls, and how it fails. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/generation.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/group.h"
+#include "server/scheduler/core/groups/instance.h"
+#include "server/scheduler/core/groups/member_placement.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/waiter.h"
 
 void generation_link_member(struct generation *generation, struct node *node)
 {
@@ -230,18 +245,6 @@ muster_status scheduler_find_receiver(struct node *node, uint64_t communicator_i
     return MUSTER_OK;
 }
 
-void scheduler_report_done(struct node *node, uint64_t communicator_id)
-{
-    struct member *member;
-    if (scheduler_find_member(node, communicator_id, 0, &member, NULL) != MUSTER_OK ||
-        member->has_reported)
-        return;
-    member->has_reported = true;
-    member->generation->reports++;
-    record_change(node->run, RECORD_MEMBER, member);
-    membership_review(node->run);
-}
-
 void generation_depart(struct member *member)
 {
     const struct cause departure = generation_describe_departure(member);
@@ -267,18 +270,6 @@ void generations_remove_node(struct node *node, const struct cause *loss)
     }
 }
 
-void scheduler_leave_group(struct node *node, const char *key, const char *request_id,
-                           int32_t device, const struct call_report *last_call)
-{
-    struct member *member = generation_find_request(node, key, request_id, device);
-    if (member == NULL)
-        return;
-    if (last_call != NULL)
-        calls_conclude(member, last_call);
-
-    generation_depart(member);
-}
-
 void generation_fail(struct generation *generation, const struct cause *cause)
 {
     struct run *run = generation->group->run;
@@ -287,7 +278,7 @@ void generation_fail(struct generation *generation, const struct cause *cause)
     generation->failure = run->causes.group_failure = *cause;
     run->causes.group_failure_ms = run->scheduler->now_ms;
     for (int32_t rank = 0; rank < generation->size; rank++) {
-        note_unseen_mismatch(&generation->members[rank]);
+        generation_note_mismatch(&generation->members[rank]);
         if (cause->error.reason == MUSTER_REASON_PEER_ABORTED)
             generation->members[rank].node->diagnosis.aborted_communicator_id =
                 generation->communicator_id;
@@ -296,4 +287,16 @@ void generation_fail(struct generation *generation, const struct cause *cause)
     record_change(run, RECORD_RUN, run);
     record_notable(run, RECORD_GENERATION, generation);
     events_emit(run, EVENT_GROUP_FAILED, cause, generation->communicator_id);
+}
+
+void generation_note_mismatch(const struct member *member)
+{
+    const struct cause *failure = &member->generation->failure;
+    struct cause *unseen_mismatch = &member->node->diagnosis.unseen_mismatch;
+    if (member->has_left_cleanly && failure->error.reason == MUSTER_REASON_MISMATCH &&
+        unseen_mismatch->error.status == MUSTER_OK) {
+        *unseen_mismatch = *failure;
+        error_prepend(&unseen_mismatch->error, "in group \"%s\"", member->generation->group->key);
+        record_change(member->node->run, RECORD_NODE, member->node);
+    }
 }

@@ -1,8 +1,16 @@
-/* Which rank each member of a group gets. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/groups/member_placement.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/groups/group.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/waiter.h"
 
 /* Where the device stands in the ring order, or that order's size. */
 static size_t place_in_ring(const struct member_placement *placement, int32_t device)

@@ -1,17 +1,20 @@
-/* Attempts: launchers that start, fail and start again together, as torchrun's agents do.
- *
- * An attempt's outcome comes from its launchers' reports, and not from the job's run. A script may
- * never join, may join several times, or may fail after its run has finished, and only its exit
- * status says how it went. The attempt succeeds once every launcher has said that it has. It fails
- * when a process fails, when a launcher leaves or is lost, or when an operator aborts the run.
- *
- * Each launcher then stops its processes, ends its entry, and comes again as a new one. Launchers
- * that come while an attempt still has entries wait, so no process of the next attempt runs beside
- * one of the last. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/attempt.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/rendezvous.h"
+#include "server/scheduler/core/liveness/stall.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run_state.h"
 
 enum {
     ATTEMPT_ID_DIGITS = 16
@@ -55,7 +58,7 @@ const struct attempt *attempt_of_role(const struct rendezvous *rendezvous, enum 
 }
 
 /* A live run of the attempt would be in the way of the next, which may have another size. */
-static void attempt_fail(struct attempt *attempt, const struct cause *cause)
+void attempt_fail(struct attempt *attempt, const struct cause *cause)
 {
     if (attempt->state != ATTEMPT_RUNNING)
         return;
@@ -192,66 +195,4 @@ bool attempt_restore(struct launcher *launcher, const char *id, int32_t size)
             fail_if_abandoned(attempt, other);
     }
     return true;
-}
-
-static bool is_operators(const struct cause *cause)
-{
-    return cause->error.reason == MUSTER_REASON_PEER_ABORTED && cause->node_id[0] == '\0';
-}
-
-/* A launcher that waits for the next attempt must not begin the job afresh if none will come. */
-static void dismiss_latecomers(const struct attempt *attempt)
-{
-    const struct scheduler_effects *effects = &attempt->rendezvous->scheduler->effects;
-    if (attempt->state == ATTEMPT_FAILED && attempt->number < attempt->max_restarts &&
-        !is_operators(&attempt->failure))
-        return;
-    LIST_EACH (struct launcher, launcher, &attempt->rendezvous->launchers, in_rendezvous) {
-        if (launcher->state != LAUNCHER_WAITING || !launcher->is_late ||
-            launcher->role != attempt->role)
-            continue;
-        if (attempt->state == ATTEMPT_SUCCEEDED)
-            effects->launch_succeeded(effects->context, launcher->caller);
-        muster_error error;
-        error_set(&error, MUSTER_ABORTED, "it ended while this host waited for an attempt: %s",
-                  attempt->failure.error.message);
-        launcher_end(launcher, attempt->state == ATTEMPT_SUCCEEDED ? NULL : &error);
-    }
-}
-
-static void tell_outcome(struct launcher *launcher)
-{
-    const struct scheduler_effects *effects = &launcher->rendezvous->scheduler->effects;
-    const struct attempt *attempt = launcher->attempt;
-    if (attempt->state == ATTEMPT_RUNNING || launcher->knows_outcome)
-        return;
-    launcher->knows_outcome = true;
-    if (attempt->state == ATTEMPT_SUCCEEDED)
-        effects->launch_succeeded(effects->context, launcher->caller);
-    else
-        effects->launch_failed(effects->context, launcher->caller, &attempt->failure);
-}
-
-void attempts_review(struct rendezvous *rendezvous)
-{
-    if (rendezvous->attempts.count == 0)
-        return;
-    LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
-        if (launcher->attempt != NULL && is_operators(&launcher->failure))
-            attempt_fail(launcher->attempt, &launcher->failure);
-    }
-    LIST_EACH (struct attempt, attempt, &rendezvous->attempts, in_rendezvous) {
-        if (attempt->state == ATTEMPT_RUNNING && attempt->succeeded >= attempt->size)
-            attempt->state = ATTEMPT_SUCCEEDED;
-        if (attempt->state != ATTEMPT_RUNNING && !attempt->is_announced) {
-            attempt->is_announced = true;
-            dismiss_latecomers(attempt);
-        }
-        if (attempt->present == 0)
-            attempt_free(attempt);
-    }
-    LIST_EACH (struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
-        if (launcher->attempt != NULL)
-            tell_outcome(launcher);
-    }
 }

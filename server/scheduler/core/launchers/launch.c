@@ -1,8 +1,21 @@
-/* Launch: checks a launcher's request, and makes its entry. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/launch.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/launchers/attempt.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/launcher_stream.h"
+#include "server/scheduler/core/launchers/rendezvous.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/membership/register_checks.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
 
 static muster_status check_restart_terms(const struct launch_request *request, muster_error *error)
 {

@@ -1,12 +1,17 @@
-/* Chooses the ranks of launchers' processes, and what follows from them: each launcher's number
- * among the hosts, and the address of rank 0's host.
- *
- * The order is the one in which a forming run ranks its nodes, so nodes that registered directly
- * are counted in it, and later get the very gaps that were left for them. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/launcher_placement.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/reservation.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/types.h"
 
 /* Who has a rank, or is to get it. A launcher's process that has registered has both fields. */
 struct owner {

@@ -1,7 +1,28 @@
-/* ReportProcesses: a launcher says which of its processes have ended, and which are stopped. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/process_report.h"
 
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/launchers/attempt.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/launcher_stream.h"
+#include "server/scheduler/core/launchers/rendezvous.h"
+#include "server/scheduler/core/launchers/reservation.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/liveness/suspension.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/membership/blame.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run_lifecycle.h"
+#include "server/scheduler/core/runs/run_state.h"
 
 struct exit_text {
     char text[96];

@@ -1,12 +1,32 @@
-/* Decides when a job's waiting launchers get their ranks, and which of them are refused.
- *
- * While the job has yet to form, they wait until they fill it, together with the nodes that have
- * registered and the processes for which seats are already held. Once it has formed, each gets the
- * holes that are free at once, and its other processes are spares. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/rendezvous_review.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/error.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/launchers/attempt.h"
+#include "server/scheduler/core/launchers/attempt_review.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/launcher_placement.h"
+#include "server/scheduler/core/launchers/launcher_stream.h"
+#include "server/scheduler/core/launchers/rendezvous.h"
+#include "server/scheduler/core/launchers/reservation.h"
+#include "server/scheduler/core/membership/admission.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/register.h"
+#include "server/scheduler/core/membership/register_checks.h"
+#include "server/scheduler/core/membership/review.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
 
 enum {
     DESCRIBE_MS = 1000, /* How often waiting launchers are told who is missing. */

@@ -1,12 +1,14 @@
-/* Keeps the ranks that launchers were given until their processes register, and applies them then.
- *
- * A rank is applied only to a node that registers as its launcher said it would. A program that
- * chooses its own job, id, size or rank is treated as if it had been started directly. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/launchers/reservation.h"
 
 #include <string.h>
 
+#include "common/base/limits.h"
+#include "common/base/list.h"
 #include "common/base/parse.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/rendezvous.h"
+#include "server/scheduler/core/membership/register_checks.h"
 
 /* Whether the launcher was placed for a job of the size that this forming run has. */
 static bool fits_run(const struct launcher *launcher, const struct run *run)

@@ -1,9 +1,21 @@
-/* Deciding that a node is lost. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
 
 #include <string.h>
 
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
 #include "common/net/address.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/liveness/stall.h"
+#include "server/scheduler/core/membership/blame.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
 
 /* Enough that one is likely to be alive, and few enough that the work does not grow with the job.
  */
@@ -12,48 +24,12 @@ enum {
 };
 
 enum {
-    QUEUE_RECHECK_MS = 1000,
-    CHECKS_PER_TIMEOUT = 5
+    QUEUE_RECHECK_MS = 1000
 };
 
 static bool is_watched(const struct node *node)
 {
     return run_is_live(node->run) && node->state != NODE_FINISHED && !node_is_gone(node);
-}
-
-static int64_t check_period_ms(const struct run *run)
-{
-    return MIN(run->heartbeat_ms, run->settings.node_timeout_ms / CHECKS_PER_TIMEOUT);
-}
-
-/* Silence proves nothing about a time when the scheduler itself was not listening, so that time is
- * left out of it. A stall shows as a pulse that is late. It began at some time after the scheduler
- * was last awake; a little of that gap counts as listening, so that a silent node is lost even if
- * the scheduler is stalled before every pulse. */
-static void stall_note(struct run *run)
-{
-    const struct scheduler *scheduler = run->scheduler;
-    const int64_t period_ms = check_period_ms(run);
-    if (scheduler->now_ms - run->stall.checked_ms > 2 * period_ms) {
-        const int64_t began_ms = MAX(scheduler->awake_ms, run->stall.checked_ms) + period_ms / 4;
-        run->stall.total_ms += MAX(scheduler->now_ms - began_ms, 0);
-        run->stall.resumed_ms = scheduler->now_ms;
-    }
-    run->stall.checked_ms = scheduler->now_ms;
-}
-
-static void on_check(struct timer *timer)
-{
-    struct run *run = CONTAINER_OF(timer, struct run, stall.timer);
-    stall_note(run);
-    timer_heap_set(&run->scheduler->timers, timer, run->stall.checked_ms + check_period_ms(run),
-                   on_check);
-}
-
-void stall_start_checks(struct run *run)
-{
-    run->stall.checked_ms = run->scheduler->now_ms;
-    on_check(&run->stall.timer);
 }
 
 static int64_t due_ms_of(const struct node *node)
@@ -143,12 +119,6 @@ void liveness_restore(struct node *node, int64_t allowance_ms)
     node->liveness.heard_stalled_ms -= allowance_ms;
 }
 
-void node_stop_liveness(struct node *node)
-{
-    timer_heap_cancel(&node->run->scheduler->timers, &node->liveness.timer);
-    list_remove(&node->in_probers);
-}
-
 static bool can_be_dialled(const struct node *node)
 {
     return node->peer.address[0] != '\0' && node->peer.inbound != INBOUND_NONE &&
@@ -207,4 +177,29 @@ void scheduler_report_refusal(struct node *prober, const char *node_id, const ch
     if (node != NULL && is_watched(node) && node->liveness.is_in_grace && can_be_dialled(node) &&
         strcmp(node->peer.address, address) == 0 && can_test_address(prober, node))
         blame_lose_exited(node, LOSS_PORT_CLOSED);
+}
+
+muster_status scheduler_renew_lease(struct scheduler *scheduler, const char *lease,
+                                    const struct identity *identity, struct node **out,
+                                    muster_error *error)
+{
+    if (lease[0] == '\0')
+        return error_set(error, MUSTER_INVALID_ARGUMENT, "lease is missing; Register gives one");
+    struct node *node = INDEX_FIND(&scheduler->nodes_by_lease, lease, struct node, lease);
+    if (node == NULL)
+        return error_blame(error, MUSTER_NOT_FOUND, MUSTER_REASON_SCHEDULER_LOST, -1,
+                           "the lease is unknown: it is mistyped, its run is long over, or the "
+                           "scheduler restarted without --state");
+    if (!identity_equals(identity, &node->identity))
+        return error_set(error, MUSTER_PERMISSION_DENIED, "the lease was not given to %s",
+                         identity_format(identity).text);
+    if (node->state == NODE_LOST)
+        return error_copy(error, &node->departure.fate);
+    if (strcmp(identity->certificate, node->identity.certificate) != 0) {
+        node->identity = *identity;
+        record_change(node->run, RECORD_NODE, node);
+    }
+    liveness_renew(node);
+    *out = node;
+    return MUSTER_OK;
 }

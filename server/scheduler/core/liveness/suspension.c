@@ -1,9 +1,11 @@
-/* Holds a run's deadlines while some of its processes are stopped, by Ctrl-Z or a debugger.
- *
- * A launcher renews the suspension every second, each time for a few seconds ahead, so one that is
- * killed holds nothing up for long. Every deadline of the run moves by exactly as much as the end
- * of the suspension does: later with each renewal, and earlier again when the processes resume. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/liveness/suspension.h"
+
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 
 bool run_is_suspended(const struct run *run)
 {

@@ -1,115 +1,18 @@
-/* Finish and Abort: the two ways in which a node ends things on purpose. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/abort.h"
 
-#include <inttypes.h>
-
-static void answer(struct waiter *waiter, bool have_all_finished)
-{
-    const struct scheduler_effects *effects = &waiter->node->run->scheduler->effects;
-    effects->finished(effects->context, waiter->caller, waiter->node, have_all_finished);
-    scheduler_withdraw(waiter);
-}
-
-static void on_waited_enough(struct timer *timer)
-{
-    answer(CONTAINER_OF(timer, struct waiter, timer), false);
-}
-
-/* Under `wait`, a lost rank's work is not done until a replacement has done it. */
-static bool have_workers_finished(const struct run *run)
-{
-    const struct rank_table *workers = &run->rank_tables[run_main_role(run)];
-    if (workers->finished == 0 || workers->finished < workers->present)
-        return false;
-    for (int32_t rank = 0; run->settings.on_failure == POLICY_WAIT && rank < workers->settled;
-         rank++) {
-        if (workers->by_rank[rank] != NULL && workers->by_rank[rank]->state == NODE_LOST)
-            return false;
-    }
-    return true;
-}
-
-static void dismiss_the_unranked(struct run *run)
-{
-    LIST_EACH (struct node, node, &run->nodes, in_run) {
-        if (node->state == NODE_SPARE || node->state == NODE_LEAVING)
-            rank_table_dismiss(node, "the workers have finished without it");
-    }
-}
-
-bool completion_review(struct run *run)
-{
-    const struct rank_table *servers = &run->rank_tables[ROLE_SERVER];
-    if (!run->have_workers_finished && have_workers_finished(run)) {
-        run->have_workers_finished = true;
-        record_change(run, RECORD_RUN, run);
-        dismiss_the_unranked(run);
-        if (servers->finished < servers->present)
-            events_announce(run, EVENT_WORKERS_FINISHED, "the workers have finished");
-    }
-    if (!run->have_workers_finished || servers->finished < servers->present)
-        return false;
-    dismiss_the_unranked(run);
-    while (run->finishers.count > 0)
-        answer(list_first(&run->finishers), true);
-    run_move(run, RUN_FINISHED);
-    return true;
-}
-
-static void mark_finished(struct node *node)
-{
-    struct run *run = node->run;
-    struct rank_table *table = &run->rank_tables[node->role];
-    if (node->state == NODE_ACTIVE) {
-        node->state = NODE_FINISHED;
-        table->finished++;
-        node_deactivate(node);
-        generations_remove_node(node, NULL);
-    } else {
-        /* It gives its seat back, and the run may still fill. */
-        rank_table_vacate(node);
-        node->state = NODE_FINISHED;
-        node_deactivate(node);
-        rank_table_retire(node);
-    }
-    if (run->nodes.count == 0 && run->state == RUN_FORMING)
-        run_move(run, RUN_FINISHED);
-    membership_review(run);
-}
-
-/* One that is on its way out, or never got into the world, has no share of the work to finish. */
-static bool only_leaves(const struct node *node)
-{
-    const struct run *run = node->run;
-    return node->is_departing || node->state == NODE_LEAVING ||
-           (node->state == NODE_ACTIVE && node->rank >= run->rank_tables[node->role].settled &&
-            !run->change.has_formed);
-}
-
-muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *caller,
-                               struct waiter **out, muster_error *error)
-{
-    struct run *run = node->run;
-    const struct scheduler_effects *effects = &run->scheduler->effects;
-    *out = NULL;
-    if (timeout_ms < 0 || timeout_ms > LIMIT_DURATION_MS)
-        return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "timeoutMs is %" PRId64 "; it must be from 0 to a year", timeout_ms);
-    if (run->state == RUN_FAILED && node->state != NODE_REMOVED)
-        return run_check_live(run, error);
-
-    if (only_leaves(node))
-        scheduler_leave(node, NULL);
-    else if (node_check_present(node, NULL) == MUSTER_OK)
-        mark_finished(node);
-    /* With no room for one more blocked call, the node has finished all the same. */
-    if (run_is_live(run) && node->state == NODE_FINISHED && !node->is_retired && timeout_ms > 0 &&
-        waiter_new(run, node, caller, timeout_ms, on_waited_enough, out, NULL) == MUSTER_OK)
-        list_append(&run->finishers, &(*out)->in_queue, *out);
-    else
-        effects->finished(effects->context, caller, node, run->state == RUN_FINISHED);
-    return MUSTER_OK;
-}
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/call_reports.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/groups/group.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/runs/run_state.h"
+#include "server/scheduler/core/waiter.h"
 
 /* Forming again cannot mend a link that is blocked. A step committed in between shows that it is
  * not. */

@@ -1,9 +1,29 @@
-/* Whether a run will have a node, and in whose place. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/membership/admission.h"
 
 #include <string.h>
 
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
 #include "common/config/settings.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/launchers/launcher.h"
+#include "server/scheduler/core/launchers/reservation.h"
+#include "server/scheduler/core/liveness/heartbeat_timeout.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/forming_timeout.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/membership/register_checks.h"
+#include "server/scheduler/core/membership/review.h"
+#include "server/scheduler/core/model/launcher_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/runs/run_lifecycle.h"
 
 /* `replaced` is the node with the same id, or NULL. */
 static muster_status check_slot(const struct run *run, const struct registration *request,

@@ -1,18 +1,21 @@
-/* Finds the true first cause when a node fails or exits.
- *
- * One failure spreads. A rank aborts a communicator, the other members' calls fail, and those
- * members then raise exceptions or exit themselves, often sooner than the rank that began it. So
- * the first node to go is not always the culprit. Two signs show that a node is a victim:
- *
- * - Its message quotes the failure of a communicator. That failure may quote an earlier one in
- *   turn, so the quotations are followed back through the run's events.
- * - A member aborted a communicator that the node was in, shortly before the node went.
- *
- * In both cases the job's cause names the culprit, by its rank in the job. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/blame.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+#include "common/base/error.h"
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run_state.h"
 
 enum {
     /* A message that was cut short must keep this much of a failure's text to count as quoting it.

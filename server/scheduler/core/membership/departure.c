@@ -1,98 +1,24 @@
-/* What follows when nodes come and go: the job's policy, its state and its epoch. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/membership/departure.h"
 
 #include <string.h>
 
-/* Holes that the job needs filled, as against those that a scale-out has opened. */
-static int32_t count_gaps(const struct rank_table *table)
-{
-    return table->settled - (table->present - table->newcomers);
-}
-
-static void on_not_replaced(struct timer *timer)
-{
-    struct run *run = CONTAINER_OF(timer, struct run, deadline);
-    struct cause cause = run->causes.loss;
-    cause.error.status = MUSTER_DEADLINE_EXCEEDED;
-    cause.error.reason = MUSTER_REASON_TIMEOUT;
-    error_append(&cause.error, "; no replacement came in %s",
-                 text_duration(run->replacement_ms).text);
-    run_fail(run, &cause);
-}
-
-void membership_await_replacement(struct run *run)
-{
-    run->replacement_ms = run_join_timeout_ms(run);
-    timer_heap_set(&run->scheduler->timers, &run->deadline,
-                   run_deadline_ms(run, run->replacement_ms), on_not_replaced);
-}
-
-void membership_publish(struct run *run)
-{
-    bool rises = false;
-    for (enum role role = ROLE_WORKER; role < ROLE_END; role++) {
-        struct rank_table *table = &run->rank_tables[role];
-        if (table->has_new_ranks && table->present == table->size) {
-            table->has_new_ranks = false;
-            rises = true;
-        }
-    }
-    const bool is_degraded =
-        !run->have_workers_finished &&
-        count_gaps(&run->rank_tables[ROLE_WORKER]) + count_gaps(&run->rank_tables[ROLE_SERVER]) > 0;
-    const enum run_state state = is_degraded             ? RUN_DEGRADED
-                                 : run->change.kind != 0 ? run->change.kind
-                                                         : RUN_READY;
-    run->epoch += rises;
-    if (rises)
-        rank_table_sort_nodes(run);
-    if (state != run->state)
-        run_move(run, state);
-    else if (rises)
-        record_notable(run, RECORD_RUN, run);
-}
-
-static void fill_holes(struct run *run, enum role role)
-{
-    const struct rank_table *table = &run->rank_tables[role];
-    while (table->spares.count > 0 && run_has_free_hole(run, role))
-        rank_table_assign(list_first(&table->spares), -1);
-}
-
-static void shrink(struct run *run)
-{
-    struct rank_table *workers = &run->rank_tables[run_main_role(run)];
-    const bool awaits_newcomers =
-        run->change.kind == RUN_SCALING_OUT && workers->is_changing && !run->change.is_open_ended;
-    if (run->settings.on_failure != POLICY_SHRINK || workers->present == workers->size ||
-        workers->present - workers->departing < run->settings.min_workers || awaits_newcomers)
-        return;
-    rank_table_close_ranks(run, run_main_role(run), false, workers->size - workers->present);
-    /* Newcomers that make up the minimum are needed, whatever becomes of the scale-out. */
-    workers->settled = MAX(workers->settled, (int32_t)run->settings.min_workers);
-    workers->newcomers = workers->size - workers->settled;
-    record_change(run, RECORD_RUN, run);
-}
-
-void membership_review(struct run *run)
-{
-    launchers_note_change(run);
-    if (run->state == RUN_FORMING)
-        forming_review(run);
-    if (run->state == RUN_FORMING || !run_is_live(run))
-        return;
-    do {
-        fill_holes(run, ROLE_WORKER);
-        fill_holes(run, ROLE_SERVER);
-        shrink(run);
-        if (completion_review(run))
-            return;
-        membership_publish(run);
-        groups_review(run);
-        barriers_review(run);
-    } while (scaling_advance(run));
-    deadlock_break(run);
-}
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/membership/epoch.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/membership/review.h"
+#include "server/scheduler/core/membership/scaling.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/runs/run_state.h"
+#include "server/scheduler/core/services/barrier_wait.h"
+#include "server/scheduler/core/services/events.h"
 
 /* Whether the job has come to depend on it. A newcomer that is in no group yet can come again. */
 static bool is_needed(const struct node *node)

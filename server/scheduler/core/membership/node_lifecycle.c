@@ -1,9 +1,26 @@
-/* One node, whatever its place in the run. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/error.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/job_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/receipts.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/core/waiter.h"
 
 struct node *node_new(struct run *run, const struct registration *request)
 {
@@ -75,31 +92,6 @@ void node_free(struct node *node)
     list_remove(&node->in_spares);
     free(node->diagnosis.failure_message);
     free(node);
-}
-
-struct node_label node_label_of(const struct node *node)
-{
-    struct node_label label = {""};
-    if (node->rank < 0)
-        text_append(label.text, sizeof label.text, "node %s", node->id);
-    else
-        text_append(label.text, sizeof label.text, "%s %d (node %s)",
-                    node->role == ROLE_SERVER ? "server" : "rank", node->rank, node->id);
-    return label;
-}
-
-struct cause cause_of_node(const struct node *node)
-{
-    struct cause cause = {0};
-    TEXT_COPY(cause.node_id, node->id);
-    return cause;
-}
-
-muster_status node_check_present(const struct node *node, muster_error *error)
-{
-    if (node->state == NODE_FINISHED)
-        return error_set(error, MUSTER_FAILED_PRECONDITION, "node %s has finished", node->id);
-    return node_is_gone(node) ? error_copy(error, &node->departure.fate) : MUSTER_OK;
 }
 
 void node_deactivate(struct node *node)

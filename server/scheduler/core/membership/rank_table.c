@@ -1,13 +1,22 @@
-/* The table of a role's ranks, and the counts that go with it. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/rank_table.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-const char *role_plural(enum role role)
-{
-    return role == ROLE_SERVER ? "servers" : "workers";
-}
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/groups/group_queue.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/runs/run.h"
 
 bool rank_table_reserve(struct rank_table *table, int64_t capacity)
 {

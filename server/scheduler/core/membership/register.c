@@ -1,27 +1,21 @@
-/* Register: which run a node belongs to. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/membership/register.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/base/hash.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
 #include "common/config/settings.h"
-
-bool run_is_deserted(const struct run *run, bool counts_closed_streams)
-{
-    for (enum role role = ROLE_WORKER; !counts_closed_streams && role < ROLE_END; role++) {
-        if (run->rank_tables[role].present > run->rank_tables[role].finished)
-            return false;
-    }
-    /* Replacements are last in the list. */
-    for (const struct list_entry *entry = run->nodes.last; entry != NULL; entry = entry->previous) {
-        const struct node *node = entry->item;
-        if (!node_is_gone(node) && node->state != NODE_FINISHED &&
-            !(counts_closed_streams && node->liveness.is_in_grace))
-            return false;
-    }
-    return true;
-}
+#include "common/pki/identity.h"
+#include "server/scheduler/core/launchers/reservation.h"
+#include "server/scheduler/core/lookup.h"
+#include "server/scheduler/core/membership/admission.h"
+#include "server/scheduler/core/membership/register_checks.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/runs/run_state.h"
 
 /* A run that has lost every node waits for replacements. It need not keep out a node that plainly
  * means another run, as one does that a launcher has just started for the first time. */

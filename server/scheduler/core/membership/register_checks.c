@@ -1,11 +1,16 @@
-/* What a node states when it registers: whether that is sound, and agrees with its job. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/register_checks.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/limits.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
 #include "common/config/settings.h"
 #include "common/net/address.h"
+#include "common/pki/certificate.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/runs/run.h"
 
 struct job_setting {
     const char *field;

@@ -1,5 +1,13 @@
-/* Evicting the nodes whose certificates were revoked. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/revocation.h"
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/review.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/services/events.h"
 
 static const char why[] = "its certificate was revoked";
 

@@ -1,7 +1,19 @@
-/* ScaleJob and CancelScaling: what an operator may ask for. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/scale_request.h"
 
 #include <inttypes.h>
+
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/membership/departure.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/membership/review.h"
+#include "server/scheduler/core/membership/scaling.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/status/describe.h"
 
 /* By role. */
 struct plan {

@@ -1,5 +1,19 @@
-/* A change of size, from its start until it is done or rolled back. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/membership/scaling.h"
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/liveness/suspension.h"
+#include "server/scheduler/core/membership/epoch.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/events.h"
 
 #define EACH_CHANGING_ROLE(role, run)                                                              \
     for (enum role role = ROLE_WORKER; (role) < ROLE_END; (role)++)                                \
@@ -41,7 +55,7 @@ void scaling_apply(struct run *run, enum role role)
     }
 }
 
-static void conclude(struct run *run)
+void scaling_conclude(struct run *run)
 {
     const enum run_state kind = run->change.kind;
     EACH_CHANGING_ROLE(role, run)
@@ -65,19 +79,6 @@ static void conclude(struct run *run)
     membership_publish(run);
     if (kind != RUN_ROLLING_BACK)
         announce(run, EVENT_SCALING_DONE, "scaling is done, with");
-}
-
-void membership_on_scaling_overdue(struct timer *timer)
-{
-    struct run *run = CONTAINER_OF(timer, struct run, change.deadline);
-    char why[sizeof(struct description)] = "";
-    text_append(why, sizeof why, "after %s, %.300s", text_duration(run->change.timeout_ms).text,
-                run_describe_scaling(run).text);
-    if (scaling_can_roll_back(run))
-        scaling_roll_back(run, why);
-    else
-        conclude(run);
-    membership_review(run);
 }
 
 void scaling_set_deadline(struct run *run)
@@ -251,6 +252,6 @@ bool scaling_advance(struct run *run)
         !run->change.has_formed)
         scaling_roll_back(run, "the job is finishing");
     else if (are_all_done || is_finishing)
-        conclude(run);
+        scaling_conclude(run);
     return are_all_done || is_finishing;
 }

@@ -1,9 +1,8 @@
-/* What runs keep in memory, and what gives way when that is too much.
- *
- * A live run is charged for its values, routes, log, events and former nodes. Its other nodes are
- * bounded by their number. An ended run is charged for all that it still has. Groups are counted
- * apart, so that no job's values can keep another from forming its world. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/runs/retention.h"
+
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "server/scheduler/core/model/scheduler_data.h"
 
 static size_t *pool_of(const struct run *run)
 {
@@ -29,16 +28,6 @@ void retention_note_end(struct run *run)
     list_append(&run->scheduler->ended, &run->in_ended, run);
     retention_charge(run,
                      kept_bytes + sizeof *run + sizeof *run->job + run->nodes.count * NODE_BYTES);
-}
-
-/* A process that is started again and again in vain leaves many runs that never formed. They go
- * first, so that it does not push out the runs that did something. */
-void retention_forget_surplus(struct scheduler *scheduler)
-{
-    while (scheduler->ended.count > LIMIT_ENDED_RUNS ||
-           (scheduler->ended.count > 1 && scheduler->ended_bytes > LIMIT_ENDED_KEPT_BYTES))
-        run_forget(
-            list_first(scheduler->unformed.count > 0 ? &scheduler->unformed : &scheduler->ended));
 }
 
 size_t retention_history_limit(const struct run *run, size_t usual)

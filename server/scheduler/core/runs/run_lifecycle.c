@@ -1,11 +1,29 @@
-/* A run's life, from its first node until it is forgotten. */
-#include "server/scheduler/core/launcher_parts.h"
+#include "server/scheduler/core/runs/run_lifecycle.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/config/settings.h"
+#include "common/base/buffer.h"
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/groups/group_queue.h"
+#include "server/scheduler/core/liveness/stall.h"
+#include "server/scheduler/core/membership/node_lifecycle.h"
+#include "server/scheduler/core/membership/rank_table.h"
+#include "server/scheduler/core/model/group_data.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/events.h"
+#include "server/scheduler/core/services/log_lines.h"
+#include "server/scheduler/core/services/receipts.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/core/waiter.h"
 
 enum {
     RUN_ID_DIGITS = 12,
@@ -13,71 +31,6 @@ enum {
     FEWEST_HEARTBEATS = 3,
     NODES_PER_MS = 3 /* Heartbeats that one job should ask of the scheduler. */
 };
-
-#define ENDS [RUN_FINISHED] = true, [RUN_FAILED] = true
-#define RECOVERS [RUN_READY] = true, [RUN_DEGRADED] = true
-
-/* clang-format off */
-static const bool may_move[RUN_STATE_END][RUN_STATE_END] = {
-    [RUN_FORMING] = {ENDS, [RUN_READY] = true},
-    [RUN_READY] = {ENDS, [RUN_DEGRADED] = true, [RUN_SCALING_OUT] = true, [RUN_SCALING_IN] = true},
-    [RUN_DEGRADED] = {ENDS, [RUN_READY] = true, [RUN_SCALING_OUT] = true, [RUN_SCALING_IN] = true,
-                      [RUN_ROLLING_BACK] = true},
-    [RUN_SCALING_OUT] = {ENDS, RECOVERS, [RUN_ROLLING_BACK] = true},
-    [RUN_SCALING_IN] = {ENDS, RECOVERS, [RUN_ROLLING_BACK] = true},
-    [RUN_ROLLING_BACK] = {ENDS, RECOVERS},
-};
-/* clang-format on */
-
-const char *run_state_name(enum run_state state)
-{
-    static const char *const names[RUN_STATE_END] = {
-        "",         "forming",     "ready",      "finished",    "failed",
-        "degraded", "scaling out", "scaling in", "rolling back"};
-    return names[state];
-}
-
-void run_count_slots(struct run *run)
-{
-    const int64_t unranked = (int64_t)run->nodes.count - run->rank_tables[ROLE_WORKER].present -
-                             run->rank_tables[ROLE_SERVER].present;
-    const int64_t slots =
-        run->in_ended.list == NULL ? run->settings.workers + run->settings.servers + unranked : 0;
-    run->scheduler->live_slots += slots - run->slots;
-    run->slots = slots;
-}
-
-bool run_is_named(const struct run *run, const char *id)
-{
-    return strcmp(run->id, id) == 0 || strcmp(run->unique_id, id) == 0;
-}
-
-enum role run_main_role(const struct run *run)
-{
-    return run->first_workers > 0 ? ROLE_WORKER : ROLE_SERVER;
-}
-
-int64_t *run_wanted_size(struct run *run, enum role role)
-{
-    return role == ROLE_SERVER ? &run->settings.servers : &run->settings.workers;
-}
-
-int32_t run_least_size(const struct run *run, enum role role)
-{
-    if (role != run_main_role(run))
-        return 0;
-    return run->settings.on_failure == POLICY_SHRINK ? (int32_t)run->settings.min_workers : 1;
-}
-
-int64_t run_join_timeout_ms(const struct run *run)
-{
-    int64_t shortest_ms = INT64_MAX;
-    LIST_EACH (const struct node, node, &run->nodes, in_run) {
-        if (node->state != NODE_SPARE && node->state != NODE_LEAVING)
-            shortest_ms = MIN(shortest_ms, node->join_timeout_ms);
-    }
-    return shortest_ms != INT64_MAX ? shortest_ms : setting_default(SETTING_JOIN_TIMEOUT);
-}
 
 static void spell_unique_id(struct run *run)
 {
@@ -257,75 +210,12 @@ void run_move_to_ended(struct run *run)
                    MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }
 
-static void end(struct run *run)
+/* A process that is started again and again in vain leaves many runs that never formed. They go
+ * first, so that it does not push out the runs that did something. */
+void run_forget_surplus(struct scheduler *scheduler)
 {
-    muster_error outcome;
-    run_check_live(run, &outcome);
-    if (run->state == RUN_FAILED)
-        events_emit(run, EVENT_JOB_FAILED, &run->causes.first, 0);
-    else
-        events_announce(run, EVENT_JOB_FINISHED, "the job has finished");
-    waiter_refuse_all(&run->admin.waiters, &outcome);
-    LIST_EACH (struct node, node, &run->nodes, in_run) {
-        node_stop_liveness(node);
-        waiter_refuse_all(&node->waiters, &outcome);
-        events_end_stream(node, NULL);
-    }
-    run_move_to_ended(run);
-    launchers_note_run_end(run);
-}
-
-void run_move(struct run *run, enum run_state state)
-{
-    assert(may_move[run->state][state]);
-    run->state = state;
-    if (!run_is_live(run))
-        run->ended_ms = run->scheduler->now_ms;
-    timer_heap_cancel(&run->scheduler->timers, &run->deadline);
-    record_notable(run, RECORD_RUN, run);
-    if (state == RUN_READY)
-        events_announce(run, EVENT_JOB_READY, "the job is ready, with %d %s",
-                        run->rank_tables[run_main_role(run)].size, role_plural(run_main_role(run)));
-    else if (state == RUN_DEGRADED)
-        membership_await_replacement(run);
-    else if (!run_is_live(run))
-        end(run);
-}
-
-void run_fail(struct run *run, const struct cause *cause)
-{
-    run->causes.first = *cause;
-    /* One that the job had got over would be taken for what led to this. */
-    if (run->scheduler->now_ms - run->causes.group_failure_ms > LIMIT_VERDICT_MS)
-        run->causes.group_failure = (struct cause){0};
-    run_move(run, RUN_FAILED);
-}
-
-void run_correct_outcome(struct run *run, const struct cause *cause)
-{
-    const bool had_finished = run->state == RUN_FINISHED;
-    run->state = RUN_FAILED;
-    run->causes.first = *cause;
-    run->causes.group_failure = (struct cause){0};
-    record_notable(run, RECORD_RUN, run);
-    if (had_finished)
-        events_emit(run, EVENT_JOB_FAILED, cause, 0);
-}
-
-muster_status run_check_live(const struct run *run, muster_error *error)
-{
-    if (run->state == RUN_FAILED)
-        return error_copy(error, &run->causes.first.error);
-    if (run->state == RUN_FINISHED)
-        return error_set(error, MUSTER_FAILED_PRECONDITION, "job \"%s\" has finished",
-                         run->job->name);
-    return MUSTER_OK;
-}
-
-muster_status run_check_changeable(const struct run *run, muster_error *error)
-{
-    if (run->state == RUN_FAILED)
-        return error_set(error, MUSTER_FAILED_PRECONDITION, "job \"%s\" has failed: %s",
-                         run->job->name, run->causes.first.error.message);
-    return run_check_live(run, error);
+    while (scheduler->ended.count > LIMIT_ENDED_RUNS ||
+           (scheduler->ended.count > 1 && scheduler->ended_bytes > LIMIT_ENDED_KEPT_BYTES))
+        run_forget(
+            list_first(scheduler->unformed.count > 0 ? &scheduler->unformed : &scheduler->ended));
 }

@@ -1,64 +1,24 @@
-/* Named barriers. One exists only while somebody waits at it. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/barrier_wait.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/hash.h"
-
-/* A scale-out's newcomers are not waited for until they are in the world. */
-int32_t barrier_size(const struct barrier *barrier)
-{
-    const struct rank_table *table = &barrier->run->rank_tables[barrier->of_role];
-    if (barrier->of_role == 0)
-        return barrier->size;
-    return barrier->run->change.has_formed ? table->size : table->settled;
-}
-
-static bool counts(const struct barrier *barrier, const struct node *node)
-{
-    return node->state == NODE_ACTIVE &&
-           (barrier->of_role == 0 ||
-            (node->role == barrier->of_role && node->rank < barrier_size(barrier)));
-}
-
-static const struct waiter *first_waiter(const struct barrier *barrier, const struct node *node)
-{
-    LIST_EACH (const struct waiter, waiter, &node->waiters, in_node) {
-        if (waiter->barrier == barrier)
-            return waiter;
-    }
-    return NULL;
-}
-
-static bool is_asked_by(const struct barrier *barrier, const struct node *node)
-{
-    return first_waiter(barrier, node) != NULL;
-}
-
-static void barrier_free(struct barrier *barrier)
-{
-    index_remove(&barrier->run->barrier_set.by_name, barrier->name);
-    list_remove(&barrier->in_run);
-    free(barrier);
-}
-
-void barrier_on_withdrawn(struct waiter *waiter)
-{
-    struct barrier *barrier = waiter->barrier;
-    if (!is_asked_by(barrier, waiter->node) && --barrier->arrived_count == 0)
-        barrier_free(barrier);
-}
-
-static bool is_full(const struct barrier *barrier)
-{
-    if (barrier->arrived_count < barrier_size(barrier))
-        return false;
-    int32_t count = 0;
-    LIST_EACH (const struct waiter, waiter, &barrier->waiters, in_queue)
-        count += first_waiter(barrier, waiter->node) == waiter && counts(barrier, waiter->node);
-    return count >= barrier_size(barrier);
-}
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/groups/deadlock.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/barrier.h"
+#include "server/scheduler/core/services/receipts.h"
+#include "server/scheduler/core/status/describe.h"
+#include "server/scheduler/core/waiter.h"
 
 /* A retry may state another timeout, so only the name counts. */
 static uint64_t digest_of(const char *name)
@@ -102,7 +62,7 @@ static void review(struct barrier *barrier)
     muster_error error;
     if (check_possible(barrier->run, barrier->of_role, barrier->size, &error) != MUSTER_OK) {
         waiter_refuse_all(&barrier->waiters, &error);
-    } else if (is_full(barrier)) {
+    } else if (barrier_is_full(barrier)) {
         for (size_t left = barrier->waiters.count; left > 0; left--)
             pass(list_first(&barrier->waiters));
     }
@@ -120,12 +80,6 @@ void barriers_refuse(const struct node *gone, const muster_error *why)
         if (barrier->of_role == gone->role && gone->rank < barrier_size(barrier))
             waiter_refuse_all(&barrier->waiters, why);
     }
-}
-
-bool barrier_misses(const struct barrier *barrier, const struct node *node)
-{
-    return counts(barrier, node) && !is_asked_by(barrier, node) &&
-           node->abandoned_barrier != barrier->number;
 }
 
 static int32_t find_late_rank(const struct barrier *barrier)
@@ -185,26 +139,6 @@ static muster_status check_request(const struct node *node, const char *name, in
     return check_possible(run, of_role, size, error);
 }
 
-static struct barrier *find_or_add(const struct node *node, const char *name, int32_t size)
-{
-    struct run *run = node->run;
-    struct barrier *barrier = INDEX_FIND(&run->barrier_set.by_name, name, struct barrier, name);
-    if (barrier != NULL)
-        return barrier;
-    barrier = calloc(1, sizeof *barrier);
-    if (barrier == NULL || !TEXT_COPY(barrier->name, name) ||
-        !index_add(&run->barrier_set.by_name, barrier->name)) {
-        free(barrier);
-        return NULL;
-    }
-    barrier->run = run;
-    barrier->number = ++run->barrier_set.total;
-    barrier->of_role = size == 0 ? node->role : 0;
-    barrier->size = size;
-    list_append(&run->barrier_set.open, &barrier->in_run, barrier);
-    return barrier;
-}
-
 muster_status scheduler_barrier(const struct requester *requester, const char *name, int32_t size,
                                 int64_t timeout_ms, void *caller, struct waiter **out,
                                 muster_error *error)
@@ -231,12 +165,12 @@ muster_status scheduler_barrier(const struct requester *requester, const char *n
         status = waiter_new(requester->run, node, caller, timeout_ms, on_overdue, &waiter, error);
     if (status != MUSTER_OK)
         return status;
-    struct barrier *barrier = find_or_add(node, name, size);
+    struct barrier *barrier = barrier_find_or_add(node, name, size);
     if (barrier == NULL) {
         scheduler_withdraw(waiter);
         return error_no_memory(error);
     }
-    barrier->arrived_count += !is_asked_by(barrier, node);
+    barrier->arrived_count += !barrier_is_reached_by(barrier, node);
     waiter->barrier = barrier;
     waiter->on_withdrawn = barrier_on_withdrawn;
     TEXT_COPY(waiter->request_id, requester->request_id);

@@ -1,11 +1,19 @@
-/* A run's log of events, and the streams that read it. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/events.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/services/receipts.h"
 
 static void push(const struct node *node, const struct job_event *event)
 {

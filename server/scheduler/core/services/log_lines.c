@@ -1,8 +1,16 @@
-/* The lines that a run's nodes have logged. The oldest make way. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/log_lines.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/services/receipts.h"
 
 static size_t weight_of(const struct log_line *line)
 {

@@ -1,8 +1,16 @@
-/* Making a change once, however often its request is sent. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/receipts.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/limits.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/model/node_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/runs/run.h"
 
 static struct list *receipts_of(const struct requester *requester)
 {

@@ -1,7 +1,15 @@
-/* Where a run's actors can be reached. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/routes.h"
 
 #include <string.h>
+
+#include "common/base/limits.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/receipts.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/core/waiter.h"
 
 static muster_status add(const struct requester *requester, const char *name, const char *address,
                          muster_error *error)

@@ -1,8 +1,21 @@
-/* Named entries that callers can wait for: a run's values, and its routes. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/table.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "common/base/index.h"
+#include "common/base/limits.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "common/base/timer_heap.h"
+#include "server/scheduler/core/effects.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/runs/retention.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/waiter.h"
 
 static bool is_of_routes(const struct entry_table *table)
 {

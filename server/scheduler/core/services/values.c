@@ -1,10 +1,14 @@
-/* A run's key-value store. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/services/values.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/base/parse.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/model/run_data.h"
+#include "server/scheduler/core/services/receipts.h"
+#include "server/scheduler/core/services/table.h"
+#include "server/scheduler/core/waiter.h"
 
 static muster_status begin(const struct requester *requester, const char *key, size_t more_bytes,
                            struct request_receipt **out, int64_t *result, muster_error *error)

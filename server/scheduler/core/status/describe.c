@@ -1,7 +1,15 @@
-/* Who everyone is waiting for. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/status/describe.h"
 
 #include <string.h>
+
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "common/base/text.h"
+#include "server/scheduler/core/groups/generation.h"
+#include "server/scheduler/core/membership/node.h"
+#include "server/scheduler/core/runs/run.h"
+#include "server/scheduler/core/services/barrier.h"
+#include "server/scheduler/core/waiter.h"
 
 enum {
     NAMES_SHOWN = 6

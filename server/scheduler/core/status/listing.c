@@ -1,8 +1,13 @@
-/* Reading a run's nodes and whom they wait for, at a cost that does not grow with the run. Every
- * launcher asks about its own nodes again and again, and a long list is read in many pages. */
-#include "server/scheduler/core/parts.h"
+#include "server/scheduler/core/status/listing.h"
 
 #include <stdlib.h>
+
+#include "common/base/buffer.h"
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/macros.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/status/describe.h"
 
 enum {
     NODES_PER_MS = 100 /* For which an answer that took a pass over the nodes is given again. */

@@ -1,16 +1,13 @@
-/* Launchers: the `muster run` processes that start a job's nodes.
- *
- * A launcher asks for its processes' ranks before it starts them, so that each finds its rank in
- * its environment. The scheduler places a job's launchers together, once they and any nodes that
- * registered directly fill the job, and later gives each process the rank that it was promised.
- *
- * A launcher starts no run, because its command may never join, or may join another job. Nothing
- * here is stored: a launcher's entry lasts as long as its stream, and after a restart of the
- * scheduler it opens the stream again and states the ranks that it had been given. */
+/* Launchers, their attempts and each job's rendezvous. launchers/launch.h explains the protocol. */
 #pragma once
 
+#include "common/base/index.h"
+#include "common/base/list.h"
+#include "common/base/timer_heap.h"
 #include "common/net/address.h"
-#include "server/scheduler/core/scheduler.h"
+#include "common/pki/identity.h"
+#include "server/scheduler/core/model/scheduler_data.h"
+#include "server/scheduler/core/model/types.h"
 
 /* What a launcher is told about its place in the job, beside its processes' ranks. */
 struct launcher_placement {
@@ -141,59 +138,3 @@ struct rendezvous {
     int64_t arrived_ms; /* When a launcher or a node last came, on that clock. */
     int64_t described_ms;
 };
-
-struct launch_request {
-    /* What its processes will state, with the launcher's own id and the prefix of their node ids.
-     */
-    struct registration registration;
-    int32_t process_count;
-    int32_t host_number; /* Or -1. */
-    const char *master_address;
-    int32_t master_port;
-    struct restart_terms restart;
-
-    /* NULL, unless the launcher has been placed before. */
-    const struct launcher_placement *placement;
-    const int32_t *ranks;
-    size_t rank_count;
-    const char *attempt_id; /* NULL unless it was placed in an attempt. */
-    int32_t attempt_size;
-};
-
-/* Opens the launcher's stream. The answers come through effects, from the next scheduler_advance
- * on. The launcher is valid until its stream is ended or closed. */
-muster_status scheduler_launch(struct scheduler *scheduler, const struct launch_request *stated,
-                               void *caller, struct launcher **out, muster_error *error);
-
-/* The launcher's stream closed from its side. */
-void scheduler_close_launcher(struct launcher *launcher);
-
-/* A process that has ended, or else one that a debugger has stopped. */
-struct process_status {
-    const char *node_id;
-    int32_t restarts;
-    int32_t pid;
-    bool has_ended;
-    int32_t exit_status;
-    int32_t signal;
-    bool was_told_to_stop;
-};
-
-struct process_report {
-    const struct identity *identity;
-    const char *job;
-    const char *launcher_id;
-    const struct process_status *processes;
-    size_t process_count;
-    bool is_suspended;  /* All of its processes are. */
-    bool is_stopping;   /* It has told them to stop. */
-    bool has_succeeded; /* They have all ended well. */
-    bool is_final;      /* It has killed whatever was left, and is about to exit. */
-};
-
-/* It affects only nodes that registered with this identity and launcher id. */
-muster_status scheduler_report_processes(struct scheduler *scheduler,
-                                         const struct process_report *report, muster_error *error);
-
-/* Whether timeouts are held because some process of the run is stopped. */
-bool run_is_suspended(const struct run *run);

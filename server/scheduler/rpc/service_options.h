@@ -1,0 +1,12 @@
+/* What the scheduler's service is made with. */
+#pragma once
+
+#include "common/base/log.h"
+#include "server/relay/relay.h"
+#include "server/scheduler/store/store.h"
+
+struct service_options {
+    struct log *log; /* Any may be NULL. They must outlive the service. */
+    struct store *store;
+    const struct relay *relay;
+};
