@@ -1,4 +1,4 @@
-/* musterd scheduler. */
+/* The `musterd scheduler` command: it reads the flags, restores the state, and serves. */
 #include <stdlib.h>
 
 #include "common/base/text.h"
@@ -24,9 +24,11 @@ static muster_status restore(struct scheduler_daemon *scheduler, muster_error *e
     muster_status status =
         path != NULL ? sqlite_store_new(path, &daemon->log, &scheduler->store, error) : MUSTER_OK;
     if (status == MUSTER_OK)
-        status = service_new(
-            daemon->loop, &(struct service_options){&daemon->log, scheduler->store, daemon->relay},
-            &scheduler->service, error);
+        status =
+            service_new(daemon->loop,
+                        &(struct service_options){
+                            .log = &daemon->log, .store = scheduler->store, .relay = daemon->relay},
+                        &scheduler->service, error);
     return status == MUSTER_OK || path == NULL ? status
                                                : error_wrap(error, status, "open state %s", path);
 }

@@ -88,7 +88,8 @@ void grpc_services_free(struct grpc_services *grpc_services)
     free(grpc_services);
 }
 
-/* A daemon that cannot serve does not answer at all. */
+/* Every known service is reported as serving, because a daemon that cannot serve does not answer at
+ * all. */
 static Grpc__Health__V1__HealthCheckResponse health_of(const struct grpc_services *grpc_services,
                                                        const ProtobufCMessage *request)
 {
@@ -123,7 +124,8 @@ static void forget_stream(void *context UNUSED, void *item)
     free(stream);
 }
 
-/* NULL if it has refused the call. */
+/* Counts the call against the quota of streams. If that fails, refuses the call and returns
+ * NULL. */
 static struct held_stream *hold(struct grpc_services *grpc_services, struct rpc_call *call)
 {
     static const struct rpc_observer observer = {.cancelled = forget_stream};
@@ -165,7 +167,8 @@ void grpc_services_close(struct grpc_services *grpc_services)
     }
 }
 
-/* What is left of the symbol inside `name`: "" if it is that name, and NULL if it is not in it. */
+/* Returns the part of the symbol after `name` and a dot. That is "" if the symbol is `name` itself,
+ * and NULL if the symbol is not inside it. */
 static const char *inside(const char *symbol, const char *name)
 {
     const size_t length = strlen(name);
@@ -183,7 +186,7 @@ static bool is_among_leaves(const char *symbol, Outline__Leaf *const *leaves, si
     return count > 0;
 }
 
-/* An enum's values are named beside it, not within it. */
+/* In protobuf, an enum's values are named in the scope around the enum, not inside it. */
 static bool is_among_scopes(const char *symbol, Outline__Scope *const *scopes, size_t count,
                             bool are_enums)
 {
@@ -236,7 +239,8 @@ struct reflection {
 #define ASKS(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_##name
 #define GIVES(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
 
-/* The file with that name or symbol, and all that it imports. False if there is none. */
+/* Adds the file that has that name or symbol, and all that it imports. Returns false if there is
+ * none. */
 static bool add_files(const struct grpc_services *grpc_services, const char *wanted, bool is_symbol,
                       struct reflection *out)
 {
@@ -282,7 +286,7 @@ static muster_status look_up(const struct grpc_services *grpc_services,
     if (kind == 0)
         return error_set(&out->error, MUSTER_INVALID_ARGUMENT, "the request asks for nothing");
 
-    /* The other three are strings, in one union. */
+    /* The other three kinds of request are strings in one union. */
     char *wanted = request->file_by_filename;
     grpc__reflection__v1__file_descriptor_response__init(&out->file_list);
     out->file_list.file_descriptor_proto = out->files;

@@ -1,25 +1,31 @@
-/* What a daemon serves, for gRPC's health and reflection services. */
+/* gRPC's standard health and reflection services, which tell callers what a daemon serves. They run
+ * on the daemon's loop. */
 #pragma once
 
 #include "common/protocol/grpc/standard_methods.h"
 #include "common/rpc/server.h"
 
-/* The routes must outlive it. NULL if memory ran out. */
+/* The routes must outlive the result. Returns NULL if memory ran out. */
 struct grpc_services *grpc_services_new(const struct rpc_route *routes, size_t route_count);
 void grpc_services_free(struct grpc_services *grpc_services);
 
-/* Tells those who watch its health that the daemon stops serving. Accepts NULL. */
+/* Tells the callers that watch the daemon's health that it stops serving. Accepts NULL. */
 void grpc_services_close(struct grpc_services *grpc_services);
 
-/* These take their requests as an rpc_handler does. */
+/* Handles Health.Check. */
 void grpc_services_check_health(const struct grpc_services *grpc_services, struct rpc_call *call,
                                 const ProtobufCMessage *request);
+
+/* Handles Health.Watch. */
 void grpc_services_watch_health(struct grpc_services *grpc_services, struct rpc_call *call,
                                 const ProtobufCMessage *request);
+
+/* Handles one message of a reflection stream. A NULL request is the end of the stream. */
 void grpc_services_reflect(struct grpc_services *grpc_services, struct rpc_call *call,
                            const ProtobufCMessage *request);
 
-/* For a method table whose context is an `owner` with a field `directory`. */
+/* GRPC_SERVICES_HANDLERS defines the handlers for a method table whose context is an `owner` with a
+ * field `grpc_services`. GRPC_SERVICES_ROUTES gives their rows in that table. */
 #define GRPC_SERVICES_HANDLER(owner, name)                                                         \
     static void name(void *context, struct rpc_call *call, const ProtobufCMessage *request)        \
     {                                                                                              \

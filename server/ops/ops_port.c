@@ -66,7 +66,8 @@ static bool is_path(const char *target, const char *path)
     return strcspn(target, "? ") == strlen(path) && strncmp(target, path, strlen(path)) == 0;
 }
 
-/* The port opens once the daemon serves, and shares its loop. So an answer is proof of both. */
+/* Answers a complete request. The port opens only once the daemon serves, and shares its loop, so
+ * any answer proves that the daemon is both live and ready. */
 static bool serve(struct http_connection *connection)
 {
     const char *request = connection->request;
@@ -94,8 +95,8 @@ static bool serve(struct http_connection *connection)
     return is_whole;
 }
 
-/* These two are false once the visit is over. What comes after the request is read and dropped,
- * since closing with unread input would wipe out the answer. */
+/* Returns false once the connection should be closed. Input after the request is read and dropped,
+ * because closing with unread input would reset the connection and lose the answer. */
 static bool receive(struct http_connection *connection)
 {
     if (connection->is_answered)
@@ -147,7 +148,7 @@ static void on_ready(int fd UNUSED, short events UNUSED, void *context)
 static void on_accepted(void *context, int fd)
 {
     struct ops_port *port = context;
-    /* The oldest makes way, so that idle connections cannot lock a probe out. */
+    /* The oldest connection is dropped, so that idle ones cannot lock a probe out. */
     if (port->connections.count == LIMIT_OPS_CONNECTIONS)
         connection_free(list_first(&port->connections));
     struct http_connection *connection = calloc(1, sizeof *connection);
@@ -174,8 +175,12 @@ struct ops_port *ops_port_new(struct event_base *loop, int fd, struct log *log,
         descriptor_close(fd);
         return NULL;
     }
-    *port = (struct ops_port){loop, listener_new(loop, fd, LISTENER_FEW, log, on_accepted, port),
-                              write_metrics, context};
+    *port = (struct ops_port){
+        .loop = loop,
+        .listener = listener_new(loop, fd, LISTENER_FEW, log, on_accepted, port),
+        .write_metrics = write_metrics,
+        .context = context,
+    };
     if (port->listener != NULL)
         return port;
     free(port);

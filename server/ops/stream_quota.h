@@ -14,7 +14,8 @@ struct stream_quota {
 
 struct stream_holder;
 
-/* Refuses a stream beyond either limit. */
+/* Counts a stream, or refuses it if the caller or the daemon is at its limit. When the stream ends,
+ * pass *out to stream_quota_give_back. */
 muster_status stream_quota_take(struct stream_quota *quota, const struct identity *identity,
                                 struct stream_holder **out, muster_error *error);
 void stream_quota_give_back(struct stream_holder *holder);

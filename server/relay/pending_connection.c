@@ -34,10 +34,10 @@ struct pending_connection {
         uint8_t proof[RELAY_DIGEST_BYTES];
     } received;
     size_t received_size;
-    char meeting[2 * MEETING_BYTES + 1]; /* Empty while it is a stranger. */
+    char meeting[2 * MEETING_BYTES + 1]; /* Empty until the ticket has been proved. */
 };
 
-/* Gives up its socket. */
+/* Frees the connection, and returns its socket without closing it. */
 static int free_keeping_socket(struct pending_connection *connection)
 {
     const int fd = connection->fd;
@@ -53,7 +53,7 @@ static void drop(struct pending_connection *connection)
     descriptor_close(free_keeping_socket(connection));
 }
 
-/* A new socket has room for these few bytes. */
+/* The send cannot block or be partial, because a new socket has room for these few bytes. */
 static void send_answer(const struct pending_connection *connection, enum relay_answer answer)
 {
     send(connection->fd, &(uint8_t){(uint8_t)answer}, 1, MSG_NOSIGNAL);
@@ -121,7 +121,8 @@ static void read_ticket(struct pending_connection *connection)
         refuse(connection, RELAY_BAD_TICKET);
 }
 
-/* One that waits has nothing to say, so it is readable only when it has gone. */
+/* A connection that waits for the other side sends nothing, so it is readable only when it has
+ * closed. */
 static void on_event(int fd UNUSED, short events, void *context)
 {
     struct pending_connection *connection = context;
@@ -138,7 +139,7 @@ static void on_event(int fd UNUSED, short events, void *context)
 void pending_connection_accept(void *context, int fd)
 {
     struct relay *relay = context;
-    /* The oldest makes way, so that idle connections cannot lock members out. */
+    /* The oldest connection is dropped, so that idle ones cannot lock members out. */
     if (relay->unverified.count >= relay->most_unverified)
         drop(list_first(&relay->unverified));
     struct pending_connection *connection = malloc(sizeof *connection);
@@ -147,8 +148,11 @@ void pending_connection_accept(void *context, int fd)
         return;
     }
     *connection = (struct pending_connection){
-        relay, .fd = fd, .event = event_new(relay->loop, fd, EV_READ, on_event, connection),
-        .deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS};
+        .relay = relay,
+        .fd = fd,
+        .event = event_new(relay->loop, fd, EV_READ, on_event, connection),
+        .deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS,
+    };
     list_append(&relay->unverified, &connection->entry, connection);
 
     uint8_t greeting[RELAY_GREETING_BYTES + RELAY_CHALLENGE_BYTES] = RELAY_GREETING;

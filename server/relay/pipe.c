@@ -16,14 +16,15 @@ enum {
     CHECK_MS = 5000
 };
 
-/* One direction. Each ends by itself: what a member sent before it went is still delivered. */
+/* One direction of a pipe. Each direction ends separately, so that what a member sent before it
+ * closed is still delivered. */
 struct flow {
     struct pipe *pipe;
     int from;
     int to;
     struct event *readable;
     struct event *writable;
-    struct event *awaited; /* One of those, or NULL once it has ended. */
+    struct event *awaited; /* `readable` or `writable`; NULL once the flow has ended. */
 };
 
 struct pipe {
@@ -83,7 +84,9 @@ static void on_ready(int fd UNUSED, short events UNUSED, void *context)
         await(flow, sent == got ? flow->readable : flow->writable);
 }
 
-/* Closing a socket that has unread bytes resets it, and loses what it has not delivered yet. */
+/* Frees the pipe once both flows have ended and been delivered, or a peer has vanished. Waiting for
+ * delivery matters because closing a socket that has unread bytes resets it, and loses what it has
+ * not delivered yet. */
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct pipe *pipe = context;
@@ -117,9 +120,12 @@ void pipe_open(struct relay *relay, const int fds[2])
     for (size_t i = 0; i < COUNT_OF(pipe->flows); i++) {
         struct flow *flow = &pipe->flows[i];
         *flow = (struct flow){
-            pipe, fds[i], fds[1 - i],
-            event_new(relay->loop, fds[i], EV_READ | EV_PERSIST, on_ready, flow),
-            event_new(relay->loop, fds[1 - i], EV_WRITE | EV_PERSIST, on_ready, flow)};
+            .pipe = pipe,
+            .from = fds[i],
+            .to = fds[1 - i],
+            .readable = event_new(relay->loop, fds[i], EV_READ | EV_PERSIST, on_ready, flow),
+            .writable = event_new(relay->loop, fds[1 - i], EV_WRITE | EV_PERSIST, on_ready, flow),
+        };
         is_whole &= flow->readable != NULL && flow->writable != NULL;
         socket_mark_as_bulk(flow->to);
         socket_keep_alive(flow->to);

@@ -15,7 +15,8 @@
 #include "server/relay/relay_state.h"
 
 enum {
-    NICENESS = 5 /* Where the two threads share a core, the control plane gets most of it. */
+    /* If the relay's thread shares a core with the scheduler's, the scheduler gets most of it. */
+    NICENESS = 5
 };
 
 static void on_stop(int fd UNUSED, short events UNUSED, void *context)
@@ -31,7 +32,7 @@ static void *run_loop(void *loop)
     return NULL;
 }
 
-/* A quarter of the process's descriptors at most. */
+/* Limits the relay to a quarter of the process's descriptors. A link takes two. */
 static void choose_limits(struct relay *relay)
 {
     struct rlimit files = {RLIM_INFINITY};

@@ -1,4 +1,4 @@
-/* What the relay's files share. */
+/* The relay's state. */
 #pragma once
 
 #include <pthread.h>
@@ -13,26 +13,27 @@
 #include "common/protocol/relay/relay_wire.h"
 
 struct relay {
-    /* Fixed. */
+    /* Set before the relay's thread starts, and constant afterwards. */
     uint8_t key[RELAY_DIGEST_BYTES];
     struct address_text address;
-    size_t most_links; /* Those that are joined, and those of which one side waits. */
+    size_t most_links; /* Counts joined links, and those of which one side waits. */
     size_t most_unverified;
     pthread_t thread;
     bool is_running;
     int wakeup;
 
-    /* The relay's thread's. */
+    /* Used only by the relay's thread while it runs. */
     struct event_base *loop;
     struct event *stop_event;
     struct log log;
     struct listener *listener;
-    struct list unverified; /* Oldest first. */
-    struct list waiting;
+    struct list unverified; /* Connections that have yet to prove a ticket, oldest first. */
+    struct list waiting;    /* Connections that wait for the other side. */
     struct index waiting_by_meeting;
     struct list pipes;
     uint8_t scratch[256 * KIB];
 
+    /* Metrics, which the relay's thread writes and any thread reads. */
     atomic_uint_fast64_t open_links;
     atomic_uint_fast64_t joined_links;
     atomic_uint_fast64_t copied_bytes;

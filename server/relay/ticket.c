@@ -9,7 +9,8 @@
 bool ticket_write_pair(const uint8_t key[RELAY_DIGEST_BYTES], const struct meeting_terms *terms,
                        int64_t end_ms, struct ticket out[2])
 {
-    /* This is longer than a pass, so no meeting's name is the start of a secret. */
+    /* The hashed text is longer than a pass, so a meeting's name can never equal the start of a
+     * secret, which is the hash of a pass. */
     char words[2 * LIMIT_NAME_BYTES] = "";
     text_append(words, sizeof words, "%s %d %d %d", terms->communicator_key, terms->from_rank,
                 terms->to_rank, terms->is_for_messages);

@@ -1,5 +1,9 @@
-/* Tickets for the relay. The scheduler's thread writes them and the relay's checks them, and the
- * two share nothing but a key that lasts as long as the process. */
+/* Tickets for the relay. The scheduler's thread writes them and the relay's thread checks them. The
+ * two share nothing but a key that lasts as long as the process.
+ *
+ * A ticket is a pass, which names a meeting, a side and an expiry time, and a secret, which is the
+ * keyed hash of that pass. A member sends the pass and proves that it knows the secret. The relay
+ * computes the secret again, so it need not remember the tickets. */
 #pragma once
 
 #include "common/protocol/relay/relay_wire.h"
@@ -19,7 +23,7 @@ struct ticket {
     uint8_t secret[RELAY_DIGEST_BYTES];
 };
 
-/* One link of one generation. */
+/* What identifies one link of one generation. */
 struct meeting_terms {
     const char *communicator_key;
     int32_t from_rank;
@@ -27,11 +31,13 @@ struct meeting_terms {
     bool is_for_messages;
 };
 
-/* One for each side. All that are written for the same terms lead to the same meeting. False if
- * memory ran out. */
+/* Writes a ticket for each side. All tickets for the same terms lead to the same meeting. Returns
+ * false if memory ran out. */
 bool ticket_write_pair(const uint8_t key[RELAY_DIGEST_BYTES], const struct meeting_terms *terms,
                        int64_t end_ms, struct ticket out[2]);
 
+/* Returns whether the proof answers the challenge with the pass's secret, before the pass expires.
+ */
 bool ticket_is_proved(const uint8_t key[RELAY_DIGEST_BYTES], const struct pass *pass,
                       const uint8_t challenge[RELAY_CHALLENGE_BYTES],
                       const uint8_t proof[RELAY_DIGEST_BYTES], int64_t now_ms);

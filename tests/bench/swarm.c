@@ -20,24 +20,24 @@
 #include "common/rpc/channel.h"
 #include "tests/support/unit.h"
 
-/* Real nodes do not share a core, so none of ours may wait long for the others' first steps. */
+/* Real nodes do not share a core, so no simulated node may wait long for the others to start. */
 enum {
     STARTS_PER_TURN = 64,
     RANKS_PER_HOST = 8
 };
 
-struct drone;
+struct node;
 
 /* One of a node's calls, which is made again for as long as the scheduler is unavailable. */
 struct retried_call {
-    struct drone *drone;
+    struct node *node;
     struct event *due;
     void (*start)(struct retried_call *retried_call);
-    void (*received)(struct drone *drone, const void *response);
-    void (*done)(struct drone *drone);
+    void (*received)(struct node *node, const void *response);
+    void (*done)(struct node *node);
 };
 
-struct drone {
+struct node {
     struct rpc_channel *channel;
     int index;
     char lease[TOKEN_DIGITS + 1];
@@ -55,13 +55,13 @@ static struct {
     struct event_base *loop;
     struct rpc_channel_options target;
     struct event *starter;
-    struct drone *drones;
+    struct node *nodes;
     bool *is_rank_taken;
     int count;
     int started;
     int formed;
     int away;
-    int64_t since_ms; /* Of the start, or of the first loss of a connection. */
+    int64_t since_ms; /* When the swarm started, or first lost a connection. */
     int64_t slowest_ms;
     uint64_t heartbeats;
 } swarm;
@@ -78,23 +78,23 @@ static void report(const char *what)
 static void on_received(void *context, const ProtobufCMessage *response)
 {
     const struct retried_call *retried_call = context;
-    retried_call->received(retried_call->drone, response);
+    retried_call->received(retried_call->node, response);
 }
 
 static void on_done(void *context, const muster_error *error)
 {
     struct retried_call *retried_call = context;
-    struct drone *drone = retried_call->drone;
+    struct node *node = retried_call->node;
     if (error == NULL) {
-        retried_call->done(drone);
+        retried_call->done(node);
         return;
     }
     if (error->status != MUSTER_UNAVAILABLE) {
-        fprintf(stderr, "node %d: %s\n", drone->index, error->message);
+        fprintf(stderr, "node %d: %s\n", node->index, error->message);
         exit(EXIT_FAILURE);
     }
-    if (!drone->is_away && swarm.formed == swarm.count) {
-        drone->is_away = true;
+    if (!node->is_away && swarm.formed == swarm.count) {
+        node->is_away = true;
         if (swarm.away++ == 0)
             swarm.since_ms = clock_now_ms();
     }
@@ -107,12 +107,12 @@ static void call(struct retried_call *retried_call, const struct rpc_method *met
     const struct rpc_request_options options = {
         method->streams_responses ? DEADLINE_NEVER : clock_now_ms() + 300000,
         .received = on_received, .done = on_done, .context = retried_call};
-    REQUIRE(rpc_request_start(retried_call->drone->channel, method, request, &options) != NULL);
+    REQUIRE(rpc_request_start(retried_call->node->channel, method, request, &options) != NULL);
 }
 
 static void start_join(struct retried_call *retried_call)
 {
-    const int index = retried_call->drone->index;
+    const int index = retried_call->node->index;
     char id[32];
     char host[32];
     char address[32];
@@ -137,115 +137,115 @@ static void start_join(struct retried_call *retried_call)
     call(retried_call, &method_register, &request.base);
 }
 
-static void take_lease(struct drone *drone, const void *message)
+static void take_lease(struct node *node, const void *message)
 {
     const Muster__V1__RegisterResponse *response = message;
-    TEXT_COPY(drone->lease, response->lease);
-    drone->heartbeat_ms = response->heartbeat_ms;
-    drone->seen_sequence = response->last_sequence;
-    loop_soon(drone->watch.due);
-    loop_after(drone->beat.due, response->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING
-                                    ? drone->heartbeat_ms
-                                    : 0);
+    TEXT_COPY(node->lease, response->lease);
+    node->heartbeat_ms = response->heartbeat_ms;
+    node->seen_sequence = response->last_sequence;
+    loop_soon(node->watch.due);
+    loop_after(node->beat.due, response->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING
+                                   ? node->heartbeat_ms
+                                   : 0);
 }
 
-static void take_rank(struct drone *drone)
+static void take_rank(struct node *node)
 {
-    if (!drone->has_rank)
-        loop_soon(drone->form.due);
-    drone->has_rank = true;
+    if (!node->has_rank)
+        loop_soon(node->form.due);
+    node->has_rank = true;
 }
 
 static void start_watch(struct retried_call *retried_call)
 {
     Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
-    request.lease = retried_call->drone->lease;
-    request.after_sequence = retried_call->drone->seen_sequence;
+    request.lease = retried_call->node->lease;
+    request.after_sequence = retried_call->node->seen_sequence;
     call(retried_call, &method_watch_events, &request.base);
 }
 
-static void take_event(struct drone *drone, const void *message)
+static void take_event(struct node *node, const void *message)
 {
     const Muster__V1__Event *event = message;
     if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE)
         return;
     if (event->type != MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
-        fprintf(stderr, "node %d heard: %s\n", drone->index, event->message);
+        fprintf(stderr, "node %d heard: %s\n", node->index, event->message);
         exit(EXIT_FAILURE);
     }
-    drone->seen_sequence = event->sequence;
+    node->seen_sequence = event->sequence;
     REQUIRE(event->readers_rank_case != 0);
-    take_rank(drone);
+    take_rank(node);
 }
 
 static void start_beat(struct retried_call *retried_call)
 {
     Muster__V1__HeartbeatRequest request = MUSTER__V1__HEARTBEAT_REQUEST__INIT;
-    request.lease = retried_call->drone->lease;
-    retried_call->drone->sent_ms = clock_now_ms();
+    request.lease = retried_call->node->lease;
+    retried_call->node->sent_ms = clock_now_ms();
     call(retried_call, &method_heartbeat, &request.base);
 }
 
-static void take_beat(struct drone *drone, const void *message)
+static void take_beat(struct node *node, const void *message)
 {
     swarm.heartbeats++;
-    if (!drone->is_away)
-        swarm.slowest_ms = MAX(swarm.slowest_ms, clock_now_ms() - drone->sent_ms);
+    if (!node->is_away)
+        swarm.slowest_ms = MAX(swarm.slowest_ms, clock_now_ms() - node->sent_ms);
     else if (--swarm.away == 0)
         report("back");
-    drone->is_away = false;
+    node->is_away = false;
     if (((const Muster__V1__HeartbeatResponse *)message)->rank >= 0)
-        take_rank(drone);
+        take_rank(node);
 }
 
-static void beat_later(struct drone *drone)
+static void beat_later(struct node *node)
 {
-    loop_at(drone->beat.due, drone->sent_ms + drone->heartbeat_ms);
+    loop_at(node->beat.due, node->sent_ms + node->heartbeat_ms);
 }
 
 static void start_form(struct retried_call *retried_call)
 {
     Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
-    request.lease = retried_call->drone->lease;
+    request.lease = retried_call->node->lease;
     request.request_id = "1";
     call(retried_call, &method_complete_group, &request.base);
 }
 
-static void take_group(struct drone *drone, const void *message)
+static void take_group(struct node *node, const void *message)
 {
     const Muster__V1__CompleteGroupResponse *group = message;
     REQUIRE(group->size == swarm.count && group->rank >= 0 && group->rank < swarm.count &&
             !swarm.is_rank_taken[group->rank]);
     swarm.is_rank_taken[group->rank] = true;
-    drone->communicator_id = group->communicator_id;
+    node->communicator_id = group->communicator_id;
     if (group->rank == 0 || group->members_digest[0] == '\0')
-        TEXT_COPY(drone->page_token, group->next_page_token);
+        TEXT_COPY(node->page_token, group->next_page_token);
 }
 
 static void start_page(struct retried_call *retried_call)
 {
     Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
-    request.lease = retried_call->drone->lease;
-    request.communicator_id = retried_call->drone->communicator_id;
-    request.page_token = retried_call->drone->page_token;
+    request.lease = retried_call->node->lease;
+    request.communicator_id = retried_call->node->communicator_id;
+    request.page_token = retried_call->node->page_token;
     call(retried_call, &method_list_members, &request.base);
 }
 
-static void take_page(struct drone *drone, const void *message)
+static void take_page(struct node *node, const void *message)
 {
-    TEXT_COPY(drone->page_token,
+    TEXT_COPY(node->page_token,
               ((const Muster__V1__ListMembersResponse *)message)->next_page_token);
 }
 
-static void page_on(struct drone *drone)
+static void page_on(struct node *node)
 {
-    if (drone->page_token[0] != '\0')
-        loop_soon(drone->page.due);
+    if (node->page_token[0] != '\0')
+        loop_soon(node->page.due);
     else if (++swarm.formed == swarm.count)
         report("formed");
 }
 
-static void rest(struct drone *drone UNUSED)
+static void rest(struct node *node UNUSED)
 {
 }
 
@@ -255,30 +255,30 @@ static void on_due(int fd UNUSED, short events UNUSED, void *context)
     retried_call->start(retried_call);
 }
 
-static void start_drone(struct drone *drone, int index)
+static void start_node(struct node *node, int index)
 {
-    *drone = (struct drone){
+    *node = (struct node){
         rpc_channel_new(swarm.loop, &swarm.target),
         index,
-        .join = {drone, .start = start_join, take_lease, rest},
-        .watch = {drone, .start = start_watch, take_event, rest},
-        .beat = {drone, .start = start_beat, take_beat, beat_later},
-        .form = {drone, .start = start_form, take_group, page_on},
-        .page = {drone, .start = start_page, take_page, page_on},
+        .join = {node, .start = start_join, take_lease, rest},
+        .watch = {node, .start = start_watch, take_event, rest},
+        .beat = {node, .start = start_beat, take_beat, beat_later},
+        .form = {node, .start = start_form, take_group, page_on},
+        .page = {node, .start = start_page, take_page, page_on},
     };
-    struct retried_call *retried_calls[] = {&drone->join, &drone->watch, &drone->beat, &drone->form,
-                                            &drone->page};
+    struct retried_call *retried_calls[] = {&node->join, &node->watch, &node->beat, &node->form,
+                                            &node->page};
     for (size_t i = 0; i < COUNT_OF(retried_calls); i++) {
         retried_calls[i]->due = evtimer_new(swarm.loop, on_due, retried_calls[i]);
-        REQUIRE(drone->channel != NULL && retried_calls[i]->due != NULL);
+        REQUIRE(node->channel != NULL && retried_calls[i]->due != NULL);
     }
-    start_join(&drone->join);
+    start_join(&node->join);
 }
 
 static void on_starter(int fd UNUSED, short events UNUSED, void *context UNUSED)
 {
     for (int i = 0; i < STARTS_PER_TURN && swarm.started < swarm.count; i++, swarm.started++)
-        start_drone(&swarm.drones[swarm.started], swarm.started);
+        start_node(&swarm.nodes[swarm.started], swarm.started);
     if (swarm.started < swarm.count)
         loop_after(swarm.starter, 0);
 }
@@ -308,10 +308,10 @@ int main(int argc, char **argv)
     setrlimit(RLIMIT_NOFILE, &files);
 
     swarm.count = (int)count;
-    swarm.drones = calloc((size_t)count, sizeof *swarm.drones);
+    swarm.nodes = calloc((size_t)count, sizeof *swarm.nodes);
     swarm.is_rank_taken = calloc((size_t)count, sizeof *swarm.is_rank_taken);
     swarm.loop = loop_new();
-    REQUIRE(swarm.drones != NULL && swarm.is_rank_taken != NULL && swarm.loop != NULL);
+    REQUIRE(swarm.nodes != NULL && swarm.is_rank_taken != NULL && swarm.loop != NULL);
     swarm.starter = evtimer_new(swarm.loop, on_starter, NULL);
     REQUIRE(swarm.starter != NULL &&
             event_base_once(swarm.loop, STDIN_FILENO, EV_READ, on_input, NULL, NULL) == 0);

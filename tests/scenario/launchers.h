@@ -1,4 +1,5 @@
-/* The verbs of a transcript that a launcher speaks. Launcher "a" has the nodes "a-0", "a-1"... */
+/* The commands of a transcript that come from a launcher. Launcher "a" has the nodes "a-0", "a-1"
+ * and so on. */
 #pragma once
 
 #include "server/scheduler/core/model/node_data.h"

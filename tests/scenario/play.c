@@ -282,7 +282,7 @@ static muster_status do_with_lease(struct actor *actor, const struct words *word
     return MUSTER_OK;
 }
 
-/* Its connection closes: blocked calls are withdrawn, and its stream ends. */
+/* Closes the node's connection: its blocked calls are withdrawn, and its stream ends. */
 static void do_disconnect(struct actor *actor, int64_t now_ms)
 {
     for (struct slot *slot = actor->calls; slot < actor->calls + COUNT_OF(actor->calls); slot++) {
@@ -339,7 +339,8 @@ static void play(const struct words *words)
     const int64_t now_ms = strtoll(words_at(words, 1), NULL, 10);
     const char *verb = words_at(words, 2);
     const char *who = words_at(words, 3);
-    /* "wake" is a scheduler that was frozen until now. Otherwise it has kept every appointment. */
+    /* "wake" means that the scheduler was frozen until now. For any other verb, its timers fire on
+     * time first. */
     while (strcmp(verb, "wake") != 0 && scheduler_next_due_ms(scheduler) < now_ms)
         scheduler_advance(scheduler, scheduler_next_due_ms(scheduler));
     scheduler_advance(scheduler, now_ms);

@@ -11,7 +11,7 @@ struct slot {
     struct actor *actor;
     struct waiter *waiter;
     struct launcher *launcher;
-    char waiting_message[400]; /* The last that was printed. */
+    char waiting_message[400]; /* The sequence number of the last event that was printed. */
     bool is_taken;
 };
 
@@ -24,5 +24,5 @@ struct actor {
     struct slot calls[12];
 };
 
-/* Their callers are slots. */
+/* Effects that print. Each `caller` is a struct slot. */
 extern const struct scheduler_effects printer_effects;

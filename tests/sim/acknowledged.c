@@ -1,4 +1,5 @@
-/* All that the scheduler has acknowledged, against which its later answers and states are held. */
+/* A history of all that the scheduler has acknowledged. Its later answers and states are checked
+ * against this. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,15 +17,15 @@ enum {
     MOST_ITEMS = 1024
 };
 
-/* Of one run. */
+/* What has been acknowledged in one run. */
 struct run_history {
     uint64_t epoch;
     uint64_t nodes;
     uint64_t event_count;
     int64_t sum;
     int64_t adds_tried;
-    uint64_t adders[MOST_ITEMS]; /* Who got each sum, */
-    uint64_t events[MOST_ITEMS]; /* and the digests of events and communicators. */
+    uint64_t adders[MOST_ITEMS]; /* For each sum, which request got it. */
+    uint64_t events[MOST_ITEMS]; /* The digest of each event. */
     uint64_t communicators[MOST_ITEMS];
 };
 
@@ -39,7 +40,7 @@ struct world {
 
 struct acknowledged {
     struct run_history *accounts[MOST_RUNS];
-    struct world world; /* The latest to form. */
+    struct world world; /* The latest world to form. */
 };
 
 static struct run_history *account_of(struct sim *sim, uint64_t run)
@@ -66,7 +67,7 @@ void acknowledged_free(struct acknowledged *acknowledged)
     free(acknowledged);
 }
 
-/* A number means one thing for ever. */
+/* Checks that a number always stands for the same thing. */
 static void enter_once(const struct sim *sim, uint64_t *items, int64_t number, uint64_t meaning)
 {
     EXPECT(sim, number > 0 && number < MOST_ITEMS);
@@ -102,7 +103,7 @@ void acknowledged_note_add(struct sim *sim, uint64_t run)
     account_of(sim, run)->adds_tried++;
 }
 
-/* A newcomer that is kept then moves down into a lost rank. */
+/* In a rollback, a newcomer that is kept moves down into a lost rank. */
 void acknowledged_note_rollback(struct sim *sim)
 {
     sim->acknowledged->world.may_reorder = true;

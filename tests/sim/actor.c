@@ -1,4 +1,5 @@
-/* A node's process. In calm times it only keeps up with the world; otherwise it does anything. */
+/* A simulated node. Once the faults have stopped, it only keeps up with the world; until then it
+ * makes any call at random. */
 #include <string.h>
 
 #include "tests/sim/sim.h"
@@ -40,7 +41,7 @@ void actor_reconnect(struct sim *sim, int index)
 
 static enum verb choose_anything(struct sim *sim)
 {
-    /* In a thousand, for those that are drastic or slow. */
+    /* The chance, in a thousand, of each call that is drastic or slow. */
     static const uint32_t chances[VERB_END] = {
         [VERB_ABORT] = 5,        [VERB_FINISH] = 30,   [VERB_LEAVE] = 100,
         [VERB_BREAK_LINK] = 100, [VERB_WORLD] = 100,   [VERB_GROUP] = 300,
@@ -128,7 +129,7 @@ void actor_receive(struct sim *sim, const struct answer *answer)
     if (reason == MUSTER_REASON_EVICTED || reason == MUSTER_REASON_REMOVED) {
         actor->is_running = false;
     } else if (answer->is_event) {
-        /* Two streams may overlap, but none may skip. */
+        /* Two streams may repeat an event, but none may skip one. */
         EXPECT(sim, (uint64_t)answer->number <= actor->seen_sequence + 1);
         actor->seen_sequence = MAX(actor->seen_sequence, (uint64_t)answer->number);
         actor->is_watching = true;

@@ -1,5 +1,5 @@
-/* What the service does around the state machine: it stores records, and holds answers back until
- * they are committed. */
+/* The simulated scheduler process. Like the real service, it stores records, and holds answers back
+ * until they are committed. */
 #include <string.h>
 
 #include "common/base/hash.h"

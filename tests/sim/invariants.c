@@ -1,4 +1,5 @@
-/* What must hold of the scheduler's state at every step; and a digest of all that it must keep. */
+/* The invariants of the scheduler's state, which are checked at every step, and a digest of all
+ * that must survive a restart. */
 #include <string.h>
 
 #include "common/base/hash.h"
@@ -66,7 +67,7 @@ static void check_run(const struct sim *sim, const struct run *run)
            run->state != RUN_READY || table->size == wanted || (shrinks && table->size < wanted));
     for (int32_t rank = 0; world != NULL && rank < world->size; rank++)
         EXPECT(sim, world->members[rank].node->state != NODE_LOST || world->members[rank].has_left);
-    /* Whatever it waits for has a deadline. */
+    /* Whatever the run waits for has a deadline. */
     EXPECT(sim,
            (run->state != RUN_FORMING && run->state != RUN_DEGRADED) || run->deadline.order != 0);
     EXPECT(sim, run->change.kind == 0 || run->change.deadline.order != 0);

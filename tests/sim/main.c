@@ -196,7 +196,7 @@ int main(int argc, char **argv)
     for (enum run_state state = RUN_FORMING; state < RUN_STATE_END; state++)
         printf(" %s: %" PRIu64 "%s", run_state_name(state), states_seen[state],
                state + 1 < RUN_STATE_END ? "," : "\n");
-    /* A simulation that no longer gets everywhere proves little. */
+    /* Check that every state was reached, since a simulation that misses some proves little. */
     for (enum run_state state = RUN_FORMING; count >= 1000 && state < RUN_STATE_END; state++)
         REQUIRE(states_seen[state] > 0);
     return EXIT_SUCCESS;

@@ -1,4 +1,4 @@
-/* A store that outlives a simulated crash, but for what was only staged. */
+/* A store that survives a simulated crash, except for changes that were only staged. */
 #include <stdlib.h>
 #include <string.h>
 

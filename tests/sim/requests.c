@@ -1,4 +1,4 @@
-/* From the actors' and the operator's requests to the state machine. */
+/* Turns the requests of the actors and of the operator into calls of the state machine. */
 #include <stdio.h>
 #include <string.h>
 
@@ -40,7 +40,7 @@ static struct word word_of(const char *prefix, uint32_t number)
 static muster_status do_register(struct sim *sim, const struct call *call, muster_error *error)
 {
     const struct message *request = &call->request;
-    /* Some come back under their old id, and some under a new one. */
+    /* Some restarted nodes keep their old id, and some take a new one. */
     const struct word id = word_of(
         "n", (uint32_t)request->actor + (request->choice % 4 == 0 ? 10 * request->incarnation : 0));
     const struct word incarnation = word_of("i", request->incarnation);

@@ -10,10 +10,10 @@
 #include "server/scheduler/store/store.h"
 
 enum {
-    ACTORS = 7, /* The last is a server, where the job has any. */
+    ACTORS = 7, /* The last actor is a server, if the job has any. */
     NODE_TIMEOUT_MS = 600,
     JOIN_TIMEOUT_MS = 2500,
-    WAIT_MS = 700, /* For any blocked call. */
+    WAIT_MS = 700, /* The timeout of every blocked call. */
     MOST_MESSAGES = 512,
     MOST_CALLS = 1024
 };
@@ -53,7 +53,7 @@ struct message {
     char lease[TOKEN_DIGITS + 1];
 };
 
-/* What the scheduler says to a call. It leaves only after the next commit. */
+/* The scheduler's answer to a call. It is sent only after the next commit. */
 struct answer {
     struct message request;
     muster_error error;
@@ -63,7 +63,7 @@ struct answer {
     int64_t number; /* A sum, a communicator, a sequence, or a world that is due to be resized. */
     int32_t rank;
     uint64_t step;
-    uint64_t digest; /* Of an event, or of a generation's key and members. */
+    uint64_t digest; /* A hash of an event, or of a generation's key and members. */
     bool is_event;
     bool is_world_failed;
     bool have_workers_finished;
@@ -79,7 +79,7 @@ struct call {
     struct node *watching;
 };
 
-/* A process, which does much as the library does. */
+/* A node's process, which behaves much as the library does. */
 struct actor {
     bool is_running;
     bool is_cut_off;
@@ -93,7 +93,7 @@ struct actor {
     struct message pending;
     uint32_t request_count;
     uint32_t world_id;
-    uint64_t communicator_id; /* Of its world, or 0. */
+    uint64_t communicator_id; /* The communicator of its world, or 0. */
     uint64_t step;
     bool must_report;
     bool must_form;

@@ -20,11 +20,10 @@ struct caller {
     struct rpc_request_options options; /* For every call. */
 };
 
-/* Makes the loop and a channel to a fresh loopback port, and returns the socket that listens there.
- */
+/* Makes the loop and a channel to a fresh loopback port. Returns the socket that listens there. */
 int caller_init(struct caller *caller);
 
-/* The same for a server that is elsewhere. */
+/* Makes the loop and a channel to a server that is already listening. */
 void caller_open(struct caller *caller, const struct rpc_channel_options *options);
 void caller_fini(struct caller *caller);
 

@@ -98,7 +98,7 @@ static void pass_time(int64_t duration_ms)
     scheduler_advance(scheduler, end_ms);
 }
 
-/* As the service does around every request. */
+/* Advances the scheduler as the service does around every request. */
 static void expect(muster_status status, muster_status expected)
 {
     static int requests;

@@ -109,7 +109,8 @@ static void runs_that_never_formed_make_way_first(void)
     CHECK_NUMBER(job->runs.count, LIMIT_ENDED_RUNS);
 }
 
-/* The counts stand for other jobs, whose gigabytes would only make this slow. */
+/* The scheduler's counts are set by hand, since other jobs with real gigabytes would only make this
+ * slow. */
 static void history_while_the_live_runs_are_at_their_limit(void)
 {
     begin();

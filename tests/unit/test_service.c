@@ -1,4 +1,4 @@
-/* Answers wait behind the store. */
+/* Checks that the service sends no answer before the store has committed. */
 #include "common/base/clock.h"
 #include "common/protocol/scheduler/methods.h"
 #include "server/scheduler/rpc/service.h"

@@ -31,7 +31,7 @@ static struct path begin(void)
     return path_join(directory, "it's.db");
 }
 
-/* The number in the file, once it has been opened as that version; or -1. */
+/* Opens the file as that version, and returns the number that it holds, or -1. */
 static int open_as(const char *path, int version)
 {
     struct sqlite_file file;

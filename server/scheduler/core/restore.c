@@ -24,7 +24,8 @@
 #include "server/scheduler/core/services/table.h"
 
 enum {
-    HANDSHAKE_ALLOWANCE_MS = 3 /* For each node of every job, since all come back together. */
+    /* Extra time after a restart, for each node of every job, since all reconnect together. */
+    HANDSHAKE_ALLOWANCE_MS = 3
 };
 
 static muster_status misfit(const char *what, muster_error *error)
@@ -32,7 +33,8 @@ static muster_status misfit(const char *what, muster_error *error)
     return error_set(error, MUSTER_DATA_LOSS, "%s does not fit the other records", what);
 }
 
-/* One that nobody holds, or that lacks members, would never be freed with its run. */
+/* Ends the generation that is being restored. One that nobody holds, or that lacks members, is
+ * refused, because it would never be freed with its run. */
 static muster_status close_generation(struct restoration *at, muster_error *error)
 {
     struct generation *generation = at->generation;

@@ -40,7 +40,12 @@ muster_status waiter_new(struct run *run, struct node *node, void *caller, int64
     if (waiter == NULL)
         return error_no_memory(error);
     scheduler->waiter_count++;
-    *waiter = (struct waiter){run, node, .caller = caller, .timeout_ms = timeout_ms};
+    *waiter = (struct waiter){
+        .run = run,
+        .node = node,
+        .caller = caller,
+        .timeout_ms = timeout_ms,
+    };
     list_append(waiters, &waiter->in_node, waiter);
     /* An operator's wait is not held while the job is suspended. */
     const int64_t due_ms =
@@ -103,7 +108,7 @@ void waiter_refuse(struct waiter *waiter, const muster_error *error)
 
 void waiter_refuse_all(struct list *waiters, const muster_error *error)
 {
-    /* The list may go with its last waiter. */
+    /* The list itself may be freed with its last waiter, so count instead of reading it. */
     for (size_t left = waiters->count; left > 0; left--)
         waiter_refuse(list_first(waiters), error);
 }

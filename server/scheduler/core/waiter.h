@@ -9,7 +9,7 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/run_data.h"
 
-/* The node's first blocked call on this group, for this device or ANY_DEVICE; or NULL. */
+/* Matches every device in waiter_find. */
 enum {
     ANY_DEVICE = -1
 };

@@ -52,11 +52,12 @@ void handle_scale_job(void *context, struct rpc_call *call, const ProtobufCMessa
     if (run == NULL)
         return;
     const struct scale_request scale = {
-        {[ROLE_WORKER] = request->stated_workers_case != 0 ? request->workers : UNSTATED,
-         [ROLE_SERVER] = request->stated_servers_case != 0 ? request->servers : UNSTATED},
-        (const char *const *)request->remove_node_ids,
-        request->n_remove_node_ids,
-        request->timeout_ms};
+        .sizes = {[ROLE_WORKER] = request->stated_workers_case != 0 ? request->workers : UNSTATED,
+                  [ROLE_SERVER] = request->stated_servers_case != 0 ? request->servers : UNSTATED},
+        .node_ids = (const char *const *)request->remove_node_ids,
+        .node_count = request->n_remove_node_ids,
+        .timeout_ms = request->timeout_ms,
+    };
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_scale(run, &scale, &response.sequence, &error);

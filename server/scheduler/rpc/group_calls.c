@@ -24,9 +24,12 @@ static muster_status read_placement(const Muster__V1__CompleteGroupRequest *requ
     if (MAX(request->n_ring_order, request->n_links) > LIMIT_NODE_DEVICES)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "ringOrder and links have a limit of %d items each", LIMIT_NODE_DEVICES);
-    *placement = (struct member_placement){request->device, request->rank,
-                                           .ring_size = request->n_ring_order,
-                                           .link_count = request->n_links};
+    *placement = (struct member_placement){
+        .device = request->device,
+        .rank = request->rank,
+        .ring_size = request->n_ring_order,
+        .link_count = request->n_links,
+    };
     TEXT_COPY(placement->device_type, request->device_type);
     for (size_t i = 0; i < placement->ring_size; i++)
         placement->ring_order[i] = request->ring_order[i];
@@ -42,15 +45,16 @@ void handle_complete_group(void *context, struct rpc_call *call, const ProtobufC
     struct node *node = service_find_node(context, call, request->lease);
     if (node == NULL)
         return;
-    struct group_request group = {request->key,
-                                  request->size,
-                                  request->request_id,
-                                  request->timeout_ms,
-                                  service_max_wait_ms(call),
-                                  request->stated_device_case != 0 ||
-                                      request->device_type[0] != '\0',
-                                  request->chosen_rank_case != 0,
-                                  .step = request->step};
+    struct group_request group = {
+        .key = request->key,
+        .size = request->size,
+        .request_id = request->request_id,
+        .timeout_ms = request->timeout_ms,
+        .max_wait_ms = service_max_wait_ms(call),
+        .has_device = request->stated_device_case != 0 || request->device_type[0] != '\0',
+        .has_rank = request->chosen_rank_case != 0,
+        .step = request->step,
+    };
     struct waiter *waiter = NULL;
     muster_error error;
     muster_status status = read_placement(request, &group.placement, &error);
@@ -186,8 +190,13 @@ void handle_complete_instance(void *context, struct rpc_call *call, const Protob
     if (node == NULL)
         return;
     struct instance_request instance = {
-        request->communicator_id,        request->device,     request->key,
-        .is_source = request->is_source, request->timeout_ms, service_max_wait_ms(call)};
+        .communicator_id = request->communicator_id,
+        .device = request->device,
+        .key = request->key,
+        .is_source = request->is_source,
+        .timeout_ms = request->timeout_ms,
+        .max_wait_ms = service_max_wait_ms(call),
+    };
     struct waiter *waiter = NULL;
     muster_error error;
     muster_status status = read_terms(request, &instance.terms, &error);

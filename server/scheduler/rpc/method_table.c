@@ -29,7 +29,8 @@
 #define ADMINS RPC_KIND(IDENTITY_ADMIN)
 #define ALL_KINDS (NODES | ADMINS | RPC_KIND(IDENTITY_SCHEDULER) | RPC_KIND(IDENTITY_CLIENT))
 
-/* These would only add to the store. The rest go on for as long as the disk takes anything. */
+/* Defines a handler that is refused while the disk is full, for a call that would only add to the
+ * store. Other calls go on for as long as the disk takes anything. */
 #define WITH_ROOM(name)                                                                            \
     static void name##_with_room(void *service, struct rpc_call *call,                             \
                                  const ProtobufCMessage *request)                                  \

@@ -4,5 +4,6 @@
 
 #include "common/rpc/server.h"
 
+/* Each handler's context is the struct service. */
 extern const struct rpc_route service_routes[];
 extern const size_t service_route_count;

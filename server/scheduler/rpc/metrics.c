@@ -15,7 +15,8 @@
 #include "server/scheduler/rpc/service_state.h"
 #include "server/scheduler/store/store.h"
 
-/* One for each of the enum's values but the first, without their prefix and in lower case. */
+/* Adds a sample for each of the enum's values but the first. The label is the value's name, without
+ * its prefix and in lower case. */
 static void add_by_enum(struct metrics_page *page, const char *label,
                         const ProtobufCEnumDescriptor *type, const uint64_t *numbers)
 {

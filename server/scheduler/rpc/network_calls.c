@@ -32,7 +32,7 @@ static Muster__V1__RelayTicket view_ticket(const struct relay *relay, struct tic
     return view;
 }
 
-/* The caller's, and then the other member's. */
+/* The two tickets for a link: first the caller's, then the other member's. */
 struct ticket_pair {
     struct ticket tickets[2];
     Muster__V1__RelayTicket views[2];
@@ -45,8 +45,12 @@ static muster_status write_tickets(const struct relay *relay, const struct membe
     if (relay == NULL)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "the scheduler has no relay (--relay-listen)");
-    const struct meeting_terms terms = {receiver->generation->communicator_key, signal->from_rank,
-                                        signal->to_rank, signal->is_for_messages};
+    const struct meeting_terms terms = {
+        .communicator_key = receiver->generation->communicator_key,
+        .from_rank = signal->from_rank,
+        .to_rank = signal->to_rank,
+        .is_for_messages = signal->is_for_messages,
+    };
     if (!relay_write_tickets(relay, &terms, pair->tickets))
         return error_no_memory(error);
     for (size_t side = 0; side < COUNT_OF(pair->views); side++)
@@ -54,7 +58,8 @@ static muster_status write_tickets(const struct relay *relay, const struct membe
     return MUSTER_OK;
 }
 
-/* Only the fields that this release knows, and has checked, go on. */
+/* Sends the signal on the node's event stream, with only the fields that this release knows and has
+ * checked. */
 static void pass_on(const struct node *node, const Muster__V1__PeerSignal *from,
                     Muster__V1__RelayTicket *ticket)
 {

@@ -258,7 +258,8 @@ void answer_event(void *context UNUSED, void *caller, const struct job_event *ev
     const struct node *node = rpc_call_item(caller);
     struct event_view view;
     Muster__V1__Event *message = view_event(event, &view);
-    /* That spares every node of a new job a heartbeat, which all would send at once. */
+    /* Telling the node its rank here saves a heartbeat, which all nodes of a new job would send at
+     * once. */
     if (message->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY &&
         event->epoch == node->run->epoch && node->run->state == RUN_READY &&
         node->state == NODE_ACTIVE) {
@@ -285,8 +286,15 @@ void handle_abort(void *context, struct rpc_call *call, const ProtobufCMessage *
     if (node == NULL)
         return;
     const struct abort_request abort = {
-        request->communicator_id,       request->message, request->code,   request->reason,
-        request->blamed_rank_case != 0, request->rank,    request->device, request->key};
+        .communicator_id = request->communicator_id,
+        .message = request->message,
+        .status = request->code,
+        .reason = request->reason,
+        .has_rank = request->blamed_rank_case != 0,
+        .rank = request->rank,
+        .device = request->device,
+        .key = request->key,
+    };
     const struct cause *first;
     muster_error error;
     if (scheduler_abort(node, &abort, &first, &error) != MUSTER_OK) {

@@ -26,7 +26,7 @@ static void write_run(struct log *log, const struct run *run)
                   run_state_name(run->state), run->epoch);
 }
 
-/* The loss of a node that had a rank is an event, and logged as that. */
+/* The loss of a node that had a rank is left out here, because it is logged as an event. */
 static void write_node(struct log *log, const struct node *node)
 {
     const char *job = node->run->job->name;

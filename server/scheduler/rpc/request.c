@@ -90,8 +90,13 @@ bool service_find_requester(struct service *service, struct rpc_call *call, cons
 {
     struct node *node = service_find_node(service, call, lease);
     if (node != NULL)
-        *out = (struct requester){node->run, node, request_id, service_max_wait_ms(call),
-                                  service_digest(request_id, request)};
+        *out = (struct requester){
+            .run = node->run,
+            .node = node,
+            .request_id = request_id,
+            .max_wait_ms = service_max_wait_ms(call),
+            .digest = service_digest(request_id, request),
+        };
     return node != NULL;
 }
 

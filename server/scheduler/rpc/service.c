@@ -172,7 +172,8 @@ static void evict_revoked(struct service *service, const struct credentials *cre
         scheduler_revoke(service_scheduler(service), is_revoked, &credentials->revocations);
 }
 
-/* The nodes first, so that each is told why on the connection that is about to close. */
+/* Nodes are evicted before the server gets the new credentials, so that each is told why on the
+ * connection that is about to close. */
 void service_renew(void *context, struct credentials *credentials)
 {
     struct service *service = context;

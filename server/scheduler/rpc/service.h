@@ -8,18 +8,20 @@
 
 struct service;
 
-/* Restores what the store holds. */
+/* Makes the service and restores what the store holds. The service runs on the loop's thread. */
 muster_status service_new(struct event_base *loop, const struct service_options *options,
                           struct service **out, muster_error *error);
 
-/* Takes the listening socket, even when it fails. Without credentials, it checks nobody. */
+/* Starts serving. Takes the listening socket, even when it fails. Without credentials, callers are
+ * not authenticated. */
 muster_status service_listen(struct service *service, int fd, struct credentials *credentials,
                              muster_error *error);
 void service_free(struct service *service);
 
-/* If the store fails, the service answers nothing more and ends the loop. This says why. */
+/* Returns why the service has stopped, or MUSTER_OK. If the store fails, the service answers
+ * nothing more and ends the loop. */
 muster_status service_check(const struct service *service, muster_error *error);
 
-/* A daemon's hooks, whose context is a service that listens. The first evicts the nodes whose
- * certificates the new credentials revoke. */
+/* A daemon's hook, whose context is a service that listens. It switches to new credentials, and
+ * evicts the nodes whose certificates they revoke. */
 void service_renew(void *context, struct credentials *credentials);

@@ -6,7 +6,7 @@
 #include "server/scheduler/store/store.h"
 
 struct service_options {
-    struct log *log; /* Any may be NULL. They must outlive the service. */
+    struct log *log; /* Each member may be NULL, and must otherwise outlive the service. */
     struct store *store;
     const struct relay *relay;
 };

@@ -83,7 +83,8 @@ void handle_list_jobs(void *context, struct rpc_call *call, const ProtobufCMessa
     rpc_call_reply(call, &response.base);
 }
 
-/* Of `total` items, the last `kept` are still there. */
+/* Counts the items after that sequence number that have been dropped. Of `total` items, only the
+ * last `kept` are still there. */
 static uint64_t count_missed(uint64_t after_sequence, uint64_t total, size_t kept)
 {
     return total - kept - MIN(after_sequence, total - kept);
@@ -128,7 +129,7 @@ void handle_list_logs(void *context, struct rpc_call *call, const ProtobufCMessa
     response.last_sequence = run->job_log.total;
     response.run_id = run->unique_id;
     response.state = (Muster__V1__JobState)run->state;
-    /* In JSON a byte may take six, and the page must still fit a response. */
+    /* In JSON one byte of text may take six, and the page must still fit in a response. */
     size_t bytes = 0;
     LIST_EACH (struct log_line, line, &run->job_log.kept, in_run) {
         if (response.n_lines == LIMIT_PAGE_ITEMS || bytes > LIMIT_REPLY_BYTES / 8)

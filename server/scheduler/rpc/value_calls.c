@@ -31,8 +31,13 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
         error_set(&error, MUSTER_PERMISSION_DENIED,
                   "naming a job needs a certificate of kind admin; a node gives its lease");
     } else {
-        *out = (struct requester){service_find_run(service, call, job, run_id), NULL, request_id,
-                                  service_max_wait_ms(call), service_digest(request_id, request)};
+        *out = (struct requester){
+            .run = service_find_run(service, call, job, run_id),
+            .node = NULL,
+            .request_id = request_id,
+            .max_wait_ms = service_max_wait_ms(call),
+            .digest = service_digest(request_id, request),
+        };
         return out->run != NULL;
     }
     rpc_call_finish(call, &error);
@@ -43,8 +48,8 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
     identify(context, call, request->lease, request->job, request->run_id, request_id, message,    \
              &requester)
 
-/* An admin's change is logged, without the key, which may be a secret as its value may. A refusal's
- * message quotes them. */
+/* Logs an admin's change, and returns `status`. The key and the value may be secrets, so they are
+ * left out, and so is a refusal's message, which quotes them. */
 static muster_status note(const struct service *service, const struct rpc_call *call,
                           const struct requester *requester, const char *method,
                           muster_status status)

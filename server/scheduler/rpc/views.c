@@ -100,7 +100,7 @@ static void view_member(const struct member *member, Muster__V1__Member *view)
     view->cpu_mask = (ProtobufCBinaryData){node->process.cpu_mask_size, node->process.cpu_mask};
 }
 
-/* Those of the ranks from `first` on that there are, up to `count`. */
+/* Adds up to `count` members, from rank `first` on. */
 static void add_members(const struct member *reader, int64_t first, int64_t count,
                         struct member_page *page)
 {
@@ -234,7 +234,7 @@ static bool has_prefix(const struct node *node, const char *prefix)
     return strncmp(node->id, prefix, strlen(prefix)) == 0;
 }
 
-/* The last of those with the prefix, among the former nodes that a run remembers. */
+/* Gives the latest page of former nodes whose ids have the prefix. */
 static void list_former_nodes(const struct run *run, const char *prefix, struct node_list *out)
 {
     const struct list_entry *first = NULL;
@@ -251,7 +251,7 @@ static void list_former_nodes(const struct run *run, const char *prefix, struct 
     }
 }
 
-/* Returns how many it gave. */
+/* Returns the number of nodes in the page. */
 static size_t view_nodes(const struct node_list *list, struct node_page *page)
 {
     for (size_t i = 0; i < list->count; i++) {

@@ -34,7 +34,7 @@ static bool is_zero(const struct field *field, const char *at)
     return at[0] == '\0' && (field->type == FIELD_TEXT || memcmp(at, at + 1, field->size - 1) == 0);
 }
 
-/* Up to the last that is not zero. */
+/* Encodes an array up to its last element that is not zero. */
 static json_t *encode_numbers(const struct field *field, const char *at)
 {
     const size_t unit = (size_t)field->least;
@@ -51,7 +51,8 @@ static json_t *encode_numbers(const struct field *field, const char *at)
     return array;
 }
 
-/* Every text here has been checked or escaped. If one were not, it must not stop the scheduler. */
+/* Every stored text has been checked or escaped already. Escaping it again here only keeps a
+ * mistake in that from stopping the scheduler. */
 static json_t *encode_text(const char *text, size_t capacity)
 {
     char escaped[1024];

@@ -1,4 +1,5 @@
-/* A struct's facts as a JSON object, in both directions, from one table. Zeroes are left out. */
+/* Converting a struct to a JSON object and back, as a table of its fields directs. Fields that are
+ * zero are left out. */
 #pragma once
 
 #include <jansson.h>
@@ -15,7 +16,7 @@ enum field_type {
     FIELD_STRUCT,
 };
 
-/* Tables end in a row without a name. */
+/* One row of a table of fields. A table ends in a row whose name is NULL. */
 struct field {
     const char *name;
     enum field_type type;
@@ -31,6 +32,6 @@ struct field {
 /* NULL if memory ran out. */
 json_t *fields_encode(const struct field *fields, const void *contents);
 
-/* Fills zeroed facts. Refuses a value of the wrong type, or beyond its field's range. */
+/* Fills in a zeroed struct. Refuses a value of the wrong type, or beyond its field's range. */
 muster_status fields_decode(const struct field *fields, const json_t *object, void *contents,
                             muster_error *error);

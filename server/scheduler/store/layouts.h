@@ -1,4 +1,4 @@
-/* Which facts of each kind of record are stored, and under which names. This is part of the state
+/* Which fields of each kind of record are stored, and under which names. This is part of the state
  * file's format: a name keeps its meaning, and a field that is missing is zero. */
 #pragma once
 

@@ -193,7 +193,7 @@ static muster_status restore(void *restoration, const char *key, const uint8_t *
         stored.name = stored.kind == RECORD_RUN || last == NULL ? job : last + 1;
         status = restoration_add(restoration, &stored, &record, error);
     }
-    /* Otherwise it has been taken for a part of the wrong thing. */
+    /* If the key differs, the record's parent is missing and it was attached to an earlier one. */
     if (status == MUSTER_OK && strcmp(key_of(&record).text, key) != 0)
         status = error_set(error, MUSTER_DATA_LOSS, "what it belongs to is missing");
     return status == MUSTER_DATA_LOSS

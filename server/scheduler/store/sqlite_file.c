@@ -61,8 +61,8 @@ static muster_status ask(const struct sqlite_file *file, const char *sql, struct
     return status;
 }
 
-/* The file holds leases and keys, so only its owner may read it. SQLite gives its journal that
- * mode. */
+/* Opens and locks the file. It holds leases and keys, so only its owner may read it. SQLite gives
+ * its journal the same mode. */
 static muster_status take_lock(struct sqlite_file *file, muster_error *error)
 {
     struct stat about;
@@ -76,8 +76,9 @@ static muster_status take_lock(struct sqlite_file *file, muster_error *error)
         return error_set(error, MUSTER_DATA_LOSS, "it is corrupt, or no state file");
     if (about.st_size == 0)
         fchmod(file->lock, 0600);
-    /* On NFS and SMB, flock locks the whole file's bytes, and would so shut out SQLite's own locks.
-     * This byte is the first after those, in a page that SQLite never reads or writes. */
+    /* On NFS and SMB, flock locks all of the file's bytes, which would shut out SQLite's own locks.
+     * So this locks one byte, the first after those that SQLite locks, in a page that it never
+     * reads or writes. */
     const struct flock byte = {.l_type = F_WRLCK, .l_start = 0x40000200, .l_len = 1};
     if (fcntl(file->lock, F_OFD_SETLK, &byte) == 0)
         return MUSTER_OK;
@@ -135,7 +136,7 @@ static muster_status read_version(const struct sqlite_file *file, const struct s
     return status;
 }
 
-/* An earlier copy is never replaced. */
+/* Copies the file before a migration. An earlier copy is never replaced. */
 static muster_status keep_copy(struct sqlite_file *file, int version, muster_error *error)
 {
     struct path copy;
@@ -193,8 +194,8 @@ muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
         return sqlite_file_explain(file, error);
 
-    /* A write-ahead log would be faster. But what it held would vanish without a word if it were
-     * damaged or left behind, whereas this way every commit is in the file itself. */
+    /* A write-ahead log would be faster, but its commits would vanish silently if it were damaged
+     * or left behind in a copy. With a rollback journal, every commit is in the file itself. */
     int version = 0;
     status = sync_earlier_writes(file, error);
     if (status == MUSTER_OK)
@@ -213,7 +214,8 @@ muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
 void sqlite_file_fini(struct sqlite_file *file)
 {
     sqlite3_close(file->database);
-    /* Only now: closing any descriptor of a file drops the locks that SQLite has on it. */
+    /* The lock is closed last, because closing any descriptor of a file drops SQLite's locks on
+     * it. */
     if (file->lock >= 0)
         close(file->lock);
 }

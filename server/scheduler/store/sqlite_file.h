@@ -1,4 +1,4 @@
-/* Opening a state file: the lock, the checks, and the way to the present format. */
+/* Opening a state file: locking it, checking it, and migrating it to the present format. */
 #pragma once
 
 #include <sqlite3.h>
@@ -15,11 +15,11 @@ struct sqlite_file {
     sqlite3 *database;
     int lock;
     struct path path;
-    struct path backup; /* Of the old format, if opening migrated it; else empty. */
+    struct path backup; /* The copy made before a migration, or empty. */
 };
 
-/* Makes the file if there is none. One that is refused is left as it was. Call sqlite_file_fini in
- * any case. */
+/* Creates the file if there is none. A file that is refused is left as it was. Call
+ * sqlite_file_fini even if this fails. */
 muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
                                const struct schema *schema, muster_error *error);
 

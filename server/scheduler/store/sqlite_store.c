@@ -31,7 +31,7 @@ static const char *const statement_texts[STATEMENT_COUNT] = {
     [STATEMENT_BEGIN] = "BEGIN",
     [STATEMENT_COMMIT] = "COMMIT",
     [STATEMENT_PUT] = upsert,
-    /* The character after the separator. */
+    /* char(10) follows STORE_SEPARATOR, so the range is the key and all that belongs to it. */
     [STATEMENT_DROP] = "DELETE FROM records WHERE key >= ?1 AND key < ?1 || char(10)",
     [STATEMENT_LOAD] = "SELECT key, checksum, value FROM records ORDER BY key",
 };
@@ -154,7 +154,14 @@ muster_status sqlite_store_new(const char *path, struct log *log, struct store *
     struct sqlite_store *self = calloc(1, sizeof *self);
     if (self == NULL)
         return error_no_memory(error);
-    self->store = (struct store){put, drop, commit, check_room, load, store_free};
+    self->store = (struct store){
+        .put = put,
+        .drop = drop,
+        .commit = commit,
+        .check_room = check_room,
+        .load = load,
+        .free = store_free,
+    };
 
     muster_status status = sqlite_file_init(&self->file, path, &schema, error);
     for (enum statement which = 0; status == MUSTER_OK && which < STATEMENT_COUNT; which++) {

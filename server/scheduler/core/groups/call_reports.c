@@ -16,7 +16,7 @@ static bool is_waiting(const struct member *member)
     return member->waited_at != 0 && member->waited_at == member->node->diagnosis.heartbeats;
 }
 
-/* Fails the generation if both have described the same call, and differently. */
+/* Fails the generation if the two members have described the same call differently. */
 static void compare(const struct member *member, const struct member *other)
 {
     const struct call_report *ours = &member->known;
@@ -34,8 +34,10 @@ static void compare(const struct member *member, const struct member *other)
         generation_fail(member->generation, &cause);
 }
 
-/* If ranks differ on a call that some are stuck in, then a stuck one differs from one that it waits
- * for. That one is in the call too, or has passed it and is asked about it. */
+/* Notes a call that the member is waiting in, and returns whether there is a verdict on it.
+ * Comparing it with the members that it waits for is enough: if ranks disagree on a call that some
+ * are stuck in, then a stuck rank differs from one that it waits for. That one is in the call too,
+ * or has passed it and is asked about it. */
 static bool judge(struct member *member, const struct call_report *call,
                   struct call_verdict *verdict)
 {
@@ -59,9 +61,10 @@ static bool judge(struct member *member, const struct call_report *call,
         gone = gone == NULL && other->has_left ? other : gone;
     }
     const bool is_departure = generation->failure.error.status == MUSTER_OK && gone != NULL;
-    *verdict = (struct call_verdict){
-        call->communicator_id,
-        is_departure ? generation_describe_departure(gone) : generation->failure, is_departure};
+    *verdict = (struct call_verdict){.communicator_id = call->communicator_id,
+                                     .cause = is_departure ? generation_describe_departure(gone)
+                                                           : generation->failure,
+                                     .is_departure = is_departure};
     return verdict->cause.error.status != MUSTER_OK;
 }
 
@@ -94,8 +97,10 @@ size_t scheduler_take_questions(struct node *node, struct call_report *questions
     LIST_EACH (struct member, member, &node->memberships, in_node) {
         if (member->asked_sequence == 0 || count == capacity)
             continue;
-        questions[count++] = (struct call_report){member->generation->communicator_id,
-                                                  member->device, member->asked_sequence};
+        questions[count++] =
+            (struct call_report){.communicator_id = member->generation->communicator_id,
+                                 .device = member->device,
+                                 .sequence = member->asked_sequence};
         member->asked_sequence = 0;
     }
     return count;

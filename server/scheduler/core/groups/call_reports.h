@@ -12,10 +12,11 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/types.h"
 
+/* Tells a node why a call that it waits in cannot complete. */
 struct call_verdict {
     uint64_t communicator_id;
     struct cause cause;
-    bool is_departure;
+    bool is_departure; /* An awaited member has left; the generation has not failed. */
 };
 
 /* Notes the calls that a heartbeat reports. Fills in at most one verdict for each, and returns how

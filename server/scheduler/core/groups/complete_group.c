@@ -123,7 +123,8 @@ static bool holds_generation_of(const struct node *node, const struct group *gro
     return false;
 }
 
-/* However much other groups take, each node has room for one world. */
+/* Checks that the node can join the group now. Its first world is exempt from the limit on memory,
+ * however much other groups take. */
 static muster_status check_joining(const struct node *node, const struct group *group,
                                    const struct group_request *request, muster_error *error)
 {

@@ -54,7 +54,8 @@ static struct shape_text spell_shape(const struct instance_terms *terms)
     return out;
 }
 
-/* The first field in which two differ, with both values; or NULL. */
+/* Returns the name of the first field in which the terms differ, and gives both values. Returns
+ * NULL if they agree. */
 static const char *find_difference(const struct instance_terms *a, const struct instance_terms *b,
                                    struct shape_text values[2])
 {
@@ -112,7 +113,8 @@ static void list_members(const struct instance *instance, bool have_asked, muste
         error_append(error, " and %d more", count - NAMES_SHOWN);
 }
 
-/* Once all have asked. The first source, and the first to name an implementation, speak for all. */
+/* Decides the terms once all members have asked. The first source and the first member to name an
+ * implementation decide those for all. */
 static muster_status resolve(struct instance *instance, muster_error *error)
 {
     const struct waiter *source = NULL;

@@ -12,8 +12,8 @@ struct instance_request {
     const char *key;
     struct instance_terms terms;
     bool is_source;
-    int64_t timeout_ms; /* These two as above. */
-    int64_t max_wait_ms;
+    int64_t timeout_ms;  /* 0 means the node's join timeout. */
+    int64_t max_wait_ms; /* How long the caller will listen. It is answered before then. */
 };
 
 /* Answers through the `instance_resolved` effect once all members have asked. If they disagree, all

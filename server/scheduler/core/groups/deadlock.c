@@ -6,7 +6,8 @@
 #include "server/scheduler/core/model/types.h"
 #include "server/scheduler/core/waiter.h"
 
-/* More devices may be on their way, from other threads of a node that looks blocked. */
+/* Whether only another node could end this wait. A group of devices does not count, because other
+ * threads of a node that looks blocked may still bring more. */
 static bool is_stuck(const struct waiter *waiter)
 {
     return waiter->barrier != NULL ||
@@ -22,7 +23,7 @@ static bool is_blocked(const struct node *node)
     return false;
 }
 
-/* It goes on from where it last stopped, since it is asked again at each node's arrival. */
+/* The search resumes where it last stopped, because it is repeated at each node's arrival. */
 static bool are_all_blocked(struct run *run, enum role role)
 {
     struct rank_table *table = &run->rank_tables[role];
@@ -45,7 +46,7 @@ static void break_in(struct run *run, const struct generation *world)
     const enum role role = world->group->world_of;
     if (!are_all_blocked(run, role))
         return;
-    /* All but a role's own barrier may be for nodes of the other. */
+    /* Any wait but a role's own barrier may be for nodes of the other role. */
     const bool is_job_blocked =
         are_all_blocked(run, role == ROLE_WORKER ? ROLE_SERVER : ROLE_WORKER);
     for (const struct member *member = world->members; member < world->members + world->size;

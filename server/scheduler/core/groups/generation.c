@@ -59,10 +59,11 @@ static void add_member(struct generation *generation, const struct waiter *waite
         .is_held = true,
     };
     TEXT_COPY(member->request_id, waiter->request_id);
-    /* A client that never leaves a group loses only the right to retry its oldest. */
+    /* At the limit, the oldest membership is released. A client that never leaves its groups then
+     * loses only the right to retry that request. */
     if (memberships->count >= LIMIT_NODE_GROUPS)
         generation_release_member(list_first(memberships));
-    /* A node that joins another group has got over any earlier abort. */
+    /* A node that joins another group has recovered from any earlier abort. */
     waiter->node->diagnosis.aborted_communicator_id = 0;
     generation_link_member(generation, waiter->node);
 }
@@ -109,7 +110,7 @@ void generation_free(struct generation *generation)
     if (generation->group->latest == generation)
         generation->group->latest = NULL;
     generation->group->live_generations--;
-    /* One that is half built has fewer members than it has room for. */
+    /* A generation that is half built has fewer members than it has room for. */
     generation->group->run->scheduler->group_bytes -=
         bytes_for((struct member *)generation->members_per_task - generation->members);
     group_note_use(generation->group);

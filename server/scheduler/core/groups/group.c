@@ -49,7 +49,8 @@ void group_note_use(struct group *group)
         list_remove(&group->in_idle);
 }
 
-/* An idle key is kept only so that its generations go on counting; it can make way. */
+/* Returns whether the run can have another group. An idle group is kept only so that its
+ * generations go on counting, so one is freed if necessary. */
 static bool make_room(struct run *run)
 {
     if (run->grouping.keyed.count < LIMIT_RUN_GROUPS)

@@ -114,7 +114,7 @@ void group_enqueue(struct group *group, struct waiter *waiter, int32_t size, boo
 void groups_unpark(struct node *node)
 {
     struct rank_table *table = &node->run->rank_tables[node->role];
-    /* Queuing one may end those before it, but not those after. */
+    /* Queuing a waiter may free earlier waiters in this list, but not later ones. */
     LIST_EACH (struct waiter, waiter, &node->waiters, in_node) {
         if (waiter->is_parked)
             group_enqueue(&table->world, waiter, table->size, false);

@@ -12,7 +12,7 @@
 #include "server/scheduler/core/membership/node.h"
 #include "server/scheduler/core/waiter.h"
 
-/* Where the device stands in the ring order, or that order's size. */
+/* Returns the device's position in the ring order, or the order's size if it is not there. */
 static size_t place_in_ring(const struct member_placement *placement, int32_t device)
 {
     size_t place = 0;
@@ -87,14 +87,14 @@ muster_status member_placement_check(const struct node *node, const struct group
     muster_status status = check_alone(request, error);
     if (group == NULL)
         return status;
-    /* The others agree among themselves, so a few stand for all. The first few may be the caller's
-     * own earlier requests. */
+    /* The waiters agree among themselves, so checking a few is enough. The first few may be the
+     * caller's own earlier requests. */
     size_t left = LIMIT_NODE_WAITERS + 1;
     for (const struct waiter *other = list_first(&group->waiters);
          status == MUSTER_OK && other != NULL && left > 0;
          other = list_next(&other->in_queue), left--)
         status = check_beside(node, &request->placement, other, error);
-    /* All waiters that have one rank are of one member. */
+    /* All waiters that chose the same rank belong to one member, so checking one is enough. */
     char prefix[16] = "";
     text_append(prefix, sizeof prefix, "%d ", request->placement.rank);
     const struct waiter *rival =
@@ -117,7 +117,8 @@ bool member_placement_claim_rank(struct group *group, struct waiter *waiter)
     return index_add(&group->waiters_by_rank, waiter->rank_key);
 }
 
-/* Writes why, if some waiter's ring order names a device that has not asked. */
+/* Returns a waiter whose ring order names a device that has not asked, and says so in `why`.
+ * Returns NULL if there is none. */
 static const struct waiter *find_gap(const struct group *group, muster_error *why)
 {
     LIST_EACH (const struct waiter, waiter, &group->waiters, in_queue) {
@@ -170,7 +171,8 @@ static int32_t declared_strength(const struct member_placement *from,
     return strength;
 }
 
-/* Higher is sooner. A link counts whichever end declared it. */
+/* Scores a device as the next in order; the highest score wins. A link counts whichever end
+ * declared it. */
 static int64_t priority_of(const struct member_placement *ring,
                            const struct member_placement *previous,
                            const struct member_placement *next)
@@ -182,7 +184,8 @@ static int64_t priority_of(const struct member_placement *ring,
                : 0;
 }
 
-/* They come in the order of their devices, and those not yet placed stay in it, to settle ties. */
+/* Orders the devices of one node. They come sorted by number, and those not yet placed stay in that
+ * order, which settles ties. */
 static void order_devices(const struct waiter **waiters, size_t count)
 {
     const struct member_placement *ring = NULL;

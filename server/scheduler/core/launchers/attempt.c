@@ -57,7 +57,8 @@ const struct attempt *attempt_of_role(const struct rendezvous *rendezvous, enum 
     return NULL;
 }
 
-/* A live run of the attempt would be in the way of the next, which may have another size. */
+/* The run fails too, because it would be in the way of the next attempt, which may have another
+ * size. */
 void attempt_fail(struct attempt *attempt, const struct cause *cause)
 {
     if (attempt->state != ATTEMPT_RUNNING)
@@ -147,13 +148,13 @@ void attempt_add(struct attempt *attempt, struct launcher *launcher)
     attempt->max_restarts = MAX(attempt->max_restarts, launcher->restart.max_restarts);
     if (++attempt->present >= attempt->size)
         timer_heap_cancel(&attempt->rendezvous->scheduler->timers, &attempt->absence);
-    /* The job is as large as the launchers that have settled on it. */
+    /* With a range of sizes, the job's size is the one that these launchers were placed with. */
     if (launcher->restart.least_processes > 0)
         launcher->settings.workers = launcher->stated.workers = launcher->placement.world_size;
 }
 
-/* A launcher that was out of reach when its attempt failed learns of that from those that have gone
- * on to the next. */
+/* A launcher that was out of reach when its attempt failed learns of the failure through the
+ * launchers that have gone on to the next attempt. */
 static void fail_if_abandoned(struct attempt *attempt, const struct launcher *other)
 {
     if (strcmp(other->restart.previous_id, attempt->id) != 0)

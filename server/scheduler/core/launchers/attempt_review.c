@@ -12,7 +12,8 @@ static bool is_operators(const struct cause *cause)
     return cause->error.reason == MUSTER_REASON_PEER_ABORTED && cause->node_id[0] == '\0';
 }
 
-/* A launcher that waits for the next attempt must not begin the job afresh if none will come. */
+/* Ends the launchers that wait for the next attempt, if there will be none. Otherwise they would
+ * start the job afresh. */
 static void dismiss_latecomers(const struct attempt *attempt)
 {
     const struct scheduler_effects *effects = &attempt->rendezvous->scheduler->effects;

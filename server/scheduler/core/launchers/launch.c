@@ -154,7 +154,8 @@ static struct launcher *launcher_new(struct rendezvous *rendezvous,
     return launcher;
 }
 
-/* Rebuilds the entry of a launcher that was placed before, from its word and the run's nodes. */
+/* Rebuilds the entry of a launcher that was placed before, from what it states and from the run's
+ * nodes. */
 static void restore_placement(struct launcher *launcher, const struct launch_request *request)
 {
     const struct run *run = rendezvous_latest_run(launcher->rendezvous);
@@ -176,8 +177,8 @@ static void restore_placement(struct launcher *launcher, const struct launch_req
     }
 }
 
-/* A launcher that comes with the node ids of another replaces it, as its processes will replace
- * the other's. */
+/* A launcher that has the same node ids as an earlier one replaces it, just as its processes will
+ * replace the earlier one's. */
 static void replace_same_prefix(struct launcher *launcher)
 {
     muster_error replaced;

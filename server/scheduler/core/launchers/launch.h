@@ -21,12 +21,12 @@ struct launch_request {
      */
     struct registration registration;
     int32_t process_count;
-    int32_t host_number; /* Or -1. */
+    int32_t host_number; /* -1 if the launcher states none. */
     const char *master_address;
     int32_t master_port;
     struct restart_terms restart;
 
-    /* NULL, unless the launcher has been placed before. */
+    /* What the launcher was told earlier. `placement` is NULL unless it has been placed before. */
     const struct launcher_placement *placement;
     const int32_t *ranks;
     size_t rank_count;

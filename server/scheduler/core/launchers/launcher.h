@@ -10,11 +10,12 @@
 #include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/core/model/types.h"
 
+/* Loops over the launcher's nodes in the run, including the retired ones. */
 #define LAUNCHER_EACH_NODE(each, run, launcher_id, identity)                                       \
     for (struct node *each = launcher_next_node(run, launcher_id, identity, NULL); (each) != NULL; \
          (each) = launcher_next_node(run, launcher_id, identity, each))
 
-/* A node or a launcher that states no step goes with any. */
+/* A node or a launcher that states no step is compatible with any. */
 static inline bool step_ids_differ(const char *a, const char *b)
 {
     return a[0] != '\0' && b[0] != '\0' && strcmp(a, b) != 0;

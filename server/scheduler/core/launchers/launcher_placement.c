@@ -13,7 +13,8 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* Who has a rank, or is to get it. A launcher's process that has registered has both fields. */
+/* Who has a rank or is about to get it. For a launcher's process that has registered, both fields
+ * are set. */
 struct owner {
     const struct launcher *launcher;
     const struct node *node;
@@ -44,7 +45,8 @@ static bool is_taken(const struct owner *owner)
     return owner->launcher != NULL || owner->node != NULL;
 }
 
-/* The node that has the process's id and that the run keeps a rank for, or NULL. */
+/* Returns the node that has the process's id, if the run keeps a rank for it, and gives that rank.
+ * Otherwise returns NULL. */
 static const struct node *find_node_with_same_id(const struct launcher *launcher, int32_t local,
                                                  const struct run *run, int32_t *rank)
 {
@@ -111,8 +113,8 @@ static void add_unranked_nodes(struct assignment *assignment)
     }
 }
 
-/* The hole that the process has a claim to, or -1: that of a lost node with its id, or else the one
- * that its host's number gives it in a job that has formed. */
+/* Returns the hole that the process has a claim to, or -1. That is the rank of a lost node with its
+ * id, or else, in a job that has formed, the rank that follows from its host's number. */
 static int32_t find_own_hole(const struct assignment *assignment, const struct launcher *launcher,
                              int32_t local)
 {
@@ -126,7 +128,7 @@ static int32_t find_own_hole(const struct assignment *assignment, const struct l
 }
 
 /* Gives ranks to the processes that have a claim to one, and makes candidates of as many others as
- * there are free seats. Returns the number of seats that are left. */
+ * there are free slots. Returns the number of slots that are left. */
 static int32_t add_processes(struct assignment *assignment, struct launcher *launcher,
                              int32_t free_slots)
 {
@@ -214,7 +216,8 @@ static bool is_same_host(const struct owner *a, const struct owner *b)
     return strcmp(a->node->locality, b->node->locality) == 0;
 }
 
-/* Counts each launcher as a host, and each row of other nodes that share a locality. */
+/* Numbers the hosts in the order of ranks. Each launcher counts as a host, and so does each stretch
+ * of other nodes that share a locality. */
 static void number_hosts(const struct assignment *assignment, struct launcher *const *launchers,
                          size_t count)
 {
@@ -227,7 +230,8 @@ static void number_hosts(const struct assignment *assignment, struct launcher *c
         if (!is_taken(owner) || (previous != NULL && is_same_host(previous, owner)))
             continue;
         previous = owner;
-        /* The launchers that are being placed are the caller's, and not constant. */
+        /* The cast is safe: only the launchers that are being placed are changed, and the caller
+         * passed those as writable. */
         struct launcher *launcher = (struct launcher *)owner->launcher;
         const bool is_new = launcher != NULL && launcher->state == LAUNCHER_WAITING;
         if (is_new && launcher->placement.group_rank >= 0)
@@ -249,7 +253,8 @@ static void number_hosts(const struct assignment *assignment, struct launcher *c
     }
 }
 
-/* A node that no launcher started has offered no port, so the first launcher's stands in. */
+/* Chooses the master address, which is that of rank 0's host. A node that no launcher started has
+ * offered no port, so the first launcher's port is used. */
 static struct address choose_master(const struct assignment *assignment,
                                     const struct launcher *first)
 {

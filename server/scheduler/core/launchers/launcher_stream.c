@@ -23,7 +23,8 @@ void rendezvous_free(struct rendezvous *rendezvous)
     free(rendezvous);
 }
 
-/* A host that has died leaves its stream open. A launcher that is alive opens another. */
+/* Ends the stream of a launcher that has stopped reporting, since a host that dies leaves its
+ * stream open. A launcher that is in fact alive opens another. */
 static void on_silence(struct timer *timer)
 {
     struct launcher *launcher = CONTAINER_OF(timer, struct launcher, silence);

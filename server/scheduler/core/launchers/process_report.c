@@ -78,7 +78,7 @@ static struct node *find_node(const struct run *run, const struct process_report
     struct node *node = INDEX_FIND(&run->nodes_by_id, process->node_id, struct node, id);
     if (node != NULL && is_node_of(node, report, process))
         return node;
-    /* The latest, and one that is not retired before one that is. */
+    /* Otherwise take the latest matching node, preferring those that are not retired. */
     struct node *found = NULL;
     LAUNCHER_EACH_NODE (other, run, report->launcher_id, report->identity) {
         if (is_node_of(other, report, process) &&
@@ -92,7 +92,8 @@ static void note_exit(struct node *node, const struct process_status *process)
 {
     struct run *run = node->run;
     const struct exit_text how = describe_exit(process);
-    /* The other policies are there to outlive a kill, and the node's work was done. */
+    /* A signal fails a finished node only under `abort`. The other policies exist to survive a
+     * kill, and the node's work was done. */
     const bool is_own_failure = has_failed(process) && !process->was_told_to_stop &&
                                 (process->signal == 0 || run->settings.on_failure == POLICY_ABORT);
     if (is_in_job(node))
@@ -103,7 +104,8 @@ static void note_exit(struct node *node, const struct process_status *process)
              node->diagnosis.failure_message == NULL)
         blame_fail_late(node, how.text);
 
-    /* A peer that left too early makes a rank give up, but does not make it crash. */
+    /* A peer that left too early makes a rank give up, but does not make it crash. So after a
+     * crash, that group failure is not shown as the cause. */
     if (process->signal != 0 && !process->was_told_to_stop && run->state == RUN_FAILED &&
         strcmp(run->causes.first.node_id, node->id) == 0 &&
         run->causes.group_failure.error.reason == MUSTER_REASON_PEER_FINISHED) {
@@ -186,7 +188,8 @@ static void note_exits(struct run *latest, const struct process_report *report)
     }
 }
 
-/* These are nodes of processes that the ranks started. */
+/* Marks the nodes that a launcher leaves behind as lost. They belong to processes that its ranks
+ * started. */
 static void lose_remaining_nodes(struct run *run, const struct process_report *report)
 {
     LAUNCHER_EACH_NODE (node, run, report->launcher_id, report->identity) {
@@ -212,8 +215,9 @@ static bool has_stopped_process(const struct process_report *report)
     return has_one;
 }
 
-/* A stopped node counts as heard, and once more when it resumes, so that it has a whole node
- * timeout for its next heartbeat. */
+/* Updates which nodes are stopped, and the run's suspension. A report counts as a heartbeat of each
+ * stopped node, and once more when it resumes, so that it has a whole node timeout for its next
+ * heartbeat. */
 static void note_suspension(struct run *run, const struct process_report *report,
                             bool may_have_resumed)
 {

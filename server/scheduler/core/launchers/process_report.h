@@ -23,10 +23,10 @@ struct process_report {
     const char *launcher_id;
     const struct process_status *processes;
     size_t process_count;
-    bool is_suspended;  /* All of its processes are. */
-    bool is_stopping;   /* It has told them to stop. */
-    bool has_succeeded; /* They have all ended well. */
-    bool is_final;      /* It has killed whatever was left, and is about to exit. */
+    bool is_suspended;  /* All of the launcher's processes are stopped. */
+    bool is_stopping;   /* The launcher has told its processes to stop. */
+    bool has_succeeded; /* All of its processes have succeeded. */
+    bool is_final;      /* The launcher has killed what was left, and is about to exit. */
 };
 
 /* Affects only the nodes that registered with the report's identity and launcher id. */

@@ -35,7 +35,8 @@ struct run *rendezvous_live_run(const struct rendezvous *rendezvous)
     return run->settings.on_failure != POLICY_ABORT && run_is_deserted(run, false) ? NULL : run;
 }
 
-/* A current launcher that has joined, when there is no run, belongs to one that lost every node. */
+/* A current launcher that has joined is skipped. With no live run, it belongs to a run that lost
+ * every node. */
 const struct launcher *rendezvous_first_launcher(const struct rendezvous *rendezvous)
 {
     LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
@@ -105,7 +106,8 @@ void launchers_note_run_end(const struct run *run)
     if (rendezvous == NULL)
         return;
     LIST_EACH (struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
-        /* Those that have yet to join a run that gives way are the new launch itself. */
+        /* If the run is superseded, the launchers that have not joined it are the new launch
+         * itself. */
         if (launcher->state != LAUNCHER_CURRENT ||
             (run->is_superseded && !launcher_has_joined(launcher)))
             continue;

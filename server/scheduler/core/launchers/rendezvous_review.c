@@ -38,13 +38,13 @@ enum {
 /* The waiting launchers of one role that could be placed together now. */
 struct review {
     struct rendezvous *rendezvous;
-    struct run *run; /* NULL if they will start a new one. */
+    struct run *run; /* NULL if the launchers will start a new run. */
     enum role role;
     bool describes;
     struct launcher **launchers;
     size_t count;
-    struct index by_host_number;  /* Those of them that state one. */
-    const struct launcher *first; /* The rendezvous's, once it has been looked for. */
+    struct index by_host_number;  /* The chosen launchers that state a host number. */
+    const struct launcher *first; /* The cached result of rendezvous_first_launcher. */
     int32_t size;
     int32_t free_slots;
     int32_t wanted_slots;
@@ -187,7 +187,8 @@ static bool ends_run(const struct review *review, const struct launcher *launche
     return false;
 }
 
-/* False if the run has changed, so that the review must start again. */
+/* Chooses the launchers that can be placed together, and refuses or informs the rest. Returns false
+ * if the run has changed, so that the review must start again. */
 static bool choose_launchers(struct review *review)
 {
     LIST_EACH (struct launcher, launcher, &review->rendezvous->launchers, in_rendezvous) {
@@ -262,7 +263,8 @@ static bool can_place(const struct review *review)
 {
     if (has_formed(review->run))
         return true;
-    /* Others have been told a smaller size. The run forms with that, and then grows. */
+    /* Other launchers have been told a smaller size. The run forms with that size, and then
+     * grows. */
     if ((review->run != NULL || !review->rendezvous->is_incomplete) &&
         reservations_have_settled(review->rendezvous, review->run) &&
         reservations_count(review->rendezvous, review->run, review->role) > 0)
@@ -315,7 +317,7 @@ static bool begin_attempt(const struct review *review)
         attempt->size++;
         attempt_add(attempt, review->launchers[i]);
     }
-    /* Those that are left out wait for the attempt after this one. */
+    /* The launchers that are left out wait for the attempt after this one. */
     LIST_EACH (struct launcher, launcher, &review->rendezvous->launchers, in_rendezvous) {
         if (attempt == NULL || !launcher->restart.is_wanted || launcher->role != review->role ||
             launcher->attempt != NULL)
@@ -399,7 +401,7 @@ void rendezvous_review(struct timer *timer)
     struct scheduler *scheduler = rendezvous->scheduler;
     rendezvous->reviewed_ms = scheduler->now_ms;
     attempts_review(rendezvous);
-    /* Seats that were held for a launcher's processes may have come free for spares. */
+    /* Slots that were held for a launcher's processes may have come free for spares. */
     struct run *latest = rendezvous_latest_run(rendezvous);
     if (latest != NULL && (latest->state == RUN_FORMING || run_keeps_spares_waiting(latest)))
         membership_review(latest);

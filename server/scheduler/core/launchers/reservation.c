@@ -62,7 +62,7 @@ static bool holds_a_slot(const struct launcher *launcher, const struct run *run)
     return false;
 }
 
-/* It goes on from where it last stopped, since it is asked again at each node's arrival. */
+/* The search resumes where it last stopped, because it is repeated at each node's arrival. */
 bool run_holds_a_slot(const struct run *run, enum role role)
 {
     struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
@@ -146,7 +146,7 @@ static bool can_have_rank(const struct launcher *launcher, const struct launcher
     const struct node *holder = table->by_rank[process->rank];
     if (!fits_run(launcher, run) || holder != NULL)
         return holder != NULL && strcmp(holder->id, request->node_id) == 0;
-    /* A process that was restarted gave its seat up, and a spare may have taken it. */
+    /* A process that was restarted gave its slot up, and a spare may have taken it. */
     return process->ended_restarts < 0 ||
            table->present + run_held_slots(run, launcher->role) < table->size;
 }
@@ -173,7 +173,8 @@ muster_status reservation_apply(struct scheduler *scheduler, struct registration
     if (process == NULL || (int32_t)launcher->role != request->role)
         return MUSTER_OK;
 
-    /* Either of these would start a run that nobody else joins, in the way of the next launch. */
+    /* A process that is refused below would start a run that nobody else joins, in the way of the
+     * next launch. */
     if (restarts_of(request->launcher_id) <= process->ended_restarts)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "the launcher has reported that the process of node %s has ended",

@@ -17,8 +17,8 @@
 #include "server/scheduler/core/model/run_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* Enough that one is likely to be alive, and few enough that the work does not grow with the job.
- */
+/* How many nodes probe a suspect: enough that one is likely to be alive, and few enough that the
+ * work does not grow with the job. */
 enum {
     PROBERS = 3
 };
@@ -44,8 +44,9 @@ static int64_t due_ms_of(const struct node *node)
                node->liveness.suspended_until_ms);
 }
 
-/* What a node sent during a stall has yet to be read, and it may have had to dial again. This puts
- * its loss off only once, so that further stalls cannot keep it for ever. */
+/* Returns the time to which the node's loss is put off after a stall, or 0. What the node sent
+ * during the stall has yet to be read, and it may have had to dial again. This happens only once,
+ * so that repeated stalls cannot keep the node alive for ever. */
 static int64_t defer_after_stall(struct node *node)
 {
     const struct run *run = node->run;
@@ -63,8 +64,9 @@ void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms)
     scheduler->queued_since_ms = since_ms;
 }
 
-/* One without an event stream may have dialled in time, and be waiting for its handshake. The queue
- * is served in order, so this ends: one period after the queue has got past its time. */
+/* Whether the node may have dialled in time and still be waiting for its handshake, which is
+ * possible only if it has no event stream. The queue is served in order, so this ends one period
+ * after the queue has got past the node's deadline. */
 static bool may_await_handshake(struct node *node)
 {
     const int64_t since_ms = node->run->scheduler->queued_since_ms;
@@ -108,7 +110,8 @@ void liveness_renew(struct node *node)
     node->liveness.heard_ms = scheduler->now_ms;
     node->liveness.heard_stalled_ms = node->run->stall.total_ms;
     node->liveness.is_in_grace = node->liveness.may_be_queued = node->liveness.was_deferred = false;
-    /* An alarm that is set early enough moves itself on when it rings, which is cheaper. */
+    /* A timer that fires too early sets itself again, which is cheaper than moving it at each
+     * call. */
     if (node->liveness.timer.order == 0 || node->liveness.timer.due_ms > due_ms_of(node))
         timer_heap_set(&scheduler->timers, &node->liveness.timer, due_ms_of(node), on_silence);
 }
@@ -162,7 +165,8 @@ void scheduler_note_detour(struct node *node)
     list_remove(&node->in_probers);
 }
 
-/* From another host, a loopback address is the witness's own. */
+/* Whether the prober's dial could have reached the node. From another host, a loopback address
+ * leads to the prober's own host. */
 static bool can_test_address(const struct node *prober, const struct node *node)
 {
     struct address address;

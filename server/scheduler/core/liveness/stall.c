@@ -12,10 +12,9 @@ static int64_t check_period_ms(const struct run *run)
     return MIN(run->heartbeat_ms, run->settings.node_timeout_ms / CHECKS_PER_TIMEOUT);
 }
 
-/* Silence proves nothing about a time when the scheduler itself was not listening, so that time is
- * left out of it. A stall shows as a pulse that is late. It began at some time after the scheduler
- * was last awake; a little of that gap counts as listening, so that a silent node is lost even if
- * the scheduler is stalled before every pulse. */
+/* A stall shows as a check that is late. It began at some time after the scheduler was last awake.
+ * A little of that gap counts as running time, so that a silent node is lost eventually even if the
+ * scheduler stalls before every check. */
 void stall_note(struct run *run)
 {
     const struct scheduler *scheduler = run->scheduler;

@@ -1,8 +1,9 @@
-/* Holds a run's deadlines while some of its processes are stopped, by Ctrl-Z or a debugger.
+/* Holding a run's deadlines while some of its processes are stopped, by Ctrl-Z or a debugger.
  *
- * A launcher renews the suspension every second, each time for a few seconds ahead, so one that is
- * killed holds nothing up for long. Every deadline of the run moves by exactly as much as the end
- * of the suspension does: later with each renewal, and earlier again when the processes resume. */
+ * A launcher renews the suspension every second, each time for a few seconds ahead, so a launcher
+ * that is killed does not hold the run for long. Every deadline of the run moves by exactly as much
+ * as the end of the suspension does: later with each renewal, and earlier again when the processes
+ * resume. */
 #pragma once
 
 #include "server/scheduler/core/model/run_data.h"

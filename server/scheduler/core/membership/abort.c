@@ -14,17 +14,20 @@
 #include "server/scheduler/core/runs/run_state.h"
 #include "server/scheduler/core/waiter.h"
 
-/* Forming again cannot mend a link that is blocked. A step committed in between shows that it is
- * not. */
+/* Counts a failure of the link between two members, and returns whether the run should give up.
+ * Forming again cannot mend a link that is blocked. A step that was committed in between shows that
+ * the link is not blocked, and resets the count. */
 static bool has_link_failed_too_often(const struct member *reporter, const struct member *peer)
 {
     const struct generation *generation = reporter->generation;
     struct link_failures *last = &generation->group->link_failures;
-    struct link_failures link_failures = {{MIN(reporter->node_number, peer->node_number),
-                                           MAX(reporter->node_number, peer->node_number)},
-                                          generation->number,
-                                          generation->step,
-                                          1};
+    struct link_failures link_failures = {
+        .nodes = {MIN(reporter->node_number, peer->node_number),
+                  MAX(reporter->node_number, peer->node_number)},
+        .generation = generation->number,
+        .step = generation->step,
+        .count = 1,
+    };
     if (last->nodes[0] == link_failures.nodes[0] && last->nodes[1] == link_failures.nodes[1] &&
         last->generation + 1 == link_failures.generation && last->step == link_failures.step)
         link_failures.count += last->count;
@@ -73,8 +76,8 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
     return MUSTER_OK;
 }
 
-/* Those who wait for the group if this node is among them, and else the generation that it last
- * joined. */
+/* If the node is waiting for the group, this refuses all of the group's waiters. Otherwise it
+ * aborts the generation that the node last joined. */
 static muster_status abort_group(struct node *node, struct abort_request *request,
                                  const struct cause **out, muster_error *error)
 {

@@ -7,14 +7,14 @@
 #include "server/scheduler/core/model/types.h"
 
 struct abort_request {
-    uint64_t communicator_id; /* 0 for the whole job. */
+    uint64_t communicator_id; /* 0 means the whole job, unless `key` is set. */
     const char *message;
     muster_status status;
     int32_t reason;
     bool has_rank;
     int32_t rank;
     int32_t device;
-    const char *key; /* NULL or empty, unless it names the group instead. */
+    const char *key; /* The group to abort instead of a communicator. May be NULL or empty. */
 };
 
 /* Handles a node's Abort. *out is the first cause, which may be an earlier failure than this

@@ -54,7 +54,8 @@ static muster_status check_slot(const struct run *run, const struct registration
     return MUSTER_OK;
 }
 
-/* One without a rank makes way quietly. */
+/* Marks a node as lost because a new process has its id. It has no rank by now, so there is no
+ * event and no failure policy to apply. */
 static void fence(struct node *replaced)
 {
     struct cause cause = cause_of_node(replaced);
@@ -82,7 +83,8 @@ static void yield_reserved_rank(const struct node *node)
     record_change(node->run, RECORD_NODE, holder);
 }
 
-/* Its own rank if the id had one, else the one that it asks for, else the lowest. */
+/* Gives a rank to a node that joins a formed run, if one is free: the rank that its id had, else
+ * the one that it asks for, else the lowest. */
 static void rank_latecomer(struct node *node, int32_t own_rank)
 {
     const struct rank_table *table = &node->run->rank_tables[node->role];
@@ -155,13 +157,14 @@ muster_status admission_start_run(struct scheduler *scheduler, const struct regi
     return status;
 }
 
-/* The latest node with this id that has gone, of this incarnation unless that is NULL. */
+/* Returns the latest node with this id that has gone, or NULL. Unless `incarnation` is NULL, that
+ * must match too. */
 static const struct node *find_gone(const struct run *run, const char *id, const char *incarnation)
 {
     const struct node *node = INDEX_FIND(&run->nodes_by_id, id, struct node, id);
     const struct list_entry *entry = run->retired.last;
     size_t left =
-        LIMIT_RETIRED_NODES; /* Older ones are only kept for the generations that name them. */
+        LIMIT_RETIRED_NODES; /* Older nodes are kept only for the generations that name them. */
     while (node == NULL || !node_is_gone(node) || strcmp(node->id, id) != 0 ||
            (incarnation != NULL && strcmp(node->incarnation, incarnation) != 0)) {
         if (entry == NULL || left-- == 0)
@@ -186,7 +189,8 @@ static bool is_too_late(const struct run *run, const struct registration *reques
                                           find_gone(run, request->node_id, NULL) == NULL);
 }
 
-/* Once a job that recovers has formed, another step's nodes are its spares. */
+/* Whether the node was started by another srun step, mpirun or torchrun than the run's nodes, and
+ * must wait. A formed job that can recover takes such nodes as spares instead. */
 static bool is_of_another_step(const struct run *run, const struct registration *request,
                                bool replaces)
 {
@@ -219,7 +223,8 @@ static muster_status check_newcomer(const struct run *run, const struct registra
     return MUSTER_OK;
 }
 
-/* Fencing a ranked node is a loss. If that ends the run, the newcomer starts the next. */
+/* Admits the node in the place of `holder`, which may be NULL. Replacing a node that has a rank is
+ * a loss. If that ends the run, the new node starts the next. */
 static muster_status succeed(struct run *run, const struct registration *request,
                              struct node *holder, struct node **out, muster_error *error)
 {

@@ -84,7 +84,8 @@ static const struct cause *find_recent_abort(const struct node *node)
     return NULL;
 }
 
-/* A communicator's failure counts ranks within its group. The job's counts them within the job. */
+/* A communicator's failure numbers ranks within its group. This renumbers the culprit by its rank
+ * in the job. */
 static struct cause restate_for_job(const struct run *run, const struct cause *failure)
 {
     struct cause cause = *failure;
@@ -110,7 +111,8 @@ void blame_lose_exited(struct node *node, const char *why)
     membership_lose_as_victim(node, why, &origin);
 }
 
-/* Returns whether the message had one of the scheduler's guesses. */
+/* Replaces the scheduler's guess in the message with the true reason. Returns whether there was a
+ * guess. */
 static bool replace_guess(muster_error *error, const char *why)
 {
     static const char *const guesses[] = {LOSS_STREAM_CLOSED, LOSS_PORT_CLOSED};

@@ -13,7 +13,8 @@
 
 #include "server/scheduler/core/model/node_data.h"
 
-/* liveness.c. These two reasons for a loss say only that the node's process seems to have ended. */
+/* The scheduler's guesses at why a node was lost. Each says only that its process seems to have
+ * ended. */
 #define LOSS_STREAM_CLOSED "its event stream closed, and it did not come back"
 
 #define LOSS_PORT_CLOSED "it exited or was killed without finishing"

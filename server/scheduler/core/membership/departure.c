@@ -20,7 +20,8 @@
 #include "server/scheduler/core/services/barrier_wait.h"
 #include "server/scheduler/core/services/events.h"
 
-/* Whether the job has come to depend on it. A newcomer that is in no group yet can come again. */
+/* Whether the job depends on the node. A scale-out's newcomer that is in no group yet can simply be
+ * started again. */
 static bool is_needed(const struct node *node)
 {
     return node->state == NODE_WAITING ||
@@ -28,7 +29,7 @@ static bool is_needed(const struct node *node)
             (node->rank < node->run->rank_tables[node->role].settled || node->member_count > 0));
 }
 
-/* For a node that has gone, and had a rank. */
+/* Announces that a node which had a rank has gone, and ends what cannot go on without it. */
 static void note_hole(struct node *node, enum event_type type, const struct cause *cause,
                       const struct cause *origin)
 {
@@ -42,7 +43,8 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
     membership_publish(run);
     events_emit(run, type, cause, 0);
     barriers_refuse(node, &cause->error);
-    /* The doomed may be all that is left of the job's state. */
+    /* If too few other nodes remain, the departing ones may hold all that is left of the job's
+     * state, so the scale-in is undone. */
     const struct rank_table *table = &run->rank_tables[node->role];
     if (table->departing > 0 &&
         table->present - table->departing < MAX(run_least_size(run, node->role), 1))

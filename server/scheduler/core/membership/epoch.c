@@ -6,7 +6,7 @@
 #include "server/scheduler/core/model/types.h"
 #include "server/scheduler/core/runs/run_state.h"
 
-/* Holes that the job needs filled, as against those that a scale-out has opened. */
+/* Counts the holes that the job needs filled, leaving out those that a scale-out has opened. */
 static int32_t count_gaps(const struct rank_table *table)
 {
     return table->settled - (table->present - table->newcomers);

@@ -35,7 +35,7 @@ static void mark_finished(struct node *node)
         node_deactivate(node);
         generations_remove_node(node, NULL);
     } else {
-        /* It gives its seat back, and the run may still fill. */
+        /* A node without a rank gives its slot back, and the run may still fill. */
         rank_table_vacate(node);
         node->state = NODE_FINISHED;
         node_deactivate(node);
@@ -46,7 +46,8 @@ static void mark_finished(struct node *node)
     membership_review(run);
 }
 
-/* One that is on its way out, or never got into the world, has no share of the work to finish. */
+/* Whether Finish means only that the node leaves. A node that is departing, or that never got into
+ * the world, has no share of the work to finish. */
 static bool only_leaves(const struct node *node)
 {
     const struct run *run = node->run;

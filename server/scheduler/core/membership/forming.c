@@ -27,8 +27,9 @@ static int compare_nodes(const void *a_pointer, const void *b_pointer)
     return order != 0 ? order : text_compare_natural(a->id, b->id);
 }
 
-/* Those that asked for a rank have it; the rest fill the gaps in order. Needs no memory: they are
- * sorted in the table itself, and queue in lists while it is rewritten. */
+/* Nodes that asked for a rank get it, and the rest fill the gaps in order. This cannot fail,
+ * because it allocates nothing: the nodes are sorted in the table itself, and are kept in lists
+ * while it is rewritten. */
 static void give_ranks(struct run *run, enum role role)
 {
     struct rank_table *table = &run->rank_tables[role];
@@ -83,7 +84,8 @@ bool forming_can_start_with_fewer(const struct run *run)
            run->rank_tables[role].present >= run->settings.min_workers;
 }
 
-/* Seats either the nodes whose ranks were reserved for them, or the others. */
+/* Gives free slots to spares: either to those whose ranks were reserved for them, or to the
+ * others. */
 static void promote_spares(struct run *run, enum role role, bool takes_reserved)
 {
     struct rank_table *table = &run->rank_tables[role];
@@ -106,8 +108,8 @@ static void promote_spares(struct run *run, enum role role, bool takes_reserved)
     }
 }
 
-/* Whether the run waits neither for a settle time nor for any launcher's process. Launchers that
- * were placed with fewer have waited out the settle time already. */
+/* Whether the run need wait neither for the settle time nor for any launcher's process. Launchers
+ * that were placed with fewer ranks have waited out the settle time already. */
 static bool have_launchers_come(const struct run *run)
 {
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);

@@ -29,8 +29,8 @@ static bool start_with_fewer(struct run *run)
 static void on_settled(struct timer *timer)
 {
     struct run *run = CONTAINER_OF(timer, struct run, settle.timer);
-    /* Launchers have told their processes how many they will be, or are about to. Those may take
-     * longer to load than a short settle time, so they get more. */
+    /* Launchers have told their processes the world's size, or are about to. Those processes may
+     * take longer to load than a short settle time, so they get more time. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
     const int64_t due_ms = run->settle.arrived_ms + LIMIT_HELD_SEAT_MS;
     run->settle.has_settled = true;
@@ -59,7 +59,7 @@ void forming_set_deadlines(struct run *run, int64_t timeout_ms)
     struct timer_heap *timers = &run->scheduler->timers;
     const int64_t now_ms = run->settle.arrived_ms = run_deadline_ms(run, 0);
     run->settle.has_settled = false;
-    /* A deadline that only lost nodes had set does not bind the next. */
+    /* If the nodes that set the deadline have all been lost, it does not bind this one. */
     if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
         run->nodes.count == 1)
         timer_heap_set(timers, &run->deadline, now_ms + timeout_ms, on_not_formed);

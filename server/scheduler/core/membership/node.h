@@ -6,7 +6,6 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* "rank 2 (node gpu-7)", "server 0 (node s)", or "node gpu-7" before it has a rank. */
 struct node_label {
     char text[LIMIT_NAME_BYTES + 32];
 };

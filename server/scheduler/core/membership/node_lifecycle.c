@@ -105,7 +105,7 @@ void node_deactivate(struct node *node)
     const struct entry *route;
     while ((route = list_first(&node->routes)) != NULL)
         table_delete(route->table, route->key);
-    /* One that has finished still hears how the run ends. */
+    /* A node that has finished with a rank keeps its stream, to learn how the run ends. */
     if (node_is_gone(node) || node->rank < 0) {
         events_end_stream(node, node_is_gone(node) ? &why : NULL);
         receipts_drop(node->run, &node->receipts);

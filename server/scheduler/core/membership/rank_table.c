@@ -233,7 +233,8 @@ void rank_table_trim(struct run *run)
             node_free(node);
         }
     }
-    /* Those that a generation still names must stay, and are not worth a look at every arrival. */
+    /* Nodes that a generation still names must stay. Waiting for the list to grow avoids passing
+     * over them at every arrival. */
     const size_t surplus = run->retired.count - MIN(limit, run->retired.count);
     run->trim_count = surplus > 0 ? run->retired.count + surplus / 4 : 0;
 }

@@ -17,8 +17,9 @@
 #include "server/scheduler/core/runs/run.h"
 #include "server/scheduler/core/runs/run_state.h"
 
-/* A run that has lost every node waits for replacements. It need not keep out a node that plainly
- * means another run, as one does that a launcher has just started for the first time. */
+/* Whether the node clearly means to start another run, as one does that a launcher has just started
+ * for the first time. A run that has lost every node waits for replacements, but need not keep such
+ * a node out. */
 static bool means_another_run(const struct run *run, const struct registration *request)
 {
     struct job_settings settings;
@@ -37,7 +38,8 @@ static bool has_finished_in(const struct run *run, const char *launcher_id)
     return false;
 }
 
-/* Otherwise a process that was restarted near the end would do the whole job again, alone. */
+/* Refuses a restarted process whose run has ended without it. Otherwise a process that was
+ * restarted near the end would do the whole job again, alone. */
 static muster_status check_not_late(const struct job *job, const struct registration *request,
                                     muster_error *error)
 {
@@ -92,7 +94,8 @@ static struct node *find_late_retry(const struct run *run, const struct registra
     return is_retry ? node : NULL;
 }
 
-/* From the incarnation if there is one, so that a retry gets the same id. */
+/* Makes an id for a node that states none. It is derived from the incarnation if there is one, so
+ * that a retry gets the same id. */
 static void generate_id(struct scheduler *scheduler, const char *incarnation, name_text id)
 {
     uint64_t hash = hash_bytes(HASH_START, incarnation, strlen(incarnation));

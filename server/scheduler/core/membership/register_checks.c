@@ -129,7 +129,8 @@ muster_status registration_check(const struct registration *request, muster_erro
     return status;
 }
 
-/* A node that was started with the job's first size, or with its present one, belongs to it too. */
+/* Whether the stated size is the job's first or its present one. A node that was started with
+ * either belongs to the job too. */
 static bool is_other_size_of(const struct run *run, enum setting setting, int64_t stated)
 {
     if (setting != SETTING_WORKERS && setting != SETTING_SERVERS)
@@ -215,7 +216,7 @@ muster_status registration_check_fit(const char *job, const struct job_settings 
                            "job \"%s\" has no %s; its first node must state how many (%s)", job,
                            role_plural((enum role)request->role),
                            request->role == ROLE_SERVER ? "MUSTER_SERVERS" : "MUSTER_WORKERS");
-    /* Under the other policies it is a spare. */
+    /* Under the other policies, a node that asks for a rank beyond the size becomes a spare. */
     if (request->has_rank && request->rank >= size && settings->on_failure == POLICY_ABORT)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "rank is %d, but job \"%s\" has %" PRId64 " %s", request->rank, job, size,

@@ -17,8 +17,10 @@ static bool must_go(const struct node *node, scheduler_is_revoked *is_revoked, c
            is_revoked(context, node->identity.certificate);
 }
 
-/* Many nodes may share the certificate. None of them hears of the others' going, and no review
- * comes in between, which could give a rank to a spare that is about to go too. */
+/* Evicts the run's nodes whose certificates are revoked. Many may share one certificate. Their
+ * streams are ended first, so that none of them hears of the others' eviction. The run is reviewed
+ * only at the end, because a review could give a rank to a spare that is about to be evicted
+ * too. */
 static void purge(struct run *run, scheduler_is_revoked *is_revoked, const void *context)
 {
     bool has_found = false;

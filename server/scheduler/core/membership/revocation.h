@@ -3,7 +3,7 @@
 
 #include "server/scheduler/core/model/scheduler_data.h"
 
-/* Evicts every node whose latest call came with such a certificate. */
+/* Returns whether the certificate with this id is revoked. */
 typedef bool scheduler_is_revoked(const void *context, const char *certificate);
 
 /* Evicts every node whose latest call came with a revoked certificate. */

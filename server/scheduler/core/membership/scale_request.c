@@ -15,15 +15,16 @@
 #include "server/scheduler/core/runs/run.h"
 #include "server/scheduler/core/status/describe.h"
 
-/* By role. */
+/* What a scale request comes to. The arrays are indexed by role. */
 struct plan {
     int64_t sizes[ROLE_END];
     int32_t named[ROLE_END];
-    int32_t named_present; /* Of servers. */
+    int32_t named_present; /* How many of the named servers are present. */
     bool is_stated[ROLE_END];
 };
 
-/* A node that has no rank any more, or is about to lose it, makes a retry and no error. */
+/* Finds a node that the request names for removal. *out is NULL if it has lost its rank or is about
+ * to. That is no error, because the request may be a retry. */
 static muster_status find_named(const struct run *run, const char *node_id, struct node **out,
                                 muster_error *error)
 {
@@ -140,8 +141,8 @@ static muster_status check_direction(const struct run *run, const struct plan *p
     return MUSTER_OK;
 }
 
-/* Workers keep their parameters on servers, and one that goes passes its own on in a whole world.
- */
+/* Refuses to remove a server while another is missing. Workers keep their parameters on servers,
+ * and a server that goes can hand its share over only in a complete world. */
 static muster_status check_hand_over(const struct run *run, const struct plan *plan,
                                      muster_error *error)
 {
@@ -165,7 +166,8 @@ static void mark_departing(struct node *node)
     record_change(node->run, RECORD_NODE, node);
 }
 
-/* The named nodes are doomed already. */
+/* Brings the role down to the size by removing holes, and then by marking the highest ranks as
+ * departing. The nodes that the request names are marked already. */
 static void cut_down(struct run *run, enum role role, int64_t size)
 {
     struct rank_table *table = &run->rank_tables[role];

@@ -7,7 +7,7 @@
 #include "server/scheduler/core/model/types.h"
 
 struct scale_request {
-    int64_t sizes[ROLE_END]; /* Or UNSTATED. */
+    int64_t sizes[ROLE_END]; /* The new size of each role, or UNSTATED. */
     const char *const *node_ids;
     size_t node_count;
     int64_t timeout_ms;

@@ -45,7 +45,8 @@ void scaling_apply(struct run *run, enum role role)
         return;
     run->change.is_applied = true;
     rank_table_close_ranks(run, role, true, 0);
-    /* One that waits for others would wait in vain. The rest go at their own step boundary. */
+    /* A leaving node that is waiting for others would wait in vain, so it goes now. The rest go at
+     * their own step boundary. */
     LIST_EACH (struct node, node, &run->nodes, in_run) {
         bool needs_others = false;
         LIST_EACH (const struct waiter, waiter, &node->waiters, in_node)
@@ -107,7 +108,7 @@ bool scaling_can_roll_back(const struct run *run)
            (run->change.kind == RUN_SCALING_IN && !run->change.is_applied);
 }
 
-/* Newcomers go, but for those that can fill a lost rank. */
+/* Removes a scale-out's newcomers, except for those that can fill a lost rank. */
 static void remove_newcomers(struct run *run, enum role role, const struct cause *cause)
 {
     struct rank_table *table = &run->rank_tables[role];
@@ -178,7 +179,8 @@ void scaling_roll_back(struct run *run, const char *why)
     events_emit(run, EVENT_SCALING_ROLLED_BACK, &cause, 0);
 }
 
-/* A shrunken job takes spares in, for as long as no member has been told to stop for them. */
+/* Starts or extends the scale-out by which a shrunken job takes in spares, and returns whether it
+ * did. It can be extended until members have been told to stop for it. */
 static bool grow(struct run *run)
 {
     struct rank_table *workers = &run->rank_tables[run_main_role(run)];
@@ -198,7 +200,8 @@ static bool grow(struct run *run)
     return true;
 }
 
-/* Members are not stopped for newcomers until those are waiting for them. */
+/* Tells the members to form the world again. They are not stopped until all newcomers are waiting
+ * for them. */
 static void announce_resize(struct run *run, enum role role)
 {
     struct rank_table *table = &run->rank_tables[role];

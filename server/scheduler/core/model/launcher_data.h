@@ -9,7 +9,7 @@
 #include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* What a launcher is told about its place in the job, beside its processes' ranks. */
+/* What a launcher is told about its place in the job, besides its processes' ranks. */
 struct launcher_placement {
     int32_t world_size;
     int32_t group_rank;
@@ -18,7 +18,7 @@ struct launcher_placement {
 };
 
 struct launcher_process {
-    int32_t rank;           /* A spare's is at least the world's size. */
+    int32_t rank;           /* The rank of a spare is at least the world's size. */
     int32_t ended_restarts; /* The restart count of its latest start to have ended, or -1. */
     uint64_t joined_run;    /* The number of the last run that it registered in, or 0. */
 };
@@ -29,12 +29,13 @@ enum launcher_state {
     LAUNCHER_FORMER,  /* Its run has ended. It becomes current if a process registers again. */
 };
 
-/* Stated by a launcher that starts all its processes again when any launcher's fail. */
+/* What a launcher states if it restarts all its processes whenever a process of any launcher
+ * fails. */
 struct restart_terms {
     bool is_wanted;
     int32_t max_restarts;
-    int32_t number;          /* How many attempts it knows to have failed. */
-    name_text previous_id;   /* The last of them. */
+    int32_t number;          /* How many attempts the launcher knows to have failed. */
+    name_text previous_id;   /* The id of the last attempt that failed. */
     int32_t least_processes; /* The fewest workers to settle on, or 0 if the size is fixed. */
 };
 
@@ -44,7 +45,8 @@ enum attempt_state {
     ATTEMPT_FAILED,
 };
 
-/* The launchers with restart terms that were placed together. It lasts as long as their entries. */
+/* The launchers with restart terms that were placed together. An attempt lasts as long as their
+ * entries. */
 struct attempt {
     struct rendezvous *rendezvous;
     struct list_entry in_rendezvous;
@@ -52,18 +54,18 @@ struct attempt {
     enum role role;
     int32_t number;
     int32_t max_restarts;
-    uint64_t run_number; /* Of the last run that one of its processes registered in, or 0. */
+    uint64_t run_number; /* The last run that one of its processes registered in, or 0. */
 
-    int32_t size;      /* Its launchers, without those that have said that they exit. */
-    int32_t present;   /* Those of them that have an entry. */
-    int32_t succeeded; /* Those of the present whose processes have all ended well. */
+    int32_t size;      /* The number of its launchers, without those that said that they exit. */
+    int32_t present;   /* The number of its launchers whose stream is open. */
+    int32_t succeeded; /* The number of present launchers whose processes all succeeded. */
     struct timer absence;
-    bool was_deferred; /* That has been put off once, after a stall. */
+    bool was_deferred; /* The timer has been put off once, after a stall. */
     name_text absent_launcher;
 
     enum attempt_state state;
     struct cause failure;
-    bool is_announced; /* To the launchers that were waiting when it ended. */
+    bool is_announced; /* The launchers that were waiting have been told the outcome. */
 };
 
 struct launcher {
@@ -72,13 +74,13 @@ struct launcher {
     void *caller;
     enum launcher_state state;
     struct timer silence;
-    bool was_deferred; /* That has been put off once, after a stall. */
+    bool was_deferred; /* The timer has been put off once, after a stall. */
     struct list_entry in_suspended;
-    char prefix_key[2 * sizeof(name_text)]; /* Its node prefix and its id. */
-    char host_key[12];                      /* Its host's number. */
+    char prefix_key[2 * sizeof(name_text)]; /* An index key: its node prefix and its id. */
+    char host_key[12];                      /* An index key: `host_number` as text. */
 
-    /* What it stated. A process's node id is "<node_prefix>-<local rank>", and the launcher id that
-     * it registers with is "<id>.<restart count>". */
+    /* What the launcher stated. A process's node id is "<node_prefix>-<local rank>", and the
+     * launcher id that the process registers with is "<id>.<restart count>". */
     name_text id;
     name_text node_prefix;
     struct identity identity;
@@ -88,17 +90,17 @@ struct launcher {
     name_text locality;
     struct job_settings stated;
     int64_t join_timeout_ms;
-    int32_t host_number; /* Or -1. */
+    int32_t host_number; /* -1 if the launcher states none. */
     struct address own_master;
 
-    struct job_settings settings; /* The job's, including those that it left to others. */
-    int64_t deadline_ms;          /* To be placed, on its rendezvous's clock. */
+    struct job_settings settings; /* The job's settings, including those that it left unstated. */
+    int64_t deadline_ms;          /* When it must be placed, on the rendezvous's clock. */
     struct launcher_placement placement;
     int64_t placed_ms;
     int64_t suspended_until_ms;
     bool is_stopping; /* It has told its processes to stop. */
 
-    bool has_own_ids;    /* Its command registers under ids of its own, so no seats are held. */
+    bool has_own_ids;    /* Its command registers under ids of its own, so no slots are held. */
     name_text other_job; /* Set if its command has joined another job than the launcher's. */
 
     struct cause failure; /* Why its run failed. */
@@ -123,8 +125,9 @@ struct rendezvous {
     name_text job;
     struct list launchers; /* In the order of arrival. */
     struct index launchers_by_prefix;
-    struct list suspended;            /* Those that last reported a stopped process. */
-    const struct launcher *held_hint; /* The last that was found to hold a seat, or NULL. */
+    struct list suspended; /* The launchers whose last report had a stopped process. */
+    /* The launcher that was last found to hold a slot, or NULL. */
+    const struct launcher *held_hint;
     size_t waiting_count;
     struct list attempts;
     /* A current launcher has gone. Unless a run exists, the others are then the remains of an
@@ -135,6 +138,6 @@ struct rendezvous {
     int64_t reviewed_ms;
     int64_t clock_ms; /* Stands still while the job is suspended. */
     int64_t clock_read_ms;
-    int64_t arrived_ms; /* When a launcher or a node last came, on that clock. */
+    int64_t arrived_ms; /* When a launcher or a node last came, on `clock_ms`. */
     int64_t described_ms;
 };

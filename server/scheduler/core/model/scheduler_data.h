@@ -11,26 +11,26 @@
 #include "server/scheduler/core/model/run_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* Each names the type of its record's item. */
+/* The kind of a record, which gives the type of its item. */
 enum record_kind {
     RECORD_RUN,
     RECORD_NODE,
     RECORD_RECEIPT,
-    RECORD_ROUTE, /* An entry. */
+    RECORD_ROUTE, /* The item is a struct entry. */
     RECORD_GROUP,
     RECORD_GENERATION,
     RECORD_MEMBER,
     RECORD_INSTANCE,
     RECORD_EVENT,
-    RECORD_VALUE, /* An entry. */
+    RECORD_VALUE, /* The item is a struct entry. */
     RECORD_LOG_LINE,
     RECORD_KIND_END
 };
 
 enum record_change {
     RECORD_CHANGED,
-    RECORD_NOTABLE, /* The same, and worth telling an operator. */
-    RECORD_DROPPED, /* With all that belongs to it. */
+    RECORD_NOTABLE, /* Changed, and worth telling an operator. */
+    RECORD_DROPPED, /* Also removes all that belongs to it. */
 };
 
 /* A change that must be stored before any later answer leaves. Heartbeats make none. */
@@ -43,7 +43,8 @@ struct record {
 
 struct launcher;
 
-/* What they are given is valid until they return. They must not call back into the scheduler. */
+/* The callbacks through which the scheduler acts. Their arguments are valid only until they return,
+ * and they must not call back into the scheduler. */
 struct scheduler_effects {
     void *context;
     void (*random)(void *context, uint8_t *bytes, size_t size);
@@ -51,12 +52,12 @@ struct scheduler_effects {
     void (*group_formed)(void *context, void *caller, const struct member *member);
     void (*finished)(void *context, void *caller, const struct node *node, bool have_all_finished);
     void (*pushed)(void *context, void *caller, const struct job_event *event);
-    /* Refuses a blocked call, or ends an event stream; with success if `error` is NULL. */
+    /* Refuses a blocked call or ends a stream. A NULL error means success. */
     void (*ended)(void *context, void *caller, const muster_error *error);
     void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
     void (*found)(void *context, void *caller, const struct entry *entry);
     void (*passed)(void *context, void *caller);
-    /* These are sent on a launcher's stream, which stays open. */
+    /* Messages on a launcher's stream, which stays open. */
     void (*placed)(void *context, void *caller, const struct launcher *launcher);
     void (*still_waiting)(void *context, void *caller, const char *why);
     void (*launch_failed)(void *context, void *caller, const struct cause *cause);
@@ -66,20 +67,20 @@ struct scheduler_effects {
 struct scheduler {
     struct scheduler_effects effects;
     int64_t now_ms;
-    int64_t awake_ms; /* The time before that. */
-    int64_t late_ms;  /* By how much the step between the two overshot the first alarm. */
-    int64_t queued_since_ms;
+    int64_t awake_ms;        /* The value of `now_ms` before the latest advance. */
+    int64_t late_ms;         /* How overdue the earliest timer was at the latest advance. */
+    int64_t queued_since_ms; /* See scheduler_note_queue. */
     struct timer_heap timers;
     struct list jobs;
     uint64_t job_count;
     struct index jobs_by_name;
     struct index nodes_by_lease;
-    struct list ended;    /* Runs, oldest first. */
-    struct list unformed; /* Those of them that never formed, and are not their job's latest. */
+    struct list ended;    /* The ended runs, oldest first. */
+    struct list unformed; /* Ended runs that never formed and are not their job's latest. */
     size_t live_runs;
-    int64_t live_slots;
+    int64_t live_slots; /* The ranks and spares of all live runs. */
     uint64_t run_count;
-    size_t live_bytes; /* See retention.c. */
+    size_t live_bytes; /* runs/retention.h explains the counts of bytes. */
     size_t ended_bytes;
     size_t group_bytes;
     size_t waiter_count;
@@ -89,6 +90,8 @@ struct scheduler {
     struct index launchers_by_id;
     size_t launcher_count;
     int64_t launched_processes;
+
+    /* Handlers of two timers that low layers set, but whose work needs the layers above them. */
     void (*on_scaling_overdue)(struct timer *timer);
     void (*on_rendezvous_due)(struct timer *timer);
 };

@@ -9,7 +9,7 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/run_data.h"
 
-/* retention.c. The overhead is that of an allocation and of an index's entry for it. */
+/* OVERHEAD_BYTES estimates the cost of one allocation and of an index's entry for it. */
 enum {
     OVERHEAD_BYTES = 64,
     NODE_BYTES = sizeof(struct node) + 3 * OVERHEAD_BYTES + sizeof(muster_error)

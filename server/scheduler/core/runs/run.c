@@ -82,7 +82,7 @@ bool run_is_deserted(const struct run *run, bool counts_closed_streams)
         if (run->rank_tables[role].present > run->rank_tables[role].finished)
             return false;
     }
-    /* Replacements are last in the list. */
+    /* Search from the end, where the replacements are. */
     for (const struct list_entry *entry = run->nodes.last; entry != NULL; entry = entry->previous) {
         const struct node *node = entry->item;
         if (!node_is_gone(node) && node->state != NODE_FINISHED &&

@@ -29,7 +29,7 @@ enum {
     RUN_ID_DIGITS = 12,
     HEARTBEATS_PER_TIMEOUT = 5,
     FEWEST_HEARTBEATS = 3,
-    NODES_PER_MS = 3 /* Heartbeats that one job should ask of the scheduler. */
+    NODES_PER_MS = 3 /* The most heartbeats per millisecond that one job should send. */
 };
 
 static void spell_unique_id(struct run *run)
@@ -119,7 +119,8 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
     run->rank_tables[ROLE_SERVER].size = run->rank_tables[ROLE_SERVER].settled =
         (int32_t)settings->servers;
     run->started_ms = scheduler->now_ms;
-    /* Once a second keeps the status fresh; large jobs beat more slowly, to bound the total. */
+    /* A heartbeat each second keeps the status fresh. Large jobs beat more slowly, to bound the
+     * total. */
     const int64_t least_ms = MIN(settings->node_timeout_ms / HEARTBEATS_PER_TIMEOUT, 1000);
     run->heartbeat_ms = MIN(MAX(least_ms, (settings->workers + settings->servers) / NODES_PER_MS),
                             settings->node_timeout_ms / FEWEST_HEARTBEATS);
@@ -210,8 +211,8 @@ void run_move_to_ended(struct run *run)
                    MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }
 
-/* A process that is started again and again in vain leaves many runs that never formed. They go
- * first, so that it does not push out the runs that did something. */
+/* A process that is restarted again and again in vain leaves many runs that never formed. Those are
+ * forgotten first, so that they do not push out the runs that did some work. */
 void run_forget_surplus(struct scheduler *scheduler)
 {
     while (scheduler->ended.count > LIMIT_ENDED_RUNS ||

@@ -72,7 +72,7 @@ void run_move(struct run *run, enum run_state state)
 void run_fail(struct run *run, const struct cause *cause)
 {
     run->causes.first = *cause;
-    /* One that the job had got over would be taken for what led to this. */
+    /* An old group failure, from which the job had recovered, would be mistaken for the cause. */
     if (run->scheduler->now_ms - run->causes.group_failure_ms > LIMIT_VERDICT_MS)
         run->causes.group_failure = (struct cause){0};
     run_move(run, RUN_FAILED);

@@ -20,7 +20,7 @@
 #include "server/scheduler/core/status/describe.h"
 #include "server/scheduler/core/waiter.h"
 
-/* A retry may state another timeout, so only the name counts. */
+/* A retry may state another timeout, so only the barrier's name is hashed. */
 static uint64_t digest_of(const char *name)
 {
     return hash_bytes(HASH_START, name, strlen(name));
@@ -29,8 +29,12 @@ static uint64_t digest_of(const char *name)
 static void pass(struct waiter *waiter)
 {
     const struct scheduler_effects *effects = &waiter->run->scheduler->effects;
-    const struct requester requester = {waiter->run, waiter->node, waiter->request_id,
-                                        .digest = digest_of(waiter->barrier->name)};
+    const struct requester requester = {
+        .run = waiter->run,
+        .node = waiter->node,
+        .request_id = waiter->request_id,
+        .digest = digest_of(waiter->barrier->name),
+    };
     struct request_receipt *receipt;
     muster_error error;
     if (receipt_begin(&requester, 0, &receipt, NULL, &error) != MUSTER_OK) {
@@ -154,7 +158,7 @@ muster_status scheduler_barrier(const struct requester *requester, const char *n
         effects->passed(effects->context, caller);
     if (receipt == NULL)
         return status;
-    free(receipt); /* It gets one when it passes. */
+    free(receipt); /* The request gets its receipt when the barrier is passed. */
 
     struct waiter *waiter;
     status = check_request(node, name, size, error);

@@ -67,7 +67,8 @@ void events_emit_whole(struct run *run, struct job_event *event)
         while (run->event_log.kept.count > retention_history_limit(run, LIMIT_RUN_EVENTS))
             drop_oldest(run);
     } else {
-        /* A log with a hole would mislead; an empty one tells a reader that it is behind. */
+        /* Memory ran out. A log with a gap would mislead, while an empty one tells a reader that it
+         * is behind. */
         events_free(run);
         record_change(run, RECORD_RUN, run);
     }

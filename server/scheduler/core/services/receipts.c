@@ -60,8 +60,9 @@ static void drop(struct run *run, struct request_receipt *receipt)
     free(receipt);
 }
 
-/* Barriers are counted apart. A node holds its changes back while one of them awaits a retry, but
- * cannot do so for a barrier, since it does not know when that has been passed. */
+/* Drops the oldest receipt of one sort if that sort is over the limit. The receipts of barriers are
+ * counted separately. A node holds its changes back while one of them awaits a retry, but it cannot
+ * do so for a barrier, because it does not know when the barrier has been passed. */
 static void drop_surplus(struct run *run, const struct list *receipts, bool of_barriers)
 {
     struct request_receipt *oldest = NULL;

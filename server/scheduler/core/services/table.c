@@ -83,7 +83,7 @@ static size_t weight_of(const char *key, size_t size)
     return sizeof(struct entry) + strlen(key) + size;
 }
 
-/* Returns the value, which is the caller's to free; or NULL. */
+/* Takes the value out of the entry. Returns it for the caller to free, or NULL. */
 static uint8_t *unset(struct entry *entry)
 {
     uint8_t *value = entry->value;
@@ -116,7 +116,8 @@ static muster_status check_room(const struct entry_table *table, const char *key
     return MUSTER_OK;
 }
 
-/* An append takes over the old value's memory, so that many of them do not each copy all of it. */
+/* Returns the two parts joined, or NULL if memory ran out. An append reuses the old value's memory,
+ * so that repeated appends do not each copy all of it. */
 static uint8_t *join(struct entry *old, struct value_parts parts)
 {
     const bool appends = old->value != NULL && old->value == parts.first.data;

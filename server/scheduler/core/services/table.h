@@ -8,7 +8,7 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* table.c. Takes a copy of both parts as the key's value, and answers those who wait for it. */
+/* A value that is given in two parts, which are joined. */
 struct value_parts {
     struct byte_string first;
     struct byte_string second;

@@ -30,7 +30,7 @@ static void name_list_add(struct name_list *list, const char *item)
         text_append(list->text, sizeof list->text, "%s%s", list->shown++ > 0 ? ", " : "", item);
 }
 
-/* `count` may include items that were never added. */
+/* Returns the text. `count` is the total, and may include items that were never added. */
 static const char *name_list_finish(struct name_list *list, size_t count)
 {
     if (count > list->shown)
@@ -219,7 +219,8 @@ struct description run_describe_forming(const struct run *run)
     return out;
 }
 
-/* It looks first where it last found one, since every other node may ask. */
+/* Returns a node that has finished, or NULL. The search starts at the last hit, because every other
+ * node may cause one. */
 static const struct node *find_finished(struct rank_table *table)
 {
     for (int32_t i = 0; table->finished > 0 && i < table->size; i++) {

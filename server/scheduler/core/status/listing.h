@@ -1,5 +1,6 @@
-/* Reading a run's nodes and whom they wait for, at a cost that does not grow with the run. Every
- * launcher asks about its own nodes again and again, and a long list is read in many pages. */
+/* Listing a run's nodes and whom they wait for, at a cost that does not grow with the run. The cost
+ * matters because every launcher keeps asking about its own nodes, and a long list is read in many
+ * pages. */
 #pragma once
 
 #include "common/base/limits.h"
@@ -7,7 +8,7 @@
 #include "server/scheduler/core/model/run_data.h"
 #include "server/scheduler/core/model/types.h"
 
-/* Both of those. For a large run they may be up to a millisecond old for each hundred nodes. */
+/* The results of run_describe_forming and run_list_awaited. */
 struct run_waits {
     int64_t found_ms;
     enum run_state state;
@@ -16,7 +17,7 @@ struct run_waits {
     size_t awaited_count;
 };
 
-/* A page of the nodes whose ids have the prefix, in the run's order. False if memory ran out. */
+/* One page of a run's nodes. */
 struct node_list {
     struct node *nodes[LIMIT_PAGE_ITEMS];
     size_t count;
