@@ -51,7 +51,7 @@ target_link_libraries(play PRIVATE muster_testing)
 add_transcripts(scenario play)
 
 add_executable(simulate sim/actor.c sim/invariants.c sim/host.c sim/acknowledged.c sim/main.c
-               sim/memory_store.c sim/requests.c)
+               sim/memory_store.c sim/requests.c sim/sim.c)
 target_link_libraries(simulate PRIVATE muster_testing)
 add_test(NAME simulation COMMAND simulate 1 1200)
 

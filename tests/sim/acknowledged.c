@@ -1,5 +1,5 @@
-/* A history of all that the scheduler has acknowledged. Its later answers and states are checked
- * against this. */
+#include "tests/sim/acknowledged.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +9,6 @@
 #include "server/scheduler/core/model/node_data.h"
 #include "server/scheduler/core/model/run_data.h"
 #include "server/scheduler/core/services/table.h"
-#include "tests/sim/sim.h"
 #include "tests/support/unit.h"
 
 enum {

@@ -1,8 +1,6 @@
-/* A simulated node. Once the faults have stopped, it only keeps up with the world; until then it
- * makes any call at random. */
-#include <string.h>
+#include "tests/sim/actor.h"
 
-#include "tests/sim/sim.h"
+#include <string.h>
 
 static void post(struct sim *sim, struct message message)
 {

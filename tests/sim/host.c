@@ -1,5 +1,5 @@
-/* The simulated scheduler process. Like the real service, it stores records, and holds answers back
- * until they are committed. */
+#include "tests/sim/host.h"
+
 #include <string.h>
 
 #include "common/base/hash.h"
@@ -15,7 +15,10 @@
 #include "server/scheduler/core/scheduler.h"
 #include "server/scheduler/core/waiter.h"
 #include "server/scheduler/store/records.h"
-#include "tests/sim/sim.h"
+#include "tests/sim/acknowledged.h"
+#include "tests/sim/actor.h"
+#include "tests/sim/invariants.h"
+#include "tests/sim/memory_store.h"
 
 static void fill(void *context, uint8_t *bytes, size_t size)
 {

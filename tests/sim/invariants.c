@@ -1,5 +1,5 @@
-/* The invariants of the scheduler's state, which are checked at every step, and a digest of all
- * that must survive a restart. */
+#include "tests/sim/invariants.h"
+
 #include <string.h>
 
 #include "common/base/hash.h"
@@ -10,7 +10,7 @@
 #include "server/scheduler/core/model/run_data.h"
 #include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/core/model/types.h"
-#include "tests/sim/sim.h"
+#include "tests/sim/host.h"
 
 static bool has_rank(const struct node *node)
 {

@@ -1,8 +1,8 @@
-/* A store that survives a simulated crash, except for changes that were only staged. */
+#include "tests/sim/memory_store.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/sim.h"
 #include "tests/support/unit.h"
 
 enum {

@@ -1,4 +1,5 @@
-/* Turns the requests of the actors and of the operator into calls of the state machine. */
+#include "tests/sim/requests.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -22,7 +23,9 @@
 #include "server/scheduler/core/services/log_lines.h"
 #include "server/scheduler/core/services/routes.h"
 #include "server/scheduler/core/services/values.h"
-#include "tests/sim/sim.h"
+#include "tests/sim/acknowledged.h"
+#include "tests/sim/host.h"
+#include "tests/sim/invariants.h"
 
 static const struct identity anyone = {.kind = IDENTITY_UNCHECKED};
 

@@ -11,6 +11,7 @@
 
 enum {
     ACTORS = 7, /* The last actor is a server, if the job has any. */
+    START_MS = 1000000,
     NODE_TIMEOUT_MS = 600,
     JOIN_TIMEOUT_MS = 2500,
     WAIT_MS = 700, /* The timeout of every blocked call. */
@@ -124,45 +125,9 @@ struct sim {
     uint64_t *states_seen; /* By run state, over all seeds. */
 };
 
-/* main.c */
 uint32_t sim_random(struct sim *sim, uint32_t bound);
 bool sim_chance(struct sim *sim, uint32_t per_mille);
 PRINTF_LIKE(2) void sim_trace(const struct sim *sim, const char *format, ...);
 _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char *file, int line);
 #define EXPECT(sim, condition)                                                                     \
     ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
-
-/* memory_store.c */
-struct store *memory_store_new(void);
-void memory_store_lose_staged(struct store *store);
-
-/* host.c: the scheduler's process. */
-void host_start(struct sim *sim);
-void host_crash(struct sim *sim);
-void host_flush(struct sim *sim);
-void host_disconnect(struct sim *sim, int actor);
-struct answer *host_answer(struct sim *sim, const struct call *call, const struct node *node);
-struct run *host_find_run(const struct sim *sim);
-
-/* requests.c */
-void requests_handle(struct sim *sim, struct call *call);
-void requests_operate(struct sim *sim);
-
-/* actor.c */
-void actor_start(struct sim *sim, int index);
-void actor_act(struct sim *sim, int index);
-void actor_reconnect(struct sim *sim, int index);
-void actor_receive(struct sim *sim, const struct answer *answer);
-
-/* checks.c: of the scheduler's state. */
-void check_state(struct sim *sim);
-uint64_t state_digest(const struct scheduler *scheduler);
-
-/* ledger.c: of what has been acknowledged. */
-struct acknowledged *acknowledged_new(void);
-void acknowledged_free(struct acknowledged *acknowledged);
-void acknowledged_add(struct sim *sim, const struct answer *answer);
-void acknowledged_note_add(struct sim *sim, uint64_t run);
-void acknowledged_note_world(struct sim *sim, const struct generation *generation);
-void acknowledged_note_rollback(struct sim *sim);
-void acknowledged_check(struct sim *sim);

@@ -40,7 +40,8 @@ static void stop(struct service *service)
 static void fill_random(void *context, uint8_t *bytes, size_t size)
 {
     struct service *service = context;
-    /* A guessable lease must never leave, and after this failure nothing does. */
+    /* A guessable lease must never be sent. Once `failure` is set, the service sends nothing
+     * more. */
     if (!random_fill(bytes, size)) {
         tls_library_error(&service->failure, "make a secret");
         stop(service);
@@ -178,7 +179,8 @@ void service_renew(void *context, struct credentials *credentials)
 {
     struct service *service = context;
     evict_revoked(service, credentials);
-    /* Only a connection knows who issued its certificate. */
+    /* A certificate is also revoked with its issuer, and only the node's connection knows that
+     * issuer. */
     struct revocations through_issuers =
         rpc_server_list_revoked(service->server, &credentials->revocations);
     if (through_issuers.count > 0)

@@ -138,7 +138,8 @@ bool generation_form(struct group *group)
     scheduler_random_hex(run->scheduler, generation->communicator_key, TOKEN_DIGITS);
     group->latest = generation;
     if (group->world_of != 0 && run->rank_tables[group->world_of].is_changing) {
-        /* Where nobody has committed a step, there is no state to hand over. */
+        /* If no member has committed a step, there is no state to hand over, and so no report to
+         * wait for. */
         generation->wants_report = generation->step > 0;
         run->change.is_applied = run->change.has_formed = true;
     }

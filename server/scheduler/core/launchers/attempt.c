@@ -96,7 +96,8 @@ void attempt_note_success(struct launcher *launcher)
     rendezvous_review_soon(launcher->rendezvous);
 }
 
-/* While the run is live, its nodes' heartbeats show better whether the launcher's host is there. */
+/* Fails the attempt if a launcher has not come back. While a formed run is live, the timer is only
+ * set again, because its nodes' heartbeats show better whether the launcher's host is there. */
 static void on_absence(struct timer *timer)
 {
     struct attempt *attempt = CONTAINER_OF(timer, struct attempt, absence);

@@ -285,8 +285,8 @@ static void assign(struct assignment *assignment, struct launcher *const *launch
         free_slots = add_processes(assignment, launchers[i], free_slots);
     fill_free_ranks(assignment);
 
-    /* A job that starts with fewer closes its ranks, and one that has shrunk grows by its spares.
-     */
+    /* A job that starts with fewer nodes drops the ranks that stay free. A job that has shrunk will
+     * grow by its spares, so they count towards the world's size. */
     int32_t world_size = has_formed ? assignment->size : assignment->size - free_slots;
     const int32_t end = number_spares(assignment, launchers, count, world_size);
     if (has_formed && settings->on_failure == POLICY_SHRINK)

@@ -116,7 +116,7 @@ static void note_exit(struct node *node, const struct process_status *process)
 
 /* Under `abort` the job cannot form without this process. If no node has registered yet, a run is
  * made only to record the failure, where `muster status` and the other launchers will find it. */
-static void fail_before_joining(struct launcher *launcher, const struct launcher_process *slot,
+static void fail_before_joining(struct launcher *launcher, const struct launcher_process *launched,
                                 const struct process_status *process)
 {
     struct rendezvous *rendezvous = launcher->rendezvous;
@@ -128,9 +128,9 @@ static void fail_before_joining(struct launcher *launcher, const struct launcher
         return;
     struct cause cause = {0};
     TEXT_COPY(cause.node_id, process->node_id);
-    error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, slot->rank,
+    error_blame(&cause.error, MUSTER_ABORTED, MUSTER_REASON_PEER_LOST, launched->rank,
                 "%s %d (node %s) failed before it joined: %s",
-                launcher->role == ROLE_SERVER ? "server" : "rank", slot->rank, process->node_id,
+                launcher->role == ROLE_SERVER ? "server" : "rank", launched->rank, process->node_id,
                 describe_exit(process).text);
     run_fail(run, &cause);
 }
@@ -155,15 +155,15 @@ static void tell_launchers_of_failure(const struct launcher *source)
 
 static void release_slot(struct launcher *launcher, const struct process_status *process)
 {
-    struct launcher_process *slot = launcher_find_process(launcher, process->node_id);
-    if (slot == NULL || launcher->state == LAUNCHER_WAITING)
+    struct launcher_process *launched = launcher_find_process(launcher, process->node_id);
+    if (launched == NULL || launcher->state == LAUNCHER_WAITING)
         return;
     const struct run *run = rendezvous_live_run(launcher->rendezvous);
-    const bool is_needed =
-        reservation_is_held(launcher, slot, run) && launcher->settings.on_failure == POLICY_ABORT;
-    if (is_needed && has_failed(process) && slot->joined_run == 0)
-        fail_before_joining(launcher, slot, process);
-    slot->ended_restarts = MAX(slot->ended_restarts, process->restarts);
+    const bool is_needed = reservation_is_held(launcher, launched, run) &&
+                           launcher->settings.on_failure == POLICY_ABORT;
+    if (is_needed && has_failed(process) && launched->joined_run == 0)
+        fail_before_joining(launcher, launched, process);
+    launched->ended_restarts = MAX(launched->ended_restarts, process->restarts);
     rendezvous_review_soon(launcher->rendezvous);
     if (has_failed(process) && launcher->failed_run != 0 && !launcher->knows_of_failure)
         tell_launchers_of_failure(launcher);

@@ -37,7 +37,8 @@ static int64_t due_ms_of(const struct node *node)
     const struct run *run = node->run;
     const int64_t stalled_ms = run->stall.total_ms - node->liveness.heard_stalled_ms;
     const int64_t silence_end_ms = node->liveness.heard_ms + run->settings.node_timeout_ms;
-    /* A stream may have closed only because the scheduler did not answer. */
+    /* After a stall the grace period does not apply, because the stream may have closed only for
+     * lack of an answer from the scheduler. */
     const bool has_grace = node->liveness.is_in_grace && stalled_ms == 0;
     return stalled_ms +
            MAX(has_grace ? MIN(node->liveness.grace_end_ms, silence_end_ms) : silence_end_ms,

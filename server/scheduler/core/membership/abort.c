@@ -49,7 +49,8 @@ static muster_status abort_generation(struct node *node, const struct abort_requ
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "rank is %d, but the communicator has %d members", rank, generation->size);
 
-    /* A rank that times out knows only its neighbour, who may be waiting too. */
+    /* A rank that times out can blame only its neighbour, which may be waiting too. So blame the
+     * member that is in no call, if there is one. */
     const bool is_first = generation->failure.error.status == MUSTER_OK;
     const struct member *absent =
         is_first && request->reason == MUSTER_REASON_TIMEOUT ? calls_find_absent(generation) : NULL;

@@ -21,7 +21,7 @@ enum {
     /* A message that was cut short must keep this much of a failure's text to count as quoting it.
      * That covers the start of "rank 1 (node NAME)". */
     SHORTEST_QUOTE_BYTES = 24,
-    /* A quotation this long counts whatever follows it. */
+    /* A match of this length counts as a quotation, whatever follows it. */
     AMPLE_QUOTE_BYTES = 160
 };
 

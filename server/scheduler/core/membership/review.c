@@ -35,7 +35,8 @@ static void shrink(struct run *run)
         workers->present - workers->departing < run->settings.min_workers || awaits_newcomers)
         return;
     rank_table_close_ranks(run, run_main_role(run), false, workers->size - workers->present);
-    /* Newcomers that make up the minimum are needed, whatever becomes of the scale-out. */
+    /* Newcomers that are needed to reach the minimum count as settled, so that a rollback keeps
+     * them. */
     workers->settled = MAX(workers->settled, (int32_t)run->settings.min_workers);
     workers->newcomers = workers->size - workers->settled;
     record_change(run, RECORD_RUN, run);

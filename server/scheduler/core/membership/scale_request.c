@@ -16,7 +16,7 @@
 #include "server/scheduler/core/status/describe.h"
 
 /* What a scale request comes to. The arrays are indexed by role. */
-struct plan {
+struct scale_plan {
     int64_t sizes[ROLE_END];
     int32_t named[ROLE_END];
     int32_t named_present; /* How many of the named servers are present. */
@@ -41,7 +41,7 @@ static muster_status find_named(const struct run *run, const char *node_id, stru
 }
 
 static muster_status count_named(const struct run *run, const struct scale_request *request,
-                                 struct plan *plan, muster_error *error)
+                                 struct scale_plan *plan, muster_error *error)
 {
     struct list seen = {0};
     muster_status status = MUSTER_OK;
@@ -59,7 +59,7 @@ static muster_status count_named(const struct run *run, const struct scale_reque
 }
 
 static muster_status choose_size(const struct run *run, const struct scale_request *request,
-                                 enum role role, struct plan *plan, muster_error *error)
+                                 enum role role, struct scale_plan *plan, muster_error *error)
 {
     const struct rank_table *table = &run->rank_tables[role];
     const int64_t rest = table->size - table->departing - plan->named[role];
@@ -99,7 +99,7 @@ static muster_status check_state(const struct run *run, muster_error *error)
 }
 
 static muster_status make_plan(const struct run *run, const struct scale_request *request,
-                               struct plan *plan, muster_error *error)
+                               struct scale_plan *plan, muster_error *error)
 {
     if (request->sizes[ROLE_WORKER] == UNSTATED && request->sizes[ROLE_SERVER] == UNSTATED &&
         request->node_count == 0)
@@ -117,12 +117,12 @@ static muster_status make_plan(const struct run *run, const struct scale_request
     return status;
 }
 
-static int64_t growth_of(const struct run *run, const struct plan *plan, enum role role)
+static int64_t growth_of(const struct run *run, const struct scale_plan *plan, enum role role)
 {
     return plan->sizes[role] - (run->rank_tables[role].size - run->rank_tables[role].departing);
 }
 
-static muster_status check_direction(const struct run *run, const struct plan *plan,
+static muster_status check_direction(const struct run *run, const struct scale_plan *plan,
                                      muster_error *error)
 {
     const int64_t workers = growth_of(run, plan, ROLE_WORKER);
@@ -143,7 +143,7 @@ static muster_status check_direction(const struct run *run, const struct plan *p
 
 /* Refuses to remove a server while another is missing. Workers keep their parameters on servers,
  * and a server that goes can hand its share over only in a complete world. */
-static muster_status check_hand_over(const struct run *run, const struct plan *plan,
+static muster_status check_hand_over(const struct run *run, const struct scale_plan *plan,
                                      muster_error *error)
 {
     const struct rank_table *servers = &run->rank_tables[ROLE_SERVER];
@@ -180,7 +180,8 @@ static void cut_down(struct run *run, enum role role, int64_t size)
     }
 }
 
-static void carry_out(struct run *run, const struct scale_request *request, const struct plan *plan)
+static void carry_out(struct run *run, const struct scale_request *request,
+                      const struct scale_plan *plan)
 {
     const int64_t growth = growth_of(run, plan, ROLE_WORKER) + growth_of(run, plan, ROLE_SERVER);
     run->change.old_workers = growth != 0 ? *run_wanted_size(run, run_main_role(run)) : 0;
@@ -211,7 +212,7 @@ static void carry_out(struct run *run, const struct scale_request *request, cons
         scaling_begin(run, growth > 0 ? RUN_SCALING_OUT : RUN_SCALING_IN, request->timeout_ms);
 }
 
-static bool is_under_way(struct run *run, const struct plan *plan)
+static bool is_under_way(struct run *run, const struct scale_plan *plan)
 {
     bool is_same = run->change.kind != RUN_ROLLING_BACK;
     for (enum role role = ROLE_WORKER; role < ROLE_END; role++)
@@ -223,7 +224,7 @@ static bool is_under_way(struct run *run, const struct plan *plan)
 muster_status scheduler_scale(struct run *run, const struct scale_request *request,
                               uint64_t *sequence, muster_error *error)
 {
-    struct plan plan = {0};
+    struct scale_plan plan = {0};
     muster_status status = make_plan(run, request, &plan, error);
     *sequence = run->change.sequence;
     if (status != MUSTER_OK || (run->change.kind != 0 && is_under_way(run, &plan)))

@@ -108,7 +108,7 @@ struct launcher {
     bool knows_of_failure;
 
     struct restart_terms restart;
-    struct attempt *attempt; /* NULL until it is placed, and without restart terms. */
+    struct attempt *attempt; /* NULL until it is placed, and always if it has no restart terms. */
     bool is_late;            /* It has waited while an attempt ran without it. */
     bool has_succeeded;
     bool is_final;

@@ -77,7 +77,7 @@ struct node_liveness {
     bool was_deferred;        /* The node's loss has been put off once, after a stall. */
     bool is_in_grace;         /* Its event stream closed, and no call has come since. */
     int64_t grace_end_ms;
-    int64_t suspended_until_ms; /* Its launcher says that it is stopped, so it is not lost. */
+    int64_t suspended_until_ms; /* Until then it is not lost: its launcher reports it as stopped. */
     bool is_hard_to_reach;      /* It has needed a detour, so a refused dial proves nothing. */
     bool may_be_queued; /* At the last check, it may have been waiting for a TLS handshake. */
 };

@@ -146,7 +146,7 @@ struct run {
     bool is_superseded; /* The run ends only so that a new launch can begin. */
     int64_t started_ms;
     int64_t ended_ms;
-    struct timer deadline;  /* To form, to fill a hole, or once ended to be forgotten. */
+    struct timer deadline;  /* When it must have formed, have filled its holes, or be forgotten. */
     int64_t replacement_ms; /* How long a degraded run was given to find replacements. */
     int64_t suspended_until_ms;
     struct size_change change;

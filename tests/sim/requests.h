@@ -1,0 +1,7 @@
+/* Turns the requests of the actors and of the operator into calls of the state machine. */
+#pragma once
+
+#include "tests/sim/sim.h"
+
+void requests_handle(struct sim *sim, struct call *call);
+void requests_operate(struct sim *sim);
