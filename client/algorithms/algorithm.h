@@ -19,15 +19,15 @@ enum {
 };
 
 /* Some of the ranks, in rising order, and this rank's place among them if it has one. */
-struct team {
+struct rank_subset {
     const uint32_t *ranks;
     uint32_t size;
     uint32_t place;
 };
 
 struct hosts {
-    struct team local;
-    struct team leaders; /* The lowest rank of each host. */
+    struct rank_subset local;
+    struct rank_subset leaders; /* The lowest rank of each host. */
 };
 
 struct shape {

@@ -9,13 +9,14 @@ enum {
 };
 
 /* Runs a round of another algorithm within a team. Every rank here has an output to gather in. */
-static void run_within(const struct team *team, algorithm *inner, const struct shape *shape,
-                       enum buffer_name input, uint32_t index, struct round *round)
+static void run_within(const struct rank_subset *subset, algorithm *inner,
+                       const struct shape *shape, enum buffer_name input, uint32_t index,
+                       struct round *round)
 {
-    inner(&(struct shape){.rank = team->place, .size = team->size, .count = shape->count}, index,
-          round);
+    inner(&(struct shape){.rank = subset->place, .size = subset->size, .count = shape->count},
+          index, round);
     for (struct move *move = round->moves; move < round->moves + round->count; move++) {
-        move->peer = team->ranks[move->peer];
+        move->peer = subset->ranks[move->peer];
         move->source.buffer = move->source.buffer == BUFFER_INPUT ? input : BUFFER_OUTPUT;
         move->target.buffer = BUFFER_OUTPUT;
     }
@@ -23,8 +24,8 @@ static void run_within(const struct team *team, algorithm *inner, const struct s
 
 bool allreduce_two_level(const struct shape *shape, uint32_t index, struct round *round)
 {
-    const struct team *local = &shape->hosts->local;
-    const struct team *leaders = &shape->hosts->leaders;
+    const struct rank_subset *local = &shape->hosts->local;
+    const struct rank_subset *leaders = &shape->hosts->leaders;
     const bool is_ring = shape->count > DOUBLING_COUNT;
     const uint32_t within = doublings_to(local->size);
     const uint32_t leader_rounds =

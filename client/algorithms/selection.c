@@ -116,17 +116,17 @@ static bool copy_alone(const struct shape *shape, uint32_t index, struct round *
     return index == 0;
 }
 
-static enum method choose_method(const struct topology *topology, muster_operation operation,
+static enum method choose_method(const struct comm_topology *topology, muster_operation operation,
                                  size_t bytes)
 {
     if (topology->forced != METHOD_ANY && selection_find(operation, topology->forced) != NULL)
         return topology->forced;
-    if (operation == MUSTER_ALLREDUCE && topology->islands > 1 &&
-        topology->islands < topology->size && !topology->is_reproducible)
+    if (operation == MUSTER_ALLREDUCE && topology->memory_domains > 1 &&
+        topology->memory_domains < topology->size && !topology->is_reproducible)
         return METHOD_TWO_LEVEL;
 
     const struct rule *rule = rows[operation].rules;
-    while (bytes > (topology->islands == 1 ? rule->memory_bytes : rule->network_bytes) *
+    while (bytes > (topology->memory_domains == 1 ? rule->memory_bytes : rule->network_bytes) *
                        (rule->scale != NULL ? rule->scale(topology->size) : 1))
         rule++;
     while (topology->is_reproducible && !selection_keeps_order(operation, rule->method))
@@ -134,19 +134,20 @@ static enum method choose_method(const struct topology *topology, muster_operati
     return rule->method;
 }
 
-struct choice selection_choose(const struct topology *topology, muster_operation operation,
+struct choice selection_choose(const struct comm_topology *topology, muster_operation operation,
                                size_t bytes)
 {
     if (topology->size == 1)
         return (struct choice){METHOD_ANY, copy_alone, SIZE_MAX};
 
     const enum method method = choose_method(topology, operation, bytes);
-    const size_t block_bytes = topology->islands == 1 ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
+    const size_t block_bytes =
+        topology->memory_domains == 1 ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
     struct choice choice = {method, selection_find(operation, method), SIZE_MAX,
                             rows[operation].needs_scratch};
     if (operation == MUSTER_ALLREDUCE)
         choice.segment_bytes =
-            block_bytes * (method == METHOD_TWO_LEVEL ? topology->islands : topology->size);
+            block_bytes * (method == METHOD_TWO_LEVEL ? topology->memory_domains : topology->size);
     else if (choice.needs_scratch)
         choice.segment_bytes = block_bytes;
     return choice;

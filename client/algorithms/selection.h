@@ -30,9 +30,10 @@ extern const char *const method_names[];
 const char *operation_name(muster_operation operation);
 const char *method_name(unsigned method);
 
-struct topology {
+struct comm_topology {
     uint32_t size;
-    uint32_t islands;   /* Sets of members that may share memory. Without that, each is its own. */
+    uint32_t
+        memory_domains; /* Sets of members that may share memory. Without that, each is its own. */
     enum method forced; /* Applies to the operations that have it. */
     bool is_reproducible;
 };
@@ -47,7 +48,7 @@ struct choice {
 };
 
 /* `bytes` is that of one rank's block; if they differ, the longest. */
-struct choice selection_choose(const struct topology *topology, muster_operation operation,
+struct choice selection_choose(const struct comm_topology *topology, muster_operation operation,
                                size_t bytes);
 
 /* NULL if the operation has no such method. */

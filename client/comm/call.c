@@ -126,23 +126,23 @@ static muster_status read_counts(const size_t *counts, size_t *starts, struct sh
     return MUSTER_OK;
 }
 
-static muster_status read_lists(const muster_collective *stated, struct layout *layout,
+static muster_status read_lists(const muster_collective *stated, struct block_offsets *offsets,
                                 struct call *call, muster_error *error)
 {
     const struct form *form = &forms[stated->operation];
     struct shape *shape = &call->collective.shape;
     const size_t length = (size_t)shape->size + 1;
-    if (layout->starts == NULL && (layout->starts = calloc(2 * length, sizeof(size_t))) == NULL)
+    if (offsets->starts == NULL && (offsets->starts = calloc(2 * length, sizeof(size_t))) == NULL)
         return error_no_memory(error);
 
     muster_status status = MUSTER_OK;
     if (form->input == HOLDS_LISTED) {
-        shape->input_starts = layout->starts;
-        status = read_counts(stated->in_counts, layout->starts, shape, error);
+        shape->input_starts = offsets->starts;
+        status = read_counts(stated->in_counts, offsets->starts, shape, error);
     }
     if (status == MUSTER_OK && form->output == HOLDS_LISTED) {
-        shape->output_starts = layout->starts + length;
-        status = read_counts(stated->out_counts, layout->starts + length, shape, error);
+        shape->output_starts = offsets->starts + length;
+        status = read_counts(stated->out_counts, offsets->starts + length, shape, error);
     }
     if (status != MUSTER_OK)
         return status;
@@ -237,25 +237,26 @@ static muster_status read_buffers(const muster_collective *stated, struct call *
 
 /* Without a layout, the buffers are not looked at and lists of counts are refused. */
 static muster_status read_data(const muster_comm *comm, const muster_collective *stated,
-                               struct layout *layout, struct call *call, muster_error *error)
+                               struct block_offsets *offsets, struct call *call,
+                               muster_error *error)
 {
     const struct form *form = &forms[stated->operation];
     struct shape *shape = &call->collective.shape;
     muster_status status = read_scalars(comm, stated, call, error);
     if (form->input != HOLDS_LISTED && form->output != HOLDS_LISTED)
         call->header.count = shape->count = stated->count;
-    else if (layout == NULL)
+    else if (offsets == NULL)
         status = error_set(error, MUSTER_INVALID_ARGUMENT,
                            "%s takes a list of counts, which a shape cannot give",
                            operation_name(stated->operation));
     else if (status == MUSTER_OK)
-        status = read_lists(stated, layout, call, error);
+        status = read_lists(stated, offsets, call, error);
     shape->stride = shape->count;
-    return status == MUSTER_OK && layout != NULL ? read_buffers(stated, call, error) : status;
+    return status == MUSTER_OK && offsets != NULL ? read_buffers(stated, call, error) : status;
 }
 
 muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
-                           struct layout *layout, struct call *call, muster_error *error)
+                           struct block_offsets *offsets, struct call *call, muster_error *error)
 {
     const muster_operation operation = stated->operation;
     if (operation <= 0 || operation >= OPERATION_END)
@@ -273,7 +274,7 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     call->collective.shape.hosts = &comm->hosts;
     struct collective *collective = &call->collective;
     const muster_status status =
-        operation != MUSTER_BARRIER ? read_data(comm, stated, layout, call, error) : MUSTER_OK;
+        operation != MUSTER_BARRIER ? read_data(comm, stated, offsets, call, error) : MUSTER_OK;
     if (status != MUSTER_OK)
         return status;
 

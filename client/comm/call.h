@@ -19,13 +19,13 @@ struct call {
 };
 
 /* Room for two lists of starts, made on first need and then kept. */
-struct layout {
+struct block_offsets {
     size_t *starts;
 };
 
 /* Refuses bad arguments. The call borrows from the layout, and no longer from `stated`. */
 muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
-                           struct layout *layout, struct call *call, muster_error *error);
+                           struct block_offsets *offsets, struct call *call, muster_error *error);
 
 /* Checks all but the buffers, and gives the header that the call would have. */
 muster_status call_describe(const muster_comm *comm, const muster_collective *stated,

@@ -1,5 +1,5 @@
 /* The blocking collectives. */
-#include "client/comm/queue.h"
+#include "client/comm/collective_queue.h"
 #include "common/base/sized_struct.h"
 
 static inline muster_status run_labelled(muster_comm *comm, muster_operation label,
@@ -16,13 +16,13 @@ static inline muster_status run_labelled(muster_comm *comm, muster_operation lab
     struct call call;
     muster_status status = node_check_fork(comm->node, error);
     if (status == MUSTER_OK)
-        status = call_prepare(comm, collective, &comm->layout, &call, error);
+        status = call_prepare(comm, collective, &comm->offsets, &call, error);
     call.header.operation = (uint8_t)label;
     if (whole_count != 0)
         call.header.count = whole_count;
-    if (status == MUSTER_OK && queue_is_busy(comm->queue))
-        status = queue_drain(comm, error);
-    if (status == MUSTER_OK && comm_drive(comm, &call, sequence, true) != MUSTER_OK) {
+    if (status == MUSTER_OK && collective_queue_is_busy(comm->queue))
+        status = collective_queue_drain(comm, error);
+    if (status == MUSTER_OK && progress_run(comm, &call, sequence, true) != MUSTER_OK) {
         status = error_copy(error, &comm->failure);
         comm->mesh->has_shown_failure = true;
     }

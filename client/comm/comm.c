@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/comm/post.h"
-#include "client/comm/queue.h"
+#include "client/comm/collective_queue.h"
+#include "client/comm/p2p_engine.h"
 #include "common/base/sized_struct.h"
 
 muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reduction *stated,
@@ -41,11 +41,11 @@ muster_status comm_name_call(const muster_comm *comm, muster_operation operation
     return status;
 }
 
-void comm_give_up(muster_comm *comm, const char *why)
+void comm_report_own_failure(muster_comm *comm, const char *why)
 {
     muster_error error;
     error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank, "%s", why);
-    mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, &error);
+    mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
 }
 
 muster_status muster_comm_set_op_timeout(muster_comm *comm, int64_t timeout_ms, muster_error *error)
@@ -66,7 +66,7 @@ void muster_comm_abort(muster_comm *comm, const char *message)
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
         return;
     comm->mesh->has_shown_failure = true;
-    comm_give_up(comm, message != NULL ? message : "");
+    comm_report_own_failure(comm, message != NULL ? message : "");
 }
 
 /* Without waiting. A peer that misses it hears the cause from the scheduler instead. */
@@ -106,10 +106,10 @@ void muster_comm_free(muster_comm *comm)
         return;
     if (comm->requests->running > 0)
         muster_comm_abort(comm, "it freed the communicator during a call");
-    queue_free(comm->queue);
-    post_free(comm->post);
-    requests_free(comm->requests);
-    mesh_settle(comm->mesh);
+    collective_queue_free(comm->queue);
+    p2p_engine_free(comm->p2p);
+    request_pool_free(comm->requests);
+    mesh_await_reported_failure(comm->mesh);
     if (comm->mesh->has_failed) {
         comm_fail(comm);
     } else {
@@ -122,7 +122,7 @@ void muster_comm_free(muster_comm *comm)
         send_notice(comm, HEADER_GOODBYE, &goodbye);
     }
     runner_fini(&comm->runner);
-    free(comm->layout.starts);
+    free(comm->offsets.starts);
     free(comm->members_per_task);
     mesh_free(comm->mesh);
     free(comm);

@@ -14,23 +14,24 @@ struct muster_comm {
     /* Fixed once it has formed. */
     struct mesh *mesh;
     muster_node *node;
-    struct topology topology;
+    struct comm_topology topology;
     struct hosts hosts;
     int32_t *members_per_task;
-    struct requests *requests;
+    struct request_pool *requests;
     int64_t spin_ns;          /* How long a wait polls before it gives way to other threads, */
     _Atomic int64_t yield_ns; /* and before it sleeps. Messages may be under way when it is set. */
 
     _Atomic int64_t op_timeout_ms; /* For calls that start now. Any thread may set it. */
-    struct post *post; /* NULL until the first message. It is made under the requests' mutex. */
+    struct p2p_engine
+        *p2p; /* NULL until the first message. It is made under the requests' mutex. */
 
     /* The calling thread's. */
     muster_reduction reductions[LIMIT_REDUCTIONS];
     size_t reduction_count;
     uint64_t call_count;
     uint64_t step;
-    struct layout layout;
-    struct queue *queue; /* NULL until the first collective is started. */
+    struct block_offsets offsets;
+    struct collective_queue *queue; /* NULL until the first collective is started. */
 
     /* The driving thread's: the queue's while a request is pending, and else the calling one's. */
     bool has_failed;
@@ -42,24 +43,24 @@ struct muster_comm {
 
 /* drive.c: runs a call to its end on this thread. On failure, comm->failure says why. Only the
  * program's own threads may ask its `interrupted` callback. */
-muster_status comm_drive(muster_comm *comm, const struct call *call, uint64_t sequence,
-                         bool may_interrupt);
+muster_status progress_run(muster_comm *comm, const struct call *call, uint64_t sequence,
+                           bool may_interrupt);
 
 /* Runs a call on the program's thread for up to 100 ms. Returns false if it has not ended by then,
- * and comm_drive_on must take it over. Otherwise *status is its outcome, as above. */
-bool comm_drive_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
-                        muster_status *status);
+ * and progress_resume must take it over. Otherwise *status is its outcome, as above. */
+bool progress_run_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
+                          muster_status *status);
 
 /* Runs such a call to its end, on the queue's thread. */
-muster_status comm_drive_on(muster_comm *comm);
+muster_status progress_resume(muster_comm *comm);
 
 /* comm.c: takes on the mesh's failure, passes it to the peers, and closes the links. */
 muster_status comm_fail(muster_comm *comm);
 
 /* Until `bell` rings, an awaited link is ready, or the time is up. `polled` has room for count + 1.
  */
-void comm_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
-                int timeout_ms);
+void progress_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
+                    int timeout_ms);
 
 /* form.c: makes a communicator for a key, or for WORLD_KEY. `options` has been through
  * options_copy, and `parent` is NULL but for a split. */
@@ -82,7 +83,7 @@ muster_status comm_run_piece(muster_comm *comm, const muster_collective *piece, 
                              muster_error *error);
 
 /* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
-void comm_give_up(muster_comm *comm, const char *why);
+void comm_report_own_failure(muster_comm *comm, const char *why);
 
 /* Puts `allreduce #7 in group "world"` before the message. */
 muster_status comm_name_call(const muster_comm *comm, muster_operation operation, uint64_t sequence,

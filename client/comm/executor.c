@@ -72,8 +72,8 @@ void executor_start(struct executor *executor)
 }
 
 /* How many of `allowed` bytes at `ours` come before what `earlier` has left to do at `theirs`. */
-static size_t clear_of(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
-                       const struct transfer *earlier)
+static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
+                                    const struct transfer *earlier)
 {
     const uintptr_t at = (uintptr_t)ours;
     const uintptr_t start = (uintptr_t)theirs + earlier->done;
@@ -99,7 +99,8 @@ static bool must_follow(const struct transfer *transfer, const struct transfer *
 }
 
 /* False if it is not this transfer's turn; else *allowed is how many bytes it may move. */
-static bool clear(const struct executor *executor, const struct transfer *transfer, size_t *allowed)
+static bool may_advance(const struct executor *executor, const struct transfer *transfer,
+                        size_t *allowed)
 {
     *allowed = transfer->size - transfer->done;
     for (const struct transfer *earlier = executor->window; earlier < transfer; earlier++) {
@@ -108,13 +109,13 @@ static bool clear(const struct executor *executor, const struct transfer *transf
         if (must_follow(transfer, earlier))
             return false;
         if (transfer->source != NULL)
-            *allowed =
-                clear_of(transfer->source + transfer->done, *allowed, earlier->target, earlier);
+            *allowed = bytes_before_conflict(transfer->source + transfer->done, *allowed,
+                                             earlier->target, earlier);
         if (transfer->target != NULL) {
-            *allowed =
-                clear_of(transfer->target + transfer->done, *allowed, earlier->target, earlier);
-            *allowed =
-                clear_of(transfer->target + transfer->done, *allowed, earlier->source, earlier);
+            *allowed = bytes_before_conflict(transfer->target + transfer->done, *allowed,
+                                             earlier->target, earlier);
+            *allowed = bytes_before_conflict(transfer->target + transfer->done, *allowed,
+                                             earlier->source, earlier);
         }
     }
     return true;
@@ -173,12 +174,12 @@ static bool is_expected(const struct executor *executor, const struct transfer *
 }
 
 static enum step receive_header(const struct executor *executor, struct transfer *transfer,
-                                const uint8_t *lent, size_t available)
+                                const uint8_t *peeked, size_t available)
 {
     struct link *link = transfer->link;
     const size_t missing = HEADER_BYTES - transfer->header_done;
     const size_t size = MIN(available, missing);
-    memcpy((uint8_t *)&transfer->header + transfer->header_done, lent, size);
+    memcpy((uint8_t *)&transfer->header + transfer->header_done, peeked, size);
     link->ops->release(link, size);
     transfer->header_done += (uint8_t)size;
     if (size < missing)
@@ -190,8 +191,8 @@ static enum step receive_header(const struct executor *executor, struct transfer
 }
 
 /* The caller's function is promised aligned arrays, and overwrites its left one. */
-static bool combine(const struct collective *call, uint8_t *out, const uint8_t *a, const uint8_t *b,
-                    size_t count)
+static bool call_custom_reduction(const struct collective *call, uint8_t *out, const uint8_t *a,
+                                  const uint8_t *b, size_t count)
 {
     uint8_t *left = call->operands + call->operand_bytes;
     uint8_t *right = left + call->operand_bytes;
@@ -208,16 +209,17 @@ static bool combine(const struct collective *call, uint8_t *out, const uint8_t *
     return true;
 }
 
-static void reduce(const struct collective *call, struct transfer *transfer, const uint8_t *theirs,
-                   size_t count)
+static void reduce_chunk(const struct collective *call, struct transfer *transfer,
+                         const uint8_t *theirs, size_t count)
 {
     const uint8_t *ours = transfer->source + transfer->done;
     const uint8_t *left = transfer->is_peer_first ? theirs : ours;
     const uint8_t *right = transfer->is_peer_first ? ours : theirs;
     const struct float_mode callers = float_mode_set_default();
     if (call->own != NULL)
-        transfer->is_spoilt = transfer->is_spoilt ||
-                              !combine(call, transfer->target + transfer->done, left, right, count);
+        transfer->has_reduce_failed =
+            transfer->has_reduce_failed ||
+            !call_custom_reduction(call, transfer->target + transfer->done, left, right, count);
     else
         call->reduce(transfer->target + transfer->done, left, right, count);
     float_mode_restore(&callers);
@@ -241,13 +243,13 @@ static enum step gather_element(struct executor *executor, struct transfer *tran
     enum step step = STEP_BLOCKED;
     if (executor->carried < call->element_bytes) {
         /* Asking for the element alone would have the link read a little, and split the next. */
-        const uint8_t *lent;
+        const uint8_t *peeked;
         struct link *link = transfer->link;
         const ssize_t got =
-            link->ops->peek(link, transfer->size - transfer->done - executor->carried, &lent);
+            link->ops->peek(link, transfer->size - transfer->done - executor->carried, &peeked);
         if (got > 0) {
             const size_t size = MIN((size_t)got, call->element_bytes - executor->carried);
-            memcpy(call->operands + executor->carried, lent, size);
+            memcpy(call->operands + executor->carried, peeked, size);
             link->ops->release(link, size);
             executor->carried += size;
         }
@@ -255,13 +257,14 @@ static enum step gather_element(struct executor *executor, struct transfer *tran
     }
     if (executor->carried < call->element_bytes || allowed < call->element_bytes)
         return step;
-    reduce(call, transfer, call->operands, 1);
+    reduce_chunk(call, transfer, call->operands, 1);
     executor->carried = 0;
     return STEP_PROGRESS;
 }
 
 /* Straight from the link's buffer, but for an element that the link has split. */
-static enum step reduce_lent(struct executor *executor, struct transfer *transfer, size_t allowed)
+static enum step reduce_from_link(struct executor *executor, struct transfer *transfer,
+                                  size_t allowed)
 {
     const size_t unit = executor->call.element_bytes;
     struct link *link = transfer->link;
@@ -269,44 +272,46 @@ static enum step reduce_lent(struct executor *executor, struct transfer *transfe
     if (transfer->done == transfer->size)
         return STEP_BLOCKED;
 
-    const uint8_t *lent;
-    const ssize_t available = link->ops->peek(link, transfer->size - transfer->done, &lent);
+    const uint8_t *peeked;
+    const ssize_t available = link->ops->peek(link, transfer->size - transfer->done, &peeked);
     if (available <= 0)
         return outcome(transfer, available);
     const size_t count = MIN((size_t)available, allowed) / unit;
     if (count == 0)
         return is_first_reduction(executor, transfer) ? gather_element(executor, transfer, allowed)
                                                       : STEP_BLOCKED;
-    reduce(&executor->call, transfer, lent, count);
+    reduce_chunk(&executor->call, transfer, peeked, count);
     link->ops->release(link, count * unit);
     return STEP_PROGRESS;
 }
 
 /* It goes on past a gathered element, which is not worth a send of its own. */
-static enum step reduce_some(struct executor *executor, struct transfer *transfer, size_t allowed)
+static enum step receive_and_reduce(struct executor *executor, struct transfer *transfer,
+                                    size_t allowed)
 {
     if (executor->carried == 0 || !is_first_reduction(executor, transfer))
-        return reduce_lent(executor, transfer, allowed);
+        return reduce_from_link(executor, transfer, allowed);
     const size_t before = transfer->done;
     const enum step first = gather_element(executor, transfer, allowed);
     if (transfer->done == before)
         return first;
-    const enum step rest = reduce_lent(executor, transfer, allowed - (transfer->done - before));
+    const enum step rest =
+        reduce_from_link(executor, transfer, allowed - (transfer->done - before));
     return rest == STEP_BLOCKED ? first : rest;
 }
 
 /* The usual lot of a short message is to lie there whole. False, with nothing taken, if it does
  * not, or if its header is not the expected one. */
 static bool take_whole(const struct executor *executor, struct transfer *transfer,
-                       const uint8_t *lent, size_t available)
+                       const uint8_t *peeked, size_t available)
 {
-    if (available < HEADER_BYTES + transfer->size || !is_expected(executor, transfer, lent))
+    if (available < HEADER_BYTES + transfer->size || !is_expected(executor, transfer, peeked))
         return false;
     if (transfer->size > 0 && transfer->kind == MOVE_REDUCE)
-        reduce(&executor->call, transfer, lent + HEADER_BYTES,
-               transfer->size / executor->call.element_bytes);
+        reduce_chunk(&executor->call, transfer, peeked + HEADER_BYTES,
+                     transfer->size / executor->call.element_bytes);
     else if (transfer->size > 0)
-        memcpy(transfer->target, lent + HEADER_BYTES, transfer->size);
+        memcpy(transfer->target, peeked + HEADER_BYTES, transfer->size);
     transfer->link->ops->release(transfer->link, HEADER_BYTES + transfer->size);
     transfer->is_complete = true;
     return true;
@@ -316,24 +321,24 @@ static enum step receive_some(struct executor *executor, struct transfer *transf
 {
     enum step first = STEP_BLOCKED;
     if (transfer->header_done < HEADER_BYTES) {
-        const uint8_t *lent;
+        const uint8_t *peeked;
         const ssize_t available =
             transfer->link->ops->peek(transfer->link,
                                       HEADER_BYTES - transfer->header_done +
                                           (transfer->kind == MOVE_REDUCE ? transfer->size : 0),
-                                      &lent);
+                                      &peeked);
         if (available <= 0)
             return outcome(transfer, available);
         if (transfer->header_done == 0 && allowed == transfer->size &&
-            take_whole(executor, transfer, lent, (size_t)available))
+            take_whole(executor, transfer, peeked, (size_t)available))
             return STEP_PROGRESS;
-        first = receive_header(executor, transfer, lent, (size_t)available);
+        first = receive_header(executor, transfer, peeked, (size_t)available);
         if (first != STEP_PROGRESS || transfer->header_done < HEADER_BYTES)
             return first;
     }
     enum step step = STEP_BLOCKED;
     if (transfer->kind == MOVE_REDUCE) {
-        step = reduce_some(executor, transfer, allowed);
+        step = receive_and_reduce(executor, transfer, allowed);
     } else if (allowed > 0) {
         const ssize_t got = transfer->link->ops->receive(
             transfer->link, transfer->target + transfer->done, allowed);
@@ -362,7 +367,7 @@ static enum step advance(struct executor *executor, struct transfer *transfer)
     /* Asking early lets the handshakes for later rounds run side by side. */
     if (transfer->link == NULL && transfer->kind != MOVE_COPY)
         transfer->link = executor->link_to(executor->context, transfer->peer);
-    if (!clear(executor, transfer, &allowed))
+    if (!may_advance(executor, transfer, &allowed))
         return STEP_BLOCKED;
     if (transfer->kind == MOVE_COPY)
         return copy_some(transfer, allowed);
@@ -397,7 +402,7 @@ static enum step fault(struct executor *executor, const struct transfer *transfe
     return step == STEP_NOTICE ? read_notice(executor, transfer->link) : step;
 }
 
-static void sweep(struct executor *executor)
+static void drop_complete_transfers(struct executor *executor)
 {
     size_t kept = 0;
     for (size_t i = 0; i < executor->count; i++) {
@@ -417,14 +422,15 @@ enum step executor_step(struct executor *executor)
         if (transfer->is_complete)
             continue;
         const enum step step = advance(executor, transfer);
-        if (step > STEP_BLOCKED || transfer->is_spoilt)
-            return fault(executor, transfer, transfer->is_spoilt ? STEP_SPOILT : step);
+        if (step > STEP_BLOCKED || transfer->has_reduce_failed)
+            return fault(executor, transfer,
+                         transfer->has_reduce_failed ? STEP_REDUCE_FAILED : step);
         has_moved |= step == STEP_PROGRESS;
         has_work_left |= !transfer->is_complete;
     }
     /* Nothing needs the room of complete transfers once all are planned. */
     if (has_moved && !executor->has_planned_all) {
-        sweep(executor);
+        drop_complete_transfers(executor);
         return executor->count == 0 ? STEP_DONE : STEP_PROGRESS;
     }
     return !has_work_left ? STEP_DONE : has_moved ? STEP_PROGRESS : STEP_BLOCKED;

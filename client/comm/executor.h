@@ -46,7 +46,7 @@ struct transfer {
     bool is_peer_first;
     bool is_starved; /* Its link, rather than an earlier transfer, held it up in the last step. */
     bool is_complete;
-    bool is_spoilt; /* The caller's own reduction failed on it. */
+    bool has_reduce_failed; /* The caller's own reduction failed on it. */
 
     struct header header;
 };
@@ -56,10 +56,10 @@ enum step {
     STEP_PROGRESS,
     STEP_BLOCKED,
     /* The rest end the call. `fault_peer` says whose link it was. */
-    STEP_MISMATCH, /* `fault_header` is what came. */
-    STEP_NOTICE,   /* That, and `notice`. */
-    STEP_HANG_UP,  /* `fault_link` has the reason. */
-    STEP_SPOILT,   /* The caller's own reduction failed. */
+    STEP_MISMATCH,      /* `fault_header` is what came. */
+    STEP_NOTICE,        /* That, and `notice`. */
+    STEP_HANG_UP,       /* `fault_link` has the reason. */
+    STEP_REDUCE_FAILED, /* The caller's own reduction failed. */
 };
 
 struct executor {

@@ -16,7 +16,7 @@
 enum {
     SPIN_NS = 3000,
     YIELD_NS = 1000000,
-    CROWDED_YIELD_NS = 200000
+    OVERSUBSCRIBED_YIELD_NS = 200000
 };
 
 enum {
@@ -39,7 +39,7 @@ static bool recall(void *context, uint64_t sequence, struct waiting_call *call)
     return true;
 }
 
-static muster_status check_seating(const muster_comm_options *options, muster_error *error)
+static muster_status check_placement(const muster_comm_options *options, muster_error *error)
 {
     if (MAX(options->ring_size, options->link_count) > LIMIT_NODE_DEVICES ||
         (options->ring_size > 0 && options->ring_order == NULL) ||
@@ -88,7 +88,7 @@ muster_status comm_check_options(const muster_comm_options *options, muster_erro
                              "than options.reproducible fixes",
                              method_name(forced), operation_name(operation));
     }
-    return check_seating(options, error);
+    return check_placement(options, error);
 }
 
 static muster_status read_options(muster_comm *comm, const muster_comm_options *options,
@@ -108,8 +108,8 @@ static void choose_waiting(muster_comm *comm)
 {
     if (comm->mesh->local_count > comm->node->quota_cores)
         return;
-    comm->spin_ns = comm->node->is_crowded ? 0 : SPIN_NS;
-    comm->yield_ns = comm->node->is_crowded ? CROWDED_YIELD_NS : YIELD_NS;
+    comm->spin_ns = comm->node->is_oversubscribed ? 0 : SPIN_NS;
+    comm->yield_ns = comm->node->is_oversubscribed ? OVERSUBSCRIBED_YIELD_NS : YIELD_NS;
 }
 
 static bool set_up(muster_comm *comm)
@@ -120,11 +120,11 @@ static bool set_up(muster_comm *comm)
         return false;
     for (int32_t rank = 0; rank < mesh->size; rank++)
         comm->members_per_task[mesh->peers[rank].task]++;
-    comm->step = mesh->standing.step;
+    comm->step = mesh->generation.step;
     comm->topology.size = (uint32_t)mesh->size;
-    comm->topology.islands = comm->node->transport == MUSTER_TRANSPORT_AUTO
-                                 ? comm->hosts.leaders.size
-                                 : comm->topology.size;
+    comm->topology.memory_domains = comm->node->transport == MUSTER_TRANSPORT_AUTO
+                                        ? comm->hosts.leaders.size
+                                        : comm->topology.size;
     comm->runner.executor.link_to = link_to;
     comm->runner.executor.context = mesh;
     choose_waiting(comm);
@@ -146,7 +146,7 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s is NULL",
                          node == NULL ? "the node" : "out");
     muster_comm *comm = calloc(1, sizeof *comm);
-    if (comm == NULL || (comm->requests = requests_new(comm)) == NULL) {
+    if (comm == NULL || (comm->requests = request_pool_new(comm)) == NULL) {
         free(comm);
         return error_no_memory(error);
     }
@@ -161,7 +161,7 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
                                                  parent != NULL ? parent->mesh : NULL},
                           &comm->mesh, error);
     if (status != MUSTER_OK) {
-        requests_free(comm->requests);
+        request_pool_free(comm->requests);
         free(comm);
         return status;
     }

@@ -6,9 +6,9 @@
 static_assert(sizeof(size_t) == sizeof(uint64_t), "lengths travel as MUSTER_U64");
 
 /* The others are about to send, and must not wait for us in vain. */
-static muster_status give_up_for_memory(muster_comm *comm, muster_error *error)
+static muster_status fail_for_memory(muster_comm *comm, muster_error *error)
 {
-    comm_give_up(comm, "it has no memory for the gathered bytes");
+    comm_report_own_failure(comm, "it has no memory for the gathered bytes");
     return error_set(error, MUSTER_RESOURCE_EXHAUSTED, "there is no memory for the gathered bytes");
 }
 
@@ -20,11 +20,11 @@ static muster_status gather(muster_comm *comm, const void *in, const size_t *siz
     size_t total = sizeof **out + (ranks + 1) * sizeof(size_t);
     for (size_t rank = 0; rank < ranks; rank++) {
         if (__builtin_add_overflow(total, sizes[rank], &total) || total > PTRDIFF_MAX)
-            return give_up_for_memory(comm, error);
+            return fail_for_memory(comm, error);
     }
     muster_gathered *gathered = malloc(total);
     if (gathered == NULL)
-        return give_up_for_memory(comm, error);
+        return fail_for_memory(comm, error);
 
     size_t *offsets = (size_t *)(gathered + 1);
     uint8_t *data = (uint8_t *)(offsets + ranks + 1);
@@ -56,7 +56,7 @@ muster_status muster_allgather_bytes(muster_comm *comm, const void *in, size_t s
     size_t *sizes = calloc(comm->topology.size, sizeof *sizes);
     muster_status status = sizes != NULL
                                ? muster_allgather(comm, &size, sizes, 1, MUSTER_U64, error)
-                               : give_up_for_memory(comm, error);
+                               : fail_for_memory(comm, error);
     if (status == MUSTER_OK)
         status = gather(comm, in, sizes, out, error);
     free(sizes);

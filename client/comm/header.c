@@ -24,14 +24,14 @@ static const struct header *add_next(struct history *history, const struct heade
         (uint32_t)mix(mix(history->hash + 1ULL + (call->element_bytes << 32), call->count),
                       (uint64_t)kinds << 32 | (uint32_t)call->root);
 
-    struct trace *trace = &history->traces[history->sequence % HISTORY_CALLS];
-    uint64_t words[COUNT_OF(trace->words)];
+    struct history_entry *history_entry = &history->entries[history->sequence % HISTORY_CALLS];
+    uint64_t words[COUNT_OF(history_entry->words)];
     memcpy(words, call, sizeof words);
     words[0] = (uint64_t)earlier << 32 | (uint32_t)history->sequence;
-    atomic_store_explicit(&trace->sequence, 0, memory_order_relaxed);
+    atomic_store_explicit(&history_entry->sequence, 0, memory_order_relaxed);
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        atomic_store_explicit(&trace->words[i], words[i], memory_order_release);
-    atomic_store_explicit(&trace->sequence, history->sequence, memory_order_release);
+        atomic_store_explicit(&history_entry->words[i], words[i], memory_order_release);
+    atomic_store_explicit(&history_entry->sequence, history->sequence, memory_order_release);
     atomic_store_explicit(&history->last_made, history->sequence, memory_order_release);
     history->latest = *call;
     memcpy(&history->latest, words, sizeof words[0]);
@@ -40,14 +40,14 @@ static const struct header *add_next(struct history *history, const struct heade
 
 bool history_recall(const struct history *history, uint64_t sequence, struct header *out)
 {
-    const struct trace *trace = &history->traces[sequence % HISTORY_CALLS];
-    uint64_t words[COUNT_OF(trace->words)];
-    const bool was_there = trace->sequence == sequence;
+    const struct history_entry *history_entry = &history->entries[sequence % HISTORY_CALLS];
+    uint64_t words[COUNT_OF(history_entry->words)];
+    const bool was_there = history_entry->sequence == sequence;
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        words[i] = trace->words[i];
+        words[i] = history_entry->words[i];
     *out = (struct header){0};
     memcpy(out, words, sizeof words);
-    return sequence != 0 && was_there && trace->sequence == sequence;
+    return sequence != 0 && was_there && history_entry->sequence == sequence;
 }
 
 const struct header *history_add(struct history *history, uint64_t sequence,

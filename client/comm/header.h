@@ -56,7 +56,7 @@ enum {
 };
 
 /* A header up to its length, where another thread may read it. */
-struct trace {
+struct history_entry {
     _Atomic uint64_t sequence; /* 0 while it is being written. */
     _Atomic uint64_t words[4];
 };
@@ -66,7 +66,7 @@ struct history {
     uint64_t sequence;
     uint32_t hash;
     struct header latest;
-    struct trace traces[HISTORY_CALLS]; /* By sequence. */
+    struct history_entry entries[HISTORY_CALLS]; /* By sequence. */
     _Atomic uint64_t last_made;
 };
 

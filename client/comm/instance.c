@@ -85,7 +85,7 @@ static muster_status resolve(muster_instance *instance, const char *key,
     if (status != MUSTER_OK)
         return status;
 
-    mesh_settle(mesh);
+    mesh_await_reported_failure(mesh);
     if (!mesh->has_failed)
         status = mesh->node->control != NULL ? agree(instance, key, &options, error)
                                              : agree_alone(instance, &options, error);

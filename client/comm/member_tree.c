@@ -12,7 +12,7 @@ static muster_status blame_parent(muster_comm *comm, muster_error *error)
     error->status = MUSTER_ABORTED;
     error->reason = MUSTER_REASON_LINK_FAILED;
     error->rank = parent;
-    mesh_complain(comm->mesh, COMPLAINT_FOUND, NULL, error);
+    mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, error);
     return MUSTER_ABORTED;
 }
 

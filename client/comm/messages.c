@@ -1,7 +1,7 @@
 /* The public calls for tagged messages. */
 #include <muster/message.h>
 
-#include "client/comm/post.h"
+#include "client/comm/p2p_engine.h"
 
 static muster_status check(const muster_comm *comm, const void *data, size_t count,
                            muster_dtype dtype, int32_t peer, int32_t tag, muster_error *error)
@@ -20,7 +20,7 @@ static muster_status check(const muster_comm *comm, const void *data, size_t cou
 }
 
 /* `message` has its direction, its data, and where a receive's results go. */
-static muster_status start_message(muster_comm *comm, struct message message, size_t count,
+static muster_status start_message(muster_comm *comm, struct p2p_message message, size_t count,
                                    muster_dtype dtype, int32_t peer, int32_t tag,
                                    muster_request **out, muster_error *error)
 {
@@ -37,7 +37,7 @@ static muster_status start_message(muster_comm *comm, struct message message, si
                                      .length = count * dtype_size(dtype)};
     muster_status status = check(comm, message.data, count, dtype, peer, tag, error);
     if (status == MUSTER_OK)
-        status = post_start(comm, &message, out, error);
+        status = p2p_engine_start(comm, &message, out, error);
     return status == MUSTER_OK
                ? status
                : error_wrap(error, status, "%s in group \"%s\"", verb, comm->mesh->key);
@@ -47,7 +47,7 @@ static muster_status start(muster_comm *comm, bool is_send, const void *data, si
                            muster_dtype dtype, int32_t peer, int32_t tag, muster_request **out,
                            muster_error *error)
 {
-    const struct message message = {.is_send = is_send, .data = (uint8_t *)data};
+    const struct p2p_message message = {.is_send = is_send, .data = (uint8_t *)data};
     return start_message(comm, message, count, dtype, peer, tag, out, error);
 }
 
@@ -55,7 +55,7 @@ muster_status muster_start_receive_any(muster_comm *comm, void *out, size_t coun
                                        muster_dtype dtype, int32_t tag, int32_t *from,
                                        muster_request **request, muster_error *error)
 {
-    const struct message message = {.data = out, .source = from};
+    const struct p2p_message message = {.data = out, .source = from};
     return start_message(from != NULL ? comm : NULL, message, count, dtype, 0, tag, request, error);
 }
 
@@ -64,7 +64,7 @@ muster_status muster_start_receive_up_to(muster_comm *comm, void *out, size_t co
                                          muster_received *received, muster_request **request,
                                          muster_error *error)
 {
-    struct message message = {.data = out};
+    struct p2p_message message = {.data = out};
     if (received != NULL) {
         received->from = from;
         message.source = from == -1 ? &received->from : NULL;

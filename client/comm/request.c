@@ -5,9 +5,9 @@
 #include "common/base/clock.h"
 #include "common/base/thread.h"
 
-struct requests *requests_new(muster_comm *comm)
+struct request_pool *request_pool_new(muster_comm *comm)
 {
-    struct requests *requests = calloc(1, sizeof *requests);
+    struct request_pool *requests = calloc(1, sizeof *requests);
     if (requests != NULL) {
         requests->comm = comm;
         pthread_mutex_init(&requests->mutex, NULL);
@@ -16,12 +16,12 @@ struct requests *requests_new(muster_comm *comm)
     return requests;
 }
 
-void requests_free(struct requests *requests)
+void request_pool_free(struct request_pool *requests)
 {
     muster_request *request;
     while ((request = list_pop(&requests->taken)) != NULL ||
            (request = list_pop(&requests->spare)) != NULL) {
-        free(request->layout.starts);
+        free(request->offsets.starts);
         free(request);
     }
     pthread_cond_destroy(&requests->has_ended);
@@ -35,7 +35,7 @@ muster_status request_take(muster_comm *comm, muster_request **out, muster_error
     if (status != MUSTER_OK)
         return status;
 
-    struct requests *requests = comm->requests;
+    struct request_pool *requests = comm->requests;
     pthread_mutex_lock(&requests->mutex);
     const bool is_full = requests->taken.count >= LIMIT_QUEUED_CALLS;
     muster_request *request = NULL;
@@ -61,7 +61,7 @@ muster_status request_take(muster_comm *comm, muster_request **out, muster_error
 
 void request_give_back(muster_request *request)
 {
-    struct requests *requests = request->requests;
+    struct request_pool *requests = request->requests;
     requests->running -= !request->has_ended;
     pthread_mutex_lock(&requests->mutex);
     list_append(&requests->spare, &request->in_requests, request);
@@ -70,7 +70,7 @@ void request_give_back(muster_request *request)
 
 void request_end(muster_request *request, const muster_error *error)
 {
-    struct requests *requests = request->requests;
+    struct request_pool *requests = request->requests;
     request->error.status = MUSTER_OK;
     if (error != NULL)
         request->error = *error;
@@ -84,8 +84,8 @@ void request_end(muster_request *request, const muster_error *error)
     pthread_mutex_unlock(&requests->mutex);
 }
 
-muster_status requests_await(struct requests *requests, const atomic_bool *flag,
-                             muster_error *error)
+muster_status request_pool_await(struct request_pool *requests, const atomic_bool *flag,
+                                 muster_error *error)
 {
     muster_status status = MUSTER_OK;
     requests->waiting_threads++;
@@ -113,7 +113,7 @@ void muster_request_on_end(muster_request *request, void (*ended)(void *context)
 {
     if (request == NULL)
         return;
-    struct requests *requests = request->requests;
+    struct request_pool *requests = request->requests;
     /* In a forked child, every request counts as ended, and the mutex may be held for ever. */
     bool has_ended = muster_request_test(request);
     if (!has_ended) {
@@ -130,14 +130,14 @@ void muster_request_on_end(muster_request *request, void (*ended)(void *context)
 /* A message's op timeout runs only while it is in the list of those that are awaited. */
 static muster_status await_message(muster_request *request, muster_error *error)
 {
-    struct requests *requests = request->requests;
+    struct request_pool *requests = request->requests;
     pthread_mutex_lock(&requests->mutex);
     list_append(&requests->awaited_messages, &request->in_awaited, request);
     request->is_awaited = true;
     request->message.waited = stopwatch_start(clock_now_ns());
-    request->message.last_prior_turn = requests->message_count;
+    request->message.last_prior_number = requests->message_count;
     pthread_mutex_unlock(&requests->mutex);
-    const muster_status status = requests_await(requests, &request->has_ended, error);
+    const muster_status status = request_pool_await(requests, &request->has_ended, error);
     pthread_mutex_lock(&requests->mutex);
     list_remove(&request->in_awaited);
     request->is_awaited = false;
@@ -154,11 +154,11 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
     if (status != MUSTER_OK)
         return status;
 
-    const struct message *message = &request->message;
+    const struct p2p_message *message = &request->message;
     if (!request->has_ended)
         status = request->sequence == 0
                      ? await_message(request, error)
-                     : requests_await(comm->requests, &request->has_ended, error);
+                     : request_pool_await(comm->requests, &request->has_ended, error);
     if (status == MUSTER_OK && request->error.status != MUSTER_OK) {
         status = error_copy(error, &request->error);
         comm->mesh->has_shown_failure = true;

@@ -8,31 +8,31 @@
 #include "client/comm/comm.h"
 #include "common/base/stopwatch.h"
 
-struct message {
+struct p2p_message {
     bool is_send;
     uint32_t peer;
     struct header header;
     uint8_t *data;
     int32_t *source; /* Set for a receive from any rank, whose peer is then the size. */
     size_t *count;   /* Set for a receive that takes a shorter message too, and gets its count. */
-    uint64_t turn;   /* Rises with each that is started. */
+    uint64_t number; /* Rises with each that is started. */
     int64_t timeout_ms;
     /* These describe a wait for it, under the requests' mutex. */
-    struct stopwatch waited;  /* Since the wait began, or last saw progress. */
-    uint64_t last_prior_turn; /* Of the last message that was started before the wait. */
-    size_t most_early_bytes;  /* That have been set aside during the wait. */
+    struct stopwatch waited;      /* Since the wait began, or last saw progress. */
+    uint64_t last_prior_number;   /* Of the last message that was started before the wait. */
+    size_t most_unexpected_bytes; /* That have been set aside during the wait. */
 };
 
 struct muster_request {
-    struct requests *requests;
+    struct request_pool *requests;
     struct list_entry in_requests;
     struct list_entry in_runner; /* In a list of whoever runs it. */
     struct list_entry in_awaited;
     uint64_t sequence; /* Of a collective; 0 for a message. */
     bool has_begun;    /* The program's thread has run the first part of the collective. */
     struct call call;
-    struct layout layout;
-    struct message message;
+    struct block_offsets offsets;
+    struct p2p_message message;
     muster_error error;
     atomic_bool has_ended;
     atomic_bool is_awaited;       /* A thread of the program is blocked on it. */
@@ -40,7 +40,7 @@ struct muster_request {
     void *ended_context;
 };
 
-struct requests {
+struct request_pool {
     muster_comm *comm;
     pthread_mutex_t mutex; /* Also guards what the runners share with the calling thread. */
     pthread_cond_t has_ended;
@@ -53,7 +53,7 @@ struct requests {
 };
 
 /* NULL if memory ran out. */
-struct requests *requests_new(muster_comm *comm);
+struct request_pool *request_pool_new(muster_comm *comm);
 
 /* On the calling thread. A request that is not handed to a runner must be given back. */
 muster_status request_take(muster_comm *comm, muster_request **out, muster_error *error);
@@ -64,8 +64,8 @@ void request_end(muster_request *request, const muster_error *error);
 
 /* Waits for a flag that is set before some request ends. If that is interrupted, it aborts the
  * communicator and waits on, briefly: buffers are not free before their request has ended. */
-muster_status requests_await(struct requests *requests, const atomic_bool *flag,
-                             muster_error *error);
+muster_status request_pool_await(struct request_pool *requests, const atomic_bool *flag,
+                                 muster_error *error);
 
 /* The runners must have stopped first. */
-void requests_free(struct requests *requests);
+void request_pool_free(struct request_pool *requests);

@@ -6,26 +6,26 @@
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
-struct wish {
+struct split_choice {
     int32_t colour;
     int32_t key;
 };
 
-static muster_status form_part(muster_comm *comm, const struct wish *wishes,
+static muster_status form_part(muster_comm *comm, const struct split_choice *choices,
                                const muster_comm_options *given, muster_comm **out,
                                muster_error *error)
 {
     const struct mesh *mesh = comm->mesh;
-    const struct wish own = wishes[mesh->rank];
+    const struct split_choice own = choices[mesh->rank];
     muster_comm_options options = {sizeof options,      given->op_timeout_ms, given->algorithm,
                                    given->reproducible, .has_device = 1,      mesh->device,
                                    .has_rank = 1};
     int32_t size = 0;
     for (int32_t rank = 0; rank < mesh->size; rank++) {
-        const bool is_with_us = wishes[rank].colour == own.colour;
+        const bool is_with_us = choices[rank].colour == own.colour;
         size += is_with_us;
-        options.rank += is_with_us && (wishes[rank].key != own.key ? wishes[rank].key < own.key
-                                                                   : rank < mesh->rank);
+        options.rank += is_with_us && (choices[rank].key != own.key ? choices[rank].key < own.key
+                                                                    : rank < mesh->rank);
     }
     char key[LIMIT_NAME_BYTES + 1] = "";
     text_append(key, sizeof key, "split %" PRIu64 ".%" PRIu64 " colour %d", mesh->communicator_id,
@@ -43,19 +43,20 @@ muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
         return error_set(error, MUSTER_INVALID_ARGUMENT, "split: %s is NULL",
                          comm == NULL ? "the communicator" : "out");
     muster_comm_options given;
-    struct wish *wishes = calloc(comm->topology.size, sizeof *wishes);
+    struct split_choice *choices = calloc(comm->topology.size, sizeof *choices);
     muster_status status =
-        wishes != NULL ? options_copy(&given, sizeof given, options, "muster_comm_options", error)
-                       : error_no_memory(error);
+        choices != NULL ? options_copy(&given, sizeof given, options, "muster_comm_options", error)
+                        : error_no_memory(error);
     if (status == MUSTER_OK)
         status = comm_check_options(&given, error);
     if (status == MUSTER_OK)
-        status = muster_allgather(comm, &(struct wish){colour, key}, wishes, 2, MUSTER_I32, error);
+        status = muster_allgather(comm, &(struct split_choice){colour, key}, choices, 2, MUSTER_I32,
+                                  error);
     else
         comm->call_count++;
     if (status == MUSTER_OK && colour >= 0)
-        status = form_part(comm, wishes, &given, out, error);
-    free(wishes);
+        status = form_part(comm, choices, &given, out, error);
+    free(choices);
     return status == MUSTER_OK ? status
                                : error_wrap(error, status, "split group \"%s\"", comm->mesh->key);
 }

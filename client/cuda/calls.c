@@ -1,5 +1,5 @@
 /* Collectives on GPU memory: which implementation takes each. */
-#include "client/cuda/parts.h"
+#include "client/cuda/cuda_comm.h"
 
 #include <inttypes.h>
 
@@ -37,12 +37,13 @@ static muster_status check_for_nccl(const struct device_call *call, muster_error
 }
 
 /* The links notice a call that one rank has skipped. NCCL would pair the next with it. */
-static muster_status refuse(muster_cuda *cuda, muster_operation operation, muster_error *flaw,
+static muster_status refuse(muster_cuda *cuda, muster_operation operation, muster_error *cause,
                             muster_error *error)
 {
     muster_comm *comm = cuda->device.comm;
-    comm_name_call(comm, operation, ++comm->call_count, flaw->status, flaw);
-    return cuda->uses_nccl ? device_give_up(&cuda->device, flaw, error) : error_copy(error, flaw);
+    comm_name_call(comm, operation, ++comm->call_count, cause->status, cause);
+    return cuda->uses_nccl ? device_report_failure(&cuda->device, cause, error)
+                           : error_copy(error, cause);
 }
 
 static muster_status dispatch(muster_cuda *cuda, const muster_collective *collective, void *stream,
@@ -50,14 +51,14 @@ static muster_status dispatch(muster_cuda *cuda, const muster_collective *collec
 {
     const bool is_nccl = goes_by_nccl(cuda, collective);
     struct device_call call;
-    muster_error flaw;
-    if (device_prepare(&cuda->device, collective, stream, &call, &flaw) != MUSTER_OK ||
-        (is_nccl && check_for_nccl(&call, &flaw) != MUSTER_OK))
-        return refuse(cuda, collective->operation, &flaw, error);
+    muster_error cause;
+    if (device_prepare(&cuda->device, collective, stream, &call, &cause) != MUSTER_OK ||
+        (is_nccl && check_for_nccl(&call, &cause) != MUSTER_OK))
+        return refuse(cuda, collective->operation, &cause, error);
     if (!is_nccl)
         return staging_run(&cuda->staging, &call, error);
-    const uint64_t number = ++cuda->supervision.call_count;
-    const muster_status status = supervision_run(&cuda->supervision, &call, error);
+    const uint64_t number = ++cuda->watchdog.call_count;
+    const muster_status status = nccl_watchdog_run(&cuda->watchdog, &call, error);
     return status == MUSTER_OK ? status
                                : error_wrap(error, status, "NCCL %s #%" PRIu64 " in group \"%s\"",
                                             operation_name(collective->operation), number,
@@ -72,7 +73,7 @@ static muster_status enter(muster_cuda *cuda, muster_error *error)
     const muster_status status = node_check_fork(cuda->device.comm->node, error);
     return status != MUSTER_OK || driver_enter(&cuda->device.driver, &cause) == MUSTER_OK
                ? status
-               : device_give_up(&cuda->device, &cause, error);
+               : device_report_failure(&cuda->device, &cause, error);
 }
 
 muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *stated, void *stream,
@@ -82,11 +83,11 @@ muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *stated
     if (status != MUSTER_OK || cuda == NULL)
         return status;
     muster_collective collective;
-    muster_error flaw;
-    status = options_copy(&collective, sizeof collective, stated, "muster_collective", &flaw) ==
+    muster_error cause;
+    status = options_copy(&collective, sizeof collective, stated, "muster_collective", &cause) ==
                      MUSTER_OK
                  ? dispatch(cuda, &collective, stream, error)
-                 : refuse(cuda, 0, &flaw, error);
+                 : refuse(cuda, 0, &cause, error);
     driver_leave(&cuda->device.driver);
     return status;
 }
@@ -129,7 +130,7 @@ muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error)
         return status;
     status = staging_wait(&cuda->staging, error);
     if (status == MUSTER_OK)
-        status = cuda->uses_nccl ? supervision_wait(&cuda->supervision, error)
+        status = cuda->uses_nccl ? nccl_watchdog_wait(&cuda->watchdog, error)
                                  : device_check_comm(&cuda->device, error);
     driver_leave(&cuda->device.driver);
     return status == MUSTER_OK ? status

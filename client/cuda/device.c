@@ -77,7 +77,7 @@ muster_status device_prepare(const struct device *device, const muster_collectiv
     if (device_check_operation(operation, error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
     struct call call;
-    muster_status status = call_prepare(comm, stated, &comm->layout, &call, error);
+    muster_status status = call_prepare(comm, stated, &comm->offsets, &call, error);
     if (status != MUSTER_OK)
         return status;
     const size_t ranks = comm->topology.size;
@@ -103,23 +103,23 @@ muster_status device_prepare(const struct device *device, const muster_collectiv
 muster_status device_check_comm(const struct device *device, muster_error *error)
 {
     struct mesh *mesh = device->comm->mesh;
-    mesh_settle(mesh);
+    mesh_await_reported_failure(mesh);
     if (!mesh->has_failed)
         return MUSTER_OK;
     mesh->has_shown_failure = true;
     return error_copy(error, &mesh->failure);
 }
 
-muster_status device_give_up(const struct device *device, const muster_error *cause,
-                             muster_error *error)
+muster_status device_report_failure(const struct device *device, const muster_error *cause,
+                                    muster_error *error)
 {
     struct mesh *mesh = device->comm->mesh;
     muster_error own = *cause;
     own.rank = mesh->rank;
-    mesh_settle(mesh);
+    mesh_await_reported_failure(mesh);
     if (mesh->has_failed)
         return device_check_comm(device, error);
-    comm_give_up(device->comm, own.message);
+    comm_report_own_failure(device->comm, own.message);
     device_check_comm(device, NULL);
     return error_copy(error, &own);
 }
@@ -149,7 +149,7 @@ muster_status device_await(const struct device *device, const struct device_wait
                                  "%s did not end in %s", wait->what,
                                  text_duration(wait->timeout_ms).text);
         if (status != MUSTER_OK)
-            return device_give_up(device, &cause, error);
+            return device_report_failure(device, &cause, error);
         /* A nap makes no wait more than a hundredth longer. */
         if (waited_ns < YIELD_NS)
             sched_yield();

@@ -28,8 +28,8 @@ muster_status device_check_comm(const struct device *device, muster_error *error
 
 /* Fails the communicator for a reason of this rank's own, so that no other waits for it. Gives
  * the cause that came first. */
-muster_status device_give_up(const struct device *device, const muster_error *cause,
-                             muster_error *error);
+muster_status device_report_failure(const struct device *device, const muster_error *cause,
+                                    muster_error *error);
 
 /* Sets *is_over, or fails. */
 typedef muster_status device_probe(void *context, bool *is_over, muster_error *error);

@@ -21,7 +21,8 @@ static unsigned make_streams(struct staging *staging)
     unsigned result = driver->make_stream(&staging->down, DRIVER_STREAM_NON_BLOCKING);
     if (result == 0)
         result = driver->make_stream(&staging->up, DRIVER_STREAM_NON_BLOCKING);
-    for (struct slot *slot = staging->slots; slot < staging->slots + STAGING_SLOTS; slot++) {
+    for (struct staging_slot *slot = staging->slots; slot < staging->slots + STAGING_SLOTS;
+         slot++) {
         if (result == 0)
             result = driver->make_event(&slot->downloaded, DRIVER_EVENT_NO_TIMING);
         if (result == 0)
@@ -38,7 +39,7 @@ static muster_status check(const struct staging *staging, unsigned result, const
     muster_error cause;
     return driver_check(&staging->device->driver, result, what, &cause) == MUSTER_OK
                ? MUSTER_OK
-               : device_give_up(staging->device, &cause, error);
+               : device_report_failure(staging->device, &cause, error);
 }
 
 /* A slot is larger than a chunk only if that cannot hold an element for each rank. */
@@ -86,7 +87,7 @@ static unsigned download(const struct staging *staging, const struct device_call
                          struct chunk chunk)
 {
     const struct driver *driver = &staging->device->driver;
-    const struct slot *slot = &staging->slots[chunk.slot];
+    const struct staging_slot *slot = &staging->slots[chunk.slot];
     unsigned result = driver->follow_event(staging->down, slot->uploaded, 0);
     for (size_t i = 0; result == 0 && chunk.count > 0 && i < call->in_blocks; i++)
         result = driver->download(place_of(staging, call, chunk, call->in_blocks, i),
@@ -116,8 +117,8 @@ static struct chunk take_chunk(struct staging *staging, const struct device_call
 }
 
 /* The host sees each download end, which followed the caller's stream; so uploads need not. */
-static muster_status pump(struct staging *staging, const struct device_call *call, size_t most,
-                          bool *is_named, muster_error *error)
+static muster_status run_pipeline(struct staging *staging, const struct device_call *call,
+                                  size_t most, bool *is_named, muster_error *error)
 {
     const struct device *device = staging->device;
     const struct driver *driver = &device->driver;
@@ -151,7 +152,7 @@ static muster_status pump(struct staging *staging, const struct device_call *cal
 }
 
 /* After a failure too, so that no copy outlives the buffers. */
-static unsigned rejoin(struct staging *staging, cuda_stream stream)
+static unsigned join_streams(struct staging *staging, cuda_stream stream)
 {
     const struct driver *driver = &staging->device->driver;
     unsigned result = driver->record_event(staging->began, staging->down);
@@ -172,8 +173,9 @@ muster_status staging_run(struct staging *staging, const struct device_call *cal
     if (status == MUSTER_OK)
         status = make_room(staging, unit_bytes, error);
     if (status == MUSTER_OK) {
-        status = pump(staging, call, MAX(staging->chunk_bytes / unit_bytes, 1), &is_named, error);
-        const unsigned result = rejoin(staging, call->stream);
+        status = run_pipeline(staging, call, MAX(staging->chunk_bytes / unit_bytes, 1), &is_named,
+                              error);
+        const unsigned result = join_streams(staging, call->stream);
         if (status == MUSTER_OK)
             status = check(staging, result, "order the stream", error);
     }
@@ -189,7 +191,7 @@ muster_status staging_wait(const struct staging *staging, muster_error *error)
 }
 
 /* Copies that a stuck stream holds up may still come, and unpinning would wait for them. */
-static bool comes_to_rest(const struct staging *staging)
+static bool await_last_copies(const struct staging *staging)
 {
     const int64_t end_ms = clock_now_ms() + LAST_COPIES_MS;
     bool is_busy;
@@ -202,11 +204,12 @@ static bool comes_to_rest(const struct staging *staging)
 void staging_fini(struct staging *staging)
 {
     const struct driver *driver = &staging->device->driver;
-    if (staging->memory != NULL && comes_to_rest(staging))
+    if (staging->memory != NULL && await_last_copies(staging))
         driver->unpin(staging->memory);
     for (size_t i = 0; i < STAGING_SLOTS + 1; i++) {
-        const struct slot events =
-            i < STAGING_SLOTS ? staging->slots[i] : (struct slot){staging->began, staging->ended};
+        const struct staging_slot events =
+            i < STAGING_SLOTS ? staging->slots[i]
+                              : (struct staging_slot){staging->began, staging->ended};
         if (events.downloaded != NULL)
             driver->destroy_event(events.downloaded);
         if (events.uploaded != NULL)

@@ -8,7 +8,7 @@ enum {
     STAGING_SLOTS = 3
 };
 
-struct slot {
+struct staging_slot {
     cuda_event downloaded;
     cuda_event uploaded;
 };
@@ -22,7 +22,7 @@ struct staging {
     cuda_stream up;
     cuda_event began;
     cuda_event ended; /* Of the last call, or NULL. */
-    struct slot slots[STAGING_SLOTS];
+    struct staging_slot slots[STAGING_SLOTS];
     size_t next_slot;
     uint8_t *memory;
     size_t slot_bytes;

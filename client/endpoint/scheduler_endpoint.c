@@ -9,8 +9,9 @@ enum {
     LEAST_SILENT_HOST_MS = 3000
 };
 
-muster_status target_from_settings(const struct settings *settings,
-                                   struct rpc_channel_options *options, muster_error *error)
+muster_status scheduler_endpoint_from_settings(const struct settings *settings,
+                                               struct rpc_channel_options *options,
+                                               muster_error *error)
 {
     *options = (struct rpc_channel_options){
         .follows_files = true,
@@ -38,14 +39,16 @@ muster_status target_from_settings(const struct settings *settings,
                : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
 }
 
-bool target_must_ask_for_job(const struct settings *settings, const struct credentials *credentials)
+bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,
+                                         const struct credentials *credentials)
 {
     return settings->values[SETTING_JOB].source <= SOURCE_LAUNCHER && credentials != NULL &&
            credentials->own.kind == IDENTITY_STRANGER;
 }
 
-muster_status target_choose_job(const struct settings *settings, const char *confined_to,
-                                char job[LIMIT_NAME_BYTES + 1], muster_error *error)
+muster_status scheduler_endpoint_choose_job(const struct settings *settings,
+                                            const char *confined_to, char job[LIMIT_NAME_BYTES + 1],
+                                            muster_error *error)
 {
     const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
     text_copy(job, LIMIT_NAME_BYTES + 1,
@@ -58,7 +61,8 @@ muster_status target_choose_job(const struct settings *settings, const char *con
     return MUSTER_OK;
 }
 
-void target_state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request)
+void scheduler_endpoint_fill_registration(const struct settings *settings,
+                                          Muster__V1__RegisterRequest *request)
 {
     request->run_id = (char *)settings_text(settings, SETTING_RUN_ID);
     request->step_id = (char *)settings->step_id;
@@ -82,7 +86,7 @@ void target_state_settings(const struct settings *settings, Muster__V1__Register
         request->stated_servers_case = MUSTER__V1__REGISTER_REQUEST__STATED_SERVERS_SERVERS;
 }
 
-struct host_name target_host_name(void)
+struct host_name own_host_name(void)
 {
     struct utsname system = {0};
     struct host_name name;

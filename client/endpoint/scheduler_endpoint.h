@@ -10,25 +10,28 @@
 #define RESTARTED_RUN_VARIABLE "MUSTER_RESTARTED_RUN"
 
 /* The caller releases options->credentials, which are NULL under MUSTER_INSECURE. */
-muster_status target_from_settings(const struct settings *settings,
-                                   struct rpc_channel_options *options, muster_error *error);
+muster_status scheduler_endpoint_from_settings(const struct settings *settings,
+                                               struct rpc_channel_options *options,
+                                               muster_error *error);
 
 /* Whether no job was set, and only the scheduler's policy can say if the certificate is confined to
  * one, because the certificate has no Muster name of its own. */
-bool target_must_ask_for_job(const struct settings *settings,
-                             const struct credentials *credentials);
+bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,
+                                         const struct credentials *credentials);
 
 /* The job that was set, or else the one that the certificate is confined to, or else a launcher's.
  * `confined_to` may be empty. */
-muster_status target_choose_job(const struct settings *settings, const char *confined_to,
-                                char job[LIMIT_NAME_BYTES + 1], muster_error *error);
+muster_status scheduler_endpoint_choose_job(const struct settings *settings,
+                                            const char *confined_to, char job[LIMIT_NAME_BYTES + 1],
+                                            muster_error *error);
 
 /* Fills in the request's role, rank, run id, join timeout and the job's settings. It borrows from
  * `settings`. */
-void target_state_settings(const struct settings *settings, Muster__V1__RegisterRequest *request);
+void scheduler_endpoint_fill_registration(const struct settings *settings,
+                                          Muster__V1__RegisterRequest *request);
 
 /* This host's name, fit to be a locality or the start of a node id. */
 struct host_name {
     char text[LIMIT_NAME_BYTES / 2 + 1];
 };
-struct host_name target_host_name(void);
+struct host_name own_host_name(void);

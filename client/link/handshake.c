@@ -31,10 +31,10 @@ struct handshake {
     struct event *event;
     int64_t deadline_ms;
     enum stage stage;
-    struct buffer inbox;
+    struct buffer input;
 
-    struct link_terms terms;
-    struct greeting greeting;
+    struct link_params params;
+    struct hello_info hello_info;
     bool peer_wants_plaintext;
     struct memory_offer offer; /* Ours, or the name and token of the dialler's. */
     struct link *shared;
@@ -76,21 +76,21 @@ static const void *receive_message(struct handshake *handshake,
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK && size == 0) {
         uint8_t byte_run[512];
-        const size_t held = buffer_size(&handshake->inbox);
+        const size_t held = buffer_size(&handshake->input);
         const ssize_t got = stream_read(handshake->stream, byte_run, sizeof byte_run);
         if (got < 0)
             drop(handshake);
         if (got <= 0)
             return NULL;
         status = held < 2L * LIMIT_PEER_MESSAGE_BYTES &&
-                         buffer_append(&handshake->inbox, byte_run, (size_t)got)
-                     ? frame_measure(&handshake->inbox, LIMIT_PEER_MESSAGE_BYTES, &size,
+                         buffer_append(&handshake->input, byte_run, (size_t)got)
+                     ? frame_measure(&handshake->input, LIMIT_PEER_MESSAGE_BYTES, &size,
                                      &handshake->error)
                      : error_no_memory(&handshake->error);
     }
     ProtobufCMessage *message = NULL;
     if (status == MUSTER_OK)
-        status = frame_take(&handshake->inbox, size, type, arena, &message, &handshake->error);
+        status = frame_take(&handshake->input, size, type, arena, &message, &handshake->error);
     if (status != MUSTER_OK)
         end(handshake, HANDSHAKE_FAILED);
     return status == MUSTER_OK ? message : NULL;
@@ -98,8 +98,8 @@ static const void *receive_message(struct handshake *handshake,
 
 static void send_hello(struct handshake *handshake)
 {
-    const struct link_terms *terms = &handshake->terms;
-    if (strcmp(handshake->greeting.fingerprint, terms->peer_fingerprint) != 0) {
+    const struct link_params *params = &handshake->params;
+    if (strcmp(handshake->hello_info.fingerprint, params->peer_fingerprint) != 0) {
         error_set(&handshake->error, MUSTER_UNAUTHENTICATED,
                   "what answers there does not have that node's key");
         end(handshake, HANDSHAKE_FAILED);
@@ -108,13 +108,13 @@ static void send_hello(struct handshake *handshake)
     Muster__V1__PeerHello hello = MUSTER__V1__PEER_HELLO__INIT;
     hello.oldest_protocol = hello.newest_protocol = PEER_PROTOCOL;
     hello.version = MUSTER_VERSION_TEXT;
-    hello.communicator_key = (char *)terms->communicator_key;
-    hello.from_rank = terms->own_rank;
-    hello.to_rank = terms->peer_rank;
-    hello.is_for_messages = terms->is_for_messages;
-    hello.is_reversed = terms->path == MUSTER_PATH_REVERSED;
-    hello.wants_plaintext = terms->wants_plaintext;
-    if (terms->may_share_memory && memory_offer_init(&handshake->offer)) {
+    hello.communicator_key = (char *)params->communicator_key;
+    hello.from_rank = params->own_rank;
+    hello.to_rank = params->peer_rank;
+    hello.is_for_messages = params->is_for_messages;
+    hello.is_reversed = params->path == MUSTER_PATH_REVERSED;
+    hello.wants_plaintext = params->wants_plaintext;
+    if (params->may_share_memory && memory_offer_init(&handshake->offer)) {
         hello.memory_socket = handshake->offer.name;
         hello.memory_token = handshake->offer.token;
     }
@@ -146,26 +146,26 @@ void handshake_refuse(struct handshake *handshake, const char *why)
     send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_REFUSED, why);
 }
 
-bool handshake_admit(struct handshake *handshake, const struct link_terms *terms)
+bool handshake_admit(struct handshake *handshake, const struct link_params *params)
 {
-    if (strcmp(handshake->greeting.fingerprint, terms->peer_fingerprint) != 0) {
+    if (strcmp(handshake->hello_info.fingerprint, params->peer_fingerprint) != 0) {
         handshake_refuse(handshake, "the dialler does not have the key of the rank that it claims");
         return false;
     }
-    if (handshake->peer_wants_plaintext != terms->wants_plaintext) {
+    if (handshake->peer_wants_plaintext != params->wants_plaintext) {
         handshake_refuse(handshake, "only one of the two asked for the plaintext transport");
         return false;
     }
-    handshake->terms = *terms;
-    if (terms->may_share_memory)
+    handshake->params = *params;
+    if (params->may_share_memory)
         handshake->shared = memory_offer_answer(handshake->offer.name, handshake->offer.token);
     send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_ACCEPTED, "");
     return true;
 }
 
-const struct greeting *handshake_unanswered(const struct handshake *handshake)
+const struct hello_info *handshake_parked_hello(const struct handshake *handshake)
 {
-    return handshake->stage == STAGE_PARKED ? &handshake->greeting : NULL;
+    return handshake->stage == STAGE_PARKED ? &handshake->hello_info : NULL;
 }
 
 static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello *hello)
@@ -179,17 +179,17 @@ static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello 
         handshake_refuse(handshake, why.message);
         return;
     }
-    TEXT_COPY(handshake->greeting.communicator_key, hello->communicator_key);
+    TEXT_COPY(handshake->hello_info.communicator_key, hello->communicator_key);
     TEXT_COPY(handshake->offer.name, hello->memory_socket);
     TEXT_COPY(handshake->offer.token, hello->memory_token);
-    handshake->greeting.from_rank = hello->from_rank;
-    handshake->greeting.to_rank = hello->to_rank;
-    handshake->greeting.is_for_messages = hello->is_for_messages;
-    handshake->greeting.is_reversed = hello->is_reversed;
+    handshake->hello_info.from_rank = hello->from_rank;
+    handshake->hello_info.to_rank = hello->to_rank;
+    handshake->hello_info.is_for_messages = hello->is_for_messages;
+    handshake->hello_info.is_reversed = hello->is_reversed;
     handshake->peer_wants_plaintext = hello->wants_plaintext;
     handshake->stage = STAGE_PARKED;
     handshake->deadline_ms = clock_now_ms() + LIMIT_PARK_MS;
-    handshake->callbacks.greeted(handshake->callbacks.context, &handshake->greeting);
+    handshake->callbacks.got_hello(handshake->callbacks.context, &handshake->hello_info);
 }
 
 static void take_welcome(struct handshake *handshake, const Muster__V1__PeerWelcome *welcome)
@@ -220,14 +220,14 @@ static void take_ready(struct handshake *handshake, const Muster__V1__PeerReady 
     end(handshake, HANDSHAKE_LINKED);
 }
 
-static void shake_tls(struct handshake *handshake)
+static void advance_tls(struct handshake *handshake)
 {
     const int result = stream_handshake(handshake->stream);
     if (result < 0)
         drop(handshake);
     if (result <= 0 || !stream_is_flushed(handshake->stream))
         return;
-    if (!tls_peer_fingerprint(handshake->stream->ssl, handshake->greeting.fingerprint)) {
+    if (!tls_peer_fingerprint(handshake->stream->ssl, handshake->hello_info.fingerprint)) {
         tls_library_error(&handshake->error, "read the peer's key");
         end(handshake, HANDSHAKE_FAILED);
     } else if (handshake->is_dialling) {
@@ -244,7 +244,7 @@ static void advance(struct handshake *handshake)
     if (stream_flush(handshake->stream) < 0)
         drop(handshake);
     if (handshake->stage == STAGE_TLS)
-        shake_tls(handshake);
+        advance_tls(handshake);
     if (handshake->stage == STAGE_AWAITING_HELLO &&
         (message = receive_message(handshake, &muster__v1__peer_hello__descriptor, &arena)) != NULL)
         take_hello(handshake, message);
@@ -261,9 +261,9 @@ static void advance(struct handshake *handshake)
 static struct link *take_link(struct handshake *handshake)
 {
     struct link *link = handshake->shared;
-    const int32_t carrier = link != NULL                       ? MUSTER_CARRIER_SHARED_MEMORY
-                            : handshake->terms.wants_plaintext ? MUSTER_CARRIER_PLAINTEXT
-                                                               : MUSTER_CARRIER_TLS;
+    const int32_t carrier = link != NULL                        ? MUSTER_CARRIER_SHARED_MEMORY
+                            : handshake->params.wants_plaintext ? MUSTER_CARRIER_PLAINTEXT
+                                                                : MUSTER_CARRIER_TLS;
     handshake->shared = NULL;
     if (carrier == MUSTER_CARRIER_PLAINTEXT)
         stream_drop_tls(handshake->stream);
@@ -274,7 +274,7 @@ static struct link *take_link(struct handshake *handshake)
     }
     if (link != NULL) {
         link->carrier = carrier;
-        link->path = handshake->terms.path;
+        link->path = handshake->params.path;
     }
     return link;
 }
@@ -359,27 +359,27 @@ static void on_dialled(void *context, int fd, const muster_error *error)
 }
 
 struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
-                                 const struct address *address, const struct link_terms *terms,
+                                 const struct address *address, const struct link_params *params,
                                  const struct handshake_callbacks *callbacks)
 {
     struct handshake *handshake = handshake_new(loop, tls, callbacks);
     if (handshake == NULL)
         return NULL;
     handshake->is_dialling = true;
-    handshake->terms = *terms;
+    handshake->params = *params;
     handshake->dialer = dialer_new(loop, address, on_dialled, handshake);
     if (handshake->dialer == NULL) {
         handshake_free(handshake);
         return NULL;
     }
-    if (terms->connect_ms != 0)
-        dialer_hasten(handshake->dialer, terms->connect_ms);
+    if (params->connect_ms != 0)
+        dialer_hasten(handshake->dialer, params->connect_ms);
     return handshake;
 }
 
 /* An acceptor has no terms yet. */
 struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
-                                  const struct link_terms *terms,
+                                  const struct link_params *params,
                                   const struct handshake_callbacks *callbacks)
 {
     struct handshake *handshake = handshake_new(loop, tls, callbacks);
@@ -387,9 +387,9 @@ struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
         descriptor_close(fd);
         return NULL;
     }
-    handshake->is_dialling = terms != NULL;
-    if (terms != NULL)
-        handshake->terms = *terms;
+    handshake->is_dialling = params != NULL;
+    if (params != NULL)
+        handshake->params = *params;
     if (begin(handshake, fd))
         return handshake;
     handshake_free(handshake);
@@ -411,6 +411,6 @@ void handshake_free(struct handshake *handshake)
     stream_free(handshake->stream);
     link_free(handshake->shared);
     memory_offer_fini(&handshake->offer);
-    buffer_fini(&handshake->inbox);
+    buffer_fini(&handshake->input);
     free(handshake);
 }

@@ -16,7 +16,7 @@ enum {
 };
 
 /* The strings must outlive the handshake. */
-struct link_terms {
+struct link_params {
     const char *communicator_key;
     const char *peer_fingerprint;
     int32_t own_rank;
@@ -29,7 +29,7 @@ struct link_terms {
 };
 
 /* What a dialler proved, and what it claims. */
-struct greeting {
+struct hello_info {
     char fingerprint[FINGERPRINT_DIGITS + 1];
     char communicator_key[LIMIT_NAME_BYTES + 1];
     int32_t from_rank;
@@ -48,7 +48,7 @@ enum handshake_outcome {
 struct handshake_callbacks {
     /* For an acceptor. Answer now or later; after LIMIT_PARK_MS the dialler is told to come again.
      */
-    void (*greeted)(void *context, const struct greeting *greeting);
+    void (*got_hello)(void *context, const struct hello_info *hello_info);
     /* Runs once, from the loop, and may free the handshake. It owns the link. */
     void (*done)(void *context, enum handshake_outcome outcome, struct link *link,
                  const muster_error *error);
@@ -57,19 +57,19 @@ struct handshake_callbacks {
 
 /* NULL if memory ran out. The last two take a connected socket, even then. */
 struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
-                                 const struct address *address, const struct link_terms *terms,
+                                 const struct address *address, const struct link_params *params,
                                  const struct handshake_callbacks *callbacks);
 struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
-                                  const struct link_terms *terms,
+                                  const struct link_params *params,
                                   const struct handshake_callbacks *callbacks);
 struct handshake *handshake_accept(struct event_base *loop, SSL_CTX *tls, int fd,
                                    const struct handshake_callbacks *callbacks);
 
 /* NULL unless the acceptor is waiting for an answer. */
-const struct greeting *handshake_unanswered(const struct handshake *handshake);
+const struct hello_info *handshake_parked_hello(const struct handshake *handshake);
 
 /* Still refuses, and returns false, if the dialler's key or transport is not that of the terms. */
-bool handshake_admit(struct handshake *handshake, const struct link_terms *terms);
+bool handshake_admit(struct handshake *handshake, const struct link_params *params);
 void handshake_refuse(struct handshake *handshake, const char *why);
 
 void handshake_free(struct handshake *handshake);

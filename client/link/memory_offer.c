@@ -18,20 +18,20 @@ enum {
 };
 
 /* A token, and room for exactly one descriptor. */
-struct parcel {
+struct fd_message {
     char token[TOKEN_DIGITS];
     struct iovec part;
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct msghdr message;
 };
 
-static void parcel_init(struct parcel *parcel)
+static void fd_message_init(struct fd_message *fd_message)
 {
-    *parcel = (struct parcel){
-        .part = {parcel->token, sizeof parcel->token},
-        .message = {.msg_iov = &parcel->part,
+    *fd_message = (struct fd_message){
+        .part = {fd_message->token, sizeof fd_message->token},
+        .message = {.msg_iov = &fd_message->part,
                     .msg_iovlen = 1,
-                    .msg_control = parcel->control,
+                    .msg_control = fd_message->control,
                     .msg_controllen = CMSG_LEN(sizeof(int))},
     };
 }
@@ -66,14 +66,14 @@ void memory_offer_fini(struct memory_offer *offer)
 
 static bool send_segment(int socket, int segment, const char *token)
 {
-    struct parcel parcel;
-    parcel_init(&parcel);
-    memcpy(parcel.token, token, sizeof parcel.token);
-    struct cmsghdr *rights = (struct cmsghdr *)parcel.control;
+    struct fd_message fd_message;
+    fd_message_init(&fd_message);
+    memcpy(fd_message.token, token, sizeof fd_message.token);
+    struct cmsghdr *rights = (struct cmsghdr *)fd_message.control;
     *rights = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof segment), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &segment, sizeof segment);
-    return sendmsg(socket, &parcel.message, MSG_NOSIGNAL) == sizeof parcel.token;
+    return sendmsg(socket, &fd_message.message, MSG_NOSIGNAL) == sizeof fd_message.token;
 }
 
 /* Closes the segment, and the socket unless the link took it. */
@@ -98,13 +98,13 @@ struct link *memory_offer_answer(const char *name, const char *token)
     return link_from(segment, socket, 0, segment >= 0 && send_segment(socket, segment, token));
 }
 
-static int receive_segment(int socket, struct parcel *parcel)
+static int receive_segment(int socket, struct fd_message *fd_message)
 {
     int segment = -1;
-    parcel_init(parcel);
+    fd_message_init(fd_message);
     descriptor_begin();
-    if (recvmsg(socket, &parcel->message, MSG_CMSG_CLOEXEC) > 0) {
-        const struct cmsghdr *rights = CMSG_FIRSTHDR(&parcel->message);
+    if (recvmsg(socket, &fd_message->message, MSG_CMSG_CLOEXEC) > 0) {
+        const struct cmsghdr *rights = CMSG_FIRSTHDR(&fd_message->message);
         if (rights != NULL && rights->cmsg_type == SCM_RIGHTS &&
             rights->cmsg_len == CMSG_LEN(sizeof segment))
             memcpy(&segment, CMSG_DATA(rights), sizeof segment);
@@ -119,11 +119,11 @@ struct link *memory_offer_collect(const struct memory_offer *offer)
         const int socket = socket_accept(offer->listener);
         if (socket < 0)
             break;
-        struct parcel parcel;
-        const int segment = receive_segment(socket, &parcel);
+        struct fd_message fd_message;
+        const int segment = receive_segment(socket, &fd_message);
         link = link_from(segment, socket, 1,
-                         segment >= 0 &&
-                             CRYPTO_memcmp(parcel.token, offer->token, sizeof parcel.token) == 0);
+                         segment >= 0 && CRYPTO_memcmp(fd_message.token, offer->token,
+                                                       sizeof fd_message.token) == 0);
     }
     return link;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    INBOX_BYTES = 256 * KIB, /* Reduced while it is still in the second-level cache. */
+    INPUT_BYTES = 256 * KIB, /* Reduced while it is still in the second-level cache. */
     SMALL_BYTES = 4 * KIB,   /* Always asked for, so that a short message takes one read. */
     SEND_BYTES = 512 * KIB,  /* Then receiving gets its turn. */
 };
@@ -16,7 +16,7 @@ struct socket_link {
     size_t start;
     size_t end;
     bool has_peer_closed;
-    alignas(64) uint8_t inbox[INBOX_BYTES];
+    alignas(64) uint8_t input[INPUT_BYTES];
 };
 
 static struct socket_link *socket_link_of(struct link *link)
@@ -60,13 +60,13 @@ static ssize_t socket_peek(struct link *link, size_t wanted, const uint8_t **dat
     struct socket_link *self = socket_link_of(link);
     if (self->start == self->end) {
         const ssize_t got =
-            stream_read(self->stream, self->inbox, MIN(MAX(wanted, SMALL_BYTES), INBOX_BYTES));
+            stream_read(self->stream, self->input, MIN(MAX(wanted, SMALL_BYTES), INPUT_BYTES));
         if (got <= 0)
             return checked(self, got);
         self->start = 0;
         self->end = (size_t)got;
     }
-    *data = self->inbox + self->start;
+    *data = self->input + self->start;
     return (ssize_t)(self->end - self->start);
 }
 

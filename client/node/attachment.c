@@ -10,7 +10,7 @@ muster_status attachment_open(muster_node *node, struct node_facts *out, muster_
         return status;
     if (atomic_exchange(&node->attachment.is_taken, true))
         return error_set(error, MUSTER_FAILED_PRECONDITION, "the node has a handle already");
-    node->holders++;
+    node->references++;
     *out = (struct node_facts){.id = node->id,
                                .job = node->job,
                                .lease = node->lease,

@@ -7,9 +7,9 @@
 #include "common/base/list.h"
 #include "common/base/thread.h"
 
-struct errand {
+struct task {
     struct list_entry entry;
-    void (*task)(void *);
+    void (*function)(void *);
     void *argument;
     bool is_done;
 };
@@ -17,25 +17,25 @@ struct errand {
 struct control {
     struct event_base *loop;
     int wakeup;
-    struct event *rung;
+    struct event *wakeup_event;
     pthread_t thread;
     bool is_running;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    struct list errands;
+    struct list tasks;
 };
 
-static void on_rung(int fd, short events UNUSED, void *context)
+static void on_wakeup(int fd, short events UNUSED, void *context)
 {
     struct control *control = context;
     descriptor_wakeup_clear(fd);
     pthread_mutex_lock(&control->mutex);
-    struct errand *errand;
-    while ((errand = list_pop(&control->errands)) != NULL) {
+    struct task *task;
+    while ((task = list_pop(&control->tasks)) != NULL) {
         pthread_mutex_unlock(&control->mutex);
-        errand->task(errand->argument);
+        task->function(task->argument);
         pthread_mutex_lock(&control->mutex);
-        errand->is_done = true;
+        task->is_done = true;
         pthread_cond_broadcast(&control->changed);
     }
     pthread_mutex_unlock(&control->mutex);
@@ -59,10 +59,10 @@ muster_status control_new(struct control **out, muster_error *error)
     control->wakeup = descriptor_wakeup_new();
     control->loop = control->wakeup >= 0 ? loop_new() : NULL;
     if (control->loop != NULL)
-        control->rung =
-            event_new(control->loop, control->wakeup, EV_READ | EV_PERSIST, on_rung, control);
+        control->wakeup_event =
+            event_new(control->loop, control->wakeup, EV_READ | EV_PERSIST, on_wakeup, control);
     const muster_status status =
-        control->rung != NULL && event_add(control->rung, NULL) == 0
+        control->wakeup_event != NULL && event_add(control->wakeup_event, NULL) == 0
             ? thread_start(&control->thread, "muster-control", run_loop, control->loop, error)
             : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the control thread");
     control->is_running = status == MUSTER_OK;
@@ -86,7 +86,7 @@ void control_free(struct control *control)
         control_run(control, stop_loop, control->loop);
         pthread_join(control->thread, NULL);
     }
-    loop_event_free(control->rung);
+    loop_event_free(control->wakeup_event);
     loop_free(control->loop);
     descriptor_close(control->wakeup);
     pthread_cond_destroy(&control->changed);
@@ -99,13 +99,13 @@ struct event_base *control_loop(const struct control *control)
     return control->loop;
 }
 
-void control_run(struct control *control, void (*task)(void *), void *argument)
+void control_run(struct control *control, void (*function)(void *), void *argument)
 {
-    struct errand errand = {.task = task, .argument = argument};
+    struct task task = {.function = function, .argument = argument};
     pthread_mutex_lock(&control->mutex);
-    list_append(&control->errands, &errand.entry, &errand);
+    list_append(&control->tasks, &task.entry, &task);
     descriptor_wakeup_signal(control->wakeup);
-    while (!errand.is_done)
+    while (!task.is_done)
         pthread_cond_wait(&control->changed, &control->mutex);
     pthread_mutex_unlock(&control->mutex);
 }

@@ -18,7 +18,7 @@ void control_free(struct control *control);
 struct event_base *control_loop(const struct control *control);
 
 /* Runs `task` on the control thread, and waits for it. Tasks never block. */
-void control_run(struct control *control, void (*task)(void *), void *argument);
+void control_run(struct control *control, void (*function)(void *), void *argument);
 
 /* Sets the flag, and wakes the threads that wait. What was written before is theirs to read. */
 void control_raise(struct control *control, atomic_bool *flag);

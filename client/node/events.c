@@ -14,13 +14,14 @@ static_assert((int)MUSTER_EVENT_USER == (int)MUSTER__V1__EVENT_TYPE__EVENT_TYPE_
 static muster_status take(muster_node *node, int64_t timeout_ms, muster_event *out,
                           muster_error *error)
 {
-    if (inbox_has_callback(node->inbox))
+    if (event_queue_has_callback(node->events))
         return error_set(error, MUSTER_FAILED_PRECONDITION, "a callback takes the events");
     /* Programs poll with this, so it goes on counting while only other nodes are suspended. */
     struct stopwatch watch = stopwatch_start(clock_now_ns());
     int64_t left_ms = timeout_ms;
     muster_event event;
-    while (!inbox_take(node->inbox, clock_now_ms() + MIN(left_ms, INTERRUPT_POLL_MS), &event)) {
+    while (
+        !event_queue_take(node->events, clock_now_ms() + MIN(left_ms, INTERRUPT_POLL_MS), &event)) {
         left_ms = timeout_ms - stopwatch_read_ns(&watch, clock_now_ns(), false) / 1000000;
         if (left_ms <= 0)
             return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
@@ -47,17 +48,17 @@ muster_status muster_node_next_event(muster_node *node, int64_t timeout_ms, must
 
 int muster_node_event_fd(const muster_node *node)
 {
-    return node_check_handle(node, NULL) == MUSTER_OK ? inbox_fd(node->inbox) : -1;
+    return node_check_handle(node, NULL) == MUSTER_OK ? event_queue_fd(node->events) : -1;
 }
 
 muster_status muster_node_on_event(muster_node *node, muster_event_callback *callback,
                                    void *context, muster_error *error)
 {
     muster_status status = node_check_handle(node, error);
-    if (status == MUSTER_OK && inbox_is_callback_thread(node->inbox))
+    if (status == MUSTER_OK && event_queue_is_callback_thread(node->events))
         status = error_set(error, MUSTER_FAILED_PRECONDITION, "the callback itself cannot do that");
     if (status == MUSTER_OK)
-        status = inbox_set_callback(node->inbox, callback, context, error);
+        status = event_queue_set_callback(node->events, callback, context, error);
     return status == MUSTER_OK ? status : error_wrap(error, status, "set the event callback");
 }
 
@@ -70,7 +71,7 @@ static void send_alone(muster_node *node, int32_t code, ProtobufCBinaryData data
     TEXT_COPY(event.node_id, node->id);
     text_append(event.message, sizeof event.message, "rank 0 (node %s) sent event %d", node->id,
                 code);
-    inbox_add(node->inbox, &event);
+    event_queue_add(node->events, &event);
 }
 
 muster_status muster_node_send_event(muster_node *node, int32_t code, const void *data,

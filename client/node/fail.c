@@ -4,7 +4,7 @@
 #include "client/node/session.h"
 #include "common/base/clock.h"
 
-struct failure_report {
+struct fail_rpc {
     muster_node *node;
     Muster__V1__FailRequest request;
     muster_error outcome;
@@ -13,26 +13,25 @@ struct failure_report {
 
 static void on_done(void *context, const muster_error *error)
 {
-    struct failure_report *report = context;
+    struct fail_rpc *rpc = context;
     if (error != NULL)
-        report->outcome = *error;
+        rpc->outcome = *error;
     /* Even if the scheduler did not hear, the heartbeats must stop, so that it finds out later. */
-    session_give_up(report->node->session, report->request.message);
-    control_raise(report->node->control, &report->is_done);
+    session_fail_own_node(rpc->node->session, rpc->request.message);
+    control_raise(rpc->node->control, &rpc->is_done);
 }
 
 /* This does not use node_call, which ends as soon as the node has failed: the launcher shows the
  * node's words even if the job had heard of the trouble from somebody else. */
 static void send_report(void *context)
 {
-    struct failure_report *report = context;
+    struct fail_rpc *rpc = context;
     const struct rpc_request_options options = {
-        .deadline_ms = clock_now_ms() + LIMIT_FAIL_REPORT_MS, .done = on_done, .context = report};
-    if (rpc_request_start(report->node->channel, &method_fail, &report->request.base, &options) ==
-        NULL) {
+        .deadline_ms = clock_now_ms() + LIMIT_FAIL_REPORT_MS, .done = on_done, .context = rpc};
+    if (rpc_request_start(rpc->node->channel, &method_fail, &rpc->request.base, &options) == NULL) {
         muster_error error;
         error_no_memory(&error);
-        on_done(report, &error);
+        on_done(rpc, &error);
     }
 }
 
@@ -48,15 +47,15 @@ muster_status muster_node_fail(muster_node *node, const char *message, muster_er
     muster_error escaped;
     error_set(&escaped, MUSTER_ABORTED, "%s",
               message != NULL && message[0] != '\0' ? message : "no reason given");
-    struct failure_report report = {.node = node, .request = MUSTER__V1__FAIL_REQUEST__INIT};
-    report.request.lease = node->lease;
-    report.request.message = escaped.message;
-    control_run(node->control, send_report, &report);
-    control_await(node->control, &report.is_done, &report.is_done, DEADLINE_NEVER);
+    struct fail_rpc rpc = {.node = node, .request = MUSTER__V1__FAIL_REQUEST__INIT};
+    rpc.request.lease = node->lease;
+    rpc.request.message = escaped.message;
+    control_run(node->control, send_report, &rpc);
+    control_await(node->control, &rpc.is_done, &rpc.is_done, DEADLINE_NEVER);
 
-    if (report.outcome.status == MUSTER_OK || report.outcome.reason == MUSTER_REASON_EVICTED ||
+    if (rpc.outcome.status == MUSTER_OK || rpc.outcome.reason == MUSTER_REASON_EVICTED ||
         had_failed)
         return MUSTER_OK;
-    error_prepend(&report.outcome, "report a failure to job \"%s\"", node->job);
-    return error_copy(error, &report.outcome);
+    error_prepend(&rpc.outcome, "report a failure to job \"%s\"", node->job);
+    return error_copy(error, &rpc.outcome);
 }

@@ -6,7 +6,7 @@
 
 #include "client/endpoint/own_address.h"
 #include "client/endpoint/scheduler_endpoint.h"
-#include "client/node/port.h"
+#include "client/node/peer_port.h"
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -43,8 +43,8 @@ static void open_channel(void *context)
     muster_node *node = joining->node;
     node->channel = rpc_channel_new(control_loop(node->control), &joining->target);
     if (node->channel != NULL)
-        node->outbox = outbox_new(control_loop(node->control), node->channel);
-    joining->has_step_worked = node->outbox != NULL;
+        node->retries = retry_queue_new(control_loop(node->control), node->channel);
+    joining->has_step_worked = node->retries != NULL;
 }
 
 static void read_local_address(void *context)
@@ -56,7 +56,7 @@ static void read_local_address(void *context)
 static void open_port(void *context)
 {
     struct joining *joining = context;
-    joining->node->port = port_new(joining->node, joining->listener);
+    joining->node->port = peer_port_new(joining->node, joining->listener);
     joining->has_step_worked = joining->node->port != NULL;
 }
 
@@ -71,7 +71,7 @@ static muster_status prepare(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
     const struct settings *settings = &node->settings;
-    const struct host_name host = target_host_name();
+    const struct host_name host = own_host_name();
     if (!random_hex(joining->incarnation, TOKEN_DIGITS))
         return tls_library_error(error, "make an incarnation");
     TEXT_COPY(node->id, settings_text(settings, SETTING_NODE_ID));
@@ -89,13 +89,13 @@ static muster_status prepare(struct joining *joining, muster_error *error)
 static muster_status reach_scheduler(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
-    const int64_t patience_ms = MIN(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT),
-                                    settings_number(&node->settings, SETTING_JOIN_TIMEOUT));
+    const int64_t timeout_ms = MIN(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT),
+                                   settings_number(&node->settings, SETTING_JOIN_TIMEOUT));
     const muster_status status =
-        node_call(node, NULL, NULL, clock_now_ms() + patience_ms, NULL, NULL, error);
+        node_call(node, NULL, NULL, clock_now_ms() + timeout_ms, NULL, NULL, error);
     if (status == MUSTER_DEADLINE_EXCEEDED && error != NULL) {
         error->reason = MUSTER_REASON_SCHEDULER_LOST;
-        error_prepend(error, "no scheduler answered for %s", text_duration(patience_ms).text);
+        error_prepend(error, "no scheduler answered for %s", text_duration(timeout_ms).text);
     }
     if (status == MUSTER_OK)
         control_run(node->control, read_local_address, joining);
@@ -112,7 +112,8 @@ static muster_status ask_for_job(muster_node *node, muster_error *error)
                                      node_scheduler_deadline_ms(node), &arena, &response, error);
     if (status == MUSTER_OK) {
         const Muster__V1__DescribeSchedulerResponse *description = response;
-        status = target_choose_job(&node->settings, description->caller_job, node->job, error);
+        status = scheduler_endpoint_choose_job(&node->settings, description->caller_job, node->job,
+                                               error);
     }
     arena_fini(&arena);
     return status;
@@ -150,7 +151,7 @@ static muster_status take_lease(muster_node *node, const Muster__V1__RegisterRes
     return MUSTER_OK;
 }
 
-static char *launchers_word(const char *variable)
+static char *launcher_variable(const char *variable)
 {
     char *word = getenv(variable);
     return word != NULL && text_check_name("", word, LIMIT_NAME_BYTES, NULL) == MUSTER_OK ? word
@@ -163,7 +164,7 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     struct core_mask cores = core_mask_own();
     char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
     Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
-    target_state_settings(&node->settings, &request);
+    scheduler_endpoint_fill_registration(&node->settings, &request);
     request.job = node->job;
     request.node_id = node->id;
     request.incarnation = joining->incarnation;
@@ -174,8 +175,8 @@ static muster_status register_node(struct joining *joining, muster_error *error)
     request.cpu_mask = (ProtobufCBinaryData){cores.size, cores.bytes};
     request.pid = getpid();
     request.version = MUSTER_VERSION_TEXT;
-    request.launcher_id = launchers_word(LAUNCHER_ID_VARIABLE);
-    request.restarted_run = launchers_word(RESTARTED_RUN_VARIABLE);
+    request.launcher_id = launcher_variable(LAUNCHER_ID_VARIABLE);
+    request.restarted_run = launcher_variable(RESTARTED_RUN_VARIABLE);
     request.features = features;
     request.n_features = COUNT_OF(features);
 
@@ -220,13 +221,15 @@ muster_status node_join_scheduler(muster_node *node, muster_error *error)
                               .deadline_ms =
                                   node_clock_ms(node) +
                                   settings_number(&node->settings, SETTING_JOIN_TIMEOUT)};
-    muster_status status = target_from_settings(&node->settings, &joining.target, error);
+    muster_status status =
+        scheduler_endpoint_from_settings(&node->settings, &joining.target, error);
     node->credentials = joining.target.credentials;
-    const bool asks_for_job = target_must_ask_for_job(&node->settings, node->credentials);
+    const bool asks_for_job =
+        scheduler_endpoint_must_ask_for_job(&node->settings, node->credentials);
     if (status == MUSTER_OK && !asks_for_job)
-        status = target_choose_job(&node->settings,
-                                   node->credentials != NULL ? node->credentials->own.job : "",
-                                   node->job, error);
+        status = scheduler_endpoint_choose_job(
+            &node->settings, node->credentials != NULL ? node->credentials->own.job : "", node->job,
+            error);
     if (status == MUSTER_OK)
         status = own_address_check(&node->settings, error);
     if (status != MUSTER_OK)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/port.h"
+#include "client/node/peer_port.h"
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
@@ -23,8 +23,8 @@ struct link_list {
     Muster__V1__DeviceLink *pointers[LIMIT_NODE_DEVICES];
 };
 
-static void state_seating(const muster_comm_options *options, struct link_list *links,
-                          Muster__V1__CompleteGroupRequest *request)
+static void fill_placement(const muster_comm_options *options, struct link_list *links,
+                           Muster__V1__CompleteGroupRequest *request)
 {
     request->device = options->device;
     request->rank = options->rank;
@@ -46,7 +46,7 @@ static void state_seating(const muster_comm_options *options, struct link_list *
     }
 }
 
-static muster_status complete_group(struct mesh *mesh, const struct mesh_request *wish,
+static muster_status complete_group(struct mesh *mesh, const struct mesh_request *wanted,
                                     muster_error *error)
 {
     struct link_list links;
@@ -54,25 +54,26 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     Muster__V1__CompleteGroupRequest request = MUSTER__V1__COMPLETE_GROUP_REQUEST__INIT;
     request.lease = node->lease;
     request.key = mesh->key;
-    request.size = wish->size;
-    state_seating(wish->options, &links, &request);
+    request.size = wanted->size;
+    fill_placement(wanted->options, &links, &request);
     request.request_id = mesh->request_id;
-    request.timeout_ms = wish->options->join_timeout_ms != 0
-                             ? wish->options->join_timeout_ms
+    request.timeout_ms = wanted->options->join_timeout_ms != 0
+                             ? wanted->options->join_timeout_ms
                              : settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     const void *response;
     if (mesh->is_world) {
         node->has_set_step = false;
         request.step = node->step;
     }
-    const atomic_bool *unless = wish->parent != NULL ? &wish->parent->has_failed
-                                : mesh->is_world     ? &node->wants_to_leave
-                                                     : NULL;
+    const atomic_bool *unless = wanted->parent != NULL ? &wanted->parent->has_failed
+                                : mesh->is_world       ? &node->wants_to_leave
+                                                       : NULL;
     const muster_status status = node_call_unless(
         node, unless, &method_complete_group, &request.base,
         clock_now_ms() + request.timeout_ms + ANSWER_SLACK_MS, &mesh->arena, &response, error);
     if (status != MUSTER_OK)
-        return wish->parent != NULL && *unless ? error_copy(error, &wish->parent->failure) : status;
+        return wanted->parent != NULL && *unless ? error_copy(error, &wanted->parent->failure)
+                                                 : status;
 
     const Muster__V1__CompleteGroupResponse *group = response;
     if (group->rank < 0 || group->rank >= group->size || group->size > 2 * LIMIT_ROLE_NODES ||
@@ -87,9 +88,9 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     mesh->task_count = group->task_count;
     mesh->communicator_key = group->communicator_key;
     mesh->communicator_id = group->communicator_id;
-    mesh->standing = (struct standing){group->epoch, group->generation, group->step,
-                                       group->source_rank, group->is_copy_needed};
-    mesh->owes_report = group->wants_report;
+    mesh->generation = (struct generation_info){group->epoch, group->generation, group->step,
+                                                group->source_rank, group->is_copy_needed};
+    mesh->must_report_done = group->wants_report;
     return mesh_read_members(mesh, group, error);
 }
 
@@ -97,31 +98,31 @@ static void attach(void *context)
 {
     struct mesh *mesh = context;
     muster_node *node = mesh->node;
-    mesh->inquiry = evtimer_new(control_loop(node->control), mesh_on_inquiry, mesh);
-    if (mesh->inquiry == NULL)
+    mesh->cause_timer = evtimer_new(control_loop(node->control), mesh_on_cause_timer, mesh);
+    if (mesh->cause_timer == NULL)
         return;
     list_append(&node->meshes, &mesh->in_node, mesh);
     if (mesh->is_world)
-        node_take_rank(node, mesh->rank, mesh->standing.epoch);
-    mesh_follow_node(mesh);
+        node_take_rank(node, mesh->rank, mesh->generation.epoch);
+    mesh_follow_node_failure(mesh);
     const muster_error *failure = session_recall_failure(node->session, mesh->communicator_id);
     if (failure != NULL)
         mesh_fail(mesh, failure);
-    port_review(node->port);
+    peer_port_admit_parked(node->port);
 }
 
 static muster_status form(struct mesh *mesh, const struct mesh_request *request,
                           muster_error *error)
 {
     muster_node *node = mesh->node;
-    if (node->holders > LIMIT_NODE_GROUPS + 1)
+    if (node->references > LIMIT_NODE_GROUPS + 1)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "the node already holds the limit of %d communicators", LIMIT_NODE_GROUPS);
     const muster_status status = complete_group(mesh, request, error);
     if (status != MUSTER_OK)
         return status;
     control_run(node->control, attach, mesh);
-    return mesh->inquiry != NULL ? MUSTER_OK : error_no_memory(error);
+    return mesh->cause_timer != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *error)
@@ -136,7 +137,7 @@ static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *e
         mesh->peers[lane] =
             (struct peer){mesh,          lane,           mesh->device,    .node_id = mesh->node->id,
                           .address = "", .locality = "", .is_local = true};
-    mesh->standing = (struct standing){1, 1, mesh->peers[0].step = mesh->node->step};
+    mesh->generation = (struct generation_info){1, 1, mesh->peers[0].step = mesh->node->step};
     mesh->task_count = 1;
     mesh->size = 1;
     mesh->local_count = 1;
@@ -151,12 +152,12 @@ muster_status mesh_new(muster_node *node, const struct mesh_request *request, st
     struct mesh *mesh = calloc(1, sizeof *mesh);
     if (mesh == NULL)
         return error_no_memory(error);
-    node->holders++;
+    node->references++;
     mesh->node = node;
     mesh->is_world = strcmp(request->key, WORLD_KEY) == 0;
     mesh->device = request->options->device;
     mesh->recall = request->recall;
-    mesh->recall_context = request->context;
+    mesh->lookup_context = request->context;
     mesh->arena = MESSAGE_ARENA_INIT;
     TEXT_COPY(mesh->key, request->key);
     text_append(mesh->request_id, sizeof mesh->request_id, "%" PRIu64,

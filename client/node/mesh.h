@@ -51,9 +51,9 @@ struct peer {
     atomic_bool has_gone; /* Without ever opening this link. */
 
     /* The control thread's. */
-    struct approach *approach;
-    struct favour *favour;
-    int arrivals; /* Its admitted handshakes that have not ended. */
+    struct connector *connector;
+    struct connect_responder *responder;
+    int admitted_handshakes; /* Its admitted handshakes that have not ended. */
     bool is_broken;
 };
 
@@ -71,19 +71,19 @@ struct waiting_call {
 
 /* Describes one of the communicator's recent collectives, or with 0 its latest. False if it has not
  * made that one or has forgotten it. It runs on the control thread. */
-typedef bool mesh_memory(void *context, uint64_t sequence, struct waiting_call *call);
+typedef bool mesh_call_lookup(void *context, uint64_t sequence, struct waiting_call *call);
 
 struct mesh_request {
     const char *key; /* WORLD_KEY, with a size of 0, asks for the world. */
     int32_t size;
     const muster_comm_options *options;
-    mesh_memory *recall;
+    mesh_call_lookup *recall;
     void *context;
     const struct mesh *parent; /* If it is not NULL, its failure ends the wait. */
 };
 
 /* What the scheduler said of a generation as a whole. */
-struct standing {
+struct generation_info {
     uint64_t epoch;
     uint64_t generation;
     uint64_t step;
@@ -96,7 +96,7 @@ struct mesh {
     muster_node *node;
     char key[LIMIT_NAME_BYTES + 1];
     bool is_world;
-    struct standing standing;
+    struct generation_info generation;
     char request_id[24];
     const char *communicator_key;
     uint64_t communicator_id;
@@ -110,16 +110,16 @@ struct mesh {
         *awaited_digest; /* If not NULL, it formed knowing only its neighbours in the tree. */
     int wakeups[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
                                  */
-    mesh_memory *recall;
-    void *recall_context;
+    mesh_call_lookup *recall;
+    void *lookup_context;
     struct arena arena;
 
     /* `failure` is written once, before has_failed is set. */
     atomic_bool has_failed;
     muster_error failure;
-    atomic_bool has_complaint;
+    atomic_bool has_failure_report;
     atomic_bool is_resize_due;
-    bool owes_report;              /* The calling thread's. */
+    bool must_report_done;         /* The calling thread's. */
     atomic_bool has_shown_failure; /* To the program. */
     atomic_bool is_waiting[TRAFFIC_COUNT];
 
@@ -128,11 +128,11 @@ struct mesh {
     struct waiting_call calls[TRAFFIC_COUNT];
     struct waiting_call recalled; /* To be sent, if it has a sequence. */
     bool has_left;
-    muster_error complaint;
-    struct rpc_request *accusation;
-    struct event *inquiry;
-    struct backoff inquiry_backoff;
-    int64_t inquiry_end_ms;
+    muster_error failure_report;
+    struct rpc_request *report_rpc;
+    struct event *cause_timer;
+    struct backoff cause_backoff;
+    int64_t cause_deadline_ms;
 };
 
 /* Blocks until the group has formed. */
@@ -170,16 +170,17 @@ static inline void mesh_end_call(struct mesh *mesh, enum traffic traffic)
     atomic_store_explicit(&mesh->is_waiting[traffic], false, memory_order_relaxed);
 }
 
-enum complaint {
-    COMPLAINT_HEARD, /* A peer passed on a cause that the scheduler has been told. */
-    COMPLAINT_FOUND, /* This rank knows the cause, and tells the scheduler before anyone closes. */
-    COMPLAINT_HANG_UP, /* A link ended without a word. The peer may only be a fellow victim. */
+enum failure_origin {
+    FAILURE_FROM_PEER,   /* A peer passed on a cause that the scheduler has been told. */
+    FAILURE_FOUND_HERE,  /* This rank knows the cause, and tells the scheduler before anyone closes.
+                          */
+    FAILURE_LINK_CLOSED, /* A link ended without a word. The peer may only be a fellow victim. */
 };
 
 /* From any thread. The mesh fails within LIMIT_VERDICT_MS and LIMIT_REPORT_MS, with this cause or
  * an earlier one. `peer` is for a hang-up. */
-void mesh_complain(struct mesh *mesh, enum complaint complaint, struct peer *peer,
-                   const muster_error *error);
+void mesh_report_failure(struct mesh *mesh, enum failure_origin origin, struct peer *peer,
+                         const muster_error *error);
 
 /* If there has been a complaint, waits until the mesh has failed with it. */
-void mesh_settle(struct mesh *mesh);
+void mesh_await_reported_failure(struct mesh *mesh);

@@ -10,7 +10,7 @@
 #include "common/base/text.h"
 #include "common/net/socket.h"
 
-static void ring_all(const struct mesh *mesh)
+static void wake_all(const struct mesh *mesh)
 {
     for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++)
         descriptor_wakeup_signal(mesh->wakeups[traffic]);
@@ -29,15 +29,15 @@ void mesh_fail(struct mesh *mesh, const muster_error *error)
         error_prepend(&mesh->failure, "this node was evicted");
     }
     mesh->has_failed = true;
-    rpc_request_cancel(mesh->accusation);
-    mesh->accusation = NULL;
-    event_del(mesh->inquiry);
+    rpc_request_cancel(mesh->report_rpc);
+    mesh->report_rpc = NULL;
+    event_del(mesh->cause_timer);
     mesh_stop_linking(mesh);
-    ring_all(mesh);
+    wake_all(mesh);
     control_raise(mesh->node->control, &mesh->has_failed);
 }
 
-void mesh_follow_node(struct mesh *mesh)
+void mesh_follow_node_failure(struct mesh *mesh)
 {
     const muster_node *node = mesh->node;
     if (!node->has_failed || !node->failure_ends_meshes)
@@ -52,7 +52,7 @@ void mesh_follow_node(struct mesh *mesh)
     mesh_fail(mesh, &error);
 }
 
-void mesh_retire(struct mesh *mesh, const char *why)
+void mesh_shut_down(struct mesh *mesh, const char *why)
 {
     muster_error error;
     error_set(&error, MUSTER_FAILED_PRECONDITION, "%s", why);
@@ -70,17 +70,17 @@ static void on_first_cause(void *context, const ProtobufCMessage *message)
 {
     struct mesh *mesh = context;
     const Muster__V1__Cause *cause = ((const Muster__V1__AbortResponse *)message)->first_cause;
-    error_of_cause(&mesh->complaint, cause);
+    error_of_cause(&mesh->failure_report, cause);
 }
 
-static Muster__V1__AbortRequest state_complaint(struct mesh *mesh)
+static Muster__V1__AbortRequest make_abort_request(struct mesh *mesh)
 {
-    const muster_error *error = &mesh->complaint;
+    const muster_error *error = &mesh->failure_report;
     Muster__V1__AbortRequest request = MUSTER__V1__ABORT_REQUEST__INIT;
     request.lease = mesh->node->lease;
     request.communicator_id = mesh->communicator_id;
     request.device = mesh->device;
-    request.message = mesh->complaint.message;
+    request.message = mesh->failure_report.message;
     request.code = error->status;
     request.reason = error->reason;
     request.rank = error->rank;
@@ -90,61 +90,61 @@ static Muster__V1__AbortRequest state_complaint(struct mesh *mesh)
 }
 
 /* A member that has no link to this one can hear of the failure only from the scheduler. */
-static void on_accused(void *context, const muster_error *error)
+static void on_report_done(void *context, const muster_error *error)
 {
     struct mesh *mesh = context;
-    mesh->accusation = NULL;
+    mesh->report_rpc = NULL;
     if (error != NULL && error->reason == MUSTER_REASON_NONE) {
-        const Muster__V1__AbortRequest request = state_complaint(mesh);
-        outbox_send(mesh->node->outbox, &method_abort, &request.base);
+        const Muster__V1__AbortRequest request = make_abort_request(mesh);
+        retry_queue_send(mesh->node->retries, &method_abort, &request.base);
     }
-    mesh_fail(mesh, &mesh->complaint);
+    mesh_fail(mesh, &mesh->failure_report);
 }
 
 /* Fails the mesh once the scheduler has the cause, or has had its chance to take it. */
-static void accuse(struct mesh *mesh, const muster_error *error)
+static void send_failure_report(struct mesh *mesh, const muster_error *error)
 {
-    if (mesh->has_failed || mesh->accusation != NULL)
+    if (mesh->has_failed || mesh->report_rpc != NULL)
         return;
-    mesh->complaint = *error;
-    const Muster__V1__AbortRequest request = state_complaint(mesh);
+    mesh->failure_report = *error;
+    const Muster__V1__AbortRequest request = make_abort_request(mesh);
     const struct rpc_request_options options = {clock_now_ms() + LIMIT_REPORT_MS,
-                                                .received = on_first_cause, .done = on_accused,
+                                                .received = on_first_cause, .done = on_report_done,
                                                 .context = mesh};
-    mesh->accusation =
+    mesh->report_rpc =
         rpc_request_start(mesh->node->channel, &method_abort, &request.base, &options);
-    if (mesh->accusation == NULL)
-        mesh_fail(mesh, &mesh->complaint);
+    if (mesh->report_rpc == NULL)
+        mesh_fail(mesh, &mesh->failure_report);
 }
 
-void mesh_on_inquiry(int fd UNUSED, short events UNUSED, void *context)
+void mesh_on_cause_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct mesh *mesh = context;
     const int64_t now_ms = clock_now_ms();
     /* A scheduler that has lost the job has no verdict to give. */
-    if (now_ms >= mesh->inquiry_end_ms || mesh->node->has_failed) {
-        const muster_error complaint = mesh->complaint;
-        accuse(mesh, &complaint);
+    if (now_ms >= mesh->cause_deadline_ms || mesh->node->has_failed) {
+        const muster_error failure_report = mesh->failure_report;
+        send_failure_report(mesh, &failure_report);
         return;
     }
-    const int64_t again_ms = now_ms + backoff_next_ms(&mesh->inquiry_backoff);
-    session_hurry(mesh->node->session);
-    loop_at(mesh->inquiry, MIN(again_ms, mesh->inquiry_end_ms));
+    const int64_t again_ms = now_ms + backoff_next_ms(&mesh->cause_backoff);
+    session_heartbeat_now(mesh->node->session);
+    loop_at(mesh->cause_timer, MIN(again_ms, mesh->cause_deadline_ms));
 }
 
-void mesh_suspect(struct peer *peer, const muster_error *why)
+void mesh_suspect_link(struct peer *peer, const muster_error *why)
 {
     struct mesh *mesh = peer->mesh;
     peer->is_broken = true;
-    if (mesh->has_failed || mesh->accusation != NULL || mesh->inquiry_end_ms != 0)
+    if (mesh->has_failed || mesh->report_rpc != NULL || mesh->cause_deadline_ms != 0)
         return;
-    error_blame(&mesh->complaint, MUSTER_ABORTED, MUSTER_REASON_LINK_FAILED, peer->rank,
+    error_blame(&mesh->failure_report, MUSTER_ABORTED, MUSTER_REASON_LINK_FAILED, peer->rank,
                 "the link from rank %d (node %s) to rank %d (node %s) failed: %s%s", mesh->rank,
                 mesh->node->id, peer->rank, peer->node_id, why->message,
                 peer->path == MUSTER_PATH_RELAYED ? "; it ran through the scheduler's relay" : "");
-    mesh->complaint.os_errno = why->os_errno;
-    mesh->inquiry_end_ms = clock_now_ms() + LIMIT_VERDICT_MS;
-    loop_soon(mesh->inquiry);
+    mesh->failure_report.os_errno = why->os_errno;
+    mesh->cause_deadline_ms = clock_now_ms() + LIMIT_VERDICT_MS;
+    loop_soon(mesh->cause_timer);
 }
 
 void mesh_check_paths(struct mesh *mesh)
@@ -167,7 +167,7 @@ void mesh_check_paths(struct mesh *mesh)
             muster_error why;
             error_set(&why, MUSTER_UNAVAILABLE, "no packet has got through for %s",
                       text_duration(silent_ms).text);
-            mesh_suspect(peer, &why);
+            mesh_suspect_link(peer, &why);
         }
     }
 }
@@ -180,79 +180,80 @@ void mesh_note_departure(struct mesh *mesh, const muster_error *error)
             /* An open link may hold all that we need from it. If not, we will read to its end. */
             struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
             if (peer->rank != error->rank ||
-                !(peer->is_broken || (peer->link == NULL && peer->arrivals == 0)))
+                !(peer->is_broken || (peer->link == NULL && peer->admitted_handshakes == 0)))
                 continue;
             if (call->needs_only_one)
                 peer->has_gone = true;
             else
-                accuse(mesh, error);
+                send_failure_report(mesh, error);
         }
     }
 }
 
-struct complaining {
+struct failure_task {
     struct mesh *mesh;
-    enum complaint complaint;
+    enum failure_origin origin;
     struct peer *peer;
     const muster_error *error;
 };
 
-static void take_complaint(void *context)
+static void take_failure_report(void *context)
 {
-    const struct complaining *complaining = context;
-    struct mesh *mesh = complaining->mesh;
-    if (complaining->complaint == COMPLAINT_HEARD)
-        mesh_fail(mesh, complaining->error);
-    else if (complaining->complaint == COMPLAINT_FOUND)
-        accuse(mesh, complaining->error);
+    const struct failure_task *failure_task = context;
+    struct mesh *mesh = failure_task->mesh;
+    if (failure_task->origin == FAILURE_FROM_PEER)
+        mesh_fail(mesh, failure_task->error);
+    else if (failure_task->origin == FAILURE_FOUND_HERE)
+        send_failure_report(mesh, failure_task->error);
     else
-        mesh_suspect(complaining->peer, complaining->error);
+        mesh_suspect_link(failure_task->peer, failure_task->error);
 }
 
-void mesh_complain(struct mesh *mesh, enum complaint complaint, struct peer *peer,
-                   const muster_error *error)
+void mesh_report_failure(struct mesh *mesh, enum failure_origin origin, struct peer *peer,
+                         const muster_error *error)
 {
-    const bool is_first = !atomic_exchange(&mesh->has_complaint, true);
+    const bool is_first = !atomic_exchange(&mesh->has_failure_report, true);
     if (mesh->node->control != NULL) {
-        control_run(mesh->node->control, take_complaint,
-                    &(struct complaining){mesh, complaint, peer, error});
+        control_run(
+            mesh->node->control, take_failure_report,
+            &(struct failure_task){.mesh = mesh, .origin = origin, .peer = peer, .error = error});
     } else if (is_first) {
         mesh->failure = *error;
         mesh->has_failed = true;
-        ring_all(mesh);
+        wake_all(mesh);
     }
 }
 
-void mesh_settle(struct mesh *mesh)
+void mesh_await_reported_failure(struct mesh *mesh)
 {
     struct control *control = mesh->node->control;
-    while (mesh->has_complaint && !mesh->has_failed && control != NULL)
+    while (mesh->has_failure_report && !mesh->has_failed && control != NULL)
         control_await(control, &mesh->has_failed, &mesh->has_failed,
                       clock_now_ms() + LIMIT_REPORT_MS);
 }
 
-struct reporting {
+struct call_task {
     struct mesh *mesh;
     enum traffic traffic;
     const struct waiting_call *call;
     bool is_urgent;
 };
 
-static void take_report(void *context)
+static void take_call(void *context)
 {
-    const struct reporting *reporting = context;
-    reporting->mesh->calls[reporting->traffic] = *reporting->call;
-    reporting->mesh->is_waiting[reporting->traffic] = true;
-    if (reporting->is_urgent)
-        session_hurry(reporting->mesh->node->session);
+    const struct call_task *call_task = context;
+    call_task->mesh->calls[call_task->traffic] = *call_task->call;
+    call_task->mesh->is_waiting[call_task->traffic] = true;
+    if (call_task->is_urgent)
+        session_heartbeat_now(call_task->mesh->node->session);
 }
 
 void mesh_report_call(struct mesh *mesh, enum traffic traffic, const struct waiting_call *call,
                       bool is_urgent)
 {
     if (mesh->node->control != NULL)
-        control_run(mesh->node->control, take_report,
-                    &(struct reporting){mesh, traffic, call, is_urgent});
+        control_run(mesh->node->control, take_call,
+                    &(struct call_task){mesh, traffic, call, is_urgent});
 }
 
 void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,

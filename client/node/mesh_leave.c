@@ -12,14 +12,14 @@ static void send_report(void *context)
     Muster__V1__ReportDoneRequest request = MUSTER__V1__REPORT_DONE_REQUEST__INIT;
     request.lease = mesh->node->lease;
     request.communicator_id = mesh->communicator_id;
-    outbox_send(mesh->node->outbox, &method_report_done, &request.base);
+    retry_queue_send(mesh->node->retries, &method_report_done, &request.base);
 }
 
 void mesh_report_done(struct mesh *mesh)
 {
-    if (mesh->owes_report)
+    if (mesh->must_report_done)
         control_run(mesh->node->control, send_report, mesh);
-    mesh->owes_report = false;
+    mesh->must_report_done = false;
 }
 
 struct leaving {
@@ -39,18 +39,18 @@ static void leaving_init(struct leaving *leaving, struct mesh *mesh)
     leaving->request.key = mesh->key;
     leaving->request.request_id = mesh->request_id;
     leaving->request.device = mesh->device;
-    if (mesh->inquiry == NULL || mesh->has_shown_failure)
+    if (mesh->cause_timer == NULL || mesh->has_shown_failure)
         return;
-    mesh->recall(mesh->recall_context, 0, &leaving->last);
+    mesh->recall(mesh->lookup_context, 0, &leaving->last);
     mesh_describe_call(mesh, &leaving->last, &leaving->last_message);
     leaving->request.last_call = &leaving->last_message;
 }
 
-void mesh_tell_leave(struct mesh *mesh)
+void mesh_send_leave(struct mesh *mesh)
 {
     struct leaving leaving;
     leaving_init(&leaving, mesh);
-    outbox_send(mesh->node->outbox, &method_leave_group, &leaving.request.base);
+    retry_queue_send(mesh->node->retries, &method_leave_group, &leaving.request.base);
     mesh->has_left = true;
 }
 
@@ -78,8 +78,8 @@ static void detach(void *context)
     leaving->is_over = leaving->pending == NULL;
 
     mesh_drop_links(mesh);
-    rpc_request_cancel(mesh->accusation);
-    loop_event_free(mesh->inquiry);
+    rpc_request_cancel(mesh->report_rpc);
+    loop_event_free(mesh->cause_timer);
     list_remove(&mesh->in_node);
 }
 
@@ -90,7 +90,7 @@ static void stop_waiting(void *context)
     if (node->channel != NULL)
         rpc_request_cancel(leaving->pending);
     if (!leaving->is_heard)
-        outbox_send(node->outbox, &method_leave_group, &leaving->request.base);
+        retry_queue_send(node->retries, &method_leave_group, &leaving->request.base);
 }
 
 /* For a keyed group it waits briefly, so that others who ask for the key next do not find it taken.

@@ -1,17 +1,17 @@
 /* Opening a mesh's links on first use. */
 #include "client/node/mesh_parts.h"
 
-#include "client/node/approach.h"
+#include "client/node/connect_responder.h"
+#include "client/node/connector.h"
 #include "client/node/drain.h"
-#include "client/node/favour.h"
-#include "client/node/port.h"
+#include "client/node/peer_port.h"
 #include "client/node/session.h"
 #include "common/base/descriptor.h"
 
-struct link_terms peer_terms(const struct peer *peer, int32_t path)
+struct link_params peer_link_params(const struct peer *peer, int32_t path)
 {
     const struct mesh *mesh = peer->mesh;
-    return (struct link_terms){
+    return (struct link_params){
         .communicator_key = mesh->communicator_key,
         .peer_fingerprint = peer->fingerprint,
         .own_rank = mesh->rank,
@@ -47,34 +47,35 @@ muster_status peer_dial(const struct peer *peer, int32_t path, int64_t connect_m
                         muster_error *error)
 {
     const muster_node *node = peer->mesh->node;
-    struct link_terms terms = peer_terms(peer, path);
-    terms.connect_ms = connect_ms;
+    struct link_params params = peer_link_params(peer, path);
+    params.connect_ms = connect_ms;
     struct address address;
     if (address_parse(peer->address, ADDRESS_DIAL, &address, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "connect to \"%s\"", peer->address);
-    *out = handshake_dial(control_loop(node->control), node->peer_tls, &address, &terms, callbacks);
+    *out =
+        handshake_dial(control_loop(node->control), node->peer_tls, &address, &params, callbacks);
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
-muster_status mesh_visit_relay(const struct mesh *mesh, const Muster__V1__RelayTicket *ticket,
-                               dialer_done *done, void *context, struct relay_visit **out,
-                               muster_error *error)
+muster_status mesh_dial_relay(const struct mesh *mesh, const Muster__V1__RelayTicket *ticket,
+                              dialer_done *done, void *context, struct relay_dial **out,
+                              muster_error *error)
 {
     const muster_node *node = mesh->node;
     struct address address;
     const muster_status status =
-        relay_visit_locate(ticket != NULL ? ticket->address : "",
-                           settings_text(&node->settings, SETTING_SCHEDULER), &address, error);
+        relay_dial_locate(ticket != NULL ? ticket->address : "",
+                          settings_text(&node->settings, SETTING_SCHEDULER), &address, error);
     if (status != MUSTER_OK)
         return status;
-    *out = relay_visit_new(control_loop(node->control), &address, ticket, done, context);
+    *out = relay_dial_new(control_loop(node->control), &address, ticket, done, context);
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 void peer_take_link(struct peer *peer, struct link *link)
 {
-    approach_succeed(peer);
-    favour_stop(peer);
+    connector_succeed(peer);
+    connect_responder_stop(peer);
     if (peer->link != NULL) {
         link_free(link);
         return;
@@ -84,7 +85,7 @@ void peer_take_link(struct peer *peer, struct link *link)
         (link->path == MUSTER_PATH_RELAYED ||
          (link->path == MUSTER_PATH_REVERSED && !peer_is_ours_to_dial(peer)))) {
         node->is_hard_to_reach = true;
-        session_hurry(node->session);
+        session_heartbeat_now(node->session);
     }
     peer->carrier = link->carrier;
     peer->path = link->path;
@@ -98,7 +99,7 @@ static void start_dialling(void *context)
 {
     struct peer *peer = context;
     if (!peer->mesh->has_failed)
-        approach_start(peer);
+        connector_start(peer);
 }
 
 struct link *mesh_link(struct peer *peer)
@@ -115,10 +116,10 @@ struct link *mesh_link(struct peer *peer)
 
 void mesh_stop_linking(struct mesh *mesh)
 {
-    port_forget(mesh->node->port, mesh);
+    peer_port_drop_mesh(mesh->node->port, mesh);
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
-        approach_stop(&mesh->peers[i]);
-        favour_stop(&mesh->peers[i]);
+        connector_stop(&mesh->peers[i]);
+        connect_responder_stop(&mesh->peers[i]);
     }
 }
 

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/node/port.h"
+#include "client/node/peer_port.h"
 #include "common/base/clock.h"
 #include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/message.h"
 
-struct roll {
+struct member_list {
     struct mesh *mesh;
     Muster__V1__Member *const *members;
     size_t count;
@@ -22,7 +22,7 @@ static muster_status malformed(muster_error *error)
 }
 
 /* Other threads may be using one that is known already. */
-static void introduce(struct mesh *mesh, const Muster__V1__Member *member)
+static void learn_member(struct mesh *mesh, const Muster__V1__Member *member)
 {
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         struct peer *peer = mesh_peer(mesh, lane, (uint32_t)member->rank);
@@ -41,21 +41,21 @@ static void introduce(struct mesh *mesh, const Muster__V1__Member *member)
     }
 }
 
-static void take_roll(void *context)
+static void take_members(void *context)
 {
-    const struct roll *roll = context;
-    struct mesh *mesh = roll->mesh;
+    const struct member_list *member_list = context;
+    struct mesh *mesh = member_list->mesh;
     struct core_mask cores = {0};
-    for (size_t rank = 0; rank < roll->count; rank++) {
-        const Muster__V1__Member *member = roll->members[rank];
-        introduce(mesh, member);
+    for (size_t rank = 0; rank < member_list->count; rank++) {
+        const Muster__V1__Member *member = member_list->members[rank];
+        learn_member(mesh, member);
         mesh->local_count += mesh->peers[rank].is_local;
         if (mesh->peers[rank].is_local)
             core_mask_add(&cores, member->cpu_mask.data, member->cpu_mask.len);
     }
     if (mesh->local_count > core_mask_count(&cores))
-        mesh->node->is_crowded = true;
-    port_review(mesh->node->port);
+        mesh->node->is_oversubscribed = true;
+    peer_port_admit_parked(mesh->node->port);
 }
 
 static bool fits(const struct mesh *mesh, const Muster__V1__Member *member)
@@ -64,23 +64,23 @@ static bool fits(const struct mesh *mesh, const Muster__V1__Member *member)
            member->task < mesh->size;
 }
 
-static bool is_in_order(const struct roll *roll)
+static bool is_in_order(const struct member_list *member_list)
 {
     size_t rank = 0;
-    while (rank < roll->count && roll->members[rank]->rank == (int32_t)rank &&
-           fits(roll->mesh, roll->members[rank]))
+    while (rank < member_list->count && member_list->members[rank]->rank == (int32_t)rank &&
+           fits(member_list->mesh, member_list->members[rank]))
         rank++;
-    return rank == roll->count && rank == (size_t)roll->mesh->size;
+    return rank == member_list->count && rank == (size_t)member_list->mesh->size;
 }
 
 /* The rest of a list whose first page is `page`. */
 static muster_status fetch(struct mesh *mesh, Muster__V1__ListMembersResponse page,
-                           struct roll *out, muster_error *error)
+                           struct member_list *out, muster_error *error)
 {
     muster_node *node = mesh->node;
     const size_t size = (size_t)mesh->size;
     Muster__V1__Member **members = arena_allocate(&mesh->arena, size, sizeof *members);
-    *out = (struct roll){mesh, members};
+    *out = (struct member_list){mesh, members};
     if (members == NULL)
         return error_no_memory(error);
     Muster__V1__ListMembersRequest request = MUSTER__V1__LIST_MEMBERS_REQUEST__INIT;
@@ -115,36 +115,36 @@ muster_status mesh_read_members(struct mesh *mesh, const Muster__V1__CompleteGro
                                        .address = "",
                                        .fingerprint = ""};
     if (group->members_digest[0] == '\0') {
-        struct roll roll;
+        struct member_list member_list;
         const muster_status status =
             fetch(mesh,
                   (Muster__V1__ListMembersResponse){.n_members = group->n_members,
                                                     .members = group->members,
                                                     .next_page_token = group->next_page_token},
-                  &roll, error);
+                  &member_list, error);
         if (status == MUSTER_OK)
-            control_run(mesh->node->control, take_roll, &roll);
+            control_run(mesh->node->control, take_members, &member_list);
         return status;
     }
     mesh->awaited_digest = group->members_digest;
     for (size_t i = 0; i < group->n_neighbours; i++) {
         if (!fits(mesh, group->neighbours[i]))
             return malformed(error);
-        introduce(mesh, group->neighbours[i]);
+        learn_member(mesh, group->neighbours[i]);
     }
     return MUSTER_OK;
 }
 
 muster_status mesh_fetch_list(struct mesh *mesh, struct buffer *list, muster_error *error)
 {
-    struct roll roll;
+    struct member_list member_list;
     const muster_status status =
-        fetch(mesh, (Muster__V1__ListMembersResponse){.next_page_token = ""}, &roll, error);
+        fetch(mesh, (Muster__V1__ListMembersResponse){.next_page_token = ""}, &member_list, error);
     if (status != MUSTER_OK)
         return status;
     Muster__V1__ListMembersResponse whole = MUSTER__V1__LIST_MEMBERS_RESPONSE__INIT;
-    whole.members = (Muster__V1__Member **)roll.members;
-    whole.n_members = roll.count;
+    whole.members = (Muster__V1__Member **)member_list.members;
+    whole.n_members = member_list.count;
     return message_encode(&whole.base, list) ? MUSTER_OK : error_no_memory(error);
 }
 
@@ -157,15 +157,15 @@ muster_status mesh_take_list(struct mesh *mesh, const struct buffer *list, muste
     if (status != MUSTER_OK)
         return status;
     const Muster__V1__ListMembersResponse *whole = (const void *)message;
-    struct roll roll = {mesh, whole->members, whole->n_members};
+    struct member_list member_list = {mesh, whole->members, whole->n_members};
     struct members_digest digest = members_digest_begin();
-    for (size_t i = 0; i < roll.count; i++)
-        members_digest_add(&digest, roll.members[i]);
+    for (size_t i = 0; i < member_list.count; i++)
+        members_digest_add(&digest, member_list.members[i]);
     char found[MEMBERS_DIGEST_DIGITS + 1];
     if (!members_digest_end(&digest, found))
         return error_no_memory(error);
-    if (strcmp(found, mesh->awaited_digest) != 0 || !is_in_order(&roll))
+    if (strcmp(found, mesh->awaited_digest) != 0 || !is_in_order(&member_list))
         return error_set(error, MUSTER_DATA_LOSS, "it is not the one that the scheduler has");
-    control_run(mesh->node->control, take_roll, &roll);
+    control_run(mesh->node->control, take_members, &member_list);
     return MUSTER_OK;
 }

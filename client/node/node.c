@@ -9,7 +9,7 @@
 #include "client/node/drain.h"
 #include "client/node/mesh_parts.h"
 #include "client/node/options.h"
-#include "client/node/port.h"
+#include "client/node/peer_port.h"
 #include "client/node/session.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
@@ -43,16 +43,16 @@ muster_status node_check_interrupt(const muster_node *node, muster_error *error)
 }
 
 /* Training alone by accident, once on every host, would be worse than not starting. */
-static muster_status stand_alone(muster_node *node, muster_error *error)
+static muster_status start_alone(muster_node *node, muster_error *error)
 {
     const struct settings *settings = &node->settings;
     const int64_t most[SETTING_COUNT] = {
         [SETTING_WORKERS] = 1, [SETTING_ROLE] = MUSTER_ROLE_WORKER};
-    static const enum setting telling[] = {SETTING_WORKERS, SETTING_SERVERS, SETTING_RANK,
-                                           SETTING_ROLE};
-    for (size_t i = 0; i < COUNT_OF(telling); i++) {
-        const struct setting_value *value = &settings->values[telling[i]];
-        if (value->number > most[telling[i]])
+    static const enum setting multi_node_settings[] = {SETTING_WORKERS, SETTING_SERVERS,
+                                                       SETTING_RANK, SETTING_ROLE};
+    for (size_t i = 0; i < COUNT_OF(multi_node_settings); i++) {
+        const struct setting_value *value = &settings->values[multi_node_settings[i]];
+        if (value->number > most[multi_node_settings[i]])
             return error_set(
                 error, MUSTER_INVALID_ARGUMENT,
                 "%s is \"%s\", but there is no scheduler to find other nodes with: set "
@@ -80,7 +80,7 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
     if (node == NULL)
         return error_no_memory(error);
 
-    node->holders = 1;
+    node->references = 1;
     node_clock_init(node);
     pthread_mutex_init(&node->attachment.mutex, NULL);
     pthread_mutex_init(&node->changes.mutex, NULL);
@@ -89,16 +89,16 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
     node->kernels = kernels_best();
     node->interrupted = options.interrupted;
     node->interrupted_context = options.interrupted_context;
-    node->inbox = inbox_new();
-    status = node->inbox != NULL
+    node->events = event_queue_new();
+    status = node->events != NULL
                  ? options_resolve(&options, &node->settings, error)
                  : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
     TEXT_COPY(node->locality, settings_has(&node->settings, SETTING_LOCALITY)
                                   ? settings_text(&node->settings, SETTING_LOCALITY)
-                                  : target_host_name().text);
+                                  : own_host_name().text);
     if (status == MUSTER_OK)
         status = settings_has(&node->settings, SETTING_SCHEDULER) ? node_join_scheduler(node, error)
-                                                                  : stand_alone(node, error);
+                                                                  : start_alone(node, error);
     if (status == MUSTER_OK)
         *out = node;
     else
@@ -109,14 +109,14 @@ muster_status muster_node_join(const muster_node_options *stated, muster_node **
 static void retire_meshes(muster_node *node, const char *why)
 {
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
-        mesh_retire(mesh, why);
+        mesh_shut_down(mesh, why);
 }
 
 static void begin_finishing(void *context)
 {
     muster_node *node = context;
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
-        mesh_tell_leave(mesh);
+        mesh_send_leave(mesh);
     retire_meshes(node, "this node has finished");
 }
 
@@ -192,7 +192,7 @@ static muster_status finish(muster_node *node, muster_error *error)
 {
     control_run(node->control, begin_finishing, node);
     muster_error problem;
-    muster_status status = node->is_removed || node->has_said_goodbye
+    muster_status status = node->is_removed || node->has_announced_leave
                                ? node_leave(node, &problem)
                                : report_finish(node, &problem);
     if (status == MUSTER_OK || problem.reason == MUSTER_REASON_REMOVED)
@@ -255,11 +255,11 @@ static void disconnect(void *context)
     muster_node *node = context;
     retire_meshes(node, "its node was freed");
     drain_stop_all(node);
-    port_free(node->port);
+    peer_port_free(node->port);
     end_session(node);
-    outbox_free(node->outbox);
+    retry_queue_free(node->retries);
     rpc_channel_free(node->channel);
-    node->outbox = NULL;
+    node->retries = NULL;
     node->port = NULL;
     node->channel = NULL;
 }
@@ -268,11 +268,11 @@ void muster_node_free(muster_node *node)
 {
     if (node == NULL || node_check_fork(node, NULL) != MUSTER_OK)
         return;
-    if (node->inbox != NULL) {
-        if (inbox_is_callback_thread(node->inbox))
+    if (node->events != NULL) {
+        if (event_queue_is_callback_thread(node->events))
             return;
         node->is_closing = true;
-        inbox_set_callback(node->inbox, NULL, NULL, NULL);
+        event_queue_set_callback(node->events, NULL, NULL, NULL);
     }
     if (node->control != NULL)
         control_run(node->control, disconnect, node);
@@ -281,10 +281,10 @@ void muster_node_free(muster_node *node)
 
 void node_release(muster_node *node)
 {
-    if (--node->holders > 0)
+    if (--node->references > 0)
         return;
     control_free(node->control);
-    inbox_free(node->inbox);
+    event_queue_free(node->events);
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);
     pthread_mutex_destroy(&node->clock_mutex);

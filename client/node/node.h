@@ -7,9 +7,9 @@
 #include "client/node/attachment.h"
 #include "client/node/change_window.h"
 #include "client/node/control.h"
-#include "client/node/inbox.h"
-#include "client/node/outbox.h"
-#include "client/node/path_memory.h"
+#include "client/node/event_queue.h"
+#include "client/node/path_cache.h"
+#include "client/node/retry_queue.h"
 #include "client/process/cores.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
@@ -44,17 +44,17 @@ struct muster_node {
     struct credentials *credentials; /* As they were at first. */
     SSL_CTX *peer_tls;
     char fingerprint[FINGERPRINT_DIGITS + 1];
-    struct inbox *inbox;
+    struct event_queue *events;
     struct control *control; /* NULL without a scheduler. */
 
     /* The control thread's. All are NULL once the node is freed. */
     struct rpc_channel *channel;
     struct session *session;
-    struct outbox *outbox;
-    struct port *port;
+    struct retry_queue *retries;
+    struct peer_port *port;
     struct list meshes;
     struct list drains;
-    struct path_memory paths;
+    struct path_cache paths;
     bool is_hard_to_reach;
     uint64_t rank_epoch; /* When `rank` was true. */
 
@@ -69,7 +69,7 @@ struct muster_node {
     struct attachment attachment;
 
     /* Any thread's. `failure` and `removal` are written once, before their flags are raised. */
-    atomic_int holders; /* The owner, and each mesh. */
+    atomic_int references; /* The owner, and each mesh. */
     atomic_uint_fast64_t request_count;
     atomic_uint_fast64_t own_event_count; /* Without a scheduler. */
     atomic_uint_fast64_t step;
@@ -80,7 +80,7 @@ struct muster_node {
     atomic_bool is_scheduler_lost;
     atomic_bool is_job_suspended; /* Some node of the job is stopped, so timeouts are held. */
     atomic_bool wants_to_leave;
-    atomic_bool has_said_goodbye; /* A commit has told the others that it leaves. */
+    atomic_bool has_announced_leave; /* A commit has told the others that it leaves. */
     atomic_bool has_seen_end;
     atomic_bool is_closing;
     atomic_bool has_heard_of_removal; /* It should go at the end of its step. */
@@ -88,7 +88,8 @@ struct muster_node {
     muster_error removal;
     atomic_bool is_drained;
     atomic_bool has_finished;
-    atomic_bool is_crowded; /* Some group has shown more ranks on this host than it has cores. */
+    atomic_bool
+        is_oversubscribed; /* Some group has shown more ranks on this host than it has cores. */
     atomic_bool has_failed;
     muster_error failure;
     char failure_node_id[LIMIT_NAME_BYTES + 1];
@@ -140,4 +141,5 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
                                muster_error *error);
 
 /* On the control thread: one attempt, whose outcome nobody needs. */
-void node_tell(muster_node *node, const struct rpc_method *method, const ProtobufCMessage *request);
+void node_send_once(muster_node *node, const struct rpc_method *method,
+                    const ProtobufCMessage *request);

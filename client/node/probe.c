@@ -44,7 +44,7 @@ static void on_dialled(void *context, int fd, const muster_error *error)
         request.lease = probe->node->lease;
         request.node_id = probe->node_id;
         request.address = probe->address_text;
-        node_tell(probe->node, &method_report_refusal, &request.base);
+        node_send_once(probe->node, &method_report_refusal, &request.base);
     }
     if (is_refused || ++probe->attempts == ATTEMPTS)
         probe_free(probe);

@@ -25,7 +25,7 @@ static void fail(struct session *session, const muster_error *error, const char 
     TEXT_COPY(node->failure_node_id, node_id);
     control_raise(node->control, &node->has_failed);
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
-        mesh_follow_node(mesh);
+        mesh_follow_node_failure(mesh);
 }
 
 void session_fail_with_job(struct session *session, const Muster__V1__Cause *cause)
@@ -40,7 +40,7 @@ void session_fail_with_job(struct session *session, const Muster__V1__Cause *cau
     fail(session, &error, node_id, true);
 }
 
-void session_give_up(struct session *session, const char *message)
+void session_fail_own_node(struct session *session, const char *message)
 {
     if (session == NULL)
         return;
@@ -53,7 +53,7 @@ void session_give_up(struct session *session, const char *message)
 static void tell_of_removal(struct session *session, const char *message)
 {
     if (!atomic_exchange(&session->node->has_heard_of_removal, true))
-        inbox_add_own(session->node->inbox, MUSTER_EVENT_REMOVED, message);
+        event_queue_add_own(session->node->events, MUSTER_EVENT_REMOVED, message);
 }
 
 /* Its communicators live on: others may still need what it has sent. */
@@ -72,7 +72,7 @@ static void take_removal(struct session *session, const muster_error *error)
 static void lose_scheduler(struct session *session, const muster_error *error)
 {
     if (!atomic_exchange(&session->node->is_scheduler_lost, true))
-        inbox_add_own(session->node->inbox, MUSTER_EVENT_SCHEDULER_LOST, error->message);
+        event_queue_add_own(session->node->events, MUSTER_EVENT_SCHEDULER_LOST, error->message);
 }
 
 bool session_is_final(struct session *session, const muster_error *error)
@@ -82,7 +82,7 @@ bool session_is_final(struct session *session, const muster_error *error)
     if (error->reason == MUSTER_REASON_REMOVED) {
         take_removal(session, error);
     } else if (error->reason == MUSTER_REASON_EVICTED) {
-        inbox_add_own(session->node->inbox, MUSTER_EVENT_EVICTED, error->message);
+        event_queue_add_own(session->node->events, MUSTER_EVENT_EVICTED, error->message);
         fail(session, error, session->node->id, true);
     } else if (error->status == MUSTER_NOT_FOUND) {
         /* The members can still reach each other, and collectives need nothing else. */
@@ -106,7 +106,7 @@ void session_take_verdict(struct session *session, uint64_t communicator_id,
     error_of_cause(&error, cause);
     if (!is_departure)
         session->failures[session->failure_count++ % RECENT_FAILURES] =
-            (struct failure_news){communicator_id, error};
+            (struct group_failure){communicator_id, error};
     LIST_EACH (struct mesh, mesh, &session->node->meshes, in_node) {
         if (mesh->communicator_id == communicator_id && is_departure)
             mesh_note_departure(mesh, &error);
@@ -137,12 +137,12 @@ static void take_question(struct session *session, const Muster__V1__Call *quest
     LIST_EACH (struct mesh, mesh, &session->node->meshes, in_node) {
         if (mesh->communicator_id == question->communicator_id &&
             mesh->device == question->device && question->sequence != 0 &&
-            mesh->recall(mesh->recall_context, question->sequence, &mesh->recalled))
-            session_hurry(session);
+            mesh->recall(mesh->lookup_context, question->sequence, &mesh->recalled))
+            session_heartbeat_now(session);
     }
 }
 
-static void take_standing(struct session *session, const Muster__V1__HeartbeatResponse *response)
+static void take_node_state(struct session *session, const Muster__V1__HeartbeatResponse *response)
 {
     muster_node *node = session->node;
     muster_error removal;
@@ -175,9 +175,9 @@ static void on_heartbeat(void *context, const ProtobufCMessage *message)
     set_job_suspended(session->node, response->is_suspended);
     session->latest_sequence = response->last_sequence;
     if (atomic_exchange(&session->node->is_scheduler_lost, false))
-        inbox_add_own(session->node->inbox, MUSTER_EVENT_SCHEDULER_BACK,
-                      "the scheduler answers again");
-    take_standing(session, response);
+        event_queue_add_own(session->node->events, MUSTER_EVENT_SCHEDULER_BACK,
+                            "the scheduler answers again");
+    take_node_state(session, response);
     session_take_resize(session, response->resize_due_id);
     for (size_t i = 0; i < response->n_questions; i++)
         take_question(session, response->questions[i]);
@@ -188,7 +188,7 @@ static void on_heartbeat(void *context, const ProtobufCMessage *message)
     }
 }
 
-static int64_t patience_left_ms(const struct session *session)
+static int64_t scheduler_timeout_left_ms(const struct session *session)
 {
     return session->unanswered_since_ms +
            settings_number(&session->node->settings, SETTING_SCHEDULER_TIMEOUT) -
@@ -196,7 +196,7 @@ static int64_t patience_left_ms(const struct session *session)
 }
 
 /* Under the other policies the job can outlast this, so the node goes on trying. */
-static void run_out_of_patience(struct session *session, const muster_error *error)
+static void on_scheduler_timeout(struct session *session, const muster_error *error)
 {
     muster_error lost;
     error_blame(&lost, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
@@ -221,18 +221,19 @@ static void on_heartbeat_done(void *context, const muster_error *error)
     session->denial = is_denied ? *error : (muster_error){MUSTER_OK};
     if (error == NULL) {
         if (session->is_on_new_connection)
-            session_move_watch(session);
-        loop_at(session->beat,
-                session->is_hurried ? now_ms : session->sent_ms + session->node->heartbeat_ms);
+            event_stream_follow_connection(session);
+        loop_at(session->heartbeat_timer, session->is_heartbeat_due
+                                              ? now_ms
+                                              : session->sent_ms + session->node->heartbeat_ms);
         return;
     }
     set_job_suspended(session->node, false);
     if (session_is_final(session, error))
         return;
-    if (patience_left_ms(session) <= 0)
-        run_out_of_patience(session, error);
+    if (scheduler_timeout_left_ms(session) <= 0)
+        on_scheduler_timeout(session, error);
     /* The channel spaces out the attempts to connect. */
-    loop_after(session->beat,
+    loop_after(session->heartbeat_timer,
                error->status == MUSTER_UNAVAILABLE || error->status == MUSTER_DEADLINE_EXCEEDED
                    ? BACKOFF_FIRST_MS
                    : session->node->heartbeat_ms);
@@ -252,7 +253,7 @@ static void add_call(struct call_list *list, const struct mesh *mesh, struct wai
     mesh_describe_call(mesh, call, list->pointers[list->count++]);
 }
 
-static void on_beat(int fd UNUSED, short events UNUSED, void *context)
+static void on_heartbeat_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct session *session = context;
     muster_node *node = session->node;
@@ -263,7 +264,7 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     if (session->is_over)
         return;
     /* Links are watched even while the scheduler keeps us waiting. */
-    loop_after(session->beat, node->heartbeat_ms);
+    loop_after(session->heartbeat_timer, node->heartbeat_ms);
     LIST_EACH (struct mesh, mesh, &node->meshes, in_node)
         mesh_check_paths(mesh);
     if (session->heartbeat != NULL)
@@ -289,15 +290,15 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
     request.recalled = recalled.pointers;
     request.n_recalled = recalled.count;
 
-    session->is_hurried = false;
-    session->is_on_new_connection = rpc_request_is_left_behind(session->watch);
+    session->is_heartbeat_due = false;
+    session->is_on_new_connection = rpc_request_is_left_behind(session->stream);
     session->sent_ms = clock_now_ms();
     if (session->unanswered_since_ms == 0)
         session->unanswered_since_ms = node_clock_ms(node);
     /* One at a time, with a long deadline: a scheduler that is only paused finds it when it wakes.
      */
     const struct rpc_request_options options = {
-        .deadline_ms = session->sent_ms + patience_left_ms(session),
+        .deadline_ms = session->sent_ms + scheduler_timeout_left_ms(session),
         .received = on_heartbeat,
         .done = on_heartbeat_done,
         .context = session,
@@ -306,13 +307,13 @@ static void on_beat(int fd UNUSED, short events UNUSED, void *context)
         rpc_request_start(node->channel, &method_heartbeat, &request.base, &options);
 }
 
-void session_hurry(struct session *session)
+void session_heartbeat_now(struct session *session)
 {
     if (session == NULL)
         return;
-    session->is_hurried = true;
+    session->is_heartbeat_due = true;
     if (session->heartbeat == NULL)
-        loop_soon(session->beat);
+        loop_soon(session->heartbeat_timer);
 }
 
 struct session *session_new(muster_node *node, uint64_t prior_events, bool is_forming)
@@ -323,14 +324,16 @@ struct session *session_new(muster_node *node, uint64_t prior_events, bool is_fo
     session->node = node;
     session->seen_sequence = prior_events;
     node_clock_set_period(node, node->heartbeat_ms);
-    session->beat = evtimer_new(control_loop(node->control), on_beat, session);
-    session->rewatch = evtimer_new(control_loop(node->control), session_on_rewatch, session);
-    if (session->beat == NULL || session->rewatch == NULL) {
+    session->heartbeat_timer =
+        evtimer_new(control_loop(node->control), on_heartbeat_timer, session);
+    session->stream_timer =
+        evtimer_new(control_loop(node->control), event_stream_on_timer, session);
+    if (session->heartbeat_timer == NULL || session->stream_timer == NULL) {
         session_free(session);
         return NULL;
     }
-    loop_soon(session->rewatch);
-    loop_after(session->beat, is_forming ? node->heartbeat_ms : 0);
+    loop_soon(session->stream_timer);
+    loop_after(session->heartbeat_timer, is_forming ? node->heartbeat_ms : 0);
     return session;
 }
 
@@ -340,9 +343,9 @@ void session_free(struct session *session)
         return;
     set_job_suspended(session->node, false);
     rpc_request_cancel(session->heartbeat);
-    rpc_request_cancel(session->watch);
-    loop_event_free(session->beat);
-    loop_event_free(session->rewatch);
+    rpc_request_cancel(session->stream);
+    loop_event_free(session->heartbeat_timer);
+    loop_event_free(session->stream_timer);
     probe_stop_all(&session->probes);
     free(session);
 }

@@ -9,10 +9,10 @@ struct session *session_new(muster_node *node, uint64_t prior_events, bool is_fo
 void session_free(struct session *session);
 
 /* Sends the next heartbeat now, to hear the scheduler's verdicts sooner. Accepts NULL. */
-void session_hurry(struct session *session);
+void session_heartbeat_now(struct session *session);
 
 /* Fails the node with its own words, and ends its heartbeats. Accepts NULL. */
-void session_give_up(struct session *session, const char *message);
+void session_fail_own_node(struct session *session, const char *message);
 
 /* The news that a communicator has failed can overtake the answer that formed it. This gives such
  * news, or NULL. Accepts a NULL session. */

@@ -8,7 +8,7 @@ enum {
     RECENT_FAILURES = 8
 };
 
-struct failure_news {
+struct group_failure {
     uint64_t communicator_id;
     muster_error error;
 };
@@ -18,22 +18,22 @@ struct session {
     bool is_over;    /* There is no more need for heartbeats, */
     bool is_cut_off; /* nor any hope of events. */
 
-    struct event *beat;
+    struct event *heartbeat_timer;
     struct rpc_request *heartbeat;
     int64_t sent_ms;
     int64_t unanswered_since_ms; /* On the node's clock; 0 while the scheduler answers. */
-    bool is_hurried;
+    bool is_heartbeat_due;
     bool is_on_new_connection; /* The heartbeat is, and the event stream is not. */
     muster_error denial;       /* Of the last heartbeat, or OK. */
 
-    struct event *rewatch;
-    struct rpc_request *watch;
+    struct event *stream_timer;
+    struct rpc_request *stream;
     struct backoff backoff;
-    int64_t watched_ms;
+    int64_t stream_started_ms;
     uint64_t seen_sequence;
     uint64_t gone_sequence;   /* Events up to this one are not worth asking for. */
     uint64_t latest_sequence; /* As the last heartbeat had it. */
-    struct failure_news failures[RECENT_FAILURES];
+    struct group_failure failures[RECENT_FAILURES];
     size_t failure_count;
 
     struct list probes;
@@ -49,7 +49,7 @@ void session_take_verdict(struct session *session, uint64_t communicator_id,
 void session_take_resize(const struct session *session, uint64_t communicator_id);
 
 /* watch.c: the callback of `rewatch`. */
-void session_on_rewatch(int fd, short events, void *context);
+void event_stream_on_timer(int fd, short events, void *context);
 
 /* Takes the event stream to the channel's current connection, if it is on another. */
-void session_move_watch(struct session *session);
+void event_stream_follow_connection(struct session *session);

@@ -162,7 +162,8 @@ static muster_status start_serving(struct server_daemon *server, muster_error *e
     struct rpc_channel_options scheduler = {0};
     options.scheduler = is_in_job ? &scheduler : NULL;
     muster_status status =
-        is_in_job ? target_from_settings(&server->settings, &scheduler, error) : MUSTER_OK;
+        is_in_job ? scheduler_endpoint_from_settings(&server->settings, &scheduler, error)
+                  : MUSTER_OK;
     int fd = -1;
     if (status == MUSTER_OK)
         status = daemon_listen(daemon, &fd, error);

@@ -14,12 +14,12 @@ static char fingerprint[FINGERPRINT_DIGITS + 1];
 static struct address address = {"127.0.0.1"};
 static int listener;
 static struct handshake *handshake;
-static const struct link_terms terms = {"secret", fingerprint, 1};
+static const struct link_params params = {"secret", fingerprint, 1};
 
-static void on_greeted(void *context UNUSED, const struct greeting *greeting)
+static void on_hello(void *context UNUSED, const struct hello_info *hello_info)
 {
-    if (strcmp(greeting->communicator_key, terms.communicator_key) == 0)
-        handshake_admit(handshake, &terms);
+    if (strcmp(hello_info->communicator_key, params.communicator_key) == 0)
+        handshake_admit(handshake, &params);
 }
 
 static void on_done(void *context UNUSED, enum handshake_outcome outcome, struct link *link,
@@ -33,10 +33,10 @@ static void on_done(void *context UNUSED, enum handshake_outcome outcome, struct
 
 static struct stream *open_pair(struct event_base *loop, bool is_ours_dialling)
 {
-    static const struct handshake_callbacks callbacks = {on_greeted, on_done};
+    static const struct handshake_callbacks callbacks = {on_hello, on_done};
     int fds[2];
     if (is_ours_dialling) {
-        handshake = handshake_dial(loop, tls, &address, &terms, &callbacks);
+        handshake = handshake_dial(loop, tls, &address, &params, &callbacks);
         while ((fds[0] = socket_accept(listener)) < 0)
             event_base_loop(loop, EVLOOP_NONBLOCK);
         /* A reset leaves no port waiting, of which there are too few. */

@@ -1,7 +1,7 @@
 /* What a member can send on an open link: to a collective, or to a tagged receive. The input is
  * the call's operation, count, dtype and the link's piece size, and then the peer's bytes. A header
  * that starts with '=' is made the right one, so that what follows is reached. */
-#include "client/comm/postbox.h"
+#include "client/comm/p2p_match.h"
 #include "common/tensor/dtype.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -56,7 +56,7 @@ static void agree(uint8_t *bytes, size_t size, const struct header *header)
 static void collect(muster_comm *comm, const muster_collective *collective, struct script *script)
 {
     struct call call;
-    if (call_prepare(comm, collective, &comm->layout, &call, NULL) != MUSTER_OK)
+    if (call_prepare(comm, collective, &comm->offsets, &call, NULL) != MUSTER_OK)
         return;
     const struct header *header = history_add(&comm->history, 1, &call.header);
     const struct executor *executor = &comm->runner.executor;
@@ -78,29 +78,29 @@ static void collect(muster_comm *comm, const muster_collective *collective, stru
 
 static void receive(muster_comm *comm, const muster_collective *collective, struct script *script)
 {
-    struct postbox_shared shared = {0};
-    struct postbox box = {.peer_rank = 1, .shared = &shared};
+    struct p2p_match_shared shared = {0};
+    struct p2p_match match = {.peer_rank = 1, .shared = &shared};
     muster_error error;
     enum step step = STEP_PROGRESS;
     for (int32_t tag = 1; tag >= 0 && step == STEP_PROGRESS; tag--) {
         muster_request *request;
         REQUIRE(request_take(comm, &request, NULL) == MUSTER_OK);
         request->message =
-            (struct message){.peer = 1,
-                             {.count = collective->count,
-                              tag,
-                              HEADER_TAGGED,
-                              header_dtype(collective->dtype),
-                              .length = collective->count * dtype_size(collective->dtype)},
-                             collective->out};
+            (struct p2p_message){.peer = 1,
+                                 {.count = collective->count,
+                                  tag,
+                                  HEADER_TAGGED,
+                                  header_dtype(collective->dtype),
+                                  .length = collective->count * dtype_size(collective->dtype)},
+                                 collective->out};
         agree((uint8_t *)script->at, script->left, &request->message.header);
-        step = postbox_add(&box, request, &error);
-        while (step == STEP_PROGRESS && postbox_is_receiving(&box))
-            step = postbox_receive(&box, &script->link, &error);
+        step = p2p_match_add(&match, request, &error);
+        while (step == STEP_PROGRESS && p2p_match_is_receiving(&match))
+            step = p2p_match_receive(&match, &script->link, &error);
     }
-    REQUIRE(shared.early_bytes <= LIMIT_EARLY_BYTES);
-    postbox_clear(&box, &(muster_error){MUSTER_ABORTED});
-    REQUIRE(shared.early_bytes == 0 && shared.missing_bytes == 0);
+    REQUIRE(shared.unexpected_bytes <= LIMIT_EARLY_BYTES);
+    p2p_match_clear(&match, &(muster_error){MUSTER_ABORTED});
+    REQUIRE(shared.unexpected_bytes == 0 && shared.missing_bytes == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -114,7 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct script script = {{&ops}, bytes, size - CHOICES, data[3] + 1U};
     struct mesh mesh = {.size = 2};
     muster_comm comm = {&mesh, &node, {2, 1}, .runner.executor = {link_to, &script}};
-    comm.requests = requests_new(&comm);
+    comm.requests = request_pool_new(&comm);
 
     /* Buffers are no larger than the call may use, so that the sanitizer sees any excess. */
     const muster_operation operation = data[0] % OPERATION_END;
@@ -129,9 +129,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         malloc((gathers ? 2 : 1) * block_bytes + (block_bytes == 0)),
         data[1] % 32};
     (operation != 0 ? collect : receive)(&comm, &collective, &script);
-    requests_free(comm.requests);
+    request_pool_free(comm.requests);
     runner_fini(&comm.runner);
-    free(comm.layout.starts);
+    free(comm.offsets.starts);
     free((void *)collective.in);
     free(collective.out);
     free(bytes);

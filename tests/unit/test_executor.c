@@ -159,7 +159,8 @@ static void start(const struct trial *trial, struct rank *rank, size_t count)
     stated.in = input;
     stated.out = rank->output + trial->is_in_place * expectation->out_offset;
 
-    REQUIRE(call_prepare(&rank->comm, &stated, &rank->comm.layout, &rank->call, NULL) == MUSTER_OK);
+    REQUIRE(call_prepare(&rank->comm, &stated, &rank->comm.offsets, &rank->call, NULL) ==
+            MUSTER_OK);
     struct choice *choice = &rank->call.collective.choice;
     if (trial->segment_count > 0 && choice->segment_bytes != SIZE_MAX)
         choice->segment_bytes = trial->segment_count * sizeof(struct symbol);
@@ -180,7 +181,7 @@ static void close_rank(struct rank *rank)
         rank->links[peer] = NULL;
     }
     runner_fini(&rank->comm.runner);
-    free(rank->comm.layout.starts);
+    free(rank->comm.offsets.starts);
     arena_fini(&rank->mesh.arena);
 }
 
@@ -203,10 +204,10 @@ static void step_rank(const struct trial *trial, struct rank *rank)
 static void run(struct trial *trial, int cut_after)
 {
     uint32_t running = trial->size;
-    for (int idle = 0, turn = 0; running > 0; turn++) {
+    for (int idle = 0, number = 0; running > 0; number++) {
         struct rank *rank = &ranks[unit_random(&trial->seed, trial->size)];
         struct link *victim = rank->links[unit_random(&trial->seed, trial->size)];
-        if (turn == cut_after && victim != NULL)
+        if (number == cut_after && victim != NULL)
             test_link_cut(victim);
         for (uint32_t steps = 1 + unit_random(&trial->seed, 16); steps > 0 && is_running(rank);
              steps--) {
@@ -351,8 +352,8 @@ static void the_reproducible_order_depends_on_the_size_alone(void)
             }
         }
         for (size_t bytes = 1; bytes < 1ULL << 40; bytes *= 2) {
-            const struct topology topology = {size, 1 + (uint32_t)(bytes % 7) % size, METHOD_ANY,
-                                              true};
+            const struct comm_topology topology = {size, 1 + (uint32_t)(bytes % 7) % size,
+                                                   METHOD_ANY, true};
             CHECK(size == 1 || selection_keeps_order(
                                    MUSTER_ALLREDUCE,
                                    selection_choose(&topology, MUSTER_ALLREDUCE, bytes).method));
@@ -372,7 +373,7 @@ static void only_leaders_cross_the_network(void)
                       rank->comm.hosts.local.place == 0);
         }
     }
-    CHECK_NUMBER(selection_choose(&(struct topology){4, 2}, MUSTER_ALLREDUCE, MIB).method,
+    CHECK_NUMBER(selection_choose(&(struct comm_topology){4, 2}, MUSTER_ALLREDUCE, MIB).method,
                  METHOD_TWO_LEVEL);
 }
 

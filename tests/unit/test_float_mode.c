@@ -113,7 +113,8 @@ static void prepare(struct rank *rank, muster_node *node, muster_dtype dtype, mu
     fill(rank->input, dtype, element_bytes, seed);
     const muster_collective stated = {
         0, MUSTER_ALLREDUCE, dtype, op, .in = rank->input, .out = output, BYTES / element_bytes};
-    REQUIRE(call_prepare(&rank->comm, &stated, &rank->comm.layout, &rank->call, NULL) == MUSTER_OK);
+    REQUIRE(call_prepare(&rank->comm, &stated, &rank->comm.offsets, &rank->call, NULL) ==
+            MUSTER_OK);
 }
 
 static void allreduce(muster_node *node, muster_dtype dtype, muster_op op, uint64_t flipped,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/comm/early_messages.h"
+#include "client/comm/unexpected_messages.h"
 #include "server/scheduler/core/groups/call_reports.h"
 #include "server/scheduler/core/groups/complete_group.h"
 #include "server/scheduler/core/groups/complete_instance.h"
@@ -203,15 +203,15 @@ static void list_keys(int size)
 
 static void set_messages_aside(int size)
 {
-    static struct early messages[LARGE];
-    struct early_messages set = {0};
+    static struct unexpected_message messages[LARGE];
+    struct unexpected_messages set = {0};
     for (int i = 0; i < size; i++) {
         messages[i].header.root = i / 2;
-        REQUIRE(early_messages_add(&set, &messages[i]));
+        REQUIRE(unexpected_messages_add(&set, &messages[i]));
     }
     for (int i = size - 1; i >= 0; i--)
-        REQUIRE(early_messages_take(&set, i / 2) == &messages[i ^ 1]);
-    CHECK(early_messages_take_any(&set) == NULL);
+        REQUIRE(unexpected_messages_take(&set, i / 2) == &messages[i ^ 1]);
+    CHECK(unexpected_messages_take_any(&set) == NULL);
 }
 
 static void run_a_job(int size)

@@ -10,7 +10,7 @@
 struct side {
     SSL_CTX *tls;
     char fingerprint[FINGERPRINT_DIGITS + 1];
-    struct link_terms terms;
+    struct link_params params;
     struct handshake *handshake;
     bool was_greeted;
     bool is_done;
@@ -33,27 +33,27 @@ static void on_done(void *context, enum handshake_outcome outcome, struct link *
     handshake_free(side->handshake);
 }
 
-static void on_greeted(void *context UNUSED, const struct greeting *greeting)
+static void on_hello(void *context UNUSED, const struct hello_info *hello_info)
 {
     acceptor.was_greeted = true;
-    CHECK_TEXT(greeting->communicator_key, "secret");
-    CHECK(greeting->from_rank == 0 && greeting->to_rank == 1);
-    handshake_admit(acceptor.handshake, &acceptor.terms);
+    CHECK_TEXT(hello_info->communicator_key, "secret");
+    CHECK(hello_info->from_rank == 0 && hello_info->to_rank == 1);
+    handshake_admit(acceptor.handshake, &acceptor.params);
 }
 
 static void on_accepted(void *context UNUSED, int fd)
 {
     acceptor.handshake = handshake_accept(
-        loop, acceptor.tls, fd, &(struct handshake_callbacks){on_greeted, on_done, &acceptor});
+        loop, acceptor.tls, fd, &(struct handshake_callbacks){on_hello, on_done, &acceptor});
 }
 
 static void begin(bool wants_plaintext, bool may_share_memory)
 {
     loop = loop_new();
     dialler = (struct side){
-        .terms = {"secret", acceptor.fingerprint, 0, 1, wants_plaintext, may_share_memory}};
+        .params = {"secret", acceptor.fingerprint, 0, 1, wants_plaintext, may_share_memory}};
     acceptor = (struct side){
-        .terms = {"secret", dialler.fingerprint, 1, 0, wants_plaintext, may_share_memory}};
+        .params = {"secret", dialler.fingerprint, 1, 0, wants_plaintext, may_share_memory}};
     REQUIRE(tls_context_pinned(&dialler.tls, dialler.fingerprint, NULL) == MUSTER_OK);
     REQUIRE(tls_context_pinned(&acceptor.tls, acceptor.fingerprint, NULL) == MUSTER_OK);
 }
@@ -65,7 +65,7 @@ static int shake(void)
     REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &fd, NULL) == MUSTER_OK);
     const struct address address = socket_local_address(fd);
     struct listener *listener = listener_new(loop, fd, LISTENER_FEW, NULL, on_accepted, NULL);
-    dialler.handshake = handshake_dial(loop, dialler.tls, &address, &dialler.terms,
+    dialler.handshake = handshake_dial(loop, dialler.tls, &address, &dialler.params,
                                        &(struct handshake_callbacks){NULL, on_done, &dialler});
     while (!dialler.is_done || !acceptor.is_done)
         event_base_loop(loop, EVLOOP_ONCE);
@@ -94,7 +94,7 @@ static void memory_is_shared_only_if_both_may(void)
     begin(false, true);
     CHECK_NUMBER(shake(), AF_UNIX);
     begin(false, true);
-    acceptor.terms.may_share_memory = false;
+    acceptor.params.may_share_memory = false;
     CHECK_NUMBER(shake(), AF_INET);
     begin(true, false);
     CHECK_NUMBER(shake(), AF_INET);
@@ -103,7 +103,7 @@ static void memory_is_shared_only_if_both_may(void)
 static void an_acceptor_with_another_key_never_hears_the_secret(void)
 {
     begin(false, false);
-    dialler.terms.peer_fingerprint = dialler.fingerprint;
+    dialler.params.peer_fingerprint = dialler.fingerprint;
     CHECK_NUMBER(shake(), 0);
     CHECK_CONTAINS(dialler.error.message, "does not have that node's key");
     CHECK(!acceptor.was_greeted);
@@ -112,7 +112,7 @@ static void an_acceptor_with_another_key_never_hears_the_secret(void)
 static void the_secret_alone_does_not_admit_a_dialler(void)
 {
     begin(false, false);
-    acceptor.terms.peer_fingerprint = acceptor.fingerprint;
+    acceptor.params.peer_fingerprint = acceptor.fingerprint;
     CHECK_NUMBER(shake(), 0);
     CHECK_CONTAINS(dialler.error.message, "does not have the key of the rank");
 }
@@ -120,7 +120,7 @@ static void the_secret_alone_does_not_admit_a_dialler(void)
 static void one_side_cannot_turn_encryption_off(void)
 {
     begin(false, false);
-    dialler.terms.wants_plaintext = true;
+    dialler.params.wants_plaintext = true;
     CHECK_NUMBER(shake(), 0);
     CHECK_CONTAINS(dialler.error.message, "plaintext");
 }

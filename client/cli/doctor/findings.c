@@ -91,8 +91,8 @@ static void print_links(const json_t *links)
 static void print_json(const struct doctor *doctor)
 {
     json_t *whole = json_pack("{sssssisO*sO*sO*}", "outcome", outcome_names[doctor->worst], "host",
-                              target_host_name().text, "rank", doctor->rank, "checks",
-                              doctor->checks, "ranks", doctor->ranks, "links", doctor->links);
+                              own_host_name().text, "rank", doctor->rank, "checks", doctor->checks,
+                              "ranks", doctor->ranks, "links", doctor->links);
     json_dumpf(whole, stdout, JSON_COMPACT | JSON_REAL_PRECISION(6));
     printf("\n");
     json_decref(whole);

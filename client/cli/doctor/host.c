@@ -8,7 +8,7 @@
 
 #include "client/endpoint/own_address.h"
 #include "client/endpoint/scheduler_endpoint.h"
-#include "client/link/relay_visit.h"
+#include "client/link/relay_dial.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
@@ -64,7 +64,7 @@ static bool check_certificate(struct doctor *doctor)
 {
     struct rpc_channel_options target;
     muster_error error;
-    if (target_from_settings(&doctor->settings, &target, &error) != MUSTER_OK ||
+    if (scheduler_endpoint_from_settings(&doctor->settings, &target, &error) != MUSTER_OK ||
         query_open(&doctor->query, &target, &error) != MUSTER_OK) {
         doctor_find(doctor, OUTCOME_FAILURE, "certificate", "%s", error.message);
         credentials_release(target.credentials);
@@ -80,7 +80,8 @@ static bool check_certificate(struct doctor *doctor)
     else
         doctor_find(doctor, OUTCOME_OK, "certificate", "%s %s", own->source.directory,
                     validity_describe(&own->own_validity).text);
-    target_choose_job(&doctor->settings, own != NULL ? own->own.job : "", doctor->job, NULL);
+    scheduler_endpoint_choose_job(&doctor->settings, own != NULL ? own->own.job : "", doctor->job,
+                                  NULL);
     credentials_release(target.credentials);
     return true;
 }
@@ -124,7 +125,7 @@ static const description *check_scheduler(struct doctor *doctor)
     const description *found = response;
     /* The scheduler's policy may confine a certificate that names no job itself. */
     if (found->caller_job[0] != '\0')
-        target_choose_job(&doctor->settings, found->caller_job, doctor->job, NULL);
+        scheduler_endpoint_choose_job(&doctor->settings, found->caller_job, doctor->job, NULL);
     doctor_find(doctor, OUTCOME_OK, "scheduler", "%s answers in %.1f ms, release %s, %s; we are %s",
                 address, (double)trip_ns / 1e6, found->version,
                 found->keeps_state ? "with --state" : "without --state", found->caller_identity);
@@ -214,19 +215,19 @@ static void check_relay(struct doctor *doctor, const description *scheduler)
         return;
     }
     struct address address;
-    struct relay_visit *visit = NULL;
+    struct relay_dial *visit = NULL;
     muster_error error;
-    if (relay_visit_locate(scheduler->relay_address,
-                           settings_text(&doctor->settings, SETTING_SCHEDULER), &address,
-                           &error) == MUSTER_OK) {
+    if (relay_dial_locate(scheduler->relay_address,
+                          settings_text(&doctor->settings, SETTING_SCHEDULER), &address,
+                          &error) == MUSTER_OK) {
         error_no_memory(&error);
-        visit = relay_visit_new(doctor->query.loop, &address, NULL, on_greeted, doctor);
+        visit = relay_dial_new(doctor->query.loop, &address, NULL, on_greeted, doctor);
     }
     if (visit != NULL)
         event_base_dispatch(doctor->query.loop);
     else
         doctor_find(doctor, OUTCOME_FAILURE, "relay", "%s", error.message);
-    relay_visit_free(visit);
+    relay_dial_free(visit);
 }
 
 bool doctor_check_host(struct doctor *doctor)

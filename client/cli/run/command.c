@@ -39,7 +39,7 @@ static muster_status choose_id(struct launch *launch, muster_error *error)
     if (settings_has(&launch->settings, SETTING_NODE_ID))
         TEXT_COPY(launch->id, settings_text(&launch->settings, SETTING_NODE_ID));
     else
-        text_append(launch->id, sizeof launch->id, "%s-%.*s", target_host_name().text, ID_DIGITS,
+        text_append(launch->id, sizeof launch->id, "%s-%.*s", own_host_name().text, ID_DIGITS,
                     launch->nonce);
     return text_check_name("--node-id", launch->id, LIMIT_NAME_BYTES - INDEX_BYTES, error);
 }

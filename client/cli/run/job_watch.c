@@ -268,13 +268,14 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
 {
     struct rpc_channel_options options;
     char job[LIMIT_NAME_BYTES + 1];
-    muster_status status = target_from_settings(&launch->settings, &options, error);
+    muster_status status = scheduler_endpoint_from_settings(&launch->settings, &options, error);
     watch->credentials = options.credentials;
-    const bool knows_job = !target_must_ask_for_job(&launch->settings, watch->credentials);
+    const bool knows_job =
+        !scheduler_endpoint_must_ask_for_job(&launch->settings, watch->credentials);
     if (status == MUSTER_OK && knows_job)
-        status = target_choose_job(&launch->settings,
-                                   watch->credentials != NULL ? watch->credentials->own.job : "",
-                                   job, error);
+        status = scheduler_endpoint_choose_job(
+            &launch->settings, watch->credentials != NULL ? watch->credentials->own.job : "", job,
+            error);
     if (status == MUSTER_OK && knows_job)
         status = settings_set(&launch->settings, SETTING_JOB, SOURCE_OPTION, "--job", job, error);
     if (status != MUSTER_OK)

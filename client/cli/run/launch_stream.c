@@ -150,7 +150,7 @@ static void explain_refusal(const struct launch_stream *stream, muster_error *er
     else if (settings_has(settings, SETTING_JOB))
         error_prepend(error, "join job \"%s\"", settings_text(settings, SETTING_JOB));
     else if (error->status == MUSTER_INVALID_ARGUMENT && strstr(error->message, "job is") != NULL)
-        target_choose_job(settings, "", job, error);
+        scheduler_endpoint_choose_job(settings, "", job, error);
 }
 
 static void on_done(void *context, const muster_error *error)
@@ -206,9 +206,9 @@ static void open_stream(struct launch_stream *stream)
 {
     struct launch *launch = stream->launch;
     const struct settings *settings = &launch->settings;
-    struct host_name host = target_host_name();
+    struct host_name host = own_host_name();
     Muster__V1__RegisterRequest registration = MUSTER__V1__REGISTER_REQUEST__INIT;
-    target_state_settings(settings, &registration);
+    scheduler_endpoint_fill_registration(settings, &registration);
     /* The processes do not inherit MUSTER_RANK either. */
     registration.requested_rank_case = MUSTER__V1__REGISTER_REQUEST__REQUESTED_RANK__NOT_SET;
     registration.job = (char *)settings_text(settings, SETTING_JOB);

@@ -258,7 +258,7 @@ static muster_status translate_rendezvous(const struct torchrun *torchrun,
         return MUSTER_OK;
     const struct host_name host = host_of(endpoint);
     if (hosts->most > 1 ||
-        (!is_loopback(host.text) && strcmp(host.text, target_host_name().text) != 0))
+        (!is_loopback(host.text) && strcmp(host.text, own_host_name().text) != 0))
         return error_set(
             error, MUSTER_INVALID_ARGUMENT,
             "--rdzv-endpoint is \"%.80s\", but hosts meet at Muster's scheduler: leave it "
@@ -420,7 +420,7 @@ void torchrun_explain_scheduler(const struct torchrun *torchrun, const struct co
                                 char **argv)
 {
     const char *const *values = torchrun->values;
-    struct host_name host = target_host_name();
+    struct host_name host = own_host_name();
     if (values[RDZV_ENDPOINT] != NULL)
         host = host_of(values[RDZV_ENDPOINT]);
     else if (values[MASTER_ADDR] != NULL)

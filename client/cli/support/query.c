@@ -18,7 +18,7 @@ struct asking {
 muster_status query_init(struct query *query, const struct settings *settings, muster_error *error)
 {
     struct rpc_channel_options options;
-    muster_status status = target_from_settings(settings, &options, error);
+    muster_status status = scheduler_endpoint_from_settings(settings, &options, error);
     *query = (struct query){0};
     if (status != MUSTER_OK)
         return status;

@@ -3,10 +3,10 @@
 
 #include "client/comm/request.h"
 
-bool queue_is_busy(const struct queue *queue);
+bool collective_queue_is_busy(const struct collective_queue *queue);
 
 /* Waits until none is pending. */
-muster_status queue_drain(muster_comm *comm, muster_error *error);
+muster_status collective_queue_drain(muster_comm *comm, muster_error *error);
 
 /* Waits for those that are pending. Accepts NULL. */
-void queue_free(struct queue *queue);
+void collective_queue_free(struct collective_queue *queue);

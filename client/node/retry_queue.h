@@ -5,9 +5,9 @@
 #include "common/rpc/channel.h"
 
 /* NULL if memory ran out. */
-struct outbox *outbox_new(struct event_base *loop, struct rpc_channel *channel);
+struct retry_queue *retry_queue_new(struct event_base *loop, struct rpc_channel *channel);
 
 /* Both accept a NULL outbox. The message is copied. Past the limit, the oldest is given up. */
-void outbox_free(struct outbox *outbox);
-void outbox_send(struct outbox *outbox, const struct rpc_method *method,
-                 const ProtobufCMessage *message);
+void retry_queue_free(struct retry_queue *queue);
+void retry_queue_send(struct retry_queue *queue, const struct rpc_method *method,
+                      const ProtobufCMessage *message);

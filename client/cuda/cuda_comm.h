@@ -3,14 +3,14 @@
 
 #include <muster/cuda.h>
 
+#include "client/cuda/nccl_watchdog.h"
 #include "client/cuda/staging.h"
-#include "client/cuda/supervision.h"
 
 struct muster_cuda {
     struct device device;
     bool uses_nccl;
     struct staging staging;
-    struct supervision supervision;
+    struct nccl_watchdog watchdog;
 };
 
 static inline const char *implementation_name(bool is_nccl)

@@ -1,4 +1,4 @@
-#include "client/node/path_memory.h"
+#include "client/node/path_cache.h"
 
 #include <muster/comm.h>
 #include <stdlib.h>
@@ -17,10 +17,10 @@ static uint32_t number_of(const char *fingerprint)
 
 /* Using a hint does not prolong it, so that a network which has been mended is noticed. The relay
  * must be needed twice running: a moment's loss should not keep a pair on it. */
-void path_memory_note(struct path_memory *memory, const char *fingerprint, int32_t path)
+void path_cache_note(struct path_cache *cache, const char *fingerprint, int32_t path)
 {
     const uint32_t node = number_of(fingerprint);
-    struct path_hint *hint = &memory->hints[node % COUNT_OF(memory->hints)];
+    struct path_hint *hint = &cache->hints[node % COUNT_OF(cache->hints)];
     const bool is_repeated = hint->node == node && hint->path == path;
     if (is_repeated && clock_now_ms() < hint->end_ms)
         hint->is_confirmed = true;
@@ -29,10 +29,10 @@ void path_memory_note(struct path_memory *memory, const char *fingerprint, int32
                                    clock_now_ms() + LIMIT_PATH_HINT_MS};
 }
 
-int32_t path_memory_recall(const struct path_memory *memory, const char *fingerprint)
+int32_t path_cache_recall(const struct path_cache *cache, const char *fingerprint)
 {
     const uint32_t node = number_of(fingerprint);
-    const struct path_hint *hint = &memory->hints[node % COUNT_OF(memory->hints)];
+    const struct path_hint *hint = &cache->hints[node % COUNT_OF(cache->hints)];
     return hint->node == node && hint->is_confirmed && clock_now_ms() < hint->end_ms
                ? hint->path
                : MUSTER_PATH_DIRECT;

@@ -10,7 +10,7 @@
 #include "common/base/stopwatch.h"
 
 /* Zero it, set the device, and load NCCL. */
-struct supervision {
+struct nccl_watchdog {
     const struct device *device;
     struct nccl nccl;
 
@@ -20,11 +20,11 @@ struct supervision {
     uint64_t history; /* A hash of the calls' arguments. */
 
     pthread_mutex_t mutex;
-    pthread_cond_t has_news;
+    pthread_cond_t changed;
     bool is_ending;
     bool is_finalized;
-    nccl_comm handle;     /* NULL once it is being aborted. */
-    muster_error trouble; /* What NCCL or the device did wrong first. */
+    nccl_comm handle;   /* NULL once it is being aborted. */
+    muster_error fault; /* What NCCL or the device did wrong first. */
     /* Each follows a call on its stream. Those from `ended` to `queued` are yet to come. */
     cuda_event events[LIMIT_NCCL_CALLS];
     uint64_t queued;
@@ -34,12 +34,12 @@ struct supervision {
 };
 
 /* Every failure of these sticks to the communicator. */
-muster_status supervision_start(struct supervision *self, const struct nccl_id *id,
-                                int64_t timeout_ms, muster_error *error);
-muster_status supervision_run(struct supervision *self, const struct device_call *call,
-                              muster_error *error);
+muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_id *id,
+                                  int64_t timeout_ms, muster_error *error);
+muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_call *call,
+                                muster_error *error);
 /* A collective. */
-muster_status supervision_wait(struct supervision *self, muster_error *error);
+muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error);
 
 /* False if the thread is stuck within NCCL. It then needs this and its device for ever. */
-bool supervision_fini(struct supervision *self);
+bool nccl_watchdog_fini(struct nccl_watchdog *self);

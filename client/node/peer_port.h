@@ -5,16 +5,16 @@
 #include "client/node/mesh.h"
 
 /* Takes the listening socket, even when it fails. NULL if memory ran out. */
-struct port *port_new(muster_node *node, int listener);
+struct peer_port *peer_port_new(muster_node *node, int listener);
 
 /* The rest accept a NULL port. */
-void port_free(struct port *port);
+void peer_port_free(struct peer_port *port);
 
 /* Takes a socket that the relay has joined to a member, as if that had dialled. */
-void port_take_relayed(struct port *port, int fd);
+void peer_port_take_relayed(struct peer_port *port, int fd);
 
 /* Answers the parked diallers that were waiting for a mesh which the node now has. */
-void port_review(struct port *port);
+void peer_port_admit_parked(struct peer_port *port);
 
 /* Drops the unfinished handshakes that were admitted to this mesh. */
-void port_forget(struct port *port, const struct mesh *mesh);
+void peer_port_drop_mesh(struct peer_port *port, const struct mesh *mesh);

@@ -3,14 +3,14 @@
 
 #include <string.h>
 
-#include "client/node/favour.h"
+#include "client/node/connect_responder.h"
 #include "client/node/probe.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
 static void pass_on(struct session *session, const Muster__V1__Event *from)
 {
-    struct inbox *inbox = session->node->inbox;
+    struct event_queue *queue = session->node->events;
     muster_event event = {sizeof event,        from->sequence,
                           from->epoch,         0,
                           (int32_t)from->type, from->rank,
@@ -21,8 +21,8 @@ static void pass_on(struct session *session, const Muster__V1__Event *from)
     text_escape(event.node_id, sizeof event.node_id, from->node_id);
     text_escape(event.message, sizeof event.message, from->message);
     if (from->sequence > session->seen_sequence + 1)
-        inbox_add_missed(inbox, from->sequence - session->seen_sequence - 1);
-    inbox_add(inbox, &event);
+        event_queue_add_missed(queue, from->sequence - session->seen_sequence - 1);
+    event_queue_add(queue, &event);
     session->seen_sequence = from->sequence;
 }
 
@@ -38,7 +38,7 @@ static void on_event(void *context, const ProtobufCMessage *message)
         node->is_spare = false;
         node_take_rank(node, event->own_rank, event->epoch);
     } else if (!node->is_placed || event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
-        session_hurry(session);
+        session_heartbeat_now(session);
     }
     switch (event->type) {
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_GROUP_FAILED:
@@ -58,7 +58,7 @@ static void on_event(void *context, const ProtobufCMessage *message)
         probe_start(node, &session->probes, event->node_id, event->address);
         break;
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PEER_SIGNAL:
-        favour_hear(node, event->signal);
+        connect_responder_take_signal(node, event->signal);
         break;
     default:
         break;
@@ -68,7 +68,7 @@ static void on_event(void *context, const ProtobufCMessage *message)
 static void on_watch_done(void *context, const muster_error *error)
 {
     struct session *session = context;
-    session->watch = NULL;
+    session->stream = NULL;
     if (error != NULL && session_is_final(session, error))
         return;
     /* Heartbeats bring the job's state and the communicators' verdicts too, so only the program
@@ -76,17 +76,17 @@ static void on_watch_done(void *context, const muster_error *error)
     if (error != NULL && error->status == MUSTER_OUT_OF_RANGE) {
         session->gone_sequence =
             session->latest_sequence - MIN(session->latest_sequence, LIMIT_RUN_EVENTS / 2);
-        session_hurry(session);
+        session_heartbeat_now(session);
     }
-    if (clock_now_ms() - session->watched_ms > BACKOFF_LONGEST_MS)
+    if (clock_now_ms() - session->stream_started_ms > BACKOFF_LONGEST_MS)
         session->backoff = (struct backoff){0};
     /* The channel spaces out the attempts to connect. */
-    loop_after(session->rewatch, error != NULL && error->status == MUSTER_UNAVAILABLE
-                                     ? BACKOFF_FIRST_MS
-                                     : backoff_next_ms(&session->backoff));
+    loop_after(session->stream_timer, error != NULL && error->status == MUSTER_UNAVAILABLE
+                                          ? BACKOFF_FIRST_MS
+                                          : backoff_next_ms(&session->backoff));
 }
 
-void session_on_rewatch(int fd UNUSED, short events UNUSED, void *context)
+void event_stream_on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct session *session = context;
     if (session->is_cut_off)
@@ -96,18 +96,18 @@ void session_on_rewatch(int fd UNUSED, short events UNUSED, void *context)
     request.after_sequence = MAX(session->seen_sequence, session->gone_sequence);
     const struct rpc_request_options options = {DEADLINE_NEVER, .received = on_event,
                                                 .done = on_watch_done, .context = session};
-    session->watched_ms = clock_now_ms();
-    session->watch =
+    session->stream_started_ms = clock_now_ms();
+    session->stream =
         rpc_request_start(session->node->channel, &method_watch_events, &request.base, &options);
-    if (session->watch == NULL)
+    if (session->stream == NULL)
         on_watch_done(session, NULL);
 }
 
 /* The new stream ends the old. If we closed that, the scheduler would suspect us of having died. */
-void session_move_watch(struct session *session)
+void event_stream_follow_connection(struct session *session)
 {
-    if (session->is_cut_off || !rpc_request_is_left_behind(session->watch))
+    if (session->is_cut_off || !rpc_request_is_left_behind(session->stream))
         return;
-    rpc_request_disown(session->watch);
-    session_on_rewatch(-1, 0, session);
+    rpc_request_disown(session->stream);
+    event_stream_on_timer(-1, 0, session);
 }

@@ -1,4 +1,4 @@
-#include "client/cuda/supervision.h"
+#include "client/cuda/nccl_watchdog.h"
 
 #include <time.h>
 
@@ -15,88 +15,88 @@ enum {
 };
 
 /* These three need the mutex. */
-static bool is_sound(const struct supervision *self)
+static bool is_healthy(const struct nccl_watchdog *self)
 {
-    return self->handle != NULL && self->trouble.status == MUSTER_OK;
+    return self->handle != NULL && self->fault.status == MUSTER_OK;
 }
 
-static void note_result(struct supervision *self, unsigned result, const char *what)
+static void note_result(struct nccl_watchdog *self, unsigned result, const char *what)
 {
-    if (self->trouble.status == MUSTER_OK)
-        nccl_check(&self->nccl, result, what, &self->trouble);
+    if (self->fault.status == MUSTER_OK)
+        nccl_check(&self->nccl, result, what, &self->fault);
 }
 
 /* Gives whether NCCL is done with the last thing that it was asked. The events come first: a call
  * that has failed ends too, and by then its error is there. */
-static bool review(struct supervision *self)
+static bool poll_nccl(struct nccl_watchdog *self)
 {
     const bool is_held = self->device->comm->node->is_job_suspended;
-    for (bool is_over = true; is_over && is_sound(self) && self->ended < self->queued;) {
+    for (bool is_over = true; is_over && is_healthy(self) && self->ended < self->queued;) {
         device_query_event(self->device, self->events[self->ended % LIMIT_NCCL_CALLS], &is_over,
-                           &self->trouble);
+                           &self->fault);
         self->ended += is_over;
         if (is_over)
             self->stalled = stopwatch_start(clock_now_ns());
-        else if (is_sound(self) &&
+        else if (is_healthy(self) &&
                  stopwatch_read_ns(&self->stalled, clock_now_ns(), is_held) / 1000000 >=
                      self->timeout_ms)
-            error_blame(&self->trouble, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
+            error_blame(&self->fault, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                         "no NCCL call has ended for %s: some rank has not made it, or has made "
                         "another",
                         text_duration(self->timeout_ms).text);
     }
     unsigned state = NCCL_IN_PROGRESS;
-    if (is_sound(self))
+    if (is_healthy(self))
         note_result(self, self->nccl.get_state(self->handle, &state), "ask NCCL for its state");
     note_result(self, state, "NCCL failed");
-    return is_sound(self) && state == 0;
+    return is_healthy(self) && state == 0;
 }
 
-static void blame(struct supervision *self, muster_error trouble)
+static void report_fault(struct nccl_watchdog *self, muster_error fault)
 {
     struct mesh *mesh = self->device->comm->mesh;
-    const int64_t end_ms = clock_now_ms() + (trouble.reason == MUSTER_REASON_NONE ? VERDICT_MS : 0);
+    const int64_t end_ms = clock_now_ms() + (fault.reason == MUSTER_REASON_NONE ? VERDICT_MS : 0);
     while (!mesh->has_failed && clock_now_ms() < end_ms)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     if (mesh->has_failed)
         return;
-    if (trouble.reason == MUSTER_REASON_TIMEOUT) {
-        error_prepend(&trouble, "on rank %d (node %s)", mesh->rank, mesh->node->id);
-        mesh_complain(mesh, COMPLAINT_FOUND, NULL, &trouble);
+    if (fault.reason == MUSTER_REASON_TIMEOUT) {
+        error_prepend(&fault, "on rank %d (node %s)", mesh->rank, mesh->node->id);
+        mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &fault);
     } else {
-        comm_give_up(self->device->comm, trouble.message);
+        comm_report_own_failure(self->device->comm, fault.message);
     }
-    mesh_settle(mesh);
+    mesh_await_reported_failure(mesh);
 }
 
 static void *watch(void *context)
 {
-    struct supervision *self = context;
+    struct nccl_watchdog *self = context;
     const struct mesh *mesh = self->device->comm->mesh;
     pthread_mutex_lock(&self->mutex);
-    const bool has_context = driver_enter(&self->device->driver, &self->trouble) == MUSTER_OK;
+    const bool has_context = driver_enter(&self->device->driver, &self->fault) == MUSTER_OK;
     /* Or asking after an event would spoil a graph that another thread is capturing. */
     self->device->driver.swap_capture_mode(&(unsigned){DRIVER_CAPTURE_RELAXED});
-    while (!self->is_ending && !mesh->has_failed && (review(self), is_sound(self)))
-        thread_condition_wait(&self->has_news, &self->mutex, clock_now_ms() + WATCH_MS);
-    const muster_error trouble = self->trouble;
-    const bool is_gentle = self->is_finalized && is_sound(self);
+    while (!self->is_ending && !mesh->has_failed && (poll_nccl(self), is_healthy(self)))
+        thread_condition_wait(&self->changed, &self->mutex, clock_now_ms() + WATCH_MS);
+    const muster_error fault = self->fault;
+    const bool is_clean_exit = self->is_finalized && is_healthy(self);
     nccl_comm handle = self->handle;
     self->handle = NULL;
     pthread_mutex_unlock(&self->mutex);
 
     /* The failure is there before the abort lets any stream go on. */
-    if (trouble.status != MUSTER_OK)
-        blame(self, trouble);
+    if (fault.status != MUSTER_OK)
+        report_fault(self, fault);
     if (handle != NULL)
-        (is_gentle ? self->nccl.destroy : self->nccl.abort)(handle);
+        (is_clean_exit ? self->nccl.destroy : self->nccl.abort)(handle);
     if (has_context)
         driver_leave(&self->device->driver);
     return NULL;
 }
 
 struct goal {
-    struct supervision *self;
+    struct nccl_watchdog *self;
     uint64_t most_queued;
 };
 
@@ -104,14 +104,14 @@ struct goal {
 static muster_status probe(void *context, bool *is_over, muster_error *error UNUSED)
 {
     const struct goal *goal = context;
-    struct supervision *self = goal->self;
+    struct nccl_watchdog *self = goal->self;
     pthread_mutex_lock(&self->mutex);
-    *is_over = review(self) && self->queued - self->ended <= goal->most_queued;
+    *is_over = poll_nccl(self) && self->queued - self->ended <= goal->most_queued;
     pthread_mutex_unlock(&self->mutex);
     return MUSTER_OK;
 }
 
-static muster_status await_nccl(struct supervision *self, const char *what, int64_t timeout_ms,
+static muster_status await_nccl(struct nccl_watchdog *self, const char *what, int64_t timeout_ms,
                                 muster_error *error)
 {
     const struct device_wait wait = {probe, &(struct goal){self, UINT64_MAX}, timeout_ms, what};
@@ -119,7 +119,7 @@ static muster_status await_nccl(struct supervision *self, const char *what, int6
 }
 
 /* The watcher times each call. */
-static muster_status await_calls(struct supervision *self, uint64_t most_queued,
+static muster_status await_calls(struct nccl_watchdog *self, uint64_t most_queued,
                                  muster_error *error)
 {
     const struct device_wait wait = {probe, &(struct goal){self, most_queued}, LIMIT_DURATION_MS,
@@ -127,24 +127,24 @@ static muster_status await_calls(struct supervision *self, uint64_t most_queued,
     return device_await(self->device, &wait, error);
 }
 
-muster_status supervision_start(struct supervision *self, const struct nccl_id *id,
-                                int64_t timeout_ms, muster_error *error)
+muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_id *id,
+                                  int64_t timeout_ms, muster_error *error)
 {
     const struct mesh *mesh = self->device->comm->mesh;
     muster_error cause;
     note_result(self, self->nccl.init(&self->handle, mesh->size, *id, mesh->rank, &NCCL_CONFIG(0)),
                 "start NCCL");
     pthread_mutex_init(&self->mutex, NULL);
-    thread_condition_init(&self->has_news);
+    thread_condition_init(&self->changed);
     self->has_thread = thread_start(&self->thread, "muster-nccl", watch, self, &cause) == MUSTER_OK;
     if (self->has_thread)
         return await_nccl(self, "NCCL's start, for which see NCCL_DEBUG=INFO,", timeout_ms, error);
     if (self->handle != NULL)
         self->nccl.abort(self->handle);
-    return device_give_up(self->device, &cause, error);
+    return device_report_failure(self->device, &cause, error);
 }
 
-static unsigned launch(const struct supervision *self, const struct device_call *call)
+static unsigned launch(const struct nccl_watchdog *self, const struct device_call *call)
 {
     const struct nccl *nccl = &self->nccl;
     const muster_collective *c = &call->collective;
@@ -166,7 +166,7 @@ static unsigned launch(const struct supervision *self, const struct device_call 
 }
 
 /* Behind a stuck call, a stream can fill up and block. So the watcher must be free to abort. */
-static muster_status mark_call(struct supervision *self, const struct device_call *call,
+static muster_status mark_call(struct nccl_watchdog *self, const struct device_call *call,
                                muster_error *error)
 {
     const struct driver *driver = &self->device->driver;
@@ -184,10 +184,10 @@ static muster_status mark_call(struct supervision *self, const struct device_cal
     muster_error cause;
     return driver_check(driver, result, "mark the stream", &cause) == MUSTER_OK
                ? MUSTER_OK
-               : device_give_up(self->device, &cause, error);
+               : device_report_failure(self->device, &cause, error);
 }
 
-static void remember(struct supervision *self, const muster_collective *call)
+static void hash_call(struct nccl_watchdog *self, const muster_collective *call)
 {
     const bool reduces =
         call->operation == MUSTER_ALLREDUCE || call->operation == MUSTER_REDUCE_SCATTER;
@@ -200,17 +200,17 @@ static void remember(struct supervision *self, const muster_collective *call)
     }
 }
 
-muster_status supervision_run(struct supervision *self, const struct device_call *call,
-                              muster_error *error)
+muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_call *call,
+                                muster_error *error)
 {
-    remember(self, &call->collective);
+    hash_call(self, &call->collective);
     muster_status status = device_check_comm(self->device, error);
     if (status == MUSTER_OK)
         status = await_calls(self, LIMIT_NCCL_CALLS - 1, error);
     if (status != MUSTER_OK)
         return status;
     pthread_mutex_lock(&self->mutex);
-    if (is_sound(self))
+    if (is_healthy(self))
         note_result(self, launch(self, call), "NCCL refused a call");
     pthread_mutex_unlock(&self->mutex);
     /* Until then, the call is not on the stream. */
@@ -220,7 +220,7 @@ muster_status supervision_run(struct supervision *self, const struct device_call
 
 /* A rank that aborts lets the others' calls end too, with stale data. So a call is good only once
  * every rank has said that its own has ended. */
-muster_status supervision_wait(struct supervision *self, muster_error *error)
+muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error)
 {
     struct mesh *mesh = self->device->comm->mesh;
     uint64_t bounds[] = {self->history, ~self->history};
@@ -235,24 +235,24 @@ muster_status supervision_wait(struct supervision *self, muster_error *error)
     muster_error cause;
     error_blame(&cause, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, -1,
                 "ranks disagree on an NCCL call since the last wait; run them staged to see how");
-    mesh_complain(mesh, COMPLAINT_FOUND, NULL, &cause);
+    mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &cause);
     return device_check_comm(self->device, error);
 }
 
 /* A call can have ended here while NCCL is still sending its last bytes, which an abort would drop.
  */
-static bool finalize(struct supervision *self)
+static bool finalize(struct nccl_watchdog *self)
 {
     if (self->device->comm->mesh->has_failed || await_calls(self, 0, NULL) != MUSTER_OK)
         return false;
     pthread_mutex_lock(&self->mutex);
-    if (is_sound(self))
+    if (is_healthy(self))
         note_result(self, self->nccl.finalize(self->handle), "finish with NCCL");
     pthread_mutex_unlock(&self->mutex);
     return await_nccl(self, "NCCL's finish", self->device->comm->op_timeout_ms, NULL) == MUSTER_OK;
 }
 
-bool supervision_fini(struct supervision *self)
+bool nccl_watchdog_fini(struct nccl_watchdog *self)
 {
     if (!self->has_thread)
         return true;
@@ -260,7 +260,7 @@ bool supervision_fini(struct supervision *self)
     pthread_mutex_lock(&self->mutex);
     self->is_finalized = is_finalized;
     self->is_ending = true;
-    pthread_cond_signal(&self->has_news);
+    pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->mutex);
     if (pthread_timedjoin_np(self->thread, NULL, &(struct timespec){time(NULL) + LAST_WAIT_S}) !=
         0) {
@@ -269,7 +269,7 @@ bool supervision_fini(struct supervision *self)
     }
     for (size_t i = 0; i < LIMIT_NCCL_CALLS && self->events[i] != NULL; i++)
         self->device->driver.destroy_event(self->events[i]);
-    pthread_cond_destroy(&self->has_news);
+    pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->mutex);
     return true;
 }

@@ -16,7 +16,7 @@ struct countdown {
     int64_t timeout_ms; /* Or DEADLINE_NEVER. */
 };
 
-struct exchange {
+struct scheduler_call {
     muster_node *node;
     const struct rpc_method *method;
     const ProtobufCMessage *request;
@@ -80,90 +80,89 @@ muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t dea
 
 static void on_response(void *context, const ProtobufCMessage *response)
 {
-    struct exchange *exchange = context;
-    exchange->response = response;
+    struct scheduler_call *call = context;
+    call->response = response;
 }
 
 static void on_done(void *context, const muster_error *error)
 {
-    struct exchange *exchange = context;
-    exchange->pending = NULL;
+    struct scheduler_call *call = context;
+    call->pending = NULL;
     if (error != NULL)
-        exchange->error = *error;
-    control_raise(exchange->node->control, &exchange->is_done);
+        call->error = *error;
+    control_raise(call->node->control, &call->is_done);
 }
 
 static void start(void *context)
 {
-    struct exchange *exchange = context;
+    struct scheduler_call *call = context;
     const struct rpc_request_options options = {
-        .deadline_ms = exchange->deadline_ms,
-        .arena = exchange->arena,
+        .deadline_ms = call->deadline_ms,
+        .arena = call->arena,
         .received = on_response,
         .done = on_done,
-        .context = exchange,
+        .context = call,
     };
-    exchange->pending =
-        rpc_request_start(exchange->node->channel, exchange->method, exchange->request, &options);
-    if (exchange->pending == NULL) {
-        error_no_memory(&exchange->error);
-        on_done(exchange, NULL);
+    call->pending = rpc_request_start(call->node->channel, call->method, call->request, &options);
+    if (call->pending == NULL) {
+        error_no_memory(&call->error);
+        on_done(call, NULL);
     }
 }
 
 static void cancel(void *context)
 {
-    const struct exchange *exchange = context;
-    rpc_request_cancel(exchange->pending);
+    const struct scheduler_call *call = context;
+    rpc_request_cancel(call->pending);
 }
 
-static muster_status attempt(struct exchange *exchange, muster_error *error)
+static muster_status attempt(struct scheduler_call *call, muster_error *error)
 {
-    muster_node *node = exchange->node;
+    muster_node *node = call->node;
     /* A little that is left stays little while the job is suspended, which must not make us spin.
      */
-    const int64_t left_ms = countdown_left_ms(node, &exchange->countdown);
+    const int64_t left_ms = countdown_left_ms(node, &call->countdown);
     const int64_t wait_ms = node->is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
-    exchange->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
-    exchange->is_done = false;
-    exchange->error.status = MUSTER_OK;
-    control_run(node->control, start, exchange);
+    call->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
+    call->is_done = false;
+    call->error.status = MUSTER_OK;
+    control_run(node->control, start, call);
     muster_status status = MUSTER_OK;
-    while (status == MUSTER_OK && !exchange->is_done) {
-        status = exchange->unless != NULL && *exchange->unless
+    while (status == MUSTER_OK && !call->is_done) {
+        status = call->unless != NULL && *call->unless
                      ? error_set(error, MUSTER_ABORTED, "the wait was given up")
-                     : poll_flag(node, &exchange->is_done, INTERRUPT_POLL_MS, error);
-        countdown_left_ms(node, &exchange->countdown);
+                     : poll_flag(node, &call->is_done, INTERRUPT_POLL_MS, error);
+        countdown_left_ms(node, &call->countdown);
     }
     if (status != MUSTER_OK) {
-        control_run(exchange->node->control, cancel, exchange);
+        control_run(call->node->control, cancel, call);
         return status;
     }
-    return exchange->error.status != MUSTER_OK ? error_copy(error, &exchange->error) : MUSTER_OK;
+    return call->error.status != MUSTER_OK ? error_copy(error, &call->error) : MUSTER_OK;
 }
 
 /* The connection's deadline runs on during a suspension, so a call can come back with time left. A
  * timeout that the scheduler itself reports has a reason, and has left the suspension out already.
  */
-static bool was_cut_short(struct exchange *exchange, const muster_error *error)
+static bool was_cut_short(struct scheduler_call *call, const muster_error *error)
 {
     return error->status == MUSTER_DEADLINE_EXCEEDED && error->reason == MUSTER_REASON_NONE &&
-           countdown_left_ms(exchange->node, &exchange->countdown) > NEGLIGIBLE_MS;
+           countdown_left_ms(call->node, &call->countdown) > NEGLIGIBLE_MS;
 }
 
 /* Pauses before a retry. The pause is real time, but it ends with the call's own timeout. */
-static muster_status pause_before_retry(struct exchange *exchange, int64_t pause_ms,
+static muster_status pause_before_retry(struct scheduler_call *call, int64_t pause_ms,
                                         muster_error *error)
 {
     static const atomic_bool never;
     const int64_t end_ms = clock_now_ms() + pause_ms;
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK) {
-        const int64_t call_left_ms = countdown_left_ms(exchange->node, &exchange->countdown);
+        const int64_t call_left_ms = countdown_left_ms(call->node, &call->countdown);
         const int64_t pause_left_ms = end_ms - clock_now_ms();
         if (call_left_ms <= 0 || pause_left_ms <= 0)
             break;
-        status = poll_flag(exchange->node, &never, MIN(call_left_ms, pause_left_ms), error);
+        status = poll_flag(call->node, &never, MIN(call_left_ms, pause_left_ms), error);
     }
     return status;
 }
@@ -180,28 +179,28 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
                                int64_t deadline_ms, struct arena *arena, const void **response,
                                muster_error *error)
 {
-    struct exchange exchange = {.node = node,
-                                .method = method,
-                                .request = request,
-                                .countdown = countdown_start(deadline_ms),
-                                .arena = arena,
-                                .unless = unless};
+    struct scheduler_call call = {.node = node,
+                                  .method = method,
+                                  .request = request,
+                                  .countdown = countdown_start(deadline_ms),
+                                  .arena = arena,
+                                  .unless = unless};
     struct backoff backoff = {0};
     muster_error latest;
     muster_status status;
-    while ((status = attempt(&exchange, &latest)) != MUSTER_OK && !node->has_failed) {
-        if (was_cut_short(&exchange, &latest))
+    while ((status = attempt(&call, &latest)) != MUSTER_OK && !node->has_failed) {
+        if (was_cut_short(&call, &latest))
             continue;
         if (status != MUSTER_UNAVAILABLE || latest.reason == MUSTER_REASON_SCHEDULER_LOST)
             break;
         /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect.
          */
         status = pause_before_retry(
-            &exchange, method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS,
+            &call, method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS,
             error);
         if (status != MUSTER_OK)
             return status;
-        if (countdown_left_ms(node, &exchange.countdown) <= 0) {
+        if (countdown_left_ms(node, &call.countdown) <= 0) {
             status = latest.status = MUSTER_DEADLINE_EXCEEDED;
             break;
         }
@@ -211,7 +210,7 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
     if (status != MUSTER_OK)
         return error_copy(error, &latest);
     if (response != NULL)
-        *response = exchange.response;
+        *response = call.response;
     return MUSTER_OK;
 }
 
@@ -219,7 +218,8 @@ static void ignore_outcome(void *context UNUSED, const muster_error *error UNUSE
 {
 }
 
-void node_tell(muster_node *node, const struct rpc_method *method, const ProtobufCMessage *request)
+void node_send_once(muster_node *node, const struct rpc_method *method,
+                    const ProtobufCMessage *request)
 {
     const struct rpc_request_options options = {.deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS,
                                                 .done = ignore_outcome};

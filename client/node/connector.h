@@ -7,14 +7,14 @@
 
 #include "client/node/mesh.h"
 
-/* Ends in peer_take_link or mesh_suspect, unless it is stopped. */
-void approach_start(struct peer *peer);
-void approach_stop(struct peer *peer);
+/* Ends in peer_take_link or mesh_suspect_link, unless it is stopped. */
+void connector_start(struct peer *peer);
+void connector_stop(struct peer *peer);
 
 /* The link has opened by the path that is being tried. */
-void approach_succeed(struct peer *peer);
+void connector_succeed(struct peer *peer);
 
-bool approach_awaits_dial(const struct peer *peer);
+bool connector_awaits_dial(const struct peer *peer);
 
 /* The other member could not do what it was asked. */
-void approach_hear_failure(struct peer *peer, const Muster__V1__PeerSignal *signal);
+void connector_take_failure(struct peer *peer, const Muster__V1__PeerSignal *signal);

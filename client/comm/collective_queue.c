@@ -1,11 +1,11 @@
-#include "client/comm/queue.h"
+#include "client/comm/collective_queue.h"
 
 #include <stdlib.h>
 
 #include "common/base/sized_struct.h"
 #include "common/base/thread.h"
 
-struct queue {
+struct collective_queue {
     muster_comm *comm;
     pthread_t thread;
     pthread_mutex_t *mutex;
@@ -16,7 +16,7 @@ struct queue {
 };
 
 /* NULL once the queue closes. */
-static muster_request *await_work(struct queue *queue)
+static muster_request *await_work(struct collective_queue *queue)
 {
     pthread_mutex_lock(queue->mutex);
     while (queue->pending.count == 0 && !queue->is_closing)
@@ -28,12 +28,12 @@ static muster_request *await_work(struct queue *queue)
 
 static void *run_requests(void *context)
 {
-    struct queue *queue = context;
+    struct collective_queue *queue = context;
     for (muster_request *request; (request = await_work(queue)) != NULL;) {
         muster_error error = {0};
-        const muster_status status =
-            request->has_begun ? comm_drive_on(queue->comm)
-                               : comm_drive(queue->comm, &request->call, request->sequence, false);
+        const muster_status status = request->has_begun ? progress_resume(queue->comm)
+                                                        : progress_run(queue->comm, &request->call,
+                                                                       request->sequence, false);
         if (status != MUSTER_OK)
             error = queue->comm->failure;
         pthread_mutex_lock(queue->mutex);
@@ -52,9 +52,9 @@ static void *run_requests(void *context)
     return NULL;
 }
 
-static muster_status queue_new(muster_comm *comm, muster_error *error)
+static muster_status collective_queue_new(muster_comm *comm, muster_error *error)
 {
-    struct queue *queue = calloc(1, sizeof *queue);
+    struct collective_queue *queue = calloc(1, sizeof *queue);
     if (queue == NULL)
         return error_no_memory(error);
     queue->comm = comm;
@@ -70,17 +70,17 @@ static muster_status queue_new(muster_comm *comm, muster_error *error)
     return status;
 }
 
-bool queue_is_busy(const struct queue *queue)
+bool collective_queue_is_busy(const struct collective_queue *queue)
 {
     return queue != NULL && !queue->is_idle;
 }
 
-muster_status queue_drain(muster_comm *comm, muster_error *error)
+muster_status collective_queue_drain(muster_comm *comm, muster_error *error)
 {
-    return requests_await(comm->requests, &comm->queue->is_idle, error);
+    return request_pool_await(comm->requests, &comm->queue->is_idle, error);
 }
 
-void queue_free(struct queue *queue)
+void collective_queue_free(struct collective_queue *queue)
 {
     if (queue == NULL)
         return;
@@ -96,18 +96,18 @@ void queue_free(struct queue *queue)
 static muster_status enqueue(muster_comm *comm, const muster_collective *collective, bool is_inline,
                              muster_request *request, muster_error *error)
 {
-    muster_status status = comm->queue == NULL ? queue_new(comm, error) : MUSTER_OK;
+    muster_status status = comm->queue == NULL ? collective_queue_new(comm, error) : MUSTER_OK;
     if (status != MUSTER_OK)
         return status;
     request->sequence = comm->call_count;
-    status = call_prepare(comm, collective, &request->layout, &request->call, error);
+    status = call_prepare(comm, collective, &request->offsets, &request->call, error);
     if (status != MUSTER_OK)
         return status;
 
-    struct queue *queue = comm->queue;
-    request->has_begun = is_inline && !queue_is_busy(queue);
+    struct collective_queue *queue = comm->queue;
+    request->has_begun = is_inline && !collective_queue_is_busy(queue);
     if (request->has_begun &&
-        comm_drive_briefly(comm, &request->call, request->sequence, &status)) {
+        progress_run_briefly(comm, &request->call, request->sequence, &status)) {
         request_end(request, status != MUSTER_OK ? &comm->failure : NULL);
         return MUSTER_OK;
     }

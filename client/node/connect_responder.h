@@ -6,6 +6,6 @@
 
 /* Takes any signal from the event stream. One for an unknown mesh is dropped: it will be repeated.
  */
-void favour_hear(muster_node *node, const Muster__V1__PeerSignal *signal);
+void connect_responder_take_signal(muster_node *node, const Muster__V1__PeerSignal *signal);
 
-void favour_stop(struct peer *peer);
+void connect_responder_stop(struct peer *peer);

@@ -12,11 +12,11 @@ struct path_hint {
     int64_t end_ms;
 };
 
-struct path_memory {
+struct path_cache {
     struct path_hint hints[512];
 };
 
-void path_memory_note(struct path_memory *memory, const char *fingerprint, int32_t path);
+void path_cache_note(struct path_cache *cache, const char *fingerprint, int32_t path);
 
 /* MUSTER_PATH_DIRECT, unless it knows better. */
-int32_t path_memory_recall(const struct path_memory *memory, const char *fingerprint);
+int32_t path_cache_recall(const struct path_cache *cache, const char *fingerprint);

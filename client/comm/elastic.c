@@ -26,14 +26,14 @@ muster_status muster_comm_progress(const muster_comm *world, muster_progress *ou
     if (status != MUSTER_OK)
         return error_wrap(error, status, "muster_comm_progress");
     const struct mesh *mesh = world->mesh;
-    const struct standing *standing = &mesh->standing;
+    const struct generation_info *generation = &mesh->generation;
     const muster_progress progress = {0,
-                                      standing->epoch,
-                                      standing->generation,
+                                      generation->epoch,
+                                      generation->generation,
                                       world->step,
-                                      standing->source,
-                                      standing->is_copy_needed,
-                                      mesh->peers[mesh->rank].step < standing->step};
+                                      generation->source,
+                                      generation->is_copy_needed,
+                                      mesh->peers[mesh->rank].step < generation->step};
     result_give(out, &progress, sizeof progress);
     return MUSTER_OK;
 }
@@ -44,17 +44,17 @@ muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t byt
     muster_status status = check_world(world, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "sync the state");
-    const struct standing *standing = &world->mesh->standing;
-    if (!standing->is_copy_needed && standing->step > 0)
+    const struct generation_info *generation = &world->mesh->generation;
+    if (!generation->is_copy_needed && generation->step > 0)
         return MUSTER_OK;
 
-    const bool needs_copy = world->mesh->rank != standing->source && state != NULL && bytes > 0;
+    const bool needs_copy = world->mesh->rank != generation->source && state != NULL && bytes > 0;
     void *buffer = needs_copy ? malloc(bytes) : state;
     if (needs_copy && buffer == NULL) {
-        comm_give_up(world, "it has no memory for a copy of the state");
+        comm_report_own_failure(world, "it has no memory for a copy of the state");
         status = error_set(error, MUSTER_RESOURCE_EXHAUSTED, "there is no memory for a copy");
     } else {
-        status = muster_broadcast(world, buffer, bytes, MUSTER_U8, standing->source, error);
+        status = muster_broadcast(world, buffer, bytes, MUSTER_U8, generation->source, error);
     }
     if (status == MUSTER_OK && needs_copy)
         memcpy(state, buffer, bytes);
@@ -62,7 +62,7 @@ muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t byt
         free(buffer);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "sync the state");
-    if (world->mesh->rank != standing->source) {
+    if (world->mesh->rank != generation->source) {
         world->node->has_set_step = false;
         world->node->step = world->step;
     }
@@ -78,7 +78,7 @@ void muster_node_set_step(muster_node *node, uint64_t step)
 }
 
 /* The highest of each is taken. */
-struct ballot {
+struct commit_vote {
     uint64_t objection; /* Higher for a lower rank, and 0 for none. */
     uint64_t is_resize_due;
     uint64_t step;
@@ -98,33 +98,33 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
     struct mesh *mesh = world->mesh;
     muster_node *node = world->node;
     const bool is_leaving = node->wants_to_leave;
-    struct ballot ballot = {vote == 0 ? (uint64_t)(mesh->size - mesh->rank) : 0,
-                            is_leaving || mesh->is_resize_due,
-                            node->has_set_step ? node->step : world->step};
+    struct commit_vote commit_vote = {vote == 0 ? (uint64_t)(mesh->size - mesh->rank) : 0,
+                                      is_leaving || mesh->is_resize_due,
+                                      node->has_set_step ? node->step : world->step};
     status = comm_run_as(world, HEADER_COMMIT,
                          &(muster_collective){.operation = MUSTER_ALLREDUCE,
                                               MUSTER_U64,
                                               MUSTER_MAX,
-                                              .in = &ballot,
-                                              &ballot,
-                                              sizeof ballot / sizeof(uint64_t)},
+                                              .in = &commit_vote,
+                                              &commit_vote,
+                                              sizeof commit_vote / sizeof(uint64_t)},
                          error);
     if (status != MUSTER_OK)
         return status;
 
-    const bool is_committed = ballot.objection == 0;
+    const bool is_committed = commit_vote.objection == 0;
     if (is_committed) {
-        node->step = world->step = ballot.step + 1;
+        node->step = world->step = commit_vote.step + 1;
         node->has_set_step = false;
     }
     if (is_leaving)
-        node->has_said_goodbye = true;
+        node->has_announced_leave = true;
     mesh_report_done(mesh);
     const muster_commit commit = {0,
                                   world->step,
                                   is_committed,
-                                  is_committed ? -1 : mesh->size - (int32_t)ballot.objection,
-                                  ballot.is_resize_due != 0,
+                                  is_committed ? -1 : mesh->size - (int32_t)commit_vote.objection,
+                                  commit_vote.is_resize_due != 0,
                                   is_leaving};
     result_give(out, &commit, sizeof commit);
     return MUSTER_OK;

@@ -1,5 +1,5 @@
 /* Making and freeing a CUDA communicator. */
-#include "client/cuda/parts.h"
+#include "client/cuda/cuda_comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,12 +8,12 @@
 #include "common/base/text.h"
 
 enum {
-    OFFER_PROTOCOL = 1,
+    SETUP_PROTOCOL = 1,
     DEFAULT_CHUNK_BYTES = 4 * MIB
 };
 
 /* What every member tells all others. It is a wire format. */
-struct offer {
+struct member_setup {
     int32_t protocol;
     int32_t status; /* Of its own preparations. */
     int32_t uses_nccl;
@@ -57,16 +57,16 @@ static muster_status read_options(const muster_node *node, const muster_cuda_opt
 }
 
 static muster_status prepare(muster_cuda *cuda, int32_t device, const muster_cuda_options *options,
-                             struct offer *offer, muster_error *error)
+                             struct member_setup *member_setup, muster_error *error)
 {
-    struct nccl *nccl = &cuda->supervision.nccl;
-    offer->uses_nccl = cuda->uses_nccl = options->implementation == MUSTER_CUDA_NCCL;
-    offer->chunk_bytes = options->chunk_bytes;
+    struct nccl *nccl = &cuda->watchdog.nccl;
+    member_setup->uses_nccl = cuda->uses_nccl = options->implementation == MUSTER_CUDA_NCCL;
+    member_setup->chunk_bytes = options->chunk_bytes;
     cuda->staging.chunk_bytes = (size_t)options->chunk_bytes;
     muster_status status = driver_open(&cuda->device.driver, device, error);
     if (status == MUSTER_OK && cuda->uses_nccl)
         status = nccl_load(nccl, options->nccl_path, error);
-    offer->nccl_release = nccl->release;
+    member_setup->nccl_release = nccl->release;
     const char *blocking = getenv("NCCL_COMM_BLOCKING");
     if (status == MUSTER_OK && cuda->uses_nccl && blocking != NULL &&
         strtol(blocking, NULL, 0) != 0)
@@ -74,15 +74,15 @@ static muster_status prepare(muster_cuda *cuda, int32_t device, const muster_cud
                          "NCCL_COMM_BLOCKING is set, which would let NCCL hang; unset it");
     if (status != MUSTER_OK || !cuda->uses_nccl || cuda->device.comm->mesh->rank != 0)
         return status;
-    return nccl_check(nccl, nccl->make_id(&offer->id), "make NCCL's id", error);
+    return nccl_check(nccl, nccl->make_id(&member_setup->id), "make NCCL's id", error);
 }
 
 #define DISAGREE(error, rank, format, ...)                                                         \
     error_blame(error, MUSTER_INVALID_ARGUMENT, MUSTER_REASON_MISMATCH, rank,                      \
                 "ranks disagree on " format, __VA_ARGS__)
 
-static muster_status compare(const struct offer *first, const struct offer *other, int32_t rank,
-                             muster_error *error)
+static muster_status compare(const struct member_setup *first, const struct member_setup *other,
+                             int32_t rank, muster_error *error)
 {
     if (first->protocol != other->protocol)
         return DISAGREE(error, rank, "the protocol: rank 0 has %d, rank %d has %d", first->protocol,
@@ -101,42 +101,44 @@ static muster_status compare(const struct offer *first, const struct offer *othe
     return MUSTER_OK;
 }
 
-static muster_status judge(const struct mesh *mesh, const struct offer *offers, muster_error *error)
+static muster_status check_setups(const struct mesh *mesh, const struct member_setup *setups,
+                                  muster_error *error)
 {
     for (int32_t i = 0; i < mesh->size; i++) {
         const int32_t rank = (mesh->rank + i) % mesh->size;
-        const struct offer *offer = &offers[rank];
-        if (offer->status != MUSTER_OK)
-            return error_blame(error, offer->status, MUSTER_REASON_NONE, rank, "on rank %d: %.*s",
-                               rank, (int)sizeof offer->message, offer->message);
+        const struct member_setup *member_setup = &setups[rank];
+        if (member_setup->status != MUSTER_OK)
+            return error_blame(error, member_setup->status, MUSTER_REASON_NONE, rank,
+                               "on rank %d: %.*s", rank, (int)sizeof member_setup->message,
+                               member_setup->message);
     }
     muster_status status = MUSTER_OK;
     for (int32_t rank = 1; status == MUSTER_OK && rank < mesh->size; rank++)
-        status = compare(&offers[0], &offers[rank], rank, error);
+        status = compare(&setups[0], &setups[rank], rank, error);
     return status;
 }
 
 static muster_status form(muster_cuda *cuda, int32_t device, const muster_cuda_options *stated,
-                          struct offer *offers, muster_error *error)
+                          struct member_setup *setups, muster_error *error)
 {
     muster_comm *comm = cuda->device.comm;
-    struct offer *own = &offers[comm->mesh->rank];
+    struct member_setup *own = &setups[comm->mesh->rank];
     muster_cuda_options options;
     muster_error problem;
-    own->protocol = OFFER_PROTOCOL;
+    own->protocol = SETUP_PROTOCOL;
     own->status = read_options(comm->node, stated, &options, &problem);
     if (own->status == MUSTER_OK)
         own->status = prepare(cuda, device, &options, own, &problem);
     if (own->status != MUSTER_OK)
         TEXT_COPY(own->message, problem.message);
-    muster_status status = muster_allgather(comm, offers, offers, sizeof *own, MUSTER_U8, error);
+    muster_status status = muster_allgather(comm, setups, setups, sizeof *own, MUSTER_U8, error);
     if (status == MUSTER_OK)
-        status = judge(comm->mesh, offers, error);
+        status = check_setups(comm->mesh, setups, error);
     if (status != MUSTER_OK || !cuda->uses_nccl)
         return status;
     if (driver_enter(&cuda->device.driver, &problem) != MUSTER_OK)
-        return device_give_up(&cuda->device, &problem, error);
-    status = supervision_start(&cuda->supervision, &offers[0].id, options.init_timeout_ms, error);
+        return device_report_failure(&cuda->device, &problem, error);
+    status = nccl_watchdog_start(&cuda->watchdog, &setups[0].id, options.init_timeout_ms, error);
     driver_leave(&cuda->device.driver);
     return status;
 }
@@ -152,18 +154,18 @@ muster_status muster_cuda_new(muster_comm *comm, int32_t device, const muster_cu
     if (status != MUSTER_OK)
         return status;
     muster_cuda *cuda = calloc(1, sizeof *cuda);
-    struct offer *offers = calloc(comm->topology.size, sizeof *offers);
+    struct member_setup *setups = calloc(comm->topology.size, sizeof *setups);
     if (cuda != NULL) {
         cuda->device.comm = comm;
-        cuda->staging.device = cuda->supervision.device = &cuda->device;
+        cuda->staging.device = cuda->watchdog.device = &cuda->device;
     }
-    if (cuda == NULL || offers == NULL) {
-        comm_give_up(comm, "it has no memory for a CUDA communicator");
+    if (cuda == NULL || setups == NULL) {
+        comm_report_own_failure(comm, "it has no memory for a CUDA communicator");
         status = error_no_memory(error);
     } else {
-        status = form(cuda, device, options, offers, error);
+        status = form(cuda, device, options, setups, error);
     }
-    free(offers);
+    free(setups);
     if (status == MUSTER_OK) {
         *out = cuda;
         return MUSTER_OK;
@@ -178,14 +180,14 @@ void muster_cuda_free(muster_cuda *cuda)
         return;
     struct driver *driver = &cuda->device.driver;
     const bool has_context = driver->context != NULL && driver_enter(driver, NULL) == MUSTER_OK;
-    const bool is_at_rest = supervision_fini(&cuda->supervision);
-    if (has_context && is_at_rest) {
+    const bool has_stopped = nccl_watchdog_fini(&cuda->watchdog);
+    if (has_context && has_stopped) {
         staging_wait(&cuda->staging, NULL);
         staging_fini(&cuda->staging);
     }
     if (has_context)
         driver_leave(driver);
-    if (!is_at_rest)
+    if (!has_stopped)
         return;
     driver_close(driver);
     free(cuda);

@@ -1,0 +1,296 @@
+/* A blocking call: steps the executor, waits when it is blocked, and keeps the call's time. */
+#include "client/comm/comm.h"
+
+#include <sched.h>
+#include <string.h>
+
+#include "client/comm/request.h"
+#include "common/base/clock.h"
+#include "common/base/descriptor.h"
+#include "common/base/stopwatch.h"
+#include "common/base/text.h"
+
+enum {
+    TICK_NS = INTERRUPT_POLL_MS * 1000000,
+    STEPS_PER_CLOCK_READ =
+        16, /* The clock costs as much as a short call, so a short call never reads it. */
+};
+
+/* Which thread drives a call. */
+enum progress_thread {
+    THREAD_PROGRAM,         /* To the end. It asks the program's `interrupted` callback. */
+    THREAD_PROGRAM_BRIEFLY, /* Until the first tick. */
+    THREAD_QUEUE,
+};
+
+/* Times are 0 until the clock has been read for them. */
+struct progress {
+    muster_comm *comm;
+    int64_t started_ns;
+    struct stopwatch blocked; /* Since the last progress. */
+    int64_t tick_ns;
+    enum progress_thread thread;
+    bool is_handed_over;
+    bool is_spinning;
+    bool has_reported;
+    bool has_warned; /* The scheduler, that the op timeout is near. */
+    struct waiting_call reported;
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+void progress_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
+                    int timeout_ms)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct link *link = awaited[i].link;
+        polled[i] = (struct pollfd){.fd = -1};
+        if (link == NULL)
+            continue;
+        polled[i] = (struct pollfd){link->fd, link->ops->arm(link, awaited[i].events), 0};
+        if (polled[i].events == 0)
+            timeout_ms = 0;
+    }
+    polled[count] = (struct pollfd){wakeup, POLLIN, 0};
+    if (timeout_ms > 0)
+        poll(polled, count + 1, timeout_ms);
+    for (size_t i = 0; i < count; i++) {
+        if (awaited[i].link != NULL)
+            awaited[i].link->ops->disarm(awaited[i].link, polled[i].revents);
+    }
+    if (polled[count].revents != 0)
+        descriptor_wakeup_clear(wakeup);
+}
+
+static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
+                     int timeout_ms)
+{
+    struct pollfd polled[WINDOW_TRANSFERS + 1];
+    progress_sleep(mesh->wakeups[TRAFFIC_COLLECTIVES], awaited, count, polled, timeout_ms);
+}
+
+static void report_waiting(struct progress *progress, const struct awaited *awaited, size_t count,
+                           bool is_urgent)
+{
+    const muster_comm *comm = progress->comm;
+    struct waiting_call call = {
+        .sequence = comm->history.sequence,
+        .history = comm->history.latest.history,
+        .arguments = header_arguments(comm->runner.executor.call.header),
+        .started_ms = progress->started_ns != 0 ? progress->started_ns / 1000000 : clock_now_ms(),
+        .peer_count = MIN(count, LIMIT_CALL_PEERS),
+    };
+    bool lacks_link = false;
+    for (size_t i = 0; i < call.peer_count; i++) {
+        call.peers[i] = (int32_t)awaited[i].peer;
+        lacks_link |= awaited[i].link == NULL;
+    }
+    if (!is_urgent && progress->has_reported && call.peer_count == progress->reported.peer_count &&
+        memcmp(call.peers, progress->reported.peers, sizeof call.peers) == 0)
+        return;
+    /* Without a link, only the scheduler can tell us that the peer will never come. */
+    mesh_report_call(comm->mesh, TRAFFIC_COLLECTIVES, &call,
+                     is_urgent || (lacks_link && !progress->has_reported));
+    progress->has_reported = true;
+    progress->reported = call;
+}
+
+static muster_status check_interrupt(const struct progress *progress)
+{
+    muster_comm *comm = progress->comm;
+    if (progress->thread != THREAD_PROGRAM || comm->has_failed ||
+        node_check_interrupt(comm->node, &comm->failure) == MUSTER_OK)
+        return MUSTER_OK;
+    /* The call is half done, so the others cannot go on either. */
+    comm->has_failed = true;
+    comm_report_own_failure(comm, "its call was interrupted");
+    return MUSTER_CANCELLED;
+}
+
+/* Once there is a complaint, the control thread fails the mesh within a bounded time. */
+static muster_status await_failure(const struct progress *progress)
+{
+    muster_comm *comm = progress->comm;
+    while (!comm->mesh->has_failed) {
+        sleep_on(comm->mesh, NULL, 0, INTERRUPT_POLL_MS);
+        if (!comm->mesh->has_failed)
+            check_interrupt(progress);
+    }
+    return comm_fail(comm);
+}
+
+static void report_timeout(muster_comm *comm, const struct awaited *awaited, size_t count)
+{
+    const struct mesh *mesh = comm->mesh;
+    muster_error error;
+    error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
+                count > 0 ? (int32_t)awaited[0].peer : -1,
+                "rank %d made no progress for %s, waiting for", mesh->rank,
+                text_duration(comm->runner.call->timeout_ms).text);
+    for (size_t i = 0; i < count; i++)
+        error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
+                     mesh->peers[awaited[i].peer].node_id);
+    if (count > 0 && awaited[0].link == NULL && (uint32_t)mesh->rank < awaited[0].peer)
+        error_append(&error, "; its link to %s has not opened",
+                     mesh->peers[awaited[0].peer].address);
+    mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
+}
+
+/* Until the program waits for a request, it has a better use for the core than our polling. */
+static bool is_awaited(const struct progress *progress)
+{
+    return progress->thread != THREAD_QUEUE || progress->comm->requests->waiting_threads > 0;
+}
+
+/* The slow path: reads the clock, and may sleep. False once it has complained, or has handed the
+ * call over. */
+static bool check_time_and_wait(struct progress *progress, bool is_blocked)
+{
+    muster_comm *comm = progress->comm;
+    const int64_t now_ns = clock_now_ns();
+    if (progress->started_ns == 0) {
+        progress->started_ns = now_ns;
+        progress->tick_ns = now_ns + TICK_NS;
+    }
+    progress->is_handed_over =
+        progress->thread == THREAD_PROGRAM_BRIEFLY && now_ns >= progress->tick_ns;
+    if (progress->is_handed_over)
+        return false;
+    if (progress->blocked.read_ns == 0)
+        progress->blocked = stopwatch_start(now_ns);
+    const int64_t timeout_ms = comm->runner.call->timeout_ms;
+    const int64_t blocked_for_ns =
+        stopwatch_read_ns(&progress->blocked, now_ns, comm->node->is_job_suspended);
+    progress->is_spinning = blocked_for_ns < comm->spin_ns;
+
+    struct awaited awaited[WINDOW_TRANSFERS];
+    const size_t count = executor_list_awaited(&comm->runner.executor, awaited);
+    if (now_ns >= progress->tick_ns && comm->mesh->size > 1) {
+        progress->tick_ns = now_ns + TICK_NS;
+        /* With every rank's call in hand before the first times out, the scheduler can tell who
+         * holds them all up. */
+        const bool must_warn = !progress->has_warned && blocked_for_ns / 1000000 >= timeout_ms / 4;
+        progress->has_warned |= must_warn;
+        report_waiting(progress, awaited, count, must_warn);
+        if (check_interrupt(progress) != MUSTER_OK)
+            return false;
+    }
+    if (!is_blocked || progress->is_spinning)
+        return true;
+
+    const int64_t left_ms = timeout_ms - blocked_for_ns / 1000000;
+    if (left_ms <= 0)
+        report_timeout(comm, awaited, count);
+    else if (blocked_for_ns < comm->yield_ns && is_awaited(progress))
+        sched_yield();
+    else
+        sleep_on(comm->mesh, awaited, count,
+                 (int)MIN(left_ms, (progress->tick_ns - now_ns) / 1000000 + 1));
+    return left_ms > 0;
+}
+
+static void report_fault(struct progress *progress, enum step step)
+{
+    muster_comm *comm = progress->comm;
+    const struct executor *executor = &comm->runner.executor;
+    muster_error error;
+    if (step == STEP_MISMATCH) {
+        history_explain(&comm->history, comm->mesh->rank, executor->fault_expected_bytes,
+                        &executor->fault_header, (int32_t)executor->fault_peer, &error);
+        mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
+    } else if (step == STEP_NOTICE) {
+        error_of_notice(&error, &executor->notice);
+        mesh_report_failure(comm->mesh,
+                            executor->fault_header.operation == HEADER_GOODBYE ? FAILURE_FOUND_HERE
+                                                                               : FAILURE_FROM_PEER,
+                            NULL, &error);
+    } else if (step == STEP_REDUCE_FAILED) {
+        comm_report_own_failure(comm, "its own reduction failed");
+    } else {
+        report_waiting(progress, &(struct awaited){.peer = executor->fault_peer}, 1, false);
+        mesh_report_failure(comm->mesh, FAILURE_LINK_CLOSED,
+                            &comm->mesh->peers[executor->fault_peer], &executor->fault_link->error);
+    }
+}
+
+/* Leaves the large last field alone, which a short call never needs. */
+static void progress_init(struct progress *progress, muster_comm *comm, enum progress_thread thread)
+{
+    progress->comm = comm;
+    progress->thread = thread;
+    progress->started_ns = progress->blocked.read_ns = progress->tick_ns = 0;
+    progress->is_spinning = comm->spin_ns > 0;
+    progress->is_handed_over = progress->has_reported = progress->has_warned = false;
+}
+
+static muster_status run_steps(struct progress *progress)
+{
+    muster_comm *comm = progress->comm;
+    enum step step;
+    for (unsigned steps = 1; (step = runner_step(&comm->runner)) != STEP_DONE; steps++) {
+        if (step > STEP_BLOCKED) {
+            report_fault(progress, step);
+            break;
+        }
+        if (step == STEP_PROGRESS) {
+            progress->blocked.read_ns = 0;
+            progress->is_spinning = comm->spin_ns > 0;
+        } else if (progress->is_spinning) {
+            relax();
+        }
+        const bool must_wait = step == STEP_BLOCKED && !progress->is_spinning;
+        if ((must_wait || steps % STEPS_PER_CLOCK_READ == 0) &&
+            (comm->mesh->has_failed || !check_time_and_wait(progress, step == STEP_BLOCKED)))
+            break;
+    }
+    const muster_status status =
+        step == STEP_DONE || progress->is_handed_over ? MUSTER_OK : await_failure(progress);
+    if (progress->has_reported)
+        mesh_end_call(comm->mesh, TRAFFIC_COLLECTIVES);
+    return status;
+}
+
+static muster_status run_call(struct progress *progress, const struct call *call, uint64_t sequence)
+{
+    muster_comm *comm = progress->comm;
+    if (comm->has_failed)
+        return comm->failure.status;
+    mesh_await_reported_failure(comm->mesh);
+    if (comm->mesh->has_failed)
+        return comm_fail(comm);
+    if (runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header)))
+        return run_steps(progress);
+    comm_report_own_failure(comm, "it ran out of memory");
+    return await_failure(progress);
+}
+
+muster_status progress_run(muster_comm *comm, const struct call *call, uint64_t sequence,
+                           bool may_interrupt)
+{
+    struct progress progress;
+    progress_init(&progress, comm, may_interrupt ? THREAD_PROGRAM : THREAD_QUEUE);
+    return run_call(&progress, call, sequence);
+}
+
+bool progress_run_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
+                          muster_status *status)
+{
+    struct progress progress;
+    progress_init(&progress, comm, THREAD_PROGRAM_BRIEFLY);
+    *status = run_call(&progress, call, sequence);
+    return !progress.is_handed_over;
+}
+
+muster_status progress_resume(muster_comm *comm)
+{
+    struct progress progress;
+    progress_init(&progress, comm, THREAD_QUEUE);
+    return run_steps(&progress);
+}
