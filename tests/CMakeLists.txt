@@ -28,7 +28,7 @@ endforeach()
 get_target_property(counted muster_server_scheduler_core SOURCES)
 list(TRANSFORM counted PREPEND ../server/scheduler/core/)
 muster_test_library(counted
-  SOURCES ${counted} ../client/comm/unexpected_messages.c ../common/base/timer_heap.c ../common/base/index.c
+  SOURCES ${counted} ../client/p2p/unexpected_messages.c ../common/base/timer_heap.c ../common/base/index.c
           ../common/base/list.c
   USES muster_common_config muster_common_tensor)
 target_compile_options(muster_counted PRIVATE -O0 -fno-sanitize=all -fsanitize-coverage=trace-pc)

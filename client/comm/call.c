@@ -4,8 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/comm/comm.h"
+#include "client/algorithms/algorithm.h"
+#include "client/algorithms/selection.h"
+#include "client/executor/header.h"
+#include "client/executor/transfer.h"
+#include "client/mesh/mesh.h"
+#include "common/base/limits.h"
+#include "common/tensor/dtype.h"
 #include "common/tensor/integer_average.h"
+#include "common/tensor/kernel.h"
 
 /* What a buffer holds. */
 enum holding {
@@ -96,9 +103,9 @@ static muster_status read_scalars(const muster_comm *comm, const muster_collecti
                                   struct call *call, muster_error *error)
 {
     const struct form *form = &forms[stated->operation];
-    if (form->has_root && (stated->root < 0 || stated->root >= comm->mesh->size))
+    if (form->has_root && (stated->root < 0 || stated->root >= mesh_size(comm->mesh)))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "root is %d, but the ranks are 0 to %d",
-                         stated->root, comm->mesh->size - 1);
+                         stated->root, mesh_size(comm->mesh) - 1);
     call->header.root = form->has_root ? stated->root : 0;
     call->collective.shape.root = (uint32_t)call->header.root;
 
@@ -269,7 +276,7 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     call->timeout_ms = stated->timeout_ms != 0 ? stated->timeout_ms : comm->op_timeout_ms;
     call->operation = operation;
     call->header.operation = (uint8_t)operation;
-    call->collective.shape.rank = (uint32_t)comm->mesh->rank;
+    call->collective.shape.rank = (uint32_t)mesh_rank(comm->mesh);
     call->collective.shape.size = comm->topology.size;
     call->collective.shape.hosts = &comm->hosts;
     struct collective *collective = &call->collective;

@@ -3,25 +3,8 @@
 
 #include <muster/request.h>
 
-#include "client/comm/executor.h"
-
-struct call {
-    muster_operation operation;
-    struct header header; /* Not yet numbered. */
-    struct collective collective;
-    divider *divide;  /* For an average. */
-    converter *widen; /* These three are set if the elements are reduced in a wider type. */
-    converter *narrow;
-    size_t wide_bytes;
-    bool has_blocks; /* The input has one for each rank. */
-    size_t output_count;
-    int64_t timeout_ms;
-};
-
-/* Room for two lists of starts, made on first need and then kept. */
-struct block_offsets {
-    size_t *starts;
-};
+#include "client/comm/comm.h"
+#include "client/executor/prepared_call.h"
 
 /* Refuses bad arguments. The call borrows from the layout, and no longer from `stated`. */
 muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+#include "client/comm/call.h"
+#include "client/comm/comm.h"
+#include "client/comm/progress.h"
+#include "common/base/list.h"
 #include "common/base/sized_struct.h"
 #include "common/base/thread.h"
 

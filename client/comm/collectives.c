@@ -1,5 +1,13 @@
-/* The blocking collectives. */
+#include "client/comm/collectives.h"
+
+#include "client/algorithms/selection.h"
+#include "client/comm/call.h"
 #include "client/comm/collective_queue.h"
+#include "client/comm/comm.h"
+#include "client/comm/progress.h"
+#include "client/executor/prepared_call.h"
+#include "client/mesh/mesh.h"
+#include "client/node/node.h"
 #include "common/base/sized_struct.h"
 
 static inline muster_status run_labelled(muster_comm *comm, muster_operation label,
@@ -24,7 +32,7 @@ static inline muster_status run_labelled(muster_comm *comm, muster_operation lab
         status = collective_queue_drain(comm, error);
     if (status == MUSTER_OK && progress_run(comm, &call, sequence, true) != MUSTER_OK) {
         status = error_copy(error, &comm->failure);
-        comm->mesh->has_shown_failure = true;
+        mesh_note_failure_shown(comm->mesh);
     }
     return status == MUSTER_OK ? status : comm_name_call(comm, label, sequence, status, error);
 }

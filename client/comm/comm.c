@@ -1,11 +1,15 @@
-/* Failing and freeing communicators. */
 #include "client/comm/comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/comm/collective_queue.h"
-#include "client/comm/p2p_engine.h"
+#include "client/executor/executor.h"
+#include "client/executor/header.h"
+#include "client/link/link.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/mesh/mesh_links.h"
+#include "client/node/node.h"
+#include "common/base/limits.h"
 #include "common/base/sized_struct.h"
 
 muster_status muster_comm_add_reduction(muster_comm *comm, const muster_reduction *stated,
@@ -37,14 +41,15 @@ muster_status comm_name_call(const muster_comm *comm, muster_operation operation
     const char *name = header_operation_name(operation);
     if (status != MUSTER_OK)
         error_prepend(error, "%s #%" PRIu64 " in group \"%s\"", name[0] != '\0' ? name : "call",
-                      sequence, comm->mesh->key);
+                      sequence, mesh_key(comm->mesh));
     return status;
 }
 
 void comm_report_own_failure(muster_comm *comm, const char *why)
 {
     muster_error error;
-    error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, comm->mesh->rank, "%s", why);
+    error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_ABORTED, mesh_rank(comm->mesh), "%s",
+                why);
     mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
 }
 
@@ -65,18 +70,17 @@ void muster_comm_abort(muster_comm *comm, const char *message)
 {
     if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
         return;
-    comm->mesh->has_shown_failure = true;
+    mesh_note_failure_shown(comm->mesh);
     comm_report_own_failure(comm, message != NULL ? message : "");
 }
 
-/* Without waiting. A peer that misses it hears the cause from the scheduler instead. */
-static void send_notice(muster_comm *comm, uint8_t kind, const muster_error *error)
+void comm_send_notice(muster_comm *comm, uint8_t kind, const muster_error *error)
 {
     const struct mesh *mesh = comm->mesh;
     const struct notice notice = notice_of_error(error);
     const struct header header = {.operation = kind, .length = sizeof notice};
-    for (uint32_t rank = 0; mesh->size > 1 && rank < (uint32_t)mesh->size; rank++) {
-        struct link *link = mesh->peers[rank].link;
+    for (uint32_t rank = 0; mesh_size(mesh) > 1 && rank < (uint32_t)mesh_size(mesh); rank++) {
+        struct link *link = mesh_member(mesh, rank)->link;
         if (link != NULL && !executor_is_mid_message(&comm->runner.executor, rank))
             link->ops->send(link, &header, sizeof header, &notice, sizeof notice);
     }
@@ -92,38 +96,10 @@ static bool concerns_peers(const muster_error *error)
 muster_status comm_fail(muster_comm *comm)
 {
     if (!comm->has_failed)
-        comm->failure = comm->mesh->failure;
+        comm->failure = *mesh_failure(comm->mesh);
     comm->has_failed = true;
-    if (concerns_peers(&comm->mesh->failure))
-        send_notice(comm, HEADER_FAILURE, &comm->mesh->failure);
+    if (concerns_peers(mesh_failure(comm->mesh)))
+        comm_send_notice(comm, HEADER_FAILURE, mesh_failure(comm->mesh));
     mesh_close_links(comm->mesh);
     return comm->failure.status;
-}
-
-void muster_comm_free(muster_comm *comm)
-{
-    if (comm == NULL || node_check_fork(comm->node, NULL) != MUSTER_OK)
-        return;
-    if (comm->requests->running > 0)
-        muster_comm_abort(comm, "it freed the communicator during a call");
-    collective_queue_free(comm->queue);
-    p2p_engine_free(comm->p2p);
-    request_pool_free(comm->requests);
-    mesh_await_reported_failure(comm->mesh);
-    if (comm->mesh->has_failed) {
-        comm_fail(comm);
-    } else {
-        muster_error goodbye;
-        error_blame(
-            &goodbye, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, comm->mesh->rank,
-            "rank %d (node %s) has finished with the communicator: it freed it after %" PRIu64
-            " calls",
-            comm->mesh->rank, comm->node->id, comm->history.sequence);
-        send_notice(comm, HEADER_GOODBYE, &goodbye);
-    }
-    runner_fini(&comm->runner);
-    free(comm->offsets.starts);
-    free(comm->members_per_task);
-    mesh_free(comm->mesh);
-    free(comm);
 }

@@ -1,13 +1,17 @@
 /* A communicator's insides. */
 #pragma once
 
-#include "client/comm/runner.h"
-#include "client/node/mesh.h"
-#include "common/base/sized_struct.h"
+#include "client/executor/runner.h"
+#include "client/mesh/mesh.h"
 
 /* The op of a caller's first reduction. All of them fit a header's byte. */
 enum {
     FIRST_OWN_REDUCTION = 128
+};
+
+/* Room for two lists of starts, made on first need and then kept. */
+struct block_offsets {
+    size_t *starts;
 };
 
 struct muster_comm {
@@ -41,50 +45,19 @@ struct muster_comm {
     struct runner runner;
 };
 
-/* drive.c: runs a call to its end on this thread. On failure, comm->failure says why. Only the
- * program's own threads may ask its `interrupted` callback. */
-muster_status progress_run(muster_comm *comm, const struct call *call, uint64_t sequence,
-                           bool may_interrupt);
-
-/* Runs a call on the program's thread for up to 100 ms. Returns false if it has not ended by then,
- * and progress_resume must take it over. Otherwise *status is its outcome, as above. */
-bool progress_run_briefly(muster_comm *comm, const struct call *call, uint64_t sequence,
-                          muster_status *status);
-
-/* Runs such a call to its end, on the queue's thread. */
-muster_status progress_resume(muster_comm *comm);
-
-/* comm.c: takes on the mesh's failure, passes it to the peers, and closes the links. */
-muster_status comm_fail(muster_comm *comm);
-
-/* Until `bell` rings, an awaited link is ready, or the time is up. `polled` has room for count + 1.
- */
-void progress_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
-                    int timeout_ms);
-
-/* form.c: makes a communicator for a key, or for WORLD_KEY. `options` has been through
- * options_copy, and `parent` is NULL but for a split. */
-muster_status comm_new(muster_node *node, const muster_comm *parent, const char *key, int32_t size,
-                       const muster_comm_options *options, muster_comm **out, muster_error *error);
-muster_status comm_check_options(const muster_comm_options *options, muster_error *error);
-
-/* member_tree.c: for a mesh with an awaited digest. If it fails, so has the mesh. */
-muster_status comm_learn_members(muster_comm *comm, muster_error *error);
-
-/* collectives.c: a blocking call. */
-muster_status comm_run(muster_comm *comm, const muster_collective *collective, muster_error *error);
-
-/* The same under another operation's number and name, so that it pairs only with its like. */
-muster_status comm_run_as(muster_comm *comm, muster_operation label,
-                          const muster_collective *collective, muster_error *error);
-
-/* The same for a piece of a longer call, whose count is what ranks must agree on. */
-muster_status comm_run_piece(muster_comm *comm, const muster_collective *piece, size_t whole_count,
-                             muster_error *error);
-
-/* From any thread: has the mesh fail, in this rank's name. It does not wait for that. */
+/* Has the communicator fail on every member, with this rank as the cause. It does not wait for
+ * that. Any thread may call it. */
 void comm_report_own_failure(muster_comm *comm, const char *why);
 
-/* Puts `allreduce #7 in group "world"` before the message. */
+/* Called by the thread that runs collectives, once the mesh has failed. Takes on the mesh's
+ * failure, passes it to the peers, closes the links and returns the failure's status. */
+muster_status comm_fail(muster_comm *comm);
+
+/* Sends every linked peer a last message, of the kind HEADER_GOODBYE or HEADER_FAILURE. It does not
+ * wait; a peer that misses the notice hears the cause from the scheduler. */
+void comm_send_notice(muster_comm *comm, uint8_t kind, const muster_error *error);
+
+/* Unless the status is MUSTER_OK, puts a name like `allreduce #7 in group "world"` before the
+ * error's message. Returns the status. */
 muster_status comm_name_call(const muster_comm *comm, muster_operation operation, uint64_t sequence,
                              muster_status status, muster_error *error);

@@ -4,16 +4,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/comm/collectives.h"
 #include "client/comm/comm.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_calls.h"
 #include "common/base/sized_struct.h"
 
 static muster_status check_world(const muster_comm *comm, muster_error *error)
 {
     if (comm == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "the communicator is NULL");
-    if (!comm->mesh->is_world)
+    if (!mesh_is_world(comm->mesh))
         return error_set(error, MUSTER_INVALID_ARGUMENT,
-                         "steps belong to the world, and this is group \"%s\"", comm->mesh->key);
+                         "steps belong to the world, and this is group \"%s\"",
+                         mesh_key(comm->mesh));
     return MUSTER_OK;
 }
 
@@ -26,14 +30,14 @@ muster_status muster_comm_progress(const muster_comm *world, muster_progress *ou
     if (status != MUSTER_OK)
         return error_wrap(error, status, "muster_comm_progress");
     const struct mesh *mesh = world->mesh;
-    const struct generation_info *generation = &mesh->generation;
+    const struct generation_info *generation = mesh_generation(mesh);
     const muster_progress progress = {0,
                                       generation->epoch,
                                       generation->generation,
                                       world->step,
                                       generation->source,
                                       generation->is_copy_needed,
-                                      mesh->peers[mesh->rank].step < generation->step};
+                                      mesh_member(mesh, mesh_rank(mesh))->step < generation->step};
     result_give(out, &progress, sizeof progress);
     return MUSTER_OK;
 }
@@ -44,11 +48,12 @@ muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t byt
     muster_status status = check_world(world, error);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "sync the state");
-    const struct generation_info *generation = &world->mesh->generation;
+    const struct generation_info *generation = mesh_generation(world->mesh);
     if (!generation->is_copy_needed && generation->step > 0)
         return MUSTER_OK;
 
-    const bool needs_copy = world->mesh->rank != generation->source && state != NULL && bytes > 0;
+    const bool needs_copy =
+        mesh_rank(world->mesh) != generation->source && state != NULL && bytes > 0;
     void *buffer = needs_copy ? malloc(bytes) : state;
     if (needs_copy && buffer == NULL) {
         comm_report_own_failure(world, "it has no memory for a copy of the state");
@@ -62,9 +67,9 @@ muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t byt
         free(buffer);
     if (status != MUSTER_OK)
         return error_wrap(error, status, "sync the state");
-    if (world->mesh->rank != generation->source) {
-        world->node->has_set_step = false;
-        world->node->step = world->step;
+    if (mesh_rank(world->mesh) != generation->source) {
+        world->node->shared.has_set_step = false;
+        world->node->shared.step = world->step;
     }
     return MUSTER_OK;
 }
@@ -73,8 +78,8 @@ void muster_node_set_step(muster_node *node, uint64_t step)
 {
     if (node == NULL)
         return;
-    node->step = step;
-    node->has_set_step = true;
+    node->shared.step = step;
+    node->shared.has_set_step = true;
 }
 
 /* The highest of each is taken. */
@@ -97,10 +102,10 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
     }
     struct mesh *mesh = world->mesh;
     muster_node *node = world->node;
-    const bool is_leaving = node->wants_to_leave;
-    struct commit_vote commit_vote = {vote == 0 ? (uint64_t)(mesh->size - mesh->rank) : 0,
-                                      is_leaving || mesh->is_resize_due,
-                                      node->has_set_step ? node->step : world->step};
+    const bool is_leaving = node->shared.wants_to_leave;
+    struct commit_vote commit_vote = {vote == 0 ? (uint64_t)(mesh_size(mesh) - mesh_rank(mesh)) : 0,
+                                      is_leaving || mesh_is_resize_due(mesh),
+                                      node->shared.has_set_step ? node->shared.step : world->step};
     status = comm_run_as(world, HEADER_COMMIT,
                          &(muster_collective){.operation = MUSTER_ALLREDUCE,
                                               MUSTER_U64,
@@ -114,16 +119,17 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
 
     const bool is_committed = commit_vote.objection == 0;
     if (is_committed) {
-        node->step = world->step = commit_vote.step + 1;
-        node->has_set_step = false;
+        node->shared.step = world->step = commit_vote.step + 1;
+        node->shared.has_set_step = false;
     }
     if (is_leaving)
-        node->has_announced_leave = true;
+        node->shared.has_announced_leave = true;
     mesh_report_done(mesh);
     const muster_commit commit = {0,
                                   world->step,
                                   is_committed,
-                                  is_committed ? -1 : mesh->size - (int32_t)commit_vote.objection,
+                                  is_committed ? -1
+                                               : mesh_size(mesh) - (int32_t)commit_vote.objection,
                                   commit_vote.is_resize_due != 0,
                                   is_leaving};
     result_give(out, &commit, sizeof commit);
@@ -134,5 +140,5 @@ void muster_node_request_leave(muster_node *node)
 {
     static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler may set it");
     if (node != NULL)
-        node->wants_to_leave = true;
+        node->shared.wants_to_leave = true;
 }

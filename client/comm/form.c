@@ -1,15 +1,27 @@
-/* Forming communicators, and what they know of their members. */
-#include "client/comm/comm.h"
+#include "client/comm/form.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/algorithms/selection.h"
+#include "client/comm/comm.h"
 #include "client/comm/hosts.h"
+#include "client/comm/member_tree.h"
 #include "client/comm/request.h"
+#include "client/executor/header.h"
+#include "client/link/link.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_form.h"
+#include "client/mesh/mesh_links.h"
+#include "client/node/lifecycle.h"
+#include "client/node/node.h"
+#include "common/base/limits.h"
 #include "common/base/parse.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
+#include "common/protocol/scheduler/methods.h"
 
 /* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. The spin
  * is short because two ranks that are not bound may find themselves on one core. */
@@ -106,30 +118,31 @@ static muster_status read_options(muster_comm *comm, const muster_comm_options *
  * yielding costs, since the whole container is frozen once its time is spent. */
 static void choose_waiting(muster_comm *comm)
 {
-    if (comm->mesh->local_count > comm->node->quota_cores)
+    if (mesh_local_count(comm->mesh) > comm->node->quota_cores)
         return;
-    comm->spin_ns = comm->node->is_oversubscribed ? 0 : SPIN_NS;
-    comm->yield_ns = comm->node->is_oversubscribed ? OVERSUBSCRIBED_YIELD_NS : YIELD_NS;
+    comm->spin_ns = comm->node->shared.is_oversubscribed ? 0 : SPIN_NS;
+    comm->yield_ns = comm->node->shared.is_oversubscribed ? OVERSUBSCRIBED_YIELD_NS : YIELD_NS;
 }
 
 static bool set_up(muster_comm *comm)
 {
     struct mesh *mesh = comm->mesh;
-    comm->members_per_task = calloc((size_t)mesh->size, sizeof *comm->members_per_task);
+    comm->members_per_task = calloc((size_t)mesh_size(mesh), sizeof *comm->members_per_task);
     if (comm->members_per_task == NULL || !hosts_init(&comm->hosts, mesh))
         return false;
-    for (int32_t rank = 0; rank < mesh->size; rank++)
-        comm->members_per_task[mesh->peers[rank].task]++;
-    comm->step = mesh->generation.step;
-    comm->topology.size = (uint32_t)mesh->size;
+    for (int32_t rank = 0; rank < mesh_size(mesh); rank++)
+        comm->members_per_task[mesh_member(mesh, rank)->task]++;
+    comm->step = mesh_generation(mesh)->step;
+    comm->topology.size = (uint32_t)mesh_size(mesh);
     comm->topology.memory_domains = comm->node->transport == MUSTER_TRANSPORT_AUTO
                                         ? comm->hosts.leaders.size
                                         : comm->topology.size;
     comm->runner.executor.link_to = link_to;
     comm->runner.executor.context = mesh;
     choose_waiting(comm);
-    for (int32_t rank = 0; mesh->size > 1 && rank < mesh->size && !comm->has_failed; rank++) {
-        const struct peer *peer = &mesh->peers[rank];
+    for (int32_t rank = 0; mesh_size(mesh) > 1 && rank < mesh_size(mesh) && !comm->has_failed;
+         rank++) {
+        const struct peer *peer = mesh_member(mesh, rank);
         comm->has_failed = peer->address[0] == '\0' || peer->fingerprint[0] == '\0';
         if (comm->has_failed)
             error_blame(&comm->failure, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, rank,
@@ -165,7 +178,7 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
         free(comm);
         return status;
     }
-    if (comm->mesh->awaited_digest != NULL)
+    if (mesh_needs_member_list(comm->mesh))
         status = comm_learn_members(comm, error);
     if (status == MUSTER_OK && !set_up(comm))
         status = error_no_memory(error);
@@ -189,7 +202,7 @@ static muster_status form(muster_node *node, const char *key, int32_t size,
 /* A request that is sent again gets the world that it formed, which may have failed meanwhile. */
 static bool is_worth_asking_again(const muster_node *node, const muster_error *error)
 {
-    return error->status == MUSTER_ABORTED && !node->has_failed &&
+    return error->status == MUSTER_ABORTED && !node->shared.has_failed &&
            (error->reason == MUSTER_REASON_ROLLED_BACK ||
             (node->on_failure != MUSTER_ON_FAILURE_ABORT &&
              (error->reason == MUSTER_REASON_PEER_LOST ||
@@ -202,13 +215,14 @@ static muster_status form_world(muster_node *node, const muster_comm_options *op
     muster_status status = node_check_handle(node, error);
     if (status != MUSTER_OK)
         return status;
-    for (int attempt = 1; !node->wants_to_leave && !node->is_removed; attempt++) {
+    for (int attempt = 1; !node->shared.wants_to_leave && !node->shared.is_removed; attempt++) {
         status = form(node, WORLD_KEY, 0, options, out, error);
-        if (status == MUSTER_OK || (!node->wants_to_leave && (attempt == WORLD_ATTEMPTS ||
-                                                              !is_worth_asking_again(node, error))))
+        if (status == MUSTER_OK ||
+            (!node->shared.wants_to_leave &&
+             (attempt == WORLD_ATTEMPTS || !is_worth_asking_again(node, error))))
             return status;
     }
-    return node->has_finished
+    return node->shared.has_finished
                ? error_set(error, MUSTER_FAILED_PRECONDITION, "this node has finished")
                : node_leave(node, error);
 }

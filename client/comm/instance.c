@@ -2,10 +2,19 @@
 
 #include <stdlib.h>
 
+#include "client/algorithms/selection.h"
+#include "client/comm/call.h"
+#include "client/comm/collectives.h"
 #include "client/comm/comm.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/node/node.h"
+#include "client/node/scheduler_call.h"
+#include "common/base/arena.h"
 #include "common/base/clock.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
 #include "common/rpc/message.h"
 
 /* Fills in all but the source. */
@@ -33,9 +42,9 @@ static muster_status agree(muster_instance *instance, const char *key,
     const struct mesh *mesh = instance->comm->mesh;
     struct arguments arguments = header_arguments(&instance->header);
     Muster__V1__CompleteInstanceRequest request = MUSTER__V1__COMPLETE_INSTANCE_REQUEST__INIT;
-    request.lease = mesh->node->lease;
-    request.communicator_id = mesh->communicator_id;
-    request.device = mesh->device;
+    request.lease = mesh_node(mesh)->lease;
+    request.communicator_id = mesh_communicator_id(mesh);
+    request.device = mesh_device(mesh);
     request.key = (char *)key;
     request.operation = arguments.operation;
     request.dtype = arguments.dtype;
@@ -46,12 +55,12 @@ static muster_status agree(muster_instance *instance, const char *key,
     request.shape = (uint64_t *)options->shape;
     request.n_shape = options->dimensions;
     request.is_source = options->is_source != 0;
-    request.timeout_ms = settings_number(&mesh->node->settings, SETTING_JOIN_TIMEOUT);
+    request.timeout_ms = settings_number(&mesh_node(mesh)->settings, SETTING_JOIN_TIMEOUT);
 
     struct arena arena = MESSAGE_ARENA_INIT;
     const void *response;
     const muster_status status =
-        node_call(mesh->node, &method_complete_instance, &request.base,
+        node_call(mesh_node(mesh), &method_complete_instance, &request.base,
                   clock_now_ms() + request.timeout_ms + LIMIT_VERDICT_MS, &arena, &response, error);
     if (status == MUSTER_OK)
         instance->source = ((const Muster__V1__CompleteInstanceResponse *)response)->source_rank;
@@ -75,7 +84,7 @@ static muster_status resolve(muster_instance *instance, const char *key,
 {
     struct mesh *mesh = instance->comm->mesh;
     muster_instance_options options;
-    muster_status status = node_check_fork(mesh->node, error);
+    muster_status status = node_check_fork(mesh_node(mesh), error);
     if (status == MUSTER_OK)
         status = text_check_name("the key", key, LIMIT_NAME_BYTES, error);
     if (status == MUSTER_OK)
@@ -86,13 +95,13 @@ static muster_status resolve(muster_instance *instance, const char *key,
         return status;
 
     mesh_await_reported_failure(mesh);
-    if (!mesh->has_failed)
-        status = mesh->node->control != NULL ? agree(instance, key, &options, error)
-                                             : agree_alone(instance, &options, error);
+    if (!mesh_has_failed(mesh))
+        status = mesh_node(mesh)->control != NULL ? agree(instance, key, &options, error)
+                                                  : agree_alone(instance, &options, error);
     else
-        status = error_copy(error, &mesh->failure);
-    if (status != MUSTER_OK && mesh->has_failed)
-        mesh->has_shown_failure = true;
+        status = error_copy(error, mesh_failure(mesh));
+    if (status != MUSTER_OK && mesh_has_failed(mesh))
+        mesh_note_failure_shown(mesh);
     instance->collective.root = MAX(instance->source, 0);
     return status;
 }
@@ -116,7 +125,7 @@ muster_status instance_new(muster_comm *comm, const char *key,
     if (status != MUSTER_OK) {
         free(instance);
         return error_wrap(error, status, "resolve instance \"%.128s\" in group \"%s\"", key,
-                          comm->mesh->key);
+                          mesh_key(comm->mesh));
     }
     *out = instance;
     return MUSTER_OK;

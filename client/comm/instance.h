@@ -3,7 +3,7 @@
 
 #include <muster/instance.h>
 
-#include "client/comm/header.h"
+#include "client/executor/header.h"
 
 struct muster_instance {
     muster_comm *comm;

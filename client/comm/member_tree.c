@@ -1,14 +1,19 @@
-/* Passing a large group's list of members down the tree, as its first tagged messages. */
+#include "client/comm/member_tree.h"
+
 #include <muster/message.h>
 
 #include "client/comm/comm.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/mesh/mesh_members.h"
+#include "common/base/buffer.h"
 #include "common/protocol/scheduler/member_list.h"
 
 static muster_status blame_parent(muster_comm *comm, muster_error *error)
 {
-    const int32_t parent = tree_parent(comm->mesh->rank);
+    const int32_t parent = tree_parent(mesh_rank(comm->mesh));
     error_prepend(error, "rank %d got a bad list of members from rank %d (node %s)",
-                  comm->mesh->rank, parent, comm->mesh->peers[parent].node_id);
+                  mesh_rank(comm->mesh), parent, mesh_member(comm->mesh, parent)->node_id);
     error->status = MUSTER_ABORTED;
     error->reason = MUSTER_REASON_LINK_FAILED;
     error->rank = parent;
@@ -18,12 +23,12 @@ static muster_status blame_parent(muster_comm *comm, muster_error *error)
 
 static muster_status receive_list(muster_comm *comm, struct buffer *list, muster_error *error)
 {
-    const int32_t parent = tree_parent(comm->mesh->rank);
+    const int32_t parent = tree_parent(mesh_rank(comm->mesh));
     uint64_t size;
     const muster_status status = muster_receive(comm, &size, 1, MUSTER_U64, parent, 0, error);
     if (status != MUSTER_OK)
         return status;
-    if (size > (uint64_t)comm->mesh->size * LIMIT_MEMBER_BYTES) {
+    if (size > (uint64_t)mesh_size(comm->mesh) * LIMIT_MEMBER_BYTES) {
         error_set(error, MUSTER_DATA_LOSS, "it is past the limit of %d bytes a member",
                   LIMIT_MEMBER_BYTES);
         return blame_parent(comm, error);
@@ -37,11 +42,11 @@ static muster_status receive_list(muster_comm *comm, struct buffer *list, muster
 
 static muster_status send_list(muster_comm *comm, const struct buffer *list, muster_error *error)
 {
-    const int32_t first = tree_first_child(comm->mesh->rank);
+    const int32_t first = tree_first_child(mesh_rank(comm->mesh));
     const uint64_t size = buffer_size(list);
     muster_request *requests[2 * TREE_FANOUT] = {NULL};
     muster_status status = MUSTER_OK;
-    for (int32_t i = 0; status == MUSTER_OK && i < TREE_FANOUT && first + i < comm->mesh->size;
+    for (int32_t i = 0; status == MUSTER_OK && i < TREE_FANOUT && first + i < mesh_size(comm->mesh);
          i++) {
         status =
             muster_start_send(comm, &size, 1, MUSTER_U64, first + i, 0, &requests[2 * i], error);
@@ -59,11 +64,11 @@ muster_status comm_learn_members(muster_comm *comm, muster_error *error)
     struct mesh *mesh = comm->mesh;
     struct buffer list = {0};
     muster_error problem;
-    muster_status status = mesh->rank == 0 ? mesh_fetch_list(mesh, &list, &problem)
-                                           : receive_list(comm, &list, &problem);
+    muster_status status = mesh_rank(mesh) == 0 ? mesh_fetch_list(mesh, &list, &problem)
+                                                : receive_list(comm, &list, &problem);
     /* Checked before it goes on, so that only the rank that spoilt it is blamed. */
     if (status == MUSTER_OK && (status = mesh_take_list(mesh, &list, &problem)) != MUSTER_OK &&
-        mesh->rank > 0)
+        mesh_rank(mesh) > 0)
         status = blame_parent(comm, &problem);
     if (status == MUSTER_OK)
         status = send_list(comm, &list, &problem);

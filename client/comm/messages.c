@@ -1,16 +1,21 @@
 /* The public calls for tagged messages. */
 #include <muster/message.h>
 
+#include "client/comm/comm.h"
 #include "client/comm/p2p_engine.h"
+#include "client/executor/header.h"
+#include "client/mesh/mesh.h"
+#include "client/p2p/p2p_message.h"
+#include "common/tensor/dtype.h"
 
 static muster_status check(const muster_comm *comm, const void *data, size_t count,
                            muster_dtype dtype, int32_t peer, int32_t tag, muster_error *error)
 {
     if (dtype_size(dtype) == 0)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "dtype is %d, which is no type", dtype);
-    if (peer < 0 || peer >= comm->mesh->size)
+    if (peer < 0 || peer >= mesh_size(comm->mesh))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "rank is %d, but the ranks are 0 to %d",
-                         peer, comm->mesh->size - 1);
+                         peer, mesh_size(comm->mesh) - 1);
     if (tag < 0)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "tag is %d; it must not be negative", tag);
     if (count > PTRDIFF_MAX / dtype_size(dtype) || (count > 0 && data == NULL))
@@ -29,7 +34,7 @@ static muster_status start_message(muster_comm *comm, struct p2p_message message
         *out = NULL;
     if (comm == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: an argument is NULL", verb);
-    message.peer = (uint32_t)(message.source != NULL ? comm->mesh->size : peer);
+    message.peer = (uint32_t)(message.source != NULL ? mesh_size(comm->mesh) : peer);
     message.header = (struct header){.count = count,
                                      .root = tag,
                                      .operation = HEADER_TAGGED,
@@ -40,7 +45,7 @@ static muster_status start_message(muster_comm *comm, struct p2p_message message
         status = p2p_engine_start(comm, &message, out, error);
     return status == MUSTER_OK
                ? status
-               : error_wrap(error, status, "%s in group \"%s\"", verb, comm->mesh->key);
+               : error_wrap(error, status, "%s in group \"%s\"", verb, mesh_key(comm->mesh));
 }
 
 static muster_status start(muster_comm *comm, bool is_send, const void *data, size_t count,
@@ -117,7 +122,7 @@ muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,
     if (status == MUSTER_OK && to != -1 && from != -1 && distance < count * dtype_size(dtype))
         status = error_set(error, MUSTER_INVALID_ARGUMENT, "in and out overlap");
     if (status != MUSTER_OK)
-        return error_wrap(error, status, "send and receive in group \"%s\"", comm->mesh->key);
+        return error_wrap(error, status, "send and receive in group \"%s\"", mesh_key(comm->mesh));
 
     muster_request *requests[2] = {NULL, NULL};
     if (from != -1)

@@ -3,9 +3,20 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "client/comm/p2p_match.h"
+#include "client/comm/comm.h"
+#include "client/comm/progress.h"
+#include "client/executor/executor.h"
+#include "client/link/link.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_calls.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/mesh/mesh_links.h"
+#include "client/p2p/p2p_match.h"
+#include "client/p2p/p2p_message.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
+#include "common/base/list.h"
+#include "common/base/stopwatch.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
 
@@ -35,6 +46,11 @@ struct p2p_engine {
     int64_t reported_ns;
 };
 
+static void end_message(struct p2p_message *message, const muster_error *error)
+{
+    request_end(request_of_message(message), error);
+}
+
 static bool is_idle(const struct p2p_engine *engine)
 {
     return engine->active.count == 0 && engine->shared.any_source_receives.count == 0;
@@ -51,11 +67,11 @@ static enum step add(struct p2p_engine *engine, muster_request *request, muster_
     if (request->message.source == NULL) {
         struct p2p_match *match = &engine->matches[request->message.peer];
         list_append(&engine->active, &match->in_engine, match);
-        return p2p_match_add(match, request, error);
+        return p2p_match_add(match, &request->message, error);
     }
-    list_append(&engine->shared.any_source_receives, &request->in_runner, request);
+    list_append(&engine->shared.any_source_receives, &request->message.entry, &request->message);
     enum step step = STEP_PROGRESS;
-    for (int32_t rank = 0; rank < engine->comm->mesh->size && step == STEP_PROGRESS; rank++)
+    for (int32_t rank = 0; rank < mesh_size(engine->comm->mesh) && step == STEP_PROGRESS; rank++)
         step = p2p_match_deliver(&engine->matches[rank], tag, error);
     return step;
 }
@@ -74,8 +90,8 @@ static void take_submitted(struct p2p_engine *engine)
         if (is_idle(engine))
             engine->progress_ns = clock_now_ns();
         mesh_await_reported_failure(mesh);
-        if (mesh->has_failed)
-            request_end(request, &mesh->failure);
+        if (mesh_has_failed(mesh))
+            request_end(request, mesh_failure(mesh));
         else if (add(engine, request, &error) == STEP_MISMATCH)
             mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &error);
     }
@@ -98,8 +114,8 @@ static void note_wait(struct p2p_engine *engine, const struct peer *peer, struct
 /* Whether the program is blocked on one of these, and has started nothing that we have not seen. */
 static bool blocks_program(const struct p2p_engine *engine, const struct list *receives)
 {
-    LIST_EACH (const muster_request, receive, receives, in_runner) {
-        if (receive->is_awaited)
+    LIST_EACH (struct p2p_message, receive, receives, entry) {
+        if (request_of_message(receive)->is_awaited)
             return !engine->has_submitted;
     }
     return false;
@@ -110,7 +126,7 @@ static bool step_lane(struct p2p_engine *engine, struct p2p_match *match, enum l
 {
     struct mesh *mesh = engine->comm->mesh;
     struct peer *peer = mesh_peer(mesh, lane, (uint32_t)match->peer_rank);
-    struct link *link = peer->rank != mesh->rank ? mesh_link(peer) : NULL;
+    struct link *link = peer->rank != mesh_rank(mesh) ? mesh_link(peer) : NULL;
     muster_error error;
     enum step step = STEP_BLOCKED;
     if (link != NULL)
@@ -140,7 +156,7 @@ static bool poll_any_source(struct p2p_engine *engine, struct p2p_match *match)
 {
     struct mesh *mesh = engine->comm->mesh;
     struct peer *peer = mesh_peer(mesh, LANE_INCOMING, (uint32_t)match->peer_rank);
-    if (peer->rank == mesh->rank || match->has_ended || peer->has_gone)
+    if (peer->rank == mesh_rank(mesh) || match->has_ended || peer->has_gone)
         return false;
     engine->may_hear_more = true;
     if (p2p_match_is_receiving(match))
@@ -166,8 +182,8 @@ static bool poll_all_sources(struct p2p_engine *engine)
     const size_t needed = engine->call.peer_count;
     bool has_moved = false;
     engine->may_hear_more = false;
-    for (int32_t rank = 0; rank < mesh->size && engine->shared.any_source_receives.count > 0 &&
-                           !mesh->has_failure_report;
+    for (int32_t rank = 0; rank < mesh_size(mesh) && engine->shared.any_source_receives.count > 0 &&
+                           !mesh_has_failure_report(mesh);
          rank++)
         has_moved |= poll_any_source(engine, &engine->matches[rank]);
     engine->call.needs_only_one = needed == 0;
@@ -184,9 +200,9 @@ static bool step_all(struct p2p_engine *engine)
     engine->call.needs_only_one = false;
     engine->call.started_ms = engine->progress_ns / 1000000;
     LIST_EACH (struct p2p_match, match, &engine->active, in_engine) {
-        if (match->sends.count > 0 && !mesh->has_failure_report)
+        if (match->sends.count > 0 && !mesh_has_failure_report(mesh))
             has_moved |= step_lane(engine, match, LANE_OUTGOING);
-        if (p2p_match_is_receiving(match) && !mesh->has_failure_report)
+        if (p2p_match_is_receiving(match) && !mesh_has_failure_report(mesh))
             has_moved |= step_lane(engine, match, LANE_INCOMING);
         if (match->sends.count == 0 && !p2p_match_is_receiving(match))
             list_remove(&match->in_engine);
@@ -200,11 +216,11 @@ static void report_timeout(const struct p2p_engine *engine, const struct p2p_mes
     const int32_t rank = (int32_t)message->peer;
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
-                rank < mesh->size ? rank : -1,
-                "rank %d made no progress for %s in a %s, waiting for ", mesh->rank,
+                rank < mesh_size(mesh) ? rank : -1,
+                "rank %d made no progress for %s in a %s, waiting for ", mesh_rank(mesh),
                 text_duration(message->timeout_ms).text, message->is_send ? "send" : "receive");
-    if (rank < mesh->size)
-        error_append(&error, "rank %d (node %s)", rank, mesh->peers[rank].node_id);
+    if (rank < mesh_size(mesh))
+        error_append(&error, "rank %d (node %s)", rank, mesh_member(mesh, rank)->node_id);
     else
         error_append(&error, "any rank");
     mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &error);
@@ -222,7 +238,7 @@ static int64_t read_wait_ns(const struct p2p_engine *engine, struct p2p_message 
         unexpected_bytes > message->most_unexpected_bytes)
         message->waited = stopwatch_start(now_ns);
     message->most_unexpected_bytes = MAX(message->most_unexpected_bytes, unexpected_bytes);
-    return stopwatch_read_ns(&message->waited, now_ns, engine->comm->node->is_job_suspended);
+    return stopwatch_read_ns(&message->waited, now_ns, engine->comm->node->shared.is_job_suspended);
 }
 
 /* A receive may be started long before its message is due, so only a wait can time out. The
@@ -260,7 +276,7 @@ static void report_no_senders(struct mesh *mesh)
     muster_error error;
     error_blame(&error, MUSTER_ABORTED, MUSTER_REASON_PEER_FINISHED, -1,
                 "rank %d waits for a message from any rank, but every other has finished",
-                mesh->rank);
+                mesh_rank(mesh));
     mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &error);
 }
 
@@ -272,7 +288,7 @@ static void wait_for_work(struct p2p_engine *engine, int64_t now_ns)
     else if (now_ns - engine->progress_ns < comm->yield_ns)
         sched_yield();
     else
-        progress_sleep(comm->mesh->wakeups[TRAFFIC_MESSAGES], engine->awaited,
+        progress_sleep(mesh_wakeup(comm->mesh, TRAFFIC_MESSAGES), engine->awaited,
                        engine->awaited_count, engine->polled,
                        is_waiting(engine) ? INTERRUPT_POLL_MS : INT32_MAX);
 }
@@ -285,10 +301,10 @@ static void *run_engine(void *context)
         take_submitted(engine);
         mesh_await_reported_failure(mesh);
         struct p2p_match *match;
-        while (mesh->has_failed && (match = list_pop(&engine->active)) != NULL)
-            p2p_match_clear(match, &mesh->failure);
-        while (mesh->has_failed && engine->shared.any_source_receives.count > 0)
-            request_end(list_pop(&engine->shared.any_source_receives), &mesh->failure);
+        while (mesh_has_failed(mesh) && (match = list_pop(&engine->active)) != NULL)
+            p2p_match_clear(match, mesh_failure(mesh));
+        while (mesh_has_failed(mesh) && engine->shared.any_source_receives.count > 0)
+            end_message(list_pop(&engine->shared.any_source_receives), mesh_failure(mesh));
 
         const bool has_moved = step_all(engine);
         const int64_t now_ns = clock_now_ns();
@@ -296,9 +312,10 @@ static void *run_engine(void *context)
             engine->progress_ns = now_ns;
         if (is_idle(engine))
             mesh_end_call(mesh, TRAFFIC_MESSAGES);
-        else if (!mesh->has_failure_report && now_ns - engine->checked_ns >= CHECK_NS)
+        else if (!mesh_has_failure_report(mesh) && now_ns - engine->checked_ns >= CHECK_NS)
             check_waits(engine, now_ns);
-        if (!has_moved && !engine->is_closing && (is_idle(engine) || !mesh->has_failure_report))
+        if (!has_moved && !engine->is_closing &&
+            (is_idle(engine) || !mesh_has_failure_report(mesh)))
             wait_for_work(engine, now_ns);
     }
     return NULL;
@@ -308,20 +325,22 @@ static muster_status p2p_engine_new(muster_comm *comm, muster_error *error)
 {
     const struct mesh *mesh = comm->mesh;
     struct p2p_engine *engine = calloc(1, sizeof *engine);
-    struct p2p_match *matches = calloc((size_t)mesh->size, sizeof *matches);
-    struct awaited *awaited = calloc(2 * (size_t)mesh->size, sizeof *awaited);
-    struct pollfd *polled = calloc(2 * (size_t)mesh->size + 1, sizeof *polled);
+    struct p2p_match *matches = calloc((size_t)mesh_size(mesh), sizeof *matches);
+    struct awaited *awaited = calloc(2 * (size_t)mesh_size(mesh), sizeof *awaited);
+    struct pollfd *polled = calloc(2 * (size_t)mesh_size(mesh) + 1, sizeof *polled);
     muster_status status = engine != NULL && matches != NULL && awaited != NULL && polled != NULL
                                ? MUSTER_OK
                                : error_no_memory(error);
     if (status == MUSTER_OK) {
         engine->comm = comm;
+        engine->shared.on_end = end_message;
         engine->shared.oldest_moved_number = UINT64_MAX;
         engine->matches = matches;
         engine->awaited = awaited;
         engine->polled = polled;
-        for (int32_t rank = 0; rank < mesh->size; rank++)
-            matches[rank] = (struct p2p_match){.own_rank = mesh->rank, rank, &engine->shared};
+        for (int32_t rank = 0; rank < mesh_size(mesh); rank++)
+            matches[rank] = (struct p2p_match){
+                .own_rank = mesh_rank(mesh), .peer_rank = rank, .shared = &engine->shared};
         status = thread_start(&engine->thread, "muster-messages", run_engine, engine, error);
     }
     if (status == MUSTER_OK) {
@@ -338,8 +357,8 @@ static muster_status p2p_engine_new(muster_comm *comm, muster_error *error)
 muster_status p2p_engine_start(muster_comm *comm, const struct p2p_message *message,
                                muster_request **out, muster_error *error)
 {
-    const struct peer *peer = &comm->mesh->peers[message->peer];
-    if (message->source == NULL && peer->rank != comm->mesh->rank &&
+    const struct peer *peer = mesh_member(comm->mesh, message->peer);
+    if (message->source == NULL && peer->rank != mesh_rank(comm->mesh) &&
         (peer->address[0] == '\0' || peer->fingerprint[0] == '\0'))
         return error_blame(error, MUSTER_FAILED_PRECONDITION, MUSTER_REASON_LINK_FAILED, peer->rank,
                            "rank %d (node %s) is control-only", peer->rank, peer->node_id);
@@ -364,7 +383,7 @@ muster_status p2p_engine_start(muster_comm *comm, const struct p2p_message *mess
         request_give_back(request);
         return status;
     }
-    descriptor_wakeup_signal(comm->mesh->wakeups[TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(mesh_wakeup(comm->mesh, TRAFFIC_MESSAGES));
     *out = request;
     return MUSTER_OK;
 }
@@ -375,9 +394,9 @@ void p2p_engine_free(struct p2p_engine *engine)
         return;
     const struct mesh *mesh = engine->comm->mesh;
     engine->is_closing = true;
-    descriptor_wakeup_signal(mesh->wakeups[TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(mesh_wakeup(mesh, TRAFFIC_MESSAGES));
     pthread_join(engine->thread, NULL);
-    for (int32_t rank = 0; rank < mesh->size; rank++)
+    for (int32_t rank = 0; rank < mesh_size(mesh); rank++)
         p2p_match_clear(&engine->matches[rank], NULL);
     free(engine->polled);
     free(engine->awaited);

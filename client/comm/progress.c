@@ -1,10 +1,18 @@
-/* A blocking call: steps the executor, waits when it is blocked, and keeps the call's time. */
-#include "client/comm/comm.h"
+#include "client/comm/progress.h"
 
 #include <sched.h>
 #include <string.h>
 
 #include "client/comm/request.h"
+#include "client/executor/executor.h"
+#include "client/executor/header.h"
+#include "client/executor/prepared_call.h"
+#include "client/executor/runner.h"
+#include "client/link/link.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_calls.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/node/node.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/stopwatch.h"
@@ -73,7 +81,7 @@ static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, siz
                      int timeout_ms)
 {
     struct pollfd polled[WINDOW_TRANSFERS + 1];
-    progress_sleep(mesh->wakeups[TRAFFIC_COLLECTIVES], awaited, count, polled, timeout_ms);
+    progress_sleep(mesh_wakeup(mesh, TRAFFIC_COLLECTIVES), awaited, count, polled, timeout_ms);
 }
 
 static void report_waiting(struct progress *progress, const struct awaited *awaited, size_t count,
@@ -118,9 +126,9 @@ static muster_status check_interrupt(const struct progress *progress)
 static muster_status await_failure(const struct progress *progress)
 {
     muster_comm *comm = progress->comm;
-    while (!comm->mesh->has_failed) {
+    while (!mesh_has_failed(comm->mesh)) {
         sleep_on(comm->mesh, NULL, 0, INTERRUPT_POLL_MS);
-        if (!comm->mesh->has_failed)
+        if (!mesh_has_failed(comm->mesh))
             check_interrupt(progress);
     }
     return comm_fail(comm);
@@ -132,14 +140,14 @@ static void report_timeout(muster_comm *comm, const struct awaited *awaited, siz
     muster_error error;
     error_blame(&error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT,
                 count > 0 ? (int32_t)awaited[0].peer : -1,
-                "rank %d made no progress for %s, waiting for", mesh->rank,
+                "rank %d made no progress for %s, waiting for", mesh_rank(mesh),
                 text_duration(comm->runner.call->timeout_ms).text);
     for (size_t i = 0; i < count; i++)
         error_append(&error, "%s rank %u (node %s)", i > 0 ? "," : "", awaited[i].peer,
-                     mesh->peers[awaited[i].peer].node_id);
-    if (count > 0 && awaited[0].link == NULL && (uint32_t)mesh->rank < awaited[0].peer)
+                     mesh_member(mesh, awaited[i].peer)->node_id);
+    if (count > 0 && awaited[0].link == NULL && (uint32_t)mesh_rank(mesh) < awaited[0].peer)
         error_append(&error, "; its link to %s has not opened",
-                     mesh->peers[awaited[0].peer].address);
+                     mesh_member(mesh, awaited[0].peer)->address);
     mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
 }
 
@@ -167,12 +175,12 @@ static bool check_time_and_wait(struct progress *progress, bool is_blocked)
         progress->blocked = stopwatch_start(now_ns);
     const int64_t timeout_ms = comm->runner.call->timeout_ms;
     const int64_t blocked_for_ns =
-        stopwatch_read_ns(&progress->blocked, now_ns, comm->node->is_job_suspended);
+        stopwatch_read_ns(&progress->blocked, now_ns, comm->node->shared.is_job_suspended);
     progress->is_spinning = blocked_for_ns < comm->spin_ns;
 
     struct awaited awaited[WINDOW_TRANSFERS];
     const size_t count = executor_list_awaited(&comm->runner.executor, awaited);
-    if (now_ns >= progress->tick_ns && comm->mesh->size > 1) {
+    if (now_ns >= progress->tick_ns && mesh_size(comm->mesh) > 1) {
         progress->tick_ns = now_ns + TICK_NS;
         /* With every rank's call in hand before the first times out, the scheduler can tell who
          * holds them all up. */
@@ -202,7 +210,7 @@ static void report_fault(struct progress *progress, enum step step)
     const struct executor *executor = &comm->runner.executor;
     muster_error error;
     if (step == STEP_MISMATCH) {
-        history_explain(&comm->history, comm->mesh->rank, executor->fault_expected_bytes,
+        history_explain(&comm->history, mesh_rank(comm->mesh), executor->fault_expected_bytes,
                         &executor->fault_header, (int32_t)executor->fault_peer, &error);
         mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
     } else if (step == STEP_NOTICE) {
@@ -216,7 +224,8 @@ static void report_fault(struct progress *progress, enum step step)
     } else {
         report_waiting(progress, &(struct awaited){.peer = executor->fault_peer}, 1, false);
         mesh_report_failure(comm->mesh, FAILURE_LINK_CLOSED,
-                            &comm->mesh->peers[executor->fault_peer], &executor->fault_link->error);
+                            mesh_member(comm->mesh, executor->fault_peer),
+                            &executor->fault_link->error);
     }
 }
 
@@ -247,7 +256,7 @@ static muster_status run_steps(struct progress *progress)
         }
         const bool must_wait = step == STEP_BLOCKED && !progress->is_spinning;
         if ((must_wait || steps % STEPS_PER_CLOCK_READ == 0) &&
-            (comm->mesh->has_failed || !check_time_and_wait(progress, step == STEP_BLOCKED)))
+            (mesh_has_failed(comm->mesh) || !check_time_and_wait(progress, step == STEP_BLOCKED)))
             break;
     }
     const muster_status status =
@@ -263,7 +272,7 @@ static muster_status run_call(struct progress *progress, const struct call *call
     if (comm->has_failed)
         return comm->failure.status;
     mesh_await_reported_failure(comm->mesh);
-    if (comm->mesh->has_failed)
+    if (mesh_has_failed(comm->mesh))
         return comm_fail(comm);
     if (runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header)))
         return run_steps(progress);

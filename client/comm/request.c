@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "client/mesh/mesh.h"
+#include "client/node/node.h"
 #include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/stopwatch.h"
 #include "common/base/thread.h"
 
 struct request_pool *request_pool_new(muster_comm *comm)
@@ -161,17 +165,17 @@ muster_status muster_request_wait(muster_request *request, muster_error *error)
                      : request_pool_await(comm->requests, &request->has_ended, error);
     if (status == MUSTER_OK && request->error.status != MUSTER_OK) {
         status = error_copy(error, &request->error);
-        comm->mesh->has_shown_failure = true;
+        mesh_note_failure_shown(comm->mesh);
     }
     if (request->sequence != 0)
         comm_name_call(comm, request->call.operation, request->sequence, status, error);
     else if (status != MUSTER_OK && message->source != NULL)
         error_prepend(error, "receive from any rank with tag %d in group \"%s\"",
-                      message->header.root, comm->mesh->key);
+                      message->header.root, mesh_key(comm->mesh));
     else if (status != MUSTER_OK)
         error_prepend(error, "%s rank %u with tag %d in group \"%s\"",
                       message->is_send ? "send to" : "receive from", message->peer,
-                      message->header.root, comm->mesh->key);
+                      message->header.root, mesh_key(comm->mesh));
     request_give_back(request);
     return status;
 }

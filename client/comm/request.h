@@ -6,22 +6,7 @@
 #include <pthread.h>
 
 #include "client/comm/comm.h"
-#include "common/base/stopwatch.h"
-
-struct p2p_message {
-    bool is_send;
-    uint32_t peer;
-    struct header header;
-    uint8_t *data;
-    int32_t *source; /* Set for a receive from any rank, whose peer is then the size. */
-    size_t *count;   /* Set for a receive that takes a shorter message too, and gets its count. */
-    uint64_t number; /* Rises with each that is started. */
-    int64_t timeout_ms;
-    /* These describe a wait for it, under the requests' mutex. */
-    struct stopwatch waited;      /* Since the wait began, or last saw progress. */
-    uint64_t last_prior_number;   /* Of the last message that was started before the wait. */
-    size_t most_unexpected_bytes; /* That have been set aside during the wait. */
-};
+#include "client/p2p/p2p_message.h"
 
 struct muster_request {
     struct request_pool *requests;
@@ -69,3 +54,9 @@ muster_status request_pool_await(struct request_pool *requests, const atomic_boo
 
 /* The runners must have stopped first. */
 void request_pool_free(struct request_pool *requests);
+
+/* The request that holds this send or receive. */
+static inline muster_request *request_of_message(struct p2p_message *message)
+{
+    return CONTAINER_OF(message, muster_request, message);
+}

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "client/comm/comm.h"
+#include "client/comm/form.h"
+#include "client/mesh/mesh.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
 
@@ -16,20 +18,20 @@ static muster_status form_part(muster_comm *comm, const struct split_choice *cho
                                muster_error *error)
 {
     const struct mesh *mesh = comm->mesh;
-    const struct split_choice own = choices[mesh->rank];
+    const struct split_choice own = choices[mesh_rank(mesh)];
     muster_comm_options options = {sizeof options,      given->op_timeout_ms, given->algorithm,
-                                   given->reproducible, .has_device = 1,      mesh->device,
+                                   given->reproducible, .has_device = 1,      mesh_device(mesh),
                                    .has_rank = 1};
     int32_t size = 0;
-    for (int32_t rank = 0; rank < mesh->size; rank++) {
+    for (int32_t rank = 0; rank < mesh_size(mesh); rank++) {
         const bool is_with_us = choices[rank].colour == own.colour;
         size += is_with_us;
         options.rank += is_with_us && (choices[rank].key != own.key ? choices[rank].key < own.key
-                                                                    : rank < mesh->rank);
+                                                                    : rank < mesh_rank(mesh));
     }
     char key[LIMIT_NAME_BYTES + 1] = "";
-    text_append(key, sizeof key, "split %" PRIu64 ".%" PRIu64 " colour %d", mesh->communicator_id,
-                comm->call_count, own.colour);
+    text_append(key, sizeof key, "split %" PRIu64 ".%" PRIu64 " colour %d",
+                mesh_communicator_id(mesh), comm->call_count, own.colour);
     return comm_new(comm->node, comm, key, size, &options, out, error);
 }
 
@@ -57,6 +59,7 @@ muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
     if (status == MUSTER_OK && colour >= 0)
         status = form_part(comm, choices, &given, out, error);
     free(choices);
-    return status == MUSTER_OK ? status
-                               : error_wrap(error, status, "split group \"%s\"", comm->mesh->key);
+    return status == MUSTER_OK
+               ? status
+               : error_wrap(error, status, "split group \"%s\"", mesh_key(comm->mesh));
 }

@@ -1,9 +1,18 @@
 /* Collectives on GPU memory: which implementation takes each. */
-#include "client/cuda/cuda_comm.h"
-
 #include <inttypes.h>
+#include <string.h>
 
+#include "client/algorithms/selection.h"
+#include "client/comm/comm.h"
 #include "client/comm/instance.h"
+#include "client/cuda/cuda_comm.h"
+#include "client/cuda/device.h"
+#include "client/cuda/nccl_watchdog.h"
+#include "client/cuda/staging.h"
+#include "client/cuda_loader/driver.h"
+#include "client/cuda_loader/nccl.h"
+#include "client/mesh/mesh.h"
+#include "client/node/node.h"
 #include "common/base/sized_struct.h"
 #include "common/tensor/elements.h"
 
@@ -62,7 +71,7 @@ static muster_status dispatch(muster_cuda *cuda, const muster_collective *collec
     return status == MUSTER_OK ? status
                                : error_wrap(error, status, "NCCL %s #%" PRIu64 " in group \"%s\"",
                                             operation_name(collective->operation), number,
-                                            cuda->device.comm->mesh->key);
+                                            mesh_key(cuda->device.comm->mesh));
 }
 
 static muster_status enter(muster_cuda *cuda, muster_error *error)
@@ -135,7 +144,7 @@ muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error)
     driver_leave(&cuda->device.driver);
     return status == MUSTER_OK ? status
                                : error_wrap(error, status, "wait for the GPU in group \"%s\"",
-                                            cuda->device.comm->mesh->key);
+                                            mesh_key(cuda->device.comm->mesh));
 }
 
 muster_status muster_cuda_instance_resolve(muster_cuda *cuda, const char *key,

@@ -1,11 +1,18 @@
-/* Making and freeing a CUDA communicator. */
 #include "client/cuda/cuda_comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/comm/comm.h"
+#include "client/cuda/device.h"
+#include "client/cuda_loader/driver.h"
+#include "client/cuda_loader/nccl.h"
+#include "client/mesh/mesh.h"
+#include "client/node/node.h"
+#include "common/base/limits.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
 
 enum {
     SETUP_PROTOCOL = 1,
@@ -72,7 +79,7 @@ static muster_status prepare(muster_cuda *cuda, int32_t device, const muster_cud
         strtol(blocking, NULL, 0) != 0)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "NCCL_COMM_BLOCKING is set, which would let NCCL hang; unset it");
-    if (status != MUSTER_OK || !cuda->uses_nccl || cuda->device.comm->mesh->rank != 0)
+    if (status != MUSTER_OK || !cuda->uses_nccl || mesh_rank(cuda->device.comm->mesh) != 0)
         return status;
     return nccl_check(nccl, nccl->make_id(&member_setup->id), "make NCCL's id", error);
 }
@@ -104,8 +111,8 @@ static muster_status compare(const struct member_setup *first, const struct memb
 static muster_status check_setups(const struct mesh *mesh, const struct member_setup *setups,
                                   muster_error *error)
 {
-    for (int32_t i = 0; i < mesh->size; i++) {
-        const int32_t rank = (mesh->rank + i) % mesh->size;
+    for (int32_t i = 0; i < mesh_size(mesh); i++) {
+        const int32_t rank = (mesh_rank(mesh) + i) % mesh_size(mesh);
         const struct member_setup *member_setup = &setups[rank];
         if (member_setup->status != MUSTER_OK)
             return error_blame(error, member_setup->status, MUSTER_REASON_NONE, rank,
@@ -113,7 +120,7 @@ static muster_status check_setups(const struct mesh *mesh, const struct member_s
                                member_setup->message);
     }
     muster_status status = MUSTER_OK;
-    for (int32_t rank = 1; status == MUSTER_OK && rank < mesh->size; rank++)
+    for (int32_t rank = 1; status == MUSTER_OK && rank < mesh_size(mesh); rank++)
         status = compare(&setups[0], &setups[rank], rank, error);
     return status;
 }
@@ -122,7 +129,7 @@ static muster_status form(muster_cuda *cuda, int32_t device, const muster_cuda_o
                           struct member_setup *setups, muster_error *error)
 {
     muster_comm *comm = cuda->device.comm;
-    struct member_setup *own = &setups[comm->mesh->rank];
+    struct member_setup *own = &setups[mesh_rank(comm->mesh)];
     muster_cuda_options options;
     muster_error problem;
     own->protocol = SETUP_PROTOCOL;
@@ -171,7 +178,7 @@ muster_status muster_cuda_new(muster_comm *comm, int32_t device, const muster_cu
         return MUSTER_OK;
     }
     muster_cuda_free(cuda);
-    return error_wrap(error, status, "use a GPU in group \"%s\"", comm->mesh->key);
+    return error_wrap(error, status, "use a GPU in group \"%s\"", mesh_key(comm->mesh));
 }
 
 void muster_cuda_free(muster_cuda *cuda)

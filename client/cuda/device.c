@@ -3,6 +3,11 @@
 #include <sched.h>
 #include <time.h>
 
+#include "client/comm/call.h"
+#include "client/executor/prepared_call.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_failure.h"
+#include "client/node/node.h"
 #include "common/base/clock.h"
 #include "common/base/stopwatch.h"
 #include "common/base/text.h"
@@ -87,7 +92,7 @@ muster_status device_prepare(const struct device *device, const muster_collectiv
     out->collective.in = call.collective.input;
     out->collective.out = call.collective.output;
     if (operation == MUSTER_BROADCAST) {
-        out->in_blocks = stated->root == comm->mesh->rank;
+        out->in_blocks = stated->root == mesh_rank(comm->mesh);
         out->out_blocks = 1 - out->in_blocks;
     }
     const size_t block_bytes = stated->count * out->element_bytes;
@@ -104,10 +109,10 @@ muster_status device_check_comm(const struct device *device, muster_error *error
 {
     struct mesh *mesh = device->comm->mesh;
     mesh_await_reported_failure(mesh);
-    if (!mesh->has_failed)
+    if (!mesh_has_failed(mesh))
         return MUSTER_OK;
-    mesh->has_shown_failure = true;
-    return error_copy(error, &mesh->failure);
+    mesh_note_failure_shown(mesh);
+    return error_copy(error, mesh_failure(mesh));
 }
 
 muster_status device_report_failure(const struct device *device, const muster_error *cause,
@@ -115,9 +120,9 @@ muster_status device_report_failure(const struct device *device, const muster_er
 {
     struct mesh *mesh = device->comm->mesh;
     muster_error own = *cause;
-    own.rank = mesh->rank;
+    own.rank = mesh_rank(mesh);
     mesh_await_reported_failure(mesh);
-    if (mesh->has_failed)
+    if (mesh_has_failed(mesh))
         return device_check_comm(device, error);
     comm_report_own_failure(device->comm, own.message);
     device_check_comm(device, NULL);
@@ -134,12 +139,12 @@ muster_status device_await(const struct device *device, const struct device_wait
         muster_error cause;
         muster_status status = wait->probe(wait->context, &is_over, &cause);
         const int64_t waited_ns =
-            stopwatch_read_ns(&watch, clock_now_ns(), device->comm->node->is_job_suspended);
+            stopwatch_read_ns(&watch, clock_now_ns(), device->comm->node->shared.is_job_suspended);
         const int64_t waited_ms = waited_ns / 1000000;
         if (status == MUSTER_OK && is_over)
             return MUSTER_OK;
         if (device_check_comm(device, error) != MUSTER_OK)
-            return device->comm->mesh->failure.status;
+            return mesh_failure(device->comm->mesh)->status;
         if (status == MUSTER_OK && watch.read_ns / 1000000 >= poll_ms) {
             poll_ms = watch.read_ns / 1000000 + INTERRUPT_POLL_MS;
             status = node_check_interrupt(device->comm->node, &cause);

@@ -2,6 +2,8 @@
  * context must be the thread's. */
 #pragma once
 
+#include <muster/request.h>
+
 #include "client/comm/comm.h"
 #include "client/cuda_loader/driver.h"
 

@@ -2,7 +2,12 @@
 
 #include <time.h>
 
+#include "client/comm/comm.h"
+#include "client/cuda_loader/driver.h"
+#include "client/mesh/mesh.h"
+#include "client/mesh/mesh_failure.h"
 #include "common/base/clock.h"
+#include "common/base/limits.h"
 #include "common/base/text.h"
 #include "common/base/thread.h"
 
@@ -30,7 +35,7 @@ static void note_result(struct nccl_watchdog *self, unsigned result, const char 
  * that has failed ends too, and by then its error is there. */
 static bool poll_nccl(struct nccl_watchdog *self)
 {
-    const bool is_held = self->device->comm->node->is_job_suspended;
+    const bool is_held = self->device->comm->node->shared.is_job_suspended;
     for (bool is_over = true; is_over && is_healthy(self) && self->ended < self->queued;) {
         device_query_event(self->device, self->events[self->ended % LIMIT_NCCL_CALLS], &is_over,
                            &self->fault);
@@ -56,12 +61,12 @@ static void report_fault(struct nccl_watchdog *self, muster_error fault)
 {
     struct mesh *mesh = self->device->comm->mesh;
     const int64_t end_ms = clock_now_ms() + (fault.reason == MUSTER_REASON_NONE ? VERDICT_MS : 0);
-    while (!mesh->has_failed && clock_now_ms() < end_ms)
+    while (!mesh_has_failed(mesh) && clock_now_ms() < end_ms)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    if (mesh->has_failed)
+    if (mesh_has_failed(mesh))
         return;
     if (fault.reason == MUSTER_REASON_TIMEOUT) {
-        error_prepend(&fault, "on rank %d (node %s)", mesh->rank, mesh->node->id);
+        error_prepend(&fault, "on rank %d (node %s)", mesh_rank(mesh), mesh_node(mesh)->id);
         mesh_report_failure(mesh, FAILURE_FOUND_HERE, NULL, &fault);
     } else {
         comm_report_own_failure(self->device->comm, fault.message);
@@ -77,7 +82,7 @@ static void *watch(void *context)
     const bool has_context = driver_enter(&self->device->driver, &self->fault) == MUSTER_OK;
     /* Or asking after an event would spoil a graph that another thread is capturing. */
     self->device->driver.swap_capture_mode(&(unsigned){DRIVER_CAPTURE_RELAXED});
-    while (!self->is_ending && !mesh->has_failed && (poll_nccl(self), is_healthy(self)))
+    while (!self->is_ending && !mesh_has_failed(mesh) && (poll_nccl(self), is_healthy(self)))
         thread_condition_wait(&self->changed, &self->mutex, clock_now_ms() + WATCH_MS);
     const muster_error fault = self->fault;
     const bool is_clean_exit = self->is_finalized && is_healthy(self);
@@ -132,8 +137,10 @@ muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_
 {
     const struct mesh *mesh = self->device->comm->mesh;
     muster_error cause;
-    note_result(self, self->nccl.init(&self->handle, mesh->size, *id, mesh->rank, &NCCL_CONFIG(0)),
-                "start NCCL");
+    note_result(
+        self,
+        self->nccl.init(&self->handle, mesh_size(mesh), *id, mesh_rank(mesh), &NCCL_CONFIG(0)),
+        "start NCCL");
     pthread_mutex_init(&self->mutex, NULL);
     thread_condition_init(&self->changed);
     self->has_thread = thread_start(&self->thread, "muster-nccl", watch, self, &cause) == MUSTER_OK;
@@ -243,7 +250,7 @@ muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error
  */
 static bool finalize(struct nccl_watchdog *self)
 {
-    if (self->device->comm->mesh->has_failed || await_calls(self, 0, NULL) != MUSTER_OK)
+    if (mesh_has_failed(self->device->comm->mesh) || await_calls(self, 0, NULL) != MUSTER_OK)
         return false;
     pthread_mutex_lock(&self->mutex);
     if (is_healthy(self))

@@ -2,6 +2,10 @@
 
 #include <time.h>
 
+#include "client/comm/collectives.h"
+#include "client/comm/comm.h"
+#include "client/cuda_loader/driver.h"
+#include "client/mesh/mesh.h"
 #include "common/base/clock.h"
 
 enum {
@@ -70,7 +74,7 @@ static uint8_t *place_of(const struct staging *staging, const struct device_call
                          struct chunk chunk, size_t blocks, size_t block)
 {
     if (blocks < MAX(call->in_blocks, call->out_blocks))
-        block = (size_t)staging->device->comm->mesh->rank;
+        block = (size_t)mesh_rank(staging->device->comm->mesh);
     return staging->memory + chunk.slot * staging->slot_bytes +
            block * chunk.count * call->element_bytes;
 }

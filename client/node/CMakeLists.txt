@@ -1,2 +1,2 @@
 # A node's life in a job: joining, heartbeats, events, and the job's services.
-muster_folder(USES client/link client/process)
+muster_folder(USES client/include client/process)

@@ -1,7 +1,10 @@
 #include "client/node/attachment.h"
 
 #include "client/node/node.h"
+#include "client/node/node_clock.h"
+#include "client/node/scheduler_call.h"
 #include "common/base/clock.h"
+#include "common/config/settings.h"
 
 muster_status attachment_open(muster_node *node, struct node_facts *out, muster_error *error)
 {
@@ -10,7 +13,7 @@ muster_status attachment_open(muster_node *node, struct node_facts *out, muster_
         return status;
     if (atomic_exchange(&node->attachment.is_taken, true))
         return error_set(error, MUSTER_FAILED_PRECONDITION, "the node has a handle already");
-    node->references++;
+    node->shared.references++;
     *out = (struct node_facts){.id = node->id,
                                .job = node->job,
                                .lease = node->lease,
@@ -50,20 +53,20 @@ bool attachment_is_inherited(const muster_node *node)
 
 muster_status attachment_check_usable(const muster_node *node, muster_error *error)
 {
-    if (node->is_closing || node->has_finished)
+    if (node->shared.is_closing || node->shared.has_finished)
         return error_set(error, MUSTER_FAILED_PRECONDITION, "its node %s",
-                         node->is_closing ? "was freed" : "has finished");
+                         node->shared.is_closing ? "was freed" : "has finished");
     return node_check_fork(node, error);
 }
 
 muster_status attachment_check_failure(const muster_node *node, muster_error *error)
 {
-    return node->has_failed ? error_copy(error, &node->failure) : MUSTER_OK;
+    return node->shared.has_failed ? error_copy(error, &node->shared.failure) : MUSTER_OK;
 }
 
 bool attachment_is_told_to_leave(const muster_node *node)
 {
-    return node->has_heard_of_removal;
+    return node->shared.has_heard_of_removal;
 }
 
 int64_t attachment_clock_ms(muster_node *node)

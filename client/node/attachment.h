@@ -3,16 +3,8 @@
 #pragma once
 
 #include <muster/node.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 
-struct attachment {
-    atomic_bool is_taken;
-    pthread_mutex_t mutex; /* Held during the handle's calls, and while the callback runs. */
-    void (*before_finish)(void *context);
-    void *context;
-};
+#include <stdbool.h>
 
 /* Facts that do not change once the node has joined. The texts live as long as the attachment. */
 struct node_facts {

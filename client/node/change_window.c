@@ -1,6 +1,8 @@
 #include "client/node/change_window.h"
 
-#include "client/node/node.h"
+#include "client/node/control.h"
+#include "client/node/node_state.h"
+#include "client/node/scheduler_call.h"
 #include "common/base/clock.h"
 
 static bool has_room(const struct change_window *window)

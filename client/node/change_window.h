@@ -8,18 +8,11 @@
 #pragma once
 
 #include <muster/node.h>
-#include <pthread.h>
+
 #include <stdatomic.h>
 #include <stdint.h>
 
 #include "common/base/list.h"
-
-struct change_window {
-    pthread_mutex_t mutex;
-    uint64_t count;
-    struct list running; /* Oldest first. */
-    struct list waiting;
-};
 
 struct change_ticket {
     struct list_entry in_window;

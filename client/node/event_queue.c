@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/limits.h"
 #include "common/base/list.h"

@@ -1,12 +1,17 @@
-/* A node's event stream. */
-#include "client/node/session_parts.h"
+#include "client/node/event_stream.h"
 
 #include <string.h>
 
-#include "client/node/connect_responder.h"
+#include "client/node/control.h"
+#include "client/node/event_queue.h"
+#include "client/node/group_observer.h"
+#include "client/node/node.h"
 #include "client/node/probe.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/net/backoff.h"
+#include "common/net/loop.h"
+#include "common/rpc/channel.h"
 
 static void pass_on(struct session *session, const Muster__V1__Event *from)
 {
@@ -26,6 +31,16 @@ static void pass_on(struct session *session, const Muster__V1__Event *from)
     session->seen_sequence = from->sequence;
 }
 
+/* A signal for a group that the node does not know yet is dropped, and its sender will repeat it.
+ */
+static void pass_signal(muster_node *node, const Muster__V1__PeerSignal *signal)
+{
+    LIST_EACH (struct group_observer, observer, &node->loop.observers, in_node) {
+        if (signal != NULL && observer->communicator_id == signal->communicator_id)
+            observer->ops->on_signal(observer, signal);
+    }
+}
+
 static void on_event(void *context, const ProtobufCMessage *message)
 {
     const Muster__V1__Event *event = (const void *)message;
@@ -35,9 +50,10 @@ static void on_event(void *context, const ProtobufCMessage *message)
     if (event->sequence > session->seen_sequence)
         pass_on(session, event);
     if (event->readers_rank_case != 0) {
-        node->is_spare = false;
+        node->shared.is_spare = false;
         node_take_rank(node, event->own_rank, event->epoch);
-    } else if (!node->is_placed || event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
+    } else if (!node->shared.is_placed ||
+               event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_READY) {
         session_heartbeat_now(session);
     }
     switch (event->type) {
@@ -52,13 +68,13 @@ static void on_event(void *context, const ProtobufCMessage *message)
         if (event->type == MUSTER__V1__EVENT_TYPE__EVENT_TYPE_JOB_FAILED)
             session_fail_with_job(session, event->cause);
         session->is_over = session->is_cut_off = true;
-        control_raise(node->control, &node->has_seen_end);
+        control_raise(node->control, &node->shared.has_seen_end);
         break;
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PROBE:
         probe_start(node, &session->probes, event->node_id, event->address);
         break;
     case MUSTER__V1__EVENT_TYPE__EVENT_TYPE_PEER_SIGNAL:
-        connect_responder_take_signal(node, event->signal);
+        pass_signal(node, event->signal);
         break;
     default:
         break;
@@ -97,8 +113,8 @@ void event_stream_on_timer(int fd UNUSED, short events UNUSED, void *context)
     const struct rpc_request_options options = {DEADLINE_NEVER, .received = on_event,
                                                 .done = on_watch_done, .context = session};
     session->stream_started_ms = clock_now_ms();
-    session->stream =
-        rpc_request_start(session->node->channel, &method_watch_events, &request.base, &options);
+    session->stream = rpc_request_start(session->node->loop.channel, &method_watch_events,
+                                        &request.base, &options);
     if (session->stream == NULL)
         on_watch_done(session, NULL);
 }

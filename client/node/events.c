@@ -2,9 +2,12 @@
 #include <assert.h>
 #include <string.h>
 
+#include "client/node/event_queue.h"
+#include "client/node/node.h"
 #include "client/node/service_call.h"
 #include "common/base/clock.h"
 #include "common/base/sized_struct.h"
+#include "common/base/stopwatch.h"
 #include "common/base/text.h"
 
 static_assert((int)MUSTER_EVENT_USER == (int)MUSTER__V1__EVENT_TYPE__EVENT_TYPE_USER &&
@@ -64,9 +67,12 @@ muster_status muster_node_on_event(muster_node *node, muster_event_callback *cal
 
 static void send_alone(muster_node *node, int32_t code, ProtobufCBinaryData data)
 {
-    muster_event event = {
-        sizeof event, ++node->own_event_count, .type = MUSTER_EVENT_USER, .workers = 1,
-        .code = code, (uint32_t)data.len};
+    muster_event event = {sizeof event,
+                          ++node->shared.own_event_count,
+                          .type = MUSTER_EVENT_USER,
+                          .workers = 1,
+                          .code = code,
+                          (uint32_t)data.len};
     memcpy(event.data, data.data, data.len);
     TEXT_COPY(event.node_id, node->id);
     text_append(event.message, sizeof event.message, "rank 0 (node %s) sent event %d", node->id,

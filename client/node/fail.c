@@ -1,8 +1,9 @@
 /* muster_node_fail: a node gives itself up for lost, and says why. */
+#include "client/node/control.h"
 #include "client/node/node.h"
-
 #include "client/node/session.h"
 #include "common/base/clock.h"
+#include "common/rpc/channel.h"
 
 struct fail_rpc {
     muster_node *node;
@@ -17,7 +18,7 @@ static void on_done(void *context, const muster_error *error)
     if (error != NULL)
         rpc->outcome = *error;
     /* Even if the scheduler did not hear, the heartbeats must stop, so that it finds out later. */
-    session_fail_own_node(rpc->node->session, rpc->request.message);
+    session_fail_own_node(rpc->node->loop.session, rpc->request.message);
     control_raise(rpc->node->control, &rpc->is_done);
 }
 
@@ -28,7 +29,8 @@ static void send_report(void *context)
     struct fail_rpc *rpc = context;
     const struct rpc_request_options options = {
         .deadline_ms = clock_now_ms() + LIMIT_FAIL_REPORT_MS, .done = on_done, .context = rpc};
-    if (rpc_request_start(rpc->node->channel, &method_fail, &rpc->request.base, &options) == NULL) {
+    if (rpc_request_start(rpc->node->loop.channel, &method_fail, &rpc->request.base, &options) ==
+        NULL) {
         muster_error error;
         error_no_memory(&error);
         on_done(rpc, &error);
@@ -43,7 +45,7 @@ muster_status muster_node_fail(muster_node *node, const char *message, muster_er
     if (node->control == NULL)
         return MUSTER_OK;
 
-    const bool had_failed = node->has_failed;
+    const bool had_failed = node->shared.has_failed;
     muster_error escaped;
     error_set(&escaped, MUSTER_ABORTED, "%s",
               message != NULL && message[0] != '\0' ? message : "no reason given");

@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "client/node/node_state.h"
 #include "client/node/service_call.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
 
 muster_status muster_node_barrier(muster_node *node, const char *name, int32_t size,
                                   int64_t timeout_ms, muster_error *error)

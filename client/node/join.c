@@ -1,16 +1,27 @@
-/* Joining: connect, open the peer port, register, and wait for a rank. */
-#include "client/node/node.h"
+#include "client/node/join.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "client/endpoint/own_address.h"
 #include "client/endpoint/scheduler_endpoint.h"
-#include "client/node/peer_port.h"
-#include "client/node/session.h"
+#include "client/node/control.h"
+#include "client/node/node.h"
+#include "client/node/node_clock.h"
+#include "client/node/retry_queue.h"
+#include "client/node/scheduler_call.h"
+#include "client/node/session_setup.h"
+#include "client/process/cores.h"
+#include "common/base/arena.h"
 #include "common/base/clock.h"
+#include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
+#include "common/net/address.h"
+#include "common/net/tls.h"
 #include "common/protocol/scheduler/member_list.h"
+#include "common/protocol/scheduler/methods.h"
+#include "common/rpc/channel.h"
 #include "common/rpc/message.h"
 
 enum {
@@ -41,30 +52,30 @@ static void open_channel(void *context)
 {
     struct joining *joining = context;
     muster_node *node = joining->node;
-    node->channel = rpc_channel_new(control_loop(node->control), &joining->target);
-    if (node->channel != NULL)
-        node->retries = retry_queue_new(control_loop(node->control), node->channel);
-    joining->has_step_worked = node->retries != NULL;
+    node->loop.channel = rpc_channel_new(control_loop(node->control), &joining->target);
+    if (node->loop.channel != NULL)
+        node->loop.retries = retry_queue_new(control_loop(node->control), node->loop.channel);
+    joining->has_step_worked = node->loop.retries != NULL;
 }
 
 static void read_local_address(void *context)
 {
     struct joining *joining = context;
-    joining->local_address = *rpc_channel_local_address(joining->node->channel);
+    joining->local_address = *rpc_channel_local_address(joining->node->loop.channel);
 }
 
 static void open_port(void *context)
 {
     struct joining *joining = context;
-    joining->node->port = peer_port_new(joining->node, joining->listener);
-    joining->has_step_worked = joining->node->port != NULL;
+    joining->has_step_worked = joining->node->port_ops->open(joining->node, joining->listener);
 }
 
 static void open_session(void *context)
 {
     struct joining *joining = context;
-    joining->node->session = session_new(joining->node, joining->prior_events, joining->is_forming);
-    joining->has_step_worked = joining->node->session != NULL;
+    joining->node->loop.session =
+        session_new(joining->node, joining->prior_events, joining->is_forming);
+    joining->has_step_worked = joining->node->loop.session != NULL;
 }
 
 static muster_status prepare(struct joining *joining, muster_error *error)
@@ -199,14 +210,16 @@ static muster_status await_rank(muster_node *node, muster_error *error)
 {
     /* The scheduler keeps this time, and says who was missing. Ours is for when it is gone. */
     const int64_t timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
-    muster_status status = node_await(node, &node->is_placed, clock_now_ms() + timeout_ms, error);
-    if (status == MUSTER_OK && !node->is_spare)
-        status = node_await(node, &node->is_placed, clock_now_ms() + LIMIT_VERDICT_MS, error);
-    if (node->is_removed)
-        return error_copy(error, &node->removal);
-    if (status != MUSTER_OK || node->is_placed)
+    muster_status status =
+        node_await(node, &node->shared.is_placed, clock_now_ms() + timeout_ms, error);
+    if (status == MUSTER_OK && !node->shared.is_spare)
+        status =
+            node_await(node, &node->shared.is_placed, clock_now_ms() + LIMIT_VERDICT_MS, error);
+    if (node->shared.is_removed)
+        return error_copy(error, &node->shared.removal);
+    if (status != MUSTER_OK || node->shared.is_placed)
         return status;
-    if (node->is_spare)
+    if (node->shared.is_spare)
         return error_blame(error, MUSTER_DEADLINE_EXCEEDED, MUSTER_REASON_TIMEOUT, -1,
                            "node %s is a spare, and no rank came free in %s (MUSTER_JOIN_TIMEOUT)",
                            node->id, text_duration(timeout_ms).text);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/node/node_clock.h"
 #include "client/node/service_call.h"
 #include "common/base/buffer.h"
 

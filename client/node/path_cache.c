@@ -1,6 +1,7 @@
 #include "client/node/path_cache.h"
 
 #include <muster/comm.h>
+
 #include <stdlib.h>
 
 #include "common/base/clock.h"

@@ -3,10 +3,16 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/node/control.h"
+#include "client/node/node_state.h"
+#include "client/node/scheduler_call.h"
 #include "common/base/descriptor.h"
+#include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/net/address.h"
 #include "common/net/backoff.h"
 #include "common/net/dialer.h"
+#include "common/net/loop.h"
 
 /* A dying process may close its port a moment after its stream, so one dial is not enough. */
 enum {

@@ -2,9 +2,12 @@
 
 #include <stdlib.h>
 
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
 #include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/net/backoff.h"
+#include "common/net/loop.h"
 #include "common/rpc/message.h"
 
 struct retry_queue {

@@ -1,8 +1,12 @@
-/* Calls to the scheduler from the threads of the host program. */
-#include "client/node/node.h"
+#include "client/node/scheduler_call.h"
 
+#include "client/node/control.h"
+#include "client/node/node.h"
+#include "client/node/node_clock.h"
 #include "common/base/clock.h"
+#include "common/base/stopwatch.h"
 #include "common/base/text.h"
+#include "common/config/settings.h"
 #include "common/net/backoff.h"
 
 /* Less than this is what rounding leaves of a timeout that has run out. */
@@ -49,22 +53,22 @@ static int64_t countdown_left_ms(const muster_node *node, struct countdown *coun
 static muster_status poll_flag(muster_node *node, const atomic_bool *flag, int64_t most_ms,
                                muster_error *error)
 {
-    if (node->has_failed)
-        return error_copy(error, &node->failure);
-    if (node->is_scheduler_lost)
+    if (node->shared.has_failed)
+        return error_copy(error, &node->shared.failure);
+    if (node->shared.is_scheduler_lost)
         return error_blame(
             error, MUSTER_UNAVAILABLE, MUSTER_REASON_SCHEDULER_LOST, -1,
             "the scheduler at %s has not answered for over %s",
             settings_text(&node->settings, SETTING_SCHEDULER),
             text_duration(settings_number(&node->settings, SETTING_SCHEDULER_TIMEOUT)).text);
-    control_await(node->control, flag, &node->has_failed,
+    control_await(node->control, flag, &node->shared.has_failed,
                   clock_now_ms() + MIN(most_ms, INTERRUPT_POLL_MS));
     /* Until the heartbeats begin, nothing else keeps the node's clock going. */
     node_clock_ms(node);
     if (*flag)
         return MUSTER_OK;
-    return node->is_closing ? error_set(error, MUSTER_CANCELLED, "the node is being freed")
-                            : node_check_interrupt(node, error);
+    return node->shared.is_closing ? error_set(error, MUSTER_CANCELLED, "the node is being freed")
+                                   : node_check_interrupt(node, error);
 }
 
 muster_status node_await(muster_node *node, const atomic_bool *flag, int64_t deadline_ms,
@@ -103,7 +107,8 @@ static void start(void *context)
         .done = on_done,
         .context = call,
     };
-    call->pending = rpc_request_start(call->node->channel, call->method, call->request, &options);
+    call->pending =
+        rpc_request_start(call->node->loop.channel, call->method, call->request, &options);
     if (call->pending == NULL) {
         error_no_memory(&call->error);
         on_done(call, NULL);
@@ -122,7 +127,7 @@ static muster_status attempt(struct scheduler_call *call, muster_error *error)
     /* A little that is left stays little while the job is suspended, which must not make us spin.
      */
     const int64_t left_ms = countdown_left_ms(node, &call->countdown);
-    const int64_t wait_ms = node->is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
+    const int64_t wait_ms = node->shared.is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
     call->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
     call->is_done = false;
     call->error.status = MUSTER_OK;
@@ -188,7 +193,7 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
     struct backoff backoff = {0};
     muster_error latest;
     muster_status status;
-    while ((status = attempt(&call, &latest)) != MUSTER_OK && !node->has_failed) {
+    while ((status = attempt(&call, &latest)) != MUSTER_OK && !node->shared.has_failed) {
         if (was_cut_short(&call, &latest))
             continue;
         if (status != MUSTER_UNAVAILABLE || latest.reason == MUSTER_REASON_SCHEDULER_LOST)
@@ -223,6 +228,6 @@ void node_send_once(muster_node *node, const struct rpc_method *method,
 {
     const struct rpc_request_options options = {.deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS,
                                                 .done = ignore_outcome};
-    if (node->channel != NULL)
-        rpc_request_start(node->channel, method, request, &options);
+    if (node->loop.channel != NULL)
+        rpc_request_start(node->loop.channel, method, request, &options);
 }

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "client/node/change_window.h"
+#include "client/node/node.h"
+#include "client/node/scheduler_call.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
@@ -12,7 +15,7 @@ void service_call_init(struct service_call *call, muster_node *node, muster_erro
     if (call->status != MUSTER_OK)
         return;
     text_append(call->request_id, sizeof call->request_id, "%" PRIu64,
-                (uint64_t)++node->request_count);
+                (uint64_t)++node->shared.request_count);
 }
 
 void service_call_check_name(struct service_call *call, const char *what, const char *name,

@@ -1,7 +1,11 @@
 /* A call that a program makes to the scheduler's services: its checks, its id and its answer. */
 #pragma once
 
-#include "client/node/node.h"
+#include <muster/node.h>
+
+#include "common/base/arena.h"
+#include "common/base/limits.h"
+#include "common/protocol/scheduler/methods.h"
 
 struct service_call {
     muster_node *node;

@@ -1,7 +1,8 @@
 /* What a member can send on an open link: to a collective, or to a tagged receive. The input is
  * the call's operation, count, dtype and the link's piece size, and then the peer's bytes. A header
  * that starts with '=' is made the right one, so that what follows is reached. */
-#include "client/comm/p2p_match.h"
+#include "client/comm/call.h"
+#include "client/p2p/p2p_match.h"
 #include "common/tensor/dtype.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -76,16 +77,19 @@ static void collect(muster_comm *comm, const muster_collective *collective, stru
     }
 }
 
-static void receive(muster_comm *comm, const muster_collective *collective, struct script *script)
+static void ignore_end(struct p2p_message *message UNUSED, const muster_error *error UNUSED)
 {
-    struct p2p_match_shared shared = {0};
+}
+
+static void receive(const muster_collective *collective, struct script *script)
+{
+    struct p2p_match_shared shared = {.on_end = ignore_end};
+    struct p2p_message messages[2];
     struct p2p_match match = {.peer_rank = 1, .shared = &shared};
     muster_error error;
     enum step step = STEP_PROGRESS;
     for (int32_t tag = 1; tag >= 0 && step == STEP_PROGRESS; tag--) {
-        muster_request *request;
-        REQUIRE(request_take(comm, &request, NULL) == MUSTER_OK);
-        request->message =
+        messages[tag] =
             (struct p2p_message){.peer = 1,
                                  {.count = collective->count,
                                   tag,
@@ -93,8 +97,8 @@ static void receive(muster_comm *comm, const muster_collective *collective, stru
                                   header_dtype(collective->dtype),
                                   .length = collective->count * dtype_size(collective->dtype)},
                                  collective->out};
-        agree((uint8_t *)script->at, script->left, &request->message.header);
-        step = p2p_match_add(&match, request, &error);
+        agree((uint8_t *)script->at, script->left, &messages[tag].header);
+        step = p2p_match_add(&match, &messages[tag], &error);
         while (step == STEP_PROGRESS && p2p_match_is_receiving(&match))
             step = p2p_match_receive(&match, &script->link, &error);
     }
@@ -114,7 +118,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct script script = {{&ops}, bytes, size - CHOICES, data[3] + 1U};
     struct mesh mesh = {.size = 2};
     muster_comm comm = {&mesh, &node, {2, 1}, .runner.executor = {link_to, &script}};
-    comm.requests = request_pool_new(&comm);
 
     /* Buffers are no larger than the call may use, so that the sanitizer sees any excess. */
     const muster_operation operation = data[0] % OPERATION_END;
@@ -128,8 +131,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .in = calloc(2, block_bytes + 1),
         malloc((gathers ? 2 : 1) * block_bytes + (block_bytes == 0)),
         data[1] % 32};
-    (operation != 0 ? collect : receive)(&comm, &collective, &script);
-    request_pool_free(comm.requests);
+    if (operation != 0)
+        collect(&comm, &collective, &script);
+    else
+        receive(&collective, &script);
+
     runner_fini(&comm.runner);
     free(comm.offsets.starts);
     free((void *)collective.in);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/comm/comm.h"
+#include "client/comm/call.h"
 #include "client/comm/hosts.h"
 #include "tests/support/expectation.h"
 #include "tests/support/test_link.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/comm/comm.h"
+#include "client/comm/call.h"
 #include "common/base/macros.h"
 #include "tests/support/test_link.h"
 #include "tests/support/unit.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/comm/unexpected_messages.h"
+#include "client/p2p/unexpected_messages.h"
 #include "server/scheduler/core/groups/call_reports.h"
 #include "server/scheduler/core/groups/complete_group.h"
 #include "server/scheduler/core/groups/complete_instance.h"

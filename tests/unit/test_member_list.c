@@ -1,7 +1,7 @@
 /* A list of members that came from a peer counts only if it is the scheduler's. */
 #include <stdlib.h>
 
-#include "client/node/mesh_parts.h"
+#include "client/mesh/mesh_members.h"
 #include "common/protocol/scheduler/member_list.h"
 #include "common/rpc/message.h"
 #include "tests/support/unit.h"

@@ -1,0 +1,433 @@
+#include "client/executor/executor.h"
+
+#include <string.h>
+
+#include "client/algorithms/algorithm.h"
+#include "client/executor/header.h"
+#include "client/executor/reduce_chunk.h"
+#include "client/link/link.h"
+#include "common/base/limits.h"
+
+enum {
+    COPY_CHUNK_BYTES = 64 * KIB,
+    HEADER_BYTES = sizeof(struct header)
+};
+
+static uint8_t *locate(const struct executor *executor, struct place place)
+{
+    const struct collective *call = &executor->call;
+    if (place.buffer == BUFFER_SCRATCH)
+        return call->scratch + place.start * call->element_bytes;
+    uint8_t *buffer = place.buffer == BUFFER_INPUT ? (uint8_t *)call->input : call->output;
+    return buffer + (executor->segment.skipped + place.start) * call->element_bytes;
+}
+
+static void add_transfer(struct executor *executor, const struct move *move)
+{
+    struct transfer *transfer = &executor->window[executor->count];
+    /* Clearing the header too would cost a short call a tenth of its time. */
+    memset(transfer, 0, offsetof(struct transfer, header));
+    transfer->kind = move->kind;
+    transfer->peer = move->peer;
+    transfer->size = move->count * executor->call.element_bytes;
+    transfer->is_peer_first = move->is_peer_first;
+    if (transfer->size > 0 && move->kind != MOVE_RECEIVE)
+        transfer->source = locate(executor, move->source);
+    if (transfer->size > 0 && move->kind != MOVE_SEND)
+        transfer->target = locate(executor, move->target);
+    if (move->kind != MOVE_COPY || transfer->source != transfer->target)
+        executor->count++;
+}
+
+static void plan(struct executor *executor)
+{
+    const struct collective *call = &executor->call;
+    struct shape *segment = &executor->segment;
+    while (!executor->has_planned_all && executor->count + ROUND_MOVES <= WINDOW_TRANSFERS) {
+        struct round round;
+        round.count = 0;
+        if (call->choice.algorithm(segment, executor->round++, &round)) {
+            for (size_t i = 0; i < round.count; i++)
+                add_transfer(executor, &round.moves[i]);
+        } else {
+            executor->round = 0;
+            segment->skipped += segment->count;
+            segment->count = MIN(segment->count, call->shape.count - segment->skipped);
+            executor->has_planned_all = segment->count == 0;
+        }
+    }
+}
+
+void executor_start(struct executor *executor)
+{
+    const struct collective *call = &executor->call;
+    const bool is_one_segment =
+        call->shape.count * call->element_bytes <= call->choice.segment_bytes;
+    executor->segment = call->shape;
+    executor->segment.skipped = 0;
+    if (!is_one_segment)
+        executor->segment.count = MAX(call->choice.segment_bytes / call->element_bytes, 1);
+    executor->round = 0;
+    executor->has_planned_all = false;
+    executor->count = 0;
+    executor->carried = 0;
+    plan(executor);
+}
+
+/* How many of `allowed` bytes at `ours` come before what `earlier` has left to do at `theirs`. */
+static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
+                                    const struct transfer *earlier)
+{
+    const uintptr_t at = (uintptr_t)ours;
+    const uintptr_t start = (uintptr_t)theirs + earlier->done;
+    const uintptr_t end = (uintptr_t)theirs + earlier->size;
+    if (theirs == NULL || start == end || start >= at + allowed || end <= at)
+        return allowed;
+    return start > at ? start - at : 0;
+}
+
+static bool is_incoming(const struct transfer *transfer)
+{
+    return transfer->kind == MOVE_RECEIVE || transfer->kind == MOVE_REDUCE;
+}
+
+static bool must_follow(const struct transfer *transfer, const struct transfer *earlier)
+{
+    if (transfer->kind == MOVE_COPY || earlier->kind == MOVE_COPY)
+        return false;
+    if (is_incoming(transfer) == is_incoming(earlier))
+        return transfer->peer == earlier->peer;
+    /* An empty message has no bytes to depend on, yet it vouches for all that came before it. */
+    return transfer->kind == MOVE_SEND && transfer->size == 0;
+}
+
+/* False if it is not this transfer's turn; else *allowed is how many bytes it may move. */
+static bool may_advance(const struct executor *executor, const struct transfer *transfer,
+                        size_t *allowed)
+{
+    *allowed = transfer->size - transfer->done;
+    for (const struct transfer *earlier = executor->window; earlier < transfer; earlier++) {
+        if (earlier->is_complete)
+            continue;
+        if (must_follow(transfer, earlier))
+            return false;
+        if (transfer->source != NULL)
+            *allowed = bytes_before_conflict(transfer->source + transfer->done, *allowed,
+                                             earlier->target, earlier);
+        if (transfer->target != NULL) {
+            *allowed = bytes_before_conflict(transfer->target + transfer->done, *allowed,
+                                             earlier->target, earlier);
+            *allowed = bytes_before_conflict(transfer->target + transfer->done, *allowed,
+                                             earlier->source, earlier);
+        }
+    }
+    return true;
+}
+
+/* Turns what a link returned into a step. */
+static enum step outcome(struct transfer *transfer, ssize_t moved)
+{
+    transfer->is_starved = moved == 0;
+    return moved > 0 ? STEP_PROGRESS : moved == 0 ? STEP_BLOCKED : STEP_HANG_UP;
+}
+
+static enum step send_some(const struct executor *executor, struct transfer *transfer,
+                           size_t allowed)
+{
+    struct link *link = transfer->link;
+    const size_t head_size = HEADER_BYTES - transfer->header_done;
+    enum step step = STEP_BLOCKED;
+    if (allowed > 0 || (head_size > 0 && transfer->size == 0)) {
+        struct header header = *executor->call.header;
+        header.length = transfer->size;
+        const ssize_t taken =
+            link->ops->send(link, (const uint8_t *)&header + transfer->header_done, head_size,
+                            allowed > 0 ? transfer->source + transfer->done : NULL, allowed);
+        step = outcome(transfer, taken);
+        if (taken <= 0)
+            return step;
+        const size_t of_head = MIN((size_t)taken, head_size);
+        transfer->header_done += (uint8_t)of_head;
+        transfer->done += (size_t)taken - of_head;
+    }
+    if (transfer->header_done == 0)
+        return step;
+
+    /* Also while waiting for more to send: the peer may need these bytes to let us go on. */
+    const int flushed = link->ops->flush(link);
+    transfer->is_starved = flushed == 0;
+    transfer->is_complete =
+        flushed > 0 && transfer->header_done == HEADER_BYTES && transfer->done == transfer->size;
+    return flushed < 0 ? STEP_HANG_UP : transfer->is_complete ? STEP_PROGRESS : step;
+}
+
+static bool is_notice(const struct header *header)
+{
+    return (header->operation == HEADER_GOODBYE || header->operation == HEADER_FAILURE) &&
+           header->length == sizeof(struct notice);
+}
+
+static bool is_expected(const struct executor *executor, const struct transfer *transfer,
+                        const uint8_t *header)
+{
+    const size_t length_at = offsetof(struct header, length);
+    const uint64_t length = transfer->size;
+    return memcmp(header, executor->call.header, length_at) == 0 &&
+           memcmp(header + length_at, &length, sizeof length) == 0;
+}
+
+static enum step receive_header(const struct executor *executor, struct transfer *transfer,
+                                const uint8_t *peeked, size_t available)
+{
+    struct link *link = transfer->link;
+    const size_t missing = HEADER_BYTES - transfer->header_done;
+    const size_t size = MIN(available, missing);
+    memcpy((uint8_t *)&transfer->header + transfer->header_done, peeked, size);
+    link->ops->release(link, size);
+    transfer->header_done += (uint8_t)size;
+    if (size < missing)
+        return STEP_PROGRESS;
+
+    if (is_expected(executor, transfer, (const uint8_t *)&transfer->header))
+        return STEP_PROGRESS;
+    return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
+}
+
+static bool is_first_reduction(const struct executor *executor, const struct transfer *transfer)
+{
+    const struct transfer *first = executor->window;
+    while (first->kind != MOVE_REDUCE || first->is_complete)
+        first++;
+    return first == transfer;
+}
+
+/* An element is gathered even before its place is free. One that is larger than the link could
+ * otherwise never pass between two ranks that swap in place. */
+static enum step gather_element(struct executor *executor, struct transfer *transfer,
+                                size_t allowed)
+{
+    const struct collective *call = &executor->call;
+    enum step step = STEP_BLOCKED;
+    if (executor->carried < call->element_bytes) {
+        /* Asking for the element alone would have the link read a little, and split the next. */
+        const uint8_t *peeked;
+        struct link *link = transfer->link;
+        const ssize_t got =
+            link->ops->peek(link, transfer->size - transfer->done - executor->carried, &peeked);
+        if (got > 0) {
+            const size_t size = MIN((size_t)got, call->element_bytes - executor->carried);
+            memcpy(call->operands + executor->carried, peeked, size);
+            link->ops->release(link, size);
+            executor->carried += size;
+        }
+        step = outcome(transfer, got);
+    }
+    if (executor->carried < call->element_bytes || allowed < call->element_bytes)
+        return step;
+    reduce_chunk(call, transfer, call->operands, 1);
+    executor->carried = 0;
+    return STEP_PROGRESS;
+}
+
+/* Straight from the link's buffer, but for an element that the link has split. */
+static enum step reduce_from_link(struct executor *executor, struct transfer *transfer,
+                                  size_t allowed)
+{
+    const size_t unit = executor->call.element_bytes;
+    struct link *link = transfer->link;
+    assert(unit > 0);
+    if (transfer->done == transfer->size)
+        return STEP_BLOCKED;
+
+    const uint8_t *peeked;
+    const ssize_t available = link->ops->peek(link, transfer->size - transfer->done, &peeked);
+    if (available <= 0)
+        return outcome(transfer, available);
+    const size_t count = MIN((size_t)available, allowed) / unit;
+    if (count == 0)
+        return is_first_reduction(executor, transfer) ? gather_element(executor, transfer, allowed)
+                                                      : STEP_BLOCKED;
+    reduce_chunk(&executor->call, transfer, peeked, count);
+    link->ops->release(link, count * unit);
+    return STEP_PROGRESS;
+}
+
+/* It goes on past a gathered element, which is not worth a send of its own. */
+static enum step receive_and_reduce(struct executor *executor, struct transfer *transfer,
+                                    size_t allowed)
+{
+    if (executor->carried == 0 || !is_first_reduction(executor, transfer))
+        return reduce_from_link(executor, transfer, allowed);
+    const size_t before = transfer->done;
+    const enum step first = gather_element(executor, transfer, allowed);
+    if (transfer->done == before)
+        return first;
+    const enum step rest =
+        reduce_from_link(executor, transfer, allowed - (transfer->done - before));
+    return rest == STEP_BLOCKED ? first : rest;
+}
+
+/* The usual lot of a short message is to lie there whole. False, with nothing taken, if it does
+ * not, or if its header is not the expected one. */
+static bool take_whole(const struct executor *executor, struct transfer *transfer,
+                       const uint8_t *peeked, size_t available)
+{
+    if (available < HEADER_BYTES + transfer->size || !is_expected(executor, transfer, peeked))
+        return false;
+    if (transfer->size > 0 && transfer->kind == MOVE_REDUCE)
+        reduce_chunk(&executor->call, transfer, peeked + HEADER_BYTES,
+                     transfer->size / executor->call.element_bytes);
+    else if (transfer->size > 0)
+        memcpy(transfer->target, peeked + HEADER_BYTES, transfer->size);
+    transfer->link->ops->release(transfer->link, HEADER_BYTES + transfer->size);
+    transfer->is_complete = true;
+    return true;
+}
+
+static enum step receive_some(struct executor *executor, struct transfer *transfer, size_t allowed)
+{
+    enum step first = STEP_BLOCKED;
+    if (transfer->header_done < HEADER_BYTES) {
+        const uint8_t *peeked;
+        const ssize_t available =
+            transfer->link->ops->peek(transfer->link,
+                                      HEADER_BYTES - transfer->header_done +
+                                          (transfer->kind == MOVE_REDUCE ? transfer->size : 0),
+                                      &peeked);
+        if (available <= 0)
+            return outcome(transfer, available);
+        if (transfer->header_done == 0 && allowed == transfer->size &&
+            take_whole(executor, transfer, peeked, (size_t)available))
+            return STEP_PROGRESS;
+        first = receive_header(executor, transfer, peeked, (size_t)available);
+        if (first != STEP_PROGRESS || transfer->header_done < HEADER_BYTES)
+            return first;
+    }
+    enum step step = STEP_BLOCKED;
+    if (transfer->kind == MOVE_REDUCE) {
+        step = receive_and_reduce(executor, transfer, allowed);
+    } else if (allowed > 0) {
+        const ssize_t got = transfer->link->ops->receive(
+            transfer->link, transfer->target + transfer->done, allowed);
+        transfer->done += (size_t)MAX(got, 0);
+        step = outcome(transfer, got);
+    }
+    transfer->is_complete = transfer->done == transfer->size;
+    return step == STEP_BLOCKED ? first : step;
+}
+
+static enum step copy_some(struct transfer *transfer, size_t allowed)
+{
+    const size_t size = MIN(allowed, COPY_CHUNK_BYTES);
+    if (size == 0 || transfer->target == NULL || transfer->source == NULL)
+        return STEP_BLOCKED;
+    memcpy(transfer->target + transfer->done, transfer->source + transfer->done, size);
+    transfer->done += size;
+    transfer->is_complete = transfer->done == transfer->size;
+    return STEP_PROGRESS;
+}
+
+static enum step advance(struct executor *executor, struct transfer *transfer)
+{
+    size_t allowed;
+    transfer->is_starved = false;
+    /* Asking early lets the handshakes for later rounds run side by side. */
+    if (transfer->link == NULL && transfer->kind != MOVE_COPY)
+        transfer->link = executor->link_to(executor->context, transfer->peer);
+    if (!may_advance(executor, transfer, &allowed))
+        return STEP_BLOCKED;
+    if (transfer->kind == MOVE_COPY)
+        return copy_some(transfer, allowed);
+    if (transfer->link == NULL)
+        return outcome(transfer, 0);
+    return transfer->kind == MOVE_SEND ? send_some(executor, transfer, allowed)
+                                       : receive_some(executor, transfer, allowed);
+}
+
+/* A notice is written in one piece, just before its link closes. If the rest of it is not here yet,
+ * the link counts as having ended, and the scheduler gives the cause instead. */
+static enum step read_notice(struct executor *executor, struct link *link)
+{
+    for (size_t done = 0; done < sizeof executor->notice;) {
+        const ssize_t got = link->ops->receive(link, (uint8_t *)&executor->notice + done,
+                                               sizeof executor->notice - done);
+        if (got == 0)
+            error_set(&link->error, MUSTER_UNAVAILABLE, "the connection was closed");
+        if (got <= 0)
+            return STEP_HANG_UP;
+        done += (size_t)got;
+    }
+    return STEP_NOTICE;
+}
+
+static enum step fault(struct executor *executor, const struct transfer *transfer, enum step step)
+{
+    executor->fault_peer = transfer->peer;
+    executor->fault_expected_bytes = transfer->size;
+    executor->fault_link = transfer->link;
+    executor->fault_header = transfer->header;
+    return step == STEP_NOTICE ? read_notice(executor, transfer->link) : step;
+}
+
+static void drop_complete_transfers(struct executor *executor)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < executor->count; i++) {
+        if (!executor->window[i].is_complete && kept++ != i)
+            executor->window[kept - 1] = executor->window[i];
+    }
+    executor->count = kept;
+    plan(executor);
+}
+
+enum step executor_step(struct executor *executor)
+{
+    bool has_moved = false;
+    bool has_work_left = false;
+    for (size_t i = 0; i < executor->count; i++) {
+        struct transfer *transfer = &executor->window[i];
+        if (transfer->is_complete)
+            continue;
+        const enum step step = advance(executor, transfer);
+        if (step > STEP_BLOCKED || transfer->has_reduce_failed)
+            return fault(executor, transfer,
+                         transfer->has_reduce_failed ? STEP_REDUCE_FAILED : step);
+        has_moved |= step == STEP_PROGRESS;
+        has_work_left |= !transfer->is_complete;
+    }
+    /* Nothing needs the room of complete transfers once all are planned. */
+    if (has_moved && !executor->has_planned_all) {
+        drop_complete_transfers(executor);
+        return executor->count == 0 ? STEP_DONE : STEP_PROGRESS;
+    }
+    return !has_work_left ? STEP_DONE : has_moved ? STEP_PROGRESS : STEP_BLOCKED;
+}
+
+size_t executor_list_awaited(const struct executor *executor,
+                             struct awaited awaited[WINDOW_TRANSFERS])
+{
+    size_t count = 0;
+    for (const struct transfer *transfer = executor->window;
+         transfer < executor->window + executor->count; transfer++) {
+        if (!transfer->is_starved)
+            continue;
+        size_t index = 0;
+        while (index < count && awaited[index].peer != transfer->peer)
+            index++;
+        if (index == count)
+            awaited[count++] = (struct awaited){transfer->link, transfer->peer, 0};
+        awaited[index].events |= transfer->kind == MOVE_SEND ? POLLOUT : POLLIN;
+    }
+    return count;
+}
+
+bool executor_is_mid_message(const struct executor *executor, uint32_t peer)
+{
+    for (const struct transfer *transfer = executor->window;
+         transfer < executor->window + executor->count; transfer++) {
+        if (transfer->kind == MOVE_SEND && transfer->peer == peer && transfer->header_done > 0 &&
+            !transfer->is_complete)
+            return true;
+    }
+    return false;
+}

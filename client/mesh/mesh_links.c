@@ -1,0 +1,67 @@
+#include "client/mesh/mesh_links.h"
+
+#include "client/link/link.h"
+#include "client/mesh/connect_responder.h"
+#include "client/mesh/connector.h"
+#include "client/mesh/drain.h"
+#include "client/mesh/peer.h"
+#include "client/mesh/peer_port.h"
+#include "client/node/control.h"
+
+static void start_dialling(void *context)
+{
+    struct peer *peer = context;
+    if (!peer->mesh->has_failed)
+        connector_start(peer);
+}
+
+struct link *mesh_link(struct peer *peer)
+{
+    const struct mesh *mesh = peer->mesh;
+    struct link *link = atomic_load_explicit(&peer->link, memory_order_acquire);
+    if (link == NULL && !peer->is_wanted) {
+        peer->is_wanted = true;
+        if (peer_is_ours_to_dial(peer))
+            control_run(mesh->node->control, start_dialling, peer);
+    }
+    return link;
+}
+
+void mesh_stop_linking(struct mesh *mesh)
+{
+    peer_port_drop_mesh(mesh->node->loop.port, mesh);
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
+        connector_stop(&mesh->peers[i]);
+        connect_responder_stop(&mesh->peers[i]);
+    }
+}
+
+void mesh_drain(struct mesh *mesh)
+{
+    for (int32_t i = 0; !mesh->has_failed && i < LANE_COUNT * mesh->size; i++) {
+        if (mesh->peers[i].link != NULL)
+            drain_start(mesh->node, mesh->peers[i].link);
+    }
+}
+
+void mesh_drop_links(struct mesh *mesh)
+{
+    mesh_drain(mesh);
+    mesh_stop_linking(mesh);
+    for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++)
+        link_free(atomic_exchange(&mesh->peers[i].link, NULL));
+}
+
+/* The other lanes may be in another thread's hands. */
+static void drop_collective_links(void *context)
+{
+    struct mesh *mesh = context;
+    for (int32_t rank = 0; rank < mesh->size; rank++)
+        link_free(atomic_exchange(&mesh->peers[rank].link, NULL));
+}
+
+void mesh_close_links(struct mesh *mesh)
+{
+    if (mesh->node->control != NULL)
+        control_run(mesh->node->control, drop_collective_links, mesh);
+}
