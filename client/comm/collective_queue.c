@@ -128,9 +128,7 @@ static muster_status start(muster_comm *comm, const muster_collective *stated, b
 {
     if (out != NULL)
         *out = NULL;
-    /* However it is refused, it counts, so that the next is not paired with the others' this one.
-     */
-    const uint64_t sequence = comm != NULL ? ++comm->call_count : 0;
+    const uint64_t sequence = comm != NULL ? comm_number_call(comm) : 0;
     if (comm == NULL || stated == NULL || out == NULL)
         return error_set(error, MUSTER_INVALID_ARGUMENT, "start a call: an argument is NULL");
     muster_collective collective;

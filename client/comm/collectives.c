@@ -18,9 +18,7 @@ static inline muster_status run_labelled(muster_comm *comm, muster_operation lab
         return error_set(error, MUSTER_INVALID_ARGUMENT, "%s: the communicator is NULL",
                          operation_name(collective->operation));
 
-    /* A refused call has a number too, so that the next is not paired with one that the others
-     * made. */
-    const uint64_t sequence = ++comm->call_count;
+    const uint64_t sequence = comm_number_call(comm);
     struct call call;
     muster_status status = node_check_fork(comm->node, error);
     if (status == MUSTER_OK)
@@ -62,7 +60,7 @@ muster_status muster_run(muster_comm *comm, const muster_collective *stated, mus
     if (status == MUSTER_OK)
         return comm_run(comm, &collective, error);
     if (comm != NULL)
-        comm->call_count++;
+        comm_number_call(comm);
     return status;
 }
 

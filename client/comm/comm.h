@@ -45,6 +45,14 @@ struct muster_comm {
     struct runner runner;
 };
 
+/* Gives the next call its number, on the calling thread. A call must take one even if it is
+ * refused. Otherwise this rank's next call would be paired with the one that the other ranks are
+ * in. */
+static inline uint64_t comm_number_call(muster_comm *comm)
+{
+    return ++comm->call_count;
+}
+
 /* Has the communicator fail on every member, with this rank as the cause. It does not wait for
  * that. Any thread may call it. */
 void comm_report_own_failure(muster_comm *comm, const char *why);

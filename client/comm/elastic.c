@@ -97,7 +97,7 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
         status = RESULT_CHECK(out, muster_commit, is_leaving, error);
     if (status != MUSTER_OK) {
         if (world != NULL)
-            world->call_count++;
+            comm_number_call(world);
         return error_wrap(error, status, "commit");
     }
     struct mesh *mesh = world->mesh;

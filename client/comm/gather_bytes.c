@@ -49,7 +49,9 @@ muster_status muster_allgather_bytes(muster_comm *comm, const void *in, size_t s
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "allgather_bytes: the communicator is NULL");
     if (out == NULL || (in == NULL && size > 0)) {
-        comm->call_count += 2;
+        /* This function counts as two calls. */
+        comm_number_call(comm);
+        comm_number_call(comm);
         return error_set(error, MUSTER_INVALID_ARGUMENT, "allgather_bytes: %s is NULL",
                          out == NULL ? "out" : "in");
     }

@@ -55,7 +55,7 @@ muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
         status = muster_allgather(comm, &(struct split_choice){colour, key}, choices, 2, MUSTER_I32,
                                   error);
     else
-        comm->call_count++;
+        comm_number_call(comm);
     if (status == MUSTER_OK && colour >= 0)
         status = form_part(comm, choices, &given, out, error);
     free(choices);

@@ -50,7 +50,7 @@ static muster_status refuse(muster_cuda *cuda, muster_operation operation, muste
                             muster_error *error)
 {
     muster_comm *comm = cuda->device.comm;
-    comm_name_call(comm, operation, ++comm->call_count, cause->status, cause);
+    comm_name_call(comm, operation, comm_number_call(comm), cause->status, cause);
     return cuda->uses_nccl ? device_report_failure(&cuda->device, cause, error)
                            : error_copy(error, cause);
 }

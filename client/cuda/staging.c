@@ -185,7 +185,7 @@ muster_status staging_run(struct staging *staging, const struct device_call *cal
     }
     return status == MUSTER_OK || is_named ? status
                                            : comm_name_call(comm, call->collective.operation,
-                                                            ++comm->call_count, status, error);
+                                                            comm_number_call(comm), status, error);
 }
 
 muster_status staging_wait(const struct staging *staging, muster_error *error)
