@@ -92,6 +92,10 @@ target_compile_options(disk_faults PRIVATE -fno-sanitize=all)
 target_link_options(disk_faults PRIVATE -fno-sanitize=all)
 target_link_libraries(disk_faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+add_executable(test_buffer_sizes unit/test_buffer_sizes.c)
+target_link_libraries(test_buffer_sizes PRIVATE muster_testing)
+add_test(NAME unit.buffer_sizes COMMAND test_buffer_sizes)
+
 add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 

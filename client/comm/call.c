@@ -6,6 +6,7 @@
 
 #include "client/algorithms/algorithm.h"
 #include "client/algorithms/selection.h"
+#include "client/comm/buffer_sizes.h"
 #include "client/executor/header.h"
 #include "client/executor/transfer.h"
 #include "client/mesh/mesh.h"
@@ -13,38 +14,6 @@
 #include "common/tensor/dtype.h"
 #include "common/tensor/integer_average.h"
 #include "common/tensor/kernel.h"
-
-/* What a buffer holds. */
-enum holding {
-    HOLDS_NOTHING,
-    HOLDS_ONE,
-    HOLDS_ALL,
-    HOLDS_LISTED
-};
-
-struct form {
-    enum holding input;
-    enum holding output;
-    bool reduces;
-    bool has_root;
-    bool is_input_the_roots;
-    bool is_output_the_roots;
-};
-
-static const struct form forms[OPERATION_END] = {
-    [MUSTER_ALLREDUCE] = {HOLDS_ONE, HOLDS_ONE, .reduces = true},
-    [MUSTER_REDUCE] = {HOLDS_ONE, HOLDS_ONE, .reduces = true, .has_root = true,
-                       .is_output_the_roots = true},
-    [MUSTER_REDUCE_SCATTER] = {HOLDS_ALL, HOLDS_ONE, .reduces = true},
-    [MUSTER_REDUCE_SCATTERV] = {HOLDS_LISTED, HOLDS_ONE, .reduces = true},
-    [MUSTER_ALLGATHER] = {HOLDS_ONE, HOLDS_ALL},
-    [MUSTER_ALLGATHERV] = {HOLDS_ONE, HOLDS_LISTED},
-    [MUSTER_GATHER] = {HOLDS_ONE, HOLDS_ALL, .has_root = true, .is_output_the_roots = true},
-    [MUSTER_SCATTER] = {HOLDS_ALL, HOLDS_ONE, .has_root = true, .is_input_the_roots = true},
-    [MUSTER_ALLTOALL] = {HOLDS_ALL, HOLDS_ALL},
-    [MUSTER_ALLTOALLV] = {HOLDS_LISTED, HOLDS_LISTED},
-    [MUSTER_BROADCAST] = {HOLDS_ONE, HOLDS_ONE, .has_root = true},
-};
 
 static muster_status too_large(size_t count, muster_error *error)
 {
@@ -102,7 +71,7 @@ static muster_status read_reduction(const muster_comm *comm, const muster_collec
 static muster_status read_scalars(const muster_comm *comm, const muster_collective *stated,
                                   struct call *call, muster_error *error)
 {
-    const struct form *form = &forms[stated->operation];
+    const struct call_form *form = &call_forms[stated->operation];
     if (form->has_root && (stated->root < 0 || stated->root >= mesh_size(comm->mesh)))
         return error_set(error, MUSTER_INVALID_ARGUMENT, "root is %d, but the ranks are 0 to %d",
                          stated->root, mesh_size(comm->mesh) - 1);
@@ -136,27 +105,28 @@ static muster_status read_counts(const size_t *counts, size_t *starts, struct sh
 static muster_status read_lists(const muster_collective *stated, struct block_offsets *offsets,
                                 struct call *call, muster_error *error)
 {
-    const struct form *form = &forms[stated->operation];
+    const struct call_form *form = &call_forms[stated->operation];
     struct shape *shape = &call->collective.shape;
     const size_t length = (size_t)shape->size + 1;
     if (offsets->starts == NULL && (offsets->starts = calloc(2 * length, sizeof(size_t))) == NULL)
         return error_no_memory(error);
 
     muster_status status = MUSTER_OK;
-    if (form->input == HOLDS_LISTED) {
+    if (form->input == MUSTER_BLOCKS_LISTED) {
         shape->input_starts = offsets->starts;
         status = read_counts(stated->in_counts, offsets->starts, shape, error);
     }
-    if (status == MUSTER_OK && form->output == HOLDS_LISTED) {
+    if (status == MUSTER_OK && form->output == MUSTER_BLOCKS_LISTED) {
         shape->output_starts = offsets->starts + length;
         status = read_counts(stated->out_counts, offsets->starts + length, shape, error);
     }
     if (status != MUSTER_OK)
         return status;
     if (form->input != form->output) {
-        header_describe_list(
-            &call->header, form->input == HOLDS_LISTED ? shape->input_starts : shape->output_starts,
-            shape->size);
+        header_describe_list(&call->header,
+                             form->input == MUSTER_BLOCKS_LISTED ? shape->input_starts
+                                                                 : shape->output_starts,
+                             shape->size);
         return MUSTER_OK;
     }
     /* Each rank has lists of its own, so only the messages' lengths can be compared. */
@@ -174,26 +144,26 @@ static struct span own_block(const struct shape *shape)
                     shape->rank);
 }
 
-static muster_status measure(const struct collective *collective, enum holding holding,
+static muster_status measure(const struct collective *collective, int32_t blocks,
                              const size_t *starts, size_t *bytes, muster_error *error)
 {
     const struct shape *shape = &collective->shape;
-    size_t count = holding == HOLDS_LISTED ? starts[shape->size]
-                   : holding == HOLDS_ONE  ? own_block(shape).count
-                                           : 0;
-    if ((holding == HOLDS_ALL && __builtin_mul_overflow(shape->count, shape->size, &count)) ||
+    const size_t block_count = blocks == MUSTER_BLOCKS_ONE ? own_block(shape).count : shape->count;
+    const size_t listed_count = blocks == MUSTER_BLOCKS_LISTED ? starts[shape->size] : 0;
+    size_t count;
+    if (!buffer_count_elements(blocks, block_count, listed_count, shape->size, &count) ||
         __builtin_mul_overflow(count, collective->element_bytes, bytes) || *bytes > PTRDIFF_MAX)
         return too_large(shape->count, error);
     return MUSTER_OK;
 }
 
-static muster_status check_overlap(const struct form *form, struct collective *collective,
+static muster_status check_overlap(const struct call_form *form, struct collective *collective,
                                    size_t in_bytes, size_t out_bytes, muster_error *error)
 {
     const struct shape *shape = &collective->shape;
     const size_t own_offset =
         form->input != form->output ? own_block(shape).start * collective->element_bytes : 0;
-    const size_t in_offset = form->input == HOLDS_ONE ? own_offset : 0;
+    const size_t in_offset = form->input == MUSTER_BLOCKS_ONE ? own_offset : 0;
     const size_t out_offset = own_offset - in_offset;
     if (collective->input == collective->output) {
         collective->input += in_offset;
@@ -216,21 +186,21 @@ static muster_status check_overlap(const struct form *form, struct collective *c
 static muster_status read_buffers(const muster_collective *stated, struct call *call,
                                   muster_error *error)
 {
-    const struct form *form = &forms[stated->operation];
+    const struct call_form *form = &call_forms[stated->operation];
     struct collective *collective = &call->collective;
     const struct shape *shape = &collective->shape;
     const bool is_root = shape->rank == shape->root;
     size_t in_bytes;
     size_t out_bytes;
-    if (measure(collective, form->is_input_the_roots && !is_root ? HOLDS_NOTHING : form->input,
-                shape->input_starts, &in_bytes, error) != MUSTER_OK ||
-        measure(collective, form->is_output_the_roots && !is_root ? HOLDS_NOTHING : form->output,
-                shape->output_starts, &out_bytes, error) != MUSTER_OK)
+    if (measure(collective, call_form_input(form, is_root), shape->input_starts, &in_bytes,
+                error) != MUSTER_OK ||
+        measure(collective, call_form_output(form, is_root), shape->output_starts, &out_bytes,
+                error) != MUSTER_OK)
         return MUSTER_INVALID_ARGUMENT;
 
     collective->input = stated->operation == MUSTER_BROADCAST ? stated->out : stated->in;
     collective->output = stated->out;
-    call->has_blocks = form->input != HOLDS_ONE;
+    call->has_blocks = form->input != MUSTER_BLOCKS_ONE;
     call->output_count = form->reduces && out_bytes > 0 ? own_block(shape).count : 0;
     if ((in_bytes > 0 && collective->input == NULL) ||
         (out_bytes > 0 && collective->output == NULL))
@@ -247,10 +217,10 @@ static muster_status read_data(const muster_comm *comm, const muster_collective 
                                struct block_offsets *offsets, struct call *call,
                                muster_error *error)
 {
-    const struct form *form = &forms[stated->operation];
+    const struct call_form *form = &call_forms[stated->operation];
     struct shape *shape = &call->collective.shape;
     muster_status status = read_scalars(comm, stated, call, error);
-    if (form->input != HOLDS_LISTED && form->output != HOLDS_LISTED)
+    if (form->input != MUSTER_BLOCKS_LISTED && form->output != MUSTER_BLOCKS_LISTED)
         call->header.count = shape->count = stated->count;
     else if (offsets == NULL)
         status = error_set(error, MUSTER_INVALID_ARGUMENT,
@@ -304,5 +274,5 @@ muster_status call_describe(const muster_comm *comm, const muster_collective *st
 
 bool call_has_root(muster_operation operation)
 {
-    return forms[operation].has_root;
+    return call_forms[operation].has_root;
 }

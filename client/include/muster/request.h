@@ -24,6 +24,49 @@ typedef struct muster_collective {
     int64_t timeout_ms;       /* If not 0, the op timeout of this call alone. */
 } muster_collective;
 
+/* How many blocks one of a collective's buffers holds. A block is one rank's share of the data. */
+enum {
+    /* The operation has no such buffer. */
+    MUSTER_BLOCKS_NONE = 0,
+    /* The buffer holds one block. */
+    MUSTER_BLOCKS_ONE = 1,
+    /* The buffer holds a block of `count` elements for each rank. */
+    MUSTER_BLOCKS_ALL = 2,
+    /* The buffer holds a block for each rank, of the length that its list of counts gives. */
+    MUSTER_BLOCKS_LISTED = 3
+};
+
+/* What a collective needs of one rank's buffers. Set `size` before asking. A broadcast has a single
+ * buffer, which is described as both the input and the output. */
+typedef struct muster_buffer_sizes {
+    /* The size of this struct, as the caller was compiled with it. */
+    size_t size;
+    /* How many elements `in` must hold on this rank. */
+    size_t in_count;
+    /* How many elements `out` must hold on this rank. */
+    size_t out_count;
+    /* The MUSTER_BLOCKS_ value that describes `in`, on the ranks that use it. */
+    int32_t in_blocks;
+    /* The MUSTER_BLOCKS_ value that describes `out`, on the ranks that use it. */
+    int32_t out_blocks;
+    /* Whether this rank uses `in`. In a scatter, only the root does. */
+    int32_t uses_in;
+    /* Whether this rank uses `out`. In a reduce or a gather, only the root does. */
+    int32_t uses_out;
+    /* Whether the operation combines elements, and so reads `op`. */
+    int64_t is_reduction;
+} muster_buffer_sizes;
+
+/* Works out the buffers that a collective needs on rank `rank` of `size`. The library takes a
+ * buffer's length on trust, so a language binding can use this to check it first. Only the
+ * operation, the root and the counts are read. A NULL list of counts is taken as all zeros, so that
+ * the form of the buffers can be asked for before their lengths are known. This exchanges nothing,
+ * and any thread may call it. */
+MUSTER_API muster_status muster_collective_buffer_sizes(const muster_collective *collective,
+                                                        int32_t rank, int32_t size,
+                                                        muster_buffer_sizes *out,
+                                                        muster_error *error);
+
 /* Checks the arguments and queues the call. The struct and its lists of counts are copied; the
  * buffers belong to the library until the request has ended. Up to 1024 may await their wait. On
  * failure *out is NULL. A refused start still counts as a call. */

@@ -2,35 +2,20 @@
  */
 #include "native.h"
 
-enum holding {
-    HOLDS_NOTHING,
-    HOLDS_ONE,
-    HOLDS_ALL,
-    HOLDS_LISTED
-};
-
-struct form {
-    const char *name;
-    enum holding data;
-    enum holding out;
-    bool reduces;
-    bool is_data_the_roots;
-    bool is_out_the_roots;
-};
-
-static const struct form forms[] = {
-    [MUSTER_ALLREDUCE] = {"allreduce", HOLDS_ONE, HOLDS_ONE, true},
-    [MUSTER_ALLGATHER] = {"allgather", HOLDS_ONE, HOLDS_ALL},
-    [MUSTER_BROADCAST] = {"broadcast", HOLDS_ONE, HOLDS_ONE},
-    [MUSTER_BARRIER] = {"barrier"},
-    [MUSTER_REDUCE] = {"reduce", HOLDS_ONE, HOLDS_ONE, true, .is_out_the_roots = true},
-    [MUSTER_REDUCE_SCATTER] = {"reduce_scatter", HOLDS_ALL, HOLDS_ONE, true},
-    [MUSTER_REDUCE_SCATTERV] = {"reduce_scatter", HOLDS_LISTED, HOLDS_ONE, true},
-    [MUSTER_ALLGATHERV] = {"allgather", HOLDS_ONE, HOLDS_LISTED},
-    [MUSTER_GATHER] = {"gather", HOLDS_ONE, HOLDS_ALL, .is_out_the_roots = true},
-    [MUSTER_SCATTER] = {"scatter", HOLDS_ALL, HOLDS_ONE, .is_data_the_roots = true},
-    [MUSTER_ALLTOALL] = {"alltoall", HOLDS_ALL, HOLDS_ALL},
-    [MUSTER_ALLTOALLV] = {"alltoall", HOLDS_LISTED, HOLDS_LISTED},
+/* The method that Python has for each operation. */
+static const char *const method_names[] = {
+    [MUSTER_ALLREDUCE] = "allreduce",
+    [MUSTER_ALLGATHER] = "allgather",
+    [MUSTER_BROADCAST] = "broadcast",
+    [MUSTER_BARRIER] = "barrier",
+    [MUSTER_REDUCE] = "reduce",
+    [MUSTER_REDUCE_SCATTER] = "reduce_scatter",
+    [MUSTER_REDUCE_SCATTERV] = "reduce_scatter",
+    [MUSTER_ALLGATHERV] = "allgather",
+    [MUSTER_GATHER] = "gather",
+    [MUSTER_SCATTER] = "scatter",
+    [MUSTER_ALLTOALL] = "alltoall",
+    [MUSTER_ALLTOALLV] = "alltoall",
 };
 
 /* The arguments of Comm.call. `out` is None for in place. */
@@ -60,28 +45,39 @@ struct call {
     muster_collective collective;
     size_t rank;
     size_t size;
-    /* Of the data, and of the output. */
-    enum holding holdings[2];
+    muster_buffer_sizes sizes;
+    /* The MUSTER_BLOCKS_ values of the data and of the output, on this rank. */
+    int32_t blocks[2];
     struct array *arrays;
     size_t *counts[2];
 };
 
 static const char *const array_names[] = {"data", "out"};
 
+/* Asks the library what the call needs of its buffers, given the counts that are known so far. */
+static bool ask_sizes(struct call *call)
+{
+    muster_error error;
+    call->sizes.size = sizeof call->sizes;
+    return muster_collective_buffer_sizes(&call->collective, (int32_t)call->rank,
+                                          (int32_t)call->size, &call->sizes, &error) == MUSTER_OK ||
+           refuse("%s", error.message);
+}
+
 static bool take_arrays(struct call *call)
 {
-    const struct form *form = &forms[call->collective.operation];
+    const muster_buffer_sizes *sizes = &call->sizes;
     const bool is_root = (size_t)call->collective.root == call->rank;
-    const bool is_in_place = call->given[OUT] == Py_None && form->data == form->out;
+    const bool is_in_place = call->given[OUT] == Py_None && sizes->in_blocks == sizes->out_blocks;
     const bool only_sends = call->collective.operation == MUSTER_BROADCAST && is_root;
-    enum holding *holdings = call->holdings;
-    holdings[0] = form->is_data_the_roots && !is_root ? HOLDS_NOTHING : form->data;
-    holdings[1] = form->is_out_the_roots && !is_root ? HOLDS_NOTHING : form->out;
-    const bool writes_data = is_in_place && holdings[1] != HOLDS_NOTHING;
-    if ((holdings[0] != HOLDS_NOTHING &&
+    int32_t *blocks = call->blocks;
+    blocks[0] = sizes->uses_in ? sizes->in_blocks : MUSTER_BLOCKS_NONE;
+    blocks[1] = sizes->uses_out ? sizes->out_blocks : MUSTER_BLOCKS_NONE;
+    const bool writes_data = is_in_place && blocks[1] != MUSTER_BLOCKS_NONE;
+    if ((blocks[0] != MUSTER_BLOCKS_NONE &&
          !array_take(&call->arrays[0], call->given[DATA], "data", writes_data && !only_sends,
                      call->given[DTYPE])) ||
-        (holdings[1] != HOLDS_NOTHING && !is_in_place &&
+        (blocks[1] != MUSTER_BLOCKS_NONE && !is_in_place &&
          !array_take(&call->arrays[1], call->given[OUT], "out", true, call->given[DTYPE])))
         return false;
     /* A copy without the object, so that only the first is released. */
@@ -91,13 +87,13 @@ static bool take_arrays(struct call *call)
     }
     const struct array *data = &call->arrays[0];
     const struct array *out = &call->arrays[1];
-    if (holdings[0] != HOLDS_NOTHING && holdings[1] != HOLDS_NOTHING &&
+    if (blocks[0] != MUSTER_BLOCKS_NONE && blocks[1] != MUSTER_BLOCKS_NONE &&
         !arrays_match_in_type(data, out))
         return refuse("data and out differ in type: their formats are \"%.40s\" and \"%.40s\"",
                       data->view.format, out->view.format);
     call->collective.in = data->view.buf;
     call->collective.out = out->view.buf;
-    call->collective.dtype = call->arrays[holdings[0] == HOLDS_NOTHING].dtype;
+    call->collective.dtype = call->arrays[blocks[0] == MUSTER_BLOCKS_NONE].dtype;
     return true;
 }
 
@@ -140,8 +136,7 @@ static bool take_op(struct call *call)
     return true;
 }
 
-/* Gives their sum. */
-static bool take_counts(struct call *call, size_t side, size_t *total)
+static bool take_counts(struct call *call, size_t side)
 {
     PyObject *list = PySequence_Tuple(call->given[DATA_COUNTS + side]);
     if (list == NULL)
@@ -151,12 +146,12 @@ static bool take_counts(struct call *call, size_t side, size_t *total)
         PyErr_NoMemory();
     else if ((size_t)PyTuple_GET_SIZE(list) != call->size)
         refuse("there are %zd counts for %zu ranks", PyTuple_GET_SIZE(list), call->size);
-    *total = 0;
+    size_t total = 0;
     for (size_t i = 0; counts != NULL && PyErr_Occurred() == NULL && i < call->size; i++) {
         const Py_ssize_t count = PyNumber_AsSsize_t(PyTuple_GET_ITEM(list, i), NULL);
         if (PyErr_Occurred() == NULL &&
             (count < 0 || __builtin_mul_overflow(count, call->arrays[side].parts, &counts[i]) ||
-             __builtin_add_overflow(*total, counts[i], total)))
+             __builtin_add_overflow(total, counts[i], &total)))
             refuse("count %zu is %zd, which no buffer can hold", i, count);
     }
     Py_DECREF(list);
@@ -165,34 +160,32 @@ static bool take_counts(struct call *call, size_t side, size_t *total)
 
 static bool check_sizes(struct call *call)
 {
-    const enum holding *holdings = call->holdings;
-    const size_t first = holdings[0] != HOLDS_ONE && holdings[1] == HOLDS_ONE;
+    const int32_t *blocks = call->blocks;
+    const size_t first = blocks[0] != MUSTER_BLOCKS_ONE && blocks[1] == MUSTER_BLOCKS_ONE;
     const struct array *measure = &call->arrays[first];
     size_t block = measure->count;
-    size_t needed[2] = {0, 0};
-    if (holdings[first] == HOLDS_ALL && block % (call->size * measure->parts) != 0)
+    if (blocks[first] == MUSTER_BLOCKS_ALL && block % (call->size * measure->parts) != 0)
         return refuse("data has %zu elements, which %zu ranks cannot share evenly",
                       block / measure->parts, call->size);
-    if (holdings[first] == HOLDS_ALL)
+    if (blocks[first] == MUSTER_BLOCKS_ALL)
         block /= call->size;
     for (size_t side = 0; side < 2; side++) {
-        if (holdings[side] == HOLDS_LISTED && !take_counts(call, side, &needed[side]))
+        if (blocks[side] == MUSTER_BLOCKS_LISTED && !take_counts(call, side))
             return false;
-        if (call->counts[side] != NULL)
-            block = call->counts[side][call->rank];
-    }
-    for (size_t side = 0; side < 2; side++) {
-        const struct array *array = &call->arrays[side];
-        if (holdings[side] == HOLDS_ONE || holdings[side] == HOLDS_ALL)
-            needed[side] = holdings[side] == HOLDS_ONE ? block : block * call->size;
-        if (holdings[side] != HOLDS_NOTHING && array->count != needed[side])
-            return refuse("%s has %zu elements, but this %s needs %zu", array_names[side],
-                          array->count / array->parts, forms[call->collective.operation].name,
-                          needed[side] / array->parts);
     }
     call->collective.count = block;
     call->collective.in_counts = call->counts[0];
     call->collective.out_counts = call->counts[1];
+    if (!ask_sizes(call))
+        return false;
+    const size_t needed[2] = {call->sizes.in_count, call->sizes.out_count};
+    for (size_t side = 0; side < 2; side++) {
+        const struct array *array = &call->arrays[side];
+        if (blocks[side] != MUSTER_BLOCKS_NONE && array->count != needed[side])
+            return refuse("%s has %zu elements, but this %s needs %zu", array_names[side],
+                          array->count / array->parts, method_names[call->collective.operation],
+                          needed[side] / array->parts);
+    }
     return true;
 }
 
@@ -204,14 +197,15 @@ static bool prepare(struct call *call)
     collective->timeout_ms = PyLong_AsLongLong(call->given[TIMEOUT_MS]);
     if (PyErr_Occurred() != NULL)
         return false;
-    if (operation < 1 || (size_t)operation >= Py_ARRAY_LENGTH(forms))
+    if (operation < 1 || (size_t)operation >= Py_ARRAY_LENGTH(method_names))
         return refuse("operation is %ld, which is no collective", operation);
     if (root < 0 || (size_t)root >= call->size)
         return refuse("root is %zd, but the ranks are 0 to %zu", root, call->size - 1);
     collective->operation = (muster_operation)operation;
     collective->root = (int32_t)root;
     return operation == MUSTER_BARRIER ||
-           (take_arrays(call) && (!forms[operation].reduces || take_op(call)) && check_sizes(call));
+           (ask_sizes(call) && take_arrays(call) && (!call->sizes.is_reduction || take_op(call)) &&
+            check_sizes(call));
 }
 
 /* So that the next call here is not paired with the one that the others are in. */
