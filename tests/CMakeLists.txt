@@ -96,6 +96,10 @@ add_executable(test_buffer_sizes unit/test_buffer_sizes.c)
 target_link_libraries(test_buffer_sizes PRIVATE muster_testing)
 add_test(NAME unit.buffer_sizes COMMAND test_buffer_sizes)
 
+add_executable(test_failure_report unit/test_failure_report.c)
+target_link_libraries(test_failure_report PRIVATE muster_testing)
+add_test(NAME unit.failure_report COMMAND test_failure_report)
+
 add_executable(stepper support/stepper.c)
 target_link_libraries(stepper PRIVATE muster::muster)
 
