@@ -30,14 +30,18 @@ struct hosts {
     struct rank_subset leaders; /* The lowest rank of each host. */
 };
 
+/* Everything that an algorithm knows about a call. */
 struct shape {
     uint32_t rank;
     uint32_t size;
     uint32_t root;
-    size_t count; /* Of one rank's block; if they differ, the longest. Within a segment, of that. */
-    size_t skipped; /* By the segments before this one. */
-    size_t stride;  /* `count`, for the whole call. */
-    /* Where blocks differ: the start of each, and then the end of the last. Otherwise NULL. */
+    /* The length of one rank's block, or of the longest if they differ. Within a segment, it is the
+     * length of that segment's share. */
+    size_t count;
+    size_t skipped; /* How many elements of each block the earlier segments have covered. */
+    size_t stride;  /* The value of `count` for the whole call. */
+    /* If the blocks differ in length, these lists hold the start of each, and then the end of the
+     * last. Otherwise they are NULL. */
     const size_t *input_starts;
     const size_t *output_starts;
     const struct hosts *hosts;
@@ -71,10 +75,10 @@ struct move {
     size_t count;
     struct place source; /* What is sent, copied, or reduced with what arrives. */
     struct place target;
-    bool is_peer_first; /* The left operand of a reduction. */
+    bool is_peer_first; /* The peer's data is the left operand of the reduction. */
 };
 
-/* Sends come before receives. */
+/* The moves of one round. Sends must come before receives. */
 struct round {
     struct move moves[ROUND_MOVES];
     size_t count;
@@ -83,6 +87,7 @@ struct round {
 /* Fills an empty round, or returns false if `index` is past the last. A round may stay empty. */
 typedef bool algorithm(const struct shape *shape, uint32_t index, struct round *round);
 
+/* Each algorithm is defined in the file of its name, which begins with its cost. */
 algorithm allreduce_recursive_doubling, allreduce_halving_doubling, allreduce_ring,
     allreduce_two_level;
 algorithm reduce_binomial, reduce_chain, reduce_scatter_ring;
@@ -102,7 +107,9 @@ static inline void round_receive_copy(struct round *round, uint32_t peer, struct
         (struct move){MOVE_RECEIVE, peer, span.count, .target = {BUFFER_OUTPUT, span.start}};
 }
 
-/* The lower rank's data is the left operand, so two ranks that swap get the same bits. */
+/* Receives a span, reduces it with the same span of `with`, and writes the result to `target`.
+ * client/executor/reduce_chunk.h does the arithmetic. The lower rank's data is the left operand, so
+ * two ranks that swap get the same bits. */
 static inline void round_receive_reduce_into(struct round *round, const struct shape *shape,
                                              uint32_t peer, enum buffer_name with, struct span span,
                                              struct place target)
@@ -124,7 +131,8 @@ static inline void round_copy_input(struct round *round, size_t input_start, str
         MOVE_COPY, 0, output.count, {BUFFER_INPUT, input_start}, {BUFFER_OUTPUT, output.start}};
 }
 
-/* The block of `parts` that differ in length by at most one. */
+/* Divides `count` elements into `parts` blocks that differ in length by at most one, and gives the
+ * block at `index`. */
 static inline struct span span_block(size_t count, uint32_t parts, uint32_t index)
 {
     const size_t longer = count % parts;
@@ -132,13 +140,14 @@ static inline struct span span_block(size_t count, uint32_t parts, uint32_t inde
                          count / parts + (index < longer)};
 }
 
-/* Where a rank's block starts, in a buffer that has one for each. For `size`, where they end. */
+/* Where a rank's block starts, in a buffer that has one for each rank. For a rank of `size`, it
+ * gives the end of the last. */
 static inline size_t block_start(const struct shape *shape, const size_t *starts, uint32_t rank)
 {
     return starts != NULL ? starts[rank] : rank * shape->stride;
 }
 
-/* That block's share of this segment. */
+/* The share of a rank's block that falls in the current segment. */
 static inline struct span block_of(const struct shape *shape, const size_t *starts, uint32_t rank)
 {
     const size_t start = block_start(shape, starts, rank);

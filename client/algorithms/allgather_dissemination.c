@@ -3,7 +3,8 @@
  * the last rank travels as two messages. */
 #include "client/algorithms/algorithm.h"
 
-/* The run of blocks from `first` on, as one span or two. */
+/* Gives the run of blocks from `first` on as one span, or as two if it wraps around. Returns how
+ * many. */
 static size_t split_run(const struct shape *shape, uint32_t first, uint32_t length,
                         struct span spans[2])
 {

@@ -8,7 +8,8 @@ enum {
     DOUBLING_COUNT = 16 * 1024
 };
 
-/* Runs a round of another algorithm within a team. Every rank here has an output to gather in. */
+/* Runs a round of another algorithm within a subset of the ranks. Every rank of an allreduce has an
+ * output, so that replaces the scratch. */
 static void run_within(const struct rank_subset *subset, algorithm *inner,
                        const struct shape *shape, enum buffer_name input, uint32_t index,
                        struct round *round)

@@ -8,7 +8,7 @@
 struct fold {
     uint32_t levels; /* The core has 2^levels ranks. */
     uint32_t pairs;
-    uint32_t rank; /* In the core. */
+    uint32_t rank; /* This rank's number within the core. */
     bool is_paired;
     bool is_in_core;
 };
@@ -28,7 +28,7 @@ static inline uint32_t fold_peer(const struct fold *fold, uint32_t core_rank)
     return core_rank < fold->pairs ? 2 * core_rank + 1 : core_rank + fold->pairs;
 }
 
-/* Where a core rank's data lies when the core's round of this number begins. */
+/* Gives the buffer that holds a core rank's data when the core's round of this number begins. */
 static inline enum buffer_name fold_source(const struct fold *fold, uint32_t core_index)
 {
     return core_index == 0 && !fold->is_paired ? BUFFER_INPUT : BUFFER_OUTPUT;

@@ -11,7 +11,7 @@ bool reduce_binomial(const struct shape *shape, uint32_t index, struct round *ro
     const uint32_t from_root = (shape->rank + shape->size - shape->root) % shape->size;
     const struct span all = {0, shape->count};
     const enum buffer_name sum = from_root == 0 ? BUFFER_OUTPUT : BUFFER_SCRATCH;
-    /* The last rank has nobody to hear from in any round. */
+    /* The last rank receives in no round, so its data stays in the input. */
     const enum buffer_name held = index == 0 || from_root + 1 == shape->size ? BUFFER_INPUT : sum;
     if (from_root % (2 * distance) == distance)
         round_send(round, (shape->rank + shape->size - distance) % shape->size, held, all);

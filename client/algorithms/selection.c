@@ -11,11 +11,11 @@ const char *const method_names[METHOD_END] = {"recursive_doubling",
                                               "two_level",
                                               "direct"};
 
-/* A rule holds up to so many bytes, times its `scale` if it has one. The first that holds wins.
- *
- * The bytes are from sweeps of up to 8 ranks, and reduce has those of broadcast. The scales carry
- * them to larger groups, by a model in which a round costs as much as moving some bytes: a rule
- * holds while the rounds that it saves outweigh the data that it moves twice. */
+/* A rule applies up to a number of bytes, times its `scale` if it has one, and the first rule that
+ * applies wins. The numbers come from measurements of up to 8 ranks; reduce uses those of
+ * broadcast. The scales carry them to larger groups, by a model in which a round costs as much as
+ * moving some bytes: a rule applies while the rounds that it saves outweigh the data that it moves
+ * twice. */
 struct rule {
     enum method method;
     algorithm *algorithm;
@@ -30,9 +30,9 @@ static uint32_t each_rank(uint32_t size)
     return size;
 }
 
-/* Folding to a power of two adds two rounds, and doubles what some ranks move. Without that it
- * moves no more than a ring, and gives way only because a ring needs just the links to its
- * neighbours. */
+/* The scale for halving and doubling. Folding to a power of two adds two rounds, and doubles what
+ * some ranks move. Without folding, the algorithm moves no more than a ring, and gives way only
+ * because a ring needs just the links to its neighbours. */
 static uint32_t saved_by_halving(uint32_t size)
 {
     const bool is_folded = (size & (size - 1)) != 0;
@@ -75,7 +75,7 @@ static const struct row rows[OPERATION_END] = {
 };
 /* clang-format on */
 
-/* What one rank passes on at a time. On a network it must also cover the bytes in flight. */
+/* How much one rank passes on at a time. On a network it must also cover the bytes in flight. */
 enum {
     MEMORY_BLOCK_BYTES = 64 * KIB,
     NETWORK_BLOCK_BYTES = 512 * KIB

@@ -23,18 +23,23 @@ enum method {
     METHOD_END,
 };
 
-/* From the value 1 upwards, ending in NULL. */
+/* The methods' names, from the value 1 upwards, ending in NULL. */
 extern const char *const method_names[];
 
-/* Empty for a value that has no name. */
+/* Gives an operation's name, or "" for a value that has none. */
 const char *operation_name(muster_operation operation);
+
+/* Gives a method's name, or "" for a value that has none. */
 const char *method_name(unsigned method);
 
 struct comm_topology {
     uint32_t size;
     uint32_t
-        memory_domains; /* Sets of members that may share memory. Without that, each is its own. */
-    enum method forced; /* Applies to the operations that have it. */
+        /* How many sets of members may share memory. Without shared memory, each member is a set of
+         * its own. */
+        memory_domains;
+    /* The method that the program asked for. It applies only to the operations that have it. */
+    enum method forced;
     bool is_reproducible;
 };
 
@@ -47,11 +52,12 @@ struct choice {
     bool needs_scratch;
 };
 
-/* `bytes` is that of one rank's block; if they differ, the longest. */
+/* Chooses the algorithm for a call. `bytes` is the size of one rank's block, or of the longest if
+ * they differ. */
 struct choice selection_choose(const struct comm_topology *topology, muster_operation operation,
                                size_t bytes);
 
-/* NULL if the operation has no such method. */
+/* Returns NULL if the operation has no such method. */
 algorithm *selection_find(muster_operation operation, enum method method);
 
 /* Whether the method reduces in the order that the reproducible mode fixes for the operation. */

@@ -129,7 +129,8 @@ static muster_status read_lists(const muster_collective *stated, struct block_of
                              shape->size);
         return MUSTER_OK;
     }
-    /* Each rank has lists of its own, so only the messages' lengths can be compared. */
+    /* In an alltoallv each rank has lists of its own, so the header cannot describe them, and only
+     * the messages' lengths can be compared. */
     if (stated->in_counts[shape->rank] != stated->out_counts[shape->rank])
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "rank %u sends itself %zu elements, but expects %zu", shape->rank,
@@ -137,7 +138,7 @@ static muster_status read_lists(const muster_collective *stated, struct block_of
     return MUSTER_OK;
 }
 
-/* Where this rank's block lies among all of them, whichever buffer has those. */
+/* Where this rank's block lies, in whichever buffer has a block for each rank. */
 static struct span own_block(const struct shape *shape)
 {
     return block_of(shape, shape->input_starts != NULL ? shape->input_starts : shape->output_starts,
@@ -212,7 +213,7 @@ static muster_status read_buffers(const muster_collective *stated, struct call *
                : MUSTER_OK;
 }
 
-/* Without a layout, the buffers are not looked at and lists of counts are refused. */
+/* If `offsets` is NULL, the buffers are not looked at and lists of counts are refused. */
 static muster_status read_data(const muster_comm *comm, const muster_collective *stated,
                                struct block_offsets *offsets, struct call *call,
                                muster_error *error)

@@ -14,12 +14,12 @@ struct collective_queue {
     pthread_t thread;
     pthread_mutex_t *mutex;
     pthread_cond_t has_work;
-    struct list pending; /* The first is running. */
+    struct list pending; /* The first of these requests is running. */
     atomic_bool is_idle;
     bool is_closing;
 };
 
-/* NULL once the queue closes. */
+/* Returns the next request, or NULL once the queue is closing and empty. */
 static muster_request *await_work(struct collective_queue *queue)
 {
     pthread_mutex_lock(queue->mutex);

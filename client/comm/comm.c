@@ -86,7 +86,8 @@ void comm_send_notice(muster_comm *comm, uint8_t kind, const muster_error *error
     }
 }
 
-/* Some failures are news only to this node: to the others, it has simply gone. */
+/* Some failures concern only this node. To its peers it has simply gone, so they are sent no
+ * notice. */
 static bool concerns_peers(const muster_error *error)
 {
     return error->reason != MUSTER_REASON_NONE && error->reason != MUSTER_REASON_EVICTED &&

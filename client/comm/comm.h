@@ -1,47 +1,56 @@
-/* A communicator's insides. */
+/* The data of a communicator, divided by the thread that owns it, and the ways in which a
+ * communicator fails. */
 #pragma once
 
 #include "client/executor/runner.h"
 #include "client/mesh/mesh.h"
 
-/* The op of a caller's first reduction. All of them fit a header's byte. */
+/* The op that the program's first own reduction gets. All such ops fit the header's byte. */
 enum {
     FIRST_OWN_REDUCTION = 128
 };
 
-/* Room for two lists of starts, made on first need and then kept. */
+/* Room for the start of each rank's block, in the input and in the output, for calls with lists of
+ * counts. It is allocated on first need and then kept; its owner frees `starts`. */
 struct block_offsets {
     size_t *starts;
 };
 
 struct muster_comm {
-    /* Fixed once it has formed. */
+    /* These fields do not change once the communicator has formed. */
     struct mesh *mesh;
     muster_node *node;
     struct comm_topology topology;
     struct hosts hosts;
     int32_t *members_per_task;
     struct request_pool *requests;
-    int64_t spin_ns;          /* How long a wait polls before it gives way to other threads, */
-    _Atomic int64_t yield_ns; /* and before it sleeps. Messages may be under way when it is set. */
+    int64_t spin_ns; /* How long a blocked call spins before it starts to yield the core. */
+    /* How long a blocked call stays awake before it sleeps. It is atomic because the list of
+     * members may be under way when it is set. */
+    _Atomic int64_t yield_ns;
 
-    _Atomic int64_t op_timeout_ms; /* For calls that start now. Any thread may set it. */
+    /* The op timeout of calls that start now. Any thread may set it. */
+    _Atomic int64_t op_timeout_ms;
     struct p2p_engine
-        *p2p; /* NULL until the first message. It is made under the requests' mutex. */
+        /* This is NULL until the first tagged message. It is made under the request pool's
+         * mutex. */
+        *p2p;
 
-    /* The calling thread's. */
+    /* Only the program's thread that makes collectives touches these. */
     muster_reduction reductions[LIMIT_REDUCTIONS];
     size_t reduction_count;
     uint64_t call_count;
     uint64_t step;
     struct block_offsets offsets;
-    struct collective_queue *queue; /* NULL until the first collective is started. */
+    struct collective_queue *queue; /* This is NULL until the first non-blocking collective. */
 
-    /* The driving thread's: the queue's while a request is pending, and else the calling one's. */
+    /* These belong to the thread that runs collectives: the queue's while a request is pending, and
+     * otherwise the program's. */
     bool has_failed;
-    muster_error failure; /* Without the name of the call. */
+    muster_error failure; /* The message does not name the call. */
     struct history history;
-    struct call blank_call; /* All zero. Compilers copy one far faster than they clear one. */
+    /* This is all zero. Compilers copy a struct call far faster than they clear one. */
+    struct call blank_call;
     struct runner runner;
 };
 

@@ -1,4 +1,5 @@
-/* Steps: committing them, and catching up with them in a new world. */
+/* The public calls for training steps: committing one, catching up in a new world, and asking to
+ * leave. */
 #include <muster/elastic.h>
 
 #include <stdlib.h>
@@ -82,9 +83,11 @@ void muster_node_set_step(muster_node *node, uint64_t step)
     node->shared.has_set_step = true;
 }
 
-/* The highest of each is taken. */
+/* What each member adds to a commit. An allreduce takes the highest of each field. */
 struct commit_vote {
-    uint64_t objection; /* Higher for a lower rank, and 0 for none. */
+    /* This is 0 for a vote in favour. Otherwise it is higher for a lower rank, so the maximum names
+     * the lowest objector. */
+    uint64_t objection;
     uint64_t is_resize_due;
     uint64_t step;
 };

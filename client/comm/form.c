@@ -114,8 +114,8 @@ static muster_status read_options(muster_comm *comm, const muster_comm_options *
     return status == MUSTER_OK ? read_method(options, &comm->topology.forced, error) : status;
 }
 
-/* Spinning on a core that a peer needs delays the very message that we wait for. Under a quota even
- * yielding costs, since the whole container is frozen once its time is spent. */
+/* Spinning on a core that a peer needs delays the very message that we wait for. Under a CPU quota
+ * even yielding costs, since the whole container is frozen once its time is spent. */
 static void choose_waiting(muster_comm *comm)
 {
     if (mesh_local_count(comm->mesh) > comm->node->quota_cores)
@@ -199,7 +199,8 @@ static muster_status form(muster_node *node, const char *key, int32_t size,
     return status == MUSTER_OK ? comm_new(node, NULL, key, size, &options, out, error) : status;
 }
 
-/* A request that is sent again gets the world that it formed, which may have failed meanwhile. */
+/* Whether forming the world may succeed at another try. A request that the channel sent again gets
+ * the world that it first formed, which may have failed meanwhile. */
 static bool is_worth_asking_again(const muster_node *node, const muster_error *error)
 {
     return error->status == MUSTER_ABORTED && !node->shared.has_failed &&

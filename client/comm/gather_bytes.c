@@ -5,14 +5,15 @@
 
 static_assert(sizeof(size_t) == sizeof(uint64_t), "lengths travel as MUSTER_U64");
 
-/* The others are about to send, and must not wait for us in vain. */
+/* The other ranks are about to send, so the communicator must fail rather than leave them
+ * waiting. */
 static muster_status fail_for_memory(muster_comm *comm, muster_error *error)
 {
     comm_report_own_failure(comm, "it has no memory for the gathered bytes");
     return error_set(error, MUSTER_RESOURCE_EXHAUSTED, "there is no memory for the gathered bytes");
 }
 
-/* One block of memory: the struct, the offsets, and the bytes. */
+/* The result is one block of memory, which holds the struct, the offsets and the bytes. */
 static muster_status gather(muster_comm *comm, const void *in, const size_t *sizes,
                             muster_gathered **out, muster_error *error)
 {

@@ -1,8 +1,8 @@
-/* Which members of a mesh are on one host. */
+/* Works out which members of a mesh share a host, for the algorithms that use that. */
 #pragma once
 
 #include "client/algorithms/algorithm.h"
 #include "client/mesh/mesh.h"
 
-/* The teams live in the mesh's arena. False if memory ran out. */
+/* Fills in `hosts`, whose lists live in the mesh's arena. Returns false if memory ran out. */
 bool hosts_init(struct hosts *hosts, struct mesh *mesh);

@@ -17,7 +17,7 @@
 #include "common/config/settings.h"
 #include "common/rpc/message.h"
 
-/* Fills in all but the source. */
+/* Fills in everything but the instance's source. */
 static muster_status describe(muster_instance *instance, const muster_instance_options *options,
                               muster_error *error)
 {

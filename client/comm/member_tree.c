@@ -66,7 +66,8 @@ muster_status comm_learn_members(muster_comm *comm, muster_error *error)
     muster_error problem;
     muster_status status = mesh_rank(mesh) == 0 ? mesh_fetch_list(mesh, &list, &problem)
                                                 : receive_list(comm, &list, &problem);
-    /* Checked before it goes on, so that only the rank that spoilt it is blamed. */
+    /* The list is checked before it is passed on, so that only the rank that damaged it is
+     * blamed. */
     if (status == MUSTER_OK && (status = mesh_take_list(mesh, &list, &problem)) != MUSTER_OK &&
         mesh_rank(mesh) > 0)
         status = blame_parent(comm, &problem);

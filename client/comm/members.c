@@ -1,4 +1,4 @@
-/* What a communicator tells of its members. */
+/* The public calls that describe a communicator's members and links. */
 #include "client/comm/comm.h"
 #include "client/mesh/mesh.h"
 #include "common/base/sized_struct.h"

@@ -24,7 +24,8 @@ static muster_status check(const muster_comm *comm, const void *data, size_t cou
     return MUSTER_OK;
 }
 
-/* `message` has its direction, its data, and where a receive's results go. */
+/* The caller has set the message's direction, its data, and where a receive's results go. This sets
+ * the rest. */
 static muster_status start_message(muster_comm *comm, struct p2p_message message, size_t count,
                                    muster_dtype dtype, int32_t peer, int32_t tag,
                                    muster_request **out, muster_error *error)
@@ -129,7 +130,8 @@ muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,
         status = start(comm, false, out, count, dtype, from, tag, &requests[0], error);
     if (status == MUSTER_OK && to != -1)
         status = start(comm, true, in, count, dtype, to, tag, &requests[1], error);
-    /* The receive cannot be taken back, and its buffer must be free when we return. */
+    /* The receive cannot be cancelled, yet its buffer must be free when we return. Aborting ends
+     * it. */
     if (status != MUSTER_OK && requests[0] != NULL)
         muster_comm_abort(comm, "it could not start a send");
     const muster_status waited =

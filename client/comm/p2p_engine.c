@@ -28,21 +28,24 @@ enum {
 struct p2p_engine {
     muster_comm *comm;
     pthread_t thread;
-    struct list submitted; /* Under the requests' mutex. */
+    /* Requests that the thread has not taken yet, under the request pool's mutex. */
+    struct list submitted;
     atomic_bool has_submitted;
     atomic_bool is_closing;
 
-    /* The thread's own. */
-    struct p2p_match *matches; /* By rank. */
+    /* Only the engine's thread touches the remaining fields. */
+    struct p2p_match *matches; /* Indexed by rank. */
+    /* The matches that have sends or receives under way. */
     struct list active;
     struct p2p_match_shared shared;
     size_t awaited_count;
-    struct awaited *awaited; /* Room for two lanes to each rank. */
+    struct awaited *awaited; /* This has room for two lanes to each rank. */
     struct pollfd *polled;
-    bool may_hear_more; /* From another rank, for a receive from any. */
+    /* Some other rank could still send a message for a receive from any source. */
+    bool may_hear_more;
     struct waiting_call call;
     int64_t progress_ns;
-    int64_t checked_ns; /* For timeouts. */
+    int64_t checked_ns; /* When timeouts were last checked. */
     int64_t reported_ns;
 };
 
@@ -111,7 +114,8 @@ static void note_wait(struct p2p_engine *engine, const struct peer *peer, struct
     }
 }
 
-/* Whether the program is blocked on one of these, and has started nothing that we have not seen. */
+/* Whether the program is blocked on one of these receives, and has started nothing that this thread
+ * has not seen. */
 static bool blocks_program(const struct p2p_engine *engine, const struct list *receives)
 {
     LIST_EACH (struct p2p_message, receive, receives, entry) {
@@ -121,7 +125,7 @@ static bool blocks_program(const struct p2p_engine *engine, const struct list *r
     return false;
 }
 
-/* True if anything moved. */
+/* Advances one peer's sends or receives. Returns true if anything moved. */
 static bool step_lane(struct p2p_engine *engine, struct p2p_match *match, enum lane lane)
 {
     struct mesh *mesh = engine->comm->mesh;
@@ -133,7 +137,8 @@ static bool step_lane(struct p2p_engine *engine, struct p2p_match *match, enum l
         step = lane == LANE_OUTGOING ? p2p_match_send(match, link)
                                      : p2p_match_receive(match, link, &error);
 
-    /* The receive that would clear a jam cannot be started while the program waits behind it. */
+    /* A stalled link needs another receive to be started. The program cannot do that while it waits
+     * for a message behind the stall, so this is a failure. */
     const bool is_stalled =
         lane == LANE_INCOMING && step == STEP_BLOCKED && p2p_match_is_stalled(match);
     if (is_stalled && blocks_program(engine, &match->receives))
@@ -151,7 +156,8 @@ static bool step_lane(struct p2p_engine *engine, struct p2p_match *match, enum l
     return step == STEP_PROGRESS;
 }
 
-/* For the receives from any rank. No one peer is needed, so its link may end. */
+/* Reads from one peer on behalf of the receives from any source. They need no particular peer, so
+ * it is no failure if this link ends between messages. */
 static bool poll_any_source(struct p2p_engine *engine, struct p2p_match *match)
 {
     struct mesh *mesh = engine->comm->mesh;
@@ -227,8 +233,9 @@ static void report_timeout(const struct p2p_engine *engine, const struct p2p_mes
 }
 
 /* Reads how long a wait has lasted without progress. Progress is any movement of a message that was
- * started before the wait, or a new high in the bytes that are set aside on the way to it. Both
- * must come to an end, so other threads' traffic cannot keep the wait from its timeout. */
+ * started before the wait, or a new high in the bytes of unexpected messages that are stored on the
+ * way to it. Both must come to an end, so other threads' traffic cannot keep the wait from timing
+ * out. */
 static int64_t read_wait_ns(const struct p2p_engine *engine, struct p2p_message *message,
                             int64_t now_ns)
 {

@@ -21,27 +21,30 @@
 enum {
     TICK_NS = INTERRUPT_POLL_MS * 1000000,
     STEPS_PER_CLOCK_READ =
-        16, /* The clock costs as much as a short call, so a short call never reads it. */
+        /* Reading the clock costs as much as a short call, so a short call never reads it. */
+        16,
 };
 
-/* Which thread drives a call. */
+/* Which thread runs a call. */
 enum progress_thread {
-    THREAD_PROGRAM,         /* To the end. It asks the program's `interrupted` callback. */
-    THREAD_PROGRAM_BRIEFLY, /* Until the first tick. */
+    /* The program's thread runs the call to its end, and asks the `interrupted` callback. */
+    THREAD_PROGRAM,
+    THREAD_PROGRAM_BRIEFLY, /* The program's thread runs the call until the first tick. */
     THREAD_QUEUE,
 };
 
-/* Times are 0 until the clock has been read for them. */
+/* The state of the loop for one call. Times are 0 until the clock has been read for them. */
 struct progress {
     muster_comm *comm;
     int64_t started_ns;
-    struct stopwatch blocked; /* Since the last progress. */
+    struct stopwatch blocked; /* The time since the call last made progress. */
     int64_t tick_ns;
     enum progress_thread thread;
     bool is_handed_over;
     bool is_spinning;
     bool has_reported;
-    bool has_warned; /* The scheduler, that the op timeout is near. */
+    /* The scheduler has been told at once of this call, because its op timeout is approaching. */
+    bool has_warned;
     struct waiting_call reported;
 };
 
@@ -103,7 +106,8 @@ static void report_waiting(struct progress *progress, const struct awaited *awai
     if (!is_urgent && progress->has_reported && call.peer_count == progress->reported.peer_count &&
         memcmp(call.peers, progress->reported.peers, sizeof call.peers) == 0)
         return;
-    /* Without a link, only the scheduler can tell us that the peer will never come. */
+    /* A missing link is reported at once, because only the scheduler can then tell us that the peer
+     * will never come. */
     mesh_report_call(comm->mesh, TRAFFIC_COLLECTIVES, &call,
                      is_urgent || (lacks_link && !progress->has_reported));
     progress->has_reported = true;
@@ -122,7 +126,8 @@ static muster_status check_interrupt(const struct progress *progress)
     return MUSTER_CANCELLED;
 }
 
-/* Once there is a complaint, the control thread fails the mesh within a bounded time. */
+/* Waits for the mesh to fail, which the control thread ensures within a bounded time of a
+ * report. */
 static muster_status await_failure(const struct progress *progress)
 {
     muster_comm *comm = progress->comm;
@@ -151,14 +156,15 @@ static void report_timeout(muster_comm *comm, const struct awaited *awaited, siz
     mesh_report_failure(comm->mesh, FAILURE_FOUND_HERE, NULL, &error);
 }
 
-/* Until the program waits for a request, it has a better use for the core than our polling. */
+/* Whether the program is blocked on this call. Until it waits for a request, it has a better use
+ * for the core than our polling. */
 static bool is_awaited(const struct progress *progress)
 {
     return progress->thread != THREAD_QUEUE || progress->comm->requests->waiting_threads > 0;
 }
 
-/* The slow path: reads the clock, and may sleep. False once it has complained, or has handed the
- * call over. */
+/* The slow path, which reads the clock and may sleep. Returns false once it has reported a failure,
+ * or has handed the call over to the queue. */
 static bool check_time_and_wait(struct progress *progress, bool is_blocked)
 {
     muster_comm *comm = progress->comm;
@@ -182,8 +188,8 @@ static bool check_time_and_wait(struct progress *progress, bool is_blocked)
     const size_t count = executor_list_awaited(&comm->runner.executor, awaited);
     if (now_ns >= progress->tick_ns && mesh_size(comm->mesh) > 1) {
         progress->tick_ns = now_ns + TICK_NS;
-        /* With every rank's call in hand before the first times out, the scheduler can tell who
-         * holds them all up. */
+        /* The call is reported at a quarter of its timeout. The scheduler then has every rank's
+         * call before the first times out, and can tell who holds them all up. */
         const bool must_warn = !progress->has_warned && blocked_for_ns / 1000000 >= timeout_ms / 4;
         progress->has_warned |= must_warn;
         report_waiting(progress, awaited, count, must_warn);
@@ -229,7 +235,7 @@ static void report_fault(struct progress *progress, enum step step)
     }
 }
 
-/* Leaves the large last field alone, which a short call never needs. */
+/* This does not clear the large field `reported`, which a short call never needs. */
 static void progress_init(struct progress *progress, muster_comm *comm, enum progress_thread thread)
 {
     progress->comm = comm;

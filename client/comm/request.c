@@ -81,7 +81,8 @@ void request_end(muster_request *request, const muster_error *error)
     pthread_mutex_lock(&requests->mutex);
     requests->running--;
     request->has_ended = true;
-    /* Releasing the request takes the mutex, so its wait cannot return before this has. */
+    /* The callback runs under the mutex. Releasing the request takes that too, so its wait cannot
+     * return before the callback has. */
     if (request->ended != NULL)
         request->ended(request->ended_context);
     pthread_cond_broadcast(&requests->has_ended);

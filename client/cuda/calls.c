@@ -1,4 +1,4 @@
-/* Collectives on GPU memory: which implementation takes each. */
+/* The public collectives on GPU memory, and the choice between NCCL and staging for each. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -16,8 +16,9 @@
 #include "common/base/sized_struct.h"
 #include "common/tensor/elements.h"
 
-/* It depends only on what all ranks must pass alike. NCCL's own order of reductions is not fixed,
- * and its average of integers rounds in another way. */
+/* The choice depends only on arguments that all ranks must pass alike. NCCL is avoided for a
+ * reproducible reduction, since its order is not fixed, and for an average of integers, which it
+ * rounds in another way. */
 static bool goes_by_nccl(const muster_cuda *cuda, const muster_collective *collective)
 {
     if (collective->operation == MUSTER_ALLGATHER || collective->operation == MUSTER_BROADCAST)
@@ -45,7 +46,8 @@ static muster_status check_for_nccl(const struct device_call *call, muster_error
                      call->element_bytes);
 }
 
-/* The links notice a call that one rank has skipped. NCCL would pair the next with it. */
+/* Refuses a call. Under NCCL that fails the communicator: Muster's links would notice that one rank
+ * had skipped a call, but NCCL would pair the next call with it. */
 static muster_status refuse(muster_cuda *cuda, muster_operation operation, muster_error *cause,
                             muster_error *error)
 {

@@ -19,14 +19,15 @@ enum {
     DEFAULT_CHUNK_BYTES = 4 * MIB
 };
 
-/* What every member tells all others. It is a wire format. */
+/* What every member tells all the others in an allgather, so that they fail together if one is not
+ * ready or they disagree. It is a wire format. */
 struct member_setup {
     int32_t protocol;
-    int32_t status; /* Of its own preparations. */
+    int32_t status; /* The outcome of this member's own preparations. */
     int32_t uses_nccl;
     int32_t nccl_release;
     int64_t chunk_bytes;
-    struct nccl_id id; /* Rank 0's counts. */
+    struct nccl_id id; /* Only rank 0's id is used. */
     char message[360];
 };
 

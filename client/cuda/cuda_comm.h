@@ -1,4 +1,5 @@
-/* A CUDA communicator's insides. */
+/* The data of a CUDA communicator. cuda_comm.c makes and frees it, and calls.c runs its
+ * collectives. */
 #pragma once
 
 #include <muster/cuda.h>

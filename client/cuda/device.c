@@ -155,7 +155,7 @@ muster_status device_await(const struct device *device, const struct device_wait
                                  text_duration(wait->timeout_ms).text);
         if (status != MUSTER_OK)
             return device_report_failure(device, &cause, error);
-        /* A nap makes no wait more than a hundredth longer. */
+        /* Each sleep is at most a hundredth of the time so far, so it adds little to the wait. */
         if (waited_ns < YIELD_NS)
             sched_yield();
         else

@@ -1,5 +1,5 @@
-/* A communicator's GPU: checking what callers say of it, and waiting for it without hanging. The
- * context must be the thread's. */
+/* A communicator's GPU: checking the buffers and streams that a program passes, and waiting for the
+ * GPU without hanging. The calling thread must have entered the driver's context. */
 #pragma once
 
 #include <muster/request.h>
@@ -12,28 +12,35 @@ struct device {
     muster_comm *comm;
 };
 
-/* A collective whose arguments have been checked. In place, each buffer is where its bytes lie. */
+/* A collective whose arguments have been checked. Even in place, `in` and `out` point straight at
+ * their own bytes. */
 struct device_call {
     muster_collective collective;
     size_t element_bytes;
-    size_t in_blocks; /* 0 for a broadcast's input where it has none, and its output on the root. */
+    /* How many blocks each buffer holds. A broadcast has no input except on the root, and no output
+     * there. */
+    size_t in_blocks;
     size_t out_blocks;
     cuda_stream stream;
 };
 
+/* Refuses an operation that GPU memory does not have. */
 muster_status device_check_operation(muster_operation operation, muster_error *error);
+
+/* Checks the arguments, that the buffers are large enough and on this GPU, and that the stream is
+ * not capturing a graph. */
 muster_status device_prepare(const struct device *device, const muster_collective *stated,
                              void *stream, struct device_call *out, muster_error *error);
 
 /* Gives the communicator's failure, if it has one. */
 muster_status device_check_comm(const struct device *device, muster_error *error);
 
-/* Fails the communicator for a reason of this rank's own, so that no other waits for it. Gives
- * the cause that came first. */
+/* Fails the communicator for a reason of this rank's own, so that no other rank waits for it. Gives
+ * that cause, or an earlier one if the communicator had failed already. */
 muster_status device_report_failure(const struct device *device, const muster_error *cause,
                                     muster_error *error);
 
-/* Sets *is_over, or fails. */
+/* Checks, without blocking, whether what is awaited has happened, and sets *is_over. */
 typedef muster_status device_probe(void *context, bool *is_over, muster_error *error);
 
 struct device_wait {
@@ -43,11 +50,15 @@ struct device_wait {
     const char *what;
 };
 
-/* Until it is over. A timeout or an interruption fails the communicator, and that ends it too. */
+/* Polls until the probe says that the wait is over, or the communicator fails. A timeout, an
+ * interruption or a failed probe fails the communicator. */
 muster_status device_await(const struct device *device, const struct device_wait *wait,
                            muster_error *error);
 
+/* Waits for a CUDA event in that way, for at most the op timeout. */
 muster_status device_await_event(const struct device *device, cuda_event event,
                                  muster_error *error);
+
+/* Sets *is_over to whether a CUDA event has happened, without blocking. */
 muster_status device_query_event(const struct device *device, cuda_event event, bool *is_over,
                                  muster_error *error);

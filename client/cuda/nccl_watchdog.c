@@ -13,26 +13,30 @@
 
 enum {
     WATCH_MS = 10,
-    /* NCCL may notice a death before the scheduler has named the rank. */
+    /* How long to wait for a verdict, since NCCL may notice a death before the scheduler has named
+     * the rank. */
     VERDICT_MS = 500,
-    /* NCCL's end waits for the ranks of its host, and one of them may be frozen. */
+    /* How long to wait for the thread. NCCL's shutdown waits for the ranks of its host, and one of
+     * them may be frozen. */
     LAST_WAIT_S = 10
 };
 
-/* These three need the mutex. */
+/* The caller must hold the mutex. */
 static bool is_healthy(const struct nccl_watchdog *self)
 {
     return self->handle != NULL && self->fault.status == MUSTER_OK;
 }
 
+/* Keeps the first error. The caller must hold the mutex once the thread runs. */
 static void note_result(struct nccl_watchdog *self, unsigned result, const char *what)
 {
     if (self->fault.status == MUSTER_OK)
         nccl_check(&self->nccl, result, what, &self->fault);
 }
 
-/* Gives whether NCCL is done with the last thing that it was asked. The events come first: a call
- * that has failed ends too, and by then its error is there. */
+/* Returns whether NCCL is done with the last thing that it was asked. The events are checked before
+ * NCCL's state, because a call that has failed ends too, and its error is there by then. The caller
+ * must hold the mutex. */
 static bool poll_nccl(struct nccl_watchdog *self)
 {
     const bool is_held = self->device->comm->node->shared.is_job_suspended;
@@ -80,7 +84,8 @@ static void *watch(void *context)
     const struct mesh *mesh = self->device->comm->mesh;
     pthread_mutex_lock(&self->mutex);
     const bool has_context = driver_enter(&self->device->driver, &self->fault) == MUSTER_OK;
-    /* Or asking after an event would spoil a graph that another thread is capturing. */
+    /* In the default mode, querying an event would spoil a graph that another thread is
+     * capturing. */
     self->device->driver.swap_capture_mode(&(unsigned){DRIVER_CAPTURE_RELAXED});
     while (!self->is_ending && !mesh_has_failed(mesh) && (poll_nccl(self), is_healthy(self)))
         thread_condition_wait(&self->changed, &self->mutex, clock_now_ms() + WATCH_MS);
@@ -90,7 +95,7 @@ static void *watch(void *context)
     self->handle = NULL;
     pthread_mutex_unlock(&self->mutex);
 
-    /* The failure is there before the abort lets any stream go on. */
+    /* The communicator must have failed before the abort lets any stream go on. */
     if (fault.status != MUSTER_OK)
         report_fault(self, fault);
     if (handle != NULL)
@@ -105,7 +110,8 @@ struct goal {
     uint64_t most_queued;
 };
 
-/* After trouble it is never reached, and the wait ends with the watcher's verdict. */
+/* After a fault this never says that the wait is over. The wait ends when the watchdog fails the
+ * communicator. */
 static muster_status probe(void *context, bool *is_over, muster_error *error UNUSED)
 {
     const struct goal *goal = context;
@@ -123,7 +129,7 @@ static muster_status await_nccl(struct nccl_watchdog *self, const char *what, in
     return device_await(self->device, &wait, error);
 }
 
-/* The watcher times each call. */
+/* This wait has no timeout to speak of, because the watchdog times each call. */
 static muster_status await_calls(struct nccl_watchdog *self, uint64_t most_queued,
                                  muster_error *error)
 {
@@ -172,7 +178,8 @@ static unsigned launch(const struct nccl_watchdog *self, const struct device_cal
     }
 }
 
-/* Behind a stuck call, a stream can fill up and block. So the watcher must be free to abort. */
+/* Records the event that follows a call. Behind a stuck call, a stream can fill up and block that.
+ * So it is done without the mutex, which the watchdog needs in order to abort. */
 static muster_status mark_call(struct nccl_watchdog *self, const struct device_call *call,
                                muster_error *error)
 {
@@ -220,7 +227,7 @@ muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_
     if (is_healthy(self))
         note_result(self, launch(self, call), "NCCL refused a call");
     pthread_mutex_unlock(&self->mutex);
-    /* Until then, the call is not on the stream. */
+    /* The call is not on the stream until NCCL has finished launching it. */
     status = await_nccl(self, "NCCL's launch", self->device->comm->op_timeout_ms, error);
     return status == MUSTER_OK ? mark_call(self, call, error) : status;
 }
@@ -246,8 +253,8 @@ muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error
     return device_check_comm(self->device, error);
 }
 
-/* A call can have ended here while NCCL is still sending its last bytes, which an abort would drop.
- */
+/* Lets NCCL finish cleanly. A call can have ended here while NCCL is still sending its last bytes,
+ * which an abort would drop. */
 static bool finalize(struct nccl_watchdog *self)
 {
     if (mesh_has_failed(self->device->comm->mesh) || await_calls(self, 0, NULL) != MUSTER_OK)

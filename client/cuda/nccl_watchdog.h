@@ -1,6 +1,8 @@
-/* An NCCL communicator that cannot hang. It is of the non-blocking kind, so no thread stays within
- * NCCL; and a thread of its own aborts it as soon as Muster's has failed, which releases the
- * streams. That thread also fails Muster's when NCCL reports an error or makes no progress. */
+/* An NCCL communicator that cannot hang. It is of NCCL's non-blocking kind, so no thread stays
+ * within NCCL. A watchdog thread aborts it as soon as Muster's communicator has failed, which
+ * releases the streams. In the other direction, that thread fails Muster's communicator when NCCL
+ * reports an error or makes no progress. Every failure of the functions here sticks to the
+ * communicator. */
 #pragma once
 
 #include <pthread.h>
@@ -9,7 +11,7 @@
 #include "client/cuda_loader/nccl.h"
 #include "common/base/stopwatch.h"
 
-/* Zero it, set the device, and load NCCL. */
+/* Zero this, set `device`, and load `nccl`. */
 struct nccl_watchdog {
     const struct device *device;
     struct nccl nccl;
@@ -23,23 +25,30 @@ struct nccl_watchdog {
     pthread_cond_t changed;
     bool is_ending;
     bool is_finalized;
-    nccl_comm handle;   /* NULL once it is being aborted. */
-    muster_error fault; /* What NCCL or the device did wrong first. */
-    /* Each follows a call on its stream. Those from `ended` to `queued` are yet to come. */
+    nccl_comm handle;   /* This is NULL once the communicator is being aborted. */
+    muster_error fault; /* The first error from NCCL or the device. */
+    /* A ring of events, each of which follows one call on its stream. Those from `ended` up to
+     * `queued` have yet to happen. */
     cuda_event events[LIMIT_NCCL_CALLS];
     uint64_t queued;
     uint64_t ended;
-    struct stopwatch stalled; /* Since a call last ended, or the first was queued. */
-    int64_t timeout_ms;       /* That of the latest call. */
+    /* The time since a call last ended, or since the first pending one was queued. */
+    struct stopwatch stalled;
+    int64_t timeout_ms; /* The latest call's timeout. */
 };
 
-/* Every failure of these sticks to the communicator. */
+/* Starts the thread, and waits for at most `timeout_ms` for NCCL to connect the ranks. */
 muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_id *id,
                                   int64_t timeout_ms, muster_error *error);
+
+/* Queues a call on its stream, and returns once NCCL has launched it. */
 muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_call *call,
                                 muster_error *error);
-/* A collective. */
+
+/* Waits until every call so far has ended on every rank, and checks that the ranks made the same
+ * calls. This is itself a collective. */
 muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error);
 
-/* False if the thread is stuck within NCCL. It then needs this and its device for ever. */
+/* Ends NCCL's communicator and the thread. Returns false if the thread is stuck within NCCL; this
+ * struct and its device must then never be freed. */
 bool nccl_watchdog_fini(struct nccl_watchdog *self);

@@ -12,7 +12,7 @@ enum {
     LAST_COPIES_MS = 2000
 };
 
-/* The same elements of every block. */
+/* A chunk is the same range of elements from every block. */
 struct chunk {
     size_t first;
     size_t count;
@@ -46,7 +46,7 @@ static muster_status check(const struct staging *staging, unsigned result, const
                : device_report_failure(staging->device, &cause, error);
 }
 
-/* A slot is larger than a chunk only if that cannot hold an element for each rank. */
+/* A slot is larger than chunk_bytes only if that cannot hold an element for each rank. */
 static muster_status make_room(struct staging *staging, size_t least_bytes, muster_error *error)
 {
     const struct driver *driver = &staging->device->driver;
@@ -69,7 +69,8 @@ static muster_status make_room(struct staging *staging, size_t least_bytes, must
     return status;
 }
 
-/* In a slot, the chunk's blocks lie one after another, and a single one is this rank's own. */
+/* In a slot, the chunk's blocks lie one after another. A buffer with a single block uses the place
+ * of this rank's own. */
 static uint8_t *place_of(const struct staging *staging, const struct device_call *call,
                          struct chunk chunk, size_t blocks, size_t block)
 {
@@ -86,7 +87,8 @@ static cuda_address address_of(const struct device_call *call, const void *buffe
            (block * call->collective.count + chunk.first) * call->element_bytes;
 }
 
-/* Even with nothing to copy, its event says that the slot is free. */
+/* The event is recorded even if there is nothing to copy, because it also says that the slot is
+ * free. */
 static unsigned download(const struct staging *staging, const struct device_call *call,
                          struct chunk chunk)
 {
@@ -120,7 +122,8 @@ static struct chunk take_chunk(struct staging *staging, const struct device_call
                           staging->next_slot++ % STAGING_SLOTS};
 }
 
-/* The host sees each download end, which followed the caller's stream; so uploads need not. */
+/* Uploads need not be ordered after the caller's stream. The downloads are, and the host sees each
+ * download end before it starts the upload. */
 static muster_status run_pipeline(struct staging *staging, const struct device_call *call,
                                   size_t most, bool *is_named, muster_error *error)
 {
@@ -155,7 +158,8 @@ static muster_status run_pipeline(struct staging *staging, const struct device_c
     return check(staging, result, "copy a chunk", error);
 }
 
-/* After a failure too, so that no copy outlives the buffers. */
+/* Makes the caller's stream wait for all copies. This is done after a failure too, so that no copy
+ * outlives the buffers. */
 static unsigned join_streams(struct staging *staging, cuda_stream stream)
 {
     const struct driver *driver = &staging->device->driver;
@@ -194,7 +198,8 @@ muster_status staging_wait(const struct staging *staging, muster_error *error)
                                   : MUSTER_OK;
 }
 
-/* Copies that a stuck stream holds up may still come, and unpinning would wait for them. */
+/* Returns false if the copies have not ended in LAST_COPIES_MS. Those that a stuck stream holds up
+ * may still come, and unpinning would wait for them. */
 static bool await_last_copies(const struct staging *staging)
 {
     const int64_t end_ms = clock_now_ms() + LAST_COPIES_MS;

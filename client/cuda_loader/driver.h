@@ -17,7 +17,7 @@ enum {
     DRIVER_NO_DEVICE = 100,
     DRIVER_NOT_READY = 600,
     DRIVER_STREAM_NON_BLOCKING = 1,
-    DRIVER_STREAM_PER_THREAD = 2, /* In the place of a stream. */
+    DRIVER_STREAM_PER_THREAD = 2, /* This is passed in the place of a stream. */
     DRIVER_CAPTURE_RELAXED = 2,
     DRIVER_EVENT_NO_TIMING = 2,
     DRIVER_MEMORY_DEVICE = 2,
@@ -28,7 +28,8 @@ enum {
     DRIVER_POINTER_RANGE_SIZE = 12
 };
 
-/* Our name, its symbol, and its parameters. Each gives 0 or an error's number. */
+/* Each row has our name for a function, its symbol, and its parameters. Every function returns 0 or
+ * an error's number. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(init, cuInit, unsigned)                                                                      \
     X(name_error, cuGetErrorName, unsigned, const char **)                                         \
@@ -57,7 +58,7 @@ enum {
     X(record_event, cuEventRecord, cuda_event, cuda_stream)                                        \
     X(query_event, cuEventQuery, cuda_event)
 
-/* With one device's primary context. */
+/* The driver's functions, and one device's primary context. */
 struct driver {
 #define FIELD(name, symbol, ...) unsigned (*name)(__VA_ARGS__);
     DRIVER_FUNCTIONS(FIELD)
@@ -67,15 +68,20 @@ struct driver {
     cuda_context context;
 };
 
-/* The error says what is missing, and what to do. Close a zeroed one even after a failure. */
+/* Loads the driver into a zeroed struct, and retains the device's context. The error says what is
+ * missing, and what to do. */
 muster_status driver_open(struct driver *driver, int32_t ordinal, muster_error *error);
+
+/* Releases the context. Call it even if driver_open failed. */
 void driver_close(struct driver *driver);
 
-/* Makes the context this thread's; and gives the thread back the one that it had. */
+/* Makes the context the calling thread's current one. */
 muster_status driver_enter(const struct driver *driver, muster_error *error);
+
+/* Gives the thread back the context that it had before driver_enter. */
 void driver_leave(const struct driver *driver);
 
-/* `what` failed, unless the result is 0. */
+/* Turns a driver's result into a status. `what` names the action in the error. */
 muster_status driver_check(const struct driver *driver, unsigned result, const char *what,
                            muster_error *error);
 

@@ -1,5 +1,5 @@
-/* Loading a shared library's functions into a struct of pointers. It is never unloaded, since the
- * ones that we load leave threads behind. */
+/* Loads a shared library's functions into a struct of pointers. The library is never unloaded,
+ * since those that we load leave threads behind. */
 #pragma once
 
 #include <stddef.h>
@@ -11,6 +11,7 @@ struct symbol {
     size_t offset;
 };
 
-/* Gives MUSTER_FAILED_PRECONDITION, with the loader's own words. */
+/* Stores each symbol's address at its offset in `table`. A failure gives
+ * MUSTER_FAILED_PRECONDITION, with the dynamic loader's own message. */
 muster_status library_load(const char *path, const struct symbol *symbols, size_t count,
                            void *table, muster_error *error);

@@ -9,7 +9,7 @@ muster_status nccl_load(struct nccl *nccl, const char *path, muster_error *error
 #define SYMBOL(name, symbol, ...) {#symbol, offsetof(struct nccl, name)},
     static const struct symbol symbols[] = {NCCL_FUNCTIONS(SYMBOL, , ) SYMBOL(
         name_error, ncclGetErrorString, ) SYMBOL(explain, ncclGetLastError, )};
-    /* The version first, since an old one lacks the rest. */
+    /* The version is checked first, since an old release lacks the other functions. */
     muster_status status = library_load(path, symbols, 1, nccl, error);
     if (status == MUSTER_OK && (nccl->get_version(&nccl->release) != 0 ||
                                 nccl->release < NCCL_LEAST_RELEASE || nccl->release >= 30000))

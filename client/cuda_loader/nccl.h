@@ -12,24 +12,27 @@ struct nccl_id {
     char bytes[128];
 };
 
-/* Its first form. Later releases go by the size and the version, and default the rest. */
+/* The first version of ncclConfig_t. Later releases of NCCL go by the size and the version, and use
+ * defaults for the fields that it lacks. */
 struct nccl_config {
     size_t size;
     unsigned magic;
     unsigned version;
     int is_blocking;
-    int unset; /* Padding then, and a field since. */
+    int unset; /* This was padding in that version, and has become a field since. */
 };
 #define NCCL_CONFIG(is_blocking)                                                                   \
     ((struct nccl_config){sizeof(struct nccl_config), 0xcafebeef, 21400, is_blocking, INT_MIN})
 
 enum {
-    NCCL_LEAST_RELEASE = 22700, /* Earlier ones tie non-blocking calls to the calling thread. */
+    /* Earlier releases tie non-blocking calls to the calling thread. */
+    NCCL_LEAST_RELEASE = 22700,
     NCCL_IN_PROGRESS = 7,
     NCCL_LACKS = 255
 };
 
-/* Our name, its symbol, and its parameters. Each gives 0 or an error's number. */
+/* Each row has our name for a function, its symbol, and its parameters. Every function returns 0 or
+ * an error's number. */
 #define NCCL_FUNCTIONS(X, id, config)                                                              \
     X(get_version, ncclGetVersion, int *)                                                          \
     X(make_id, ncclGetUniqueId, id *)                                                              \
@@ -45,7 +48,7 @@ enum {
     X(allgather, ncclAllGather, const void *, void *, size_t, unsigned, nccl_comm, cuda_stream)    \
     X(broadcast, ncclBroadcast, const void *, void *, size_t, unsigned, int, nccl_comm, cuda_stream)
 
-/* Ours, NCCL's name, and its number. */
+/* Each row of these two tables has our constant, NCCL's name, and NCCL's number. */
 #define NCCL_TYPES(X)                                                                              \
     X(MUSTER_I8, ncclInt8, 0)                                                                      \
     X(MUSTER_U8, ncclUint8, 1)                                                                     \
@@ -73,18 +76,21 @@ struct nccl {
     int release;
 };
 
-/* The error says what is missing or too old, and what to do. */
+/* Loads NCCL from that path. The error says what is missing or too old, and what to do. */
 muster_status nccl_load(struct nccl *nccl, const char *path, muster_error *error);
 
-/* `what` failed, unless the result is 0 or NCCL_IN_PROGRESS. */
+/* Turns NCCL's result into a status, where NCCL_IN_PROGRESS is no failure. `what` names the action
+ * in the error. */
 muster_status nccl_check(const struct nccl *nccl, unsigned result, const char *what,
                          muster_error *error);
 
-/* NCCL's numbers, or NCCL_LACKS. */
+/* Gives NCCL's number for a type, or NCCL_LACKS. */
 unsigned nccl_type(muster_dtype dtype);
+
+/* Gives NCCL's number for a reduction, or NCCL_LACKS. */
 unsigned nccl_reduction(muster_op op);
 
-/* Its three numbers, for "%d.%d.%d". */
+/* Expands to a release's three numbers, for "%d.%d.%d". */
 #define NCCL_RELEASE_PARTS(release)                                                                \
     (release) / ((release) < 10000 ? 1000 : 10000),                                                \
         (release) % ((release) < 10000 ? 1000 : 10000) / 100, (release) % 100

@@ -50,7 +50,8 @@ static muster_status choose_host(const struct settings *settings, const struct a
                                  struct address *out, muster_error *error)
 {
     const struct setting_value *list = &settings->values[SETTING_INTERFACE];
-    /* Ranks of one host still reach each other there. */
+    /* A node that only dials out still listens on loopback, where the ranks of its own host can
+     * reach it. */
     if (settings_number(settings, SETTING_DIAL_ONLY)) {
         TEXT_COPY(out->host, "127.0.0.1");
         return MUSTER_OK;

@@ -16,7 +16,8 @@ muster_status scheduler_endpoint_from_settings(const struct settings *settings,
     *options = (struct rpc_channel_options){
         .follows_files = true,
         .kind = IDENTITY_SCHEDULER,
-        /* Early enough to reconnect by another route before the lease runs out. */
+        /* A silent host is given up early enough to reconnect by another route before the lease
+         * runs out. */
         .silent_host_ms =
             MAX(settings_number(settings, SETTING_NODE_TIMEOUT) / 2, LEAST_SILENT_HOST_MS),
     };

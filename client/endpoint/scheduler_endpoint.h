@@ -5,22 +5,24 @@
 #include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
 
-/* Set by `muster run`, and passed on in Register. */
+/* `muster run` sets these variables, and a node passes their values on in Register. */
 #define LAUNCHER_ID_VARIABLE "MUSTER_LAUNCHER_ID"
 #define RESTARTED_RUN_VARIABLE "MUSTER_RESTARTED_RUN"
 
-/* The caller releases options->credentials, which are NULL under MUSTER_INSECURE. */
+/* Fills in the options of a channel to the scheduler. The caller releases options->credentials,
+ * which are NULL under MUSTER_INSECURE. */
 muster_status scheduler_endpoint_from_settings(const struct settings *settings,
                                                struct rpc_channel_options *options,
                                                muster_error *error);
 
-/* Whether no job was set, and only the scheduler's policy can say if the certificate is confined to
- * one, because the certificate has no Muster name of its own. */
+/* Whether the scheduler must be asked for the job's name. That is so if no job was set and the
+ * certificate has no Muster name, since only the scheduler's policy can then say whether it is
+ * confined to a job. */
 bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,
                                          const struct credentials *credentials);
 
-/* The job that was set, or else the one that the certificate is confined to, or else a launcher's.
- * `confined_to` may be empty. */
+/* Gives the job that was set, or else the one that the certificate is confined to, or else a
+ * launcher's. `confined_to` may be empty. */
 muster_status scheduler_endpoint_choose_job(const struct settings *settings,
                                             const char *confined_to, char job[LIMIT_NAME_BYTES + 1],
                                             muster_error *error);

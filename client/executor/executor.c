@@ -25,7 +25,7 @@ static uint8_t *locate(const struct executor *executor, struct place place)
 static void add_transfer(struct executor *executor, const struct move *move)
 {
     struct transfer *transfer = &executor->window[executor->count];
-    /* Clearing the header too would cost a short call a tenth of its time. */
+    /* The header is not cleared, because that would cost a short call a tenth of its time. */
     memset(transfer, 0, offsetof(struct transfer, header));
     transfer->kind = move->kind;
     transfer->peer = move->peer;
@@ -74,7 +74,8 @@ void executor_start(struct executor *executor)
     plan(executor);
 }
 
-/* How many of `allowed` bytes at `ours` come before what `earlier` has left to do at `theirs`. */
+/* Of the `allowed` bytes at `ours`, gives how many come before the part of `theirs` that `earlier`
+ * has yet to reach. */
 static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
                                     const struct transfer *earlier)
 {
@@ -97,11 +98,13 @@ static bool must_follow(const struct transfer *transfer, const struct transfer *
         return false;
     if (is_incoming(transfer) == is_incoming(earlier))
         return transfer->peer == earlier->peer;
-    /* An empty message has no bytes to depend on, yet it vouches for all that came before it. */
+    /* An empty message has no bytes to depend on, yet it tells the peer that all earlier receives
+     * are done, as in a barrier. */
     return transfer->kind == MOVE_SEND && transfer->size == 0;
 }
 
-/* False if it is not this transfer's turn; else *allowed is how many bytes it may move. */
+/* Returns false if the transfer must wait for an earlier one. Otherwise *allowed is how many bytes
+ * it may move. */
 static bool may_advance(const struct executor *executor, const struct transfer *transfer,
                         size_t *allowed)
 {
@@ -153,7 +156,8 @@ static enum step send_some(const struct executor *executor, struct transfer *tra
     if (transfer->header_done == 0)
         return step;
 
-    /* Also while waiting for more to send: the peer may need these bytes to let us go on. */
+    /* The link is flushed even while the transfer waits for more to send, because the peer may need
+     * these bytes before it can let us go on. */
     const int flushed = link->ops->flush(link);
     transfer->is_starved = flushed == 0;
     transfer->is_complete =
@@ -201,15 +205,17 @@ static bool is_first_reduction(const struct executor *executor, const struct tra
     return first == transfer;
 }
 
-/* An element is gathered even before its place is free. One that is larger than the link could
- * otherwise never pass between two ranks that swap in place. */
+/* Collects an element that the link has split, and reduces it. It is collected even before its
+ * place in the target is free. Otherwise an element that is larger than the link could never pass
+ * between two ranks that swap in place. */
 static enum step gather_element(struct executor *executor, struct transfer *transfer,
                                 size_t allowed)
 {
     const struct collective *call = &executor->call;
     enum step step = STEP_BLOCKED;
     if (executor->carried < call->element_bytes) {
-        /* Asking for the element alone would have the link read a little, and split the next. */
+        /* Ask for all that is left. Asking for this element alone would have the link read only a
+         * little, and split the next one too. */
         const uint8_t *peeked;
         struct link *link = transfer->link;
         const ssize_t got =
@@ -229,7 +235,8 @@ static enum step gather_element(struct executor *executor, struct transfer *tran
     return STEP_PROGRESS;
 }
 
-/* Straight from the link's buffer, but for an element that the link has split. */
+/* Reduces straight from the link's buffer, without a copy, except for an element that the link has
+ * split. */
 static enum step reduce_from_link(struct executor *executor, struct transfer *transfer,
                                   size_t allowed)
 {
@@ -252,7 +259,8 @@ static enum step reduce_from_link(struct executor *executor, struct transfer *tr
     return STEP_PROGRESS;
 }
 
-/* It goes on past a gathered element, which is not worth a send of its own. */
+/* After completing a split element, this goes on with the bytes behind it, because one element is
+ * not worth a send of its own. */
 static enum step receive_and_reduce(struct executor *executor, struct transfer *transfer,
                                     size_t allowed)
 {
@@ -267,8 +275,8 @@ static enum step receive_and_reduce(struct executor *executor, struct transfer *
     return rest == STEP_BLOCKED ? first : rest;
 }
 
-/* The usual lot of a short message is to lie there whole. False, with nothing taken, if it does
- * not, or if its header is not the expected one. */
+/* The fast path for a short message, which usually lies whole in the link's buffer. Returns false,
+ * with nothing taken, if it does not, or if its header is not the expected one. */
 static bool take_whole(const struct executor *executor, struct transfer *transfer,
                        const uint8_t *peeked, size_t available)
 {
@@ -331,7 +339,7 @@ static enum step advance(struct executor *executor, struct transfer *transfer)
 {
     size_t allowed;
     transfer->is_starved = false;
-    /* Asking early lets the handshakes for later rounds run side by side. */
+    /* Asking for the link early lets the handshakes for later rounds run side by side. */
     if (transfer->link == NULL && transfer->kind != MOVE_COPY)
         transfer->link = executor->link_to(executor->context, transfer->peer);
     if (!may_advance(executor, transfer, &allowed))
@@ -395,7 +403,8 @@ enum step executor_step(struct executor *executor)
         has_moved |= step == STEP_PROGRESS;
         has_work_left |= !transfer->is_complete;
     }
-    /* Nothing needs the room of complete transfers once all are planned. */
+    /* Complete transfers are dropped only while more remain to be planned, since nothing else needs
+     * their room. */
     if (has_moved && !executor->has_planned_all) {
         drop_complete_transfers(executor);
         return executor->count == 0 ? STEP_DONE : STEP_PROGRESS;

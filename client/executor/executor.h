@@ -1,10 +1,14 @@
-/* The executor: the only code that moves data. It runs one call as a series of non-blocking steps.
+/* The executor moves the data of one collective, in a series of steps that never block. It is the
+ * only code that does so for any algorithm.
  *
- * It keeps a window of transfers from the algorithm's next rounds. Each may advance as far as the
- * earlier ones allow: those on its link and in its direction must be done, and it may not touch
- * bytes that an earlier one has yet to write, nor write bytes that one has yet to read. That alone
- * makes every algorithm a pipeline, makes working in place safe, and fixes the order of each
- * reduction. */
+ * It asks the algorithm for its next rounds, and keeps their moves as a window of transfers. Each
+ * step advances every transfer as far as the earlier ones allow. Earlier transfers on the same link
+ * and in the same direction must be complete. A transfer may not touch bytes that an earlier one
+ * has yet to write, nor write bytes that an earlier one has yet to read. These rules alone make
+ * every algorithm a pipeline, make working in place safe, and fix the order of each reduction.
+ *
+ * Every transfer on a link is one message: a header from header.h, and then the bytes. The bytes
+ * that arrive for a reduction are combined in reduce_chunk.h. */
 #pragma once
 
 #include <poll.h>
@@ -15,15 +19,17 @@ enum {
     WINDOW_TRANSFERS = 12
 };
 
+/* The outcome of one step. */
 enum step {
     STEP_DONE,
     STEP_PROGRESS,
     STEP_BLOCKED,
-    /* The rest end the call. `fault_peer` says whose link it was. */
-    STEP_MISMATCH,      /* `fault_header` is what came. */
-    STEP_NOTICE,        /* That, and `notice`. */
-    STEP_HANG_UP,       /* `fault_link` has the reason. */
-    STEP_REDUCE_FAILED, /* The caller's own reduction failed. */
+    /* The remaining values end the call. `fault_peer` says on whose link the fault was. */
+    STEP_MISMATCH, /* The peer sent an unexpected header, which is in `fault_header`. */
+    /* The peer sent a notice, which is in `notice`. Its header is in `fault_header`. */
+    STEP_NOTICE,
+    STEP_HANG_UP,       /* The link ended, for the reason in `fault_link`. */
+    STEP_REDUCE_FAILED, /* The program's own reduction failed. */
 };
 
 struct executor {
@@ -32,12 +38,14 @@ struct executor {
     void *context;
 
     struct collective call;
-    struct shape segment; /* The one that is being planned. */
+    struct shape segment; /* The segment whose rounds are being planned. */
     uint32_t round;
     bool has_planned_all;
     struct transfer window[WINDOW_TRANSFERS];
     size_t count;
-    size_t carried; /* Bytes of a split element, which belong to the window's first reduction. */
+    /* How many bytes of a split element have been collected. They belong to the window's first
+     * reduction. */
+    size_t carried;
 
     uint32_t fault_peer;
     size_t fault_expected_bytes;
@@ -46,18 +54,21 @@ struct executor {
     struct notice notice;
 };
 
-/* Set `call` first. */
+/* Starts the collective in executor->call, which the caller must have set. */
 void executor_start(struct executor *executor);
 
 /* Gives each transfer in the window one chance to move. */
 enum step executor_step(struct executor *executor);
 
-/* What a blocked executor waits for: one entry a peer. Returns how many there are. */
+/* A peer that a blocked call waits for, and the poll events that it needs from the link. */
 struct awaited {
-    struct link *link; /* NULL if it is not open yet. */
+    struct link *link; /* This is NULL if the link is not open yet. */
     uint32_t peer;
     short events;
 };
+
+/* Lists what a blocked executor waits for, with one entry for each peer. Returns the number of
+ * entries. */
 size_t executor_list_awaited(const struct executor *executor,
                              struct awaited awaited[WINDOW_TRANSFERS]);
 

@@ -1,5 +1,11 @@
-/* What starts every message on a link, even an empty one, so that ranks which disagree get an error
- * and never a wrong result. Both structs are wire formats, and little-endian. */
+/* The framing of messages on a link, and the history by which ranks notice that they disagree.
+ *
+ * Every message starts with a header, even one without data. The header describes the whole call,
+ * and holds a hash of all earlier calls on the communicator. A receiver compares it with its own,
+ * so ranks that disagree get an error and never a wrong result, at no cost in round trips. The last
+ * message on a link may be a notice instead, which says why the link closes.
+ *
+ * The header and the notice are wire formats, and little-endian. */
 #pragma once
 
 #include <assert.h>
@@ -14,33 +20,39 @@ struct header {
     uint32_t sequence; /* The low bits of the call's number. */
     uint32_t history;  /* A hash of the communicator's earlier calls. */
     uint64_t count;
-    int32_t root; /* For a call with a list of counts, whose sum is `count`, a digest of that. */
+    /* The root. For a call with a list of counts, this is a digest of the list, and `count` is its
+     * sum. */
+    int32_t root;
     uint8_t operation;
     uint8_t dtype;
     uint8_t reduction;
     uint8_t method;
-    uint64_t element_bytes; /* For a caller's own reduction or an average of integers; else 0. */
-    uint64_t length;        /* Of the bytes that follow. */
+    /* This is 0 except for the program's own reduction, or an average of integers. */
+    uint64_t element_bytes;
+    uint64_t length; /* How many bytes follow the header. */
 };
 
-/* In place of an operation. A commit is an allreduce; a message's tag is in place of the root. */
+/* Further values of `operation`. A commit is an allreduce under another name. A tagged message has
+ * its tag in `root`. */
 enum {
     HEADER_COMMIT = 252,
     HEADER_TAGGED = 253
 };
 
-/* In place of an operation: the last message on a link, which holds a notice. */
+/* The values of `operation` for the last message on a link, which holds a notice. */
 enum {
     HEADER_GOODBYE = 254,
     HEADER_FAILURE = 255
 };
 
-/* In place of MUSTER_LONG_DOUBLE where that is IEEE binary128; and a flag beside the method. */
+/* HEADER_QUAD replaces MUSTER_LONG_DOUBLE where that is IEEE binary128. HEADER_REPRODUCIBLE is a
+ * flag that is added to `method`. */
 enum {
     HEADER_QUAD = 127,
     HEADER_REPRODUCIBLE = 128
 };
 
+/* The wire form of a muster_error. */
 struct notice {
     int32_t status;
     int32_t reason;
@@ -55,41 +67,51 @@ enum {
     HISTORY_CALLS = LIMIT_RECALLED_CALLS
 };
 
-/* A header up to its length, where another thread may read it. */
+/* A past call's header, without its length. The control thread may read it while it is overwritten,
+ * and checks `sequence` before and after. */
 struct history_entry {
-    _Atomic uint64_t sequence; /* 0 while it is being written. */
+    _Atomic uint64_t sequence; /* This is 0 while the entry is being written. */
     _Atomic uint64_t words[4];
 };
 
-/* A communicator's calls so far. A zeroed one has had none. */
+/* A communicator's calls so far. A zeroed history has had none. */
 struct history {
     uint64_t sequence;
     uint32_t hash;
     struct header latest;
-    struct history_entry entries[HISTORY_CALLS]; /* By sequence. */
+    struct history_entry entries[HISTORY_CALLS]; /* A ring, indexed by sequence. */
     _Atomic uint64_t last_made;
 };
 
-/* Returns the header of the call with this number. Those that were skipped were refused. */
+/* Records a call, and returns its complete header, which is valid until the next call. Any numbers
+ * that were skipped are recorded as refused calls. */
 const struct header *history_add(struct history *history, uint64_t sequence,
                                  const struct header *call);
 
-/* From any thread. False if that call has not been made, or is too long ago. */
+/* Gives the header of a past call. Returns false if the call has not been made, or is too long ago.
+ * Any thread may call it. */
 bool history_recall(const struct history *history, uint64_t sequence, struct header *out);
 
+/* Sets the header's count and root from a list of counts, which is given as size + 1 block
+ * starts. */
 void header_describe_list(struct header *header, const size_t *starts, uint32_t size);
 
-/* Says how a message from `their_rank` differs from the one of `expected_bytes` that the latest
- * call expected. */
+/* Sets `error` to say how a message from `their_rank` differs from the one of `expected_bytes` that
+ * the latest call expected. */
 muster_status history_explain(const struct history *history, int32_t our_rank,
                               size_t expected_bytes, const struct header *theirs,
                               int32_t their_rank, muster_error *error);
 
-/* How a type is written in a header. */
+/* Gives the value that stands for a type in a header. */
 uint8_t header_dtype(int32_t dtype);
 
+/* Gives an operation's name, or "" if it has none. */
 const char *header_operation_name(int32_t operation);
+
+/* Spells out a header's arguments, for errors and for the scheduler. */
 struct arguments header_arguments(const struct header *header);
 
 struct notice notice_of_error(const muster_error *error);
+
+/* Turns a peer's notice into an error, whose status is never MUSTER_OK. */
 muster_status error_of_notice(muster_error *error, const struct notice *notice);

@@ -8,13 +8,16 @@
 
 struct call {
     muster_operation operation;
-    struct header header; /* Not yet numbered. */
+    struct header header; /* The header has no sequence or history yet. */
     struct collective collective;
-    divider *divide;  /* For an average. */
-    converter *widen; /* These three are set if the elements are reduced in a wider type. */
+    divider *divide; /* This is set only for an average. */
+    /* `widen`, `narrow` and `wide_bytes` are set if the elements are reduced in a wider type than
+     * their own. */
+    converter *widen;
     converter *narrow;
     size_t wide_bytes;
-    bool has_blocks; /* The input has one for each rank. */
+    bool has_blocks; /* The input has a block for each rank. */
+    /* How many reduced elements this rank gets. */
     size_t output_count;
     int64_t timeout_ms;
 };

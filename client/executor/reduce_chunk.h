@@ -8,7 +8,8 @@
 #include "client/executor/transfer.h"
 #include "common/tensor/float_mode.h"
 
-/* The caller's function is promised aligned arrays, and overwrites its left one. */
+/* The program's function is promised aligned arrays and overwrites its left one, so both are copied
+ * first. Returns false if it fails. */
 static inline bool call_custom_reduction(const struct collective *call, uint8_t *out,
                                          const uint8_t *a, const uint8_t *b, size_t count)
 {
@@ -27,6 +28,9 @@ static inline bool call_custom_reduction(const struct collective *call, uint8_t 
     return true;
 }
 
+/* Reduces `count` elements at `theirs` with the next ones of the transfer's source, writes the
+ * result to its target, and advances the transfer. The kernel runs in the default floating-point
+ * mode. */
 static inline void reduce_chunk(const struct collective *call, struct transfer *transfer,
                                 const uint8_t *theirs, size_t count)
 {

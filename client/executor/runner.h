@@ -1,11 +1,12 @@
-/* Runs one call on the executor, with the local work around it: memory to work in, the division of
- * an average, and reducing in a wider type, a piece at a time. */
+/* Runs one call on the executor, and does the local work around it. It provides memory to work in,
+ * and divides an average. If the elements are reduced in a wider type, it widens, reduces and
+ * narrows them a piece at a time. */
 #pragma once
 
 #include "client/executor/executor.h"
 #include "client/executor/prepared_call.h"
 
-/* Grows to what calls have needed, and stays. */
+/* Memory that grows to the most that any call has needed, and is kept. */
 struct workspace {
     uint8_t *memory;
     size_t capacity;
@@ -17,11 +18,16 @@ struct runner {
     struct workspace scratch;
     struct workspace operands;
     struct workspace wide;
-    size_t piece_start; /* Within each block. */
+    size_t piece_start; /* Where the current piece starts within each block, in elements. */
     size_t piece_count;
 };
 
-/* The call and the header must stay until the last step. False if memory ran out. */
+/* Starts a call. The call and the header must stay valid until the last step. Returns false if
+ * memory ran out. */
 bool runner_start(struct runner *runner, const struct call *call, const struct header *header);
+
+/* Advances the call as executor_step does. After STEP_DONE the output is complete. */
 enum step runner_step(struct runner *runner);
+
+/* Frees the workspaces. A zeroed runner is ready for use, and has none. */
 void runner_fini(struct runner *runner);

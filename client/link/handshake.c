@@ -15,10 +15,10 @@
 
 enum stage {
     STAGE_TLS,
-    STAGE_AWAITING_HELLO, /* The acceptor's. */
+    STAGE_AWAITING_HELLO, /* This and the next two stages are the acceptor's. */
     STAGE_PARKED,
     STAGE_AWAITING_READY,
-    STAGE_AWAITING_WELCOME, /* The dialler's. */
+    STAGE_AWAITING_WELCOME, /* This stage is the dialler's. */
     STAGE_ENDING,           /* The outcome is fixed, and the last message may still be leaving. */
 };
 
@@ -36,7 +36,8 @@ struct handshake {
     struct link_params params;
     struct hello_info hello_info;
     bool peer_wants_plaintext;
-    struct memory_offer offer; /* Ours, or the name and token of the dialler's. */
+    /* The dialler's offer. An acceptor has only its name and token. */
+    struct memory_offer offer;
     struct link *shared;
 
     enum handshake_outcome outcome;
@@ -58,7 +59,8 @@ static void drop(struct handshake *handshake)
 
 static void send_message(struct handshake *handshake, const ProtobufCMessage *message)
 {
-    /* Each side speaks only once the other has heard all it said, so the stream is flushed. */
+    /* The write cannot be refused for lack of room. Each side speaks only once the other has heard
+     * all that it said, so the stream is flushed. */
     struct buffer frame = {0};
     error_no_memory(&handshake->stream->error);
     if (!frame_append(&frame, message) ||
@@ -67,8 +69,8 @@ static void send_message(struct handshake *handshake, const ProtobufCMessage *me
     buffer_fini(&frame);
 }
 
-/* NULL until the message is whole. The other side sends nothing more through TLS until we have
- * answered, and OpenSSL does not read ahead yet, so no byte of the link proper is taken. */
+/* Returns NULL until the message is whole. No byte of the link proper is taken here: the other side
+ * sends nothing more through TLS until we have answered, and OpenSSL does not read ahead yet. */
 static const void *receive_message(struct handshake *handshake,
                                    const ProtobufCMessageDescriptor *type, struct arena *arena)
 {
@@ -377,7 +379,7 @@ struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
     return handshake;
 }
 
-/* An acceptor has no terms yet. */
+/* handshake_accept calls this with NULL `params`, since an acceptor learns them later. */
 struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
                                   const struct link_params *params,
                                   const struct handshake_callbacks *callbacks)

@@ -1,5 +1,14 @@
-/* Opens a link, on a loop: TLS with pinned keys, then the three messages of peer.proto, then the
- * transport that both ends agreed on. */
+/* The handshake that turns a connection into a link. It runs on an event loop, and never blocks.
+ *
+ * The two ends first set up TLS, and each checks the other's key against the fingerprint that the
+ * scheduler gave it. Three messages from peer.proto follow. The dialler sends a PeerHello, with the
+ * communicator's key, the two ranks and the lane, and perhaps an offer of shared memory. The
+ * acceptor answers with a PeerWelcome, which accepts, refuses, or says to come again later. If it
+ * can take up the offer, it has sent a segment by then; see memory_offer.h. The dialler ends with a
+ * PeerReady, which says whether it has mapped that segment.
+ *
+ * The link is then shared memory if both ends have it, plain TCP if both asked for that, and
+ * otherwise the TLS connection. */
 #pragma once
 
 #include <muster/comm.h>
@@ -9,13 +18,13 @@
 #include "common/net/loop.h"
 #include "common/net/tls.h"
 
-/* Covers the hello, message headers, the shared segment's layout and the selection of algorithms.
- */
+/* The version of the peer protocol. It covers the hello, message headers, the shared segment's
+ * layout and the selection of algorithms. */
 enum {
     PEER_PROTOCOL = 1
 };
 
-/* The strings must outlive the handshake. */
+/* What one end expects of a link. The strings must outlive the handshake. */
 struct link_params {
     const char *communicator_key;
     const char *peer_fingerprint;
@@ -25,10 +34,10 @@ struct link_params {
     bool may_share_memory;
     bool is_for_messages;
     int32_t path;
-    int64_t connect_ms; /* 0 for the usual. */
+    int64_t connect_ms; /* The timeout for connecting, or 0 for the default. */
 };
 
-/* What a dialler proved, and what it claims. */
+/* The fingerprint that a dialler has proved in TLS, and what its hello claims. */
 struct hello_info {
     char fingerprint[FINGERPRINT_DIGITS + 1];
     char communicator_key[LIMIT_NAME_BYTES + 1];
@@ -40,36 +49,49 @@ struct hello_info {
 
 enum handshake_outcome {
     HANDSHAKE_LINKED,
-    HANDSHAKE_LATER,   /* The acceptor does not know the communicator yet. */
-    HANDSHAKE_DROPPED, /* It ended midway, or stalled (MUSTER_DEADLINE_EXCEEDED). */
+    HANDSHAKE_LATER, /* The acceptor does not know the communicator yet. */
+    /* The connection ended midway, or stalled, which gives MUSTER_DEADLINE_EXCEEDED. */
+    HANDSHAKE_DROPPED,
     HANDSHAKE_FAILED,
 };
 
 struct handshake_callbacks {
-    /* For an acceptor. Answer now or later; after LIMIT_PARK_MS the dialler is told to come again.
-     */
+    /* Called on an acceptor when the hello has arrived. Answer now or later, with handshake_admit
+     * or handshake_refuse. Without an answer in LIMIT_PARK_MS, the dialler is told to come
+     * again. */
     void (*got_hello)(void *context, const struct hello_info *hello_info);
-    /* Runs once, from the loop, and may free the handshake. It owns the link. */
+    /* Called once, from the loop, and may free the handshake. It takes ownership of the link, which
+     * is NULL unless the outcome is HANDSHAKE_LINKED. */
     void (*done)(void *context, enum handshake_outcome outcome, struct link *link,
                  const muster_error *error);
     void *context;
 };
 
-/* NULL if memory ran out. The last two take a connected socket, even then. */
+/* Connects to an address, and plays the dialler. Returns NULL if memory ran out. */
 struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
                                  const struct address *address, const struct link_params *params,
                                  const struct handshake_callbacks *callbacks);
+
+/* Plays the dialler on a connected socket, which it takes even when it fails. Returns NULL if
+ * memory ran out. */
 struct handshake *handshake_begin(struct event_base *loop, SSL_CTX *tls, int fd,
                                   const struct link_params *params,
                                   const struct handshake_callbacks *callbacks);
+
+/* Plays the acceptor on a connected socket, which it takes even when it fails. Returns NULL if
+ * memory ran out. */
 struct handshake *handshake_accept(struct event_base *loop, SSL_CTX *tls, int fd,
                                    const struct handshake_callbacks *callbacks);
 
-/* NULL unless the acceptor is waiting for an answer. */
+/* Gives the hello that the acceptor has yet to answer, or NULL. */
 const struct hello_info *handshake_parked_hello(const struct handshake *handshake);
 
-/* Still refuses, and returns false, if the dialler's key or transport is not that of the terms. */
+/* Accepts the hello. If the dialler's key or transport is not that of `params`, this refuses it
+ * instead and returns false. */
 bool handshake_admit(struct handshake *handshake, const struct link_params *params);
+
+/* Refuses the hello, and sends the dialler the reason. */
 void handshake_refuse(struct handshake *handshake, const char *why);
 
+/* Cancels the handshake if it is not done, without a callback. Accepts NULL. */
 void handshake_free(struct handshake *handshake);

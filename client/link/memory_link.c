@@ -29,8 +29,10 @@ enum {
 /* The stamp shares its cache line with a short message, so that one miss brings both. */
 struct slot {
     alignas(
-        APART_BYTES) _Atomic uint32_t stamp; /* The number of slots published, up to this one. */
-    _Atomic uint32_t start;                  /* In the page; or 0, and the message is in `bytes`. */
+        /* How many slots have been published, up to this one. */
+        APART_BYTES) _Atomic uint32_t stamp;
+    /* Where the message starts in the page; or 0 if it is in `bytes`. */
+    _Atomic uint32_t start;
     _Atomic uint32_t end;
     _Atomic uint32_t page;
     uint8_t bytes[APART_BYTES - 16];
@@ -63,12 +65,16 @@ struct memory_link {
     struct ring *out;
     struct ring *in;
     uint32_t published;
-    uint32_t known_consumed; /* Of `out`; read again only when the ring looks full. */
+    /* The last value read of out->consumed. It is read again only when the ring looks full. */
+    uint32_t known_consumed;
     uint32_t consumed;
-    const uint8_t *next; /* What is left of the slot being read. The peer cannot change these. */
+    /* `next` and `end` bound what is left of the slot being read. They are private copies, which
+     * the peer cannot change. */
+    const uint8_t *next;
     const uint8_t *end;
     bool is_in_page;
-    uint32_t spares[SPARES]; /* Pages, in a circle that gets colder going down from `warmest`. */
+    /* A circle of spare pages. They get colder going down from the index `warmest`. */
+    uint32_t spares[SPARES];
     uint32_t warmest;
     bool has_peer_gone;
 };
@@ -106,7 +112,8 @@ static bool has_input(const struct memory_link *self)
     return atomic_load(&self->in->slots[self->consumed % SLOTS].stamp) == self->consumed + 1;
 }
 
-/* Any number is a page, so a peer that writes a wrong one can spoil only the data. */
+/* Any number is taken as a valid page, so a peer that writes a wrong one can spoil only the
+ * data. */
 static uint32_t page_of(const struct slot *slot)
 {
     return atomic_load_explicit(&slot->page, memory_order_relaxed) % PAGES;
@@ -136,8 +143,8 @@ static ssize_t memory_send(struct link *link, const void *head, size_t head_size
         start = LINE_BYTES - head_size;
         to = self->segment->pages[self->spares[self->warmest % SPARES]].bytes + start;
     }
-    /* The line that the reader spins on is written last and all at once, to take it from it once.
-     */
+    /* The cache line that the reader spins on is written last and all at once, so that it is taken
+     * from the reader's core only once. */
     if (size > 0)
         memcpy(to + head_size, data, size);
     if (head_size > 0)
@@ -239,7 +246,7 @@ int memory_segment_new(void)
     return -1;
 }
 
-/* Without the seals the peer could shrink it, and our next access would be SIGBUS. */
+/* Without the seals the peer could shrink the segment, and our next access would raise SIGBUS. */
 static struct segment *map(int segment)
 {
     struct stat about;

@@ -12,12 +12,12 @@
 #include "common/base/text.h"
 #include "common/net/socket.h"
 
-/* The name shows in /proc/net/unix, so strangers on this host may be in the queue too. */
+/* The name shows in /proc/net/unix, so unrelated processes on this host may be in the queue too. */
 enum {
     BACKLOG = 8
 };
 
-/* A token, and room for exactly one descriptor. */
+/* A message that holds a token, with room for exactly one descriptor. */
 struct fd_message {
     char token[TOKEN_DIGITS];
     struct iovec part;
@@ -36,7 +36,7 @@ static void fd_message_init(struct fd_message *fd_message)
     };
 }
 
-/* With a prefix of ours, so that a peer cannot aim us at another program's socket. */
+/* The name gets a prefix of ours, so that a peer cannot direct us to another program's socket. */
 static socklen_t address_for(const char *name, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -76,7 +76,8 @@ static bool send_segment(int socket, int segment, const char *token)
     return sendmsg(socket, &fd_message.message, MSG_NOSIGNAL) == sizeof fd_message.token;
 }
 
-/* Closes the segment, and the socket unless the link took it. */
+/* Makes the link if `is_agreed`. It closes the segment, and also the socket unless the link took
+ * it. */
 static struct link *link_from(int segment, int socket, unsigned side, bool is_agreed)
 {
     struct link *link = is_agreed ? memory_link_new(segment, socket, side) : NULL;

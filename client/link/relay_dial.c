@@ -77,7 +77,7 @@ static muster_status read_answer(enum relay_answer answer, muster_error *error)
     return error_set(error, MUSTER_FAILED_PRECONDITION, "its answer is unknown");
 }
 
-/* What follows the answer is the other member's, so no byte too many is read. */
+/* The bytes after the relay's answer are the other member's, so this reads no further. */
 static muster_status receive_some(struct relay_dial *dial, muster_error *error)
 {
     const size_t end = dial->received_size < OPENING_BYTES ? OPENING_BYTES : sizeof dial->received;
@@ -147,7 +147,7 @@ struct relay_dial *relay_dial_new(struct event_base *loop, const struct address 
                                 .has_ticket = ticket != NULL,
                                 .done = done,
                                 .context = context};
-    /* One of the wrong shape is the relay's to refuse. */
+    /* A ticket of the wrong shape is sent empty, and the relay refuses it. */
     if (ticket != NULL && ticket->pass.len > 0 && ticket->pass.len <= UINT8_MAX &&
         ticket->secret.len == sizeof dial->secret) {
         dial->proof[0] = (uint8_t)ticket->pass.len;

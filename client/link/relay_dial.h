@@ -1,4 +1,5 @@
-/* Enters the relay, on a loop, and waits there for the other member. */
+/* Connects to the relay, on an event loop, and waits there for the other member.
+ * common/protocol/relay has the protocol. */
 #pragma once
 
 #include "common/net/dialer.h"
@@ -6,16 +7,18 @@
 
 struct relay_dial;
 
-/* The relay's address as the scheduler gives it, where no host means the scheduler's. */
+/* Parses the relay's address as the scheduler gave it. An address without a host means the
+ * scheduler's host. */
 muster_status relay_dial_locate(const char *stated, const char *scheduler, struct address *out,
                                 muster_error *error);
 
-/* `done` gets a socket whose other end is that member. MUSTER_UNAVAILABLE is worth another try,
- * with a new ticket. The ticket is copied; without one, the visit ends at the relay's greeting.
- * NULL if memory ran out. */
+/* Starts the dial. `done` gets a socket whose other end is the other member, or an error;
+ * MUSTER_UNAVAILABLE is worth another try with a new ticket. The ticket is copied. With a NULL
+ * ticket, the dial succeeds at the relay's greeting, which only shows that it can be reached.
+ * Returns NULL if memory ran out. */
 struct relay_dial *relay_dial_new(struct event_base *loop, const struct address *address,
                                   const Muster__V1__RelayTicket *ticket, dialer_done *done,
                                   void *context);
 
-/* Cancels, if it is not done. Accepts NULL. */
+/* Cancels the dial if it is not done. Accepts NULL. */
 void relay_dial_free(struct relay_dial *dial);

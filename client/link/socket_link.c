@@ -5,9 +5,11 @@
 #include <stdlib.h>
 
 enum {
-    INPUT_BYTES = 256 * KIB, /* Reduced while it is still in the second-level cache. */
-    SMALL_BYTES = 4 * KIB,   /* Always asked for, so that a short message takes one read. */
-    SEND_BYTES = 512 * KIB,  /* Then receiving gets its turn. */
+    /* This much can be reduced while it is still in the second-level cache. */
+    INPUT_BYTES = 256 * KIB,
+    /* A read asks for at least this, so that a short message takes only one. */
+    SMALL_BYTES = 4 * KIB,
+    SEND_BYTES = 512 * KIB, /* A send takes at most this, so that receiving gets its turn. */
 };
 
 struct socket_link {
@@ -75,8 +77,9 @@ static void socket_release(struct link *link, size_t size)
     socket_link_of(link)->start += size;
 }
 
-/* The kernel fills the inbox, which is aligned and in the cache, so much faster than the caller's
- * memory that the second copy pays. OpenSSL copies anyway. */
+/* In the clear, data goes through the input buffer. That is aligned and in the cache, so the kernel
+ * fills it so much faster than the caller's memory that the second copy pays. OpenSSL copies
+ * anyway, so long TLS reads go straight to the caller. */
 static ssize_t socket_receive(struct link *link, void *data, size_t size)
 {
     struct socket_link *self = socket_link_of(link);
@@ -113,7 +116,8 @@ struct link *socket_link_new(struct stream *stream)
         stream_free(stream);
         return NULL;
     }
-    /* Field by field, so that the inbox's pages are not touched until they are needed. */
+    /* The fields are set one by one, so that the input buffer's pages are not touched until they
+     * are needed. */
     self->link = (struct link){.ops = &ops, .fd = stream->fd};
     self->stream = stream;
     self->start = self->end = 0;

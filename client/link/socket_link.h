@@ -4,5 +4,5 @@
 #include "client/link/link.h"
 #include "common/net/stream.h"
 
-/* Takes the stream, even when it fails. NULL if memory ran out. */
+/* Takes the stream, even when it fails. Returns NULL if memory ran out. */
 struct link *socket_link_new(struct stream *stream);

@@ -9,7 +9,8 @@
 #include "client/mesh/peer.h"
 #include "client/node/scheduler_call.h"
 
-/* While it has neither a handshake nor a visit, the signal's next repeat starts one. */
+/* While a responder has neither a handshake nor a relay dial, the next repeat of the signal starts
+ * one. */
 struct connect_responder {
     struct peer *peer;
     relayed_socket_handler *take_relayed;

@@ -30,18 +30,20 @@ struct attempt {
 
 struct connector {
     struct peer *peer;
-    /* Each path once, in haste; then with patience those that merely timed out. */
+    /* Each path is tried once, most with a short timeout. Those that merely timed out are then
+     * added again with a longer one. */
     struct attempt attempts[2 * PATH_COUNT];
     uint32_t count;
     uint32_t index;
-    muster_error failures[PATH_COUNT + 1]; /* By path. */
+    muster_error failures[PATH_COUNT + 1]; /* The last error on each path, indexed by path. */
 
-    /* Of the current attempt. */
+    /* The remaining fields belong to the current attempt. */
     struct event *timer;
     struct backoff backoff;
     int drops;
     int64_t deadline_ms;
-    int64_t suspended_ms; /* How far the node's clock was behind when the attempt began. */
+    /* How far the node's clock was behind the system's when the attempt began. */
+    int64_t suspended_ms;
     struct rpc_request *signal;
     struct relay_dial *relay;
     struct handshake *handshake;
@@ -93,7 +95,7 @@ static void begin_attempt(struct connector *connector)
     loop_soon(connector->timer);
 }
 
-/* Why each path before `end` is not used. */
+/* Joins the reasons why each path before `end` was not used. */
 static muster_error explain(const struct connector *connector, int32_t end)
 {
     muster_error why = {MUSTER_UNAVAILABLE};
@@ -170,8 +172,8 @@ static void on_handshake_done(void *context, enum handshake_outcome outcome, str
         peer_take_link(peer, link);
         return;
     }
-    /* A path that connects and then carries nothing is too slow to insist on, if there is another.
-     */
+    /* A path that connects and then carries nothing is too slow to try again, if there is
+     * another. */
     const bool is_worth_repeating =
         cause->status != MUSTER_DEADLINE_EXCEEDED || connector->index + 1 == connector->count;
     if (outcome == HANDSHAKE_LATER || (outcome == HANDSHAKE_DROPPED && is_worth_repeating &&
@@ -186,7 +188,7 @@ static void on_handshake_done(void *context, enum handshake_outcome outcome, str
         error_prepend(&error, "connect to %s", peer->address);
     if (peer->inbound == MUSTER__V1__INBOUND__INBOUND_PROMISED)
         error_append(&error, "; that is its MUSTER_ADVERTISE");
-    /* The member itself has refused, and would on any path. */
+    /* A refusal comes from the member itself, which would refuse on any path. */
     fail_attempt(connector, &error, error.status == MUSTER_PERMISSION_DENIED);
 }
 
@@ -225,13 +227,13 @@ static void on_signal_answered(void *context, const ProtobufCMessage *message)
 {
     struct connector *connector = context;
     const Muster__V1__SignalPeerResponse *response = (const void *)message;
-    /* If this fails, the next repeat tries again. */
+    /* If the dial cannot start, the next repeat of the signal tries again. */
     if (path_of(connector) == MUSTER_PATH_RELAYED && connector->relay == NULL)
         mesh_dial_relay(connector->peer->mesh, response->ticket, on_relay_joined, connector,
                         &connector->relay, NULL);
 }
 
-/* Its index, or the count. */
+/* Gives the index of the next direct attempt, or the count if there is none. */
 static uint32_t find_own_dial(const struct connector *connector)
 {
     uint32_t index = connector->index;
@@ -245,7 +247,8 @@ static bool has_own_dial_left(const struct connector *connector)
     return find_own_dial(connector) < connector->count;
 }
 
-/* A link that can be had without the scheduler must not wait for it. */
+/* Moves the remaining direct attempt to the front and starts it. A link that can be had without the
+ * scheduler must not wait for the scheduler to come back. */
 static void dial_first(struct connector *connector)
 {
     const uint32_t place = find_own_dial(connector);
@@ -257,7 +260,8 @@ static void dial_first(struct connector *connector)
     begin_attempt(connector);
 }
 
-/* The scheduler passes a signal on at most once, and keeps nothing. So it is repeated. */
+/* The scheduler passes a signal on at most once and keeps nothing, so the signal is repeated until
+ * the attempt ends. */
 static void on_signal_done(void *context, const muster_error *error)
 {
     struct connector *connector = context;
@@ -338,7 +342,8 @@ void connector_take_failure(struct peer *peer, const Muster__V1__PeerSignal *sig
     fail_attempt(connector, &error, breaks_promise);
 }
 
-/* An address that was advertised must work: going round it would hide the mistake. */
+/* Lists the attempts. An address that was advertised gets no fallback, because going round it would
+ * hide the user's mistake. */
 static void plan(struct connector *connector)
 {
     const struct peer *peer = connector->peer;

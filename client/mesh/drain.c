@@ -21,10 +21,11 @@ struct drain {
     int fd;
     struct event *timer;
     struct backoff backoff;
-    int64_t deadline_ms; /* On the node's clock. */
+    int64_t deadline_ms; /* This is on the node's clock. */
 };
 
-/* A peer that has closed its own side needs nothing more. Only TCP answers the ioctl. */
+/* Whether the socket has unsent bytes that its peer may still want. A peer that has closed its own
+ * side wants nothing more. Only TCP answers the ioctl. */
 static bool is_needed(int fd)
 {
     int unsent = 0;
@@ -45,7 +46,8 @@ static void drain_free(struct drain *drain)
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct drain *drain = context;
-    /* The heartbeats may be over, so the node's clock relies on being read here. */
+    /* The heartbeats may have ended, so this timer must read the node's clock often enough to keep
+     * it going. */
     const int64_t pause_ms = backoff_next_ms(&drain->backoff);
     if (is_needed(drain->fd) && node_clock_ms(drain->node) < drain->deadline_ms)
         loop_after(drain->timer, MIN(pause_ms, INTERRUPT_POLL_MS));

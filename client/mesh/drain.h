@@ -6,7 +6,9 @@
 #include "client/link/link.h"
 #include "client/node/node.h"
 
-/* Does nothing if the link has nothing unsent. The link stays the caller's to free. */
+/* Keeps a duplicate of the link's socket, unless it has nothing left to send. The caller still
+ * frees the link. */
 void drain_start(muster_node *node, const struct link *link);
 
+/* Closes all such sockets now. */
 void drain_stop_all(muster_node *node);

@@ -32,7 +32,8 @@ void mesh_check_paths(struct mesh *mesh)
             if (link == NULL)
                 continue;
             socket_probe_often(link->fd);
-            /* Before the call, nothing was asked of it. */
+            /* Silence from before the call does not count, since nothing was asked of the link
+             * then. */
             const int64_t unanswered_ms = socket_unanswered_ms(link->fd);
             const int64_t waited_ms = clock_now_ms() - call->started_ms;
             const int64_t silent_ms = MIN(unanswered_ms, waited_ms);

@@ -1,5 +1,9 @@
-/* A mesh: one generation of a group, as its member sees it. The control thread opens its links and
- * decides when it has failed; a communicator's thread uses it through these calls. */
+/* A mesh is one generation of a group as one member sees it: the other members, and the links to
+ * them. The control thread opens the links and decides when the mesh has failed. The communicator's
+ * threads move data on the links.
+ *
+ * This header has the data and its accessors. See mesh_form.h, mesh_links.h, mesh_failure.h and
+ * mesh_leave.h for the stages of a mesh's life. */
 #pragma once
 
 #include <muster/comm.h>
@@ -11,8 +15,9 @@
 #include "common/net/backoff.h"
 #include "common/tensor/arguments.h"
 
-/* A member has up to three links to another. For collectives the lower rank dials. Tagged messages
- * have one each way, which the sender dials, so that sending need not wait for a receive. */
+/* A member has up to three links to another, one on each lane. The lower rank dials the link for
+ * collectives. Tagged messages have a link each way, which the sender dials, so that a send need
+ * not wait for a receive to be started. */
 enum lane {
     LANE_COLLECTIVES,
     LANE_OUTGOING,
@@ -20,14 +25,15 @@ enum lane {
     LANE_COUNT
 };
 
-/* The two threads that may be using a mesh's links. */
+/* The two kinds of traffic on a mesh. Each has its own links, and one thread at a time that uses
+ * them. */
 enum traffic {
     TRAFFIC_COLLECTIVES,
     TRAFFIC_MESSAGES,
     TRAFFIC_COUNT
 };
 
-/* Another member, on one lane. */
+/* Another member, as seen on one lane. */
 struct peer {
     struct mesh *mesh;
     enum lane lane;
@@ -36,45 +42,51 @@ struct peer {
     int32_t rank;
     uint64_t step;
     const char *node_id;
-    const char *address; /* Empty for a control-only node. */
+    const char *address; /* This is empty for a control-only node. */
     Muster__V1__Inbound inbound;
     const char *fingerprint;
     const char *locality;
     bool is_local;
-    bool is_known;             /* All of the above. Until then its dials are parked. */
-    struct link *_Atomic link; /* Set by the control thread, and used by the communicator's. */
-    bool is_wanted;            /* The communicator's thread has asked for the link. */
+    /* Whether the fields above are filled in. Until they are, the peer's handshakes are parked. */
+    bool is_known;
+    /* The control thread sets the link, and a thread of the communicator uses it. */
+    struct link *_Atomic link;
+    bool is_wanted; /* The communicator's thread has asked for the link. */
 
-    /* As in muster_link. They are set once, and the path last. */
+    /* The carrier, detour and path are as in muster_link. They are set once, and the path last, so
+     * any thread may read them once the path is not 0. */
     int32_t carrier;
     char *detour;
     _Atomic int32_t path;
-    atomic_bool has_gone; /* Without ever opening this link. */
+    atomic_bool has_gone; /* The member left without ever opening this link. */
 
-    /* The control thread's. */
+    /* Only the control thread touches the remaining fields. */
     struct connector *connector;
     struct connect_responder *responder;
-    int admitted_handshakes; /* Its admitted handshakes that have not ended. */
+    /* How many handshakes from the peer have been admitted and have not ended. */
+    int admitted_handshakes;
+    /* The link has been suspected of failure, so nothing more is expected from it. */
     bool is_broken;
 };
 
-/* A call, as the scheduler is told of it. */
+/* A call that is waiting for peers, as the scheduler is told of it. */
 struct waiting_call {
-    uint64_t sequence; /* 0 for tagged messages. */
+    uint64_t sequence; /* The call's number, or 0 for tagged messages. */
     uint32_t history;
     struct arguments arguments;
     int64_t started_ms;
     int32_t peers[LIMIT_CALL_PEERS];
     enum lane lanes[LIMIT_CALL_PEERS];
     size_t peer_count;
-    bool needs_only_one; /* Of those peers, so that one may go. */
+    /* Any one of the peers would do, so the departure of one is no failure. */
+    bool needs_only_one;
 };
 
-/* Describes one of the communicator's recent collectives, or with 0 its latest. False if it has not
- * made that one or has forgotten it. It runs on the control thread. */
+/* Describes the communicator's collective with that number, or with 0 its latest. Returns false if
+ * the call has not been made or has been forgotten. It runs on the control thread. */
 typedef bool mesh_call_lookup(void *context, uint64_t sequence, struct waiting_call *call);
 
-/* What the scheduler said of a generation as a whole. */
+/* What the scheduler said of a generation as a whole. See muster_progress for the fields. */
 struct generation_info {
     uint64_t epoch;
     uint64_t generation;
@@ -84,7 +96,7 @@ struct generation_info {
 };
 
 struct mesh {
-    /* Fixed once it has formed. */
+    /* These fields do not change once the mesh has formed. */
     muster_node *node;
     char key[LIMIT_NAME_BYTES + 1];
     bool is_world;
@@ -96,37 +108,47 @@ struct mesh {
     int32_t size;
     int32_t device;
     int32_t task_count;
-    struct peer *peers; /* By lane, and then by rank. */
+    struct peer *peers; /* Indexed by lane, and then by rank. */
+    /* How many members are on this host, including this one. */
     uint32_t local_count;
     const char
-        *awaited_digest; /* If not NULL, it formed knowing only its neighbours in the tree. */
-    int wakeups[TRAFFIC_COUNT]; /* Each rings when a link of its own opens, and when the mesh fails.
-                                 */
+        /* The digest of the list of members, if the mesh formed knowing only its neighbours in the
+         * tree; otherwise NULL. */
+        *awaited_digest;
+    /* An eventfd for each kind of traffic. It is signalled when one of that traffic's links opens,
+     * and when the mesh fails. */
+    int wakeups[TRAFFIC_COUNT];
     mesh_call_lookup *recall;
     void *lookup_context;
     struct arena arena;
 
-    /* `failure` is written once, before has_failed is set. */
+    /* Any thread may read these. `failure` is written once, before has_failed is set. */
     atomic_bool has_failed;
     muster_error failure;
     atomic_bool has_failure_report;
     atomic_bool is_resize_due;
-    bool must_report_done;         /* The calling thread's. */
-    atomic_bool has_shown_failure; /* To the program. */
+    bool must_report_done;         /* Only the thread that commits steps touches this. */
+    atomic_bool has_shown_failure; /* The program has been told of the failure. */
+    /* Whether heartbeats should carry the matching entry of `calls`. */
     atomic_bool is_waiting[TRAFFIC_COUNT];
 
-    /* The control thread's. */
+    /* Only the control thread touches the remaining fields. */
     struct group_observer observer;
     struct waiting_call calls[TRAFFIC_COUNT];
-    struct waiting_call recalled; /* To be sent, if it has a sequence. */
+    /* The answer to the scheduler's question. The next heartbeat takes it, if its sequence is not
+     * 0. */
+    struct waiting_call recalled;
     bool has_left;
+    /* The cause that this member is reporting, or will report if no verdict comes. */
     muster_error failure_report;
     struct rpc_request *report_rpc;
+    /* Times the wait for the scheduler's verdict on a suspected link. */
     struct event *cause_timer;
     struct backoff cause_backoff;
     int64_t cause_deadline_ms;
 };
 
+/* The member of that rank on one lane. */
 static inline struct peer *mesh_peer(const struct mesh *mesh, enum lane lane, uint32_t rank)
 {
     return &mesh->peers[(size_t)lane * (size_t)mesh->size + rank];

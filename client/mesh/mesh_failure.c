@@ -29,7 +29,7 @@ void mesh_fail(struct mesh *mesh, const muster_error *error)
     mesh->failure = *error;
     if (error->rank >= mesh->size)
         mesh->failure.rank = -1;
-    /* A node that is cut off from the scheduler hears it from its peers. */
+    /* A node that is cut off from the scheduler hears of its own loss from its peers. */
     if (error->reason == MUSTER_REASON_PEER_LOST && error->rank == mesh->rank) {
         mesh->failure.reason = MUSTER_REASON_EVICTED;
         error_prepend(&mesh->failure, "this node was evicted");
@@ -48,7 +48,7 @@ void mesh_follow_node_failure(struct mesh *mesh)
     const muster_node *node = mesh->node;
     if (!node->shared.has_failed || !node->shared.failure_ends_meshes)
         return;
-    /* The job's cause counts ranks as the job does. */
+    /* The node's failure names a rank of the job, so find that node's rank in this group. */
     muster_error error = node->shared.failure;
     error.rank = mesh->size - 1;
     while (error.rank >= 0 &&
@@ -65,7 +65,8 @@ void mesh_shut_down(struct mesh *mesh, const char *why)
     error_set(&error, MUSTER_FAILED_PRECONDITION, "%s", why);
     mesh_drain(mesh);
     mesh_fail(mesh, &error);
-    /* Only the descriptor is touched: the links themselves are the communicator's thread's. */
+    /* Only the descriptors are touched, because the communicator's threads may be using the
+     * links. */
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
         const struct link *link = mesh->peers[i].link;
         if (link != NULL)
@@ -96,7 +97,8 @@ static Muster__V1__AbortRequest make_abort_request(struct mesh *mesh)
     return request;
 }
 
-/* A member that has no link to this one can hear of the failure only from the scheduler. */
+/* If the scheduler did not answer, the report is sent again later. A member that has no link to
+ * this one can hear of the failure only from the scheduler. */
 static void on_report_done(void *context, const muster_error *error)
 {
     struct mesh *mesh = context;
@@ -108,7 +110,8 @@ static void on_report_done(void *context, const muster_error *error)
     mesh_fail(mesh, &mesh->failure_report);
 }
 
-/* Fails the mesh once the scheduler has the cause, or has had its chance to take it. */
+/* Sends the cause to the scheduler. The mesh fails when the answer comes, or after
+ * LIMIT_REPORT_MS. */
 static void send_failure_report(struct mesh *mesh, const muster_error *error)
 {
     if (mesh->has_failed || mesh->report_rpc != NULL)
@@ -128,7 +131,7 @@ void mesh_on_cause_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct mesh *mesh = context;
     const int64_t now_ms = clock_now_ms();
-    /* A scheduler that has lost the job has no verdict to give. */
+    /* A node that has failed, as when the scheduler has lost the job, will get no verdict. */
     if (now_ms >= mesh->cause_deadline_ms || mesh->node->shared.has_failed) {
         const muster_error failure_report = mesh->failure_report;
         send_failure_report(mesh, &failure_report);
@@ -144,7 +147,8 @@ void mesh_note_departure(struct mesh *mesh, const muster_error *error)
     for (enum traffic traffic = 0; traffic < TRAFFIC_COUNT; traffic++) {
         const struct waiting_call *call = &mesh->calls[traffic];
         for (size_t i = 0; mesh->is_waiting[traffic] && i < call->peer_count; i++) {
-            /* An open link may hold all that we need from it. If not, we will read to its end. */
+            /* An open link may already hold all that the call needs. If it does not, reading will
+             * reach its end and report that. */
             struct peer *peer = mesh_peer(mesh, call->lanes[i], (uint32_t)call->peers[i]);
             if (peer->rank != error->rank ||
                 !(peer->is_broken || (peer->link == NULL && peer->admitted_handshakes == 0)))

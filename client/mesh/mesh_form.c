@@ -22,7 +22,8 @@
 #include "common/protocol/scheduler/methods.h"
 #include "common/rpc/message.h"
 
-/* Members' names and addresses stay in the responses that brought them. */
+/* Members' names and addresses point into the responses that brought them, so the arena must hold
+ * those. */
 enum {
     ARENA_BYTES_PER_MEMBER = 8 * KIB
 };

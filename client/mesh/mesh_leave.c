@@ -54,7 +54,8 @@ static void on_left(void *context, const muster_error *error)
     control_raise(leaving->mesh->node->control, &leaving->is_over);
 }
 
-/* Also after a call that failed: the group may have formed just as it was given up. */
+/* This also runs after forming has failed, because the group may have formed on the scheduler just
+ * as this member stopped waiting. */
 static void detach(void *context)
 {
     struct leaving *leaving = context;
@@ -85,8 +86,8 @@ static void stop_waiting(void *context)
         retry_queue_send(node->loop.retries, &method_leave_group, &leaving->request.base);
 }
 
-/* For a keyed group it waits briefly, so that others who ask for the key next do not find it taken.
- */
+/* For a keyed group, this waits briefly for the scheduler, so that those who ask for the key next
+ * do not find it taken. */
 static void leave(struct mesh *mesh)
 {
     muster_node *node = mesh->node;

@@ -52,7 +52,7 @@ void mesh_drop_links(struct mesh *mesh)
         link_free(atomic_exchange(&mesh->peers[i].link, NULL));
 }
 
-/* The other lanes may be in another thread's hands. */
+/* The lanes for messages stay open, because another thread may be using them. */
 static void drop_collective_links(void *context)
 {
     struct mesh *mesh = context;

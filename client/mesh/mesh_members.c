@@ -23,7 +23,8 @@ static muster_status malformed(muster_error *error)
     return error_set(error, MUSTER_INTERNAL, "the scheduler's list of members is malformed");
 }
 
-/* Other threads may be using one that is known already. */
+/* Fills in a member on every lane. One that is known already is left alone, because other threads
+ * may be reading it. */
 static void learn_member(struct mesh *mesh, const Muster__V1__Member *member)
 {
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
@@ -75,7 +76,7 @@ static bool is_in_order(const struct member_list *member_list)
     return rank == member_list->count && rank == (size_t)member_list->mesh->size;
 }
 
-/* The rest of a list whose first page is `page`. */
+/* Fetches the rest of the list of members, given its first page. */
 static muster_status fetch(struct mesh *mesh, Muster__V1__ListMembersResponse page,
                            struct member_list *out, muster_error *error)
 {

@@ -18,7 +18,7 @@
 struct peer_port {
     muster_node *node;
     struct listener *listener;
-    struct list unauthenticated; /* Oldest first. */
+    struct list unauthenticated; /* Handshakes that have not been admitted yet, oldest first. */
     struct list admitted;
 };
 
@@ -27,7 +27,7 @@ struct incoming {
     struct list_entry entry;
     struct handshake *handshake;
     bool is_relayed;
-    struct peer *peer; /* Once admitted. */
+    struct peer *peer; /* This is NULL until it is admitted. */
 };
 
 static void incoming_free(struct incoming *incoming)
@@ -97,7 +97,7 @@ static void on_done(void *context, enum handshake_outcome outcome, struct link *
 
 static void take(struct peer_port *port, int fd, bool is_relayed)
 {
-    /* The oldest makes way, so that idle connections cannot lock members out. */
+    /* The oldest connection is dropped, so that idle ones cannot lock members out. */
     if (port->unauthenticated.count == LIMIT_PEER_HANDSHAKES)
         incoming_free(list_first(&port->unauthenticated));
     struct incoming *incoming = calloc(1, sizeof *incoming);

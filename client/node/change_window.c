@@ -29,7 +29,7 @@ muster_status change_window_enter(muster_node *node, struct change_ticket *ticke
     else
         admit(window, ticket);
     pthread_mutex_unlock(&window->mutex);
-    /* Each of those before it has a deadline. */
+    /* This wait needs no deadline, because each of the earlier changes has one. */
     return must_wait ? node_await(node, &ticket->may_start, DEADLINE_NEVER, error) : MUSTER_OK;
 }
 

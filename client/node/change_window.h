@@ -14,14 +14,17 @@
 
 #include "common/base/list.h"
 
+/* One change's place in the window. It lives on the stack of the thread that makes the change. */
 struct change_ticket {
     struct list_entry in_window;
     uint64_t number;
     atomic_bool may_start;
 };
 
-/* Waits for the change's turn, and fails as node_await does. Leave in either case. The node must
- * have a scheduler. */
+/* Waits until the change may start, and fails as node_await does. Call change_window_leave in
+ * either case. The node must have a scheduler. */
 muster_status change_window_enter(muster_node *node, struct change_ticket *ticket,
                                   muster_error *error);
+
+/* Ends a change, or its wait, and lets waiting changes start. */
 void change_window_leave(muster_node *node, struct change_ticket *ticket);

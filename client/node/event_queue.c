@@ -20,16 +20,16 @@ struct event_queue {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     struct list events;
-    uint64_t missed_last; /* After the last letter. */
+    uint64_t missed_last; /* How many events were missed after the newest one in the list. */
     int wakeup;
 
     pthread_mutex_t callback_mutex; /* Held while the callback is changed. */
     pthread_t thread;
     muster_event_callback *callback;
     void *context;
-    size_t events_left; /* Once it is to stop, how many more events the callback gets. */
+    size_t events_left; /* Once the callback is to stop, how many more events it gets. */
     bool is_stopping;
-    pid_t callback_tid; /* The id of that thread, or 0. */
+    pid_t callback_tid; /* The id of the callback's thread, or 0. */
 };
 
 struct event_queue *event_queue_new(void)
@@ -68,7 +68,7 @@ static bool is_empty(const struct event_queue *queue)
     return queue->events.count == 0 && queue->missed_last == 0;
 }
 
-/* Takes a letter, or with NULL only a count of missed ones. */
+/* Adds a count of missed events, and then an event unless that is NULL. */
 static void push(struct event_queue *queue, struct queued_event *queued_event, uint64_t missed)
 {
     pthread_mutex_lock(&queue->mutex);

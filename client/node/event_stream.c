@@ -46,7 +46,8 @@ static void on_event(void *context, const ProtobufCMessage *message)
     const Muster__V1__Event *event = (const void *)message;
     struct session *session = context;
     muster_node *node = session->node;
-    /* First, so that a program which a failed call sends to its events finds the reason there. */
+    /* The event is queued before it takes effect. A program whose call fails because of it then
+     * finds the reason among its events. */
     if (event->sequence > session->seen_sequence)
         pass_on(session, event);
     if (event->readers_rank_case != 0) {
@@ -87,8 +88,9 @@ static void on_watch_done(void *context, const muster_error *error)
     session->stream = NULL;
     if (error != NULL && session_is_final(session, error))
         return;
-    /* Heartbeats bring the job's state and the communicators' verdicts too, so only the program
-     * misses anything. Half of what the run keeps leaves room for what comes meanwhile. */
+    /* The scheduler has dropped the events that were asked for, so skip ahead. Only the program
+     * misses anything, since heartbeats bring the job's state and the verdicts too. Asking for half
+     * of what the scheduler keeps leaves room for events that come meanwhile. */
     if (error != NULL && error->status == MUSTER_OUT_OF_RANGE) {
         session->gone_sequence =
             session->latest_sequence - MIN(session->latest_sequence, LIMIT_RUN_EVENTS / 2);
@@ -96,7 +98,7 @@ static void on_watch_done(void *context, const muster_error *error)
     }
     if (clock_now_ms() - session->stream_started_ms > BACKOFF_LONGEST_MS)
         session->backoff = (struct backoff){0};
-    /* The channel spaces out the attempts to connect. */
+    /* After MUSTER_UNAVAILABLE, the channel spaces out the attempts to connect. */
     loop_after(session->stream_timer, error != NULL && error->status == MUSTER_UNAVAILABLE
                                           ? BACKOFF_FIRST_MS
                                           : backoff_next_ms(&session->backoff));
@@ -119,7 +121,8 @@ void event_stream_on_timer(int fd UNUSED, short events UNUSED, void *context)
         on_watch_done(session, NULL);
 }
 
-/* The new stream ends the old. If we closed that, the scheduler would suspect us of having died. */
+/* The old stream is left for the scheduler to end, which it does when the new one arrives. If this
+ * node closed it, the scheduler would suspect the node of having died. */
 void event_stream_follow_connection(struct session *session)
 {
     if (session->is_cut_off || !rpc_request_is_left_behind(session->stream))

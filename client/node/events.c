@@ -19,7 +19,8 @@ static muster_status take(muster_node *node, int64_t timeout_ms, muster_event *o
 {
     if (event_queue_has_callback(node->events))
         return error_set(error, MUSTER_FAILED_PRECONDITION, "a callback takes the events");
-    /* Programs poll with this, so it goes on counting while only other nodes are suspended. */
+    /* Programs poll with this call, so its timeout goes on running while only other nodes are
+     * suspended. */
     struct stopwatch watch = stopwatch_start(clock_now_ns());
     int64_t left_ms = timeout_ms;
     muster_event event;

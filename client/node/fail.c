@@ -1,4 +1,4 @@
-/* muster_node_fail: a node gives itself up for lost, and says why. */
+/* muster_node_fail, by which a program declares its own node lost and says why. */
 #include "client/node/control.h"
 #include "client/node/node.h"
 #include "client/node/session.h"
@@ -22,8 +22,9 @@ static void on_done(void *context, const muster_error *error)
     control_raise(rpc->node->control, &rpc->is_done);
 }
 
-/* This does not use node_call, which ends as soon as the node has failed: the launcher shows the
- * node's words even if the job had heard of the trouble from somebody else. */
+/* This does not use node_call, which ends as soon as the node has failed. The message must reach
+ * the scheduler even if the job has heard of the trouble from another node, because the launcher
+ * shows it. */
 static void send_report(void *context)
 {
     struct fail_rpc *rpc = context;

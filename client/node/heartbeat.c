@@ -70,7 +70,7 @@ static void on_heartbeat_done(void *context, const muster_error *error)
         return;
     if (scheduler_timeout_left_ms(session) <= 0)
         session_take_scheduler_timeout(session, error);
-    /* The channel spaces out the attempts to connect. */
+    /* A retry need not back off, because the channel spaces out the attempts to connect. */
     loop_after(session->heartbeat_timer,
                error->status == MUSTER_UNAVAILABLE || error->status == MUSTER_DEADLINE_EXCEEDED
                    ? BACKOFF_FIRST_MS
@@ -81,14 +81,16 @@ void heartbeat_on_timer(int fd UNUSED, short events UNUSED, void *context)
 {
     struct session *session = context;
     muster_node *node = session->node;
-    /* A node that gets no more answers would never hear that the job has resumed. */
+    /* A node that gets no more answers would never hear that the job has resumed, so it stops
+     * counting as suspended. */
     const bool is_unanswered =
         session->heartbeat != NULL && clock_now_ms() - session->sent_ms > LIMIT_SUSPENSION_MS;
     node_clock_set_suspended(node,
                              node->shared.is_job_suspended && !session->is_over && !is_unanswered);
     if (session->is_over)
         return;
-    /* Links are watched even while the scheduler keeps us waiting. */
+    /* The timer is set again here, so that links are checked even while a heartbeat goes
+     * unanswered. */
     loop_after(session->heartbeat_timer, node->heartbeat_ms);
     LIST_EACH (struct group_observer, observer, &node->loop.observers, in_node)
         observer->ops->on_tick(observer);
@@ -113,8 +115,8 @@ void heartbeat_on_timer(int fd UNUSED, short events UNUSED, void *context)
     session->sent_ms = clock_now_ms();
     if (session->unanswered_since_ms == 0)
         session->unanswered_since_ms = node_clock_ms(node);
-    /* One at a time, with a long deadline: a scheduler that is only paused finds it when it wakes.
-     */
+    /* The deadline is long, so that a scheduler which is only paused finds this heartbeat when it
+     * wakes. */
     const struct rpc_request_options options = {
         .deadline_ms = session->sent_ms + scheduler_timeout_left_ms(session),
         .received = on_heartbeat,

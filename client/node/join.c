@@ -28,7 +28,7 @@ enum {
     ID_SUFFIX_DIGITS = 8
 };
 
-/* What the joining thread and the control thread pass each other. */
+/* What the joining thread and the control thread pass to each other. */
 struct joining {
     muster_node *node;
     struct rpc_channel_options target;
@@ -36,7 +36,7 @@ struct joining {
     int listener;
     struct address_text advertised;
     char incarnation[TOKEN_DIGITS + 1];
-    int64_t deadline_ms; /* On the node's clock. */
+    int64_t deadline_ms; /* This is on the node's clock. */
     uint64_t prior_events;
     bool is_forming;
     bool has_step_worked;
@@ -208,7 +208,8 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 
 static muster_status await_rank(muster_node *node, muster_error *error)
 {
-    /* The scheduler keeps this time, and says who was missing. Ours is for when it is gone. */
+    /* The scheduler keeps the join timeout, and says who was missing. The waits here run out only
+     * if the scheduler is gone, or if this node is a spare. */
     const int64_t timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     muster_status status =
         node_await(node, &node->shared.is_placed, clock_now_ms() + timeout_ms, error);

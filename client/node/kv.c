@@ -168,7 +168,7 @@ muster_status muster_kv_delete(muster_node *node, const char *key, int32_t *was_
     return service_call_fini(&call, "delete key", key);
 }
 
-/* One block of memory: the struct, the pointers, and the texts. */
+/* Makes the list as one block of memory, which holds the struct, the pointers and the texts. */
 static muster_keys *keys_new(const struct buffer *texts, size_t count)
 {
     muster_keys *list = malloc(sizeof *list + count * sizeof(char *) + buffer_size(texts));

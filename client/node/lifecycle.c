@@ -25,7 +25,8 @@
 #include "common/rpc/message.h"
 #include "common/tensor/kernel.h"
 
-/* Training alone by accident, once on every host, would be worse than not starting. */
+/* Sets up a node that has no scheduler. It refuses settings that imply other nodes, because
+ * training alone by accident, once on every host, would be worse than not starting. */
 static muster_status start_alone(muster_node *node, muster_error *error)
 {
     const struct settings *settings = &node->settings;
@@ -143,7 +144,7 @@ static muster_status report_finish(muster_node *node, muster_error *error)
     const Muster__V1__FinishResponse *response = status == MUSTER_OK ? answer : NULL;
     if (response != NULL && response->disagreement != NULL)
         status = error_of_cause(error, response->disagreement);
-    /* The last event is on its way, and the program may be waiting for it. */
+    /* The job's last event is on its way, and the program may be waiting for it. */
     if (response != NULL && response->all_finished)
         control_await(node->control, &node->shared.has_seen_end, &node->shared.is_removed,
                       clock_now_ms() + LIMIT_REPORT_MS);
@@ -204,7 +205,7 @@ muster_status muster_node_abort(muster_node *node, const char *message, muster_e
     muster_error problem;
     status = node_call(node, &method_abort, &request.base, node_scheduler_deadline_ms(node), NULL,
                        NULL, &problem);
-    /* The news of the failure may overtake the answer. */
+    /* The news that the job has failed may overtake the answer. */
     if (status == MUSTER_OK ||
         (node->shared.has_failed && node->shared.failure.reason != MUSTER_REASON_SCHEDULER_LOST))
         return MUSTER_OK;
@@ -212,7 +213,8 @@ muster_status muster_node_abort(muster_node *node, const char *message, muster_e
     return error_copy(error, &problem);
 }
 
-/* The port closes first, so that a witness who dials it once our stream ends is refused. */
+/* The port closes before the event stream. The scheduler has another node probe the port when the
+ * stream ends, and only a refusal shows at once that this node is gone. */
 static void disconnect(void *context)
 {
     muster_node *node = context;

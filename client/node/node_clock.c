@@ -40,7 +40,7 @@ int64_t muster_node_clock_ms(muster_node *node)
     return has_heartbeats ? node_clock_ms(node) : clock_now_ms();
 }
 
-/* The clock is read first, so that the time up to now counts as what it was. */
+/* The clock is read first, so that the time up to now is counted under the old state. */
 void node_clock_set_suspended(muster_node *node, bool is_suspended)
 {
     node_clock_ms(node);

@@ -20,7 +20,8 @@ struct number_option {
     bool is_zero_meant;
 };
 
-/* Spelled as a user would, so that options and variables pass the same checks. */
+/* The number is turned into the text that a user would write, so that options and variables pass
+ * the same checks. */
 static muster_status set_number(struct settings *settings, const struct number_option *option,
                                 muster_error *error)
 {
@@ -87,7 +88,7 @@ static muster_status read_settings(const muster_node_options *options, struct se
     return status == MUSTER_OK ? settings_read_launchers(settings, error) : status;
 }
 
-/* The child of a rank is a job of one, unless its options need more. */
+/* Makes the child of a rank a job of one. Fails if its options need more than that. */
 static muster_status leave_place_to(const struct claim_holder *holder, enum setting part,
                                     struct settings *settings, muster_error *error)
 {
@@ -145,7 +146,8 @@ static muster_status claim_place(struct settings *settings, muster_error *error)
         if (!holder.exists)
             status = rank_claim_take(&name, error);
         else if (parts[i] == SETTING_RANK && settings_has(settings, SETTING_NODE_ID))
-            settings_reset(settings, SETTING_RANK); /* The id is its own, so it means to join. */
+            /* It has a node id of its own, so it means to join. */
+            settings_reset(settings, SETTING_RANK);
         else
             return leave_place_to(&holder, parts[i], settings, error);
     }

@@ -8,7 +8,7 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
-/* A fingerprint is a hash already. */
+/* A fingerprint is a hash already, so its first digits will do as one. */
 static uint32_t number_of(const char *fingerprint)
 {
     char digits[9];
@@ -17,7 +17,8 @@ static uint32_t number_of(const char *fingerprint)
 }
 
 /* Using a hint does not prolong it, so that a network which has been mended is noticed. The relay
- * must be needed twice running: a moment's loss should not keep a pair on it. */
+ * becomes the first choice only when it has been needed twice running, because a moment's packet
+ * loss should not keep a pair on it. */
 void path_cache_note(struct path_cache *cache, const char *fingerprint, int32_t path)
 {
     const uint32_t node = number_of(fingerprint);

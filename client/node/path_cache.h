@@ -1,5 +1,6 @@
-/* Which path led to a node lately, so that its next links need not wait for the others to fail. It
- * is only a hint, so nodes may push each other out. A zeroed one is empty. */
+/* Remembers which path led to a node lately, so that later links to it need not wait for the other
+ * paths to fail. Entries are only hints, so one node's may replace another's. A zeroed cache is
+ * empty. Only the control thread uses it. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +17,8 @@ struct path_cache {
     struct path_hint hints[512];
 };
 
+/* Records that a link to the node with that fingerprint has opened by `path`. */
 void path_cache_note(struct path_cache *cache, const char *fingerprint, int32_t path);
 
-/* MUSTER_PATH_DIRECT, unless it knows better. */
+/* Gives the path to try first, which is MUSTER_PATH_DIRECT without a hint. */
 int32_t path_cache_recall(const struct path_cache *cache, const char *fingerprint);

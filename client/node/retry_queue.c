@@ -33,7 +33,7 @@ static void queued_request_free(struct queued_request *queued_request)
     free(queued_request);
 }
 
-/* The channel spaces out the attempts to connect. */
+/* The pause does not grow, because the channel spaces out the attempts to connect. */
 static void schedule_retry(struct retry_queue *queue)
 {
     if (!queue->is_retry_scheduled)

@@ -14,10 +14,10 @@ enum {
     NEGLIGIBLE_MS = 20
 };
 
-/* What is left of a wait, not counting the time in which the job is suspended. */
+/* The time that is left of a wait, not counting the time in which the job is suspended. */
 struct countdown {
     struct stopwatch watch;
-    int64_t timeout_ms; /* Or DEADLINE_NEVER. */
+    int64_t timeout_ms; /* This may be DEADLINE_NEVER. */
 };
 
 struct scheduler_call {
@@ -25,7 +25,7 @@ struct scheduler_call {
     const struct rpc_method *method;
     const ProtobufCMessage *request;
     struct countdown countdown;
-    int64_t deadline_ms; /* Of the current attempt. */
+    int64_t deadline_ms; /* This is the current attempt's. */
     struct arena *arena;
     const atomic_bool *unless;
     struct rpc_request *pending;
@@ -49,7 +49,8 @@ static int64_t countdown_left_ms(const muster_node *node, struct countdown *coun
                : DEADLINE_NEVER;
 }
 
-/* Waits for the flag, for at most that long and at most one period of polling. */
+/* Waits for the flag, for at most `most_ms` and at most INTERRUPT_POLL_MS. Fails if the wait should
+ * end early. */
 static muster_status poll_flag(muster_node *node, const atomic_bool *flag, int64_t most_ms,
                                muster_error *error)
 {
@@ -124,8 +125,8 @@ static void cancel(void *context)
 static muster_status attempt(struct scheduler_call *call, muster_error *error)
 {
     muster_node *node = call->node;
-    /* A little that is left stays little while the job is suspended, which must not make us spin.
-     */
+    /* A short remainder does not shrink while the job is suspended, so it is lengthened to keep the
+     * retries from spinning. */
     const int64_t left_ms = countdown_left_ms(node, &call->countdown);
     const int64_t wait_ms = node->shared.is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
     call->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
@@ -198,8 +199,8 @@ muster_status node_call_unless(muster_node *node, const atomic_bool *unless,
             continue;
         if (status != MUSTER_UNAVAILABLE || latest.reason == MUSTER_REASON_SCHEDULER_LOST)
             break;
-        /* Only Register is told to wait. Otherwise the channel spaces out the attempts to connect.
-         */
+        /* Only Register can be told by the scheduler to try later, so only it backs off here. For
+         * the others, the channel spaces out the attempts to connect. */
         status = pause_before_retry(
             &call, method == &method_register ? backoff_next_ms(&backoff) : BACKOFF_FIRST_MS,
             error);

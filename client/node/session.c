@@ -12,7 +12,7 @@
 #include "common/net/loop.h"
 #include "common/protocol/scheduler/methods.h"
 
-/* The first cause wins. */
+/* Fails the node, unless it has failed already. `node_id` names the node that is the cause. */
 static void fail(struct session *session, const muster_error *error, const char *node_id,
                  bool ends_meshes)
 {
@@ -59,7 +59,7 @@ static void tell_of_removal(struct session *session, const char *message)
         event_queue_add_own(session->node->events, MUSTER_EVENT_REMOVED, message);
 }
 
-/* Its communicators live on: others may still need what it has sent. */
+/* A removed node's communicators stay open, because others may still need what it has sent. */
 static void take_removal(struct session *session, const muster_error *error)
 {
     muster_node *node = session->node;
@@ -88,7 +88,8 @@ bool session_is_final(struct session *session, const muster_error *error)
         event_queue_add_own(session->node->events, MUSTER_EVENT_EVICTED, error->message);
         fail(session, error, session->node->id, true);
     } else if (error->status == MUSTER_NOT_FOUND) {
-        /* The members can still reach each other, and collectives need nothing else. */
+        /* The communicators stay open: their members can still reach each other, and collectives
+         * need nothing else. */
         muster_error lost;
         error_blame(&lost, MUSTER_NOT_FOUND, MUSTER_REASON_SCHEDULER_LOST, -1,
                     "the scheduler lost the job, as it does when it restarts without --state");
@@ -101,7 +102,6 @@ bool session_is_final(struct session *session, const muster_error *error)
     return true;
 }
 
-/* A node that is a member for several devices has a mesh for each. */
 void session_take_verdict(struct session *session, uint64_t communicator_id,
                           const Muster__V1__Cause *cause, bool is_departure)
 {
@@ -151,7 +151,8 @@ void session_take_node_state(struct session *session, const Muster__V1__Heartbea
     }
 }
 
-/* Under the other policies the job can outlast this, so the node goes on trying. */
+/* Only the policy `abort` fails the node. Under the others the job can outlast the outage, so the
+ * node goes on trying. */
 void session_take_scheduler_timeout(struct session *session, const muster_error *error)
 {
     muster_error lost;

@@ -12,7 +12,8 @@ enum {
     HEADER_BYTES = sizeof(struct header)
 };
 
-/* On a match, it also tells a receive with room to spare how much is coming. */
+/* Checks that a message fits its receive. If the receive accepts shorter messages, this also gives
+ * it the count. */
 static enum step check_match(const struct p2p_match *match, const struct header *sent,
                              const struct p2p_message *receive, muster_error *error)
 {
@@ -88,7 +89,7 @@ static void unexpected_free(struct p2p_match *match, struct unexpected_message *
     free(unexpected);
 }
 
-/* Takes a whole message, even if it fails. */
+/* Stores a message that has arrived whole. It takes the message even when it fails. */
 static enum step store_unexpected(struct p2p_match *match, struct unexpected_message *unexpected,
                                   muster_error *error)
 {
@@ -124,7 +125,6 @@ static enum step deliver(const struct p2p_match *match, const struct header *hea
     return STEP_PROGRESS;
 }
 
-/* Gives the oldest whole message with this tag to the oldest receive for it, if there are both. */
 enum step p2p_match_deliver(struct p2p_match *match, int32_t tag, muster_error *error)
 {
     struct p2p_message *receive = find_receive(match, tag);
@@ -190,8 +190,8 @@ enum step p2p_match_send(struct p2p_match *match, struct link *link)
     return step_of(flushed);
 }
 
-/* Once the header is whole. No earlier message with its tag is waiting, or a receive would not be.
- */
+/* Chooses where a message's data goes, once its header is whole. It cannot overtake a stored
+ * message with its tag, because that one would have taken the receive already. */
 static enum step route(struct p2p_match *match, muster_error *error)
 {
     struct p2p_message *receive = find_receive(match, match->header.root);

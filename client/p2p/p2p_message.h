@@ -10,14 +10,20 @@ struct p2p_message {
     uint32_t peer;
     struct header header;
     uint8_t *data;
-    int32_t *source; /* Set for a receive from any rank, whose peer is then the size. */
-    size_t *count;   /* Set for a receive that takes a shorter message too, and gets its count. */
-    uint64_t number; /* Rises with each that is started. */
+    /* For a receive from any rank, where the sender's rank goes; `peer` is then the communicator's
+     * size. Otherwise NULL. */
+    int32_t *source;
+    /* For a receive that also accepts a shorter message, where the count goes. Otherwise NULL. */
+    size_t *count;
+    /* The communicator's messages are numbered in the order in which they were started. */
+    uint64_t number;
     int64_t timeout_ms;
-    /* These describe a wait for it, under the requests' mutex. */
-    struct stopwatch waited;      /* Since the wait began, or last saw progress. */
-    uint64_t last_prior_number;   /* Of the last message that was started before the wait. */
-    size_t most_unexpected_bytes; /* That have been set aside during the wait. */
+    /* The next three fields time a wait for this message, under the request pool's mutex. */
+    struct stopwatch waited; /* The time since the wait began, or last saw progress. */
+    /* The number of the last message that was started before the wait. */
+    uint64_t last_prior_number;
+    /* The most bytes of unexpected messages that have been stored at once during the wait. */
+    size_t most_unexpected_bytes;
     /* Its place among the sends or receives that wait to be matched. */
     struct list_entry entry;
 };

@@ -1,5 +1,6 @@
-/* The tagged messages from one peer that came before their receives, by tag and in their order. A
- * zeroed set is empty. */
+/* The tagged messages from one peer that arrived before their receives were started, which MPI
+ * calls unexpected messages. They are kept by tag, in their order of arrival. A zeroed set is
+ * empty. */
 #pragma once
 
 #include <stddef.h>
@@ -7,27 +8,29 @@
 #include "client/executor/header.h"
 
 struct unexpected_message {
-    struct unexpected_message *next; /* With the same tag. */
-    struct unexpected_message *last; /* Of those. Only the first of them keeps it up to date. */
+    struct unexpected_message *next; /* The next message with the same tag. */
+    /* The newest message with the same tag. Only the oldest keeps this up to date. */
+    struct unexpected_message *last;
     struct header header;
     uint8_t data[];
 };
 
-/* What a message takes beside its data, with its node in the tree. */
+/* The memory that a message takes besides its data, including its node in the tree. */
 enum {
     UNEXPECTED_OVERHEAD_BYTES = sizeof(struct unexpected_message) + 3 * sizeof(void *)
 };
 
 struct unexpected_messages {
-    void *by_tag; /* The C library's balanced tree, of each tag's oldest message. */
+    void *by_tag; /* The root of a tsearch tree that holds each tag's oldest message. */
 };
 
-/* False if memory ran out. */
+/* Adds a message, which the set does not copy. Returns false if memory ran out. */
 bool unexpected_messages_add(struct unexpected_messages *messages,
                              struct unexpected_message *unexpected);
 
-/* These remove a message and give it to the caller, or give NULL: the oldest with that tag, or any.
- */
+/* Removes and returns the oldest message with that tag, or NULL. */
 struct unexpected_message *unexpected_messages_take(struct unexpected_messages *messages,
                                                     int32_t tag);
+
+/* Removes and returns some message, or NULL if the set is empty. */
 struct unexpected_message *unexpected_messages_take_any(struct unexpected_messages *messages);

@@ -38,7 +38,7 @@ uint32_t core_mask_count(const struct core_mask *mask)
     return count;
 }
 
-/* One of the file's words as a positive number, or 0. */
+/* Gives the word at `index` in a file as a positive number, or 0. */
 static int64_t read_number(const char *directory, const char *name, int index)
 {
     struct buffer contents = {0};

@@ -27,7 +27,7 @@ struct claim_name rank_claim_name(const struct settings *settings, enum setting 
 
 struct claim_holder {
     bool exists;
-    pid_t pid; /* 0 if it is in a PID namespace that this process cannot see. */
+    pid_t pid; /* This is 0 if the holder is in a PID namespace that this process cannot see. */
 };
 
 /* Finds who listens on the name. A socket of another user than ours or root does not count. */

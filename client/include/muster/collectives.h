@@ -21,6 +21,7 @@
 #include <muster/comm.h>
 #include <muster/tensor.h>
 
+/* Names a collective. Each value stands for the function of the same name below. */
 typedef int32_t muster_operation;
 enum {
     MUSTER_ALLREDUCE = 1,
@@ -42,38 +43,48 @@ MUSTER_API muster_status muster_allreduce(muster_comm *comm, const void *in, voi
                                           size_t count, muster_dtype dtype, muster_op op,
                                           muster_error *error);
 
-/* The same, into the root's `out` alone. The others' `out` is ignored. */
+/* Reduces all members' `in` into the root's `out` alone. The other members' `out` is ignored. */
 MUSTER_API muster_status muster_reduce(muster_comm *comm, const void *in, void *out, size_t count,
                                        muster_dtype dtype, muster_op op, int32_t root,
                                        muster_error *error);
 
-/* `in` has a block for each rank: of `count` elements, or of counts[rank]. `out` gets the reduction
- * of every member's block for this rank. All members pass the same counts. */
+/* Reduces, and gives each member one block of the result. `in` has a block of `count` elements for
+ * each rank, and `out` gets the reduction of every member's block for this rank. */
 MUSTER_API muster_status muster_reduce_scatter(muster_comm *comm, const void *in, void *out,
                                                size_t count, muster_dtype dtype, muster_op op,
                                                muster_error *error);
+
+/* Like muster_reduce_scatter, but the block for rank r has counts[r] elements. All members pass the
+ * same counts. */
 MUSTER_API muster_status muster_reduce_scatterv(muster_comm *comm, const void *in, void *out,
                                                 const size_t *counts, muster_dtype dtype,
                                                 muster_op op, muster_error *error);
 
-/* `out` gets every member's `in` as a block: of `count` elements, or of counts[rank]. All members
- * pass the same counts. */
+/* Gives every member's `out` every member's `in`, as blocks of `count` elements. */
 MUSTER_API muster_status muster_allgather(muster_comm *comm, const void *in, void *out,
                                           size_t count, muster_dtype dtype, muster_error *error);
+
+/* Like muster_allgather, but the block from rank r has counts[r] elements. All members pass the
+ * same counts. */
 MUSTER_API muster_status muster_allgatherv(muster_comm *comm, const void *in, void *out,
                                            const size_t *counts, muster_dtype dtype,
                                            muster_error *error);
 
-/* Byte strings, joined. Rank r's is from data + offsets[r] up to data + offsets[r + 1]. */
+/* The result of muster_allgather_bytes: every member's byte string, joined in the order of the
+ * ranks. */
 typedef struct muster_gathered {
+    /* The bytes of all the strings. */
     const uint8_t *data;
+    /* Rank r's string runs from data + offsets[r] up to data + offsets[r + 1]. */
     const size_t *offsets;
 } muster_gathered;
 
-/* An allgather of strings whose lengths only their owners know. It counts as two calls. Free *out
- * with muster_gathered_free, which accepts NULL. On failure *out is NULL. */
+/* Gathers byte strings whose lengths only their owners know. It counts as two calls. Free *out with
+ * muster_gathered_free. On failure *out is NULL. */
 MUSTER_API muster_status muster_allgather_bytes(muster_comm *comm, const void *in, size_t size,
                                                 muster_gathered **out, muster_error *error);
+
+/* Frees the result of muster_allgather_bytes. Accepts NULL. */
 MUSTER_API void muster_gathered_free(muster_gathered *gathered);
 
 /* The root's `out` gets every member's `in` as a block. The others' `out` is ignored. */
@@ -84,11 +95,14 @@ MUSTER_API muster_status muster_gather(muster_comm *comm, const void *in, void *
 MUSTER_API muster_status muster_scatter(muster_comm *comm, const void *in, void *out, size_t count,
                                         muster_dtype dtype, int32_t root, muster_error *error);
 
-/* Block r of `in` goes to rank r, and block r of `out` comes from it. What one rank's in_counts say
- * that it sends another must be what that one's out_counts expect. In place, the two lists are
- * equal. */
+/* Sends block r of `in` to rank r, and receives block r of `out` from it. Every block has `count`
+ * elements. */
 MUSTER_API muster_status muster_alltoall(muster_comm *comm, const void *in, void *out, size_t count,
                                          muster_dtype dtype, muster_error *error);
+
+/* Like muster_alltoall, but with the blocks' lengths in two lists. What one rank's in_counts say
+ * that it sends another must be what that one's out_counts expect. In place, the two lists must be
+ * equal. */
 MUSTER_API muster_status muster_alltoallv(muster_comm *comm, const void *in,
                                           const size_t *in_counts, void *out,
                                           const size_t *out_counts, muster_dtype dtype,
@@ -101,15 +115,18 @@ MUSTER_API muster_status muster_broadcast(muster_comm *comm, void *buffer, size_
 /* Returns once every member has called it. */
 MUSTER_API muster_status muster_barrier(muster_comm *comm, muster_error *error);
 
-/* A reduction of the caller's own. Start from {.size = sizeof(muster_reduction)}. */
+/* A reduction that the program defines. Start from {.size = sizeof(muster_reduction)}. */
 typedef struct muster_reduction {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    size_t element_bytes; /* 1 byte to 64 MiB. */
+    /* The size of one element, from 1 byte to 64 MiB. */
+    size_t element_bytes;
     /* Sets left[i] to left[i] combined with right[i]. It must be associative and commutative, and
      * must not call the library. Both arrays are aligned for any standard type. For a request, it
      * runs on the library's thread. It always runs in the default floating-point mode. It returns
      * 0; anything else fails the communicator on every member, and none gets what it wrote. */
     int (*combine)(void *left, const void *right, size_t count, void *context);
+    /* This is passed to `combine`. */
     void *context;
 } muster_reduction;
 

@@ -14,50 +14,68 @@
 
 #include <muster/instance.h>
 
+/* A handle that joins a communicator to one GPU. */
 typedef struct muster_cuda muster_cuda;
 
+/* The ways in which collectives on GPU memory can travel. */
 enum {
-    /* Through pinned host memory and the communicator's own links, with all of their checks. */
+    /* Data goes through pinned host memory and the communicator's own links, with all of their
+     * checks. */
     MUSTER_CUDA_STAGED = 1,
-    /* Not encrypted. Calls are compared only at muster_cuda_wait, and a refused one fails the
-     * communicator. What NCCL lacks is staged. */
+    /* Data goes through NCCL, and is not encrypted. Calls are compared only at muster_cuda_wait,
+     * and a refused one fails the communicator. Calls that NCCL cannot do are staged. */
     MUSTER_CUDA_NCCL = 2
 };
 
-/* Start from {.size = sizeof(muster_cuda_options)}. Zero and NULL mean the default. All members
- * must have the same implementation and chunk. */
+/* The options of muster_cuda_new. Start from {.size = sizeof(muster_cuda_options)}. Zero and NULL
+ * mean the default. All members must have the same implementation and chunk size. */
 typedef struct muster_cuda_options {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    int64_t implementation;  /* MUSTER_CUDA_IMPLEMENTATION, or staged. */
-    const char *nccl_path;   /* MUSTER_NCCL_PATH, or "libnccl.so.2". */
-    int64_t chunk_bytes;     /* What is staged at a time: 4 MiB. Three are pinned. */
-    int64_t init_timeout_ms; /* For NCCL to connect: the node's join timeout. */
+    /* MUSTER_CUDA_STAGED or MUSTER_CUDA_NCCL. The default is MUSTER_CUDA_IMPLEMENTATION, or else
+     * staged. */
+    int64_t implementation;
+    /* The path of NCCL's library. The default is MUSTER_NCCL_PATH, or else "libnccl.so.2". */
+    const char *nccl_path;
+    /* How much is staged at a time; 4 MiB by default. Three such chunks are pinned. */
+    int64_t chunk_bytes;
+    /* How long NCCL may take to connect. The default is the node's join timeout. */
+    int64_t init_timeout_ms;
 } muster_cuda_options;
 
-/* Every member calls this, each with a device's ordinal. If one has no driver, device or NCCL, all
- * get its error, and the communicator is unharmed. Options may be NULL. On failure *out is NULL. */
+/* Makes a CUDA communicator. Every member calls this, each with a device's ordinal. If one has no
+ * driver, device or NCCL, all get its error, and the communicator is unharmed. Options may be NULL.
+ * On failure *out is NULL. */
 MUSTER_API muster_status muster_cuda_new(muster_comm *comm, int32_t device,
                                          const muster_cuda_options *options, muster_cuda **out,
                                          muster_error *error);
 
-/* Every member calls it, before the communicator is freed. It waits for its calls, unless they have
- * failed. To go on after a loss, free both and make them again. Accepts NULL. */
+/* Frees a CUDA communicator, after waiting for its calls unless they have failed. Every member
+ * calls this before it frees the communicator underneath. To go on after a loss, free both and make
+ * them again. Accepts NULL. */
 MUSTER_API void muster_cuda_free(muster_cuda *cuda);
 
+/* Does muster_allreduce on GPU memory. */
 MUSTER_API muster_status muster_cuda_allreduce(muster_cuda *cuda, const void *in, void *out,
                                                size_t count, muster_dtype dtype, muster_op op,
                                                void *stream, muster_error *error);
+
+/* Does muster_reduce_scatter on GPU memory. */
 MUSTER_API muster_status muster_cuda_reduce_scatter(muster_cuda *cuda, const void *in, void *out,
                                                     size_t count, muster_dtype dtype, muster_op op,
                                                     void *stream, muster_error *error);
+
+/* Does muster_allgather on GPU memory. */
 MUSTER_API muster_status muster_cuda_allgather(muster_cuda *cuda, const void *in, void *out,
                                                size_t count, muster_dtype dtype, void *stream,
                                                muster_error *error);
+
+/* Does muster_broadcast on GPU memory. */
 MUSTER_API muster_status muster_cuda_broadcast(muster_cuda *cuda, void *buffer, size_t count,
                                                muster_dtype dtype, int32_t root, void *stream,
                                                muster_error *error);
 
-/* Any of those four. */
+/* Runs an allreduce, reduce-scatter, allgather or broadcast that is described by a struct. */
 MUSTER_API muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *collective,
                                          void *stream, muster_error *error);
 
@@ -65,11 +83,13 @@ MUSTER_API muster_status muster_cuda_run(muster_cuda *cuda, const muster_collect
  * NCCL it is a collective, since one rank alone cannot know that its result is whole. */
 MUSTER_API muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error);
 
-/* As muster_instance_resolve. muster_instance_implementation then gives "staged" or "nccl", which
- * the scheduler has found to be the same on all ranks. Only the second of these can run it. */
+/* Does muster_instance_resolve for GPU memory. muster_instance_implementation then gives "staged"
+ * or "nccl", which the scheduler has found to be the same on all ranks. */
 MUSTER_API muster_status muster_cuda_instance_resolve(muster_cuda *cuda, const char *key,
                                                       const muster_instance_options *options,
                                                       muster_instance **out, muster_error *error);
+
+/* Runs an instance from muster_cuda_instance_resolve. No other function can run one. */
 MUSTER_API muster_status muster_cuda_instance_run(muster_cuda *cuda,
                                                   const muster_instance *instance, const void *in,
                                                   void *out, void *stream, muster_error *error);

@@ -20,23 +20,34 @@
 
 #include <muster/comm.h>
 
-/* Set `size` before asking. All members of a world get the same, but for the last field. */
+/* Where a world stands in the training. Set `size` before asking. All members get the same values,
+ * except in `is_behind`. */
 typedef struct muster_progress {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    uint64_t epoch;         /* The job's, when the world formed. */
-    uint64_t generation;    /* Counts the formings of this world, from 1. */
-    uint64_t step;          /* The most that any member had committed, plus this world's commits. */
-    int32_t source;         /* The lowest rank that came with the most. */
-    int32_t is_copy_needed; /* Some member came with fewer; muster_comm_member says which. */
-    int32_t is_behind;      /* This one did. */
+    /* The job's epoch when the world formed. */
+    uint64_t epoch;
+    /* How many times this world has formed, from 1. */
+    uint64_t generation;
+    /* The most steps that any member had committed when the world formed, plus this world's
+     * commits. */
+    uint64_t step;
+    /* The lowest rank that came with the most steps. */
+    int32_t source;
+    /* Whether some member came with fewer steps. muster_comm_member says which. */
+    int32_t is_copy_needed;
+    /* Whether this member came with fewer steps. */
+    int32_t is_behind;
 } muster_progress;
 
+/* Describes a world's progress. It exchanges nothing, and refuses any other communicator. */
 MUSTER_API muster_status muster_comm_progress(const muster_comm *world, muster_progress *out,
                                               muster_error *error);
 
-/* Every member calls this on a new world, with a state of the same size. If any is behind, or no
- * step has been committed yet, it is a broadcast from the source; otherwise it does nothing. The
- * bytes arrive in a copy first, so after a failure the state is as it was. */
+/* Brings every member's state up to date. Every member calls this on a new world, with a state of
+ * the same size. If any is behind, or no step has been committed yet, it is a broadcast from the
+ * source; otherwise it does nothing. The bytes arrive in a copy first, so after a failure the state
+ * is as it was. */
 MUSTER_API muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t bytes,
                                                 muster_error *error);
 
@@ -45,14 +56,21 @@ MUSTER_API muster_status muster_comm_sync_state(muster_comm *world, void *state,
  * highest step of any member. Accepts NULL. */
 MUSTER_API void muster_node_set_step(muster_node *node, uint64_t step);
 
-/* Set `size` before asking. All members get the same, but for the last field. */
+/* The outcome of muster_comm_commit. Set `size` before asking. All members get the same values,
+ * except in `is_leaving`. */
 typedef struct muster_commit {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    uint64_t step;         /* How many are committed now. */
-    int32_t is_committed;  /* Every member voted for it. */
-    int32_t objector;      /* Else the lowest rank that did not; or -1. */
-    int32_t is_resize_due; /* All should free this world and ask for the next. */
-    int32_t is_leaving;    /* This node asked to leave. It may finish at once. */
+    /* How many steps are committed now. */
+    uint64_t step;
+    /* Whether every member voted for the step. */
+    int32_t is_committed;
+    /* The lowest rank that voted against the step, or -1. */
+    int32_t objector;
+    /* Whether all members should free this world and ask for the next. */
+    int32_t is_resize_due;
+    /* Whether this node asked to leave. If so, it may finish at once. */
+    int32_t is_leaving;
 } muster_commit;
 
 /* Ends a step: a collective that takes every member's vote, where 0 is against. It never waits for
@@ -61,9 +79,9 @@ typedef struct muster_commit {
 MUSTER_API muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit *out,
                                             muster_error *error);
 
-/* For pre-emption: the node gives up its rank at its next commit, or its next wait for a world, and
- * no call of the others fails. Under `abort` that fails the job. Any thread or signal handler may
- * call it. Accepts NULL. */
+/* Asks to leave the job cleanly, as on pre-emption. The node gives up its rank at its next commit,
+ * or its next wait for a world, and no call of the others fails. Under `abort` that fails the job.
+ * Any thread or signal handler may call it. Accepts NULL. */
 MUSTER_API void muster_node_request_leave(muster_node *node);
 
 #endif

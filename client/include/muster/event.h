@@ -8,63 +8,98 @@
 
 #include <muster/node.h>
 
-/* The list only grows, so expect types that you do not know. */
+/* The types of event. The list only grows, so expect types that you do not know. The node itself
+ * raises those from 1001 on, and they have no sequence. */
 enum {
-    MUSTER_EVENT_JOB_READY = 1, /* It has formed, recovered or changed size. */
+    /* The job has formed, recovered or changed size. */
+    MUSTER_EVENT_JOB_READY = 1,
+    /* A node has died or fallen silent. */
     MUSTER_EVENT_NODE_LOST = 2,
-    MUSTER_EVENT_GROUP_FAILED = 3,     /* Any communicator of the job. */
-    MUSTER_EVENT_WORKERS_FINISHED = 4, /* Servers should finish too. */
+    /* One of the job's communicators has failed, whether or not this node is a member. */
+    MUSTER_EVENT_GROUP_FAILED = 3,
+    /* All workers have finished, so the servers should finish too. */
+    MUSTER_EVENT_WORKERS_FINISHED = 4,
+    /* The job has ended successfully. */
     MUSTER_EVENT_JOB_FINISHED = 5,
+    /* The job has failed. */
     MUSTER_EVENT_JOB_FAILED = 6,
+    /* A node has given up its rank. */
     MUSTER_EVENT_NODE_LEFT = 8,
+    /* A change of the job's size has begun. */
     MUSTER_EVENT_SCALING_STARTED = 9,
-    MUSTER_EVENT_RESIZE_DUE = 10, /* A commit will say so to all members at once. */
+    /* A world should be formed again at another size. A commit will say so to all members at
+     * once. */
+    MUSTER_EVENT_RESIZE_DUE = 10,
+    /* A change of size is complete. */
     MUSTER_EVENT_SCALING_DONE = 11,
+    /* A change of size has been undone. */
     MUSTER_EVENT_SCALING_ROLLED_BACK = 12,
+    /* A node has called muster_node_send_event. */
     MUSTER_EVENT_USER = 13,
 
-    /* These are the node's own, and have no sequence. */
-    MUSTER_EVENT_SCHEDULER_LOST = 1001, /* For the scheduler timeout, or it forgot the job. */
+    /* The scheduler has not answered for the scheduler timeout, or has forgotten the job. */
+    MUSTER_EVENT_SCHEDULER_LOST = 1001,
+    /* The scheduler answers again. */
     MUSTER_EVENT_SCHEDULER_BACK = 1002,
+    /* This node has been given up for lost, or replaced. */
     MUSTER_EVENT_EVICTED = 1003,
-    MUSTER_EVENT_REMOVED = 1004, /* The job no longer needs this node. */
+    /* The job no longer needs this node. */
+    MUSTER_EVENT_REMOVED = 1004,
+    /* Some events were dropped here, because they were not read in time. */
     MUSTER_EVENT_MISSED = 1005,
 };
 
+/* The most data that an event can carry. */
 enum {
     MUSTER_EVENT_DATA_BYTES = 1024
 };
 
-/* Set `size` before asking. */
+/* One event. Set `size` before asking. */
 typedef struct muster_event {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    uint64_t sequence; /* The same on every node, without gaps. */
+    /* The event's number in the job. It is the same on every node, and has no gaps. */
+    uint64_t sequence;
+    /* The job's epoch when the event happened. */
     uint64_t epoch;
-    uint64_t missed; /* How many, for MUSTER_EVENT_MISSED. */
+    /* For MUSTER_EVENT_MISSED, how many events are gone. */
+    uint64_t missed;
+    /* A MUSTER_EVENT_ value. */
     int32_t type;
-    int32_t rank;    /* Of the node that it is about or from, or -1. */
-    int32_t workers; /* How many ranks the job has. */
+    /* The rank of the node that the event is about or from, or -1. */
+    int32_t rank;
+    /* How many worker ranks the job has. */
+    int32_t workers;
+    /* How many server ranks the job has. */
     int32_t servers;
-    int32_t code; /* These three are the sender's, for MUSTER_EVENT_USER. */
+    /* For MUSTER_EVENT_USER, the sender's code. */
+    int32_t code;
+    /* How many bytes of `data` are in use. */
     uint32_t data_bytes;
+    /* For MUSTER_EVENT_USER, the sender's data. */
     uint8_t data[MUSTER_EVENT_DATA_BYTES];
+    /* The id of the node that the event is about or from, or "". */
     char node_id[136];
-    char message[496]; /* One line of UTF-8 without control characters. */
+    /* A description for people, as one line of UTF-8 without control characters. */
+    char message[496];
 } muster_event;
 
-/* Takes the oldest event, waiting for one at most that long. Without one it gives
+/* Takes the oldest event, waiting for one for at most `timeout_ms`. Without one it gives
  * MUSTER_DEADLINE_EXCEEDED. Any thread may call it, unless a callback is set. */
 MUSTER_API muster_status muster_node_next_event(muster_node *node, int64_t timeout_ms,
                                                 muster_event *out, muster_error *error);
 
-/* Readable while there is an event to take. Only poll it: the node owns it. -1 for NULL. */
+/* Gives a descriptor that is readable while there is an event to take, or -1 for NULL. Only poll
+ * it, since the node owns it. */
 MUSTER_API int muster_node_event_fd(const muster_node *node);
 
-/* Has a thread of its own take the events, from the oldest unread one on, and give each to the
- * callback. A slow callback delays only later events. It may call the library, but for this
- * function and muster_node_free. Those two first let it have the events that are waiting. NULL
- * removes it. */
+/* Is given each event, which is valid until it returns. It may call the library, except for
+ * muster_node_on_event and muster_node_free. */
 typedef void muster_event_callback(const muster_event *event, void *context);
+
+/* Has a thread of its own take the events, from the oldest unread one on, and give each to the
+ * callback. A slow callback delays only later events. This function and muster_node_free first let
+ * an earlier callback have the events that are waiting. A NULL callback removes it. */
 MUSTER_API muster_status muster_node_on_event(muster_node *node, muster_event_callback *callback,
                                               void *context, muster_error *error);
 

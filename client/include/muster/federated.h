@@ -8,69 +8,96 @@
 
 #include <muster/model.h>
 
+/* A handle on a federated client. */
 typedef struct muster_client muster_client;
 
-/* Start from {.size = sizeof(muster_client_options)}. Strings are copied. */
+/* The options of muster_client_new. Start from {.size = sizeof(muster_client_options)}. Strings are
+ * copied. The demands for protection hold whatever the server says: where it falls short of one, a
+ * call gives MUSTER_PERMISSION_DENIED with MUSTER_REASON_UNTRUSTED. */
 typedef struct muster_client_options {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    const char *server; /* "host:port", or up to 64 of them with commas between. */
+    /* The server's "host:port", or up to 64 of them with commas between. */
+    const char *server;
 
-    /* If NULL or 0, these come from MUSTER_TLS_DIR and so on. */
+    /* The directory of the client's certificates. The default is MUSTER_TLS_DIR. */
     const char *tls_dir;
+    /* The authority's file, if the directory has none. The default is MUSTER_TLS_CA. */
     const char *tls_ca;
+    /* The name that the server's certificate must have. The default is MUSTER_TLS_SERVER_NAME. */
     const char *tls_server_name;
+    /* If not 0, the client uses no TLS. The default is MUSTER_INSECURE. */
     int64_t insecure;
 
-    /* Who it is without TLS; random if NULL. Under TLS it is the name in the certificate. */
+    /* The client's name without TLS, which is random if this is NULL. Under TLS the name is the one
+     * in the certificate. */
     const char *name;
 
-    int64_t timeout_ms;      /* For servers that are unreachable or in safe mode: 10 minutes. */
-    int64_t turn_timeout_ms; /* For servers that answer, but say "not yet": 24 hours. */
+    /* How long to wait for servers that are unreachable or in safe mode; 10 minutes by default. */
+    int64_t timeout_ms;
+    /* How long to wait for servers that answer, but say "not yet"; 24 hours by default. */
+    int64_t turn_timeout_ms;
 
-    /* Polled every 100 ms, on the calling thread. Non-zero ends the call with MUSTER_CANCELLED. */
+    /* This is polled every 100 ms, on the calling thread. If it returns non-zero, the call ends
+     * with MUSTER_CANCELLED. */
     int (*interrupted)(void *context);
+    /* This is passed to `interrupted`. */
     void *interrupted_context;
 
-    /* A plan switches secure aggregation on. These hold whatever the server says: where it falls
-     * short, a call gives MUSTER_PERMISSION_DENIED with MUSTER_REASON_UNTRUSTED. */
+    /* If not 0, the client refuses a plan without secure aggregation. It is the plan that switches
+     * that on. */
     int64_t require_secure_aggregation;
-    int64_t min_clients;   /* In a masked sum: 3. */
-    int64_t min_threshold; /* Of shares that unmask. It is always above half of the clients. */
-    /* A PEM file of the only certificates that count as participants. It implies the first. */
+    /* The fewest clients that a masked sum may have; 3 by default. */
+    int64_t min_clients;
+    /* The fewest shares that may be enough to unmask. The threshold is always above half of the
+     * clients. */
+    int64_t min_threshold;
+    /* A PEM file of the only certificates that count as participants. It implies
+     * `require_secure_aggregation`. */
     const char *peers;
 
     /* A client refuses weaker protection than it has had from these servers, unless this is set. */
     int64_t allow_weaker_terms;
-    /* The most privacy that it spends with them, by its own count; 0 for the plan's limit. It
-     * refuses a plan without noise on the client. */
+    /* The most privacy that the client spends with these servers, by its own count; 0 means the
+     * plan's limit. If it is set, the client refuses a plan without noise on the client. */
     double max_epsilon;
-    double max_delta; /* Epsilon is counted at this, or at the plan's if that is smaller: 1e-5. */
-    /* The file that remembers both across restarts: privacy.json in the TLS directory, or a file in
-     * $XDG_STATE_HOME/muster if that is read-only. Without TLS there is none by default. */
+    /* Epsilon is counted at this delta, or at the plan's if that is smaller; 1e-5 by default. */
+    double max_delta;
+    /* The file that remembers the protection and the spent privacy across restarts. The default is
+     * privacy.json in the TLS directory, or a file in $XDG_STATE_HOME/muster if that is read-only.
+     * Without TLS there is none by default. */
     const char *privacy_record;
 } muster_client_options;
 
-/* Reads the certificates, and dials nobody yet. */
+/* Makes a client. It reads the certificates, and dials nobody yet. */
 MUSTER_API muster_status muster_client_new(const muster_client_options *options,
                                            muster_client **out, muster_error *error);
 
-/* Accepts NULL. */
+/* Frees a client. Accepts NULL. */
 MUSTER_API void muster_client_free(muster_client *client);
 
+/* A named number that describes how training went. */
 typedef struct muster_metric {
-    const char *name; /* Servers chart "loss" and "accuracy". */
+    /* The metric's name. Servers chart "loss" and "accuracy". */
+    const char *name;
+    /* The metric's value. */
     double value;
 } muster_metric;
 
-/* Start from {.size = sizeof(muster_update)}. */
+/* The result of one client's training. Start from {.size = sizeof(muster_update)}. */
 typedef struct muster_update {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    int64_t samples; /* Its weight in the average: at least 1. */
+    /* The update's weight in the average, which is at least 1. */
+    int64_t samples;
     /* The trained weights. One that is left out gets no vote. Those of an F16 or BF16 tensor may be
      * F32, so that changes too small for that type are not lost. */
     const muster_tensor *tensors;
+    /* How many items `tensors` has. */
     size_t tensor_count;
-    const muster_metric *metrics; /* Up to 16. */
+    /* Up to 16 metrics to report with the update. */
+    const muster_metric *metrics;
+    /* How many items `metrics` has. */
     size_t metric_count;
 } muster_update;
 
@@ -89,48 +116,63 @@ MUSTER_API muster_status muster_client_run(muster_client *client, muster_trainer
 MUSTER_API muster_status muster_client_start(muster_client *client, muster_model **out,
                                              muster_error *error);
 
-/* Succeeds when the update has been counted, which happens once however often it is sent. If the
- * iteration went on without it, this gives MUSTER_ABORTED with MUSTER_REASON_LATE: start again. A
- * wrong one gives MUSTER_INVALID_ARGUMENT, and a corrected one may follow.
+/* Sends an update, and succeeds when it has been counted, which happens once however often it is
+ * sent. If the iteration went on without it, this gives MUSTER_ABORTED with MUSTER_REASON_LATE:
+ * start again. A wrong update gives MUSTER_INVALID_ARGUMENT, and a corrected one may follow.
  *
- * Under secure aggregation or differential privacy, it must be for this client's last start. The
- * first that passes is the only one that is ever sent, and a tensor that is left out counts as
- * unchanged. Under the first, the call lasts as long as the rounds, which need the other clients.
- */
+ * Under secure aggregation or differential privacy, the update must be for this client's last
+ * start. The first update that passes the checks is the only one that is ever sent, and a tensor
+ * that is left out counts as unchanged. Under secure aggregation, the call lasts as long as the
+ * protocol's rounds, which need the other clients. */
 MUSTER_API muster_status muster_client_update(muster_client *client, uint64_t attempt,
                                               const muster_update *update, muster_error *error);
 
-/* Set `size` before asking. All of it is about the change from the published model. */
+/* How an update's change from the published model was clipped. Set `size` before asking. */
 typedef struct muster_clipping {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    uint64_t elements; /* 0 unless the plan has secure aggregation or differential privacy. */
-    uint64_t clipped;  /* How many of them were beyond secure aggregation's clip, */
-    double largest;    /* and the largest in size. */
-    double l2_norm;    /* As it was trained. */
-    double l2_scale;   /* What differential privacy multiplied the weights' by, or 1. */
+    /* How many elements the change has. This is 0 unless the plan has secure aggregation or
+     * differential privacy. */
+    uint64_t elements;
+    /* How many of the elements were beyond secure aggregation's clip. */
+    uint64_t clipped;
+    /* The largest magnitude among the elements. */
+    double largest;
+    /* The L2 norm of the change as it was trained. */
+    double l2_norm;
+    /* What differential privacy multiplied the change of the weights by, or 1. */
+    double l2_scale;
 } muster_clipping;
 
-/* Of the last update. No server is told any of it. A trainer may call this too. */
+/* Describes the clipping of the last update. No server is told any of it. A trainer may call this
+ * too. */
 MUSTER_API muster_status muster_client_get_clipping(const muster_client *client,
                                                     muster_clipping *out, muster_error *error);
 
-/* The privacy that this client has spent with these servers, in this and earlier processes. */
+/* Gives the privacy that this client has spent with these servers, in this and earlier
+ * processes. */
 MUSTER_API muster_status muster_client_get_spent_epsilon(const muster_client *client, double *out,
                                                          muster_error *error);
 
-/* The model that an iteration published, waiting for that; 0 is the initial one, and -1 the latest.
- * One that is no longer kept, or will never be made, gives MUSTER_NOT_FOUND. */
+/* Gives the model that an iteration published, and waits for it if need be. Iteration 0 is the
+ * initial model, and -1 the latest. One that is no longer kept, or will never be made, gives
+ * MUSTER_NOT_FOUND. */
 MUSTER_API muster_status muster_client_get_model(muster_client *client, int64_t iteration,
                                                  muster_model **out, muster_error *error);
 
-/* Hybrid mode, for an admin or a node of the server's job. Pulling waits for an aggregate to
- * review, and ends as starting does. The pushes can be late as an update can. Pushing metrics, even
- * none, publishes the model. */
+/* In hybrid mode, waits for an aggregate to review. It ends as muster_client_start does once the
+ * instance has finished. Only an admin or a node of the server's job may call it. */
 MUSTER_API muster_status muster_client_pull_aggregate(muster_client *client, muster_model **out,
                                                       muster_error *error);
+
+/* In hybrid mode, replaces tensors of the aggregate under review. It can be late, as an update can.
+ * Only an admin or a node of the server's job may call it. */
 MUSTER_API muster_status muster_client_push_weights(muster_client *client, uint64_t attempt,
                                                     const muster_tensor *tensors, size_t count,
                                                     muster_error *error);
+
+/* In hybrid mode, reports metrics, even none, and so publishes the model under review. It can be
+ * late, as an update can. Only an admin or a node of the server's job may call it. */
 MUSTER_API muster_status muster_client_push_metrics(muster_client *client, uint64_t attempt,
                                                     const muster_metric *metrics, size_t count,
                                                     muster_error *error);

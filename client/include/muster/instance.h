@@ -5,16 +5,24 @@
 
 #include <muster/request.h>
 
+/* A handle on an instance. */
 typedef struct muster_instance muster_instance;
 
-/* Start from {.size = sizeof(muster_instance_options)}. */
+/* One member's description of an instance. Start from {.size = sizeof(muster_instance_options)}. */
 typedef struct muster_instance_options {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    muster_operation operation; /* Any that takes no list of counts. */
+    /* Any collective that takes no list of counts. */
+    muster_operation operation;
+    /* The type of the elements. */
     muster_dtype dtype;
+    /* The reduction, for an operation that has one. */
     muster_op op;
-    int32_t is_source;   /* This rank is the root of a broadcast, scatter, gather or reduce. */
-    const size_t *shape; /* Up to 16 dimensions, whose product is the call's count. */
+    /* Whether this rank is the root of a broadcast, scatter, gather or reduce. */
+    int32_t is_source;
+    /* The lengths of up to 16 dimensions, whose product is the call's count. */
+    const size_t *shape;
+    /* How many items `shape` has. */
     size_t dimensions;
 } muster_instance_options;
 
@@ -25,19 +33,24 @@ MUSTER_API muster_status muster_instance_resolve(muster_comm *comm, const char *
                                                  const muster_instance_options *options,
                                                  muster_instance **out, muster_error *error);
 
-/* The root, or -1; and the algorithm's name, as a static string. */
+/* Gives the instance's root, or -1 if it has none. */
 MUSTER_API int32_t muster_instance_source(const muster_instance *instance);
+
+/* Gives the name of the instance's algorithm, as a static string. */
 MUSTER_API const char *muster_instance_implementation(const muster_instance *instance);
 
-/* Each is one more call on the communicator, and never needs the scheduler. A broadcast uses `out`.
- */
+/* Runs the instance, and blocks. It is one more call on the communicator, and never needs the
+ * scheduler. A broadcast uses `out`. */
 MUSTER_API muster_status muster_instance_run(const muster_instance *instance, const void *in,
                                              void *out, muster_error *error);
+
+/* Like muster_instance_run, but starts the call as a request. */
 MUSTER_API muster_status muster_instance_start(const muster_instance *instance, const void *in,
                                                void *out, muster_request **request,
                                                muster_error *error);
 
-/* Before or after its communicator, though it can run only before. Accepts NULL. */
+/* Frees an instance. That may be done before or after its communicator is freed, though it can run
+ * only before. Accepts NULL. */
 MUSTER_API void muster_instance_free(muster_instance *instance);
 
 #endif

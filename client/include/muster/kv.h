@@ -8,36 +8,47 @@
 
 #include <muster/node.h>
 
+/* A value that has been read. Free it with muster_value_free. */
 typedef struct muster_value {
-    const void *data; /* Followed by a zero byte that is not counted. */
+    /* The value's bytes, followed by a zero byte that is not counted. */
+    const void *data;
+    /* The value's length. */
     size_t bytes;
 } muster_value;
 
+/* A list of keys. Free it with muster_keys_free. */
 typedef struct muster_keys {
+    /* The keys, each ending in a zero byte. */
     const char *const *keys;
+    /* How many keys there are. */
     size_t count;
 } muster_keys;
 
-/* Both accept NULL, which is what a call that fails gives. */
+/* Frees a value. Accepts NULL, which is what a call that fails gives. */
 MUSTER_API void muster_value_free(muster_value *value);
+
+/* Frees a list of keys. Accepts NULL, which is what a call that fails gives. */
 MUSTER_API void muster_keys_free(muster_keys *keys);
 
+/* Sets a key's value, replacing any that it had. */
 MUSTER_API muster_status muster_kv_set(muster_node *node, const char *key, const void *value,
                                        size_t bytes, muster_error *error);
 
-/* Waits at most that long for the key to have a value. With a timeout of 0, a key without one gives
- * MUSTER_NOT_FOUND; otherwise, MUSTER_DEADLINE_EXCEEDED. */
+/* Reads a key's value, waiting for at most `timeout_ms` for it to have one. With a timeout of 0, a
+ * key without a value gives MUSTER_NOT_FOUND; otherwise it gives MUSTER_DEADLINE_EXCEEDED. */
 MUSTER_API muster_status muster_kv_get(muster_node *node, const char *key, int64_t timeout_ms,
                                        muster_value **out, muster_error *error);
 
-/* The same for each of the keys, within one timeout. */
+/* Waits until each of the keys has a value, within one timeout. It fails as muster_kv_get does. */
 MUSTER_API muster_status muster_kv_wait(muster_node *node, const char *const *keys, size_t count,
                                         int64_t timeout_ms, muster_error *error);
 
-/* The value is a whole number in decimal text. A key without one counts as 0. */
+/* Adds to a key's value atomically, and gives the sum. The value is a whole number in decimal text,
+ * and a key without one counts as 0. */
 MUSTER_API muster_status muster_kv_add(muster_node *node, const char *key, int64_t amount,
                                        int64_t *sum, muster_error *error);
 
+/* Appends bytes to a key's value atomically. A key without a value counts as empty. */
 MUSTER_API muster_status muster_kv_append(muster_node *node, const char *key, const void *value,
                                           size_t bytes, muster_error *error);
 
@@ -49,10 +60,12 @@ MUSTER_API muster_status muster_kv_compare_and_set(muster_node *node, const char
                                                    int32_t *was_set, muster_value **current,
                                                    muster_error *error);
 
+/* Deletes a key's value, and says whether it had one. */
 MUSTER_API muster_status muster_kv_delete(muster_node *node, const char *key, int32_t *was_present,
                                           muster_error *error);
 
-/* The keys that start with the prefix, or with NULL all, in the order of their bytes. */
+/* Lists the keys that start with the prefix, or all keys if that is NULL, in the order of their
+ * bytes. */
 MUSTER_API muster_status muster_kv_list(muster_node *node, const char *prefix, muster_keys **out,
                                         muster_error *error);
 

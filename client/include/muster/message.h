@@ -15,43 +15,51 @@
 
 #include <muster/request.h>
 
+/* Sends a message to rank `to`, and blocks until the link has taken it. */
 MUSTER_API muster_status muster_send(muster_comm *comm, const void *in, size_t count,
                                      muster_dtype dtype, int32_t to, int32_t tag,
                                      muster_error *error);
+
+/* Blocks until a message from rank `from` with that tag has arrived in `out`. */
 MUSTER_API muster_status muster_receive(muster_comm *comm, void *out, size_t count,
                                         muster_dtype dtype, int32_t from, int32_t tag,
                                         muster_error *error);
 
-/* The same as requests. They all advance together, whatever the order of starting or waiting. */
+/* Starts a send as a request. All sends and receives advance together, whatever the order of
+ * starting or waiting. */
 MUSTER_API muster_status muster_start_send(muster_comm *comm, const void *in, size_t count,
                                            muster_dtype dtype, int32_t to, int32_t tag,
                                            muster_request **request, muster_error *error);
+
+/* Starts a receive as a request. */
 MUSTER_API muster_status muster_start_receive(muster_comm *comm, void *out, size_t count,
                                               muster_dtype dtype, int32_t from, int32_t tag,
                                               muster_request **request, muster_error *error);
 
-/* Takes a message with that tag from whichever rank has one, and sets *from before it ends. Where
- * several receives fit a message, the first to have been started gets it. If every other member has
- * finished, waiting for it fails the communicator. */
+/* Starts a receive that takes a message with that tag from whichever rank has one, and sets *from
+ * before it ends. Where several receives fit a message, the first to have been started gets it. If
+ * every other member has finished, waiting for it fails the communicator. */
 MUSTER_API muster_status muster_start_receive_any(muster_comm *comm, void *out, size_t count,
                                                   muster_dtype dtype, int32_t tag, int32_t *from,
                                                   muster_request **request, muster_error *error);
 
-/* What a receive with room to spare has taken. */
+/* What muster_start_receive_up_to has taken. */
 typedef struct muster_received {
+    /* The rank that sent the message. */
     int32_t from;
+    /* How many elements the message had. */
     size_t count;
 } muster_received;
 
-/* Takes a message of at most `count` elements, and leaves the rest of `out` as it was. `from` is -1
- * for any rank. It fills *received before it ends. */
+/* Starts a receive that takes a message of at most `count` elements, and leaves the rest of `out`
+ * as it was. `from` is -1 for any rank. It fills *received before it ends. */
 MUSTER_API muster_status muster_start_receive_up_to(muster_comm *comm, void *out, size_t count,
                                                     muster_dtype dtype, int32_t from, int32_t tag,
                                                     muster_received *received,
                                                     muster_request **request, muster_error *error);
 
-/* Both at once, so that a permutation of any size cannot block. A rank of -1 leaves that half out.
- * The buffers may not overlap. */
+/* Sends and receives at once, so that a permutation of any size cannot block. A rank of -1 leaves
+ * that half out. The buffers may not overlap. */
 MUSTER_API muster_status muster_send_receive(muster_comm *comm, const void *in, int32_t to,
                                              void *out, int32_t from, size_t count,
                                              muster_dtype dtype, int32_t tag, muster_error *error);

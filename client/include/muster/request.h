@@ -6,22 +6,34 @@
 
 #include <muster/collectives.h>
 
+/* A handle on a collective or a message that has been started. */
 typedef struct muster_request muster_request;
 
 /* Any collective, with the arguments that <muster/collectives.h> describes. Start from
  * {.size = sizeof(muster_collective)}. Fields that the operation does not have are ignored. */
 typedef struct muster_collective {
+    /* The size of this struct, as the caller was compiled with it. */
     size_t size;
+    /* Which collective this is. */
     muster_operation operation;
+    /* The type of the elements. */
     muster_dtype dtype;
+    /* The reduction. */
     muster_op op;
+    /* The root's rank. */
     int32_t root;
+    /* The input buffer. */
     const void *in;
-    void *out; /* Also a broadcast's buffer. */
+    /* The output buffer, which is also a broadcast's one buffer. */
+    void *out;
+    /* How many elements one rank's block has. */
     size_t count;
-    const size_t *in_counts;  /* For MUSTER_REDUCE_SCATTERV and MUSTER_ALLTOALLV. */
-    const size_t *out_counts; /* For MUSTER_ALLGATHERV and MUSTER_ALLTOALLV. */
-    int64_t timeout_ms;       /* If not 0, the op timeout of this call alone. */
+    /* The length of each rank's block in `in`, for MUSTER_REDUCE_SCATTERV and MUSTER_ALLTOALLV. */
+    const size_t *in_counts;
+    /* The length of each rank's block in `out`, for MUSTER_ALLGATHERV and MUSTER_ALLTOALLV. */
+    const size_t *out_counts;
+    /* If not 0, this is the op timeout of this call alone. */
+    int64_t timeout_ms;
 } muster_collective;
 
 /* How many blocks one of a collective's buffers holds. A block is one rank's share of the data. */
@@ -68,23 +80,26 @@ MUSTER_API muster_status muster_collective_buffer_sizes(const muster_collective 
                                                         muster_error *error);
 
 /* Checks the arguments and queues the call. The struct and its lists of counts are copied; the
- * buffers belong to the library until the request has ended. Up to 1024 may await their wait. On
- * failure *out is NULL. A refused start still counts as a call. */
+ * buffers belong to the library until the request has ended. A communicator may have up to 1024
+ * requests that have not been waited for. On failure *out is NULL. A refused start still counts as
+ * a call. */
 MUSTER_API muster_status muster_start(muster_comm *comm, const muster_collective *collective,
                                       muster_request **out, muster_error *error);
 
-/* The same, for a caller that will wait for the request straight away. If no earlier request is
- * running, the call begins on the caller's thread, which spares a short call two thread switches.
- * After 100 ms the communicator's thread takes it over, and this returns. It does not ask the
- * node's `interrupted` callback. */
+/* Like muster_start, for a caller that will wait for the request straight away. If no earlier
+ * request is running, the call begins on the caller's thread, which spares a short call two thread
+ * switches. After 100 ms the communicator's thread takes it over, and this returns. It does not ask
+ * the node's `interrupted` callback. */
 MUSTER_API muster_status muster_start_inline(muster_comm *comm, const muster_collective *collective,
                                              muster_request **out, muster_error *error);
 
-/* The same call, but blocking, and on the caller's thread. */
+/* Runs the collective that the struct describes on the caller's thread, and blocks until it has
+ * ended. */
 MUSTER_API muster_status muster_run(muster_comm *comm, const muster_collective *collective,
                                     muster_error *error);
 
-/* Whether the request has ended, well or badly. It never blocks. Non-zero for NULL. */
+/* Says whether the request has ended, well or badly. It never blocks, and returns non-zero for
+ * NULL. */
 MUSTER_API int muster_request_test(const muster_request *request);
 
 /* Has `ended` called once when the request has ended, well or badly: on a thread of the library's,
@@ -100,7 +115,8 @@ MUSTER_API void muster_request_on_end(muster_request *request, void (*ended)(voi
  * is still running, and releases them all. An interrupted wait aborts the communicator too. */
 MUSTER_API muster_status muster_request_wait(muster_request *request, muster_error *error);
 
-/* Waits for and releases all of them, skipping NULL, and gives the first failure in the list. */
+/* Waits for and releases all of the requests, skipping NULL, and gives the first failure in the
+ * list. */
 MUSTER_API muster_status muster_request_wait_all(muster_request *const *requests, size_t count,
                                                  muster_error *error);
 

@@ -10,10 +10,11 @@
 #define MUSTER_API __attribute__((visibility("default")))
 #endif
 
-/* The release that is loaded, such as "0.1.0". Both functions give static strings. */
+/* Gives the release that is loaded, such as "0.1.0", as a static string. */
 MUSTER_API const char *muster_version(void);
 
-/* "ABORTED" for MUSTER_ABORTED; "UNKNOWN" for a number that is no status. */
+/* Gives a status's name as a static string: "ABORTED" for MUSTER_ABORTED, and "UNKNOWN" for a
+ * number that is no status. */
 MUSTER_API const char *muster_status_name(muster_status status);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+/* The type of a buffer's elements. I and U are signed and unsigned integers, and F is floating
+ * point, each with its number of bits. */
 typedef int32_t muster_dtype;
 enum {
     MUSTER_I8 = 1,
@@ -14,16 +16,21 @@ enum {
     MUSTER_U32 = 6,
     MUSTER_I64 = 7,
     MUSTER_U64 = 8,
-    MUSTER_F16 = 9,   /* IEEE 754 binary16. */
-    MUSTER_BF16 = 10, /* The upper half of a float. */
+    /* IEEE 754 binary16. */
+    MUSTER_F16 = 9,
+    /* The upper half of a float. */
+    MUSTER_BF16 = 10,
     MUSTER_F32 = 11,
     MUSTER_F64 = 12,
-    MUSTER_LONG_DOUBLE = 13, /* The platform's own; ranks whose formats differ disagree. */
-    MUSTER_CUSTOM = 14,      /* The elements of a reduction from muster_comm_add_reduction. */
+    /* The platform's own long double. Ranks whose formats differ count as disagreeing. */
+    MUSTER_LONG_DOUBLE = 13,
+    /* The elements of a reduction from muster_comm_add_reduction. */
+    MUSTER_CUSTOM = 14,
 };
 
-/* Sums and products of integers wrap around, but their averages are exact. A NaN among the inputs
- * gives NaN, under MIN and MAX too. The bitwise reductions are refused on floating-point types. */
+/* How a reduction combines elements. Sums and products of integers wrap around, but their averages
+ * are exact. A NaN among the inputs gives NaN, under MIN and MAX too. The bitwise reductions are
+ * refused on floating-point types. */
 typedef int32_t muster_op;
 enum {
     MUSTER_SUM = 1,
@@ -33,7 +40,8 @@ enum {
     MUSTER_BAND = 5,
     MUSTER_BOR = 6,
     MUSTER_BXOR = 7,
-    MUSTER_AVG = 8, /* The sum, divided by the number of ranks; for integers, towards zero. */
+    /* The sum divided by the number of ranks. For integers it is rounded towards zero. */
+    MUSTER_AVG = 8,
 };
 
 #endif
