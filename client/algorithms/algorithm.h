@@ -98,13 +98,16 @@ algorithm barrier_dissemination;
 static inline void round_send(struct round *round, uint32_t peer, enum buffer_name source,
                               struct span span)
 {
-    round->moves[round->count++] = (struct move){MOVE_SEND, peer, span.count, {source, span.start}};
+    round->moves[round->count++] = (struct move){
+        .kind = MOVE_SEND, .peer = peer, .count = span.count, .source = {source, span.start}};
 }
 
 static inline void round_receive_copy(struct round *round, uint32_t peer, struct span span)
 {
-    round->moves[round->count++] =
-        (struct move){MOVE_RECEIVE, peer, span.count, .target = {BUFFER_OUTPUT, span.start}};
+    round->moves[round->count++] = (struct move){.kind = MOVE_RECEIVE,
+                                                 .peer = peer,
+                                                 .count = span.count,
+                                                 .target = {BUFFER_OUTPUT, span.start}};
 }
 
 /* Receives a span, reduces it with the same span of `with`, and writes the result to `target`.
@@ -114,8 +117,12 @@ static inline void round_receive_reduce_into(struct round *round, const struct s
                                              uint32_t peer, enum buffer_name with, struct span span,
                                              struct place target)
 {
-    round->moves[round->count++] = (struct move){MOVE_REDUCE,        peer,   span.count,
-                                                 {with, span.start}, target, peer < shape->rank};
+    round->moves[round->count++] = (struct move){.kind = MOVE_REDUCE,
+                                                 .peer = peer,
+                                                 .count = span.count,
+                                                 .source = {with, span.start},
+                                                 .target = target,
+                                                 .is_peer_first = peer < shape->rank};
 }
 
 static inline void round_receive_reduce(struct round *round, const struct shape *shape,
@@ -127,8 +134,11 @@ static inline void round_receive_reduce(struct round *round, const struct shape 
 
 static inline void round_copy_input(struct round *round, size_t input_start, struct span output)
 {
-    round->moves[round->count++] = (struct move){
-        MOVE_COPY, 0, output.count, {BUFFER_INPUT, input_start}, {BUFFER_OUTPUT, output.start}};
+    round->moves[round->count++] = (struct move){.kind = MOVE_COPY,
+                                                 .peer = 0,
+                                                 .count = output.count,
+                                                 .source = {BUFFER_INPUT, input_start},
+                                                 .target = {BUFFER_OUTPUT, output.start}};
 }
 
 /* Divides `count` elements into `parts` blocks that differ in length by at most one, and gives the

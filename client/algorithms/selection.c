@@ -143,8 +143,10 @@ struct choice selection_choose(const struct comm_topology *topology, muster_oper
     const enum method method = choose_method(topology, operation, bytes);
     const size_t block_bytes =
         topology->memory_domains == 1 ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
-    struct choice choice = {method, selection_find(operation, method), SIZE_MAX,
-                            rows[operation].needs_scratch};
+    struct choice choice = {.method = method,
+                            .algorithm = selection_find(operation, method),
+                            .segment_bytes = SIZE_MAX,
+                            .needs_scratch = rows[operation].needs_scratch};
     if (operation == MUSTER_ALLREDUCE)
         choice.segment_bytes =
             block_bytes * (method == METHOD_TWO_LEVEL ? topology->memory_domains : topology->size);

@@ -34,10 +34,9 @@ const char *method_name(unsigned method);
 
 struct comm_topology {
     uint32_t size;
-    uint32_t
-        /* How many sets of members may share memory. Without shared memory, each member is a set of
-         * its own. */
-        memory_domains;
+    /* How many sets of members may share memory. Without shared memory, each member is a set of
+     * its own. */
+    uint32_t memory_domains;
     /* The method that the program asked for. It applies only to the operations that have it. */
     enum method forced;
     bool is_reproducible;

@@ -69,69 +69,73 @@ muster_status muster_run(muster_comm *comm, const muster_collective *stated, mus
 muster_status muster_allreduce(muster_comm *comm, const void *in, void *out, size_t count,
                                muster_dtype dtype, muster_op op, muster_error *error)
 {
-    return RUN(MUSTER_ALLREDUCE, dtype, op, .in = in, out, count);
+    return RUN(MUSTER_ALLREDUCE, .dtype = dtype, .op = op, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_reduce(muster_comm *comm, const void *in, void *out, size_t count,
                             muster_dtype dtype, muster_op op, int32_t root, muster_error *error)
 {
-    return RUN(MUSTER_REDUCE, dtype, op, root, in, out, count);
+    return RUN(MUSTER_REDUCE, .dtype = dtype, .op = op, .root = root, .in = in, .out = out,
+               .count = count);
 }
 
 muster_status muster_reduce_scatter(muster_comm *comm, const void *in, void *out, size_t count,
                                     muster_dtype dtype, muster_op op, muster_error *error)
 {
-    return RUN(MUSTER_REDUCE_SCATTER, dtype, op, .in = in, out, count);
+    return RUN(MUSTER_REDUCE_SCATTER, .dtype = dtype, .op = op, .in = in, .out = out,
+               .count = count);
 }
 
 muster_status muster_reduce_scatterv(muster_comm *comm, const void *in, void *out,
                                      const size_t *counts, muster_dtype dtype, muster_op op,
                                      muster_error *error)
 {
-    return RUN(MUSTER_REDUCE_SCATTERV, dtype, op, .in = in, out, .in_counts = counts);
+    return RUN(MUSTER_REDUCE_SCATTERV, .dtype = dtype, .op = op, .in = in, .out = out,
+               .in_counts = counts);
 }
 
 muster_status muster_allgather(muster_comm *comm, const void *in, void *out, size_t count,
                                muster_dtype dtype, muster_error *error)
 {
-    return RUN(MUSTER_ALLGATHER, dtype, .in = in, out, count);
+    return RUN(MUSTER_ALLGATHER, .dtype = dtype, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_allgatherv(muster_comm *comm, const void *in, void *out, const size_t *counts,
                                 muster_dtype dtype, muster_error *error)
 {
-    return RUN(MUSTER_ALLGATHERV, dtype, .in = in, out, .out_counts = counts);
+    return RUN(MUSTER_ALLGATHERV, .dtype = dtype, .in = in, .out = out, .out_counts = counts);
 }
 
 muster_status muster_gather(muster_comm *comm, const void *in, void *out, size_t count,
                             muster_dtype dtype, int32_t root, muster_error *error)
 {
-    return RUN(MUSTER_GATHER, dtype, .root = root, in, out, count);
+    return RUN(MUSTER_GATHER, .dtype = dtype, .root = root, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_scatter(muster_comm *comm, const void *in, void *out, size_t count,
                              muster_dtype dtype, int32_t root, muster_error *error)
 {
-    return RUN(MUSTER_SCATTER, dtype, .root = root, in, out, count);
+    return RUN(MUSTER_SCATTER, .dtype = dtype, .root = root, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_alltoall(muster_comm *comm, const void *in, void *out, size_t count,
                               muster_dtype dtype, muster_error *error)
 {
-    return RUN(MUSTER_ALLTOALL, dtype, .in = in, out, count);
+    return RUN(MUSTER_ALLTOALL, .dtype = dtype, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_alltoallv(muster_comm *comm, const void *in, const size_t *in_counts,
                                void *out, const size_t *out_counts, muster_dtype dtype,
                                muster_error *error)
 {
-    return RUN(MUSTER_ALLTOALLV, dtype, .in = in, out, .in_counts = in_counts, out_counts);
+    return RUN(MUSTER_ALLTOALLV, .dtype = dtype, .in = in, .out = out, .in_counts = in_counts,
+               .out_counts = out_counts);
 }
 
 muster_status muster_broadcast(muster_comm *comm, void *buffer, size_t count, muster_dtype dtype,
                                int32_t root, muster_error *error)
 {
-    return RUN(MUSTER_BROADCAST, dtype, .root = root, .out = buffer, count);
+    return RUN(MUSTER_BROADCAST, .dtype = dtype, .root = root, .out = buffer, .count = count);
 }
 
 muster_status muster_barrier(muster_comm *comm, muster_error *error)

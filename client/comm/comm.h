@@ -25,16 +25,15 @@ struct muster_comm {
     int32_t *members_per_task;
     struct request_pool *requests;
     int64_t spin_ns; /* How long a blocked call spins before it starts to yield the core. */
-    /* How long a blocked call stays awake before it sleeps. It is atomic because the list of
-     * members may be under way when it is set. */
+    /* How long a blocked call stays awake before it sleeps. It is atomic because the thread for
+     * messages may be running when it is set. */
     _Atomic int64_t yield_ns;
 
     /* The op timeout of calls that start now. Any thread may set it. */
     _Atomic int64_t op_timeout_ms;
-    struct p2p_engine
-        /* This is NULL until the first tagged message. It is made under the request pool's
-         * mutex. */
-        *p2p;
+    /* This is NULL until the first tagged message. It is made under the request pool's
+     * mutex. */
+    struct p2p_engine *p2p;
 
     /* Only the program's thread that makes collectives touches these. */
     muster_reduction reductions[LIMIT_REDUCTIONS];

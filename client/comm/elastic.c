@@ -32,13 +32,13 @@ muster_status muster_comm_progress(const muster_comm *world, muster_progress *ou
         return error_wrap(error, status, "muster_comm_progress");
     const struct mesh *mesh = world->mesh;
     const struct generation_info *generation = mesh_generation(mesh);
-    const muster_progress progress = {0,
-                                      generation->epoch,
-                                      generation->generation,
-                                      world->step,
-                                      generation->source,
-                                      generation->is_copy_needed,
-                                      mesh_member(mesh, mesh_rank(mesh))->step < generation->step};
+    const muster_progress progress = {.epoch = generation->epoch,
+                                      .generation = generation->generation,
+                                      .step = world->step,
+                                      .source = generation->source,
+                                      .is_copy_needed = generation->is_copy_needed,
+                                      .is_behind = mesh_member(mesh, mesh_rank(mesh))->step <
+                                                   generation->step};
     result_give(out, &progress, sizeof progress);
     return MUSTER_OK;
 }
@@ -111,11 +111,11 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
                                       node->shared.has_set_step ? node->shared.step : world->step};
     status = comm_run_as(world, HEADER_COMMIT,
                          &(muster_collective){.operation = MUSTER_ALLREDUCE,
-                                              MUSTER_U64,
-                                              MUSTER_MAX,
+                                              .dtype = MUSTER_U64,
+                                              .op = MUSTER_MAX,
                                               .in = &commit_vote,
-                                              &commit_vote,
-                                              sizeof commit_vote / sizeof(uint64_t)},
+                                              .out = &commit_vote,
+                                              .count = sizeof commit_vote / sizeof(uint64_t)},
                          error);
     if (status != MUSTER_OK)
         return status;
@@ -128,13 +128,12 @@ muster_status muster_comm_commit(muster_comm *world, int32_t vote, muster_commit
     if (is_leaving)
         node->shared.has_announced_leave = true;
     mesh_report_done(mesh);
-    const muster_commit commit = {0,
-                                  world->step,
-                                  is_committed,
-                                  is_committed ? -1
-                                               : mesh_size(mesh) - (int32_t)commit_vote.objection,
-                                  commit_vote.is_resize_due != 0,
-                                  is_leaving};
+    const muster_commit commit = {
+        .step = world->step,
+        .is_committed = is_committed,
+        .objector = is_committed ? -1 : mesh_size(mesh) - (int32_t)commit_vote.objection,
+        .is_resize_due = commit_vote.is_resize_due != 0,
+        .is_leaving = is_leaving};
     result_give(out, &commit, sizeof commit);
     return MUSTER_OK;
 }

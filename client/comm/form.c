@@ -47,7 +47,8 @@ static bool recall(void *context, uint64_t sequence, struct waiting_call *call)
     sequence = sequence != 0 ? sequence : history->last_made;
     if (!history_recall(history, sequence, &header))
         return false;
-    *call = (struct waiting_call){sequence, header.history, header_arguments(&header)};
+    *call = (struct waiting_call){
+        .sequence = sequence, .history = header.history, .arguments = header_arguments(&header)};
     return true;
 }
 
@@ -170,8 +171,12 @@ muster_status comm_new(muster_node *node, const muster_comm *parent, const char 
         status = read_options(comm, options, error);
     if (status == MUSTER_OK)
         status = mesh_new(node,
-                          &(struct mesh_request){key, size, options, recall, &comm->history,
-                                                 parent != NULL ? parent->mesh : NULL},
+                          &(struct mesh_request){.key = key,
+                                                 .size = size,
+                                                 .options = options,
+                                                 .recall = recall,
+                                                 .context = &comm->history,
+                                                 .parent = parent != NULL ? parent->mesh : NULL},
                           &comm->mesh, error);
     if (status != MUSTER_OK) {
         request_pool_free(comm->requests);

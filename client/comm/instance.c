@@ -26,8 +26,11 @@ static muster_status describe(muster_instance *instance, const muster_instance_o
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "options.shape must hold options.dimensions items, at most %d",
                          LIMIT_DIMENSIONS);
-    instance->collective = (muster_collective){sizeof(muster_collective), options->operation,
-                                               options->dtype, options->op, .count = 1};
+    instance->collective = (muster_collective){.size = sizeof(muster_collective),
+                                               .operation = options->operation,
+                                               .dtype = options->dtype,
+                                               .op = options->op,
+                                               .count = 1};
     for (size_t i = 0; i < options->dimensions; i++) {
         if (__builtin_mul_overflow(instance->collective.count, options->shape[i],
                                    &instance->collective.count))

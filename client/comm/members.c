@@ -36,16 +36,15 @@ muster_status muster_comm_member(const muster_comm *comm, int32_t rank, muster_m
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "muster_comm_member");
     const struct mesh *mesh = comm->mesh;
     const struct peer *peer = mesh_member(mesh, rank);
-    muster_member member = {0,
-                            peer->node_id,
-                            peer->locality,
-                            peer->device,
-                            peer->task,
+    muster_member member = {.node_id = peer->node_id,
+                            .locality = peer->locality,
+                            .device = peer->device,
+                            .task = peer->task,
                             .task_members = comm->members_per_task[peer->task],
                             .is_local = peer->task == mesh_member(mesh, mesh_rank(mesh))->task,
-                            peer->step,
-                            peer->address,
-                            peer->inbound == MUSTER__V1__INBOUND__INBOUND_NONE};
+                            .step = peer->step,
+                            .address = peer->address,
+                            .is_dial_only = peer->inbound == MUSTER__V1__INBOUND__INBOUND_NONE};
     result_give(out, &member, sizeof member);
     return MUSTER_OK;
 }

@@ -19,8 +19,12 @@ static muster_status form_part(muster_comm *comm, const struct split_choice *cho
 {
     const struct mesh *mesh = comm->mesh;
     const struct split_choice own = choices[mesh_rank(mesh)];
-    muster_comm_options options = {sizeof options,      given->op_timeout_ms, given->algorithm,
-                                   given->reproducible, .has_device = 1,      mesh_device(mesh),
+    muster_comm_options options = {.size = sizeof options,
+                                   .op_timeout_ms = given->op_timeout_ms,
+                                   .algorithm = given->algorithm,
+                                   .reproducible = given->reproducible,
+                                   .has_device = 1,
+                                   .device = mesh_device(mesh),
                                    .has_rank = 1};
     int32_t size = 0;
     for (int32_t rank = 0; rank < mesh_size(mesh); rank++) {

@@ -104,34 +104,36 @@ muster_status muster_cuda_run(muster_cuda *cuda, const muster_collective *stated
 }
 
 #define RUN(...)                                                                                   \
-    muster_cuda_run(cuda, &(muster_collective){sizeof(muster_collective), __VA_ARGS__}, stream,    \
-                    error)
+    muster_cuda_run(                                                                               \
+        cuda, &(muster_collective){.size = sizeof(muster_collective), .operation = __VA_ARGS__},   \
+        stream, error)
 
 muster_status muster_cuda_allreduce(muster_cuda *cuda, const void *in, void *out, size_t count,
                                     muster_dtype dtype, muster_op op, void *stream,
                                     muster_error *error)
 {
-    return RUN(MUSTER_ALLREDUCE, dtype, op, .in = in, out, count);
+    return RUN(MUSTER_ALLREDUCE, .dtype = dtype, .op = op, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_cuda_reduce_scatter(muster_cuda *cuda, const void *in, void *out, size_t count,
                                          muster_dtype dtype, muster_op op, void *stream,
                                          muster_error *error)
 {
-    return RUN(MUSTER_REDUCE_SCATTER, dtype, op, .in = in, out, count);
+    return RUN(MUSTER_REDUCE_SCATTER, .dtype = dtype, .op = op, .in = in, .out = out,
+               .count = count);
 }
 
 muster_status muster_cuda_allgather(muster_cuda *cuda, const void *in, void *out, size_t count,
                                     muster_dtype dtype, void *stream, muster_error *error)
 {
-    return RUN(MUSTER_ALLGATHER, dtype, .in = in, out, count);
+    return RUN(MUSTER_ALLGATHER, .dtype = dtype, .in = in, .out = out, .count = count);
 }
 
 muster_status muster_cuda_broadcast(muster_cuda *cuda, void *buffer, size_t count,
                                     muster_dtype dtype, int32_t root, void *stream,
                                     muster_error *error)
 {
-    return RUN(MUSTER_BROADCAST, dtype, .root = root, .out = buffer, count);
+    return RUN(MUSTER_BROADCAST, .dtype = dtype, .root = root, .out = buffer, .count = count);
 }
 
 muster_status muster_cuda_wait(muster_cuda *cuda, muster_error *error)
@@ -158,7 +160,8 @@ muster_status muster_cuda_instance_resolve(muster_cuda *cuda, const char *key,
         stated == NULL)
         return muster_instance_resolve(cuda != NULL ? cuda->device.comm : NULL, key, stated, out,
                                        error);
-    const muster_collective collective = {0, options.operation, options.dtype, options.op};
+    const muster_collective collective = {
+        .operation = options.operation, .dtype = options.dtype, .op = options.op};
     if (device_check_operation(options.operation, error) != MUSTER_OK) {
         if (out != NULL)
             *out = NULL;

@@ -86,9 +86,11 @@ muster_status device_prepare(const struct device *device, const muster_collectiv
     if (status != MUSTER_OK)
         return status;
     const size_t ranks = comm->topology.size;
-    *out = (struct device_call){*stated, call.collective.element_bytes,
-                                operation == MUSTER_REDUCE_SCATTER ? ranks : 1,
-                                operation == MUSTER_ALLGATHER ? ranks : 1, stream};
+    *out = (struct device_call){.collective = *stated,
+                                .element_bytes = call.collective.element_bytes,
+                                .in_blocks = operation == MUSTER_REDUCE_SCATTER ? ranks : 1,
+                                .out_blocks = operation == MUSTER_ALLGATHER ? ranks : 1,
+                                .stream = stream};
     out->collective.in = call.collective.input;
     out->collective.out = call.collective.output;
     if (operation == MUSTER_BROADCAST) {
@@ -186,7 +188,9 @@ static muster_status probe_event(void *context, bool *is_over, muster_error *err
 
 muster_status device_await_event(const struct device *device, cuda_event event, muster_error *error)
 {
-    const struct device_wait wait = {probe_event, &(struct event_wait){device, event},
-                                     device->comm->op_timeout_ms, "earlier work on the stream"};
+    const struct device_wait wait = {.probe = probe_event,
+                                     .context = &(struct event_wait){device, event},
+                                     .timeout_ms = device->comm->op_timeout_ms,
+                                     .what = "earlier work on the stream"};
     return device_await(device, &wait, error);
 }

@@ -125,7 +125,10 @@ static muster_status probe(void *context, bool *is_over, muster_error *error UNU
 static muster_status await_nccl(struct nccl_watchdog *self, const char *what, int64_t timeout_ms,
                                 muster_error *error)
 {
-    const struct device_wait wait = {probe, &(struct goal){self, UINT64_MAX}, timeout_ms, what};
+    const struct device_wait wait = {.probe = probe,
+                                     .context = &(struct goal){self, UINT64_MAX},
+                                     .timeout_ms = timeout_ms,
+                                     .what = what};
     return device_await(self->device, &wait, error);
 }
 
@@ -133,8 +136,10 @@ static muster_status await_nccl(struct nccl_watchdog *self, const char *what, in
 static muster_status await_calls(struct nccl_watchdog *self, uint64_t most_queued,
                                  muster_error *error)
 {
-    const struct device_wait wait = {probe, &(struct goal){self, most_queued}, LIMIT_DURATION_MS,
-                                     "NCCL's calls"};
+    const struct device_wait wait = {.probe = probe,
+                                     .context = &(struct goal){self, most_queued},
+                                     .timeout_ms = LIMIT_DURATION_MS,
+                                     .what = "NCCL's calls"};
     return device_await(self->device, &wait, error);
 }
 

@@ -21,8 +21,12 @@ struct nccl_config {
     int is_blocking;
     int unset; /* This was padding in that version, and has become a field since. */
 };
-#define NCCL_CONFIG(is_blocking)                                                                   \
-    ((struct nccl_config){sizeof(struct nccl_config), 0xcafebeef, 21400, is_blocking, INT_MIN})
+#define NCCL_CONFIG(blocks)                                                                        \
+    ((struct nccl_config){.size = sizeof(struct nccl_config),                                      \
+                          .magic = 0xcafebeef,                                                     \
+                          .version = 21400,                                                        \
+                          .is_blocking = blocks,                                                   \
+                          .unset = INT_MIN})
 
 enum {
     /* Earlier releases tie non-blocking calls to the calling thread. */

@@ -28,9 +28,8 @@ enum {
 
 /* The stamp shares its cache line with a short message, so that one miss brings both. */
 struct slot {
-    alignas(
-        /* How many slots have been published, up to this one. */
-        APART_BYTES) _Atomic uint32_t stamp;
+    /* How many slots have been published, up to this one. */
+    alignas(APART_BYTES) _Atomic uint32_t stamp;
     /* Where the message starts in the page; or 0 if it is in `bytes`. */
     _Atomic uint32_t start;
     _Atomic uint32_t end;
@@ -264,9 +263,14 @@ static struct segment *map(int segment)
 
 struct link *memory_link_new(int segment, int socket, unsigned side)
 {
-    static const struct link_ops ops = {
-        memory_send, memory_flush,  memory_peek, memory_release, link_receive_by_peeking,
-        memory_arm,  memory_disarm, memory_free};
+    static const struct link_ops ops = {.send = memory_send,
+                                        .flush = memory_flush,
+                                        .peek = memory_peek,
+                                        .release = memory_release,
+                                        .receive = link_receive_by_peeking,
+                                        .arm = memory_arm,
+                                        .disarm = memory_disarm,
+                                        .free = memory_free};
     struct memory_link *self = malloc(sizeof *self);
     struct segment *mapped = self != NULL ? map(segment) : NULL;
     if (mapped == NULL) {

@@ -140,9 +140,9 @@ struct relay_dial *relay_dial_new(struct event_base *loop, const struct address 
     struct relay_dial *dial = malloc(sizeof *dial);
     if (dial == NULL)
         return NULL;
-    *dial = (struct relay_dial){*address,
-                                dialer_new(loop, address, on_dialled, dial),
-                                evtimer_new(loop, on_event, dial),
+    *dial = (struct relay_dial){.address = *address,
+                                .dialer = dialer_new(loop, address, on_dialled, dial),
+                                .event = evtimer_new(loop, on_event, dial),
                                 .fd = -1,
                                 .has_ticket = ticket != NULL,
                                 .done = done,

@@ -108,8 +108,14 @@ static void socket_free(struct link *link)
 
 struct link *socket_link_new(struct stream *stream)
 {
-    static const struct link_ops ops = {socket_send,    socket_flush, socket_peek,   socket_release,
-                                        socket_receive, socket_arm,   socket_disarm, socket_free};
+    static const struct link_ops ops = {.send = socket_send,
+                                        .flush = socket_flush,
+                                        .peek = socket_peek,
+                                        .release = socket_release,
+                                        .receive = socket_receive,
+                                        .arm = socket_arm,
+                                        .disarm = socket_disarm,
+                                        .free = socket_free};
     struct socket_link *self = aligned_alloc(alignof(struct socket_link), sizeof *self);
     if (self == NULL || !stream_read_in_batches(stream)) {
         free(self);

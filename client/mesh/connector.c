@@ -304,8 +304,11 @@ static void send_signal(struct connector *connector)
     request.lease = node->lease;
     request.signal = &signal;
     const struct rpc_request_options options = {
-        clock_now_ms() + (has_own_dial_left(connector) ? LIMIT_HASTY_CONNECT_MS : LIMIT_CONNECT_MS),
-        .received = on_signal_answered, .done = on_signal_done, .context = connector};
+        .deadline_ms = clock_now_ms() +
+                       (has_own_dial_left(connector) ? LIMIT_HASTY_CONNECT_MS : LIMIT_CONNECT_MS),
+        .received = on_signal_answered,
+        .done = on_signal_done,
+        .context = connector};
     connector->signal =
         rpc_request_start(node->loop.channel, &method_signal_peer, &request.base, &options);
     if (connector->signal == NULL)

@@ -111,10 +111,9 @@ struct mesh {
     struct peer *peers; /* Indexed by lane, and then by rank. */
     /* How many members are on this host, including this one. */
     uint32_t local_count;
-    const char
-        /* The digest of the list of members, if the mesh formed knowing only its neighbours in the
-         * tree; otherwise NULL. */
-        *awaited_digest;
+    /* The digest of the list of members, if the mesh formed knowing only its neighbours in the
+     * tree; otherwise NULL. */
+    const char *awaited_digest;
     /* An eventfd for each kind of traffic. It is signalled when one of that traffic's links opens,
      * and when the mesh fails. */
     int wakeups[TRAFFIC_COUNT];
@@ -122,7 +121,8 @@ struct mesh {
     void *lookup_context;
     struct arena arena;
 
-    /* Any thread may read these. `failure` is written once, before has_failed is set. */
+    /* Any thread may read the fields from here to `is_waiting`, unless noted. `failure` is written
+     * once, before has_failed is set. */
     atomic_bool has_failed;
     muster_error failure;
     atomic_bool has_failure_report;

@@ -26,7 +26,8 @@ void mesh_report_call(struct mesh *mesh, enum traffic traffic, const struct wait
 {
     if (mesh->node->control != NULL)
         control_run(mesh->node->control, take_call,
-                    &(struct call_task){mesh, traffic, call, is_urgent});
+                    &(struct call_task){
+                        .mesh = mesh, .traffic = traffic, .call = call, .is_urgent = is_urgent});
 }
 
 void mesh_describe_call(const struct mesh *mesh, struct waiting_call *call,

@@ -118,8 +118,9 @@ static void send_failure_report(struct mesh *mesh, const muster_error *error)
         return;
     mesh->failure_report = *error;
     const Muster__V1__AbortRequest request = make_abort_request(mesh);
-    const struct rpc_request_options options = {clock_now_ms() + LIMIT_REPORT_MS,
-                                                .received = on_first_cause, .done = on_report_done,
+    const struct rpc_request_options options = {.deadline_ms = clock_now_ms() + LIMIT_REPORT_MS,
+                                                .received = on_first_cause,
+                                                .done = on_report_done,
                                                 .context = mesh};
     mesh->report_rpc =
         rpc_request_start(mesh->node->loop.channel, &method_abort, &request.base, &options);

@@ -98,8 +98,11 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     mesh->task_count = group->task_count;
     mesh->communicator_key = group->communicator_key;
     mesh->communicator_id = group->communicator_id;
-    mesh->generation = (struct generation_info){group->epoch, group->generation, group->step,
-                                                group->source_rank, group->is_copy_needed};
+    mesh->generation = (struct generation_info){.epoch = group->epoch,
+                                                .generation = group->generation,
+                                                .step = group->step,
+                                                .source = group->source_rank,
+                                                .is_copy_needed = group->is_copy_needed};
     mesh->must_report_done = group->wants_report;
     return mesh_read_members(mesh, group, error);
 }
@@ -144,11 +147,15 @@ static muster_status form_alone(struct mesh *mesh, int32_t size, muster_error *e
     if (mesh->peers == NULL)
         return error_no_memory(error);
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-        mesh->peers[lane] =
-            (struct peer){mesh,          lane,           mesh->device,    .node_id = mesh->node->id,
-                          .address = "", .locality = "", .is_local = true};
-    mesh->generation =
-        (struct generation_info){1, 1, mesh->peers[0].step = mesh->node->shared.step};
+        mesh->peers[lane] = (struct peer){.mesh = mesh,
+                                          .lane = lane,
+                                          .device = mesh->device,
+                                          .node_id = mesh->node->id,
+                                          .address = "",
+                                          .locality = "",
+                                          .is_local = true};
+    mesh->generation = (struct generation_info){
+        .epoch = 1, .generation = 1, .step = mesh->peers[0].step = mesh->node->shared.step};
     mesh->task_count = 1;
     mesh->size = 1;
     mesh->local_count = 1;

@@ -26,7 +26,7 @@ struct leaving {
 
 static void leaving_init(struct leaving *leaving, struct mesh *mesh)
 {
-    *leaving = (struct leaving){mesh, MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
+    *leaving = (struct leaving){.mesh = mesh, .request = MUSTER__V1__LEAVE_GROUP_REQUEST__INIT};
     leaving->request.lease = mesh->node->lease;
     leaving->request.key = mesh->key;
     leaving->request.request_id = mesh->request_id;
@@ -61,8 +61,8 @@ static void detach(void *context)
     struct leaving *leaving = context;
     struct mesh *mesh = leaving->mesh;
     muster_node *node = mesh->node;
-    const struct rpc_request_options options = {DEADLINE_NEVER, .done = on_left,
-                                                .context = leaving};
+    const struct rpc_request_options options = {
+        .deadline_ms = DEADLINE_NEVER, .done = on_left, .context = leaving};
     leaving->is_heard = node->loop.channel == NULL || mesh->has_left || node->shared.has_finished ||
                         node->shared.has_failed;
     if (!leaving->is_heard && !mesh->is_world)

@@ -111,8 +111,8 @@ muster_status mesh_read_members(struct mesh *mesh, const Muster__V1__CompleteGro
                                 muster_error *error)
 {
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++)
-        mesh->peers[i] = (struct peer){mesh,
-                                       (enum lane)(i / mesh->size),
+        mesh->peers[i] = (struct peer){.mesh = mesh,
+                                       .lane = (enum lane)(i / mesh->size),
                                        .rank = i % mesh->size,
                                        .node_id = "",
                                        .address = "",

@@ -100,7 +100,7 @@ void event_queue_add(struct event_queue *queue, const muster_event *event)
 
 void event_queue_add_own(struct event_queue *queue, int32_t type, const char *message)
 {
-    muster_event event = {sizeof event, .type = type, .rank = -1};
+    muster_event event = {.size = sizeof event, .type = type, .rank = -1};
     TEXT_COPY(event.message, message);
     event_queue_add(queue, &event);
 }
@@ -115,7 +115,8 @@ static void pop(struct event_queue *queue, muster_event *out)
     struct queued_event *queued_event = list_first(&queue->events);
     uint64_t *missed = queued_event != NULL ? &queued_event->missed_before : &queue->missed_last;
     if (queued_event == NULL || *missed > 0) {
-        *out = (muster_event){sizeof *out, .missed = *missed, MUSTER_EVENT_MISSED, -1};
+        *out = (muster_event){
+            .size = sizeof *out, .missed = *missed, .type = MUSTER_EVENT_MISSED, .rank = -1};
         text_append(out->message, sizeof out->message,
                     "%" PRIu64 " events are gone: they were not read in time", *missed);
         *missed = 0;

@@ -16,11 +16,16 @@
 static void pass_on(struct session *session, const Muster__V1__Event *from)
 {
     struct event_queue *queue = session->node->events;
-    muster_event event = {sizeof event,        from->sequence,
-                          from->epoch,         0,
-                          (int32_t)from->type, from->rank,
-                          from->workers,       from->servers,
-                          from->code,          (uint32_t)MIN(from->data.len, sizeof event.data)};
+    muster_event event = {.size = sizeof event,
+                          .sequence = from->sequence,
+                          .epoch = from->epoch,
+                          .missed = 0,
+                          .type = (int32_t)from->type,
+                          .rank = from->rank,
+                          .workers = from->workers,
+                          .servers = from->servers,
+                          .code = from->code,
+                          .data_bytes = (uint32_t)MIN(from->data.len, sizeof event.data)};
     if (event.data_bytes > 0)
         memcpy(event.data, from->data.data, event.data_bytes);
     text_escape(event.node_id, sizeof event.node_id, from->node_id);
@@ -112,8 +117,10 @@ void event_stream_on_timer(int fd UNUSED, short events UNUSED, void *context)
     Muster__V1__WatchEventsRequest request = MUSTER__V1__WATCH_EVENTS_REQUEST__INIT;
     request.lease = session->node->lease;
     request.after_sequence = MAX(session->seen_sequence, session->gone_sequence);
-    const struct rpc_request_options options = {DEADLINE_NEVER, .received = on_event,
-                                                .done = on_watch_done, .context = session};
+    const struct rpc_request_options options = {.deadline_ms = DEADLINE_NEVER,
+                                                .received = on_event,
+                                                .done = on_watch_done,
+                                                .context = session};
     session->stream_started_ms = clock_now_ms();
     session->stream = rpc_request_start(session->node->loop.channel, &method_watch_events,
                                         &request.base, &options);

@@ -68,12 +68,12 @@ muster_status muster_node_on_event(muster_node *node, muster_event_callback *cal
 
 static void send_alone(muster_node *node, int32_t code, ProtobufCBinaryData data)
 {
-    muster_event event = {sizeof event,
-                          ++node->shared.own_event_count,
+    muster_event event = {.size = sizeof event,
+                          .sequence = ++node->shared.own_event_count,
                           .type = MUSTER_EVENT_USER,
                           .workers = 1,
                           .code = code,
-                          (uint32_t)data.len};
+                          .data_bytes = (uint32_t)data.len};
     memcpy(event.data, data.data, data.len);
     TEXT_COPY(event.node_id, node->id);
     text_append(event.message, sizeof event.message, "rank 0 (node %s) sent event %d", node->id,

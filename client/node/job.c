@@ -101,8 +101,10 @@ muster_status muster_node_list_colleagues(muster_node *node, muster_colleague_vi
         for (size_t i = 0; job != NULL && i < job->n_nodes; i++) {
             const Muster__V1__Node *other = job->nodes[i];
             if (other->state == MUSTER__V1__NODE_STATE__NODE_STATE_ACTIVE)
-                visit(&(muster_colleague){other->node_id, (int32_t)other->role, other->rank,
-                                          other->is_departing},
+                visit(&(muster_colleague){.node_id = other->node_id,
+                                          .role = (int32_t)other->role,
+                                          .rank = other->rank,
+                                          .is_departing = other->is_departing},
                       context);
         }
         TEXT_COPY(token, job != NULL ? job->next_page_token : "");

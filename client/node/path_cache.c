@@ -27,8 +27,10 @@ void path_cache_note(struct path_cache *cache, const char *fingerprint, int32_t 
     if (is_repeated && clock_now_ms() < hint->end_ms)
         hint->is_confirmed = true;
     else if (hint->node == node || path != MUSTER_PATH_DIRECT)
-        *hint = (struct path_hint){node, path, is_repeated || path != MUSTER_PATH_RELAYED,
-                                   clock_now_ms() + LIMIT_PATH_HINT_MS};
+        *hint = (struct path_hint){.node = node,
+                                   .path = path,
+                                   .is_confirmed = is_repeated || path != MUSTER_PATH_RELAYED,
+                                   .end_ms = clock_now_ms() + LIMIT_PATH_HINT_MS};
 }
 
 int32_t path_cache_recall(const struct path_cache *cache, const char *fingerprint)

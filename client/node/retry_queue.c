@@ -55,8 +55,8 @@ static void start(struct queued_request *queued_request)
 {
     struct arena arena = MESSAGE_ARENA_INIT;
     ProtobufCMessage *message;
-    const struct rpc_request_options options = {DEADLINE_NEVER, .done = on_done,
-                                                .context = queued_request};
+    const struct rpc_request_options options = {
+        .deadline_ms = DEADLINE_NEVER, .done = on_done, .context = queued_request};
     if (message_decode(queued_request->method->request, buffer_data(&queued_request->bytes),
                        buffer_size(&queued_request->bytes), &arena, &message, NULL) == MUSTER_OK)
         queued_request->pending = rpc_request_start(queued_request->queue->channel,
@@ -103,7 +103,7 @@ void retry_queue_send(struct retry_queue *queue, const struct rpc_method *method
     struct queued_request *queued_request = queue != NULL ? malloc(sizeof *queued_request) : NULL;
     if (queued_request == NULL)
         return;
-    *queued_request = (struct queued_request){queue, .method = method};
+    *queued_request = (struct queued_request){.queue = queue, .method = method};
     if (queue->requests.count == LIMIT_UNTOLD_NOTES)
         queued_request_free(list_first(&queue->requests));
     list_append(&queue->requests, &queued_request->entry, queued_request);

@@ -10,8 +10,10 @@
 
 void service_call_init(struct service_call *call, muster_node *node, muster_error *error)
 {
-    *call = (struct service_call){node, .arena = ARENA_INIT(4 * (size_t)LIMIT_TABLE_BYTES),
-                                  node_check_handle(node, error), error};
+    *call = (struct service_call){.node = node,
+                                  .arena = ARENA_INIT(4 * (size_t)LIMIT_TABLE_BYTES),
+                                  .status = node_check_handle(node, error),
+                                  .error = error};
     if (call->status != MUSTER_OK)
         return;
     text_append(call->request_id, sizeof call->request_id, "%" PRIu64,

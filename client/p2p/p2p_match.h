@@ -44,9 +44,8 @@ struct p2p_match {
     struct header header; /* The header of the message that is arriving. */
     size_t header_done;
     size_t received;
-    struct p2p_message
-        /* Once the header is whole, the data goes to this receive, or else to `arriving`. */
-        *matched_receive;
+    /* Once the header is whole, the data goes to this receive, or else to `arriving`. */
+    struct p2p_message *matched_receive;
     struct unexpected_message *arriving;
 };
 

@@ -39,7 +39,7 @@ static struct stream *open_pair(struct event_base *loop, bool is_ours_dialling)
         handshake = handshake_dial(loop, tls, &address, &params, &callbacks);
         while ((fds[0] = socket_accept(listener)) < 0)
             event_base_loop(loop, EVLOOP_NONBLOCK);
-        /* A reset leaves no port waiting, of which there are too few. */
+        /* Closing with a reset leaves no port in TIME_WAIT, which would soon use up all ports. */
         setsockopt(fds[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
         socket_send_at_once(fds[0]);
     } else {

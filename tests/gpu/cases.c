@@ -176,7 +176,7 @@ static void case_strange_memory(void)
     tell("unaligned", sum(buffer(0, 1), buffer(1, 0), SMALL, self.stream));
 }
 
-/* Their first chunks are alike. */
+/* The ranks' first chunks are alike, so only the whole count can show the mismatch. */
 static void case_disagreement(void)
 {
     open_gpu();
@@ -221,7 +221,7 @@ static void case_absence(void)
                     : sum_in_place(SMALL));
 }
 
-/* The last rank dies, and its others wait on the stream alone, as a framework would. */
+/* The last rank dies, and the others wait on the stream alone, as a framework would. */
 static void case_death(void)
 {
     open_gpu();
@@ -305,7 +305,7 @@ static int count_downloads(void *left, const void *right, size_t count, void *co
     return 0;
 }
 
-/* Its elements have 3 bytes. */
+/* This reduction's elements have 3 bytes. */
 static void case_own_reduction(void)
 {
     size_t downloads = 0;

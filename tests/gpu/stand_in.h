@@ -1,4 +1,5 @@
-/* What the two stand-ins share. They act as their originals' manuals say, and are not those. */
+/* What the two stand-ins share. They follow the manuals of the CUDA driver and of NCCL, which is no
+ * proof of how the real ones behave. */
 #pragma once
 
 #include <stdio.h>
@@ -19,7 +20,8 @@ EXPORTED void *stand_in_reach(cuda_address address, size_t bytes);
 /* How many copies to the host were asked for. */
 EXPORTED size_t stand_in_count_downloads(void);
 
-/* For what a real one would punish in ways that are harder to see. */
+/* Ends the process on a misuse that the real library would punish in ways that are harder to see.
+ */
 #define DEMAND(condition)                                                                          \
     ((condition) ? (void)0 : (fprintf(stderr, "the stand-in demands %s\n", #condition), abort()))
 

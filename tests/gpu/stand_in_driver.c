@@ -22,7 +22,8 @@ struct CUctx_st {
     int device;
 };
 
-/* Steps hold it too, so that it may be destroyed while they wait. */
+/* Queued steps hold references too, so that the program may destroy an event while they wait for
+ * it. */
 struct CUevent_st {
     uint64_t recorded;
     uint64_t reached;
@@ -197,7 +198,7 @@ unsigned cuPointerGetAttributes(unsigned count, unsigned *keys, void **values, c
     return 0;
 }
 
-/* These two need the mutex. */
+/* The caller of this function and of the next must hold the mutex. */
 static void let_go(cuda_event event)
 {
     if (event != NULL && --event->holders == 0)

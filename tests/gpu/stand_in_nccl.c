@@ -49,7 +49,7 @@ struct ncclComm {
     atomic_int running;
     atomic_bool is_aborted;
     atomic_uint state;
-    uint64_t barriers; /* These two are the stream's. */
+    uint64_t barriers; /* Only the stream's thread uses this field and the next. */
     int calls;
 };
 

@@ -50,7 +50,7 @@ struct trial {
     uint32_t hosts;
     int32_t root;
     size_t count;
-    size_t segment_count; /* 0 for the library's own. */
+    size_t segment_count; /* This is 0 for the library's own segment size. */
     bool is_in_place;
     bool is_reproducible;
 };
@@ -173,7 +173,7 @@ static bool is_running(const struct rank *rank)
     return rank->step == STEP_PROGRESS || rank->step == STEP_BLOCKED;
 }
 
-/* As freeing a communicator does. */
+/* Ends the rank's links, as freeing a communicator does. */
 static void close_rank(struct rank *rank)
 {
     for (size_t peer = 0; peer < MOST_RANKS; peer++) {

@@ -1,4 +1,4 @@
-/* Who gets a link, and of which kind. */
+/* The handshake: which diallers get a link, and which carrier it has. */
 #include <string.h>
 #include <sys/socket.h>
 
