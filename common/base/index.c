@@ -33,7 +33,7 @@ struct search {
 
 /* The C library's tree finds only exact matches. This never reports one, so the search goes down to
  * where the bound would be, and the last key at which it turns left is the first beyond that. */
-static int steer(const void *wanted, const void *key)
+static int compare_for_upper_bound(const void *wanted, const void *key)
 {
     struct search *search = (struct search *)wanted;
     const int order = strcmp(search->bound, key);
@@ -48,7 +48,7 @@ void *index_next(const struct index *index, const char *prefix, const char *afte
 {
     const bool is_first = strcmp(after, prefix) < 0;
     struct search search = {.bound = is_first ? prefix : after, .includes_bound = is_first};
-    tfind(&search, &index->root, steer);
+    tfind(&search, &index->root, compare_for_upper_bound);
     return search.found != NULL && strncmp(search.found, prefix, strlen(prefix)) == 0
                ? (char *)search.found - key_offset
                : NULL;

@@ -56,23 +56,23 @@ void log_write(struct log *log, enum log_level level, const char *format, ...)
     va_end(arguments);
 }
 
-static bool take_ration(struct log *log, struct log_ration *ration, int64_t window_ms,
+static bool take_ration(struct log *log, struct log_rate_limit *rate_limit, int64_t window_ms,
                         const char *plural)
 {
     const int64_t now_ms = clock_now_ms();
-    if (ration->count == 0 || now_ms - ration->start_ms >= window_ms)
-        *ration = (struct log_ration){now_ms};
-    if (ration->count == LIMIT_LOGGED_LINES)
+    if (rate_limit->count == 0 || now_ms - rate_limit->start_ms >= window_ms)
+        *rate_limit = (struct log_rate_limit){now_ms};
+    if (rate_limit->count == LIMIT_LOGGED_LINES)
         log_write(log, LOG_LEVEL_WARNING, "more than %d %s in %s; the rest are not logged",
                   LIMIT_LOGGED_LINES, plural, text_duration(window_ms).text);
-    ration->count = MIN(ration->count + 1, LIMIT_LOGGED_LINES + 1);
-    return log->level >= LOG_LEVEL_WARNING && ration->count <= LIMIT_LOGGED_LINES;
+    rate_limit->count = MIN(rate_limit->count + 1, LIMIT_LOGGED_LINES + 1);
+    return log->level >= LOG_LEVEL_WARNING && rate_limit->count <= LIMIT_LOGGED_LINES;
 }
 
-#define RATIONED(name, ration, window_ms)                                                          \
+#define RATIONED(name, rate_limit, window_ms)                                                      \
     void name(struct log *log, const char *format, ...)                                            \
     {                                                                                              \
-        if (log == NULL || !take_ration(log, &log->ration, window_ms, #ration))                    \
+        if (log == NULL || !take_ration(log, &log->rate_limit, window_ms, #rate_limit))            \
             return;                                                                                \
         va_list arguments;                                                                         \
         va_start(arguments, format);                                                               \

@@ -16,7 +16,7 @@ enum log_level {
 extern const char *const log_level_names[];
 
 /* What is left of the lines that one sort of warning may have for now. */
-struct log_ration {
+struct log_rate_limit {
     int64_t start_ms;
     uint32_t count;
 };
@@ -24,9 +24,9 @@ struct log_ration {
 struct log {
     enum log_level level;
     bool is_json; /* One object a line, with time, level and message. */
-    struct log_ration refusals;
-    struct log_ration denials;
-    struct log_ration reminders;
+    struct log_rate_limit refusals;
+    struct log_rate_limit denials;
+    struct log_rate_limit reminders;
 };
 
 /* All accept a NULL log, write one line, and escape what they are given. */

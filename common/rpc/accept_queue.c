@@ -17,7 +17,8 @@ enum {
     TLS_HANDSHAKE_BYTE = 0x16,
     SILENT_HOST_MS = 120000,
     TURN_MS = 20,
-    DAWDLE_MS = 2000, /* A begun handshake that has been quiet so long makes way for another. */
+    SLOW_HANDSHAKE_MS =
+        2000, /* A begun handshake that has been quiet so long makes way for another. */
 };
 
 static void on_silence(struct timer *timer)
@@ -33,16 +34,16 @@ static void on_silence(struct timer *timer)
 /* It is the caller's turn to speak. */
 static void await_caller(struct rpc_connection *connection, struct list *among)
 {
-    connection->heard_ms = clock_now_ms();
+    connection->last_activity_ms = clock_now_ms();
     list_append(among, &connection->in_accept_queue, connection);
-    connection_set_timer(connection, connection->patience_ms, on_silence);
+    connection_set_timer(connection, connection->handshake_left_ms, on_silence);
 }
 
 /* It is ours, and the time that we take does not count against the caller. */
 static void enqueue(struct rpc_connection *connection, struct list *queue)
 {
     struct rpc_server *server = connection->server;
-    connection->patience_ms -= clock_now_ms() - connection->heard_ms;
+    connection->handshake_left_ms -= clock_now_ms() - connection->last_activity_ms;
     event_del(connection->http2.readable);
     event_del(connection->http2.writable);
     timer_heap_cancel(&server->timers, &connection->timer);
@@ -52,25 +53,25 @@ static void enqueue(struct rpc_connection *connection, struct list *queue)
 
 int64_t rpc_server_queued_since_ms(const struct rpc_server *server)
 {
-    const struct rpc_connection *oldest = list_first(&server->unbegun);
-    return oldest != NULL ? oldest->heard_ms : 0;
+    const struct rpc_connection *oldest = list_first(&server->handshakes_to_begin);
+    return oldest != NULL ? oldest->last_activity_ms : 0;
 }
 
-void accept_queue_leave(struct rpc_connection *connection)
+void connection_leave_accept_queue(struct rpc_connection *connection)
 {
     struct rpc_server *server = connection->server;
     list_remove(&connection->in_accept_queue);
-    if (connection->shaken_with == NULL)
+    if (connection->handshake_credentials == NULL)
         return;
-    credentials_release(connection->shaken_with);
-    connection->shaken_with = NULL;
+    credentials_release(connection->handshake_credentials);
+    connection->handshake_credentials = NULL;
     server->handshake_count--;
-    if (server->unbegun.count > 0)
+    if (server->handshakes_to_begin.count > 0)
         loop_after(server->turn, 0);
 }
 
 /* Answers in HTTP/1.1, in which most mistaken callers can show a message. */
-static void turn_away(struct rpc_connection *connection, const char *advice)
+static void reject_in_http1(struct rpc_connection *connection, const char *advice)
 {
     char reply[512] = "";
     text_append(reply, sizeof reply,
@@ -90,12 +91,12 @@ static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
     static const char advice[] = "this port speaks TLS: use https://, with a client certificate";
     struct rpc_server *server = connection->server;
     if (!speaks_http2 || server->unsafe.count == LIMIT_UNSAFE_CONNECTIONS) {
-        turn_away(connection, advice);
+        reject_in_http1(connection, advice);
         return;
     }
     list_append(&server->unsafe, &connection->in_unsafe, connection);
     connection->identity = (struct identity){IDENTITY_STRANGER, "a caller without TLS"};
-    error_set(&connection->dismissal, MUSTER_FAILED_PRECONDITION,
+    error_set(&connection->rejection, MUSTER_FAILED_PRECONDITION,
               "%s, and neither -plaintext nor --insecure", advice);
     connection_open(connection);
 }
@@ -112,11 +113,11 @@ static void look_at_first_bytes(struct rpc_connection *connection)
         ask_for_tls(connection,
                     got == sizeof first && memcmp(first, NGHTTP2_CLIENT_MAGIC, sizeof first) == 0);
     } else if (wants_tls) {
-        connection->state = CONNECTION_SHAKING_HANDS;
-        enqueue(connection, &connection->server->unbegun);
+        connection->state = CONNECTION_HANDSHAKING;
+        enqueue(connection, &connection->server->handshakes_to_begin);
     } else if (memcmp(first, NGHTTP2_CLIENT_MAGIC, (size_t)got) != 0) {
-        turn_away(connection, "this port speaks HTTP/2 without TLS: use http:// and curl's "
-                              "--http2-prior-knowledge, or grpcurl's -plaintext");
+        reject_in_http1(connection, "this port speaks HTTP/2 without TLS: use http:// and curl's "
+                                    "--http2-prior-knowledge, or grpcurl's -plaintext");
     } else {
         connection_open(connection);
     }
@@ -127,7 +128,7 @@ void accept_queue_hear(struct rpc_connection *connection)
     if (connection->state == CONNECTION_NEW)
         look_at_first_bytes(connection);
     else
-        enqueue(connection, &connection->server->answered);
+        enqueue(connection, &connection->server->handshakes_to_continue);
 }
 
 static bool has_chosen_http2(const SSL *ssl)
@@ -138,14 +139,14 @@ static bool has_chosen_http2(const SSL *ssl)
     return size == 2 && memcmp(protocol, "h2", 2) == 0;
 }
 
-static void shake_hands(struct rpc_connection *connection)
+static void continue_handshake(struct rpc_connection *connection)
 {
     struct rpc_server *server = connection->server;
     struct stream *stream = connection->http2.stream;
     event_add(connection->http2.readable, NULL);
     const int result = http2_handshake(&connection->http2);
     if (result == 0) {
-        await_caller(connection, &server->begun);
+        await_caller(connection, &server->handshakes_awaiting_caller);
     } else if (result < 0) {
         if (!stream->is_at_end && stream->error.os_errno == 0) {
             log_refusal(server->options.log, "handshake with %s: %s", connection->address.text,
@@ -154,7 +155,8 @@ static void shake_hands(struct rpc_connection *connection)
         }
         connection_linger(connection);
     } else if (!has_chosen_http2(stream->ssl)) {
-        turn_away(connection, "this port speaks HTTP/2 only: offer h2, as curl's --http2 does");
+        reject_in_http1(connection,
+                        "this port speaks HTTP/2 only: offer h2, as curl's --http2 does");
     } else {
         connection_open(connection);
     }
@@ -170,23 +172,23 @@ static void begin(struct rpc_connection *connection)
         connection_free(connection);
         return;
     }
-    connection->shaken_with = credentials_hold(server->credentials);
+    connection->handshake_credentials = credentials_hold(server->credentials);
     server->handshake_count++;
-    shake_hands(connection);
+    continue_handshake(connection);
 }
 
 /* False if no more can be done until the caller of a begun handshake answers, or dawdles. */
 static bool take_step(struct rpc_server *server)
 {
-    struct rpc_connection *oldest = list_first(&server->begun);
-    if (server->answered.count > 0) {
-        shake_hands(list_pop(&server->answered));
-    } else if (server->unbegun.count == 0) {
+    struct rpc_connection *oldest = list_first(&server->handshakes_awaiting_caller);
+    if (server->handshakes_to_continue.count > 0) {
+        continue_handshake(list_pop(&server->handshakes_to_continue));
+    } else if (server->handshakes_to_begin.count == 0) {
         return false;
     } else if (server->handshake_count < server->limits.handshakes) {
-        begin(list_pop(&server->unbegun));
-    } else if (clock_now_ms() < oldest->heard_ms + DAWDLE_MS) {
-        loop_at(server->turn, oldest->heard_ms + DAWDLE_MS);
+        begin(list_pop(&server->handshakes_to_begin));
+    } else if (clock_now_ms() < oldest->last_activity_ms + SLOW_HANDSHAKE_MS) {
+        loop_at(server->turn, oldest->last_activity_ms + SLOW_HANDSHAKE_MS);
         return false;
     } else {
         log_refusal(server->options.log,
@@ -219,7 +221,7 @@ static bool make_room(struct rpc_server *server)
         return true;
     struct rpc_connection *dropped = list_first(&server->silent);
     if (dropped == NULL)
-        dropped = list_first(&server->begun);
+        dropped = list_first(&server->handshakes_awaiting_caller);
     log_refusal(server->options.log,
                 "dropped a connection: %zu have not shown who they are and %zu have; the limits "
                 "are %zu and %zu, within that on open files (ulimit -n)",
@@ -243,7 +245,7 @@ void accept_queue_on_accepted(void *context, int fd)
     connection->server = server;
     connection->address = address_format(&address);
     connection->identity.kind = IDENTITY_UNCHECKED;
-    connection->patience_ms = server->limits.handshake_ms;
+    connection->handshake_left_ms = server->limits.handshake_ms;
     list_append(&server->connections, &connection->in_server, connection);
     socket_expect_answers(fd, SILENT_HOST_MS);
     if (http2_init(&connection->http2, server->loop, stream_new(fd, NULL, TLS_SERVER),

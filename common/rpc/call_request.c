@@ -46,7 +46,7 @@ static void on_overdue(struct timer *timer)
         return;
     }
     /* An outcome cannot overtake responses that the caller is not reading. */
-    if (call->has_headers_sent && buffer_size(&call->outbox) > 0) {
+    if (call->has_headers_sent && buffer_size(&call->unsent) > 0) {
         call_reset(call, NGHTTP2_CANCEL);
         return;
     }
@@ -191,7 +191,7 @@ static muster_status check_access(const struct rpc_call *call, muster_error *err
 static muster_status check_headers(struct rpc_call *call, muster_error *error)
 {
     if (!call->connection->is_admitted)
-        return error_copy(error, &call->connection->dismissal);
+        return error_copy(error, &call->connection->rejection);
     if (call->outcome.status != MUSTER_OK)
         return error_copy(error, &call->outcome);
     if (call->route == NULL)
@@ -222,7 +222,7 @@ static void refuse(struct rpc_call *call, const muster_error *error)
     call_end(call, error);
 }
 
-static void hand_over(struct rpc_call *call, const ProtobufCMessage *request)
+static void run_handler(struct rpc_call *call, const ProtobufCMessage *request)
 {
     call->is_held = true;
     set_timer(call);
@@ -237,28 +237,29 @@ static muster_status deliver(struct rpc_call *call, size_t size, muster_error *e
     ProtobufCMessage *request;
     muster_status status;
     if (call->content == CONTENT_GRPC) {
-        status = frame_take(&call->inbox, size, type, &arena, &request, error);
+        status = frame_take(&call->received, size, type, &arena, &request, error);
         call->server->unparsed_bytes -= size;
     } else if (call->content == CONTENT_JSON) {
-        status = json_decode(type, buffer_data(&call->inbox), size, &arena, &request, error);
+        status = json_decode(type, buffer_data(&call->received), size, &arena, &request, error);
         call->has_wrong_json = status == MUSTER_INVALID_ARGUMENT;
     } else {
-        status = message_decode(type, buffer_data(&call->inbox), size, &arena, &request, error);
+        status = message_decode(type, buffer_data(&call->received), size, &arena, &request, error);
     }
     if (!call->route->method->streams_requests)
-        call_drop_inbox(call);
+        call_drop_received(call);
     if (status == MUSTER_OK)
-        hand_over(call, request);
+        run_handler(call, request);
     arena_fini(&arena);
     return status;
 }
 
 static muster_status read_single(struct rpc_call *call, muster_error *error)
 {
-    const size_t held = buffer_size(&call->inbox);
+    const size_t held = buffer_size(&call->received);
     size_t size = held;
     if (call->content == CONTENT_GRPC) {
-        const muster_status status = frame_measure(&call->inbox, LIMIT_REQUEST_BYTES, &size, error);
+        const muster_status status =
+            frame_measure(&call->received, LIMIT_REQUEST_BYTES, &size, error);
         if (status != MUSTER_OK)
             return status;
         if ((size > 0 && size < held) || (held == 0 && call->has_all_requests))
@@ -280,7 +281,7 @@ static muster_status read_stream(struct rpc_call *call, muster_error *error)
 {
     while (!call->is_paused && !call->is_ended) {
         size_t size;
-        muster_status status = frame_measure(&call->inbox, LIMIT_REQUEST_BYTES, &size, error);
+        muster_status status = frame_measure(&call->received, LIMIT_REQUEST_BYTES, &size, error);
         if (status == MUSTER_OK && size > 0)
             status = deliver(call, size, error);
         if (status != MUSTER_OK)
@@ -289,14 +290,14 @@ static muster_status read_stream(struct rpc_call *call, muster_error *error)
             break;
     }
     /* A pause may be long, and the room for its last message large. */
-    if (call->is_paused && buffer_size(&call->inbox) == 0)
-        call_drop_inbox(call);
+    if (call->is_paused && buffer_size(&call->received) == 0)
+        call_drop_received(call);
     if (call->is_paused || call->is_ended || !call->has_all_requests)
         return MUSTER_OK;
-    if (buffer_size(&call->inbox) > 0)
+    if (buffer_size(&call->received) > 0)
         return error_set(error, MUSTER_INTERNAL, "the request ends in the middle of a message");
     call->has_told_end = true;
-    hand_over(call, NULL);
+    run_handler(call, NULL);
     return MUSTER_OK;
 }
 
@@ -319,7 +320,8 @@ static void keep(struct rpc_call *call, const uint8_t *data, size_t size)
 {
     muster_error error;
     const size_t limit = call->server->limits.unparsed_bytes;
-    if (call->server->unparsed_bytes + size <= limit && buffer_append(&call->inbox, data, size)) {
+    if (call->server->unparsed_bytes + size <= limit &&
+        buffer_append(&call->received, data, size)) {
         call->server->unparsed_bytes += size;
         return;
     }
@@ -352,7 +354,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
 {
     struct rpc_connection *connection = context;
     if (frame->hd.type == NGHTTP2_SETTINGS)
-        connection_hear_settings(connection);
+        connection_on_settings(connection);
     struct rpc_call *call = find_call(session, frame->hd.stream_id);
     if (call == NULL || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
@@ -392,7 +394,7 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_
         call_detach(call);
     /* Not sooner, since some clients read nothing after a goodbye. */
     if (!connection->is_admitted && connection->calls.count == 0)
-        connection_say_goodbye(connection);
+        connection_send_goaway(connection);
     return 0;
 }
 
@@ -405,20 +407,20 @@ const struct http2_callbacks call_callbacks = {
     .stream_closed = on_stream_closed,
 };
 
-void call_drop_inbox(struct rpc_call *call)
+void call_drop_received(struct rpc_call *call)
 {
-    call->server->unparsed_bytes -= buffer_size(&call->inbox);
-    buffer_fini(&call->inbox);
+    call->server->unparsed_bytes -= buffer_size(&call->received);
+    buffer_fini(&call->received);
 }
 
 void rpc_call_pause(struct rpc_call *call, bool is_paused)
 {
     call->is_paused = is_paused;
     if (!is_paused)
-        call_attend_soon(call);
+        call_notify_handler_soon(call);
 }
 
-void call_attend(struct rpc_call *call)
+void call_notify_handler(struct rpc_call *call)
 {
     void *context = call->server->options.context;
     if (!call->is_held)
@@ -429,7 +431,7 @@ void call_attend(struct rpc_call *call)
         call_release(call);
         return;
     }
-    if (call->owes_drained && buffer_size(&call->outbox) == 0) {
+    if (call->owes_drained && buffer_size(&call->unsent) == 0) {
         call->owes_drained = false;
         call->observer->drained(context, call->item);
     }

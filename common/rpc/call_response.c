@@ -16,19 +16,19 @@ static void free_if_unused(struct rpc_call *call)
     }
 }
 
-static void count_off(struct rpc_call *call, size_t size)
+static void subtract_unsent(struct rpc_call *call, size_t size)
 {
     call->connection->unsent_bytes -= size;
     call->server->unsent_bytes -= size;
 }
 
-static void drop_outbox(struct rpc_call *call)
+static void drop_unsent(struct rpc_call *call)
 {
-    count_off(call, buffer_size(&call->outbox));
-    buffer_fini(&call->outbox);
+    subtract_unsent(call, buffer_size(&call->unsent));
+    buffer_fini(&call->unsent);
 }
 
-void call_attend_soon(struct rpc_call *call)
+void call_notify_handler_soon(struct rpc_call *call)
 {
     if (!call->is_held)
         return;
@@ -39,13 +39,13 @@ void call_attend_soon(struct rpc_call *call)
 void call_detach(struct rpc_call *call)
 {
     timer_heap_cancel(&call->server->timers, &call->timer);
-    call_drop_inbox(call);
-    drop_outbox(call);
+    call_drop_received(call);
+    drop_unsent(call);
     list_remove(&call->in_connection);
     call->server->call_count--;
     call->connection = NULL;
     call->is_ended = true;
-    call_attend_soon(call);
+    call_notify_handler_soon(call);
     free_if_unused(call);
 }
 
@@ -58,9 +58,9 @@ void call_release(struct rpc_call *call)
 void call_reset(struct rpc_call *call, uint32_t http2_error)
 {
     nghttp2_submit_rst_stream(call->connection->http2.session, 0, call->stream_id, http2_error);
-    drop_outbox(call);
+    drop_unsent(call);
     call->is_ended = call->has_headers_sent = true;
-    call_attend_soon(call);
+    call_notify_handler_soon(call);
     connection_flush_soon(call->connection);
 }
 
@@ -68,16 +68,16 @@ static ssize_t provide(nghttp2_session *session, int32_t stream_id, uint8_t *fra
                        uint32_t *flags, nghttp2_data_source *source, void *context UNUSED)
 {
     struct rpc_call *call = source->ptr;
-    const size_t size = http2_fill(&call->outbox, frame, capacity);
-    count_off(call, size);
+    const size_t size = http2_fill(&call->unsent, frame, capacity);
+    subtract_unsent(call, size);
     call->connection->has_read = true;
-    if (buffer_size(&call->outbox) > 0)
+    if (buffer_size(&call->unsent) > 0)
         return (ssize_t)size;
 
-    buffer_fini(&call->outbox);
+    buffer_fini(&call->unsent);
     if (!call->is_ended) {
         if (call->owes_drained)
-            call_attend_soon(call);
+            call_notify_handler_soon(call);
         return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
     }
     *flags |= NGHTTP2_DATA_FLAG_EOF;
@@ -108,7 +108,7 @@ static void describe_bare_response(const struct rpc_call *call, struct header_bl
                                                             : "json");
     }
     if (call->is_ended)
-        header_add(headers, "content-length", "%zu", buffer_size(&call->outbox));
+        header_add(headers, "content-length", "%zu", buffer_size(&call->unsent));
 }
 
 static void submit(struct rpc_call *call)
@@ -121,7 +121,7 @@ static void submit(struct rpc_call *call)
     }
 
     struct header_block headers = {0};
-    const bool is_trailers_only = call->content == CONTENT_GRPC && buffer_size(&call->outbox) == 0;
+    const bool is_trailers_only = call->content == CONTENT_GRPC && buffer_size(&call->unsent) == 0;
     if (call->content == CONTENT_GRPC) {
         header_add(&headers, ":status", "200");
         header_add(&headers, "content-type", "application/grpc");
@@ -159,8 +159,8 @@ void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, c
 /* Counts what was appended to the outbox since it held `before` bytes. */
 static bool account(struct rpc_call *call, size_t before, bool is_appended)
 {
-    call->connection->unsent_bytes += buffer_size(&call->outbox) - before;
-    call->server->unsent_bytes += buffer_size(&call->outbox) - before;
+    call->connection->unsent_bytes += buffer_size(&call->unsent) - before;
+    call->server->unsent_bytes += buffer_size(&call->unsent) - before;
     if (!is_appended)
         call_reset(call, NGHTTP2_INTERNAL_ERROR);
     return is_appended;
@@ -184,10 +184,10 @@ static muster_status check_backlog(const struct rpc_call *call, muster_error *er
 
 static void append_error(struct rpc_call *call)
 {
-    const size_t before = buffer_size(&call->outbox);
+    const size_t before = buffer_size(&call->unsent);
     account(call, before,
-            json_encode_error(&call->outcome, call->has_headers_sent, &call->outbox) &&
-                buffer_append(&call->outbox, "\n", 1));
+            json_encode_error(&call->outcome, call->has_headers_sent, &call->unsent) &&
+                buffer_append(&call->unsent, "\n", 1));
 }
 
 void call_end(struct rpc_call *call, const muster_error *error)
@@ -206,11 +206,11 @@ void call_end(struct rpc_call *call, const muster_error *error)
         if (error != NULL && error->status == MUSTER_PERMISSION_DENIED)
             call_log_refusal(call, log_denial, error);
         if (error != NULL && !call->has_headers_sent)
-            drop_outbox(call);
+            drop_unsent(call);
         if (error != NULL && call->content != CONTENT_GRPC)
             append_error(call);
-        call_drop_inbox(call);
-        call_attend_soon(call);
+        call_drop_received(call);
+        call_notify_handler_soon(call);
     }
     call_respond(call);
 }
@@ -219,12 +219,12 @@ void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response)
 {
     if (call->is_ended)
         return;
-    struct buffer *outbox = &call->outbox;
-    const size_t before = buffer_size(outbox);
-    const bool is_appended = call->content == CONTENT_GRPC ? frame_append(outbox, response)
+    struct buffer *unsent = &call->unsent;
+    const size_t before = buffer_size(unsent);
+    const bool is_appended = call->content == CONTENT_GRPC ? frame_append(unsent, response)
                              : call->content == CONTENT_PROTO
-                                 ? message_encode(response, outbox)
-                                 : json_encode(response, outbox) && buffer_append(outbox, "\n", 1);
+                                 ? message_encode(response, unsent)
+                                 : json_encode(response, unsent) && buffer_append(unsent, "\n", 1);
     call->owes_drained = call->observer != NULL && call->observer->drained != NULL;
     muster_error error;
     if (!account(call, before, is_appended))

@@ -19,11 +19,11 @@ void channel_work_soon(struct rpc_channel *channel)
 /* Only those that are there now: a callback may add one that deserves its own attempt. */
 static void abandon_all(struct list *requests, const muster_error *error)
 {
-    struct list doomed = {0};
+    struct list abandoned = {0};
     while (requests->first != NULL)
-        list_append(&doomed, requests->first, requests->first->item);
+        list_append(&abandoned, requests->first, requests->first->item);
     struct rpc_request *request;
-    while ((request = list_pop(&doomed)) != NULL)
+    while ((request = list_pop(&abandoned)) != NULL)
         request_abandon(request, error);
 }
 

@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 
 enum {
-    FAREWELL_MS = 5000, /* For one that is dismissed to ask, and to read why. */
+    REJECTED_GRACE_MS = 5000, /* For one that is dismissed to ask, and to read why. */
 };
 
 void connection_flush_soon(struct rpc_connection *connection)
@@ -18,18 +18,18 @@ void connection_flush_soon(struct rpc_connection *connection)
 }
 
 void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
-                          void (*ring)(struct timer *))
+                          void (*fire)(struct timer *))
 {
     timer_heap_set(&connection->server->timers, &connection->timer, clock_now_ms() + delay_ms,
-                   ring);
+                   fire);
     rpc_server_flush_soon(connection->server);
 }
 
-static void let_go(struct rpc_connection *connection)
+static void detach_from_server(struct rpc_connection *connection)
 {
     LIST_EACH (struct rpc_call, call, &connection->calls, in_connection)
         call_detach(call);
-    accept_queue_leave(connection);
+    connection_leave_accept_queue(connection);
     list_remove(&connection->in_unflushed);
     connection->server->admitted_count -= connection->is_admitted;
     connection->is_admitted = false;
@@ -37,7 +37,7 @@ static void let_go(struct rpc_connection *connection)
 
 void connection_free(struct rpc_connection *connection)
 {
-    let_go(connection);
+    detach_from_server(connection);
     timer_heap_cancel(&connection->server->timers, &connection->timer);
     list_remove(&connection->in_server);
     list_remove(&connection->in_unsafe);
@@ -52,7 +52,7 @@ static void on_time_up(struct timer *timer)
 
 void connection_linger(struct rpc_connection *connection)
 {
-    let_go(connection);
+    detach_from_server(connection);
     connection->state = CONNECTION_LINGERING;
     list_append(&connection->server->silent, &connection->in_accept_queue, connection);
     event_del(connection->http2.writable);
@@ -69,57 +69,57 @@ static void drain(struct rpc_connection *connection)
         connection_free(connection);
 }
 
-void connection_say_goodbye(struct rpc_connection *connection)
+void connection_send_goaway(struct rpc_connection *connection)
 {
     nghttp2_session *session = connection->http2.session;
-    if (!connection->has_said_goodbye)
+    if (!connection->has_sent_goaway)
         nghttp2_submit_goaway(session, 0, nghttp2_session_get_last_proc_stream_id(session),
                               NGHTTP2_NO_ERROR, NULL, 0);
-    connection->has_said_goodbye = true;
+    connection->has_sent_goaway = true;
     connection_flush_soon(connection);
 }
 
 /* From here on it counts as a stranger's, and every call gets `dismissal`. */
-static void demote(struct rpc_connection *connection)
+static void withdraw_admission(struct rpc_connection *connection)
 {
     connection->server->admitted_count -= connection->is_admitted;
     connection->is_admitted = false;
     list_append(&connection->server->silent, &connection->in_accept_queue, connection);
-    connection_set_timer(connection, FAREWELL_MS, on_time_up);
+    connection_set_timer(connection, REJECTED_GRACE_MS, on_time_up);
 }
 
 /* Its calls are worth trying again, since the caller may have a better certificate by now. */
-static void dismiss(struct rpc_connection *connection, const muster_error *why)
+static void close_gracefully(struct rpc_connection *connection, const muster_error *why)
 {
-    error_set(&connection->dismissal, MUSTER_UNAVAILABLE, "the connection was closed: %s",
+    error_set(&connection->rejection, MUSTER_UNAVAILABLE, "the connection was closed: %s",
               why->message);
     LIST_EACH (struct rpc_call, call, &connection->calls, in_connection) {
         call->has_all_requests = true;
-        call_end(call, &connection->dismissal);
+        call_end(call, &connection->rejection);
     }
     if (connection->calls.count == 0)
-        connection_say_goodbye(connection);
-    demote(connection);
+        connection_send_goaway(connection);
+    withdraw_admission(connection);
 }
 
-static void expel(struct rpc_connection *connection, const muster_error *why)
+static void deny(struct rpc_connection *connection, const muster_error *why)
 {
     log_denial(connection->server->options.log, "disconnected %s: %s", connection->address.text,
                why->message);
-    dismiss(connection, why);
+    close_gracefully(connection, why);
 }
 
-void connection_review(struct rpc_connection *connection)
+void connection_recheck_identity(struct rpc_connection *connection)
 {
     struct identity identity;
     muster_error why;
     if (credentials_judge(connection->server->credentials, connection->http2.stream->ssl, &identity,
                           &why) != MUSTER_OK) {
-        expel(connection, &why);
+        deny(connection, &why);
     } else if (!identity_equals(&identity, &connection->identity)) {
         error_set(&why, MUSTER_PERMISSION_DENIED, "under the new policy, %s is %s",
                   identity_format(&connection->identity).text, identity_format(&identity).text);
-        expel(connection, &why);
+        deny(connection, &why);
     }
 }
 
@@ -159,17 +159,17 @@ static void on_check(struct timer *timer)
         error_set(&why, MUSTER_UNAUTHENTICATED, "the certificate of %s %s",
                   identity_format(&connection->identity).text,
                   validity_describe(&connection->validity).text);
-        expel(connection, &why);
+        deny(connection, &why);
     } else if (connection->had_backlog && has_backlog(connection) && !connection->has_read) {
         log_denial(server->options.log, "dropped %s, at %s: it read nothing within the limit of %s",
                    identity_format(&connection->identity).text, connection->address.text,
                    text_duration(server->limits.stall_ms).text);
         connection_free(connection);
     } else if (connection->calls.count == 0 &&
-               clock_now_ms() - connection->heard_ms >= server->limits.idle_ms) {
+               clock_now_ms() - connection->last_activity_ms >= server->limits.idle_ms) {
         error_set(&why, MUSTER_UNAVAILABLE, "it was idle for the limit of %s",
                   text_duration(server->limits.idle_ms).text);
-        dismiss(connection, &why);
+        close_gracefully(connection, &why);
     } else {
         warn_of_expiry(connection);
         connection->has_read = false;
@@ -177,7 +177,7 @@ static void on_check(struct timer *timer)
     }
 }
 
-void connection_hear_settings(struct rpc_connection *connection)
+void connection_on_settings(struct rpc_connection *connection)
 {
     if (connection->is_admitted && connection->timer.fire != on_check)
         check_later(connection);
@@ -204,7 +204,7 @@ static muster_status admit(struct rpc_connection *connection, muster_error *erro
 
 static void receive(struct rpc_connection *connection)
 {
-    connection->heard_ms = clock_now_ms();
+    connection->last_activity_ms = clock_now_ms();
     if (http2_receive(&connection->http2, NULL) != MUSTER_OK) {
         connection_free(connection);
     } else if (nghttp2_session_get_outbound_queue_size(connection->http2.session) >
@@ -221,22 +221,23 @@ static void receive(struct rpc_connection *connection)
 
 void connection_open(struct rpc_connection *connection)
 {
-    accept_queue_leave(connection);
+    connection_leave_accept_queue(connection);
     if (!http2_start(&connection->http2, TLS_SERVER, &call_callbacks, connection)) {
         connection_linger(connection);
         return;
     }
     connection->state = CONNECTION_OPEN;
     /* One that is refused stays long enough to be told why, which TLS itself could not. */
-    if (connection->dismissal.status == MUSTER_OK &&
-        admit(connection, &connection->dismissal) == MUSTER_OK) {
+    if (connection->rejection.status == MUSTER_OK &&
+        admit(connection, &connection->rejection) == MUSTER_OK) {
         connection->is_admitted = true;
         connection->server->admitted_count++;
-        connection_set_timer(connection, connection->patience_ms, on_time_up); /* For SETTINGS. */
+        connection_set_timer(connection, connection->handshake_left_ms,
+                             on_time_up); /* For SETTINGS. */
         warn_of_expiry(connection);
     } else {
         connection->server->counts.refused_connections++;
-        demote(connection);
+        withdraw_admission(connection);
     }
     receive(connection);
 }

@@ -22,10 +22,10 @@ struct rpc_request {
     bool is_owned;
 
     struct buffer metadata;
-    struct buffer outbox;
+    struct buffer unsent;
     bool is_closed;
 
-    struct buffer inbox;
+    struct buffer received;
     size_t response_count;
     int http_status;
     bool is_grpc;
@@ -38,8 +38,8 @@ static void request_free(struct rpc_request *request)
     list_remove(&request->entry);
     loop_event_free(request->overdue);
     buffer_fini(&request->metadata);
-    buffer_fini(&request->outbox);
-    buffer_fini(&request->inbox);
+    buffer_fini(&request->unsent);
+    buffer_fini(&request->received);
     free(request);
 }
 
@@ -141,7 +141,7 @@ struct rpc_request *rpc_request_start(struct rpc_channel *channel, const struct 
         .outcome.rank = -1,
     };
     if (request->overdue == NULL || !copy_metadata(request, options->metadata) ||
-        (message != NULL && !frame_append(&request->outbox, message))) {
+        (message != NULL && !frame_append(&request->unsent, message))) {
         request_free(request);
         return NULL;
     }
@@ -161,10 +161,10 @@ static void resume(struct rpc_request *request)
 muster_status rpc_request_send(struct rpc_request *request, const ProtobufCMessage *message,
                                muster_error *error)
 {
-    if (buffer_size(&request->outbox) > LIMIT_UNSENT_BYTES)
+    if (buffer_size(&request->unsent) > LIMIT_UNSENT_BYTES)
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "more than the limit of %d bytes wait to be sent", LIMIT_UNSENT_BYTES);
-    if (!frame_append(&request->outbox, message))
+    if (!frame_append(&request->unsent, message))
         return error_no_memory(error);
     resume(request);
     return MUSTER_OK;
@@ -181,11 +181,11 @@ static ssize_t provide(nghttp2_session *session UNUSED, int32_t stream_id UNUSED
                        void *context UNUSED)
 {
     struct rpc_request *request = source->ptr;
-    const size_t size = http2_fill(&request->outbox, frame, capacity);
-    const bool is_drained = size > 0 && buffer_size(&request->outbox) == 0;
+    const size_t size = http2_fill(&request->unsent, frame, capacity);
+    const bool is_drained = size > 0 && buffer_size(&request->unsent) == 0;
     if (is_drained && request->is_owned && !request->is_closed && request->options.drained != NULL)
         request->options.drained(request->options.context);
-    if (buffer_size(&request->outbox) == 0 && request->is_closed)
+    if (buffer_size(&request->unsent) == 0 && request->is_closed)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
     else if (size == 0)
         return NGHTTP2_ERR_DEFERRED;
@@ -263,7 +263,7 @@ static muster_status deliver(struct rpc_request *request, size_t size, muster_er
     struct arena *arena = request->options.arena != NULL ? request->options.arena : &own;
     ProtobufCMessage *response;
     const muster_status status =
-        frame_take(&request->inbox, size, request->method->response, arena, &response, error);
+        frame_take(&request->received, size, request->method->response, arena, &response, error);
     if (status == MUSTER_OK && request->options.received != NULL)
         request->options.received(request->options.context, response);
     arena_fini(&own);
@@ -281,10 +281,10 @@ static int on_data(nghttp2_session *session, uint8_t flags UNUSED, int32_t strea
 
     muster_error error;
     muster_status status =
-        buffer_append(&request->inbox, data, data_size) ? MUSTER_OK : error_no_memory(&error);
+        buffer_append(&request->received, data, data_size) ? MUSTER_OK : error_no_memory(&error);
     while (status == MUSTER_OK && request->is_owned) {
         size_t size;
-        status = frame_measure(&request->inbox, LIMIT_REPLY_BYTES, &size, &error);
+        status = frame_measure(&request->received, LIMIT_REPLY_BYTES, &size, &error);
         if (status != MUSTER_OK || size == 0)
             break;
         status = deliver(request, size, &error);
@@ -311,7 +311,7 @@ static muster_status judge(const struct rpc_request *request, muster_error *erro
                          request->method->path + 1, error_status_name(request->outcome.status));
     if (request->outcome.status != MUSTER_OK)
         return error_copy(error, &request->outcome);
-    if (buffer_size(&request->inbox) > 0 ||
+    if (buffer_size(&request->received) > 0 ||
         (request->response_count == 0 && !request->method->streams_responses))
         return error_set(error, MUSTER_INTERNAL, "the response to %s is incomplete",
                          request->method->path + 1);

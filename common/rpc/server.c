@@ -39,7 +39,7 @@ void rpc_server_renew(struct rpc_server *server, struct credentials *credentials
     server->credentials = credentials;
     LIST_EACH (struct rpc_connection, connection, &server->connections, in_server) {
         if (connection->is_admitted)
-            connection_review(connection);
+            connection_recheck_identity(connection);
     }
 }
 
@@ -57,18 +57,18 @@ struct revocations rpc_server_list_revoked(const struct rpc_server *server,
     return found;
 }
 
-static void attend_to_calls(struct rpc_server *server)
+static void notify_handlers(struct rpc_server *server)
 {
     struct rpc_call *call;
     while ((call = list_pop(&server->pending)) != NULL)
-        call_attend(call);
+        call_notify_handler(call);
 }
 
 /* No handler runs between before_sending and the last write, so nothing unstored can slip out. */
 static void on_flush(int fd UNUSED, short events UNUSED, void *context)
 {
     struct rpc_server *server = context;
-    attend_to_calls(server);
+    notify_handlers(server);
     if (server->options.before_sending == NULL ||
         server->options.before_sending(server->options.context)) {
         struct rpc_connection *connection;
@@ -92,7 +92,7 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
 
 #define OR(stated, otherwise) ((stated) != 0 ? (stated) : (otherwise))
 
-static void settle_limits(struct rpc_server *server, const struct rpc_limits *stated)
+static void resolve_limits(struct rpc_server *server, const struct rpc_limits *stated)
 {
     struct rpc_limits *limits = &server->limits;
     *limits = (struct rpc_limits){
@@ -125,7 +125,7 @@ struct rpc_server *rpc_server_new(struct event_base *loop, int fd,
     }
     server->options = *options;
     server->credentials = credentials_hold(options->credentials);
-    settle_limits(server, &options->limits);
+    resolve_limits(server, &options->limits);
     server->loop = loop;
     server->listener =
         listener_new(loop, fd, ACCEPTS_PER_TURN, options->log, accept_queue_on_accepted, server);
@@ -156,7 +156,7 @@ void rpc_server_free(struct rpc_server *server)
             http2_send(&connection->http2, NULL);
         connection_free(connection);
     }
-    attend_to_calls(server);
+    notify_handlers(server);
     loop_event_free(server->flush);
     loop_event_free(server->next_timer_event);
     loop_event_free(server->turn);

@@ -31,18 +31,18 @@ struct rpc_server {
     struct rpc_stats counts;
 
     /* A connection that is not admitted is in one of these, oldest first. */
-    struct list silent;   /* It has sent nothing yet, or is on its way out. */
-    struct list unbegun;  /* It waits for us to begin the handshake. */
-    struct list begun;    /* We wait for it. */
-    struct list answered; /* It waits for us to go on. */
-    struct list unsafe;   /* Also in `silent`: it speaks HTTP/2 without the TLS that we want. */
+    struct list silent;                     /* It has sent nothing yet, or is on its way out. */
+    struct list handshakes_to_begin;        /* It waits for us to begin the handshake. */
+    struct list handshakes_awaiting_caller; /* We wait for it. */
+    struct list handshakes_to_continue;     /* It waits for us to go on. */
+    struct list unsafe; /* Also in `silent`: it speaks HTTP/2 without the TLS that we want. */
     size_t handshake_count;
     struct event *turn;
 };
 
 enum connection_state {
     CONNECTION_NEW,
-    CONNECTION_SHAKING_HANDS,
+    CONNECTION_HANDSHAKING,
     CONNECTION_OPEN,
     CONNECTION_LINGERING,
 };
@@ -54,19 +54,19 @@ struct rpc_connection {
     struct list_entry in_accept_queue;
     struct list_entry in_unsafe;
     enum connection_state state;
-    struct credentials *shaken_with; /* While it counts as an unfinished handshake. */
+    struct credentials *handshake_credentials; /* While it counts as an unfinished handshake. */
     struct http2 http2;
     struct timer timer;
-    int64_t heard_ms;
-    int64_t patience_ms; /* What it has left of its time to shake hands. */
+    int64_t last_activity_ms;
+    int64_t handshake_left_ms; /* What it has left of its time to shake hands. */
     struct address_text address;
 
     struct identity identity;
     struct validity validity;
     bool was_warned_of;
     bool is_admitted;
-    muster_error dismissal; /* Why not, if it is open. */
-    bool has_said_goodbye;
+    muster_error rejection; /* Why not, if it is open. */
+    bool has_sent_goaway;
 
     struct list calls;
     size_t unsent_bytes;
@@ -89,7 +89,7 @@ struct rpc_call {
 
     size_t header_bytes;
     struct buffer metadata[METADATA_PLACES]; /* Each is names and values, with their terminators. */
-    struct buffer inbox;
+    struct buffer received;
     size_t discarded_bytes;
     size_t withheld_bytes; /* Credit that is not returned while paused. */
     bool has_all_headers;
@@ -103,7 +103,7 @@ struct rpc_call {
     void *item;
     bool owes_drained;
 
-    struct buffer outbox;
+    struct buffer unsent;
     bool has_headers_sent;
     bool is_ended;
     bool has_failed;
@@ -117,25 +117,25 @@ extern const struct http2_callbacks call_callbacks;
 void accept_queue_on_accepted(void *context, int fd);
 void accept_queue_on_turn(int fd, short events, void *context);
 void accept_queue_hear(struct rpc_connection *connection);
-void accept_queue_leave(struct rpc_connection *connection);
+void connection_leave_accept_queue(struct rpc_connection *connection);
 
 /* connection.c. The first three may free it. */
 void connection_on_ready(int fd, short events, void *context);
 void connection_open(struct rpc_connection *connection);
 void connection_free(struct rpc_connection *connection);
-void connection_hear_settings(struct rpc_connection *connection);
+void connection_on_settings(struct rpc_connection *connection);
 void connection_flush_soon(struct rpc_connection *connection);
 void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
-                          void (*ring)(struct timer *));
+                          void (*fire)(struct timer *));
 
 /* Closing with unread input would reset the connection, and wipe out our last words. */
 void connection_linger(struct rpc_connection *connection);
 
 /* It takes no new calls, and ends after those that it has. */
-void connection_say_goodbye(struct rpc_connection *connection);
+void connection_send_goaway(struct rpc_connection *connection);
 
 /* Dismisses an admitted one unless the server's new credentials give it the same identity. */
-void connection_review(struct rpc_connection *connection);
+void connection_recheck_identity(struct rpc_connection *connection);
 
 /* Fixes the outcome, unless one is fixed. A handler that holds the call will see it cancelled. */
 void call_end(struct rpc_call *call, const muster_error *error);
@@ -148,9 +148,9 @@ void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, c
 void call_respond(struct rpc_call *call);
 
 void call_reset(struct rpc_call *call, uint32_t http2_error);
-void call_attend_soon(struct rpc_call *call);
-void call_attend(struct rpc_call *call);
-void call_drop_inbox(struct rpc_call *call);
+void call_notify_handler_soon(struct rpc_call *call);
+void call_notify_handler(struct rpc_call *call);
+void call_drop_received(struct rpc_call *call);
 
 /* The stream's and the handler's ends of the call's life. */
 void call_detach(struct rpc_call *call);

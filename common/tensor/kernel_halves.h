@@ -16,22 +16,22 @@
 
 static inline lanes sum_lanes(lanes x, lanes y)
 {
-    return lanes_settle(x + y, x + y, x + y);
+    return lanes_canonicalise_nan(x + y, x + y, x + y);
 }
 
 static inline lanes prod_lanes(lanes x, lanes y)
 {
-    return lanes_settle(x * y, x * y, x * y);
+    return lanes_canonicalise_nan(x * y, x * y, x * y);
 }
 
 static inline lanes min_lanes(lanes x, lanes y)
 {
-    return lanes_settle(lanes_min(x, y), x, y);
+    return lanes_canonicalise_nan(lanes_min(x, y), x, y);
 }
 
 static inline lanes max_lanes(lanes x, lanes y)
 {
-    return lanes_settle(lanes_max(x, y), x, y);
+    return lanes_canonicalise_nan(lanes_max(x, y), x, y);
 }
 
 DEFINE_F16_KERNEL(sum)
@@ -56,7 +56,7 @@ static void narrow_vector_f16(void *to, const void *from, size_t count)
     for (; i + LANES <= count; i += LANES) {
         lanes wide;
         memcpy(&wide, (const char *)from + i * sizeof(float), sizeof wide);
-        lanes_narrow((char *)to + i * sizeof(uint16_t), lanes_settle(wide, wide, wide));
+        lanes_narrow((char *)to + i * sizeof(uint16_t), lanes_canonicalise_nan(wide, wide, wide));
     }
     narrow_plain_f16((char *)to + i * sizeof(uint16_t), (const char *)from + i * sizeof(float),
                      count - i);

@@ -20,7 +20,7 @@ static inline void lanes_narrow(void *to, lanes value)
 }
 
 /* The value, or the one NaN where x or y is any. */
-static inline lanes lanes_settle(lanes value, lanes x, lanes y)
+static inline lanes lanes_canonicalise_nan(lanes value, lanes x, lanes y)
 {
     return _mm256_blendv_ps(value, _mm256_set1_ps(NAN), _mm256_cmp_ps(x, y, _CMP_UNORD_Q));
 }

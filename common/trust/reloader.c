@@ -18,7 +18,7 @@ enum {
 
 struct reloader {
     /* The loop's. */
-    struct event *rung;
+    struct event *wakeup_event;
     reloader_done *done;
     void *context;
     pthread_t thread;
@@ -36,7 +36,7 @@ struct reloader {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     int wakeup;
-    bool is_hurried;
+    bool is_forced;
     bool is_reading;
     bool is_over;
     bool is_orphan; /* Its owner went while it was reading, so the thread must free it. */
@@ -67,12 +67,12 @@ static muster_status check_same_name(const struct reloader *reloader,
 }
 
 /* True if there is something to tell. */
-static bool look(struct reloader *reloader, bool is_hurried, struct credentials **fresh)
+static bool check_files(struct reloader *reloader, bool is_forced, struct credentials **fresh)
 {
     const uint64_t before = reloader->seen_stamp;
     const uint64_t stamp = reloader->seen_stamp = credentials_stamp(&reloader->source);
     const bool is_new = stamp != reloader->tried_stamp;
-    if (!is_hurried && (stamp != before || (!is_new && clock_now_ms() < reloader->retry_ms)))
+    if (!is_forced && (stamp != before || (!is_new && clock_now_ms() < reloader->retry_ms)))
         return false;
 
     muster_error flaw = {MUSTER_OK};
@@ -91,7 +91,7 @@ static bool look(struct reloader *reloader, bool is_hurried, struct credentials 
     /* A mistake in another file must not keep a daemon open to a caller that was revoked. */
     if (flaw.status != MUSTER_OK && reloader->source.side == TLS_SERVER)
         *fresh = credentials_reload_revocations(reloader->last, &reloader->source);
-    const bool is_news = *fresh != NULL || is_hurried || reloader->flaw.status == MUSTER_OK ||
+    const bool is_news = *fresh != NULL || is_forced || reloader->flaw.status == MUSTER_OK ||
                          strcmp(flaw.message, reloader->flaw.message) != 0;
     reloader->tried_stamp = stamp;
     reloader->retry_ms = flaw.status == MUSTER_OK ? DEADLINE_NEVER : clock_now_ms() + RETRY_MS;
@@ -119,17 +119,17 @@ static void *watch(void *context)
     while (!reloader->is_over) {
         const int64_t due_ms =
             clock_now_ms() + (reloader->seen_stamp != reloader->tried_stamp ? SETTLE_MS : POLL_MS);
-        while (!reloader->is_over && !reloader->is_hurried &&
+        while (!reloader->is_over && !reloader->is_forced &&
                thread_condition_wait(&reloader->changed, &reloader->mutex, due_ms))
             continue;
         if (reloader->is_over)
             break;
-        const bool is_hurried = reloader->is_hurried;
-        reloader->is_hurried = false;
+        const bool is_forced = reloader->is_forced;
+        reloader->is_forced = false;
         reloader->is_reading = true;
         pthread_mutex_unlock(&reloader->mutex);
         struct credentials *fresh = NULL;
-        const bool has_news = look(reloader, is_hurried, &fresh);
+        const bool has_news = check_files(reloader, is_forced, &fresh);
         pthread_mutex_lock(&reloader->mutex);
         reloader->is_reading = false;
         if (has_news)
@@ -160,7 +160,7 @@ static void on_rung(int fd, short events UNUSED, void *context)
 }
 
 /* The program may change its directory. Links are not resolved, since it is they that change. */
-static void anchor(char path[LIMIT_PATH_BYTES + 1])
+static void make_absolute(char path[LIMIT_PATH_BYTES + 1])
 {
     char here[LIMIT_PATH_BYTES + 1];
     if (path[0] != '\0' && path[0] != '/' && getcwd(here, sizeof here) != NULL &&
@@ -186,22 +186,23 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
         .retry_ms = DEADLINE_NEVER,
         .wakeup = descriptor_wakeup_new(),
     };
-    anchor(reloader->source.directory);
-    anchor(reloader->source.fallback_ca);
-    anchor(reloader->source.policy);
+    make_absolute(reloader->source.directory);
+    make_absolute(reloader->source.fallback_ca);
+    make_absolute(reloader->source.policy);
     pthread_mutex_init(&reloader->mutex, NULL);
     thread_condition_init(&reloader->changed);
     if (reloader->wakeup >= 0)
-        reloader->rung = event_new(loop, reloader->wakeup, EV_READ | EV_PERSIST, on_rung, reloader);
+        reloader->wakeup_event =
+            event_new(loop, reloader->wakeup, EV_READ | EV_PERSIST, on_rung, reloader);
     const muster_status status =
-        reloader->rung != NULL && event_add(reloader->rung, NULL) == 0
+        reloader->wakeup_event != NULL && event_add(reloader->wakeup_event, NULL) == 0
             ? thread_start(&reloader->thread, "muster-reload", watch, reloader, error)
             : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "watch the certificates");
     if (status == MUSTER_OK) {
         *out = reloader;
         return MUSTER_OK;
     }
-    loop_event_free(reloader->rung);
+    loop_event_free(reloader->wakeup_event);
     descriptor_close(reloader->wakeup);
     destroy(reloader);
     return status;
@@ -210,7 +211,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
 void reloader_hurry(struct reloader *reloader)
 {
     pthread_mutex_lock(&reloader->mutex);
-    reloader->is_hurried = true;
+    reloader->is_forced = true;
     pthread_cond_signal(&reloader->changed);
     pthread_mutex_unlock(&reloader->mutex);
 }
@@ -220,7 +221,7 @@ void reloader_free(struct reloader *reloader)
     if (reloader == NULL)
         return;
     const pthread_t thread = reloader->thread;
-    event_free(reloader->rung);
+    event_free(reloader->wakeup_event);
     pthread_mutex_lock(&reloader->mutex);
     descriptor_close(reloader->wakeup);
     reloader->is_over = true;

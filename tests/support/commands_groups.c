@@ -14,7 +14,7 @@ static int32_t number(const struct invocation *invocation, const char *name, int
 }
 
 /* Tells who sent it, with which tag, and which of the sender's it was. */
-static int32_t *letter_new(int32_t from, int32_t tag, int32_t mark, size_t count)
+static int32_t *tagged_message_new(int32_t from, int32_t tag, int32_t mark, size_t count)
 {
     int32_t *letter = commands_allocate(count, sizeof *letter);
     for (size_t i = 0; i < count; i++)
@@ -24,7 +24,7 @@ static int32_t *letter_new(int32_t from, int32_t tag, int32_t mark, size_t count
 
 static bool check_and_free(int32_t *found, int32_t from, int32_t tag, int32_t mark, size_t count)
 {
-    int32_t *expected = letter_new(from, tag, mark, count);
+    int32_t *expected = tagged_message_new(from, tag, mark, count);
     const bool is_right = memcmp(found, expected, count * sizeof *found) == 0;
     free(expected);
     free(found);
@@ -39,7 +39,7 @@ static muster_status send_or_receive(const struct invocation *invocation)
     const int32_t from = number(invocation, "from", -1);
     const muster_dtype dtype = number(invocation, "dtype", MUSTER_I32);
     if (strcmp(words_at(invocation->words, 1), "send") == 0) {
-        int32_t *letter = letter_new(muster_comm_rank(invocation->comm), tag, mark, count);
+        int32_t *letter = tagged_message_new(muster_comm_rank(invocation->comm), tag, mark, count);
         const muster_status status =
             muster_send(invocation->comm, letter, count, dtype, number(invocation, "to", -1), tag,
                         invocation->error);
@@ -58,7 +58,7 @@ static muster_status shift(const struct invocation *invocation)
     const int32_t rank = muster_comm_rank(invocation->comm);
     const int32_t size = muster_comm_size(invocation->comm);
     const int32_t from = (rank + size - number(invocation, "by", 1)) % size;
-    int32_t *in = letter_new(rank, 3, 0, count);
+    int32_t *in = tagged_message_new(rank, 3, 0, count);
     int32_t *out = commands_allocate(count, sizeof *out);
     const muster_status status =
         muster_send_receive(invocation->comm, in, (rank + number(invocation, "by", 1)) % size, out,
@@ -82,7 +82,7 @@ static muster_status write_to_all(const struct invocation *invocation)
     int32_t *letters[MOST] = {NULL};
     muster_status status = MUSTER_OK;
     for (int32_t i = 0; status == MUSTER_OK && i < sends; i++) {
-        letters[i] = letter_new(rank, i % TAGS, 0, counts[i % TAGS]);
+        letters[i] = tagged_message_new(rank, i % TAGS, 0, counts[i % TAGS]);
         status = muster_start_send(invocation->comm, letters[i], counts[i % TAGS], MUSTER_I32,
                                    i / TAGS, i % TAGS, &requests[i], invocation->error);
     }
@@ -144,7 +144,7 @@ static muster_status split(const struct invocation *invocation)
 }
 
 /* Takes part in a split's allgather, with colour 0, and goes no further. */
-static muster_status pose(const struct invocation *invocation)
+static muster_status abandon_split(const struct invocation *invocation)
 {
     int32_t wishes[16] = {0};
     return muster_allgather(invocation->comm, wishes, wishes, 2, MUSTER_I32, invocation->error);
@@ -246,7 +246,8 @@ static muster_status run_instance(const struct invocation *invocation)
 {
     muster_status status = MUSTER_OK;
     for (int32_t turn = 0; status == MUSTER_OK && turn < 10; turn++) {
-        int32_t *letter = letter_new(muster_comm_rank(invocation->comm), 0, turn, instance_count);
+        int32_t *letter =
+            tagged_message_new(muster_comm_rank(invocation->comm), 0, turn, instance_count);
         muster_request *request = NULL;
         status = turn % 2 == 0
                      ? muster_instance_run(instance, NULL, letter, invocation->error)
@@ -262,16 +263,11 @@ static muster_status run_instance(const struct invocation *invocation)
 
 muster_status commands_groups_run(const struct invocation *invocation)
 {
-    static const struct command commands[] = {{"send", send_or_receive},
-                                              {"receive", send_or_receive},
-                                              {"shift", shift},
-                                              {"late", receive_late},
-                                              {"letters", write_to_all},
-                                              {"split", split},
-                                              {"pose", pose},
-                                              {"devices", join_with_devices},
-                                              {"resolve", resolve},
-                                              {"instance", run_instance}};
+    static const struct command commands[] = {
+        {"send", send_or_receive}, {"receive", send_or_receive},   {"shift", shift},
+        {"late", receive_late},    {"letters", write_to_all},      {"split", split},
+        {"pose", abandon_split},   {"devices", join_with_devices}, {"resolve", resolve},
+        {"instance", run_instance}};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(words_at(invocation->words, 1), commands[i].name) == 0)
             return commands[i].run(invocation);
