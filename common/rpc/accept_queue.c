@@ -1,8 +1,4 @@
-/* A served connection, from its accept until it is open.
- *
- * A handshake costs as much as a hundred heartbeats, and thousands may come at once. So they wait
- * in a queue, which gets a few milliseconds of each turn of the loop. */
-#include "common/rpc/server_parts.h"
+#include "common/rpc/accept_queue.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -12,6 +8,9 @@
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
 #include "common/net/socket.h"
+#include "common/rpc/call_request.h"
+#include "common/rpc/connection.h"
+#include "common/rpc/server_data.h"
 
 enum {
     TLS_HANDSHAKE_BYTE = 0x16,
@@ -51,25 +50,6 @@ static void enqueue(struct rpc_connection *connection, struct list *queue)
     loop_after(server->turn, 0);
 }
 
-int64_t rpc_server_queued_since_ms(const struct rpc_server *server)
-{
-    const struct rpc_connection *oldest = list_first(&server->handshakes_to_begin);
-    return oldest != NULL ? oldest->last_activity_ms : 0;
-}
-
-void connection_leave_accept_queue(struct rpc_connection *connection)
-{
-    struct rpc_server *server = connection->server;
-    list_remove(&connection->in_accept_queue);
-    if (connection->handshake_credentials == NULL)
-        return;
-    credentials_release(connection->handshake_credentials);
-    connection->handshake_credentials = NULL;
-    server->handshake_count--;
-    if (server->handshakes_to_begin.count > 0)
-        loop_after(server->turn, 0);
-}
-
 /* Answers in HTTP/1.1, in which most mistaken callers can show a message. */
 static void reject_in_http1(struct rpc_connection *connection, const char *advice)
 {
@@ -98,7 +78,7 @@ static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
     connection->identity = (struct identity){IDENTITY_STRANGER, "a caller without TLS"};
     error_set(&connection->rejection, MUSTER_FAILED_PRECONDITION,
               "%s, and neither -plaintext nor --insecure", advice);
-    connection_open(connection);
+    connection_open(connection, &call_callbacks);
 }
 
 /* The first bytes show a caller who uses the wrong scheme or version of HTTP. */
@@ -119,16 +99,19 @@ static void look_at_first_bytes(struct rpc_connection *connection)
         reject_in_http1(connection, "this port speaks HTTP/2 without TLS: use http:// and curl's "
                                     "--http2-prior-knowledge, or grpcurl's -plaintext");
     } else {
-        connection_open(connection);
+        connection_open(connection, &call_callbacks);
     }
 }
 
-void accept_queue_hear(struct rpc_connection *connection)
+static void on_ready(int fd UNUSED, short events, void *context)
 {
+    struct rpc_connection *connection = context;
     if (connection->state == CONNECTION_NEW)
         look_at_first_bytes(connection);
-    else
+    else if (connection->state == CONNECTION_HANDSHAKING)
         enqueue(connection, &connection->server->handshakes_to_continue);
+    else
+        connection_on_ready(connection, events);
 }
 
 static bool has_chosen_http2(const SSL *ssl)
@@ -158,7 +141,7 @@ static void continue_handshake(struct rpc_connection *connection)
         reject_in_http1(connection,
                         "this port speaks HTTP/2 only: offer h2, as curl's --http2 does");
     } else {
-        connection_open(connection);
+        connection_open(connection, &call_callbacks);
     }
 }
 
@@ -248,8 +231,8 @@ void accept_queue_on_accepted(void *context, int fd)
     connection->handshake_left_ms = server->limits.handshake_ms;
     list_append(&server->connections, &connection->in_server, connection);
     socket_expect_answers(fd, SILENT_HOST_MS);
-    if (http2_init(&connection->http2, server->loop, stream_new(fd, NULL, TLS_SERVER),
-                   connection_on_ready, connection))
+    if (http2_init(&connection->http2, server->loop, stream_new(fd, NULL, TLS_SERVER), on_ready,
+                   connection))
         await_caller(connection, &server->silent);
     else
         connection_free(connection);

@@ -1,5 +1,4 @@
-/* A served call, from its first header to its handler. */
-#include "common/rpc/server_parts.h"
+#include "common/rpc/call_request.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +6,12 @@
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/rpc/call_response.h"
+#include "common/rpc/connection.h"
+#include "common/rpc/flush.h"
 #include "common/rpc/frame.h"
 #include "common/rpc/json.h"
+#include "common/rpc/server_data.h"
 
 enum {
     HEADER_OVERHEAD_BYTES = 32
@@ -406,19 +409,6 @@ const struct http2_callbacks call_callbacks = {
     .frame_sent = on_frame_sent,
     .stream_closed = on_stream_closed,
 };
-
-void call_drop_received(struct rpc_call *call)
-{
-    call->server->unparsed_bytes -= buffer_size(&call->received);
-    buffer_fini(&call->received);
-}
-
-void rpc_call_pause(struct rpc_call *call, bool is_paused)
-{
-    call->is_paused = is_paused;
-    if (!is_paused)
-        call_notify_handler_soon(call);
-}
 
 void call_notify_handler(struct rpc_call *call)
 {

@@ -1,10 +1,11 @@
-/* A served call, from its handler to its end. */
-#include "common/rpc/server_parts.h"
+#include "common/rpc/call_response.h"
 
 #include <stdlib.h>
 
+#include "common/rpc/flush.h"
 #include "common/rpc/frame.h"
 #include "common/rpc/json.h"
+#include "common/rpc/server_data.h"
 
 static void free_if_unused(struct rpc_call *call)
 {
@@ -26,6 +27,12 @@ static void drop_unsent(struct rpc_call *call)
 {
     subtract_unsent(call, buffer_size(&call->unsent));
     buffer_fini(&call->unsent);
+}
+
+void call_drop_received(struct rpc_call *call)
+{
+    call->server->unparsed_bytes -= buffer_size(&call->received);
+    buffer_fini(&call->received);
 }
 
 void call_notify_handler_soon(struct rpc_call *call)
@@ -215,7 +222,7 @@ void call_end(struct rpc_call *call, const muster_error *error)
     call_respond(call);
 }
 
-void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response)
+void call_queue_response(struct rpc_call *call, const ProtobufCMessage *response)
 {
     if (call->is_ended)
         return;
@@ -240,55 +247,4 @@ void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response)
         call_reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
     else
         call_end(call, &error);
-}
-
-void rpc_call_finish(struct rpc_call *call, const muster_error *error)
-{
-    call->is_held = false;
-    call_end(call, error);
-    call_release(call);
-}
-
-void rpc_call_reply(struct rpc_call *call, const ProtobufCMessage *response)
-{
-    rpc_call_send(call, response);
-    rpc_call_finish(call, NULL);
-}
-
-void rpc_call_observe(struct rpc_call *call, const struct rpc_observer *observer, void *item)
-{
-    call->observer = observer;
-    call->item = item;
-}
-
-void *rpc_call_item(const struct rpc_call *call)
-{
-    return call->item;
-}
-
-const struct identity *rpc_call_identity(const struct rpc_call *call)
-{
-    return &call->identity;
-}
-
-const char *rpc_call_address(const struct rpc_call *call)
-{
-    return call->connection->address.text;
-}
-
-int64_t rpc_call_deadline_ms(const struct rpc_call *call)
-{
-    return call->deadline_ms;
-}
-
-const char *rpc_call_find_metadata(const struct rpc_call *call, const char *name)
-{
-    return metadata_find(&call->metadata[METADATA_OF_REQUEST], name);
-}
-
-bool rpc_call_add_metadata(struct rpc_call *call, enum metadata_place place, const char *name,
-                           const char *value)
-{
-    return metadata_has_room(&call->metadata[place], name, value) &&
-           metadata_append(&call->metadata[place], name, value);
 }

@@ -1,20 +1,16 @@
-#include "common/rpc/channel_parts.h"
+#include "common/rpc/channel.h"
 
 #include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/net/dialer.h"
 #include "common/net/socket.h"
+#include "common/rpc/channel_state.h"
 #include "common/trust/reloader.h"
 
 enum {
     RENEWAL_PAUSE_MS = 2000 /* Between tries with a new certificate, while the old one works. */
 };
-
-void channel_work_soon(struct rpc_channel *channel)
-{
-    loop_soon(channel->work);
-}
 
 /* Only those that are there now: a callback may add one that deserves its own attempt. */
 static void abandon_all(struct list *requests, const muster_error *error)
@@ -78,20 +74,6 @@ static void fail_connection(struct channel_connection *connection, muster_error 
                      channel->options.credentials != NULL ? "runs with --insecure" : "needs TLS");
     connection_free(connection, NULL);
     fail_attempt(channel, error);
-}
-
-void channel_connection_is_up(struct channel_connection *connection)
-{
-    struct rpc_channel *channel = connection->channel;
-    connection->is_up = true;
-    channel->current = connection;
-    channel->upcoming = NULL;
-    event_del(connection->overdue);
-    channel->local_address = socket_local_address(connection->http2.stream->fd);
-    channel->last_failure.status = MUSTER_OK;
-    channel->backoff = (struct backoff){0};
-    /* Even a daemon that accepts and then hangs up is not dialled in a tight loop. */
-    channel->next_attempt_ms = clock_now_ms() + BACKOFF_FIRST_MS;
 }
 
 static muster_status check_daemon(const struct channel_connection *connection, muster_error *error)

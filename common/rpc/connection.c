@@ -1,21 +1,17 @@
-/* A served connection, from its opening to its end. */
-#include "common/rpc/server_parts.h"
+#include "common/rpc/connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/rpc/call_response.h"
+#include "common/rpc/flush.h"
+#include "common/rpc/server_data.h"
 
 enum {
     REJECTED_GRACE_MS = 5000, /* For one that is dismissed to ask, and to read why. */
 };
-
-void connection_flush_soon(struct rpc_connection *connection)
-{
-    list_append(&connection->server->unflushed, &connection->in_unflushed, connection);
-    rpc_server_flush_soon(connection->server);
-}
 
 void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
                           void (*fire)(struct timer *))
@@ -23,6 +19,19 @@ void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
     timer_heap_set(&connection->server->timers, &connection->timer, clock_now_ms() + delay_ms,
                    fire);
     rpc_server_flush_soon(connection->server);
+}
+
+void connection_leave_accept_queue(struct rpc_connection *connection)
+{
+    struct rpc_server *server = connection->server;
+    list_remove(&connection->in_accept_queue);
+    if (connection->handshake_credentials == NULL)
+        return;
+    credentials_release(connection->handshake_credentials);
+    connection->handshake_credentials = NULL;
+    server->handshake_count--;
+    if (server->handshakes_to_begin.count > 0)
+        loop_after(server->turn, 0);
 }
 
 static void detach_from_server(struct rpc_connection *connection)
@@ -219,10 +228,10 @@ static void receive(struct rpc_connection *connection)
     }
 }
 
-void connection_open(struct rpc_connection *connection)
+void connection_open(struct rpc_connection *connection, const struct http2_callbacks *callbacks)
 {
     connection_leave_accept_queue(connection);
-    if (!http2_start(&connection->http2, TLS_SERVER, &call_callbacks, connection)) {
+    if (!http2_start(&connection->http2, TLS_SERVER, callbacks, connection)) {
         connection_linger(connection);
         return;
     }
@@ -242,13 +251,10 @@ void connection_open(struct rpc_connection *connection)
     receive(connection);
 }
 
-void connection_on_ready(int fd UNUSED, short events, void *context)
+void connection_on_ready(struct rpc_connection *connection, short events)
 {
-    struct rpc_connection *connection = context;
     if (connection->state == CONNECTION_LINGERING)
         drain(connection);
-    else if (connection->state != CONNECTION_OPEN)
-        accept_queue_hear(connection);
     else if (events & EV_READ)
         receive(connection);
     else

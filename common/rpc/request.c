@@ -1,5 +1,4 @@
-/* One call that this side makes. */
-#include "common/rpc/channel_parts.h"
+#include "common/rpc/request.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/rpc/channel_state.h"
 #include "common/rpc/frame.h"
 #include "common/rpc/headers.h"
 

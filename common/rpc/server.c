@@ -1,4 +1,4 @@
-#include "common/rpc/server_parts.h"
+#include "common/rpc/server.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -6,17 +6,16 @@
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/net/listener.h"
+#include "common/rpc/accept_queue.h"
+#include "common/rpc/call_request.h"
+#include "common/rpc/connection.h"
+#include "common/rpc/server_data.h"
 
 enum {
     ACCEPTS_PER_TURN = 256, /* Accepting is cheap, and a full backlog would cost callers seconds. */
     OTHER_FILES = 128,      /* For the store, the ops port and reloading. */
     STRANGERS_FILES = 64,   /* So that a caller beyond the limit can still be told so. */
 };
-
-void rpc_server_flush_soon(struct rpc_server *server)
-{
-    loop_soon(server->flush);
-}
 
 struct rpc_stats rpc_server_get_stats(const struct rpc_server *server)
 {
@@ -162,4 +161,10 @@ void rpc_server_free(struct rpc_server *server)
     loop_event_free(server->turn);
     credentials_release(server->credentials);
     free(server);
+}
+
+int64_t rpc_server_queued_since_ms(const struct rpc_server *server)
+{
+    const struct rpc_connection *oldest = list_first(&server->handshakes_to_begin);
+    return oldest != NULL ? oldest->last_activity_ms : 0;
 }

@@ -1,9 +1,10 @@
-/* What the client's files share: channel.c keeps connections, and request.c runs calls on them. */
+/* The state of an RPC channel and its connections, which channel.c and request.c both change. Only
+ * common/rpc may use it. */
 #pragma once
 
 #include "common/base/list.h"
 #include "common/net/backoff.h"
-#include "common/rpc/channel.h"
+#include "common/rpc/channel_options.h"
 #include "common/rpc/http2.h"
 
 struct rpc_channel {
@@ -34,12 +35,8 @@ struct channel_connection {
     struct list requests;
 };
 
-extern const struct http2_callbacks request_callbacks;
-
+/* Has channel.c submit waiting requests, dial and send, once the current callback has returned. */
 void channel_work_soon(struct rpc_channel *channel);
+
+/* Called when the daemon's first SETTINGS arrive. New requests use this connection from now on. */
 void channel_connection_is_up(struct channel_connection *connection);
-
-void request_submit(struct rpc_request *request, struct channel_connection *connection);
-
-/* Frees a request that has no stream any more. Its owner hears of it unless `error` is NULL. */
-void request_abandon(struct rpc_request *request, const muster_error *error);

@@ -1,13 +1,13 @@
-/* What the server's files share: entrance.c lets connections in, connection.c keeps them,
- * call_request.c reads calls, call_response.c answers them, and server.c sends. */
+/* The state of an RPC server, its connections and its calls. Only common/rpc may use it. */
 #pragma once
 
 #include "common/base/list.h"
 #include "common/base/timer_heap.h"
 #include "common/net/address.h"
+#include "common/rpc/call.h"
 #include "common/rpc/headers.h"
 #include "common/rpc/http2.h"
-#include "common/rpc/server.h"
+#include "common/rpc/server_options.h"
 
 struct rpc_server {
     struct rpc_server_options options;
@@ -110,48 +110,3 @@ struct rpc_call {
     int http_status; /* If not 0, overrides the one that goes with the outcome. */
     muster_error outcome;
 };
-
-extern const struct http2_callbacks call_callbacks;
-
-/* entrance.c. The first two are the callbacks of the listener and of `turn`. */
-void accept_queue_on_accepted(void *context, int fd);
-void accept_queue_on_turn(int fd, short events, void *context);
-void accept_queue_hear(struct rpc_connection *connection);
-void connection_leave_accept_queue(struct rpc_connection *connection);
-
-/* connection.c. The first three may free it. */
-void connection_on_ready(int fd, short events, void *context);
-void connection_open(struct rpc_connection *connection);
-void connection_free(struct rpc_connection *connection);
-void connection_on_settings(struct rpc_connection *connection);
-void connection_flush_soon(struct rpc_connection *connection);
-void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
-                          void (*fire)(struct timer *));
-
-/* Closing with unread input would reset the connection, and wipe out our last words. */
-void connection_linger(struct rpc_connection *connection);
-
-/* It takes no new calls, and ends after those that it has. */
-void connection_send_goaway(struct rpc_connection *connection);
-
-/* Dismisses an admitted one unless the server's new credentials give it the same identity. */
-void connection_recheck_identity(struct rpc_connection *connection);
-
-/* Fixes the outcome, unless one is fixed. A handler that holds the call will see it cancelled. */
-void call_end(struct rpc_call *call, const muster_error *error);
-
-/* Through log_refusal or log_denial, with who called what. */
-void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, const char *, ...),
-                      const muster_error *error);
-
-/* Sends the outcome if that is due. */
-void call_respond(struct rpc_call *call);
-
-void call_reset(struct rpc_call *call, uint32_t http2_error);
-void call_notify_handler_soon(struct rpc_call *call);
-void call_notify_handler(struct rpc_call *call);
-void call_drop_received(struct rpc_call *call);
-
-/* The stream's and the handler's ends of the call's life. */
-void call_detach(struct rpc_call *call);
-void call_release(struct rpc_call *call);
