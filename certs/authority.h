@@ -3,23 +3,11 @@
  * Only renewing and revoking replace files, and never the authority's certificate or key. */
 #pragma once
 
+#include "certs/issuance.h"
+#include "certs/renewal.h"
+#include "certs/revocation.h"
 #include "common/base/error.h"
 #include "common/pki/identity.h"
-
-enum {
-    AUTHORITY_DAYS = 3650,
-    LEAF_DAYS = 365
-};
-
-struct issuance {
-    const char *name;
-    enum identity_kind kind;
-    const char *job; /* NULL for any job. */
-    const char *const *hosts;
-    size_t host_count;
-    const char *request_path; /* If set, certifies that request's key, and writes none. */
-    int days;
-};
 
 /* The authority, and one identity each named scheduler, server, admin and node. The first two are
  * valid for `hosts`, and like every daemon's certificate for localhost too. */
@@ -36,18 +24,3 @@ muster_status authority_issue(const char *directory, const struct issuance *issu
 
 /* Writes DIR/NAME/tls.key and tls.csr. Needs no authority. */
 muster_status authority_request(const char *directory, const char *name, muster_error *error);
-
-struct renewal {
-    const char *name;
-    bool makes_key; /* Otherwise the key stays, or is that of the request. */
-    const char *request_path;
-    int days; /* 0 for as many as it had. */
-};
-
-muster_status authority_renew(const char *directory, const struct renewal *renewal,
-                              muster_error *error);
-
-/* Revokes every certificate that the name was given, or all but the one in DIR/NAME. *count is how
- * many were not revoked already. */
-muster_status authority_revoke(const char *directory, const char *name, bool keeps_current,
-                               int *count, muster_error *error);

@@ -1,7 +1,7 @@
 /* What our certificates say. */
 #pragma once
 
-#include "certs/authority.h"
+#include "certs/issuance.h"
 #include "certs/signer.h"
 
 /* Each gives NULL on failure, with the reason in OpenSSL's queue. */

@@ -1,4 +1,5 @@
-/* A new certificate for an identity that has one. */
+#include "certs/renewal.h"
+
 #include <openssl/pem.h>
 #include <unistd.h>
 

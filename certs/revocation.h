@@ -14,3 +14,8 @@ muster_status revocation_pass_on(const struct signer *signer, const char *name,
  * in again. The key of `current`, which may be NULL, passes unless that is revoked itself. */
 muster_status revocation_check_key(const struct signer *signer, const EVP_PKEY *key, X509 *current,
                                    muster_error *error);
+
+/* Revokes every certificate that the name was given, or all but the one in DIR/NAME. *count is how
+ * many were not revoked already. */
+muster_status authority_revoke(const char *directory, const char *name, bool keeps_current,
+                               int *count, muster_error *error);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/base/text.h"
+#include "common/base/text_write.h"
 
 enum {
     DRAFT_BYTES = 1024

@@ -6,24 +6,13 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
-
-/* Both return false if the text was cut short. */
-bool text_copy(char *to, size_t capacity, const char *from);
-PRINTF_LIKE(3) bool text_append(char *to, size_t capacity, const char *format, ...);
-
-#define TEXT_COPY(array, from) text_copy(array, sizeof(array), from)
+#include "common/base/text_write.h"
 
 /* Copies without a byte order mark or surrounding white space. False if it was cut short. */
 bool text_trim(char *to, size_t capacity, const char *from);
 
 /* The size of the UTF-8 byte order mark that starts `bytes`, or 0. */
 size_t text_bom_size(const void *bytes, size_t size);
-
-bool text_is_utf8(const uint8_t *bytes, size_t size);
-
-/* Copies for a terminal or a log: control characters and invalid UTF-8 become \xNN. Text that
- * does not fit ends in "...". Escaping twice changes nothing. */
-void text_escape(char *to, size_t capacity, const char *from);
 
 /* Refuses a name that is too long or that would need escaping. `what` names the field. */
 muster_status text_check_name(const char *what, const char *name, size_t limit_bytes,

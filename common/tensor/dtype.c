@@ -1,8 +1,8 @@
 #include "common/tensor/dtype.h"
 
-const char *const dtype_names[DTYPE_END] = {"i8",  "u8",  "i16",         "u16",   "i32",
-                                            "u32", "i64", "u64",         "f16",   "bf16",
-                                            "f32", "f64", "long double", "custom"};
+static const char *const dtype_names[DTYPE_END] = {"i8",  "u8",  "i16",         "u16",   "i32",
+                                                   "u32", "i64", "u64",         "f16",   "bf16",
+                                                   "f32", "f64", "long double", "custom"};
 const char *const reduction_names[REDUCTION_END] = {"sum",  "prod", "min",  "max",
                                                     "band", "bor",  "bxor", "avg"};
 

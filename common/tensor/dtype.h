@@ -11,7 +11,6 @@ enum {
 };
 
 /* Both from the value 1 upwards, ending in NULL. */
-extern const char *const dtype_names[];
 extern const char *const reduction_names[];
 
 /* 0 for MUSTER_CUSTOM, and for a value that is no type. */

@@ -3,7 +3,7 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
-extern const struct kernel_set kernels_avx2;
+#include "common/tensor/kernels_avx2.h"
 
 const struct kernel_set *kernels_best(void)
 {
@@ -15,7 +15,7 @@ const struct kernel_set *kernels_best(void)
     return __builtin_cpu_supports("avx2") && (ecx & bit_F16C) ? &kernels_avx2 : &kernels_portable;
 }
 #elif defined(__aarch64__)
-extern const struct kernel_set kernels_neon;
+#include "common/tensor/kernels_neon.h"
 
 const struct kernel_set *kernels_best(void)
 {

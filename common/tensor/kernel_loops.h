@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "common/tensor/half.h"
-#include "common/tensor/kernel.h"
+#include "common/tensor/kernel_set.h"
 
 /* Working in place is no dependence between iterations, though the compiler cannot see that. */
 #ifdef __clang__

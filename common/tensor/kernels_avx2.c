@@ -1,4 +1,5 @@
-/* Compiled for AVX2 and F16C, and reached only through kernels_best. */
+#include "common/tensor/kernels_avx2.h"
+
 #include "common/tensor/kernel_loops.h"
 
 #include <immintrin.h>

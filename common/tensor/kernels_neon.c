@@ -1,4 +1,5 @@
-/* For arm64, where every processor has NEON and its f16 conversions. */
+#include "common/tensor/kernels_neon.h"
+
 #include "common/tensor/kernel_loops.h"
 
 #include <arm_neon.h>

@@ -1,3 +1,5 @@
+#include "common/tensor/kernels_portable.h"
+
 #include "common/tensor/kernel_loops.h"
 
 const struct kernel_set kernels_portable = KERNEL_SET("portable", plain_f16);

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/macros.h"
+#include "common/tensor/kernel.h"
 #include "common/tensor/kernel_loops.h"
 
 enum {
