@@ -5,7 +5,6 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -16,8 +15,7 @@
 enum {
     NAME_BYTES = 64,
     LEAST_SECURITY_BITS = 112,
-    LOCK_MS = 30000,
-    LOCK_POLL_US = 10000
+    LOCK_MS = 30000
 };
 
 static muster_status lock(struct signer *signer, const char *path, muster_error *error)
@@ -27,19 +25,14 @@ static muster_status lock(struct signer *signer, const char *path, muster_error 
     signer->lock = fopen(path, "r+e");
     if (signer->lock == NULL)
         signer->lock = fopen(path, "re");
-    /* A file system without locks is no reason to refuse. */
-    while (signer->lock != NULL && flock(fileno(signer->lock), LOCK_EX | LOCK_NB) != 0) {
-        if (errno == EBADF)
-            return error_set(error, MUSTER_FAILED_PRECONDITION,
-                             "on this file system, %s must be writable in order to be locked",
-                             path);
-        if (errno != EWOULDBLOCK)
-            break;
-        if (clock_now_ms() >= deadline_ms)
-            return error_set(error, MUSTER_UNAVAILABLE, "another command has held %s for %s", path,
-                             text_duration(LOCK_MS).text);
-        usleep(LOCK_POLL_US);
-    }
+    const int failure = signer->lock != NULL ? file_lock(fileno(signer->lock), deadline_ms) : 0;
+    if (failure == EBADF)
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "on this file system, %s must be writable in order to be locked", path);
+    if (failure == EWOULDBLOCK)
+        return error_set(error, MUSTER_UNAVAILABLE, "another command has held %s for %s", path,
+                         text_duration(LOCK_MS).text);
+    /* Any other failure means a file system without locks, which is no reason to refuse. */
     return MUSTER_OK;
 }
 

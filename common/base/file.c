@@ -7,9 +7,11 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
 
@@ -282,4 +284,18 @@ muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t off
         done += (size_t)MAX(wrote, 0);
     }
     return MUSTER_OK;
+}
+
+int file_lock(int fd, int64_t deadline_ms)
+{
+    enum {
+        POLL_US = 10000
+    };
+    while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+        const int failure = errno;
+        if (failure != EWOULDBLOCK || clock_now_ms() >= deadline_ms)
+            return failure;
+        usleep(POLL_US);
+    }
+    return 0;
 }

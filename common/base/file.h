@@ -60,3 +60,8 @@ muster_status file_sync_name(const char *path, muster_error *error);
 
 /* Returns 0, or errno. Waits for room even if the descriptor is non-blocking. */
 int file_write_all(int fd, const void *bytes, size_t size);
+
+/* Takes an exclusive lock on the whole of an open file, which lasts until the file is closed. If
+ * the lock is held, tries again until `deadline_ms`; pass 0 to try once. Returns 0 or an errno:
+ * EWOULDBLOCK if the lock is still held, and EBADF on NFS if the file is not open for writing. */
+int file_lock(int fd, int64_t deadline_ms);

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include "common/base/file.h"
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
@@ -22,11 +22,13 @@ static muster_status lock(struct state_lock *state_lock, const char *state, must
     if (state_lock->lock < 0)
         return error_system(error, MUSTER_FAILED_PRECONDITION, errno,
                             "it must be a directory that we can write to");
-    if (flock(state_lock->lock, LOCK_EX | LOCK_NB) == 0)
+    const int failure = file_lock(state_lock->lock, 0);
+    if (failure == 0)
         return MUSTER_OK;
-    return errno == EWOULDBLOCK ? error_set(error, MUSTER_FAILED_PRECONDITION,
-                                            "another server is using it; each needs its own")
-                                : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "lock it");
+    return failure == EWOULDBLOCK
+               ? error_set(error, MUSTER_FAILED_PRECONDITION,
+                           "another server is using it; each needs its own")
+               : error_system(error, MUSTER_FAILED_PRECONDITION, failure, "lock it");
 }
 
 muster_status state_lock_init(struct state_lock *state_lock, const char *state, muster_error *error)
