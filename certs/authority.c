@@ -13,7 +13,7 @@
 #include "common/net/address.h"
 #include "common/net/tls.h"
 
-/* The files of one identity's directory. Those that are NULL are not written. */
+/* The files of one identity's directory. A field that is NULL is not written. */
 struct bundle {
     EVP_PKEY *key;
     X509 *certificate;
@@ -23,7 +23,7 @@ struct bundle {
 
 static const char *const bundle_files[] = {"tls.key", "tls.crt", "ca.crt", "tls.csr"};
 
-/* 1 if it wrote, 0 on failure, and -1 if the bundle has no such file. */
+/* Returns 1 if it printed the file, 0 on failure, and -1 if the bundle has no such file. */
 static int print_file(const struct bundle *bundle, size_t index, BIO *to)
 {
     if (index == 0)
@@ -45,7 +45,7 @@ static muster_status make_directory(const char *path, bool is_temporary, muster_
                : error_system(error, MUSTER_FAILED_PRECONDITION, errno, "create %s", path);
 }
 
-/* All of the files, or none. */
+/* Writes all of the files, or none. */
 static muster_status write_bundle(const char *parent, const char *name, const struct bundle *bundle,
                                   bool is_temporary, muster_error *error)
 {

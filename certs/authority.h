@@ -9,13 +9,13 @@
 #include "common/base/error.h"
 #include "common/pki/identity.h"
 
-/* The authority, and one identity each named scheduler, server, admin and node. The first two are
- * valid for `hosts`, and like every daemon's certificate for localhost too. */
+/* Creates the authority, and four identities named scheduler, server, admin and node. The first two
+ * are valid for `hosts` and, like every daemon's certificate, for localhost. */
 muster_status authority_create(const char *directory, const char *const *hosts, size_t host_count,
                                int days, muster_error *error);
 
-/* The same for a private run, in a directory that exists. Unlike all else here, it does not wait
- * for the disk, and it keeps no record from which to revoke. */
+/* Like authority_create, for a private run, in a directory that exists. Unlike the other functions,
+ * it does not wait for the disk, and it keeps no record from which to revoke. */
 muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
                              int days, muster_error *error);
 

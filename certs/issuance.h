@@ -11,9 +11,10 @@ enum {
 struct issuance {
     const char *name;
     enum identity_kind kind;
-    const char *job; /* NULL for any job. */
+    const char *job; /* The job to confine the certificate to, or NULL for any job. */
     const char *const *hosts;
     size_t host_count;
-    const char *request_path; /* If set, certifies that request's key, and writes none. */
+    /* If set, the key of this signing request is certified, and no key is written. */
+    const char *request_path;
     int days;
 };

@@ -28,7 +28,7 @@ static X509 *keep_if(bool is_whole, X509 *certificate)
 
 X509 *profile_authority(EVP_PKEY *key)
 {
-    /* A name of its own, so that errors can tell one authority from another. */
+    /* Each authority gets a unique name, so that errors can tell one from another. */
     char name[32] = "Muster CA ";
     X509 *ca =
         random_hex(name + strlen(name), 8) ? certificate_new(name, key, AUTHORITY_DAYS) : NULL;
@@ -40,7 +40,8 @@ X509 *profile_authority(EVP_PKEY *key)
                    ca);
 }
 
-/* One at a time and typed, so that no comma in a user's text can add a name. */
+/* Names are added one at a time with their type, so that a comma in a user's text cannot add a
+ * name. */
 static bool add_name(GENERAL_NAMES *names, int type, const char *value)
 {
     GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, type, value, 0);
@@ -153,7 +154,7 @@ static bool add_list_extensions(const struct signer *signer, X509_CRL *list, X50
     return is_added;
 }
 
-/* It lasts as long as the authority, since nobody would come back to sign it again. */
+/* The list is valid as long as the authority, since nobody would come back to sign it again. */
 X509_CRL *profile_revocation_list(const struct signer *signer, X509_CRL *earlier,
                                   STACK_OF(X509) * revoked)
 {

@@ -46,7 +46,7 @@ static muster_status choose_key(const struct renewal *renewal, const char *key_p
     return *out != NULL ? MUSTER_OK : tls_library_error(error, "make the key");
 }
 
-/* `key` is NULL if it stays. */
+/* `key` is NULL if the old key is kept. */
 static muster_status write_files(const char *directory, X509 *certificate, EVP_PKEY *key,
                                  muster_error *error)
 {

@@ -7,9 +7,9 @@
 
 struct renewal {
     const char *name;
-    bool makes_key; /* Otherwise the key stays, or is that of the request. */
+    bool makes_key; /* Whether to make a new key. Otherwise the old key or the request's is used. */
     const char *request_path;
-    int days; /* 0 for as many as it had. */
+    int days; /* 0 for the lifetime that the old certificate had. */
 };
 
 muster_status authority_renew(const char *directory, const struct renewal *renewal,

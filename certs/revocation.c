@@ -103,7 +103,8 @@ muster_status revocation_pass_on(const struct signer *signer, const char *name, 
     return status;
 }
 
-/* One directory that cannot be written must not keep the list from the scheduler's. */
+/* Copies the list to each identity's directory. It goes on after a failure, so that one unwritable
+ * directory cannot keep the list from the scheduler's. */
 static muster_status spread(const struct signer *signer, const X509_CRL *list, muster_error *error)
 {
     DIR *listing = opendir(signer->directory);

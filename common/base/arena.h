@@ -10,7 +10,7 @@ struct arena {
 
 #define ARENA_INIT(budget) ((struct arena){.budget_bytes = (budget)})
 
-/* Zeroed and aligned for any type. NULL past the budget, or if memory ran out. */
+/* Returns zeroed memory that is aligned for any type, or NULL if the budget or memory ran out. */
 void *arena_allocate(struct arena *arena, size_t count, size_t size);
 char *arena_copy_text(struct arena *arena, const char *text);
 void arena_fini(struct arena *arena);

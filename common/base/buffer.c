@@ -13,7 +13,8 @@ uint8_t *buffer_reserve(struct buffer *buffer, size_t size)
     if (size > SIZE_MAX / 4)
         return NULL;
 
-    /* Moving down only when that frees as much as it moves keeps appends amortised O(1). */
+    /* Moving the contents down only when that frees as much as it moves keeps appends amortised
+     * O(1). */
     if (buffer->memory != NULL && buffer->start >= held && held + size <= buffer->capacity) {
         memmove(buffer->memory, buffer->memory + buffer->start, held);
         buffer->start = 0;

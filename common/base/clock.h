@@ -13,7 +13,7 @@ static inline int64_t clock_now_ns(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* What to add to this clock, at present, for the time since 1970. */
+/* The offset that currently turns the monotonic clock into the time since 1970. */
 static inline int64_t clock_calendar_offset_ms(void)
 {
     struct timespec now;

@@ -12,7 +12,7 @@ struct cursor {
     bool failed;
 };
 
-/* The next `size` bytes, or NULL. */
+/* Consumes and returns the next `size` bytes, or returns NULL if there are too few. */
 static inline const uint8_t *cursor_take(struct cursor *cursor, uint64_t size)
 {
     if (cursor->failed || size > cursor->left) {

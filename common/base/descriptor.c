@@ -11,7 +11,7 @@
 static struct {
     pthread_once_t once;
     pthread_mutex_t mutex;
-    bool *is_ours; /* By descriptor. */
+    bool *is_ours; /* Indexed by descriptor. */
     size_t capacity;
     uint32_t fork_count;
 } descriptors = {.once = PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER};

@@ -1,5 +1,6 @@
-/* The list of our descriptors, which a forked child closes without writing. Otherwise a data
- * loader's worker would keep a dead rank's sockets open. This is the library's one global. */
+/* Tracks the library's descriptors, so that a forked child closes them without writing. Otherwise a
+ * data loader's worker would keep a dead rank's sockets open. The list is the library's only global
+ * state. */
 #pragma once
 
 #include <stdint.h>
@@ -11,13 +12,14 @@
 void descriptor_begin(void);
 int descriptor_end(int fd);
 
-/* Accepts -1, and keeps errno. */
+/* Closes a tracked descriptor. Accepts -1, and preserves errno. */
 void descriptor_close(int fd);
 
-/* Changes in a forked child. An object made under another value is the parent's. */
+/* Returns a number that changes in a forked child. An object that was made under another value
+ * belongs to the parent. */
 uint32_t descriptor_fork_count(void);
 
-/* A non-blocking eventfd, for waking a thread that polls it. */
+/* Creates a non-blocking eventfd, for waking a thread that polls it. */
 int descriptor_wakeup_new(void);
 void descriptor_wakeup_signal(int wakeup);
 void descriptor_wakeup_clear(int wakeup);

@@ -18,7 +18,8 @@ void error_fill(muster_error *error, struct error_fields fields, const char *for
 PRINTF_LIKE(2) void error_prepend(muster_error *error, const char *format, ...);
 PRINTF_LIKE(2) void error_append(muster_error *error, const char *format, ...);
 
-/* Inline, unlike the variadic functions, so that static analysis sees which status comes back. */
+/* This is inline, unlike the variadic functions, so that static analysis sees which status a macro
+ * yields. */
 static inline muster_status error_yield(muster_status status)
 {
     return status;
@@ -47,5 +48,5 @@ static inline muster_status error_copy(muster_error *to, const muster_error *fro
     return from->status;
 }
 
-/* "INVALID_ARGUMENT"; "UNKNOWN" for a number that is no status. */
+/* Returns a name such as "INVALID_ARGUMENT", or "UNKNOWN" for a number that is not a status. */
 const char *error_status_name(muster_status status);

@@ -110,7 +110,8 @@ muster_status file_sync_name(const char *path, muster_error *error)
     return failure == 0 ? MUSTER_OK : fail(error, failure, "write", path);
 }
 
-/* The contents are on the disk already. */
+/* The last step of both file_commit and file_replace. The file's contents must be synced
+ * already. */
 static muster_status rename_durably(const char *from, const char *to, muster_error *error)
 {
     return rename(from, to) == 0 ? file_sync_name(to, error) : fail(error, errno, "write", to);
@@ -153,7 +154,8 @@ muster_status file_create_temporary(const char *path, mode_t mode, const void *b
     return create(path, &file, false, error);
 }
 
-/* A draft is hidden, and its name is random: one that a crash left behind is in nobody's way. */
+/* A file is first written as a hidden draft. The draft's name has a random tag, so that one left by
+ * a crash never blocks a later write. */
 struct draft_tag {
     char text[17];
 };

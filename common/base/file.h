@@ -1,6 +1,6 @@
-/* Small files, read and written whole, and pieces of large ones. Errors name the path, if there is
- * one. Whatever makes or replaces a name here has it on the disk when it returns, unless it says
- * otherwise. */
+/* Reads and writes small files whole, and large ones in pieces. Errors name the path, if there is
+ * one. A function that creates or replaces a file has synced it and its directory when it returns,
+ * unless it says otherwise. */
 #pragma once
 
 #include <limits.h>
@@ -13,19 +13,20 @@ struct path {
     char text[PATH_MAX];
 };
 
-/* "directory/name". One that is too long to hold is also too long to open. */
+/* Returns "directory/name". A path that does not fit is changed so that opening it fails. */
 struct path path_join(const char *directory, const char *name);
 
 /* Appends a regular file to `contents`, with a terminator that is not counted. */
 muster_status file_read(const char *path, size_t limit_bytes, struct buffer *contents,
                         muster_error *error);
 
-/* Never replaces a file, and leaves none if it fails. A crash may leave a draft, whose name starts
- * with a dot. */
+/* Creates a file. It never replaces one, and leaves none if it fails. A crash may leave a draft,
+ * whose name starts with a dot. */
 muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
                           muster_error *error);
 
-/* The same without waiting for the disk, for a file that is of no use after a power cut. */
+/* Like file_create, but without waiting for the disk, for a file that is of no use after a power
+ * cut. */
 muster_status file_create_temporary(const char *path, mode_t mode, const void *bytes, size_t size,
                                     muster_error *error);
 
@@ -36,8 +37,9 @@ struct replacement {
     size_t size;
 };
 
-/* Writes all beside their places first, so that nobody reads half of one and a full disk changes
- * nothing. Each keeps the owner of the file that it replaces. */
+/* Replaces files by writing drafts of all of them and then renaming each, so that no reader sees
+ * half a file and a full disk changes nothing. Each keeps the owner of the file that it
+ * replaces. */
 muster_status file_replace(const struct replacement *files, size_t count, muster_error *error);
 
 /* Like mkdir -p. Only the last directory gets `mode`. */
@@ -46,19 +48,22 @@ muster_status file_make_directories(const char *path, mode_t mode, muster_error 
 /* Like rm -rf: follows no links, and goes on past failures. */
 void file_remove_tree(const char *path);
 
-/* All of the bytes, or an error. */
+/* Reads exactly `size` bytes, or fails. */
 muster_status file_read_at(int fd, void *bytes, size_t size, uint64_t offset, muster_error *error);
+
+/* Writes exactly `size` bytes, or fails. */
 muster_status file_write_at(int fd, const void *bytes, size_t size, uint64_t offset,
                             muster_error *error);
 
-/* Gives an open file, which is at `from`, its name: on the disk, and after its contents. */
+/* Syncs the open file `fd`, renames it from `from` to `to`, and syncs the directory. */
 muster_status file_commit(int fd, const char *from, const char *to, muster_error *error);
 
 /* Syncs the directory that holds `path`, so that a power cut cannot undo its creation or removal.
  */
 muster_status file_sync_name(const char *path, muster_error *error);
 
-/* Returns 0, or errno. Waits for room even if the descriptor is non-blocking. */
+/* Writes all the bytes, and returns 0 or an errno. Waits for room even if the descriptor is
+ * non-blocking. */
 int file_write_all(int fd, const void *bytes, size_t size);
 
 /* Takes an exclusive lock on the whole of an open file, which lasts until the file is closed. If

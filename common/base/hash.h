@@ -1,5 +1,5 @@
-/* FNV-1a, of 64 bits. It tells accidents apart, and is no defence against anyone. Stored checksums
- * depend on it. */
+/* The 64-bit FNV-1a hash. It detects accidental differences, and is no defence against an attacker.
+ * Stored checksums depend on it. */
 #pragma once
 
 #include <stddef.h>

@@ -31,8 +31,9 @@ struct search {
     const char *found;
 };
 
-/* The C library's tree finds only exact matches. This never reports one, so the search goes down to
- * where the bound would be, and the last key at which it turns left is the first beyond that. */
+/* The C library's tree finds only exact matches. This comparison never reports a match, so the
+ * search descends to where the bound would be. The last key at which it turns left is the first key
+ * beyond the bound. */
 static int compare_for_upper_bound(const void *wanted, const void *key)
 {
     struct search *search = (struct search *)wanted;

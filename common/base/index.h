@@ -9,8 +9,8 @@ struct index {
     void *root;
 };
 
-/* `key` is a character array within the object, and no other object has its value. False if
- * memory ran out. */
+/* Adds the object that contains the character array `key`. No other object in the index may have
+ * the same key. Returns false if memory ran out. */
 bool index_add(struct index *index, const char *key);
 
 /* Does nothing unless this very object is in the index. */

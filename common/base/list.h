@@ -22,7 +22,7 @@ struct list {
 void list_append(struct list *list, struct list_entry *entry, void *item);
 void list_remove(struct list_entry *entry);
 
-/* These give items, or NULL. */
+/* Each function below returns an item, or NULL if there is none. */
 void *list_first(const struct list *list);
 void *list_last(const struct list *list);
 void *list_next(const struct list_entry *entry);

@@ -13,7 +13,8 @@ enum {
 
 const char *const log_level_names[] = {"error", "warning", "info", NULL};
 
-/* Escaped text has no control characters, so only these two are left to quote. */
+/* Quotes text for JSON. Escaped text has no control characters, so only quotes and backslashes are
+ * left to handle. */
 static void quote(char *to, const char *from)
 {
     do {

@@ -12,10 +12,10 @@ enum log_level {
     LOG_LEVEL_INFO
 };
 
-/* By level, ending in NULL. */
+/* The levels' names, indexed by level and ending in NULL. */
 extern const char *const log_level_names[];
 
-/* What is left of the lines that one sort of warning may have for now. */
+/* Counts the lines that one sort of warning has written in the current period. */
 struct log_rate_limit {
     int64_t start_ms;
     uint32_t count;
@@ -29,11 +29,16 @@ struct log {
     struct log_rate_limit reminders;
 };
 
-/* All accept a NULL log, write one line, and escape what they are given. */
+/* Writes one line, and escapes its text. Every function here accepts a NULL log. */
 PRINTF_LIKE(3) void log_write(struct log *log, enum log_level level, const char *format, ...);
 
-/* Warnings that others can cause, and that so are limited in rate. Each sort has its own limit, so
- * that a stranger's junk cannot hide what a known caller was denied. Reminders are not urgent. */
+/* Warns of a refused connection or request. Others can cause this and the two warnings below, so
+ * they are limited in rate. Each sort has its own limit, so that a stranger's junk cannot hide what
+ * a known caller was denied. */
 PRINTF_LIKE(2) void log_refusal(struct log *log, const char *format, ...);
+
+/* Warns that a known caller was denied something. */
 PRINTF_LIKE(2) void log_denial(struct log *log, const char *format, ...);
+
+/* Warns of something that is not urgent, such as a certificate that will expire. */
 PRINTF_LIKE(2) void log_reminder(struct log *log, const char *format, ...);

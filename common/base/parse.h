@@ -1,5 +1,5 @@
-/* Values from text, whole or not at all. Messages say what a good value is; callers add whose it
- * was. Nothing here depends on the locale. */
+/* Parses values from text, all of which must be valid. An error says what a good value looks like,
+ * and the caller adds which setting it was for. Nothing here depends on the locale. */
 #pragma once
 
 #include <stdbool.h>

@@ -9,7 +9,7 @@ enum {
     TOKEN_DIGITS = 32
 };
 
-/* False if the system has no randomness to give. */
+/* Returns false if the system cannot supply random bytes. */
 bool random_fill(void *bytes, size_t size);
 
 /* Writes an even number of digits, at most TOKEN_DIGITS, and a terminator. */

@@ -11,13 +11,14 @@
 muster_status options_copy(void *to, size_t size, const void *from, const char *type,
                            muster_error *error);
 
-/* Refuses a struct for results that is NULL, or whose size leaves out `last`, its first release's
- * last field. */
+/* Refuses a result struct that is NULL, or whose size is too small to hold `last`, the last field
+ * that the struct had in its first release. */
 #define RESULT_CHECK(out, type, last, error)                                                       \
     ((out) != NULL && (out)->size >= offsetof(type, last) + sizeof((out)->last)                    \
          ? MUSTER_OK                                                                               \
          : error_set(error, MUSTER_INVALID_ARGUMENT,                                               \
                      "out must point to a " #type " whose size is set to sizeof(" #type ")"))
 
-/* Fills as much of the caller's struct as both sides know. Its size stays. */
+/* Fills as much of the caller's struct as both sides know, and leaves its `size` field
+ * unchanged. */
 void result_give(void *to, const void *from, size_t size);

@@ -69,7 +69,7 @@ int text_compare_natural(const char *a, const char *b)
         if (order != 0)
             return order;
     }
-    /* Equal but for leading zeros. The order must still be total. */
+    /* The strings are equal except for leading zeros. The order must still be total. */
     return strcmp(a, b);
 }
 

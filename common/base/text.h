@@ -27,10 +27,11 @@ void text_hex(char *to, const uint8_t *bytes, size_t size);
 /* Writes %XX for each byte that `is_plain` rejects. */
 void text_percent_encode(char *to, size_t capacity, const char *from, bool (*is_plain)(uint8_t));
 
-/* A malformed escape, and %00, stay as they are. False if the text was cut short. */
+/* Decodes %XX escapes, but leaves malformed ones and %00 as they are. Returns false if the text was
+ * cut short. */
 bool text_percent_decode(char *to, size_t capacity, const char *from, size_t size);
 
-/* "350 ms", "10.0 s", "15 min", "2.5 h". */
+/* A duration for a message, such as "350 ms", "10.0 s", "15 min" or "2.5 h". */
 struct duration_text {
     char text[32];
 };

@@ -7,9 +7,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Both return false if the text was cut short. */
+/* Copies the text. Returns false if it was cut short. */
 bool text_copy(char *to, size_t capacity, const char *from);
 
+/* Appends formatted text. Returns false if it was cut short. */
 PRINTF_LIKE(3) bool text_append(char *to, size_t capacity, const char *format, ...);
 
 #define TEXT_COPY(array, from) text_copy(array, sizeof(array), from)

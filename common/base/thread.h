@@ -10,7 +10,8 @@
 muster_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                            void *argument, muster_error *error);
 
-/* A condition whose deadlines are on the monotonic clock. The wait is false once that has passed.
- */
+/* Initialises a condition variable whose deadlines are on the monotonic clock. */
 void thread_condition_init(pthread_cond_t *condition);
+
+/* Waits on the condition. Returns false once the deadline has passed. */
 bool thread_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms);

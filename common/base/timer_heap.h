@@ -1,5 +1,6 @@
-/* Deadlines in order, with no clock and no allocation: a pairing heap of embedded alarms. Zeroed
- * agendas and alarms are empty and unset. Alarms that are due together come in the order set. */
+/* Timers ordered by deadline, with no clock and no allocation: a pairing heap of timers that are
+ * embedded in their owners. A zeroed heap is empty, and a zeroed timer is unset. Timers that are
+ * due together fire in the order in which they were set. */
 #pragma once
 
 #include <stdint.h>
@@ -22,8 +23,8 @@ void timer_heap_set(struct timer_heap *heap, struct timer *timer, int64_t due_ms
                     void (*fire)(struct timer *));
 void timer_heap_cancel(struct timer_heap *heap, struct timer *timer);
 
-/* INT64_MAX if nothing is set. */
+/* Returns the earliest deadline, or INT64_MAX if no timer is set. */
 int64_t timer_heap_next_ms(const struct timer_heap *heap);
 
-/* Unsets and rings every alarm that is due. */
+/* Unsets every timer that is due, and calls its `fire`. */
 void timer_heap_fire(struct timer_heap *heap, int64_t now_ms);

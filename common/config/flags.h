@@ -12,7 +12,7 @@ struct flag {
     const char *name;
     const char *argument; /* What --help calls its value; NULL if it takes none. */
     const char *help;     /* NULL keeps the flag out of --help. */
-    const char **value;   /* Gets the value, or the flag's name if it takes none. */
+    const char **value;   /* Receives the value, or the flag's name if the flag takes no value. */
     size_t *count;        /* If set, the flag may repeat, and `value` holds FLAG_REPEATS. */
     char letter;
     const char *heading; /* If set, --help starts a section with this flag. */
@@ -35,11 +35,12 @@ struct command_line {
     int least_operands;
     int most_operands; /* -1: any number, and the first one ends the flags. */
 
-    char **operands; /* Results. */
+    char **operands; /* flags_parse sets this and operand_count. */
     int operand_count;
 };
 
-/* Returns -1 to go on, or the status to exit with, having printed the help or the error. */
+/* Parses the command line. Returns -1 to go on, or else prints the help or an error and returns the
+ * status to exit with. */
 int flags_parse(struct command_line *line, int argc, char **argv);
 
 /* Prints the error with a pointer to --help, and returns EXIT_USAGE. */
@@ -51,6 +52,6 @@ struct subcommand {
     int (*run)(int argc, char **argv);
 };
 
-/* Runs the one that argv[1] names, and handles --help and --version. */
+/* Runs the subcommand that argv[1] names, and handles --help and --version. */
 int flags_dispatch(const char *command, const struct subcommand *subcommands, size_t count,
                    int argc, char **argv);

@@ -1,4 +1,4 @@
-/* What other launchers' variables mean to us. */
+/* Derives Muster's settings from the variables that other launchers set. */
 #include "common/config/settings.h"
 
 #include <stdlib.h>
@@ -20,10 +20,12 @@ struct launcher {
     const char *servers;
     const char *job;
     const char *job_prefix;
-    const char *own_marker; /* If it has one and that is unset, its variables may be Slurm's. */
+    /* If this is not NULL and that variable is unset, the launcher's variables may come from
+     * Slurm. */
+    const char *own_marker;
 };
 
-/* Innermost first: each is commonly started by those below it. */
+/* The launchers are listed innermost first: each is commonly started by those below it. */
 static const struct launcher launchers[] = {
     {.markers = {"MS_SCHED_HOST", "MS_WORKER_NUM"},
      .host = "MS_SCHED_HOST",
@@ -65,7 +67,7 @@ struct variable {
     char text[LIMIT_PATH_BYTES + 1];
 };
 
-/* Empty if there is no such variable. */
+/* The result is empty if the variable is unset. */
 static struct variable read_variable(const char *name)
 {
     struct variable variable = {""};
@@ -130,7 +132,7 @@ static void append_slurm_step(struct variable *job)
         text_append(job->text, sizeof job->text, "-restart%s", restarts.text);
 }
 
-/* 0 unless the variable is a count. */
+/* Returns 0 unless the variable holds a count. */
 static int64_t read_count(const char *name)
 {
     int64_t count;
@@ -144,7 +146,8 @@ static int64_t launcher_size(const struct launcher *launcher)
     return read_count(launcher->workers[is_set(launcher->workers[0]) ? 0 : 1]);
 }
 
-/* Otherwise the program has said that the job has workers whom the launcher does not start. */
+/* Whether the launcher starts all of the job's workers. It does not if the settings state
+ * others. */
 static bool are_all_workers(const struct settings *settings, int64_t count)
 {
     return count > 0 && settings_number(settings, SETTING_WORKERS) == count &&
@@ -194,7 +197,8 @@ static void name_torchrun_step(struct settings *settings)
     set_step(settings, "torchrun at port", id.text);
 }
 
-/* The job's name may be one that several launches share, such as a certificate's. */
+/* Reads the id of this launch, since several launches may share a job's name, such as one from a
+ * certificate. */
 static void read_step(struct settings *settings, const struct launcher *launcher)
 {
     const char *marker = launcher->markers[0];

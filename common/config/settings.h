@@ -46,7 +46,7 @@ enum setting_type {
     TYPE_NAME,
     TYPE_PATH,
     TYPE_HOST,
-    TYPE_ADDRESS, /* `least` holds its address_use. */
+    TYPE_ADDRESS, /* The row's `least` holds the address_use. */
     TYPE_INTERFACES,
     TYPE_BOOLEAN,
     TYPE_INTEGER,
@@ -67,7 +67,7 @@ struct setting_row {
 
 extern const struct setting_row setting_rows[SETTING_COUNT];
 
-/* Later ones win. */
+/* Where a value came from. A later source overrides an earlier one. */
 enum setting_source {
     SOURCE_DEFAULT,
     SOURCE_LAUNCHER,
@@ -89,25 +89,30 @@ struct settings {
 
 void settings_init(struct settings *settings);
 
-/* Gives one setting its default again. */
+/* Restores one setting's default. */
 void settings_reset(struct settings *settings, enum setting setting);
 
-/* Trims and parses `text`. Does nothing if that leaves it empty, or if a value from this source or
- * a stronger variable is there already; an option always replaces. */
+/* Trims and parses `text`, and stores the value. Does nothing if the trimmed text is empty, or if
+ * the setting has a value from this source or a stronger one; but an option always replaces the
+ * value. */
 muster_status settings_set(struct settings *settings, enum setting setting,
                            enum setting_source source, const char *origin, const char *text,
                            muster_error *error);
 
-/* MUSTER_*. Call it after setting options, so that a variable they override is not even parsed. */
+/* Reads the MUSTER_* variables. Call it after setting options, so that a variable that they
+ * override is not even parsed. */
 muster_status settings_read_variables(struct settings *settings, muster_error *error);
 
-/* MindSpore's, XGBoost's, torchrun's, mpirun's, Slurm's and an Indexed Job's variables. */
+/* Reads the variables of MindSpore, XGBoost, torchrun, mpirun, Slurm and a Kubernetes Indexed
+ * Job. */
 muster_status settings_read_launchers(struct settings *settings, muster_error *error);
 
-/* Notes Slurm's step, if its tasks, which start that many workers each, make up the job. */
+/* Records Slurm's step as step_id, if its tasks, with `workers_per_task` each, make up the whole
+ * job. */
 void settings_read_slurm_step(struct settings *settings, int64_t workers_per_task);
 
-/* Whether TLS or its absence was asked for. Neither, or both from one source, is an error. */
+/* Decides whether to use TLS. It is an error to ask for neither TLS nor its absence, or for both
+ * from one source. */
 muster_status settings_choose_tls(const struct settings *settings, bool *uses_tls,
                                   muster_error *error);
 
@@ -116,7 +121,7 @@ static inline bool settings_has(const struct settings *settings, enum setting se
     return settings->values[setting].source != SOURCE_DEFAULT;
 }
 
-/* Empty if there is no value and no default. */
+/* Returns "" if the setting has no value and no default. */
 static inline const char *settings_text(const struct settings *settings, enum setting setting)
 {
     return settings->values[setting].text;
@@ -127,13 +132,13 @@ static inline int64_t settings_number(const struct settings *settings, enum sett
     return settings->values[setting].number;
 }
 
-/* 0 unless it was set: for what a node inherits from its job. */
+/* Returns 0 unless the setting was set. Use it for settings that a node inherits from its job. */
 static inline int64_t settings_stated(const struct settings *settings, enum setting setting)
 {
     return settings_has(settings, setting) ? settings_number(settings, setting) : 0;
 }
 
-/* `muster doctor` gives its runs such ids. A node joins one only by naming it. */
+/* The prefix of the ids of `muster doctor`'s runs. A node joins such a run only by naming it. */
 #define DOCTOR_RUN_PREFIX "muster-doctor-"
 
 static inline bool run_id_is_doctors(const char *run_id)
@@ -141,7 +146,7 @@ static inline bool run_id_is_doctors(const char *run_id)
     return strncmp(run_id, DOCTOR_RUN_PREFIX, sizeof DOCTOR_RUN_PREFIX - 1) == 0;
 }
 
-/* The word for a TYPE_CHOICE's number; "?" for a number that has none. */
+/* Returns the word for a TYPE_CHOICE setting's number, or "?" for a number that has none. */
 const char *setting_choice_name(enum setting setting, int64_t number);
 
 /* The default as a number, for the scheduler, which applies it to nodes that state nothing. */

@@ -17,7 +17,7 @@ struct address {
 enum address_use {
     ADDRESS_DIAL,      /* Needs a host. */
     ADDRESS_ADVERTISE, /* A host, a port or both; or a range of ports. */
-    ADDRESS_LISTEN,    /* As that, with port 0 and wildcards too. */
+    ADDRESS_LISTEN,    /* Like ADDRESS_ADVERTISE, but port 0 and wildcards are allowed. */
 };
 
 struct address_text {
@@ -43,7 +43,7 @@ struct socket_addresses {
     size_t count;
 };
 
-/* Blocks unless the host is numeric. IPv4 addresses come first. */
+/* Looks the host up, which blocks unless it is numeric. IPv4 addresses come first. */
 muster_status address_resolve(const struct address *address, struct socket_addresses *out,
                               muster_error *error);
 

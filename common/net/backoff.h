@@ -8,10 +8,11 @@ enum {
     BACKOFF_LONGEST_MS = 1000
 };
 
-/* Zero it to start over. */
+/* A zeroed backoff starts again from the shortest pause. */
 struct backoff {
     int64_t base_ms;
 };
 
-/* Each pause is 1.6 times the one before, up to the longest, and then 20% more or less. */
+/* Returns the next pause: 1.6 times the one before, up to the longest, with up to 20% of jitter
+ * either way. */
 int64_t backoff_next_ms(struct backoff *backoff);

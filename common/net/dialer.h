@@ -4,16 +4,17 @@
 #include "common/net/address.h"
 #include "common/net/loop.h"
 
-/* Gets a connected socket to own, or -1 and why. os_errno is ECONNREFUSED only if every address
- * refused. It runs once, never from within dialer_new, and may free the dialer. */
+/* Receives a connected socket, which it then owns, or -1 and the error. os_errno is ECONNREFUSED
+ * only if every address refused. The callback runs once, never from within dialer_new, and may free
+ * the dialer. */
 typedef void dialer_done(void *context, int fd, const muster_error *error);
 
-/* NULL if memory ran out. */
+/* Starts connecting. Returns NULL if memory ran out. */
 struct dialer *dialer_new(struct event_base *loop, const struct address *address, dialer_done *done,
                           void *context);
 
 /* Shortens the wait for each address. Call it before the loop runs again. */
 void dialer_hasten(struct dialer *dialer, int64_t connect_ms);
 
-/* Cancels, if it is not done. */
+/* Frees the dialer, and cancels the attempt if it has not finished. */
 void dialer_free(struct dialer *dialer);

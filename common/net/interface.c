@@ -12,7 +12,7 @@
 
 struct selector {
     char name[INET6_ADDRSTRLEN + 8];
-    int family; /* 0 for a name. */
+    int family; /* 0 if the item is an interface's name. */
     uint8_t network[sizeof(struct in6_addr)];
     int bits;
 };

@@ -16,7 +16,7 @@ struct listener {
     int burst;
     struct event *readable;
     struct event *rested;
-    bool is_short; /* Of descriptors; said once until it ends. */
+    bool is_short; /* Descriptors have run out. This is logged once for each shortage. */
     struct log *log;
     listener_accepted *accepted;
     void *context;

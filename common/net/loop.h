@@ -4,18 +4,20 @@
 #include <event2/event.h>
 #include <stdint.h>
 
-/* NULL if memory or descriptors ran out. */
+/* Returns NULL if memory or descriptors ran out. */
 struct event_base *loop_new(void);
 
-/* Both accept NULL. */
+/* Accepts NULL. */
 void loop_free(struct event_base *loop);
+
+/* Accepts NULL. */
 void loop_event_free(struct event *event);
 
 /* Adds the event with a timeout, or moves its timeout. */
 void loop_after(struct event *event, int64_t delay_ms);
 
-/* The same for a deadline. DEADLINE_NEVER removes the event. */
+/* Like loop_after, for a deadline. DEADLINE_NEVER removes the event. */
 void loop_at(struct event *event, int64_t deadline_ms);
 
-/* Runs the callback once the current one has returned. */
+/* Runs the event's callback once the current callback has returned. */
 void loop_soon(struct event *event);

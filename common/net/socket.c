@@ -46,7 +46,7 @@ static int listen_at(const union socket_address *at)
     return -1;
 }
 
-/* Passes over an address that this host lacks, as when it has no IPv6. */
+/* Skips an address that this host lacks, as when it has no IPv6. */
 static int listen_at_first(struct socket_addresses *candidates, int port)
 {
     int fd = -1;
@@ -98,7 +98,8 @@ void socket_mark_as_bulk(int fd)
 
 static void probe_every(int fd, int period_s)
 {
-    /* The most that the kernel allows: when to give up is the caller's choice. */
+    /* This is the most probes that the kernel allows, so that the caller decides when to give
+     * up. */
     set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 127);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period_s);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_S);

@@ -11,7 +11,7 @@
 enum {
     RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
     BATCH_BYTES =
-        256 * KIB, /* Smaller ones take more system calls, and larger ones leave the cache. */
+        256 * KIB, /* Smaller batches take more system calls, and larger ones miss the cache. */
     SEALED_LIMIT_BYTES = 1 * MIB, /* Only a peer that provokes replies and never reads gets here. */
     REKEY_RECORDS = 1 << 23,      /* AES-GCM is good for about 2^24.5 records a key. */
     JOINED_BYTES = 2 * KIB,       /* Up to here, a copy and send() beat sendmsg(). */
@@ -30,7 +30,7 @@ static int bio_write(BIO *bio, const char *data, int size)
     return has_room && buffer_append(&stream->sealed, data, (size_t)size) ? size : -1;
 }
 
-/* 0 to wait, or -1 at the end or on failure. */
+/* Returns the number of bytes read, 0 to wait, or -1 at the end of the stream or on failure. */
 static ssize_t receive(struct stream *stream, void *data, size_t size)
 {
     const ssize_t got = recv(stream->fd, data, size, 0);
@@ -148,7 +148,7 @@ static int fail_socket(struct stream *stream, int failure)
     return -1;
 }
 
-/* 0 if OpenSSL only wants more input. */
+/* Interprets an OpenSSL result. Returns 0 if OpenSSL only wants more input. */
 static int judge_tls(struct stream *stream, int result)
 {
     const int verdict = SSL_get_error(stream->ssl, result);
@@ -162,7 +162,8 @@ static int judge_tls(struct stream *stream, int result)
     return -1;
 }
 
-/* A stale entry would turn a retry into a failure. Looking is cheaper than clearing. */
+/* A stale entry in OpenSSL's error queue would turn a retry into a failure. Checking the queue is
+ * cheaper than clearing it. */
 static void clear_errors(void)
 {
     if (ERR_peek_error() != 0)
@@ -187,7 +188,8 @@ static ssize_t open_record(struct stream *stream, void *data, size_t size)
     return SSL_read_ex(stream->ssl, data, size, &got) ? (ssize_t)got : judge_tls(stream, 0);
 }
 
-/* What came before a failure is given first. While nothing comes, OpenSSL is not even asked. */
+/* Decrypts a batch of records. Data that came before a failure is returned first. OpenSSL is not
+ * called while nothing has arrived. */
 static ssize_t open_batch(struct stream *stream, uint8_t *data, size_t size)
 {
     size_t done = 0;
@@ -285,7 +287,7 @@ ssize_t stream_write(struct stream *stream, const void *head, size_t head_size, 
     size = MIN(size, BATCH_BYTES);
     size_t with_head = 0;
     if (head_size > 0) {
-        /* A short message is one record, not two. */
+        /* Joining the head and the data sends a short message as one record instead of two. */
         uint8_t joined[RECORD_BYTES];
         with_head = head_size + size <= sizeof joined ? size : 0;
         join(joined, head, head_size, data, with_head);

@@ -13,11 +13,13 @@ enum tls_side {
     TLS_SERVER
 };
 
-/* It demands a certificate and offers HTTP/2, but has no key or authority yet. NULL on failure. */
+/* Creates a context that requires the peer's certificate and offers HTTP/2, but has no key or
+ * authority yet. Returns NULL on failure. */
 SSL_CTX *tls_context_mutual(enum tls_side side);
 
-/* Makes a fresh key, for either side. Any key passes the handshake: the caller must compare
- * tls_peer_fingerprint with the pin before it trusts or tells the other end anything. */
+/* Creates a context with a fresh key, for either side. Any key passes the handshake, so the caller
+ * must compare tls_peer_fingerprint with the expected fingerprint before it trusts the other end or
+ * sends it anything. */
 muster_status tls_context_pinned(SSL_CTX **out, char fingerprint[FINGERPRINT_DIGITS + 1],
                                  muster_error *error);
 
@@ -26,11 +28,13 @@ bool tls_expect_name(SSL *ssl, const char *name);
 
 bool tls_peer_fingerprint(const SSL *ssl, char fingerprint[FINGERPRINT_DIGITS + 1]);
 
-/* The verdict on a certificate from another issuer under our root. OpenSSL does not give this
- * one where any authority may end a chain, and it tells the other end "unknown CA". */
+/* The verification error for a certificate from another issuer under our root. OpenSSL itself never
+ * gives this error when any authority may end a chain, and it reports it to the other end as
+ * "unknown CA". */
 #define TLS_OTHER_ISSUER X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT
 
-/* For a verifier that refuses: keeps the certificate where tls_explain finds it. */
+/* Saves the certificate that a verification callback refuses, so that tls_explain can describe
+ * it. */
 void tls_keep_refused(X509_STORE_CTX *verifying);
 
 /* Says why the last OpenSSL call on `ssl` failed, with the fix where one is known. The status is
@@ -38,5 +42,5 @@ void tls_keep_refused(X509_STORE_CTX *verifying);
  * does not speak TLS as we do, and otherwise MUSTER_UNAVAILABLE. */
 muster_status tls_explain(SSL *ssl, muster_error *error);
 
-/* An error from OpenSSL's queue, which it empties. */
+/* Turns OpenSSL's error queue into an error, and empties the queue. */
 muster_status tls_library_error(muster_error *error, const char *doing);

@@ -88,7 +88,8 @@ static muster_status explain_refused_leaf(SSL *ssl, X509 *leaf, muster_error *er
     }
 }
 
-/* An alert is all that the other end tells of why. NULL if it is not about our certificate. */
+/* Explains a TLS alert, which is all that the other end tells us. Returns NULL if the alert is not
+ * about our certificate. */
 static const char *read_alert(int reason)
 {
     switch (reason) {

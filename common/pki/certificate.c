@@ -57,7 +57,8 @@ bool certificate_fingerprint(const X509 *certificate, char *to)
 
 bool certificate_id(const X509_NAME *issuer, const ASN1_INTEGER *serial, char *to)
 {
-    /* That hash is of the name's canonical form, which a list may encode in another way. */
+    /* This hashes the name's canonical form, since a revocation list may encode the name
+     * differently. */
     int is_hashed = 0;
     const uint32_t issuer_hash = htonl((uint32_t)X509_NAME_hash_ex(issuer, NULL, NULL, &is_hashed));
     uint8_t digest[EVP_MAX_MD_SIZE];

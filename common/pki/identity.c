@@ -37,7 +37,7 @@ static bool parse_uri(const ASN1_IA5STRING *uri, struct identity *out)
         return false;
     out->kind = (enum identity_kind)kind;
 
-    /* A confinement that we do not understand must not be read as none. */
+    /* A query that we do not understand must not be read as "no restriction to a job". */
     const char *query = name + name_size;
     if (*query == '\0')
         return true;
@@ -68,7 +68,7 @@ static int read_names(X509 *certificate, struct identity *out)
     return found;
 }
 
-/* By the name that a rule would most likely be written for. */
+/* Describes the holder by the name that a policy rule would most likely be written for. */
 static void describe_stranger(X509 *certificate, const char *flaw, struct identity *out)
 {
     struct certificate_name name;
@@ -106,7 +106,7 @@ bool identity_is_stated(X509 *certificate)
     return read_names(certificate, &identity) > 0;
 }
 
-/* The names that a policy gives stay readable. */
+/* Says which bytes need no escape. The names that a policy gives stay readable. */
 static bool is_plain(uint8_t byte)
 {
     const uint8_t lower = byte | 0x20;

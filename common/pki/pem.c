@@ -146,7 +146,7 @@ static X509_CRL *read_der_list(const char *path)
     if (file_read(path, LIMIT_PEM_FILE_BYTES, &contents, NULL) == MUSTER_OK) {
         const uint8_t *at = buffer_data(&contents);
         list = d2i_X509_CRL(NULL, &at, (long)buffer_size(&contents));
-        /* A second list after it must not go unread. */
+        /* Refuse trailing bytes, so that a second list is not silently ignored. */
         if (at != buffer_data(&contents) + buffer_size(&contents)) {
             X509_CRL_free(list);
             list = NULL;

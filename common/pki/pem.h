@@ -6,15 +6,16 @@
 
 #include "common/base/error.h"
 
-/* At least one, in the file's order. Free them with pem_certificates_free. */
+/* Reads one or more certificates, in the file's order. Free them with pem_certificates_free. */
 muster_status pem_read_certificates(const char *path, STACK_OF(X509) * *out, muster_error *error);
 void pem_certificates_free(STACK_OF(X509) * certificates);
 
-/* PKCS#1, SEC1 or PKCS#8. An encrypted key is refused; nothing ever prompts. */
+/* Reads a PKCS#1, SEC1 or PKCS#8 key. An encrypted key is refused; nothing ever prompts. */
 muster_status pem_read_key(const char *path, EVP_PKEY **out, muster_error *error);
 
 muster_status pem_read_request(const char *path, X509_REQ **out, muster_error *error);
 
-/* At least one. A single list may be DER too, as authorities publish them. */
+/* Reads one or more revocation lists. A single list may also be DER, as authorities publish
+ * them. */
 muster_status pem_read_revocation_lists(const char *path, STACK_OF(X509_CRL) * *out,
                                         muster_error *error);

@@ -43,8 +43,8 @@ struct validity validity_of_chain(STACK_OF(X509) * chain)
     return all;
 }
 
-/* One that was issued anew may lie beside its predecessor. As in a handshake, a current one wins.
- */
+/* A reissued authority may be listed beside its predecessor. As in a handshake, a current one
+ * wins. */
 static X509 *find_issuer(X509 *certificate, STACK_OF(X509) * candidates)
 {
     X509 *found = NULL;

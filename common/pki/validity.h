@@ -11,8 +11,8 @@ struct validity {
     int64_t start_s;
     int64_t warning_s; /* Thirty days before the end, or a fifth of its life if that is less. */
     int64_t end_s;
-    bool has_issuers_start; /* An issuer's is later than the certificate's own, */
-    bool has_issuers_end;   /* or earlier. */
+    bool has_issuers_start; /* An issuer starts later than the certificate, and so sets start_s. */
+    bool has_issuers_end;   /* An issuer ends earlier than the certificate, and so sets end_s. */
 };
 
 struct validity validity_of(const X509 *certificate);
@@ -20,8 +20,9 @@ struct validity validity_of(const X509 *certificate);
 /* The time in which all of a chain is valid. */
 struct validity validity_of_chain(STACK_OF(X509) * chain);
 
-/* The same for a leaf and those of `others` that lead from it to one of `authorities`, or as far as
- * they go. Bundles also carry certificates that nobody needs. Either list may be NULL. */
+/* Like validity_of_chain, for a leaf and those of `others` that lead from it towards one of
+ * `authorities`. The rest are ignored, since bundles also carry certificates that nobody needs.
+ * Either list may be NULL. */
 struct validity validity_of_path(X509 *leaf, STACK_OF(X509) * others, STACK_OF(X509) * authorities);
 
 struct validity_text {
@@ -31,8 +32,8 @@ struct validity_text {
 /* "2031-05-04 10:00 UTC". */
 struct validity_text validity_format_date(int64_t time_s);
 
-/* "expired on DATE", "is not valid until DATE", or "expires on DATE, in 12 days"; if an issuer is
- * the reason, after "has an issuer that". */
+/* Returns "expired on DATE", "is not valid until DATE", or "expires on DATE, in 12 days". If an
+ * issuer is the reason, "has an issuer that" comes first. */
 struct validity_text validity_describe(const struct validity *validity);
 
 bool validity_is_current(const struct validity *validity);

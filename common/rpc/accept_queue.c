@@ -17,7 +17,9 @@ enum {
     SILENT_HOST_MS = 120000,
     TURN_MS = 20,
     SLOW_HANDSHAKE_MS =
-        2000, /* A begun handshake that has been quiet so long makes way for another. */
+        /* A handshake whose caller has been silent this long may be dropped to make room for
+         * another. */
+        2000,
 };
 
 static void on_silence(struct timer *timer)
@@ -30,7 +32,7 @@ static void on_silence(struct timer *timer)
     connection_free(connection);
 }
 
-/* It is the caller's turn to speak. */
+/* Puts the connection in `among` to wait for the caller, whose handshake time is then running. */
 static void await_caller(struct rpc_connection *connection, struct list *among)
 {
     connection->last_activity_ms = clock_now_ms();
@@ -38,7 +40,8 @@ static void await_caller(struct rpc_connection *connection, struct list *among)
     connection_set_timer(connection, connection->handshake_left_ms, on_silence);
 }
 
-/* It is ours, and the time that we take does not count against the caller. */
+/* Queues the connection for the server's next step. Time in the queue does not count against the
+ * caller. */
 static void enqueue(struct rpc_connection *connection, struct list *queue)
 {
     struct rpc_server *server = connection->server;
@@ -65,7 +68,8 @@ static void reject_in_http1(struct rpc_connection *connection, const char *advic
     connection_linger(connection);
 }
 
-/* One that has begun in HTTP/2 can read no other answer. It gets in only so far as to be told. */
+/* A caller that began in plain HTTP/2 cannot read an HTTP/1.1 reply. So its connection is opened
+ * without being admitted, and its calls fail with the advice. */
 static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
 {
     static const char advice[] = "this port speaks TLS: use https://, with a client certificate";
@@ -81,7 +85,7 @@ static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
     connection_open(connection, &call_callbacks);
 }
 
-/* The first bytes show a caller who uses the wrong scheme or version of HTTP. */
+/* Peeks at the first bytes, which reveal a caller that uses the wrong scheme or version of HTTP. */
 static void look_at_first_bytes(struct rpc_connection *connection)
 {
     const bool wants_tls = connection->server->credentials != NULL;
@@ -149,7 +153,7 @@ static void begin(struct rpc_connection *connection)
 {
     struct rpc_server *server = connection->server;
     struct stream *stream = connection->http2.stream;
-    /* One that tired of waiting is not worth a signature. */
+    /* Skip the costly signature if the caller has hung up while it was queued. */
     const bool has_left = poll(&(struct pollfd){stream->fd, POLLRDHUP}, 1, 0) > 0;
     if (has_left || !stream_start_tls(stream, server->credentials->context, TLS_SERVER)) {
         connection_free(connection);
@@ -160,7 +164,8 @@ static void begin(struct rpc_connection *connection)
     continue_handshake(connection);
 }
 
-/* False if no more can be done until the caller of a begun handshake answers, or dawdles. */
+/* Advances one handshake. Returns false if nothing can be done until a caller answers, or has been
+ * silent for SLOW_HANDSHAKE_MS. */
 static bool take_step(struct rpc_server *server)
 {
     struct rpc_connection *oldest = list_first(&server->handshakes_awaiting_caller);
@@ -196,7 +201,8 @@ void accept_queue_on_turn(int fd UNUSED, short events UNUSED, void *context)
     }
 }
 
-/* Those who keep us waiting make way, so that idle connections cannot lock members out. */
+/* At a limit, drops the oldest connection that keeps the server waiting, so that idle connections
+ * cannot lock members out. Returns false if there is none to drop. */
 static bool make_room(struct rpc_server *server)
 {
     const size_t strangers = server->connections.count - server->admitted_count;

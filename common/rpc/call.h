@@ -26,12 +26,14 @@
 struct rpc_call;
 
 struct rpc_observer {
-    /* The caller left, its deadline passed, or it reads too slowly. The call is gone after this. */
+    /* Called if the caller left, the deadline passed, or the caller reads too slowly. The call is
+     * invalid afterwards. */
     void (*cancelled)(void *context, void *item);
     /* Optional: everything that was sent has been passed to the connection. */
     void (*drained)(void *context, void *item);
 };
 
+/* Sets the callbacks of a call that the handler keeps. They get the server's context and `item`. */
 void rpc_call_observe(struct rpc_call *call, const struct rpc_observer *observer, void *item);
 void *rpc_call_item(const struct rpc_call *call);
 const struct identity *rpc_call_identity(const struct rpc_call *call);
@@ -45,23 +47,24 @@ enum metadata_place {
     METADATA_PLACES
 };
 
-/* The request's header of that name, if the route reads metadata; or NULL. A binary one is base64.
- */
+/* Returns the request's header of that name, or NULL. The route must set reads_metadata. A binary
+ * header is in base64. */
 const char *rpc_call_find_metadata(const struct rpc_call *call, const char *name);
 
-/* For a gRPC call's headers, before its first response, or for its trailers. The value must be fit
- * for a header. False if that would pass LIMIT_METADATA_BYTES. */
+/* Adds metadata to a gRPC call's headers, before its first response, or to its trailers. The value
+ * must be valid in a header. Returns false if it would exceed LIMIT_METADATA_BYTES. */
 bool rpc_call_add_metadata(struct rpc_call *call, enum metadata_place place, const char *name,
                            const char *value);
 
 /* Queues one response. Past a limit on unsent bytes, the call is cancelled. */
 void rpc_call_send(struct rpc_call *call, const ProtobufCMessage *response);
 
-/* Ends the call, which is gone after this. A NULL error is success. */
+/* Ends the call, which is invalid afterwards. A NULL error is success. */
 void rpc_call_finish(struct rpc_call *call, const muster_error *error);
 
-/* Sends, and finishes with success. */
+/* Sends one response, and finishes the call with success. */
 void rpc_call_reply(struct rpc_call *call, const ProtobufCMessage *response);
 
-/* While paused, a call gets no more requests, and its caller soon runs out of window. */
+/* Pauses or resumes a stream of requests. A paused call's handler gets none, and flow control soon
+ * stops the caller. */
 void rpc_call_pause(struct rpc_call *call, bool is_paused);

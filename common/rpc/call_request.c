@@ -68,7 +68,8 @@ static void set_timer(struct rpc_call *call)
         timer_heap_set(&call->server->timers, &call->timer, due_ms, on_overdue);
 }
 
-/* Services limit the calls that they hold. The others wait for their caller to send or to read. */
+/* Services limit the calls that their handlers hold. This limits the others, which wait for their
+ * caller to send or to read. */
 static bool has_room_for_call(const struct rpc_connection *connection)
 {
     if (connection->server->call_count < connection->server->limits.calls)
@@ -145,7 +146,7 @@ static muster_status read_header(struct rpc_call *call, const char *name, const 
                              "%s is \"%.40s\", which is not a timeout", name, value);
         call->deadline_ms = clock_now_ms() + timeout_ms;
     }
-    /* HTTP/2 puts the path before these. */
+    /* HTTP/2 sends :path before ordinary headers, so the route is known by now. */
     if (name[0] != ':' && call->route != NULL && call->route->reads_metadata &&
         !metadata_append(&call->metadata[METADATA_OF_REQUEST], name, value))
         return error_no_memory(error);
@@ -217,9 +218,9 @@ static muster_status check_headers(struct rpc_call *call, muster_error *error)
 
 static void refuse(struct rpc_call *call, const muster_error *error)
 {
-    /* What is wrong with JSON is said by quoting it, and it may hold a lease or a value. */
+    /* A JSON error quotes the request, which may hold a lease or a value, so it is not logged. */
     static const muster_error unquoted = {.message = "its JSON is wrong, as the reply explains"};
-    /* Denials are logged wherever they come from. */
+    /* call_end logs denials, including those that come from handlers. */
     if (error->status != MUSTER_PERMISSION_DENIED)
         call_log_refusal(call, log_refusal, call->has_wrong_json ? &unquoted : error);
     call_end(call, error);
@@ -232,7 +233,7 @@ static void run_handler(struct rpc_call *call, const ProtobufCMessage *request)
     call->route->handle(call->server->options.context, call, request);
 }
 
-/* Decodes the first `size` bytes of the inbox, and passes them to the handler. */
+/* Decodes the first `size` received bytes, and passes the message to the handler. */
 static muster_status deliver(struct rpc_call *call, size_t size, muster_error *error)
 {
     const ProtobufCMessageDescriptor *type = call->route->method->request;
@@ -292,7 +293,7 @@ static muster_status read_stream(struct rpc_call *call, muster_error *error)
         if (size == 0)
             break;
     }
-    /* A pause may be long, and the room for its last message large. */
+    /* Free the empty buffer, since a pause may be long and the last message may have been large. */
     if (call->is_paused && buffer_size(&call->received) == 0)
         call_drop_received(call);
     if (call->is_paused || call->is_ended || !call->has_all_requests)
@@ -378,7 +379,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
     return 0;
 }
 
-/* A caller who is still sending when the answer has left is told to stop. */
+/* Tells a caller that is still sending to stop, once the whole answer has been sent. */
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context UNUSED)
 {
     const bool has_stream = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
@@ -395,7 +396,7 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_
     struct rpc_call *call = find_call(session, stream_id);
     if (call != NULL)
         call_detach(call);
-    /* Not sooner, since some clients read nothing after a goodbye. */
+    /* GOAWAY waits for the last call to end, since some clients read nothing after it. */
     if (!connection->is_admitted && connection->calls.count == 0)
         connection_send_goaway(connection);
     return 0;

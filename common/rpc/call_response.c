@@ -163,7 +163,8 @@ void call_log_refusal(const struct rpc_call *call, void (*write)(struct log *, c
           identity_format(&call->identity).text, call->connection->address.text, error->message);
 }
 
-/* Counts what was appended to the outbox since it held `before` bytes. */
+/* Counts what was appended to the unsent buffer since it held `before` bytes. If the append failed,
+ * resets the call and returns false. */
 static bool account(struct rpc_call *call, size_t before, bool is_appended)
 {
     call->connection->unsent_bytes += buffer_size(&call->unsent) - before;

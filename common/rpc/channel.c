@@ -9,10 +9,12 @@
 #include "common/trust/reloader.h"
 
 enum {
-    RENEWAL_PAUSE_MS = 2000 /* Between tries with a new certificate, while the old one works. */
+    RENEWAL_PAUSE_MS = 2000 /* The pause between attempts to connect with a new certificate, while
+                               the old connection works. */
 };
 
-/* Only those that are there now: a callback may add one that deserves its own attempt. */
+/* Abandons only the requests that are listed now: a callback may add one that deserves its own
+ * attempt. */
 static void abandon_all(struct list *requests, const muster_error *error)
 {
     struct list abandoned = {0};

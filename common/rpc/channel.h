@@ -14,12 +14,13 @@
 #include "common/rpc/request.h"
 #include "common/trust/credentials.h"
 
-/* NULL if memory, descriptors or threads ran out. */
+/* Copies the options, and does not connect yet. Returns NULL if memory, descriptors or threads ran
+ * out. */
 struct rpc_channel *rpc_channel_new(struct event_base *loop,
                                     const struct rpc_channel_options *options);
 
-/* Drops every request without a callback. Not from within one. */
+/* Drops every request without calling its callbacks. Do not call it from a request's callback. */
 void rpc_channel_free(struct rpc_channel *channel);
 
-/* This end of the latest connection that came up. */
+/* Returns the local address of the latest connection that came up. */
 const struct address *rpc_channel_local_address(const struct rpc_channel *channel);

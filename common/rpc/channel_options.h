@@ -6,12 +6,13 @@
 
 struct rpc_channel_options {
     struct address target;
-    struct credentials *credentials; /* NULL to speak in the clear. The channel holds them. */
-    /* Whether to read them again when their files change. With a new certificate, it moves to a new
-     * connection once the daemon has accepted that. */
+    struct credentials *credentials; /* NULL for no TLS. The channel holds a reference. */
+    /* Whether to reload the credentials when their files change. With a new certificate, the
+     * channel moves to a new connection once the daemon has accepted that certificate. */
     bool follows_files;
     char
         server_name[LIMIT_HOST_BYTES + 1]; /* If not empty, checked instead of the target's host. */
-    enum identity_kind kind;               /* A daemon that calls itself another kind is refused. */
-    int64_t silent_host_ms;                /* When to give up on a host that stopped answering. */
+    /* A daemon whose certificate states another kind is refused. */
+    enum identity_kind kind;
+    int64_t silent_host_ms; /* When to give up on a host that stopped answering. */
 };

@@ -13,15 +13,16 @@ struct rpc_channel {
     struct event *work;
     struct dialer *dialer;
     struct reloader *reloader;
-    struct channel_connection *current;  /* Takes new requests. It is up. */
-    struct channel_connection *upcoming; /* Will, once it is. */
-    struct list connections;             /* Also those that drain after a GOAWAY. */
-    struct list waiting;                 /* Requests without a connection. */
+    struct channel_connection *current;  /* The connection that takes new requests. */
+    struct channel_connection *upcoming; /* The connection that is being opened. */
+    /* All connections, including those that drain after a GOAWAY. */
+    struct list connections;
+    struct list waiting; /* Requests without a connection. */
     struct backoff backoff;
     int64_t next_attempt_ms;
     struct address local_address;
-    muster_error broken_files; /* Why the latest reading was not taken, or OK. */
-    muster_error last_failure; /* Of connecting; OK once a connection is up. */
+    muster_error broken_files; /* Why the latest reload of the credentials failed, or OK. */
+    muster_error last_failure; /* Why the latest attempt to connect failed; OK once one is up. */
 };
 
 struct channel_connection {
@@ -30,8 +31,8 @@ struct channel_connection {
     struct credentials *credentials;
     struct http2 http2;
     struct event *overdue;
-    bool is_up;       /* Its SETTINGS have come, so it has accepted our certificate too. */
-    bool is_outdated; /* We have another certificate now. */
+    bool is_up;       /* The daemon's SETTINGS have come, so it has accepted our certificate. */
+    bool is_outdated; /* The channel has a newer certificate than this connection used. */
     struct list requests;
 };
 

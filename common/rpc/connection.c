@@ -10,7 +10,8 @@
 #include "common/rpc/server_data.h"
 
 enum {
-    REJECTED_GRACE_MS = 5000, /* For one that is dismissed to ask, and to read why. */
+    /* How long a rejected caller has to make a call and read the reason. */
+    REJECTED_GRACE_MS = 5000,
 };
 
 void connection_set_timer(struct rpc_connection *connection, int64_t delay_ms,
@@ -88,7 +89,7 @@ void connection_send_goaway(struct rpc_connection *connection)
     connection_flush_soon(connection);
 }
 
-/* From here on it counts as a stranger's, and every call gets `dismissal`. */
+/* From now on the connection counts as a stranger's, and every call fails with `rejection`. */
 static void withdraw_admission(struct rpc_connection *connection)
 {
     connection->server->admitted_count -= connection->is_admitted;
@@ -97,7 +98,8 @@ static void withdraw_admission(struct rpc_connection *connection)
     connection_set_timer(connection, REJECTED_GRACE_MS, on_time_up);
 }
 
-/* Its calls are worth trying again, since the caller may have a better certificate by now. */
+/* Ends the connection's calls with UNAVAILABLE. They are worth retrying, since the caller may have
+ * a better certificate by now. */
 static void close_gracefully(struct rpc_connection *connection, const muster_error *why)
 {
     error_set(&connection->rejection, MUSTER_UNAVAILABLE, "the connection was closed: %s",
@@ -236,13 +238,15 @@ void connection_open(struct rpc_connection *connection, const struct http2_callb
         return;
     }
     connection->state = CONNECTION_OPEN;
-    /* One that is refused stays long enough to be told why, which TLS itself could not. */
+    /* A refused connection stays open long enough to be told why, which TLS itself could not do. */
     if (connection->rejection.status == MUSTER_OK &&
         admit(connection, &connection->rejection) == MUSTER_OK) {
         connection->is_admitted = true;
         connection->server->admitted_count++;
         connection_set_timer(connection, connection->handshake_left_ms,
-                             on_time_up); /* For SETTINGS. */
+                             /* The caller must send its SETTINGS within what is left of the
+                              * handshake's time. */
+                             on_time_up);
         warn_of_expiry(connection);
     } else {
         connection->server->counts.refused_connections++;

@@ -6,7 +6,7 @@
 struct rpc_connection;
 struct rpc_server;
 
-/* Makes before_sending run soon, even if there is nothing to send. */
+/* Schedules a flush, so that before_sending runs even if there is nothing to send. */
 void rpc_server_flush_soon(struct rpc_server *server);
 
 /* Has the next flush send what the connection has queued. */

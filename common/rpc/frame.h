@@ -7,11 +7,11 @@ enum {
     FRAME_PREFIX_BYTES = 5
 };
 
-/* False if memory ran out; then nothing was appended. */
+/* Appends the message as one frame. Returns false, and appends nothing, if memory ran out. */
 bool frame_append(struct buffer *to, const ProtobufCMessage *message);
 
-/* Looks at the first frame of `from`, and sets *size to its whole size, or to 0 if some is still to
- * come. One that is compressed, or longer than the limit, is refused from its prefix alone. */
+/* Sets *size to the whole size of the first frame in `from`, or to 0 if part of it has not arrived.
+ * A frame that is compressed, or longer than the limit, is refused from its prefix alone. */
 muster_status frame_measure(const struct buffer *from, size_t limit_bytes, size_t *size,
                             muster_error *error);
 

@@ -8,7 +8,7 @@
 #include "common/base/error.h"
 #include "common/base/limits.h"
 
-/* A block to send. It copies its values, but names must be literals. */
+/* A block of headers to send. It copies values, but names must be literals. */
 struct header_block {
     nghttp2_nv fields[8 + 2 * LIMIT_METADATA_FIELDS];
     size_t count;
@@ -19,20 +19,27 @@ struct header_block {
 PRINTF_LIKE(3)
 void header_add(struct header_block *block, const char *name, const char *format, ...);
 
-/* grpc-status and grpc-message. A NULL error is success. */
+/* Adds grpc-status and grpc-message. A NULL error is success. */
 void header_add_status(struct header_block *block, const muster_error *error);
 
-/* The reason and rank, which gRPC has no place for: muster-reason and muster-rank. */
+/* Adds muster-reason and muster-rank, since gRPC has no place for an error's reason and rank. */
 void header_add_blame(struct header_block *block, const muster_error *error);
 
-/* Metadata is a buffer of names and values in turn, each with its terminator. Only what
- * metadata_has_room allowed may be added to a block, which borrows it. */
+/* Appends a pair to a metadata buffer, which holds alternating names and values, each with its
+ * terminator. Returns false if memory ran out. */
 bool metadata_append(struct buffer *metadata, const char *name, const char *value);
+
+/* Whether one more pair stays within the limits on metadata that we send. */
 bool metadata_has_room(const struct buffer *metadata, const char *name, const char *value);
+
+/* Returns the value with that name, or NULL. */
 const char *metadata_find(const struct buffer *metadata, const char *name);
+
+/* Adds metadata, which the block borrows. Every pair must have passed metadata_has_room. */
 void header_add_metadata(struct header_block *block, const struct buffer *metadata);
 
-/* Reads any of those four into `outcome`. True if it was grpc-status. */
+/* Reads grpc-status, grpc-message, muster-reason or muster-rank into `outcome`, and ignores other
+ * headers. Returns true for grpc-status. */
 bool header_read_outcome(const char *name, const char *value, muster_error *outcome);
 
 void header_add_timeout(struct header_block *block, int64_t remaining_ms);
@@ -54,6 +61,8 @@ struct connect_code {
 };
 const struct connect_code *connect_code_of(muster_status status);
 
-/* What a client makes of a reply without grpc-status, and of a reset stream. */
+/* The status that a client gives to a reply without grpc-status. */
 muster_status status_of_http(int http_status);
+
+/* The status that a client gives to a stream that was reset. */
 muster_status status_of_reset(uint32_t http2_error);

@@ -4,11 +4,12 @@
 
 enum {
     READ_BYTES = 16 * KIB,
-    READS_PER_TURN = 16, /* Then other connections get theirs. */
+    READS_PER_TURN = 16, /* After this many reads, other connections get their turn. */
     GATHER_BYTES = 64 * KIB,
     STREAM_WINDOW_BYTES = 1 * MIB,
     CONNECTION_WINDOW_BYTES = 4 * MIB,
-    RESETS_PER_SECOND = 10000, /* The default of 33 would eject honest clients with deadlines. */
+    /* nghttp2's default of 33 would disconnect honest clients with deadlines. */
+    RESETS_PER_SECOND = 10000,
 };
 
 bool http2_init(struct http2 *http2, struct event_base *loop, struct stream *stream,
@@ -77,7 +78,7 @@ bool http2_start(struct http2 *http2, enum tls_side side, const struct http2_cal
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW_BYTES},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, LIMIT_HEADER_BYTES},
     };
-    const size_t first = side == TLS_SERVER; /* Only a client speaks of push. */
+    const size_t first = side == TLS_SERVER; /* Only a client sends the push setting. */
     return make_session(http2, side, callbacks, context) &&
            nghttp2_submit_settings(http2->session, 0, settings + first,
                                    COUNT_OF(settings) - first) == 0 &&
@@ -106,7 +107,7 @@ muster_status http2_receive(struct http2 *http2, muster_error *error)
             (http2->stream->ssl == NULL || !SSL_has_pending(http2->stream->ssl)))
             return MUSTER_OK;
     }
-    /* What OpenSSL holds is invisible to the loop. */
+    /* The loop cannot see bytes that OpenSSL has buffered. */
     event_active(http2->readable, EV_READ, 0);
     return MUSTER_OK;
 }
@@ -124,7 +125,8 @@ static muster_status gather(struct http2 *http2, muster_error *error)
     return MUSTER_OK;
 }
 
-/* In TLS 1.3 a refused certificate shows first as a broken write; the reason waits to be read. */
+/* In TLS 1.3 a refused certificate shows first as a failed write, and the reason is still there to
+ * be read. */
 static muster_status fail_write(struct http2 *http2, muster_error *error)
 {
     uint8_t byte;

@@ -8,14 +8,14 @@
 
 struct http2 {
     struct stream *stream;
-    nghttp2_session *session; /* NULL until started. */
+    nghttp2_session *session; /* NULL until http2_start. */
     struct event *readable;
     struct event *writable;
-    struct buffer gathered; /* nghttp2's small pieces, for one write. */
+    struct buffer gathered; /* nghttp2's small pieces of output, joined for one write. */
     bool has_received;
 };
 
-/* Those that are not needed may be NULL. */
+/* Callbacks that are not needed may be NULL. */
 struct http2_callbacks {
     nghttp2_on_begin_headers_callback begin_headers;
     nghttp2_on_header_callback header;
@@ -25,24 +25,27 @@ struct http2_callbacks {
     nghttp2_on_stream_close_callback stream_closed;
 };
 
-/* Takes the stream, even when it fails. `ready` runs whenever the socket has input, and when it
- * has room again for output that was held back. */
+/* Takes ownership of the stream, even on failure. `ready` runs whenever the socket has input, and
+ * when it has room again for output that was held back. */
 bool http2_init(struct http2 *http2, struct event_base *loop, struct stream *stream,
                 event_callback_fn ready, void *context);
 
-/* Runs no callbacks, not even for open streams. */
+/* Frees the session and the stream. No callbacks run, not even for open streams. */
 void http2_fini(struct http2 *http2);
 
-/* As stream_handshake. */
+/* Advances the TLS handshake, with the same results as stream_handshake. */
 int http2_handshake(struct http2 *http2);
 
 /* Makes the session and queues its SETTINGS. The owner must return all flow-control credit. */
 bool http2_start(struct http2 *http2, enum tls_side side, const struct http2_callbacks *callbacks,
                  void *context);
 
-/* Neither may be called from within a callback. After a failure the connection is over;
- * http2_send also fails once both sides have nothing more to say. */
+/* Reads from the socket and runs the session's callbacks. Do not call it from one of them. After a
+ * failure the connection is over. */
 muster_status http2_receive(struct http2 *http2, muster_error *error);
+
+/* Writes what the session has queued. Do not call it from a callback. After a failure the
+ * connection is over; it also fails once both sides have nothing more to send. */
 muster_status http2_send(struct http2 *http2, muster_error *error);
 
 /* Moves queued bytes into a DATA frame, for a data provider. */

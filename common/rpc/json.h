@@ -4,13 +4,13 @@
 
 #include "common/rpc/message.h"
 
-/* The message lives in the arena. Empty text is an empty message. Unknown and repeated keys are
+/* Decodes a message into the arena. Empty text is an empty message. Unknown and repeated keys are
  * refused, and errors give the field's path. */
 muster_status json_decode(const ProtobufCMessageDescriptor *type, const uint8_t *text, size_t size,
                           struct arena *arena, ProtobufCMessage **out, muster_error *error);
 
-/* Appends one line, without its newline, that includes fields at their default. False if memory
- * ran out. */
+/* Appends the message as one line without a newline, including fields that have their default
+ * value. Returns false if memory ran out. */
 bool json_encode(const ProtobufCMessage *message, struct buffer *to);
 
 /* Appends {"code":...,"message":...}, as the Connect protocol has it; with `is_nested`, inside

@@ -1,3 +1,4 @@
+/* Reads JSON into a protobuf message. json.h describes the mapping. */
 #include "common/rpc/json.h"
 
 #include <float.h>
@@ -10,7 +11,7 @@
 
 struct decoder {
     struct arena *arena;
-    char path[256]; /* Of the value being read: "calls[2].count". */
+    char path[256]; /* The path of the value being read, such as "calls[2].count". */
     int depth;
     muster_error *error;
 };
@@ -140,7 +141,8 @@ static muster_status to_enum(struct decoder *decoder, const json_t *json,
     return refuse(decoder, json, expected);
 }
 
-/* Takes either alphabet, padded or not, by first writing the one form that OpenSSL reads. */
+/* Accepts either base64 alphabet, padded or not, by first converting to the one form that OpenSSL
+ * reads. */
 static muster_status to_bytes(struct decoder *decoder, const json_t *json, ProtobufCBinaryData *at)
 {
     static const char alphabet[] =

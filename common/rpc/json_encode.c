@@ -1,3 +1,4 @@
+/* Writes a protobuf message as JSON. json.h describes the mapping. */
 #include "common/rpc/json.h"
 
 #include <inttypes.h>

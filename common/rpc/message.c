@@ -27,7 +27,8 @@ static struct cursor take_value(struct cursor *wire, unsigned wire_type)
     return value;
 }
 
-/* protobuf-c would cut a string at a NUL, pass on bad UTF-8, and recurse without limit. */
+/* Checks the wire bytes first, because protobuf-c would cut a string at a NUL, pass on bad UTF-8,
+ * and recurse without limit. */
 static muster_status check(const ProtobufCMessageDescriptor *type, struct cursor wire, int depth,
                            muster_error *error)
 {

@@ -10,7 +10,7 @@
 #include "common/rpc/frame.h"
 #include "common/rpc/headers.h"
 
-/* Once it has a stream, it lives until that closes, even if its owner has let go. */
+/* A request that has a stream lives until the stream closes, even if its owner has cancelled it. */
 struct rpc_request {
     struct rpc_channel *channel;
     struct channel_connection *connection;
@@ -48,7 +48,7 @@ static nghttp2_session *session_of(const struct rpc_request *request)
     return request->connection != NULL ? request->connection->http2.session : NULL;
 }
 
-/* Lets go on the owner's behalf, and tells it so. A NULL error is success. */
+/* Detaches the request from its owner, and reports the outcome to it. A NULL error is success. */
 static void conclude(struct rpc_request *request, const muster_error *error)
 {
     if (!request->is_owned)

@@ -9,21 +9,26 @@ struct channel_connection;
 struct http2_callbacks;
 struct rpc_channel;
 
-/* The callbacks may start and cancel requests. They never run from within a function here. */
+/* The callbacks may start and cancel requests. They run from the loop, never from within an
+ * rpc_request function. */
 struct rpc_request_options {
     int64_t deadline_ms;
-    struct arena *arena; /* If set, responses live here; otherwise until `received` returns. */
+    /* If set, responses are allocated here. Otherwise a response is valid until `received`
+     * returns. */
+    struct arena *arena;
     void (*received)(void *context, const ProtobufCMessage *response);
     void (*drained)(void *context); /* All that was sent has been passed to the connection. */
-    void (*done)(void *context, const muster_error *error); /* The request is gone after this. */
+    /* The last callback: the request is freed. */
+    void (*done)(void *context, const muster_error *error);
     void *context;
-    /* Names and values in turn, ending in NULL, within the limits on metadata; or NULL. */
+    /* Alternating names and values, ending in NULL, within the limits on metadata. May be NULL. */
     const char *const *metadata;
     void (*header)(void *context, const char *name, const char *value, bool is_trailer);
 };
 
-/* Sends `message`, if it is not NULL, and closes this side unless requests stream. Without a method
- * it only waits for a connection. NULL if memory ran out. */
+/* Starts a call, and sends `message` unless it is NULL. Closes the sending side unless the method
+ * streams requests. With a NULL method, the request only waits for a connection. Returns NULL if
+ * memory ran out. */
 struct rpc_request *rpc_request_start(struct rpc_channel *channel, const struct rpc_method *method,
                                       const ProtobufCMessage *message,
                                       const struct rpc_request_options *options);
@@ -31,15 +36,19 @@ struct rpc_request *rpc_request_start(struct rpc_channel *channel, const struct 
 /* Queues another message. Fails past LIMIT_UNSENT_BYTES: wait for `drained`. */
 muster_status rpc_request_send(struct rpc_request *request, const ProtobufCMessage *message,
                                muster_error *error);
+
+/* Closes the sending side, after the queued messages. */
 void rpc_request_close(struct rpc_request *request);
 
-/* The request is gone after this, without a callback. Accepts NULL. */
+/* Cancels the request without a callback. The pointer is invalid afterwards. Accepts NULL. */
 void rpc_request_cancel(struct rpc_request *request);
 
-/* Whether it keeps a connection open that the channel has moved on from. False for NULL. */
+/* Whether the request keeps open an old connection that the channel has replaced. False for
+ * NULL. */
 bool rpc_request_is_left_behind(const struct rpc_request *request);
 
-/* For one that is left behind: as if cancelled, but it is for the daemon to end the call. */
+/* Gives up a request that is left behind. For its owner this is like cancelling, but the call stays
+ * open until the daemon ends it. */
 void rpc_request_disown(struct rpc_request *request);
 
 /* For channel.c: nghttp2's callbacks, whose context is the struct channel_connection. */

@@ -13,8 +13,9 @@
 
 enum {
     ACCEPTS_PER_TURN = 256, /* Accepting is cheap, and a full backlog would cost callers seconds. */
-    OTHER_FILES = 128,      /* For the store, the ops port and reloading. */
-    STRANGERS_FILES = 64,   /* So that a caller beyond the limit can still be told so. */
+    OTHER_FILES = 128,      /* Descriptors kept for the store, the ops port and reloading. */
+    /* Descriptors kept so that a caller beyond the limit can still be told so. */
+    STRANGERS_FILES = 64,
 };
 
 struct rpc_stats rpc_server_get_stats(const struct rpc_server *server)
@@ -63,7 +64,8 @@ static void notify_handlers(struct rpc_server *server)
         call_notify_handler(call);
 }
 
-/* No handler runs between before_sending and the last write, so nothing unstored can slip out. */
+/* No handler runs between before_sending and the last write, so no reply can acknowledge a change
+ * that has not been stored. */
 static void on_flush(int fd UNUSED, short events UNUSED, void *context)
 {
     struct rpc_server *server = context;

@@ -1,7 +1,8 @@
-/* A gRPC server on a libevent loop. The same paths take Connect's unary calls, in JSON or binary,
+/* A gRPC server on a libevent loop. The same paths accept Connect's unary calls, in JSON or binary,
  * and answer a JSON request for a stream with one object a line.
  *
- * Nothing here calls a handler or an observer from within a function that they called. */
+ * Use it only on the loop's thread. A handler or an observer is never re-entered from a function
+ * that it calls. connection.h describes the life of a connection, and call.h that of a call. */
 #pragma once
 
 #include "common/base/log.h"
@@ -12,24 +13,26 @@
 #include "common/rpc/server_options.h"
 #include "common/trust/credentials.h"
 
-/* Takes the listening socket, even when it fails. The log and the routes must outlive it. */
+/* Takes ownership of the listening socket, even on failure. The log and the routes must outlive the
+ * server. Returns NULL if memory ran out. */
 struct rpc_server *rpc_server_new(struct event_base *loop, int fd,
                                   const struct rpc_server_options *options);
 
-/* Says goodbye to callers where it can at once, and cancels every unfinished call. */
+/* Sends GOAWAY where that needs no waiting, and cancels every unfinished call. Accepts NULL. */
 void rpc_server_free(struct rpc_server *server);
 
-/* New connections get these. An open one is dismissed if they refuse its certificate, or give it
- * another identity. */
+/* Uses these credentials for new connections. An open connection is closed if they refuse its
+ * certificate, or give it another identity. */
 void rpc_server_renew(struct rpc_server *server, struct credentials *credentials);
 
-/* The certificates of callers with any link of their chain among `revocations`, as memory allows.
- */
+/* Lists the certificates of connected callers whose chain has a certificate in `revocations`. The
+ * list may be incomplete if memory ran out. Free it with revocations_fini. */
 struct revocations rpc_server_list_revoked(const struct rpc_server *server,
                                            const struct revocations *revocations);
 
-/* When the oldest caller came whose handshake we have not begun, or 0. They are served in order. */
+/* Returns when the oldest connection arrived whose handshake has not begun, or 0 if there is none.
+ * Handshakes begin in order of arrival. */
 int64_t rpc_server_queued_since_ms(const struct rpc_server *server);
 
-/* It looks at every connection. */
+/* Takes time in proportion to the number of connections. */
 struct rpc_stats rpc_server_get_stats(const struct rpc_server *server);

@@ -13,15 +13,15 @@ struct rpc_server {
     struct rpc_server_options options;
     struct credentials *credentials;
     struct rpc_limits limits;
-    size_t capacity; /* For connections of all sorts, by the limit on open files. */
+    size_t capacity; /* How many connections of all sorts the limit on open files allows. */
     bool is_short_of_files;
     struct event_base *loop;
     struct listener *listener;
     struct list connections;
     size_t admitted_count;
-    size_t call_count;     /* With an open stream. */
+    size_t call_count;     /* Calls that have an open stream. */
     struct list unflushed; /* Connections with something to send. */
-    struct list pending;   /* Calls whose handler has something to be told. */
+    struct list pending;   /* Calls whose handler is due to be notified. */
     struct event *flush;
     struct event *next_timer_event;
     int64_t timer_due_ms;
@@ -30,12 +30,14 @@ struct rpc_server {
     size_t unsent_bytes;
     struct rpc_stats counts;
 
-    /* A connection that is not admitted is in one of these, oldest first. */
-    struct list silent;                     /* It has sent nothing yet, or is on its way out. */
-    struct list handshakes_to_begin;        /* It waits for us to begin the handshake. */
-    struct list handshakes_awaiting_caller; /* We wait for it. */
-    struct list handshakes_to_continue;     /* It waits for us to go on. */
-    struct list unsafe; /* Also in `silent`: it speaks HTTP/2 without the TLS that we want. */
+    /* Each connection that is not admitted is in one of the lists below, oldest first. */
+    /* Connections that have sent nothing yet, or are being closed. */
+    struct list silent;
+    struct list handshakes_to_begin;        /* Waiting for the server to begin the handshake. */
+    struct list handshakes_awaiting_caller; /* Waiting for the caller's next message. */
+    struct list handshakes_to_continue;     /* The caller has answered, and waits for the server. */
+    /* Connections that speak HTTP/2 without the required TLS. They are in `silent` too. */
+    struct list unsafe;
     size_t handshake_count;
     struct event *turn;
 };
@@ -54,27 +56,28 @@ struct rpc_connection {
     struct list_entry in_accept_queue;
     struct list_entry in_unsafe;
     enum connection_state state;
-    struct credentials *handshake_credentials; /* While it counts as an unfinished handshake. */
+    /* Held while the connection counts as an unfinished handshake. */
+    struct credentials *handshake_credentials;
     struct http2 http2;
     struct timer timer;
     int64_t last_activity_ms;
-    int64_t handshake_left_ms; /* What it has left of its time to shake hands. */
+    int64_t handshake_left_ms; /* The time that the caller has left for its handshake. */
     struct address_text address;
 
     struct identity identity;
     struct validity validity;
     bool was_warned_of;
     bool is_admitted;
-    muster_error rejection; /* Why not, if it is open. */
+    muster_error rejection; /* Why an open connection is not admitted. */
     bool has_sent_goaway;
 
     struct list calls;
     size_t unsent_bytes;
-    bool had_backlog; /* At the last check, */
-    bool has_read;    /* and since. */
+    bool had_backlog; /* Output was waiting at the last periodic check. */
+    bool has_read;    /* The caller has read some output since that check. */
 };
 
-/* Freed once its stream has closed and its handler has let go, in either order. */
+/* A call is freed once its stream has closed and no handler holds it, in either order. */
 struct rpc_call {
     struct rpc_server *server;
     struct rpc_connection *connection; /* NULL once the stream has closed. */
@@ -88,17 +91,17 @@ struct rpc_call {
     struct timer timer;
 
     size_t header_bytes;
-    struct buffer metadata[METADATA_PLACES]; /* Each is names and values, with their terminators. */
+    struct buffer metadata[METADATA_PLACES]; /* Each holds alternating names and values. */
     struct buffer received;
     size_t discarded_bytes;
-    size_t withheld_bytes; /* Credit that is not returned while paused. */
+    size_t withheld_bytes; /* Flow-control credit that is not returned while the call is paused. */
     bool has_all_headers;
     bool is_paused;
     bool has_all_requests;
     bool has_told_end;
     bool has_wrong_json;
 
-    bool is_held; /* By the handler. */
+    bool is_held; /* A handler has been given the call, and has not finished it. */
     const struct rpc_observer *observer;
     void *item;
     bool owes_drained;
@@ -107,6 +110,6 @@ struct rpc_call {
     bool has_headers_sent;
     bool is_ended;
     bool has_failed;
-    int http_status; /* If not 0, overrides the one that goes with the outcome. */
+    int http_status; /* If not 0, overrides the HTTP status that goes with the outcome. */
     muster_error outcome;
 };

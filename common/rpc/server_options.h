@@ -8,21 +8,22 @@
 
 struct rpc_call;
 
-/* Gets each request, which is valid until it returns. Where requests stream, it is called once
- * more with NULL after the last. It must finish the call, now or later; if later, and it keeps the
- * call, it must observe it, to learn of its cancellation. */
+/* Called with each request, which is valid until the handler returns. If the method streams
+ * requests, it is called once more with NULL after the last. The handler must finish the call, now
+ * or later. If it keeps the call for later, it must use rpc_call_observe to learn of a
+ * cancellation. */
 typedef void rpc_handler(void *context, struct rpc_call *call, const ProtobufCMessage *request);
 
 #define RPC_KIND(kind) (1U << (kind))
 
 struct rpc_route {
     const struct rpc_method *method;
-    unsigned kinds; /* RPC_KIND of each certificate that may call it. */
+    unsigned kinds; /* The RPC_KIND bits of the certificates that may call the method. */
     rpc_handler *handle;
     bool reads_metadata;
 };
 
-/* Those that are 0 are as common/base/limits.h has them. */
+/* A limit that is 0 takes its default from common/base/limits.h. */
 struct rpc_limits {
     size_t connections;
     size_t strangers;
@@ -36,18 +37,20 @@ struct rpc_limits {
 };
 
 struct rpc_server_options {
-    struct credentials *credentials; /* NULL to serve in the clear, and to check nobody. */
+    struct credentials *credentials; /* NULL to serve without TLS and without checking callers. */
     struct rpc_limits limits;
     struct log *log;
     const struct rpc_route *routes;
     size_t route_count;
     void *context;
-    /* If set, runs once for each batch of replies, before any of them leaves. While it returns
-     * false they stay. This is where a service stores what it is about to acknowledge. */
+    /* If set, runs once for each batch of replies, before any of them is sent. While it returns
+     * false, the replies stay queued. This is where a service stores what it is about to
+     * acknowledge. */
     bool (*before_sending)(void *context);
-    /* If set, learns of each call's outcome. The route is NULL for a path that has none. */
+    /* If set, is called with each call's outcome. The route is NULL for an unknown path. */
     void (*ended)(void *context, const struct rpc_route *route, muster_status status);
-    size_t reserved_files; /* For others in the process, beyond the usual few. */
+    /* Descriptors to leave for the rest of the process, beyond the usual few. */
+    size_t reserved_files;
 };
 
 struct rpc_stats {
@@ -55,5 +58,5 @@ struct rpc_stats {
     size_t strangers;
     size_t unsent_bytes;
     uint64_t refused_connections;
-    int64_t first_expiry_s; /* Among the callers' certificates, or INT64_MAX. */
+    int64_t first_expiry_s; /* The earliest expiry of a caller's certificate, or INT64_MAX. */
 };

@@ -20,8 +20,8 @@ struct arguments {
     int32_t root;
 };
 
-/* MUSTER_OK if they agree. Otherwise names the first field that differs, and blames `their_rank`.
- */
+/* Returns MUSTER_OK if the arguments agree. Otherwise the error names the first field that differs,
+ * and blames `their_rank`. */
 muster_status arguments_compare(uint64_t sequence, const struct arguments *ours, int32_t our_rank,
                                 const struct arguments *theirs, int32_t their_rank,
                                 muster_error *error);

@@ -10,12 +10,12 @@ enum {
     REDUCTION_END = MUSTER_AVG + 1
 };
 
-/* Both from the value 1 upwards, ending in NULL. */
+/* The reductions' names, from the value 1 upwards, ending in NULL. */
 extern const char *const reduction_names[];
 
-/* 0 for MUSTER_CUSTOM, and for a value that is no type. */
+/* Returns an element's size in bytes, or 0 for MUSTER_CUSTOM and for a value that is not a type. */
 size_t dtype_size(muster_dtype dtype);
 
-/* Empty for a value that has no name. */
+/* This and reduction_name return "" for a value that has no name. */
 const char *dtype_name(muster_dtype dtype);
 const char *reduction_name(muster_op op);

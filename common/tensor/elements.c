@@ -119,7 +119,7 @@ static bool is_wide_integer(muster_dtype dtype)
     return dtype == MUSTER_I64 || dtype == MUSTER_U64;
 }
 
-/* With this added, I64 elements have the order and the range of U64 ones. */
+/* Returns the offset that gives I64 elements the order and the range of U64 ones. */
 static uint64_t bias_of(muster_dtype dtype)
 {
     return dtype == MUSTER_I64 ? 1ULL << 63 : 0;
@@ -197,7 +197,7 @@ size_t elements_find_overflow(muster_dtype narrow_dtype, const void *from, size_
     return count;
 }
 
-/* Without an early exit, so that it is vectorised. */
+/* The loop has no early exit, so that it is vectorised. */
 #define HAS_FLAW(name, type)                                                                       \
     static bool name(const char *from, size_t count, type exponent)                                \
     {                                                                                              \

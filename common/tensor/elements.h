@@ -1,4 +1,4 @@
-/* A model's elements, to and from f64. They need no alignment. */
+/* Converts a model's elements to and from f64. The elements need no alignment. */
 #pragma once
 
 #include "common/tensor/dtype.h"
@@ -8,7 +8,7 @@ static inline bool dtype_is_floating(muster_dtype dtype)
     return dtype >= MUSTER_F16 && dtype <= MUSTER_F64;
 }
 
-/* A type that is too coarse to hold the small changes that training makes. */
+/* Whether the type is too coarse to hold the small changes that training makes. */
 static inline bool dtype_is_narrow(muster_dtype dtype)
 {
     return dtype == MUSTER_F16 || dtype == MUSTER_BF16;
@@ -16,10 +16,10 @@ static inline bool dtype_is_narrow(muster_dtype dtype)
 
 void elements_widen(muster_dtype dtype, const void *from, double *to, size_t count);
 
-/* Rounds to nearest, ties to even. Integers stop at the ends of their range. */
+/* Converts from f64, rounding to nearest with ties to even. Integers saturate. */
 void elements_narrow(muster_dtype dtype, const double *from, void *to, size_t count);
 
-/* A copy if the types are the same. Otherwise both must be floating. */
+/* Converts between two floating-point types, or copies if the types are the same. */
 void elements_convert(muster_dtype from_dtype, const void *from, muster_dtype to_dtype, void *to,
                       size_t count);
 
@@ -35,8 +35,8 @@ void elements_add(muster_dtype dtype, void *elements, const double *changes, siz
 /* The index of the first F32 element that would be infinite in that narrow type, or `count`. */
 size_t elements_find_overflow(muster_dtype narrow_dtype, const void *from, size_t count);
 
-/* The index of the first that is NaN or infinite, or `count`. */
+/* The index of the first element that is NaN or infinite, or `count`. */
 size_t elements_find_flaw(muster_dtype dtype, const void *from, size_t count);
 
-/* "NaN" or "infinite", for one such element. */
+/* Returns "NaN" or "infinite", for an element that elements_find_flaw found. */
 const char *elements_name_flaw(muster_dtype dtype, const void *element);

@@ -24,7 +24,7 @@ DEFINE_CASTS(16, double)
 DEFINE_CASTS(32, double)
 DEFINE_CASTS(64, wide_integer)
 
-/* Unsigned, so that no bytes from a peer can overflow it. */
+/* The addition is unsigned, so that no bytes from a peer can cause undefined overflow. */
 static void add_wide(void *out, const void *a, const void *b, size_t count)
 {
     __extension__ typedef unsigned __int128 __attribute__((aligned(1), may_alias)) element;

@@ -4,5 +4,6 @@
 #include "common/tensor/kernel_set.h"
 #include "common/tensor/kernels_portable.h"
 
-/* The fastest that this processor runs. Asking is slow in a virtual machine, so keep the answer. */
+/* Returns the fastest kernels that this processor runs. The check is slow in a virtual machine, so
+ * keep the result. */
 const struct kernel_set *kernels_best(void);

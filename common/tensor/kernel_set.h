@@ -15,7 +15,8 @@ typedef void divider(void *data, size_t count, uint32_t divisor);
 /* Between a 16-bit floating-point type and float. The two may not overlap. */
 typedef void converter(void *to, const void *from, size_t count);
 
-/* Entries that make no sense are NULL. The kernel for MUSTER_AVG is that for the sum. */
+/* The kernels for one instruction set. Entries that make no sense are NULL. The kernel for
+ * MUSTER_AVG is that for the sum. */
 struct kernel_set {
     const char *name;
     kernel *table[DTYPE_END][REDUCTION_END];
@@ -24,7 +25,7 @@ struct kernel_set {
     converter *narrowers[DTYPE_END];
 };
 
-/* NULL if the type has no such reduction. */
+/* Returns NULL if the type has no such reduction. */
 static inline kernel *kernel_find(const struct kernel_set *set, muster_dtype dtype, muster_op op)
 {
     const bool is_known = dtype > 0 && dtype < DTYPE_END && op > 0 && op < REDUCTION_END;

@@ -20,7 +20,7 @@ static inline void lanes_narrow(void *to, lanes value)
     _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
 
-/* The value, or the one NaN where x or y is any. */
+/* Returns `value`, but the canonical NaN in each lane where x or y is a NaN. */
 static inline lanes lanes_canonicalise_nan(lanes value, lanes x, lanes y)
 {
     return _mm256_blendv_ps(value, _mm256_set1_ps(NAN), _mm256_cmp_ps(x, y, _CMP_UNORD_Q));

@@ -20,7 +20,7 @@ static inline void lanes_narrow(void *to, lanes value)
     vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32(value)));
 }
 
-/* The value, or the one NaN where x or y is any. */
+/* Returns `value`, but the canonical NaN in each lane where x or y is a NaN. */
 static inline lanes lanes_canonicalise_nan(lanes value, lanes x, lanes y)
 {
     return vbslq_f32(vandq_u32(vceqq_f32(x, x), vceqq_f32(y, y)), value, vdupq_n_f32(NAN));

@@ -8,7 +8,7 @@
 
 struct tensor_spec {
     muster_dtype dtype;
-    bool is_boolean; /* Its elements are MUSTER_U8. */
+    bool is_boolean; /* The elements are booleans, stored as MUSTER_U8. */
     bool is_excluded;
     bool is_buffer; /* A statistic or a counter, which is averaged but not trained. Never excluded.
                      */
@@ -17,12 +17,12 @@ struct tensor_spec {
     size_t dimensions;
     const uint64_t *shape;
     uint64_t count;
-    uint64_t first;  /* How many elements come before it, */
-    uint64_t offset; /* and how many bytes. */
+    uint64_t first;  /* How many elements come before this tensor. */
+    uint64_t offset; /* How many bytes come before this tensor. */
     char name[];
 };
 
-/* A zeroed one may be given to layout_fini. */
+/* A zeroed layout may be passed to layout_fini. */
 struct layout {
     struct tensor_spec **specs;
     size_t count;
@@ -39,10 +39,10 @@ muster_status layout_init(struct layout *layout, size_t capacity, const char *me
 void layout_fini(struct layout *layout);
 muster_status layout_copy(struct layout *to, const struct layout *from, muster_error *error);
 
-/* A copy in which narrow tensors are F32. */
+/* Copies the layout, with F32 in place of each narrow type. */
 muster_status layout_widen(struct layout *to, const struct layout *from, muster_error *error);
 
-/* `type` is spelled as in safetensors. Errors name the tensor. */
+/* Appends a tensor. `type` is spelled as in safetensors. Errors name the tensor. */
 muster_status layout_add(struct layout *layout, const char *name, const char *type,
                          const uint64_t *shape, size_t dimensions, muster_error *error);
 
@@ -53,10 +53,11 @@ struct tensor_spec *layout_find(const struct layout *layout, const char *name);
 muster_status layout_check_part(const struct layout *whole, const struct layout *part,
                                 muster_error *error);
 
-/* How many elements its buffers have. */
+/* Counts the elements of the tensors that have `is_buffer` set. */
 uint64_t layout_count_buffer_elements(const struct layout *layout);
 
-/* "F32". Empty for a type that models cannot have. */
+/* Returns the type's name in safetensors, such as "F32", or "" for a type that models cannot
+ * have. */
 const char *layout_type_name(muster_dtype dtype, bool is_boolean);
 
 /* Refuses NaN, infinity and what would overflow the type `kept_as`, in a piece of the tensor that

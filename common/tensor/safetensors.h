@@ -4,11 +4,11 @@
 #include "common/base/buffer.h"
 #include "common/tensor/layout.h"
 
-/* Checks that the tensors cover the rest of the file exactly. The caller ends the layout, even
- * after a failure. */
+/* Reads the header, and checks that the tensors cover the rest of the file exactly. The caller must
+ * call layout_fini, even after a failure. */
 muster_status safetensors_read_header(int fd, struct layout *layout, uint64_t *data_offset,
                                       muster_error *error);
 
-/* Appends all that comes before the first element. */
+/* Appends everything that comes before the first element of a file with this layout. */
 muster_status safetensors_write_header(const struct layout *layout, struct buffer *to,
                                        muster_error *error);

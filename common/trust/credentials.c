@@ -31,7 +31,7 @@ uint64_t credentials_stamp(const struct credentials_source *source)
     return stamp;
 }
 
-/* It should come first, but people join chains in either order. */
+/* Finds the leaf by its key. It should come first, but people join chains in either order. */
 static X509 *take_leaf(STACK_OF(X509) * chain, EVP_PKEY *key)
 {
     for (int i = 0; i < sk_X509_num(chain); i++) {

@@ -1,5 +1,6 @@
-/* One reading of a TLS directory and a policy: who we are, whom we trust, and with what rights. It
- * never changes. A newer reading takes its place, and it goes with its last holder. */
+/* One reading of a TLS directory and a policy: who we are, whom we trust, and with what rights.
+ * Credentials are immutable and reference-counted. A reload makes new ones, and the old ones are
+ * freed when their last holder releases them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,11 +12,12 @@
 #include "common/trust/revocations.h"
 
 struct credentials_source {
-    char directory[LIMIT_PATH_BYTES + 1];   /* Of tls.crt, tls.key, ca.crt and perhaps ca.crl. */
+    char directory[LIMIT_PATH_BYTES + 1];   /* Holds tls.crt, tls.key, ca.crt and perhaps ca.crl. */
     char fallback_ca[LIMIT_PATH_BYTES + 1]; /* If not empty, stands in for a missing ca.crt. */
-    char policy[LIMIT_PATH_BYTES + 1];      /* May be empty. */
+    char policy[LIMIT_PATH_BYTES + 1];      /* The path of the policy file, or empty. */
     enum tls_side side;
-    enum identity_kind daemon; /* What a TLS_SERVER's certificate must not contradict. */
+    /* For TLS_SERVER: a certificate of ours that states another kind is refused. */
+    enum identity_kind daemon;
 };
 
 struct credentials {
@@ -27,34 +29,39 @@ struct credentials {
     struct identity own;
     struct validity own_validity;
     STACK_OF(X509) * authorities;
-    struct validity authority_validity; /* Of the one that lasts longest. */
+    struct validity authority_validity; /* The validity of the authority that lasts longest. */
     struct issuer issuer;
     struct revocations revocations;
     struct policy *policy;
-    struct credentials *base; /* If not NULL, it owns all but `context` and `revocations`. */
+    /* If not NULL, `base` owns every field but `context` and `revocations`. */
+    struct credentials *base;
 };
 
-/* Changes when any of the files does, or a link that leads to one. */
+/* Returns a value that changes when any of the files changes, or a link that leads to one. */
 uint64_t credentials_stamp(const struct credentials_source *source);
 
-/* Refuses a certificate of our own that the other side would: one out of date, or for another use.
- */
+/* Reads the files. Refuses our own certificate if the other side would: when it is out of date, or
+ * meant for another use. */
 muster_status credentials_load(const struct credentials_source *source, struct credentials **out,
                                muster_error *error);
 
-/* For when the other files are broken: gives `current` with the lists that ca.crl has now. NULL if
- * they revoke nothing more, if they are broken too, or if memory ran out. */
+/* Returns a copy of `current` with the lists that ca.crl has now, for use when the other files are
+ * broken. Returns NULL if the lists revoke nothing more, if they are broken too, or if memory ran
+ * out. */
 struct credentials *credentials_reload_revocations(struct credentials *current,
                                                    const struct credentials_source *source);
 
-/* Both accept NULL. */
+/* Adds a reference, and returns its argument. Accepts NULL. */
 struct credentials *credentials_hold(struct credentials *credentials);
+
+/* Drops a reference. Accepts NULL. */
 void credentials_release(struct credentials *credentials);
 
-/* Who the other end of a finished handshake is, or why it would be refused now. The handshake may
- * have been under an earlier reading. No signature is checked again, so this is quick. */
+/* Identifies the other end of a finished handshake, or says why it would be refused now. The
+ * handshake may have used earlier credentials. No signature is checked again, so this is quick. */
 muster_status credentials_judge(const struct credentials *credentials, const SSL *ssl,
                                 struct identity *out, muster_error *error);
 
-/* Fails, with what to renew, if our own certificate or the authority is near its end or revoked. */
+/* Fails, and says what to renew, if our own certificate or the authority is about to expire or is
+ * revoked. */
 muster_status credentials_check_life(const struct credentials *credentials, muster_error *error);

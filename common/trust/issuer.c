@@ -7,14 +7,14 @@ static bool has_subject(const X509 *certificate, const X509_NAME *name)
     return X509_NAME_cmp(X509_get_subject_name(certificate), name) == 0;
 }
 
-/* An authority that was issued anew, with its name and key, is the same one. */
+/* A reissued authority with the same name and key counts as the same authority. */
 static bool is_same(const X509 *a, const X509 *b)
 {
     return a == b || (X509_subject_name_cmp(a, b) == 0 &&
                       EVP_PKEY_eq(X509_get0_pubkey(a), X509_get0_pubkey(b)) == 1);
 }
 
-/* A root comes before a copy of it that another root has signed. */
+/* Prefers a root to a copy of it that another root has signed. */
 static X509 *find_named(const X509_NAME *name, STACK_OF(X509) * candidates)
 {
     X509 *found = NULL;

@@ -18,12 +18,15 @@
 #include "common/base/limits.h"
 
 struct issuer {
-    STACK_OF(X509) * authorities;    /* Borrowed. */
-    X509 *certificate;               /* NULL if neither tls.crt nor ca.crt has it. */
-    X509_NAME *names[LIMIT_ISSUERS]; /* Its own, and then those above it. */
+    STACK_OF(X509) * authorities; /* Borrowed from the caller of issuer_init. */
+    /* Our issuer's, or NULL if neither tls.crt nor ca.crt has it. */
+    X509 *certificate;
+    /* The issuer's name, then those of the authorities above it. */
+    X509_NAME *names[LIMIT_ISSUERS];
     int name_count;
-    /* A caller also accepts what an authority above its issuer has signed itself: a daemon is
-     * commonly the root's own, where each team has an intermediate. */
+    /* Whether to accept a certificate that an authority above our issuer has signed directly.
+     * Clients do, since the root commonly signs a daemon's certificate while each team has an
+     * intermediate. */
     bool admits_ancestors;
 };
 

@@ -12,18 +12,23 @@
 /* What a pattern's `*` becomes. No canonical name has this byte, so a name's own star is text. */
 #define PATTERN_ANY "\xFF"
 
-/* Where parts end at `separator`, and PATTERN_ANY stays within one. With "" there is one part. */
+/* Matches part by part, where parts end at `separator` and PATTERN_ANY stays within one part. With
+ * "" as the separator, the whole text is one part. */
 bool pattern_matches_parts(const char *pattern, const char *name, const char *separator);
 
 /* Skips a label such as "DNS:", in any case, and the spaces after it. */
 const char *pattern_skip_label(const char *text, const char *label);
 
-/* Each of these allocates *out, which the caller frees. */
+/* Parses a host pattern into its canonical form. The caller frees *out. */
 muster_status host_pattern_parse(const char *text, char **out, muster_error *error);
+
+/* Parses a URI pattern into its canonical form. The caller frees *out. */
 muster_status uri_pattern_parse(const char *text, char **out, muster_error *error);
 
-/* These two allocate the canonical form. They give NULL if memory ran out. */
+/* Returns the canonical form of a host name, which the caller frees, or NULL if memory ran out. */
 char *host_name_canonical(const GENERAL_NAME *name);
+
+/* Returns the canonical form of a URI, which the caller frees, or NULL if memory ran out. */
 char *uri_canonical(const ASN1_STRING *uri);
 
 /* A host's parts end at dots. An IP address matches only a pattern that is that address. */
@@ -35,7 +40,9 @@ bool uri_pattern_matches(const char *pattern, const char *uri);
 
 /* Whether the first pattern matches every name that the second does. */
 bool host_pattern_covers(const char *wide, const char *narrow);
+
+/* Whether the first pattern matches every URI that the second does. */
 bool uri_pattern_covers(const char *wide, const char *narrow);
 
-/* Of a canonical URI or pattern. */
+/* Whether a canonical URI or pattern has the scheme muster://. */
 bool uri_is_ours(const char *uri);

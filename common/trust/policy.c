@@ -16,7 +16,7 @@ enum {
 
 const char *const rule_field_names[] = {"dns", "uri", "subject", "kind", "job", "comment", NULL};
 
-/* By identity_kind: "none" makes a stranger. */
+/* Indexed by identity_kind. The kind "none" gives a stranger. */
 static const char *const kind_names[] = {"scheduler", "server", "admin", "node",
                                          "client",    "none",   NULL};
 
@@ -125,7 +125,8 @@ static bool covers(const struct rule *wide, const struct rule *narrow)
                : wide->matched == FIELD_DNS && host_pattern_covers(wide->pattern, narrow->pattern);
 }
 
-/* A `none` that was added at the end, below the rule that lets its name in, would do nothing. */
+/* Refuses a rule that an earlier one hides. A "none" rule that was added at the end, below the rule
+ * that admits its name, would do nothing. */
 static muster_status check_reached(const struct policy *policy, const struct rule *rule,
                                    muster_error *error)
 {

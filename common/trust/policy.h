@@ -12,8 +12,10 @@ muster_status policy_parse(const uint8_t *text, size_t size, struct policy **out
                            muster_error *error);
 muster_status policy_load(const char *path, struct policy **out, muster_error *error);
 
-/* These accept NULL, for a policy without rules. */
+/* Accepts NULL. */
 void policy_free(struct policy *policy);
+
+/* NULL counts as a policy without rules. */
 size_t policy_rule_count(const struct policy *policy);
 
 /* The first rule that matches decides. A certificate that has a muster:// name keeps it, unless

@@ -13,7 +13,8 @@
 struct names {
     const X509 *certificate;
     GENERAL_NAMES *alternatives;
-    char **canonical; /* For each of those; NULL for a sort that no rule matches. */
+    /* One for each of the certificate's names; NULL for a type that no rule matches. */
+    char **canonical;
     int count;
     struct subject subject;
 };
@@ -84,8 +85,9 @@ struct matches {
     size_t count;
 };
 
-/* Joins all the names that match. Hosts that share one of their names then stay apart, and a
- * renewal that lists them in another order changes nothing. It counts to one past the limit. */
+/* Joins all the names that match, so that hosts that share one of their names stay distinct, and a
+ * renewal that lists them in another order changes nothing. The count stops at one past the
+ * limit. */
 static bool match(const struct rule *rule, const struct names *names, struct matches *out)
 {
     struct certificate_name name;
@@ -106,8 +108,9 @@ static bool match(const struct rule *rule, const struct names *names, struct mat
     return out->count > 0;
 }
 
-/* The prefix keeps it apart from every name that `muster certs` gives. One that is too long ends in
- * a digest instead, since two that were cut to the same would be one identity. */
+/* Names the identity after what matched. The prefix keeps the name distinct from every name that
+ * `muster certs` gives. A name that is too long ends in a digest, since two names that were cut to
+ * the same text would be one identity. */
 static bool name_after(enum rule_field field, const char *matched, struct identity *identity)
 {
     enum {

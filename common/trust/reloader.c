@@ -13,17 +13,19 @@
 enum {
     POLL_MS = 1000,
     SETTLE_MS = 100, /* Files that are being copied in one by one must have stopped changing. */
-    RETRY_MS = 5000, /* A certificate that is not valid yet gets there without a change. */
+    /* Broken files are retried, since a certificate that is not valid yet becomes valid without
+     * changing. */
+    RETRY_MS = 5000,
 };
 
 struct reloader {
-    /* The loop's. */
+    /* Used only on the loop. */
     struct event *wakeup_event;
     reloader_done *done;
     void *context;
     pthread_t thread;
 
-    /* The thread's. */
+    /* Used only by the reloader's thread. */
     struct credentials_source source;
     struct identity own;
     struct credentials *last; /* The latest good reading. */
@@ -32,14 +34,15 @@ struct reloader {
     int64_t retry_ms;
     muster_error flaw;
 
-    /* Under the mutex. */
+    /* Guarded by the mutex. */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     int wakeup;
     bool is_forced;
     bool is_reading;
     bool is_over;
-    bool is_orphan; /* Its owner went while it was reading, so the thread must free it. */
+    /* The owner freed the reloader during a read, so the thread must finish freeing it. */
+    bool is_orphan;
     struct credentials *fresh;
     muster_error untold;
 };
@@ -53,7 +56,8 @@ static void destroy(struct reloader *reloader)
     free(reloader);
 }
 
-/* Leases belong to a name, so a caller that took another would lose its own. */
+/* Refuses a certificate with another name. Leases belong to a name, so a caller that changed its
+ * name would lose its lease. */
 static muster_status check_same_name(const struct reloader *reloader,
                                      const struct credentials *fresh, muster_error *error)
 {
@@ -66,7 +70,7 @@ static muster_status check_same_name(const struct reloader *reloader,
                      identity_format(&reloader->own).text);
 }
 
-/* True if there is something to tell. */
+/* Reads the files if that is due. Returns true if there is a result to report. */
 static bool check_files(struct reloader *reloader, bool is_forced, struct credentials **fresh)
 {
     const uint64_t before = reloader->seen_stamp;
@@ -159,7 +163,8 @@ static void on_rung(int fd, short events UNUSED, void *context)
     credentials_release(fresh);
 }
 
-/* The program may change its directory. Links are not resolved, since it is they that change. */
+/* Makes the path absolute, since the program may change its directory. Links are not resolved,
+ * since it is the links that change. */
 static void make_absolute(char path[LIMIT_PATH_BYTES + 1])
 {
     char here[LIMIT_PATH_BYTES + 1];

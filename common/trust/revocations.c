@@ -10,7 +10,8 @@
 #include "common/base/text.h"
 #include "common/pki/pem.h"
 
-/* One from an intermediate that ca.crt does not hold cannot be checked. It can only shut out. */
+/* A list from an intermediate that ca.crt does not hold cannot be checked. That is safe, since a
+ * list can only shut callers out. */
 static bool is_forged(X509_CRL *list, STACK_OF(X509) * authorities)
 {
     bool has_issuer = false;
@@ -29,7 +30,7 @@ static bool is_forged(X509_CRL *list, STACK_OF(X509) * authorities)
 bool revocations_add(struct revocations *revocations, const char *certificate_id)
 {
     const size_t count = revocations->count;
-    /* It is full at each power of two. */
+    /* The array is full whenever its count is a power of two. */
     if ((count & (count - 1)) == 0) {
         void *ids = reallocarray(revocations->ids, MAX(2 * count, 1), sizeof *revocations->ids);
         if (ids == NULL)
@@ -96,7 +97,7 @@ muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
     return status;
 }
 
-/* By their numbers, since two lists may be made in one second; or else by their dates. */
+/* Compares lists by their numbers, since two may be made in one second, or else by their dates. */
 static bool is_newer(const X509_CRL *list, const X509_CRL *other)
 {
     ASN1_INTEGER *number = X509_CRL_get_ext_d2i(list, NID_crl_number, NULL, NULL);
@@ -174,7 +175,7 @@ bool revocations_has_id(const struct revocations *revocations, const char *certi
 bool revocations_has(const struct revocations *revocations, const X509 *certificate)
 {
     char id[CERTIFICATE_ID_DIGITS + 1];
-    /* What cannot be looked up is not let in. */
+    /* A certificate whose id cannot be computed counts as revoked. */
     return revocations->count > 0 && (!certificate_id(X509_get_issuer_name(certificate),
                                                       X509_get0_serialNumber(certificate), id) ||
                                       revocations_has_id(revocations, id));

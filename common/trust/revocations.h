@@ -6,9 +6,9 @@
 #include "common/base/error.h"
 #include "common/pki/certificate.h"
 
-/* A zeroed one is empty. */
+/* A zeroed set is empty. */
 struct revocations {
-    char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted, each once. */
+    char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted, without duplicates. */
     size_t count;
     STACK_OF(X509_CRL) * lists;
     int kept_count; /* How many of the last lists are from an earlier reading. */
@@ -33,9 +33,10 @@ void revocations_fini(struct revocations *revocations);
 bool revocations_has_id(const struct revocations *revocations, const char *certificate_id);
 bool revocations_has(const struct revocations *revocations, const X509 *certificate);
 
-/* The first of a chain that is revoked, or NULL. */
+/* Returns the first revoked certificate of the chain, or NULL. */
 X509 *revocations_find(const struct revocations *revocations, STACK_OF(X509) * chain);
 
-/* False, and nothing changes, if memory ran out. Sort them before the next look-up. */
+/* Adds an id. Returns false, and changes nothing, if memory ran out. Call revocations_sort before
+ * the next look-up. */
 bool revocations_add(struct revocations *revocations, const char *certificate_id);
 void revocations_sort(struct revocations *revocations);

@@ -1,4 +1,4 @@
-/* A policy's rules, between the file that reads them and the one that applies them. */
+/* A policy's rules, which policy.c reads and policy_identify.c applies. */
 #pragma once
 
 #include "common/pki/identity.h"
@@ -17,8 +17,9 @@ extern const char *const rule_field_names[];
 
 struct rule {
     enum rule_field matched;
-    char *pattern;          /* Canonical; NULL for a subject, unless that is just `*`. */
-    struct subject subject; /* Otherwise. */
+    /* In canonical form. NULL for a subject rule, unless its pattern is just `*`. */
+    char *pattern;
+    struct subject subject; /* The pattern of a subject rule, if `pattern` is NULL. */
     enum identity_kind kind;
     char job[LIMIT_NAME_BYTES + 1];
 };

@@ -1,6 +1,6 @@
-/* A daemon's copy of its revocation lists, in PEM like ca.crl. It lies with the state, so that a
- * restart with a Secret that has lost its ca.crl lets nobody back in. With an empty path, both
- * functions do nothing. */
+/* A daemon's copy of its revocation lists, in PEM like ca.crl. The copy is stored with the daemon's
+ * state, so that a restart with a Secret that has lost its ca.crl lets no revoked caller back in.
+ * With an empty path, both functions do nothing. */
 #pragma once
 
 #include "common/trust/credentials.h"
@@ -9,6 +9,6 @@
 muster_status saved_lists_read(const char *path, struct credentials *credentials,
                                muster_error *error);
 
-/* Writes only if there are lists, and the file does not have just those. */
+/* Saves the lists, unless there are none or the file already holds exactly those. */
 muster_status saved_lists_write(const char *path, const struct credentials *credentials,
                                 muster_error *error);

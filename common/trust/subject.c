@@ -127,7 +127,8 @@ bool subject_read(const X509_NAME *name, struct subject *out)
 struct pairing {
     int count;
     bool fits[LIMIT_SUBJECT_ATTRIBUTES][LIMIT_SUBJECT_ATTRIBUTES];
-    int holder[LIMIT_SUBJECT_ATTRIBUTES]; /* For each of the subject's: the pattern's, or -1. */
+    /* For each attribute of the subject, the pattern's attribute that is paired with it, or -1. */
+    int holder[LIMIT_SUBJECT_ATTRIBUTES];
     bool is_tried[LIMIT_SUBJECT_ATTRIBUTES];
 };
 

@@ -10,10 +10,10 @@
 
 struct attribute {
     ASN1_OBJECT *type;
-    char *value; /* Canonical. A pattern's may have PATTERN_ANY. */
+    char *value; /* In canonical form. A pattern's value may contain PATTERN_ANY. */
 };
 
-/* A zeroed one is empty. Call subject_fini even if filling it fails. */
+/* A zeroed subject is empty. Call subject_fini even if filling it fails. */
 struct subject {
     struct attribute attributes[LIMIT_SUBJECT_ATTRIBUTES];
     int count;
@@ -21,17 +21,19 @@ struct subject {
 
 void subject_fini(struct subject *subject);
 
-/* False if memory ran out. One with too many attributes stays empty, and so matches no pattern. */
+/* Returns false if memory ran out. A subject with too many attributes stays empty, and so matches
+ * no pattern. */
 bool subject_read(const X509_NAME *name, struct subject *out);
 
 /* Takes what `muster certs show` and `openssl x509` print: "CN=Jos\C3\A9,O=Example\, Inc",
  * "subject=O = "Example, Inc", CN = José" or "/O=Example, Inc/CN=Jos\xC3\xA9". */
 muster_status subject_parse_pattern(const char *text, struct subject *out, muster_error *error);
 
-/* Whether each attribute of one can be paired with its own attribute of the other. */
+/* Whether the attributes of the pattern and of the subject can be paired one to one. */
 bool subject_matches(const struct subject *pattern, const struct subject *subject);
 
-/* For the parser. Takes `type`; `text` is UTF-8, but for PATTERN_ANY. */
+/* Adds an attribute for the pattern parser, and takes ownership of `type`. `text` is UTF-8, except
+ * for PATTERN_ANY. */
 muster_status subject_add(struct subject *subject, ASN1_OBJECT *type, const char *text, size_t size,
                           muster_error *error);
 muster_status subject_add_string(struct subject *subject, ASN1_OBJECT *type,

@@ -82,7 +82,7 @@ struct reader {
     size_t size;
 };
 
-/* -1 unless that many hexadecimal digits follow. */
+/* Returns -1 unless that many hexadecimal digits follow. */
 static int64_t read_hex(const char *text, size_t digits)
 {
     int64_t number = 0;

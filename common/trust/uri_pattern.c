@@ -111,7 +111,7 @@ char *uri_canonical(const ASN1_STRING *uri)
     return canonical(ASN1_STRING_get0_data(uri), (size_t)ASN1_STRING_length(uri), false);
 }
 
-/* Of what follows muster://. */
+/* Checks the part of a pattern that follows muster://. */
 static const char *find_flaw_in_ours(const char *rest)
 {
     const size_t kind_size = strcspn(rest, "/");
@@ -172,7 +172,8 @@ bool uri_pattern_matches(const char *pattern, const char *uri)
 
 bool uri_pattern_covers(const char *wide, const char *narrow)
 {
-    /* A star in the scheme may stand for ours, to which no rule that grants applies. */
+    /* A star in the scheme may match muster://, and no rule that grants rights applies to such
+     * names. */
     return strcspn(narrow, PATTERN_ANY) > strcspn(narrow, ":") &&
            pattern_matches_parts(wide, narrow, "/");
 }

@@ -31,7 +31,7 @@ struct trial {
     size_t lease_count;
 };
 
-/* Gives the listener. Binding nothing picks a free abstract name. */
+/* Connects *caller, and returns the listening socket. Binding no name picks a free abstract one. */
 static int connect_pair(int *caller)
 {
     struct sockaddr_un address = {AF_UNIX};
@@ -53,7 +53,7 @@ static void add_frame(struct buffer *to, uint8_t type, uint8_t flags, uint32_t s
             buffer_append(to, &stream, 4) && buffer_append(to, payload, size));
 }
 
-/* As HPACK's literal without indexing. */
+/* Encodes a header as an HPACK literal without indexing. */
 static void add_header(struct buffer *to, const char *name, const char *value)
 {
     const uint8_t sizes[] = {0, (uint8_t)strnlen(name, 126), (uint8_t)strnlen(value, 126)};

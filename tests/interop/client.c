@@ -175,7 +175,7 @@ static void status_code_and_message(void)
     echo_status("test status message", "test status message");
 }
 
-/* It arrives whole, and is then escaped for terminals as all of our messages are. */
+/* The message arrives whole, and is then escaped for terminals as all of our messages are. */
 static void special_status_message(void)
 {
     echo_status("\t\ntest with whitespace\r\nand Unicode BMP \u263A and non-BMP \U0001F608\t\n",
@@ -232,7 +232,7 @@ static void timeout_on_sleeping_server(void)
     await_status(&outcome, MUSTER_DEADLINE_EXCEEDED, "");
 }
 
-/* These three, and large_unary, are for a server that plays tricks with HTTP/2. */
+/* This case, the next two and large_unary are for a server that misbehaves in HTTP/2. */
 static void twice(void)
 {
     large_unary();

@@ -33,7 +33,7 @@ static inline Grpc__Testing__Payload payload_of(int32_t size)
     return payload;
 }
 
-/* NULL for an empty directory. */
+/* Loads credentials, or returns NULL if `directory` is empty. */
 static inline struct credentials *credentials_in(const char *directory, enum tls_side side)
 {
     struct credentials_source source = {.side = side};

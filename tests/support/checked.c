@@ -18,7 +18,7 @@ struct checked {
     muster_collective call;
     struct expectation expectation;
     muster_request *request;
-    /* Each is off by a byte from any alignment, and has a guard on either side. */
+    /* Each buffer is misaligned by a byte, and has a guard on either side. */
     size_t bytes;
     uint8_t *input;
     uint8_t *output;
@@ -31,7 +31,8 @@ static size_t size_of(muster_dtype dtype)
     return dtype >= 0 && dtype <= MUSTER_LONG_DOUBLE ? sizes[dtype] : 1;
 }
 
-/* Small enough that every type holds the result exactly, for as many ranks as sweeps have. */
+/* Inputs are small enough that every type holds the result exactly, for as many ranks as sweeps
+ * have. */
 static int64_t input_of(const struct checked_call *call, int32_t rank, size_t index)
 {
     const uint64_t mixed = (index % PERIOD * 131 + (uint64_t)rank) * 0x9E3779B97F4A7C15 >> 40;
@@ -171,7 +172,7 @@ muster_status checked_start(muster_comm *comm, const struct checked_call *call,
 {
     struct checked *checked = prepare(comm, call);
     const muster_status status = muster_start(comm, &checked->call, &checked->request, error);
-    /* The lists were copied. */
+    /* The library must have copied the lists of counts, so overwriting them does no harm. */
     memset(&checked->expectation, GUARD, sizeof checked->expectation);
     *out = status == MUSTER_OK ? checked : NULL;
     return status == MUSTER_OK ? status : conclude(checked, status, error);

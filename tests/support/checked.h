@@ -15,7 +15,7 @@ struct checked_call {
 
 muster_status checked_run(muster_comm *comm, const struct checked_call *call, muster_error *error);
 
-/* The same as a request, in two halves. checked_wait frees what checked_start made. */
+/* A checked collective that runs as a request. checked_wait frees what checked_start made. */
 struct checked;
 muster_status checked_start(muster_comm *comm, const struct checked_call *call,
                             struct checked **out, muster_error *error);

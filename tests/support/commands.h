@@ -17,7 +17,7 @@ struct invocation {
     const struct words *words;
     long *value;
     muster_error *error;
-    char *text; /* What it has to say, beside the number. */
+    char *text; /* Text for the command to report, beside the number. */
 };
 
 struct command {
@@ -25,21 +25,21 @@ struct command {
     muster_status (*run)(const struct invocation *invocation);
 };
 
-/* The second word names the experiment. */
+/* Runs an experiment with collectives. The command's second word names the experiment. */
 muster_status commands_collectives_run(const struct invocation *invocation);
 
-/* Those with inline starts, callbacks and timeouts. */
+/* Runs an experiment with inline starts, callbacks or timeouts. */
 muster_status commands_requests_run(const struct invocation *invocation);
 
-/* Those with messages, devices, splits and instances.  */
+/* Runs an experiment with messages, devices, splits or instances. */
 muster_status commands_groups_run(const struct invocation *invocation);
 
-/* Those with steps, events and the job's services. */
+/* Runs a command for steps, events or the job's services. */
 muster_status commands_job_run(const struct invocation *invocation);
 
-/* The status, unless that is success and the result is wrong. */
+/* Returns `status`, unless that is success and the result is wrong. */
 muster_status commands_judge(const struct invocation *invocation, muster_status status,
                              bool is_right);
 
-/* Zeroed, and never NULL. */
+/* Returns zeroed memory, never NULL. */
 void *commands_allocate(size_t count, size_t size);

@@ -1,3 +1,4 @@
+/* The scripted rank's experiments with collectives. */
 #include "tests/support/commands.h"
 
 #include <math.h>
@@ -268,7 +269,7 @@ static muster_status repeat_calls(const struct invocation *invocation)
         }
     }
     *invocation->value += allocations_counted();
-    /* A counter that missed our own three would prove nothing. */
+    /* Check that the counter works: it must have seen this function's own three allocations. */
     status = commands_judge(invocation, status, allocations_counted() >= 3);
     free(in);
     free(out);

@@ -1,3 +1,4 @@
+/* The scripted rank's experiments with tagged messages, devices, splits and instances. */
 #include "tests/support/commands.h"
 
 #include <pthread.h>
@@ -13,7 +14,8 @@ static int32_t number(const struct invocation *invocation, const char *name, int
     return (int32_t)words_number(invocation->words, name, otherwise);
 }
 
-/* Tells who sent it, with which tag, and which of the sender's it was. */
+/* Builds a message whose contents show its sender, its tag and its place among the sender's
+ * messages. */
 static int32_t *tagged_message_new(int32_t from, int32_t tag, int32_t mark, size_t count)
 {
     int32_t *letter = commands_allocate(count, sizeof *letter);

@@ -172,7 +172,7 @@ static muster_status log_line(const struct invocation *invocation)
     return muster_node_log(invocation->node, line, invocation->error);
 }
 
-/* Their codes count up from `from`. */
+/* Sends events whose codes count up from `from`. */
 static muster_status send_events(const struct invocation *invocation)
 {
     muster_status status = MUSTER_OK;
@@ -196,7 +196,7 @@ static muster_status take_event(const struct invocation *invocation)
     return status;
 }
 
-/* It calls the library, to show that it may. */
+/* This callback calls the library, to show that a callback may. */
 static void on_event(const muster_event *event, void *node)
 {
     char type[16];

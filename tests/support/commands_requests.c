@@ -1,3 +1,4 @@
+/* The scripted rank's experiments with inline starts, callbacks and timeouts. */
 #include "tests/support/commands.h"
 
 #include <pthread.h>

@@ -43,10 +43,11 @@ static const char *const kind_names[] = {"write", "sync", "rename", "unlink", "m
 struct control {
     _Atomic uint64_t count;
     _Atomic uint64_t fired;
-    _Atomic uint64_t last;    /* The fault strikes the calls from `first` to this one... */
-    _Atomic uint64_t kinds;   /* ...whose kind has its bit here. */
+    _Atomic uint64_t last;    /* The number of the last call that the fault applies to. */
+    _Atomic uint64_t kinds;   /* One bit for each kind of call that the fault applies to. */
     _Atomic uint64_t failure; /* An errno, or 0 to kill the process after the call. */
-    _Atomic uint64_t first;   /* 0 for no fault. The driver sets it last. */
+    /* The number of the first such call, or 0 for no fault. The driver sets it last. */
+    _Atomic uint64_t first;
 };
 
 struct call {

@@ -24,7 +24,7 @@ struct expectation {
     size_t out_offset;
     size_t in_counts[EXPECTATION_RANKS];
     size_t out_counts[EXPECTATION_RANKS];
-    struct piece pieces[EXPECTATION_RANKS]; /* They make up the output, in order. */
+    struct piece pieces[EXPECTATION_RANKS]; /* The pieces that make up the output, in order. */
     size_t piece_count;
 };
 
@@ -35,5 +35,5 @@ void expectation_init(struct expectation *expectation, muster_collective *call, 
 
 bool expectation_reduces(muster_operation operation);
 
-/* By operation, from 1, ending in NULL. */
+/* The operations' names, from the value 1 upwards, ending in NULL. */
 extern const char *const expectation_names[];

@@ -90,7 +90,8 @@ static muster_status do_abort_comm(const struct words *words)
 
 static muster_status do_fail(const struct words *words)
 {
-    /* Without words of its own it gives the last error, as a victim's exception would. */
+    /* Without a message of its own, the command passes on the last error, as an exception in a
+     * surviving rank would. */
     const muster_error last = error;
     return muster_node_fail(node, words->count > 1 ? words_at(words, 1) : last.message, &error);
 }

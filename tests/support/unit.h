@@ -1,4 +1,5 @@
-/* A little over CUnit: each test program lists its cases, and checks say what they found. */
+/* A thin layer over CUnit: each test program lists its cases, and a failed check prints what it
+ * found. */
 #pragma once
 
 #include <CUnit/CUnit.h>
@@ -43,7 +44,7 @@ _Noreturn void unit_give_up(const char *condition, const char *file, unsigned li
 #define CHECK_FAILS(call, status, error, part)                                                     \
     unit_check_status(call, status, error, part, __FILE__, __LINE__)
 
-/* For what the rest of the case cannot do without. */
+/* Checks a condition that the rest of the case cannot run without. */
 #define REQUIRE(condition) ((condition) ? (void)0 : unit_give_up(#condition, __FILE__, __LINE__))
 
 /* A repeatable random number below `bound`. */

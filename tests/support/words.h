@@ -11,7 +11,7 @@ struct words {
 
 void words_split(struct words *words, const char *line);
 
-/* Empty past the last. */
+/* Returns the word at `index`, or "" past the last word. */
 const char *words_at(const struct words *words, int index);
 
 const char *words_text(const struct words *words, const char *name, const char *otherwise);

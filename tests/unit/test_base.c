@@ -1,3 +1,4 @@
+/* Tests the building blocks in common/base. */
 #include <string.h>
 
 #include "common/base/arena.h"
@@ -220,7 +221,8 @@ MAY_FUSE static double multiply_and_add(double a, double b, double c)
     return a * b + c;
 }
 
-/* This file has the flags that all others have. The product is 1 - 2^-60, which rounds to 1. */
+/* Checks the compiler flags, which this file shares with all others. The product is 1 - 2^-60,
+ * which rounds to 1. */
 static void a_product_is_rounded_before_it_is_added(void)
 {
     const volatile double small = 0x1p-30;

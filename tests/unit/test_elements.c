@@ -1,3 +1,4 @@
+/* Tests the conversion and rounding of a model's elements. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -5,7 +6,7 @@
 #include "common/tensor/elements.h"
 #include "tests/support/unit.h"
 
-/* The element's bits, by way of an odd address. */
+/* Returns the narrowed element's bits, which it writes to an odd address on the way. */
 static uint64_t narrow(muster_dtype dtype, double value)
 {
     uint64_t room[2] = {0};
@@ -51,7 +52,8 @@ static void integers_round_to_even_and_stop_at_their_ends(void)
     CHECK_NUMBER(narrow(MUSTER_I16, -2), 0xFFFE);
 }
 
-/* From the format's definition. The first pattern of infinity gives the next power of two. */
+/* Computes the value from the format's definition. The first pattern of infinity gives the next
+ * power of two. */
 static double value_of(uint32_t bits, int fraction_bits, int bias)
 {
     const int exponent = (int)(bits >> fraction_bits);

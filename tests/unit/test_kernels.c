@@ -1,3 +1,4 @@
+/* Tests the reduction kernels, and that every set of them gives the same bits. */
 #include <math.h>
 #include <string.h>
 
@@ -67,7 +68,8 @@ static void every_half_survives_widening(void)
     }
 }
 
-/* Against the portable kernel run on one element at a time, which no compiler can vectorise. */
+/* Compares with the portable kernel run on one element at a time, which no compiler can
+ * vectorise. */
 static void compare(const struct kernel_set *set, muster_dtype dtype, muster_op op, uint64_t *seed)
 {
     static const uint8_t edges[] = {0x00, 0x80, 0xFF, 0x7F, 0x7C, 0x01};

@@ -173,7 +173,7 @@ static void a_part_must_match_the_whole(void)
     }
 }
 
-/* With the names and shapes that take the most room in a header. */
+/* Uses the names and shapes that take the most room in a header. */
 static void the_largest_layout_can_be_stored_and_read(void)
 {
     static char metadata[LIMIT_MODEL_METADATA_BYTES + 2];

@@ -1,3 +1,4 @@
+/* Tests how settings are read from options, variables and other launchers. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -25,7 +25,7 @@ static inline int32_t tree_first_child(int32_t rank)
     return rank * TREE_FANOUT + 1;
 }
 
-/* SHA-256 of all that a list says alike to every member. */
+/* A running SHA-256 of the fields of a member list that are the same for every reader. */
 struct members_digest {
     EVP_MD_CTX *hashing; /* NULL once anything has failed. */
 };
@@ -33,5 +33,5 @@ struct members_digest {
 struct members_digest members_digest_begin(void);
 void members_digest_add(struct members_digest *digest, const Muster__V1__Member *member);
 
-/* Frees it, and gives it in hexadecimal. False if anything failed. */
+/* Writes the digest in hexadecimal, and frees its state. Returns false if any step failed. */
 bool members_digest_end(struct members_digest *digest, char out[MEMBERS_DIGEST_DIGITS + 1]);

@@ -57,7 +57,7 @@ extern const struct rpc_method method_list_events;
 extern const struct rpc_method method_list_logs;
 extern const struct rpc_method method_list_routes;
 
-/* Always a failure, whatever code the cause carries. */
+/* Turns a Cause into an error. The status is always a failure, whatever code the cause carries. */
 muster_status error_of_cause(muster_error *error, const Muster__V1__Cause *cause);
 
 static inline bool job_has_ended(Muster__V1__JobState state)
