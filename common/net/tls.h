@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 
 #include "common/base/error.h"
+#include "common/net/tls_explain.h"
 #include "common/pki/certificate.h"
 #include "common/pki/identity.h"
 
@@ -27,20 +28,6 @@ muster_status tls_context_pinned(SSL_CTX **out, char fingerprint[FINGERPRINT_DIG
 bool tls_expect_name(SSL *ssl, const char *name);
 
 bool tls_peer_fingerprint(const SSL *ssl, char fingerprint[FINGERPRINT_DIGITS + 1]);
-
-/* The verification error for a certificate from another issuer under our root. OpenSSL itself never
- * gives this error when any authority may end a chain, and it reports it to the other end as
- * "unknown CA". */
-#define TLS_OTHER_ISSUER X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT
-
-/* Saves the certificate that a verification callback refuses, so that tls_explain can describe
- * it. */
-void tls_keep_refused(X509_STORE_CTX *verifying);
-
-/* Says why the last OpenSSL call on `ssl` failed, with the fix where one is known. The status is
- * MUSTER_UNAUTHENTICATED for a refused certificate, MUSTER_FAILED_PRECONDITION if the other end
- * does not speak TLS as we do, and otherwise MUSTER_UNAVAILABLE. */
-muster_status tls_explain(SSL *ssl, muster_error *error);
 
 /* Turns OpenSSL's error queue into an error, and empties the queue. */
 muster_status tls_library_error(muster_error *error, const char *doing);

@@ -1,10 +1,12 @@
-/* Turns OpenSSL's failures into messages that say which side must change what. */
-#include "common/net/tls.h"
+#include "common/net/tls_explain.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+#include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/pki/certificate.h"
+#include "common/pki/identity.h"
 #include "common/pki/validity.h"
 
 void tls_keep_refused(X509_STORE_CTX *verifying)

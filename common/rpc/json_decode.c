@@ -1,5 +1,4 @@
-/* Reads JSON into a protobuf message. json.h describes the mapping. */
-#include "common/rpc/json.h"
+#include "common/rpc/json_decode.h"
 
 #include <float.h>
 #include <jansson.h>
@@ -8,6 +7,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/rpc/json_encode.h"
 
 struct decoder {
     struct arena *arena;

@@ -1,5 +1,4 @@
-/* Writes a protobuf message as JSON. json.h describes the mapping. */
-#include "common/rpc/json.h"
+#include "common/rpc/json_encode.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -1,6 +1,4 @@
-/* DNS names are compared in lower case and without a final dot, and IP addresses as inet_ntop
- * prints them. */
-#include "common/trust/pattern.h"
+#include "common/trust/host_pattern.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>
@@ -8,6 +6,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/trust/pattern.h"
 
 /* An IPv4 address that is mapped into IPv6 is that IPv4 address. */
 static char *address_canonical(const uint8_t *bytes, size_t size)

@@ -7,8 +7,11 @@
 #include "common/base/file.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/trust/host_pattern.h"
 #include "common/trust/pattern.h"
 #include "common/trust/rule.h"
+#include "common/trust/subject_pattern.h"
+#include "common/trust/uri_pattern.h"
 
 enum {
     POLICY_VERSION = 1

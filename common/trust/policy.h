@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 #include "common/pki/identity.h"
+#include "common/trust/policy_identify.h"
 
 struct policy;
 
@@ -17,7 +18,3 @@ void policy_free(struct policy *policy);
 
 /* NULL counts as a policy without rules. */
 size_t policy_rule_count(const struct policy *policy);
-
-/* The first rule that matches decides. A certificate that has a muster:// name keeps it, unless
- * that rule's kind is "none". */
-struct identity policy_identify(const struct policy *policy, X509 *certificate);

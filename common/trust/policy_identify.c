@@ -1,13 +1,14 @@
-/* Applies a policy's rules to a certificate. */
-#include "common/trust/policy.h"
+#include "common/trust/policy_identify.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/pki/certificate.h"
+#include "common/trust/host_pattern.h"
 #include "common/trust/pattern.h"
 #include "common/trust/rule.h"
+#include "common/trust/uri_pattern.h"
 
 /* A certificate's names in their canonical forms, which are made once for all rules. */
 struct names {
@@ -131,7 +132,7 @@ static bool name_after(enum rule_field field, const char *matched, struct identi
 struct identity policy_identify(const struct policy *policy, X509 *certificate)
 {
     struct identity identity = identity_of_certificate(certificate);
-    if (policy_rule_count(policy) == 0)
+    if (policy == NULL || policy->count == 0)
         return identity;
 
     struct names names;

@@ -25,10 +25,6 @@ void subject_fini(struct subject *subject);
  * no pattern. */
 bool subject_read(const X509_NAME *name, struct subject *out);
 
-/* Takes what `muster certs show` and `openssl x509` print: "CN=Jos\C3\A9,O=Example\, Inc",
- * "subject=O = "Example, Inc", CN = José" or "/O=Example, Inc/CN=Jos\xC3\xA9". */
-muster_status subject_parse_pattern(const char *text, struct subject *out, muster_error *error);
-
 /* Whether the attributes of the pattern and of the subject can be paired one to one. */
 bool subject_matches(const struct subject *pattern, const struct subject *subject);
 

@@ -1,6 +1,4 @@
-/* Reads a subject as people and programs write it: RFC 4514, the quotes of RFC 1779, and OpenSSL's
- * own forms. OpenSSL prints these but has no function that reads them. */
-#include "common/trust/subject.h"
+#include "common/trust/subject_pattern.h"
 
 #include <openssl/err.h>
 #include <string.h>

@@ -1,7 +1,4 @@
-/* URIs are compared as RFC 3986 normalises them: the scheme and the host in lower case, without a
- * default port, and with escapes decoded unless that would change where a part ends. What is then
- * UTF-8 is in Unicode's composed form. */
-#include "common/trust/pattern.h"
+#include "common/trust/uri_pattern.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +7,7 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 #include "common/pki/identity.h"
+#include "common/trust/pattern.h"
 
 static const char our_scheme[] = "muster://";
 
