@@ -6,6 +6,7 @@
 
 enum {
     /* Text, in bytes without the terminator. */
+
     /* Names of jobs, runs, nodes and localities, group keys and request ids. */
     LIMIT_NAME_BYTES = 128,
     LIMIT_HOST_BYTES = 253,
@@ -22,6 +23,7 @@ enum {
     LIMIT_CPU_MASK_BYTES = 128,
 
     /* Connections. */
+
     LIMIT_DIAL_ADDRESSES = 8,
     /* To connect to each address of a name, and to look the name up. */
     LIMIT_CONNECT_MS = 10000,
@@ -34,6 +36,7 @@ enum {
     LIMIT_LINGER_MS = 500,
 
     /* RPC. */
+
     LIMIT_REQUEST_BYTES = 1 * MIB,
     LIMIT_REPLY_BYTES = 4 * MIB,
     LIMIT_MESSAGE_DEPTH = 16,
@@ -68,21 +71,25 @@ enum {
     LIMIT_IDLE_MS = 300000, /* How long a connection may go without a call or a ping. */
 
     /* A daemon's log takes LIMIT_LOGGED_LINES warnings of each sort in each period. */
+
     LIMIT_LOGGED_LINES = 20,
     LIMIT_REFUSALS_MS = 10000,
     LIMIT_REMINDERS_MS = 3600 * 1000,
 
     /* The ops port. */
+
     LIMIT_OPS_CONNECTIONS = 64,
     LIMIT_OPS_REQUEST_BYTES = 8 * KIB,
     LIMIT_OPS_MS = 10000, /* The whole life of one connection. */
 
     /* The relay. If descriptors are scarce, it takes at most a quarter of them. */
+
     LIMIT_RELAY_LINKS = 8192,
     LIMIT_RELAY_STRANGERS = 4096,
     LIMIT_RELAY_SILENCE_MS = 60000, /* How long a host may acknowledge nothing. */
 
     /* The scheduler. */
+
     LIMIT_LIVE_JOBS = 4096,
     LIMIT_ROLE_NODES = 100000,
     LIMIT_LIVE_NODES = 400000, /* The sizes of all live jobs together. */
@@ -117,6 +124,7 @@ enum {
     LIMIT_LINK_STRIKES = 3,     /* Generations in a row that one pair's link may fail. */
 
     /* A job's services. */
+
     LIMIT_KEY_BYTES = 1 * KIB, /* A key, a route's name, or a route's address. */
     LIMIT_VALUE_BYTES = 512 * KIB,
     /* Entries in a run's table of values, and in its table of routes. LIMIT_TABLE_BYTES also
@@ -139,12 +147,14 @@ enum {
     LIMIT_RECOVERY_VALUE_BYTES = 128,
 
     /* A node. */
+
     LIMIT_UNREAD_EVENTS = 1024,
     LIMIT_FAIL_REPORT_MS = 1000, /* For muster_node_fail to reach the scheduler. */
     /* Reports that a node queues while the scheduler is unreachable. */
     LIMIT_UNTOLD_NOTES = 4096,
 
     /* The data plane. */
+
     LIMIT_PEER_HANDSHAKES = 256, /* Unfinished or parked handshakes on one node's port. */
     LIMIT_PEER_MESSAGE_BYTES = 4 * KIB,
     /* Bytes for each member, in a member list that a peer passes on. */
@@ -166,6 +176,7 @@ enum {
     LIMIT_EARLY_BYTES = 64 * MIB,
 
     /* Models, and parameter tables. */
+
     LIMIT_TENSORS = 4096,
     LIMIT_TENSOR_NAME_BYTES = 200,
     LIMIT_MODEL_HEADER_BYTES = 4 * MIB, /* The header of a safetensors file. */
@@ -173,6 +184,7 @@ enum {
     LIMIT_SERVERS = 64, /* Servers of one job. This is also how many shards a table has. */
 
     /* Federated learning. */
+
     LIMIT_PLAN_BYTES = 64 * KIB,
     LIMIT_PLAN_DEPTH = 100, /* Clients' JSON parsers have limits of their own. */
     LIMIT_NOISE_DRAWS = 4,  /* Times that one client may draw noise in one attempt. */
@@ -193,16 +205,19 @@ enum {
     LIMIT_TURN_PROPOSALS = 256, /* Proposals that one server contributes to one Turn. */
 
     /* GPU memory. */
+
     LIMIT_STAGED_CHUNK_BYTES = 1024 * MIB,
     LIMIT_NCCL_CALLS = 1024, /* Calls queued on streams. A further call waits for the oldest. */
 
     /* Secure aggregation. */
+
     LIMIT_MASKED_CLIENTS = 255, /* Clients in one iteration, since one byte numbers the shares. */
     LIMIT_TERMS_BYTES = 4 * KIB,
     LIMIT_NOTE_CERTIFICATE_BYTES = 8 * KIB,
     LIMIT_NOTE_SIGNATURE_BYTES = 1 * KIB,
 
     /* The parameter server. */
+
     LIMIT_PARAMETER_WORKERS = 512,
     LIMIT_SHARD_REVISIONS = 64, /* Restarts and changes of size that a shard remembers. */
     LIMIT_RECEIPTS_OF_SHARD = 2 * LIMIT_PARAMETER_WORKERS,
@@ -218,6 +233,7 @@ enum {
     LIMIT_SPARE_SHARD_MS = 10000,
 
     /* The launcher. */
+
     LIMIT_LOCAL_RANKS = 4096,
     LIMIT_RESTARTS = 1000000,
     LIMIT_SCHEDULER_RESTARTS = 100,

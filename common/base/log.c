@@ -57,8 +57,8 @@ void log_write(struct log *log, enum log_level level, const char *format, ...)
     va_end(arguments);
 }
 
-static bool take_ration(struct log *log, struct log_rate_limit *rate_limit, int64_t window_ms,
-                        const char *plural)
+static bool pass_rate_limit(struct log *log, struct log_rate_limit *rate_limit, int64_t window_ms,
+                            const char *plural)
 {
     const int64_t now_ms = clock_now_ms();
     if (rate_limit->count == 0 || now_ms - rate_limit->start_ms >= window_ms)
@@ -73,7 +73,7 @@ static bool take_ration(struct log *log, struct log_rate_limit *rate_limit, int6
 #define RATIONED(name, rate_limit, window_ms)                                                      \
     void name(struct log *log, const char *format, ...)                                            \
     {                                                                                              \
-        if (log == NULL || !take_ration(log, &log->rate_limit, window_ms, #rate_limit))            \
+        if (log == NULL || !pass_rate_limit(log, &log->rate_limit, window_ms, #rate_limit))        \
             return;                                                                                \
         va_list arguments;                                                                         \
         va_start(arguments, format);                                                               \

@@ -72,15 +72,16 @@ static void list_options(const struct command_line *line, struct option *options
     int count = 0;
     for (size_t i = 0; i < line->flag_count; i++, count++) {
         const struct flag *flag = &line->flags[i];
-        options[count] =
-            (struct option){flag->name, flag->argument != NULL, NULL, FIRST_LONG_CODE + count};
+        options[count] = (struct option){
+            .name = flag->name, .has_arg = flag->argument != NULL, .val = FIRST_LONG_CODE + count};
         if (flag->letter != '\0')
             text_append(letters, capacity, "%c%s", flag->letter, flag->argument != NULL ? ":" : "");
     }
     for (size_t i = 0; i < line->accepted_count; i++, count++) {
         const struct setting_row *row = &setting_rows[line->accepted[i]];
-        options[count] =
-            (struct option){row->flag, row->type != TYPE_BOOLEAN, NULL, FIRST_LONG_CODE + count};
+        options[count] = (struct option){.name = row->flag,
+                                         .has_arg = row->type != TYPE_BOOLEAN,
+                                         .val = FIRST_LONG_CODE + count};
     }
     options[count] = (struct option){"help", no_argument, NULL, 'h'};
 }

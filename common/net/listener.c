@@ -22,7 +22,7 @@ struct listener {
     void *context;
 };
 
-static void rest(struct listener *listener)
+static void pause_accepting(struct listener *listener)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
@@ -43,7 +43,7 @@ static void on_readable(int fd, short events UNUSED, void *context)
         const int accepted = socket_accept(fd);
         if (accepted < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
-                rest(listener);
+                pause_accepting(listener);
             return;
         }
         listener->is_short = false;
@@ -52,7 +52,7 @@ static void on_readable(int fd, short events UNUSED, void *context)
     }
 }
 
-static void on_rested(int fd UNUSED, short events UNUSED, void *context)
+static void on_pause_over(int fd UNUSED, short events UNUSED, void *context)
 {
     struct listener *listener = context;
     event_add(listener->readable, NULL);
@@ -70,7 +70,7 @@ struct listener *listener_new(struct event_base *loop, int fd, int burst, struct
         .fd = fd,
         .burst = burst,
         .readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, listener),
-        .rested = evtimer_new(loop, on_rested, listener),
+        .rested = evtimer_new(loop, on_pause_over, listener),
         .log = log,
         .accepted = accepted,
         .context = context,

@@ -149,7 +149,7 @@ static int fail_socket(struct stream *stream, int failure)
 }
 
 /* Interprets an OpenSSL result. Returns 0 if OpenSSL only wants more input. */
-static int judge_tls(struct stream *stream, int result)
+static int interpret_tls_result(struct stream *stream, int result)
 {
     const int verdict = SSL_get_error(stream->ssl, result);
     if (verdict == SSL_ERROR_WANT_READ)
@@ -176,7 +176,7 @@ int stream_handshake(struct stream *stream)
         return 1;
     clear_errors();
     const int result = SSL_do_handshake(stream->ssl);
-    if (result != 1 && judge_tls(stream, result) < 0)
+    if (result != 1 && interpret_tls_result(stream, result) < 0)
         return -1;
     return stream_flush(stream) < 0 ? -1 : result == 1;
 }
@@ -185,7 +185,8 @@ static ssize_t open_record(struct stream *stream, void *data, size_t size)
 {
     size_t got;
     clear_errors();
-    return SSL_read_ex(stream->ssl, data, size, &got) ? (ssize_t)got : judge_tls(stream, 0);
+    return SSL_read_ex(stream->ssl, data, size, &got) ? (ssize_t)got
+                                                      : interpret_tls_result(stream, 0);
 }
 
 /* Decrypts a batch of records. Data that came before a failure is returned first. OpenSSL is not
@@ -216,7 +217,7 @@ ssize_t stream_read(struct stream *stream, void *data, size_t size)
     return got >= 0 ? got : fail_socket(stream, stream->read_errno);
 }
 
-static ssize_t judge_send(struct stream *stream, ssize_t sent)
+static ssize_t interpret_send_result(struct stream *stream, ssize_t sent)
 {
     if (sent >= 0)
         return sent;
@@ -227,8 +228,9 @@ ssize_t stream_flush(struct stream *stream)
 {
     if (stream_is_flushed(stream))
         return 0;
-    const ssize_t sent = judge_send(stream, send(stream->fd, buffer_data(&stream->sealed),
-                                                 buffer_size(&stream->sealed), MSG_NOSIGNAL));
+    const ssize_t sent =
+        interpret_send_result(stream, send(stream->fd, buffer_data(&stream->sealed),
+                                           buffer_size(&stream->sealed), MSG_NOSIGNAL));
     if (sent > 0)
         buffer_consume(&stream->sealed, (size_t)sent);
     return sent;
@@ -245,15 +247,16 @@ static ssize_t write_clear(struct stream *stream, const void *head, size_t head_
                            const void *data, size_t size)
 {
     if (head_size == 0)
-        return judge_send(stream, send(stream->fd, data, size, MSG_NOSIGNAL));
+        return interpret_send_result(stream, send(stream->fd, data, size, MSG_NOSIGNAL));
     if (head_size + size <= JOINED_BYTES) {
         uint8_t joined[JOINED_BYTES];
         join(joined, head, head_size, data, size);
-        return judge_send(stream, send(stream->fd, joined, head_size + size, MSG_NOSIGNAL));
+        return interpret_send_result(stream,
+                                     send(stream->fd, joined, head_size + size, MSG_NOSIGNAL));
     }
     struct iovec parts[] = {{(void *)head, head_size}, {(void *)data, size}};
     const struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
-    return judge_send(stream, sendmsg(stream->fd, &message, MSG_NOSIGNAL));
+    return interpret_send_result(stream, sendmsg(stream->fd, &message, MSG_NOSIGNAL));
 }
 
 static bool seal(struct stream *stream, const void *data, size_t size)

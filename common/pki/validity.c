@@ -21,7 +21,9 @@ struct validity validity_of(const X509 *certificate)
 {
     const int64_t start_s = seconds_of(X509_get0_notBefore(certificate));
     const int64_t end_s = seconds_of(X509_get0_notAfter(certificate));
-    return (struct validity){start_s, end_s - MIN((end_s - start_s) / 5, WARNING_S), end_s};
+    return (struct validity){.start_s = start_s,
+                             .warning_s = end_s - MIN((end_s - start_s) / 5, WARNING_S),
+                             .end_s = end_s};
 }
 
 static void add_issuer(struct validity *all, const X509 *issuer)

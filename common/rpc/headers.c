@@ -19,8 +19,10 @@ enum {
 static void add_field(struct header_block *block, const char *name, const char *value)
 {
     assert(block->count < COUNT_OF(block->fields));
-    block->fields[block->count++] =
-        (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
+    block->fields[block->count++] = (nghttp2_nv){.name = (uint8_t *)name,
+                                                 .value = (uint8_t *)value,
+                                                 .namelen = strlen(name),
+                                                 .valuelen = strlen(value)};
 }
 
 void header_add(struct header_block *block, const char *name, const char *format, ...)

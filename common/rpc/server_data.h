@@ -31,6 +31,7 @@ struct rpc_server {
     struct rpc_stats counts;
 
     /* Each connection that is not admitted is in one of the lists below, oldest first. */
+
     /* Connections that have sent nothing yet, or are being closed. */
     struct list silent;
     struct list handshakes_to_begin;        /* Waiting for the server to begin the handshake. */
@@ -39,6 +40,7 @@ struct rpc_server {
     /* Connections that speak HTTP/2 without the required TLS. They are in `silent` too. */
     struct list unsafe;
     size_t handshake_count;
+    /* Gives the accept queue its share of the loop. */
     struct event *turn;
 };
 
@@ -97,17 +99,21 @@ struct rpc_call {
     size_t withheld_bytes; /* Flow-control credit that is not returned while the call is paused. */
     bool has_all_headers;
     bool is_paused;
+    /* The caller has closed its side, or the server no longer waits for that. */
     bool has_all_requests;
+    /* The handler has been given the only request, or the NULL after the last. */
     bool has_told_end;
     bool has_wrong_json;
 
     bool is_held; /* A handler has been given the call, and has not finished it. */
     const struct rpc_observer *observer;
     void *item;
+    /* The observer's `drained` is due once `unsent` is empty. */
     bool owes_drained;
 
     struct buffer unsent;
     bool has_headers_sent;
+    /* The outcome is set or the stream is gone, so no more responses are accepted. */
     bool is_ended;
     bool has_failed;
     int http_status; /* If not 0, overrides the HTTP status that goes with the outcome. */

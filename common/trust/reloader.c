@@ -146,7 +146,7 @@ static void *watch(void *context)
     return NULL;
 }
 
-static void on_rung(int fd, short events UNUSED, void *context)
+static void on_wakeup(int fd, short events UNUSED, void *context)
 {
     struct reloader *reloader = context;
     descriptor_wakeup_clear(fd);
@@ -198,7 +198,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
     thread_condition_init(&reloader->changed);
     if (reloader->wakeup >= 0)
         reloader->wakeup_event =
-            event_new(loop, reloader->wakeup, EV_READ | EV_PERSIST, on_rung, reloader);
+            event_new(loop, reloader->wakeup, EV_READ | EV_PERSIST, on_wakeup, reloader);
     const muster_status status =
         reloader->wakeup_event != NULL && event_add(reloader->wakeup_event, NULL) == 0
             ? thread_start(&reloader->thread, "muster-reload", watch, reloader, error)

@@ -38,8 +38,8 @@ muster_status commands_groups_run(const struct invocation *invocation);
 muster_status commands_job_run(const struct invocation *invocation);
 
 /* Returns `status`, unless that is success and the result is wrong. */
-muster_status commands_judge(const struct invocation *invocation, muster_status status,
-                             bool is_right);
+muster_status commands_check_result(const struct invocation *invocation, muster_status status,
+                                    bool is_right);
 
 /* Returns zeroed memory, never NULL. */
 void *commands_allocate(size_t count, size_t size);

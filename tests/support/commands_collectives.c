@@ -14,8 +14,8 @@
 #include "tests/support/allocations.h"
 #include "tests/support/checked.h"
 
-muster_status commands_judge(const struct invocation *invocation, muster_status status,
-                             bool is_right)
+muster_status commands_check_result(const struct invocation *invocation, muster_status status,
+                                    bool is_right)
 {
     if (status != MUSTER_OK || is_right)
         return status;
@@ -63,7 +63,7 @@ static muster_status gather_strings(const struct invocation *invocation)
     }
     muster_gathered_free(all);
     free(own);
-    return commands_judge(invocation, status, is_right);
+    return commands_check_result(invocation, status, is_right);
 }
 
 static int add_bytes(void *left, const void *right, size_t count, void *element_bytes)
@@ -92,7 +92,7 @@ static muster_status reduce_own_way(const struct invocation *invocation)
     for (size_t i = 0; i < bytes; i++)
         is_right &= data[i] == (uint8_t)(i % 251 * size + size * (size - 1) / 2);
     free(data);
-    return commands_judge(invocation, status, is_right);
+    return commands_check_result(invocation, status, is_right);
 }
 
 /* A hash of the bits of a sum that is taken in parts of random lengths, after random delays. */
@@ -270,7 +270,7 @@ static muster_status repeat_calls(const struct invocation *invocation)
     }
     *invocation->value += allocations_counted();
     /* Check that the counter works: it must have seen this function's own three allocations. */
-    status = commands_judge(invocation, status, allocations_counted() >= 3);
+    status = commands_check_result(invocation, status, allocations_counted() >= 3);
     free(in);
     free(out);
     free(counts);

@@ -51,7 +51,8 @@ static muster_status send_or_receive(const struct invocation *invocation)
     int32_t *letter = commands_allocate(count, sizeof *letter);
     const muster_status status =
         muster_receive(invocation->comm, letter, count, dtype, from, tag, invocation->error);
-    return commands_judge(invocation, status, check_and_free(letter, from, tag, mark, count));
+    return commands_check_result(invocation, status,
+                                 check_and_free(letter, from, tag, mark, count));
 }
 
 static muster_status shift(const struct invocation *invocation)
@@ -66,7 +67,7 @@ static muster_status shift(const struct invocation *invocation)
         muster_send_receive(invocation->comm, in, (rank + number(invocation, "by", 1)) % size, out,
                             from, count, MUSTER_I32, 3, invocation->error);
     free(in);
-    return commands_judge(invocation, status, check_and_free(out, from, 3, 0, count));
+    return commands_check_result(invocation, status, check_and_free(out, from, 3, 0, count));
 }
 
 /* Everyone writes to everyone with three tags, and asks for them in the other order, while a
@@ -106,7 +107,7 @@ static muster_status write_to_all(const struct invocation *invocation)
         is_right &= letters[sends + i] != NULL &&
                     check_and_free(letters[sends + i], i / TAGS, i % TAGS, 0, counts[i % TAGS]);
     }
-    return commands_judge(invocation, status != MUSTER_OK ? status : waited, is_right);
+    return commands_check_result(invocation, status != MUSTER_OK ? status : waited, is_right);
 }
 
 /* Starts the receive for tag 2, and only after a pause that for tag 1, which rank 0 sends first. */
@@ -124,8 +125,8 @@ static muster_status receive_late(const struct invocation *invocation)
                                       &requests[1], invocation->error);
     const muster_status waited = muster_request_wait_all(requests, 2, invocation->error);
     const bool is_first_right = check_and_free(letters[0], 0, 2, 0, 1);
-    return commands_judge(invocation, status != MUSTER_OK ? status : waited,
-                          check_and_free(letters[1], 0, 1, 0, count) && is_first_right);
+    return commands_check_result(invocation, status != MUSTER_OK ? status : waited,
+                                 check_and_free(letters[1], 0, 1, 0, count) && is_first_right);
 }
 
 /* Reports 100 * size + rank of the part, or -1 for none. */
@@ -171,12 +172,12 @@ static muster_status check_membership(const struct device *device, const muster_
         muster_member other = {sizeof other};
         local += muster_comm_member(comm, rank, &other, NULL) == MUSTER_OK && other.is_local;
     }
-    return commands_judge(&(struct invocation){.error = error}, status,
-                          status == MUSTER_OK && own.device == device->number &&
-                              own.task_members == number(invocation, "devices", 1) &&
-                              local == own.task_members &&
-                              strcmp(own.node_id, muster_node_id(invocation->node)) == 0 &&
-                              muster_comm_task_count(comm) == muster_comm_size(invocation->comm));
+    return commands_check_result(
+        &(struct invocation){.error = error}, status,
+        status == MUSTER_OK && own.device == device->number &&
+            own.task_members == number(invocation, "devices", 1) && local == own.task_members &&
+            strcmp(own.node_id, muster_node_id(invocation->node)) == 0 &&
+            muster_comm_task_count(comm) == muster_comm_size(invocation->comm));
 }
 
 /* Each device's strongest link is to the one two after it. */
@@ -239,9 +240,9 @@ static muster_status resolve(const struct invocation *invocation)
                                 &options, &instance, invocation->error);
     instance_count = shape[0] * shape[1];
     *invocation->value = muster_instance_source(instance);
-    return commands_judge(invocation, status,
-                          status == MUSTER_OK &&
-                              muster_instance_implementation(instance)[0] != '\0');
+    return commands_check_result(invocation, status,
+                                 status == MUSTER_OK &&
+                                     muster_instance_implementation(instance)[0] != '\0');
 }
 
 static muster_status run_instance(const struct invocation *invocation)
@@ -256,7 +257,7 @@ static muster_status run_instance(const struct invocation *invocation)
                      : muster_instance_start(instance, NULL, letter, &request, invocation->error);
         if (request != NULL)
             status = muster_request_wait(request, invocation->error);
-        status = commands_judge(
+        status = commands_check_result(
             invocation, status,
             check_and_free(letter, muster_instance_source(instance), 0, turn, instance_count));
     }

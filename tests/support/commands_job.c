@@ -120,7 +120,7 @@ static muster_status list(const struct invocation *invocation)
         SAY(invocation, "%s %s", keys->keys[0], keys->keys[keys->count - 1]);
     }
     muster_keys_free(keys);
-    return commands_judge(invocation, status, is_sorted);
+    return commands_check_result(invocation, status, is_sorted);
 }
 
 static muster_status meet(const struct invocation *invocation)

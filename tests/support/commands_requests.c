@@ -36,9 +36,9 @@ static muster_status sum_inline(const struct invocation *invocation)
             break;
         muster_request_on_end(request, count_end, &ends);
         status = muster_request_wait(request, invocation->error);
-        status =
-            commands_judge(invocation, status,
-                           sum == round * muster_comm_size(invocation->comm) && ends == round + 1);
+        status = commands_check_result(invocation, status,
+                                       sum == round * muster_comm_size(invocation->comm) &&
+                                           ends == round + 1);
     }
     *invocation->value = ends;
     return status;

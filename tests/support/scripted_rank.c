@@ -142,7 +142,8 @@ static muster_status do_wait(const struct words *words)
 
 static muster_status do_try(const struct words *words)
 {
-    const struct invocation invocation = {node, comm, words, &value, &error, text};
+    const struct invocation invocation = {
+        .node = node, .comm = comm, .words = words, .value = &value, .error = &error, .text = text};
     return strcmp(words_at(words, 0), "do") == 0 ? commands_job_run(&invocation)
                                                  : commands_collectives_run(&invocation);
 }
