@@ -22,16 +22,7 @@
 #include "common/base/error.h"
 #include "common/pki/identity.h"
 #include "common/rpc/method.h"
-
-struct rpc_call;
-
-struct rpc_observer {
-    /* Called if the caller left, the deadline passed, or the caller reads too slowly. The call is
-     * invalid afterwards. */
-    void (*cancelled)(void *context, void *item);
-    /* Optional: everything that was sent has been passed to the connection. */
-    void (*drained)(void *context, void *item);
-};
+#include "common/rpc/server_options.h"
 
 /* Sets the callbacks of a call that the handler keeps. They get the server's context and `item`. */
 void rpc_call_observe(struct rpc_call *call, const struct rpc_observer *observer, void *item);
@@ -39,13 +30,6 @@ void *rpc_call_item(const struct rpc_call *call);
 const struct identity *rpc_call_identity(const struct rpc_call *call);
 const char *rpc_call_address(const struct rpc_call *call);
 int64_t rpc_call_deadline_ms(const struct rpc_call *call);
-
-enum metadata_place {
-    METADATA_OF_REQUEST,
-    METADATA_OF_HEADERS,
-    METADATA_OF_TRAILERS,
-    METADATA_PLACES
-};
 
 /* Returns the request's header of that name, or NULL. The route must set reads_metadata. A binary
  * header is in base64. */

@@ -4,7 +4,6 @@
 #include "common/base/list.h"
 #include "common/base/timer_heap.h"
 #include "common/net/address.h"
-#include "common/rpc/call.h"
 #include "common/rpc/headers.h"
 #include "common/rpc/http2.h"
 #include "common/rpc/server_options.h"

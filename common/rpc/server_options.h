@@ -1,5 +1,5 @@
-/* What a service gives to an RPC server: its routes, handlers and limits. Also the server's
- * statistics. See server.h. */
+/* What a service gives to an RPC server: its routes, handlers, observers and limits. Also the
+ * server's statistics. See server.h. */
 #pragma once
 
 #include "common/base/log.h"
@@ -59,4 +59,19 @@ struct rpc_stats {
     size_t unsent_bytes;
     uint64_t refused_connections;
     int64_t first_expiry_s; /* The earliest expiry of a caller's certificate, or INT64_MAX. */
+};
+
+struct rpc_observer {
+    /* Called if the caller left, the deadline passed, or the caller reads too slowly. The call is
+     * invalid afterwards. */
+    void (*cancelled)(void *context, void *item);
+    /* Optional: everything that was sent has been passed to the connection. */
+    void (*drained)(void *context, void *item);
+};
+
+enum metadata_place {
+    METADATA_OF_REQUEST,
+    METADATA_OF_HEADERS,
+    METADATA_OF_TRAILERS,
+    METADATA_PLACES
 };

@@ -17,8 +17,6 @@ enum {
     POLICY_VERSION = 1
 };
 
-const char *const rule_field_names[] = {"dns", "uri", "subject", "kind", "job", "comment", NULL};
-
 /* Indexed by identity_kind. The kind "none" gives a stranger. */
 static const char *const kind_names[] = {"scheduler", "server", "admin", "node",
                                          "client",    "none",   NULL};
