@@ -6,6 +6,7 @@
 
 #include "client/process/rank_claim.h"
 #include "common/base/text.h"
+#include "common/config/launchers.h"
 
 struct text_option {
     enum setting setting;

@@ -1,5 +1,4 @@
-/* Derives Muster's settings from the variables that other launchers set. */
-#include "common/config/settings.h"
+#include "common/config/launchers.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -103,14 +103,6 @@ muster_status settings_set(struct settings *settings, enum setting setting,
  * override is not even parsed. */
 muster_status settings_read_variables(struct settings *settings, muster_error *error);
 
-/* Reads the variables of MindSpore, XGBoost, torchrun, mpirun, Slurm and a Kubernetes Indexed
- * Job. */
-muster_status settings_read_launchers(struct settings *settings, muster_error *error);
-
-/* Records Slurm's step as step_id, if its tasks, with `workers_per_task` each, make up the whole
- * job. */
-void settings_read_slurm_step(struct settings *settings, int64_t workers_per_task);
-
 /* Decides whether to use TLS. It is an error to ask for neither TLS nor its absence, or for both
  * from one source. */
 muster_status settings_choose_tls(const struct settings *settings, bool *uses_tls,

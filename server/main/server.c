@@ -7,6 +7,7 @@
 #include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/launchers.h"
 #include "common/protocol/federation/federation_methods.h"
 #include "server/federation/rpc/fl_service.h"
 #include "server/federation/rpc/metrics.h"

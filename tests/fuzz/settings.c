@@ -4,6 +4,7 @@
 
 #include "common/base/parse.h"
 #include "common/config/flags.h"
+#include "common/config/launchers.h"
 #include "common/net/address.h"
 #include "tests/fuzz/fuzz.h"
 

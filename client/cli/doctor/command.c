@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client/cli/doctor/doctor.h"
+#include "common/config/launchers.h"
 
 /* The library, which makes the node, reads only variables. */
 static bool export_flags(const struct settings *settings)

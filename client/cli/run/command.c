@@ -23,6 +23,7 @@
 #include "common/base/parse.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/config/launchers.h"
 
 enum {
     KILL_AFTER_MS = 10000,
