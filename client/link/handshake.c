@@ -375,7 +375,7 @@ struct handshake *handshake_dial(struct event_base *loop, SSL_CTX *tls,
         return NULL;
     }
     if (params->connect_ms != 0)
-        dialer_hasten(handshake->dialer, params->connect_ms);
+        dialer_set_timeout(handshake->dialer, params->connect_ms);
     return handshake;
 }
 

@@ -102,7 +102,7 @@ void connect_responder_start(struct peer *peer, const Muster__V1__PeerSignal *si
                               &responder->relay, &error)
             : peer_dial(
                   peer, MUSTER_PATH_REVERSED,
-                  MIN(MAX(signal->timeout_ms, LIMIT_HASTY_CONNECT_MS), LIMIT_CONNECT_MS),
+                  MIN(MAX(signal->timeout_ms, LIMIT_SHORT_CONNECT_MS), LIMIT_CONNECT_MS),
                   &(struct handshake_callbacks){.done = on_handshake_done, .context = responder},
                   &responder->handshake, &error);
     if (status != MUSTER_OK)

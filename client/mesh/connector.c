@@ -125,7 +125,7 @@ static void fail_attempt(struct connector *connector, const muster_error *error,
     const struct attempt failed = connector->attempts[connector->index];
     connector->failures[failed.path] = *error;
     end_attempt(connector);
-    if (error->os_errno == ETIMEDOUT && failed.connect_ms == LIMIT_HASTY_CONNECT_MS)
+    if (error->os_errno == ETIMEDOUT && failed.connect_ms == LIMIT_SHORT_CONNECT_MS)
         connector->attempts[connector->count++] =
             (struct attempt){failed.path, LIMIT_SECOND_CONNECT_MS};
     if (!is_final && ++connector->index < connector->count) {
@@ -305,7 +305,7 @@ static void send_signal(struct connector *connector)
     request.signal = &signal;
     const struct rpc_request_options options = {
         .deadline_ms = clock_now_ms() +
-                       (has_own_dial_left(connector) ? LIMIT_HASTY_CONNECT_MS : LIMIT_CONNECT_MS),
+                       (has_own_dial_left(connector) ? LIMIT_SHORT_CONNECT_MS : LIMIT_CONNECT_MS),
         .received = on_signal_answered,
         .done = on_signal_done,
         .context = connector};
@@ -370,7 +370,7 @@ static void plan(struct connector *connector)
                                            node->inbound != MUSTER__V1__INBOUND__INBOUND_PROMISED);
         if (connector->failures[path].status == MUSTER_OK)
             connector->attempts[connector->count++] = (struct attempt){
-                path, has_short_timeout ? LIMIT_HASTY_CONNECT_MS : LIMIT_CONNECT_MS};
+                path, has_short_timeout ? LIMIT_SHORT_CONNECT_MS : LIMIT_CONNECT_MS};
     }
 }
 

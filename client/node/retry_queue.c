@@ -104,7 +104,7 @@ void retry_queue_send(struct retry_queue *queue, const struct rpc_method *method
     if (queued_request == NULL)
         return;
     *queued_request = (struct queued_request){.queue = queue, .method = method};
-    if (queue->requests.count == LIMIT_UNTOLD_NOTES)
+    if (queue->requests.count == LIMIT_QUEUED_REPORTS)
         queued_request_free(list_first(&queue->requests));
     list_append(&queue->requests, &queued_request->entry, queued_request);
     if (!message_encode(message, &queued_request->bytes))

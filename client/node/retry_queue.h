@@ -10,7 +10,7 @@ struct retry_queue *retry_queue_new(struct event_base *loop, struct rpc_channel 
 /* Drops the requests that are still queued. Accepts NULL. */
 void retry_queue_free(struct retry_queue *queue);
 
-/* Sends a copy of the message. If LIMIT_UNTOLD_NOTES are queued, the oldest is dropped. Accepts a
+/* Sends a copy of the message. If LIMIT_QUEUED_REPORTS are queued, the oldest is dropped. Accepts a
  * NULL queue. */
 void retry_queue_send(struct retry_queue *queue, const struct rpc_method *method,
                       const ProtobufCMessage *message);

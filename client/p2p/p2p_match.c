@@ -60,14 +60,15 @@ static enum step refuse_unexpected(const struct p2p_match *match, const struct h
     error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, match->peer_rank,
                 "rank %d cannot set aside %" PRIu64
                 " bytes with tag %d from rank %d: the limit is %d in all; start that receive first",
-                match->own_rank, header->length, header->root, match->peer_rank, LIMIT_EARLY_BYTES);
+                match->own_rank, header->length, header->root, match->peer_rank,
+                LIMIT_UNEXPECTED_BYTES);
     return STEP_MISMATCH;
 }
 
 static struct unexpected_message *unexpected_new(struct p2p_match *match,
                                                  const struct header *header, muster_error *error)
 {
-    const size_t room = LIMIT_EARLY_BYTES - match->shared->unexpected_bytes;
+    const size_t room = LIMIT_UNEXPECTED_BYTES - match->shared->unexpected_bytes;
     struct unexpected_message *unexpected =
         room >= UNEXPECTED_OVERHEAD_BYTES && header->length <= room - UNEXPECTED_OVERHEAD_BYTES
             ? malloc(sizeof *unexpected + header->length)

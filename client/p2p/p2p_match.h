@@ -2,8 +2,8 @@
  *
  * A message on a link is a header, which holds the tag, and then the data. When a header has
  * arrived, the oldest receive that fits its tag and source takes the data straight into its buffer.
- * If there is no such receive, the message is stored as unexpected, up to LIMIT_EARLY_BYTES for the
- * whole communicator.
+ * If there is no such receive, the message is stored as unexpected, up to LIMIT_UNEXPECTED_BYTES
+ * for the whole communicator.
  *
  * Nothing here blocks, and one thread makes all the calls. Functions that return a step give
  * STEP_PROGRESS or STEP_BLOCKED; or STEP_HANG_UP, with the reason in the link; or STEP_MISMATCH,

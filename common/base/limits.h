@@ -27,12 +27,12 @@ enum {
     LIMIT_DIAL_ADDRESSES = 8,
     /* To connect to each address of a name, and to look the name up. */
     LIMIT_CONNECT_MS = 10000,
-    LIMIT_HASTY_CONNECT_MS = 2000, /* To connect while there is another address or path to try. */
+    LIMIT_SHORT_CONNECT_MS = 2000, /* To connect while there is another address or path to try. */
     /* To retry a path whose short attempt timed out, once no other is left. */
     LIMIT_SECOND_CONNECT_MS = 6000,
     LIMIT_HANDSHAKE_MS = 20000,
     /* For a client to wait in a daemon's accept queue and finish its handshake. */
-    LIMIT_TURN_MS = 60000,
+    LIMIT_CLIENT_HANDSHAKE_MS = 60000,
     LIMIT_LINGER_MS = 500,
 
     /* RPC. */
@@ -119,9 +119,9 @@ enum {
     /* Launchers. Their processes together are bounded by LIMIT_LIVE_NODES. */
     LIMIT_LAUNCHERS = 16384,
     LIMIT_LAUNCHER_SILENCE_MS = 20000,
-    LIMIT_HELD_SEAT_MS = 30000, /* How long a job that could go on waits for a slow process. */
-    LIMIT_SUSPENSION_MS = 5000, /* How long one report of a stopped process stays in force. */
-    LIMIT_LINK_STRIKES = 3,     /* Generations in a row that one pair's link may fail. */
+    LIMIT_RESERVATION_MS = 30000, /* How long a job that could go on waits for a slow process. */
+    LIMIT_SUSPENSION_MS = 5000,   /* How long one report of a stopped process stays in force. */
+    LIMIT_LINK_STRIKES = 3,       /* Generations in a row that one pair's link may fail. */
 
     /* A job's services. */
 
@@ -151,7 +151,7 @@ enum {
     LIMIT_UNREAD_EVENTS = 1024,
     LIMIT_FAIL_REPORT_MS = 1000, /* For muster_node_fail to reach the scheduler. */
     /* Reports that a node queues while the scheduler is unreachable. */
-    LIMIT_UNTOLD_NOTES = 4096,
+    LIMIT_QUEUED_REPORTS = 4096,
 
     /* The data plane. */
 
@@ -173,7 +173,7 @@ enum {
     LIMIT_REDUCTIONS = 64,      /* Reductions that a program defines on one communicator. */
     LIMIT_ELEMENT_BYTES = 64 * MIB,
     /* Tagged messages that are buffered in order to reach a later one. */
-    LIMIT_EARLY_BYTES = 64 * MIB,
+    LIMIT_UNEXPECTED_BYTES = 64 * MIB,
 
     /* Models, and parameter tables. */
 

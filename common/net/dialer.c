@@ -68,7 +68,7 @@ static void try_next(struct dialer *dialer)
             (connect(dialer->fd, &to->any, socket_address_size(to)) == 0 || errno == EINPROGRESS)) {
             /* An address that swallows packets must not cost a node its lease. */
             await(dialer, dialer->fd, EV_WRITE, on_connected,
-                  dialer->tried < dialer->candidates.count ? LIMIT_HASTY_CONNECT_MS
+                  dialer->tried < dialer->candidates.count ? LIMIT_SHORT_CONNECT_MS
                                                            : dialer->connect_ms);
             return;
         }
@@ -145,7 +145,7 @@ struct dialer *dialer_new(struct event_base *loop, const struct address *address
     return dialer;
 }
 
-void dialer_hasten(struct dialer *dialer, int64_t connect_ms)
+void dialer_set_timeout(struct dialer *dialer, int64_t connect_ms)
 {
     dialer->connect_ms = connect_ms;
 }

@@ -14,7 +14,7 @@ struct dialer *dialer_new(struct event_base *loop, const struct address *address
                           void *context);
 
 /* Shortens the wait for each address. Call it before the loop runs again. */
-void dialer_hasten(struct dialer *dialer, int64_t connect_ms);
+void dialer_set_timeout(struct dialer *dialer, int64_t connect_ms);
 
 /* Frees the dialer, and cancels the attempt if it has not finished. */
 void dialer_free(struct dialer *dialer);

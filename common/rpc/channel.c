@@ -86,8 +86,8 @@ static muster_status check_daemon(const struct channel_connection *connection, m
 
     const enum identity_kind expected = connection->channel->options.kind;
     struct identity identity;
-    if (credentials_judge(connection->channel->options.credentials, ssl, &identity, error) !=
-        MUSTER_OK)
+    if (credentials_identify_peer(connection->channel->options.credentials, ssl, &identity,
+                                  error) != MUSTER_OK)
         return MUSTER_UNAUTHENTICATED;
     if (identity.kind != expected && identity_is_stated(SSL_get0_peer_certificate(ssl)))
         return error_set(error, MUSTER_UNAUTHENTICATED,
@@ -154,7 +154,7 @@ static bool open_connection(struct rpc_channel *channel, int fd)
     }
     list_append(&channel->connections, &connection->in_channel, connection);
     channel->upcoming = connection;
-    loop_after(connection->overdue, LIMIT_TURN_MS);
+    loop_after(connection->overdue, LIMIT_CLIENT_HANDSHAKE_MS);
     event_active(connection->http2.readable, EV_READ, 0);
     return true;
 }

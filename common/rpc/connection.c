@@ -124,8 +124,8 @@ void connection_recheck_identity(struct rpc_connection *connection)
 {
     struct identity identity;
     muster_error why;
-    if (credentials_judge(connection->server->credentials, connection->http2.stream->ssl, &identity,
-                          &why) != MUSTER_OK) {
+    if (credentials_identify_peer(connection->server->credentials, connection->http2.stream->ssl,
+                                  &identity, &why) != MUSTER_OK) {
         deny(connection, &why);
     } else if (!identity_equals(&identity, &connection->identity)) {
         error_set(&why, MUSTER_PERMISSION_DENIED, "under the new policy, %s is %s",
@@ -199,8 +199,8 @@ static muster_status admit(struct rpc_connection *connection, muster_error *erro
     const struct rpc_server *server = connection->server;
     const SSL *ssl = connection->http2.stream->ssl;
     connection->validity = validity_of_chain(ssl != NULL ? SSL_get0_verified_chain(ssl) : NULL);
-    if (ssl != NULL &&
-        credentials_judge(server->credentials, ssl, &connection->identity, error) != MUSTER_OK)
+    if (ssl != NULL && credentials_identify_peer(server->credentials, ssl, &connection->identity,
+                                                 error) != MUSTER_OK)
         return error->status;
     if (connection->identity.kind == IDENTITY_STRANGER)
         return error_set(error, MUSTER_PERMISSION_DENIED,

@@ -288,8 +288,8 @@ void credentials_release(struct credentials *credentials)
         credentials_free(credentials);
 }
 
-muster_status credentials_judge(const struct credentials *credentials, const SSL *ssl,
-                                struct identity *out, muster_error *error)
+muster_status credentials_identify_peer(const struct credentials *credentials, const SSL *ssl,
+                                        struct identity *out, muster_error *error)
 {
     STACK_OF(X509) *chain = SSL_get0_verified_chain(ssl);
     *out = policy_identify(credentials->policy, SSL_get0_peer_certificate(ssl));

@@ -59,8 +59,8 @@ void credentials_release(struct credentials *credentials);
 
 /* Identifies the other end of a finished handshake, or says why it would be refused now. The
  * handshake may have used earlier credentials. No signature is checked again, so this is quick. */
-muster_status credentials_judge(const struct credentials *credentials, const SSL *ssl,
-                                struct identity *out, muster_error *error);
+muster_status credentials_identify_peer(const struct credentials *credentials, const SSL *ssl,
+                                        struct identity *out, muster_error *error);
 
 /* Fails, and says what to renew, if our own certificate or the authority is about to expire or is
  * revoked. */

@@ -213,7 +213,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
     return status;
 }
 
-void reloader_hurry(struct reloader *reloader)
+void reloader_reload_now(struct reloader *reloader)
 {
     pthread_mutex_lock(&reloader->mutex);
     reloader->is_forced = true;

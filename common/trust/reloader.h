@@ -18,7 +18,7 @@ muster_status reloader_new(struct event_base *loop, struct credentials *current,
                            muster_error *error);
 
 /* Reads the files now, even if nothing seems to have changed, and reports the result. */
-void reloader_hurry(struct reloader *reloader);
+void reloader_reload_now(struct reloader *reloader);
 
 /* Frees the reloader without waiting for the file system. Accepts NULL. */
 void reloader_free(struct reloader *reloader);

@@ -103,7 +103,7 @@ static void on_signal(int number, short events UNUSED, void *context)
         log_write(&daemon->log, LOG_LEVEL_INFO, "stopping");
         event_base_loopbreak(daemon->loop);
     } else if (daemon->reloader != NULL) {
-        reloader_hurry(daemon->reloader);
+        reloader_reload_now(daemon->reloader);
     }
 }
 

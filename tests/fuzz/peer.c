@@ -102,7 +102,7 @@ static void receive(const muster_collective *collective, struct script *script)
         while (step == STEP_PROGRESS && p2p_match_is_receiving(&match))
             step = p2p_match_receive(&match, &script->link, &error);
     }
-    REQUIRE(shared.unexpected_bytes <= LIMIT_EARLY_BYTES);
+    REQUIRE(shared.unexpected_bytes <= LIMIT_UNEXPECTED_BYTES);
     p2p_match_clear(&match, &(muster_error){MUSTER_ABORTED});
     REQUIRE(shared.unexpected_bytes == 0 && shared.missing_bytes == 0);
 }

@@ -89,7 +89,7 @@ bool run_has_free_hole(const struct run *run, enum role role)
         return holes > 0;
     LIST_EACH (const struct launcher, launcher, &rendezvous->launchers, in_rendezvous) {
         if (launcher->role != role ||
-            run->scheduler->now_ms - launcher->placed_ms >= LIMIT_HELD_SEAT_MS)
+            run->scheduler->now_ms - launcher->placed_ms >= LIMIT_RESERVATION_MS)
             continue;
         for (int32_t local = 0; local < launcher->count; local++)
             holes -= reservation_is_held(launcher, &launcher->processes[local], run);

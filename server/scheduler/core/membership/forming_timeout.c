@@ -32,7 +32,7 @@ static void on_settled(struct timer *timer)
     /* Launchers have told their processes the world's size, or are about to. Those processes may
      * take longer to load than a short settle time, so they get more time. */
     const struct rendezvous *rendezvous = rendezvous_find(run->scheduler, run->job->name);
-    const int64_t due_ms = run->settle.arrived_ms + LIMIT_HELD_SEAT_MS;
+    const int64_t due_ms = run->settle.arrived_ms + LIMIT_RESERVATION_MS;
     run->settle.has_settled = true;
     if (rendezvous != NULL && run->scheduler->now_ms < due_ms &&
         (rendezvous->waiting_count > 0 || run_holds_a_slot(run, run_main_role(run))))
