@@ -19,7 +19,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 Python_add_library(muster_python MODULE WITH_SOABI ${native_sources})
 target_link_libraries(muster_python PRIVATE muster::muster)
-target_include_directories(muster_python PRIVATE
+# Headers are named from the repository's root, but a source distribution starts at this folder.
+set(includes ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${includes}/client/python)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/native ${includes}/client/python/native SYMBOLIC)
+target_include_directories(muster_python PRIVATE ${includes}
   $<TARGET_PROPERTY:muster_common_tensor,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(muster_python muster_cli musterd)
 set_target_properties(muster_python PROPERTIES

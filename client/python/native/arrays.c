@@ -1,11 +1,13 @@
-/* Reading what a buffer holds. Only a strided one is copied. */
-#include "native.h"
+#include "client/python/native/arrays.h"
 
-const char *const dtype_names[] = {"",    "i8",  "u8",   "i16", "u16", "i32",         "u32", "i64",
-                                   "u64", "f16", "bf16", "f32", "f64", "long double", NULL};
+#include "client/python/native/errors.h"
+
+const char *const array_dtype_names[] = {"",     "i8",  "u8",  "i16",         "u16",
+                                         "i32",  "u32", "i64", "u64",         "f16",
+                                         "bf16", "f32", "f64", "long double", NULL};
 const char *const op_names[] = {"", "sum", "prod", "min", "max", "and", "or", "xor", "avg", NULL};
 
-const size_t dtype_sizes[] = {0, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, sizeof(long double)};
+const size_t array_dtype_sizes[] = {0, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, sizeof(long double)};
 
 int32_t choose_name(PyObject *name, const char *const *names, const char *what)
 {
@@ -20,14 +22,14 @@ int32_t choose_name(PyObject *name, const char *const *names, const char *what)
     return 0;
 }
 
-/* 0 if the letter of Python's struct module is no number. */
+/* Returns 0 if the format letter, as in Python's struct module, does not stand for a number. */
 static muster_dtype dtype_of(char letter, size_t size)
 {
     const muster_dtype first = strchr("bhilqn", letter) != NULL    ? MUSTER_I8
                                : strchr("BHILQN?", letter) != NULL ? MUSTER_U8
                                                                    : 0;
     for (muster_dtype dtype = first; first != 0 && dtype <= MUSTER_U64; dtype += 2) {
-        if (dtype_sizes[dtype] == size)
+        if (array_dtype_sizes[dtype] == size)
             return dtype;
     }
     return letter == 'e'   ? MUSTER_F16
@@ -116,16 +118,16 @@ bool array_take(struct array *array, PyObject *object, const char *name, bool is
     if (!read_format(array, name))
         return false;
     if (dtype != Py_None) {
-        array->dtype = choose_name(dtype, dtype_names, "dtype");
+        array->dtype = choose_name(dtype, array_dtype_names, "dtype");
         array->parts = 1;
         array->kind = 'n';
     }
     if (array->dtype == 0)
         return false;
-    if ((size_t)array->view.len % dtype_sizes[array->dtype] != 0)
+    if ((size_t)array->view.len % array_dtype_sizes[array->dtype] != 0)
         return refuse("%s has %zd bytes, which is no whole number of %s", name, array->view.len,
-                      dtype_names[array->dtype]);
-    array->count = (size_t)array->view.len / dtype_sizes[array->dtype];
+                      array_dtype_names[array->dtype]);
+    array->count = (size_t)array->view.len / array_dtype_sizes[array->dtype];
     return true;
 }
 

@@ -1,5 +1,6 @@
-/* A tuple of tuples as one of the library's lists, with the buffers that its items point into. */
-#include "native.h"
+#include "client/python/native/batch.h"
+
+#include "client/python/native/arrays.h"
 
 bool batch_take(struct batch *batch, PyObject *rows, size_t item_bytes, batch_reader *read)
 {

@@ -1,6 +1,6 @@
-/* Bytes at an address, as a buffer that keeps their owner alive. It is for the library's models,
- * and for tensors: asking one for a NumPy array would stop its storage from ever being resized. */
-#include "native.h"
+#include "client/python/native/borrowed.h"
+
+#include "client/python/native/errors.h"
 
 struct borrowed {
     PyObject ob_base;
@@ -34,7 +34,7 @@ PyObject *borrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
     return borrowed_new(arguments[0], address, size);
 }
 
-static int borrowed_lend(PyObject *object, Py_buffer *view, int flags)
+static int borrowed_get_buffer(PyObject *object, Py_buffer *view, int flags)
 {
     const struct borrowed *self = (const struct borrowed *)object;
     return PyBuffer_FillInfo(view, object, self->address, self->size, 0, flags);
@@ -46,8 +46,8 @@ static void borrowed_dealloc(struct borrowed *self)
     PyObject_Free(self);
 }
 
-static PyBufferProcs lending = {borrowed_lend};
+static PyBufferProcs buffer_procs = {borrowed_get_buffer};
 
 PyTypeObject borrowed_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.Borrowed",
                               sizeof(struct borrowed), .tp_dealloc = (destructor)borrowed_dealloc,
-                              .tp_as_buffer = &lending, .tp_flags = Py_TPFLAGS_DEFAULT};
+                              .tp_as_buffer = &buffer_procs, .tp_flags = Py_TPFLAGS_DEFAULT};

@@ -1,6 +1,14 @@
-/* Collectives. C takes a buffer's size on trust, so each is compared here with what the call needs.
- */
-#include "native.h"
+#include "client/python/native/collectives.h"
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/comm.h"
+#include "client/python/native/comm_data.h"
+#include "client/python/native/cpython.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/reduction.h"
+#include "client/python/native/reduction_data.h"
+#include "client/python/native/request.h"
+#include "client/python/native/request_type.h"
 
 /* The method that Python has for each operation. */
 static const char *const method_names[] = {
@@ -327,8 +335,8 @@ PyObject *collective_sync_state(struct comm *self, PyObject *state)
     return has_worked ? Py_NewRef(Py_None) : NULL;
 }
 
-/* Running an instance is an ordinary call, so the package keeps only what was agreed. `like` has
- * the type, and the shape comes packed. */
+/* Running an instance is an ordinary call, so the package keeps only what was agreed. `like` is an
+ * array of the element type, and the shape arrives as packed bytes. */
 PyObject *collective_resolve(struct comm *self, PyObject *arguments)
 {
     const char *key;

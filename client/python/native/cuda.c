@@ -1,5 +1,9 @@
-/* Collectives on GPU memory, for muster.torch. The library checks the addresses. */
-#include "native.h"
+#include "client/python/native/cuda.h"
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/comm.h"
+#include "client/python/native/comm_data.h"
+#include "client/python/native/errors.h"
 
 static muster_status run(struct comm *self, int32_t device, const muster_collective *collective,
                          void *stream, muster_error *error)
@@ -27,7 +31,7 @@ PyObject *cuda_call(struct comm *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "iO&iO&O&kOOil", &device, take_address, &stream, &c.operation,
                           take_address, &c.in, take_address, &c.out, &c.count, &dtype, &op, &c.root,
                           &c.timeout_ms) ||
-        (c.dtype = choose_name(dtype, dtype_names, "dtype")) == 0 ||
+        (c.dtype = choose_name(dtype, array_dtype_names, "dtype")) == 0 ||
         (op != Py_None && (c.op = choose_name(op, op_names, "op")) == 0))
         return NULL;
     return none_if(COMM_CALL(self, run(self, device, &c, stream, &error)));

@@ -1,5 +1,11 @@
-/* A client of federated learning. The package has the loop, so that no Python runs under C. */
-#include "native.h"
+#include "client/python/native/federated.h"
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/batch.h"
+#include "client/python/native/cpython.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/handle.h"
+#include "client/python/native/models.h"
 
 static void destroy(void *client)
 {
@@ -33,7 +39,7 @@ PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords)
             &o.require_secure_aggregation, &o.min_clients, &o.min_threshold, &o.peers,
             &o.allow_weaker_terms, &o.max_epsilon, &o.max_delta, &o.privacy_record))
         return NULL;
-    struct handle *self = handle_new(&client_type, destroy, NULL);
+    struct py_handle *self = py_handle_new(&client_type, destroy, NULL);
     if (self == NULL)
         return NULL;
     muster_client *client = NULL;
@@ -44,31 +50,31 @@ PyObject *client_new(PyObject *module, PyObject *arguments, PyObject *keywords)
     return (PyObject *)self;
 }
 
-static PyObject *client_start(struct handle *self, PyObject *nothing)
+static PyObject *client_start(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     muster_model *model = NULL;
     const bool has_worked = HANDLE_CALL(self, muster_client_start(self->pointer, &model, &error));
-    return model_give(has_worked, model);
+    return py_model_give(has_worked, model);
 }
 
-static PyObject *client_pull_aggregate(struct handle *self, PyObject *nothing)
+static PyObject *client_pull_aggregate(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     muster_model *model = NULL;
     const bool has_worked =
         HANDLE_CALL(self, muster_client_pull_aggregate(self->pointer, &model, &error));
-    return model_give(has_worked, model);
+    return py_model_give(has_worked, model);
 }
 
-static PyObject *client_get_model(struct handle *self, PyObject *arguments)
+static PyObject *client_get_model(struct py_handle *self, PyObject *arguments)
 {
     int64_t iteration;
     muster_model *model = NULL;
     const bool has_worked =
         PyArg_ParseTuple(arguments, "l", &iteration) &&
         HANDLE_CALL(self, muster_client_get_model(self->pointer, iteration, &model, &error));
-    return model_give(has_worked, model);
+    return py_model_give(has_worked, model);
 }
 
 static bool take_metric(PyObject *row, void *item, struct array *arrays)
@@ -78,7 +84,7 @@ static bool take_metric(PyObject *row, void *item, struct array *arrays)
     return PyArg_ParseTuple(row, "sd", &metric->name, &metric->value);
 }
 
-static PyObject *client_update(struct handle *self, PyObject *arguments)
+static PyObject *client_update(struct py_handle *self, PyObject *arguments)
 {
     uint64_t attempt;
     int64_t samples;
@@ -99,7 +105,7 @@ static PyObject *client_update(struct handle *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
-static PyObject *client_clipping(struct handle *self, PyObject *nothing)
+static PyObject *client_clipping(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     muster_clipping c = {sizeof c};
@@ -108,7 +114,7 @@ static PyObject *client_clipping(struct handle *self, PyObject *nothing)
     return Py_BuildValue("kkddd", c.elements, c.clipped, c.largest, c.l2_norm, c.l2_scale);
 }
 
-static PyObject *client_spent_epsilon(struct handle *self, PyObject *nothing)
+static PyObject *client_spent_epsilon(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     double epsilon = 0;
@@ -117,7 +123,7 @@ static PyObject *client_spent_epsilon(struct handle *self, PyObject *nothing)
     return PyFloat_FromDouble(epsilon);
 }
 
-static PyObject *client_push_weights(struct handle *self, PyObject *arguments)
+static PyObject *client_push_weights(struct py_handle *self, PyObject *arguments)
 {
     uint64_t attempt;
     PyObject *rows;
@@ -130,7 +136,7 @@ static PyObject *client_push_weights(struct handle *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
-static PyObject *client_push_metrics(struct handle *self, PyObject *arguments)
+static PyObject *client_push_metrics(struct py_handle *self, PyObject *arguments)
 {
     uint64_t attempt;
     PyObject *rows;
@@ -144,7 +150,7 @@ static PyObject *client_push_metrics(struct handle *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
-static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
+static PyMethodDef methods[] = {{"close", METHOD(py_handle_close), METH_NOARGS},
                                 {"start", METHOD(client_start), METH_NOARGS},
                                 {"update", METHOD(client_update), METH_VARARGS},
                                 {"clipping", METHOD(client_clipping), METH_NOARGS},
@@ -156,5 +162,5 @@ static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
                                 {NULL}};
 
 PyTypeObject client_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.Client",
-                            sizeof(struct handle), .tp_dealloc = (destructor)handle_dealloc,
+                            sizeof(struct py_handle), .tp_dealloc = (destructor)py_handle_dealloc,
                             .tp_flags = Py_TPFLAGS_DEFAULT, .tp_methods = methods};

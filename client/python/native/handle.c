@@ -1,17 +1,20 @@
-/* What the library takes from one thread at a time: a federated client, or a parameter client. */
-#include "native.h"
+#include "client/python/native/handle.h"
 
 #include <unistd.h>
 
-/* The handle that this thread is in a call on. */
-static _Thread_local const struct handle *calling;
+#include "client/python/native/cpython.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/node.h"
 
-/* Python runs signal handlers on the main thread alone, so no other needs the GIL. What a handler
- * raises stays set, and the call that was waiting raises it. */
+/* The handle that this thread is in a call on. */
+static _Thread_local const struct py_handle *calling;
+
+/* Python runs signal handlers on the main thread alone, so other threads need not take the GIL.
+ * What a handler raises stays set, and the call that was waiting raises it. */
 int is_interrupted(void *context)
 {
-    const struct node *node = context;
-    const struct handle *handle = calling;
+    const struct py_node *node = context;
+    const struct py_handle *handle = calling;
     if ((node != NULL && node->is_closed) || (handle != NULL && handle->is_closed))
         return true;
     if (gettid() != getpid() || (node != NULL && node->is_exiting))
@@ -24,34 +27,34 @@ int is_interrupted(void *context)
     return has_raised;
 }
 
-struct handle *handle_new(PyTypeObject *type, void (*destroy)(void *), struct node *node)
+struct py_handle *py_handle_new(PyTypeObject *type, void (*destroy)(void *), struct py_node *node)
 {
-    struct handle *self = (struct handle *)PyType_GenericAlloc(type, 0);
-    if (self == NULL || (node != NULL && !node_enter(node))) {
+    struct py_handle *self = (struct py_handle *)PyType_GenericAlloc(type, 0);
+    if (self == NULL || (node != NULL && !py_node_enter(node))) {
         Py_XDECREF(self);
         return NULL;
     }
     self->destroy = destroy;
-    self->node = (struct node *)Py_XNewRef(node);
+    self->node = (struct py_node *)Py_XNewRef(node);
     return self;
 }
 
-static void free_if_unused(struct handle *self)
+static void free_if_unused(struct py_handle *self)
 {
     if (!self->is_closed || self->is_busy)
         return;
     void *pointer = self->pointer;
-    struct node *node = self->node;
+    struct py_node *node = self->node;
     self->pointer = NULL;
     self->node = NULL;
     if (pointer != NULL)
         RELEASED(self->destroy(pointer));
     if (node != NULL)
-        node_leave(node, MUSTER_OK, NULL);
+        py_node_leave(node, MUSTER_OK, NULL);
     Py_XDECREF(node);
 }
 
-bool handle_enter(struct handle *self)
+bool py_handle_enter(struct py_handle *self)
 {
     static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
                                         "the client is closed"};
@@ -67,7 +70,7 @@ bool handle_enter(struct handle *self)
     return true;
 }
 
-bool handle_leave(struct handle *self, muster_status status, const muster_error *error)
+bool py_handle_leave(struct py_handle *self, muster_status status, const muster_error *error)
 {
     calling = NULL;
     self->is_busy = false;
@@ -75,7 +78,7 @@ bool handle_leave(struct handle *self, muster_status status, const muster_error 
     return succeeded(status, error);
 }
 
-PyObject *handle_close(struct handle *self, PyObject *nothing)
+PyObject *py_handle_close(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     self->is_closed = true;
@@ -83,7 +86,7 @@ PyObject *handle_close(struct handle *self, PyObject *nothing)
     return none_if(PyErr_Occurred() == NULL);
 }
 
-void handle_dealloc(struct handle *self)
+void py_handle_dealloc(struct py_handle *self)
 {
     self->is_closed = true;
     free_if_unused(self);

@@ -1,10 +1,15 @@
-/* Tagged messages. The package waits for the request where the call is to block. */
-#include "native.h"
+#include "client/python/native/messages.h"
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/comm.h"
+#include "client/python/native/comm_data.h"
+#include "client/python/native/request.h"
+#include "client/python/native/request_type.h"
 
 enum kind {
     KIND_RECEIVE,
     KIND_SEND,
-    KIND_RECEIVE_UP_TO /* It takes a shorter message too. */
+    KIND_RECEIVE_UP_TO /* Also accepts a message that is shorter than the buffer. */
 };
 
 /* `peer` is NULL for any rank. */

@@ -1,7 +1,12 @@
-/* Models to Python and back, and their files. The elements are never copied. */
-#include "native.h"
+#include "client/python/native/models.h"
 
 #include <assert.h>
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/batch.h"
+#include "client/python/native/borrowed.h"
+#include "client/python/native/cpython.h"
+#include "client/python/native/errors.h"
 
 static_assert(sizeof(Py_ssize_t) == sizeof(uint64_t), "a buffer's shape serves as a tensor's");
 
@@ -20,14 +25,14 @@ static PyObject *give_tensor(const muster_tensor *tensor, PyObject *owner)
     }
     if (shape == NULL)
         return NULL;
-    const size_t bytes = tensor->count * dtype_sizes[tensor->dtype];
+    const size_t bytes = tensor->count * array_dtype_sizes[tensor->dtype];
     return Py_BuildValue("ssNNO", tensor->name,
-                         tensor->is_boolean ? "bool" : dtype_names[tensor->dtype], shape,
+                         tensor->is_boolean ? "bool" : array_dtype_names[tensor->dtype], shape,
                          borrowed_new(owner, tensor->data, (Py_ssize_t)bytes),
                          tensor->is_excluded ? Py_True : Py_False);
 }
 
-PyObject *model_give(bool has_worked, muster_model *model)
+PyObject *py_model_give(bool has_worked, muster_model *model)
 {
     PyObject *owner = has_worked ? PyCapsule_New(model, NULL, free_model) : NULL;
     if (owner == NULL) {
@@ -54,7 +59,7 @@ static bool take_tensor(PyObject *row, void *item, struct array *array)
     if (!PyArg_ParseTuple(row, "sOO", &name, &data, &dtype) ||
         !array_take(array, data, name, false, dtype))
         return false;
-    if ((size_t)array->view.itemsize != dtype_sizes[array->dtype] || array->kind == 'x')
+    if ((size_t)array->view.itemsize != array_dtype_sizes[array->dtype] || array->kind == 'x')
         return refuse("the elements of %s are not of a type that a model can have", name);
     *(muster_tensor *)item = (muster_tensor){.name = name,
                                              .dtype = array->dtype,
@@ -70,7 +75,7 @@ bool tensors_take(struct batch *batch, PyObject *rows)
     return batch_take(batch, rows, sizeof(muster_tensor), take_tensor);
 }
 
-PyObject *model_read(PyObject *module, PyObject *arguments)
+PyObject *py_model_read(PyObject *module, PyObject *arguments)
 {
     (void)module;
     const char *path;
@@ -80,10 +85,10 @@ PyObject *model_read(PyObject *module, PyObject *arguments)
     muster_error error;
     muster_status status;
     RELEASED(status = muster_model_load(path, &model, &error));
-    return model_give(succeeded(status, &error), model);
+    return py_model_give(succeeded(status, &error), model);
 }
 
-PyObject *model_write(PyObject *module, PyObject *arguments)
+PyObject *py_model_write(PyObject *module, PyObject *arguments)
 {
     (void)module;
     const char *path, *metadata;

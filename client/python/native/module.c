@@ -1,52 +1,20 @@
-/* The module, and its errors. */
-#include "native.h"
-
-#include <stdarg.h>
-
+/* muster._native wraps the C API with just enough checks that Python cannot misuse memory. The
+ * package's own classes add names, defaults and types. This file lists the module's functions and
+ * types.
+ *
+ * The files are layered. errors, arrays, batch, borrowed and models convert values. node, request,
+ * comm and handle manage lifetimes. The other files implement methods, and those named *_type
+ * gather them into Python types. */
+#include "client/python/native/borrowed.h"
+#include "client/python/native/comm_type.h"
+#include "client/python/native/cpython.h"
+#include "client/python/native/federated.h"
+#include "client/python/native/models.h"
+#include "client/python/native/node_type.h"
+#include "client/python/native/parameters.h"
+#include "client/python/native/reduction.h"
+#include "client/python/native/request_type.h"
 #include "common/tensor/float_mode.h"
-
-PyObject *raise_error(const muster_error *error)
-{
-    PyObject *errors = PyImport_ImportModule("muster.errors");
-    PyObject *exception =
-        errors != NULL
-            ? PyObject_CallMethod(errors, "_from_c", "iiiis", error->status, error->reason,
-                                  error->rank, error->os_errno, error->message)
-            : NULL;
-    if (exception != NULL)
-        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
-    Py_XDECREF(exception);
-    Py_XDECREF(errors);
-    return NULL;
-}
-
-PyObject *refuse(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    PyObject *message = PyUnicode_FromFormatV(format, arguments);
-    va_end(arguments);
-    PyObject *errors = message != NULL ? PyImport_ImportModule("muster.errors") : NULL;
-    PyObject *type = errors != NULL ? PyObject_GetAttrString(errors, "InvalidArgumentError") : NULL;
-    if (type != NULL)
-        PyErr_SetObject(type, message);
-    Py_XDECREF(type);
-    Py_XDECREF(errors);
-    Py_XDECREF(message);
-    return NULL;
-}
-
-bool succeeded(muster_status status, const muster_error *error)
-{
-    if (status != MUSTER_OK && PyErr_Occurred() == NULL)
-        raise_error(error);
-    return PyErr_Occurred() == NULL;
-}
-
-PyObject *none_if(bool has_worked)
-{
-    return has_worked ? Py_NewRef(Py_None) : NULL;
-}
 
 /* For the arithmetic that the package does around a reduction, such as scaling its input. */
 static PyObject *in_default_float_mode(PyObject *module, PyObject *function)
@@ -63,15 +31,15 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {
-        {"join", METHOD(node_join), METH_VARARGS | METH_KEYWORDS},
+        {"join", METHOD(py_node_join), METH_VARARGS | METH_KEYWORDS},
         {"client", METHOD(client_new), METH_VARARGS | METH_KEYWORDS},
-        {"read_model", METHOD(model_read), METH_VARARGS},
-        {"write_model", METHOD(model_write), METH_VARARGS},
+        {"read_model", METHOD(py_model_read), METH_VARARGS},
+        {"write_model", METHOD(py_model_write), METH_VARARGS},
         {"borrow", METHOD(borrow), METH_FASTCALL},
         {"in_default_float_mode", METHOD(in_default_float_mode), METH_O},
         {NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1, functions};
-    PyTypeObject *const types[] = {&node_type,     &comm_type,   &request_type,   &reduction_type,
+    PyTypeObject *const types[] = {&py_node_type,  &comm_type,   &request_type,   &reduction_type,
                                    &borrowed_type, &client_type, &parameters_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(types); i++) {

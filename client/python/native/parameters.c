@@ -1,20 +1,26 @@
-/* A worker's client of the parameter server. */
-#include "native.h"
+#include "client/python/native/parameters.h"
 
 #include <muster/parameters.h>
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/batch.h"
+#include "client/python/native/cpython.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/handle.h"
+#include "client/python/native/node.h"
 
 static void destroy(void *parameters)
 {
     muster_parameters_free(parameters);
 }
 
-PyObject *parameters_open(struct node *node, PyObject *arguments)
+PyObject *parameters_open(struct py_node *node, PyObject *arguments)
 {
     muster_parameters_options o = {sizeof o};
     if (!PyArg_ParseTuple(arguments, "llll", &o.mode, &o.staleness, &o.step_timeout_ms,
                           &o.timeout_ms))
         return NULL;
-    struct handle *self = handle_new(&parameters_type, destroy, node);
+    struct py_handle *self = py_handle_new(&parameters_type, destroy, node);
     if (self == NULL)
         return NULL;
     muster_parameters *parameters = NULL;
@@ -47,7 +53,7 @@ static int take_optimizer(PyObject *fields, void *out)
                        &o->initial_accumulator);
 }
 
-static PyObject *init_dense(struct handle *self, PyObject *arguments)
+static PyObject *init_dense(struct py_handle *self, PyObject *arguments)
 {
     const char *name;
     PyObject *data;
@@ -62,7 +68,7 @@ static PyObject *init_dense(struct handle *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
-static PyObject *init_table(struct handle *self, PyObject *arguments)
+static PyObject *init_table(struct py_handle *self, PyObject *arguments)
 {
     const char *name;
     muster_table table = {sizeof table};
@@ -91,7 +97,7 @@ static bool take_gradient(PyObject *row, void *item, struct array *arrays)
     return true;
 }
 
-static PyObject *push(struct handle *self, PyObject *rows)
+static PyObject *push(struct py_handle *self, PyObject *rows)
 {
     struct batch list = {0};
     const bool has_worked =
@@ -112,7 +118,7 @@ static bool take_weights(PyObject *row, void *item, struct array *array)
     return true;
 }
 
-static PyObject *pull(struct handle *self, PyObject *rows)
+static PyObject *pull(struct py_handle *self, PyObject *rows)
 {
     struct batch list = {0};
     const bool has_worked =
@@ -122,7 +128,7 @@ static PyObject *pull(struct handle *self, PyObject *rows)
     return none_if(has_worked);
 }
 
-static PyObject *move_rows(struct handle *self, PyObject *arguments, bool is_read)
+static PyObject *move_rows(struct py_handle *self, PyObject *arguments, bool is_read)
 {
     const char *name;
     PyObject *id_data, *data;
@@ -140,23 +146,23 @@ static PyObject *move_rows(struct handle *self, PyObject *arguments, bool is_rea
     return none_if(has_worked);
 }
 
-static PyObject *look_up(struct handle *self, PyObject *arguments)
+static PyObject *look_up(struct py_handle *self, PyObject *arguments)
 {
     return move_rows(self, arguments, true);
 }
 
-static PyObject *set_rows(struct handle *self, PyObject *arguments)
+static PyObject *set_rows(struct py_handle *self, PyObject *arguments)
 {
     return move_rows(self, arguments, false);
 }
 
-static PyObject *checkpoint(struct handle *self, PyObject *nothing)
+static PyObject *checkpoint(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     return none_if(HANDLE_CALL(self, muster_parameters_checkpoint(self->pointer, &error)));
 }
 
-static PyObject *get_status(struct handle *self, PyObject *nothing)
+static PyObject *get_status(struct py_handle *self, PyObject *nothing)
 {
     (void)nothing;
     muster_parameters_status out = {sizeof out};
@@ -167,7 +173,7 @@ static PyObject *get_status(struct handle *self, PyObject *nothing)
                : NULL;
 }
 
-static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
+static PyMethodDef methods[] = {{"close", METHOD(py_handle_close), METH_NOARGS},
                                 {"init_dense", METHOD(init_dense), METH_VARARGS},
                                 {"init_table", METHOD(init_table), METH_VARARGS},
                                 {"push", METHOD(push), METH_O},
@@ -179,5 +185,6 @@ static PyMethodDef methods[] = {{"close", METHOD(handle_close), METH_NOARGS},
                                 {NULL}};
 
 PyTypeObject parameters_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.Parameters",
-                                sizeof(struct handle), .tp_dealloc = (destructor)handle_dealloc,
+                                sizeof(struct py_handle),
+                                .tp_dealloc = (destructor)py_handle_dealloc,
                                 .tp_flags = Py_TPFLAGS_DEFAULT, .tp_methods = methods};

@@ -1,5 +1,10 @@
-/* A reduction that is written in Python. Its function gets copies, which it may keep. */
-#include "native.h"
+#include "client/python/native/reduction.h"
+
+#include "client/python/native/arrays.h"
+#include "client/python/native/comm.h"
+#include "client/python/native/comm_data.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/reduction_data.h"
 
 static void keep_exception(struct comm *comm)
 {

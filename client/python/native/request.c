@@ -1,19 +1,16 @@
-/* Requests. Their communicator keeps them, and so their buffers, until they have ended. */
-#include "native.h"
+#include "client/python/native/request.h"
 
 #include <sys/eventfd.h>
-#include <time.h>
 
-enum {
-    MOST_UNCOLLECTED = 1023, /* One short of the library's limit. */
-    FIRST_PAUSE_NS = 20000,
-    LONGEST_PAUSE_NS = 2000000
-};
+#include "client/python/native/arrays.h"
+#include "client/python/native/comm_data.h"
 
-/* A longer time between two looks is time in which the process was suspended, as by Ctrl-Z. */
-static const double longest_gap_s = 0.25;
-
-static void on_ended(void *context);
+void request_signal_end(void *context)
+{
+    struct request *request = context;
+    request->has_ended = true;
+    eventfd_write(request->comm->completion_fd, 1);
+}
 
 void request_drop(struct request *request)
 {
@@ -28,7 +25,7 @@ void request_drop(struct request *request)
     request->comm->copying -= request->is_copying;
     request->is_copying = false;
     if (request->is_watched_late)
-        on_ended(request);
+        request_signal_end(request);
     PySet_Discard(request->comm->requests, (PyObject *)request);
     PyErr_Restore(type, value, traceback);
 }
@@ -39,6 +36,7 @@ void request_note_copies(struct request *request)
     request->comm->copying += request->is_copying;
 }
 
+/* Drops the requests that have ended, or all of them if the communicator has been freed. */
 static void sweep(struct comm *comm, bool is_freed)
 {
     static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
@@ -73,127 +71,3 @@ void requests_abandon(struct comm *comm)
 {
     sweep(comm, true);
 }
-
-struct request *request_new(struct comm *comm)
-{
-    /* A program need not wait for a request that it knows to have ended. */
-    if (PySet_GET_SIZE(comm->requests) > comm->collect_at) {
-        requests_collect(comm);
-        const Py_ssize_t running = PySet_GET_SIZE(comm->requests);
-        comm->collect_at = Py_MIN(2 * running, (running + MOST_UNCOLLECTED) / 2);
-    }
-    struct request *self = (struct request *)PyType_GenericAlloc(&request_type, 0);
-    if (self == NULL)
-        return NULL;
-    self->comm = (struct comm *)Py_NewRef(comm);
-    self->received.from = -1;
-    if (PySet_Add(comm->requests, (PyObject *)self) < 0)
-        Py_CLEAR(self);
-    return self;
-}
-
-static void request_dealloc(struct request *self)
-{
-    Py_XDECREF(self->comm);
-    PyObject_Free(self);
-}
-
-/* While another thread waits for the handle or frees its communicator, only that may touch it. */
-static bool is_ours(const struct request *self)
-{
-    return self->handle != NULL && !self->is_waited_for && !self->comm->is_closed;
-}
-
-static void finish(struct request *self)
-{
-    comm_enter(self->comm, false);
-    self->is_waited_for = true;
-    RELEASED(muster_request_wait(self->handle, &self->error));
-    request_drop(self);
-    /* A collective that has ended shows that earlier ones have, so their results must be there. */
-    if (self->comm->copying > 0)
-        requests_collect(self->comm);
-    comm_leave(self->comm, false, MUSTER_OK, NULL);
-}
-
-static PyObject *request_test(struct request *self, PyObject *nothing)
-{
-    (void)nothing;
-    if (is_ours(self) && muster_request_test(self->handle))
-        finish(self);
-    return PyBool_FromLong(self->handle == NULL);
-}
-
-/* On a thread of the library's, without the GIL. */
-static void on_ended(void *context)
-{
-    struct request *request = context;
-    request->has_ended = true;
-    eventfd_write(request->comm->ending_fd, 1);
-}
-
-/* Gives the communicator's eventfd, which is written to when the request has ended. */
-static PyObject *request_watch(struct request *self, PyObject *nothing)
-{
-    (void)nothing;
-    struct comm *comm = self->comm;
-    if (comm->ending_fd < 0 && (comm->ending_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-        return PyErr_SetFromErrno(PyExc_OSError);
-    if (self->handle == NULL)
-        on_ended(self);
-    else if (is_ours(self))
-        muster_request_on_end(self->handle, on_ended, self);
-    else
-        self->is_watched_late = true;
-    return PyLong_FromLong(comm->ending_fd);
-}
-
-static PyObject *request_has_ended(struct request *self, PyObject *nothing)
-{
-    (void)nothing;
-    return PyBool_FromLong(self->has_ended);
-}
-
-static double now_s(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-/* Gives the rank of a message's other end, or None if the time ran out. The library's wait has no
- * limit and is for one thread, so the other cases look from time to time. */
-static PyObject *request_wait(struct request *self, PyObject *timeout)
-{
-    const double limit_s = timeout != Py_None ? PyFloat_AsDouble(timeout) : 0;
-    double looked_s = timeout != Py_None ? now_s() : 0;
-    double waited_s = 0;
-    for (long pause_ns = FIRST_PAUSE_NS; self->handle != NULL && PyErr_Occurred() == NULL;
-         pause_ns = Py_MIN(2 * pause_ns, LONGEST_PAUSE_NS)) {
-        if (timeout != Py_None) {
-            const double gap_s = now_s() - looked_s;
-            looked_s += gap_s;
-            waited_s += Py_MIN(gap_s, longest_gap_s);
-        }
-        if (is_ours(self) && (timeout == Py_None || muster_request_test(self->handle)))
-            finish(self);
-        else if (timeout != Py_None && !(waited_s < limit_s))
-            Py_RETURN_NONE;
-        else if (PyErr_CheckSignals() == 0)
-            RELEASED(nanosleep(&(struct timespec){0, pause_ns}, NULL));
-    }
-    if (PyErr_Occurred() != NULL)
-        return NULL;
-    return self->error.status == MUSTER_OK ? PyLong_FromLong(self->received.from)
-                                           : comm_raise(self->comm, &self->error);
-}
-
-static PyMethodDef methods[] = {{"test", METHOD(request_test), METH_NOARGS},
-                                {"wait", METHOD(request_wait), METH_O},
-                                {"watch", METHOD(request_watch), METH_NOARGS},
-                                {"has_ended", METHOD(request_has_ended), METH_NOARGS},
-                                {NULL}};
-
-PyTypeObject request_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.Request",
-                             sizeof(struct request), .tp_dealloc = (destructor)request_dealloc,
-                             .tp_flags = Py_TPFLAGS_DEFAULT, .tp_methods = methods};

@@ -1,8 +1,9 @@
-/* A node's calls for keys and values, barriers, routes, the log and events. Values come as bytes.
- */
-#include "native.h"
+#include "client/python/native/services.h"
 
-/* None for NULL. Frees the value. */
+#include "client/python/native/errors.h"
+#include "client/python/native/node.h"
+
+/* Converts a value to bytes, or NULL to None, and frees the value. */
 static PyObject *give_value(bool has_worked, muster_value *value)
 {
     PyObject *result = has_worked && value != NULL
@@ -12,7 +13,7 @@ static PyObject *give_value(bool has_worked, muster_value *value)
     return result;
 }
 
-static PyObject *write_value(struct node *self, PyObject *arguments, bool appends)
+static PyObject *write_value(struct py_node *self, PyObject *arguments, bool appends)
 {
     const char *key;
     const char *value;
@@ -22,17 +23,17 @@ static PyObject *write_value(struct node *self, PyObject *arguments, bool append
                                        self->handle, key, value, (size_t)size, &error)));
 }
 
-PyObject *kv_set(struct node *self, PyObject *arguments)
+PyObject *py_kv_set(struct py_node *self, PyObject *arguments)
 {
     return write_value(self, arguments, false);
 }
 
-PyObject *kv_append(struct node *self, PyObject *arguments)
+PyObject *py_kv_append(struct py_node *self, PyObject *arguments)
 {
     return write_value(self, arguments, true);
 }
 
-PyObject *kv_get(struct node *self, PyObject *arguments)
+PyObject *py_kv_get(struct py_node *self, PyObject *arguments)
 {
     const char *key;
     int64_t timeout_ms;
@@ -43,7 +44,7 @@ PyObject *kv_get(struct node *self, PyObject *arguments)
     return give_value(has_worked, value);
 }
 
-PyObject *kv_wait(struct node *self, PyObject *arguments)
+PyObject *py_kv_wait(struct py_node *self, PyObject *arguments)
 {
     PyObject *tuple;
     int64_t timeout_ms;
@@ -62,7 +63,7 @@ PyObject *kv_wait(struct node *self, PyObject *arguments)
     return none_if(has_worked);
 }
 
-PyObject *kv_add(struct node *self, PyObject *arguments)
+PyObject *py_kv_add(struct py_node *self, PyObject *arguments)
 {
     const char *key;
     int64_t number;
@@ -72,7 +73,7 @@ PyObject *kv_add(struct node *self, PyObject *arguments)
                : NULL;
 }
 
-PyObject *kv_compare_and_set(struct node *self, PyObject *arguments)
+PyObject *py_kv_compare_and_set(struct py_node *self, PyObject *arguments)
 {
     const char *key;
     const char *expected;
@@ -89,7 +90,7 @@ PyObject *kv_compare_and_set(struct node *self, PyObject *arguments)
     return Py_BuildValue("ON", was_set ? Py_True : Py_False, give_value(has_worked, current));
 }
 
-PyObject *kv_delete(struct node *self, PyObject *arguments)
+PyObject *py_kv_delete(struct py_node *self, PyObject *arguments)
 {
     const char *key;
     int32_t was_present;
@@ -99,7 +100,7 @@ PyObject *kv_delete(struct node *self, PyObject *arguments)
                : NULL;
 }
 
-PyObject *kv_list(struct node *self, PyObject *arguments)
+PyObject *py_kv_list(struct py_node *self, PyObject *arguments)
 {
     const char *prefix;
     muster_keys *keys = NULL;
@@ -116,7 +117,7 @@ PyObject *kv_list(struct node *self, PyObject *arguments)
     return list;
 }
 
-PyObject *job_barrier(struct node *self, PyObject *arguments)
+PyObject *py_job_barrier(struct py_node *self, PyObject *arguments)
 {
     const char *name;
     int32_t size;
@@ -126,7 +127,7 @@ PyObject *job_barrier(struct node *self, PyObject *arguments)
         NODE_CALL(self, muster_node_barrier(self->handle, name, size, timeout_ms, &error)));
 }
 
-/* What it raises stays set, and the call raises it. */
+/* An exception in this callback stays set, and the enclosing call raises it. */
 static void add_colleague(const muster_colleague *colleague, void *list)
 {
     const PyGILState_STATE state = PyGILState_Ensure();
@@ -141,7 +142,7 @@ static void add_colleague(const muster_colleague *colleague, void *list)
     PyGILState_Release(state);
 }
 
-PyObject *job_colleagues(struct node *self, PyObject *arguments)
+PyObject *py_job_colleagues(struct py_node *self, PyObject *arguments)
 {
     (void)arguments;
     PyObject *list = PyList_New(0);
@@ -151,14 +152,14 @@ PyObject *job_colleagues(struct node *self, PyObject *arguments)
     return list;
 }
 
-PyObject *job_log(struct node *self, PyObject *arguments)
+PyObject *py_job_log(struct py_node *self, PyObject *arguments)
 {
     const char *line;
     return none_if(PyArg_ParseTuple(arguments, "s", &line) &&
                    NODE_CALL(self, muster_node_log(self->handle, line, &error)));
 }
 
-PyObject *route_register(struct node *self, PyObject *arguments)
+PyObject *py_route_register(struct py_node *self, PyObject *arguments)
 {
     const char *name;
     const char *address;
@@ -166,7 +167,7 @@ PyObject *route_register(struct node *self, PyObject *arguments)
                    NODE_CALL(self, muster_route_register(self->handle, name, address, &error)));
 }
 
-PyObject *route_lookup(struct node *self, PyObject *arguments)
+PyObject *py_route_lookup(struct py_node *self, PyObject *arguments)
 {
     const char *name;
     int64_t timeout_ms;
@@ -178,14 +179,14 @@ PyObject *route_lookup(struct node *self, PyObject *arguments)
                : NULL;
 }
 
-PyObject *route_delete(struct node *self, PyObject *arguments)
+PyObject *py_route_delete(struct py_node *self, PyObject *arguments)
 {
     const char *name;
     return none_if(PyArg_ParseTuple(arguments, "s", &name) &&
                    NODE_CALL(self, muster_route_delete(self->handle, name, &error)));
 }
 
-PyObject *event_next(struct node *self, PyObject *arguments)
+PyObject *py_event_next(struct py_node *self, PyObject *arguments)
 {
     int64_t timeout_ms;
     muster_event event = {sizeof event};
@@ -197,7 +198,7 @@ PyObject *event_next(struct node *self, PyObject *arguments)
                          event.data, (Py_ssize_t)event.data_bytes, event.missed);
 }
 
-PyObject *event_send(struct node *self, PyObject *arguments)
+PyObject *py_event_send(struct py_node *self, PyObject *arguments)
 {
     int32_t code;
     const char *data;

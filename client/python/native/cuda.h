@@ -1,0 +1,7 @@
+/* Collectives on GPU memory, for muster.torch. The library checks the addresses. */
+#pragma once
+
+#include "client/python/native/comm_data.h"
+#include "client/python/native/cpython.h"
+
+PyObject *cuda_call(struct comm *self, PyObject *arguments);
