@@ -48,13 +48,13 @@ def forget_privacy_records(request):
 
 @pytest.fixture(scope="session")
 def torch_python():
-    """With the newest PyTorch."""
+    """The command for a Python with the newest PyTorch."""
     return built_torch_python()
 
 
 @pytest.fixture(scope="session", params=["newest", pytest.param("oldest", marks=pytest.mark.slow)])
 def each_torch_python(request):
-    """With the newest PyTorch, and with the oldest that Muster supports."""
+    """Runs the test with the newest PyTorch, and with the oldest that Muster supports."""
     return built_torch_python(request.param)
 
 
@@ -112,7 +112,7 @@ def cluster(spawn, certs):
 
 @pytest.fixture
 def protected(spawn, certs, tmp_path):
-    """Takes the fields of a federated plan."""
+    """Returns a function that starts a SecureSetup from the fields of a federated plan."""
     with contextlib.ExitStack() as stack:
 
         def start(**fields):
@@ -136,5 +136,6 @@ def small_disk(tmp_path):
 
 @pytest.fixture
 def durable(spawn, certs, tmp_path):
-    """It has an address of its own, so that no connection takes its port while it is down."""
+    """A scheduler with a state file. It has an address of its own, so that no connection takes its
+    port while it is down."""
     return Cluster(spawn, certs, "127.0.0.3:0", state=tmp_path / "state.db")

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import muster
 
 BINS = 16
-UNIT = 1 << 20  # Of the fixed-point gradients.
+UNIT = 1 << 20  # The scale of the fixed-point gradients.
 PENALTY = 1.0
 RATE = 0.3
 
@@ -34,7 +34,7 @@ def load(directory: Path, part: str, world: muster.Communicator) -> tuple[Rows, 
 
 
 def descend(rows: Rows, splits: Splits) -> NDArray[np.int64]:
-    """Each row's node, counted along the level below those splits."""
+    """Returns each row's node, counted along the level below those splits."""
     node = np.zeros(len(rows), np.int64)
     table = np.array(splits, np.int64).reshape(-1, 2)
     for _ in range(len(splits).bit_length()):
@@ -45,7 +45,7 @@ def descend(rows: Rows, splits: Splits) -> NDArray[np.int64]:
 def add_up(
     world: muster.Communicator, cells: NDArray[np.int64], size: int, slopes: Floats
 ) -> Floats:
-    """The two derivatives' sums over all ranks' rows, for each cell."""
+    """Returns the two derivatives' sums over all ranks' rows, for each cell."""
     weights = np.repeat(slopes, cells.shape[1], axis=1)
     sums = np.array([np.bincount(cells.ravel(), weight, size) for weight in weights], np.int64)
     world.allreduce(sums)

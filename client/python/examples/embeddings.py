@@ -36,7 +36,7 @@ def words_of(pixels: NDArray[np.uint8]) -> Whole:
 def forward(
     parameters: Parameters, dense: dict[str, Floats], words: Whole
 ) -> tuple[Floats, Floats]:
-    """The hidden layer, and the logarithm of each class's probability."""
+    """Returns the hidden layer, and the logarithm of each class's probability."""
     hidden = np.tanh(parameters.look_up("words", words).sum(axis=1) / 14)
     scores = hidden @ dense["weight"] + dense["bias"]
     return hidden, scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)

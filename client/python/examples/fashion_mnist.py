@@ -11,7 +11,7 @@ DIRECTORY = Path("/usr/share/datasets/fashion-mnist")
 
 
 def load(directory: Path, part: str) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Rows of 784 pixels, and their labels. The parts are "train" and "t10k"."""
+    """Returns rows of 784 pixels, and their labels. The parts are "train" and "t10k"."""
 
     def read(kind: str, header_bytes: int) -> NDArray[np.uint8]:
         path = directory / f"{part}-{kind}-ubyte.gz"

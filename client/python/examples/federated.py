@@ -41,7 +41,7 @@ def scaled(pixels: NDArray[np.uint8]) -> Floats:
 
 
 def forward(weights: Weights, images: Floats) -> tuple[Floats, Floats]:
-    """The hidden layer, and each class's probability."""
+    """Returns the hidden layer, and each class's probability."""
     hidden = np.maximum(images @ weights["hidden.weight"] + weights["hidden.bias"], 0)
     scores = hidden @ weights["output.weight"] + weights["output.bias"]
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -49,7 +49,7 @@ def forward(weights: Weights, images: Floats) -> tuple[Floats, Floats]:
 
 
 def descend(weights: Weights, images: Floats, labels: Labels, rate: float) -> float:
-    """One step, in place. Gives the sum of the losses before it."""
+    """Takes one step, in place, and returns the sum of the losses before it."""
     hidden, slope = forward(weights, images)
     right = np.arange(len(labels)), labels
     loss = -np.log(slope[right] + 1e-12).sum()
@@ -63,7 +63,8 @@ def descend(weights: Weights, images: Floats, labels: Labels, rate: float) -> fl
 
 
 def owners(labels: Labels, clients: int) -> Labels:
-    """Each image's client. Client k has about k + 1 shares, and a mix of classes of its own."""
+    """Returns each image's client. Client k has about k + 1 shares, and a mix of classes of its
+    own."""
     random = np.random.default_rng(0)
     owner = np.empty(len(labels), np.int64)
     for label in range(10):

@@ -30,12 +30,12 @@ class LocalCluster:
         return self.processes[-1]
 
     def start_daemon(self, role: str, *flags: object) -> "subprocess.Popen[str]":
-        """On a free port of loopback."""
+        """Starts a daemon on a free port of loopback."""
         command = PROGRAMS / "musterd", role, "--listen", "127.0.0.1:0", *flags
         return self.start(*command, "--tls-dir", self.certs / role, output=subprocess.PIPE)
 
     def daemon(self, role: str, *flags: object) -> str:
-        """Starts one, and gives its address once it serves."""
+        """Starts a daemon, and returns its address once it serves."""
         process = self.start_daemon(role, *flags)
         assert process.stdout is not None
         line = process.stdout.readline()

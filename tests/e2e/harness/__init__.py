@@ -39,7 +39,8 @@ EVENTS = {
 
 
 def environment(**settings):
-    """Only what a program needs to run, and MUSTER_ variables from keywords."""
+    """Returns only the variables that a program needs to run, and MUSTER_ variables from
+    keywords."""
     kept = ("PATH", "HOME", "TMPDIR", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
     variables = {name: os.environ[name] for name in kept if name in os.environ}
     stated = {f"MUSTER_{name.upper()}": value for name, value in settings.items()}
@@ -69,7 +70,7 @@ def until(condition):
 
 
 def process_state(pid):
-    """One letter, or None if there is no such process."""
+    """Returns the process's state as one letter, or None if there is no such process."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     return None
@@ -80,7 +81,8 @@ def is_running(pid):
 
 
 class Process(subprocess.Popen):
-    """Talks in lines. Standard error goes to a file, so it can never fill a pipe."""
+    """A child process that exchanges lines with the test. Standard error goes to a file, so it can
+    never fill a pipe."""
 
     def __init__(self, command, log, **options):
         self.log = log
@@ -117,13 +119,13 @@ class Process(subprocess.Popen):
         return self.answer()
 
     def expect(self, what):
-        """A stepper's next line, which must be of this kind."""
+        """Returns the next line of a process that runs steps, which must be of this kind."""
         line = self.answer()
         assert line["what"] == what, line
         return line
 
     def latest(self):
-        """The last line that it has written so far."""
+        """Returns the last line that the process has written so far."""
         while b"\n" in self.unread or (
             self.poll() is None and select.select([self.stdout], [], [], 0)[0]
         ):
@@ -149,7 +151,7 @@ def succeed(scripted_ranks, *commands):
 
 
 def links_of(scripted_ranks):
-    """For each, how its collectives reach every rank: "tls/direct", or "-"."""
+    """Returns, for each process, how its collectives reach every rank: "tls/direct", or "-"."""
     return [result["text"].split() for result in succeed(scripted_ranks, "do links")]
 
 

@@ -17,12 +17,12 @@ INSTALL_S = 900
 
 
 def host_environment():
-    """All of it, since a proxy may be named there."""
+    """Returns the host's whole environment, since a proxy may be named there."""
     return os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
 
 
 def run_in(root, script, status=0):
-    """On the host's network, for apt."""
+    """Runs a command in the root, on the host's network, which apt needs."""
     proxies = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     variables = proxies | SYSTEM_PATH | {"DEBIAN_FRONTEND": "noninteractive"}
     command = [*ALONE, *inside(root), "sh", "-ec", script]
@@ -59,7 +59,8 @@ def _unpack(archive, root):
 
 
 def archive(*packages):
-    """A tar file of the host's release with only these added. It is kept for later runs."""
+    """Returns a tar file of the host's release with only these packages added. It is kept for later
+    runs."""
     recipe = Path(__file__).read_text() + str([platform.freedesktop_os_release(), packages])
     name = "+".join(("minimal", *packages))
     kept = CACHE / f"{name}.{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.tar"

@@ -76,7 +76,8 @@ class Disk:
         return (self.record / "log").read_text().splitlines()
 
     def fail(self, number, failure=errno.EIO, lasting=False, kinds=KINDS):
-        """Calls of other kinds are spared, though they have numbers."""
+        """Makes the call with that number fail. Calls of other kinds are spared, though they have
+        numbers."""
         self.heal()
         self.control[LAST] = FOREVER if lasting else number
         self.control[KIND_BITS] = sum(1 << KINDS.index(kind) for kind in kinds)

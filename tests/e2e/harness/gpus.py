@@ -1,4 +1,4 @@
-"""Ranks on the stand-ins for NVIDIA's libraries, or under TEST_GPU=1 on a real device."""
+"""Runs ranks on the stand-ins for NVIDIA's libraries, or under TEST_GPU=1 on a real device."""
 
 import os
 

@@ -39,12 +39,13 @@ exec "$@"
 
 
 def inside(root):
-    """A prefix for a command, which must come after ALONE."""
+    """Returns a prefix that runs a command inside the root, which must come after ALONE."""
     return ["sh", "-ec", _ENTER, "enter", root]
 
 
 def on_host(namespace):
-    """A prefix for a command. Unlike `ip netns exec`, it leaves the mounts as they are."""
+    """Returns a prefix that runs a command on a network host. Unlike `ip netns exec`, it leaves the
+    mounts as they are."""
     return ["nsenter", f"--net=/run/netns/{namespace}"]
 
 
@@ -60,7 +61,7 @@ def beside(process, script, status=0):
 
 @contextlib.contextmanager
 def running(spawn, *command, **options):
-    """For a long-lived command with ALONE in it. `one` is our id for the namespace's process 1."""
+    """Runs a long-lived command with ALONE in it. `one` is our id for the namespace's process 1."""
     process = spawn(*command, **options)
     until(lambda: children(process.pid) or process.poll() is not None)
     assert process.poll() is None, process.logged()

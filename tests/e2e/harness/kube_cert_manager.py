@@ -8,7 +8,7 @@ API = "/apis/cert-manager.io/v1/namespaces/training"
 
 
 def add_cert_manager_kinds(server):
-    """Not cert-manager's own definitions: these take any spec."""
+    """Defines cert-manager's kinds. Unlike its own definitions, these take any spec."""
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     for kind in ("Certificate", "Issuer"):

@@ -15,7 +15,7 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def expand(text, variables):
-    """As Kubernetes does: $(NAME) if that is known, and $$ for $."""
+    """Expands text as Kubernetes does: $(NAME) if that is known, and $$ to $."""
     return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
 
 
@@ -92,7 +92,7 @@ class Container:
             )
 
     def pid(self):
-        """Of its PID 1, as we see that; None before it starts and after it ends."""
+        """The id of the container's PID 1 outside its namespace, or None unless it is running."""
         if self.process.poll() is not None:
             return None
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()

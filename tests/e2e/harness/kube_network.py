@@ -62,7 +62,7 @@ class View:
                 yield address
 
     def filter_rules(self, pod, direction, side, field):
-        """It refuses where a plugin would drop, so that no test has to wait."""
+        """The rules reject a connection where a plugin would drop, so that no test has to wait."""
         namespace = pod["metadata"]["namespace"]
         policies = [
             policy["spec"]
@@ -81,7 +81,7 @@ class View:
             yield "meta l4proto tcp ct state new reject with tcp reset"
 
     def ruleset(self, pod):
-        """The node itself may always reach its pods."""
+        """Returns the pod's nftables rules. The node itself may always reach its pods."""
         chains = {
             "proxy": ["type nat hook output priority -100", *self.proxy_rules()],
             "ingress_policy": [

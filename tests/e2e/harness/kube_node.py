@@ -206,7 +206,7 @@ class Node(contextlib.ExitStack):
             pod.probe(self.hub)
 
     def fill_volumes(self, pod):
-        """False while a Secret or a ConfigMap is missing."""
+        """Writes the pod's volumes, or returns False while a Secret or a ConfigMap is missing."""
         group = pod.manifest["spec"]["securityContext"].get("fsGroup")
         for volume in pod.manifest["spec"]["volumes"]:
             name = volume["name"]
@@ -219,7 +219,8 @@ class Node(contextlib.ExitStack):
         return True
 
     def make_directory(self, pod, volume, group):
-        """A claim's is a fresh file system's root: only root may write, unless a group is given."""
+        """A claim's directory is like a fresh file system's root: only root may write, unless a
+        group is given."""
         if "emptyDir" in volume:
             directory, mode = pod.directory / volume["name"], 0o777
         else:

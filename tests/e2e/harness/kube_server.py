@@ -105,7 +105,7 @@ class Server(contextlib.ExitStack):
         self.await_namespace("default")
 
     def await_namespace(self, name):
-        """No pod is admitted until a controller has given it a service account."""
+        """Waits until pods are admitted, which needs a controller to make a service account."""
         until(lambda: self.has(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
 
     def disconnect(self):
@@ -150,5 +150,5 @@ class Server(contextlib.ExitStack):
         return self.call("GET", path)["items"]
 
     def run(self, *command, **options):
-        """For kubectl and helm."""
+        """Runs kubectl or helm against this server."""
         return run(*network.inside(self.namespace), *command, env=self.env, **options)

@@ -9,7 +9,7 @@ SCHEDULER_NAME = "sched.example.org"
 
 
 class Lan:
-    """Hosts count from 1. The scheduler is on the bridge's."""
+    """A network of hosts, which count from 1. The scheduler is on the bridge's host."""
 
     def __init__(self, hub, hosts, spawn, certs, directory):
         self.hosts = {network.HUB: hub} | dict(enumerate(hosts, 1))
@@ -21,7 +21,8 @@ class Lan:
         self.sources.write_text("hosts: files\n")
 
     def on(self, host):
-        """A prefix for a command. It gets the name hostN, and `names` for all that it looks up."""
+        """Returns a prefix that runs a command on a host. The command gets the name hostN, and
+        `names` for all that it looks up."""
         script = (
             'mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && '
             'echo "$3" >/proc/sys/kernel/hostname && shift 3 && exec "$@"'
@@ -43,7 +44,7 @@ class Lan:
         return self.node(host, SCRIPTED_RANK, **settings)
 
     def world(self, *hosts, **settings):
-        """One scripted_rank on each, in order of rank."""
+        """Starts one scripted_rank on each host, in order of rank."""
         settings |= {"workers": len(hosts)}
         ranks = [
             self.scripted_rank(host, node_id=f"n{i}", **settings) for i, host in enumerate(hosts)

@@ -67,7 +67,8 @@ class Upload:
 
 
 class Member:
-    """Each call has a connection of its own, so that a restart makes it wait for nothing."""
+    """A federated client. Each call has a connection of its own, so that a restart makes it wait
+    for nothing."""
 
     def __init__(self, server, name):
         self.server = server
@@ -95,7 +96,7 @@ class Member:
         return self.receive(self.call("Start", request))
 
     def insist(self, method, request):
-        """A server that has just started listens before it has left safe mode."""
+        """Retries, because a server that has just started listens before it has left safe mode."""
 
         def ask():
             answer = self.receive(self.call(method, request))
@@ -134,7 +135,8 @@ class Member:
 
 
 def iterate(members, seed):
-    """One iteration, in which each moves the weights at random. Gives what they sent."""
+    """Runs one iteration, in which each member moves the weights at random. Gives what they
+    sent."""
     random = np.random.default_rng(seed)
     updates = []
     for member in [member.admitted() for member in members]:

@@ -15,7 +15,8 @@ def words(**fields):
 
 
 class Worker:
-    """The process has tell and line. A gradient is an array, or for a table (ids, array)."""
+    """Drives one worker, whose process has `tell` and `line`. A gradient is an array, or for a
+    table (ids, array)."""
 
     def __init__(self, process, directory):
         self.process = process

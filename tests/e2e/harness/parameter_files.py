@@ -10,7 +10,7 @@ STORED = ROOT / "tests/compat/parameters-v1"
 
 
 def shards_in(path, version=2):
-    """By the manual alone: each as its header, and its arrays' bytes."""
+    """Returns each shard as its header and its arrays' bytes, read by the manual's format alone."""
     contents = path.read_bytes()
     assert contents[:16] == b"MUSTERPS" + struct.pack("<Q", version)
     assert hashlib.sha256(contents[:-32]).digest() == contents[-32:]

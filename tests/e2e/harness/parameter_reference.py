@@ -85,7 +85,7 @@ class Table:
 
 
 def step(model, pushes, rate=0):
-    """Each push, like the model, is by name."""
+    """Applies one step. Each push, like the model, is a dict by name."""
     for name, tensor in model.items():
         if gradients := [push[name] for push in pushes if name in push]:
             tensor.step(gradients, len(pushes), rate)

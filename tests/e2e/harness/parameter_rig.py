@@ -38,7 +38,7 @@ class Job:
         return Server.in_job(self.cluster, name, *flags, **self.settings | settings)
 
     def start_worker(self, name, **settings):
-        """It has yet to answer its join."""
+        """Starts a worker, without waiting for its join to be answered."""
         program = BUILD / "bin/parameter_worker"
         process = self.cluster.node(program, node_id=name, **self.settings | settings)
         return Worker(process, self.directory).begin("join")
@@ -72,7 +72,8 @@ class Job:
         self.all(verb, **fields)
 
     def small_model(self):
-        """Its optimisers have state, so a step that is counted twice or never shows for good."""
+        """Declares a small model. Its optimisers have state, so a step that is counted twice or
+        never shows for good."""
         self.dense("w", 1000, kind=reference.ADAM, learning_rate=0.1)
         self.table("e", width=3, seed=7, init_scale=0.5, learning_rate=0.1, momentum=0.9)
         return self
@@ -111,7 +112,7 @@ class Job:
         return answers
 
     def read(self, worker=None):
-        """All that training may have touched, and some rows that it has not."""
+        """Reads all that training may have touched, and some rows that it has not."""
         worker = worker or self.workers[0]
         dense = {
             n: len(t.row.weights) for n, t in self.model.items() if isinstance(t, reference.Dense)

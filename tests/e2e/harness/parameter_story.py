@@ -1,7 +1,7 @@
 """One job's whole life on disks that fail, beside a record of what the servers acknowledged.
 
 Every push adds 1 to each weight of "w", so a weight says how many steps its shard has. Rows of "e"
-are only ever set, to numbers that rise. So the record is a least and a most for every value.
+are only ever set, to numbers that rise. So the record has two bounds for every value.
 """
 
 import copy
@@ -62,7 +62,7 @@ def begin_read(worker, name):
 
 
 def check_states(cluster, directory, record):
-    """A new run on s0 and s1 of the directory must have all that was acknowledged."""
+    """Checks that a new run on s0 and s1 of the directory has all that was acknowledged."""
     job = Job(cluster, directory, 2, 1, job=f"check{next(_runs)}").open()
     (worker,) = job.workers
 
@@ -88,7 +88,8 @@ def end(job):
 
 
 class Story(Job):
-    """`arm` takes the disk of the server that `victim` names, and sets its fault."""
+    """One job under a disk fault. `arm` takes the disk of the server that `victim` names, and sets
+    its fault."""
 
     def __init__(self, cluster, directory, victim, arm):
         directory.mkdir()
@@ -112,7 +113,8 @@ class Story(Job):
             return super().start_server(name, **settings)
 
     def take_snapshots(self, cuts=POWER_CUTS[:1]):
-        """What a power cut would leave now, to be checked later. Many leave the same."""
+        """Saves what a power cut would leave now, to be checked later. Many cuts leave the same
+        files."""
         for kept in cuts:
             (place := self.directory / f"cut{next(_runs)}").mkdir()
             for name, disk in self.disks.items():
@@ -133,7 +135,7 @@ class Story(Job):
             server.start()
 
     def call(self, begin):
-        """Whether it succeeded. It is made again after a loss."""
+        """Makes a call, again after a loss, and returns whether it succeeded."""
         while True:
             begin()
             until(
@@ -186,7 +188,8 @@ class Story(Job):
         return self.cluster.job(self.name)["state"].removeprefix("JOB_STATE_")
 
     def scale(self, servers):
-        """A death in the middle ends the story, and a disk that stays full postpones the change."""
+        """A death in the middle ends the scenario, and a disk that stays full postpones the
+        change."""
         if self.state() != "READY" or servers == len(self.servers):
             return
         self.cluster.admin("ScaleJob", job=self.name, servers=servers)
@@ -204,7 +207,8 @@ class Story(Job):
             self.check_moved_shards(servers)
 
     def check_moved_shards(self, servers):
-        """The giver's copies would hide a move that was not stored, and may go at any time now."""
+        """The old owner's copies would hide a move that was not stored, and may go at any time
+        now."""
         taker, place = f"s{servers - 1}", self.directory / f"cut{next(_runs)}"
         self.disks[taker].copy_after_power_cut(place)
         files = sorted(place.glob("parameters/*.whole"))

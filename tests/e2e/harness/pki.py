@@ -65,7 +65,7 @@ class Holder:
         return self.issue("muster://scheduler/s", "127.0.0.1", **options)
 
     def revocation_list(self, *revoked, encoding=PEM, age=9 * DAY):
-        """One whose next update is long overdue."""
+        """Returns a revocation list whose next update is long overdue."""
         builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
         builder = builder.last_update(moment(-age)).next_update(moment(DAY - age))
         for holder in revoked:
@@ -74,7 +74,7 @@ class Holder:
         return builder.sign(self.key, hashes.SHA256()).public_bytes(encoding)
 
     def files(self, *trusted, key_format=serialization.PrivateFormat.PKCS8):
-        """It trusts its own root, unless others are given."""
+        """Returns the holder's TLS files. It trusts its own root, unless others are given."""
         chain = [self]
         while chain[-1].issuer:
             chain.append(chain[-1].issuer)
@@ -86,7 +86,8 @@ class Holder:
 
 
 def publish(directory, files):
-    """As the kubelet updates a Secret: each file is a link through ..data, which is swapped."""
+    """Writes files as the kubelet updates a Secret: each file is a link through ..data, which is
+    swapped."""
     version = directory / f"..{os.urandom(4).hex()}"
     version.mkdir(parents=True)
     for name, contents in files.items():

@@ -20,7 +20,8 @@ without_thread_sanitizer = pytest.mark.skipif(
 
 
 def built_python():
-    """A command. The interpreter keeps memory to its end, so leaks cannot be looked for."""
+    """Returns the command for a Python with the build's package. The interpreter keeps memory to
+    its end, so leaks cannot be looked for."""
     variables = [f"PYTHONPATH={BUILD / 'python'}"]
     if "MUSTER_SANITIZE:STRING=address" in CACHE:
         runtime = run("cc", "-print-file-name=libasan.so").stdout.strip()
@@ -36,7 +37,7 @@ def torch_interpreter(*arguments):
 
 
 def built_torch_python(*arguments):
-    """A command, for the build's own package."""
+    """Returns the command for a Python with PyTorch and the build's own package."""
     variables = [f"PYTHONPATH={BUILD / 'python'}", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
     return ["env", *variables, torch_interpreter(*arguments), "-B", "-u"]
 

@@ -41,7 +41,7 @@ def message(name, /, **fields):
 
 @functools.cache
 def methods():
-    """By "package.Service/Method": the descriptor, and grpcio's word for how it streams."""
+    """Maps "package.Service/Method" to its descriptor, and grpcio's word for how it streams."""
     found = {}
     for file in files().values():
         for proto in descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb).service:
@@ -73,7 +73,7 @@ def channel(address, directory, *options):
 
 
 def callable_of(on, name):
-    """Its requests are dicts."""
+    """Returns a function that calls the method, and takes its requests as dicts."""
     method, kind = methods()[name]
     return getattr(on, kind)(
         f"/{name}",

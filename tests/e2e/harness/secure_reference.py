@@ -48,7 +48,8 @@ def powers_of_three():
 
 
 def combine(shares):
-    """From each holder's place to its share. Lagrange's formula, by logarithms."""
+    """Rebuilds a secret from a dict of shares by their holders' places, using Lagrange's formula
+    with logarithms."""
     power, log = powers_of_three(), powers_of_three().index
     secret = bytearray(32)
     for place, share in shares.items():
@@ -60,7 +61,8 @@ def combine(shares):
 
 
 def delta_of(epsilon, sensitivity, deviation, times=1):
-    """By the definition: the distribution of the privacy loss on a grid, convolved with itself."""
+    """Computes delta by the definition: the distribution of the privacy loss on a grid, convolved
+    with itself."""
     outputs = np.linspace(-12, 12, 40001) * deviation + sensitivity
     chances = np.exp(-(((outputs - sensitivity) / deviation) ** 2) / 2)
     losses = (outputs**2 - (outputs - sensitivity) ** 2) / (2 * deviation**2)
@@ -71,6 +73,7 @@ def delta_of(epsilon, sensitivity, deviation, times=1):
 
 
 def distance_from_normal(values):
-    """Kolmogorov and Smirnov's, times the root of the count. Chance passes 3.5 once in 10^10."""
+    """Returns the Kolmogorov-Smirnov distance, times the root of the count. Chance passes 3.5 once
+    in 10^10."""
     expected = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in np.sort(values)])
     return np.abs(expected - np.arange(len(values)) / len(values)).max() * math.sqrt(len(values))

@@ -16,7 +16,8 @@ BASE = {"w": np.random.default_rng(0).normal(size=(50, 100))}
 
 
 class Crowd:
-    """Each client moves the weights at random. `moves` and `samples` say how it last did."""
+    """Clients of the library in one process. Each moves the weights at random, and `moves` and
+    `samples` record its last update."""
 
     def __init__(self, spawn, certs, directory, base=BASE):
         self.certs = certs
@@ -43,7 +44,7 @@ class Crowd:
         return {name: result["error"] for name, result in self.results.items()}
 
     def attempt(self, names, address, **orders):
-        """Gives each one's error, or None."""
+        """Has each named client take part, and returns each one's error, or None."""
         for name in names:
             self.send(name, address, **orders)
         return self.collect(len(names))
@@ -54,6 +55,8 @@ class Crowd:
 
 
 class Rig:
+    """A server, a recording proxy in front of it, and a pool of clients."""
+
     def __init__(self, spawn, certs, directory, base=BASE, **fields):
         self.crowd = Crowd(spawn, certs, directory, base)
         self.plan = write_plan(directory, base, **{"clients": len(NAMES)} | fields)

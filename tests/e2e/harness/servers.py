@@ -40,7 +40,7 @@ def load_model(path):
 
 
 def write_plan(directory, tensors, **fields):
-    """Its windows never close, unless the fields say otherwise."""
+    """Writes a plan whose windows never close, unless the fields say otherwise."""
     save_model(directory / "initial.safetensors", tensors)
     plan = {"name": "test", "model": "initial.safetensors", "iterations": 3, "clients": 2}
     plan |= {"start_window": NEVER, "update_window": NEVER} | fields
@@ -55,7 +55,8 @@ def client_directory(certs, name):
 
 
 class Server:
-    """Keywords are MUSTER_ variables. Its address stays the same when it is started again."""
+    """A server process. Keywords are MUSTER_ variables. Its address stays the same when it is
+    started again."""
 
     def __init__(self, spawn, certs, *flags, prefix=(), listen="127.0.0.3:0", **settings):
         self.spawn = spawn
@@ -99,6 +100,6 @@ class Server:
         return json.loads(self.fl("status", "--json").stdout)
 
     def await_serving(self, servers=1):
-        """Until it is out of safe mode, as one of so many."""
+        """Waits until the server is out of safe mode, as one of so many servers."""
         until(lambda: not (now := self.status())["safeMode"] and now["servers"] == servers)
         return self

@@ -27,7 +27,7 @@ def client_context(directory):
 
 
 def read_to_end(connection):
-    """All that comes until the other side closes."""
+    """Returns all that comes until the other side closes."""
     received = b""
     with connection:
         try:
@@ -53,7 +53,7 @@ class Peer:
         self.socket.sendall(self.h2.data_to_send())
 
     def events(self):
-        """Until the connection ends."""
+        """Yields events until the connection ends."""
         while True:
             while self.unread:
                 yield self.unread.pop(0)
@@ -93,7 +93,7 @@ class Caller(Peer):
         return stream
 
     def outcome(self):
-        """The next call's to end: its status and message."""
+        """Returns the status and message of the next call to end."""
         for event in self.events():
             headers = dict(getattr(event, "headers", []))
             if "grpc-status" in headers:

@@ -1,4 +1,4 @@
-"""Turning what callers give into what C takes, and refusing the rest by name."""
+"""Converts callers' arguments to what the C API takes. Errors name the argument."""
 
 import contextlib
 import datetime
@@ -58,7 +58,7 @@ def by_name(name: str, mapping: Any, contents: str) -> list[tuple[str, Any]]:
 
 
 def contiguous(name: str, array: Any, dtype: Any = None, shape: Any = None) -> Any:
-    """Only an array that is strided is copied, and none is cast."""
+    """Returns a checked, contiguous array. Only a strided array is copied, and none is cast."""
     import numpy as np
 
     if not isinstance(array, np.ndarray | np.generic):
@@ -74,7 +74,7 @@ def contiguous(name: str, array: Any, dtype: Any = None, shape: Any = None) -> A
 
 
 def choice(name: str, word: str, words: Sequence[str]) -> int:
-    """Counts from 1."""
+    """Returns the value's position among the choices, counting from 1."""
     if word not in words:
         raise InvalidArgumentError(f"{name} is {word!r}; expected one of {', '.join(words)}")
     return words.index(word) + 1
@@ -90,12 +90,13 @@ def as_bytes(name: str, value: Bytes) -> bytes:
 
 
 def as_array(buffer: Any) -> Any:
-    """A view. NumPy cannot read back the format that it gives some records."""
+    """Returns a NumPy view of a buffer. NumPy cannot read back the format that it gives some
+    records."""
     import numpy as np
 
     return buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
 
 
 def printable(message: str) -> str:
-    """For a message that must get through, whatever is in it."""
+    """Makes text safe for a message that must get through, whatever characters it has."""
     return message.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -18,7 +18,7 @@ from muster.errors import DeadlineError, InvalidArgumentError, MusterError
 Buffer = Any
 Op = Literal["sum", "prod", "min", "max", "and", "or", "xor", "avg"] | _native.Reduction
 Counts = Sequence[int]
-"""One for each rank, in elements."""
+"""One count of elements for each rank."""
 
 Result = TypeVar("Result")
 
@@ -40,15 +40,17 @@ class Request:
         self._callbacks = callbacks
         self._result = result
         self.source: int | None = None
-        """After the wait for a message: the rank at its other end."""
+        """The rank at the other end of a message, once `wait` has returned; otherwise None."""
 
     def done(self) -> bool:
-        """Whether it has ended, well or badly."""
+        """Returns whether the call has ended, in success or failure. It does not block."""
         return self._handle.test()
 
     def wait(self, timeout: Duration | None = None) -> Buffer:
-        """Gives what the blocking call would, or raises. After a DeadlineError for this timeout,
-        the call goes on. It may be repeated, from any thread."""
+        """Waits for the call, and returns or raises what the blocking call would.
+
+        If `timeout` passes first, it raises DeadlineError and the call goes on. Any thread may
+        wait, and may do so more than once."""
         seconds = None if timeout is None else milliseconds("timeout", timeout) / 1000
         source = self._handle.wait(seconds)
         if source is None:
@@ -57,9 +59,11 @@ class Request:
         return self._result
 
     def add_done_callback(self, callback: Callable[["Request"], object]) -> None:
-        """Calls `callback(request)` once the call has ended, well or badly. A communicator's
-        callbacks run one at a time on a thread of its own, those of collectives in their order.
-        A callback may start other calls, and wait for them."""
+        """Calls `callback(request)` once the call has ended, in success or failure.
+
+        A communicator's callbacks run one at a time on a thread of its own, and those of
+        collectives run in the collectives' order. A callback may start other calls, and wait for
+        them."""
 
         def run() -> None:
             with contextlib.suppress(MusterError):
@@ -70,7 +74,8 @@ class Request:
 
 
 def wait_all(requests: Iterable[Request]) -> list[Buffer]:
-    """Waits for all of them, and then raises the first failure, if there is one."""
+    """Waits for all the requests, and returns their results in order. If any failed, it raises the
+    first failure once all have ended."""
     results, failures = [], []
     for request in requests:
         try:
@@ -83,7 +88,11 @@ def wait_all(requests: Iterable[Request]) -> list[Buffer]:
 
 
 class Calls(Generic[Result]):
-    """Each gives its output, or in the non-blocking form a Request for that."""
+    """The collectives. On a Communicator each blocks and returns its output; on
+    `Communicator.start` each returns a Request for that output.
+
+    They raise InvalidArgumentError for a buffer of the wrong size or type, MismatchError if the
+    ranks disagree on a call, and AbortedError if the communicator has failed."""
 
     _mode = BLOCKING
 
@@ -111,7 +120,8 @@ class Calls(Generic[Result]):
         return outcome  # type: ignore[no-any-return]
 
     def _allocate(self, data: Buffer, counts: Iterable[int] | None = None, *, splits: bool) -> Any:
-        """An array like `data`: for some of those counts, or one rank's block, or all ranks'."""
+        """Returns a new array of the type of `data`. It has the sum of `counts` if those are given,
+        one rank's block if the call `splits` the data, and otherwise a block for every rank."""
         import numpy as np
 
         try:
@@ -133,7 +143,8 @@ class Calls(Generic[Result]):
     def allreduce(
         self, data: Buffer, out: Buffer = None, *, op: Op = "sum", dtype: str | None = None
     ) -> Result:
-        """Every rank gets the reduction of all ranks' data, and the same bytes."""
+        """Reduces all ranks' data with `op`, and returns the result, which is the same bytes on
+        every rank. Without `out`, the result replaces the data."""
         return self._call(ALLREDUCE, data, out, op, 0, None, None, dtype)
 
     def reduce(
@@ -145,7 +156,8 @@ class Calls(Generic[Result]):
         root: int = 0,
         dtype: str | None = None,
     ) -> Result:
-        """The root gets it. The others' buffers stay as they are."""
+        """Reduces all ranks' data with `op` into the root's `out`, or without one into its data,
+        and returns that buffer. The other ranks' buffers stay as they are."""
         return self._call(REDUCE, data, out, op, root, dtype=dtype)
 
     def reduce_scatter(
@@ -157,7 +169,8 @@ class Calls(Generic[Result]):
         counts: Counts | None = None,
         dtype: str | None = None,
     ) -> Result:
-        """Each rank gets its block of it. Blocks are equal, or have `counts`, the same on all."""
+        """Reduces all ranks' data with `op`, and returns this rank's block of the result. The
+        blocks are equal, or have the sizes in `counts`, which must be the same on all ranks."""
         if out is None:
             own = None if counts is None else counts[self.rank : self.rank + 1]
             out = self._allocate(data, own, splits=True)
@@ -172,7 +185,8 @@ class Calls(Generic[Result]):
         counts: Counts | None = None,
         dtype: str | None = None,
     ) -> Result:
-        """Every rank gets all ranks' data: stacked, or with `counts` joined end to end."""
+        """Returns all ranks' data on every rank: stacked along a new first axis, or with `counts`
+        joined end to end."""
         if out is None:
             out = self._allocate(data, counts, splits=False)
         operation = ALLGATHER if counts is None else ALLGATHERV
@@ -181,7 +195,8 @@ class Calls(Generic[Result]):
     def gather(
         self, data: Buffer, out: Buffer = None, *, root: int = 0, dtype: str | None = None
     ) -> Result:
-        """The root gets all ranks' data, stacked. The others need no `out`."""
+        """Returns all ranks' data on the root, stacked along a new first axis. The other ranks need
+        no `out`."""
         if out is None and self.rank == root:
             out = self._allocate(data, splits=False)
         return self._call(GATHER, data, out, root=root, dtype=dtype)
@@ -189,7 +204,8 @@ class Calls(Generic[Result]):
     def scatter(
         self, data: Buffer, out: Buffer, *, root: int = 0, dtype: str | None = None
     ) -> Result:
-        """Each rank gets its block of the root's data. The others' `data` may be None."""
+        """Copies each rank's block of the root's data into that rank's `out`, and returns `out`. On
+        the other ranks, `data` may be None."""
         return self._call(SCATTER, data, out, root=root, dtype=dtype)
 
     def alltoall(
@@ -201,8 +217,11 @@ class Calls(Generic[Result]):
         out_counts: Counts | None = None,
         dtype: str | None = None,
     ) -> Result:
-        """Block r of the data goes to rank r, and block r of `out` comes from it. Blocks are equal,
-        or have `counts` going out and `out_counts` coming in; one list alone stands for both."""
+        """Sends block r of the data to rank r, receives block r of the output from it, and returns
+        the output.
+
+        The blocks are equal, or have the sizes in `counts` going out and in `out_counts` coming in.
+        If only one list is given, it stands for both."""
         if counts is None and out_counts is None:
             return self._call(ALLTOALL, data, out, dtype=dtype)
         if out is None and out_counts is not None:
@@ -212,20 +231,22 @@ class Calls(Generic[Result]):
         return self._call(ALLTOALLV, data, out, None, 0, leaving, arriving, dtype)
 
     def broadcast(self, data: Buffer, *, root: int = 0, dtype: str | None = None) -> Result:
-        """Copies the root's data into everyone else's."""
+        """Copies the root's data into every other rank's `data`, and returns `data`."""
         return self._call(BROADCAST, data, None, root=root, dtype=dtype)
 
     def barrier(self) -> Result:
-        """Ends once every rank has called it."""
+        """Completes once every rank has called it."""
         return self._call(BARRIER, None, None)
 
 
 class Starter(Calls[Request]):
-    """Collectives run in the order in which they were started. Messages all advance together."""
+    """The non-blocking calls of a communicator, each of which returns a Request. Collectives run in
+    the order in which they were started. Messages all advance together."""
 
     _mode = STARTED
 
     def send(self, data: Buffer, to: int, *, tag: int = 0, dtype: str | None = None) -> Request:
+        """Starts sending the data to rank `to`, and returns its Request."""
         return Request(
             self._handle.start_message(SEND, data, to, tag, dtype), None, self._callbacks
         )
@@ -233,5 +254,7 @@ class Starter(Calls[Request]):
     def receive(
         self, out: Buffer, source: int | None = None, *, tag: int = 0, dtype: str | None = None
     ) -> Request:
+        """Starts receiving a message into `out`, from rank `source` or else from any rank, and
+        returns its Request."""
         handle = self._handle.start_message(RECEIVE, out, source, tag, dtype)
         return Request(handle, out, self._callbacks)

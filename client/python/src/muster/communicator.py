@@ -1,4 +1,4 @@
-"""One generation of a group. Its members never change."""
+"""A communicator is one generation of a group. Its members never change."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,14 +16,17 @@ from muster.instance import Instance
 
 @dataclass(frozen=True)
 class Member:
+    """Describes one rank of a communicator. Communicator.member returns it."""
+
     node_id: str
     locality: str
     device: int
     task: int
-    """Its node's number among the communicator's."""
+    """The number of the member's node among the communicator's nodes."""
     task_members: int
+    """How many members that node has."""
     is_local: bool
-    """Its node is the caller's."""
+    """Whether the member's node is the caller's."""
     step: int
     address: str
     is_dial_only: bool
@@ -31,40 +34,47 @@ class Member:
 
 @dataclass(frozen=True)
 class Link:
+    """Describes the connection to another rank. Communicator.link returns it."""
+
     carrier: str
-    """shared memory, tls or plaintext."""
+    """One of "shared memory", "tls" and "plaintext"."""
     path: str
-    """direct, reversed or relayed."""
+    """One of "direct", "reversed" and "relayed"."""
     detour: str
-    """On the lower rank, why the paths before that one were not taken."""
+    """On the lower of the two ranks, why the preferred paths were not taken."""
 
 
 @dataclass(frozen=True)
 class Progress:
+    """Says which member of a world has the newest state, and whether any needs a copy."""
+
     epoch: int
     generation: int
     step: int
-    """The most that any member had committed, plus this world's commits."""
+    """The highest step that any member had committed, plus this world's commits."""
     source: int
-    """The lowest rank that came with the most."""
+    """The lowest rank that joined with the highest step."""
     is_copy_needed: bool
     is_behind: bool
 
 
 @dataclass(frozen=True)
 class Commit:
+    """The outcome of Communicator.commit."""
+
     step: int
     is_committed: bool
     objector: int | None
-    """The lowest rank that voted against."""
+    """The lowest rank that voted against the step, or None."""
     is_resize_due: bool
-    """All should close this world, and ask for the next."""
+    """Whether all members should close this world, and ask for the next."""
     is_leaving: bool
 
 
 def common_options(
     op_timeout: Duration | None, algorithm: str | None, reproducible: bool
 ) -> dict[str, object]:
+    """Converts the options that every way of forming a communicator takes."""
     options: dict[str, object] = {"reproducible": int(bool(reproducible))}
     if op_timeout is not None:
         options["op_timeout"] = milliseconds("op_timeout", op_timeout, 1)
@@ -72,12 +82,13 @@ def common_options(
 
 
 class Communicator(Calls[Buffer]):
-    """Every member makes the same collectives in the same order, from one thread at a time. Any
-    thread may send and receive meanwhile.
+    """A fixed set of ranks that exchange data. Node.world, Node.group and `split` return one.
 
-    A failure sticks to it: close it, and ask for another. An exception that leaves its `with` block
-    fails the other members' calls, with the exception's words.
-    """
+    Every member makes the same collectives in the same order, from one thread at a time. Any thread
+    may send and receive meanwhile.
+
+    Once a communicator has failed, it stays failed: close it, and ask for another. An exception
+    that leaves its `with` block fails the other members' calls with the exception's message."""
 
     def __init__(
         self, node: _native.Node, handle: _native.Comm, siblings: "WeakSet[Communicator]"
@@ -87,7 +98,7 @@ class Communicator(Calls[Buffer]):
         self._siblings = siblings
         siblings.add(self)
         self.task_count = handle.describe()[2]
-        """How many nodes its members are."""
+        """The number of nodes that the members belong to."""
         self.start = Starter(handle, self._callbacks)
         """The same calls without blocking: `request = world.start.allreduce(data)`."""
 
@@ -108,39 +119,43 @@ class Communicator(Calls[Buffer]):
             self.abort(describe(error))
 
     def close(self) -> None:
-        """It waits for no peer. A call that is still running fails, on every member."""
+        """Closes the communicator without waiting for any peer. A call that is still running fails,
+        on every member."""
         self._handle.close()
 
     def abort(self, message: str = "") -> None:
-        """Fails it on every member, but not the job. Any thread may call this."""
+        """Fails the communicator on every member with this message, but does not fail the job. Any
+        thread may call this."""
         self._handle.abort(printable(message))
 
     def set_op_timeout(self, timeout: Duration) -> None:
-        """For the calls that this member starts from now on."""
+        """Sets the timeout of the calls that this member starts from now on."""
         self._handle.set_op_timeout(milliseconds("timeout", timeout, 1))
 
     def member(self, rank: int) -> Member:
+        """Returns a description of the member with that rank."""
         return Member(*self._handle.member(rank)[0])
 
     def link(self, rank: int) -> Link | None:
-        """How collectives reach that rank, once one has."""
+        """Returns how collectives reach that rank, or None if none has reached it yet."""
         carrier, path, detour = self._handle.member(rank)[1]
         carriers, paths = ("shared memory", "tls", "plaintext"), ("direct", "reversed", "relayed")
         return Link(carriers[carrier - 1], paths[path - 1], detour) if path else None
 
     def allgather_bytes(self, data: Buffer) -> list[bytes]:
-        """Every rank gets all ranks' bytes, whose lengths may differ."""
+        """Returns every rank's bytes, in order of rank. Their lengths may differ."""
         return self._handle.gather_bytes(data)
 
     def send(self, data: Buffer, to: int, *, tag: int = 0, dtype: str | None = None) -> None:
-        """It ends once the link has taken the data, which for a long one needs the receiver."""
+        """Sends the data to rank `to`. It returns once the link has taken the data, which for a
+        long message means waiting for the receiver."""
         self.start.send(data, to, tag=tag, dtype=dtype).wait()
 
     def receive(
         self, out: Buffer, source: int | None = None, *, tag: int = 0, dtype: str | None = None
     ) -> int:
-        """Takes the oldest message with that tag, from that rank or else any, and gives its sender.
-        Its count and type must be those of `out`."""
+        """Receives the oldest message with that tag into `out`, from rank `source` or else from any
+        rank, and returns the sender's rank. The message's count and type must be those of `out`."""
         request = self.start.receive(out, source, tag=tag, dtype=dtype)
         request.wait()
         assert request.source is not None
@@ -156,7 +171,10 @@ class Communicator(Calls[Buffer]):
         tag: int = 0,
         dtype: str | None = None,
     ) -> Buffer:
-        """Both at once, so that a permutation cannot block. A rank of None leaves that half out."""
+        """Sends and receives at once, so that a permutation cannot deadlock, and returns `out`.
+
+        A rank of None leaves that half out. It raises InvalidArgumentError if `data` and `out`
+        overlap."""
         import numpy as np
 
         if to is not None and source is not None and np.may_share_memory(data, out):
@@ -168,8 +186,11 @@ class Communicator(Calls[Buffer]):
         return out
 
     def add_reduction(self, combine: Callable[[Any, Any], Any], dtype: Any) -> _native.Reduction:
-        """Gives an `op` for elements of a NumPy type. `combine` takes two arrays of them and gives
-        a third; it must be associative and commutative. All members add the same, in one order."""
+        """Returns a new `op` that reduces elements of a NumPy type with a Python function.
+
+        `combine` takes two arrays of such elements and returns a third; it must be associative and
+        commutative. All members add the same reductions in the same order. A type that holds Python
+        objects raises InvalidArgumentError."""
         import numpy as np
 
         element = np.dtype(dtype)
@@ -191,8 +212,8 @@ class Communicator(Calls[Buffer]):
         algorithm: str | None = None,
         reproducible: bool = False,
     ) -> "Communicator | None":
-        """Members that give the same colour get a new communicator, ranked by key and then as here.
-        Those that give None get none."""
+        """Returns a new communicator of the members that give the same colour, ranked by key and
+        then by their rank here. Every member must call it. Those whose colour is None get None."""
         handle = self._node.form(
             parent=self._handle,
             colour=-1 if colour is None else whole("colour", colour),
@@ -211,21 +232,26 @@ class Communicator(Calls[Buffer]):
         op: str = "sum",
         is_source: bool = False,
     ) -> Instance:
-        """Waits until all members have described the same collective. `shape` is that of one block.
-        Nobody needs to know the root: each says only whether it is."""
+        """Waits until all members have described the same collective under `key`, and returns an
+        Instance that runs it.
+
+        `shape` is that of one block. No member needs to know the root: each says only, by
+        `is_source`, whether it is the root."""
         return Instance(self, key, operation, shape, dtype, op, is_source)
 
     @property
     def progress(self) -> Progress:
-        """Of a world: who has the newest state, and who needs it."""
+        """For a world, which member has the newest state, and whether any needs a copy of it."""
         return Progress(*self._handle.progress())
 
     def sync_state(self, state: Buffer) -> None:
-        """On a new world: gives every member the newest state. A failure leaves it as it was."""
+        """On a new world, copies the newest state into every member's `state`. If it fails, the
+        buffer stays as it was."""
         self._handle.sync_state(state)
 
     def commit(self, vote: bool = True) -> Commit:
-        """Ends a step of the world. Apply the step only if this says that it is committed."""
+        """Ends a step of the world with this member's vote, and returns the outcome. Apply the step
+        only if the outcome says that it is committed."""
         step, is_committed, objector, is_resize_due, is_leaving = self._handle.commit(vote)
         return Commit(
             step, is_committed, objector if objector >= 0 else None, is_resize_due, is_leaving
@@ -233,14 +259,15 @@ class Communicator(Calls[Buffer]):
 
 
 def is_clean_exit(error: BaseException) -> bool:
+    """Returns whether the exception ends a block or the program without being a failure."""
     return isinstance(error, RemovedError | GeneratorExit) or (
         isinstance(error, SystemExit) and not error.code
     )
 
 
 def describe(error: BaseException) -> str:
-    """If an error of Muster's led to this one, its words are added. By them the scheduler knows
-    that this rank is a victim, and not the cause."""
+    """Returns the exception as a message for other nodes. If a MusterError led to it, that error's
+    message is added, which tells the scheduler that this rank is a victim and not the cause."""
     words = f"{type(error).__name__}: {error}".removesuffix(": ")
     cause, seen = error, {id(error)}
     while not isinstance(cause, MusterError):

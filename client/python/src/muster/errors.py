@@ -1,10 +1,11 @@
-"""What calls raise. The class says what happened; `rank` and the message say where and why."""
+"""The exceptions that Muster raises. The class says what happened; `rank` and the message say where
+and why."""
 
 import enum
 
 
 class Status(enum.IntEnum):
-    """gRPC's status codes."""
+    """The general kind of an error. These are gRPC's status codes."""
 
     CANCELLED = 1
     UNKNOWN = 2
@@ -25,7 +26,8 @@ class Status(enum.IntEnum):
 
 
 class Reason(enum.IntEnum):
-    """A finer cause. A later release on another node may give a number that is not here."""
+    """A finer cause than the status. A later release on another node may give a number that is not
+    here."""
 
     NONE = 0
     PEER_LOST = 1
@@ -48,19 +50,24 @@ class Reason(enum.IntEnum):
 
 
 class MusterError(RuntimeError):
+    """The base class of Muster's exceptions."""
+
     status: Status | int = Status.UNKNOWN
     reason: Reason | int = Reason.NONE
     rank: int | None = None
     """The rank behind the failure, within the communicator or the job that failed."""
     os_errno: int | None = None
+    """The operating system's error number, if a system call failed."""
 
 
 class InvalidArgumentError(MusterError, ValueError):
+    """An argument or a setting is not valid."""
+
     status = Status.INVALID_ARGUMENT
 
 
 class MismatchError(InvalidArgumentError):
-    """Ranks disagree on a call, or a node with its job."""
+    """Ranks disagree on a call, or a node's settings disagree with its job's."""
 
 
 class AbortedError(MusterError):
@@ -74,7 +81,7 @@ class PeerLostError(AbortedError):
 
 
 class EvictedError(AbortedError):
-    """This node was given up for lost, or replaced."""
+    """The scheduler declared this node lost, or another node replaced it."""
 
 
 class PeerFinishedError(AbortedError):
@@ -82,7 +89,7 @@ class PeerFinishedError(AbortedError):
 
 
 class PeerAbortedError(AbortedError):
-    """A node gave up, and said why."""
+    """Another node aborted. The message has the cause that it gave."""
 
 
 class LinkFailedError(AbortedError):
@@ -104,7 +111,7 @@ class FinishedError(MusterError):
 
 
 class StepsLostError(MusterError):
-    """A parameter server's weights went back. To go on from them, make the call again."""
+    """A parameter server restarted with older weights. To go on from them, make the call again."""
 
     status = Status.DATA_LOSS
 
@@ -118,14 +125,20 @@ class SchedulerLostError(MusterError):
 
 
 class DeadlineError(MusterError):
+    """A timeout passed."""
+
     status = Status.DEADLINE_EXCEEDED
 
 
 class NotFoundError(MusterError, LookupError):
+    """What was asked for, such as a key, a route or a model, does not exist."""
+
     status = Status.NOT_FOUND
 
 
 class AlreadyExistsError(MusterError):
+    """The name is already taken."""
+
     status = Status.ALREADY_EXISTS
 
 

@@ -12,6 +12,8 @@ from muster.errors import DeadlineError, MusterError
 
 
 class EventType(enum.IntEnum):
+    """The kinds of event that a node can receive."""
+
     JOB_READY = 1
     NODE_LOST = 2
     GROUP_FAILED = 3
@@ -33,29 +35,34 @@ class EventType(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened in the job. The fields that are set depend on the type."""
+
     type: EventType | int
     """A later release may send a number that has no name here."""
     message: str
     sequence: int
     epoch: int
     rank: int | None
-    """Of the node that it is about or from."""
+    """The rank of the node that the event is about or from, if there is one."""
     node_id: str
     workers: int
     servers: int
     code: int
     data: bytes
     missed: int
-    """For MISSED: how many are gone, because the reader was over 1,024 behind."""
+    """For MISSED, how many events were dropped because the reader was over 1,024 behind."""
 
 
 class Events:
+    """A node's queue of events, which is `node.events`."""
+
     def __init__(self, node: _native.Node) -> None:
         self._node = node
         self._listener: tuple[threading.Thread, threading.Event] | None = None
 
     def next(self, timeout: Duration | None = None) -> Event | None:
-        """Takes the oldest, or gives None if none has come in that time."""
+        """Removes and returns the oldest event, waiting for one if need be. It returns None if none
+        has come within `timeout`."""
         timeout_ms = LONGEST_MS if timeout is None else milliseconds("timeout", timeout)
         try:
             kind, message, sequence, epoch, rank, *_ = facts = self._node.next_event(timeout_ms)
@@ -65,16 +72,18 @@ class Events:
         return Event(named, message, sequence, epoch, rank if rank >= 0 else None, *facts[5:])
 
     def fileno(self) -> int:
-        """Readable while there is one to take: for select, or asyncio's add_reader."""
+        """Returns a file descriptor that is readable while an event is waiting, for select or
+        asyncio's add_reader."""
         return self._node.describe()[3]
 
     def send(self, code: int, data: Bytes = b"") -> None:
-        """Gives every node, this one too, a USER event with up to 1 KiB."""
+        """Sends every node, including this one, a USER event with the code and up to 1 KiB of
+        data."""
         self._node.send_event(code, as_bytes("data", data))
 
     def listen(self, callback: Callable[[Event], object] | None) -> None:
-        """Has a thread give each event to the callback; None ends that. One that is replaced,
-        or whose node is closed, first gets the events that are waiting."""
+        """Starts a thread that passes each event to the callback, or with None stops it. A callback
+        that is replaced, or whose node is closed, first gets the events that are waiting."""
         if self._listener is not None:
             thread, stop = self._listener
             self._listener = None

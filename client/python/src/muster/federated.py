@@ -1,4 +1,4 @@
-"""A client of federated learning. It is no node of any job: it only dials `musterd server`.
+"""A client of federated learning. It is not a node of any job: it only dials `musterd server`.
 
 def train(weights, plan):
     return weights, samples, {"loss": 0.3}
@@ -45,11 +45,12 @@ __all__ = [
 ]
 
 Metrics = Mapping[str, float]
-"""Up to 16. Servers chart "loss" and "accuracy"."""
+"""Up to 16 numbers by name. Servers chart "loss" and "accuracy"."""
 
 Trainer = Callable[
     [Model, dict[str, Any]], tuple[Weights, int, Metrics | None] | tuple[Weights, int]
 ]
+"""The function that Client.run calls to train each iteration's model."""
 
 _MOST_SAMPLES = 2**32
 _MOST_MASKED = 255
@@ -58,21 +59,24 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Clipping:
-    """What the plan did to an update's change from the published model. No server is told."""
+    """Says how the plan limited an update's change from the published model. No server is told
+    this."""
 
     elements: int
-    """0 unless the plan has secure aggregation or differential privacy."""
+    """The number of elements in the update, or 0 unless the plan has secure aggregation or
+    differential privacy."""
     clipped: int
-    """How many of them were beyond secure aggregation's clip."""
+    """How many elements were beyond secure aggregation's clip."""
     largest: float
     l2_norm: float
-    """As it was trained."""
+    """The L2 norm of the change as it was trained, before any scaling."""
     l2_scale: float
     """What differential privacy multiplied the weights' change by: 1 if it was short enough."""
 
 
 class _Attempt:
-    """What an answer to a model must fit. It holds no elements, and sees no later change."""
+    """The attempt number, types and shapes that an update to a model must match. It holds no
+    elements, and later changes to the model do not affect it."""
 
     def __init__(self, model: Model) -> None:
         self.number: int = model.plan["attempt"]
@@ -110,8 +114,9 @@ def _needed(attempt: _Attempt | None, call: str, first: str) -> _Attempt:
 
 
 class Client:
-    """It holds no connection while it trains, and every call waits out servers that are unreachable
-    or in safe mode. It takes one call at a time; closing it ends one that another thread waits in.
+    """A participant in federated learning. It holds no connection while it trains, and every call
+    waits out servers that are unreachable or in safe mode. It takes one call at a time; closing it
+    ends a call that another thread is waiting in.
 
     `server` is "host:port", or several servers of one instance. The TLS settings default to
     MUSTER_TLS_DIR and so on. `name` is who it is without TLS. `timeout`, 10 minutes, is for servers
@@ -170,7 +175,7 @@ class Client:
             min_threshold=whole("min_threshold", min_threshold, 2, _MOST_MASKED),
         )
         self.clipping = Clipping(*self._handle.clipping())
-        """Of the last update that was accepted."""
+        """The clipping of the last update that was accepted."""
         self._started: _Attempt | None = None
         self._pulled: _Attempt | None = None
 
@@ -184,21 +189,22 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """The models that it gave stay valid."""
+        """Closes the client. The models that it returned stay valid."""
         self._handle.close()
 
     @property
     def spent_epsilon(self) -> float:
-        """The privacy that it has spent with these servers, in this and earlier processes."""
+        """The privacy budget that this client has spent with these servers, in this and earlier
+        processes."""
         return self._handle.spent_epsilon()
 
     def run(self, train: Trainer) -> int:
-        """Takes part until the instance has finished, and gives how many of its updates were
-        accepted. A late one is no failure.
+        """Takes part in iterations until the instance has finished, and returns how many of this
+        client's updates were accepted. A late update is logged, and is not a failure.
 
         `train(weights, plan)` may work in place. It returns the weights, how many samples they
-        stand for, and if it likes a dict of metrics.
-        """
+        stand for, and optionally a dict of metrics. Any other result raises
+        InvalidArgumentError."""
         if not callable(train):
             raise InvalidArgumentError(f"train is {train!r:.80}; expected a function")
         accepted = 0
@@ -224,19 +230,22 @@ class Client:
             del weights, result  # Before the next model takes as much room again.
 
     def start(self) -> Model:
-        """Waits to be admitted to an iteration, and gives its model, with the `plan`. Raises
-        FinishedError once there will be no other."""
+        """Waits to be admitted to an iteration, and returns its model, with the `plan`. It raises
+        FinishedError once there will be no more iterations."""
         model = from_c(self._handle.start(), widens_float16=True)
         self._started = _Attempt(model)
         return model
 
     def update(self, weights: Weights, samples: int, metrics: Metrics | None = None) -> Clipping:
-        """Answers the last start, and counts once however often it is called. A tensor that is left
-        out gets no vote. After LateError, start again; after InvalidArgumentError, a corrected
-        update may follow.
+        """Sends the weights that were trained since the last `start`, and returns how they were
+        clipped. The update counts once however often it is sent. A tensor that is left out has no
+        part in that tensor's average.
+
+        After LateError, start again. After InvalidArgumentError, a corrected update may follow.
 
         Under secure aggregation or differential privacy, a tensor that is left out counts as
-        unchanged. Under the first, the call lasts as long as the rounds, which need the others."""
+        unchanged. Under secure aggregation, the call lasts until the protocol's rounds have ended,
+        and those need the other clients."""
         attempt = _needed(self._started, "update", "start")
         tensors = attempt.tensors(weights, attempt.excluded)
         count = whole("samples", samples, 1, _MOST_SAMPLES)
@@ -251,14 +260,18 @@ class Client:
         return clipping
 
     def model(self, iteration: int | None = None) -> Model:
-        """The latest model, or the one that an iteration publishes, waiting for that; 0 is the
-        initial one. Raises NotFoundError for one that is no longer kept, or will never be made."""
+        """Returns the latest model, or waits for and returns the one that an iteration publishes; 0
+        is the initial one. It raises NotFoundError for a model that is no longer kept, or will
+        never be made."""
         number = -1 if iteration is None else whole("iteration", iteration)
         return from_c(self._handle.get_model(number))
 
     def pull_aggregate(self) -> Model:
-        """In hybrid mode, for an admin or a node of the server's job: waits for an aggregate to
-        review. It ends as start does, and the pushes can be late as an update can."""
+        """In hybrid mode, waits for an aggregate to review, and returns it. The caller must be an
+        admin or a node of the server's job.
+
+        It raises FinishedError as `start` does. The pushes that follow can raise LateError as an
+        update can."""
         model = from_c(self._handle.pull_aggregate(), widens_float16=True)
         self._pulled = _Attempt(model)
         return model
@@ -269,6 +282,7 @@ class Client:
         self._handle.push_weights(attempt.number, attempt.tensors(weights, frozenset()))
 
     def push_metrics(self, metrics: Metrics | None = None) -> None:
-        """Publishes that aggregate. These replace the clients' metrics of the same names."""
+        """Publishes the aggregate that was pulled last. These metrics replace the clients' metrics
+        of the same names."""
         attempt = _needed(self._pulled, "push_metrics", "pull_aggregate")
         self._handle.push_metrics(attempt.number, _metrics(metrics))

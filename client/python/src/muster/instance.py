@@ -27,7 +27,7 @@ _OPERATIONS = {
 
 
 class Instance:
-    """Communicator.resolve makes one."""
+    """A collective whose arguments the members have agreed on. Communicator.resolve returns one."""
 
     def __init__(
         self,
@@ -79,7 +79,10 @@ class Instance:
         return result
 
     def run(self, data: Buffer = None, out: Buffer = None) -> Buffer:
+        """Runs the collective, and returns its output. It raises InvalidArgumentError if the buffer
+        does not have the agreed size and type."""
         return self._call(self._comm, data, out)
 
     def start(self, data: Buffer = None, out: Buffer = None) -> Request:
+        """Starts the collective as `run` would, and returns its Request."""
         return self._call(self._comm.start, data, out)

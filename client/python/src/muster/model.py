@@ -26,19 +26,23 @@ class Model(dict[str, NDArray[Any]]):
     read them into, which lasts as long as any of them does."""
 
     metadata: dict[str, str]
-    """A safetensors file's own."""
+    """The metadata of the safetensors file."""
     bfloat16: frozenset[str] = frozenset()
-    """These are float32 here, since NumPy has no such type. Saving narrows them."""
+    """The names of the bfloat16 tensors. They are float32 here, since NumPy has no such type, and
+    saving narrows them again."""
     float16: frozenset[str] = frozenset()
-    """In a model that is to be trained, these are float32 too, so that small changes are kept."""
+    """The names of the float16 tensors of a model that is to be trained. They are float32 here, so
+    that small changes are kept."""
     excluded: frozenset[str] = frozenset()
-    """A federation does not average these, so an update leaves them out."""
+    """The names of the tensors that a federation does not average, which an update leaves out."""
     name = ""
-    """The plan's."""
+    """For a model from a server, the name in the plan."""
     plan: dict[str, Any]
-    """From a server: the hyperparameters, with instance, iteration, iterations and attempt."""
+    """For a model from a server, the hyperparameters, with instance, iteration, iterations and
+    attempt."""
     terms: dict[str, Any]
-    """From a server: the plan's secure_aggregation and differential_privacy, if it has any."""
+    """For a model from a server, the plan's secure_aggregation and differential_privacy, if it has
+    any."""
 
     def __init__(self, *arguments: Any, **tensors: NDArray[Any]) -> None:
         super().__init__(*arguments, **tensors)
@@ -54,7 +58,7 @@ def _widen(halves: NDArray[np.uint16]) -> NDArray[np.float32]:
 
 
 def _narrow(values: NDArray[np.float32]) -> NDArray[np.uint16]:
-    """To the nearest, and ties to even."""
+    """Rounds to the nearest bfloat16, with ties to even."""
     bits = values.reshape(-1).view(np.uint32)
     rounded = bits >> 16
     rounded &= 1
@@ -68,18 +72,19 @@ def _narrow(values: NDArray[np.float32]) -> NDArray[np.uint16]:
 
 
 def fits_bfloat16(values: NDArray[np.float32]) -> bool:
-    """Whether narrowing would lose nothing."""
+    """Returns whether narrowing to bfloat16 would lose nothing."""
     return not np.bitwise_or.reduce(values.reshape(-1).view(np.uint32)) & 0xFFFF
 
 
 def narrow_if_exact(values: NDArray[np.float32]) -> NDArray[Any]:
-    """Gives float16 if that loses nothing."""
+    """Returns the values as float16 if that loses nothing, and otherwise unchanged."""
     with np.errstate(all="ignore"):
         halves = values.astype(np.float16)
     return halves if np.array_equal(halves, values) else values
 
 
 def from_c(facts: "_native._Model", *, widens_float16: bool = False) -> Model:
+    """Builds a Model from the native module's tuple."""
     tensors, metadata, name, hyperparameters, terms, numbers = facts
     model = Model()
     for key, dtype, shape, buffer, _ in tensors:
@@ -103,6 +108,7 @@ def from_c(facts: "_native._Model", *, widens_float16: bool = False) -> Model:
 
 
 def to_c(name: str, array: Any, is_bfloat16: bool) -> tuple[str, object, str | None]:
+    """Checks one tensor, and returns the tuple that the native module takes."""
     if is_bfloat16:
         return name, _narrow(contiguous(f'tensor "{name}"', array, np.float32)), "bf16"
     checked = contiguous(f'tensor "{name}"', array)
@@ -115,7 +121,8 @@ def to_c(name: str, array: Any, is_bfloat16: bool) -> tuple[str, object, str | N
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Reads a safetensors file."""
+    """Reads a safetensors file, and returns its Model. It raises MusterError if the file cannot be
+    read or is not valid."""
     return from_c(_native.read_model(os.fsencode(path)))
 
 
@@ -128,8 +135,8 @@ def save_model(
 ) -> None:
     """Writes a safetensors file, which appears whole or not at all.
 
-    `bfloat16` names the float32 arrays to narrow. It and `metadata` default to a Model's own.
-    """
+    `bfloat16` names the float32 arrays to narrow. It and `metadata` default to a Model's own. An
+    array of a type that a model cannot have raises InvalidArgumentError."""
     arrays = dict(by_name("weights", weights, "arrays"))
     own = weights if isinstance(weights, Model) else Model()
     narrowed = own.bfloat16 & arrays.keys() if bfloat16 is None else bfloat16

@@ -1,4 +1,4 @@
-"""One member of a job."""
+"""Joining a job, and the node that represents this process in it."""
 
 import atexit
 import contextlib
@@ -32,12 +32,14 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Colleague:
+    """Describes a node of the same job. Node.colleagues returns these."""
+
     node_id: str
     role: str
-    """worker or server."""
+    """Either "worker" or "server"."""
     rank: int
     is_departing: bool
-    """A scale-in will take its rank when its world next forms."""
+    """Whether a scale-in will take the node's rank when its world next forms."""
 
 
 def _forming_options(join_timeout: Duration | None) -> dict[str, object]:
@@ -47,12 +49,12 @@ def _forming_options(join_timeout: Duration | None) -> dict[str, object]:
 
 
 class Node:
-    """muster.join makes one. It has a thread that keeps it alive while Python is busy.
+    """One member of a job, which muster.join returns. A thread of its own keeps it alive while
+    Python is busy.
 
-    Leaving its `with` block finishes and closes it. After an exception, its communicators fail with
-    the exception's words, and the node is lost with them as the cause. So is a node that is still
-    open when an exception ends the program.
-    """
+    Leaving its `with` block finishes and closes it. If an exception leaves the block, the node's
+    communicators fail with the exception's message, and the node is lost with that as the cause.
+    The same happens to a node that is still open when an exception ends the program."""
 
     def __init__(self, handle: _native.Node) -> None:
         self._handle = handle
@@ -69,7 +71,7 @@ class Node:
 
     @property
     def rank(self) -> int:
-        """Within its role. Shrinking and scaling in may lower it."""
+        """The node's rank within its role. Shrinking and scaling in may lower it."""
         return self._handle.describe()[1]
 
     def __repr__(self) -> str:
@@ -98,12 +100,14 @@ class Node:
             self.fail(describe(error))
 
     def finish(self) -> None:
-        """Says that this node's work is done, and waits a while for the others."""
+        """Tells the scheduler that this node's work is done, and waits up to `finish_timeout` for
+        the other nodes."""
         self._close_parameters()
         self._handle.finish()
 
     def close(self) -> None:
-        """Without a finish, the others see a loss. Calls that other threads wait in are ended."""
+        """Closes the node, and ends the calls that other threads are waiting in. Unless the node
+        has finished, the others see it as lost."""
         self._is_open = False
         try:
             self.events.listen(None)
@@ -116,11 +120,12 @@ class Node:
             parameters.close()
 
     def abort(self, message: str = "") -> None:
-        """Fails the whole job, with this as its cause."""
+        """Fails the whole job, with the message as the cause."""
         self._handle.abort(printable(message))
 
     def fail(self, message: str = "") -> None:
-        """Gives this node up for lost, with this as the cause. The job's policy then applies."""
+        """Declares this node lost, with the message as the cause. The job's failure policy then
+        applies."""
         self._handle.fail(printable(message))
 
     def world(
@@ -131,7 +136,8 @@ class Node:
         algorithm: str | None = None,
         reproducible: bool = False,
     ) -> Communicator:
-        """Waits until all ranks of this node's role have asked. After a loss, ask again."""
+        """Waits until all ranks of this node's role have asked for the world, and returns their
+        communicator. After a loss, call it again for a new one."""
         options = common_options(op_timeout, algorithm, reproducible)
         options |= _forming_options(join_timeout)
         return Communicator(self._handle, self._handle.form(**options), self._communicators)
@@ -151,11 +157,12 @@ class Node:
         algorithm: str | None = None,
         reproducible: bool = False,
     ) -> Communicator:
-        """The first `size` members that name this key. All may choose their rank, or none.
+        """Waits for the first `size` members that name this key, and returns their communicator.
+        Either all members choose their rank, or none does.
 
-        A node may be a member once for each device, from a thread each. Its devices follow
-        `ring_order`, or else `links`: the strength of this one's link to each other.
-        """
+        A node may be a member once for each device, from a thread each. Its devices are ordered by
+        `ring_order`, or else by `links`, which gives the strength of this device's link to each
+        other device."""
         options = common_options(op_timeout, algorithm, reproducible)
         options |= _forming_options(join_timeout)
         for name, number in (("rank", rank), ("device", device)):
@@ -168,7 +175,8 @@ class Node:
         return Communicator(self._handle, handle, self._communicators)
 
     def barrier(self, name: str, size: int | None = None, timeout: Duration | None = None) -> None:
-        """Through the scheduler: waits until so many nodes, or all of this role, name it."""
+        """Waits until `size` nodes, or by default all of this role, have reached the barrier of
+        that name. It goes through the scheduler, so it needs no communicator."""
         self._handle.barrier(
             name,
             0 if size is None else whole("size", size, 1),
@@ -176,22 +184,24 @@ class Node:
         )
 
     def colleagues(self) -> list[Colleague]:
-        """The nodes that hold a rank and have not finished, this one too: workers first."""
+        """Returns the nodes that hold a rank and have not finished, including this one, with the
+        workers first."""
         return [
             Colleague(node_id, _CHOICES["role"][role - 1], rank, is_departing)
             for node_id, role, rank, is_departing in self._handle.colleagues()
         ]
 
     def log(self, line: str) -> None:
-        """Adds to what `muster logs` shows."""
+        """Adds a line to what `muster logs` shows."""
         self._handle.log(printable(line))
 
     def set_step(self, step: int) -> None:
-        """Says which step this node's state is at, as after loading a checkpoint."""
+        """Records which step this node's state is at, as after loading a checkpoint."""
         self._handle.set_step(step)
 
     def request_leave(self) -> None:
-        """For a signal handler: gives up the rank at the next commit, and fails nobody's call."""
+        """Asks to give up this node's rank at the next commit, so that no other rank's call fails.
+        A signal handler may call this."""
         self._handle.request_leave()
 
 
@@ -199,8 +209,8 @@ _nodes: WeakSet[Node] = WeakSet()
 
 
 def uncaught_exception() -> BaseException | None:
-    """For exit handlers: the exception that is ending the program. Python does not keep SystemExit,
-    and at its prompt an exception ends nothing."""
+    """Returns, for an exit handler, the exception that is ending the program. Python does not keep
+    SystemExit, and at its prompt an exception ends nothing."""
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
@@ -256,10 +266,12 @@ def join(
     cuda_implementation: Literal["staged", "nccl"] | None = None,
     nccl_path: str | os.PathLike[str] | None = None,
 ) -> Node:
-    """Registers with the scheduler, and waits until the node has a rank.
+    """Registers with the scheduler, waits until the node has a rank, and returns the Node.
 
-    What is left out comes from the variable of the same name, such as MUSTER_TLS_DIR; so under
-    `muster run` nothing is needed. Without a scheduler, the node is rank 0 of 1.
-    """
+    A setting that is left out comes from the variable of the same name, such as MUSTER_TLS_DIR; so
+    under `muster run` nothing is needed. Without a scheduler, the node is rank 0 of 1.
+
+    It raises InvalidArgumentError for a bad setting, and another MusterError if the node cannot
+    join."""
     given = {name: value for name, value in locals().items() if value is not None}
     return Node(_native.join(**{name: _convert(name, value) for name, value in given.items()}))

@@ -8,13 +8,15 @@ from muster.errors import InvalidArgumentError
 
 @dataclass(frozen=True)
 class SGD:
+    """Stochastic gradient descent, with optional momentum."""
+
     learning_rate: float
     momentum: float = 0
 
 
 @dataclass(frozen=True)
 class Adam:
-    """Every row that has had a gradient moves at every update."""
+    """Adam. In a table, every row that has ever had a gradient moves at every update."""
 
     learning_rate: float
     beta1: float = 0.9
@@ -24,11 +26,13 @@ class Adam:
 
 @dataclass(frozen=True)
 class LazyAdam(Adam):
-    """Only the rows that were pushed move."""
+    """Adam that moves only the rows of a table that were pushed."""
 
 
 @dataclass(frozen=True)
 class FTRL:
+    """Follow the regularised leader, with L1 and L2 regularisation."""
+
     learning_rate: float
     l1: float = 0
     l2: float = 0
@@ -44,6 +48,7 @@ _NEVER_ZERO = "beta2", "epsilon", "initial_accumulator"
 
 
 def to_c(optimizer: Optimizer) -> tuple[float, ...]:
+    """Checks an optimiser, and returns the tuple that the native module takes."""
     kind = next((number for one, number in _KINDS.items() if isinstance(optimizer, one)), None)
     if kind is None:
         raise InvalidArgumentError(

@@ -33,7 +33,8 @@ __all__ = ["FTRL", "SGD", "Adam", "Gradient", "LazyAdam", "Optimizer", "Paramete
 
 Floats = NDArray[np.float32]
 Gradient = NDArray[Any] | tuple[ArrayLike, NDArray[Any]]
-"""Of a dense tensor; or for a table, ids and their rows. The rows of a repeated id are summed."""
+"""An array for a dense tensor, or for a table a tuple of ids and their rows. The rows of a repeated
+id are summed."""
 
 _Form = TypeVar("_Form")
 _MOST = 2**64 - 1
@@ -41,17 +42,21 @@ _MOST = 2**64 - 1
 
 @dataclass(frozen=True)
 class Status:
+    """A worker's progress on the parameter servers. Parameters.status returns it."""
+
     step: int
-    """How many are behind this worker. One that joins late starts above 0."""
+    """How many steps this worker has completed. One that joins late starts above 0."""
     servers: int
     contributors: int
-    """To the step of its last push: the fewest that any server counted."""
+    """How many workers contributed to the step of the last push: the fewest that any server
+    counted."""
     was_counted: bool
-    """That push was, by every server."""
+    """Whether every server counted the last push."""
     losses: int
-    """How often it has heard that a restarted server lost steps."""
+    """How often this worker has heard that a restarted server lost steps."""
     lost_steps: range
-    """Which, the last time. Steps count from 1. It is empty if the loss names no step."""
+    """The steps that were lost the last time. Steps count from 1. The range is empty if the loss
+    names no step."""
 
 
 def _ids(name: str, ids: ArrayLike) -> NDArray[np.uint64]:
@@ -92,8 +97,8 @@ def _find(name: str, forms: Mapping[str, _Form], kind: str, call: str) -> _Form:
 
 
 class Parameters:
-    """Connects to every server of the node's job. Every call waits out servers that restart or
-    scale, and takes effect once. It takes one call at a time, and closes with its node.
+    """A worker's connection to every server of the node's job. Every call waits out servers that
+    restart or scale, and takes effect once. It takes one call at a time, and closes with its node.
 
     Synchronously, a step is the mean of one push from each worker. Asynchronously, each push is
     applied as it comes, and a worker may lead the slowest by `staleness` pushes. Others wait for a
@@ -134,12 +139,16 @@ class Parameters:
         self.close()
 
     def close(self) -> None:
-        """No step waits for this worker afterwards. A call that another thread waits in ends."""
+        """Closes the client, so that no step waits for this worker afterwards. It ends a call that
+        another thread is waiting in."""
         self._handle.close()
 
     def init_dense(self, name: str, initial: Floats, optimizer: Optimizer) -> None:
-        """Every worker calls this before it uses the name, and the first one's values win. Another
-        size or optimiser than the first one's raises AlreadyExistsError."""
+        """Declares a dense tensor. Every worker calls this before it uses the name, and the first
+        caller's values are kept.
+
+        It raises AlreadyExistsError if the size or the optimiser differs from the first
+        caller's."""
         values = contiguous(f'tensor "{text("name", name)}"', initial, np.float32)
         self._call(self._handle.init_dense, name, values, to_c(optimizer))
         self._shapes[name] = values.shape
@@ -154,7 +163,8 @@ class Parameters:
         seed: int = 0,
         init_scale: float = 0,
     ) -> None:
-        """The same for an embedding table, whose ids are below `rows`, or else below 2**64.
+        """Declares an embedding table, as `init_dense` does a dense tensor. Its ids are below
+        `rows`, or by default below 2**64.
 
         A row takes no memory until it is written. Until then it is uniform between -init_scale and
         init_scale, and depends only on the seed and its id.
@@ -172,7 +182,10 @@ class Parameters:
         self._widths[name] = columns
 
     def pull(self, which: Iterable[str] | Mapping[str, Floats] | None = None) -> dict[str, Floats]:
-        """Reads dense tensors: all, or those named, or into the arrays of a dict."""
+        """Reads dense tensors, and returns them by name. `which` is None for all of them, some
+        names, or a dict of arrays to read into.
+
+        It raises NotFoundError for a name that this worker has not declared."""
         names = self._shapes if which is None else [which] if isinstance(which, str) else which
         if not isinstance(names, Iterable):
             raise InvalidArgumentError(f"which is {which!r:.80}; expected names, or arrays by name")
@@ -185,15 +198,16 @@ class Parameters:
         return arrays
 
     def look_up(self, name: str, ids: ArrayLike, out: Floats | None = None) -> Floats:
-        """A row for each id, in the shape of the ids with the width added."""
+        """Returns a table's row for each id, in the shape of the ids with the width added as the
+        last axis. It raises NotFoundError for a table that this worker has not declared."""
         checked = _ids(name, ids)
         rows = _room("out", out, (*checked.shape, self._width(name)))
         self._call(self._handle.look_up, name, checked, rows)
         return rows
 
     def set_rows(self, name: str, ids: ArrayLike, rows: Floats) -> None:
-        """Overwrites rows at once, outside any step, and leaves the optimiser's state as it is.
-        They are on the servers' disks when it returns, so set many in one call."""
+        """Overwrites rows at once, outside any step, and leaves the optimiser's state as it is. The
+        rows are on the servers' disks when it returns, so set many in one call."""
         self._call(self._handle.set_rows, name, *self._rows(name, ids, rows))
 
     def push(
@@ -201,13 +215,14 @@ class Parameters:
         gradients: Mapping[str, Gradient],
         learning_rate: float | Mapping[str, float] | None = None,
     ) -> None:
-        """Ends this worker's step. `learning_rate`, for all or by name, is for this update only.
+        """Sends this worker's gradients, which ends its step. `learning_rate`, one number for all
+        or a dict by name, applies to this update only.
 
-        Synchronously, it waits until the step has been applied, and what a worker leaves out counts
-        as zero in the mean. `status` says whether a push that came late was counted.
+        In synchronous mode it waits until the step has been applied, and what a worker leaves out
+        counts as zero in the mean. `status` says whether a push that came late was counted.
 
-        One that would make a weight infinite raises InvalidArgumentError, and changes nothing.
-        """
+        A push that would make a weight infinite raises InvalidArgumentError, and changes
+        nothing."""
         pairs = by_name("gradients", gradients, "arrays")
         rates = _rates(learning_rate, gradients)
         self._call(
@@ -221,7 +236,7 @@ class Parameters:
 
     @property
     def status(self) -> Status:
-        """As of the last call. It asks no server."""
+        """This worker's Status as of its last call. Reading it contacts no server."""
         step, servers, contributors, was_counted, losses, first, last = self._handle.status()
         lost = range(first, last + 1) if last else range(0)
         return Status(step, servers, contributors, was_counted, losses, lost)

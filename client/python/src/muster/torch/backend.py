@@ -1,4 +1,4 @@
-"""Muster as a Backend of PyTorch's own ProcessGroup, from PyTorch 2.16 on."""
+"""Implements Muster as a Backend of PyTorch's own ProcessGroup, from PyTorch 2.16 on."""
 
 import contextlib
 import datetime

@@ -35,7 +35,7 @@ class Collectives:
     takes. `opts` are PyTorch's options for the call."""
 
     def _set_up(self, group: Group) -> None:
-        """In the place of __init__, which PyTorch's own class needs."""
+        """Initialises the object. It is not __init__, because PyTorch's own class needs that."""
         self.group = group
         self.communicator = group.communicator
         self._runner = Runner(group)
@@ -49,7 +49,7 @@ class Collectives:
         return tensors
 
     def _reduction(self, opts: Any, inputs: Tensors) -> tuple[Any, Tensors]:
-        """Gives Muster's op, and the inputs for it."""
+        """Returns Muster's op, and the inputs for it."""
         op = "sum" if opts is None else _OPS.get(opts.reduceOp.op)
         dtype = inputs[0].dtype
         if op == "premul" and (dtype.is_floating_point or dtype.is_complex):
@@ -67,7 +67,7 @@ class Collectives:
         return op, inputs
 
     def _join(self, works: Sequence[Work], conclude: Callable[[], None] | None = None) -> Work:
-        """One work for several, which were started in this order."""
+        """Returns one Work that stands for several, which were started in this order."""
 
         def wait_for_all() -> None:
             for work in works:
@@ -87,7 +87,7 @@ class Collectives:
         return self._join([method(*arguments, opts) for arguments in zip(*lists, strict=True)])
 
     def _copy_to_all(self, work: Work, source: Tensor, tensors: Tensors) -> Work:
-        """For a call in which a rank has several tensors, which all get the result."""
+        """Copies the result to all of a rank's tensors, for a call in which it has several."""
 
         def copy() -> None:
             for tensor in tensors:
@@ -302,7 +302,7 @@ class Collectives:
 
     @uncompiled
     def _monitored_barrier(self, timeout: datetime.timedelta) -> None:
-        """It goes through the scheduler, whose error names every rank that is late."""
+        """Runs a barrier through the scheduler, whose error names every rank that is late."""
         size = self.communicator.size if self.group.key else None
         limit = max(timeout, datetime.timedelta(milliseconds=1))
         self.group.session.node.barrier(f"torch/{self.group.key}", size, limit)

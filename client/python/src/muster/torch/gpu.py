@@ -18,7 +18,7 @@ def has(tensor: torch.Tensor) -> bool:
 
 
 def place_of(tensor: torch.Tensor) -> tuple[int, int]:
-    """Its device's ordinal, and the stream that is current there."""
+    """Returns the ordinal of the tensor's device, and the stream that is current there."""
     return tensor.device.index, torch.cuda.current_stream(tensor.device).cuda_stream
 
 

@@ -34,7 +34,8 @@ def replaces_gloo() -> bool:
 
 
 def _announce_gloo(rank: int) -> None:
-    """The rank's children, which have no place in the job, do not say it again."""
+    """Says that Muster replaces Gloo. A rank's children, which are not in the job, do not repeat
+    it."""
     global _has_replaced_gloo
     if rank == 0 and not _has_replaced_gloo and session.of_rank() is not None:
         sys.stderr.write(
@@ -99,7 +100,7 @@ def _form(backend_name: str, options: Any) -> Group:
 
 
 def split(parent: Group, name: str, ranks: Sequence[int], timeout: datetime.timedelta) -> Group:
-    """Each of those ranks of the parent calls this."""
+    """Forms a subgroup's communicator. Each of the given ranks of the parent calls this."""
     key = _key(name, parent.key, list(ranks))
     rank = list(ranks).index(parent.communicator.rank)
     comm = parent.session.node.group(key, len(ranks), rank=rank, **_timeouts(timeout))

@@ -31,7 +31,8 @@ def _listen(fd: int) -> None:
 
 
 def _claim_wakeup_fd(fd: int) -> bool:
-    """A process has only one, which an event loop may be using."""
+    """Tries to take Python's wake-up descriptor. A process has only one, which an event loop may be
+    using."""
     previous = signal.set_wakeup_fd(fd, warn_on_full_buffer=False)
     if previous not in (-1, _wakeup_fd):
         signal.set_wakeup_fd(previous)
@@ -46,7 +47,7 @@ def _release_in_child() -> None:
 
 
 def listen() -> None:
-    """Only the main thread can start this."""
+    """Starts watching for Ctrl-C. Only the main thread can do that."""
     global _wakeup_fd
     if _wakeup_fd >= 0 or threading.current_thread() is not threading.main_thread():
         return

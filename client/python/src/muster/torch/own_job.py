@@ -36,7 +36,7 @@ def _describe_host() -> dict[str, str]:
 
 
 def _start_private_scheduler() -> tuple[dict[str, Any], int]:
-    """Gives where it is, and a descriptor that keeps it running."""
+    """Returns where the new scheduler is, and a descriptor that keeps it running."""
     _launchers[:] = [launcher for launcher in _launchers if launcher.poll() is None]
     program = Path(muster.__file__).with_name("bin") / "muster"
     variables = {name: text for name, text in os.environ.items() if not name.startswith("MUSTER_")}
@@ -114,7 +114,7 @@ def _agree(store: Any, rank: int, size: int) -> tuple[dict[str, Any], int]:
 
 
 def join(store: Any, rank: int, size: int, join_timeout: float | None) -> Session:
-    """Every member of the group calls this."""
+    """Joins the group's own job. Every member of the group calls this."""
     settings: dict[str, Any] = {"rank": rank, "workers": size, "join_timeout": join_timeout}
     # These would otherwise come from the variables of a rank that started this process.
     settings |= {"node_id": f"rank-{rank}", "role": "worker", "servers": 0}

@@ -20,14 +20,15 @@ def has_scheduler() -> bool:
 
 
 def number_in(variable: str) -> int | None:
-    """A value that is no number is left for the library to refuse by name."""
+    """Reads a number from a variable. A value that is not a number is left for the library to
+    refuse by name."""
     text = os.environ.get(variable, "").strip()
     return int(text) if text.isdecimal() else None
 
 
 def stated_timeout(timeout: datetime.timedelta | None, variable: str) -> float | None:
-    """In seconds, or None where Muster's variable decides: a script cannot say that it has left
-    PyTorch's timeout at its default. To PyTorch, 0 is no limit."""
+    """Returns the timeout in seconds, or None where Muster's variable decides: a script cannot say
+    that it has left PyTorch's timeout at its default. To PyTorch, 0 means no limit."""
     is_default = timeout == dist.default_pg_timeout and os.environ.get(variable, "").strip()
     return None if timeout is None or is_default else timeout.total_seconds() or float("inf")
 
@@ -38,7 +39,8 @@ def _describe_place() -> str:
 
 
 def show_place_to_children(joined: session.Session) -> None:
-    """For as long as the default group exists."""
+    """Lets child processes see that this process holds the rank, for as long as the default group
+    exists."""
     if joined.node.job:
         os.environ[_PLACE_VARIABLE] = f"{os.getpid()} {_describe_place()}"
         joined.closers.append(_hide_place)
@@ -64,7 +66,7 @@ def join(
     if size is not None and job_size not in (None, size):
         return None
     settings: dict[str, Any] = {"join_timeout": stated_timeout(timeout, "MUSTER_JOIN_TIMEOUT")}
-    # What only repeats the launcher's word is left to the scheduler, which knows of later changes.
+    # Values that only repeat the launcher's are left to the scheduler, which knows of changes.
     if rank != number_in("MUSTER_LAUNCH_RANK"):
         settings["rank"] = rank
     if job_size is None:

@@ -90,7 +90,7 @@ class ProcessGroup(Collectives, dist.ProcessGroup):  # type: ignore[misc]
         return self._store
 
     def getBackendName(self) -> str:
-        """Never "gloo": PyTorch's C++ would then cast this to its own Gloo class."""
+        """This is never "gloo", since PyTorch's C++ would then cast this to its own Gloo class."""
         return "muster"
 
     def getGroupName(self) -> str:
@@ -119,7 +119,7 @@ class ProcessGroup(Collectives, dist.ProcessGroup):  # type: ignore[misc]
 
 
 def _find_device(arguments: Any) -> torch.device | None:
-    """That of the first tensor, or else the one in a barrier's options."""
+    """Returns the first tensor's device, or else the one in a barrier's options."""
     for argument in arguments:
         if isinstance(argument, list | tuple):
             if (device := _find_device(argument)) is not None:
@@ -155,7 +155,7 @@ _OWN_SHORT_FORMS: dict[str, Any] = {"reduce": _reduce, "gather": _gather, "scatt
 
 
 def _dispatcher(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the method of that name."""
+    """Returns the method of that name."""
 
     @uncompiled
     def dispatch(group: ProcessGroup, *arguments: Any, **keywords: Any) -> Any:
@@ -188,7 +188,7 @@ def _create(options: Any, _: Any) -> ProcessGroup:
 
 
 def _unlist(group: Any) -> None:
-    """Takes a stock group out of PyTorch's books, since it now belongs to one of ours."""
+    """Removes a stock group from PyTorch's registry, since it now belongs to one of ours."""
     world = c10d._world
     c10d._unregister_process_group(world.pg_names[group])
     for table in (world.pg_map, world.pg_names, world.pg_backend_config, world.pg_to_tag):

@@ -1,4 +1,4 @@
-"""Making Muster known to PyTorch: as the backend "muster", and in a job in the place of Gloo."""
+"""Registers Muster with PyTorch: as the backend "muster", and within a job in place of Gloo."""
 
 import functools
 import sys
@@ -17,7 +17,8 @@ from muster.torch.collectives import Collectives
 
 @functools.cache
 def register() -> None:
-    """Importing muster.torch does this."""
+    """Registers the backend "muster" and the address "muster://" with PyTorch. Importing
+    muster.torch calls this, and further calls do nothing."""
     if torch_release() >= BACKEND_RELEASE:
         from muster.torch import backend
 
@@ -43,7 +44,8 @@ def _find(group: Any) -> Collectives | None:
 
 
 def communicator(group: Any = None) -> muster.Communicator:
-    """The communicator that a process group runs on. Without a group, the default group's."""
+    """Returns the communicator that a process group runs on, by default the default group's. It
+    raises InvalidArgumentError if the group does not run on Muster."""
     if (backend := _find(group or dist.distributed_c10d._get_default_group())) is None:
         raise muster.InvalidArgumentError("the process group does not run on Muster")
     return backend.communicator

@@ -25,7 +25,7 @@ _stores: list[Store] = []
 
 
 def _read_query(url: str) -> tuple[int | None, int | None]:
-    """Gives the rank and the size that were passed to init_process_group."""
+    """Returns the rank and the size that were passed to init_process_group."""
     query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(url).query))
     if unknown := set(query) - {"rank", "world_size", "use_libuv"}:
         raise InvalidArgumentError(f"{url} has {', '.join(sorted(unknown))}, which means nothing")
@@ -52,7 +52,7 @@ def _meet_on(joined: session.Session, url: str) -> tuple[Any, int, int]:
 def _meet_at_address(
     url: str, timeout: datetime.timedelta | None = None, **options: Any
 ) -> Meeting:
-    """muster://[HOST:PORT][/JOB]"""
+    """Handles an address of the form muster://[HOST:PORT][/JOB]."""
     parts = urllib.parse.urlsplit(url)
     job = urllib.parse.unquote(parts.path.strip("/"))
     if not parts.netloc and not job:
@@ -70,7 +70,7 @@ def _meet_at_address(
 
 
 def _meet(url: str, timeout: datetime.timedelta | None = None, **options: Any) -> Meeting:
-    """env:// and tcp://, which go through the scheduler if the group is its job."""
+    """Handles env:// and tcp://, which go through the scheduler if the group is its job."""
     scheme = urllib.parse.urlsplit(url).scheme
     has_address = scheme == "tcp" or bool(os.environ.get("MASTER_ADDR"))
     if not placement.has_scheduler() and has_address:

@@ -40,7 +40,7 @@ class Runner:
         group.session.closers.append(self._close)
 
     def refuse(self, why: str) -> NoReturn:
-        """The call still counts, so that this rank's next is not paired with the others' this."""
+        """A refused call still counts, so that the ranks' later calls stay paired."""
         with self._lock:
             self._comm._handle.skip()
         # NCCL does not count calls.
@@ -49,7 +49,7 @@ class Runner:
         raise muster.InvalidArgumentError(why)
 
     def _read_timeout_ms(self, options: Any) -> int:
-        """0 stands for the group's."""
+        """Returns the call's timeout, or 0 for the group's."""
         if getattr(options, "config", None) is not None:
             self.refuse("a call on Muster takes no config; set the group's options with MUSTER_*")
         if options is None or (timeout := options.timeout) == _UNSET_TIMEOUT:
@@ -108,7 +108,7 @@ class Runner:
         return None if handle is None else muster.Request(handle, None, self._comm._callbacks)
 
     def _uses_device(self) -> bool:
-        """Gloo lets one rank give a tensor on a GPU where another's is on the CPU. Only the way
+        """Gloo lets one rank give a tensor on a GPU where another's is on the CPU. Only staging
         through the host allows that."""
         return self._group.backend_name != "gloo"
 
@@ -174,7 +174,7 @@ class Runner:
                 session.end(None)
             return
         # This is a `finally` or an `except` block, so the exception may or may not end the program.
-        # If it does, the peers must hear its words before they find the communicator closed.
+        # If it does, the peers must get its message before they find the communicator closed.
         closing = threading.Timer(_EXIT_GRACE_S, self._close, [True])
         closing.daemon = True
         closing.start()
@@ -183,7 +183,7 @@ class Runner:
 
 
 def _copier(flat: Tensor | None, tensors: Tensors) -> Callable[[], None]:
-    """Gives the function that copies a call's result into its tensors. Any thread may run it, so
+    """Returns the function that copies a call's result into its tensors. Any thread may run it, so
     on a GPU it uses the stream that the call was made on."""
     if not tensors[0].is_cuda:
         return partial(unflatten, flat, tensors)

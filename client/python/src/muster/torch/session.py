@@ -45,7 +45,8 @@ class Session:
             multiprocessing.util.Finalize(None, self._end_with_child_process, exitpriority=0)
 
     def end(self, error: BaseException | None) -> None:
-        """After an error, the others see a loss, with the error as its cause."""
+        """Ends the session. After an error, the other nodes see a loss, with the error as its
+        cause."""
         if not self.is_live:
             return
         self.is_live = False
@@ -65,8 +66,8 @@ class Session:
                 self._close()
 
     def leave_to_exit(self) -> None:
-        """For an end during an exception that the script may yet get over. The status that the
-        process exits with decides whether the node has finished or failed."""
+        """Defers the end, when it comes during an exception that the script may yet handle. The
+        status that the process exits with then decides whether the node has finished or failed."""
         self.is_live = False
 
     def _close(self) -> None:
@@ -95,7 +96,8 @@ _of_world: Session | None = None
 
 
 def of_rank() -> Session | None:
-    """This process's place in the job that its launcher or its variables name, if it holds it."""
+    """Returns the session of this process's rank in the job that its launcher or its variables
+    name, if the process has joined that job."""
     return _of_rank if _of_rank is not None and _of_rank.is_live else None
 
 
@@ -106,7 +108,7 @@ def join_as_rank(**settings: Any) -> Session:
 
 
 def of_world() -> Session | None:
-    """The session that the default group met on, which its subgroups share."""
+    """Returns the session that the default group met on, which its subgroups share."""
     return _of_world if _of_world is not None and _of_world.is_live else None
 
 
@@ -116,12 +118,14 @@ def set_world(session: Session | None) -> None:
 
 
 def node(**settings: Any) -> muster.Node:
-    """This process's node. If it has none yet, it joins with these settings of muster.join."""
+    """Returns this process's node. If the process has none yet, it joins with these settings, as
+    muster.join does."""
     return (of_world() or join_as_rank(**settings)).node
 
 
 def close_first(closer: Closer) -> None:
-    """Has that run as the process's node ends, and tells it whether that is with success."""
+    """Registers a function to run as the process's node ends. Its argument says whether the node
+    ends in success."""
     (of_world() or join_as_rank()).closers.append(closer)
 
 

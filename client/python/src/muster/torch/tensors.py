@@ -1,4 +1,4 @@
-"""Lending tensors' memory to the library."""
+"""Lets the library read and write tensors' memory."""
 
 from collections.abc import Sequence
 
@@ -26,26 +26,28 @@ COMPLEX_DTYPES = {torch.complex32: "f16", torch.complex64: "f32", torch.complex1
 
 
 def dtype_of(tensor: torch.Tensor) -> str:
-    """One that Muster has no name for travels as bytes."""
+    """Returns Muster's name for the element type. A type that Muster has no name for travels as
+    bytes."""
     return DTYPES.get(tensor.dtype) or COMPLEX_DTYPES.get(tensor.dtype, "u8")
 
 
 def parts_of(tensor: torch.Tensor) -> int:
-    """How many of that type make one element."""
+    """Returns how many elements of Muster's type make one of the tensor's."""
     if tensor.dtype in DTYPES:
         return 1
     return 2 if tensor.dtype in COMPLEX_DTYPES else int(tensor.element_size())
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its memory holds its values, in order. A subclass may only wrap another tensor."""
+    """Returns whether the tensor's memory holds its values, in order. A subclass may only wrap
+    another tensor."""
     is_own_memory = type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter
     return is_own_memory and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def flatten(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Tensor:
-    """The one tensor itself if its memory will do, and otherwise a copy of all, end to end. It is
-    on the CPU, unless it stays on their device."""
+    """Returns a single tensor itself if its memory can be used as it is, and otherwise a copy of
+    all the tensors, end to end. The result is on the CPU, unless it is to stay on their device."""
     flat = room_for(tensors, stays=stays)
     if flat is tensors[0]:
         return flat
@@ -55,7 +57,7 @@ def flatten(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Te
 
 
 def room_for(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.Tensor:
-    """The same, without the values."""
+    """Returns a buffer as `flatten` does, but without copying the values."""
     if len(tensors) == 1 and is_plain(tensors[0]) and (stays or tensors[0].is_cpu):
         return tensors[0]
     count = sum(tensor.numel() for tensor in tensors)
@@ -63,7 +65,7 @@ def room_for(tensors: Sequence[torch.Tensor], *, stays: bool = False) -> torch.T
 
 
 def set_apart(operation: int, data: torch.Tensor, out: torch.Tensor, rank: int) -> torch.Tensor:
-    """Gives the input of a call, or a copy of it if it overlaps the output. The only overlap that
+    """Returns the input of a call, or a copy of it if it overlaps the output. The only overlap that
     needs no copy is the one in which the shorter buffer is this rank's block of the longer."""
     offset = data.data_ptr() - out.data_ptr()
     if not -data.nbytes < offset < out.nbytes:
@@ -82,8 +84,8 @@ def unflatten(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
 
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """From any thread, whatever mode the tensor was made in. Autograd sees no change, as when the
-    library writes into a plain tensor."""
+    """Writes into a tensor from any thread, whatever mode the tensor was made in. Autograd sees no
+    change, as when the library writes into a plain tensor."""
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         (tensor if tensor.is_sparse else tensor.data).copy_(values)
 
@@ -94,5 +96,5 @@ def _split(flat: torch.Tensor, tensors: Sequence[torch.Tensor]) -> list[torch.Te
 
 
 def lend(tensor: torch.Tensor | None) -> object:
-    """Of a plain tensor on the CPU."""
+    """Returns a buffer over the memory of a plain tensor on the CPU."""
     return None if tensor is None else _native.borrow(tensor, tensor.data_ptr(), tensor.nbytes)

@@ -19,7 +19,7 @@ _SETTINGS = ["tls_dir", "tls_ca", "tls_server_name", "insecure", "transport"]
 _SETTINGS += ["join_timeout", "node_timeout", "settle_time"]
 # torchrun adds these itself.
 _IGNORED = {"timeout", "rank"}
-# What belongs to an agent, and would mislead its workers.
+# These settings belong to an agent, and would mislead its workers.
 _AGENTS_OWN = ["NODE_ID", "RANK", "WORKERS", "SERVERS", "ON_FAILURE", "MIN_WORKERS", "SETTLE_TIME"]
 _AGENTS_OWN += ["LOCAL_RANK", "LAUNCHER_ID", "RESTARTED_RUN"]
 
@@ -102,7 +102,7 @@ class Handler(rendezvous.RendezvousHandler):  # type: ignore[misc]
         return rendezvous.RendezvousInfo(self._stores[-1], world.rank, world.size, nowhere)
 
     def num_nodes_waiting(self) -> int:
-        """Not 0 once there must be another round."""
+        """Returns a number above 0 once there must be another round."""
         if self._node is None or self._world is None or self._alarm is None:
             return 0
         while (event := self._node.events.next(0)) is not None:

@@ -22,8 +22,9 @@ def uncompiled(method: Method) -> Method:
 
 
 def _begin_event(name: str, tensors: Sequence[Any]) -> Callable[[], None]:
-    """Gives the function that ends it. A call overlaps the events that follow it, and the profiler
-    allows that only to an event that ends on another thread than it began on."""
+    """Begins an event, and returns the function that ends it. A call overlaps the events that
+    follow it, and the profiler allows that only to an event that ends on another thread than it
+    began on."""
     event = torch.autograd._record_function_with_args_enter(name, *tensors)
     ending = torch.futures.Future()
     torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, ending)
@@ -37,8 +38,8 @@ def _begin_event(name: str, tensors: Sequence[Any]) -> Callable[[], None]:
 
 
 def traced(title: str, inputs_at: int | None = 0) -> Callable[[Method], Method]:
-    """For a method that gives a Work. A profile gets an event such as "gloo:all_reduce" that lasts
-    until the work has ended, with the shapes of the argument at that position."""
+    """Decorates a method that returns a Work. A profile gets an event such as "gloo:all_reduce"
+    that lasts until the work has ended, with the shapes of the argument at that position."""
 
     def decorate(method: Method) -> Method:
         @functools.wraps(method)

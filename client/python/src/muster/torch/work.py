@@ -131,7 +131,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     @uncompiled
     def get_future_result(self) -> Any:
-        """A future of how the call ended. The flight recorder learns of the end by it."""
+        """Returns a future of how the call ended. The flight recorder learns of the end by it."""
         if self.request is None:
             return _SUCCEEDED
         if self._outcome is None:

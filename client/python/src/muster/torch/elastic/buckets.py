@@ -109,7 +109,8 @@ class Bucket:
         self._usage_when_idle = self._usage()
 
     def _usage(self) -> Any:
-        """Changes if the script still holds an earlier step's average, or has redirected one."""
+        """Returns a value that changes if the script still holds an earlier step's average, or has
+        redirected one."""
         return (
             torch._C._storage_Use_Count(self._storage._cdata),
             sum(map(sys.getrefcount, self._averages)),
@@ -184,7 +185,7 @@ class Bucket:
         self._snapshot = None
 
     def averages(self) -> list[Tensor]:
-        """Gives each parameter's averaged gradient, on its device and with its strides."""
+        """Returns each parameter's averaged gradient, on its device and with its strides."""
         if not any(self._needs_copy):
             return self._averages
         return [

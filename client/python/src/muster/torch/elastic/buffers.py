@@ -52,7 +52,7 @@ class Buffers:
                 _copy([buffer], [saved])
 
     def lay_out(self, buffers: list[Tensor]) -> None:
-        """Gives each buffer a place in one message, whatever its type."""
+        """Returns each buffer a place in one message, whatever its type."""
         sizes = [-(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT for buffer in buffers]
         self._message = torch.zeros(sum(sizes), dtype=torch.uint8, device="cpu")
         self._parts = [

@@ -31,7 +31,8 @@ def _groups(optimizer: Optimizer, names: Mapping[Tensor, str]) -> list[list[str]
 
 
 def _defaults(optimizer: Optimizer) -> dict[str, Any]:
-    """These are in no state_dict, but decide the settings of a group that is added later."""
+    """Returns an optimiser's defaults. They are in no state_dict, but decide the settings of a
+    group that is added later."""
     defaults = {}
     for key, value in getattr(optimizer, "defaults", {}).items():
         with contextlib.suppress(muster.InvalidArgumentError):

@@ -1,4 +1,4 @@
-"""Comparing named values between ranks, and failing on all ranks with the same words."""
+"""Comparing named values between ranks, and failing on all ranks with the same message."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,7 @@ _MOST_RANKS = 8
 
 
 def gather_if_different(world: muster.Communicator, value: Any) -> list[Any] | None:
-    """Gives every rank's value, or None if all are equal. Only a hash travels in that case."""
+    """Returns every rank's value, or None if all are equal. Only a hash travels in that case."""
     text = json.dumps(value).encode()
     digests = world.allgather(np.frombuffer(hashlib.sha256(text).digest(), np.uint8))
     if (digests == digests[0]).all():

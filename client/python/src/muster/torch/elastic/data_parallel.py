@@ -31,7 +31,7 @@ from muster.torch.elastic.structure import Structure
 
 @dataclass(frozen=True)
 class _Reports:
-    """What the ranks' reports come to. All but `weight` is the same on every rank."""
+    """The totals of the ranks' reports. Every field but `weight` is the same on every rank."""
 
     weight: float
     have_weights_held: bool
@@ -129,8 +129,11 @@ class Elastic(Loop):
         self._averager.detach()
 
     def step(self, samples: float = 1, **metrics: float) -> bool:
-        """Averages the gradients and the metrics, each rank's weighed by its samples, and steps the
-        optimisers on all ranks. False if a rank was lost, and nothing has changed."""
+        """Averages the gradients and the metrics, weighting each rank's by its samples, and steps
+        the optimisers on all ranks.
+
+        It returns True if the step was applied. If a rank was lost, it returns False and nothing
+        has changed."""
         self._check_step(samples)
         self._scaling.check_use()
         numbers = {name: _number(value) for name, value in metrics.items()}
@@ -161,7 +164,7 @@ class Elastic(Loop):
         metrics: Mapping[str, float],
         buffers: list[torch.Tensor],
     ) -> tuple[dict[str, float], bytes]:
-        """Gives the averaged metrics, and the GradScalers' common flags."""
+        """Returns the averaged metrics, and the GradScalers' common flags."""
         averager, has_samples = self._averager, samples > 0
         averager.flush()
         has_changed = self._structure.has_changed(buffers)

@@ -1,4 +1,4 @@
-"""A short summary of the state that must be the same on all ranks."""
+"""Computes a short summary of the state that must be the same on all ranks."""
 
 import contextlib
 import functools
@@ -32,7 +32,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def compared_state(replica: Replica) -> dict[str, Any]:
-    """Gives the tensors and plain values that decide the next weights, by name.
+    """Returns the tensors and plain values that decide the next weights, by name.
 
     Buffers are left out, since every step makes them equal and an evaluation may change them
     afterwards. So are the other extras, such as a position in the data, which may differ by rank.

@@ -10,6 +10,8 @@ Which buckets go early, and in which order, follows only from what all ranks tol
 earlier steps. A rank whose backward pass did not fill one sends it in step(). So all ranks make the
 same calls in the same order. They make them on a communicator of their own, which leaves the world
 free for the script's collectives.
+
+A turn is one pass through the body of the script's loop, whether or not its step is committed.
 """
 
 import itertools
@@ -195,8 +197,8 @@ class Averager:
             self._watch(self._parameters)
 
     def flags(self, *, has_samples: bool) -> bytes:
-        """Each parameter's kind of gradient on this rank, and then whether each early bucket is
-        stale. The ranks take the highest of each flag."""
+        """Returns each parameter's kind of gradient on this rank, and then whether each early
+        bucket is stale. The ranks take the highest of each flag."""
         gradients = [parameter.grad if has_samples else None for parameter in self._parameters]
         self._own_kinds = bytes(
             [

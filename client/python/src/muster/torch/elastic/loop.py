@@ -94,12 +94,13 @@ class Loop:
 
     @property
     def completed(self) -> int:
-        """How many steps the model has had."""
+        """The number of steps that the model has completed."""
         return self._membership.step
 
     @property
     def has_left(self) -> bool:
-        """The job goes on or has ended without this rank, whose model is therefore not the last."""
+        """Whether the job goes on, or has ended, without this rank. If so, this rank's model is not
+        the final one."""
         return self._membership.has_left
 
     @property
@@ -116,6 +117,7 @@ class Loop:
 
     @property
     def model(self) -> torch.nn.Module:
+        """The model that is being trained."""
         return self._replica.model
 
     @property
@@ -129,7 +131,8 @@ class Loop:
 
     @property
     def extras(self) -> list[Any]:
-        """The other things that a newcomer gets. The script may change the list, on all ranks."""
+        """The other objects whose state a newcomer gets. The script may change the list, on all
+        ranks."""
         return self._replica.extras
 
     def _prepare(self, world: muster.Communicator) -> None:
@@ -170,9 +173,11 @@ class Loop:
         world.barrier()
 
     def steps(self, until: int) -> Iterator[int]:
-        """Gives the number of each step to work out, until that many are complete. After a loss, a
-        number comes again, or is skipped if the others completed it. Gradients start at None.
-        When the steps run out, it waits for all ranks and compares their replicas."""
+        """Yields the number of each step to compute, until `until` steps are complete.
+
+        After a loss, a number comes again, or is skipped if the other ranks completed it. Gradients
+        start each step as None. When the steps run out, it waits for all ranks and compares their
+        replicas."""
         has_had_turn = False
         while self.completed < until and self._membership.recover() and self.completed < until:
             self._has_stepped, self._last_fingerprint, has_had_turn = False, None, True
@@ -194,13 +199,14 @@ class Loop:
             self._wait_for_all()
 
     def shard(self, items: Any) -> Any:
-        """This rank's part of what all ranks have: a list, an array, a tensor or a range."""
+        """Returns this rank's part of a list, an array, a tensor or a range that all ranks have."""
         return items[self.rank :: self.size]
 
     def batch(self, length: int, batch_size: int, seed: int = 0) -> torch.Tensor:
-        """This rank's indices in this step's batch. The batch is the same whatever the number of
-        ranks: each epoch goes once through all `length`, in a new order, and its last batch may be
-        short."""
+        """Returns this rank's indices in this step's batch.
+
+        The whole batch is the same whatever the number of ranks: each epoch goes once through all
+        `length` items, in a new order, and its last batch may be short."""
         if length < 1 or batch_size < 1:
             raise muster.InvalidArgumentError(f"no batch of {batch_size} comes from {length} items")
         epoch, index = divmod(self.completed, math.ceil(length / batch_size))

@@ -40,7 +40,8 @@ class Membership:
 
     @property
     def is_in_own_process(self) -> bool:
-        """False in a forked child, which inherits the handlers but is no part of the job."""
+        """This is False in a forked child, which inherits the handlers but is no part of the
+        job."""
         return os.getpid() == self._pid
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
@@ -66,7 +67,7 @@ class Membership:
         self.last_failure, self.is_world_stale = error, True
 
     def recover(self) -> bool:
-        """Forms worlds until one is prepared. False if this rank has no more part in the job."""
+        """Forms worlds until one is prepared. Returns False if this rank is out of the job."""
         while self.is_world_stale and not self.has_left and self.node is not None:
             if self.world is not None:
                 self.world.close()

@@ -33,7 +33,7 @@ def are_identical(left: Sequence[Any], right: Sequence[Any]) -> bool:
 
 
 def instances_of(kind: type) -> list[Any]:
-    """Gives every instance in this process. It takes tens of milliseconds."""
+    """Returns every instance in this process. It takes tens of milliseconds."""
     return [value for value in gc.get_objects() if issubclass(type(value), kind)]
 
 
@@ -171,7 +171,8 @@ class Replica:
         return {name: one for name, one in self.parameters.items() if one in trained}
 
     def buffer_places(self) -> list[tuple[str, Any, str, Tensor]]:
-        """Gives each dense buffer with its module's name, the module's table and its key there."""
+        """Returns each dense buffer with its module's name, the module's table and its key
+        there."""
         return [
             (module, table, key, buffer)
             for module, table in self._buffer_tables.items()

@@ -89,8 +89,9 @@ class Scaling:
         return [(scaler, name, one) for scaler in self._scalers for name, one in optimizers]
 
     def flags(self, *, has_samples: bool) -> bytes:
-        """For each scaler and optimiser: this rank has unscaled gradients, it has scaled ones, and
-        it found an overflow. The ranks take the highest of each flag."""
+        """Returns three flags for each scaler and optimiser: whether this rank has unscaled
+        gradients, has scaled ones, and found an overflow. The ranks take the highest of each
+        flag."""
         flags = []
         for scaler, _, optimizer in self._pairs():
             counts = has_samples and _has_gradients(optimizer)
@@ -118,7 +119,8 @@ class Scaling:
                 comparison.fail_together(world, complaint)
 
     def step_optimizers(self, flags: bytes) -> bool:
-        """Runs on the averaged gradients. True if an overflow has made an optimiser skip."""
+        """Runs on the averaged gradients. Returns True if an overflow has made an optimiser
+        skip."""
         owners: dict[int, GradScaler] = {}
         for scaler in self._scalers:
             scaler._per_optimizer_states.clear()

@@ -15,7 +15,7 @@ _MAPPINGS = {"counter": collections.Counter, "dict": dict}
 
 
 def outline(value: Any, tensors: list[torch.Tensor], path: str = "state") -> Any:
-    """Gives the part of a state that JSON can hold, and appends its tensors to `tensors`."""
+    """Returns the part of a state that JSON can hold, and appends its tensors to `tensors`."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -70,7 +70,7 @@ def _rebuild(shape: Any, comm: muster.Communicator, root: int) -> Any:
 
 
 def broadcast(comm: muster.Communicator, state: Any, root: int) -> Any:
-    """Gives the root's state. The other ranks get a new copy, whose tensors are on the CPU."""
+    """Returns the root's state. The other ranks get a new copy, whose tensors are on the CPU."""
     if comm.rank != root:
         return _rebuild(json.loads(comm.allgather_bytes(b"")[root]), comm, root)
     tensors: list[torch.Tensor] = []
