@@ -8,7 +8,7 @@ import pytest
 from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, Cluster, Process, run
 from harness.lan import SCHEDULER_NAME, Lan
 from harness.pythons import built_torch_python
-from harness.secure_rig import Rig
+from harness.secure_setup import SecureSetup
 
 # A suite started in the background or under nohup ignores these, and so would its children.
 for stop_signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -116,9 +116,9 @@ def protected(spawn, certs, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def start(**fields):
-            rig = Rig(spawn, certs, tmp_path, **fields)
-            stack.callback(rig.between.close)
-            return rig
+            setup = SecureSetup(spawn, certs, tmp_path, **fields)
+            stack.callback(setup.proxy.close)
+            return setup
 
         yield start
 

@@ -6,7 +6,7 @@ from harness import NEVER, run
 from harness.members import Member, data_of, describe, failing
 from harness.pythons import built_python, script, without_thread_sanitizer
 from harness.secure_reference import distance_from_normal
-from harness.secure_rig import NAMES
+from harness.secure_setup import NAMES
 from harness.servers import Server, client_directory, write_plan
 
 OPTIMIZERS = [
@@ -139,45 +139,45 @@ def test_buffers_get_the_mean_whatever_the_optimizer(alone, optimizer):
     assert model["w"][0] != sent["w"][0]
 
 
-def send_moves(rig, moves, samples=(1, 1, 1)):
+def send_moves(setup, moves, samples=(1, 1, 1)):
     for name, own, count in zip(NAMES, moves, samples, strict=False):
-        typed = {key: np.asarray(move, rig.crowd.base[key].dtype) for key, move in own.items()}
-        rig.crowd.send(name, rig.between.address, typed, samples=count)
-    return rig.crowd.collect(len(moves))
+        typed = {key: np.asarray(move, setup.pool.base[key].dtype) for key, move in own.items()}
+        setup.pool.send(name, setup.proxy.address, typed, samples=count)
+    return setup.pool.collect(len(moves))
 
 
 @without_thread_sanitizer
 @pytest.mark.parametrize("words", [{"bits": 32, "levels": 100}, {}], ids=["32", "64"])
 def test_masked_buffers_get_the_plain_mean(protected, words):
     masking = {"secure_aggregation": {"window": NEVER, "clip": 1} | words}
-    rig = protected(base=NORM, clients=3, max_samples=1000, buffers=["ema*"], **masking)
+    setup = protected(base=NORM, clients=3, max_samples=1000, buffers=["ema*"], **masking)
     own = {"w": [0.5, 5], "bn.running_mean": [-1e9, 1e-9], "bn.running_var": [50, -1]}
     moves = [own | {"bn.num_batches_tracked": count} for count in (40, 100, 120)]
     moves[0]["ema[0].scale"] = [-6e15]
-    assert not any(send_moves(rig, moves, (100, 200, 300)).values())
-    assert {name: array.tolist() for name, array in rig.model(iteration=1).items()} == {
+    assert not any(send_moves(setup, moves, (100, 200, 300)).values())
+    assert {name: array.tolist() for name, array in setup.model(iteration=1).items()} == {
         "w": [0.5, 1],
         "bn.running_mean": np.float32([-1e9, 1e-9]).tolist(),
         "bn.running_var": [51, 0],
         "bn.num_batches_tracked": 2**62 + 101,
         "ema[0].scale": [pytest.approx(1 - 1e15, rel=1e-14)],
     }
-    upload = rig.between.made("post update")["ann"]
+    upload = setup.proxy.made("post update")["ann"]
     assert [tensor.name for tensor in upload.requests[0].update.tensors][-1] == "buffers"
     assert np.abs(np.frombuffer(upload.data[-6 * 24 :], "i8")).min() > 2**24, "all are masked"
-    assert rig.crowd.results["ann"]["terms"]["protocol"] == 2
+    assert setup.pool.results["ann"]["terms"]["protocol"] == 2
 
 
 @without_thread_sanitizer
 def test_a_plan_that_states_no_clip_never_clips(protected):
-    rig = protected(base={"w": np.zeros(2), "n.running_mean": np.zeros(1)}, clients=3, **MASKED)
+    setup = protected(base={"w": np.zeros(2), "n.running_mean": np.zeros(1)}, clients=3, **MASKED)
     for moves, words in [
         ({"w": [0, 1e13]}, 'element 1 of tensor "w" has changed by 1e+13'),
         ({"n.running_mean": [2e19]}, "carries up to 1.84467e+19"),
     ]:
-        assert words in send_moves(rig, [moves])["ann"]
-    assert not any(send_moves(rig, [{"w": [1e6, -50.5]}] * 3).values())
-    assert rig.model(iteration=1)["w"].tolist() == [1e6, -50.5]
+        assert words in send_moves(setup, [moves])["ann"]
+    assert not any(send_moves(setup, [{"w": [1e6, -50.5]}] * 3).values())
+    assert setup.model(iteration=1)["w"].tolist() == [1e6, -50.5]
 
 
 @without_thread_sanitizer
@@ -185,14 +185,14 @@ def test_a_plan_that_states_no_clip_never_clips(protected):
 @pytest.mark.parametrize("noise", ["client", pytest.param("aggregate", marks=pytest.mark.slow)])
 @pytest.mark.lengthy
 def test_private_buffers_share_the_norm_and_counters_stay_on_the_client(protected, noise, masked):
-    rig = protected(base=NORM, clients=3, **private(noise, masked, l2_clip=1e-6))
+    setup = protected(base=NORM, clients=3, **private(noise, masked, l2_clip=1e-6))
     moves = {"w": [3, 4], "bn.running_mean": [0, -500], "bn.num_batches_tracked": 100}
-    assert not any(send_moves(rig, [moves] * 3).values())
-    model = rig.model(iteration=1)
+    assert not any(send_moves(setup, [moves] * 3).values())
+    model = setup.model(iteration=1)
     assert model["w"] * 1e6 == pytest.approx(np.array([0.6, 0.8]) * 0.91**0.5, abs=0.005)
     assert model["bn.running_mean"] * 1e6 == pytest.approx([0, -0.3], abs=0.005)
     assert model["bn.num_batches_tracked"] == NORM["bn.num_batches_tracked"]
-    sent = rig.between.made("post update")["ann"].requests[0].update.tensors
+    sent = setup.proxy.made("post update")["ann"].requests[0].update.tensors
     assert "bn.num_batches_tracked" not in [tensor.name for tensor in sent]
 
 
@@ -208,10 +208,10 @@ def test_the_server_shares_the_norm_of_a_stock_clients_update(alone):
 @pytest.mark.lengthy
 def test_buffers_leave_with_noise_that_makes_no_variance_negative(protected, masked):
     base = {"w": np.zeros(1), "running_mean": np.zeros(20000), "running_var": np.ones(20000)}
-    rig = protected(base=base, clients=3, **private("client", masked, epsilon=0.1, l2_clip=10))
-    assert not any(send_moves(rig, [{"w": [0]}] * 3).values())
-    model = rig.model(iteration=1)
-    deviation = rig.server.status()["privacy"]["noiseDeviation"] / 3**0.5
+    setup = protected(base=base, clients=3, **private("client", masked, epsilon=0.1, l2_clip=10))
+    assert not any(send_moves(setup, [{"w": [0]}] * 3).values())
+    model = setup.model(iteration=1)
+    deviation = setup.server.status()["privacy"]["noiseDeviation"] / 3**0.5
     assert deviation > 8
     assert distance_from_normal(model["running_mean"] / deviation) < 3.5
     assert model["running_var"].min() == 1 < model["running_var"].max()

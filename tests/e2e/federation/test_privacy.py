@@ -9,7 +9,7 @@ from harness.fl_proxy import LostError
 from harness.members import Member, Upload, example, failing, verdict
 from harness.pythons import without_thread_sanitizer
 from harness.secure_reference import delta_of, distance_from_normal
-from harness.secure_rig import NAMES, Crowd
+from harness.secure_setup import NAMES, ClientPool
 from harness.servers import Server, write_plan
 
 ZEROS = {"w": np.zeros(40001)}
@@ -26,21 +26,23 @@ PLACES = [
 @pytest.mark.parametrize(("noise", "more"), PLACES)
 @pytest.mark.lengthy
 def test_the_noise_is_what_epsilon_and_delta_ask_for(protected, noise, more):
-    rig = protected(base=ZEROS, clients=3, differential_privacy=PRIVACY | {"noise": noise}, **more)
-    deviation = rig.server.status()["privacy"]["noiseDeviation"]
+    setup = protected(
+        base=ZEROS, clients=3, differential_privacy=PRIVACY | {"noise": noise}, **more
+    )
+    deviation = setup.server.status()["privacy"]["noiseDeviation"]
     assert delta_of(2, 0.5, deviation) == pytest.approx(1e-5, rel=1e-4)
     models = [ZEROS["w"]]
     for iteration in (1, 2):
-        assert not any(rig.attempt(NAMES[:3], moves=ZEROS, metrics={"loss": 1}).values())
-        models.append(rig.model(iteration=iteration)["w"])
+        assert not any(setup.attempt(NAMES[:3], moves=ZEROS, metrics={"loss": 1}).values())
+        models.append(setup.model(iteration=iteration)["w"])
     first, second = np.diff(models, axis=0) / deviation * (3**0.5 if noise == "client" else 3)
     for draws in (first, second, (first + second) / 2**0.5, (first[1:] + first[:-1])[::2] / 2**0.5):
         assert distance_from_normal(draws) < 3.5
         assert draws.std() == pytest.approx(1, abs=0.035)
-    report = rig.report(1)
+    report = setup.report(1)
     assert (report["samples"], "loss" in report) == (3, noise == "aggregate")
     if (noise, more) == ("client", {}):
-        sent = np.frombuffer(rig.between.made("post update")["ann"].data) - models[1]
+        sent = np.frombuffer(setup.proxy.made("post update")["ann"].data) - models[1]
         assert distance_from_normal(sent / deviation) < 3.5
 
 
@@ -49,12 +51,12 @@ def test_the_noise_is_what_epsilon_and_delta_ask_for(protected, noise, more):
 def test_each_change_is_cut_to_the_norm_and_weighs_the_same(protected, noise, more):
     base = {"a": np.ones(1), "b": np.ones(1)}
     privacy = {"epsilon": 1e6, "delta": 0.1, "l2_clip": 5, "noise": noise}
-    rig = protected(base=base, clients=3, differential_privacy=privacy, **more)
+    setup = protected(base=base, clients=3, differential_privacy=privacy, **more)
     for name, moves in zip(NAMES, [{"a": [30], "b": [-40]}, {"a": [3]}, {"b": [1]}], strict=False):
-        rig.crowd.send(name, rig.between.address, moves)
-    assert not any(rig.crowd.collect(3).values())
-    assert np.concatenate([*rig.model(iteration=1).values()]) == pytest.approx([3, 0], abs=0.02)
-    told = [rig.crowd.results[name]["clipping"] for name in NAMES[:2]]
+        setup.pool.send(name, setup.proxy.address, moves)
+    assert not any(setup.pool.collect(3).values())
+    assert np.concatenate([*setup.model(iteration=1).values()]) == pytest.approx([3, 0], abs=0.02)
+    told = [setup.pool.results[name]["clipping"] for name in NAMES[:2]]
     assert [(one["l2_norm"], one["l2_scale"]) for one in told] == [(50, 0.1), (3, 1)]
 
 
@@ -119,7 +121,7 @@ def test_noise_that_may_have_left_a_client_is_paid_for_after_a_kill(spawn, certs
 @without_thread_sanitizer
 @pytest.mark.lengthy
 def test_a_client_that_starts_again_sends_the_same_noise(protected):
-    rig = protected(base={"w": np.zeros(100)}, clients=1, differential_privacy=PRIVACY)
+    setup = protected(base={"w": np.zeros(100)}, clients=1, differential_privacy=PRIVACY)
     sent = []
 
     def break_the_first(call, request):
@@ -128,10 +130,10 @@ def test_a_client_that_starts_again_sends_the_same_noise(protected):
             if len(sent) == 1:
                 raise LostError
 
-    rig.between.hear = break_the_first
-    assert rig.attempt(["ann"], moves={"w": np.zeros(100)}, starts_again=True) == {"ann": None}
-    assert [call.step for call in rig.between.calls].count("start") == 2
-    assert sent == [rig.model(iteration=1)["w"].tobytes()] * 2
+    setup.proxy.hear = break_the_first
+    assert setup.attempt(["ann"], moves={"w": np.zeros(100)}, starts_again=True) == {"ann": None}
+    assert [call.step for call in setup.proxy.calls].count("start") == 2
+    assert sent == [setup.model(iteration=1)["w"].tobytes()] * 2
     assert np.frombuffer(sent[0]).all()
 
 
@@ -140,10 +142,10 @@ def test_a_client_that_starts_again_sends_the_same_noise(protected):
 def test_several_servers_add_the_noise_once(cluster, spawn, certs, tmp_path):
     plan = write_plan(tmp_path, ZEROS, differential_privacy=PRIVACY | {"noise": "aggregate"})
     servers = [Server.in_job(cluster, f"s{i}", "--plan", plan, servers=2) for i in range(2)]
-    crowd = Crowd(spawn, certs, tmp_path)
+    pool = ClientPool(spawn, certs, tmp_path)
     for name, server in zip(NAMES, servers, strict=False):
-        crowd.send(name, server.address, ZEROS)
-    assert not any(crowd.collect(2).values())
+        pool.send(name, server.address, ZEROS)
+    assert not any(pool.collect(2).values())
     first, second = (Member(s, "admin").model(iteration=1, wait_ms=30000)["w"] for s in servers)
     budgets = [server.status()["privacy"] for server in servers]
     assert np.array_equal(first, second)

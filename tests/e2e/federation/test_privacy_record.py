@@ -10,7 +10,7 @@ from harness import MUSTERD, NEVER, WAIT_LIMIT_S, environment, run
 from harness.members import EXAMPLE, Member, Upload, example, verdict
 from harness.pythons import without_thread_sanitizer
 from harness.secure_reference import delta_of
-from harness.secure_rig import NAMES
+from harness.secure_setup import NAMES
 from harness.servers import Server, client_directory, write_plan
 
 pytestmark = without_thread_sanitizer
@@ -20,44 +20,46 @@ PRIVACY = {"epsilon": 2, "delta": 1e-5, "l2_clip": 0.5}
 ALLOWED = {"allow_weaker_terms": True}
 
 
-def take_part(rig, **options):
-    return rig.attempt(["ann"], options=options)["ann"]
+def take_part(setup, **options):
+    return setup.attempt(["ann"], options=options)["ann"]
 
 
-def check_refused(rig, words, **options):
-    error = take_part(rig, **options)
+def check_refused(setup, words, **options):
+    error = take_part(setup, **options)
     assert error.startswith("UntrustedError"), error
     assert words in error
-    assert [call.step for call in rig.between.calls] == ["start"]
+    assert [call.step for call in setup.proxy.calls] == ["start"]
 
 
 @pytest.mark.lengthy
 def test_weaker_masking_is_refused_until_the_owner_allows_it(protected):
-    rig = protected(base=ZEROS, clients=4, secure_aggregation={"window": NEVER})
-    assert not any(rig.attempt(NAMES[:4]).values())
+    setup = protected(base=ZEROS, clients=4, secure_aggregation={"window": NEVER})
+    assert not any(setup.attempt(NAMES[:4]).values())
     for changes, words in [
         (["secure_aggregation.threshold=3"], "has a lower secure_aggregation.threshold"),
         (["secure_aggregation.threshold=4", "clients=7"], "for its number of clients"),
         (["secure_aggregation=null", "clients=1"], "has no secure_aggregation"),
     ]:
-        rig.server.fl("new", *(f"--set={change}" for change in changes))
-        check_refused(rig, words)
-    assert "weaker" in rig.crowd.attempt(["ann"], rig.server.address)["ann"], "at another address"
-    assert take_part(rig, **ALLOWED) is None
-    assert take_part(rig) is None
+        setup.server.fl("new", *(f"--set={change}" for change in changes))
+        check_refused(setup, words)
+    assert "weaker" in setup.pool.attempt(["ann"], setup.server.address)["ann"], (
+        "at another address"
+    )
+    assert take_part(setup, **ALLOWED) is None
+    assert take_part(setup) is None
 
 
 @pytest.mark.lengthy
 def test_weaker_privacy_is_refused_and_stronger_is_taken(protected):
     privacy = PRIVACY | {"max_epsilon": 50}
-    rig = protected(base=ZEROS, clients=1, differential_privacy=privacy)
+    setup = protected(base=ZEROS, clients=1, differential_privacy=privacy)
 
     def change(fields):
         given = json.dumps(fields and privacy | {"noise": "client"} | fields)
-        rig.server.fl("new", f"--set=differential_privacy={given}")
+        setup.server.fl("new", f"--set=differential_privacy={given}")
 
-    assert take_part(rig) is None
-    told = rig.crowd.results["ann"]["terms"]["differential_privacy"]
+    assert take_part(setup) is None
+    told = setup.pool.results["ann"]["terms"]["differential_privacy"]
     assert told == privacy | {"noise": "client"}
     for fields, words in [
         ({"epsilon": 2.1}, "has less noise"),
@@ -68,32 +70,32 @@ def test_weaker_privacy_is_refused_and_stronger_is_taken(protected):
         ({"max_epsilon": 51}, "has a larger privacy budget"),
     ]:
         change(fields)
-        check_refused(rig, words)
-    assert take_part(rig, max_epsilon=51) is None
+        check_refused(setup, words)
+    assert take_part(setup, max_epsilon=51) is None
     change({"epsilon": 1, "l2_clip": 9})
-    assert take_part(rig) is None
+    assert take_part(setup) is None
     change({"epsilon": 2})
-    check_refused(rig, "has less noise")
+    check_refused(setup, "has less noise")
 
 
 @pytest.mark.lengthy
 def test_a_client_keeps_to_its_own_max_epsilon(protected):
-    rig = protected(base=ZEROS, clients=1, iterations=9)
-    check_refused(rig, "which this client's max_epsilon needs", max_epsilon=4.5)
-    rig.server.fl(
+    setup = protected(base=ZEROS, clients=1, iterations=9)
+    check_refused(setup, "which this client's max_epsilon needs", max_epsilon=4.5)
+    setup.server.fl(
         "new", f"--set=differential_privacy={json.dumps(PRIVACY | {'noise': 'aggregate'})}"
     )
-    check_refused(rig, "which this client's max_epsilon needs", max_epsilon=4.5)
-    rig.server.fl("new", "--set=differential_privacy.noise=client")
-    check_refused(rig, "at delta 1e-09", max_epsilon=2, max_delta=1e-9)
-    deviation = rig.server.status()["privacy"]["noiseDeviation"]
+    check_refused(setup, "which this client's max_epsilon needs", max_epsilon=4.5)
+    setup.server.fl("new", "--set=differential_privacy.noise=client")
+    check_refused(setup, "at delta 1e-09", max_epsilon=2, max_delta=1e-9)
+    deviation = setup.server.status()["privacy"]["noiseDeviation"]
     for count in range(1, 5):
-        assert take_part(rig, max_epsilon=4.5) is None
-        spent = rig.crowd.results["ann"]["spent"]
+        assert take_part(setup, max_epsilon=4.5) is None
+        spent = setup.pool.results["ann"]["spent"]
         assert delta_of(spent, 0.5, deviation, count) == pytest.approx(1e-5, rel=1e-4)
-    check_refused(rig, "its max_epsilon is 4.5", max_epsilon=4.5, **ALLOWED)
+    check_refused(setup, "its max_epsilon is 4.5", max_epsilon=4.5, **ALLOWED)
     for wrong in (0, -1, 1e-9, "1"):
-        assert "InvalidArgumentError" in take_part(rig, max_epsilon=wrong)
+        assert "InvalidArgumentError" in take_part(setup, max_epsilon=wrong)
 
 
 def test_a_server_that_lost_its_state_gets_no_second_budget(spawn, certs, tmp_path):
@@ -165,16 +167,16 @@ def test_protection_that_is_added_to_the_plan_file_is_never_passed_over(spawn, c
 
 
 def test_the_ops_port_shows_no_metric_that_has_no_noise(protected):
-    rig = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY | {"noise": "aggregate"})
-    assert rig.attempt(["ann"], metrics={"loss": 0.25}) == {"ann": None}
-    assert rig.report(1)["loss"] == 0.25
-    assert "muster_federation_last_loss" not in rig.server.metrics()
+    setup = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY | {"noise": "aggregate"})
+    assert setup.attempt(["ann"], metrics={"loss": 0.25}) == {"ann": None}
+    assert setup.report(1)["loss"] == 0.25
+    assert "muster_federation_last_loss" not in setup.server.metrics()
 
 
 def test_nothing_is_sent_without_a_sound_record(protected, tmp_path):
-    rig = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY)
+    setup = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY)
     record = tmp_path / "new/record.json"
-    assert take_part(rig, privacy_record=record) is None
+    assert take_part(setup, privacy_record=record) is None
     sound = json.loads(record.read_text())
     entry = sound["federations"][0]
     other = entry | {"servers": [], "federation": "1"}
@@ -186,20 +188,20 @@ def test_nothing_is_sent_without_a_sound_record(protected, tmp_path):
         (json.dumps(sound | {"federations": [other] * count}, separators=",:"), "1048576 bytes"),
     ]:
         record.write_text(text)
-        error = take_part(rig, privacy_record=record)
+        error = take_part(setup, privacy_record=record)
         assert words in error.partition("privacy_record")[2], error
-        assert (record.read_text(), rig.between.made("post update")) == (text, {})
+        assert (record.read_text(), setup.proxy.made("post update")) == (text, {})
     record.write_bytes(b"\xef\xbb\xbf" + json.dumps(sound, indent=1).replace("\n", "\r\n").encode())
-    assert take_part(rig, privacy_record=record) is None
-    assert rig.crowd.results["ann"]["spent"] > 2.5
+    assert take_part(setup, privacy_record=record) is None
+    assert setup.pool.results["ann"]["spent"] > 2.5
 
 
 @pytest.mark.slow
 def test_a_record_that_stays_locked_ends_the_call(protected, tmp_path):
-    rig = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY)
+    setup = protected(base=ZEROS, clients=1, differential_privacy=PRIVACY)
     with (tmp_path / "record.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert "another client has held" in take_part(rig, privacy_record=tmp_path / "record")
+        assert "another client has held" in take_part(setup, privacy_record=tmp_path / "record")
 
 
 def test_the_record_of_a_read_only_certificate_is_in_the_state_directory(

@@ -11,7 +11,7 @@ from harness import NEVER, WAIT_LIMIT_S, pki, plain_build_only, until
 from harness.fl_proxy import ROUNDS, STEPS, LostError
 from harness.members import Member, example, failing, verdict
 from harness.pythons import without_thread_sanitizer
-from harness.secure_rig import BASE, NAMES, Crowd
+from harness.secure_setup import BASE, NAMES, ClientPool
 from harness.servers import Server, write_plan
 
 SECURE = {"window": NEVER}
@@ -37,32 +37,32 @@ def test_every_kind_of_tensor_and_the_metrics_are_summed(protected, bits, levels
     base = {"w": np.ones(4099), "own": np.ones(7), "f": np.ones(3, "f4"), "h": np.ones(5, "f2")}
     terms = {"clip": 2.0, "levels": levels}
     secure = SECURE | terms | {"metrics": ["loss", "rare", "never"]}
-    rig = protected(base=base, secure_aggregation=secure, exclude=["own"], max_samples=100)
-    crowd, address = rig.crowd, rig.between.address
-    crowd.send("ann", address, {"w": np.full(4099, -1e200)}, metrics={"loss": -1e12, "rare": 3})
+    setup = protected(base=base, secure_aggregation=secure, exclude=["own"], max_samples=100)
+    pool, address = setup.pool, setup.proxy.address
+    pool.send("ann", address, {"w": np.full(4099, -1e200)}, metrics={"loss": -1e12, "rare": 3})
     for i, name in enumerate(NAMES[1:]):
-        crowd.send(name, address, samples=100, metrics={"loss": i / 3, "other": 1}, repeats=True)
-    assert crowd.collect(5) == NONE_FAILED
+        pool.send(name, address, samples=100, metrics={"loss": i / 3, "other": 1}, repeats=True)
+    assert pool.collect(5) == NONE_FAILED
 
-    model, report = rig.model(iteration=1), rig.report(1)
+    model, report = setup.model(iteration=1), setup.report(1)
     for name in ("w", "f", "h"):
-        expected = crowd.expected(NAMES, base[name], name, **terms).astype(base[name].dtype)
+        expected = pool.expected(NAMES, base[name], name, **terms).astype(base[name].dtype)
         assert np.array_equal(model[name], expected), name
     assert np.array_equal(model["own"], base["own"])
-    assert report["samples"] == crowd.samples["ann"] + 400
-    assert report["loss"] == pytest.approx((200 - 1e12 * crowd.samples["ann"]) / report["samples"])
+    assert report["samples"] == pool.samples["ann"] + 400
+    assert report["loss"] == pytest.approx((200 - 1e12 * pool.samples["ann"]) / report["samples"])
     assert report["metrics"] == [{"name": "rare", "value": 3}]
 
-    moves = np.concatenate([crowd.moves["bob"][name] for name in ("w", "f", "h")])
-    clipping = crowd.results["bob"]["clipping"]
+    moves = np.concatenate([pool.moves["bob"][name] for name in ("w", "f", "h")])
+    clipping = pool.results["bob"]["clipping"]
     assert (clipping["elements"], clipping["clipped"]) == (4107, np.sum(np.abs(moves) > 2))
     assert clipping["largest"] == pytest.approx(np.abs(moves).max())
-    assert "clipped 4099 of this update's 4107 elements" in crowd.process.logged()
-    assert len(rig.between.calls) == 5 * (1 + len(STEPS)), "a second update sends nothing"
-    assert len(rig.between.made("post update")["ann"].data) == 11 * 8 + 4107 * bits // 8
+    assert "clipped 4099 of this update's 4107 elements" in pool.process.logged()
+    assert len(setup.proxy.calls) == 5 * (1 + len(STEPS)), "a second update sends nothing"
+    assert len(setup.proxy.made("post update")["ann"].data) == 11 * 8 + 4107 * bits // 8
 
 
-def attempt_with_losses(rig, names, losses, is_as_meant):
+def attempt_with_losses(setup, names, losses, is_as_meant):
     """Each of `losses` drops out before its step. Only windows can close such rounds, so on a
     machine too slow for them it tries again with longer ones."""
 
@@ -70,12 +70,12 @@ def attempt_with_losses(rig, names, losses, is_as_meant):
         if losses.get(call.client) == call.step:
             raise LostError
 
-    rig.between.hear = hear
+    setup.proxy.hear = hear
     for window in (0.4, 1, 3, 10):
         changes = f"update_window={window}", f"secure_aggregation.window={window}"
-        rig.server.fl("new", "--plan", rig.plan, *(f"--set={change}" for change in changes))
-        errors = rig.attempt(names, options={"turn_timeout": WAIT_LIMIT_S / 2})
-        status = until(lambda: not (now := rig.server.status()).get("current") and now)
+        setup.server.fl("new", "--plan", setup.plan, *(f"--set={change}" for change in changes))
+        errors = setup.attempt(names, options={"turn_timeout": WAIT_LIMIT_S / 2})
+        status = until(lambda: not (now := setup.server.status()).get("current") and now)
         if is_as_meant(status["history"][-1], errors):
             return status["history"][-1]
     raise AssertionError((status["history"], errors))
@@ -90,31 +90,31 @@ def test_the_sum_is_exact_with_dropouts_at_every_step(protected, seed):
     names = [f"c{i}" for i in range(19)]
     losses = dict(zip(random.Random(seed).sample(names, len(STEPS)), STEPS, strict=True))
     counted = [name for name in names if losses.get(name) not in STEPS[: STEPS.index("get update")]]
-    rig = protected(clients=19, update_ratio=0.5, secure_aggregation={"threshold": 10})
+    setup = protected(clients=19, update_ratio=0.5, secure_aggregation={"threshold": 10})
 
     def is_as_meant(report, errors):
         failed = {name for name, error in errors.items() if error}
         return report["outcome"] == "succeeded" and failed == set(losses)
 
-    report = attempt_with_losses(rig, names, losses, is_as_meant)
+    report = attempt_with_losses(setup, names, losses, is_as_meant)
     assert (report["accepted"], len(counted)) == (14, 14)
-    assert report["samples"] == sum(rig.crowd.samples[name] for name in counted)
-    assert np.array_equal(rig.model()["w"], rig.crowd.expected(counted, BASE["w"]))
+    assert report["samples"] == sum(setup.pool.samples[name] for name in counted)
+    assert np.array_equal(setup.model()["w"], setup.pool.expected(counted, BASE["w"]))
 
 
 @without_thread_sanitizer
 @pytest.mark.parametrize("name", ROUNDS.values())
 @pytest.mark.lengthy
 def test_below_the_threshold_nothing_is_unmasked(protected, name):
-    rig = protected(update_ratio=0.5, secure_aggregation={"threshold": 4})
+    setup = protected(update_ratio=0.5, secure_aggregation={"threshold": 4})
     reason = f"3 of the 4 .* came in the {name}".split(".*")
     losses = dict.fromkeys(NAMES[:2], f"post {name}")
     report = attempt_with_losses(
-        rig, NAMES, losses, lambda report, _: all(part in report["reason"] for part in reason)
+        setup, NAMES, losses, lambda report, _: all(part in report["reason"] for part in reason)
     )
     assert (report["outcome"], report["samples"]) == ("failed", 0)
-    assert len(rig.between.notes("reconstruct")) == (3 if name == "reconstruct" else 0)
-    assert np.array_equal(rig.model()["w"], BASE["w"])
+    assert len(setup.proxy.notes("reconstruct")) == (3 if name == "reconstruct" else 0)
+    assert np.array_equal(setup.model()["w"], BASE["w"])
 
 
 @without_thread_sanitizer
@@ -122,20 +122,20 @@ def test_below_the_threshold_nothing_is_unmasked(protected, name):
 @pytest.mark.parametrize("step", ["post shares", "post update"])
 def test_no_sum_is_unmasked_below_any_clients_minimum(protected, step):
     """Before her update is in, ann can sit it out. Afterwards the others must refuse for her."""
-    rig = protected(update_ratio=0.6, secure_aggregation={})
-    rig.crowd.demands["ann"] = {"min_clients": 5}
+    setup = protected(update_ratio=0.6, secure_aggregation={})
+    setup.pool.demands["ann"] = {"min_clients": 5}
     words = "" if step == "post shares" else "0 of the 3 signatures"
     accepted = 3 if step == "post shares" else 4
 
     def is_as_meant(report, _):
         return report["accepted"] == accepted and report["reason"][: len(words) or None] == words
 
-    attempt_with_losses(rig, NAMES, {"eve": step}, is_as_meant)
+    attempt_with_losses(setup, NAMES, {"eve": step}, is_as_meant)
     if step == "post shares":
-        assert "only 4 clients have shared" in rig.crowd.results["ann"]["error"]
-        assert np.array_equal(rig.model()["w"], rig.crowd.expected(NAMES[1:4], BASE["w"]))
+        assert "only 4 clients have shared" in setup.pool.results["ann"]["error"]
+        assert np.array_equal(setup.model()["w"], setup.pool.expected(NAMES[1:4], BASE["w"]))
     else:
-        assert not rig.between.notes("signatures")
+        assert not setup.proxy.notes("signatures")
 
 
 def test_a_server_that_has_forgotten_an_attempt_keeps_nobody_waiting(spawn, certs, tmp_path):
@@ -149,23 +149,23 @@ def test_a_server_that_has_forgotten_an_attempt_keeps_nobody_waiting(spawn, cert
 @without_thread_sanitizer
 @pytest.mark.lengthy
 def test_a_restart_abandons_the_attempt_and_no_secret_comes_again(protected):
-    rig = protected(secure_aggregation=SECURE)
+    setup = protected(secure_aggregation=SECURE)
     is_back = threading.Event()
-    rig.between.hear = lambda call, _: call.step == "post signatures" and is_back.wait(WAIT_LIMIT_S)
+    setup.proxy.hear = lambda call, _: call.step == "post signatures" and is_back.wait(WAIT_LIMIT_S)
     for name in NAMES:
-        rig.crowd.send(name, rig.between.address)
-    until(lambda: rig.server.status()["secureRound"] == "SECURE_ROUND_SIGNATURES")
-    assert "0 clients have signed the list" in rig.server.fl("status").stdout
-    rig.server.restart()
+        setup.pool.send(name, setup.proxy.address)
+    until(lambda: setup.server.status()["secureRound"] == "SECURE_ROUND_SIGNATURES")
+    assert "0 clients have signed the list" in setup.server.fl("status").stdout
+    setup.server.restart()
     is_back.set()
-    rig.crowd.collect(5)
-    assert rig.report(1)["outcome"] == "failed"
-    assert not rig.between.notes("reconstruct")
+    setup.pool.collect(5)
+    assert setup.report(1)["outcome"] == "failed"
+    assert not setup.proxy.notes("reconstruct")
 
-    notes = [*rig.between.notes("keys").values()]
-    assert rig.attempt() == NONE_FAILED
-    assert np.array_equal(rig.model(iteration=1)["w"], rig.crowd.expected(NAMES, BASE["w"]))
-    notes += rig.between.notes("keys").values()
+    notes = [*setup.proxy.notes("keys").values()]
+    assert setup.attempt() == NONE_FAILED
+    assert np.array_equal(setup.model(iteration=1)["w"], setup.pool.expected(NAMES, BASE["w"]))
+    notes += setup.proxy.notes("keys").values()
     assert len({key for n in notes for key in (n.share_key, n.mask_key, n.seed_hash)}) == 30
 
 
@@ -176,12 +176,12 @@ def test_several_servers_unmask_one_sum(cluster, spawn, certs, tmp_path, bits):
     secure = SECURE | {"bits": bits}
     plan = write_plan(tmp_path, BASE, clients=5, max_samples=100, secure_aggregation=secure)
     servers = [Server.in_job(cluster, f"s{i}", "--plan", plan, servers=3) for i in range(3)]
-    crowd, model = Crowd(spawn, certs, tmp_path), BASE["w"]
+    pool, model = ClientPool(spawn, certs, tmp_path), BASE["w"]
     for iteration in (1, 2):
         for i, name in enumerate(NAMES):
-            crowd.send(name, servers[i % (iteration + 1)].address)
-        assert crowd.collect(5) == NONE_FAILED
-        model = crowd.expected(NAMES, model)
+            pool.send(name, servers[i % (iteration + 1)].address)
+        assert pool.collect(5) == NONE_FAILED
+        model = pool.expected(NAMES, model)
         for server in servers:
             found = Member(server, "admin").model(iteration=iteration, wait_ms=30000)
             assert np.array_equal(found["w"], model)
@@ -201,13 +201,13 @@ def test_other_authorities_and_kinds_of_key_sign_too(spawn, tmp_path):
     (tmp_path / "peers").write_bytes(b"\xef\xbb\xbf" + listing.replace(b"\n", b" \r\n"))
     plan = write_plan(tmp_path, BASE, clients=3, secure_aggregation=SECURE)
     server = Server(spawn, tmp_path, "--plan", plan, "--policy", tmp_path / "policy")
-    crowd = Crowd(spawn, tmp_path, tmp_path)
+    pool = ClientPool(spawn, tmp_path, tmp_path)
     for name, holder in holders.items():
         pki.publish(tmp_path / name, holder.files())
     assert not any(
-        crowd.attempt(holders, server.address, options={"peers": tmp_path / "peers"}).values()
+        pool.attempt(holders, server.address, options={"peers": tmp_path / "peers"}).values()
     )
-    for error in crowd.attempt(holders, server.address).values():
+    for error in pool.attempt(holders, server.address).values():
         assert "has no Muster name, so it must be among the peers" in error
 
 
@@ -215,25 +215,25 @@ def test_other_authorities_and_kinds_of_key_sign_too(spawn, tmp_path):
 def test_it_works_without_tls(spawn, certs, tmp_path):
     plan = write_plan(tmp_path, BASE, clients=3, secure_aggregation=SECURE)
     server = Server(spawn, certs, "--plan", plan, "--insecure", tls_dir=None)
-    crowd = Crowd(spawn, certs, tmp_path)
+    pool = ClientPool(spawn, certs, tmp_path)
     for name in NAMES[:3]:
-        crowd.send(name, server.address, options={"insecure": True, "name": name})
-    assert crowd.collect(3) == dict.fromkeys(NAMES[:3])
+        pool.send(name, server.address, options={"insecure": True, "name": name})
+    assert pool.collect(3) == dict.fromkeys(NAMES[:3])
     until(lambda: "iteration 1 succeeded" in server.process.logged())
-    crowd.send("ann", server.address, options={"insecure": True, "name": "a", "peers": plan})
-    assert "peers needs TLS" in crowd.collect(1)["ann"]
+    pool.send("ann", server.address, options={"insecure": True, "name": "a", "peers": plan})
+    assert "peers needs TLS" in pool.collect(1)["ann"]
 
 
 @without_thread_sanitizer
 def test_a_wrong_update_is_named_by_the_client_and_never_sent(protected):
-    rig = protected(secure_aggregation=SECURE, max_samples=100)
+    setup = protected(secure_aggregation=SECURE, max_samples=100)
     for words, order in [
         ('element 0 of tensor "w" is NaN', {"moves": {"w": BASE["w"] * np.nan}}),
         ("samples is 101: expected 1 to 100", {"samples": 101}),
         ('metric "loss" is 1e+13', {"metrics": {"loss": 1e13}}),
     ]:
-        assert words in rig.attempt(["ann"], **order)["ann"]
-        assert [call.step for call in rig.between.calls] == ["start"]
+        assert words in setup.attempt(["ann"], **order)["ann"]
+        assert [call.step for call in setup.proxy.calls] == ["start"]
 
 
 def test_the_server_refuses_wrong_notes_and_plain_updates(spawn, certs, tmp_path):
@@ -272,7 +272,7 @@ def test_the_server_refuses_wrong_notes_and_plain_updates(spawn, certs, tmp_path
 def test_the_most_clients_take_part(spawn, certs, tmp_path):
     names = [f"c{i}" for i in range(255)]
     plan = write_plan(tmp_path, BASE, clients=255, secure_aggregation=SECURE)
-    server, crowd = Server(spawn, certs, "--plan", plan), Crowd(spawn, certs, tmp_path)
-    assert crowd.attempt(names, server.address) == dict.fromkeys(names)
+    server, pool = Server(spawn, certs, "--plan", plan), ClientPool(spawn, certs, tmp_path)
+    assert pool.attempt(names, server.address) == dict.fromkeys(names)
     model = Member(server, "admin").model(iteration=1, wait_ms=30000)
-    assert np.array_equal(model["w"], crowd.expected(names, BASE["w"]))
+    assert np.array_equal(model["w"], pool.expected(names, BASE["w"]))

@@ -7,8 +7,8 @@ import pytest
 from harness import BUILD, MISMATCH, MUSTERD, ROOT, WAIT_LIMIT_S, environment, plain_build_only, run
 from harness import parameter_reference as reference
 from harness.parameter_driver import Worker
+from harness.parameter_job import ASYNCHRONOUS, FOREVER_MS, Job
 from harness.parameter_reference import ADAM, FTRL, LAZY_ADAM
-from harness.parameter_rig import ASYNCHRONOUS, FOREVER_MS, Job
 
 OPTIMIZERS = {
     "sgd": {"learning_rate": 0.1},

@@ -10,7 +10,7 @@ import pytest
 from harness import MUSTERD, run, until
 from harness import parameter_reference as reference
 from harness.parameter_files import STORED, copy_stored, shards_in, write_checkpoint
-from harness.parameter_rig import Job
+from harness.parameter_job import Job
 from harness.servers import Server
 
 

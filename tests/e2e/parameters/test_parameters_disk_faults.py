@@ -1,14 +1,14 @@
 """The parameter server with every write, sync, rename and unlink failing in turn, and with a crash
-and a power cut after each. parameter_story.py has the job, and the checks."""
+and a power cut after each. parameter_fault_scenario.py has the job, and the checks."""
 
 import errno
 import itertools
 import shutil
 
 import pytest
-from harness.parameter_story import Story
+from harness.parameter_fault_scenario import FaultScenario
 
-# How to set each, and for how many events the story goes on after it has struck.
+# How to set each, and for how many events the scenario goes on after it has struck.
 FAULTS = {
     "error": (lambda disk, number: disk.fail(number), 1),
     "full": (lambda disk, number: disk.fail(number, errno.ENOSPC, True, ("write", "mkdir")), 99),
@@ -19,13 +19,13 @@ FAULTS = {
 
 def play(cluster, directory, victim, fault, number):
     arm, events_after_fault = FAULTS[fault]
-    story = Story(cluster, directory, victim, lambda disk: arm(disk, number))
+    scenario = FaultScenario(cluster, directory, victim, lambda disk: arm(disk, number))
     try:
-        story.play(events_after_fault)
+        scenario.play(events_after_fault)
     except AssertionError as error:
-        raise AssertionError(f"call {number}: {story.disk.calls()[number - 1 :][:1]}") from error
+        raise AssertionError(f"call {number}: {scenario.disk.calls()[number - 1 :][:1]}") from error
     shutil.rmtree(directory)
-    return story.disk
+    return scenario.disk
 
 
 @pytest.mark.lengthy

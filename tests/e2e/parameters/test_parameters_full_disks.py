@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from harness import WAIT_LIMIT_S, until
 from harness.disk_faults import Disk
+from harness.parameter_job import Job
 from harness.parameter_reference import shard_of
-from harness.parameter_rig import Job
 from harness.servers import Server
 
 

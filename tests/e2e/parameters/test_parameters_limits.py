@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from harness import WAIT_LIMIT_S, plain_build_only, schema
 from harness import parameter_reference as reference
-from harness.parameter_rig import ASYNCHRONOUS, Job
-from harness.parameter_speaker import (
+from harness.parameter_job import ASYNCHRONOUS, Job
+from harness.parameter_raw_link import (
     AWAIT,
     CLAIM,
     FILL,
@@ -22,7 +22,7 @@ from harness.parameter_speaker import (
     SET_ROWS,
     UNAVAILABLE,
     UNIMPLEMENTED,
-    Speaker,
+    RawLink,
     floats,
 )
 
@@ -32,7 +32,7 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
     rogue = job.workers.pop()
     job.open().dense("w", 4, learning_rate=1)
     job.table("e", width=1, rows=120, learning_rate=1)
-    speaker = Speaker(rogue, 0)
+    raw_link = RawLink(rogue, 0)
     dense, row = {"name": "w", "count": 4}, {"name": "e", "count": 120, "width": 1, "rows": 1}
     ours, theirs, beyond = (
         struct.pack("<Q", next(i for i in ids if (reference.shard_of(i) < 32) == is_ours))
@@ -49,22 +49,22 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
         ("too many rows", floats(1), [row | {"rows": 2**61}]),
         ("malformed", b"", [dense] * 4097),
     ):
-        speaker.check_refusal(INVALID_ARGUMENT, words, PUSH, payload, step=1, items=items)
+        raw_link.check_refusal(INVALID_ARGUMENT, words, PUSH, payload, step=1, items=items)
     for index, cut in itertools.product(range(2), range(1, 20)):
         payload = ours + floats(1, *np.roll([np.inf, 1], index))
         fields = {"step": 1, "items": [row, dense], "frames": [cut, 20 - cut]}
-        speaker.check_refusal(
+        raw_link.check_refusal(
             INVALID_ARGUMENT, f'"w": value {index} is inf', PUSH, payload, **fields
         )
-    speaker.check_refusal(INVALID_ARGUMENT, "malformed", PUSH, step=2**62 + 1)
-    speaker.check_refusal(INVALID_ARGUMENT, "do not fit", READ, items=[dense], reply_frames=[9])
-    speaker.check_refusal(INVALID_ARGUMENT, "beyond", READ, reply_frames=[2**24 + 1])
-    speaker.check_refusal(INVALID_ARGUMENT, "one table", SET_ROWS, floats(1, 1), items=[dense])
-    speaker.check_refusal(INVALID_ARGUMENT, "hello is malformed", HELLO)
-    speaker.check_refusal(INVALID_ARGUMENT, "the name is empty", CLAIM)
-    speaker.check_refusal(UNAVAILABLE, "scaling or recovering", READ, layout=5)
-    speaker.check_refusal(UNAVAILABLE, "sent again", AWAIT)
-    speaker.check_refusal(UNIMPLEMENTED, "kind 99", 99)
+    raw_link.check_refusal(INVALID_ARGUMENT, "malformed", PUSH, step=2**62 + 1)
+    raw_link.check_refusal(INVALID_ARGUMENT, "do not fit", READ, items=[dense], reply_frames=[9])
+    raw_link.check_refusal(INVALID_ARGUMENT, "beyond", READ, reply_frames=[2**24 + 1])
+    raw_link.check_refusal(INVALID_ARGUMENT, "one table", SET_ROWS, floats(1, 1), items=[dense])
+    raw_link.check_refusal(INVALID_ARGUMENT, "hello is malformed", HELLO)
+    raw_link.check_refusal(INVALID_ARGUMENT, "the name is empty", CLAIM)
+    raw_link.check_refusal(UNAVAILABLE, "scaling or recovering", READ, layout=5)
+    raw_link.check_refusal(UNAVAILABLE, "sent again", AWAIT)
+    raw_link.check_refusal(UNIMPLEMENTED, "kind 99", 99)
 
     for number, (head, words) in enumerate(
         (
@@ -74,11 +74,11 @@ def test_the_server_checks_every_request_itself(cluster, tmp_path):
         )
     ):
         # The server may have given up by the time that the send ends.
-        Speaker(rogue, 0, number).begin_send(head.ljust(HEAD_BYTES, b"\0")).answer()
+        RawLink(rogue, 0, number).begin_send(head.ljust(HEAD_BYTES, b"\0")).answer()
         rogue.give(None, f"zeros:{HEAD_BYTES}").begin("receive").fail("ABORTED", words)
 
     # Half a push is no push.
-    Speaker(rogue, 0, "last").tell(PUSH, floats(9), step=1, items=[dense], frames=[4, 4])
+    RawLink(rogue, 0, "last").tell(PUSH, floats(9), step=1, items=[dense], frames=[4, 4])
     rogue.process.kill()
     assert job.train(1)[0]["contributors"] == 1
     job.check()
@@ -90,7 +90,7 @@ def test_what_a_lost_initialiser_left_behind_is_overwritten(cluster, tmp_path):
     claimant, filler = job.workers.pop(), job.workers.pop()
     (worker,) = job.open().workers
     definition = {"name": "w", "count": 4, "optimizer": {"kind": 1, "learning_rate": 1}}
-    first, second = Speaker(claimant, 0), Speaker(filler, 1)
+    first, second = RawLink(claimant, 0), RawLink(filler, 1)
     fill = {"definition": definition, "has_values": True, "overwrites": True}
     first.check_refusal(UNAVAILABLE, "claim on the name has lapsed", FILL, floats(9, 9), **fill)
     fill["ticket"] = first.ask(CLAIM, definition=definition).ticket

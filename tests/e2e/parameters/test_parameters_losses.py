@@ -5,8 +5,8 @@ import signal
 
 import numpy as np
 import pytest
-from harness.parameter_rig import ASYNCHRONOUS, Job
-from harness.parameter_speaker import OK, PUSH, Speaker, floats
+from harness.parameter_job import ASYNCHRONOUS, Job
+from harness.parameter_raw_link import OK, PUSH, RawLink, floats
 
 STEP = {"w": [-1] * 4}
 
@@ -147,10 +147,10 @@ def test_a_step_that_only_one_server_has_applied_is_no_loss(cluster, tmp_path):
     worker.begin_push(STEP)
     job.await_metric("waiting_pushes", 1)
     push = {"step": 1, "items": [{"name": "w", "count": 4}]}
-    assert Speaker(partial, 0).ask(PUSH, floats(-3, -3), **push).status == OK
+    assert RawLink(partial, 0).ask(PUSH, floats(-3, -3), **push).status == OK
     job.servers[1].restart()
     job.await_metric("waiting_pushes", 1, job.servers[1:])
-    assert Speaker(partial, 1).ask(PUSH, floats(-3, -3), **push).status == OK
+    assert RawLink(partial, 1).ask(PUSH, floats(-3, -3), **push).status == OK
     answer = worker.succeed()
     assert (answer["step"], answer["counted"], answer["losses"]) == (1, 1, 0)
     assert weights(worker) == [2] * 4

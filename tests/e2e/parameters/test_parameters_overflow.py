@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from harness.parameter_files import copy_stored, shards_in, write_checkpoint
+from harness.parameter_job import ASYNCHRONOUS, Job
+from harness.parameter_raw_link import AWAIT, OK, PUSH, UNAVAILABLE, WITHDRAW, RawLink, floats
 from harness.parameter_reference import ADAM, FTRL, LAZY_ADAM, shard_of
-from harness.parameter_rig import ASYNCHRONOUS, Job
-from harness.parameter_speaker import AWAIT, OK, PUSH, UNAVAILABLE, WITHDRAW, Speaker, floats
 
 MODES = [1, pytest.param(ASYNCHRONOUS, marks=pytest.mark.slow)]
 LAST_ROW = next(row for row in range(120) if shard_of(row) >= 32)
@@ -86,13 +86,13 @@ def test_asynchronous_pushes_that_might_overflow_take_turns(cluster, tmp_path, e
     other = job.workers.pop()
     (worker,) = job.open(mode=ASYNCHRONOUS, staleness=9).workers
     worker.give("w", [0, 0]).do("dense", learning_rate=1)
-    speaker = Speaker(other, 1, is_asynchronous=True, staleness=9)
+    raw_link = RawLink(other, 1, is_asynchronous=True, staleness=9)
     items = [{"name": "w", "count": 2}]
-    assert speaker.ask(PUSH, floats(-2e38), step=1, items=items, prepares_only=True).is_prepared
+    assert raw_link.ask(PUSH, floats(-2e38), step=1, items=items, prepares_only=True).is_prepared
     received = job.servers[1].metrics()["muster_parameter_received_bytes_total"]
     worker.begin_push({"w": [-1, -2e38]})
     job.await_metric("received_bytes_total", received + 8, job.servers[1:], at_least=True)
-    assert speaker.ask(end).status == OK
+    assert raw_link.ask(end).status == OK
     assert worker.answer()["status"] == ("OK" if end == WITHDRAW else "INVALID_ARGUMENT")
     assert worker.pull(w=2)["w"].tolist() == [end == WITHDRAW, np.float32(2e38)]
 
@@ -103,11 +103,11 @@ def test_rows_that_are_set_under_a_prepared_push_do_not_overflow(cluster, tmp_pa
     other = job.workers.pop()
     (worker,) = job.open(mode=ASYNCHRONOUS, staleness=9).workers
     worker.give("e").do("table", width=1, learning_rate=1)
-    speaker = Speaker(other, 0, is_asynchronous=True, staleness=9)
+    raw_link = RawLink(other, 0, is_asynchronous=True, staleness=9)
     push = {"step": 1, "items": [{"name": "e", "width": 1, "rows": 1}], "prepares_only": True}
-    assert speaker.ask(PUSH, bytes(8) + floats(-2e38), **push).is_prepared
+    assert raw_link.ask(PUSH, bytes(8) + floats(-2e38), **push).is_prepared
     worker.give("e", [2e38], [0]).do("set_rows")
-    speaker.check_refusal(UNAVAILABLE, "sent again", AWAIT)
+    raw_link.check_refusal(UNAVAILABLE, "sent again", AWAIT)
     assert worker.look_up("e", [0], 1) == np.float32(2e38)
 
 

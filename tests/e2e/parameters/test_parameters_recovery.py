@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from harness import MUSTER, PEER_LOST, REMOVED, WAIT_LIMIT_S, Cluster, run, until
 from harness import parameter_reference as reference
-from harness.parameter_rig import ASYNCHRONOUS, Job
+from harness.parameter_job import ASYNCHRONOUS, Job
 
 
 def test_a_push_that_outlives_its_server_counts_once(cluster, tmp_path):

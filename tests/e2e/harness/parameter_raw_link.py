@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from harness import schema
-from harness.parameter_rig import FOREVER_MS
+from harness.parameter_job import FOREVER_MS
 
 HELLO, PROBE, CLAIM, FILL, PUSH, AWAIT, READ, SET_ROWS = range(1, 9)
 WITHDRAW = 11
@@ -14,16 +14,20 @@ OK, INVALID_ARGUMENT, UNIMPLEMENTED, UNAVAILABLE = 0, 3, 12, 14
 HEAD_BYTES = 256
 
 
-class Speaker:
+class RawLink:
     """A worker's link to one server, on which the test speaks the protocol itself."""
 
     def __init__(self, worker, rank, name="a", **hello):
         self.worker = worker
-        sign = worker.do(f"route muster/parameters/{rank}")["message"].split()
-        assert sign[0] == "2"
-        self.layout = int(sign[2], 16)
-        door = f"muster/parameters/{sign[3]}"
-        for command in (f"set {door}/from/{name}", f"set {door}/bell", f"pair {door}/from/{name}"):
+        route = worker.do(f"route muster/parameters/{rank}")["message"].split()
+        assert route[0] == "2"
+        self.layout = int(route[2], 16)
+        prefix = f"muster/parameters/{route[3]}"
+        for command in (
+            f"set {prefix}/from/{name}",
+            f"set {prefix}/bell",
+            f"pair {prefix}/from/{name}",
+        ):
             worker.do(command)
         hello = {"session": 1, "step_timeout_ms": FOREVER_MS} | hello
         assert self.ask(HELLO, hello=hello).status == OK

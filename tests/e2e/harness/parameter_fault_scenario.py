@@ -13,7 +13,7 @@ import numpy as np
 from harness import STEPS_LOST, WAIT_LIMIT_S, until
 from harness.disk_faults import POWER_CUTS, Disk
 from harness.parameter_files import shards_in
-from harness.parameter_rig import Job
+from harness.parameter_job import Job
 
 WEIGHTS = 70000  # Enough for a checkpoint of several writes.
 ROWS = range(40)
@@ -87,7 +87,7 @@ def end(job):
         process.stdout.close()
 
 
-class Story(Job):
+class FaultScenario(Job):
     """One job under a disk fault. `arm` takes the disk of the server that `victim` names, and sets
     its fault."""
 

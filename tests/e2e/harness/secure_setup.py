@@ -15,7 +15,7 @@ NAMES = ("ann", "bob", "cy", "dee", "eve")
 BASE = {"w": np.random.default_rng(0).normal(size=(50, 100))}
 
 
-class Crowd:
+class ClientPool:
     """Clients of the library in one process. Each moves the weights at random, and `moves` and
     `samples` record its last update."""
 
@@ -54,19 +54,19 @@ class Crowd:
         return published(base, changes, [self.samples[name] for name in names], **terms)
 
 
-class Rig:
+class SecureSetup:
     """A server, a recording proxy in front of it, and a pool of clients."""
 
     def __init__(self, spawn, certs, directory, base=BASE, **fields):
-        self.crowd = Crowd(spawn, certs, directory, base)
+        self.pool = ClientPool(spawn, certs, directory, base)
         self.plan = write_plan(directory, base, **{"clients": len(NAMES)} | fields)
         flags = "--plan", self.plan, "--state", directory / "state", "--ops-listen", "127.0.0.1:0"
         self.server = Server(spawn, certs, *flags).await_serving()
-        self.between = FederationProxy(self.server)
+        self.proxy = FederationProxy(self.server)
 
     def attempt(self, names=NAMES, **orders):
-        self.between.calls.clear()
-        return self.crowd.attempt(names, self.between.address, **orders)
+        self.proxy.calls.clear()
+        return self.pool.attempt(names, self.proxy.address, **orders)
 
     def report(self, attempt):
         def find():
