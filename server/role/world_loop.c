@@ -321,7 +321,7 @@ muster_status world_loop_new(struct event_base *loop, const struct world_loop_op
                              : NULL;
     const muster_status status =
         world_loop->ending != NULL && event_add(world_loop->ending, NULL) == 0
-            ? thread_start(&world_loop->thread, "muster-engine", run, world_loop, error)
+            ? thread_start(&world_loop->thread, "muster-world", run, world_loop, error)
             : error_no_memory(error);
     world_loop->has_thread = status == MUSTER_OK;
     if (status == MUSTER_OK)

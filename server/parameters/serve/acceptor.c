@@ -55,7 +55,7 @@ static void start_connection(struct parameter_server *server, const char *connec
     connection->server = server;
     TEXT_COPY(connection->connect_request.text, connect_request);
     pthread_mutex_lock(&server->mutex);
-    if (thread_start(&connection->thread, "muster-attend", worker_connection_run, connection,
+    if (thread_start(&connection->thread, "muster-worker", worker_connection_run, connection,
                      &error) == MUSTER_OK) {
         list_append(&server->connections, &connection->in_server, connection);
         server->pairings++;
@@ -134,7 +134,7 @@ muster_status acceptor_start(struct parameter_server *server, muster_node *node,
     server->server_id |= 1;
     server->node = node;
     const muster_status status =
-        thread_start(&server->acceptor, "muster-door", run_acceptor, server, error);
+        thread_start(&server->acceptor, "muster-accept", run_acceptor, server, error);
     if (status != MUSTER_OK)
         server->node = NULL;
     return status;

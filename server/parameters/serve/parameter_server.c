@@ -58,7 +58,7 @@ muster_status parameter_server_new(const struct parameter_server_options *option
         server->lost_steps.has_damage = server->checkpoints.has_damage;
         announce_recovery(server);
         status =
-            thread_start(&server->checkpointer, "muster-keeper", checkpointer_run, server, error);
+            thread_start(&server->checkpointer, "muster-save", checkpointer_run, server, error);
     }
     server->has_checkpointer = status == MUSTER_OK;
     if (status == MUSTER_OK)
