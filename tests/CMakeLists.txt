@@ -116,6 +116,12 @@ if(Python_FOUND)
   add_subdirectory(${PROJECT_SOURCE_DIR}/client/python python)
 endif()
 
+# Sanitizers add symbols of their own, so only the plain build is checked.
+if(Python_FOUND AND NOT MUSTER_SANITIZE)
+  add_test(NAME structure COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/structure.py
+                                  ${PROJECT_BINARY_DIR})
+endif()
+
 add_subdirectory(bench)
 add_subdirectory(fuzz)
 add_subdirectory(gpu)
