@@ -20,7 +20,7 @@
  *
  * The servers then rebuild those secrets, and remove the masks that are left. The client's side is
  * in client/federated/masker.c, and the servers' in server/federation/core/unmask.c.
- * docs/secure-aggregation.md gives the exact bytes. */
+ * docs/formats.md gives the exact bytes. */
 #pragma once
 
 #include "common/federated/masks.h"

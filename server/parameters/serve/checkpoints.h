@@ -1,4 +1,4 @@
-/* A directory of checkpoints, whose format docs/parameters.md gives. A whole checkpoint has all
+/* A directory of checkpoints, whose format docs/formats.md gives. A whole checkpoint has all
  * that the server held. An addition has one new tensor, or the rows that one call set, so that the
  * model need not be written again for each. Only one thread may use these functions at a time. */
 #pragma once
