@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 #include "client/cli/support/job_table.h"
 #include "client/cli/support/table.h"
 #include "common/base/parse.h"
@@ -42,7 +42,7 @@ static void *fetch(struct admin *admin, const struct reading *reading,
                    const struct rpc_method *method, const ProtobufCMessage *request)
 {
     return reading->has_started && reading->follow != NULL
-               ? admin_call_patiently(admin, method, request)
+               ? admin_call_with_retries(admin, method, request)
                : admin_call(admin, method, request);
 }
 

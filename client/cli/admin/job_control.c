@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 #include "client/cli/support/job_table.h"
 #include "common/base/parse.h"
 
@@ -79,7 +79,7 @@ static muster_status await_outcome(struct admin *admin, const Muster__V1__ScaleJ
     request.run_id = run_id;
     request.after_sequence = started->sequence;
     const Muster__V1__ListEventsResponse *page;
-    while ((page = admin_call_patiently(admin, &method_list_events, &request.base)) != NULL) {
+    while ((page = admin_call_with_retries(admin, &method_list_events, &request.base)) != NULL) {
         if (page->missed > 0)
             return error_set(&admin->error, MUSTER_OUT_OF_RANGE,
                              "the job has too many events to follow; see `muster status`");

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"

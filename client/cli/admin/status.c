@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 #include "client/cli/support/job_table.h"
 #include "client/cli/support/private_run.h"
 

@@ -16,12 +16,12 @@
 #include "common/trust/credentials.h"
 
 /* A certificate, with what lies beside it if it is in a TLS directory. */
-struct exhibit {
+struct inspection {
     STACK_OF(X509) * chain;
     X509 *leaf; /* In the chain. */
     struct validity validity;
     bool is_unusable;
-    muster_error standing;
+    muster_error run_state;
 };
 
 static bool exists(const char *directory, const char *name)
@@ -29,56 +29,57 @@ static bool exists(const char *directory, const char *name)
     return access(path_join(directory, name).text, F_OK) == 0;
 }
 
-static muster_status check_key(const char *directory, struct exhibit *exhibit)
+static muster_status check_key(const char *directory, struct inspection *inspection)
 {
     EVP_PKEY *key = NULL;
     muster_status status =
-        pem_read_key(path_join(directory, "tls.key").text, &key, &exhibit->standing);
+        pem_read_key(path_join(directory, "tls.key").text, &key, &inspection->run_state);
     if (status != MUSTER_OK)
         return status == MUSTER_NOT_FOUND ? MUSTER_OK : status;
     int i = 0;
-    while (i < sk_X509_num(exhibit->chain) &&
-           !X509_check_private_key(sk_X509_value(exhibit->chain, i), key))
+    while (i < sk_X509_num(inspection->chain) &&
+           !X509_check_private_key(sk_X509_value(inspection->chain, i), key))
         i++;
-    if (i < sk_X509_num(exhibit->chain))
-        exhibit->leaf = sk_X509_value(exhibit->chain, i);
+    if (i < sk_X509_num(inspection->chain))
+        inspection->leaf = sk_X509_value(inspection->chain, i);
     else
         status =
-            error_set(&exhibit->standing, MUSTER_INVALID_ARGUMENT, "tls.key does not match it");
+            error_set(&inspection->run_state, MUSTER_INVALID_ARGUMENT, "tls.key does not match it");
     EVP_PKEY_free(key);
     ERR_clear_error();
     return status;
 }
 
-static muster_status check_revocation(const char *directory, struct exhibit *exhibit)
+static muster_status check_revocation(const char *directory, struct inspection *inspection)
 {
     STACK_OF(X509) *authorities = NULL;
     struct revocations revocations = {0};
     muster_status status = pem_read_certificates(path_join(directory, "ca.crt").text, &authorities,
-                                                 &exhibit->standing);
+                                                 &inspection->run_state);
     if (status == MUSTER_OK || status == MUSTER_NOT_FOUND)
         status = revocations_load(path_join(directory, "ca.crl").text, authorities, &revocations,
-                                  &exhibit->standing);
-    if (status == MUSTER_OK && revocations_has(&revocations, exhibit->leaf))
-        status = error_set(&exhibit->standing, MUSTER_UNAUTHENTICATED, "revoked");
-    exhibit->validity = validity_of_path(exhibit->leaf, exhibit->chain, authorities);
+                                  &inspection->run_state);
+    if (status == MUSTER_OK && revocations_has(&revocations, inspection->leaf))
+        status = error_set(&inspection->run_state, MUSTER_UNAUTHENTICATED, "revoked");
+    inspection->validity = validity_of_path(inspection->leaf, inspection->chain, authorities);
     revocations_fini(&revocations);
     pem_certificates_free(authorities);
     return status;
 }
 
 /* `directory` may be NULL. */
-static void judge(const char *directory, struct exhibit *exhibit)
+static void check_usable(const char *directory, struct inspection *inspection)
 {
-    exhibit->validity = validity_of(exhibit->leaf);
-    exhibit->is_unusable = directory != NULL && (check_key(directory, exhibit) != MUSTER_OK ||
-                                                 check_revocation(directory, exhibit) != MUSTER_OK);
-    if (exhibit->is_unusable)
+    inspection->validity = validity_of(inspection->leaf);
+    inspection->is_unusable =
+        directory != NULL && (check_key(directory, inspection) != MUSTER_OK ||
+                              check_revocation(directory, inspection) != MUSTER_OK);
+    if (inspection->is_unusable)
         return;
-    const struct validity validity = exhibit->validity;
-    exhibit->is_unusable = !validity_is_current(&validity);
-    error_set(&exhibit->standing, MUSTER_OK, "%s%s", validity_describe(&validity).text,
-              !exhibit->is_unusable && validity_is_ending(&validity) ? ": renew it" : "");
+    const struct validity validity = inspection->validity;
+    inspection->is_unusable = !validity_is_current(&validity);
+    error_set(&inspection->run_state, MUSTER_OK, "%s%s", validity_describe(&validity).text,
+              !inspection->is_unusable && validity_is_ending(&validity) ? ": renew it" : "");
 }
 
 static struct identity_text name_of(const struct policy *policy, X509 *certificate)
@@ -97,9 +98,9 @@ static void print_field(const char *label, const char *value)
 }
 
 static void print_details(const char *path, const struct policy *policy,
-                          const struct exhibit *exhibit)
+                          const struct inspection *inspection)
 {
-    X509 *leaf = exhibit->leaf;
+    X509 *leaf = inspection->leaf;
     const struct validity validity = validity_of(leaf);
     struct certificate_name value;
     print_field("path", path);
@@ -121,13 +122,13 @@ static void print_details(const char *path, const struct policy *policy,
     print_field("usage", serves ? (calls ? "serverAuth, clientAuth" : "serverAuth")
                                 : (calls ? "clientAuth" : ""));
     print_field("since", validity_format_date(validity.start_s).text);
-    print_field("status", exhibit->standing.message);
+    print_field("status", inspection->run_state.message);
 }
 
-static bool read_chain(const char *path, struct exhibit *out)
+static bool read_chain(const char *path, struct inspection *out)
 {
-    *out = (struct exhibit){.is_unusable = true};
-    if (pem_read_certificates(path, &out->chain, &out->standing) == MUSTER_OK)
+    *out = (struct inspection){.is_unusable = true};
+    if (pem_read_certificates(path, &out->chain, &out->run_state) == MUSTER_OK)
         out->leaf = sk_X509_value(out->chain, 0);
     return out->leaf != NULL;
 }
@@ -136,21 +137,21 @@ static bool read_chain(const char *path, struct exhibit *out)
 static bool show_one(const char *path, const struct policy *policy)
 {
     struct stat about;
-    struct exhibit exhibit;
+    struct inspection inspection;
     const bool is_directory = stat(path, &about) == 0 && S_ISDIR(about.st_mode);
-    if (!read_chain(is_directory ? path_join(path, "tls.crt").text : path, &exhibit)) {
-        fprintf(stderr, "muster certs show: %s\n", exhibit.standing.message);
+    if (!read_chain(is_directory ? path_join(path, "tls.crt").text : path, &inspection)) {
+        fprintf(stderr, "muster certs show: %s\n", inspection.run_state.message);
         return false;
     }
     bool is_usable = true;
-    for (int i = 0; i < (is_directory ? 1 : sk_X509_num(exhibit.chain)); i++) {
-        exhibit.leaf = sk_X509_value(exhibit.chain, i);
-        judge(is_directory ? path : NULL, &exhibit);
+    for (int i = 0; i < (is_directory ? 1 : sk_X509_num(inspection.chain)); i++) {
+        inspection.leaf = sk_X509_value(inspection.chain, i);
+        check_usable(is_directory ? path : NULL, &inspection);
         printf("%s", i > 0 ? "\n" : "");
-        print_details(path, policy, &exhibit);
-        is_usable &= !exhibit.is_unusable;
+        print_details(path, policy, &inspection);
+        is_usable &= !inspection.is_unusable;
     }
-    pem_certificates_free(exhibit.chain);
+    pem_certificates_free(inspection.chain);
     return is_usable;
 }
 
@@ -168,14 +169,15 @@ static bool show_all(const char *parent, const struct policy *policy)
     for (int i = 0; i < count; i++) {
         const struct path directory = path_join(parent, entries[i]->d_name);
         if (entries[i]->d_name[0] != '.' && exists(directory.text, "tls.crt")) {
-            struct exhibit exhibit;
-            if (read_chain(path_join(directory.text, "tls.crt").text, &exhibit))
-                judge(directory.text, &exhibit);
+            struct inspection inspection;
+            if (read_chain(path_join(directory.text, "tls.crt").text, &inspection))
+                check_usable(directory.text, &inspection);
             table_add(&table, "%s", entries[i]->d_name);
-            table_add(&table, "%s", exhibit.leaf != NULL ? name_of(policy, exhibit.leaf).text : "");
-            table_add(&table, "%s", exhibit.standing.message);
-            is_usable &= !exhibit.is_unusable;
-            pem_certificates_free(exhibit.chain);
+            table_add(&table, "%s",
+                      inspection.leaf != NULL ? name_of(policy, inspection.leaf).text : "");
+            table_add(&table, "%s", inspection.run_state.message);
+            is_usable &= !inspection.is_unusable;
+            pem_certificates_free(inspection.chain);
         }
         free(entries[i]);
     }

@@ -26,7 +26,7 @@ static void examine(struct doctor *doctor, bool stays_alone)
 {
     muster_error error;
     if (settings_read_launchers(&doctor->settings, &error) != MUSTER_OK) {
-        doctor_find(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
         return;
     }
     if (!doctor_check_host(doctor) || doctor->worst == OUTCOME_FAILURE || stays_alone ||
@@ -35,7 +35,7 @@ static void examine(struct doctor *doctor, bool stays_alone)
     if (export_flags(&doctor->settings))
         doctor_check_peers(doctor);
     else
-        doctor_find(doctor, OUTCOME_FAILURE, "peers", "out of memory");
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "peers", "out of memory");
 }
 
 int command_doctor(int argc, char **argv)
@@ -49,7 +49,7 @@ int command_doctor(int argc, char **argv)
         {"alone", NULL, "check only this host, whatever the number of workers", &alone},
         {"json", NULL, "print one object", &json},
     };
-    struct doctor doctor = {.rank = -1, .speaks = true};
+    struct doctor doctor = {.rank = -1, .prints_for_all = true};
     struct command_line line = {
         "muster doctor",
         "[--scheduler HOST:PORT --tls-dir DIR] [OPTIONS]",

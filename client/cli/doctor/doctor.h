@@ -21,14 +21,14 @@ struct doctor {
     json_t *ranks;
     json_t *links;
     enum outcome worst;
-    int32_t rank; /* -1 until it has joined. */
-    bool speaks;  /* For all ranks. Otherwise it prints only what is wrong here. */
+    int32_t rank;        /* -1 until it has joined. */
+    bool prints_for_all; /* For all ranks. Otherwise it prints only what is wrong here. */
 };
 
 /* findings.c */
 PRINTF_LIKE(4)
-void doctor_find(struct doctor *doctor, enum outcome outcome, const char *subject,
-                 const char *format, ...);
+void doctor_add_finding(struct doctor *doctor, enum outcome outcome, const char *subject,
+                        const char *format, ...);
 void doctor_print(const struct doctor *doctor, bool is_json);
 
 /* Empty if it has no such string. */
@@ -36,7 +36,7 @@ const char *doctor_text_of(const json_t *object, const char *key);
 
 /* links.c. Reports come in order of rank. */
 void doctor_take_report(struct doctor *doctor, int32_t rank, const json_t *report);
-void doctor_judge_links(struct doctor *doctor);
+void doctor_diagnose_links(struct doctor *doctor);
 
 /* host.c: all that needs no other rank. False if the scheduler was not reached. */
 bool doctor_check_host(struct doctor *doctor);

@@ -15,8 +15,8 @@ enum {
 
 static const char *const outcome_names[] = {"ok", "warning", "failure"};
 
-void doctor_find(struct doctor *doctor, enum outcome outcome, const char *subject,
-                 const char *format, ...)
+void doctor_add_finding(struct doctor *doctor, enum outcome outcome, const char *subject,
+                        const char *format, ...)
 {
     char draft[FINDING_BYTES];
     char message[FINDING_BYTES];
@@ -101,7 +101,7 @@ static void print_json(const struct doctor *doctor)
 void doctor_print(const struct doctor *doctor, bool is_json)
 {
     if (is_json) {
-        if (doctor->speaks || doctor->worst != OUTCOME_OK)
+        if (doctor->prints_for_all || doctor->worst != OUTCOME_OK)
             print_json(doctor);
         return;
     }
@@ -112,10 +112,10 @@ void doctor_print(const struct doctor *doctor, bool is_json)
     for (size_t i = 0; i < json_array_size(doctor->checks); i++) {
         const json_t *check = json_array_get(doctor->checks, i);
         const char *outcome = doctor_text_of(check, "outcome");
-        if (!doctor->speaks && strcmp(outcome, outcome_names[OUTCOME_OK]) == 0)
+        if (!doctor->prints_for_all && strcmp(outcome, outcome_names[OUTCOME_OK]) == 0)
             continue;
         printf("%-8s %-12s ", outcome, doctor_text_of(check, "subject"));
-        if (!doctor->speaks)
+        if (!doctor->prints_for_all)
             printf("on rank %d: ", doctor->rank);
         printf("%s\n", doctor_text_of(check, "message"));
     }

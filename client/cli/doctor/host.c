@@ -42,21 +42,22 @@ static bool check_settings(struct doctor *doctor)
         TEXT_COPY(name, *entry);
         name[strcspn(name, "=")] = '\0';
         if (strncmp(name, "MUSTER_", strlen("MUSTER_")) == 0 && !is_known_variable(name))
-            doctor_find(doctor, OUTCOME_WARNING, "settings",
-                        "%s is no setting, and is ignored; `muster doctor --help` lists them",
-                        name);
+            doctor_add_finding(
+                doctor, OUTCOME_WARNING, "settings",
+                "%s is no setting, and is ignored; `muster doctor --help` lists them", name);
     }
     muster_error error;
     bool uses_tls;
     if (!settings_has(settings, SETTING_SCHEDULER))
-        doctor_find(doctor, OUTCOME_FAILURE, "settings",
-                    "there is no scheduler to check: set MUSTER_SCHEDULER (--scheduler), or try "
-                    "this host alone with `muster run -n 2 -- muster doctor`");
+        doctor_add_finding(
+            doctor, OUTCOME_FAILURE, "settings",
+            "there is no scheduler to check: set MUSTER_SCHEDULER (--scheduler), or try "
+            "this host alone with `muster run -n 2 -- muster doctor`");
     else if (settings_choose_tls(settings, &uses_tls, &error) != MUSTER_OK ||
              own_address_check(settings, &error) != MUSTER_OK)
-        doctor_find(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
     else
-        doctor_find(doctor, OUTCOME_OK, "settings", "all that are set are valid");
+        doctor_add_finding(doctor, OUTCOME_OK, "settings", "all that are set are valid");
     return doctor->worst != OUTCOME_FAILURE;
 }
 
@@ -66,20 +67,21 @@ static bool check_certificate(struct doctor *doctor)
     muster_error error;
     if (scheduler_endpoint_from_settings(&doctor->settings, &target, &error) != MUSTER_OK ||
         query_open(&doctor->query, &target, &error) != MUSTER_OK) {
-        doctor_find(doctor, OUTCOME_FAILURE, "certificate", "%s", error.message);
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "certificate", "%s", error.message);
         credentials_release(target.credentials);
         return false;
     }
     const struct credentials *own = target.credentials;
     if (own == NULL)
-        doctor_find(doctor, OUTCOME_WARNING, "certificate",
-                    "there is none, so anyone who can reach the scheduler can join; make some with "
-                    "`muster certs init`");
+        doctor_add_finding(
+            doctor, OUTCOME_WARNING, "certificate",
+            "there is none, so anyone who can reach the scheduler can join; make some with "
+            "`muster certs init`");
     else if (credentials_check_life(own, &error) != MUSTER_OK)
-        doctor_find(doctor, OUTCOME_WARNING, "certificate", "%s", error.message);
+        doctor_add_finding(doctor, OUTCOME_WARNING, "certificate", "%s", error.message);
     else
-        doctor_find(doctor, OUTCOME_OK, "certificate", "%s %s", own->source.directory,
-                    validity_describe(&own->own_validity).text);
+        doctor_add_finding(doctor, OUTCOME_OK, "certificate", "%s %s", own->source.directory,
+                           validity_describe(&own->own_validity).text);
     scheduler_endpoint_choose_job(&doctor->settings, own != NULL ? own->own.job : "", doctor->job,
                                   NULL);
     credentials_release(target.credentials);
@@ -89,13 +91,13 @@ static bool check_certificate(struct doctor *doctor)
 static void check_clock(struct doctor *doctor, int64_t skew_ms, int64_t doubt_ms)
 {
     if (llabs(skew_ms) <= MOST_SKEW_MS + doubt_ms)
-        doctor_find(doctor, OUTCOME_OK, "clock", "within %s of the scheduler's",
-                    text_duration(llabs(skew_ms) + doubt_ms).text);
+        doctor_add_finding(doctor, OUTCOME_OK, "clock", "within %s of the scheduler's",
+                           text_duration(llabs(skew_ms) + doubt_ms).text);
     else
-        doctor_find(doctor, OUTCOME_WARNING, "clock",
-                    "%s %s the scheduler's; timeouts do not mind, but one side may refuse a "
-                    "certificate that is new or near its end, so run NTP on both",
-                    text_duration(llabs(skew_ms)).text, skew_ms > 0 ? "ahead of" : "behind");
+        doctor_add_finding(doctor, OUTCOME_WARNING, "clock",
+                           "%s %s the scheduler's; timeouts do not mind, but one side may refuse a "
+                           "certificate that is new or near its end, so run NTP on both",
+                           text_duration(llabs(skew_ms)).text, skew_ms > 0 ? "ahead of" : "behind");
 }
 
 /* The first call pays for the handshake, so the second is timed. */
@@ -115,20 +117,22 @@ static const description *check_scheduler(struct doctor *doctor)
     }
     const int64_t trip_ns = clock_now_ns() - asked_ns;
     if (status != MUSTER_OK) {
-        doctor_find(doctor, OUTCOME_FAILURE, "scheduler", "%s%s", error.message,
-                    status == MUSTER_UNAVAILABLE || status == MUSTER_DEADLINE_EXCEEDED
-                        ? "; check the name, that `musterd scheduler` listens there and not only "
-                          "on its loopback, and that no firewall is in the way"
-                        : "");
+        doctor_add_finding(
+            doctor, OUTCOME_FAILURE, "scheduler", "%s%s", error.message,
+            status == MUSTER_UNAVAILABLE || status == MUSTER_DEADLINE_EXCEEDED
+                ? "; check the name, that `musterd scheduler` listens there and not only "
+                  "on its loopback, and that no firewall is in the way"
+                : "");
         return NULL;
     }
     const description *found = response;
     /* The scheduler's policy may confine a certificate that names no job itself. */
     if (found->caller_job[0] != '\0')
         scheduler_endpoint_choose_job(&doctor->settings, found->caller_job, doctor->job, NULL);
-    doctor_find(doctor, OUTCOME_OK, "scheduler", "%s answers in %.1f ms, release %s, %s; we are %s",
-                address, (double)trip_ns / 1e6, found->version,
-                found->keeps_state ? "with --state" : "without --state", found->caller_identity);
+    doctor_add_finding(
+        doctor, OUTCOME_OK, "scheduler", "%s answers in %.1f ms, release %s, %s; we are %s",
+        address, (double)trip_ns / 1e6, found->version,
+        found->keeps_state ? "with --state" : "without --state", found->caller_identity);
     const int64_t doubt_ms = trip_ns / 2000000 + 1;
     const int64_t now_ms = clock_now_ms() + clock_calendar_offset_ms();
     check_clock(doctor, now_ms - doubt_ms - MIN(MAX(found->time_ms, 0), INT64_MAX / 2), doubt_ms);
@@ -152,10 +156,11 @@ static void explain_closed_port(struct doctor *doctor, const muster_error *error
         error->os_errno == EADDRINUSE || error->status == MUSTER_RESOURCE_EXHAUSTED;
     const Muster__V1__Job *run = is_taken ? doctor_find_run(doctor, NULL) : NULL;
     if (run != NULL && !job_has_ended(run->state) && !run_id_is_doctors(run->run_id))
-        doctor_find(doctor, OUTCOME_WARNING, "peer port",
-                    "%s; job \"%s\" is running, and may have it", error->message, doctor->job);
+        doctor_add_finding(doctor, OUTCOME_WARNING, "peer port",
+                           "%s; job \"%s\" is running, and may have it", error->message,
+                           doctor->job);
     else
-        doctor_find(doctor, OUTCOME_FAILURE, "peer port", "%s", error->message);
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "peer port", "%s", error->message);
 }
 
 static void check_peer_port(struct doctor *doctor, const description *scheduler)
@@ -174,33 +179,36 @@ static void check_peer_port(struct doctor *doctor, const description *scheduler)
     const char *host = own.advertised.host;
     const bool is_guessed = own.inbound == MUSTER__V1__INBOUND__INBOUND_UNSPECIFIED;
     if (own.inbound == MUSTER__V1__INBOUND__INBOUND_NONE)
-        doctor_find(doctor, OUTCOME_OK, "peer port", "this host only dials out");
+        doctor_add_finding(doctor, OUTCOME_OK, "peer port", "this host only dials out");
     else if (address_resolve(&own.advertised, &found, &error) != MUSTER_OK)
-        doctor_find(doctor, OUTCOME_WARNING, "peer port",
-                    "%s; peers must be able to, since it is MUSTER_ADVERTISE", error.message);
+        doctor_add_finding(doctor, OUTCOME_WARNING, "peer port",
+                           "%s; peers must be able to, since it is MUSTER_ADVERTISE",
+                           error.message);
     else if (is_guessed && strcmp(host, route->host) == 0 &&
              address_parse(scheduler->caller_address, ADDRESS_DIAL, &seen, NULL) == MUSTER_OK &&
              strcmp(seen.host, host) != 0)
-        doctor_find(doctor, OUTCOME_WARNING, "peer port",
-                    "peers will dial %s, but the scheduler sees this host as %s; if they are on "
-                    "the far side of that NAT or proxy, set MUSTER_ADVERTISE or MUSTER_DIAL_ONLY",
-                    host, seen.host);
+        doctor_add_finding(
+            doctor, OUTCOME_WARNING, "peer port",
+            "peers will dial %s, but the scheduler sees this host as %s; if they are on "
+            "the far side of that NAT or proxy, set MUSTER_ADVERTISE or MUSTER_DIAL_ONLY",
+            host, seen.host);
     else
-        doctor_find(doctor, OUTCOME_OK, "peer port", "peers will dial %s%s",
-                    settings_has(&doctor->settings, SETTING_LISTEN)
-                        ? address_format(&own.advertised).text
-                        : host,
-                    address_is_loopback(host) ? ", which only those on this host can" : "");
+        doctor_add_finding(doctor, OUTCOME_OK, "peer port", "peers will dial %s%s",
+                           settings_has(&doctor->settings, SETTING_LISTEN)
+                               ? address_format(&own.advertised).text
+                               : host,
+                           address_is_loopback(host) ? ", which only those on this host can" : "");
 }
 
 static void on_greeted(void *context, int fd, const muster_error *error)
 {
     struct doctor *doctor = context;
     if (fd >= 0)
-        doctor_find(doctor, OUTCOME_OK, "relay", "it answers");
+        doctor_add_finding(doctor, OUTCOME_OK, "relay", "it answers");
     else
-        doctor_find(doctor, OUTCOME_WARNING, "relay",
-                    "%s; open that port, or give the scheduler --relay-advertise", error->message);
+        doctor_add_finding(doctor, OUTCOME_WARNING, "relay",
+                           "%s; open that port, or give the scheduler --relay-advertise",
+                           error->message);
     descriptor_close(fd);
     event_base_loopbreak(doctor->query.loop);
 }
@@ -209,9 +217,10 @@ static void check_relay(struct doctor *doctor, const description *scheduler)
 {
     if (scheduler->relay_address[0] == '\0') {
         if (settings_number(&doctor->settings, SETTING_DIAL_ONLY))
-            doctor_find(doctor, OUTCOME_WARNING, "relay",
-                        "there is none, so this host cannot talk to another that only dials out; "
-                        "give the scheduler --relay-listen");
+            doctor_add_finding(
+                doctor, OUTCOME_WARNING, "relay",
+                "there is none, so this host cannot talk to another that only dials out; "
+                "give the scheduler --relay-listen");
         return;
     }
     struct address address;
@@ -226,7 +235,7 @@ static void check_relay(struct doctor *doctor, const description *scheduler)
     if (visit != NULL)
         event_base_dispatch(doctor->query.loop);
     else
-        doctor_find(doctor, OUTCOME_FAILURE, "relay", "%s", error.message);
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "relay", "%s", error.message);
     relay_dial_free(visit);
 }
 

@@ -77,16 +77,18 @@ static void judge_dial(struct doctor *doctor, const json_t *dial, bool is_news)
     char subject[48] = "";
     text_append(subject, sizeof subject, "%lld to %lld", rank_of(dial, "from"), to);
     if (strcmp(path, "failed") == 0 && is_news)
-        doctor_find(doctor, OUTCOME_FAILURE, subject, "%s; %s", cause_in(reason), advise(reason));
+        doctor_add_finding(doctor, OUTCOME_FAILURE, subject, "%s; %s", cause_in(reason),
+                           advise(reason));
     else if (strcmp(path, "failed") != 0 && strcmp(path, "direct") != 0 &&
              !json_is_true(json_object_get(target, "isDialOnly")))
-        doctor_find(doctor, OUTCOME_WARNING, subject,
-                    "%s%sthe link is %s; let that dial through, choose another network with "
-                    "MUSTER_INTERFACE, or set MUSTER_DIAL_ONLY=1 on rank %lld to spare the wait",
-                    reason, reason[0] != '\0' ? ", so " : "", path, to);
+        doctor_add_finding(
+            doctor, OUTCOME_WARNING, subject,
+            "%s%sthe link is %s; let that dial through, choose another network with "
+            "MUSTER_INTERFACE, or set MUSTER_DIAL_ONLY=1 on rank %lld to spare the wait",
+            reason, reason[0] != '\0' ? ", so " : "", path, to);
 }
 
-void doctor_judge_links(struct doctor *doctor)
+void doctor_diagnose_links(struct doctor *doctor)
 {
     const size_t size = json_array_size(doctor->ranks);
     const size_t count = json_array_size(doctor->links);
@@ -99,7 +101,8 @@ void doctor_judge_links(struct doctor *doctor)
         judge_dial(doctor, dial_of(pair, 1), works[0]);
         working += works[0] && works[1];
     }
-    doctor_find(doctor, working == count ? OUTCOME_OK : OUTCOME_FAILURE, "peers",
-                "%zu of %zu pairs can talk%s", working, count,
-                count < size * (size - 1) / 2 ? "; in so large a job, only these are tried" : "");
+    doctor_add_finding(doctor, working == count ? OUTCOME_OK : OUTCOME_FAILURE, "peers",
+                       "%zu of %zu pairs can talk%s", working, count,
+                       count < size * (size - 1) / 2 ? "; in so large a job, only these are tried"
+                                                     : "");
 }

@@ -10,13 +10,13 @@
 #include "common/base/text.h"
 
 enum {
-    PATIENCE_MS = 60000, /* To join, and for a call, unless a setting says otherwise. */
+    DEFAULT_TIMEOUT_MS = 60000, /* To join, and for a call, unless a setting says otherwise. */
     TURN_MS = 600000,
     MOST_IN_TURN = 8, /* With so few ranks, one pair is timed at a time. */
     MOST_PARTNERS = 31,
 };
 
-struct examination {
+struct peer_check {
     struct doctor *doctor;
     muster_node *node;
     int32_t size;
@@ -27,7 +27,7 @@ struct examination {
 static int64_t patience_ms(const struct doctor *doctor, enum setting setting)
 {
     return settings_has(&doctor->settings, setting) ? settings_number(&doctor->settings, setting)
-                                                    : PATIENCE_MS;
+                                                    : DEFAULT_TIMEOUT_MS;
 }
 
 /* A run of its own keeps the doctor from taking a rank in the real job, or using up its run id.
@@ -42,9 +42,9 @@ static bool choose_run(struct doctor *doctor, char run_id[LIMIT_NAME_BYTES + 1])
         return text_append(run_id, LIMIT_NAME_BYTES + 1, DOCTOR_RUN_PREFIX "%016" PRIx64, hash);
     if (run_id_is_doctors(last->run_id))
         return text_copy(run_id, LIMIT_NAME_BYTES + 1, last->run_id);
-    doctor_find(doctor, OUTCOME_WARNING, "peers",
-                "not tried, since job \"%s\" is running; give the doctor another --job",
-                doctor->job);
+    doctor_add_finding(doctor, OUTCOME_WARNING, "peers",
+                       "not tried, since job \"%s\" is running; give the doctor another --job",
+                       doctor->job);
     return false;
 }
 
@@ -58,28 +58,28 @@ static int32_t partner_of(int32_t size, int32_t round, int32_t rank)
     return other == rank && circle < size ? circle : other;
 }
 
-static muster_status take_turn(struct examination *examination, int32_t other, bool is_ours)
+static muster_status take_turn(struct peer_check *peer_check, int32_t other, bool is_ours)
 {
-    const struct doctor *doctor = examination->doctor;
+    const struct doctor *doctor = peer_check->doctor;
     if (is_ours && other != doctor->rank)
-        json_array_append_new(examination->own,
-                              doctor_try_pair(examination->node, doctor->rank, other,
+        json_array_append_new(peer_check->own,
+                              doctor_try_pair(peer_check->node, doctor->rank, other,
                                               patience_ms(doctor, SETTING_OP_TIMEOUT)));
-    return muster_node_barrier(examination->node, "turn", 0, TURN_MS, &examination->error);
+    return muster_node_barrier(peer_check->node, "turn", 0, TURN_MS, &peer_check->error);
 }
 
-static muster_status try_pairs(struct examination *examination)
+static muster_status try_pairs(struct peer_check *peer_check)
 {
-    const int32_t size = examination->size;
-    const int32_t rank = examination->doctor->rank;
+    const int32_t size = peer_check->size;
+    const int32_t rank = peer_check->doctor->rank;
     muster_status status = MUSTER_OK;
     for (int32_t round = 0; round < MIN(size - 1 + size % 2, MOST_PARTNERS); round++) {
         const int32_t other = partner_of(size, round, rank);
         if (size > MOST_IN_TURN && status == MUSTER_OK)
-            status = take_turn(examination, other, true);
+            status = take_turn(peer_check, other, true);
         for (int32_t low = 0; size <= MOST_IN_TURN && low < size && status == MUSTER_OK; low++) {
             if (low < partner_of(size, round, low))
-                status = take_turn(examination, other, low == MIN(rank, other));
+                status = take_turn(peer_check, other, low == MIN(rank, other));
         }
     }
     return status;
@@ -94,72 +94,72 @@ static json_t *describe_rank(const muster_comm *world, int32_t rank)
 }
 
 /* A large world passes its members on over links, so each rank describes itself. */
-static muster_status publish(struct examination *examination)
+static muster_status publish(struct peer_check *peer_check)
 {
     char key[16] = "";
-    text_append(key, sizeof key, "%d", examination->doctor->rank);
+    text_append(key, sizeof key, "%d", peer_check->doctor->rank);
     muster_comm *alone;
     muster_status status =
-        muster_comm_group(examination->node, key, 1, NULL, &alone, &examination->error);
+        muster_comm_group(peer_check->node, key, 1, NULL, &alone, &peer_check->error);
     if (status != MUSTER_OK)
         return status;
-    json_t *whole = json_pack("{sosO}", "rank", describe_rank(alone, 0), "pairs", examination->own);
+    json_t *whole = json_pack("{sosO}", "rank", describe_rank(alone, 0), "pairs", peer_check->own);
     char *text = json_dumps(whole, JSON_COMPACT);
     status = text != NULL
-                 ? muster_kv_set(examination->node, key, text, strlen(text), &examination->error)
-                 : error_no_memory(&examination->error);
+                 ? muster_kv_set(peer_check->node, key, text, strlen(text), &peer_check->error)
+                 : error_no_memory(&peer_check->error);
     free(text);
     json_decref(whole);
     muster_comm_free(alone);
     return status;
 }
 
-static muster_status collect(struct examination *examination)
+static muster_status collect(struct peer_check *peer_check)
 {
     muster_status status = MUSTER_OK;
-    for (int32_t rank = 0; status == MUSTER_OK && rank < examination->size; rank++) {
+    for (int32_t rank = 0; status == MUSTER_OK && rank < peer_check->size; rank++) {
         char key[16] = "";
         text_append(key, sizeof key, "%d", rank);
         muster_value *value;
-        status = muster_kv_get(examination->node, key, TURN_MS, &value, &examination->error);
+        status = muster_kv_get(peer_check->node, key, TURN_MS, &value, &peer_check->error);
         json_t *whole = status == MUSTER_OK ? json_loadb(value->data, value->bytes, 0, NULL) : NULL;
-        doctor_take_report(examination->doctor, rank, whole);
+        doctor_take_report(peer_check->doctor, rank, whole);
         json_decref(whole);
         muster_value_free(value);
     }
     return status;
 }
 
-static muster_status read_size(struct examination *examination)
+static muster_status read_size(struct peer_check *peer_check)
 {
-    const Muster__V1__Job *job = doctor_find_run(examination->doctor, &examination->error);
-    examination->size = job != NULL && job->settings != NULL ? job->settings->workers : 0;
-    return job != NULL ? MUSTER_OK : examination->error.status;
+    const Muster__V1__Job *job = doctor_find_run(peer_check->doctor, &peer_check->error);
+    peer_check->size = job != NULL && job->settings != NULL ? job->settings->workers : 0;
+    return job != NULL ? MUSTER_OK : peer_check->error.status;
 }
 
-static muster_status examine(struct examination *examination, const char *run_id)
+static muster_status examine(struct peer_check *peer_check, const char *run_id)
 {
-    struct doctor *doctor = examination->doctor;
+    struct doctor *doctor = peer_check->doctor;
     const muster_node_options options = {.size = sizeof options,
                                          .run_id = run_id,
                                          .join_timeout_ms =
                                              patience_ms(doctor, SETTING_JOIN_TIMEOUT)};
-    muster_status status = muster_node_join(&options, &examination->node, &examination->error);
+    muster_status status = muster_node_join(&options, &peer_check->node, &peer_check->error);
     if (status != MUSTER_OK)
         return status;
     /* Each launcher has a terminal of its own. */
     const char *local_rank = getenv("MUSTER_LOCAL_RANK");
-    doctor->rank = muster_node_rank(examination->node);
-    doctor->speaks = local_rank != NULL ? strcmp(local_rank, "0") == 0 : doctor->rank == 0;
-    status = read_size(examination);
+    doctor->rank = muster_node_rank(peer_check->node);
+    doctor->prints_for_all = local_rank != NULL ? strcmp(local_rank, "0") == 0 : doctor->rank == 0;
+    status = read_size(peer_check);
     if (status == MUSTER_OK)
-        status = try_pairs(examination);
+        status = try_pairs(peer_check);
     if (status == MUSTER_OK)
-        status = publish(examination);
-    if (status == MUSTER_OK && doctor->speaks && (status = collect(examination)) == MUSTER_OK)
-        doctor_judge_links(doctor);
-    return status == MUSTER_OK ? muster_node_finish(examination->node, &examination->error)
-                               : status;
+        status = publish(peer_check);
+    if (status == MUSTER_OK && doctor->prints_for_all &&
+        (status = collect(peer_check)) == MUSTER_OK)
+        doctor_diagnose_links(doctor);
+    return status == MUSTER_OK ? muster_node_finish(peer_check->node, &peer_check->error) : status;
 }
 
 void doctor_check_peers(struct doctor *doctor)
@@ -167,12 +167,13 @@ void doctor_check_peers(struct doctor *doctor)
     char run_id[LIMIT_NAME_BYTES + 1];
     if (!choose_run(doctor, run_id))
         return;
-    struct examination examination = {doctor, .own = json_array()};
-    if (examine(&examination, run_id) != MUSTER_OK)
-        doctor_find(doctor, OUTCOME_FAILURE, "peers", "%s%s", examination.error.message,
-                    examination.node == NULL && examination.error.reason == MUSTER_REASON_TIMEOUT
-                        ? "; start the doctor on every rank, or give it --alone"
-                        : "");
-    muster_node_free(examination.node);
-    json_decref(examination.own);
+    struct peer_check peer_check = {doctor, .own = json_array()};
+    if (examine(&peer_check, run_id) != MUSTER_OK)
+        doctor_add_finding(doctor, OUTCOME_FAILURE, "peers", "%s%s", peer_check.error.message,
+                           peer_check.node == NULL &&
+                                   peer_check.error.reason == MUSTER_REASON_TIMEOUT
+                               ? "; start the doctor on every rank, or give it --alone"
+                               : "");
+    muster_node_free(peer_check.node);
+    json_decref(peer_check.own);
 }

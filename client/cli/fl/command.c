@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/cli/fl/frame.h"
+#include "client/cli/fl/fl_command.h"
 #include "client/cli/fl/view.h"
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 #include "common/base/parse.h"
 
 enum {
@@ -58,7 +58,7 @@ static muster_status show(struct fl *fl)
             printf("%s", is_redrawn ? "\033[H\033[J" : "");
             view_print_status(status, (size_t)options->rows);
         } else {
-            view_print_news(status, &attempt);
+            view_print_new_attempts(status, &attempt);
             if (is_last)
                 view_print_curve(status);
         }
@@ -84,7 +84,7 @@ static int command_fl_status(int argc, char **argv)
 static muster_status enable(struct fl *fl)
 {
     const Muster__V1__EnableRequest request = MUSTER__V1__ENABLE_REQUEST__INIT;
-    return fl_tell(fl, &(struct call_attempt){&method_enable, &request.base});
+    return fl_call_and_print(fl, &(struct call_attempt){&method_enable, &request.base});
 }
 
 static int command_fl_enable(int argc, char **argv)
@@ -97,7 +97,7 @@ static int command_fl_enable(int argc, char **argv)
 static muster_status disable(struct fl *fl)
 {
     const Muster__V1__DisableRequest request = MUSTER__V1__DISABLE_REQUEST__INIT;
-    return fl_tell(fl, &(struct call_attempt){&method_disable, &request.base});
+    return fl_call_and_print(fl, &(struct call_attempt){&method_disable, &request.base});
 }
 
 static int command_fl_disable(int argc, char **argv)

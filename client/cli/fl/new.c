@@ -1,5 +1,5 @@
 /* muster fl new */
-#include "client/cli/fl/frame.h"
+#include "client/cli/fl/fl_command.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -81,7 +81,7 @@ static muster_status upload(struct fl *fl, Muster__V1__NewInstanceRequest *reque
         call.layout = &model_buffer->layout;
         call.tensors = model_buffer->model.tensors;
     }
-    return fl_tell(fl, &call);
+    return fl_call_and_print(fl, &call);
 }
 
 static muster_status begin(struct fl *fl)

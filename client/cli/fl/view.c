@@ -177,7 +177,7 @@ void view_print_status(const Muster__V1__FederationStatus *status, size_t rows)
     view_print_curve(status);
 }
 
-void view_print_news(const Muster__V1__FederationStatus *status, uint64_t *attempt)
+void view_print_new_attempts(const Muster__V1__FederationStatus *status, uint64_t *attempt)
 {
     for (size_t i = 0; i < status->n_history; i++) {
         const Muster__V1__IterationReport *report = status->history[i];

@@ -7,6 +7,6 @@
 void view_print_status(const Muster__V1__FederationStatus *status, size_t rows);
 
 /* For output that is no terminal: a line for each attempt after *attempt, which moves on. */
-void view_print_news(const Muster__V1__FederationStatus *status, uint64_t *attempt);
+void view_print_new_attempts(const Muster__V1__FederationStatus *status, uint64_t *attempt);
 
 void view_print_curve(const Muster__V1__FederationStatus *status);

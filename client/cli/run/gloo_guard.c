@@ -101,13 +101,14 @@ bool gloo_guard_set_up(const struct launch *launch)
 }
 
 void gloo_guard_advise(const struct launch *launch, const struct ranks *ranks,
-                       const struct job_news *news, struct relay *relay)
+                       const struct job_snapshot *snapshot, struct output_copier *copier)
 {
-    const int local = ranks_find_culprit(ranks, news);
+    const int local = ranks_find_first_failure(ranks, snapshot);
     /* Python exits with 1 on an exception. */
     if (local >= 0 && is_guarded(launch) && !is_interpreter(launch->command[0]) &&
-        news->nodes[local].standing == STANDING_ABSENT &&
+        snapshot->nodes[local].presence == PRESENCE_ABSENT &&
         ranks->items[local].wait_status == W_EXITCODE(1, 0))
-        relay_say(relay, "if the error is \"unsupported gloo device\", that PyTorch does not load "
-                         "Muster: install the package muster-runtime there, or give --keep-gloo");
+        output_copier_print(
+            copier, "if the error is \"unsupported gloo device\", that PyTorch does not load "
+                    "Muster: install the package muster-runtime there, or give --keep-gloo");
 }

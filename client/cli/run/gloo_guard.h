@@ -17,4 +17,4 @@ bool gloo_guard_set_up(const struct launch *launch);
 
 /* Gloo's own error does not say what to do, so this does, if a rank may have failed on it. */
 void gloo_guard_advise(const struct launch *launch, const struct ranks *ranks,
-                       const struct job_news *news, struct relay *relay);
+                       const struct job_snapshot *snapshot, struct output_copier *copier);

@@ -21,12 +21,12 @@ enum {
 
 struct job_watch {
     const struct launch *launch;
-    struct relay *relay;
+    struct output_copier *copier;
     struct credentials *credentials;
     struct rpc_channel *channel;
     struct event *timer;
     struct rpc_request *request;
-    struct job_news news;
+    struct job_snapshot snapshot;
     int64_t poll_ms;
     int64_t waiting_since_ms; /* 0 while nobody waits. */
     int64_t said_ms;
@@ -61,7 +61,7 @@ static void mention(struct job_watch *watch, const char *wait)
     if (watch->done != NULL || wait[0] == '\0' || now_ms - watch->waiting_since_ms < SLOW_MS ||
         now_ms - watch->said_ms < pause_ms)
         return;
-    relay_say(watch->relay, "%s", wait);
+    output_copier_print(watch->copier, "%s", wait);
     TEXT_COPY(watch->said, wait);
     watch->said_ms = now_ms;
 }
@@ -83,7 +83,7 @@ static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char
             index++;
         if (index < job->n_nodes)
             continue;
-        watch->news.nodes[local].is_awaited = needs_all && is_slow;
+        watch->snapshot.nodes[local].is_awaited = needs_all && is_slow;
         if (shown++ < LOCAL_IDS_SHOWN)
             text_append(wait, capacity, "%s%s-%d",
                         shown == 1 ? "; not yet here from this host: " : ", ", launch->id, local);
@@ -104,19 +104,19 @@ static int restarts_of(const struct job_watch *watch, const Muster__V1__Node *no
     return is_ours ? (int)restarts : -1;
 }
 
-static enum standing standing_of(const Muster__V1__Node *node, bool is_ours)
+static enum presence standing_of(const Muster__V1__Node *node, bool is_ours)
 {
     const bool is_lost = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST;
     const bool is_removed = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_REMOVED;
     if (!is_ours)
-        return is_lost || is_removed ? STANDING_ABSENT : STANDING_REPLACED;
+        return is_lost || is_removed ? PRESENCE_ABSENT : PRESENCE_REPLACED;
     if (is_removed || node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LEAVING)
-        return STANDING_REMOVED;
+        return PRESENCE_REMOVED;
     if (node->state == MUSTER__V1__NODE_STATE__NODE_STATE_FINISHED)
-        return STANDING_FINISHED;
-    return node->is_evicted               ? STANDING_EVICTED
-           : node->replaced_by[0] != '\0' ? STANDING_REPLACED
-                                          : STANDING_PRESENT;
+        return PRESENCE_FINISHED;
+    return node->is_evicted               ? PRESENCE_EVICTED
+           : node->replaced_by[0] != '\0' ? PRESENCE_REPLACED
+                                          : PRESENCE_PRESENT;
 }
 
 /* They come oldest first, so the last with an id stands. */
@@ -132,17 +132,17 @@ static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
     const bool is_ours =
         restarts >= 0 || (!settings_has(&watch->launch->settings, SETTING_NODE_ID) &&
                           watch->launch->attempt->number == 0);
-    struct node_news *news = &watch->news.nodes[local];
-    watch->news.is_ours |= is_ours;
-    news->standing = standing_of(node, restarts >= 0);
+    struct node_snapshot *snapshot = &watch->snapshot.nodes[local];
+    watch->snapshot.is_ours |= is_ours;
+    snapshot->presence = standing_of(node, restarts >= 0);
     if (!is_ours)
         return;
-    news->rank = node->rank;
-    news->has_rank = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_ACTIVE;
-    TEXT_COPY(news->failure_message, node->failure_message);
-    news->restarts = restarts;
-    news->is_silent = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
-                      node->silent_ms >= job->settings->node_timeout_ms;
+    snapshot->rank = node->rank;
+    snapshot->has_rank = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_ACTIVE;
+    TEXT_COPY(snapshot->failure_message, node->failure_message);
+    snapshot->restarts = restarts;
+    snapshot->is_silent = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST &&
+                          node->silent_ms >= job->settings->node_timeout_ms;
 }
 
 static void read_sizes(struct job_watch *watch, const Muster__V1__Job *job)
@@ -150,8 +150,8 @@ static void read_sizes(struct job_watch *watch, const Muster__V1__Job *job)
     const bool are_servers =
         settings_number(&watch->launch->settings, SETTING_ROLE) == MUSTER_ROLE_SERVER;
     const Muster__V1__JobSettings *settings = job->settings;
-    watch->news.wanted_size = are_servers ? settings->servers : settings->workers;
-    watch->news.present_size =
+    watch->snapshot.wanted_size = are_servers ? settings->servers : settings->workers;
+    watch->snapshot.present_size =
         MAX(job->present_count - (are_servers ? settings->workers : settings->servers), 0);
 }
 
@@ -162,41 +162,44 @@ static bool is_operators(const Muster__V1__Cause *cause)
 
 static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
 {
-    struct job_news *news = &watch->news;
-    news->is_ours = false;
+    struct job_snapshot *snapshot = &watch->snapshot;
+    snapshot->is_ours = false;
     for (int local = 0; local < watch->launch->count; local++)
-        news->nodes[local] = (struct node_news){news->nodes[local].rank, .restarts = -1};
+        snapshot->nodes[local] =
+            (struct node_snapshot){snapshot->nodes[local].rank, .restarts = -1};
     for (size_t i = 0; i < job->n_former_nodes; i++)
         read_node(watch, job, job->former_nodes[i]);
     for (size_t i = 0; i < job->n_nodes; i++)
         read_node(watch, job, job->nodes[i]);
 
-    news->state = job->state;
-    if (job->settings != NULL && (news->is_ours || !job_has_ended(job->state))) {
+    snapshot->state = job->state;
+    if (job->settings != NULL && (snapshot->is_ours || !job_has_ended(job->state))) {
         read_sizes(watch, job);
-        news->policy = job->settings->on_failure;
-        news->least_workers = news->policy == MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_SHRINK
-                                  ? job->settings->min_workers
-                                  : job->settings->workers;
+        snapshot->policy = job->settings->on_failure;
+        snapshot->least_workers =
+            snapshot->policy == MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_SHRINK
+                ? job->settings->min_workers
+                : job->settings->workers;
     }
-    news->finished_count = job->finished_count;
-    TEXT_COPY(news->live_run, job_has_ended(job->state) ? "" : job->run_id);
-    TEXT_COPY(news->waiting, job->forming_message);
-    TEXT_COPY(watch->live_run, news->is_ours && !job_has_ended(job->state) ? job->run_id : "");
+    snapshot->finished_count = job->finished_count;
+    TEXT_COPY(snapshot->live_run, job_has_ended(job->state) ? "" : job->run_id);
+    TEXT_COPY(snapshot->waiting, job->forming_message);
+    TEXT_COPY(watch->live_run, snapshot->is_ours && !job_has_ended(job->state) ? job->run_id : "");
     const Muster__V1__Cause *cause =
-        news->is_ours && job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED ? job->first_cause
-                                                                               : NULL;
-    news->was_aborted |= cause != NULL && is_operators(cause);
-    TEXT_COPY(news->first_cause, cause != NULL ? cause->message : watch->sent_failure);
-    news->first_cause_local_rank =
+        snapshot->is_ours && job->state == MUSTER__V1__JOB_STATE__JOB_STATE_FAILED
+            ? job->first_cause
+            : NULL;
+    snapshot->was_aborted |= cause != NULL && is_operators(cause);
+    TEXT_COPY(snapshot->first_cause, cause != NULL ? cause->message : watch->sent_failure);
+    snapshot->first_cause_local_rank =
         cause != NULL ? local_rank_of(watch, cause->node_id) : watch->sent_failure_local_rank;
 
     const Muster__V1__Cause *departure = job->group_failure;
     const int deserter = departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
                              ? local_rank_of(watch, departure->node_id)
                              : -1;
-    news->deserter_local_rank =
-        deserter >= 0 && news->nodes[deserter].standing != STANDING_FINISHED ? deserter : -1;
+    snapshot->early_leaver_local_rank =
+        deserter >= 0 && snapshot->nodes[deserter].presence != PRESENCE_FINISHED ? deserter : -1;
 }
 
 static void on_job(void *context, const ProtobufCMessage *message)
@@ -224,8 +227,8 @@ static void on_answered(void *context, const muster_error *error)
 {
     struct job_watch *watch = context;
     watch->request = NULL;
-    watch->news.asked_ns = watch->asked_ns;
-    watch->news.is_unanswered = error != NULL && error->status != MUSTER_NOT_FOUND;
+    watch->snapshot.asked_ns = watch->asked_ns;
+    watch->snapshot.is_unanswered = error != NULL && error->status != MUSTER_NOT_FOUND;
     if (error != NULL && error->status == MUSTER_NOT_FOUND)
         watch->live_run[0] = '\0';
     if (watch->done != NULL) {
@@ -284,30 +287,30 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
     muster_error warning;
     if (watch->credentials != NULL &&
         credentials_check_life(watch->credentials, &warning) != MUSTER_OK)
-        relay_say(watch->relay, "warning: %s", warning.message);
+        output_copier_print(watch->copier, "warning: %s", warning.message);
     watch->channel = rpc_channel_new(loop, &options);
     watch->timer = evtimer_new(loop, on_timer, watch);
-    watch->news =
-        (struct job_news){calloc((size_t)launch->count, sizeof(struct node_news)), "", -1, -1};
-    if (watch->channel == NULL || watch->timer == NULL || watch->news.nodes == NULL)
+    watch->snapshot = (struct job_snapshot){
+        calloc((size_t)launch->count, sizeof(struct node_snapshot)), "", -1, -1};
+    if (watch->channel == NULL || watch->timer == NULL || watch->snapshot.nodes == NULL)
         return error_no_memory(error);
     if (launch->is_private || settings_has(&launch->settings, SETTING_ON_FAILURE))
-        watch->news.policy =
+        watch->snapshot.policy =
             (Muster__V1__FailurePolicy)settings_number(&launch->settings, SETTING_ON_FAILURE);
     for (int local = 0; local < launch->count; local++)
-        watch->news.nodes[local] = (struct node_news){.rank = -1, .restarts = -1};
+        watch->snapshot.nodes[local] = (struct node_snapshot){.rank = -1, .restarts = -1};
     return MUSTER_OK;
 }
 
-muster_status job_watch_new(struct event_base *loop, struct launch *launch, struct relay *relay,
-                            void (*changed)(void *context), void *context, struct job_watch **out,
-                            muster_error *error)
+muster_status job_watch_new(struct event_base *loop, struct launch *launch,
+                            struct output_copier *copier, void (*changed)(void *context),
+                            void *context, struct job_watch **out, muster_error *error)
 {
     struct job_watch *watch = malloc(sizeof *watch);
     if (watch == NULL)
         return error_no_memory(error);
     *watch = (struct job_watch){.launch = launch,
-                                .relay = relay,
+                                .copier = copier,
                                 .poll_ms = FORMING_POLL_MS,
                                 .is_paused = true,
                                 .sent_failure_local_rank = -1,
@@ -328,7 +331,7 @@ void job_watch_free(struct job_watch *watch)
     rpc_channel_free(watch->channel);
     loop_event_free(watch->timer);
     credentials_release(watch->credentials);
-    free(watch->news.nodes);
+    free(watch->snapshot.nodes);
     free(watch);
 }
 
@@ -356,27 +359,27 @@ void job_watch_note_placement(struct job_watch *watch)
     const struct placement *placement = watch->launch->placement;
     for (int local = 0; local < watch->launch->count; local++) {
         if (placement->ranks[local] < placement->world_size)
-            watch->news.nodes[local].rank = placement->ranks[local];
+            watch->snapshot.nodes[local].rank = placement->ranks[local];
     }
 }
 
 void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause)
 {
-    watch->news.was_aborted |= is_operators(cause);
+    watch->snapshot.was_aborted |= is_operators(cause);
     TEXT_COPY(watch->sent_failure, cause->message);
     watch->sent_failure_local_rank = local_rank_of(watch, cause->node_id);
-    TEXT_COPY(watch->news.first_cause, watch->sent_failure);
-    watch->news.first_cause_local_rank = watch->sent_failure_local_rank;
+    TEXT_COPY(watch->snapshot.first_cause, watch->sent_failure);
+    watch->snapshot.first_cause_local_rank = watch->sent_failure_local_rank;
 }
 
-void job_watch_hurry(struct job_watch *watch)
+void job_watch_poll_now(struct job_watch *watch)
 {
     watch->is_hurried = true;
     if (watch->request == NULL && !watch->is_paused)
         loop_after(watch->timer, 0);
 }
 
-void job_watch_conclude(struct job_watch *watch, void (*done)(void *context))
+void job_watch_poll_last(struct job_watch *watch, void (*done)(void *context))
 {
     rpc_request_cancel(watch->request);
     watch->request = NULL;
@@ -386,7 +389,7 @@ void job_watch_conclude(struct job_watch *watch, void (*done)(void *context))
         loop_soon(watch->timer);
 }
 
-const struct job_news *job_watch_news(const struct job_watch *watch)
+const struct job_snapshot *job_watch_snapshot(const struct job_watch *watch)
 {
-    return &watch->news;
+    return &watch->snapshot;
 }

@@ -8,19 +8,19 @@
 #include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
 
-enum standing {
-    STANDING_ABSENT,
-    STANDING_PRESENT, /* Or lost, and not replaced. */
-    STANDING_FINISHED,
-    STANDING_REMOVED,
-    STANDING_EVICTED,
-    STANDING_REPLACED,
+enum presence {
+    PRESENCE_ABSENT,
+    PRESENCE_PRESENT, /* Or lost, and not replaced. */
+    PRESENCE_FINISHED,
+    PRESENCE_REMOVED,
+    PRESENCE_EVICTED,
+    PRESENCE_REPLACED,
 };
 
 /* The latest node with a local rank's id. */
-struct node_news {
+struct node_snapshot {
     int rank; /* In the job; -1 if unknown. */
-    enum standing standing;
+    enum presence presence;
     int restarts;    /* Which of our processes it is, or -1. */
     bool is_silent;  /* It is lost, and has not been heard for the node timeout. */
     bool is_awaited; /* The job has waited a while for it to register. */
@@ -29,13 +29,14 @@ struct node_news {
 };
 
 /* What the scheduler last said. Local ranks are -1 for a node of another launcher, or none. */
-struct job_news {
-    struct node_news *nodes; /* By local rank. */
+struct job_snapshot {
+    struct node_snapshot *nodes; /* By local rank. */
     char first_cause[sizeof(((muster_error *)NULL)->message)];
     int first_cause_local_rank;
-    int deserter_local_rank; /* One that left, unfinished, a communicator which others still needed.
-                              */
-    bool was_aborted;        /* By an operator. */
+    int early_leaver_local_rank; /* One that left, unfinished, a communicator which others still
+                                  * needed.
+                                  */
+    bool was_aborted;            /* By an operator. */
     int64_t asked_ns;
     bool is_unanswered; /* The rest is from an earlier answer. */
     bool is_ours;       /* Some process of ours has been in the run that this is about. */
@@ -49,18 +50,18 @@ struct job_news {
     char waiting[400]; /* For whom, in the scheduler's words. */
 };
 
-static inline bool job_news_outlives_losses(const struct job_news *news)
+static inline bool job_snapshot_survives_losses(const struct job_snapshot *snapshot)
 {
-    return news->policy > MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_ABORT;
+    return snapshot->policy > MUSTER__V1__FAILURE_POLICY__FAILURE_POLICY_ABORT;
 }
 
 struct job_watch;
 
 /* Checks the certificates, and settles the job's name in the launch's settings unless only the
  * scheduler can know it. The watch starts paused. `changed` runs after each answer. */
-muster_status job_watch_new(struct event_base *loop, struct launch *launch, struct relay *relay,
-                            void (*changed)(void *context), void *context, struct job_watch **out,
-                            muster_error *error);
+muster_status job_watch_new(struct event_base *loop, struct launch *launch,
+                            struct output_copier *copier, void (*changed)(void *context),
+                            void *context, struct job_watch **out, muster_error *error);
 void job_watch_free(struct job_watch *watch);
 
 /* The connection to the scheduler, which the launcher's other calls share. */
@@ -77,9 +78,9 @@ void job_watch_note_placement(struct job_watch *watch);
 void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause);
 
 /* Asks now, rather than when that is due. */
-void job_watch_hurry(struct job_watch *watch);
+void job_watch_poll_now(struct job_watch *watch);
 
 /* Asks once more, and then never again. `done` runs soon, with or without an answer. */
-void job_watch_conclude(struct job_watch *watch, void (*done)(void *context));
+void job_watch_poll_last(struct job_watch *watch, void (*done)(void *context));
 
-const struct job_news *job_watch_news(const struct job_watch *watch);
+const struct job_snapshot *job_watch_snapshot(const struct job_watch *watch);

@@ -161,9 +161,9 @@ static void on_done(void *context, const muster_error *error)
         return;
     const bool is_passing = error == NULL || error->status == MUSTER_UNAVAILABLE;
     if (!is_passing && !stream->is_placed) {
-        muster_error refusal = *error;
-        explain_refusal(stream, &refusal);
-        give_up(stream, &refusal);
+        muster_error start_failure = *error;
+        explain_refusal(stream, &start_failure);
+        give_up(stream, &start_failure);
         return;
     }
     if (error != NULL) {

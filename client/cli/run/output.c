@@ -44,10 +44,10 @@ struct source {
     bool is_mid_line; /* What it last wrote out did not end a line. */
 };
 
-struct relay {
+struct output_copier {
     bool tags_lines;
     bool has_one_rank;
-    int own; /* Where relay_say writes. */
+    int own; /* Where output_copier_print writes. */
     int stop;
     int stopped;
     pthread_t thread;
@@ -59,16 +59,16 @@ struct relay {
     struct pollfd *polled; /* One for each source, then `stop`. */
 };
 
-static void add_source(struct relay *relay, int fd, int to, int local_rank)
+static void add_source(struct output_copier *copier, int fd, int to, int local_rank)
 {
-    struct source *source = &relay->sources[relay->count];
+    struct source *source = &copier->sources[copier->count];
     source->to = to;
     source->local_rank = local_rank;
-    source->destination = to == STDERR_FILENO ? relay->for_errors : &relay->destinations[0];
-    if (relay->tags_lines && local_rank >= 0)
+    source->destination = to == STDERR_FILENO ? copier->for_errors : &copier->destinations[0];
+    if (copier->tags_lines && local_rank >= 0)
         text_append(source->tag, sizeof source->tag, "[%d] ", local_rank);
     fcntl(fd, F_SETFL, O_NONBLOCK);
-    relay->polled[relay->count++] = (struct pollfd){fd, POLLIN, 0};
+    copier->polled[copier->count++] = (struct pollfd){fd, POLLIN, 0};
 }
 
 /* With a terminal for input, a pipe probably leads back to that terminal, as `| tee log` does. */
@@ -77,34 +77,34 @@ static bool is_interactive(int fd, const struct stat *about)
     return isatty(fd) || (isatty(STDIN_FILENO) && !S_ISREG(about->st_mode));
 }
 
-static void find_destinations(struct relay *relay)
+static void find_destinations(struct output_copier *copier)
 {
     struct stat output = {0};
     struct stat errors = {0};
     fstat(STDOUT_FILENO, &output);
     fstat(STDERR_FILENO, &errors);
-    relay->destinations[0].is_interactive = is_interactive(STDOUT_FILENO, &output);
-    relay->destinations[1].is_interactive = is_interactive(STDERR_FILENO, &errors);
+    copier->destinations[0].is_interactive = is_interactive(STDOUT_FILENO, &output);
+    copier->destinations[1].is_interactive = is_interactive(STDERR_FILENO, &errors);
     const bool is_one_file = output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
-    relay->for_errors = &relay->destinations[is_one_file ? 0 : 1];
+    copier->for_errors = &copier->destinations[is_one_file ? 0 : 1];
 }
 
-static void release(struct relay *relay)
+static void release(struct output_copier *copier)
 {
-    descriptor_close(relay->stop);
-    descriptor_close(relay->stopped);
-    free(relay->sources);
-    free(relay->polled);
-    free(relay);
+    descriptor_close(copier->stop);
+    descriptor_close(copier->stopped);
+    free(copier->sources);
+    free(copier->polled);
+    free(copier);
 }
 
-struct relay *relay_new(int rank_count, bool tags_lines)
+struct output_copier *output_copier_new(int rank_count, bool tags_lines)
 {
     const size_t capacity = 2 * (size_t)rank_count + 2;
-    struct relay *relay = malloc(sizeof *relay);
-    if (relay == NULL)
+    struct output_copier *copier = malloc(sizeof *copier);
+    if (copier == NULL)
         return NULL;
-    *relay = (struct relay){
+    *copier = (struct output_copier){
         .tags_lines = tags_lines,
         .has_one_rank = rank_count == 1,
         .stop = descriptor_wakeup_new(),
@@ -113,15 +113,15 @@ struct relay *relay_new(int rank_count, bool tags_lines)
         .polled = calloc(capacity, sizeof(struct pollfd)),
     };
     int own[2];
-    if (relay->stop < 0 || relay->stopped < 0 || relay->sources == NULL || relay->polled == NULL ||
-        pipe2(own, O_CLOEXEC | O_NONBLOCK) != 0) {
-        release(relay);
+    if (copier->stop < 0 || copier->stopped < 0 || copier->sources == NULL ||
+        copier->polled == NULL || pipe2(own, O_CLOEXEC | O_NONBLOCK) != 0) {
+        release(copier);
         return NULL;
     }
-    relay->own = own[1];
-    find_destinations(relay);
-    add_source(relay, own[0], STDERR_FILENO, -1);
-    return relay;
+    copier->own = own[1];
+    find_destinations(copier);
+    add_source(copier, own[0], STDERR_FILENO, -1);
+    return copier;
 }
 
 static bool open_terminal(int like, int ends[2])
@@ -146,15 +146,15 @@ static bool open_terminal(int like, int ends[2])
     return true;
 }
 
-int relay_open(struct relay *relay, int local_rank, int to)
+int output_copier_open(struct output_copier *copier, int local_rank, int to)
 {
     /* One rank has nobody to interleave with, and may want to prompt. */
-    if (relay->has_one_rank && !relay->tags_lines)
+    if (copier->has_one_rank && !copier->tags_lines)
         return fcntl(to, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     int ends[2];
     if (!(isatty(to) && open_terminal(to, ends)) && pipe2(ends, O_CLOEXEC) != 0)
         return -1;
-    add_source(relay, ends[0], to, local_rank);
+    add_source(copier, ends[0], to, local_rank);
     return ends[1];
 }
 
@@ -236,20 +236,20 @@ static bool copy_lines(struct source *source, enum copy_extent extent)
     return failure != EPIPE;
 }
 
-static void close_source(struct relay *relay, size_t index)
+static void close_source(struct output_copier *copier, size_t index)
 {
-    copy_lines(&relay->sources[index], COPY_TO_END);
-    buffer_fini(&relay->sources[index].partial);
-    close(relay->polled[index].fd);
-    relay->polled[index].fd = -1;
+    copy_lines(&copier->sources[index], COPY_TO_END);
+    buffer_fini(&copier->sources[index].partial);
+    close(copier->polled[index].fd);
+    copier->polled[index].fd = -1;
 }
 
 /* False if there was nothing to read. Closing our end gives the rank its own SIGPIPE. */
-static bool read_source(struct relay *relay, size_t index)
+static bool read_source(struct output_copier *copier, size_t index)
 {
-    struct source *source = &relay->sources[index];
+    struct source *source = &copier->sources[index];
     uint8_t *room = buffer_reserve(&source->partial, READ_BYTES);
-    const ssize_t got = room != NULL ? read(relay->polled[index].fd, room, READ_BYTES) : 0;
+    const ssize_t got = room != NULL ? read(copier->polled[index].fd, room, READ_BYTES) : 0;
     if (got < 0 && errno == EAGAIN)
         return false;
     source->read_ms = clock_now_ms();
@@ -257,63 +257,63 @@ static bool read_source(struct relay *relay, size_t index)
         buffer_commit(&source->partial, (size_t)got);
     if (got > 0 && copy_lines(source, COPY_LINES))
         return true;
-    close_source(relay, index);
+    close_source(copier, index);
     return false;
 }
 
 /* Shows the unfinished lines of the ranks that have gone quiet. Returns the time until the next one
  * is due, or -1. */
-static int show_prompts(struct relay *relay)
+static int show_prompts(struct output_copier *copier)
 {
     int64_t wait_ms = -1;
-    for (size_t i = 0; i < relay->count; i++) {
-        struct source *source = &relay->sources[i];
+    for (size_t i = 0; i < copier->count; i++) {
+        struct source *source = &copier->sources[i];
         if (!source->destination->is_interactive || buffer_size(&source->partial) == 0)
             continue;
         const int64_t left_ms = source->read_ms + QUIET_MS - clock_now_ms();
         if (left_ms > 0)
             wait_ms = wait_ms < 0 ? left_ms : MIN(wait_ms, left_ms);
-        else if (poll(&relay->polled[i], 1, 0) > 0)
+        else if (poll(&copier->polled[i], 1, 0) > 0)
             wait_ms = 0; /* The rank was not quiet: we were slow to read. */
         else if (!copy_lines(source, COPY_UNFINISHED_LINE))
-            close_source(relay, i);
+            close_source(copier, i);
     }
     return (int)wait_ms;
 }
 
 static void *copy_all(void *context)
 {
-    struct relay *relay = context;
-    struct pollfd *stop = &relay->polled[relay->count];
-    *stop = (struct pollfd){relay->stop, POLLIN, 0};
+    struct output_copier *copier = context;
+    struct pollfd *stop = &copier->polled[copier->count];
+    *stop = (struct pollfd){copier->stop, POLLIN, 0};
     while (stop->revents == 0) {
-        poll(relay->polled, relay->count + 1, show_prompts(relay));
-        for (size_t i = 0; i < relay->count; i++) {
-            if (relay->polled[i].fd >= 0 && relay->polled[i].revents != 0)
-                read_source(relay, i);
+        poll(copier->polled, copier->count + 1, show_prompts(copier));
+        for (size_t i = 0; i < copier->count; i++) {
+            if (copier->polled[i].fd >= 0 && copier->polled[i].revents != 0)
+                read_source(copier, i);
         }
     }
     /* Backwards, so that the launcher's own words come last. */
-    for (size_t i = relay->count; i-- > 0;) {
+    for (size_t i = copier->count; i-- > 0;) {
         for (int reads = 0;
-             relay->polled[i].fd >= 0 && reads < LAST_READS && read_source(relay, i);)
+             copier->polled[i].fd >= 0 && reads < LAST_READS && read_source(copier, i);)
             reads++;
-        if (relay->polled[i].fd >= 0)
-            close_source(relay, i);
+        if (copier->polled[i].fd >= 0)
+            close_source(copier, i);
     }
-    descriptor_wakeup_signal(relay->stopped);
+    descriptor_wakeup_signal(copier->stopped);
     return NULL;
 }
 
-muster_status relay_start(struct relay *relay, muster_error *error)
+muster_status output_copier_start(struct output_copier *copier, muster_error *error)
 {
     const muster_status status =
-        thread_start(&relay->thread, "muster-relay", copy_all, relay, error);
-    relay->is_running = status == MUSTER_OK;
+        thread_start(&copier->thread, "muster-relay", copy_all, copier, error);
+    copier->is_running = status == MUSTER_OK;
     return status;
 }
 
-void relay_say(struct relay *relay, const char *format, ...)
+void output_copier_print(struct output_copier *copier, const char *format, ...)
 {
     char draft[1024];
     char line[sizeof draft + 16] = "muster run: ";
@@ -324,35 +324,35 @@ void relay_say(struct relay *relay, const char *format, ...)
     text_escape(line + strlen(line), sizeof draft, draft);
     text_append(line, sizeof line, "\n");
     /* If the pipe is full, the line is dropped. */
-    if (write(relay->own, line, strlen(line)) < 0)
+    if (write(copier->own, line, strlen(line)) < 0)
         return;
 }
 
-int relay_stop(struct relay *relay)
+int output_copier_stop(struct output_copier *copier)
 {
-    descriptor_wakeup_signal(relay->stop);
-    if (!relay->is_running)
-        copy_all(relay);
-    return relay->stopped;
+    descriptor_wakeup_signal(copier->stop);
+    if (!copier->is_running)
+        copy_all(copier);
+    return copier->stopped;
 }
 
-void relay_detach(struct relay *relay)
+void output_copier_detach(struct output_copier *copier)
 {
-    if (relay != NULL && relay->is_running)
-        pthread_detach(relay->thread);
+    if (copier != NULL && copier->is_running)
+        pthread_detach(copier->thread);
 }
 
-muster_status relay_free(struct relay *relay, muster_error *error)
+muster_status output_copier_free(struct output_copier *copier, muster_error *error)
 {
-    if (relay == NULL)
+    if (copier == NULL)
         return MUSTER_OK;
-    if (relay->is_running)
-        pthread_join(relay->thread, NULL);
+    if (copier->is_running)
+        pthread_join(copier->thread, NULL);
     int failure = 0;
-    for (size_t i = 0; failure == 0 && i < relay->count; i++)
-        failure = relay->sources[i].write_errno;
-    close(relay->own);
-    release(relay);
+    for (size_t i = 0; failure == 0 && i < copier->count; i++)
+        failure = copier->sources[i].write_errno;
+    close(copier->own);
+    release(copier);
     return failure == 0 ? MUSTER_OK
                         : error_system(error, MUSTER_DATA_LOSS, failure, "write the ranks' output");
 }

@@ -11,24 +11,24 @@
 #include "common/base/error.h"
 
 /* NULL if memory or descriptors ran out. */
-struct relay *relay_new(int rank_count, bool tags_lines);
+struct output_copier *output_copier_new(int rank_count, bool tags_lines);
 
 /* A descriptor for a rank to write to in place of `to`, or -1 and errno. If `to` is a terminal then
  * so is this, so that the rank flushes each line as it would have. */
-int relay_open(struct relay *relay, int local_rank, int to);
+int output_copier_open(struct output_copier *copier, int local_rank, int to);
 
-muster_status relay_start(struct relay *relay, muster_error *error);
+muster_status output_copier_start(struct output_copier *copier, muster_error *error);
 
 /* The launcher's own line on standard error. */
-PRINTF_LIKE(2) void relay_say(struct relay *relay, const char *format, ...);
+PRINTF_LIKE(2) void output_copier_print(struct output_copier *copier, const char *format, ...);
 
 /* Call it once every writer is gone. The descriptor becomes readable when what was left has been
  * copied; a process that will not wait for that must exit without writing more. */
-int relay_stop(struct relay *relay);
+int output_copier_stop(struct output_copier *copier);
 
 /* After that. Fails if some output could not be written. Accepts NULL. */
-muster_status relay_free(struct relay *relay, muster_error *error);
+muster_status output_copier_free(struct output_copier *copier, muster_error *error);
 
 /* For a process that is about to exit without waiting for the thread, which may be blocked in a
  * write. Accepts NULL. */
-void relay_detach(struct relay *relay);
+void output_copier_detach(struct output_copier *copier);

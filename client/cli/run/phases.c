@@ -15,7 +15,7 @@
 
 enum {
     /* After a failure, the others get this long to notice it and say so in their own words. */
-    NOTICE_MS = 2000,
+    GRACE_MS = 2000,
     TICK_MS = 100,
     EXIT_BARRIER_MS = 300000 /* As under torchrun. */
 };
@@ -49,7 +49,7 @@ static void ask_ranks_to_stop(struct supervisor *supervisor, int signal)
 static void stop_others(void *context)
 {
     struct supervisor *supervisor = context;
-    if (supervisor->phase != PHASE_ASKING)
+    if (supervisor->phase != PHASE_FETCHING_CAUSE)
         return;
     if (supervisor->ranks.running == 0) {
         event_base_loopbreak(supervisor->loop);
@@ -63,7 +63,7 @@ static void stop_others(void *context)
 static void ask_for_first_cause(void *context)
 {
     struct supervisor *supervisor = context;
-    job_watch_conclude(supervisor->watch, stop_others);
+    job_watch_poll_last(supervisor->watch, stop_others);
 }
 
 static void on_timer(int fd UNUSED, short events UNUSED, void *context)
@@ -71,42 +71,44 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     struct supervisor *supervisor = context;
     const struct launch *launch = supervisor->launch;
     supervisor->timer_due_ms = 0;
-    if (supervisor->phase == PHASE_NOTICING) {
-        supervisor->phase = PHASE_ASKING;
+    if (supervisor->phase == PHASE_GRACE) {
+        supervisor->phase = PHASE_FETCHING_CAUSE;
         reporter_flush(supervisor->reporter, ask_for_first_cause, supervisor);
     } else if (supervisor->phase == PHASE_BARRIER) {
-        relay_say(supervisor->relay, "the ranks here have succeeded; no longer waiting for the "
-                                     "other hosts (--finish-timeout)");
+        output_copier_print(supervisor->copier,
+                            "the ranks here have succeeded; no longer waiting for the "
+                            "other hosts (--finish-timeout)");
         event_base_loopbreak(supervisor->loop);
     } else {
-        relay_say(supervisor->relay, "killing the ranks that did not stop in %s (--kill-after)",
-                  text_duration(supervisor->phase == PHASE_SIGNALLED ? launch->stop_after_ms
-                                                                     : launch->kill_after_ms)
-                      .text);
+        output_copier_print(
+            supervisor->copier, "killing the ranks that did not stop in %s (--kill-after)",
+            text_duration(supervisor->phase == PHASE_SIGNALLED ? launch->stop_after_ms
+                                                               : launch->kill_after_ms)
+                .text);
         ranks_signal(&supervisor->ranks, SIGKILL);
     }
 }
 
-static void start_noticing(struct supervisor *supervisor)
+static void start_grace_period(struct supervisor *supervisor)
 {
     if (supervisor->phase == PHASE_WAITING)
         event_base_loopbreak(supervisor->loop);
-    supervisor->phase = PHASE_NOTICING;
-    set_timer(supervisor, supervisor->ranks.running > 0 ? NOTICE_MS : 0);
+    supervisor->phase = PHASE_GRACE;
+    set_timer(supervisor, supervisor->ranks.running > 0 ? GRACE_MS : 0);
 }
 
-static void on_news(void *context)
+static void on_snapshot(void *context)
 {
     struct supervisor *supervisor = context;
-    const struct job_news *news = job_watch_news(supervisor->watch);
+    const struct job_snapshot *snapshot = job_watch_snapshot(supervisor->watch);
     if (supervisor->phase != PHASE_RUNNING)
         return;
-    const enum outlook outlook =
-        recovery_review(&supervisor->ranks, supervisor->launch, supervisor->relay, news,
-                        supervisor->trouble, sizeof supervisor->trouble);
-    if (outlook == OUTLOOK_STOP)
-        start_noticing(supervisor);
-    else if (outlook == OUTLOOK_OVER)
+    const enum recovery_action recovery_action =
+        recovery_review(&supervisor->ranks, supervisor->launch, supervisor->copier, snapshot,
+                        supervisor->stop_reason, sizeof supervisor->stop_reason);
+    if (recovery_action == RECOVERY_STOP)
+        start_grace_period(supervisor);
+    else if (recovery_action == RECOVERY_DONE)
         event_base_loopbreak(supervisor->loop);
 }
 
@@ -122,9 +124,9 @@ static void on_job_failed(void *context, const Muster__V1__Cause *cause)
     if (supervisor->phase != PHASE_RUNNING && supervisor->phase != PHASE_WAITING)
         return;
     job_watch_note_failure(supervisor->watch, cause);
-    text_append(supervisor->trouble, sizeof supervisor->trouble, "the job failed: %s",
+    text_append(supervisor->stop_reason, sizeof supervisor->stop_reason, "the job failed: %s",
                 cause->message);
-    start_noticing(supervisor);
+    start_grace_period(supervisor);
 }
 
 static void on_attempt_succeeded(void *context)
@@ -137,8 +139,8 @@ static void on_attempt_succeeded(void *context)
 
 static void refuse(struct supervisor *supervisor, int status, const muster_error *error)
 {
-    supervisor->refusal.status = status;
-    TEXT_COPY(supervisor->refusal.text, error->message);
+    supervisor->start_failure.status = status;
+    TEXT_COPY(supervisor->start_failure.text, error->message);
     event_base_loopbreak(supervisor->loop);
 }
 
@@ -147,7 +149,7 @@ static void start_ranks(struct supervisor *supervisor)
     muster_error error;
     supervisor->phase = PHASE_RUNNING;
     job_watch_set_paused(supervisor->watch, false);
-    if (ranks_start(&supervisor->ranks, supervisor->launch, supervisor->relay, &error) !=
+    if (ranks_start(&supervisor->ranks, supervisor->launch, supervisor->copier, &error) !=
         MUSTER_OK) {
         const int status = error.os_errno == ENOENT                     ? 127
                            : error.status == MUSTER_FAILED_PRECONDITION ? 126
@@ -157,7 +159,7 @@ static void start_ranks(struct supervisor *supervisor)
             reporter_note_exit(supervisor->reporter, supervisor->ranks.count - 1, 0,
                                W_EXITCODE(status, 0), false);
         refuse(supervisor, status, &error);
-    } else if (relay_start(supervisor->relay, &error) != MUSTER_OK) {
+    } else if (output_copier_start(supervisor->copier, &error) != MUSTER_OK) {
         refuse(supervisor, EXIT_FAILURE, &error);
     }
 }
@@ -182,18 +184,19 @@ static void on_reopened(void *context)
 }
 
 /* Without it, the ranks could neither recover nor finish. */
-static void mourn_scheduler(struct supervisor *supervisor, int wait_status)
+static void handle_scheduler_exit(struct supervisor *supervisor, int wait_status)
 {
     const struct ending_text ending = child_describe_end(wait_status);
     if (private_scheduler_keeps_state(supervisor->launch) &&
         supervisor->scheduler_restarts++ < LIMIT_SCHEDULER_RESTARTS &&
         private_scheduler_restart(supervisor->launch, &supervisor->scheduler, NULL) == MUSTER_OK) {
-        relay_say(supervisor->relay, "the private scheduler %s; restarted it", ending.text);
+        output_copier_print(supervisor->copier, "the private scheduler %s; restarted it",
+                            ending.text);
         return;
     }
-    text_append(supervisor->trouble, sizeof supervisor->trouble, "the private scheduler %s",
+    text_append(supervisor->stop_reason, sizeof supervisor->stop_reason, "the private scheduler %s",
                 ending.text);
-    start_noticing(supervisor);
+    start_grace_period(supervisor);
 }
 
 static void note_end(struct supervisor *supervisor, pid_t pid, int wait_status)
@@ -218,7 +221,7 @@ static void reap(struct supervisor *supervisor, pid_t which)
             continue;
         supervisor->scheduler = 0;
         if (supervisor->phase == PHASE_RUNNING || supervisor->phase == PHASE_WAITING)
-            mourn_scheduler(supervisor, wait_status);
+            handle_scheduler_exit(supervisor, wait_status);
     }
 }
 
@@ -236,16 +239,16 @@ static void on_child_ended(int fd, short events UNUSED, void *context)
     if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.running < running &&
         (supervisor->ranks.failures > 0 ||
          (supervisor->ranks.running > 0 &&
-          job_news_outlives_losses(job_watch_news(supervisor->watch))))) {
-        job_watch_hurry(supervisor->watch);
+          job_snapshot_survives_losses(job_watch_snapshot(supervisor->watch))))) {
+        job_watch_poll_now(supervisor->watch);
         return;
     }
     if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.failures > 0)
         return;
-    if (supervisor->ranks.running > 0 || supervisor->phase == PHASE_ASKING ||
+    if (supervisor->ranks.running > 0 || supervisor->phase == PHASE_FETCHING_CAUSE ||
         supervisor->phase == PHASE_WAITING || supervisor->phase == PHASE_BARRIER)
         return;
-    if (supervisor->phase == PHASE_NOTICING)
+    if (supervisor->phase == PHASE_GRACE)
         set_timer(supervisor, 0);
     else
         event_base_loopbreak(supervisor->loop);
@@ -293,13 +296,13 @@ static void take_stop_signal(struct supervisor *supervisor, int signal)
         ask_ranks_to_stop(supervisor, signal);
     supervisor->stop_signal = signal;
     if (supervisor->phase == PHASE_WAITING)
-        supervisor->refusal = verdict_of_signal(signal, 128 + signal);
+        supervisor->start_failure = launch_result_of_signal(signal, 128 + signal);
     if (supervisor->ranks.running == 0)
         event_base_loopbreak(supervisor->loop);
     /* When a whole job is pre-empted, another host may have had its signal first. The ranks here
      * still get their full time for a checkpoint. */
     const bool failed_elsewhere =
-        supervisor->phase == PHASE_NOTICING && supervisor->ranks.failures == 0;
+        supervisor->phase == PHASE_GRACE && supervisor->ranks.failures == 0;
     if (supervisor->phase == PHASE_RUNNING || failed_elsewhere) {
         supervisor->phase = PHASE_SIGNALLED;
         set_timer(supervisor, supervisor->launch->stop_after_ms);
@@ -340,10 +343,11 @@ static muster_status set_up(struct supervisor *supervisor, int front, muster_err
             event_new(supervisor->loop, ended, EV_READ | EV_PERSIST, on_child_ended, supervisor);
         supervisor->timer = evtimer_new(supervisor->loop, on_timer, supervisor);
         supervisor->tick = evtimer_new(supervisor->loop, on_tick, supervisor);
-        supervisor->relay = relay_new(supervisor->launch->count, supervisor->launch->tags_lines);
+        supervisor->copier =
+            output_copier_new(supervisor->launch->count, supervisor->launch->tags_lines);
     }
     if (supervisor->from_front == NULL || supervisor->from_children == NULL ||
-        supervisor->timer == NULL || supervisor->tick == NULL || supervisor->relay == NULL ||
+        supervisor->timer == NULL || supervisor->tick == NULL || supervisor->copier == NULL ||
         event_add(supervisor->from_front, NULL) != 0 ||
         event_add(supervisor->from_children, NULL) != 0)
         return error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "set up the supervisor");
@@ -385,7 +389,7 @@ int phases_start(struct supervisor *supervisor, int front, muster_error *error)
         (launch->is_private &&
          private_scheduler_start(launch, &supervisor->scheduler, error) != MUSTER_OK))
         return EXIT_FAILURE;
-    if (job_watch_new(supervisor->loop, launch, supervisor->relay, on_news, supervisor,
+    if (job_watch_new(supervisor->loop, launch, supervisor->copier, on_snapshot, supervisor,
                       &supervisor->watch, error) != MUSTER_OK)
         return error->status == MUSTER_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
     return placement_new(launch, &launch->placement, error) == MUSTER_OK &&

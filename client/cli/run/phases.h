@@ -2,18 +2,18 @@
  * through its phases, and the loop ends when no rank runs or will run again. */
 #pragma once
 
+#include "client/cli/run/launch_result.h"
 #include "client/cli/run/launch_stream.h"
 #include "client/cli/run/reporter.h"
-#include "client/cli/run/verdict.h"
 
 enum phase {
     PHASE_WAITING, /* For the scheduler to give the ranks. No process has started. */
     PHASE_RUNNING,
-    PHASE_NOTICING,  /* A rank has failed. */
-    PHASE_ASKING,    /* The scheduler, for the first cause, before we add causes of our own. */
-    PHASE_STOPPING,  /* We sent SIGTERM. */
-    PHASE_SIGNALLED, /* We passed on the user's signal to stop. */
-    PHASE_BARRIER,   /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
+    PHASE_GRACE,          /* A rank has failed. */
+    PHASE_FETCHING_CAUSE, /* The scheduler, for the first cause, before we add causes of our own. */
+    PHASE_STOPPING,       /* We sent SIGTERM. */
+    PHASE_SIGNALLED,      /* We passed on the user's signal to stop. */
+    PHASE_BARRIER, /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
 };
 
 struct supervisor {
@@ -24,7 +24,7 @@ struct supervisor {
     struct event *timer;
     int64_t timer_due_ms; /* 0 while the timer is not set. */
     struct event *tick;
-    struct relay *relay;
+    struct output_copier *copier;
     struct job_watch *watch;
     struct launch_stream *stream; /* NULL for `muster doctor`. */
     struct reporter *reporter;
@@ -38,8 +38,9 @@ struct supervisor {
     bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
     bool has_attempt_failed; /* The scheduler has said so. */
     int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
-    struct verdict refusal;  /* Why the ranks could not be started, if its status is not 0. */
-    char trouble[768];       /* Why we stopped the ranks, if none had failed. */
+    struct launch_result
+        start_failure;     /* Why the ranks could not be started, if its status is not 0. */
+    char stop_reason[768]; /* Why we stopped the ranks, if none had failed. */
 };
 
 /* Prepares the loop, given a supervisor with only `launch` set. Returns 0 if the loop should run,

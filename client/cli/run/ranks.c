@@ -76,8 +76,8 @@ void ranks_close_outputs(struct ranks *ranks)
         close_outputs(&ranks->items[local]);
 }
 
-muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
-                          muster_error *error)
+muster_status ranks_start(struct ranks *ranks, const struct launch *launch,
+                          struct output_copier *copier, muster_error *error)
 {
     *ranks = (struct ranks){calloc((size_t)launch->count, sizeof(struct rank))};
     muster_status status =
@@ -87,8 +87,8 @@ muster_status ranks_start(struct ranks *ranks, const struct launch *launch, stru
     while (status == MUSTER_OK && ranks->count < launch->count) {
         const int local = ranks->count++;
         struct rank *rank = &ranks->items[local];
-        rank->output = relay_open(relay, local, STDOUT_FILENO);
-        rank->errors = relay_open(relay, local, STDERR_FILENO);
+        rank->output = output_copier_open(copier, local, STDOUT_FILENO);
+        rank->errors = output_copier_open(copier, local, STDERR_FILENO);
         status = rank->output >= 0 && rank->errors >= 0
                      ? start_one(ranks, launch, local, error)
                      : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno,
@@ -170,12 +170,12 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
     }
 }
 
-int ranks_find_culprit(const struct ranks *ranks, const struct job_news *news)
+int ranks_find_first_failure(const struct ranks *ranks, const struct job_snapshot *snapshot)
 {
     /* Being deserted makes a rank give up, not crash. */
-    const int lost = news->first_cause_local_rank;
+    const int lost = snapshot->first_cause_local_rank;
     const bool has_crashed = lost >= 0 && WIFSIGNALED(ranks->items[lost].wait_status);
-    const int named[] = {has_crashed ? -1 : news->deserter_local_rank, lost};
+    const int named[] = {has_crashed ? -1 : snapshot->early_leaver_local_rank, lost};
     for (size_t i = 0; i < COUNT_OF(named); i++) {
         if (named[i] >= 0 && ranks->items[named[i]].failure_order > 0)
             return named[i];

@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include "client/cli/run/forwarding.h"
 #include "client/cli/run/job_watch.h"
+#include "client/cli/run/signal_forwarding.h"
 
 struct rank {
     pid_t pid; /* 0 unless it is running. */
@@ -30,8 +30,8 @@ struct ranks {
     int failures;
 };
 
-muster_status ranks_start(struct ranks *ranks, const struct launch *launch, struct relay *relay,
-                          muster_error *error);
+muster_status ranks_start(struct ranks *ranks, const struct launch *launch,
+                          struct output_copier *copier, muster_error *error);
 
 /* For that run of the job, which may be empty. */
 muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
@@ -44,8 +44,8 @@ void ranks_close_outputs(struct ranks *ranks);
 void ranks_signal_one(const struct ranks *ranks, int local, int signal);
 void ranks_signal(const struct ranks *ranks, int signal);
 
-/* Passes on a signal from the user, or the SIGTERM that follows a failure. forwarding.h says which
- * processes get it. */
+/* Passes on a signal from the user, or the SIGTERM that follows a failure. signal_forwarding.h says
+ * which processes get it. */
 void ranks_pass_signal(struct ranks *ranks, const struct launch *launch, int signal);
 
 /* Call this about every 100 ms once a signal to stop has been passed on. */
@@ -60,4 +60,4 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
 
 /* The local rank that failed first, or -1. The order of exits can mislead: the victims of a slow
  * exit may be gone before it. So the scheduler's word counts where there is one. */
-int ranks_find_culprit(const struct ranks *ranks, const struct job_news *news);
+int ranks_find_first_failure(const struct ranks *ranks, const struct job_snapshot *snapshot);

@@ -13,56 +13,57 @@
 #include "client/cli/run/phases.h"
 #include "common/base/text.h"
 
-static struct verdict supervise(struct supervisor *supervisor, int front)
+static struct launch_result supervise(struct supervisor *supervisor, int front)
 {
     muster_error error;
-    struct verdict verdict = {.status = phases_start(supervisor, front, &error)};
-    if (verdict.status != 0) {
-        TEXT_COPY(verdict.text, error.message);
-        return verdict;
+    struct launch_result result = {.status = phases_start(supervisor, front, &error)};
+    if (result.status != 0) {
+        TEXT_COPY(result.text, error.message);
+        return result;
     }
-    if (supervisor->refusal.status == 0)
+    if (supervisor->start_failure.status == 0)
         event_base_dispatch(supervisor->loop);
-    if (supervisor->refusal.status != 0)
-        return supervisor->refusal;
+    if (supervisor->start_failure.status != 0)
+        return supervisor->start_failure;
     if (supervisor->is_unneeded)
-        return (struct verdict){EXIT_SUCCESS, "the job has finished without this host"};
+        return (struct launch_result){EXIT_SUCCESS, "the job has finished without this host"};
     if (supervisor->ranks.count == 0) {
-        verdict.status = EXIT_FAILURE;
-        TEXT_COPY(verdict.text, supervisor->trouble);
-        return verdict;
+        result.status = EXIT_FAILURE;
+        TEXT_COPY(result.text, supervisor->stop_reason);
+        return result;
     }
-    gloo_guard_advise(supervisor->launch, &supervisor->ranks, job_watch_news(supervisor->watch),
-                      supervisor->relay);
-    return verdict_reach(&supervisor->ranks, supervisor->launch, job_watch_news(supervisor->watch),
-                         supervisor->trouble,
-                         supervisor->phase == PHASE_SIGNALLED ? supervisor->stop_signal : 0);
+    gloo_guard_advise(supervisor->launch, &supervisor->ranks, job_watch_snapshot(supervisor->watch),
+                      supervisor->copier);
+    return launch_result_decide(&supervisor->ranks, supervisor->launch,
+                                job_watch_snapshot(supervisor->watch), supervisor->stop_reason,
+                                supervisor->phase == PHASE_SIGNALLED ? supervisor->stop_signal : 0);
 }
 
 /* Waits for the attempt's other hosts, as torchrun's exit barrier does, since a failure there needs
  * the ranks here again. */
-static struct verdict await_other_hosts(struct supervisor *supervisor)
+static struct launch_result await_other_hosts(struct supervisor *supervisor)
 {
     phases_await_other_hosts(supervisor);
-    struct verdict verdict = {.status = supervisor->has_attempt_failed ? EXIT_FAILURE : 0};
+    struct launch_result result = {.status = supervisor->has_attempt_failed ? EXIT_FAILURE : 0};
     if (supervisor->has_attempt_failed)
-        text_append(verdict.text, sizeof verdict.text, "the job failed: %s",
-                    job_watch_news(supervisor->watch)->first_cause);
-    return verdict;
+        text_append(result.text, sizeof result.text, "the job failed: %s",
+                    job_watch_snapshot(supervisor->watch)->first_cause);
+    return result;
 }
 
 /* A launch that was refused, or whose command cannot be run, would only fail in the same way. */
-static struct verdict conclude_attempt(struct supervisor *supervisor, struct verdict verdict)
+static struct launch_result conclude_attempt(struct supervisor *supervisor,
+                                             struct launch_result result)
 {
     const struct launch *launch = supervisor->launch;
-    if (!launch->runs_attempts || !supervisor->is_placed || supervisor->refusal.status != 0 ||
+    if (!launch->runs_attempts || !supervisor->is_placed || supervisor->start_failure.status != 0 ||
         supervisor->stop_signal != 0 || supervisor->has_front_died)
-        return verdict;
-    if (verdict.status == 0 && !launch->is_private)
-        verdict = await_other_hosts(supervisor);
+        return result;
+    if (result.status == 0 && !launch->is_private)
+        result = await_other_hosts(supervisor);
     launch->attempt->may_restart =
-        verdict.status != 0 && !job_watch_news(supervisor->watch)->was_aborted;
-    return verdict;
+        result.status != 0 && !job_watch_snapshot(supervisor->watch)->was_aborted;
+    return result;
 }
 
 /* Once the scheduler knows that every process has ended, the same command can begin a new run. */
@@ -82,7 +83,8 @@ static void report_end(struct supervisor *supervisor)
 /* Waits for the last output to be written. False if the user wants no more of it. */
 static bool await_output(const struct supervisor *supervisor, int front)
 {
-    struct pollfd polled[] = {{relay_stop(supervisor->relay), POLLIN, 0}, {front, POLLIN, 0}};
+    struct pollfd polled[] = {{output_copier_stop(supervisor->copier), POLLIN, 0},
+                              {front, POLLIN, 0}};
     while (poll(polled, COUNT_OF(polled), -1) < 0 || polled[0].revents == 0) {
         uint8_t signal = SIGCONT;
         if (polled[1].revents != 0 &&
@@ -100,29 +102,29 @@ int supervisor_run(struct launch *launch, int front)
     children_adopt();
 
     struct supervisor supervisor = {.launch = launch};
-    struct verdict verdict = supervise(&supervisor, front);
+    struct launch_result result = supervise(&supervisor, front);
 
     children_kill_all();
-    verdict = conclude_attempt(&supervisor, verdict);
+    result = conclude_attempt(&supervisor, result);
     report_end(&supervisor);
     ranks_close_outputs(&supervisor.ranks);
     if (launch->is_private)
         file_remove_tree(launch->directory.text);
     if (supervisor.has_front_died ||
-        (supervisor.relay != NULL && !await_output(&supervisor, front))) {
-        relay_detach(supervisor.relay);
-        _exit(verdict.status != 0 ? verdict.status : EXIT_FAILURE);
+        (supervisor.copier != NULL && !await_output(&supervisor, front))) {
+        output_copier_detach(supervisor.copier);
+        _exit(result.status != 0 ? result.status : EXIT_FAILURE);
     }
     muster_error error;
-    if (relay_free(supervisor.relay, &error) != MUSTER_OK && verdict.status == 0) {
-        TEXT_COPY(verdict.text, error.message);
-        verdict.status = EXIT_FAILURE;
+    if (output_copier_free(supervisor.copier, &error) != MUSTER_OK && result.status == 0) {
+        TEXT_COPY(result.text, error.message);
+        result.status = EXIT_FAILURE;
     }
-    if (verdict.text[0] != '\0') {
-        char shown[sizeof verdict.text];
-        text_escape(shown, sizeof shown, verdict.text);
+    if (result.text[0] != '\0') {
+        char shown[sizeof result.text];
+        text_escape(shown, sizeof shown, result.text);
         fprintf(stderr, "muster run: %s\n", shown);
     }
     phases_fini(&supervisor);
-    return verdict.status;
+    return result.status;
 }

@@ -275,7 +275,7 @@ static muster_status translate_rendezvous(const struct torchrun *torchrun,
 }
 
 /* Whether the user has chosen one of Muster's policies under which the other ranks go on. */
-static bool outlives_losses(const struct settings *settings)
+static bool survives_losses(const struct settings *settings)
 {
     return settings_number(settings, SETTING_ON_FAILURE) != MUSTER_ON_FAILURE_ABORT;
 }
@@ -291,7 +291,7 @@ static muster_status translate_range(int64_t least, bool restarts_ranks, struct 
                                      muster_error *error)
 {
     struct settings *settings = &launch->settings;
-    if (outlives_losses(settings) || restarts_ranks) {
+    if (survives_losses(settings) || restarts_ranks) {
         const muster_status status =
             imply(settings, SETTING_ON_FAILURE, "--nnodes", "shrink", error);
         return status == MUSTER_OK
@@ -346,7 +346,7 @@ static muster_status translate_restarts(const struct torchrun *torchrun, struct 
     const muster_status status = read_number(torchrun, MAX_RESTARTS, LIMIT_RESTARTS, &count, error);
     if (status != MUSTER_OK || count == 0)
         return status;
-    if (outlives_losses(&launch->settings)) {
+    if (survives_losses(&launch->settings)) {
         *restarts = torchrun->values[MAX_RESTARTS];
         return MUSTER_OK;
     }

@@ -42,34 +42,34 @@ muster_status private_run_choose(struct path *directory, muster_error *error)
     return MUSTER_OK;
 }
 
-enum standing {
+enum run_state {
     FOREIGN,
     LIVE,
     ABANDONED
 };
 
-static enum standing standing_of(const struct path *directory)
+static enum run_state run_state_of(const struct path *directory)
 {
     const int fd = open(directory->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return FOREIGN;
-    enum standing standing = FOREIGN;
+    enum run_state run_state = FOREIGN;
     struct stat about;
     if (fstat(fd, &about) == 0 && about.st_uid == geteuid() && (about.st_mode & 0777) == 0700) {
         const int lock = openat(fd, lock_file, O_RDONLY | O_CLOEXEC);
         if (lock >= 0 ? flock(lock, LOCK_SH | LOCK_NB) != 0 : errno != ENOENT)
-            standing = LIVE;
+            run_state = LIVE;
         else if (faccessat(fd, address_file, F_OK, 0) == 0 ||
                  time(NULL) - about.st_mtime > SETTLED_S)
-            standing = ABANDONED;
+            run_state = ABANDONED;
         if (lock >= 0)
             close(lock);
     }
     close(fd);
-    return standing;
+    return run_state;
 }
 
-static void scan(enum standing wanted, void (*visit)(void *context, const struct path *directory),
+static void scan(enum run_state wanted, void (*visit)(void *context, const struct path *directory),
                  void *context)
 {
     DIR *listing = opendir(temporary_directory());
@@ -81,7 +81,7 @@ static void scan(enum standing wanted, void (*visit)(void *context, const struct
             strspn(digits, "0123456789abcdef") != NAME_DIGITS)
             continue;
         const struct path directory = path_join(temporary_directory(), entry->d_name);
-        if (standing_of(&directory) == wanted)
+        if (run_state_of(&directory) == wanted)
             visit(context, &directory);
     }
     closedir(listing);

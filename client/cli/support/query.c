@@ -9,7 +9,7 @@ enum {
     QUERY_MS = 10000
 };
 
-struct asking {
+struct pending_call {
     struct query *query;
     void *response;
     muster_error error;
@@ -48,30 +48,30 @@ void query_fini(struct query *query)
 
 static void on_response(void *context, const ProtobufCMessage *response)
 {
-    struct asking *asking = context;
-    asking->response = (void *)response;
+    struct pending_call *pending_call = context;
+    pending_call->response = (void *)response;
 }
 
 static void on_done(void *context, const muster_error *error)
 {
-    struct asking *asking = context;
+    struct pending_call *pending_call = context;
     if (error != NULL)
-        asking->error = *error;
-    event_base_loopbreak(asking->query->loop);
+        pending_call->error = *error;
+    event_base_loopbreak(pending_call->query->loop);
 }
 
 muster_status query_call(struct query *query, const struct rpc_method *method,
                          const ProtobufCMessage *request, void **response, muster_error *error)
 {
-    struct asking asking = {.query = query};
+    struct pending_call pending_call = {.query = query};
     const struct rpc_request_options options = {clock_now_ms() + QUERY_MS + query->wait_ms,
                                                 &query->arena, .received = on_response,
-                                                .done = on_done, .context = &asking};
+                                                .done = on_done, .context = &pending_call};
     if (rpc_request_start(query->channel, method, request, &options) == NULL)
         return error_no_memory(error);
     event_base_dispatch(query->loop);
-    *response = asking.response;
-    if (asking.error.status != MUSTER_OK)
-        return error_copy(error, &asking.error);
+    *response = pending_call.response;
+    if (pending_call.error.status != MUSTER_OK)
+        return error_copy(error, &pending_call.error);
     return *response != NULL ? MUSTER_OK : error_set(error, MUSTER_INTERNAL, "no response came");
 }

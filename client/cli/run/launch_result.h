@@ -3,15 +3,16 @@
 
 #include "client/cli/run/ranks.h"
 
-struct verdict {
+struct launch_result {
     int status;
     char text[1280]; /* Empty if there is nothing to say. */
 };
 
 /* `trouble` is why the launcher stopped its ranks, or empty. `stop_signal` is the user's signal if
  * that is what stopped them, or else 0. */
-struct verdict verdict_reach(struct ranks *ranks, const struct launch *launch,
-                             const struct job_news *news, const char *trouble, int stop_signal);
+struct launch_result launch_result_decide(struct ranks *ranks, const struct launch *launch,
+                                          const struct job_snapshot *snapshot,
+                                          const char *stop_reason, int stop_signal);
 
 /* For a launch that the user's signal ended. */
-struct verdict verdict_of_signal(int stop_signal, int status);
+struct launch_result launch_result_of_signal(int stop_signal, int status);

@@ -38,8 +38,8 @@ void *admin_call(struct admin *admin, const struct rpc_method *method,
                  const ProtobufCMessage *request);
 
 /* The same for a command that is following a job: it waits out a scheduler's restart. */
-void *admin_call_patiently(struct admin *admin, const struct rpc_method *method,
-                           const ProtobufCMessage *request);
+void *admin_call_with_retries(struct admin *admin, const struct rpc_method *method,
+                              const ProtobufCMessage *request);
 
 /* The pause between two looks at a job. */
 void admin_pause(void);

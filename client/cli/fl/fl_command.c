@@ -1,4 +1,4 @@
-#include "client/cli/fl/frame.h"
+#include "client/cli/fl/fl_command.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -24,7 +24,7 @@ Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history)
                                                                                : NULL;
 }
 
-muster_status fl_tell(struct fl *fl, struct call_attempt *call)
+muster_status fl_call_and_print(struct fl *fl, struct call_attempt *call)
 {
     const muster_status status = failover_client_send(&fl->failover, call, &fl->error);
     if (status == MUSTER_OK)

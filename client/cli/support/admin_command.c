@@ -1,4 +1,4 @@
-#include "client/cli/support/admin.h"
+#include "client/cli/support/admin_command.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -58,8 +58,8 @@ void admin_pause(void)
     poll(NULL, 0, PAUSE_MS);
 }
 
-void *admin_call_patiently(struct admin *admin, const struct rpc_method *method,
-                           const ProtobufCMessage *request)
+void *admin_call_with_retries(struct admin *admin, const struct rpc_method *method,
+                              const ProtobufCMessage *request)
 {
     const int64_t deadline_ms = clock_now_ms() + setting_default(SETTING_SCHEDULER_TIMEOUT);
     void *response;
@@ -123,8 +123,8 @@ static muster_status find_private_run(struct admin *admin, struct settings *out)
     return MUSTER_OK;
 }
 
-static int carry_out(const struct admin_command *command, struct admin *admin,
-                     struct settings *settings)
+static int connect_and_run(const struct admin_command *command, struct admin *admin,
+                           struct settings *settings)
 {
     muster_status status =
         settings_has(settings, SETTING_SCHEDULER) ? MUSTER_OK : find_private_run(admin, settings);
@@ -175,5 +175,5 @@ int admin_main(const struct admin_command *command, int argc, char **argv)
         admin_check_settings(&settings, &admin.error) != MUSTER_OK ||
         (command->check != NULL && command->check(&admin) != MUSTER_OK))
         return flags_refuse(&line, &admin.error);
-    return carry_out(command, &admin, &settings);
+    return connect_and_run(command, &admin, &settings);
 }

@@ -30,6 +30,6 @@ int fl_main(const struct fl_command *command, int argc, char **argv);
 Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history);
 
 /* Makes a call that gives an answer, and prints that. */
-muster_status fl_tell(struct fl *fl, struct call_attempt *call);
+muster_status fl_call_and_print(struct fl *fl, struct call_attempt *call);
 
 int command_fl_new(int argc, char **argv);

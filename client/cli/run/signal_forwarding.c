@@ -1,4 +1,4 @@
-#include "client/cli/run/forwarding.h"
+#include "client/cli/run/signal_forwarding.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -151,20 +151,20 @@ void forwarding_pass(struct forwarding *forwarding, pid_t pid, int signal)
     if (is_user_signal(signal))
         signal_wrappers(&program, signal);
     else
-        forwarding->owed_signal = signal;
+        forwarding->deferred_signal = signal;
 }
 
 void forwarding_tick(struct forwarding *forwarding, pid_t pid)
 {
-    if (forwarding->owed_signal == 0 || refresh(&forwarding->recipient))
+    if (forwarding->deferred_signal == 0 || refresh(&forwarding->recipient))
         return;
-    if (forwarding->owed_at_ms == 0)
-        forwarding->owed_at_ms = clock_now_ms() + WRAPPER_EXIT_MS;
-    if (clock_now_ms() < forwarding->owed_at_ms)
+    if (forwarding->deferred_at_ms == 0)
+        forwarding->deferred_at_ms = clock_now_ms() + WRAPPER_EXIT_MS;
+    if (clock_now_ms() < forwarding->deferred_at_ms)
         return;
-    forwarding_signal_all(forwarding, pid, forwarding->owed_signal);
-    forwarding->owed_signal = 0;
-    forwarding->owed_at_ms = 0;
+    forwarding_signal_all(forwarding, pid, forwarding->deferred_signal);
+    forwarding->deferred_signal = 0;
+    forwarding->deferred_at_ms = 0;
 }
 
 pid_t forwarding_find_successor(const struct forwarding *forwarding)
