@@ -1,7 +1,17 @@
-#include "client/cli/support/commands.h"
-
+/* The entry point of `muster`, which hands the command line to one of its commands. */
 #include <signal.h>
 #include <unistd.h>
+
+#include "client/cli/admin/history.h"
+#include "client/cli/admin/job_control.h"
+#include "client/cli/admin/kv.h"
+#include "client/cli/admin/status.h"
+#include "client/cli/bench/bench_command.h"
+#include "client/cli/certs/certs.h"
+#include "client/cli/doctor/command.h"
+#include "client/cli/fl/command.h"
+#include "client/cli/run/command.h"
+#include "common/config/flags.h"
 
 static void exit_as_killed(int number)
 {

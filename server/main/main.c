@@ -1,5 +1,7 @@
-/* musterd: the daemons. */
-#include "server/main/commands.h"
+/* The entry point of `musterd`, which runs either a scheduler or a server. */
+#include "common/config/flags.h"
+#include "server/main/scheduler.h"
+#include "server/main/server.h"
 
 int main(int argc, char **argv)
 {

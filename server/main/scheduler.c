@@ -1,9 +1,10 @@
-/* The `musterd scheduler` command: it reads the flags, restores the state, and serves. */
+#include "server/main/scheduler.h"
+
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/protocol/scheduler/methods.h"
-#include "server/main/commands.h"
 #include "server/main/daemon.h"
 #include "server/scheduler/core/model/scheduler_data.h"
 #include "server/scheduler/rpc/metrics.h"

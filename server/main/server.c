@@ -1,5 +1,5 @@
-/* The command `musterd server`: its flags, and the wiring of the federation and the parameter
- * server. */
+#include "server/main/server.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -7,11 +7,11 @@
 #include "client/endpoint/scheduler_endpoint.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/config/launchers.h"
 #include "common/protocol/federation/federation_methods.h"
 #include "server/federation/rpc/fl_service.h"
 #include "server/federation/rpc/metrics.h"
-#include "server/main/commands.h"
 #include "server/main/daemon.h"
 #include "server/role/state_lock.h"
 #include "server/role/world_loop.h"

@@ -3,7 +3,7 @@
 #include <mpi.h>
 #include <muster/muster.h>
 
-#include "client/cli/support/commands.h"
+#include "client/cli/bench/bench_command.h"
 
 static MPI_Datatype type_of(muster_dtype dtype)
 {

@@ -1,5 +1,4 @@
-/* muster events, logs and routes */
-#include "client/cli/support/commands.h"
+#include "client/cli/admin/history.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,6 +10,7 @@
 #include "client/cli/support/table.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 
 struct reading {
     const char *json;

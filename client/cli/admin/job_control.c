@@ -1,11 +1,11 @@
-/* muster scale, evict and abort */
-#include "client/cli/support/commands.h"
+#include "client/cli/admin/job_control.h"
 
 #include <stdio.h>
 
 #include "client/cli/support/admin_command.h"
 #include "client/cli/support/job_table.h"
 #include "common/base/parse.h"
+#include "common/config/flags.h"
 
 struct scaling {
     const char *sizes[2];

@@ -1,5 +1,4 @@
-/* muster kv */
-#include "client/cli/support/commands.h"
+#include "client/cli/admin/kv.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,6 +10,7 @@
 #include "common/base/clock.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 
 struct options {
     const char *file;

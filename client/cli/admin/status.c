@@ -1,5 +1,4 @@
-/* muster status */
-#include "client/cli/support/commands.h"
+#include "client/cli/admin/status.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include "client/cli/support/admin_command.h"
 #include "client/cli/support/job_table.h"
 #include "client/cli/support/private_run.h"
+#include "common/config/flags.h"
 
 struct status {
     const char *job; /* NULL for all. */

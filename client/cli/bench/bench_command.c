@@ -1,5 +1,4 @@
-/* muster bench */
-#include "client/cli/support/commands.h"
+#include "client/cli/bench/bench_command.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include "client/cli/bench/bench.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 
 enum {
     MOST_SIZES = 64

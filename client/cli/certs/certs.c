@@ -1,13 +1,15 @@
-/* muster certs */
-#include "client/cli/support/commands.h"
+#include "client/cli/certs/certs.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "certs/authority.h"
+#include "client/cli/certs/certs_secret.h"
+#include "client/cli/certs/certs_show.h"
 #include "common/base/file.h"
 #include "common/base/parse.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 
 static const char days_help[] = "how long certificates are valid (default 365)";
 

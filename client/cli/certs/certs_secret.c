@@ -1,5 +1,4 @@
-/* muster certs secret */
-#include "client/cli/support/commands.h"
+#include "client/cli/certs/certs_secret.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -10,6 +9,7 @@
 
 #include "certs/signer.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/pki/pem.h"
 #include "common/trust/credentials.h"
 

@@ -1,5 +1,4 @@
-/* muster certs show */
-#include "client/cli/support/commands.h"
+#include "client/cli/certs/certs_show.h"
 
 #include <dirent.h>
 #include <openssl/err.h>
@@ -12,6 +11,7 @@
 #include "client/cli/support/table.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/pki/pem.h"
 #include "common/trust/credentials.h"
 

@@ -1,10 +1,13 @@
-/* muster doctor */
-#include "client/cli/support/commands.h"
+#include "client/cli/doctor/command.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/findings.h"
+#include "client/cli/doctor/host.h"
+#include "client/cli/doctor/peers.h"
+#include "common/config/flags.h"
 #include "common/config/launchers.h"
 
 /* The library, which makes the node, reads only variables. */

@@ -1,5 +1,4 @@
-/* Keeping and printing what was found. */
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/findings.h"
 
 #include <stdarg.h>
 #include <stdio.h>

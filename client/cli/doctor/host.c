@@ -1,11 +1,11 @@
-/* The checks that one host can make alone. */
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/host.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/doctor/findings.h"
 #include "client/endpoint/own_address.h"
 #include "client/endpoint/scheduler_endpoint.h"
 #include "client/link/relay_dial.h"

@@ -1,9 +1,9 @@
-/* Putting the ranks' reports together, and saying what to fix. */
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/links.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/doctor/findings.h"
 #include "common/base/text.h"
 
 static json_t *dial_of(const json_t *pair, size_t index)

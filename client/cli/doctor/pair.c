@@ -1,8 +1,8 @@
-/* Trying the link between two ranks. Each dial has a group of its own, so that one which fails
- * takes no other with it. */
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/pair.h"
 
 #include "client/cli/bench/bench.h"
+#include "common/base/error.h"
+#include "common/base/limits.h"
 #include "common/base/text.h"
 
 enum {

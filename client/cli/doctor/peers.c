@@ -1,11 +1,13 @@
-/* Trying every pair of ranks. All that they tell each other goes through the scheduler, since any
- * link may be the one that is broken. */
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/peers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/doctor/findings.h"
+#include "client/cli/doctor/host.h"
+#include "client/cli/doctor/links.h"
+#include "client/cli/doctor/pair.h"
 #include "common/base/hash.h"
 #include "common/base/text.h"
 

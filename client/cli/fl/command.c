@@ -1,5 +1,4 @@
-/* muster fl */
-#include "client/cli/support/commands.h"
+#include "client/cli/fl/command.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -7,9 +6,11 @@
 #include <unistd.h>
 
 #include "client/cli/fl/fl_command.h"
+#include "client/cli/fl/new.h"
 #include "client/cli/fl/view.h"
 #include "client/cli/support/admin_command.h"
 #include "common/base/parse.h"
+#include "common/config/flags.h"
 
 enum {
     WATCH_PAUSE_MS = 500

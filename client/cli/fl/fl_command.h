@@ -31,5 +31,3 @@ Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history);
 
 /* Makes a call that gives an answer, and prints that. */
 muster_status fl_call_and_print(struct fl *fl, struct call_attempt *call);
-
-int command_fl_new(int argc, char **argv);

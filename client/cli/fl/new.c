@@ -1,12 +1,13 @@
-/* muster fl new */
-#include "client/cli/fl/fl_command.h"
+#include "client/cli/fl/new.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/fl/fl_command.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/federated/plan.h"
 #include "common/protocol/federation/tensors.h"
 

@@ -1,5 +1,4 @@
-/* muster run: its command line, and the front process. */
-#include "client/cli/support/commands.h"
+#include "client/cli/run/command.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +14,7 @@
 #include "client/cli/run/gloo_guard.h"
 #include "client/cli/run/launch.h"
 #include "client/cli/run/python_command.h"
+#include "client/cli/run/supervisor.h"
 #include "client/cli/run/terminal.h"
 #include "client/cli/run/torchrun.h"
 #include "client/cli/support/private_run.h"
@@ -23,6 +23,7 @@
 #include "common/base/parse.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/config/launchers.h"
 
 enum {

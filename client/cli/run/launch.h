@@ -51,15 +51,3 @@ static inline bool launch_is_stop_signal(int signal)
 {
     return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
 }
-
-/* Reads signal numbers from `front`, whose end means that the front has died. Returns the status
- * for `muster run` to exit with. */
-int supervisor_run(struct launch *launch, int front);
-
-/* Starts the private scheduler, and points the launch's settings at it. */
-muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_error *error);
-
-/* It does under the policies that outlive a loss, and can then be started again where it was. */
-bool private_scheduler_keeps_state(const struct launch *launch);
-muster_status private_scheduler_restart(const struct launch *launch, pid_t *pid,
-                                        muster_error *error);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/cli/run/children.h"
+#include "client/cli/run/private_scheduler.h"
 #include "client/cli/run/recovery.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"

@@ -1,5 +1,4 @@
-/* The scheduler that `muster run` starts when it is given none. */
-#include "client/cli/run/launch.h"
+#include "client/cli/run/private_scheduler.h"
 
 #include <errno.h>
 #include <fcntl.h>

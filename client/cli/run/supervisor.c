@@ -1,6 +1,4 @@
-/* The supervisor process: it runs the phases, clears up after them, and says how the launch ended.
- */
-#include "client/cli/run/launch.h"
+#include "client/cli/run/supervisor.h"
 
 #include <poll.h>
 #include <stdio.h>
