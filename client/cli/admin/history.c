@@ -167,10 +167,20 @@ static int read_history(const char *command, const char *summary, struct reading
         {"after", "N", "only those after this sequence number", &reading.after_text},
         {"json", NULL, "print one object a line", &reading.json},
     };
-    return admin_main(&(struct admin_command){command, "JOB [--follow] [--after N] [--json]",
-                                              summary, flags, COUNT_OF(flags), 1, 1, check,
-                                              read_all, &reading},
-                      argc, argv);
+    return admin_main(
+        &(struct admin_command){
+            .command = command,
+            .arguments = "JOB [--follow] [--after N] [--json]",
+            .summary = summary,
+            .flags = flags,
+            .flag_count = COUNT_OF(flags),
+            .least_operands = 1,
+            .most_operands = 1,
+            .check = check,
+            .run = read_all,
+            .context = &reading,
+        },
+        argc, argv);
 }
 
 int command_events(int argc, char **argv)
@@ -220,8 +230,17 @@ int command_routes(int argc, char **argv)
 {
     const char *json = NULL;
     const struct flag flag = {"json", NULL, "print one object a line", &json};
-    return admin_main(&(struct admin_command){"muster routes", "JOB [--json]",
-                                              "Shows where a job's actors can be reached.", &flag,
-                                              1, 1, 1, NULL, list_routes, &json},
-                      argc, argv);
+    return admin_main(
+        &(struct admin_command){
+            .command = "muster routes",
+            .arguments = "JOB [--json]",
+            .summary = "Shows where a job's actors can be reached.",
+            .flags = &flag,
+            .flag_count = 1,
+            .least_operands = 1,
+            .most_operands = 1,
+            .run = list_routes,
+            .context = &json,
+        },
+        argc, argv);
 }

@@ -140,11 +140,19 @@ int command_scale(int argc, char **argv)
     };
     return admin_main(
         &(struct admin_command){
-            "muster scale",
-            "JOB [--workers N] [--servers N] [--remove NODE]... [--wait] | --cancel",
-            "Starts a change of a job's size. To grow it, then start the new nodes, or have "
-            "spares.",
-            flags, COUNT_OF(flags), 1, 1, check_scale, scale, &scaling},
+            .command = "muster scale",
+            .arguments = "JOB [--workers N] [--servers N] [--remove NODE]... [--wait] | --cancel",
+            .summary =
+                "Starts a change of a job's size. To grow it, then start the new nodes, or have "
+                "spares.",
+            .flags = flags,
+            .flag_count = COUNT_OF(flags),
+            .least_operands = 1,
+            .most_operands = 1,
+            .check = check_scale,
+            .run = scale,
+            .context = &scaling,
+        },
         argc, argv);
 }
 
@@ -164,11 +172,20 @@ int command_evict(int argc, char **argv)
 {
     const char *reason = "";
     const struct flag flag = {"reason", "TEXT", "what the job's nodes are told", &reason};
-    return admin_main(&(struct admin_command){"muster evict", "JOB NODE [--reason TEXT]",
-                                              "Gives a node up for lost at once. What follows is "
-                                              "the job's policy: under abort, it fails.",
-                                              &flag, 1, 2, 2, NULL, evict, &reason},
-                      argc, argv);
+    return admin_main(
+        &(struct admin_command){
+            .command = "muster evict",
+            .arguments = "JOB NODE [--reason TEXT]",
+            .summary = "Gives a node up for lost at once. What follows is "
+                       "the job's policy: under abort, it fails.",
+            .flags = &flag,
+            .flag_count = 1,
+            .least_operands = 2,
+            .most_operands = 2,
+            .run = evict,
+            .context = &reason,
+        },
+        argc, argv);
 }
 
 static muster_status abort_job(struct admin *admin)
@@ -188,8 +205,17 @@ int command_abort(int argc, char **argv)
 {
     const char *reason = "";
     const struct flag flag = {"reason", "TEXT", "what the job's nodes are told", &reason};
-    return admin_main(&(struct admin_command){"muster abort", "JOB [--reason TEXT]",
-                                              "Fails a job, and ends every call of its nodes.",
-                                              &flag, 1, 1, 1, NULL, abort_job, &reason},
-                      argc, argv);
+    return admin_main(
+        &(struct admin_command){
+            .command = "muster abort",
+            .arguments = "JOB [--reason TEXT]",
+            .summary = "Fails a job, and ends every call of its nodes.",
+            .flags = &flag,
+            .flag_count = 1,
+            .least_operands = 1,
+            .most_operands = 1,
+            .run = abort_job,
+            .context = &reason,
+        },
+        argc, argv);
 }

@@ -140,17 +140,19 @@ int command_status(int argc, char **argv)
         {"run-id", "NAME", "an earlier run of the job", &status.run_id},
     };
     struct settings settings;
-    struct command_line line = {"muster status",
-                                "[JOB] [--json] [--scheduler HOST:PORT --tls-dir DIR]",
-                                "Shows a job's nodes and who they wait for, or lists the jobs. It "
-                                "needs an admin certificate.\n"
-                                "Without a scheduler, it shows your private runs on this host.",
-                                flags,
-                                COUNT_OF(flags),
-                                admin_settings,
-                                COUNT_OF(admin_settings),
-                                &settings,
-                                .most_operands = 1};
+    struct command_line line = {
+        .command = "muster status",
+        .arguments = "[JOB] [--json] [--scheduler HOST:PORT --tls-dir DIR]",
+        .summary = "Shows a job's nodes and who they wait for, or lists the jobs. It "
+                   "needs an admin certificate.\n"
+                   "Without a scheduler, it shows your private runs on this host.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .accepted = admin_settings,
+        .accepted_count = COUNT_OF(admin_settings),
+        .settings = &settings,
+        .most_operands = 1,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -163,10 +163,13 @@ int command_bench(int argc, char **argv)
         {"json", NULL, "print one object for each size", &json},
     };
     struct command_line line = {
-        "muster bench", "[OPTIONS]",
-        "Times a collective and checks its results. Start it on every rank:\n"
-        "  muster run -n 2 [--transport tls] -- muster bench",
-        flags, COUNT_OF(flags)};
+        .command = "muster bench",
+        .arguments = "[OPTIONS]",
+        .summary = "Times a collective and checks its results. Start it on every rank:\n"
+                   "  muster run -n 2 [--transport tls] -- muster bench",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -59,13 +59,15 @@ static int run_init(int argc, char **argv)
         {"days", "N", days_help, &days_text},
     };
     struct command_line line = {
-        "muster certs init",
-        "DIR [--host NAME]...",
-        "Makes an authority in DIR/ca, and DIR/scheduler, DIR/server, DIR/admin and DIR/node.\n"
-        "The daemons' certificates are valid for localhost too. Keep DIR/ca off the cluster.",
-        flags,
-        COUNT_OF(flags),
-        .least_operands = 1};
+        .command = "muster certs init",
+        .arguments = "DIR [--host NAME]...",
+        .summary =
+            "Makes an authority in DIR/ca, and DIR/scheduler, DIR/server, DIR/admin and DIR/node.\n"
+            "The daemons' certificates are valid for localhost too. Keep DIR/ca off the cluster.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .least_operands = 1,
+    };
     const int early_exit = parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
@@ -104,12 +106,14 @@ static int run_issue(int argc, char **argv)
          &issuance.request_path},
         {"days", "N", days_help, &days},
     };
-    struct command_line line = {"muster certs issue",
-                                "DIR NAME --kind KIND [--job JOB] [--host NAME]... [--csr FILE]",
-                                "Writes DIR/NAME, signed by the authority in DIR/ca.",
-                                flags,
-                                COUNT_OF(flags),
-                                .least_operands = 2};
+    struct command_line line = {
+        .command = "muster certs issue",
+        .arguments = "DIR NAME --kind KIND [--job JOB] [--host NAME]... [--csr FILE]",
+        .summary = "Writes DIR/NAME, signed by the authority in DIR/ca.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .least_operands = 2,
+    };
     const int early_exit = parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
@@ -126,12 +130,15 @@ static int run_issue(int argc, char **argv)
 
 static int run_request(int argc, char **argv)
 {
-    struct command_line line = {"muster certs request", "DIR NAME",
-                                "Writes a key and a request, DIR/NAME/tls.key and tls.csr. Send "
-                                "the request to whoever has\n"
-                                "the authority, for `muster certs issue --csr`; put the two files "
-                                "they return beside the key.",
-                                .least_operands = 2};
+    struct command_line line = {
+        .command = "muster certs request",
+        .arguments = "DIR NAME",
+        .summary = "Writes a key and a request, DIR/NAME/tls.key and tls.csr. Send "
+                   "the request to whoever has\n"
+                   "the authority, for `muster certs issue --csr`; put the two files "
+                   "they return beside the key.",
+        .least_operands = 2,
+    };
     const int early_exit = parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
@@ -151,13 +158,15 @@ static int run_renew(int argc, char **argv)
         {"days", "N", "how long it is valid (default: as long as the last was)", &days},
     };
     struct command_line line = {
-        "muster certs renew",
-        "DIR NAME [--new-key | --csr FILE]",
-        "Replaces DIR/NAME/tls.crt with a fresh one for the same identity and hosts. The old one\n"
-        "stays valid. Running programs take the new one once it is in their directory.",
-        flags,
-        COUNT_OF(flags),
-        .least_operands = 2};
+        .command = "muster certs renew",
+        .arguments = "DIR NAME [--new-key | --csr FILE]",
+        .summary = "Replaces DIR/NAME/tls.crt with a fresh one for the same identity and hosts. "
+                   "The old one\n"
+                   "stays valid. Running programs take the new one once it is in their directory.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .least_operands = 2,
+    };
     const int early_exit = parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
@@ -179,13 +188,16 @@ static int run_revoke(int argc, char **argv)
     const struct flag flags[] = {
         {"superseded", NULL, "spare the one that is in DIR/NAME now", &superseded}};
     struct command_line line = {
-        "muster certs revoke",
-        "DIR NAME [--superseded]",
-        "Revokes every certificate that NAME was given, in DIR/ca/ca.crl and its copies in DIR.\n"
-        "Once a scheduler's directory has that file, it disconnects them and evicts their nodes.",
-        flags,
-        COUNT_OF(flags),
-        .least_operands = 2};
+        .command = "muster certs revoke",
+        .arguments = "DIR NAME [--superseded]",
+        .summary = "Revokes every certificate that NAME was given, in DIR/ca/ca.crl and its copies "
+                   "in DIR.\n"
+                   "Once a scheduler's directory has that file, it disconnects them and evicts "
+                   "their nodes.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .least_operands = 2,
+    };
     const int early_exit = parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

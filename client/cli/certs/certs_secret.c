@@ -236,14 +236,16 @@ int command_certs_secret(int argc, char **argv)
          &secret.namespace},
     };
     struct command_line line = {
-        "muster certs secret",
-        "DIR NAME [--name SECRET] [--namespace NS]",
-        "Prints DIR/NAME as a Kubernetes Secret, for `kubectl apply -f -`. It has tls.crt,\n"
-        "tls.key, ca.crt, and ca.crl if there is one.",
-        flags,
-        COUNT_OF(flags),
+        .command = "muster certs secret",
+        .arguments = "DIR NAME [--name SECRET] [--namespace NS]",
+        .summary =
+            "Prints DIR/NAME as a Kubernetes Secret, for `kubectl apply -f -`. It has tls.crt,\n"
+            "tls.key, ca.crt, and ca.crl if there is one.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
         .least_operands = 2,
-        .most_operands = 2};
+        .most_operands = 2,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

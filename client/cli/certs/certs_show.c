@@ -192,14 +192,16 @@ int command_certs_show(int argc, char **argv)
     const struct flag flags[] = {
         {"policy", "FILE", "show the identity that this policy gives", &policy_path}};
     struct command_line line = {
-        "muster certs show",
-        "PATH [--policy FILE]",
-        "Shows a certificate file, a TLS directory, or all that lies beside an authority.\n"
-        "It exits with 1 if any is expired, revoked or broken.",
-        flags,
-        COUNT_OF(flags),
+        .command = "muster certs show",
+        .arguments = "PATH [--policy FILE]",
+        .summary =
+            "Shows a certificate file, a TLS directory, or all that lies beside an authority.\n"
+            "It exits with 1 if any is expired, revoked or broken.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
         .least_operands = 1,
-        .most_operands = 1};
+        .most_operands = 1,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -54,18 +54,20 @@ int command_doctor(int argc, char **argv)
     };
     struct doctor doctor = {.rank = -1, .prints_for_all = true};
     struct command_line line = {
-        "muster doctor",
-        "[--scheduler HOST:PORT --tls-dir DIR] [OPTIONS]",
-        "Checks this host's settings and certificates, the scheduler and its clock. Started on "
-        "every\n"
-        "rank in place of a job's program, it also tries the links between them:\n"
-        "  muster run -n N --scheduler HOST:PORT ... -- muster doctor\n"
-        "It exits with 1 if it finds a failure.",
-        flags,
-        COUNT_OF(flags),
-        accepted,
-        COUNT_OF(accepted),
-        &doctor.settings};
+        .command = "muster doctor",
+        .arguments = "[--scheduler HOST:PORT --tls-dir DIR] [OPTIONS]",
+        .summary =
+            "Checks this host's settings and certificates, the scheduler and its clock. Started on "
+            "every\n"
+            "rank in place of a job's program, it also tries the links between them:\n"
+            "  muster run -n N --scheduler HOST:PORT ... -- muster doctor\n"
+            "It exits with 1 if it finds a failure.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .accepted = accepted,
+        .accepted_count = COUNT_OF(accepted),
+        .settings = &doctor.settings,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -76,10 +76,19 @@ static int command_fl_status(int argc, char **argv)
         {"history", "N", "how many attempts to list (default 10)", &options.history},
         {"json", NULL, "print GetStatus's reply", &options.is_json},
     };
-    return fl_main(&(struct fl_command){"muster fl status", "[--watch] [--json]",
-                                        "Shows an instance's progress, and its loss curve.", flags,
-                                        COUNT_OF(flags), 0, check_status, show, &options},
-                   argc, argv);
+    return fl_main(
+        &(struct fl_command){
+            .command = "muster fl status",
+            .arguments = "[--watch] [--json]",
+            .summary = "Shows an instance's progress, and its loss curve.",
+            .flags = flags,
+            .flag_count = COUNT_OF(flags),
+            .operands = 0,
+            .check = check_status,
+            .run = show,
+            .context = &options,
+        },
+        argc, argv);
 }
 
 static muster_status enable(struct fl *fl)
@@ -90,9 +99,14 @@ static muster_status enable(struct fl *fl)
 
 static int command_fl_enable(int argc, char **argv)
 {
-    return fl_main(&(struct fl_command){"muster fl enable", "", "Lets a disabled instance go on.",
-                                        .run = enable},
-                   argc, argv);
+    return fl_main(
+        &(struct fl_command){
+            .command = "muster fl enable",
+            .arguments = "",
+            .summary = "Lets a disabled instance go on.",
+            .run = enable,
+        },
+        argc, argv);
 }
 
 static muster_status disable(struct fl *fl)
@@ -103,11 +117,15 @@ static muster_status disable(struct fl *fl)
 
 static int command_fl_disable(int argc, char **argv)
 {
-    return fl_main(&(struct fl_command){"muster fl disable", "",
-                                        "Fails the attempt that is under way, and admits nobody "
-                                        "until `muster fl enable`.",
-                                        .run = disable},
-                   argc, argv);
+    return fl_main(
+        &(struct fl_command){
+            .command = "muster fl disable",
+            .arguments = "",
+            .summary = "Fails the attempt that is under way, and admits nobody "
+                       "until `muster fl enable`.",
+            .run = disable,
+        },
+        argc, argv);
 }
 
 static muster_status query(struct fl *fl)
@@ -128,9 +146,12 @@ static muster_status query(struct fl *fl)
 static int command_fl_query(int argc, char **argv)
 {
     return fl_main(
-        &(struct fl_command){"muster fl query", "",
-                             "Prints the instance's plan, as `muster fl new --plan` takes it.",
-                             .run = query},
+        &(struct fl_command){
+            .command = "muster fl query",
+            .arguments = "",
+            .summary = "Prints the instance's plan, as `muster fl new --plan` takes it.",
+            .run = query,
+        },
         argc, argv);
 }
 
@@ -176,10 +197,19 @@ static int command_fl_export(int argc, char **argv)
          &options.iteration},
         {"instance", "N", "of which instance (default the present one)", &options.instance},
     };
-    return fl_main(&(struct fl_command){"muster fl export", "FILE [--iteration N]",
-                                        "Saves a published model as a safetensors file.", flags,
-                                        COUNT_OF(flags), 1, check_export, export_model, &options},
-                   argc, argv);
+    return fl_main(
+        &(struct fl_command){
+            .command = "muster fl export",
+            .arguments = "FILE [--iteration N]",
+            .summary = "Saves a published model as a safetensors file.",
+            .flags = flags,
+            .flag_count = COUNT_OF(flags),
+            .operands = 1,
+            .check = check_export,
+            .run = export_model,
+            .context = &options,
+        },
+        argc, argv);
 }
 
 int command_fl(int argc, char **argv)

@@ -60,9 +60,17 @@ int fl_main(const struct fl_command *command, int argc, char **argv)
                 command->arguments, command->arguments[0] != '\0' ? " " : "");
     struct settings settings;
     struct command_line line = {
-        command->command,        arguments,        command->summary,   flags,
-        2 + command->flag_count, accepted,         COUNT_OF(accepted), &settings,
-        command->operands,       command->operands};
+        .command = command->command,
+        .arguments = arguments,
+        .summary = command->summary,
+        .flags = flags,
+        .flag_count = 2 + command->flag_count,
+        .accepted = accepted,
+        .accepted_count = COUNT_OF(accepted),
+        .settings = &settings,
+        .least_operands = command->operands,
+        .most_operands = command->operands,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -119,9 +119,18 @@ int command_fl_new(int argc, char **argv)
         {"keep-model", NULL, "go on from the latest model, whatever the plan names",
          &options.keeps_model},
     };
-    return fl_main(&(struct fl_command){"muster fl new", "[--plan FILE] [--set FIELD=VALUE]...",
-                                        "Ends the instance, and begins another. Without a model it "
-                                        "goes on from the latest.",
-                                        flags, COUNT_OF(flags), 0, check, begin, &options},
-                   argc, argv);
+    return fl_main(
+        &(struct fl_command){
+            .command = "muster fl new",
+            .arguments = "[--plan FILE] [--set FIELD=VALUE]...",
+            .summary = "Ends the instance, and begins another. Without a model it "
+                       "goes on from the latest.",
+            .flags = flags,
+            .flag_count = COUNT_OF(flags),
+            .operands = 0,
+            .check = check,
+            .run = begin,
+            .context = &options,
+        },
+        argc, argv);
 }

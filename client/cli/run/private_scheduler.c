@@ -65,8 +65,14 @@ static muster_status start_daemon(const struct launch *launch, pid_t *pid,
         "--log-level", "error",     private_scheduler_keeps_state(launch) ? "--state" : NULL,
         state.text,    NULL};
     muster_status status = child_start(
-        &(struct child_options){arguments, &launch->original_mask, false, output[1], -1}, pid,
-        error);
+        &(struct child_options){
+            .arguments = arguments,
+            .mask = &launch->original_mask,
+            .keeps_input = false,
+            .output = output[1],
+            .errors = -1,
+        },
+        pid, error);
     close(output[1]);
     if (status == MUSTER_OK)
         status = read_address(output[0], address, error);

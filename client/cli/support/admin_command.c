@@ -155,22 +155,29 @@ int admin_main(const struct admin_command *command, int argc, char **argv)
                 "private runs.",
                 command->summary);
     struct settings settings;
-    struct command_line line = {command->command,
-                                command->arguments,
-                                summary,
-                                flags,
-                                command->flag_count + 1,
-                                admin_settings,
-                                COUNT_OF(admin_settings),
-                                &settings,
-                                command->least_operands,
-                                command->most_operands};
+    struct command_line line = {
+        .command = command->command,
+        .arguments = command->arguments,
+        .summary = summary,
+        .flags = flags,
+        .flag_count = command->flag_count + 1,
+        .accepted = admin_settings,
+        .accepted_count = COUNT_OF(admin_settings),
+        .settings = &settings,
+        .least_operands = command->least_operands,
+        .most_operands = command->most_operands,
+    };
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
 
-    struct admin admin = {line.operands[0], (char *)run_id, line.operands + 1,
-                          line.operand_count - 1, command->context};
+    struct admin admin = {
+        .job = line.operands[0],
+        .run_id = (char *)run_id,
+        .operands = line.operands + 1,
+        .operand_count = line.operand_count - 1,
+        .context = command->context,
+    };
     if (text_check_name("JOB", admin.job, LIMIT_NAME_BYTES, &admin.error) != MUSTER_OK ||
         admin_check_settings(&settings, &admin.error) != MUSTER_OK ||
         (command->check != NULL && command->check(&admin) != MUSTER_OK))
