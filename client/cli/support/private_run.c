@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
 
@@ -100,8 +101,9 @@ muster_status private_run_create(const struct path *directory, muster_error *err
         mkdir(directory->text, 0700) == 0
             ? open(path_join(directory->text, lock_file).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
             : -1;
-    if (fd < 0 || flock(fd, LOCK_EX) != 0)
-        return error_system(error, MUSTER_FAILED_PRECONDITION, errno,
+    const int failure = fd < 0 ? errno : file_lock(fd, DEADLINE_NEVER);
+    if (failure != 0)
+        return error_system(error, MUSTER_FAILED_PRECONDITION, failure,
                             "create %s (TMPDIR says where)", directory->text);
     return MUSTER_OK;
 }
