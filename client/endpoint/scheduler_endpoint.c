@@ -47,14 +47,18 @@ bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,
            credentials->own.kind == IDENTITY_STRANGER;
 }
 
+const char *scheduler_endpoint_job_name(const struct settings *settings, const char *confined_to)
+{
+    const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
+    return !is_stated && confined_to[0] != '\0' ? confined_to
+                                                : settings_text(settings, SETTING_JOB);
+}
+
 muster_status scheduler_endpoint_choose_job(const struct settings *settings,
                                             const char *confined_to, char job[LIMIT_NAME_BYTES + 1],
                                             muster_error *error)
 {
-    const bool is_stated = settings->values[SETTING_JOB].source > SOURCE_LAUNCHER;
-    text_copy(job, LIMIT_NAME_BYTES + 1,
-              !is_stated && confined_to[0] != '\0' ? confined_to
-                                                   : settings_text(settings, SETTING_JOB));
+    text_copy(job, LIMIT_NAME_BYTES + 1, scheduler_endpoint_job_name(settings, confined_to));
     if (job[0] == '\0')
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the job needs a name: set MUSTER_JOB (--job), or use a certificate that "

@@ -21,8 +21,12 @@ muster_status scheduler_endpoint_from_settings(const struct settings *settings,
 bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,
                                          const struct credentials *credentials);
 
-/* Gives the job that was set, or else the one that the certificate is confined to, or else a
- * launcher's. `confined_to` may be empty. */
+/* Returns the job that was set, or else the one that the certificate is confined to, or else a
+ * launcher's, or else an empty string. `confined_to` may be empty. The result is borrowed from the
+ * arguments. */
+const char *scheduler_endpoint_job_name(const struct settings *settings, const char *confined_to);
+
+/* Copies the result of scheduler_endpoint_job_name to `job`, and fails if it is empty. */
 muster_status scheduler_endpoint_choose_job(const struct settings *settings,
                                             const char *confined_to, char job[LIMIT_NAME_BYTES + 1],
                                             muster_error *error);

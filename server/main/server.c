@@ -145,10 +145,8 @@ static muster_status configure(struct server_daemon *server, const struct daemon
 static const char *job_of(const struct server_daemon *server)
 {
     const struct credentials *credentials = server->daemon.credentials;
-    const bool is_stated = server->settings.values[SETTING_JOB].source > SOURCE_LAUNCHER;
-    return !is_stated && credentials != NULL && credentials->own.job[0] != '\0'
-               ? credentials->own.job
-               : settings_text(&server->settings, SETTING_JOB);
+    return scheduler_endpoint_job_name(&server->settings,
+                                       credentials != NULL ? credentials->own.job : "");
 }
 
 static muster_status start_serving(struct server_daemon *server, muster_error *error)
