@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/protocol/scheduler/methods.h"
+#include "common/rpc/endpoint.h"
 
 enum {
     LEAST_SILENT_HOST_MS = 3000
@@ -23,21 +24,16 @@ muster_status scheduler_endpoint_from_settings(const struct settings *settings,
     };
     TEXT_COPY(options->server_name, settings_text(settings, SETTING_TLS_SERVER_NAME));
     bool uses_tls = false;
-    muster_status status = address_parse(settings_text(settings, SETTING_SCHEDULER), ADDRESS_DIAL,
-                                         &options->target, error);
-    if (options->target.port < 0)
-        options->target.port = options->target.last_port = SCHEDULER_PORT;
+    muster_status status = rpc_endpoint_parse(settings_text(settings, SETTING_SCHEDULER),
+                                              SCHEDULER_PORT, &options->target, error);
     if (status == MUSTER_OK)
         status = settings_choose_tls(settings, &uses_tls, error);
     if (status != MUSTER_OK || !uses_tls)
         return status;
-    struct credentials_source source = {.side = TLS_CLIENT};
-    TEXT_COPY(source.directory, settings_text(settings, SETTING_TLS_DIR));
-    TEXT_COPY(source.fallback_ca, settings_text(settings, SETTING_TLS_CA));
-    status = credentials_load(&source, &options->credentials, error);
-    return status == MUSTER_OK
-               ? status
-               : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
+    struct credentials_source source;
+    return rpc_endpoint_load_credentials(
+        settings_text(settings, SETTING_TLS_DIR), settings_text(settings, SETTING_TLS_CA),
+        settings->values[SETTING_TLS_DIR].origin, &source, &options->credentials, error);
 }
 
 bool scheduler_endpoint_must_ask_for_job(const struct settings *settings,

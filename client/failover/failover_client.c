@@ -7,6 +7,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/net/backoff.h"
+#include "common/rpc/endpoint.h"
 
 enum {
     LONGEST_PAUSE_MS = 60000
@@ -23,10 +24,8 @@ static muster_status add_server(struct failover_client *failover, const char *te
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "there are more servers than the limit of %d", LIMIT_SERVERS);
     struct address *address = &failover->servers[failover->count++];
-    if (address_parse(word, ADDRESS_DIAL, address, error) != MUSTER_OK)
+    if (rpc_endpoint_parse(word, SERVER_PORT, address, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "the server is \"%.160s\"", word);
-    if (address->port < 0)
-        address->port = address->last_port = SERVER_PORT;
     return MUSTER_OK;
 }
 
@@ -35,7 +34,6 @@ muster_status failover_client_init(struct failover_client *failover, const char 
 {
     *failover = (struct failover_client){
         .target = {.kind = IDENTITY_SERVER, .silent_host_ms = LIMIT_SERVER_SILENCE_MS},
-        .source = {.side = TLS_CLIENT},
     };
     muster_status status;
     do {
@@ -54,12 +52,10 @@ muster_status failover_client_init(struct failover_client *failover, const char 
     if (!uses_tls)
         return MUSTER_OK;
     TEXT_COPY(failover->target.server_name, settings_text(settings, SETTING_TLS_SERVER_NAME));
-    TEXT_COPY(failover->source.directory, settings_text(settings, SETTING_TLS_DIR));
-    TEXT_COPY(failover->source.fallback_ca, settings_text(settings, SETTING_TLS_CA));
-    status = credentials_load(&failover->source, &failover->target.credentials, error);
-    return status == MUSTER_OK
-               ? status
-               : error_wrap(error, status, "%s", settings->values[SETTING_TLS_DIR].origin);
+    return rpc_endpoint_load_credentials(settings_text(settings, SETTING_TLS_DIR),
+                                         settings_text(settings, SETTING_TLS_CA),
+                                         settings->values[SETTING_TLS_DIR].origin,
+                                         &failover->source, &failover->target.credentials, error);
 }
 
 void failover_client_fini(struct failover_client *failover)
