@@ -169,13 +169,13 @@ static int read_history(const char *command, const char *summary, struct reading
     };
     return admin_main(
         &(struct admin_command){
-            .command = command,
-            .arguments = "JOB [--follow] [--after N] [--json]",
-            .summary = summary,
-            .flags = flags,
-            .flag_count = COUNT_OF(flags),
-            .least_operands = 1,
-            .most_operands = 1,
+            .spec = {.command = command,
+                     .arguments = "JOB [--follow] [--after N] [--json]",
+                     .summary = summary,
+                     .flags = flags,
+                     .flag_count = COUNT_OF(flags),
+                     .least_operands = 1,
+                     .most_operands = 1},
             .check = check,
             .run = read_all,
             .context = &reading,
@@ -232,13 +232,13 @@ int command_routes(int argc, char **argv)
     const struct flag flag = {"json", NULL, "print one object a line", &json};
     return admin_main(
         &(struct admin_command){
-            .command = "muster routes",
-            .arguments = "JOB [--json]",
-            .summary = "Shows where a job's actors can be reached.",
-            .flags = &flag,
-            .flag_count = 1,
-            .least_operands = 1,
-            .most_operands = 1,
+            .spec = {.command = "muster routes",
+                     .arguments = "JOB [--json]",
+                     .summary = "Shows where a job's actors can be reached.",
+                     .flags = &flag,
+                     .flag_count = 1,
+                     .least_operands = 1,
+                     .most_operands = 1},
             .run = list_routes,
             .context = &json,
         },

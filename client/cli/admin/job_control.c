@@ -140,15 +140,16 @@ int command_scale(int argc, char **argv)
     };
     return admin_main(
         &(struct admin_command){
-            .command = "muster scale",
-            .arguments = "JOB [--workers N] [--servers N] [--remove NODE]... [--wait] | --cancel",
-            .summary =
-                "Starts a change of a job's size. To grow it, then start the new nodes, or have "
-                "spares.",
-            .flags = flags,
-            .flag_count = COUNT_OF(flags),
-            .least_operands = 1,
-            .most_operands = 1,
+            .spec = {.command = "muster scale",
+                     .arguments =
+                         "JOB [--workers N] [--servers N] [--remove NODE]... [--wait] | --cancel",
+                     .summary = "Starts a change of a job's size. To grow it, then start the new "
+                                "nodes, or have "
+                                "spares.",
+                     .flags = flags,
+                     .flag_count = COUNT_OF(flags),
+                     .least_operands = 1,
+                     .most_operands = 1},
             .check = check_scale,
             .run = scale,
             .context = &scaling,
@@ -174,14 +175,14 @@ int command_evict(int argc, char **argv)
     const struct flag flag = {"reason", "TEXT", "what the job's nodes are told", &reason};
     return admin_main(
         &(struct admin_command){
-            .command = "muster evict",
-            .arguments = "JOB NODE [--reason TEXT]",
-            .summary = "Gives a node up for lost at once. What follows is "
-                       "the job's policy: under abort, it fails.",
-            .flags = &flag,
-            .flag_count = 1,
-            .least_operands = 2,
-            .most_operands = 2,
+            .spec = {.command = "muster evict",
+                     .arguments = "JOB NODE [--reason TEXT]",
+                     .summary = "Gives a node up for lost at once. What follows is "
+                                "the job's policy: under abort, it fails.",
+                     .flags = &flag,
+                     .flag_count = 1,
+                     .least_operands = 2,
+                     .most_operands = 2},
             .run = evict,
             .context = &reason,
         },
@@ -207,13 +208,13 @@ int command_abort(int argc, char **argv)
     const struct flag flag = {"reason", "TEXT", "what the job's nodes are told", &reason};
     return admin_main(
         &(struct admin_command){
-            .command = "muster abort",
-            .arguments = "JOB [--reason TEXT]",
-            .summary = "Fails a job, and ends every call of its nodes.",
-            .flags = &flag,
-            .flag_count = 1,
-            .least_operands = 1,
-            .most_operands = 1,
+            .spec = {.command = "muster abort",
+                     .arguments = "JOB [--reason TEXT]",
+                     .summary = "Fails a job, and ends every call of its nodes.",
+                     .flags = &flag,
+                     .flag_count = 1,
+                     .least_operands = 1,
+                     .most_operands = 1},
             .run = abort_job,
             .context = &reason,
         },

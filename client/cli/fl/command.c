@@ -78,12 +78,11 @@ static int command_fl_status(int argc, char **argv)
     };
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl status",
-            .arguments = "[--watch] [--json]",
-            .summary = "Shows an instance's progress, and its loss curve.",
-            .flags = flags,
-            .flag_count = COUNT_OF(flags),
-            .operands = 0,
+            .spec = {.command = "muster fl status",
+                     .arguments = "[--watch] [--json]",
+                     .summary = "Shows an instance's progress, and its loss curve.",
+                     .flags = flags,
+                     .flag_count = COUNT_OF(flags)},
             .check = check_status,
             .run = show,
             .context = &options,
@@ -101,9 +100,9 @@ static int command_fl_enable(int argc, char **argv)
 {
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl enable",
-            .arguments = "",
-            .summary = "Lets a disabled instance go on.",
+            .spec = {.command = "muster fl enable",
+                     .arguments = "",
+                     .summary = "Lets a disabled instance go on."},
             .run = enable,
         },
         argc, argv);
@@ -119,10 +118,10 @@ static int command_fl_disable(int argc, char **argv)
 {
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl disable",
-            .arguments = "",
-            .summary = "Fails the attempt that is under way, and admits nobody "
-                       "until `muster fl enable`.",
+            .spec = {.command = "muster fl disable",
+                     .arguments = "",
+                     .summary = "Fails the attempt that is under way, and admits nobody "
+                                "until `muster fl enable`."},
             .run = disable,
         },
         argc, argv);
@@ -147,9 +146,9 @@ static int command_fl_query(int argc, char **argv)
 {
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl query",
-            .arguments = "",
-            .summary = "Prints the instance's plan, as `muster fl new --plan` takes it.",
+            .spec = {.command = "muster fl query",
+                     .arguments = "",
+                     .summary = "Prints the instance's plan, as `muster fl new --plan` takes it."},
             .run = query,
         },
         argc, argv);
@@ -199,12 +198,13 @@ static int command_fl_export(int argc, char **argv)
     };
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl export",
-            .arguments = "FILE [--iteration N]",
-            .summary = "Saves a published model as a safetensors file.",
-            .flags = flags,
-            .flag_count = COUNT_OF(flags),
-            .operands = 1,
+            .spec = {.command = "muster fl export",
+                     .arguments = "FILE [--iteration N]",
+                     .summary = "Saves a published model as a safetensors file.",
+                     .flags = flags,
+                     .flag_count = COUNT_OF(flags),
+                     .least_operands = 1,
+                     .most_operands = 1},
             .check = check_export,
             .run = export_model,
             .context = &options,

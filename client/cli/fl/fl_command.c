@@ -1,6 +1,5 @@
 #include "client/cli/fl/fl_command.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,10 +7,6 @@
 #include "common/base/parse.h"
 #include "common/base/text.h"
 #include "common/rpc/message.h"
-
-enum {
-    MOST_OWN_FLAGS = 6
-};
 
 Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history)
 {
@@ -48,29 +43,19 @@ int fl_main(const struct fl_command *command, int argc, char **argv)
                                             SETTING_TLS_SERVER_NAME, SETTING_INSECURE};
     const char *server = NULL;
     const char *timeout = "1m";
-    struct flag flags[MOST_OWN_FLAGS + 2] = {
+    struct flag flags[COMMAND_MOST_FLAGS] = {
         {"server", "HOST:PORT", "any server of the instance, or several with commas", &server},
         {"timeout", "DURATION", "how long to wait out safe mode (default 1m)", &timeout},
     };
-    assert(command->flag_count <= MOST_OWN_FLAGS);
-    for (size_t i = 0; i < command->flag_count; i++)
-        flags[2 + i] = command->flags[i];
+    struct command_line line = command_spec_line(&command->spec, flags, 2);
     char arguments[200] = "";
-    text_append(arguments, sizeof arguments, "%s%s--server HOST:PORT --tls-dir DIR",
-                command->arguments, command->arguments[0] != '\0' ? " " : "");
+    text_append(arguments, sizeof arguments, "%s%s--server HOST:PORT --tls-dir DIR", line.arguments,
+                line.arguments[0] != '\0' ? " " : "");
     struct settings settings;
-    struct command_line line = {
-        .command = command->command,
-        .arguments = arguments,
-        .summary = command->summary,
-        .flags = flags,
-        .flag_count = 2 + command->flag_count,
-        .accepted = accepted,
-        .accepted_count = COUNT_OF(accepted),
-        .settings = &settings,
-        .least_operands = command->operands,
-        .most_operands = command->operands,
-    };
+    line.arguments = arguments;
+    line.accepted = accepted;
+    line.accepted_count = COUNT_OF(accepted);
+    line.settings = &settings;
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;
@@ -88,9 +73,7 @@ int fl_main(const struct fl_command *command, int argc, char **argv)
         status = command->run(&fl);
     if (status == MUSTER_OK && fflush(stdout) != 0)
         status = error_system(&fl.error, MUSTER_UNAVAILABLE, errno, "write the output");
-    if (status != MUSTER_OK)
-        fprintf(stderr, "%s: %s\n", command->command, fl.error.message);
     failover_client_fini(&fl.failover);
     arena_fini(&fl.arena);
-    return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return command_spec_exit(&command->spec, status, &fl.error);
 }

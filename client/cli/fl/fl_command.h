@@ -1,6 +1,7 @@
 /* The frame of a `muster fl` command: its flags, the way to its servers, and its exit. */
 #pragma once
 
+#include "client/cli/support/command_spec.h"
 #include "client/failover/failover_client.h"
 #include "common/config/flags.h"
 
@@ -13,12 +14,7 @@ struct fl {
 };
 
 struct fl_command {
-    const char *command;
-    const char *arguments; /* Without the flags that all have. */
-    const char *summary;
-    const struct flag *flags;
-    size_t flag_count;
-    int operands;
+    struct command_spec spec;
     muster_status (*check)(struct fl *fl); /* Optional. A failure is a usage error. */
     muster_status (*run)(struct fl *fl);
     void *context;

@@ -121,13 +121,12 @@ int command_fl_new(int argc, char **argv)
     };
     return fl_main(
         &(struct fl_command){
-            .command = "muster fl new",
-            .arguments = "[--plan FILE] [--set FIELD=VALUE]...",
-            .summary = "Ends the instance, and begins another. Without a model it "
-                       "goes on from the latest.",
-            .flags = flags,
-            .flag_count = COUNT_OF(flags),
-            .operands = 0,
+            .spec = {.command = "muster fl new",
+                     .arguments = "[--plan FILE] [--set FIELD=VALUE]...",
+                     .summary = "Ends the instance, and begins another. Without a model it "
+                                "goes on from the latest.",
+                     .flags = flags,
+                     .flag_count = COUNT_OF(flags)},
             .check = check,
             .run = begin,
             .context = &options,

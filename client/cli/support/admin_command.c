@@ -1,6 +1,5 @@
 #include "client/cli/support/admin_command.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
@@ -13,8 +12,7 @@
 #include "common/rpc/json.h"
 
 enum {
-    PAUSE_MS = 200,
-    MOST_OWN_FLAGS = 8
+    PAUSE_MS = 200
 };
 
 const enum setting admin_settings[] = {SETTING_SCHEDULER, SETTING_TLS_DIR, SETTING_TLS_CA,
@@ -135,38 +133,26 @@ static int connect_and_run(const struct admin_command *command, struct admin *ad
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == MUSTER_OK)
         status = error_system(&admin->error, MUSTER_DATA_LOSS, errno, "write the output");
     query_fini(&admin->query);
-    if (status != MUSTER_OK)
-        fprintf(stderr, "%s: %s\n", command->command, admin->error.message);
-    return status == MUSTER_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return command_spec_exit(&command->spec, status, &admin->error);
 }
 
 int admin_main(const struct admin_command *command, int argc, char **argv)
 {
     const char *run_id = "";
-    struct flag flags[MOST_OWN_FLAGS + 1];
-    assert(command->flag_count <= MOST_OWN_FLAGS);
-    for (size_t i = 0; i < command->flag_count; i++)
-        flags[i] = command->flags[i];
-    flags[command->flag_count] =
+    struct flag flags[COMMAND_MOST_FLAGS + 1];
+    struct command_line line = command_spec_line(&command->spec, flags, 0);
+    flags[line.flag_count++] =
         (struct flag){"run-id", "NAME", "a run of the job other than its latest", &run_id};
     char summary[1024] = "";
     text_append(summary, sizeof summary,
                 "%s\nIt needs an admin certificate. Without --scheduler, it looks among your "
                 "private runs.",
-                command->summary);
+                command->spec.summary);
     struct settings settings;
-    struct command_line line = {
-        .command = command->command,
-        .arguments = command->arguments,
-        .summary = summary,
-        .flags = flags,
-        .flag_count = command->flag_count + 1,
-        .accepted = admin_settings,
-        .accepted_count = COUNT_OF(admin_settings),
-        .settings = &settings,
-        .least_operands = command->least_operands,
-        .most_operands = command->most_operands,
-    };
+    line.summary = summary;
+    line.accepted = admin_settings;
+    line.accepted_count = COUNT_OF(admin_settings);
+    line.settings = &settings;
     const int early_exit = flags_parse(&line, argc, argv);
     if (early_exit >= 0)
         return early_exit;

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "client/cli/support/command_spec.h"
 #include "client/cli/support/query.h"
 #include "common/base/file.h"
 #include "common/config/flags.h"
@@ -19,13 +20,7 @@ struct admin {
 };
 
 struct admin_command {
-    const char *command;
-    const char *arguments; /* Without the flags that all have. */
-    const char *summary;
-    const struct flag *flags;
-    size_t flag_count;
-    int least_operands; /* These count the job. */
-    int most_operands;
+    struct command_spec spec;                    /* Its counts of operands include the job. */
     muster_status (*check)(struct admin *admin); /* Optional. A failure is a usage error. */
     muster_status (*run)(struct admin *admin);
     void *context;
