@@ -130,7 +130,7 @@ static void raise_descriptor_limit(void)
     }
 }
 
-/* The address then has the port that was taken. */
+/* Listens on the address, and updates it with the port that was taken. */
 static muster_status listen_on(struct address *address, int *fd, muster_error *error)
 {
     const muster_status status = socket_listen(address, fd, error);
@@ -143,7 +143,7 @@ static muster_status listen_on(struct address *address, int *fd, muster_error *e
     return MUSTER_OK;
 }
 
-/* Nodes find it where they find the daemon, unless it listens somewhere else. */
+/* Starts the relay. Nodes find it at the daemon's host, unless it listens somewhere else. */
 static muster_status open_relay(struct daemon *daemon, muster_error *error)
 {
     const struct address *listen = &daemon->relay_listen;
@@ -211,7 +211,8 @@ static void tell_of_credentials(struct daemon *daemon, const char *verb)
     on_reminder(-1, 0, daemon);
 }
 
-/* A full disk must not keep a revocation from taking effect, so this stops nothing. */
+/* Saves the revocation lists. A failure stops nothing, since a full disk must not keep a revocation
+ * from taking effect. */
 static void save_lists(struct daemon *daemon)
 {
     muster_error error;

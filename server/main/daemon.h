@@ -8,7 +8,7 @@
 #include "common/trust/reloader.h"
 #include "server/relay/relay.h"
 
-/* As they were typed, or NULL. */
+/* The flags as they were typed; NULL for those that were not given. */
 struct daemon_flags {
     const char *listen;
     const char *ops_listen;
@@ -30,27 +30,28 @@ struct daemon_flags {
     {"log-format", "text|json", "how (default text)", &(given).log_format}
 /* clang-format on */
 
-/* The service's side. */
+/* What the daemon needs from the service that it runs. */
 struct daemon_hooks {
     void *context;
     void (*renew)(void *context, struct credentials *credentials);
     void (*write_metrics)(void *context, struct metrics_page *page);
-    const atomic_bool *has_joined; /* For the ops port; or NULL. */
+    const atomic_bool *has_joined; /* Read by the ops port. It may be NULL. */
 };
 
-/* A zeroed one may be given to daemon_fini. */
+/* A zeroed struct may be given to daemon_fini. */
 struct daemon {
     struct address listen;
-    struct address ops_listen; /* These two have a negative port if there is none. */
-    struct address relay_listen;
+    struct address ops_listen;   /* The port is negative if there is no ops port. */
+    struct address relay_listen; /* The port is negative if there is no relay. */
     struct address relay_advertise;
     struct log log;
     bool uses_tls;
     struct credentials_source source;
     struct credentials *credentials; /* NULL under --insecure. */
-    struct path saved_lists;         /* Beside the state, or empty. Set it before daemon_start. */
+    /* Where revocation lists are saved, or empty. Set it before daemon_start. */
+    struct path saved_lists;
     struct event_base *loop;
-    struct relay *relay; /* Or NULL. */
+    struct relay *relay; /* NULL without --relay-listen. */
 
     struct daemon_hooks hooks;
     struct event *signals[3];
@@ -60,7 +61,7 @@ struct daemon {
     struct ops_port *ops_port;
 };
 
-/* Its failures are usage errors. */
+/* Checks and takes in the flags. A failure is a usage error. */
 muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, int default_port,
                                const struct daemon_flags *flags, const struct settings *settings,
                                muster_error *error);
@@ -68,15 +69,15 @@ muster_status daemon_configure(struct daemon *daemon, enum identity_kind kind, i
 /* Reads the credentials, makes the loop, and starts the relay. */
 muster_status daemon_start(struct daemon *daemon, muster_error *error);
 
-/* Gives the socket of --listen. */
+/* Opens the listening socket for --listen. */
 muster_status daemon_listen(struct daemon *daemon, int *fd, muster_error *error);
 
-/* Says that it listens, and runs the loop until a signal or the service ends it. */
+/* Announces that the daemon listens, and runs the loop until a signal or the service ends it. */
 muster_status daemon_serve(struct daemon *daemon, const struct daemon_hooks *hooks,
                            muster_error *error);
 
-/* Says why it ends. */
+/* Reports the error that ends the daemon. */
 void daemon_complain(struct daemon *daemon, const char *command, const muster_error *error);
 
-/* After the service has been freed. */
+/* Call this after the service has been freed. */
 void daemon_fini(struct daemon *daemon);

@@ -3,5 +3,6 @@
 
 #include "common/base/error.h"
 
-/* Succeeds at once without that variable. Waits up to two seconds for room in the queue. */
+/* Sends `state` to the service manager, waiting up to two seconds for room in its queue. Succeeds
+ * at once if NOTIFY_SOCKET is not set. */
 muster_status notify_manager(const char *state, muster_error *error);

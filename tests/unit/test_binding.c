@@ -1,4 +1,4 @@
-/* Reading made-up hosts, and binding ranks on them. */
+/* Tests reading the topology of made-up hosts, and binding ranks on them. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ static void add_pci_device(int bus, const char *vendor, const char *class_code, 
     put(node, "sys/bus/pci/devices/0000:%02x:00.0/numa_node", bus);
 }
 
-/* Its UUID starts with its bus number. */
+/* Adds a GPU whose UUID starts with its bus number. */
 static void add_gpu(int bus, int minor, const char *node, const char *model)
 {
     char information[256] = "";

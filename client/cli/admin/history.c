@@ -17,14 +17,14 @@ struct reading {
     const char *follow;
     const char *after_text;
     const char *noun;
-    /* Fetches and prints a page, and moves `after` on. */
+    /* Fetches and prints a page, and advances `after`. */
     bool (*read_page)(struct admin *admin, struct reading *reading);
 
     uint64_t after;
     uint64_t last;
     bool has_started;
     bool has_ended;
-    char run_id[LIMIT_NAME_BYTES + 1]; /* Fixed by the first answer. */
+    char run_id[LIMIT_NAME_BYTES + 1]; /* The first answer fixes which run is read. */
 };
 
 static muster_status check(struct admin *admin)
@@ -51,7 +51,8 @@ static void note_page(struct admin *admin, struct reading *reading, const char *
 {
     TEXT_COPY(reading->run_id, run_id);
     admin->run_id = reading->run_id;
-    /* Without --follow, a job that never stops talking must not keep the command going. */
+    /* Without --follow, stop at what was last when we began, since a job may add records for ever.
+     */
     if (!reading->has_started || reading->follow != NULL)
         reading->last = last;
     reading->has_started = true;
@@ -152,7 +153,7 @@ static muster_status read_all(struct admin *admin)
             break;
         admin_pause();
     }
-    /* A private run's scheduler ends with it. */
+    /* A private run's scheduler ends with the run, so losing it is the normal end. */
     return admin->is_private && reading->has_started && admin->error.status == MUSTER_UNAVAILABLE
                ? MUSTER_OK
                : admin->error.status;

@@ -69,7 +69,8 @@ static muster_status judge_size(struct admin *admin, const Muster__V1__Event *do
     return MUSTER_OK;
 }
 
-/* The scheduler keeps the change's deadline, so one of these events is bound to come. */
+/* Waits for the event that ends the change. One is bound to come, since the scheduler enforces the
+ * change's deadline. */
 static muster_status await_outcome(struct admin *admin, const Muster__V1__ScaleJobResponse *started)
 {
     char run_id[LIMIT_NAME_BYTES + 1];

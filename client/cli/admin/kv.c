@@ -58,7 +58,7 @@ static muster_status check_value(struct admin *admin)
     return check_key(admin);
 }
 
-/* Exactly its bytes, unless a terminal would act on them. */
+/* Prints exactly the value's bytes, unless they go to a terminal that would act on them. */
 static muster_status print_value(const struct admin *admin,
                                  const Muster__V1__GetValueResponse *found)
 {
@@ -98,7 +98,7 @@ static muster_status check_wait(struct admin *admin)
     return check_key(admin);
 }
 
-/* A scheduler that has answered once is waited for, if it restarts. */
+/* Waits for the key. Once the scheduler has answered, this also waits out its restarts. */
 static muster_status wait_for(struct admin *admin)
 {
     const int64_t timeout_ms = ((const struct options *)admin->context)->number;

@@ -10,7 +10,7 @@
 #include "common/config/flags.h"
 
 struct status {
-    const char *job; /* NULL for all. */
+    const char *job; /* NULL to list all jobs. */
     const char *run_id;
     bool is_json;
     bool is_private;
@@ -36,7 +36,7 @@ static muster_status gather(struct buffer *all, const void *pointers, size_t cou
                                                                 : error_no_memory(error);
 }
 
-/* Joins the pages into one reply. */
+/* Fetches all pages of the job, and prints them as one reply. */
 static muster_status show_job(struct status *status, struct query *query, const char *name)
 {
     Muster__V1__GetJobRequest request = MUSTER__V1__GET_JOB_REQUEST__INIT;
@@ -104,7 +104,7 @@ static muster_status show(struct status *status, const struct settings *settings
     return result;
 }
 
-/* A run that ends while we ask is no error. */
+/* Shows one private run. It is not an error if the run ends while we ask. */
 static void show_private_run(void *context, const struct path *directory, const char *address)
 {
     struct settings settings;

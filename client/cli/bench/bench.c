@@ -5,7 +5,8 @@
 #include "common/base/error.h"
 
 enum {
-    PERIOD = 251 /* Prime, so that a misplaced block shows. Sums stay exact in a float. */
+    PERIOD = 251 /* The test pattern's period is prime, so that a misplaced block shows. Its sums
+                    stay exact in a float. */
 };
 
 struct trial {
@@ -17,7 +18,7 @@ struct trial {
     size_t output_blocks;
     float *input; /* NULL in place; otherwise it has a block for each rank. */
     float *output;
-    size_t root; /* Moves on with each call, so that one rank cannot run ahead. */
+    size_t root; /* The root advances with each call, so that one rank cannot run ahead. */
     struct bench_device *device;
 };
 

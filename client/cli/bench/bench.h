@@ -19,7 +19,7 @@ enum bench_operation {
 struct bench {
     muster_comm *comm;
     enum bench_operation operation;
-    size_t bytes; /* Of one block, where a buffer has one for each rank. */
+    size_t bytes; /* The size of one block, where a buffer has a block for each rank. */
     int64_t duration_ms;
     struct bench_device *device; /* NULL for host memory. */
 };
@@ -30,7 +30,8 @@ static inline bool bench_is_in_place(enum bench_operation operation)
     return operation != BENCH_REDUCE_SCATTER && operation != BENCH_ALLTOALL;
 }
 
-/* All ranks call it alike. It checks every element of a call before the timed ones and of one after
- * them, and gives MUSTER_DATA_LOSS if one is wrong. */
+/* Times the collective. All ranks call this with the same operation and size. It checks every
+ * element of one call before the timed calls and of one after them, and returns MUSTER_DATA_LOSS if
+ * an element is wrong. */
 muster_status bench_run(const struct bench *bench, struct bench_result *result,
                         muster_error *error);

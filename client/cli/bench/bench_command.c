@@ -113,7 +113,7 @@ static muster_status run_sizes(struct plan *plan, muster_error *error)
         struct bench_result result;
         plan->bench.bytes = (size_t)plan->sizes[i];
         status = bench_run(&plan->bench, &result, error);
-        /* Only once every rank has found its results right. */
+        /* Print a result only once every rank has found its own output correct. */
         if (status == MUSTER_OK)
             status = muster_barrier(plan->bench.comm, error);
         if (status == MUSTER_OK && speaks)

@@ -3,7 +3,7 @@
 
 #include <muster/muster.h>
 
-/* Of one call, on whichever rank was slowest in each sample. */
+/* The time of one call, taken in each sample from whichever rank was slowest. */
 struct bench_result {
     double median_us;
     double fastest_us;

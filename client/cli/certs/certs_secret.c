@@ -20,8 +20,8 @@ enum {
     SECRET_DATA_BYTES = 1 * MIB
 };
 
-/* The files are parsed and written anew, so nothing else in them can reach the cluster: a bundle
- * that was joined by hand may carry the authority's key. */
+/* The contents of a Secret. The files are parsed and written anew, so nothing else in them can
+ * reach the cluster: a bundle that was joined by hand may carry the authority's key. */
 struct secret {
     const char *name;
     const char *namespace; /* May be NULL. */
@@ -31,7 +31,7 @@ struct secret {
     STACK_OF(X509_CRL) * lists; /* NULL if there is no ca.crl. */
 };
 
-/* A DNS label of RFC 1123, or several with dots between. */
+/* Whether the name is a DNS label of RFC 1123, or, with `allows_dots`, several joined by dots. */
 static bool is_kubernetes_name(const char *name, size_t limit_bytes, bool allows_dots)
 {
     for (const char *label = name;; label++) {
@@ -115,7 +115,8 @@ static muster_status check_files(const char *directory, const struct secret *sec
     return status;
 }
 
-/* What a "TRUSTED CERTIFICATE" is not trusted for must not be lost. */
+/* Writes a certificate, keeping the uses that a "TRUSTED CERTIFICATE" is marked as not trusted for.
+ */
 static bool write_certificate(BIO *to, X509 *certificate)
 {
     return X509_get0_trust_objects(certificate) != NULL ||
@@ -177,7 +178,7 @@ static bool add_header(BIO *manifest, const struct secret *secret)
            BIO_puts(manifest, "type: kubernetes.io/tls\ndata:\n") > 0;
 }
 
-/* All of it or nothing, since `kubectl apply` would take half of one. */
+/* Prints the whole manifest or nothing, since `kubectl apply` would accept half of one. */
 static muster_status print_secret(const struct secret *secret, muster_error *error)
 {
     BIO *manifest = BIO_new(BIO_s_secmem());

@@ -18,7 +18,7 @@
 /* A certificate, with what lies beside it if it is in a TLS directory. */
 struct inspection {
     STACK_OF(X509) * chain;
-    X509 *leaf; /* In the chain. */
+    X509 *leaf; /* Points into `chain`. */
     struct validity validity;
     bool is_unusable;
     muster_error run_state;
@@ -67,7 +67,7 @@ static muster_status check_revocation(const char *directory, struct inspection *
     return status;
 }
 
-/* `directory` may be NULL. */
+/* Checks whether the certificate can be used. `directory` may be NULL. */
 static void check_usable(const char *directory, struct inspection *inspection)
 {
     inspection->validity = validity_of(inspection->leaf);
@@ -133,7 +133,7 @@ static bool read_chain(const char *path, struct inspection *out)
     return out->leaf != NULL;
 }
 
-/* These two are false if anything that they show is unusable. */
+/* Returns false if anything that it shows is unusable. */
 static bool show_one(const char *path, const struct policy *policy)
 {
     struct stat about;

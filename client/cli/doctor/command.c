@@ -10,7 +10,7 @@
 #include "common/config/flags.h"
 #include "common/config/launchers.h"
 
-/* The library, which makes the node, reads only variables. */
+/* Exports the flags as variables, since the library, which makes the node, reads only those. */
 static bool export_flags(const struct settings *settings)
 {
     bool uses_tls = true;

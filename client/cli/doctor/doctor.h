@@ -1,4 +1,4 @@
-/* What `muster doctor`'s files share. The findings are kept as the JSON that --json prints. */
+/* The state of one run of `muster doctor`. The findings are kept as the JSON that --json prints. */
 #pragma once
 
 #include <jansson.h>
@@ -14,11 +14,11 @@ enum outcome {
 struct doctor {
     struct settings settings;
     struct query query;
-    char job[LIMIT_NAME_BYTES + 1]; /* Empty if there is none. */
+    char job[LIMIT_NAME_BYTES + 1]; /* Empty if no job is named. */
     json_t *checks;
     json_t *ranks;
     json_t *links;
     enum outcome worst;
-    int32_t rank;        /* -1 until it has joined. */
-    bool prints_for_all; /* For all ranks. Otherwise it prints only what is wrong here. */
+    int32_t rank;        /* -1 until the doctor has joined the other ranks. */
+    bool prints_for_all; /* If false, this rank prints only its own problems. */
 };

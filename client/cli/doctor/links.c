@@ -16,7 +16,8 @@ static json_int_t rank_of(const json_t *dial, const char *end)
     return json_integer_value(json_object_get(dial, end));
 }
 
-/* Where the pair is, or belongs, among links that are in order of their ranks. */
+/* Returns the index at which the pair is, or belongs, among links that are sorted by their ranks.
+ */
 static size_t find_place(const json_t *links, const json_t *pair)
 {
     const json_t *wanted = dial_of(pair, 0);
@@ -33,7 +34,7 @@ static size_t find_place(const json_t *links, const json_t *pair)
     return first;
 }
 
-/* Each rank knows best how its own dial went. */
+/* Where two reports describe one dial, the rank that dialled is believed. */
 void doctor_take_report(struct doctor *doctor, int32_t rank, const json_t *report)
 {
     json_array_append(doctor->ranks, json_object_get(report, "rank"));
@@ -61,7 +62,8 @@ static const char *advise(const char *reason)
     return "look for a firewall, lost packets or an MTU that is too large between them";
 }
 
-/* The ranks in an error are those of the pair's own group, so only its end is of use. */
+/* Returns the end of an error message. The ranks that it names earlier are numbered within the
+ * pair's own group, and would mislead. */
 static const char *cause_in(const char *reason)
 {
     const char *mark = strstr(reason, " failed: ");

@@ -17,7 +17,8 @@ static const char *name_of(const char *const *names, int32_t count, int32_t numb
     return number > 0 && number <= count ? names[number - 1] : "unknown";
 }
 
-/* Sizes grow until the latency no longer counts, so that a slow link is not kept busy for long. */
+/* Times the link. Sizes grow only until the latency no longer counts, so that a slow link is not
+ * kept busy for long. */
 static muster_status measure(muster_comm *comm, json_t *pair, muster_error *error)
 {
     struct bench bench = {comm, BENCH_ALLREDUCE, sizeof(float), TIMING_MS};

@@ -12,9 +12,10 @@
 #include "common/base/text.h"
 
 enum {
-    DEFAULT_TIMEOUT_MS = 60000, /* To join, and for a call, unless a setting says otherwise. */
+    /* The timeout for joining and for a call, unless a setting gives another. */
+    DEFAULT_TIMEOUT_MS = 60000,
     TURN_MS = 600000,
-    MOST_IN_TURN = 8, /* With so few ranks, one pair is timed at a time. */
+    MOST_IN_TURN = 8, /* Up to this many ranks, only one pair is timed at a time. */
     MOST_PARTNERS = 31,
 };
 
@@ -32,8 +33,9 @@ static int64_t patience_ms(const struct doctor *doctor, enum setting setting)
                                                     : DEFAULT_TIMEOUT_MS;
 }
 
-/* A run of its own keeps the doctor from taking a rank in the real job, or using up its run id.
- * Every rank arrives at the same name: that of the doctor's live run, or one made from the last. */
+/* Chooses a run id for the doctor, so that it neither takes a rank in the real job nor uses up that
+ * job's run id. Every rank arrives at the same name: that of the doctor's live run, or one derived
+ * from the last run. */
 static bool choose_run(struct doctor *doctor, char run_id[LIMIT_NAME_BYTES + 1])
 {
     const Muster__V1__Job *last = doctor_find_run(doctor, NULL);
@@ -50,7 +52,8 @@ static bool choose_run(struct doctor *doctor, char run_id[LIMIT_NAME_BYTES + 1])
     return false;
 }
 
-/* A tournament: in each round, every rank has one partner, or with an odd size perhaps itself. */
+/* Pairs the ranks as in a round-robin tournament. In each round every rank has one partner; with an
+ * odd size, one rank is its own. */
 static int32_t partner_of(int32_t size, int32_t round, int32_t rank)
 {
     const int32_t circle = size - 1 + size % 2;
@@ -95,7 +98,8 @@ static json_t *describe_rank(const muster_comm *world, int32_t rank)
                      member.address, "isDialOnly", member.is_dial_only != 0);
 }
 
-/* A large world passes its members on over links, so each rank describes itself. */
+/* Publishes this rank's description. Each rank describes itself because a large world distributes
+ * its member list over links, which may be broken. */
 static muster_status publish(struct peer_check *peer_check)
 {
     char key[16] = "";
@@ -149,7 +153,7 @@ static muster_status examine(struct peer_check *peer_check, const char *run_id)
     muster_status status = muster_node_join(&options, &peer_check->node, &peer_check->error);
     if (status != MUSTER_OK)
         return status;
-    /* Each launcher has a terminal of its own. */
+    /* One rank on each host prints the results, since each launcher has a terminal of its own. */
     const char *local_rank = getenv("MUSTER_LOCAL_RANK");
     doctor->rank = muster_node_rank(peer_check->node);
     doctor->prints_for_all = local_rank != NULL ? strcmp(local_rank, "0") == 0 : doctor->rank == 0;

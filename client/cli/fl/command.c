@@ -49,7 +49,7 @@ static muster_status show(struct fl *fl)
             fl_get_status(fl, options->is_json != NULL ? (int32_t)options->rows : LIMIT_HISTORY);
         if (status == NULL)
             return fl->error.status;
-        /* A server that has answered once is waited for, if it restarts. */
+        /* Once a server has answered, wait out its restarts. */
         fl->failover.fails_fast = false;
         const bool is_last = options->watches == NULL || status->state == INSTANCE_STATE(FINISHED);
         if (options->is_json != NULL) {

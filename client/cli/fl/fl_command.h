@@ -1,4 +1,5 @@
-/* The frame of a `muster fl` command: its flags, the way to its servers, and its exit. */
+/* Runs a `muster fl` command: parses its flags, sets up the client for the servers, and reports its
+ * failure. */
 #pragma once
 
 #include "client/cli/support/command_spec.h"
@@ -20,10 +21,12 @@ struct fl_command {
     void *context;
 };
 
+/* Runs the command, and returns the exit status. */
 int fl_main(const struct fl_command *command, int argc, char **argv);
 
-/* NULL on failure, with fl->error set. It lasts until the next. */
+/* Fetches the status, which is valid until the next call. Returns NULL on failure, with fl->error
+ * set. */
 Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history);
 
-/* Makes a call that gives an answer, and prints that. */
+/* Makes a call, and prints the message of the server's answer. */
 muster_status fl_call_and_print(struct fl *fl, struct call_attempt *call);

@@ -20,7 +20,8 @@ struct options {
     char patch[LIMIT_PLAN_BYTES + 1];
 };
 
-/* A value that is no JSON is a string, so that `30s` needs no quotes. */
+/* Adds a FIELD=VALUE change to the patch. A value that is not JSON is taken as a string, so that
+ * `30s` needs no quotes. */
 static muster_status add_change(json_t *patch, const char *change, muster_error *error)
 {
     const char *equals = strchr(change, '=');

@@ -32,7 +32,8 @@ static void list_nodes(const struct topology *topology, struct node_assignment *
     }
 }
 
-/* With more ranks than GPUs we cannot tell which one a rank uses, so they must all share a node. */
+/* Returns the NUMA node of the rank's GPU. With more ranks than GPUs we cannot tell which GPU a
+ * rank uses, so the GPUs must all be on one node. */
 static int gpu_node_of_rank(const struct gpus *gpus, int local, int count)
 {
     if (count <= gpus->count)
@@ -142,7 +143,7 @@ bool binding_plan(const struct topology *topology, int count, cpu_set_t *shares)
     return divide_nodes(&assignment, count, shares);
 }
 
-/* The physical cores of which `share` has a part; all the allowed ones if it is NULL. */
+/* Counts the physical cores of which `share` has a part, or all allowed cores if it is NULL. */
 static int count_cores(const struct topology *topology, const cpu_set_t *share)
 {
     int count = 0;

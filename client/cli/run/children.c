@@ -14,7 +14,8 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-/* Freeing a large process's memory takes a while. One that is stuck in the kernel is left. */
+/* How long to wait for killed processes, since freeing a large one's memory takes a while. A
+ * process that is stuck in the kernel is left behind. */
 enum {
     KILL_MS = 10000
 };
@@ -68,7 +69,7 @@ void children_adopt(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-/* A child's id stays its own until we reap it, so this cannot hit a stranger. */
+/* A child's pid stays its own until we reap it, so this cannot kill an unrelated process. */
 static void kill_own_children(void)
 {
     DIR *processes = opendir("/proc");
@@ -83,7 +84,7 @@ static void kill_own_children(void)
 
 void children_kill_all(void)
 {
-    /* Each round turns the next generation into our children. */
+    /* Each round of kills orphans the next generation, which then become our children. */
     const int64_t deadline_ms = clock_now_ms() + KILL_MS;
     pid_t reaped;
     while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now_ms() < deadline_ms) {

@@ -1,4 +1,4 @@
-/* Starting processes, and making sure that they end. */
+/* Starts child processes, and makes sure that they end. */
 #pragma once
 
 #include <sched.h>
@@ -10,15 +10,15 @@
 struct child_options {
     char *const *arguments;
     const sigset_t *mask;
-    bool keeps_input; /* Otherwise it reads /dev/null. */
-    int output;       /* -1 to inherit, for both. */
-    int errors;
+    bool keeps_input;       /* If false, the child reads /dev/null. */
+    int output;             /* The child's standard output, or -1 to inherit ours. */
+    int errors;             /* Its standard error, or -1 to inherit ours. */
     const cpu_set_t *cores; /* NULL to inherit. */
 };
 
-/* In a process group of its own, and bound to die with this process, which must call this from its
- * main thread. It gets this process's environment. If the program cannot be run, os_errno says why.
- */
+/* Starts a child in a process group of its own, with this process's environment. The child is
+ * killed when this process dies, which requires that the main thread calls this. If the program
+ * cannot be run, error->os_errno says why. */
 muster_status child_start(const struct child_options *options, pid_t *pid, muster_error *error);
 
 /* Makes orphaned descendants our children. */
@@ -27,10 +27,10 @@ void children_adopt(void);
 /* Kills and reaps every descendant. */
 void children_kill_all(void);
 
-/* As a shell would give it: the exit status, or 128 plus the signal. */
+/* Returns the status as a shell would give it: the exit status, or 128 plus the signal. */
 int child_exit_status(int wait_status);
 
-/* "exited with status 3", "was killed by signal 9 (Killed)". */
+/* How a child ended, such as "exited with status 3" or "was killed by signal 9 (Killed)". */
 struct ending_text {
     char text[96];
 };

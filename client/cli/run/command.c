@@ -28,7 +28,7 @@
 
 enum {
     KILL_AFTER_MS = 10000,
-    STOP_AFTER_MS = 30000, /* As under torchrun, which leaves time for a checkpoint. */
+    STOP_AFTER_MS = 30000, /* The same as torchrun's, which leaves time for a checkpoint. */
     ID_DIGITS = 6,
     INDEX_BYTES = sizeof "-4095" - 1
 };
@@ -138,7 +138,8 @@ static muster_status plan(struct launch *launch, const char *count_text, const c
                               : settings_choose_tls(settings, &uses_tls, error);
 }
 
-/* One that we were told to ignore, as under nohup, stays ignored. */
+/* Returns the signals to pass on. One that we inherited as ignored, as under nohup, stays ignored.
+ */
 static sigset_t signals_to_pass(void)
 {
     static const int signals[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
@@ -191,8 +192,8 @@ static sigset_t block_signals(sigset_t *original_mask)
     return signals;
 }
 
-/* Whether another attempt follows. It is a new launcher to the scheduler, with the same node ids.
- */
+/* Prepares the next attempt, and returns whether there is one. The scheduler sees each attempt as a
+ * new launcher with the same node ids. */
 static bool begin_next_attempt(struct launch *launch)
 {
     struct attempt_record *attempt = launch->attempt;
@@ -211,7 +212,7 @@ static int run_front(struct launch *launch, const sigset_t *signals)
 {
     open_standard_descriptors();
     signal(SIGCHLD, SIG_DFL);
-    /* Children from before an exec, as a shell may leave us, are not ours to clear away. */
+    /* Children from before an exec, as a shell may leave us, are not ours to kill. */
     const bool has_other_children =
         waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
     children_adopt();

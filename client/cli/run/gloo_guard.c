@@ -18,8 +18,8 @@ enum {
 /* The package looks for this value too. */
 #define MISSING_TRANSPORT "needs-muster-package"
 
-/* It imports neither package, so it takes only as long as Python's start. A mere directory of the
- * name has no origin. */
+/* The script that asks an interpreter which packages it has. It imports neither, so it takes only
+ * as long as Python's start. A mere directory with a package's name has no origin. */
 static const char question[] =
     "import importlib.util, os\n"
     "def has(name): return getattr(importlib.util.find_spec(name), 'origin', None)\n"

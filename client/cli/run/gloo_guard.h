@@ -15,6 +15,7 @@
  * if the launch must not start. */
 bool gloo_guard_set_up(const struct launch *launch);
 
-/* Gloo's own error does not say what to do, so this does, if a rank may have failed on it. */
+/* Prints what to do if a rank may have failed on the missing transport, since Gloo's own error does
+ * not say. */
 void gloo_guard_advise(const struct launch *launch, const struct ranks *ranks,
                        const struct job_snapshot *snapshot, struct output_copier *copier);

@@ -14,8 +14,8 @@ enum {
     FORMING_POLL_MS = 1000,
     READY_POLL_MS = 5000,
     ANSWER_MS = 1000,
-    SLOW_MS = 2000,    /* How long a wait lasts before it is mentioned, */
-    REPEAT_MS = 30000, /* and before it is mentioned again unchanged. */
+    SLOW_MS = 2000,    /* How long a wait lasts before it is mentioned. */
+    REPEAT_MS = 30000, /* How long before an unchanged wait is mentioned again. */
     LOCAL_IDS_SHOWN = 6,
 };
 
@@ -31,7 +31,7 @@ struct job_watch {
     int64_t waiting_since_ms; /* 0 while nobody waits. */
     int64_t said_ms;
     char said[1024];
-    char live_run[LIMIT_NAME_BYTES + 1]; /* Followed until its end has been seen. */
+    char live_run[LIMIT_NAME_BYTES + 1]; /* The run that is followed until its end has been seen. */
     int64_t asked_ns;
     bool is_hurried;
     bool is_paused;
@@ -66,7 +66,8 @@ static void mention(struct job_watch *watch, const char *wait)
     watch->said_ms = now_ms;
 }
 
-/* The scheduler cannot name those that it has never heard of, but we know our own. */
+/* Adds our own ranks that have not registered to the text in `wait`. The scheduler cannot name
+ * nodes that it has never heard of. */
 static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char *wait,
                        size_t capacity)
 {
@@ -92,7 +93,8 @@ static void add_absent(struct job_watch *watch, const Muster__V1__Job *job, char
         text_append(wait, capacity, " and %d more", shown - LOCAL_IDS_SHOWN);
 }
 
-/* Which start of its rank the node is, or -1 if it is not a process of ours. */
+/* Returns how often the node's rank had been restarted when the node began, or -1 if it is not a
+ * process of ours. */
 static int restarts_of(const struct job_watch *watch, const Muster__V1__Node *node)
 {
     const size_t length = strlen(watch->launch->nonce);
@@ -119,7 +121,7 @@ static enum presence standing_of(const Muster__V1__Node *node, bool is_ours)
                                           : PRESENCE_PRESENT;
 }
 
-/* They come oldest first, so the last with an id stands. */
+/* Nodes come oldest first, so the last one with a given id overwrites the others. */
 static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
                       const Muster__V1__Node *node)
 {

@@ -1,5 +1,5 @@
-/* The launcher's view of its job: it asks the scheduler now and then, says who the job is waiting
- * for when forming is slow, and learns who failed first. */
+/* The launcher's view of its job. It polls the scheduler, says whom the job is waiting for when
+ * forming is slow, and learns which node failed first. */
 #pragma once
 
 #include "client/cli/run/launch.h"
@@ -10,22 +10,23 @@
 
 enum presence {
     PRESENCE_ABSENT,
-    PRESENCE_PRESENT, /* Or lost, and not replaced. */
+    PRESENCE_PRESENT, /* Also a node that is lost and has not been replaced. */
     PRESENCE_FINISHED,
     PRESENCE_REMOVED,
     PRESENCE_EVICTED,
     PRESENCE_REPLACED,
 };
 
-/* The latest node with a local rank's id. */
+/* What the scheduler says of the latest node that has a local rank's id. */
 struct node_snapshot {
-    int rank; /* In the job; -1 if unknown. */
+    int rank; /* The rank in the job, or -1 if unknown. */
     enum presence presence;
-    int restarts;    /* Which of our processes it is, or -1. */
-    bool is_silent;  /* It is lost, and has not been heard for the node timeout. */
-    bool is_awaited; /* The job has waited a while for it to register. */
-    bool has_rank;   /* It holds `rank` now, and has not been lost. */
-    char failure_message[sizeof(((muster_error *)NULL)->message)]; /* Its own words, if any. */
+    int restarts;    /* The restart count of this process, or -1 if it is not ours. */
+    bool is_silent;  /* The node is lost, and has not been heard for the node timeout. */
+    bool is_awaited; /* The job has waited a while for the node to register. */
+    bool has_rank;   /* The node holds `rank` now, and has not been lost. */
+    /* As the node reported it, or empty. */
+    char failure_message[sizeof(((muster_error *)NULL)->message)];
 };
 
 /* What the scheduler last said. Local ranks are -1 for a node of another launcher, or none. */
@@ -33,21 +34,20 @@ struct job_snapshot {
     struct node_snapshot *nodes; /* By local rank. */
     char first_cause[sizeof(((muster_error *)NULL)->message)];
     int first_cause_local_rank;
-    int early_leaver_local_rank; /* One that left, unfinished, a communicator which others still
-                                  * needed.
-                                  */
-    bool was_aborted;            /* By an operator. */
+    /* A rank that left, without finishing, a communicator that others still needed. */
+    int early_leaver_local_rank;
+    bool was_aborted; /* An operator aborted the job. */
     int64_t asked_ns;
-    bool is_unanswered; /* The rest is from an earlier answer. */
-    bool is_ours;       /* Some process of ours has been in the run that this is about. */
+    bool is_unanswered; /* The last poll failed, so the other fields are from an earlier one. */
+    bool is_ours;       /* Some process of ours has been in the run that the snapshot describes. */
     Muster__V1__FailurePolicy policy; /* Unspecified until it is known. */
     Muster__V1__JobState state;
-    char live_run[LIMIT_NAME_BYTES + 1]; /* Or empty, if it has ended. */
+    char live_run[LIMIT_NAME_BYTES + 1]; /* Empty if the run has ended. */
     int least_workers;
-    int wanted_size;  /* Of the launcher's role. */
-    int present_size; /* The ranks of that role that have a node. */
+    int wanted_size;  /* The target size of the launcher's role. */
+    int present_size; /* How many ranks of the launcher's role have a node. */
     int finished_count;
-    char waiting[400]; /* For whom, in the scheduler's words. */
+    char waiting[400]; /* Whom the job waits for, in the scheduler's words. */
 };
 
 static inline bool job_snapshot_survives_losses(const struct job_snapshot *snapshot)
@@ -73,14 +73,14 @@ void job_watch_set_paused(struct job_watch *watch, bool is_paused);
 /* Takes in the launch's ranks, for naming processes that never join. */
 void job_watch_note_placement(struct job_watch *watch);
 
-/* Takes a failure that the scheduler has sent unasked. It stands as the first cause unless a run
- * that has nodes of ours gives one. */
+/* Records a failure that the scheduler has sent on the Launch stream. It counts as the first cause
+ * unless a run that has nodes of ours gives one. */
 void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause);
 
-/* Asks now, rather than when that is due. */
+/* Polls the scheduler now, rather than when the next poll is due. */
 void job_watch_poll_now(struct job_watch *watch);
 
-/* Asks once more, and then never again. `done` runs soon, with or without an answer. */
+/* Polls once more, and then never again. `done` runs soon, with or without an answer. */
 void job_watch_poll_last(struct job_watch *watch, void (*done)(void *context));
 
 const struct job_snapshot *job_watch_snapshot(const struct job_watch *watch);

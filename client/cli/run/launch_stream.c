@@ -47,8 +47,8 @@ static void give_up(struct launch_stream *stream, const muster_error *error)
     stream->callbacks.placed(stream->callbacks.context, error);
 }
 
-/* A host that reaches the scheduler by loopback offers a loopback address. Seen from any other
- * host, that one is at the scheduler's address. */
+/* Takes the master's address from the placement. A host that reaches the scheduler by loopback
+ * offers a loopback address; for any other host, that means the scheduler's address. */
 static void take_master(const struct launch_stream *stream, const Muster__V1__Placement *from)
 {
     const struct launch *launch = stream->launch;
@@ -289,7 +289,8 @@ static void mention_wait(struct launch_stream *stream)
     stream->said_ms = stream->waited_ms;
 }
 
-/* The scheduler keeps the join timeout, and says who was missing. This is for when it is away. */
+/* Enforces the join timeout while the scheduler is out of reach. Otherwise the scheduler enforces
+ * it, and says who was missing. */
 static void watch_wait(struct launch_stream *stream)
 {
     const struct settings *settings = &stream->launch->settings;

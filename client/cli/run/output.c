@@ -28,7 +28,7 @@ enum {
 /* The file behind our standard output or standard error, or behind both. */
 struct destination {
     bool is_interactive;
-    struct source *unfinished; /* If it is interactive, whose line the cursor is in; or NULL. */
+    struct source *unfinished; /* The source whose line an interactive cursor is in, or NULL. */
 };
 
 struct source {
@@ -36,12 +36,12 @@ struct source {
     int local_rank; /* -1 for the launcher's own lines. */
     struct destination *destination;
     int64_t read_ms;
-    bool was_interrupted; /* Another source has ended its unfinished line. */
-    bool is_redrawing; /* Its current line follows a carriage return, as a progress bar's does. */
+    bool was_interrupted; /* Another source has ended this one's unfinished line. */
+    bool is_redrawing; /* The current line follows a carriage return, as a progress bar's does. */
     char tag[16];
     struct buffer partial;
     int write_errno;
-    bool is_mid_line; /* What it last wrote out did not end a line. */
+    bool is_mid_line; /* The last bytes that were written out did not end a line. */
 };
 
 struct output_copier {
@@ -53,7 +53,8 @@ struct output_copier {
     pthread_t thread;
     bool is_running;
     struct destination destinations[2];
-    struct destination *for_errors; /* The first of those too, if both streams are one file. */
+    /* Points into `destinations`: at the first if both streams are one file. */
+    struct destination *for_errors;
     size_t count;
     struct source *sources;
     struct pollfd *polled; /* One for each source, then `stop`. */
@@ -158,8 +159,8 @@ int output_copier_open(struct output_copier *copier, int local_rank, int to)
     return ends[1];
 }
 
-/* A carriage return ends a line too, as progress bars expect; unless a newline may yet follow it.
- */
+/* Returns the size of the first line. A carriage return ends a line too, as progress bars expect,
+ * unless a newline may yet follow it. */
 static size_t line_size(const uint8_t *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++) {
@@ -212,7 +213,7 @@ enum copy_extent {
     COPY_TO_END, /* The source is closed, so its last line gets a newline. */
 };
 
-/* False if nobody reads our output any more. */
+/* Returns false if nobody reads our output any more. */
 static bool copy_lines(struct source *source, enum copy_extent extent)
 {
     struct buffer *partial = &source->partial;
@@ -244,7 +245,8 @@ static void close_source(struct output_copier *copier, size_t index)
     copier->polled[index].fd = -1;
 }
 
-/* False if there was nothing to read. Closing our end gives the rank its own SIGPIPE. */
+/* Returns false if there was nothing to read. If our own reader has gone, closing the source gives
+ * the rank its own SIGPIPE. */
 static bool read_source(struct output_copier *copier, size_t index)
 {
     struct source *source = &copier->sources[index];
@@ -293,7 +295,7 @@ static void *copy_all(void *context)
                 read_source(copier, i);
         }
     }
-    /* Backwards, so that the launcher's own words come last. */
+    /* Drain the sources backwards, so that the launcher's own lines come last. */
     for (size_t i = copier->count; i-- > 0;) {
         for (int reads = 0;
              copier->polled[i].fd >= 0 && reads < LAST_READS && read_source(copier, i);)

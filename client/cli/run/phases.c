@@ -15,7 +15,7 @@
 #include "common/config/flags.h"
 
 enum {
-    /* After a failure, the others get this long to notice it and say so in their own words. */
+    /* After a failure, the other ranks get this long to notice it and print their own errors. */
     GRACE_MS = 2000,
     TICK_MS = 100,
     EXIT_BARRIER_MS = 300000 /* As under torchrun. */
@@ -184,7 +184,8 @@ static void on_reopened(void *context)
     reporter_repeat(((struct supervisor *)context)->reporter);
 }
 
-/* Without it, the ranks could neither recover nor finish. */
+/* Restarts the private scheduler if possible. Otherwise stops the ranks, which could neither
+ * recover nor finish without it. */
 static void handle_scheduler_exit(struct supervisor *supervisor, int wait_status)
 {
     const struct ending_text ending = child_describe_end(wait_status);
@@ -229,7 +230,7 @@ static void reap(struct supervisor *supervisor, pid_t which)
 static void on_child_ended(int fd, short events UNUSED, void *context)
 {
     struct supervisor *supervisor = context;
-    /* Signals merge, but the one that is kept names the child that ended first. */
+    /* Pending SIGCHLDs merge, but the one that is kept names the child that ended first. */
     struct signalfd_siginfo first;
     const int running = supervisor->ranks.running;
     if (read(fd, &first, sizeof first) == sizeof first && first.ssi_pid > 0)
@@ -255,7 +256,7 @@ static void on_child_ended(int fd, short events UNUSED, void *context)
         event_base_loopbreak(supervisor->loop);
 }
 
-/* The scheduler goes on running, and is told why the ranks are silent. */
+/* Stops the ranks for Ctrl-Z. The scheduler goes on running, and is told why they are silent. */
 static void suspend(struct supervisor *supervisor)
 {
     ranks_signal(&supervisor->ranks, SIGSTOP);
@@ -287,7 +288,7 @@ static void resume(struct supervisor *supervisor)
     reporter_set_suspended(supervisor->reporter, false);
 }
 
-/* The first asks the ranks to stop. Asking again kills them. */
+/* The first stop signal is passed on to the ranks. A second one kills them. */
 static void take_stop_signal(struct supervisor *supervisor, int signal)
 {
     resume(supervisor);

@@ -1,5 +1,6 @@
-/* The supervisor's event loop. Signals, exits of ranks and news from the scheduler move a launch
- * through its phases, and the loop ends when no rank runs or will run again. */
+/* The supervisor's event loop. Signals, exits of ranks and answers from the scheduler move a launch
+ * through its phases, and the loop ends when no rank runs or will run again. launch.h explains the
+ * phases in order. */
 #pragma once
 
 #include "client/cli/run/launch_result.h"
@@ -7,13 +8,14 @@
 #include "client/cli/run/reporter.h"
 
 enum phase {
-    PHASE_WAITING, /* For the scheduler to give the ranks. No process has started. */
+    PHASE_WAITING, /* No process has started, since the scheduler has yet to give the ranks. */
     PHASE_RUNNING,
-    PHASE_GRACE,          /* A rank has failed. */
-    PHASE_FETCHING_CAUSE, /* The scheduler, for the first cause, before we add causes of our own. */
-    PHASE_STOPPING,       /* We sent SIGTERM. */
-    PHASE_SIGNALLED,      /* We passed on the user's signal to stop. */
-    PHASE_BARRIER, /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
+    PHASE_GRACE, /* A rank or the job has failed, and the other ranks have time to notice. */
+    /* We ask the scheduler for the first cause, before we add causes of our own. */
+    PHASE_FETCHING_CAUSE,
+    PHASE_STOPPING,  /* We sent SIGTERM. */
+    PHASE_SIGNALLED, /* We passed on the user's signal to stop. */
+    PHASE_BARRIER,   /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
 };
 
 struct supervisor {
@@ -36,7 +38,7 @@ struct supervisor {
     bool has_front_died;
     bool is_placed;
     bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
-    bool has_attempt_failed; /* The scheduler has said so. */
+    bool has_attempt_failed; /* The scheduler has said that the attempt failed. */
     int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
     struct launch_result
         start_failure;     /* Why the ranks could not be started, if its status is not 0. */
@@ -50,5 +52,5 @@ int phases_start(struct supervisor *supervisor, int front, muster_error *error);
 /* Runs the loop again after the ranks here have succeeded, until the attempt has an outcome. */
 void phases_await_other_hosts(struct supervisor *supervisor);
 
-/* Frees all but the relay. */
+/* Frees everything except the output copier. */
 void phases_fini(struct supervisor *supervisor);

@@ -8,7 +8,8 @@
 #include "common/base/text.h"
 #include "common/net/socket.h"
 
-/* The port is released again, since it is rank 0's program that may want to listen on it. */
+/* Finds a free port and releases it again, since it is rank 0's program that may want to listen on
+ * it. */
 static muster_status find_free_port(int *port, muster_error *error)
 {
     const struct sockaddr_in any = {.sin_family = AF_INET};

@@ -16,7 +16,8 @@ enum {
     START_MS = 30000
 };
 
-/* The one beside this program, so that both are of one release; else the one on the PATH. */
+/* Returns the musterd beside this program, so that both are of one release, or else the one on the
+ * PATH. */
 static struct path find_daemon(void)
 {
     struct path self = {""};
@@ -49,7 +50,7 @@ bool private_scheduler_keeps_state(const struct launch *launch)
     return settings_number(&launch->settings, SETTING_ON_FAILURE) != MUSTER_ON_FAILURE_ABORT;
 }
 
-/* `address` says where to listen, and is then where it does. */
+/* `address` says where to listen, and receives the address that the daemon took. */
 static muster_status start_daemon(const struct launch *launch, pid_t *pid,
                                   struct address_text *address, muster_error *error)
 {
@@ -88,7 +89,7 @@ muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_
     muster_status status = private_run_create(directory, error);
     if (status == MUSTER_OK)
         status = authority_init(directory->text, NULL, 0, AUTHORITY_DAYS, error);
-    /* Nobody will need another certificate. */
+    /* Remove the authority's key, since nobody will need another certificate. */
     file_remove_tree(path_join(directory->text, "ca").text);
     if (status == MUSTER_OK)
         status = start_daemon(launch, pid, &address, error);

@@ -164,7 +164,7 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
         rank->is_undecided = wait_status != 0 && !was_stopped_by_us;
         if (rank->is_undecided)
             rank->failure_order = ++ranks->failures;
-        /* What it leaves behind must not run beside its next start. */
+        /* Kill what the failed rank left behind, which must not run beside its next start. */
         if (rank->is_undecided && rank->output >= 0)
             kill(-rank->forwarding.group, SIGKILL);
     }
@@ -172,7 +172,8 @@ void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_st
 
 int ranks_find_first_failure(const struct ranks *ranks, const struct job_snapshot *snapshot)
 {
-    /* Being deserted makes a rank give up, not crash. */
+    /* A rank whose peer left early gives up with an error, and does not crash. So a crash is a
+     * failure of the rank's own. */
     const int lost = snapshot->first_cause_local_rank;
     const bool has_crashed = lost >= 0 && WIFSIGNALED(ranks->items[lost].wait_status);
     const int named[] = {has_crashed ? -1 : snapshot->early_leaver_local_rank, lost};

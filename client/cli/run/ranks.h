@@ -7,20 +7,21 @@
 #include "client/cli/run/signal_forwarding.h"
 
 struct rank {
-    pid_t pid; /* 0 unless it is running. */
+    pid_t pid; /* 0 unless the rank is running. */
     int wait_status;
-    int failure_order; /* From 1, among those that failed before we stopped them; else 0. */
+    /* The rank's place, from 1, among those that failed before we stopped them; else 0. */
+    int failure_order;
     int64_t ended_ns;
     int restarts;
-    int output; /* Kept for a restart, or -1. */
+    int output; /* Its standard output, kept for a restart; or -1. */
     int errors;
     struct forwarding forwarding;
-    cpu_set_t cores;   /* Empty if it is not bound. */
-    bool is_undecided; /* It has failed, and what that means is not known yet. */
-    bool is_lost;      /* The job goes on without it. */
-    bool is_too_late;
-    bool has_finished;
-    bool is_accounted_for; /* If it exited with 0. */
+    cpu_set_t cores;   /* Empty if the rank is not bound. */
+    bool is_undecided; /* The rank has failed, and what that means for the job is not known yet. */
+    bool is_lost;      /* The job goes on without this rank. */
+    bool is_too_late;  /* The run ended without this process. */
+    bool has_finished; /* The scheduler has seen the rank finish. */
+    bool is_accounted_for; /* The rank exited with 0, and recovery has dealt with that. */
 };
 
 struct ranks {
@@ -33,11 +34,11 @@ struct ranks {
 muster_status ranks_start(struct ranks *ranks, const struct launch *launch,
                           struct output_copier *copier, muster_error *error);
 
-/* For that run of the job, which may be empty. */
+/* Starts a local rank again, to join the run `run_id`, which may be empty. */
 muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, int local,
                             const char *run_id, muster_error *error);
 
-/* Once there will be no more restarts. */
+/* Closes the ranks' output descriptors. Call it once there will be no more restarts. */
 void ranks_close_outputs(struct ranks *ranks);
 
 /* Signals a rank's whole process group, and the process that holds the rank if it has left that. */
@@ -54,10 +55,12 @@ void ranks_tick(struct ranks *ranks, const struct launch *launch);
 /* True if a debugger has stopped the process that holds the rank. */
 bool ranks_is_in_debugger(const struct ranks *ranks, const struct launch *launch, int local);
 
-/* Does nothing for a process that is no rank. If a wrapper ends while the program that it started
- * is handling a signal, the rank goes on running, with that program as its process. */
+/* Records that a child has ended, and ignores one that is not a rank. If a wrapper ends while the
+ * program that it started is handling a signal, the rank goes on running, with that program as its
+ * process. */
 void ranks_note_end(struct ranks *ranks, pid_t pid, int wait_status, bool was_stopped_by_us);
 
-/* The local rank that failed first, or -1. The order of exits can mislead: the victims of a slow
- * exit may be gone before it. So the scheduler's word counts where there is one. */
+/* Returns the local rank that failed first, or -1. The order of exits can mislead, since ranks that
+ * fail because of a slowly exiting one may be gone before it. So the scheduler's answer counts
+ * where there is one. */
 int ranks_find_first_failure(const struct ranks *ranks, const struct job_snapshot *snapshot);

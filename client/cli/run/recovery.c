@@ -19,7 +19,8 @@ static bool has_ended(const struct job_snapshot *snapshot)
     return snapshot->is_ours && job_has_ended(snapshot->state);
 }
 
-/* NULL if it may start again. Two processes with one id would fence each other for ever. */
+/* Returns why the rank may not be restarted, or NULL if it may. Two processes with one id would
+ * fence each other for ever. */
 static const char *find_restart_obstacle(const struct review *review, int local)
 {
     const enum presence presence = review->snapshot->nodes[local].presence;
@@ -34,7 +35,7 @@ static const char *find_restart_obstacle(const struct review *review, int local)
     return review->snapshot->is_unanswered ? "the scheduler does not answer" : NULL;
 }
 
-/* Only an answer that was asked for after its death says what became of a rank. */
+/* Only an answer that was requested after a rank's death says what became of that rank. */
 static bool can_decide(const struct review *review, const struct rank *rank)
 {
     const struct launch *launch = review->launch;
@@ -56,7 +57,8 @@ static bool is_returning(const struct review *review, int local)
 }
 
 /* Sets the rank and the size that a restarted process will most likely get. Under `wait` it takes
- * its own rank back. Under `shrink` the others have closed ranks, so it comes after them. */
+ * its own rank back. Under `shrink` the others have been renumbered without a gap, so it comes
+ * after them. */
 static void place_again(const struct review *review, int local)
 {
     const struct job_snapshot *snapshot = review->snapshot;
@@ -90,7 +92,7 @@ static void decide(const struct review *review, int local)
     text_append(words, sizeof words, "node %s-%d %s", review->launch->id, local,
                 child_describe_end(rank->wait_status).text);
     rank->is_undecided = false;
-    /* One that gives up after another has finished was most likely let down by that. */
+    /* A rank that gives up after another has finished most likely failed because that one left. */
     rank->is_lost = presence != PRESENCE_FINISHED &&
                     (WIFSIGNALED(rank->wait_status) || review->snapshot->finished_count == 0 ||
                      presence != PRESENCE_PRESENT ||
@@ -122,7 +124,8 @@ static bool is_abandoned(const struct review *review, int local)
     const struct node_snapshot *node = &review->snapshot->nodes[local];
     struct rank *rank = &review->ranks->items[local];
     const bool is_current = node->restarts == rank->restarts;
-    /* One that comes too late would start the job's next run, and wait there alone. */
+    /* A process that registers after the run has ended would start the job's next run, and wait
+     * there alone. */
     rank->is_too_late |=
         has_ended(review->snapshot) && !(is_current && (node->presence == PRESENCE_FINISHED ||
                                                         node->presence == PRESENCE_REMOVED));
@@ -163,7 +166,8 @@ static bool has_one_succeeded(const struct ranks *ranks)
     return false;
 }
 
-/* Under `abort`, some ranks doom the job without exiting in failure. */
+/* Finds a reason to stop under `abort`, where some ranks doom the job without exiting in failure.
+ */
 static void find_stop_reason(const struct review *review, char *stop_reason, size_t capacity)
 {
     const struct job_snapshot *snapshot = review->snapshot;
@@ -178,7 +182,7 @@ static void find_stop_reason(const struct review *review, char *stop_reason, siz
     }
 }
 
-/* Even under `abort`, a rank that was scaled away can fail nobody. */
+/* Even under `abort`, the failure of a rank that was scaled away does not fail the job. */
 static bool has_failed_rank(struct ranks *ranks, const struct job_snapshot *snapshot)
 {
     bool has_one = false;
@@ -231,7 +235,7 @@ enum recovery_action recovery_review(struct ranks *ranks, const struct launch *l
     if (useful == 0)
         return ranks->running == 0 ? RECOVERY_DONE : RECOVERY_STOP;
 
-    /* Nobody else can come to a private run. */
+    /* No other launcher can add nodes to a private run. */
     const bool is_forming = snapshot->state == MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     if (!launch->is_private || !snapshot->is_ours || snapshot->is_unanswered ||
         (!is_forming && snapshot->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED))
@@ -252,7 +256,7 @@ void recovery_clear_survived_failures(struct ranks *ranks, const struct job_snap
                             snapshot->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED &&
                             snapshot->state != MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
-        /* The job can end for the loss of one that gave up, before that one has exited. */
+        /* The job can end for the loss of a rank that gave up, before that rank has exited. */
         const struct node_snapshot *node = &snapshot->nodes[rank - ranks->items];
         const bool gave_up = node->presence == PRESENCE_PRESENT && !node->is_silent &&
                              node->restarts == rank->restarts && !WIFSIGNALED(rank->wait_status);

@@ -23,10 +23,10 @@ enum delivery {
 
 struct process {
     char node_id[LIMIT_NAME_BYTES + 1];
-    Muster__V1__ProcessStatus end; /* Of its latest start to have ended. */
+    Muster__V1__ProcessStatus end; /* How the latest process of this rank ended. */
     uint64_t end_order;
     enum delivery delivery;
-    Muster__V1__ProcessStatus stop; /* Sent while a debugger has stopped it. */
+    Muster__V1__ProcessStatus stop; /* Sent while a debugger has stopped the process. */
     bool is_in_debugger;
 };
 
@@ -45,7 +45,7 @@ struct reporter {
     bool is_suspended;
     bool is_stopping;
     bool has_succeeded;
-    bool has_stopped_process; /* As the last report had it. */
+    bool has_stopped_process; /* Whether the last report had a stopped process. */
     void (*flushed)(void *context);
     void *flushed_context;
     int64_t final_deadline_ms; /* 0 until the launcher is about to exit. */
@@ -106,7 +106,7 @@ static int compare_listed(const void *a_pointer, const void *b_pointer)
     return (a > b) - (a < b);
 }
 
-/* Ends are listed in the order in which they came, since the scheduler blames the first. */
+/* Lists the exits in the order in which they came, since the scheduler blames the first. */
 static size_t list_processes(struct reporter *reporter)
 {
     size_t count = 0;

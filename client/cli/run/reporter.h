@@ -12,15 +12,17 @@ struct reporter *reporter_new(struct event_base *loop, struct rpc_channel *chann
 /* Accepts NULL. */
 void reporter_free(struct reporter *reporter);
 
-/* The process of this local rank has ended. */
+/* Records that the process of this local rank has ended. */
 void reporter_note_exit(struct reporter *reporter, int local, pid_t pid, int wait_status,
                         bool was_told_to_stop);
 void reporter_set_suspended(struct reporter *reporter, bool is_suspended);
 
-/* The processes have been told to stop, so a new launch should wait for the job's next run. */
+/* Reports that the processes have been told to stop, so that a new launch waits for the job's next
+ * run. */
 void reporter_note_stopping(struct reporter *reporter);
 
-/* The processes have all ended well, and the launcher waits for the others of its attempt. */
+/* Reports that all processes have succeeded, and that the launcher waits for the others of its
+ * attempt. */
 void reporter_note_success(struct reporter *reporter);
 
 /* Reports every end again, for a scheduler that may have forgotten them. */

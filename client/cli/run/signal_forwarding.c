@@ -108,8 +108,8 @@ static bool find_program(struct forwarding *forwarding, pid_t pid, int signal,
     const int count = count_catchers(&launched, signal, program);
     if (count > 0)
         return count == 1;
-    /* A shell runs a trap only after its current command. That suits a notice, but a signal to stop
-     * must end the command too. */
+    /* A shell runs a trap only after its current command. That suits a warning such as SIGUSR1, but
+     * a signal to stop must end the command too. */
     *program = launched;
     return is_user_signal(signal) && catches(&launched, signal);
 }

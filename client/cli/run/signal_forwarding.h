@@ -19,8 +19,8 @@ struct forwarding {
     struct claim_name claim;
     struct process_info holder;    /* The claim's holder when last seen; its pid may be 0. */
     struct process_info recipient; /* The program that got the last signal; its pid may be 0. */
-    int deferred_signal;           /* The group gets this once the recipient has ended; or 0. */
-    int64_t deferred_at_ms;        /* 0 while the recipient lives. */
+    int deferred_signal;    /* The signal that the group gets once the recipient has ended, or 0. */
+    int64_t deferred_at_ms; /* The time for the deferred signal; 0 while the recipient lives. */
 };
 
 /* Call this while the launcher's environment is still the one that the rank was started with. */

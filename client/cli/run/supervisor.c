@@ -49,7 +49,8 @@ static struct launch_result await_other_hosts(struct supervisor *supervisor)
     return result;
 }
 
-/* A launch that was refused, or whose command cannot be run, would only fail in the same way. */
+/* Waits for the other hosts if need be, and decides whether another attempt may follow. A launch
+ * that was refused, or whose command cannot be run, would only fail again in the same way. */
 static struct launch_result conclude_attempt(struct supervisor *supervisor,
                                              struct launch_result result)
 {
@@ -94,7 +95,8 @@ static bool await_output(const struct supervisor *supervisor, int front)
 
 int supervisor_run(struct launch *launch, int front)
 {
-    /* Under another name and session, a kill that is aimed at the front by either misses us. */
+    /* With a name and a session of our own, a kill that is aimed at the front process by name or by
+     * session misses us. */
     setsid();
     prctl(PR_SET_NAME, "rank-supervisor");
     children_adopt();

@@ -19,7 +19,8 @@ struct terminal terminal_save(void)
 
 void terminal_restore(const struct terminal *terminal, bool has_run_failed)
 {
-    /* After a good run into a pipe, changed modes are more likely a pager's, which needs them. */
+    /* After a successful run into a pipe, changed modes are more likely a pager's, which still
+     * needs them. */
     struct stat output;
     const bool is_piped = fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode);
     if (terminal->is_saved && !is_in_background() && (has_run_failed || !is_piped))

@@ -14,7 +14,7 @@ struct topology_cpu {
 };
 
 struct topology {
-    struct topology_cpu cpus[CPU_SETSIZE]; /* The allowed ones, sorted by node and then by core. */
+    struct topology_cpu cpus[CPU_SETSIZE]; /* The allowed CPUs, sorted by node and then by core. */
     int cpu_count;
     int host_node_count;  /* NUMA nodes that have any CPU, allowed or not. */
     uint32_t quota_cores; /* What the cgroup allows, or UINT32_MAX. */

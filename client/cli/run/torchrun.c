@@ -226,7 +226,7 @@ static muster_status translate_standalone(const struct torchrun *torchrun,
     return MUSTER_OK;
 }
 
-/* The host of HOST[:PORT], without the brackets of an IPv6 address. */
+/* Returns the host of HOST[:PORT], without the brackets of an IPv6 address. */
 static struct host_name host_of(const char *endpoint)
 {
     struct host_name host;

@@ -9,7 +9,8 @@ enum {
     TORCHRUN_MOST_FLAGS = 64
 };
 
-/* What the user gave. It must not move once its flags are listed, and starts zeroed. */
+/* The flags of torchrun's that the user gave. The struct starts zeroed, and must not move once its
+ * flags are listed. */
 struct torchrun {
     const char *values[TORCHRUN_MOST_FLAGS];
     char spellings[TORCHRUN_MOST_FLAGS][32];

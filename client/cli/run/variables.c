@@ -68,7 +68,8 @@ bool variables_export_shared(const struct launch *launch)
         if (settings_has(settings, setting))
             is_set &= export_setting(settings, setting);
     }
-    /* As variables these two are equals, so the one that a flag overrode must go. */
+    /* As variables, the TLS directory and the insecure switch have equal priority, so the one that
+     * a flag overrode must be unset. */
     bool uses_tls = true;
     settings_choose_tls(settings, &uses_tls, NULL);
     is_set &= unsetenv(setting_rows[uses_tls ? SETTING_INSECURE : SETTING_TLS_DIR].variable) == 0;

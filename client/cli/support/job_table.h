@@ -1,18 +1,19 @@
-/* Jobs, for people to read. */
+/* Prints jobs for people to read. */
 #pragma once
 
 #include "common/protocol/scheduler/methods.h"
 
-/* One row for each job. */
+/* Prints one row for each job. */
 void job_table_print_list(Muster__V1__Job *const *jobs, size_t count);
 
-/* A job's state, what it waits for, and one row for each node. */
+/* Prints a job's state, what it waits for, and one row for each node. */
 void job_table_print(const Muster__V1__Job *job);
 
-/* The label and the escaped text, unless that is empty. */
+/* Prints the label and the escaped text, unless the text is empty. */
 void job_table_print_line(const char *label, const char *text);
 
-/* "scaling out" for JOB_STATE_SCALING_OUT; the number, for a value from a later release. */
+/* An enum value in words, such as "scaling out" for JOB_STATE_SCALING_OUT. A value from a later
+ * release is given as its number. */
 struct word {
     char text[32];
 };

@@ -5,12 +5,14 @@
 #include "common/base/file.h"
 #include "common/net/address.h"
 
-/* A path that is not in use. */
+/* Chooses a path for a new private run, without creating it. */
 muster_status private_run_choose(struct path *directory, muster_error *error);
 
-/* Makes and locks it. Also removes those whose launchers were killed before they could. */
+/* Creates and locks the directory. Also removes the directories of launchers that were killed
+ * before they could remove their own. */
 muster_status private_run_create(const struct path *directory, muster_error *error);
 
+/* Writes the scheduler's address into the directory, where private_run_each finds it. */
 muster_status private_run_publish(const struct path *directory, const char *address,
                                   muster_error *error);
 

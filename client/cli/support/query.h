@@ -8,15 +8,18 @@ struct query {
     struct event_base *loop;
     struct rpc_channel *channel;
     struct arena arena; /* Holds every response until query_fini. */
-    int64_t wait_ms;    /* How long the scheduler is asked to wait, beside the time to answer. */
+    int64_t wait_ms; /* How long the scheduler is asked to wait. It extends the call's deadline. */
 };
 
-/* Call query_fini even if these fail. The first also warns of a certificate near its end. */
+/* Sets up the channel, and warns of a certificate that is about to expire. Call query_fini even if
+ * this fails. */
 muster_status query_init(struct query *query, const struct settings *settings, muster_error *error);
+
+/* Like query_init, but with ready channel options, and without the warning. */
 muster_status query_open(struct query *query, const struct rpc_channel_options *target,
                          muster_error *error);
 void query_fini(struct query *query);
 
-/* One attempt. */
+/* Makes a call, without retrying, and blocks until it ends. */
 muster_status query_call(struct query *query, const struct rpc_method *method,
                          const ProtobufCMessage *request, void **response, muster_error *error);

@@ -12,13 +12,13 @@ struct table {
     size_t columns;
     size_t widths[TABLE_COLUMNS];
     size_t cell_count;
-    struct buffer cells; /* One after another, each with its terminator. */
+    struct buffer cells; /* The cells one after another, each with its terminator. */
 };
 
 /* The headings end in NULL. */
 void table_init(struct table *table, const char *const *headings);
 
-/* The next cell, row by row. An empty one shows as "-". */
+/* Adds the next cell, row by row. An empty cell shows as "-". */
 PRINTF_LIKE(2) void table_add(struct table *table, const char *format, ...);
 
 /* Prints the table, and frees it. */

@@ -6,9 +6,9 @@ struct arguments {
     const char *save;
     long epochs;
     long steps; /* If not 0, stop after so many. */
-    long batch; /* Over all ranks together. */
+    long batch; /* The batch size over all ranks together. */
     long seed;
 };
 
-/* Exits, having said why, unless the arguments are good. */
+/* Parses the command line. If it is wrong, prints why and exits. */
 struct arguments arguments_parse(int argc, char **argv);

@@ -22,7 +22,8 @@ static gzFile open_either(const char *path)
     return file != NULL ? file : gzopen(path, "rb");
 }
 
-/* A magic number, then the size of each dimension, all big-endian. Returns 0 if they are wrong. */
+/* Reads the header: a magic number, then the size of each dimension, all big-endian. Returns the
+ * count of items, or 0 if the header is wrong. */
 static size_t read_count(gzFile file, unsigned dimensions)
 {
     uint32_t words[4] = {0, 0, htonl(SIDE), htonl(SIDE)};

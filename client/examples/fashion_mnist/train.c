@@ -23,11 +23,11 @@ struct contribution {
     float loss;
 };
 
-/* All that a newcomer needs. It changes only after a commit. */
+/* All that a newly joined rank needs. It changes only after a commit. */
 struct state {
     struct weights weights;
     struct weights momentum;
-    double loss; /* Since the last report. */
+    double loss; /* The loss since the last report. */
     size_t reported;
 };
 
@@ -36,7 +36,7 @@ struct trainer {
     struct dataset train;
     struct dataset test;
     size_t *order;
-    size_t shuffled_for; /* That epoch. */
+    size_t shuffled_for; /* The epoch that the order was shuffled for. */
     size_t batch;
     size_t steps;
     muster_comm *world;
@@ -50,7 +50,8 @@ struct trainer {
 
 static muster_node *_Atomic own_node;
 
-/* Pre-emption. The second signal kills, as does one that comes before the node has joined. */
+/* Handles pre-emption. A second signal kills the process, as does one that comes before the node
+ * has joined. */
 static void on_terminate(int number)
 {
     if (own_node != NULL)
@@ -136,7 +137,8 @@ static muster_status fail(struct trainer *trainer, muster_status status, const c
     return status;
 }
 
-/* The bits that are set on every rank are those set on any, only if all ranks have the same. */
+/* Checks that all ranks have the same weights: only then does the AND of their bits equal the OR.
+ */
 static muster_status compare_weights(struct trainer *trainer)
 {
     const size_t size = sizeof trainer->state.weights;
@@ -182,7 +184,7 @@ static muster_status conclude(struct trainer *trainer)
     return status;
 }
 
-/* Until the end, a resize, or a failure. */
+/* Trains until the end, a resize, or a failure. */
 static muster_status work_in_world(struct trainer *trainer)
 {
     muster_progress progress = {sizeof progress};
