@@ -21,7 +21,7 @@ struct inspection {
     X509 *leaf; /* Points into `chain`. */
     struct validity validity;
     bool is_unusable;
-    muster_error run_state;
+    muster_error status;
 };
 
 static bool exists(const char *directory, const char *name)
@@ -33,7 +33,7 @@ static muster_status check_key(const char *directory, struct inspection *inspect
 {
     EVP_PKEY *key = NULL;
     muster_status status =
-        pem_read_key(path_join(directory, "tls.key").text, &key, &inspection->run_state);
+        pem_read_key(path_join(directory, "tls.key").text, &key, &inspection->status);
     if (status != MUSTER_OK)
         return status == MUSTER_NOT_FOUND ? MUSTER_OK : status;
     int i = 0;
@@ -44,7 +44,7 @@ static muster_status check_key(const char *directory, struct inspection *inspect
         inspection->leaf = sk_X509_value(inspection->chain, i);
     else
         status =
-            error_set(&inspection->run_state, MUSTER_INVALID_ARGUMENT, "tls.key does not match it");
+            error_set(&inspection->status, MUSTER_INVALID_ARGUMENT, "tls.key does not match it");
     EVP_PKEY_free(key);
     ERR_clear_error();
     return status;
@@ -55,12 +55,12 @@ static muster_status check_revocation(const char *directory, struct inspection *
     STACK_OF(X509) *authorities = NULL;
     struct revocations revocations = {0};
     muster_status status = pem_read_certificates(path_join(directory, "ca.crt").text, &authorities,
-                                                 &inspection->run_state);
+                                                 &inspection->status);
     if (status == MUSTER_OK || status == MUSTER_NOT_FOUND)
         status = revocations_load(path_join(directory, "ca.crl").text, authorities, &revocations,
-                                  &inspection->run_state);
+                                  &inspection->status);
     if (status == MUSTER_OK && revocations_has(&revocations, inspection->leaf))
-        status = error_set(&inspection->run_state, MUSTER_UNAUTHENTICATED, "revoked");
+        status = error_set(&inspection->status, MUSTER_UNAUTHENTICATED, "revoked");
     inspection->validity = validity_of_path(inspection->leaf, inspection->chain, authorities);
     revocations_fini(&revocations);
     pem_certificates_free(authorities);
@@ -78,7 +78,7 @@ static void check_usable(const char *directory, struct inspection *inspection)
         return;
     const struct validity validity = inspection->validity;
     inspection->is_unusable = !validity_is_current(&validity);
-    error_set(&inspection->run_state, MUSTER_OK, "%s%s", validity_describe(&validity).text,
+    error_set(&inspection->status, MUSTER_OK, "%s%s", validity_describe(&validity).text,
               !inspection->is_unusable && validity_is_ending(&validity) ? ": renew it" : "");
 }
 
@@ -122,13 +122,13 @@ static void print_details(const char *path, const struct policy *policy,
     print_field("usage", serves ? (calls ? "serverAuth, clientAuth" : "serverAuth")
                                 : (calls ? "clientAuth" : ""));
     print_field("since", validity_format_date(validity.start_s).text);
-    print_field("status", inspection->run_state.message);
+    print_field("status", inspection->status.message);
 }
 
 static bool read_chain(const char *path, struct inspection *out)
 {
     *out = (struct inspection){.is_unusable = true};
-    if (pem_read_certificates(path, &out->chain, &out->run_state) == MUSTER_OK)
+    if (pem_read_certificates(path, &out->chain, &out->status) == MUSTER_OK)
         out->leaf = sk_X509_value(out->chain, 0);
     return out->leaf != NULL;
 }
@@ -140,7 +140,7 @@ static bool show_one(const char *path, const struct policy *policy)
     struct inspection inspection;
     const bool is_directory = stat(path, &about) == 0 && S_ISDIR(about.st_mode);
     if (!read_chain(is_directory ? path_join(path, "tls.crt").text : path, &inspection)) {
-        fprintf(stderr, "muster certs show: %s\n", inspection.run_state.message);
+        fprintf(stderr, "muster certs show: %s\n", inspection.status.message);
         return false;
     }
     bool is_usable = true;
@@ -175,7 +175,7 @@ static bool show_all(const char *parent, const struct policy *policy)
             table_add(&table, "%s", entries[i]->d_name);
             table_add(&table, "%s",
                       inspection.leaf != NULL ? name_of(policy, inspection.leaf).text : "");
-            table_add(&table, "%s", inspection.run_state.message);
+            table_add(&table, "%s", inspection.status.message);
             is_usable &= !inspection.is_unusable;
             pem_certificates_free(inspection.chain);
         }

@@ -40,8 +40,8 @@ struct supervisor {
     bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
     bool has_attempt_failed; /* The scheduler has said that the attempt failed. */
     int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
-    struct launch_result
-        start_failure;     /* Why the ranks could not be started, if its status is not 0. */
+    /* Why the ranks could not be started, if its status is not 0. */
+    struct launch_result start_failure;
     char stop_reason[768]; /* Why we stopped the ranks, if none had failed. */
 };
 

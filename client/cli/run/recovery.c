@@ -119,7 +119,7 @@ static void decide(const struct review *review, int local)
 }
 
 /* Whether the job has no more use for this running process. */
-static bool is_abandoned(const struct review *review, int local)
+static bool is_no_longer_needed(const struct review *review, int local)
 {
     const struct node_snapshot *node = &review->snapshot->nodes[local];
     struct rank *rank = &review->ranks->items[local];
@@ -132,7 +132,7 @@ static bool is_abandoned(const struct review *review, int local)
     return rank->is_too_late || (is_current && node->is_silent);
 }
 
-static void look_after(const struct review *review, int local)
+static void review_rank(const struct review *review, int local)
 {
     const struct node_snapshot *node = &review->snapshot->nodes[local];
     struct rank *rank = &review->ranks->items[local];
@@ -219,11 +219,11 @@ enum recovery_action recovery_review(struct ranks *ranks, const struct launch *l
     int succeeded = 0;
     for (int local = 0; local < ranks->count; local++) {
         const struct rank *rank = &ranks->items[local];
-        look_after(&review, local);
+        review_rank(&review, local);
         const bool will_restart = rank->pid != 0 && find_restart_obstacle(&review, local) == NULL;
         undecided += rank->is_undecided || (rank->pid == 0 && snapshot->asked_ns < rank->ended_ns);
         useful += rank->pid != 0 &&
-                  (!is_abandoned(&review, local) || (will_restart && !rank->is_too_late));
+                  (!is_no_longer_needed(&review, local) || (will_restart && !rank->is_too_late));
         finished += rank->pid == 0 && snapshot->nodes[local].presence == PRESENCE_FINISHED;
         succeeded += rank->pid == 0 && rank->wait_status == 0;
     }

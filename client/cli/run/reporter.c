@@ -41,7 +41,7 @@ struct reporter {
     struct process *processes; /* By local rank. */
     Muster__V1__ProcessStatus **listed;
     uint64_t end_count;
-    bool has_news;
+    bool has_unsent_changes;
     bool is_suspended;
     bool is_stopping;
     bool has_succeeded;
@@ -54,7 +54,7 @@ struct reporter {
 
 static void send_soon(struct reporter *reporter)
 {
-    reporter->has_news = true;
+    reporter->has_unsent_changes = true;
     if (reporter->request == NULL)
         loop_soon(reporter->timer);
 }
@@ -89,8 +89,8 @@ static void on_done(void *context, const muster_error *error)
         return;
     }
     const int64_t period_ms = reporter->has_stopped_process ? SUSPENDED_PERIOD_MS : IDLE_PERIOD_MS;
-    loop_after(reporter->timer, is_away ? RETRY_MS : reporter->has_news ? 0 : period_ms);
-    if (error != NULL || !reporter->has_news)
+    loop_after(reporter->timer, is_away ? RETRY_MS : reporter->has_unsent_changes ? 0 : period_ms);
+    if (error != NULL || !reporter->has_unsent_changes)
         conclude_flush(reporter);
 }
 
@@ -139,7 +139,7 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     request.is_stopping = reporter->is_stopping;
     request.has_succeeded = reporter->has_succeeded;
     request.is_final = reporter->final_deadline_ms != 0;
-    reporter->has_news = false;
+    reporter->has_unsent_changes = false;
     const struct rpc_request_options options = {
         .deadline_ms = request.is_final ? reporter->final_deadline_ms : clock_now_ms() + ANSWER_MS,
         .done = on_done,
@@ -267,7 +267,7 @@ void reporter_flush(struct reporter *reporter, void (*done)(void *context), void
 {
     reporter->flushed = done;
     reporter->flushed_context = context;
-    if (reporter->request == NULL && !reporter->has_news)
+    if (reporter->request == NULL && !reporter->has_unsent_changes)
         conclude_flush(reporter);
 }
 
