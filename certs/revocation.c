@@ -125,22 +125,22 @@ static muster_status spread(const struct signer *signer, const X509_CRL *list, m
 }
 
 static muster_status choose(const struct signer *signer, const char *name, bool keeps_current,
-                            STACK_OF(X509) * doomed, muster_error *error)
+                            STACK_OF(X509) * to_revoke, muster_error *error)
 {
     X509 *current = NULL;
     muster_status status = signer_read_current(signer, name, &current, error);
     if (status == MUSTER_OK || !keeps_current)
-        status = signer_recall(signer, name, doomed, error);
-    if (status == MUSTER_OK && current == NULL && sk_X509_num(doomed) == 0)
+        status = signer_recall(signer, name, to_revoke, error);
+    if (status == MUSTER_OK && current == NULL && sk_X509_num(to_revoke) == 0)
         status = error_set(error, MUSTER_NOT_FOUND,
                            "the authority in %s has issued nothing under the name \"%s\"",
                            signer->directory, name);
-    for (int i = sk_X509_num(doomed) - 1; keeps_current && current != NULL && i >= 0; i--) {
-        if (X509_cmp(sk_X509_value(doomed, i), current) == 0)
-            X509_free(sk_X509_delete(doomed, i));
+    for (int i = sk_X509_num(to_revoke) - 1; keeps_current && current != NULL && i >= 0; i--) {
+        if (X509_cmp(sk_X509_value(to_revoke, i), current) == 0)
+            X509_free(sk_X509_delete(to_revoke, i));
     }
     if (status == MUSTER_OK && !keeps_current && current != NULL) {
-        if (sk_X509_push(doomed, current) > 0)
+        if (sk_X509_push(to_revoke, current) > 0)
             return MUSTER_OK;
         status = error_no_memory(error);
     }
@@ -157,18 +157,19 @@ muster_status authority_revoke(const char *directory, const char *name, bool kee
                                int *count, muster_error *error)
 {
     struct signer signer = {0};
-    STACK_OF(X509) *doomed = sk_X509_new_null();
+    STACK_OF(X509) *to_revoke = sk_X509_new_null();
     X509_CRL *earlier = NULL;
     X509_CRL *list = NULL;
-    muster_status status = doomed != NULL ? signer_check_name(name, error) : error_no_memory(error);
+    muster_status status =
+        to_revoke != NULL ? signer_check_name(name, error) : error_no_memory(error);
     if (status == MUSTER_OK)
         status = signer_open(directory, &signer, error);
     if (status == MUSTER_OK)
-        status = choose(&signer, name, keeps_current, doomed, error);
+        status = choose(&signer, name, keeps_current, to_revoke, error);
     if (status == MUSTER_OK)
         status = revocation_read(&signer, &earlier, error);
     if (status == MUSTER_OK) {
-        list = profile_revocation_list(&signer, earlier, doomed);
+        list = profile_revocation_list(&signer, earlier, to_revoke);
         status = list != NULL ? write_list(&signer, "ca", list, error)
                               : tls_library_error(error, "make the revocation list");
     }
@@ -177,7 +178,7 @@ muster_status authority_revoke(const char *directory, const char *name, bool kee
     *count = count_entries(list) - count_entries(earlier);
     X509_CRL_free(list);
     X509_CRL_free(earlier);
-    pem_certificates_free(doomed);
+    pem_certificates_free(to_revoke);
     signer_fini(&signer);
     return status;
 }

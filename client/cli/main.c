@@ -37,7 +37,7 @@ int main(int argc, char **argv)
         {"abort", "fail a job", command_abort},
         {"kv", "read and change a job's keys and values", command_kv},
         {"routes", "show where a job's actors can be reached", command_routes},
-        {"fl", "watch and steer federated learning", command_fl},
+        {"fl", "watch and control federated learning", command_fl},
         {"certs", "make an authority and certificates", command_certs},
         {"doctor", "check settings, certificates and the network", command_doctor},
         {"bench", "time collectives; start it with `muster run`", command_bench},

@@ -18,8 +18,8 @@ enum {
 
 static bool send_datagram(int fd, const char *text, const struct sockaddr_un *to, size_t name_size)
 {
-    const struct timeval patience = {.tv_sec = SEND_S};
-    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0)
+    const struct timeval timeout = {.tv_sec = SEND_S};
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0)
         return false;
     ssize_t sent;
     do {

@@ -25,7 +25,7 @@ enum {
 struct trial {
     struct event_base *loop;
     int caller;
-    int visitor;
+    int ops_caller;
     uint32_t stream_id;
     char leases[10][TOKEN_DIGITS];
     size_t lease_count;
@@ -132,7 +132,7 @@ static void make_call(struct trial *trial, char *call, size_t size)
         add_body(trial, &request, call[0], body, (size_t)(call + size - body));
         trial->stream_id += 2;
     }
-    exchange(trial, call[0] == 'o' ? trial->visitor : trial->caller, &request);
+    exchange(trial, call[0] == 'o' ? trial->ops_caller : trial->caller, &request);
 }
 
 static bool write_metrics(void *service, struct buffer *to)
@@ -148,7 +148,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(service_new(trial.loop, &(struct service_options){0}, &service, NULL) == MUSTER_OK &&
             service_listen(service, connect_pair(&trial.caller), NULL, NULL) == MUSTER_OK);
     struct ops_port *port =
-        ops_port_new(trial.loop, connect_pair(&trial.visitor), NULL, write_metrics, service);
+        ops_port_new(trial.loop, connect_pair(&trial.ops_caller), NULL, write_metrics, service);
     struct buffer preface = {0};
     REQUIRE(buffer_append(&preface, NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN));
     add_frame(&preface, NGHTTP2_SETTINGS, 0, 0, "", 0);
@@ -164,7 +164,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     free(text);
     close(trial.caller);
-    close(trial.visitor);
+    close(trial.ops_caller);
     ops_port_free(port);
     service_free(service);
     loop_free(trial.loop);

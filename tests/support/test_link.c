@@ -8,7 +8,7 @@
 struct test_link {
     struct link link;
     struct test_link *other; /* NULL once that end is gone. */
-    struct buffer inbox;
+    struct buffer received;
     size_t capacity;
     uint64_t *seed;
 };
@@ -37,7 +37,7 @@ static ssize_t test_send(struct link *link, const void *head, size_t head_size, 
     struct test_link *self = test_link_of(link);
     if (self->other == NULL)
         return hang_up(link);
-    struct buffer *to = &self->other->inbox;
+    struct buffer *to = &self->other->received;
     const size_t taken = some_of(self, MIN(head_size + size, self->capacity - buffer_size(to)));
     const size_t of_head = MIN(taken, head_size);
     REQUIRE(buffer_append(to, head, of_head) && buffer_append(to, data, taken - of_head));
@@ -52,15 +52,15 @@ static int test_flush(struct link *link UNUSED)
 static ssize_t test_peek(struct link *link, size_t wanted UNUSED, const uint8_t **data)
 {
     const struct test_link *self = test_link_of(link);
-    if (buffer_size(&self->inbox) == 0 && self->other == NULL)
+    if (buffer_size(&self->received) == 0 && self->other == NULL)
         return hang_up(link);
-    *data = buffer_data(&self->inbox);
-    return (ssize_t)some_of(self, buffer_size(&self->inbox));
+    *data = buffer_data(&self->received);
+    return (ssize_t)some_of(self, buffer_size(&self->received));
 }
 
 static void test_release(struct link *link, size_t size)
 {
-    buffer_consume(&test_link_of(link)->inbox, size);
+    buffer_consume(&test_link_of(link)->received, size);
 }
 
 static short test_arm(struct link *link UNUSED, short events UNUSED)
@@ -77,7 +77,7 @@ static void test_free(struct link *link)
     struct test_link *self = test_link_of(link);
     if (self->other != NULL)
         self->other->other = NULL;
-    buffer_fini(&self->inbox);
+    buffer_fini(&self->received);
     free(self);
 }
 
@@ -99,9 +99,9 @@ void test_link_cut(struct link *link)
 {
     struct test_link *self = test_link_of(link);
     if (self->other != NULL) {
-        buffer_fini(&self->other->inbox);
+        buffer_fini(&self->other->received);
         self->other->other = NULL;
     }
-    buffer_fini(&self->inbox);
+    buffer_fini(&self->received);
     self->other = NULL;
 }

@@ -310,7 +310,7 @@ static void *copy_all(void *context)
 muster_status output_copier_start(struct output_copier *copier, muster_error *error)
 {
     const muster_status status =
-        thread_start(&copier->thread, "muster-relay", copy_all, copier, error);
+        thread_start(&copier->thread, "muster-output", copy_all, copier, error);
     copier->is_running = status == MUSTER_OK;
     return status;
 }
