@@ -10,5 +10,5 @@ if ! [[ $tools/complete -nt deploy/build-site.sh ]]; then
     "$tools/bin/pip" install --quiet mkdocs==1.6.1 mkdocs-material==9.8.3 mkdocstrings-python==2.0.12
     touch "$tools/complete"
 fi
-PYTHONDONTWRITEBYTECODE=1 "$tools/bin/mkdocs" build --strict
+NO_MKDOCS_2_WARNING=1 PYTHONDONTWRITEBYTECODE=1 "$tools/bin/mkdocs" build --strict
 echo "To read it, run: python3 -m http.server --bind localhost --directory build/site"

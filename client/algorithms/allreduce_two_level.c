@@ -8,8 +8,8 @@ enum {
     DOUBLING_COUNT = 16 * 1024
 };
 
-/* Runs a round of another algorithm within a subset of the ranks. Every rank of an allreduce has an
- * output, so that replaces the scratch. */
+/* Runs a round of another algorithm within a subset of the ranks. The output buffer serves as the
+ * scratch, since every rank of an allreduce has one. */
 static void run_within(const struct rank_subset *subset, algorithm *inner,
                        const struct shape *shape, enum buffer_name input, uint32_t index,
                        struct round *round)

@@ -74,15 +74,15 @@ void executor_start(struct executor *executor)
     plan(executor);
 }
 
-/* Of the `allowed` bytes at `ours`, gives how many come before the part of `theirs` that `earlier`
- * has yet to reach. */
-static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *theirs,
+/* Gives how many of the `allowed` bytes at `ours` can move without overlapping what `earlier` still
+ * needs of its buffer. */
+static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *its_buffer,
                                     const struct transfer *earlier)
 {
     const uintptr_t at = (uintptr_t)ours;
-    const uintptr_t start = (uintptr_t)theirs + earlier->done;
-    const uintptr_t end = (uintptr_t)theirs + earlier->size;
-    if (theirs == NULL || start == end || start >= at + allowed || end <= at)
+    const uintptr_t start = (uintptr_t)its_buffer + earlier->done;
+    const uintptr_t end = (uintptr_t)its_buffer + earlier->size;
+    if (its_buffer == NULL || start == end || start >= at + allowed || end <= at)
         return allowed;
     return start > at ? start - at : 0;
 }
@@ -127,7 +127,7 @@ static bool may_advance(const struct executor *executor, const struct transfer *
     return true;
 }
 
-/* Turns what a link returned into a step. */
+/* Turns the count of bytes that a link returned into the executor's status. */
 static enum step outcome(struct transfer *transfer, ssize_t moved)
 {
     transfer->is_starved = moved == 0;

@@ -37,7 +37,8 @@ struct slot {
     uint8_t bytes[APART_BYTES - 16];
 };
 
-/* A long message's head ends the first line, and its data is aligned.
+/* A long message's header sits at the end of the page's first cache line, so that the data after it
+ * is aligned.
  *
  * Writing a line that the other core has cached costs as much as reading one that it has written.
  * So pages change hands: a reader keeps the page that it has just read, leaves a cold spare in the
@@ -111,8 +112,8 @@ static bool has_input(const struct memory_link *self)
     return atomic_load(&self->in->slots[self->consumed % SLOTS].stamp) == self->consumed + 1;
 }
 
-/* Any number is taken as a valid page, so a peer that writes a wrong one can spoil only the
- * data. */
+/* The peer writes this number. Taking it modulo PAGES keeps a wrong one inside the segment, where
+ * it can corrupt only the data. */
 static uint32_t page_of(const struct slot *slot)
 {
     return atomic_load_explicit(&slot->page, memory_order_relaxed) % PAGES;

@@ -73,7 +73,6 @@ muster_status mesh_dial_relay(const struct mesh *mesh, const Muster__V1__RelayTi
 
 void peer_take_link(struct peer *peer, struct link *link)
 {
-
     if (peer->link != NULL) {
         link_free(link);
         return;

@@ -224,7 +224,6 @@ static void disconnect(void *context)
     retry_queue_free(node->loop.retries);
     rpc_channel_free(node->loop.channel);
     node->loop.retries = NULL;
-
     node->loop.channel = NULL;
 }
 

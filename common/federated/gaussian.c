@@ -21,7 +21,8 @@ static double delta_of(double mu, double epsilon)
     return exp(near) * -expm1(epsilon + log_phi(-mu / 2 - epsilon / mu) - near);
 }
 
-/* Bisects on a logarithmic scale, between a value that is private and one that is not. */
+/* Bisects on a logarithmic scale, between a value that meets the privacy target and one that does
+ * not. */
 static double solve(double safe, double unsafe, double other, bool is_mu, double delta)
 {
     for (int i = 0; i < 64; i++) {
@@ -52,7 +53,8 @@ EVP_CIPHER_CTX *gaussian_source_new(void)
     return source;
 }
 
-/* Box and Muller's transform. A radius has 64 bits, so the tails reach 9.4 deviations. */
+/* Box and Muller's transform. The radius is drawn from 64 random bits, so the tails reach 9.4
+ * deviations. */
 bool gaussian_add(EVP_CIPHER_CTX *source, double deviation, double *values, uint64_t count)
 {
     uint64_t draws[KEYSTREAM_BLOCK_BYTES / sizeof(uint64_t)];

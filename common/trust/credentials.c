@@ -230,7 +230,7 @@ static bool revokes_more(const struct revocations *fresh, const struct revocatio
     return false;
 }
 
-/* A context checks against one set of lists, so other lists need another context. */
+/* An SSL_CTX checks against one set of revocation lists, so new lists need a new SSL_CTX. */
 static bool copy_context(struct credentials *credentials)
 {
     SSL_CTX *model = credentials->base->context;

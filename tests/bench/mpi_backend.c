@@ -4,6 +4,7 @@
 #include <muster/muster.h>
 
 #include "client/cli/bench/bench_command.h"
+#include "common/base/macros.h"
 
 static MPI_Datatype type_of(muster_dtype dtype)
 {

@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "common/net/socket.h"
 #include "server/ops/ops_port.h"
+#include "server/scheduler/rpc/metrics.h"
 #include "server/scheduler/rpc/service.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -36,7 +36,7 @@ struct present_server {
 };
 
 /* Fails if members are missing, and names the first. A server that has a member's node id but no
- * instance is that member with its disk lost, so it is not waited for. */
+ * stored federation is that member with its disk lost, so it is not waited for. */
 muster_status membership_check_present(const struct membership *membership,
                                        const struct present_server *present, size_t count,
                                        muster_error *error);

@@ -66,9 +66,9 @@ static struct push_group group_of(const struct parameter_server *server, struct 
                                .is_asynchronous = server->is_asynchronous};
 }
 
-/* Applies the pushes to the shards that have not had their step. Rows that were set since the
- * pushes were prepared may make them overflow after all. They are then withdrawn, and refused when
- * they come again. */
+/* Applies the pushes to the shards that have not yet applied this step. A worker may have
+ * overwritten rows since the pushes were prepared, so that the step would now overflow. In that
+ * case the pushes are withdrawn, and are refused when their workers send them again. */
 static void apply(struct parameter_server *server, struct worker_connection *const *pushers,
                   size_t count)
 {
@@ -127,8 +127,8 @@ static uint64_t release_applied(struct parameter_server *server)
     return lowest;
 }
 
-/* The step timeout leaves out the time in which the job is suspended. The server has a node for as
- * long as it has connections, and without them there is no step to time. */
+/* The step timeout leaves out the time in which the job is suspended. server->node is valid only
+ * while there are connections, and without them there is no step to time. */
 static int64_t step_clock_ms(const struct parameter_server *server)
 {
     return muster_node_clock_ms(server->connections.count > 0 ? server->node : NULL);
@@ -281,8 +281,8 @@ static void commit(struct worker_connection *connection)
     if (server->is_asynchronous)
         apply(server, &connection, 1);
 
-    /* A worker that was left behind goes on from the slowest clock. Otherwise all would wait for it
-     * to catch up. */
+    /* A worker's clock counts its steps. One that was left behind takes the slowest worker's count,
+     * since all would otherwise wait for it to catch up. */
     worker->clock =
         MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
     worker->is_expected = worker->has_pushed = true;

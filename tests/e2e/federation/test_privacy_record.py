@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import MUSTERD, NEVER, WAIT_LIMIT_S, environment, run
+from harness import MUSTERD, NEVER, ROOT, WAIT_LIMIT_S, environment, run
 from harness.members import EXAMPLE, Member, Upload, example, verdict
 from harness.pythons import without_thread_sanitizer
 from harness.secure_reference import delta_of
@@ -113,6 +113,20 @@ def test_a_server_that_lost_its_state_gets_no_second_budget(spawn, certs, tmp_pa
 
     stateless = Server(spawn, certs)
     assert "needs a server with --state" in stateless.fl("new", "--plan", plan, status=1).stderr
+
+
+def test_a_record_of_format_1_still_counts(spawn, certs, tmp_path):
+    """The stored record has spent the whole of this plan's budget."""
+    privacy = PRIVACY | {"max_epsilon": 3}
+    plan = write_plan(tmp_path, {"line": np.zeros(2)}, clients=1, differential_privacy=privacy)
+    server = Server(spawn, certs, "--plan", plan, "--state", tmp_path / "state")
+    record = json.loads((ROOT / "tests/compat/privacy-v1.json").read_text())
+    record["federations"][0]["servers"] = [server.address]
+    (client_directory(certs, "ann") / "privacy.json").write_text(json.dumps(record))
+    client = example(spawn, certs, server.address, "ann")
+    assert client.wait(WAIT_LIMIT_S) == 1
+    assert "the plan's max_epsilon is 3" in client.logged()
+    assert server.status()["iteration"] == 0
 
 
 @pytest.mark.parametrize(("max_epsilon", "draws"), [(3.8, 3), (99, 4)])

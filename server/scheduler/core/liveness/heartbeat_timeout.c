@@ -66,8 +66,8 @@ void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms)
 }
 
 /* Whether the node may have dialled in time and still be waiting for its handshake, which is
- * possible only if it has no event stream. The queue is served in order, so this ends one period
- * after the queue has got past the node's deadline. */
+ * possible only if it has no event stream. The queue is served in order, so the answer turns
+ * false QUEUE_RECHECK_MS after the queue has got past the node's deadline. */
 static bool may_await_handshake(struct node *node)
 {
     const int64_t since_ms = node->run->scheduler->queued_since_ms;
