@@ -25,7 +25,7 @@ static void decode(char *to, const uint8_t *from, size_t size, bool is_pattern)
     for (size_t i = 0; i < size; i++) {
         const int high = from[i] == '%' && i + 2 < size ? OPENSSL_hexchar2int(from[i + 1]) : -1;
         const int low = high >= 0 ? OPENSSL_hexchar2int(from[i + 2]) : -1;
-        const uint8_t byte = low >= 0 ? (uint8_t)(high << 4 | low) : from[i];
+        const uint8_t byte = (uint8_t)(low >= 0 ? high << 4 | low : from[i]);
         i += low >= 0 ? 2 : 0;
         if (low < 0 && byte == '*' && is_pattern) {
             *to++ = *PATTERN_ANY;
