@@ -36,7 +36,7 @@ def find_sources() -> list[Path]:
 def read_symbols(build: Path, sources: set[Path]) -> Iterator[tuple[Path, str, bool]]:
     """Gives each source's external symbols, and whether it defines them or only uses them."""
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
+        source = Path(entry["file"]).resolve()
         if source not in sources:
             continue
         words = entry["command"].split()
