@@ -9,6 +9,7 @@
 #include "client/python/native/reduction_data.h"
 #include "client/python/native/request.h"
 #include "client/python/native/request_type.h"
+#include "common/base/macros.h"
 
 /* The method that Python has for each operation. */
 static const char *const method_names[] = {
@@ -70,6 +71,22 @@ static bool ask_sizes(struct call *call)
     return muster_collective_buffer_sizes(&call->collective, (int32_t)call->rank,
                                           (int32_t)call->size, &call->sizes, &error) == MUSTER_OK ||
            refuse("%s", error.message);
+}
+
+/* Learns which buffers the call uses. That depends only on the operation and on whether this rank
+ * is the root, so the answers are kept, under the GIL, to spare short calls the question. */
+static bool ask_blocks(struct call *call)
+{
+    static muster_buffer_sizes answers[COUNT_OF(method_names)][2];
+    muster_buffer_sizes *answer =
+        &answers[call->collective.operation][(size_t)call->collective.root == call->rank];
+    if (answer->size == 0) {
+        if (!ask_sizes(call))
+            return false;
+        *answer = call->sizes;
+    }
+    call->sizes = *answer;
+    return true;
 }
 
 static bool take_arrays(struct call *call)
@@ -184,6 +201,10 @@ static bool check_sizes(struct call *call)
     call->collective.count = block;
     call->collective.in_counts = call->counts[0];
     call->collective.out_counts = call->counts[1];
+    /* Two single blocks of one size, as in an allreduce, leave nothing to check. */
+    if (blocks[0] == MUSTER_BLOCKS_ONE && blocks[1] == MUSTER_BLOCKS_ONE &&
+        call->arrays[1].count == block)
+        return true;
     if (!ask_sizes(call))
         return false;
     const size_t needed[2] = {call->sizes.in_count, call->sizes.out_count};
@@ -212,7 +233,7 @@ static bool prepare(struct call *call)
     collective->operation = (muster_operation)operation;
     collective->root = (int32_t)root;
     return operation == MUSTER_BARRIER ||
-           (ask_sizes(call) && take_arrays(call) && (!call->sizes.is_reduction || take_op(call)) &&
+           (ask_blocks(call) && take_arrays(call) && (!call->sizes.is_reduction || take_op(call)) &&
             check_sizes(call));
 }
 
