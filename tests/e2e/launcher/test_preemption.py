@@ -22,7 +22,8 @@ signal.set_wakeup_fd(told)
 for name in ("TERM", "HUP", "USR1", "USR2", "INT"):
     signal.signal(getattr(signal, "SIG" + name), lambda *_: None)
 print(worker.pid, flush=True)
-print(signal.Signals(os.read(heard, 1)[0]).name, flush=True)
+# One write, so that a wrapper's line cannot come between the name and its newline.
+os.write(1, signal.Signals(os.read(heard, 1)[0]).name.encode() + b"\\n")
 sys.stdin.readline()
 print("saved", worker.communicate(b"batch")[0].decode(), flush=True)
 if sys.argv[1] == "joins":
