@@ -113,9 +113,8 @@ static void fail_job_if_steps_are_lost(muster_parameters *parameters, int32_t de
         muster_node_abort(parameters->node, message, NULL);
 }
 
-void departure_announce(void *context)
+void departure_announce(muster_parameters *parameters)
 {
-    muster_parameters *parameters = context;
     muster_node *node = parameters->node;
     const Muster__V1__ParameterHello *hello = &parameters->hello;
     /* Without the "gone" key, servers that start later would wait one step timeout for this
@@ -139,4 +138,28 @@ void departure_announce(void *context)
         /* A server that is already back has not read the key, so tell it directly. */
         reconnect_and_say_goodbye(parameters);
     }
+}
+
+void departure_finish_with_handle(void *context)
+{
+    muster_parameters *parameters = context;
+    departure_announce(parameters);
+    departure_finish_without_handle(parameters->node);
+}
+
+void departure_finish_without_handle(void *context)
+{
+    muster_node *node = context;
+    muster_keys *keys = NULL;
+    muster_value *cause = NULL;
+    if (muster_kv_list(node, PARAMETER_UNSTORED_PREFIX, &keys, NULL) == MUSTER_OK &&
+        keys->count > 0 && have_all_workers_gone(node) &&
+        muster_kv_get(node, keys->keys[0], 0, &cause, NULL) == MUSTER_OK) {
+        muster_error failure;
+        error_set(&failure, MUSTER_DATA_LOSS, "the parameters' last steps are not stored: %s",
+                  (const char *)cause->data);
+        muster_node_abort(node, failure.message, NULL);
+    }
+    muster_value_free(cause);
+    muster_keys_free(keys);
 }

@@ -129,7 +129,7 @@ static muster_status open_handle(muster_parameters *parameters,
 static void close_handle(muster_parameters *parameters)
 {
     muster_node *node = parameters->node;
-    attachment_on_finish(node, NULL, NULL);
+    attachment_on_finish(node, departure_finish_without_handle, node);
     departure_announce(parameters);
     links_free(parameters);
     struct declared_tensor *declared;
@@ -160,7 +160,7 @@ muster_status muster_parameters_open(muster_node *node, const muster_parameters_
         close_handle(parameters);
         return error_wrap(error, status, "open the parameters");
     }
-    attachment_on_finish(node, departure_announce, parameters);
+    attachment_on_finish(node, departure_finish_with_handle, parameters);
     *out = parameters;
     return MUSTER_OK;
 }

@@ -39,6 +39,13 @@ struct parameter_key parameter_stored_key(uint64_t server_id)
     return key_of_server(server_id, "stored");
 }
 
+struct parameter_key parameter_unstored_key(uint64_t server_id)
+{
+    struct parameter_key key = {PARAMETER_UNSTORED_PREFIX};
+    text_append(key.text, sizeof key.text, "%016" PRIx64, server_id);
+    return key;
+}
+
 struct parameter_key parameter_gone_key(const char *node_id)
 {
     struct parameter_key key = {PARAMETER_GONE_PREFIX};

@@ -19,6 +19,10 @@
  * serve. */
 #define PARAMETER_UNCONFIRMED_PREFIX PARAMETER_PREFIX "unconfirmed/"
 
+/* This prefix and a server's id mark a server whose checkpoint failed when a worker left. The value
+ * is the cause. The server deletes the key once a later checkpoint succeeds. */
+#define PARAMETER_UNSTORED_PREFIX PARAMETER_PREFIX "unstored/"
+
 #define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name
 
 enum {
@@ -45,8 +49,12 @@ struct parameter_key parameter_wakeup_key(uint64_t server_id);
 
 /* The key of a connect request is this prefix, followed by anything unique. */
 struct parameter_key parameter_connect_prefix(uint64_t server_id);
+
 /* The key that a server sets when it stops with all of its steps stored. */
 struct parameter_key parameter_stored_key(uint64_t server_id);
+
+/* The key with PARAMETER_UNSTORED_PREFIX for that server. */
+struct parameter_key parameter_unstored_key(uint64_t server_id);
 
 /* The key with PARAMETER_GONE_PREFIX for that worker. */
 struct parameter_key parameter_gone_key(const char *node_id);

@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/base/thread.h"
 #include "common/protocol/parameters/parameter_wire.h"
+#include "server/parameters/serve/checkpointer.h"
 #include "server/parameters/serve/connection_state.h"
 #include "server/parameters/serve/expected_workers.h"
 #include "server/parameters/serve/steps.h"
@@ -108,6 +109,11 @@ static void *run_acceptor(void *context)
         if (woken == MUSTER_OK)
             is_done = accept_requests(server);
         join_ended_threads(server);
+        /* The checkpointer's thread cannot do this, because the node may change under it. */
+        if (pthread_mutex_trylock(&server->disk_mutex) == 0) {
+            checkpointer_clear_unstored_key(server);
+            pthread_mutex_unlock(&server->disk_mutex);
+        }
 
         pthread_mutex_lock(&server->mutex);
         const bool is_failing = woken != MUSTER_OK && woken != MUSTER_DEADLINE_EXCEEDED;

@@ -1,6 +1,8 @@
 #include "server/parameters/serve/checkpointer.h"
 
+#include <muster/kv.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "common/base/buffer.h"
 #include "common/base/clock.h"
@@ -38,6 +40,7 @@ muster_status checkpointer_save(struct parameter_server *server, muster_error *e
         server->saved_changes = changes;
         server->unsaved_shards = 0;
     }
+    server->has_failed_to_save = status != MUSTER_OK;
     server->counters.checkpoints += status == MUSTER_OK;
     server->counters.failed_checkpoints += status != MUSTER_OK;
     return status;
@@ -50,6 +53,29 @@ void checkpointer_save_or_log(struct parameter_server *server)
     if (checkpointer_save(server, &error) != MUSTER_OK)
         log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", error.message);
     pthread_mutex_unlock(&server->disk_mutex);
+}
+
+void checkpointer_save_after_departure(struct parameter_server *server)
+{
+    muster_error error;
+    pthread_mutex_lock(&server->disk_mutex);
+    if (checkpointer_save(server, &error) == MUSTER_OK) {
+        checkpointer_clear_unstored_key(server);
+    } else {
+        log_write(server->options.log, LOG_LEVEL_ERROR, "parameters: %s", error.message);
+        if (server->unstored_key.text[0] == '\0')
+            server->unstored_key = parameter_unstored_key(server->server_id);
+        muster_kv_set(server->node, server->unstored_key.text, error.message, strlen(error.message),
+                      NULL);
+    }
+    pthread_mutex_unlock(&server->disk_mutex);
+}
+
+void checkpointer_clear_unstored_key(struct parameter_server *server)
+{
+    if (server->unstored_key.text[0] != '\0' && !server->has_failed_to_save &&
+        muster_kv_delete(server->node, server->unstored_key.text, NULL, NULL) == MUSTER_OK)
+        server->unstored_key.text[0] = '\0';
 }
 
 /* A move that was postponed or rolled back leaves another server with a copy that may have more

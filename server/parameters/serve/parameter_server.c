@@ -112,6 +112,9 @@ muster_status parameter_server_leave(struct parameter_server *server, muster_err
     /* A server without shards of its own holds only copies that other servers have stored. */
     const muster_status status =
         index_range_size(server->own) > 0 ? checkpointer_save(server, error) : MUSTER_OK;
+    server->has_failed_to_save = status != MUSTER_OK;
+    if (server->node != NULL)
+        checkpointer_clear_unstored_key(server);
     pthread_mutex_unlock(&server->disk_mutex);
     if (server->node != NULL && status == MUSTER_OK && server->has_had_workers)
         muster_kv_set(server->node, parameter_stored_key(server->server_id).text, "", 0, NULL);

@@ -14,6 +14,7 @@
 
 #include "common/base/list.h"
 #include "common/protocol/parameters/parameter_rules.h"
+#include "common/protocol/parameters/parameter_wire.h"
 #include "server/parameters/core/budget.h"
 #include "server/parameters/core/shard.h"
 #include "server/parameters/core/shard_set.h"
@@ -59,6 +60,8 @@ struct parameter_server {
     uint64_t sent_changes;
     /* A bit for each shard that came from another server and is in no checkpoint. */
     uint64_t unsaved_shards;
+    bool has_failed_to_save;           /* The last whole checkpoint failed. */
+    struct parameter_key unstored_key; /* The key that tells the workers so, or empty. */
 
     /* Guards all fields from here on, and the contents of the shards. */
     pthread_mutex_t mutex;

@@ -149,7 +149,7 @@ static void remove_worker(struct worker_connection *connection)
     if (server->layout == 0 || !(is_the_last || (server->is_asynchronous && has_pushed)))
         return;
     pthread_mutex_unlock(&server->mutex);
-    checkpointer_save_or_log(server);
+    checkpointer_save_after_departure(server);
     pthread_mutex_lock(&server->mutex);
 }
 

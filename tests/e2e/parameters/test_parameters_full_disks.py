@@ -52,12 +52,40 @@ def test_a_last_checkpoint_that_fails_is_a_failure(cluster, tmp_path, disks, end
     disks["s0"].fill()
     if end == "finish":
         worker.do("free")
-        worker.begin("finish").fail("ABORTED", "last steps are lost", "No space left")
+        worker.begin("finish").fail("ABORTED", "last steps are not stored", "No space left")
         cluster.await_state("FAILED")
     else:
         server.process.send_signal(signal.SIGTERM)
     assert server.process.wait(WAIT_LIMIT_S) == 1
     assert "the parameters' last steps are lost" in server.process.logged()
+
+
+def leave_with_a_full_disk(cluster, tmp_path, disks):
+    job = Job(cluster, tmp_path, 1, 1, disks=disks).open().small_model()
+    job.train(1)
+    disks["s0"].fill()
+    job.workers[0].do("free")
+    return job
+
+
+@pytest.mark.parametrize("is_back", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_server_that_dies_after_its_last_checkpoint_failed(cluster, tmp_path, disks, is_back):
+    job = leave_with_a_full_disk(cluster, tmp_path, disks)
+    (worker,), (server,) = job.workers, job.servers
+    server.stop()
+    disks["s0"].heal()
+    if is_back:
+        server.start()
+        job.await_metric("shards", 64)
+    worker.begin("finish").fail("ABORTED", "last steps are not stored", "No space left")
+    cluster.await_state("FAILED")
+
+
+def test_a_later_checkpoint_makes_up_for_one_that_failed(cluster, tmp_path, disks):
+    job = leave_with_a_full_disk(cluster, tmp_path, disks)
+    disks["s0"].heal()
+    job.open().workers[0].do("finish")
+    cluster.await_state("FINISHED")
 
 
 def scale_out_to_a_full_disk(cluster, tmp_path, disks):
