@@ -13,11 +13,11 @@ muster_generate(testing_messages interop/interop.proto unit/testing.proto)
 muster_test_library(scripting SOURCES support/expectation.c support/words.c USES muster_client_include)
 muster_test_library(checking SOURCES support/unit.c USES muster_common_base muster_scripting PkgConfig::CUNIT)
 muster_test_library(testing
-  SOURCES support/caller.c support/test_link.c
+  SOURCES support/caller.c support/stream_pair.c support/test_link.c
   USES muster_checking muster_client_comm muster_server_scheduler_rpc muster_testing_messages)
 
 foreach(name base binding elements executor float_mode handshake kernels links member_list messages
-             plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings store)
+             plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings store stripes)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_client_cli_run muster_common_federated muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})

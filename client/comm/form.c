@@ -125,6 +125,11 @@ static void choose_waiting(muster_comm *comm)
     comm->yield_ns = comm->node->shared.is_oversubscribed ? OVERSUBSCRIBED_YIELD_NS : YIELD_NS;
 }
 
+static int64_t longest_round_trip_us(void *mesh)
+{
+    return mesh_longest_round_trip_us(mesh);
+}
+
 static bool set_up(muster_comm *comm)
 {
     struct mesh *mesh = comm->mesh;
@@ -140,6 +145,9 @@ static bool set_up(muster_comm *comm)
                                         : comm->topology.size;
     comm->runner.executor.link_to = link_to;
     comm->runner.executor.context = mesh;
+    if (mesh_has_long_transfers(mesh) && comm->topology.memory_domains > 1)
+        comm->runner.agreement = (struct depth_agreement){
+            .longest_round_trip_us = longest_round_trip_us, .context = mesh};
     choose_waiting(comm);
     for (int32_t rank = 0; mesh_size(mesh) > 1 && rank < mesh_size(mesh) && !comm->has_failed;
          rank++) {

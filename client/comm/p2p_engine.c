@@ -334,7 +334,7 @@ static muster_status p2p_engine_new(muster_comm *comm, muster_error *error)
     struct p2p_engine *engine = calloc(1, sizeof *engine);
     struct p2p_match *matches = calloc((size_t)mesh_size(mesh), sizeof *matches);
     struct awaited *awaited = calloc(2 * (size_t)mesh_size(mesh), sizeof *awaited);
-    struct pollfd *polled = calloc(2 * (size_t)mesh_size(mesh) + 1, sizeof *polled);
+    struct pollfd *polled = calloc(2 * (size_t)mesh_size(mesh) * LIMIT_STRIPES + 1, sizeof *polled);
     muster_status status = engine != NULL && matches != NULL && awaited != NULL && polled != NULL
                                ? MUSTER_OK
                                : error_no_memory(error);

@@ -57,33 +57,35 @@ static void relax(void)
 #endif
 }
 
-void progress_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
+void progress_sleep(int wakeup, struct awaited *awaited, size_t count, struct pollfd *polled,
                     int timeout_ms)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct link *link = awaited[i].link;
-        polled[i] = (struct pollfd){.fd = -1};
-        if (link == NULL)
+    size_t filled = 0;
+    polled[filled++] = (struct pollfd){wakeup, POLLIN, 0};
+    for (struct awaited *each = awaited; each < awaited + count; each++) {
+        if (each->link == NULL)
             continue;
-        polled[i] = (struct pollfd){link->fd, link->ops->arm(link, awaited[i].events), 0};
-        if (polled[i].events == 0)
+        each->poll_count = each->link->ops->arm(each->link, each->events, polled + filled);
+        filled += each->poll_count;
+        if (each->poll_count == 0)
             timeout_ms = 0;
     }
-    polled[count] = (struct pollfd){wakeup, POLLIN, 0};
     if (timeout_ms > 0)
-        poll(polled, count + 1, timeout_ms);
-    for (size_t i = 0; i < count; i++) {
-        if (awaited[i].link != NULL)
-            awaited[i].link->ops->disarm(awaited[i].link, polled[i].revents);
-    }
-    if (polled[count].revents != 0)
+        poll(polled, filled, timeout_ms);
+    if (polled[0].revents != 0)
         descriptor_wakeup_clear(wakeup);
+    polled++;
+    for (const struct awaited *each = awaited; each < awaited + count; each++) {
+        if (each->link == NULL)
+            continue;
+        each->link->ops->disarm(each->link, polled, each->poll_count);
+        polled += each->poll_count;
+    }
 }
 
-static void sleep_on(const struct mesh *mesh, const struct awaited *awaited, size_t count,
-                     int timeout_ms)
+static void sleep_on(const struct mesh *mesh, struct awaited *awaited, size_t count, int timeout_ms)
 {
-    struct pollfd polled[WINDOW_TRANSFERS + 1];
+    struct pollfd polled[WINDOW_TRANSFERS * LIMIT_STRIPES + 1];
     progress_sleep(mesh_wakeup(mesh, TRAFFIC_COLLECTIVES), awaited, count, polled, timeout_ms);
 }
 
@@ -227,6 +229,8 @@ static void report_fault(struct progress *progress, enum step step)
                             NULL, &error);
     } else if (step == STEP_REDUCE_FAILED) {
         comm_report_own_failure(comm, "its own reduction failed");
+    } else if (step == STEP_NO_MEMORY) {
+        comm_report_own_failure(comm, "it ran out of memory");
     } else {
         report_waiting(progress, &(struct awaited){.peer = executor->fault_peer}, 1, false);
         mesh_report_failure(comm->mesh, FAILURE_LINK_CLOSED,

@@ -26,6 +26,6 @@ bool progress_run_briefly(muster_comm *comm, const struct call *call, uint64_t s
 muster_status progress_resume(muster_comm *comm);
 
 /* Sleeps until the eventfd `wakeup` is signalled, an awaited link is ready, or the time is up.
- * `polled` must have room for count + 1 entries. */
-void progress_sleep(int wakeup, const struct awaited *awaited, size_t count, struct pollfd *polled,
+ * `polled` must have room for count * LIMIT_STRIPES + 1 entries. */
+void progress_sleep(int wakeup, struct awaited *awaited, size_t count, struct pollfd *polled,
                     int timeout_ms);

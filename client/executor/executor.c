@@ -17,7 +17,8 @@ static uint8_t *locate(const struct executor *executor, struct place place)
 {
     const struct collective *call = &executor->call;
     if (place.buffer == BUFFER_SCRATCH)
-        return call->scratch + place.start * call->element_bytes;
+        return call->scratch + (2 * executor->segment.count * executor->batch_place + place.start) *
+                                   call->element_bytes;
     uint8_t *buffer = place.buffer == BUFFER_INPUT ? (uint8_t *)call->input : call->output;
     return buffer + (executor->segment.skipped + place.start) * call->element_bytes;
 }
@@ -39,21 +40,49 @@ static void add_transfer(struct executor *executor, const struct move *move)
         executor->count++;
 }
 
+/* Starts a batch at the current segment. A last segment that is shorter gets a batch of its own,
+ * because it may have other rounds. */
+static void start_batch(struct executor *executor)
+{
+    const struct collective *call = &executor->call;
+    const struct shape *segment = &executor->segment;
+    const size_t left = call->shape.count - segment->skipped;
+    executor->round = 0;
+    executor->batch_place = 0;
+    executor->batch_size =
+        left > segment->count ? (uint32_t)MIN(call->depth, left / segment->count) : 1;
+}
+
+/* Goes on to the same round of the batch's next segment, or to the next round of its first. */
+static void step_in_batch(struct executor *executor)
+{
+    struct shape *segment = &executor->segment;
+    if (++executor->batch_place < executor->batch_size) {
+        segment->skipped += segment->count;
+        return;
+    }
+    segment->skipped -= (executor->batch_size - 1) * segment->count;
+    executor->batch_place = 0;
+    executor->round++;
+}
+
 static void plan(struct executor *executor)
 {
     const struct collective *call = &executor->call;
     struct shape *segment = &executor->segment;
-    while (!executor->has_planned_all && executor->count + ROUND_MOVES <= WINDOW_TRANSFERS) {
+    const size_t length = SHALLOW_TRANSFERS + 2 * (call->depth - 1);
+    while (!executor->has_planned_all && executor->count + ROUND_MOVES <= length) {
         struct round round;
         round.count = 0;
-        if (call->choice.algorithm(segment, executor->round++, &round)) {
+        if (call->choice.algorithm(segment, executor->round, &round)) {
             for (size_t i = 0; i < round.count; i++)
                 add_transfer(executor, &round.moves[i]);
+            step_in_batch(executor);
         } else {
-            executor->round = 0;
-            segment->skipped += segment->count;
+            segment->skipped += executor->batch_size * segment->count;
             segment->count = MIN(segment->count, call->shape.count - segment->skipped);
             executor->has_planned_all = segment->count == 0;
+            start_batch(executor);
         }
     }
 }
@@ -67,7 +96,7 @@ void executor_start(struct executor *executor)
     executor->segment.skipped = 0;
     if (!is_one_segment)
         executor->segment.count = MAX(call->choice.segment_bytes / call->element_bytes, 1);
-    executor->round = 0;
+    start_batch(executor);
     executor->has_planned_all = false;
     executor->count = 0;
     executor->carried = 0;
@@ -143,6 +172,8 @@ static enum step send_some(const struct executor *executor, struct transfer *tra
     if (allowed > 0 || (head_size > 0 && transfer->size == 0)) {
         struct header header = *executor->call.header;
         header.length = transfer->size;
+        if (transfer->header_done == 0)
+            link_begin_message(link, POLLOUT, transfer->size);
         const ssize_t taken =
             link->ops->send(link, (const uint8_t *)&header + transfer->header_done, head_size,
                             allowed > 0 ? transfer->source + transfer->done : NULL, allowed);
@@ -192,9 +223,10 @@ static enum step receive_header(const struct executor *executor, struct transfer
     if (size < missing)
         return STEP_PROGRESS;
 
-    if (is_expected(executor, transfer, (const uint8_t *)&transfer->header))
-        return STEP_PROGRESS;
-    return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
+    if (!is_expected(executor, transfer, (const uint8_t *)&transfer->header))
+        return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
+    link_begin_message(link, POLLIN, transfer->size);
+    return STEP_PROGRESS;
 }
 
 static bool is_first_reduction(const struct executor *executor, const struct transfer *transfer)
@@ -296,15 +328,17 @@ static enum step receive_some(struct executor *executor, struct transfer *transf
 {
     enum step first = STEP_BLOCKED;
     if (transfer->header_done < HEADER_BYTES) {
+        /* A striped message's data does not follow its header. */
+        const bool is_striped = link_is_long_message(transfer->link, transfer->size);
         const uint8_t *peeked;
-        const ssize_t available =
-            transfer->link->ops->peek(transfer->link,
-                                      HEADER_BYTES - transfer->header_done +
-                                          (transfer->kind == MOVE_REDUCE ? transfer->size : 0),
-                                      &peeked);
+        const ssize_t available = transfer->link->ops->peek(
+            transfer->link,
+            HEADER_BYTES - transfer->header_done +
+                (transfer->kind == MOVE_REDUCE && !is_striped ? transfer->size : 0),
+            &peeked);
         if (available <= 0)
             return outcome(transfer, available);
-        if (transfer->header_done == 0 && allowed == transfer->size &&
+        if (transfer->header_done == 0 && allowed == transfer->size && !is_striped &&
             take_whole(executor, transfer, peeked, (size_t)available))
             return STEP_PROGRESS;
         first = receive_header(executor, transfer, peeked, (size_t)available);

@@ -7,6 +7,10 @@
  * has yet to write, nor write bytes that an earlier one has yet to read. These rules alone make
  * every algorithm a pipeline, make working in place safe, and fix the order of each reduction.
  *
+ * A long call is cut into segments. They are planned in batches of up to the call's depth, one
+ * round of all of a batch's segments before the next round of any. So that many segments are on
+ * their way at once, and each is still reduced exactly as it would be alone.
+ *
  * Every transfer on a link is one message: a header from header.h, and then the bytes. The bytes
  * that arrive for a reduction are combined in reduce_chunk.h. */
 #pragma once
@@ -16,7 +20,9 @@
 #include "client/executor/transfer.h"
 
 enum {
-    WINDOW_TRANSFERS = 12
+    /* The window's length at a depth of 1. Each further segment adds a send and a receive. */
+    SHALLOW_TRANSFERS = 12,
+    WINDOW_TRANSFERS = SHALLOW_TRANSFERS + 2 * (LIMIT_PIPELINE_DEPTH - 1)
 };
 
 /* The outcome of one step. */
@@ -30,6 +36,7 @@ enum step {
     STEP_NOTICE,
     STEP_HANG_UP,       /* The link ended, for the reason in `fault_link`. */
     STEP_REDUCE_FAILED, /* The program's own reduction failed. */
+    STEP_NO_MEMORY,
 };
 
 struct executor {
@@ -39,9 +46,10 @@ struct executor {
 
     struct collective call;
     struct shape segment; /* The segment whose rounds are being planned. */
+    uint32_t batch_size;  /* How many segments the batch has. */
+    uint32_t batch_place; /* The index of `segment` in the batch. */
     uint32_t round;
     bool has_planned_all;
-    struct transfer window[WINDOW_TRANSFERS];
     size_t count;
     /* How many bytes of a split element have been collected. They belong to the window's first
      * reduction. */
@@ -52,6 +60,8 @@ struct executor {
     const struct link *fault_link;
     struct header fault_header;
     struct notice notice;
+
+    struct transfer window[WINDOW_TRANSFERS];
 };
 
 /* Starts the collective in executor->call, which the caller must have set. */
@@ -65,6 +75,7 @@ struct awaited {
     struct link *link; /* This is NULL if the link is not open yet. */
     uint32_t peer;
     short events;
+    size_t poll_count; /* How many entries the link has filled in, while the thread sleeps. */
 };
 
 /* Lists what a blocked executor waits for, with one entry for each peer. Returns the number of

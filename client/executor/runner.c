@@ -97,7 +97,8 @@ static bool provide_memory(struct runner *runner, struct collective *collective)
 {
     const size_t unit = collective->element_bytes;
     if (collective->choice.needs_scratch &&
-        !reserve(&runner->scratch, 2 * MAX(collective->choice.segment_bytes, unit)))
+        !reserve(&runner->scratch,
+                 2 * MAX(collective->choice.segment_bytes, unit) * collective->depth))
         return false;
     collective->scratch = runner->scratch.memory;
     if (collective->reduce == NULL && collective->own == NULL)
@@ -116,13 +117,22 @@ bool runner_start(struct runner *runner, const struct call *call, const struct h
     struct collective *collective = &runner->executor.call;
     *collective = call->collective;
     collective->header = header;
+    collective->depth = 1;
     runner->call = call;
     runner->piece_start = 0;
     if (call->widen != NULL)
         collective->element_bytes = call->wide_bytes;
+    const bool is_deep = call->widen == NULL && pipeline_depth_matters(collective);
+    if (is_deep)
+        collective->depth = pipeline_depth(&runner->agreement);
     if (!provide_memory(runner, collective))
         return false;
 
+    struct collective exchange;
+    runner->is_agreeing =
+        is_deep && pipeline_depth_next_exchange(&runner->agreement, collective, &exchange);
+    if (runner->is_agreeing)
+        *collective = exchange;
     if (call->widen == NULL)
         executor_start(&runner->executor);
     else if (reserve(&runner->wide,
@@ -139,6 +149,9 @@ enum step runner_step(struct runner *runner)
     const enum step step = executor_step(&runner->executor);
     if (step != STEP_DONE)
         return step;
+    if (runner->is_agreeing)
+        return runner_start(runner, call, runner->executor.call.header) ? STEP_PROGRESS
+                                                                        : STEP_NO_MEMORY;
     if (call->widen == NULL) {
         if (call->divide != NULL)
             divide_output(call);

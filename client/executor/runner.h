@@ -4,6 +4,7 @@
 #pragma once
 
 #include "client/executor/executor.h"
+#include "client/executor/pipeline_depth.h"
 #include "client/executor/prepared_call.h"
 
 /* Memory that grows to the most that any call has needed, and is kept. */
@@ -13,13 +14,15 @@ struct workspace {
 };
 
 struct runner {
-    struct executor executor;
     const struct call *call;
     struct workspace scratch;
     struct workspace operands;
     struct workspace wide;
     size_t piece_start; /* Where the current piece starts within each block, in elements. */
     size_t piece_count;
+    struct depth_agreement agreement;
+    bool is_agreeing; /* The executor is running an exchange of the agreement, not the call. */
+    struct executor executor;
 };
 
 /* Starts a call. The call and the header must stay valid until the last step. Returns false if

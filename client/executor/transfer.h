@@ -10,6 +10,9 @@
 struct collective {
     const struct header *header;
     struct choice choice;
+    /* How many segments are under way together, from 1 to LIMIT_PIPELINE_DEPTH. It fixes the order
+     * of the messages, so it must be the same on every member. */
+    uint32_t depth;
     struct shape shape;
     const uint8_t *input;
     uint8_t *output;

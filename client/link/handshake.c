@@ -5,6 +5,7 @@
 
 #include "client/link/memory_offer.h"
 #include "client/link/socket_link.h"
+#include "client/link/striped_link.h"
 #include "common/base/clock.h"
 #include "common/base/descriptor.h"
 #include "common/base/text.h"
@@ -36,6 +37,7 @@ struct handshake {
     struct link_params params;
     struct hello_info hello_info;
     bool peer_wants_plaintext;
+    uint32_t peer_stripe_limit;
     /* The dialler's offer. An acceptor has only its name and token. */
     struct memory_offer offer;
     struct link *shared;
@@ -98,6 +100,11 @@ static const void *receive_message(struct handshake *handshake,
     return status == MUSTER_OK ? message : NULL;
 }
 
+static uint32_t agreed_stripe_limit(const struct handshake *handshake)
+{
+    return MIN(handshake->params.stripe_limit, handshake->peer_stripe_limit);
+}
+
 static void send_hello(struct handshake *handshake)
 {
     const struct link_params *params = &handshake->params;
@@ -116,6 +123,8 @@ static void send_hello(struct handshake *handshake)
     hello.is_for_messages = params->is_for_messages;
     hello.is_reversed = params->path == MUSTER_PATH_REVERSED;
     hello.wants_plaintext = params->wants_plaintext;
+    hello.stripe_limit = params->stripe_limit;
+    hello.stripe = params->stripe;
     if (params->may_share_memory && memory_offer_init(&handshake->offer)) {
         hello.memory_socket = handshake->offer.name;
         hello.memory_token = handshake->offer.token;
@@ -133,6 +142,7 @@ static void send_welcome(struct handshake *handshake, Muster__V1__PeerAnswer ans
     welcome.protocol = PEER_PROTOCOL;
     welcome.version = MUSTER_VERSION_TEXT;
     welcome.has_sent_memory = handshake->shared != NULL;
+    welcome.stripe_limit = agreed_stripe_limit(handshake);
     handshake->deadline_ms = clock_now_ms() + LIMIT_HANDSHAKE_MS;
     error_set(&handshake->error, MUSTER_PERMISSION_DENIED, "%s", message);
     if (answer == MUSTER__V1__PEER_ANSWER__PEER_ANSWER_ACCEPTED)
@@ -188,7 +198,9 @@ static void take_hello(struct handshake *handshake, const Muster__V1__PeerHello 
     handshake->hello_info.to_rank = hello->to_rank;
     handshake->hello_info.is_for_messages = hello->is_for_messages;
     handshake->hello_info.is_reversed = hello->is_reversed;
+    handshake->hello_info.stripe = hello->stripe;
     handshake->peer_wants_plaintext = hello->wants_plaintext;
+    handshake->peer_stripe_limit = hello->stripe_limit;
     handshake->stage = STAGE_PARKED;
     handshake->deadline_ms = clock_now_ms() + LIMIT_PARK_MS;
     handshake->callbacks.got_hello(handshake->callbacks.context, &handshake->hello_info);
@@ -205,6 +217,7 @@ static void take_welcome(struct handshake *handshake, const Muster__V1__PeerWelc
                            : HANDSHAKE_FAILED);
         return;
     }
+    handshake->peer_stripe_limit = welcome->stripe_limit;
     if (welcome->has_sent_memory && handshake->offer.listener >= 0)
         handshake->shared = memory_offer_collect(&handshake->offer);
     Muster__V1__PeerReady ready = MUSTER__V1__PEER_READY__INIT;
@@ -273,6 +286,8 @@ static struct link *take_link(struct handshake *handshake)
         socket_keep_alive(handshake->stream->fd);
         link = socket_link_new(handshake->stream);
         handshake->stream = NULL;
+        if (link != NULL && handshake->params.stripe == 0 && agreed_stripe_limit(handshake) > 1)
+            link = striped_link_new(link, agreed_stripe_limit(handshake));
     }
     if (link != NULL) {
         link->carrier = carrier;

@@ -8,7 +8,9 @@
  * PeerReady, which says whether it has mapped that segment.
  *
  * The link is then shared memory if both ends have it, plain TCP if both asked for that, and
- * otherwise the TLS connection. */
+ * otherwise the TLS connection. A link on TCP or TLS is striped if both ends allow it more than one
+ * connection. Each further connection has a handshake of its own, which gives a plain socket link.
+ */
 #pragma once
 
 #include <muster/comm.h>
@@ -34,7 +36,9 @@ struct link_params {
     bool may_share_memory;
     bool is_for_messages;
     int32_t path;
-    int64_t connect_ms; /* The timeout for connecting, or 0 for the default. */
+    uint32_t stripe_limit; /* The most connections that this end would give the link. */
+    uint32_t stripe;       /* 0 for a new link, or the number of a further connection. */
+    int64_t connect_ms;    /* The timeout for connecting, or 0 for the default. */
 };
 
 /* The fingerprint that a dialler has proved in TLS, and what its hello claims. */
@@ -45,6 +49,7 @@ struct hello_info {
     int32_t to_rank;
     bool is_for_messages;
     bool is_reversed;
+    uint32_t stripe;
 };
 
 enum handshake_outcome {

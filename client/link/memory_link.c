@@ -201,7 +201,7 @@ static void memory_release(struct link *link, size_t size)
     }
 }
 
-static short memory_arm(struct link *link, short events)
+static size_t memory_arm(struct link *link, short events, struct pollfd *polled)
 {
     struct memory_link *self = memory_link_of(link);
     if (events & POLLIN)
@@ -210,15 +210,16 @@ static short memory_arm(struct link *link, short events)
         atomic_store(&self->out->writer_sleeps, 1);
     const bool has_work =
         ((events & POLLIN) && has_input(self)) || ((events & POLLOUT) && has_room(self));
-    return has_work ? 0 : POLLIN;
+    *polled = (struct pollfd){link->fd, POLLIN, 0};
+    return has_work ? 0 : 1;
 }
 
-static void memory_disarm(struct link *link, short reported)
+static void memory_disarm(struct link *link, const struct pollfd *polled, size_t count)
 {
     struct memory_link *self = memory_link_of(link);
     atomic_store_explicit(&self->in->reader_sleeps, 0, memory_order_relaxed);
     atomic_store_explicit(&self->out->writer_sleeps, 0, memory_order_relaxed);
-    if (reported == 0)
+    if (count == 0 || polled->revents == 0)
         return;
     char rings[64];
     const ssize_t got = recv(link->fd, rings, sizeof rings, 0);

@@ -88,14 +88,36 @@ static ssize_t socket_receive(struct link *link, void *data, size_t size)
     return checked(self, stream_read(self->stream, data, size));
 }
 
-static short socket_arm(struct link *link UNUSED, short events)
+ssize_t socket_link_read(struct link *link, void *data, size_t size)
 {
-    return (short)(events & POLLOUT ? events | POLLRDHUP : events);
+    struct socket_link *self = socket_link_of(link);
+    const size_t held =
+        self->start < self->end ? (size_t)link_receive_by_peeking(link, data, size) : 0;
+    const ssize_t got =
+        held < size ? stream_read(self->stream, (uint8_t *)data + held, size - held) : 0;
+    return checked(self, got >= 0 ? (ssize_t)held + got : -1);
 }
 
-static void socket_disarm(struct link *link, short reported)
+bool socket_link_has_input(struct link *link)
 {
-    if (reported & POLLRDHUP)
+    const struct socket_link *self = socket_link_of(link);
+    return self->start < self->end || stream_has_input(self->stream);
+}
+
+bool socket_link_is_flushed(struct link *link)
+{
+    return stream_is_flushed(socket_link_of(link)->stream);
+}
+
+static size_t socket_arm(struct link *link, short events, struct pollfd *polled)
+{
+    *polled = (struct pollfd){link->fd, (short)(events & POLLOUT ? events | POLLRDHUP : events), 0};
+    return 1;
+}
+
+static void socket_disarm(struct link *link, const struct pollfd *polled, size_t count UNUSED)
+{
+    if (polled->revents & POLLRDHUP)
         socket_link_of(link)->has_peer_closed = true;
 }
 

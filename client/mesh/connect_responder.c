@@ -6,6 +6,7 @@
 #include "client/link/handshake.h"
 #include "client/link/link.h"
 #include "client/link/relay_dial.h"
+#include "client/mesh/new_link.h"
 #include "client/mesh/peer.h"
 #include "client/node/scheduler_call.h"
 
@@ -95,14 +96,15 @@ void connect_responder_start(struct peer *peer, const Muster__V1__PeerSignal *si
         responder->handshake != NULL || responder->relay != NULL)
         return;
 
+    struct link_params params = peer_link_params(peer, MUSTER_PATH_REVERSED);
+    params.connect_ms = MIN(MAX(signal->timeout_ms, LIMIT_SHORT_CONNECT_MS), LIMIT_CONNECT_MS);
     muster_error error;
     const muster_status status =
         signal->type == MUSTER__V1__SIGNAL_TYPE__SIGNAL_TYPE_MEET_AT_RELAY
             ? mesh_dial_relay(peer->mesh, signal->ticket, on_relay_joined, responder,
                               &responder->relay, &error)
             : peer_dial(
-                  peer, MUSTER_PATH_REVERSED,
-                  MIN(MAX(signal->timeout_ms, LIMIT_SHORT_CONNECT_MS), LIMIT_CONNECT_MS),
+                  peer, &params,
                   &(struct handshake_callbacks){.done = on_handshake_done, .context = responder},
                   &responder->handshake, &error);
     if (status != MUSTER_OK)

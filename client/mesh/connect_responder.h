@@ -5,10 +5,6 @@
 
 #include "client/mesh/mesh.h"
 
-/* Takes a socket that the relay has joined to the peer, on which the peer will begin a handshake.
- */
-typedef void relayed_socket_handler(struct peer_port *port, int fd);
-
 /* Does what the signal asks. It ignores a signal from an earlier attempt, and a repeat of one that
  * it is working on. */
 void connect_responder_start(struct peer *peer, const Muster__V1__PeerSignal *signal,

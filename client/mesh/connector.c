@@ -8,6 +8,7 @@
 #include "client/link/link.h"
 #include "client/link/relay_dial.h"
 #include "client/mesh/link_failure.h"
+#include "client/mesh/new_link.h"
 #include "client/mesh/peer.h"
 #include "client/node/control.h"
 #include "client/node/node_clock.h"
@@ -195,8 +196,10 @@ static void on_handshake_done(void *context, enum handshake_outcome outcome, str
 static void dial(struct connector *connector)
 {
     const struct attempt *attempt = &connector->attempts[connector->index];
+    struct link_params params = peer_link_params(connector->peer, attempt->path);
+    params.connect_ms = attempt->connect_ms;
     muster_error error;
-    if (peer_dial(connector->peer, attempt->path, attempt->connect_ms,
+    if (peer_dial(connector->peer, &params,
                   &(struct handshake_callbacks){.done = on_handshake_done, .context = connector},
                   &connector->handshake, &error) != MUSTER_OK)
         fail_attempt(connector, &error, false);

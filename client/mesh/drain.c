@@ -55,17 +55,17 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
         drain_free(drain);
 }
 
-void drain_start(muster_node *node, const struct link *link)
+void drain_start(muster_node *node, int fd)
 {
     struct drain *drain =
-        node->loop.channel != NULL && is_needed(link->fd) ? calloc(1, sizeof *drain) : NULL;
+        node->loop.channel != NULL && is_needed(fd) ? calloc(1, sizeof *drain) : NULL;
     if (drain == NULL)
         return;
     drain->node = node;
     drain->deadline_ms = node_clock_ms(node) + settings_number(&node->settings, SETTING_OP_TIMEOUT);
     drain->timer = evtimer_new(control_loop(node->control), on_timer, drain);
     descriptor_begin();
-    drain->fd = descriptor_end(fcntl(link->fd, F_DUPFD_CLOEXEC, 0));
+    drain->fd = descriptor_end(fcntl(fd, F_DUPFD_CLOEXEC, 0));
     list_append(&node->loop.drains, &drain->entry, drain);
     node->shared.is_drained = false;
     if (drain->timer != NULL && drain->fd >= 0 && shutdown(drain->fd, SHUT_WR) == 0)

@@ -3,12 +3,11 @@
  */
 #pragma once
 
-#include "client/link/link.h"
 #include "client/node/node.h"
 
-/* Keeps a duplicate of the link's socket, unless it has nothing left to send. The caller still
- * frees the link. */
-void drain_start(muster_node *node, const struct link *link);
+/* Keeps a duplicate of a link's socket, unless it has nothing left to send. The caller still frees
+ * the link. */
+void drain_start(muster_node *node, int fd);
 
 /* Closes all such sockets now. */
 void drain_stop_all(muster_node *node);

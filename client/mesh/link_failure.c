@@ -21,6 +21,20 @@ void mesh_suspect_link(struct peer *peer, const muster_error *why)
     loop_soon(mesh->cause_timer);
 }
 
+/* Has the kernel probe the link's connections often, and gives the longest time for which one of
+ * them has not been answered. */
+static int64_t probe(const struct link *link)
+{
+    int sockets[LIMIT_STRIPES];
+    int64_t longest_ms = 0;
+    for (size_t left = link_list_sockets(link, sockets); left > 0; left--) {
+        socket_probe_often(sockets[left - 1]);
+        const int64_t unanswered_ms = socket_unanswered_ms(sockets[left - 1]);
+        longest_ms = MAX(longest_ms, unanswered_ms);
+    }
+    return longest_ms;
+}
+
 void mesh_check_paths(struct mesh *mesh)
 {
     const int64_t limit_ms = MAX(mesh->node->node_timeout_ms, LIMIT_LINK_SILENCE_MS);
@@ -31,10 +45,9 @@ void mesh_check_paths(struct mesh *mesh)
             const struct link *link = peer->link;
             if (link == NULL)
                 continue;
-            socket_probe_often(link->fd);
             /* Silence from before the call does not count, since nothing was asked of the link
              * then. */
-            const int64_t unanswered_ms = socket_unanswered_ms(link->fd);
+            const int64_t unanswered_ms = probe(link);
             const int64_t waited_ms = clock_now_ms() - call->started_ms;
             const int64_t silent_ms = MIN(unanswered_ms, waited_ms);
             if (silent_ms < limit_ms)

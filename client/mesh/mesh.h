@@ -67,7 +67,14 @@ struct peer {
     int admitted_handshakes;
     /* The link has been suspected of failure, so nothing more is expected from it. */
     bool is_broken;
+    /* These three fields belong to stripes.c. */
+    uint32_t tried_stripes; /* A bit for each. */
+    uint32_t stripe_count;  /* How many the node counts for this link. */
+    struct list stripe_dials;
 };
+
+/* Takes a socket that the relay has joined to a peer, on which that peer will begin a handshake. */
+typedef void relayed_socket_handler(struct peer_port *port, int fd);
 
 /* A call that is waiting for peers, as the scheduler is told of it. */
 struct waiting_call {
@@ -108,7 +115,8 @@ struct mesh {
     int32_t size;
     int32_t device;
     int32_t task_count;
-    struct peer *peers; /* Indexed by lane, and then by rank. */
+    bool has_long_transfers; /* As in CompleteGroupResponse. */
+    struct peer *peers;      /* Indexed by lane, and then by rank. */
     /* How many members are on this host, including this one. */
     uint32_t local_count;
     /* The digest of the list of members, if the mesh formed knowing only its neighbours in the
@@ -200,6 +208,11 @@ static inline muster_node *mesh_node(const struct mesh *mesh)
 static inline bool mesh_is_world(const struct mesh *mesh)
 {
     return mesh->is_world;
+}
+
+static inline bool mesh_has_long_transfers(const struct mesh *mesh)
+{
+    return mesh->has_long_transfers;
 }
 
 static inline bool mesh_has_failed(const struct mesh *mesh)

@@ -69,8 +69,9 @@ void mesh_shut_down(struct mesh *mesh, const char *why)
      * links. */
     for (int32_t i = 0; i < LANE_COUNT * mesh->size; i++) {
         const struct link *link = mesh->peers[i].link;
-        if (link != NULL)
-            shutdown(link->fd, SHUT_WR);
+        int sockets[LIMIT_STRIPES];
+        for (size_t left = link != NULL ? link_list_sockets(link, sockets) : 0; left > 0; left--)
+            shutdown(sockets[left - 1], SHUT_WR);
     }
 }
 

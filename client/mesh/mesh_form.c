@@ -96,6 +96,7 @@ static muster_status complete_group(struct mesh *mesh, const struct mesh_request
     mesh->rank = group->rank;
     mesh->size = group->size;
     mesh->task_count = group->task_count;
+    mesh->has_long_transfers = group->has_long_transfers;
     mesh->communicator_key = group->communicator_key;
     mesh->communicator_id = group->communicator_id;
     mesh->generation = (struct generation_info){.epoch = group->epoch,

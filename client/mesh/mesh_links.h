@@ -7,6 +7,10 @@
  * this member is the one to dial. Only the thread that uses the peer's lane may call this. */
 struct link *mesh_link(struct peer *peer);
 
+/* Gives the longest round trip of the open links for collectives, without any time in queues. Only
+ * the thread that uses them may call this. */
+int64_t mesh_longest_round_trip_us(const struct mesh *mesh);
+
 /* Closes the links for collectives, once the mesh has failed. Only the thread that uses them may
  * call this. */
 void mesh_close_links(struct mesh *mesh);

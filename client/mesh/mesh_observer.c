@@ -8,6 +8,7 @@
 #include "client/mesh/mesh_leave.h"
 #include "client/mesh/peer.h"
 #include "client/mesh/peer_port.h"
+#include "client/mesh/stripes.h"
 #include "client/node/group_observer.h"
 #include "common/base/list.h"
 
@@ -48,6 +49,8 @@ static void take_signal(struct mesh *mesh, const Muster__V1__PeerSignal *signal)
     struct peer *peer = mesh_peer(mesh, lane, (uint32_t)signal->from_rank);
     if (is_answer)
         connector_take_failure(peer, signal);
+    else if (is_request && peer->is_known && signal->stripe != 0)
+        stripes_answer_signal(peer, signal, peer_port_take_relayed);
     else if (is_request && peer->is_known && peer->link == NULL && !peer_is_ours_to_dial(peer))
         connect_responder_start(peer, signal, peer_port_take_relayed);
 }

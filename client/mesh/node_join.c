@@ -4,6 +4,7 @@
 
 #include "client/mesh/drain.h"
 #include "client/mesh/peer_port.h"
+#include "client/mesh/pool_sizer.h"
 #include "client/node/lifecycle.h"
 #include "client/node/node_state.h"
 
@@ -16,6 +17,7 @@ static bool open_port(muster_node *node, int listener)
 static void close_port(muster_node *node)
 {
     drain_stop_all(node);
+    pool_sizer_stop(node);
     peer_port_free(node->loop.port);
     node->loop.port = NULL;
 }

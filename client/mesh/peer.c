@@ -1,8 +1,6 @@
 #include "client/mesh/peer.h"
 
-#include "client/link/link.h"
 #include "client/node/control.h"
-#include "client/node/session.h"
 #include "common/base/descriptor.h"
 #include "common/config/settings.h"
 #include "common/net/address.h"
@@ -17,6 +15,7 @@ struct link_params peer_link_params(const struct peer *peer, int32_t path)
         .peer_rank = peer->rank,
         .is_for_messages = peer->lane != LANE_COLLECTIVES,
         .path = path,
+        .stripe_limit = (uint32_t)settings_number(&mesh->node->settings, SETTING_STRIPES),
         /* The relay is not trusted, whatever the network is. */
         .wants_plaintext =
             mesh->node->transport == MUSTER_TRANSPORT_PLAINTEXT && path != MUSTER_PATH_RELAYED,
@@ -41,18 +40,15 @@ Muster__V1__PeerSignal peer_signal(const struct peer *peer, Muster__V1__SignalTy
     return signal;
 }
 
-muster_status peer_dial(const struct peer *peer, int32_t path, int64_t connect_ms,
+muster_status peer_dial(const struct peer *peer, const struct link_params *params,
                         const struct handshake_callbacks *callbacks, struct handshake **out,
                         muster_error *error)
 {
     const muster_node *node = peer->mesh->node;
-    struct link_params params = peer_link_params(peer, path);
-    params.connect_ms = connect_ms;
     struct address address;
     if (address_parse(peer->address, ADDRESS_DIAL, &address, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "connect to \"%s\"", peer->address);
-    *out =
-        handshake_dial(control_loop(node->control), node->peer_tls, &address, &params, callbacks);
+    *out = handshake_dial(control_loop(node->control), node->peer_tls, &address, params, callbacks);
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
@@ -71,22 +67,8 @@ muster_status mesh_dial_relay(const struct mesh *mesh, const Muster__V1__RelayTi
     return *out != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
-void peer_take_link(struct peer *peer, struct link *link)
+void peer_wake_user(const struct peer *peer)
 {
-    if (peer->link != NULL) {
-        link_free(link);
-        return;
-    }
-    muster_node *node = peer->mesh->node;
-    if (!node->loop.is_hard_to_reach &&
-        (link->path == MUSTER_PATH_RELAYED ||
-         (link->path == MUSTER_PATH_REVERSED && !peer_is_ours_to_dial(peer)))) {
-        node->loop.is_hard_to_reach = true;
-        session_heartbeat_now(node->loop.session);
-    }
-    peer->carrier = link->carrier;
-    peer->path = link->path;
-    peer->link = link;
     descriptor_wakeup_signal(
         peer->mesh
             ->wakeups[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);

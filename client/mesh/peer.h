@@ -1,5 +1,5 @@
-/* The steps of opening a link that the connector, the responder and the peer port have in common.
- * Except for peer_is_ours_to_dial, they are for the control thread. */
+/* The steps of opening a link that the connector, the responder, the stripes and the peer port have
+ * in common. Except for peer_is_ours_to_dial, they are for the control thread. */
 #pragma once
 
 #include "client/link/handshake.h"
@@ -16,7 +16,7 @@ struct link_params peer_link_params(const struct peer *peer, int32_t path);
 Muster__V1__PeerSignal peer_signal(const struct peer *peer, Muster__V1__SignalType type);
 
 /* Starts a handshake with the peer's port. The caller owns *out. */
-muster_status peer_dial(const struct peer *peer, int32_t path, int64_t connect_ms,
+muster_status peer_dial(const struct peer *peer, const struct link_params *params,
                         const struct handshake_callbacks *callbacks, struct handshake **out,
                         muster_error *error);
 
@@ -25,6 +25,5 @@ muster_status mesh_dial_relay(const struct mesh *mesh, const Muster__V1__RelayTi
                               dialer_done *done, void *context, struct relay_dial **out,
                               muster_error *error);
 
-/* Gives the peer its link, and wakes the thread that waits for it. A second link is freed. The
- * caller must first end the peer's connector or responder. */
-void peer_take_link(struct peer *peer, struct link *link);
+/* Wakes the thread that uses the peer's lane. */
+void peer_wake_user(const struct peer *peer);

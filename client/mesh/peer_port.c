@@ -8,7 +8,9 @@
 #include "client/link/link.h"
 #include "client/mesh/connect_responder.h"
 #include "client/mesh/connector.h"
+#include "client/mesh/new_link.h"
 #include "client/mesh/peer.h"
+#include "client/mesh/stripes.h"
 #include "client/node/control.h"
 #include "client/node/group_observer.h"
 #include "common/base/descriptor.h"
@@ -28,11 +30,12 @@ struct incoming {
     struct handshake *handshake;
     bool is_relayed;
     struct peer *peer; /* This is NULL until it is admitted. */
+    uint32_t stripe;   /* As in its hello, once it is admitted. */
 };
 
 static void incoming_free(struct incoming *incoming)
 {
-    if (incoming->peer != NULL)
+    if (incoming->peer != NULL && incoming->stripe == 0)
         incoming->peer->admitted_handshakes--;
     list_remove(&incoming->entry);
     handshake_free(incoming->handshake);
@@ -51,6 +54,45 @@ static struct mesh *find_mesh(const muster_node *node, const char *key, int32_t 
     return NULL;
 }
 
+static struct link_params params_for(const struct incoming *incoming, const struct peer *peer,
+                                     const struct hello_info *hello_info)
+{
+    struct link_params params =
+        peer_link_params(peer, incoming->is_relayed      ? MUSTER_PATH_RELAYED
+                               : hello_info->is_reversed ? MUSTER_PATH_REVERSED
+                                                         : MUSTER_PATH_DIRECT);
+    params.stripe = hello_info->stripe;
+    params.may_share_memory &= hello_info->stripe == 0;
+    return params;
+}
+
+static void admit(struct incoming *incoming, struct peer *peer, const struct link_params *params)
+{
+    if (!handshake_admit(incoming->handshake, params))
+        return;
+    incoming->peer = peer;
+    incoming->stripe = params->stripe;
+    if (params->stripe == 0)
+        peer->admitted_handshakes++;
+    else
+        stripes_reserve(peer, params->stripe);
+    list_append(&incoming->port->admitted, &incoming->entry, incoming);
+}
+
+/* A stripe must take the path of its link, so that it is as well protected. Its hello may overtake
+ * the end of the link's own handshake, and then stays parked. */
+static void take_stripe_hello(struct incoming *incoming, struct peer *peer,
+                              const struct hello_info *hello_info)
+{
+    const struct link_params params = params_for(incoming, peer, hello_info);
+    if (peer->link == NULL)
+        return;
+    if (params.path == peer->path && stripes_has_room(peer, params.stripe))
+        admit(incoming, peer, &params);
+    else
+        handshake_refuse(incoming->handshake, "there is no room for that stripe");
+}
+
 static void on_hello(void *context, const struct hello_info *hello_info)
 {
     struct incoming *incoming = context;
@@ -64,6 +106,10 @@ static void on_hello(void *context, const struct hello_info *hello_info)
                            : hello_info->is_reversed    ? LANE_OUTGOING
                                                         : LANE_INCOMING;
     struct peer *peer = is_member ? mesh_peer(mesh, lane, (uint32_t)hello_info->from_rank) : NULL;
+    if (peer != NULL && hello_info->stripe != 0) {
+        take_stripe_hello(incoming, peer, hello_info);
+        return;
+    }
     if (peer != NULL &&
         (!peer->is_known || (hello_info->is_reversed && peer->admitted_handshakes > 0)))
         return;
@@ -72,27 +118,26 @@ static void on_hello(void *context, const struct hello_info *hello_info)
         handshake_refuse(incoming->handshake, "no such link is expected");
         return;
     }
-    const struct link_params params =
-        peer_link_params(peer, incoming->is_relayed      ? MUSTER_PATH_RELAYED
-                               : hello_info->is_reversed ? MUSTER_PATH_REVERSED
-                                                         : MUSTER_PATH_DIRECT);
-    if (handshake_admit(incoming->handshake, &params)) {
-        incoming->peer = peer;
-        peer->admitted_handshakes++;
-        list_append(&incoming->port->admitted, &incoming->entry, incoming);
-    }
+    const struct link_params params = params_for(incoming, peer, hello_info);
+    admit(incoming, peer, &params);
 }
 
 static void on_done(void *context, enum handshake_outcome outcome, struct link *link,
                     const muster_error *error UNUSED)
 {
     struct incoming *incoming = context;
-    if (outcome == HANDSHAKE_LINKED) {
+    struct peer_port *port = incoming->port;
+    const bool is_new_link = outcome == HANDSHAKE_LINKED && incoming->stripe == 0;
+    if (is_new_link) {
         connector_succeed(incoming->peer);
         connect_responder_stop(incoming->peer);
         peer_take_link(incoming->peer, link);
+    } else if (incoming->stripe != 0) {
+        stripes_end_handshake(incoming->peer, incoming->stripe, link);
     }
     incoming_free(incoming);
+    if (is_new_link)
+        peer_port_admit_parked(port);
 }
 
 static void take(struct peer_port *port, int fd, bool is_relayed)

@@ -173,7 +173,8 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 {
     muster_node *node = joining->node;
     struct core_mask cores = core_mask_own();
-    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL,
+                        FEATURE_LONG_TRANSFERS};
     Muster__V1__RegisterRequest request = MUSTER__V1__REGISTER_REQUEST__INIT;
     scheduler_endpoint_fill_registration(&node->settings, &request);
     request.job = node->job;

@@ -19,6 +19,7 @@
 #include "common/base/descriptor.h"
 #include "common/base/sized_struct.h"
 #include "common/base/text.h"
+#include "common/base/thread_pool.h"
 #include "common/config/settings.h"
 #include "common/protocol/scheduler/methods.h"
 #include "common/rpc/channel.h"
@@ -78,6 +79,8 @@ muster_status node_open(const muster_node_options *stated, const struct peer_por
     status = node->events != NULL
                  ? options_resolve(&options, &node->settings, error)
                  : error_system(error, MUSTER_RESOURCE_EXHAUSTED, errno, "make an eventfd");
+    if (status == MUSTER_OK && (node->stripe_pool = thread_pool_new()) == NULL)
+        status = error_no_memory(error);
     TEXT_COPY(node->locality, settings_has(&node->settings, SETTING_LOCALITY)
                                   ? settings_text(&node->settings, SETTING_LOCALITY)
                                   : own_host_name().text);

@@ -1,5 +1,6 @@
 #include "client/node/node.h"
 
+#include "common/base/thread_pool.h"
 #include <errno.h>
 #include <stdlib.h>
 
@@ -61,6 +62,7 @@ void node_release(muster_node *node)
     if (--node->shared.references > 0)
         return;
     control_free(node->control);
+    thread_pool_free(node->stripe_pool);
     event_queue_free(node->events);
     credentials_release(node->credentials);
     SSL_CTX_free(node->peer_tls);

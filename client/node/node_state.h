@@ -45,6 +45,9 @@ struct node_loop_state {
     /* The sockets of closed links that still have bytes to send. */
     struct list drains;
     struct path_cache paths;
+    /* How many connections the node's links have, or are opening, beyond their first. */
+    uint32_t stripe_count;
+    struct pool_sizer *pool_sizer;
     /* Some peer could not dial this node. Heartbeats tell the scheduler. */
     bool is_hard_to_reach;
     /* The job's epoch in which the node was given its current rank. */
@@ -156,6 +159,8 @@ struct muster_node {
     char fingerprint[FINGERPRINT_DIGITS + 1];
     const struct peer_port_ops *port_ops;
     struct event_queue *events;
+    /* The threads that help all of the node's striped links. */
+    struct thread_pool *stripe_pool;
     /* The control thread, or NULL for a node that runs without a scheduler. */
     struct control *control;
 

@@ -174,6 +174,8 @@ enum step p2p_match_send(struct p2p_match *match, struct link *link)
     struct p2p_message *message = list_first(&match->sends);
     const size_t of_header = MIN(match->sent, HEADER_BYTES);
     const size_t left = message->header.length - (match->sent - of_header);
+    if (match->sent == 0)
+        link_begin_message(link, POLLOUT, message->header.length);
     if (of_header < HEADER_BYTES || left > 0) {
         const ssize_t taken = link->ops->send(
             link, (const uint8_t *)&message->header + of_header, HEADER_BYTES - of_header,
@@ -228,7 +230,10 @@ enum step p2p_match_receive(struct p2p_match *match, struct link *link, muster_e
         const ssize_t got = link->ops->receive(link, (uint8_t *)&match->header + match->header_done,
                                                HEADER_BYTES - match->header_done);
         match->header_done += (size_t)MAX(got, 0);
-        return match->header_done == HEADER_BYTES ? route(match, error) : step_of(got);
+        if (match->header_done < HEADER_BYTES)
+            return step_of(got);
+        link_begin_message(link, POLLIN, match->header.length);
+        return route(match, error);
     }
     if (p2p_match_is_stalled(match))
         return route(match, error);

@@ -1,7 +1,9 @@
 #include "client/process/cores.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/base/parse.h"
@@ -84,4 +86,23 @@ uint32_t cores_quota(const char *root)
         *strrchr(directory.text, '/') = '\0';
     }
     return cores;
+}
+
+/* A core's line has its number, and then its ticks as user, nice, system and idle. */
+int64_t cores_idle_ms(const char *root, const struct core_mask *mask)
+{
+    struct buffer contents = {0};
+    int64_t ticks = 0;
+    const bool is_read =
+        file_read(path_join(root, "proc/stat").text, MIB, &contents, NULL) == MUSTER_OK;
+    for (char *at = is_read ? (char *)contents.memory : ""; (at = strstr(at, "\ncpu")) != NULL;) {
+        const size_t core = strtoul(at + strlen("\ncpu"), &at, 10);
+        int64_t idle = 0;
+        for (int field = 0; field < 4; field++)
+            idle = strtoll(at, &at, 10);
+        if (core / 8 < mask->size && (mask->bytes[core / 8] >> core % 8 & 1))
+            ticks += idle;
+    }
+    buffer_fini(&contents);
+    return ticks * 1000 / sysconf(_SC_CLK_TCK);
 }

@@ -21,3 +21,7 @@ uint32_t core_mask_count(const struct core_mask *mask);
 /* Gives the whole cores that the cgroup's quota allows, or UINT32_MAX. `root` is the root of the
  * file system, which is "" except in tests. */
 uint32_t cores_quota(const char *root);
+
+/* Gives how long the cores in the mask have been idle in all, since the system started; or 0 if
+ * that cannot be read. `root` is as for cores_quota. */
+int64_t cores_idle_ms(const char *root, const struct core_mask *mask);

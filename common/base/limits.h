@@ -167,6 +167,13 @@ enum {
     LIMIT_LINK_SILENCE_MS = 3000,
     LIMIT_VERDICT_MS = LIMIT_STREAM_GRACE_MS + 1000, /* To learn why a peer hung up. */
     LIMIT_REPORT_MS = 500,                           /* To tell the scheduler of a failure. */
+    LIMIT_STRIPES = 8,                               /* Connections of one link. */
+    /* Connections that all of a node's links have beyond their first. The node also keeps to one
+     * for every LIMIT_FILES_PER_STRIPE files that it may open. */
+    LIMIT_NODE_STRIPES = 256,
+    LIMIT_FILES_PER_STRIPE = 8,
+    LIMIT_LINK_THREADS = LIMIT_STRIPES - 1,
+    LIMIT_PIPELINE_DEPTH = 16, /* Segments of one call that are under way together. */
 
     LIMIT_QUEUED_CALLS = 1024,  /* Requests of one communicator that have not been waited for. */
     LIMIT_RECALLED_CALLS = 256, /* How far back a rank can say what it called. */

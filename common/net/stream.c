@@ -217,6 +217,12 @@ ssize_t stream_read(struct stream *stream, void *data, size_t size)
     return got >= 0 ? got : fail_socket(stream, stream->read_errno);
 }
 
+bool stream_has_input(const struct stream *stream)
+{
+    return stream->ssl != NULL && (buffer_size(&stream->arrived) > 0 ||
+                                   SSL_pending(stream->ssl) > 0 || stream->has_read_failed);
+}
+
 static ssize_t interpret_send_result(struct stream *stream, ssize_t sent)
 {
     if (sent >= 0)

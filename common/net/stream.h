@@ -44,6 +44,9 @@ int stream_handshake(struct stream *stream);
  * OpenSSL, where poll does not see them, so wait only after a read has returned 0. */
 ssize_t stream_read(struct stream *stream, void *data, size_t size);
 
+/* Whether the stream holds bytes that it has read from its socket, where poll does not see them. */
+bool stream_has_input(const struct stream *stream);
+
 /* Sends `head`, then `data`. Returns the number of bytes accepted, 0 to wait, or -1. */
 ssize_t stream_write(struct stream *stream, const void *head, size_t head_size, const void *data,
                      size_t size);

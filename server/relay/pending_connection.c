@@ -89,8 +89,14 @@ static void pair_or_wait(struct pending_connection *connection)
     /* A side that dials again has given its earlier connection up. */
     if (other != NULL)
         drop(other);
-    if (relay->pipes.count + relay->waiting.count >= relay->most_links ||
-        !index_add(&relay->waiting_by_meeting, connection->meeting)) {
+    /* Stripes only add speed, so they leave most of the room to links. */
+    const size_t taken = relay->pipes.count + relay->waiting.count;
+    if (connection->received.pass.is_stripe && taken >= relay->most_links / 4) {
+        send_answer(connection, RELAY_FULL);
+        drop(connection);
+        return;
+    }
+    if (taken >= relay->most_links || !index_add(&relay->waiting_by_meeting, connection->meeting)) {
         refuse(connection, RELAY_FULL);
         return;
     }

@@ -12,14 +12,15 @@ bool ticket_write_pair(const uint8_t key[RELAY_DIGEST_BYTES], const struct meeti
     /* The hashed text is longer than a pass, so a meeting's name can never equal the start of a
      * secret, which is the hash of a pass. */
     char words[2 * LIMIT_NAME_BYTES] = "";
-    text_append(words, sizeof words, "%s %d %d %d", terms->communicator_key, terms->from_rank,
-                terms->to_rank, terms->is_for_messages);
+    text_append(words, sizeof words, "%s %d %d %d %u", terms->communicator_key, terms->from_rank,
+                terms->to_rank, terms->is_for_messages, terms->stripe);
     uint8_t meeting[RELAY_DIGEST_BYTES];
     bool has_worked = relay_digest(key, words, sizeof words, meeting);
     for (uint8_t side = 0; has_worked && side < 2; side++) {
         struct pass *pass = &out[side].pass;
         memcpy(pass->meeting, meeting, sizeof pass->meeting);
         pass->side = side;
+        pass->is_stripe = terms->stripe != 0;
         memcpy(pass->end_ms, &end_ms, sizeof pass->end_ms);
         has_worked = relay_digest(key, pass, sizeof *pass, out[side].secret);
     }

@@ -14,7 +14,8 @@ enum {
 
 struct pass {
     uint8_t meeting[MEETING_BYTES];
-    uint8_t side; /* 0 or 1. */
+    uint8_t side;      /* 0 or 1. */
+    uint8_t is_stripe; /* The connection is an extra one, which its link can do without. */
     uint8_t end_ms[8];
 };
 
@@ -23,12 +24,13 @@ struct ticket {
     uint8_t secret[RELAY_DIGEST_BYTES];
 };
 
-/* What identifies one link of one generation. */
+/* What identifies one connection of a link of one generation. */
 struct meeting_terms {
     const char *communicator_key;
     int32_t from_rank;
     int32_t to_rank;
     bool is_for_messages;
+    uint32_t stripe;
 };
 
 /* Writes a ticket for each side. All tickets for the same terms lead to the same meeting. Returns

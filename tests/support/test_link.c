@@ -63,12 +63,13 @@ static void test_release(struct link *link, size_t size)
     buffer_consume(&test_link_of(link)->received, size);
 }
 
-static short test_arm(struct link *link UNUSED, short events UNUSED)
+static size_t test_arm(struct link *link UNUSED, short events UNUSED, struct pollfd *polled UNUSED)
 {
     return 0;
 }
 
-static void test_disarm(struct link *link UNUSED, short reported UNUSED)
+static void test_disarm(struct link *link UNUSED, const struct pollfd *polled UNUSED,
+                        size_t count UNUSED)
 {
 }
 

@@ -33,6 +33,7 @@ struct rank {
     struct mesh mesh;
     struct peer peers[MOST_RANKS];
     struct link *links[MOST_RANKS];
+    int64_t round_trip_us;
     uint64_t linked; /* A bit for each peer that it asked for. */
     struct expectation expectation;
     struct call call;
@@ -53,6 +54,7 @@ struct trial {
     size_t segment_count; /* This is 0 for the library's own segment size. */
     bool is_in_place;
     bool is_reproducible;
+    uint32_t most_round_trip_us; /* Each rank's is below this. With 0, they agree on no depth. */
 };
 
 static struct rank ranks[MOST_RANKS];
@@ -63,6 +65,11 @@ static struct link *link_to(void *context, uint32_t peer)
     struct rank *rank = context;
     rank->linked |= 1ULL << peer;
     return rank->links[peer];
+}
+
+static int64_t longest_round_trip_us(void *context)
+{
+    return ((const struct rank *)context)->round_trip_us;
 }
 
 static int combine(void *left, const void *right, size_t count, void *context UNUSED)
@@ -89,6 +96,7 @@ static struct trial trial_new(uint64_t seed, uint32_t size, muster_operation ope
     trial.hosts = 1 + unit_random(&trial.seed, size);
     trial.is_in_place = operation == MUSTER_BROADCAST || unit_random(&trial.seed, 2) == 0;
     trial.segment_count = unit_random(&trial.seed, 2) * (size / 4 + unit_random(&trial.seed, 20));
+    trial.most_round_trip_us = unit_random(&trial.seed, 3) * unit_random(&trial.seed, 10000);
     return trial;
 }
 
@@ -114,6 +122,10 @@ static void form(struct trial *trial, struct rank *rank, const uint32_t *host_of
                                .reduction_count = 1,
                                .runner.executor = {link_to, rank}};
     REQUIRE(hosts_init(&rank->comm.hosts, &rank->mesh));
+    if (trial->most_round_trip_us > 0) {
+        rank->round_trip_us = unit_random(&trial->seed, trial->most_round_trip_us);
+        rank->comm.runner.agreement = (struct depth_agreement){longest_round_trip_us, rank};
+    }
     rank->linked = 0;
     rank->has_started = false;
     rank->step = STEP_PROGRESS;
@@ -361,6 +373,34 @@ static void the_reproducible_order_depends_on_the_size_alone(void)
     }
 }
 
+static void a_deep_pipeline_reduces_in_the_same_order(void)
+{
+    static struct symbol shallow[MOST_RANKS][MOST_COUNT];
+    const enum method methods[] = {METHOD_RING, METHOD_HALVING_DOUBLING, METHOD_TWO_LEVEL};
+    for (uint64_t seed = 0; seed < 120; seed++) {
+        struct trial first = trial_new(seed, 2 + (uint32_t)(seed % 7),
+                                       seed % 4 == 3 ? MUSTER_REDUCE_SCATTER : MUSTER_ALLREDUCE,
+                                       methods[seed % 4 % 3]);
+        first.count = MOST_COUNT - 1;
+        first.segment_count = 2 + seed % 9;
+        first.most_round_trip_us = 0;
+        struct trial second = first;
+        second.most_round_trip_us = 20000;
+        CHECK(check_healthy(&first));
+        for (uint32_t i = 0; i < first.size; i++)
+            memcpy(shallow[i], ranks[i].output, sizeof shallow[i]);
+        CHECK(check_healthy(&second));
+        int64_t longest_us = 0;
+        for (uint32_t i = 0; i < first.size; i++)
+            longest_us = MAX(longest_us, ranks[i].round_trip_us);
+        for (uint32_t i = 0; i < first.size; i++) {
+            CHECK_NUMBER(ranks[i].comm.runner.executor.call.depth,
+                         MIN(1 + longest_us / 800, LIMIT_PIPELINE_DEPTH));
+            CHECK(memcmp(shallow[i], ranks[i].output, sizeof shallow[i]) == 0);
+        }
+    }
+}
+
 static void only_leaders_cross_the_network(void)
 {
     for (uint64_t seed = 0; seed < 3 * MOST_RANKS; seed++) {
@@ -400,5 +440,5 @@ UNIT_MAIN(CASE(each_contribution_arrives_exactly_once),
           CASE(a_cut_link_gives_an_error_or_the_right_result),
           CASE(a_different_count_is_always_noticed),
           CASE(the_reproducible_order_depends_on_the_size_alone),
-          CASE(only_leaders_cross_the_network),
+          CASE(a_deep_pipeline_reduces_in_the_same_order), CASE(only_leaders_cross_the_network),
           CASE(a_message_left_from_an_earlier_call_shows_how_that_differed))

@@ -10,6 +10,7 @@
 #include "client/link/socket_link.h"
 #include "common/base/descriptor.h"
 #include "common/net/socket.h"
+#include "tests/support/stream_pair.h"
 #include "tests/support/test_link.h"
 #include "tests/support/unit.h"
 
@@ -28,23 +29,6 @@ static uint64_t seed = 4;
 static uint8_t sent[TOTAL_BYTES];
 static uint8_t received[TOTAL_BYTES];
 
-static void connect_pair(int fds[2])
-{
-    int listener;
-    struct socket_addresses to;
-    REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &listener, NULL) == MUSTER_OK);
-    const struct address address = socket_local_address(listener);
-    REQUIRE(address_resolve(&address, &to, NULL) == MUSTER_OK);
-    fds[0] = socket_new(AF_INET);
-    /* Small, so that writes are often cut short. */
-    setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
-    socket_send_at_once(fds[0]);
-    (void)connect(fds[0], &to.items[0].any, socket_address_size(&to.items[0]));
-    REQUIRE(poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1) == 1);
-    fds[1] = socket_accept(listener);
-    descriptor_close(listener);
-}
-
 static int key_updates;
 
 static void count_key_updates(int is_ours, int version UNUSED, int type, const void *message,
@@ -56,25 +40,14 @@ static void count_key_updates(int is_ours, int version UNUSED, int type, const v
 
 static void make_socket_pair(bool uses_tls, struct link *pair[2])
 {
-    int fds[2];
-    SSL_CTX *tls = NULL;
-    char fingerprint[FINGERPRINT_DIGITS + 1];
-    connect_pair(fds);
-    REQUIRE(!uses_tls || tls_context_pinned(&tls, fingerprint, NULL) == MUSTER_OK);
-    struct stream *streams[] = {stream_new(fds[0], tls, TLS_CLIENT),
-                                stream_new(fds[1], tls, TLS_SERVER)};
-    for (int done = 0; done != 2;) {
-        done = stream_handshake(streams[0]);
-        done += stream_handshake(streams[1]);
-        REQUIRE(done >= 0);
-    }
+    struct stream *streams[2];
+    stream_pair_new(uses_tls, streams);
     /* A few records from a new key, so that the update happens mid-transfer. */
     if (uses_tls)
         SSL_set_msg_callback(streams[1]->ssl, count_key_updates);
     streams[0]->records_since_rekey = (1 << 23) - 20;
     pair[0] = socket_link_new(streams[0]);
     pair[1] = socket_link_new(streams[1]);
-    SSL_CTX_free(tls);
 }
 
 static void make_pair(enum kind kind, struct link *pair[2])
@@ -95,10 +68,10 @@ static void make_pair(enum kind kind, struct link *pair[2])
 
 static void sleep_on(struct link *link, short events)
 {
-    struct pollfd polled = {link->fd, link->ops->arm(link, events), 0};
-    if (polled.events != 0)
-        CHECK_NUMBER(poll(&polled, 1, 60000), 1);
-    link->ops->disarm(link, polled.revents);
+    struct pollfd polled[LIMIT_STRIPES];
+    const size_t count = link->ops->arm(link, events, polled);
+    CHECK(count == 0 || poll(polled, count, 60000) > 0);
+    link->ops->disarm(link, polled, count);
 }
 
 static size_t any_size(size_t most)
@@ -177,18 +150,18 @@ static void a_sleeper_on_shared_memory_is_woken(void)
 {
     struct link *pair[2];
     make_pair(KIND_MEMORY, pair);
-    struct pollfd reader = {pair[1]->fd, pair[1]->ops->arm(pair[1], POLLIN), 0};
-    CHECK(reader.events != 0 && poll(&reader, 1, 0) == 0);
+    struct pollfd reader;
+    CHECK(pair[1]->ops->arm(pair[1], POLLIN, &reader) == 1 && poll(&reader, 1, 0) == 0);
     while (pair[0]->ops->send(pair[0], NULL, 0, "x", 1) > 0)
         continue;
     CHECK_NUMBER(poll(&reader, 1, 0), 1);
-    pair[1]->ops->disarm(pair[1], reader.revents);
+    pair[1]->ops->disarm(pair[1], &reader, 1);
 
-    struct pollfd writer = {pair[0]->fd, pair[0]->ops->arm(pair[0], POLLOUT), 0};
-    CHECK(writer.events != 0 && poll(&writer, 1, 0) == 0);
+    struct pollfd writer;
+    CHECK(pair[0]->ops->arm(pair[0], POLLOUT, &writer) == 1 && poll(&writer, 1, 0) == 0);
     CHECK_NUMBER(pair[1]->ops->receive(pair[1], received, 1), 1);
     CHECK_NUMBER(poll(&writer, 1, 0), 1);
-    CHECK_NUMBER(pair[1]->ops->arm(pair[1], POLLIN), 0);
+    CHECK_NUMBER(pair[1]->ops->arm(pair[1], POLLIN, &reader), 0);
     link_free(pair[0]);
     link_free(pair[1]);
 }

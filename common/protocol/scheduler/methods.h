@@ -14,6 +14,7 @@ enum {
 #define WORLD_KEY "world"
 #define FEATURE_PROBE "probe"
 #define FEATURE_PEER_SIGNAL "peer-signal"
+#define FEATURE_LONG_TRANSFERS "long-transfers"
 
 extern const struct rpc_method method_register;
 extern const struct rpc_method method_heartbeat;

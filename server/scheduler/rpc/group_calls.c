@@ -63,16 +63,25 @@ void handle_complete_group(void *context, struct rpc_call *call, const ProtobufC
     service_refuse_or_wait(call, status, waiter, &error);
 }
 
+static void summarise_members(struct service *service, const struct generation *generation)
+{
+    if (strcmp(service->summarised_key, generation->communicator_key) == 0)
+        return;
+    TEXT_COPY(service->summarised_key, generation->communicator_key);
+    service->members_digest[0] = '\0';
+    if (generation->size > LIMIT_PAGE_ITEMS)
+        view_members_digest(generation, service->members_digest);
+    service->has_long_transfers = true;
+    for (int32_t rank = 0; rank < generation->size; rank++)
+        service->has_long_transfers &= generation->members[rank].node->features.has_long_transfers;
+}
+
 static void list_members(struct service *service, const struct member *member,
                          struct member_page *page, Muster__V1__CompleteGroupResponse *response)
 {
-    const struct generation *generation = member->generation;
-    const bool is_large = generation->size > LIMIT_PAGE_ITEMS;
-    if (is_large && strcmp(service->digested_key, generation->communicator_key) != 0) {
-        view_members_digest(generation, service->members_digest);
-        TEXT_COPY(service->digested_key, generation->communicator_key);
-    }
-    if (is_large && service->members_digest[0] != '\0') {
+    summarise_members(service, member->generation);
+    response->has_long_transfers = service->has_long_transfers;
+    if (service->members_digest[0] != '\0') {
         view_neighbours(member, page);
         response->neighbours = page->pointers;
         response->n_neighbours = page->count;

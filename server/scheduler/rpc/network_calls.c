@@ -50,6 +50,7 @@ static muster_status write_tickets(const struct relay *relay, const struct membe
         .from_rank = signal->from_rank,
         .to_rank = signal->to_rank,
         .is_for_messages = signal->is_for_messages,
+        .stripe = signal->stripe,
     };
     if (!relay_write_tickets(relay, &terms, pair->tickets))
         return error_no_memory(error);

@@ -72,6 +72,8 @@ struct registration service_read_registration(const Muster__V1__RegisterRequest 
             has_feature(request->features, request->n_features, FEATURE_MEMBER_TREE),
         .can_take_signals =
             has_feature(request->features, request->n_features, FEATURE_PEER_SIGNAL),
+        .has_long_transfers =
+            has_feature(request->features, request->n_features, FEATURE_LONG_TRANSFERS),
         .inbound = (int32_t)request->inbound,
     };
 }
@@ -90,7 +92,8 @@ void handle_register(void *context, struct rpc_call *call, const ProtobufCMessag
         rpc_call_finish(call, &error);
         return;
     }
-    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL};
+    char *features[] = {FEATURE_PROBE, FEATURE_MEMBER_TREE, FEATURE_PEER_SIGNAL,
+                        FEATURE_LONG_TRANSFERS};
     Muster__V1__JobSettings settings = view_settings(&node->run->settings);
     Muster__V1__RegisterResponse response = MUSTER__V1__REGISTER_RESPONSE__INIT;
     response.lease = node->lease;

@@ -34,8 +34,10 @@ struct service {
     muster_error failure;
     struct grpc_services *grpc_services;
     struct service_counters counters;
-    /* The digest of the members of the large generation that was last asked for, and that
-     * generation's key. All of its members are answered together, so one entry is enough. */
-    char digested_key[TOKEN_DIGITS + 1];
+    /* Facts about all members of the generation that was last asked for, and that generation's key.
+     * All of its members are answered together, so one entry is enough. Only a large generation
+     * has a digest. */
+    char summarised_key[TOKEN_DIGITS + 1];
     char members_digest[MEMBERS_DIGEST_DIGITS + 1];
+    bool has_long_transfers;
 };

@@ -101,6 +101,7 @@ static const struct field node_fields[] = {
     NUMBER("cpuMaskSize", process.cpu_mask_size, 0, LIMIT_CPU_MASK_BYTES), INT32("pid", process.pid),
     TEXT("version", process.version), TEXT("launcherId", process.launcher_id), FLAG("canProbe", features.can_probe),
     FLAG("canPassMembers", features.can_pass_members), FLAG("canTakeSignals", features.can_take_signals),
+    FLAG("hasLongTransfers", features.has_long_transfers),
     NUMBER("inbound", peer.inbound, INBOUND_UNSTATED, INBOUND_NONE),
     STRUCT("fate", departure.fate, error_fields), TEXT("successor", departure.successor), FLAG("isEvicted", departure.is_evicted),
     STRUCT("unheard", diagnosis.unseen_mismatch, cause_fields),

@@ -39,6 +39,7 @@ struct node *node_new(struct run *run, const struct registration *request)
         .features.can_probe = request->can_probe,
         .features.can_pass_members = request->can_pass_members,
         .features.can_take_signals = request->can_take_signals,
+        .features.has_long_transfers = request->has_long_transfers,
         .peer.inbound = (enum inbound)request->inbound,
     };
     TEXT_COPY(contents.id, request->node_id);

@@ -36,6 +36,7 @@ struct registration {
     const char *step_id;       /* May be NULL. */
     bool can_pass_members;
     bool can_take_signals;
+    bool has_long_transfers;
     int32_t inbound;
 
     /* Filled in by the scheduler. */
@@ -67,6 +68,7 @@ struct node_features {
     bool can_probe;
     bool can_pass_members;
     bool can_take_signals;
+    bool has_long_transfers;
 };
 
 /* What liveness/heartbeat_timeout.c needs to judge whether a node is lost. */
