@@ -14,11 +14,13 @@
 muster_status authority_create(const char *directory, const char *const *hosts, size_t host_count,
                                int days, muster_error *error);
 
-/* Like authority_create, for a private run, in a directory that exists. Unlike the other functions,
- * it does not wait for the disk, and it keeps no record from which to revoke. */
+/* Like authority_create, but for a private scheduler, and in a directory that exists. Unlike the
+ * other functions, it does not sync to the disk, and it keeps no record from which to revoke. */
 muster_status authority_init(const char *directory, const char *const *hosts, size_t host_count,
                              int days, muster_error *error);
 
+/* Issues a certificate for a new identity, and writes its files to DIR/NAME. It fails if any of
+ * them exists. */
 muster_status authority_issue(const char *directory, const struct issuance *issuance,
                               muster_error *error);
 

@@ -13,7 +13,8 @@ enum {
     DAY_S = 24 * 3600
 };
 
-/* A key that we cannot read, such as an encrypted one, may well be right. */
+/* Whether the file holds the certificate's key. A key that cannot be read, such as an encrypted
+ * one, is assumed to match. */
 static bool is_key_of(const char *path, X509 *certificate)
 {
     EVP_PKEY *key = NULL;

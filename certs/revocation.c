@@ -105,7 +105,8 @@ muster_status revocation_pass_on(const struct signer *signer, const char *name, 
 
 /* Copies the list to each identity's directory. It goes on after a failure, so that one unwritable
  * directory cannot keep the list from the scheduler's. */
-static muster_status spread(const struct signer *signer, const X509_CRL *list, muster_error *error)
+static muster_status copy_to_identities(const struct signer *signer, const X509_CRL *list,
+                                        muster_error *error)
 {
     DIR *listing = opendir(signer->directory);
     if (listing == NULL)
@@ -174,7 +175,7 @@ muster_status authority_revoke(const char *directory, const char *name, bool kee
                               : tls_library_error(error, "make the revocation list");
     }
     if (status == MUSTER_OK)
-        status = spread(&signer, list, error);
+        status = copy_to_identities(&signer, list, error);
     *count = count_entries(list) - count_entries(earlier);
     X509_CRL_free(list);
     X509_CRL_free(earlier);

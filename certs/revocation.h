@@ -10,8 +10,9 @@ muster_status revocation_read(const struct signer *signer, X509_CRL **out, muste
 muster_status revocation_pass_on(const struct signer *signer, const char *name,
                                  muster_error *error);
 
-/* Refuses a key that a revoked certificate has, under any name, since whoever stole it would be let
- * in again. The key of `current`, which may be NULL, passes unless that is revoked itself. */
+/* Refuses a key that any revoked certificate has, under any name, since whoever stole the key would
+ * be let in again. The key of `current`, which may be NULL, is refused only if `current` itself is
+ * revoked. */
 muster_status revocation_check_key(const struct signer *signer, const EVP_PKEY *key, X509 *current,
                                    muster_error *error);
 

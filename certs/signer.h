@@ -1,5 +1,6 @@
 /* The authority in DIR/ca, opened for signing. DIR/ca/issued/NAME holds a copy of every certificate
- * that it gave that name, so that all can be revoked wherever they have gone. */
+ * that was issued to that name, so that each can be revoked without getting it back from its
+ * holder. */
 #pragma once
 
 #include <openssl/x509.h>

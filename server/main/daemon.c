@@ -120,7 +120,8 @@ static bool catch_signals(struct daemon *daemon)
     return true;
 }
 
-/* Each node holds a connection, and the usual soft limit is only 1024. */
+/* Raises the limit on descriptors, because each node holds a connection and the usual soft limit is
+ * only 1024. */
 static void raise_descriptor_limit(void)
 {
     struct rlimit limit;
@@ -143,7 +144,8 @@ static muster_status listen_on(struct address *address, int *fd, muster_error *e
     return MUSTER_OK;
 }
 
-/* Starts the relay. Nodes find it at the daemon's host, unless it listens somewhere else. */
+/* Starts the relay. Nodes dial it at the daemon's host, unless it listens on another host or
+ * --relay-advertise names one. */
 static muster_status open_relay(struct daemon *daemon, muster_error *error)
 {
     const struct address *listen = &daemon->relay_listen;

@@ -1,4 +1,4 @@
-/* What every daemon has around its service: flags, signals, credentials and the ops port. */
+/* The parts that both daemons have in common: flags, signals, credentials and the ops port. */
 #pragma once
 
 #include "common/base/file.h"
@@ -35,7 +35,8 @@ struct daemon_hooks {
     void *context;
     void (*renew)(void *context, struct credentials *credentials);
     void (*write_metrics)(void *context, struct metrics_page *page);
-    const atomic_bool *has_joined; /* Read by the ops port. It may be NULL. */
+    /* Whether the daemon has joined its job, for /joinedz. It may be NULL. */
+    const atomic_bool *has_joined;
 };
 
 /* A zeroed struct may be given to daemon_fini. */

@@ -10,8 +10,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Every service shares the manager's queue, which can be full while a host boots. If READY=1 were
- * dropped then, the manager would kill a healthy daemon for being slow to start. */
+/* How long to wait for room in the manager's queue. Every service shares that queue, which can be
+ * full while a host boots. If READY=1 were dropped then, the manager would kill a healthy daemon
+ * for being slow to start. */
 enum {
     SEND_S = 2
 };

@@ -1,5 +1,5 @@
 /* `musterd scheduler`, which serves the control plane. */
 #pragma once
 
-/* The command gets its own name as argv[0], and returns the exit status. */
+/* Runs the command, whose own name is argv[0], and returns the exit status. */
 int command_scheduler(int argc, char **argv);

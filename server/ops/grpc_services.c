@@ -222,7 +222,7 @@ static bool defines(const Outline__File *file, const char *symbol)
                             is_among_scopes(rest, file->services, file->n_services, false));
 }
 
-/* Everything that a response may point to. */
+/* A reflection response, with the storage for everything that it may point to. */
 struct reflection {
     Grpc__Reflection__V1__ServerReflectionResponse response;
     Grpc__Reflection__V1__FileDescriptorResponse file_list;

@@ -1,6 +1,6 @@
-/* Counts the streams that callers hold open, in all and for each identity. Anyone with a
- * certificate may open a health watch or a reflection stream, and neither ever has to end. A zeroed
- * quota has none. */
+/* Counts the streams that callers hold open, in all and for each identity. A limit is needed
+ * because anyone with a certificate may open a health watch or a reflection stream, and neither
+ * ever has to end. A zeroed quota has no streams. */
 #pragma once
 
 #include "common/base/error.h"

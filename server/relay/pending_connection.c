@@ -86,7 +86,7 @@ static void pair_or_wait(struct pending_connection *connection)
         pipe_open(relay, (int[]){free_keeping_socket(connection), free_keeping_socket(other)});
         return;
     }
-    /* A side that dials again has given its earlier connection up. */
+    /* A side that dials again has abandoned its earlier connection. */
     if (other != NULL)
         drop(other);
     /* Stripes only add speed, so they leave most of the room to links. */

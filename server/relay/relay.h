@@ -28,5 +28,5 @@ size_t relay_files(const struct relay *relay);
 bool relay_write_tickets(const struct relay *relay, const struct meeting_terms *terms,
                          struct ticket out[2]);
 
-/* Any thread may call this. */
+/* Adds the relay's metrics to the page. Any thread may call it. */
 void relay_write_metrics(const struct relay *relay, struct metrics_page *page);

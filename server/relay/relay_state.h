@@ -13,16 +13,17 @@
 #include "common/protocol/relay/relay_wire.h"
 
 struct relay {
-    /* Set before the relay's thread starts, and constant afterwards. */
+    /* The fields from here to `wakeup` are set when the relay starts, and are constant
+     * afterwards. */
     uint8_t key[RELAY_DIGEST_BYTES];
     struct address_text address;
-    size_t most_links; /* Counts joined links, and those of which one side waits. */
+    size_t most_links; /* The limit on links, counting those for which only one side has come. */
     size_t most_unverified;
     pthread_t thread;
     bool is_running;
     int wakeup;
 
-    /* Used only by the relay's thread while it runs. */
+    /* Only the relay's thread uses the fields from here to `scratch` while it runs. */
     struct event_base *loop;
     struct event *stop_event;
     struct log log;
@@ -33,7 +34,7 @@ struct relay {
     struct list pipes;
     uint8_t scratch[256 * KIB];
 
-    /* Metrics, which the relay's thread writes and any thread reads. */
+    /* The remaining fields are metrics, which the relay's thread writes and any thread reads. */
     atomic_uint_fast64_t open_links;
     atomic_uint_fast64_t joined_links;
     atomic_uint_fast64_t copied_bytes;

@@ -1,9 +1,11 @@
 /* Tickets for the relay. The scheduler's thread writes them and the relay's thread checks them. The
  * two share nothing but a key that lasts as long as the process.
  *
- * A ticket is a pass, which names a meeting, a side and an expiry time, and a secret, which is the
- * keyed hash of that pass. A member sends the pass and proves that it knows the secret. The relay
- * computes the secret again, so it need not remember the tickets. */
+ * A meeting is the id of one link, and the relay joins the two connections that name the same
+ * meeting from opposite sides. A ticket has two parts. Its pass names a meeting, a side and an
+ * expiry time, and its secret is the keyed hash of that pass. A member sends the pass and proves
+ * that it knows the secret. The relay computes the secret again, so it need not remember the
+ * tickets. */
 #pragma once
 
 #include "common/protocol/relay/relay_wire.h"

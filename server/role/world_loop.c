@@ -33,6 +33,7 @@ struct world_loop {
     atomic_bool has_workers;
     atomic_bool have_workers_finished;
     atomic_bool is_forming;
+    /* The job no longer needs this server. */
     bool is_done;
     bool has_unsaved_steps;
     int own_failures; /* How many worlds in a row have failed because of this server. */
@@ -46,8 +47,8 @@ struct postponement {
     int64_t pause_ms;
 };
 
-/* Once the workers have finished, no lost server is replaced, so a world that is forming would
- * never be complete. */
+/* Interrupts the node's blocking calls when the server is stopping. It also interrupts the wait for
+ * a world once the workers have finished, because no lost server is replaced after that. */
 static int is_interrupted(void *context)
 {
     const struct world_loop *world_loop = context;
@@ -63,8 +64,8 @@ static void on_event(const muster_event *event, void *context)
         world_loop->have_workers_finished = true;
 }
 
-/* A server that has seen the workers finish votes against the commit, so that all servers stop at
- * the same turn. */
+/* Commits, to learn whether a resize is due and whether to stop. A server that has seen the workers
+ * finish votes against the commit, so that all servers stop at the same turn. */
 static muster_status commit(struct world_loop *world_loop, muster_comm *world, bool *is_resize_due,
                             muster_error *error)
 {
@@ -78,8 +79,8 @@ static muster_status commit(struct world_loop *world_loop, muster_comm *world, b
     return MUSTER_OK;
 }
 
-/* Used during a postponed scale-out instead of a commit, which would tell the scheduler that the
- * scale-out is done. */
+/* Agrees on whether the workers have finished. A postponed scale-out uses this instead of a commit,
+ * which would tell the scheduler that the scale-out is done. */
 static muster_status agree_on_end(struct world_loop *world_loop, muster_comm *world,
                                   muster_error *error)
 {
@@ -144,8 +145,9 @@ static muster_status resume(struct world_loop *world_loop, muster_comm *world, b
     return status;
 }
 
-/* A server whose disk has failed would keep all the others in safe mode. It leaves only if they can
- * do without it, and so not in a job with workers, which would miss its parameters. */
+/* Whether this server should leave the job after failing repeatedly, for example because of its
+ * disk. It would otherwise keep all the others in safe mode. It leaves only if they can do without
+ * it, and so never in a job with workers, which need its parameters. */
 static bool should_leave_job(struct world_loop *world_loop, muster_comm *world,
                              const muster_error *error)
 {
@@ -175,7 +177,8 @@ static muster_status serve_world(struct world_loop *world_loop, muster_comm *wor
     }
 }
 
-/* Serves in one world. It fails only if this server could do no better in another. */
+/* Serves in one world. Returns a failure only if joining another world would not help this
+ * server. */
 static muster_status serve(struct world_loop *world_loop, muster_comm *world, muster_error *error)
 {
     const muster_status status = serve_world(world_loop, world, error);
@@ -231,7 +234,8 @@ static muster_status serve_worlds(struct world_loop *world_loop, muster_error *e
                                                    &world_loop->failure);
             return MUSTER_OK;
         } else if (!world_loop->has_workers || error->reason == MUSTER_REASON_EVICTED) {
-            /* Servers without workers have all that they need to begin the job again. */
+            /* Join again, since the job has no workers to wait for, or only this server was
+             * evicted. */
             if (!world_loop->is_stopping)
                 log_write(world_loop->options.log, LOG_LEVEL_WARNING, "joining again: %s",
                           error->message);
@@ -243,8 +247,8 @@ static muster_status serve_worlds(struct world_loop *world_loop, muster_error *e
 }
 
 /* Saves the parameters before the node goes, and returns whether that worked. A job whose last
- * steps are on no disk has not finished, so a failure aborts it, unless the server will join again
- * with those steps still in its memory. */
+ * steps are on no disk has not finished, so a failure aborts the job. The exception is a server
+ * that will join again, which still has those steps in its memory. */
 static bool leave(struct world_loop *world_loop, bool is_for_good)
 {
     muster_error problem;

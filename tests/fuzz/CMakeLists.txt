@@ -3,7 +3,7 @@ foreach(name grpc hello json ledger peer plan policy safetensors settings)
     add_executable(fuzz_${name} ${name}.c)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()
-    # Only so that the linter knows how to compile it.
+    # This target exists only so that the linter knows how to compile the file.
     add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.c)
   endif()
   target_link_libraries(fuzz_${name} PRIVATE muster_common_federated muster_testing)

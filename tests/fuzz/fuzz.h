@@ -9,7 +9,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* A copy with a terminator, to free. */
+/* Returns a NUL-terminated copy of the input, which the caller frees. */
 static inline char *fuzz_text(const uint8_t *data, size_t size)
 {
     char *text = calloc(1, size + 1);
@@ -17,7 +17,7 @@ static inline char *fuzz_text(const uint8_t *data, size_t size)
     return memcpy(text, data, size);
 }
 
-/* Whatever went into a message, it must be fit for a terminal. */
+/* Checks that an error's message is safe to print on a terminal, whatever input it quotes. */
 static inline void fuzz_check_error(const muster_error *error)
 {
     REQUIRE(error->message[0] != '\0');

@@ -1,9 +1,9 @@
-/* A whole scheduler, from HTTP/2 and gRPC's framing to its handlers, and the ops port.
+/* Fuzzes a whole scheduler, from HTTP/2 and gRPC's framing to its handlers, and its ops port.
  *
- * The input is calls with '~' between. Each is a letter, a line "Service/Method [header value]",
- * and a body. The letter says how it is sent: j as JSON, p as protobuf, g in a gRPC frame, r as the
- * raw bytes of a gRPC body, x as raw HTTP/2, and o to the ops port. In a body, '@' and a digit
- * stand for a lease that an earlier call got. */
+ * The input is a series of calls, separated by '~'. Each has a letter, a line "Service/Method
+ * [header value]", and a body. The letter says how it is sent: j as JSON, p as protobuf, g in a
+ * gRPC frame, r as the raw bytes of a gRPC body, x as raw HTTP/2, and o to the ops port. In a body,
+ * '@' and a digit stand for a lease that an earlier call got. */
 #include <arpa/inet.h>
 #include <nghttp2/nghttp2.h>
 #include <sys/un.h>
@@ -20,7 +20,8 @@
 enum {
     TURNS = 4,
     MOST_CALLS = 24,
-    SPLIT_BYTES = 23 /* DATA frames end anywhere, even within gRPC's prefix. */
+    /* The size of DATA frames. It is odd, so that they split the body at arbitrary places. */
+    SPLIT_BYTES = 23
 };
 
 struct trial {

@@ -1,6 +1,7 @@
-/* What a stranger can say to a peer port, or a port to a dialler, once TLS is up. If the input
- * starts with 'd', ours is the dialler. The rest is messages with '~' between, each of which gets
- * gRPC's prefix unless it starts with a zero. */
+/* Fuzzes a link's handshake with the messages that the other side can send once TLS is up. If the
+ * input starts with 'd', the code under test is the dialler, and otherwise the acceptor. The rest
+ * is a series of messages, separated by '~'. Each gets gRPC's prefix unless it starts with a zero
+ * byte. */
 #include <arpa/inet.h>
 #include <poll.h>
 

@@ -1,5 +1,5 @@
-/* JSON to protobuf and back, and protobuf to JSON and back, for a type with every kind of field.
- * Whatever is accepted must print as something that reads back as the same. */
+/* Fuzzes the JSON and protobuf decoders, with a type that has every kind of field. Any message that
+ * is accepted must encode to JSON that decodes to the same message. */
 #include "common/rpc/json.h"
 #include "tests/fuzz/fuzz.h"
 #include "unit/testing.pb-c.h"

@@ -1,6 +1,7 @@
-/* What a member can send on an open link: to a collective, or to a tagged receive. The input is
- * the call's operation, count, dtype and the link's piece size, and then the peer's bytes. A header
- * that starts with '=' is made the right one, so that what follows is reached. */
+/* Fuzzes the bytes that a member can send on an open link, to a collective or to a tagged receive.
+ * The first four bytes of the input choose the call's operation, count and dtype, and the link's
+ * piece size. The rest are the peer's bytes. A header that starts with '=' is replaced by the
+ * correct one, so that the fuzzer reaches the code after the header's check. */
 #include "client/comm/call.h"
 #include "client/p2p/p2p_match.h"
 #include "common/tensor/dtype.h"
@@ -17,8 +18,8 @@ struct script {
     size_t piece;
 };
 
-static ssize_t swallow(struct link *link UNUSED, const void *head UNUSED, size_t head_size,
-                       const void *data UNUSED, size_t size)
+static ssize_t discard_sent(struct link *link UNUSED, const void *head UNUSED, size_t head_size,
+                            const void *data UNUSED, size_t size)
 {
     return (ssize_t)(head_size + size);
 }
@@ -109,7 +110,8 @@ static void receive(const muster_collective *collective, struct script *script)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct link_ops ops = {swallow, flush, peek, release, link_receive_by_peeking};
+    static const struct link_ops ops = {discard_sent, flush, peek, release,
+                                        link_receive_by_peeking};
     static muster_node node = {.kernels = &kernels_portable};
     const muster_dtype dtype = size >= CHOICES ? data[2] % 16 : 0;
     if (dtype_size(dtype) == 0)

@@ -1,5 +1,6 @@
-/* A policy, applied to a certificate; and PEM. The input is lines with the certificate's URI, DNS
- * name and common name, and then the policy. If it starts with a dash it is a PEM file instead. */
+/* Fuzzes the policy file, applied to a certificate, and the PEM readers. The input is three lines
+ * with the certificate's URI, DNS name and common name, and then the policy. An input that starts
+ * with a dash is read as a PEM file instead. */
 #include "common/trust/policy.h"
 #include "common/base/text.h"
 #include "common/pki/pem.h"

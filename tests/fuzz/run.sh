@@ -30,6 +30,6 @@ fuzz() {
     echo "fuzz $target: $(tail -n 1 "$log")"
 }
 
-# One on each core.
+# Run one fuzzer on each core.
 export -f fuzz
 printf '%s\n' "${targets[@]}" | xargs -P "$(nproc)" -I {} bash -euc "fuzz {} $seconds"

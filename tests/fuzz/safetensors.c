@@ -1,10 +1,11 @@
-/* A safetensors file. So that the fuzzer need not guess lengths, an input whose second byte is a
- * brace is instead one byte with the size of the data, and then the header's JSON. */
+/* Fuzzes the header of a safetensors file. If the input's second byte is a brace, the input is one
+ * byte with the size of the data, and then the header's JSON. That spares the fuzzer from guessing
+ * lengths. */
 #include "common/tensor/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/scratch.h"
 
-/* The file goes on with `more_bytes` zeroes. */
+/* Reads the header of a file that consists of `start` and then `more_bytes` zeros. */
 static bool read_file(const struct buffer *start, uint64_t more_bytes, struct layout *layout)
 {
     const struct scratch file = scratch_of(buffer_data(start), buffer_size(start));

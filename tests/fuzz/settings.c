@@ -1,5 +1,5 @@
-/* Variables, ours and other launchers', and then flags. Each line is one variable, or if it starts
- * with a dash one argument. */
+/* Fuzzes the parsing of Muster's and other launchers' environment variables, and of flags. Each
+ * line is one variable, or one argument if it starts with a dash. */
 #include <unistd.h>
 
 #include "common/base/parse.h"
@@ -34,7 +34,7 @@ static void read_flags(int count, char **arguments, struct settings *settings)
         if (setting_rows[setting].flag != NULL)
             accepted[accepted_count++] = setting;
     }
-    optind = 0; /* getopt would go on within the last input. */
+    optind = 0; /* Reset getopt, which would otherwise resume within the previous input. */
     const char *hosts[FLAG_REPEATS];
     size_t host_count = 0;
     const struct flag flag = {"host", "NAME", "", hosts, &host_count, 'n'};

@@ -1,5 +1,6 @@
-/* A worker that takes a command a line, and answers each with a line of JSON. Arrays are files of
- * raw values; one named "zeros:BYTES" is made up. SIGUSR1 interrupts a call. */
+/* A parameter worker that reads one command from each line, and answers each with a line of JSON.
+ * Arrays are files of raw values, except that the name "zeros:BYTES" stands for that many zero
+ * bytes. SIGUSR1 interrupts a call. */
 #include <muster/muster.h>
 #include <signal.h>
 #include <stdatomic.h>

@@ -94,10 +94,10 @@ static void compare_counts(struct sim *sim, const struct outcome *outcome)
 /* Expects the attempt to end. `reason` is part of the failure's reason, or NULL for a success. */
 static void expect_end(struct sim *sim, const char *reason)
 {
-    const struct outcome *outcome = &sim->news;
+    const struct outcome *outcome = &sim->conclusion;
     struct record *record = present(sim);
-    EXPECT(sim, sim->has_news);
-    sim->has_news = false;
+    EXPECT(sim, sim->has_conclusion);
+    sim->has_conclusion = false;
     compare_counts(sim, outcome);
     record->has_succeeded = reason == NULL;
     EXPECT(sim, outcome->has_succeeded == record->has_succeeded);
@@ -300,7 +300,7 @@ void invariants_inspect(struct sim *sim)
     const int rounds_begun =
         (record->first_start_ms != UNSET) + (record->admissions_closed_ms != UNSET) +
         (record->updates_closed_ms != UNSET) + (record->aggregated_ms != UNSET);
-    EXPECT(sim, !sim->has_news);
+    EXPECT(sim, !sim->has_conclusion);
     EXPECT(sim, (int)rounds->phase == rounds_begun);
     EXPECT(sim, rounds->state == (is_finished(&sim->invariants) ? INSTANCE_FINISHED
                                   : sim->invariants.is_disabled ? INSTANCE_DISABLED

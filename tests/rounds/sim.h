@@ -85,8 +85,8 @@ struct sim {
     struct client clients[CLIENTS];
     struct rounds rounds;
     /* The rounds have concluded an attempt that the invariants have yet to see. */
-    bool has_news;
-    struct outcome news;
+    bool has_conclusion;
+    struct outcome conclusion;
     struct invariants invariants;
 };
 
@@ -94,8 +94,8 @@ _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char
 #define EXPECT(sim, condition)                                                                     \
     ((condition) ? (void)0 : sim_fail(sim, #condition, __FILE__, __LINE__))
 
-/* Call each of the functions below just after giving the rounds the same event. For a check, the
- * update is NULL. */
+/* Call each of the functions from here to invariants_abandon just after giving the rounds the same
+ * event. After rounds_check, call invariants_update with a NULL update. */
 void invariants_resume(struct sim *sim, const struct plan_rules *rules,
                        struct instance_progress progress);
 void invariants_start(struct sim *sim, int client, const struct answer *answer);

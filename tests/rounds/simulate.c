@@ -11,7 +11,8 @@
 enum {
     TICK_MS = 10,
     STORM_MS = 12000,
-    /* The longest that a client sleeps, and then one attempt with every window at its longest. */
+    /* How long after the storm an attempt may still fail: the longest that a client sleeps, plus
+     * one attempt with every window at its longest. */
     SETTLING_MS = 2000 + 4 * 1000,
     CALM_MS = 60000,
     CALM_TRAINING_MS = 100
@@ -56,11 +57,11 @@ static void on_concluded(void *context, const struct outcome *outcome)
     struct sim *sim = context;
     trace(sim, "attempt %" PRIu64 ": %s", outcome->attempt,
           outcome->has_succeeded ? "succeeded" : outcome->reason);
-    EXPECT(sim, !sim->has_news);
+    EXPECT(sim, !sim->has_conclusion);
     /* Clients that do as they are told make every attempt succeed. */
     EXPECT(sim, outcome->has_succeeded || sim->now_ms < STORM_MS + SETTLING_MS);
-    sim->has_news = true;
-    sim->news = *outcome;
+    sim->has_conclusion = true;
+    sim->conclusion = *outcome;
 }
 
 static void resume(struct sim *sim, struct plan_rules rules, struct instance_progress progress)

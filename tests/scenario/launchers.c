@@ -25,7 +25,7 @@ muster_status play_launch(struct scheduler *scheduler, struct slot *slot,
     request.registration.node_id = words_text(words, "ids", actor->name);
     request.registration.launcher_id = actor->name;
 
-    /* "had=2,3 of=4" is a launcher that opens its stream again. */
+    /* "had=2,3 of=4" means that the launcher reconnects, and had ranks 2 and 3 in a world of 4. */
     int32_t ranks[8];
     const struct launcher_placement placement = {
         .world_size = (int32_t)words_number(words, "of", 0), .master = {"earlier", 29500}};

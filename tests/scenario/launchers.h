@@ -7,11 +7,13 @@
 #include "tests/scenario/printer.h"
 #include "tests/support/words.h"
 
-/* "launch": `registration` has the job's settings, as "register" would state them. */
+/* Plays the verb "launch". `registration` has the job's settings, as "register" would state
+ * them. */
 muster_status play_launch(struct scheduler *scheduler, struct slot *slot,
                           const struct registration *registration, const struct words *words,
                           muster_error *error);
 
-/* "report": with ended=LOCAL_RANK, debugged=LOCAL_RANK, suspended=1, stopping=1 or final=1. */
+/* Plays the verb "report", which takes ended=LOCAL_RANK, debugged=LOCAL_RANK, suspended=1,
+ * stopping=1 or final=1. */
 muster_status play_report(struct scheduler *scheduler, const struct actor *actor,
                           const struct words *words, muster_error *error);

@@ -147,7 +147,8 @@ static void do_heartbeat(const struct actor *actor, struct node *node, const str
         printf("%s <- the job is suspended\n", actor->name);
 }
 
-/* "ring=1,0" and "links=1:2,7:1", where each link is a device and a strength. */
+/* Reads a group request. Its lists look like "ring=1,0" and "links=1:2,7:1", where each link is a
+ * device and a strength. */
 static struct group_request read_group(const struct words *words)
 {
     struct group_request request = {

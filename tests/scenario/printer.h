@@ -11,7 +11,8 @@ struct slot {
     struct actor *actor;
     struct waiter *waiter;
     struct launcher *launcher;
-    char waiting_message[400]; /* The sequence number of the last event that was printed. */
+    /* The last waiting message that was printed, so that repeats are skipped. */
+    char waiting_message[400];
     bool is_taken;
 };
 

@@ -38,14 +38,14 @@ struct world {
 };
 
 struct acknowledged {
-    struct run_history *accounts[MOST_RUNS];
+    struct run_history *runs[MOST_RUNS];
     struct world world; /* The latest world to form. */
 };
 
-static struct run_history *account_of(struct sim *sim, uint64_t run)
+static struct run_history *history_of(struct sim *sim, uint64_t run)
 {
     EXPECT(sim, run < MOST_RUNS);
-    struct run_history **run_history = &sim->acknowledged->accounts[run];
+    struct run_history **run_history = &sim->acknowledged->runs[run];
     if (*run_history == NULL)
         *run_history = calloc(1, sizeof **run_history);
     REQUIRE(*run_history != NULL);
@@ -62,11 +62,11 @@ struct acknowledged *acknowledged_new(void)
 void acknowledged_free(struct acknowledged *acknowledged)
 {
     for (size_t run = 0; run < MOST_RUNS; run++)
-        free(acknowledged->accounts[run]);
+        free(acknowledged->runs[run]);
     free(acknowledged);
 }
 
-/* Checks that a number always stands for the same thing. */
+/* Records what a number stands for, and checks that it has never stood for anything else. */
 static void enter_once(const struct sim *sim, uint64_t *items, int64_t number, uint64_t meaning)
 {
     EXPECT(sim, number > 0 && number < MOST_ITEMS);
@@ -79,7 +79,7 @@ void acknowledged_add(struct sim *sim, const struct answer *answer)
     const enum verb verb = answer->request.verb;
     if (answer->run == 0)
         return;
-    struct run_history *run_history = account_of(sim, answer->run);
+    struct run_history *run_history = history_of(sim, answer->run);
     EXPECT(sim, answer->epoch >= run_history->epoch);
     run_history->epoch = answer->epoch;
     run_history->nodes = MAX(run_history->nodes, answer->node);
@@ -99,10 +99,11 @@ void acknowledged_add(struct sim *sim, const struct answer *answer)
 
 void acknowledged_note_add(struct sim *sim, uint64_t run)
 {
-    account_of(sim, run)->adds_tried++;
+    history_of(sim, run)->adds_tried++;
 }
 
-/* In a rollback, a newcomer that is kept moves down into a lost rank. */
+/* Allows the next world to reorder its members, because a rollback may move a newcomer down into a
+ * lost rank. */
 void acknowledged_note_rollback(struct sim *sim)
 {
     sim->acknowledged->world.may_reorder = true;
@@ -137,7 +138,7 @@ void acknowledged_check(struct sim *sim)
     const struct job *job = list_first(scheduler_jobs(sim->scheduler));
     const struct run *run = job != NULL ? list_first(&job->runs) : NULL;
     for (uint64_t number = 1; number < MOST_RUNS; number++) {
-        const struct run_history *run_history = sim->acknowledged->accounts[number];
+        const struct run_history *run_history = sim->acknowledged->runs[number];
         while (run != NULL && run->number < number)
             run = list_next(&run->in_job);
         if (run_history == NULL || run_history->nodes == 0)

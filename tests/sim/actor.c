@@ -39,7 +39,7 @@ void actor_reconnect(struct sim *sim, int index)
 
 static enum verb choose_anything(struct sim *sim)
 {
-    /* The chance, in a thousand, of each call that is drastic or slow. */
+    /* The chance, per thousand, of going ahead with each call that is drastic or slow. */
     static const uint32_t chances[VERB_END] = {
         [VERB_ABORT] = 5,        [VERB_FINISH] = 30,   [VERB_LEAVE] = 100,
         [VERB_BREAK_LINK] = 100, [VERB_WORLD] = 100,   [VERB_GROUP] = 300,
@@ -77,8 +77,8 @@ static struct message choose(struct sim *sim, int index)
 void actor_act(struct sim *sim, int index)
 {
     struct actor *actor = &sim->actors[index];
-    if (actor->lease[0] != '\0' && sim->now_ms >= actor->beat_ms) {
-        actor->beat_ms = sim->now_ms + NODE_TIMEOUT_MS / 5;
+    if (actor->lease[0] != '\0' && sim->now_ms >= actor->heartbeat_ms) {
+        actor->heartbeat_ms = sim->now_ms + NODE_TIMEOUT_MS / 5;
         post(sim, compose(sim, index, VERB_HEARTBEAT, actor->communicator_id));
         if (!actor->is_watching)
             post(sim, compose(sim, index, VERB_WATCH, actor->seen_sequence));

@@ -163,9 +163,9 @@ void host_flush(struct sim *sim)
 {
     sim->store->commit(sim->store, NULL);
     if (sim->has_staged && sim_chance(sim, 15)) {
-        struct scheduler *twin = restore(sim);
-        EXPECT(sim, state_digest(twin) == state_digest(sim->scheduler));
-        scheduler_free(twin);
+        struct scheduler *restored = restore(sim);
+        EXPECT(sim, state_digest(restored) == state_digest(sim->scheduler));
+        scheduler_free(restored);
     }
     sim->has_staged = false;
     for (size_t i = 0; i < sim->answer_count; i++) {

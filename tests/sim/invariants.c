@@ -87,7 +87,8 @@ void check_state(struct sim *sim)
                         sim->now_ms <= call->since_ms + WAIT_MS);
 }
 
-/* Items are summed, so that the order of a list does not count. */
+/* Hashes a few numbers. Callers add up the hashes of a list's items, so that the list's order does
+ * not count. */
 static uint64_t of_numbers(const uint64_t *numbers, size_t count)
 {
     uint64_t hash = HASH_START;

@@ -1,4 +1,4 @@
-/* Usage: simulate FIRST_SEED COUNT. With a count of 1, it tells the story of that seed. */
+/* Usage: simulate FIRST_SEED COUNT. With a count of 1, it prints every event of that seed. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,7 +90,7 @@ static void tick(struct sim *sim)
         host_flush(sim);
 }
 
-/* The job is ready, and every rank is a living actor that holds the one world. */
+/* Whether the job is ready, and every rank is a running actor that holds the latest world. */
 static bool has_recovered(const struct sim *sim)
 {
     const struct run *run = sim->scheduler != NULL ? host_find_run(sim) : NULL;

@@ -1,5 +1,6 @@
-/* A seeded simulation of the scheduler's state machine and its records, among nodes that crash and
- * an operator who scales, over a network that delays, repeats and cuts. */
+/* A seeded simulation of the scheduler's state machine and its records. Nodes crash, an operator
+ * scales the job, and the network delays, repeats and drops messages. Each seed runs first with
+ * those faults (the storm) and then without (the calm), in which the job must recover. */
 #pragma once
 
 #include "server/scheduler/core/model/group_data.h"
@@ -49,6 +50,7 @@ struct message {
     uint32_t incarnation;
     enum verb verb;
     uint32_t id;
+    /* A random number that decides the request's details. */
     uint32_t choice;
     uint64_t number; /* A step, a sequence or a communicator. */
     char lease[TOKEN_DIGITS + 1];
@@ -71,7 +73,7 @@ struct answer {
     char lease[TOKEN_DIGITS + 1];
 };
 
-/* A request that the scheduler has taken. */
+/* A request that the scheduler has received. */
 struct call {
     struct message request;
     bool is_open;
@@ -89,7 +91,7 @@ struct actor {
     uint64_t run;
     uint64_t seen_sequence;
     bool is_watching;
-    int64_t beat_ms;
+    int64_t heartbeat_ms;
     int64_t act_ms;
     struct message pending;
     uint32_t request_count;
@@ -105,8 +107,8 @@ struct sim {
     uint64_t seed;
     uint64_t random;
     bool is_verbose;
-    bool is_calm;          /* No more faults. */
-    uint32_t death_chance; /* In a thousand, for each actor and tick. */
+    bool is_calm;          /* The faults have stopped. */
+    uint32_t death_chance; /* Per thousand, for each actor and tick. */
     int64_t now_ms;
     struct job_settings settings;
     enum role main_role; /* The workers, or in a job without any, the servers. */
@@ -122,7 +124,7 @@ struct sim {
     size_t message_count;
     struct actor actors[ACTORS];
     struct acknowledged *acknowledged;
-    uint64_t *states_seen; /* By run state, over all seeds. */
+    uint64_t *states_seen; /* How often each run state was entered, over all seeds. */
 };
 
 uint32_t sim_random(struct sim *sim, uint32_t bound);

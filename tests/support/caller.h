@@ -17,7 +17,7 @@ struct caller {
     struct rpc_channel *channel;
     struct address address;
     struct arena arena;
-    struct rpc_request_options options; /* For every call. */
+    struct rpc_request_options options; /* The options that every call starts from. */
 };
 
 /* Makes the loop and a channel to a fresh loopback port. Returns the socket that listens there. */

@@ -103,7 +103,8 @@ static struct checked *prepare(const muster_comm *comm, const struct checked_cal
          checked->input + 1 + is_in_place * expectation->in_offset * unit);
     checked->call.in = expectation->in_total > 0 ? checked->input + 1 : NULL;
     checked->call.out = expectation->out_total > 0 ? checked->output + 1 : NULL;
-    /* Where one buffer holds nothing, the library cannot see that the other is meant in place. */
+    /* If either buffer is empty, the library cannot tell that the call is in place, so point at the
+     * input itself. */
     if (is_in_place && (expectation->in_total == 0 || expectation->out_total == 0))
         checked->call.in = checked->input + 1 + expectation->in_offset * unit;
 

@@ -22,5 +22,6 @@ muster_status checked_start(muster_comm *comm, const struct checked_call *call,
 bool checked_test(const struct checked *checked);
 muster_status checked_wait(struct checked *checked, muster_error *error);
 
-/* Every collective at awkward counts up to `most`, and every type and reduction. */
+/* Runs every collective at awkward counts up to `most`, and with every type and reduction. Adds the
+ * number of calls to *calls. */
 muster_status checked_sweep(muster_comm *comm, size_t most, long *calls, muster_error *error);

@@ -36,7 +36,8 @@ static size_t count_of(const struct invocation *invocation)
     return (size_t)words_number(invocation->words, "count", 1);
 }
 
-/* Between -1 and 1, with all of a float's bits in use, so that the order of a sum shows. */
+/* Returns a repeatable number from -1 to 1 that uses all of a float's bits, so that a sum depends
+ * on its order. */
 static float noise(int32_t rank, size_t index)
 {
     uint64_t mixed = (index * 1000 + (uint64_t)rank + 1) * 0x9E3779B97F4A7C15;
@@ -95,7 +96,8 @@ static muster_status reduce_own_way(const struct invocation *invocation)
     return commands_check_result(invocation, status, is_right);
 }
 
-/* A hash of the bits of a sum that is taken in parts of random lengths, after random delays. */
+/* Sums an array in parts of random lengths, after random delays, and reports a hash of the result's
+ * bits. */
 static muster_status sum_in_parts(const struct invocation *invocation)
 {
     const size_t count = count_of(invocation);
@@ -122,7 +124,8 @@ static muster_status sum_in_parts(const struct invocation *invocation)
     return status;
 }
 
-/* The worst error of a bf16 sum, in thousandths of one rounding of the inputs' magnitudes' sum. */
+/* Reports the worst error of a bf16 sum, in thousandths of the error of rounding the exact sum
+ * once. */
 static muster_status measure_bf16(const struct invocation *invocation)
 {
     const size_t count = count_of(invocation);
@@ -143,7 +146,7 @@ static muster_status measure_bf16(const struct invocation *invocation)
     return status;
 }
 
-/* Kibibytes by which an allreduce raises this process's peak memory. */
+/* Reports by how many KiB an allreduce raises this process's peak memory. */
 static muster_status measure_memory(const struct invocation *invocation)
 {
     const size_t count = count_of(invocation);
@@ -163,7 +166,7 @@ static muster_status measure_memory(const struct invocation *invocation)
     return status;
 }
 
-struct lane {
+struct sweep_thread {
     pthread_t thread;
     muster_node *node;
     char key[16];
@@ -171,34 +174,34 @@ struct lane {
     muster_error error;
 };
 
-static void *run_lane(void *context)
+static void *run_sweep_thread(void *context)
 {
-    struct lane *lane = context;
+    struct sweep_thread *sweep_thread = context;
     muster_comm *comm;
     long calls = 0;
-    if (muster_comm_group(lane->node, lane->key, lane->size, NULL, &comm, &lane->error) ==
-        MUSTER_OK)
-        checked_sweep(comm, 20000, &calls, &lane->error);
+    if (muster_comm_group(sweep_thread->node, sweep_thread->key, sweep_thread->size, NULL, &comm,
+                          &sweep_thread->error) == MUSTER_OK)
+        checked_sweep(comm, 20000, &calls, &sweep_thread->error);
     muster_comm_free(comm);
     return NULL;
 }
 
 static muster_status sweep_in_threads(const struct invocation *invocation)
 {
-    struct lane lanes[3];
+    struct sweep_thread threads[3];
     muster_status status = MUSTER_OK;
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        lanes[i] =
-            (struct lane){.node = invocation->node, .size = muster_comm_size(invocation->comm)};
-        snprintf(lanes[i].key, sizeof lanes[i].key, "lane %zu", i);
-        if (pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]) != 0)
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        threads[i] = (struct sweep_thread){.node = invocation->node,
+                                           .size = muster_comm_size(invocation->comm)};
+        snprintf(threads[i].key, sizeof threads[i].key, "lane %zu", i);
+        if (pthread_create(&threads[i].thread, NULL, run_sweep_thread, &threads[i]) != 0)
             abort();
     }
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        pthread_join(lanes[i].thread, NULL);
-        if (lanes[i].error.status != MUSTER_OK) {
-            *invocation->error = lanes[i].error;
-            status = lanes[i].error.status;
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        pthread_join(threads[i].thread, NULL);
+        if (threads[i].error.status != MUSTER_OK) {
+            *invocation->error = threads[i].error;
+            status = threads[i].error.status;
         }
     }
     return status;
@@ -236,7 +239,7 @@ static muster_status fill_the_queue(const struct invocation *invocation)
     return muster_request_wait_all(requests, (size_t)*invocation->value + 1, invocation->error);
 }
 
-/* Allocations during calls of kinds and sizes that came before. */
+/* Reports how many allocations happen when calls repeat with kinds and sizes that came before. */
 static muster_status repeat_calls(const struct invocation *invocation)
 {
     enum {

@@ -18,10 +18,10 @@ static int32_t number(const struct invocation *invocation, const char *name, int
  * messages. */
 static int32_t *tagged_message_new(int32_t from, int32_t tag, int32_t mark, size_t count)
 {
-    int32_t *letter = commands_allocate(count, sizeof *letter);
+    int32_t *message = commands_allocate(count, sizeof *message);
     for (size_t i = 0; i < count; i++)
-        letter[i] = (int32_t)(i % 1009) + 1009 * (from + 16 * (tag + 16 * mark));
-    return letter;
+        message[i] = (int32_t)(i % 1009) + 1009 * (from + 16 * (tag + 16 * mark));
+    return message;
 }
 
 static bool check_and_free(int32_t *found, int32_t from, int32_t tag, int32_t mark, size_t count)
@@ -41,18 +41,18 @@ static muster_status send_or_receive(const struct invocation *invocation)
     const int32_t from = number(invocation, "from", -1);
     const muster_dtype dtype = number(invocation, "dtype", MUSTER_I32);
     if (strcmp(words_at(invocation->words, 1), "send") == 0) {
-        int32_t *letter = tagged_message_new(muster_comm_rank(invocation->comm), tag, mark, count);
+        int32_t *message = tagged_message_new(muster_comm_rank(invocation->comm), tag, mark, count);
         const muster_status status =
-            muster_send(invocation->comm, letter, count, dtype, number(invocation, "to", -1), tag,
+            muster_send(invocation->comm, message, count, dtype, number(invocation, "to", -1), tag,
                         invocation->error);
-        free(letter);
+        free(message);
         return status;
     }
-    int32_t *letter = commands_allocate(count, sizeof *letter);
+    int32_t *message = commands_allocate(count, sizeof *message);
     const muster_status status =
-        muster_receive(invocation->comm, letter, count, dtype, from, tag, invocation->error);
+        muster_receive(invocation->comm, message, count, dtype, from, tag, invocation->error);
     return commands_check_result(invocation, status,
-                                 check_and_free(letter, from, tag, mark, count));
+                                 check_and_free(message, from, tag, mark, count));
 }
 
 static muster_status shift(const struct invocation *invocation)
@@ -70,9 +70,9 @@ static muster_status shift(const struct invocation *invocation)
     return commands_check_result(invocation, status, check_and_free(out, from, 3, 0, count));
 }
 
-/* Everyone writes to everyone with three tags, and asks for them in the other order, while a
- * collective runs. */
-static muster_status write_to_all(const struct invocation *invocation)
+/* Sends every rank three tagged messages, and receives them in the reverse order while a collective
+ * runs. */
+static muster_status send_to_all(const struct invocation *invocation)
 {
     enum {
         TAGS = 3,
@@ -82,18 +82,18 @@ static muster_status write_to_all(const struct invocation *invocation)
     const int32_t rank = muster_comm_rank(invocation->comm);
     const int32_t sends = TAGS * muster_comm_size(invocation->comm);
     muster_request *requests[MOST] = {NULL};
-    int32_t *letters[MOST] = {NULL};
+    int32_t *messages[MOST] = {NULL};
     muster_status status = MUSTER_OK;
     for (int32_t i = 0; status == MUSTER_OK && i < sends; i++) {
-        letters[i] = tagged_message_new(rank, i % TAGS, 0, counts[i % TAGS]);
-        status = muster_start_send(invocation->comm, letters[i], counts[i % TAGS], MUSTER_I32,
+        messages[i] = tagged_message_new(rank, i % TAGS, 0, counts[i % TAGS]);
+        status = muster_start_send(invocation->comm, messages[i], counts[i % TAGS], MUSTER_I32,
                                    i / TAGS, i % TAGS, &requests[i], invocation->error);
     }
     for (int32_t i = sends - 1; status == MUSTER_OK && i >= 0; i--) {
-        letters[sends + i] = commands_allocate(counts[i % TAGS], sizeof(int32_t));
-        status =
-            muster_start_receive(invocation->comm, letters[sends + i], counts[i % TAGS], MUSTER_I32,
-                                 i / TAGS, i % TAGS, &requests[sends + i], invocation->error);
+        messages[sends + i] = commands_allocate(counts[i % TAGS], sizeof(int32_t));
+        status = muster_start_receive(invocation->comm, messages[sends + i], counts[i % TAGS],
+                                      MUSTER_I32, i / TAGS, i % TAGS, &requests[sends + i],
+                                      invocation->error);
     }
     if (status == MUSTER_OK)
         status =
@@ -103,33 +103,35 @@ static muster_status write_to_all(const struct invocation *invocation)
     const muster_status waited = muster_request_wait_all(requests, MOST, invocation->error);
     bool is_right = true;
     for (int32_t i = 0; i < sends; i++) {
-        free(letters[i]);
-        is_right &= letters[sends + i] != NULL &&
-                    check_and_free(letters[sends + i], i / TAGS, i % TAGS, 0, counts[i % TAGS]);
+        free(messages[i]);
+        is_right &= messages[sends + i] != NULL &&
+                    check_and_free(messages[sends + i], i / TAGS, i % TAGS, 0, counts[i % TAGS]);
     }
     return commands_check_result(invocation, status != MUSTER_OK ? status : waited, is_right);
 }
 
-/* Starts the receive for tag 2, and only after a pause that for tag 1, which rank 0 sends first. */
+/* Starts the receive for tag 2, pauses, and then starts the receive for tag 1, which rank 0 sends
+ * first. */
 static muster_status receive_late(const struct invocation *invocation)
 {
     const size_t count = (size_t)number(invocation, "count", 1);
-    int32_t *letters[] = {commands_allocate(1, sizeof(int32_t)),
-                          commands_allocate(count, sizeof(int32_t))};
+    int32_t *messages[] = {commands_allocate(1, sizeof(int32_t)),
+                           commands_allocate(count, sizeof(int32_t))};
     muster_request *requests[2] = {NULL, NULL};
-    muster_status status = muster_start_receive(invocation->comm, letters[0], 1, MUSTER_I32, 0, 2,
+    muster_status status = muster_start_receive(invocation->comm, messages[0], 1, MUSTER_I32, 0, 2,
                                                 &requests[0], invocation->error);
     usleep((useconds_t)number(invocation, "pause_ms", 0) * 1000);
     if (status == MUSTER_OK)
-        status = muster_start_receive(invocation->comm, letters[1], count, MUSTER_I32, 0, 1,
+        status = muster_start_receive(invocation->comm, messages[1], count, MUSTER_I32, 0, 1,
                                       &requests[1], invocation->error);
     const muster_status waited = muster_request_wait_all(requests, 2, invocation->error);
-    const bool is_first_right = check_and_free(letters[0], 0, 2, 0, 1);
+    const bool is_first_right = check_and_free(messages[0], 0, 2, 0, 1);
     return commands_check_result(invocation, status != MUSTER_OK ? status : waited,
-                                 check_and_free(letters[1], 0, 1, 0, count) && is_first_right);
+                                 check_and_free(messages[1], 0, 1, 0, count) && is_first_right);
 }
 
-/* Reports 100 * size + rank of the part, or -1 for none. */
+/* Splits the communicator. Reports 100 * size + rank in the new one, or -1 if this rank gets
+ * none. */
 static muster_status split(const struct invocation *invocation)
 {
     const muster_comm_options options = {
@@ -149,8 +151,8 @@ static muster_status split(const struct invocation *invocation)
 /* Takes part in a split's allgather, with colour 0, and goes no further. */
 static muster_status abandon_split(const struct invocation *invocation)
 {
-    int32_t wishes[16] = {0};
-    return muster_allgather(invocation->comm, wishes, wishes, 2, MUSTER_I32, invocation->error);
+    int32_t colours[16] = {0};
+    return muster_allgather(invocation->comm, colours, colours, 2, MUSTER_I32, invocation->error);
 }
 
 struct device {
@@ -180,7 +182,7 @@ static muster_status check_membership(const struct device *device, const muster_
             muster_comm_task_count(comm) == muster_comm_size(invocation->comm));
 }
 
-/* Each device's strongest link is to the one two after it. */
+/* Joins the group as one device, whose strongest link is to the device two numbers higher. */
 static void *run_device(void *context)
 {
     struct device *device = context;
@@ -199,7 +201,8 @@ static void *run_device(void *context)
     return NULL;
 }
 
-/* Reports the devices' ranks as digits, after a 1. */
+/* Joins a group once for each device, and reports the devices' ranks as digits after a leading
+ * 1. */
 static muster_status join_with_devices(const struct invocation *invocation)
 {
     struct device devices[4];
@@ -249,17 +252,17 @@ static muster_status run_instance(const struct invocation *invocation)
 {
     muster_status status = MUSTER_OK;
     for (int32_t turn = 0; status == MUSTER_OK && turn < 10; turn++) {
-        int32_t *letter =
+        int32_t *message =
             tagged_message_new(muster_comm_rank(invocation->comm), 0, turn, instance_count);
         muster_request *request = NULL;
         status = turn % 2 == 0
-                     ? muster_instance_run(instance, NULL, letter, invocation->error)
-                     : muster_instance_start(instance, NULL, letter, &request, invocation->error);
+                     ? muster_instance_run(instance, NULL, message, invocation->error)
+                     : muster_instance_start(instance, NULL, message, &request, invocation->error);
         if (request != NULL)
             status = muster_request_wait(request, invocation->error);
         status = commands_check_result(
             invocation, status,
-            check_and_free(letter, muster_instance_source(instance), 0, turn, instance_count));
+            check_and_free(message, muster_instance_source(instance), 0, turn, instance_count));
     }
     return status;
 }
@@ -268,7 +271,7 @@ muster_status commands_groups_run(const struct invocation *invocation)
 {
     static const struct command commands[] = {
         {"send", send_or_receive}, {"receive", send_or_receive},   {"shift", shift},
-        {"late", receive_late},    {"letters", write_to_all},      {"split", split},
+        {"late", receive_late},    {"letters", send_to_all},       {"split", split},
         {"pose", abandon_split},   {"devices", join_with_devices}, {"resolve", resolve},
         {"instance", run_instance}};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {

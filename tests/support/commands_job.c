@@ -106,7 +106,7 @@ static muster_status fill(const struct invocation *invocation)
     return status;
 }
 
-/* Reports how many there are, and the first and the last. */
+/* Lists the keys with a prefix, and reports how many there are, the first and the last. */
 static muster_status list(const struct invocation *invocation)
 {
     muster_keys *keys;
@@ -145,7 +145,8 @@ static muster_status route(const struct invocation *invocation)
     return status;
 }
 
-/* Only the last one is certain to fit. */
+/* Appends a colleague to the text. The text starts again when it is half full, so only the last
+ * colleague is certain to be in it. */
 static void say_colleague(const muster_colleague *colleague, void *context)
 {
     const struct invocation *invocation = context;
@@ -237,7 +238,7 @@ static muster_status show_progress(const struct invocation *invocation)
     return status;
 }
 
-/* One word for each rank: the carrier and the path, or "-". */
+/* Reports one word for each rank: its link's carrier and path, or "-". */
 static muster_status show_links(const struct invocation *invocation)
 {
     muster_status status = MUSTER_OK;

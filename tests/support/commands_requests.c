@@ -18,8 +18,8 @@ static void count_end(void *context)
     atomic_fetch_add((atomic_long *)context, 1);
 }
 
-/* Sums that begin inline, each with a callback. Rank 0 is once so late that the others' threads
- * take the call over. Reports how many callbacks ran. */
+/* Runs sums that begin inline, each with a callback, and reports how many callbacks ran. Once, rank
+ * 0 is so late that the other ranks' request threads take the call over. */
 static muster_status sum_inline(const struct invocation *invocation)
 {
     atomic_long ends = 0;
@@ -51,7 +51,7 @@ struct ring {
     long right;
 };
 
-/* Sends messages of 0 to 2 elements round the ring, into room for 3. */
+/* Sends messages of 0 to 2 elements round the ring, and receives them into room for 3. */
 static void *pass_short_messages(void *context)
 {
     struct ring *ring = context;
@@ -77,7 +77,7 @@ static void *pass_short_messages(void *context)
     return NULL;
 }
 
-/* Reports how many messages were right. */
+/* Passes messages on another thread while collectives run, and reports how many were right. */
 static muster_status send_during_collectives(const struct invocation *invocation)
 {
     struct ring ring = {invocation->comm};
@@ -93,8 +93,8 @@ static muster_status send_during_collectives(const struct invocation *invocation
     return ring.status;
 }
 
-/* A barrier with a timeout for the communicator, `set_ms`, and one of its own, `own_ms`. With
- * `short`, the struct has the size that it had before it had a timeout. */
+/* Runs a barrier with the timeout `set_ms` on the communicator and `own_ms` on the call. With
+ * `short`, the call's struct states its older size, from before it had a timeout. */
 static muster_status time_barrier(const struct invocation *invocation)
 {
     const int64_t set_ms = words_number(invocation->words, "set_ms", 3600000);

@@ -104,8 +104,9 @@ static void path_of_descriptor(int fd, char path[PATH_MAX])
     path[length < 0 ? 0 : length] = '\0';
 }
 
-/* The call is on the descriptor itself if there is no name. A watched call holds the lock until
- * `end`, so that the numbers are the order in which the calls took effect. */
+/* Numbers a call if it is in the watched tree, and decides its fault. If `name` is NULL, the call
+ * is on the descriptor itself. A watched call holds the lock until `end`, so that the numbers give
+ * the order in which the calls took effect. */
 static void begin(struct call *call, enum kind kind, int fd, const char *name)
 {
     char path[PATH_MAX];
@@ -163,7 +164,8 @@ static void copy_entries(int from, int to)
     closedir(directory);
 }
 
-/* This takes the place of the real sync, which would only make the tests slow. */
+/* Records the file's or directory's contents as synced. The real sync is skipped, since it would
+ * only make the tests slow. */
 static int record_sync(int fd)
 {
     char path[PATH_MAX];
@@ -186,7 +188,8 @@ static int record_sync(int fd)
     return REAL(rename)(draft, for_inode(path, "synced", about.st_ino));
 }
 
-/* A directory cannot be linked, so it stays open instead. */
+/* Keeps the inode of a file that is about to lose its name, so that its number is not used again. A
+ * directory cannot be linked, so it stays open instead. */
 static void keep_inode(const struct call *call)
 {
     char path[PATH_MAX];
@@ -214,7 +217,7 @@ static void keep_inode(const struct call *call)
          call.is_watched ? record_sync(fd) : REAL(name)(fd))
 #define ENTRY(name, parameters, kind, fd, path, ...)                                               \
     WRAP(int, name, parameters, kind, fd, path, (keep_inode(&call), REAL(name)(__VA_ARGS__)))
-/* These return the error instead of setting errno. */
+/* Wraps posix_fallocate, which returns its error instead of setting errno. */
 #define ALLOCATE(name, offset_type)                                                                \
     EXPORTED int name(int fd, offset_type at, offset_type size)                                    \
     {                                                                                              \
@@ -254,7 +257,8 @@ ENTRY(rmdir, (const char *path), KIND_UNLINK, AT_FDCWD, path, path)
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 /* clang-format on */
 
-/* A directory that exists is not a change, and a full disk would not refuse it. */
+/* Making a directory that exists is not numbered, because it changes nothing and a full disk would
+ * not refuse it. */
 EXPORTED int mkdir(const char *path, mode_t mode)
 {
     struct call call;

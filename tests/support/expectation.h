@@ -1,5 +1,5 @@
-/* What a collective should do, written down apart from the library: how large one rank's buffers
- * are, and where each part of its output comes from. */
+/* What a collective should do, worked out independently of the library: how large one rank's
+ * buffers are, and where each part of its output comes from. */
 #pragma once
 
 #include <muster/muster.h>
@@ -13,13 +13,14 @@ enum {
 struct piece {
     size_t count;
     int32_t from_rank; /* FROM_ALL for a reduction. */
-    size_t from_start; /* In that rank's input. */
+    size_t from_start; /* Where the piece starts in that rank's input. */
 };
 
 struct expectation {
     size_t in_total;
     size_t out_total;
-    /* In place, where each buffer starts within the one that holds both. */
+    /* For a call in place, `in_offset` and `out_offset` say where the input and the output start in
+     * the shared buffer. */
     size_t in_offset;
     size_t out_offset;
     size_t in_counts[EXPECTATION_RANKS];
@@ -28,8 +29,8 @@ struct expectation {
     size_t piece_count;
 };
 
-/* Reads the operation, count and root, and points the call at lists of counts that it derives from
- * the count; some are 0. */
+/* Works out the expectation from the call's operation, count and root. It also points the call at
+ * lists of uneven counts, some of them 0, which it derives from the count. */
 void expectation_init(struct expectation *expectation, muster_collective *call, int32_t rank,
                       int32_t size, bool is_in_place);
 

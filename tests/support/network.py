@@ -32,7 +32,8 @@ def is_allowed() -> bool:
 
 
 def inside(namespace: str) -> list[str]:
-    """A prefix for a command. The command keeps the process id, and has mounts of its own."""
+    """Returns a prefix that runs a command in the namespace, with the same process id and mounts of
+    its own."""
     return ["ip", "netns", "exec", namespace]
 
 
@@ -58,19 +59,20 @@ def nft(host: str, script: str) -> None:
 
 
 def filter_input(host: str, *rules: str) -> None:
-    """Without rules, it lets everything in again."""
+    """Sets the host's rules for incoming packets. Without rules, everything is let in."""
     lines = ["type filter hook input priority 0", "iif lo accept", *rules]
     nft(host, "table inet test {\nchain input {\n" + "\n".join(lines) + "\n}\n}")
 
 
 def limit_rate(host: str, megabits: int, device: str = "eth0") -> None:
-    """Of what it sends. The bucket holds a few of the kernel's largest packets, and no more."""
+    """Limits the rate at which the host sends. A burst is at most a few of the kernel's largest
+    packets."""
     bucket = f"tbf rate {megabits}mbit burst 256k latency 20ms"
     subprocess.run(f"tc -n {host} qdisc replace dev {device} root {bucket}".split(), check=True)
 
 
 def await_carrier(host: str, device: str) -> None:
-    """The kernel takes up to a second to say so."""
+    """Waits until the device is up, which the kernel takes up to a second to report."""
     deadline = time.monotonic() + 60
     while " UP " not in run_in(host, "ip", "-brief", "link", "show", device):
         if time.monotonic() > deadline:
@@ -86,11 +88,11 @@ def _give_addresses(namespace: str, device: str, number: int) -> None:
 
 @contextlib.contextmanager
 def hosts(count: int) -> Iterator[tuple[str, list[str]]]:
-    """Gives the bridge's namespace and the hosts', which are numbered from 1. It needs the right to
-    make them."""
+    """Yields the bridge's namespace and a list of the hosts' namespaces. Hosts are numbered from 1.
+    The process needs the right to make namespaces."""
     hub, *names = (f"muster-{os.getpid()}-{next(_serials)}" for _ in range(count + 1))
     with contextlib.ExitStack() as made:
-        # Namespaces outlive us, so these must unwind too.
+        # Namespaces outlive the process, so these signals must run the clean-up too.
         for stop in (signal.SIGTERM, signal.SIGHUP):
             earlier = signal.signal(stop, lambda number, _: sys.exit(128 + number))
             made.callback(signal.signal, stop, earlier)

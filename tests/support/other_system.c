@@ -1,7 +1,6 @@
-/* Preloaded, this stands in for systems that the tests cannot have.
- *
- * flock behaves as on NFS and SMB, where it is a lock on all of a file's bytes. OpenSSL lacks the
- * algorithms that TEST_MISSING_ALGORITHMS lists, as its FIPS provider lacks some. */
+/* A preloaded library that imitates systems which the tests cannot have. flock behaves as on NFS
+ * and SMB, where it is a lock on all of a file's bytes. OpenSSL lacks the algorithms that
+ * TEST_MISSING_ALGORITHMS lists, as its FIPS provider lacks some. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <openssl/evp.h>

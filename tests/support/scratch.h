@@ -8,7 +8,7 @@
 #include "common/base/file.h"
 #include "tests/support/unit.h"
 
-/* Closing the descriptor frees it. */
+/* A file in memory, which closing its descriptor frees. */
 struct scratch {
     int fd;
     char path[32];

@@ -1,6 +1,7 @@
-/* A rank that does as it is told, through the public API alone. Each argument is a command; without
- * arguments, each line of standard input is. It answers each with one line of JSON. A command that
- * starts with "@N" is for rank N alone. With arguments, the first failure ends it with status 1. */
+/* A rank that runs commands through the public API alone. Each argument is a command. Without
+ * arguments, each line of standard input is. It answers each command with one line of JSON. A
+ * command that starts with "@N" is for rank N alone. With arguments, the first failure ends the
+ * program with status 1. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -180,7 +181,7 @@ static muster_status do_say(const struct words *words)
                                : status;
 }
 
-/* A child that outlives us, as a data loader's worker may. */
+/* Forks a child that outlives this process, as a data loader's worker may. */
 static muster_status do_fork(const struct words *words)
 {
     value = fork();

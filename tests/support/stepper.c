@@ -13,7 +13,8 @@
 
 struct state {
     uint64_t step;
-    uint64_t total; /* Of what each step's sums gave, which no size changes. */
+    /* The total of every step's sum, divided so that it does not depend on the world's size. */
+    uint64_t total;
     uint64_t is_done;
 };
 
@@ -56,7 +57,8 @@ static void say(const char *what, const muster_comm *world, muster_status status
     fflush(stdout);
 }
 
-/* The last element counts the ranks that were told to stop. */
+/* Runs one step's allreduce and checks it. The last element counts the ranks that were told to
+ * stop. */
 static muster_status add_up(muster_comm *world)
 {
     const uint64_t size = (uint64_t)muster_comm_size(world);

@@ -1,5 +1,5 @@
 /* A pair of links in one thread's memory. They hold very little, split bytes at random, and can be
- * cut: all the awkwardness that the link contract allows. */
+ * cut, so they show every awkward behaviour that a link is allowed to have. */
 #pragma once
 
 #include "client/link/link.h"

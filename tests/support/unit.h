@@ -40,12 +40,12 @@ _Noreturn void unit_give_up(const char *condition, const char *file, unsigned li
 #define CHECK_TEXT(found, expected) unit_check_text(found, expected, true, __FILE__, __LINE__)
 #define CHECK_CONTAINS(found, part) unit_check_text(found, part, false, __FILE__, __LINE__)
 
-/* The call fails with that status, and `error`'s message contains `part`. */
+/* Checks that the call fails with that status, and that `error`'s message contains `part`. */
 #define CHECK_FAILS(call, status, error, part)                                                     \
     unit_check_status(call, status, error, part, __FILE__, __LINE__)
 
 /* Checks a condition that the rest of the case cannot run without. */
 #define REQUIRE(condition) ((condition) ? (void)0 : unit_give_up(#condition, __FILE__, __LINE__))
 
-/* A repeatable random number below `bound`. */
+/* Returns a repeatable random number below `bound`. */
 uint32_t unit_random(uint64_t *seed, uint32_t bound);

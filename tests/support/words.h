@@ -17,6 +17,7 @@ const char *words_at(const struct words *words, int index);
 const char *words_text(const struct words *words, const char *name, const char *otherwise);
 int64_t words_number(const struct words *words, const char *name, int64_t otherwise);
 
-/* The value's place among `choices`, from 1; `otherwise` if it is not given. */
+/* Returns the value's position among `choices`, counted from 1, or `otherwise` if it is not
+ * given. */
 int32_t words_choice(const struct words *words, const char *name, const char *const *choices,
                      int32_t otherwise);

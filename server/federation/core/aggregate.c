@@ -8,10 +8,11 @@
 #include "common/tensor/elements.h"
 
 enum {
-    BLOCK = 16384 /* Elements at a time, so that the working set stays in the cache. */
+    /* How many elements are handled at a time, so that the working set stays in the cache. */
+    BLOCK = 16384
 };
 
-struct aggregate_room {
+struct aggregate_scratch {
     double raw[BLOCK];
     double base[BLOCK];
     double values[BLOCK];
@@ -20,16 +21,16 @@ struct aggregate_room {
 muster_status aggregate_reset(struct aggregate *aggregate, const struct layout *layout,
                               muster_error *error)
 {
-    if (aggregate->room == NULL || aggregate->elements != layout->elements ||
+    if (aggregate->scratch == NULL || aggregate->elements != layout->elements ||
         aggregate->tensors != layout->count) {
         aggregate_fini(aggregate);
         aggregate->sums = malloc((layout->elements + 1) * sizeof(double));
         aggregate->weights = malloc((layout->count + 1) * sizeof(double));
-        aggregate->room = malloc(sizeof *aggregate->room);
+        aggregate->scratch = malloc(sizeof *aggregate->scratch);
         aggregate->elements = layout->elements;
         aggregate->tensors = layout->count;
     }
-    if (aggregate->sums == NULL || aggregate->weights == NULL || aggregate->room == NULL) {
+    if (aggregate->sums == NULL || aggregate->weights == NULL || aggregate->scratch == NULL) {
         aggregate_fini(aggregate);
         return error_set(error, MUSTER_RESOURCE_EXHAUSTED,
                          "out of memory for the model's sum, which takes %.0f MiB",
@@ -43,23 +44,24 @@ void aggregate_fini(struct aggregate *aggregate)
 {
     free(aggregate->sums);
     free(aggregate->weights);
-    free(aggregate->room);
+    free(aggregate->scratch);
     *aggregate = (struct aggregate){0};
 }
 
-static muster_status load(struct aggregate_room *room, const struct model *base,
+static muster_status load(struct aggregate_scratch *scratch, const struct model *base,
                           const struct model *update, const struct tensor_spec *given,
                           uint64_t first, size_t count, muster_error *error)
 {
     const bool is_integer = !dtype_is_floating(given->dtype);
-    muster_status status = model_read_elements(update, given, first, count, room->raw, error);
+    muster_status status = model_read_elements(update, given, first, count, scratch->raw, error);
     if (status == MUSTER_OK && is_integer)
         status = model_read_elements(base, layout_find(&base->layout, given->name), first, count,
-                                     room->base, error);
+                                     scratch->base, error);
     if (status == MUSTER_OK && is_integer)
-        elements_subtract(given->dtype, room->raw, given->dtype, room->base, room->values, count);
+        elements_subtract(given->dtype, scratch->raw, given->dtype, scratch->base, scratch->values,
+                          count);
     else if (status == MUSTER_OK)
-        elements_widen(given->dtype, room->raw, room->values, count);
+        elements_widen(given->dtype, scratch->raw, scratch->values, count);
     return status;
 }
 
@@ -79,11 +81,11 @@ muster_status aggregate_add(struct aggregate *aggregate, const struct model *bas
         for (uint64_t done = 0; !spec->is_excluded && done < spec->count; done += BLOCK) {
             const size_t count = (size_t)MIN(spec->count - done, BLOCK);
             const muster_status status =
-                load(aggregate->room, base, update, given, done, count, error);
+                load(aggregate->scratch, base, update, given, done, count, error);
             if (status != MUSTER_OK)
                 return status;
-            accumulate(aggregate->sums + spec->first + done, aggregate->room->values, count, weight,
-                       aggregate->weights[spec->position] == 0);
+            accumulate(aggregate->sums + spec->first + done, aggregate->scratch->values, count,
+                       weight, aggregate->weights[spec->position] == 0);
         }
         aggregate->weights[spec->position] += spec->is_excluded ? 0 : weight;
     }

@@ -7,11 +7,11 @@
 struct aggregate {
     /* Sums of the values. For an integer tensor, sums of the changes from the model. */
     double *sums;
-    /* One for each tensor. While it is 0, that tensor's sums are not yet written. */
+    /* The total weight for each tensor. While it is 0, that tensor's sums are uninitialised. */
     double *weights;
     uint64_t elements;
     size_t tensors;
-    struct aggregate_room *room;
+    struct aggregate_scratch *scratch;
 };
 
 /* Empties the aggregate, and sizes it for a model of that layout. */
@@ -19,8 +19,8 @@ muster_status aggregate_reset(struct aggregate *aggregate, const struct layout *
                               muster_error *error);
 void aggregate_fini(struct aggregate *aggregate);
 
-/* Adds an update whose layout is part of the base's. After a failure the aggregate must be
- * reset. */
+/* Adds an update whose tensors are among those of `base`, the published model. After a failure the
+ * aggregate must be reset. */
 muster_status aggregate_add(struct aggregate *aggregate, const struct model *base,
                             const struct model *update, double weight, muster_error *error);
 

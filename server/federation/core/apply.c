@@ -42,9 +42,10 @@ static muster_status admit(struct replica *replica, struct apply_context *contex
     return delta_sum_reset(&replica->delta_sum, &replica->state, &replica->aggregate, error);
 }
 
-/* Answers whether an update would count, and charges for the client's noise. The charge is on every
- * disk before any noisy update may be sent. A client that was restarted draws new noise, which is
- * charged again. Under masking it cannot, since it has lost its keys. */
+/* Answers whether an update would count, and charges the privacy budget for the client's noise. The
+ * charge is on every disk before any noisy update may be sent. A client that was restarted draws
+ * new noise, which is charged again. Under masking there is only one charge, because a restarted
+ * client has lost its keys and cannot send a second update. */
 static void check(struct replica *replica, struct apply_context *context)
 {
     const Muster__V1__Proposal *message = context->message;
@@ -238,8 +239,8 @@ static muster_status copy_latest(const struct replica *replica, struct candidate
                                : status;
 }
 
-static muster_status renew(struct replica *replica, struct apply_context *context,
-                           muster_error *error)
+static muster_status apply_new_instance(struct replica *replica, struct apply_context *context,
+                                        muster_error *error)
 {
     const Muster__V1__Proposal *message = context->message;
     struct federation_state *state = &replica->state;
@@ -298,7 +299,7 @@ muster_status replica_apply(struct replica *replica, struct apply_context *conte
         enable(replica, context, message->kind == PROPOSAL(ENABLE));
         return MUSTER_OK;
     case PROPOSAL(INSTANCE):
-        return renew(replica, context, error);
+        return apply_new_instance(replica, context, error);
     default:
         return error_set(error, MUSTER_UNIMPLEMENTED,
                          "server %d made a proposal of kind %d, which this release does not know",

@@ -1,4 +1,4 @@
-/* What each kind of proposal does. It must do the same on every server. */
+/* Applying each kind of proposal to a replica. The result must be the same on every server. */
 #pragma once
 
 #include "common/base/error.h"
@@ -8,8 +8,8 @@
 #include "server/federation/core/replica_state.h"
 #include "server/federation/core/rounds.h"
 
-/* One proposal while it is being applied, and its result. `own` is NULL except on the server that
- * made it, whose rank is `origin`. */
+/* One proposal while it is being applied, and its result. `origin` is the rank of the server that
+ * made the proposal, and `own` is NULL on every other server. */
 struct apply_context {
     const Muster__V1__Proposal *message;
     int32_t origin;
@@ -18,8 +18,8 @@ struct apply_context {
     muster_error refusal;
 };
 
-/* Applies one proposal, and sets the context's answer or refusal. It fails only if this server
- * cannot go on as the others do. */
+/* Applies one proposal, and sets the context's answer or refusal. A failure means that this
+ * server's state can no longer follow the others'. */
 muster_status replica_apply(struct replica *replica, struct apply_context *context,
                             muster_error *error);
 

@@ -8,7 +8,7 @@
 /* Releases the attempt's candidate model and notes. */
 void replica_drop_attempt(struct replica *replica);
 
-/* Spends privacy budget until the attempt has paid for that many drawings of noise. */
+/* Spends privacy budget until the attempt has been charged for `draws` draws of noise. */
 void replica_charge_privacy(struct replica *replica, int draws);
 
 /* The rounds' `concluded` callback, whose context is the replica. It records the outcome and, after

@@ -14,7 +14,8 @@ struct checksum {
     char text[CHECKSUM_DIGITS + 1]; /* In hexadecimal, or empty if it is not known. */
 };
 
-/* A checksum in progress. A zeroed one has had no bytes. A failure is remembered until the end. */
+/* A checksum in progress. A zeroed struct is ready for its first bytes. A failure is remembered
+ * until checksummer_end. */
 struct checksummer {
     EVP_CIPHER_CTX *cipher;
     bool has_failed;

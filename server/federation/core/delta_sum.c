@@ -140,8 +140,8 @@ muster_status delta_sum_add(struct delta_sum *delta_sum, const struct model *upd
                           error);
 }
 
-/* Converts the packed integers to doubles in place. It goes backwards, since no number moves
- * towards the start of the memory. */
+/* Converts the packed integers to doubles in place. Each double lies at or after its integer, so
+ * going backwards overwrites nothing that is still needed. */
 static void expand_to_doubles(const struct masked *masked, const struct layout *layout, double step)
 {
     uint8_t *memory = masked->change;
@@ -243,8 +243,9 @@ static muster_status add_noise(struct delta_sum *delta_sum, muster_comm *world, 
                : MUSTER_OK;
 }
 
-/* Noise can carry a variance to zero or below, and a model divides by its root. Nothing smaller
- * than the noise can be told apart from it, so that is the floor for a variance. */
+/* Returns the floor for a variance buffer, such as batch norm's. Noise can carry a variance to zero
+ * or below, and a model divides by its root. The floor is about the size of the noise, since
+ * anything smaller cannot be told apart from noise. */
 static double find_least_variance(const struct privacy *privacy, double samples)
 {
     if (privacy->noise == NOISE_NONE)

@@ -21,8 +21,8 @@ muster_status delta_sum_reset(struct delta_sum *delta_sum, const struct federati
                               struct aggregate *aggregate, muster_error *error);
 void delta_sum_fini(struct delta_sum *delta_sum);
 
-/* Adds an update that has passed the upload's checks. One that is not masked is clipped here,
- * unless the client has added its noise. */
+/* Adds an update that has passed the upload's checks. An unmasked update is clipped here, unless
+ * its client has already added noise. */
 muster_status delta_sum_add(struct delta_sum *delta_sum, const struct model *update,
                             muster_error *error);
 

@@ -235,8 +235,8 @@ muster_status federation_state_encode(const struct federation_state *state, stru
     return is_whole ? MUSTER_OK : error_no_memory(error);
 }
 
-static muster_status take(const Muster__V1__Ledger *message, struct federation_state *out,
-                          muster_error *error)
+static muster_status read_message(const Muster__V1__Ledger *message, struct federation_state *out,
+                                  muster_error *error)
 {
     out->server_id = message->server_id;
     out->membership.term = message->term;
@@ -302,7 +302,7 @@ muster_status federation_state_decode(const uint8_t *text, size_t size,
     if (status == MUSTER_OK && !is_intact((const Muster__V1__Ledger *)message, text, size))
         status = error_set(error, MUSTER_DATA_LOSS, "it is damaged: its checksum does not match");
     if (status == MUSTER_OK)
-        status = take((const Muster__V1__Ledger *)message, out, error);
+        status = read_message((const Muster__V1__Ledger *)message, out, error);
     arena_fini(&arena);
     return status;
 }

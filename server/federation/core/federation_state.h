@@ -1,5 +1,5 @@
-/* The state of a federation that every server has a copy of, and that outlives a restart. Its
- * stored form is the Ledger message. */
+/* The state of a federation that every server has a copy of, and that outlives a restart. It is
+ * stored as the message muster.v1.Ledger, in JSON. */
 #pragma once
 
 #include "muster/v1/servers.pb-c.h"
@@ -25,11 +25,12 @@ struct federation_state {
     /* The request that began this instance, to detect a repeat. */
     char request_id[LIMIT_NAME_BYTES + 1];
     struct plan plan;
-    double privacy_loss; /* The sum of mu squared, over all instances. */
+    /* The sum of mu squared, in Gaussian differential privacy, over all instances. */
+    double privacy_loss;
     uint32_t optimizer_steps;
     /* A reference to the optimiser's state for the latest model, or NULL. */
     struct model *moments;
-    bool has_moments; /* In a decoded state, says whether that file must exist. */
+    bool has_moments; /* In a decoded state, says whether there must be a file for `moments`. */
     struct checksum moments_checksum;
     struct membership membership;
     uint64_t server_id;

@@ -1,11 +1,10 @@
-/* Which servers last served together, so that after all have stopped, none publishes a state that
- * another has already gone beyond.
+/* The rule that keeps servers from resuming with an outdated state after all of them have stopped.
  *
  * Each forming of the servers' world begins a term. Before they answer anyone, all servers store
- * its number and the list of its members. A later term can begin only with a member of the last
- * one. So if all members of a term are present and none has stored a later term, there was none. If
- * one is missing, it may have gone on alone, and the others must wait for it. This is the rule of
- * Skeen, "Determining the Last Process to Fail" (1985). */
+ * the term's number and its list of members. A later term can begin only with a member of the last
+ * one. So if all members of a term are present and none has stored a later term, there was no later
+ * term. If a member is missing, it may have gone on alone, and the others must wait for it. This is
+ * the rule of Skeen, "Determining the Last Process to Fail" (1985). */
 #pragma once
 
 #include <stdbool.h>

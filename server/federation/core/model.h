@@ -20,7 +20,8 @@ struct model {
     int fd;
     uint64_t data_offset;
     struct layout layout;
-    /* Set until a durable draft is named. The last release removes that file. */
+    /* The temporary name of a durable draft, until model_name renames it. The last release removes
+     * the file at this path. */
     char *draft_path;
     atomic_bool is_sealed;  /* The file will not be written again, and `checksum` is set. */
     atomic_bool is_suspect; /* A download has found the file damaged. */
@@ -48,11 +49,13 @@ struct model *model_hold(struct model *model);
 /* Drops a reference. The last one closes the file. Accepts NULL. */
 void model_release(struct model *model);
 
-/* In this function and the next two, offsets count bytes from the model's first element. */
+/* Reads `size` bytes of elements. The offset counts bytes from the model's first element. */
 muster_status model_read_bytes(const struct model *model, uint64_t offset, void *to, size_t size,
                                muster_error *error);
+/* Writes `size` bytes of elements. The offset counts bytes from the model's first element. */
 muster_status model_write_bytes(struct model *model, uint64_t offset, const void *from, size_t size,
                                 muster_error *error);
+/* Copies `size` bytes of elements. Each offset counts bytes from its model's first element. */
 muster_status model_copy_range(const struct model *from, uint64_t from_offset, struct model *to,
                                uint64_t to_offset, uint64_t size, muster_error *error);
 

@@ -8,7 +8,8 @@
 #include "common/tensor/elements.h"
 
 enum {
-    BLOCK = 16384 /* Elements at a time, so that the working set stays in the cache. */
+    /* How many elements are handled at a time, so that the working set stays in the cache. */
+    BLOCK = 16384
 };
 
 enum slot {
@@ -71,7 +72,8 @@ static muster_status write_elements(struct model *model, const struct block *blo
                              block->count * size, error);
 }
 
-/* Maths libraries differ in the last bit of pow(), and all servers must get the same bytes. */
+/* Computes a power by squaring. Maths libraries differ in the last bit of pow(), and all servers
+ * must get the same bytes. */
 static double power(double base, uint32_t exponent)
 {
     double result = 1;
@@ -82,8 +84,9 @@ static double power(double base, uint32_t exponent)
     return result;
 }
 
-/* The mean's distance from the model stands for the gradient, as in Reddi et al., "Adaptive
- * Federated Optimization" (2021). Adam corrects its bias, as in Kingma and Ba (2015). */
+/* Applies the plan's optimiser to a block. The mean's distance from the model stands for the
+ * gradient, as in Reddi et al., "Adaptive Federated Optimization" (2021). Adam corrects its bias,
+ * as in Kingma and Ba (2015). */
 static void optimize(const struct plan_optimizer *optimizer, uint32_t step,
                      const double *restrict sums, double weight, struct block *block)
 {
@@ -120,8 +123,9 @@ static double round_to(muster_dtype dtype, double value)
     return value;
 }
 
-/* Used where new values replace the old ones instead of moving them. The remainder of a much larger
- * old value would swamp the new one, and could make a variance negative. */
+/* Zeroes each remainder that is too large for its element's new value. Call it where new values
+ * replace the old ones instead of moving them: the remainder of a much larger old value would swamp
+ * the new one, and could make a variance negative. */
 static void drop_large_remainders(struct block *block)
 {
     double *remainders = block->slots[SLOT_REMAINDER];

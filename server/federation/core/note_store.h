@@ -1,5 +1,6 @@
-/* The notes that clients have posted in one attempt under secure aggregation. Every server has all
- * of them, and none is ever written to disk.
+/* The notes that clients have posted in one attempt under secure aggregation. A note is a client's
+ * message for one stage, such as its keys or its shares. Every server has all of the notes, and
+ * none is ever written to disk.
  *
  * The replica adds to the stage that is open, and the RPC handlers read only the stages that their
  * view shows to have closed, so no lock is needed. The store is reference-counted, and any thread

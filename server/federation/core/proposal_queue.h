@@ -30,7 +30,8 @@ struct replica_view {
     uint32_t answers;
     bool is_held;
     struct outcome current;
-    int64_t begun_ms; /* This and `round_end_ms` are on this host's clock. */
+    /* When the attempt began. This time and `round_end_ms` are on this host's clock. */
+    int64_t begun_ms;
     int64_t round_end_ms;
     struct model *candidate;       /* A reference to the model under review, or NULL. */
     struct note_store *note_store; /* A reference to the attempt's notes, or NULL. */
@@ -62,8 +63,8 @@ void proposal_free(struct proposal *proposal);
 
 /* For the event loop. Takes ownership of the proposal until proposal_queue_collect returns it. */
 void proposal_queue_add(struct proposal_queue *queue, struct proposal *proposal);
-/* For the event loop. Frees a proposal that has not been taken. One that has been will come back
- * without an owner. */
+/* For the event loop. Frees the proposal if the replica has not taken it. Otherwise
+ * proposal_queue_collect later returns it without an owner. */
 void proposal_queue_withdraw(struct proposal_queue *queue, struct proposal *proposal);
 /* For the event loop. Takes the answered proposals, and copies the view. If the state has changed,
  * it copies that too, and returns true. */

@@ -30,8 +30,9 @@ static void log_outcome(struct replica *replica, const struct outcome *outcome)
                   outcome->iteration, outcome->reason);
 }
 
-/* Each server has computed the model by itself, so this checks that they agree. It is also the
- * barrier that keeps answers from leaving before every server has stored the state. */
+/* Checks that the servers' latest models are the same, since each server has computed its own. This
+ * collective is also the barrier that keeps answers from leaving before every server has stored the
+ * state. */
 static muster_status compare_models(const struct replica *replica, muster_error *error)
 {
     const struct checksum *own = &federation_state_latest(&replica->state)->checksum;

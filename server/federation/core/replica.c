@@ -36,9 +36,10 @@ static const char *find_missing_protection(const struct terms *asked, const stru
     return asked->privacy.mu < given->privacy.mu ? "more noise" : NULL;
 }
 
-/* Checks a plan file that is not used because the state has an instance. The first instance was
- * made from that file, so a difference is an edit. If the edit adds protection, its author would
- * believe that updates are protected while clients send them as before. */
+/* Checks a plan file that is ignored because the state already has an instance. The first instance
+ * was made from that file, so a difference means that someone has edited it. An edit that adds
+ * protection is refused, because its author would believe that updates are protected while clients
+ * send them as before. */
 static muster_status check_unused_plan(const struct replica *replica, muster_error *error)
 {
     const char *path = replica->options.plan_path;

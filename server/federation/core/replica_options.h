@@ -9,7 +9,8 @@ struct replica_options {
     struct proposal_queue *queue;
     struct log *log;
     struct state_dir state_dir;
-    /* The plan of the first instance, unless some server has one. May be NULL. */
+    /* The plan file for the first instance, or NULL. It is ignored if any server has an
+     * instance. */
     const char *plan_path;
     bool stands_alone;
     /* From --recover: a term whose members are not waited for, or 0. */

@@ -31,11 +31,13 @@ struct replica {
     bool has_changed;               /* `state` differs from `stored`. */
     struct rounds rounds;
     struct aggregate aggregate;
-    struct delta_sum delta_sum;    /* Used if the plan has terms. */
+    /* Used if the plan has secure aggregation or differential privacy. */
+    struct delta_sum delta_sum;
     struct note_store *note_store; /* Set while a masked attempt is under way. */
-    int charged_draws; /* How many drawings of noise the attempt has been charged for. */
+    int charged_draws;             /* How many draws of noise the attempt has been charged for. */
     struct candidate candidate;
-    struct outcome lost; /* The attempt that a suspension ended, if its number is not 0. */
+    /* The attempt that replica_suspend last interrupted, unless its `attempt` is 0. */
+    struct outcome lost;
 
     struct list taken;   /* This server's proposals in the current turn. */
     int64_t now_ms;      /* The agreed time of the turn, on rank 0's monotonic clock. */

@@ -22,10 +22,10 @@ enum {
     REPLICA_PROTOCOL = 2
 };
 
-/* The words of the summary that each server gives of itself. Those from SUMMARY_HAS_INSTANCE to
- * SUMMARY_END choose the source: more is better, and an earlier word counts more. The term comes
- * before the iteration, because a server that died in the middle of a turn may have stored an
- * iteration that was never published. */
+/* The indexes of the 64-bit words in the summary that each server gives of itself. The words from
+ * SUMMARY_HAS_INSTANCE to SUMMARY_END choose the source: they are compared in order, and the higher
+ * value wins. The term comes before the iteration, because a server that died in the middle of a
+ * turn may have stored an iteration that was never published. */
 enum {
     SUMMARY_PROTOCOL,
     SUMMARY_LINEAGE,
@@ -96,8 +96,8 @@ static muster_status exchange_summaries(const struct replica *replica,
     return status;
 }
 
-/* Counts the servers that hold this federation. One that has been serving outweighs any number that
- * have not. */
+/* Counts the servers that hold the federation with this id. A server that has been serving
+ * outweighs any number that have not. */
 static int weigh_lineage(const struct server_summaries *summaries, uint64_t lineage)
 {
     int weight = 0;
@@ -120,8 +120,8 @@ static bool is_ahead(const struct server_summaries *summaries, const uint64_t *a
         weigh_lineage(summaries, a[SUMMARY_LINEAGE]) - weigh_lineage(summaries, b[SUMMARY_LINEAGE]);
     if (a[SUMMARY_LINEAGE] != 0 && b[SUMMARY_LINEAGE] != 0 && lead != 0)
         return lead > 0;
-    /* A state of format 1 has no term, so the other server may have begun a term without waiting
-     * for it. */
+    /* A state of format 1 has no term, and another server may have begun a term without waiting for
+     * it. So compare their progress before their terms. */
     if (has_first_format(a) || has_first_format(b)) {
         for (int word = SUMMARY_INSTANCE; word <= SUMMARY_ITERATION; word++) {
             if (a[word] != b[word])
@@ -161,9 +161,9 @@ static muster_status choose_source(const struct replica *replica,
 }
 
 /* Whether an absent server may have a later state than the source. The source's state is the latest
- * if it has been in every world since it last served, or if all members of its term are here. If no
- * server has an instance, one that was being sent a state when it stopped still knows who has
- * it. */
+ * if the source has been in every world since it last served, or if all members of its term are
+ * here. If no server here has an instance, each checks its own stored membership, because a server
+ * that stopped while it was being sent a state still knows which servers have that state. */
 static bool must_wait(const struct replica *replica, const struct server_summaries *summaries,
                       muster_error *out)
 {

@@ -52,6 +52,8 @@ enum {
     SAFE_MODE_RETRY_MS = 500
 };
 
+/* The reply to a caller. `retry_ms` says when to ask again, and `is_repeat` that the request had
+ * been accepted before. */
 struct answer {
     enum verdict verdict;
     bool is_repeat;
@@ -85,7 +87,7 @@ struct outcome {
     double samples;
     struct metric metrics[METRIC_SLOTS];
     int64_t duration_ms;
-    int64_t end_time_ms; /* The owner sets this and `epsilon`. */
+    int64_t end_time_ms; /* The owner of the struct rounds sets this field and `epsilon`. */
     double epsilon;
 };
 
@@ -94,8 +96,8 @@ struct client_table {
     struct list clients;
 };
 
-/* To initialise it, zero it and set the callback, which runs when an attempt ends. The owner may
- * read every field. */
+/* The state machine. To initialise it, zero it and set `concluded`, which is called when an attempt
+ * ends. The owner may read every field. */
 struct rounds {
     void (*concluded)(void *context, const struct outcome *outcome);
     void *context;
@@ -138,9 +140,10 @@ bool rounds_start(struct rounds *rounds, int64_t now_ms, const char *name, struc
 struct answer rounds_check(struct rounds *rounds, int64_t now_ms, const char *name,
                            uint64_t attempt);
 
-/* Counts the noise of a client that has just been told to proceed. Returns how many different
- * noises it has offered in this attempt; an id of 0 differs from all. If that would be more than
- * `most`, it returns 0, and the client is not admitted again until the attempt is over. */
+/* Counts a draw of noise by a client that has just been told to proceed. Returns how many different
+ * draws the client has offered in this attempt. A `noise_id` of 0 always counts as a new draw. If
+ * the count would exceed `most`, this returns 0, and the client is not admitted again until the
+ * attempt is over. */
 int rounds_count_draw(struct rounds *rounds, const char *name, uint64_t noise_id, int most);
 
 /* What a client reports with its update. The metrics' weights are ignored. */

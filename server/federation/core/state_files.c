@@ -134,9 +134,9 @@ static bool find_later_model(const struct state_dir *state_dir, struct kept_mode
     return is_found;
 }
 
-/* Refuses a directory whose state.json was removed, or replaced by an older one. Storing a state
- * removes the models that it does not name. After a crash those were never published, but here they
- * would be trained ones. */
+/* Refuses a directory whose state.json was removed, or replaced by an older one. The next commit
+ * would delete every model that the state does not name. That is right after a crash, which leaves
+ * only unpublished models, but here it would delete trained ones. */
 static muster_status check_nothing_is_later(const struct state_dir *state_dir,
                                             const struct federation_state *state,
                                             muster_error *error)
@@ -163,9 +163,9 @@ static struct path choose_superseded_path(const struct state_dir *state_dir,
     return access(path.text, F_OK) == 0 ? path_of(state_dir, "superseded", kept) : path;
 }
 
-/* A backup that is copied over the directory brings its own metrics file, so the state looks
- * current. A model that is more than one step beyond it is not the remains of a crash during an
- * iteration, and is kept from the next sweep. */
+/* Renames a model that is more than one iteration later than the state, so that the next commit
+ * does not delete it. A crash cannot leave such a model, but copying a backup over the directory
+ * can. check_nothing_is_later misses that case, because the backup brings its own metrics file. */
 static muster_status rescue_later_model(const struct state_dir *state_dir, struct log *log,
                                         const struct kept_model *latest, muster_error *error)
 {

@@ -26,7 +26,7 @@ muster_status state_files_store(const struct state_dir *state_dir,
 muster_status state_files_store_empty(const struct state_dir *state_dir,
                                       const struct federation_state *state, muster_error *error);
 
-/* Whether storing the state would put one of its drafts in the place of an existing file. */
+/* Whether storing the state would rename one of its drafts over an existing file. */
 bool state_files_would_overwrite(const struct state_dir *state_dir,
                                  const struct federation_state *state);
 

@@ -99,10 +99,10 @@ static muster_status rescue_model(const struct replica *replica, muster_error *e
     return status;
 }
 
-/* A file that the stored state names cannot be replaced, since a crash would leave the two
- * inconsistent. So the stored state is emptied first, which is safe while the source has all of its
- * own. */
-static muster_status make_room(struct replica *replica, muster_error *error)
+/* Empties the stored state if the new state's files would replace some that it names, since a crash
+ * would then leave state.json and the files inconsistent. Emptying it is safe, because the source
+ * still has a complete state. */
+static muster_status empty_stored_state_if_needed(struct replica *replica, muster_error *error)
 {
     const struct state_dir *state_dir = &replica->options.state_dir;
     if (!state_files_would_overwrite(state_dir, &replica->state))
@@ -133,5 +133,6 @@ muster_status state_sync_run(struct replica *replica, int32_t source, muster_err
     if (status == MUSTER_OK && !is_marked &&
         tensor_roles_mark(&state->plan, &latest->model->layout, error) == MUSTER_RESOURCE_EXHAUSTED)
         return MUSTER_RESOURCE_EXHAUSTED;
-    return status == MUSTER_OK && !is_source ? make_room(replica, error) : status;
+    return status == MUSTER_OK && !is_source ? empty_stored_state_if_needed(replica, error)
+                                             : status;
 }

@@ -23,7 +23,9 @@
 #include "server/federation/core/rounds.h"
 
 /* How long a server waits for proposals before it takes a turn. No turn begins until every server
- * comes to it, so a request may wait this long too. */
+ * comes to it, so a request may wait this long too. The busy pause applies for BUSY_FOR_MS after
+ * any proposal. After that, the quiet pause applies while an instance is running, and otherwise the
+ * idle one. */
 enum {
     BUSY_PAUSE_MS = 2,
     QUIET_PAUSE_MS = 25,

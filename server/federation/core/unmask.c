@@ -6,7 +6,7 @@
 #include "common/federated/shamir.h"
 
 /* The clients that have revealed their shares. The first `threshold` of them are used, and the rest
- * are spares. */
+ * are spares, which replace holders of corrupt shares. */
 struct share_holders {
     size_t threshold;
     size_t count;

@@ -34,7 +34,7 @@ struct download {
     struct checksummer checksummer;
 };
 
-/* What a call would get if it were answered now. */
+/* The model or the answer that a call would get if it were answered now. */
 struct offer {
     struct model *model; /* NULL if there is only an answer. */
     struct answer answer;
@@ -69,7 +69,7 @@ static muster_status read_next(struct download *download, void *to, size_t size,
     model->is_suspect = true;
     error_prepend(error, "the stored model");
     log_refusal(download->call.service->options.log, "%s", error->message);
-    /* This server stops at its next turn, and the client can start at another. */
+    /* The server stops at its next turn, so tell the client to try another server. */
     if (download->call.method == &method_start)
         error->status = MUSTER_UNAVAILABLE;
     return error->status;

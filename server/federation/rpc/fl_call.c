@@ -20,7 +20,7 @@ enum {
 /* The disk space for uploads that are not yet counted. A single upload may exceed it. */
 #define MOST_SPOOLED_BYTES (8ULL << 30)
 
-/* Counts the calls that one client's certificate has under way. */
+/* The number of calls that are under way with one client certificate. */
 struct caller {
     size_t calls;
     char name[LIMIT_NAME_BYTES + 1];

@@ -43,7 +43,9 @@ struct fl_call {
     void (*allowed)(struct fl_call *call);
     struct answer held_answer;
     int64_t hold_until_ms;
+    /* When the caller was last sent an answer, or else when the call came. */
     int64_t answered_ms;
+    /* When the transfer last made progress. */
     int64_t moved_ms;
     uint64_t spooled_bytes;
     char client[LIMIT_NAME_BYTES + 1];

@@ -15,9 +15,10 @@
 #include "server/federation/rpc/service_state.h"
 #include "server/ops/grpc_services.h"
 
-/* PROGRAM_BYTES of the memory budget are for the program itself. Half of the rest goes to
- * connections, and half to the buffers of transfers. Those shares are generous, which leaves room
- * for long requests that are half received, and for the heads of uploads. */
+/* How the memory budget is divided. PROGRAM_BYTES are for the program itself. Half of the rest goes
+ * to connections, and half to the buffers of transfers. The sizes for one connection and one
+ * transfer are generous, which leaves room for long requests that are half received, and for the
+ * heads of uploads. */
 enum {
     PROGRAM_BYTES = 16 * MIB,
     CONNECTION_BYTES = 128 * KIB,
@@ -38,8 +39,8 @@ static void count_attempts(struct fl_service *service, bool is_first)
     }
 }
 
-/* A call that is notified may leave its queue or move to the end of it, so this visits only as many
- * calls as were there at first. */
+/* Calls `view_changed` for the calls in a queue. A call may then leave the queue or move to its
+ * end, so this visits only as many calls as were there at first. */
 static void notify_view_changed(struct list *queue)
 {
     struct fl_call *call = list_first(queue);

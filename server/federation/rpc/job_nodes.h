@@ -6,8 +6,9 @@
 
 struct job_nodes;
 
-/* `done` runs after each look-up, with its failure or NULL. This connects to nobody yet, and keeps
- * a reference to the scheduler's credentials. Returns NULL if memory ran out. */
+/* Makes the object, which keeps a reference to the scheduler's credentials but does not connect
+ * yet. `done` is called after each look-up, with its failure or NULL. Returns NULL if memory ran
+ * out. */
 struct job_nodes *job_nodes_new(struct event_base *loop,
                                 const struct rpc_channel_options *scheduler, const char *job,
                                 void (*done)(void *context, const muster_error *error),

@@ -14,7 +14,8 @@
 #include "server/federation/rpc/service_state.h"
 
 enum {
-    NOTES_OF_PART = 12, /* This many of the largest notes make about one chunk. */
+    /* The notes in one message. This many of the largest notes make about one chunk. */
+    NOTES_OF_PART = 12,
     RETRY_MS = 100
 };
 
@@ -24,7 +25,7 @@ struct notes_download {
     enum stage stage;
     /* A reference to the notes, once their transfer has begun. */
     struct note_store *note_store;
-    size_t place; /* The caller's place in the roster. */
+    size_t place; /* The caller's index among the clients of the keys round. */
     size_t sent;
 };
 

@@ -32,7 +32,7 @@ struct fl_service {
     size_t most_held;
     size_t slot_count;
     uint64_t spooled_bytes;
-    size_t head_bytes; /* The memory taken by uploads with long lists of tensors. */
+    size_t head_bytes; /* The memory taken by upload heads that have long lists of tensors. */
     size_t most_head_bytes;
 
     uint64_t counted_attempt;

@@ -14,7 +14,7 @@ struct tensor_upload {
     bool is_scanned; /* The values are checked for NaN and infinity. */
     uint64_t received_bytes;
     size_t position;
-    /* The first bytes of an element that the end of a chunk cut. */
+    /* The first bytes of an element that is split between two chunks. */
     uint8_t element[sizeof(double)];
 };
 

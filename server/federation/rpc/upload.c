@@ -30,9 +30,12 @@
 #define PART(name) MUSTER__V1__UPLOAD_REQUEST__PART_##name
 
 enum {
-    /* A connection's share of the budget covers a head of this size. */
+    /* An upload's head is its first message, which lists the tensors. A connection's share of the
+     * memory budget covers a head of up to this size. */
     SHORT_HEAD_BYTES = 16 * KIB,
-    HEAD_COPIES = 4 /* A head is kept as it came, with room to spare, and as a layout. */
+    /* A longer head is charged this many times its size, for its encoded copy, that buffer's spare
+     * room and its layout. */
+    HEAD_COPIES = 4
 };
 
 struct upload {
@@ -54,6 +57,7 @@ static void release(struct fl_call *call)
     tensor_upload_fini(&upload->incoming);
 }
 
+/* Gives up the upload's slot and draft, and makes a proposal that has no tensors. */
 static void propose_bare(struct upload *upload, Muster__V1__Proposal__Kind kind)
 {
     Muster__V1__Proposal message = MUSTER__V1__PROPOSAL__INIT;

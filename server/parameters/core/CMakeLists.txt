@@ -2,6 +2,6 @@
 # no clock, lock or thread.
 muster_folder(USES common/protocol/parameters common/rpc)
 
-# For the vectoriser.
+# These flags let the compiler vectorise the optimisers' loops.
 set_source_files_properties(optimizer.c PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

@@ -4,12 +4,12 @@
 #include <math.h>
 #include <string.h>
 
-/* This is less than half of the last place of FLT_MAX, with a margin for rounding. So adding it to
- * any finite float gives a finite one. */
+/* A bound that is less than half of the last place of FLT_MAX, with a margin for rounding. Adding a
+ * number below it to any finite float therefore gives a finite float. */
 #define HARMLESS 0x1p100
 
-/* Returns the larger of `peak` and the value's magnitude. It is signed, because every vector unit
- * has a signed maximum. */
+/* Returns the larger of `peak` and the value's magnitude. The type is signed, because every vector
+ * unit has a signed maximum. */
 static int32_t larger(int32_t peak, float value)
 {
     int32_t bits;
@@ -175,8 +175,9 @@ uint32_t magnitude_of_largest(const float *values, size_t count)
     return (uint32_t)find_largest(values, count);
 }
 
-/* Let u bound both |linear| / root and |weight| / rate, where root is that of the accumulator. An
- * update adds at most 1 to u, and a fall in the rate multiplies it by at most the rates' ratio. */
+/* Proves FTRL finite with a number u that bounds both |linear| / root and |weight| / rate, where
+ * root is the square root of the accumulator. An update adds at most 1 to u, and a fall in the rate
+ * multiplies u by at most the ratio of the rates. */
 static bool ftrl_stays_finite(const Muster__V1__TableOptimizer *optimizer,
                               const struct update_bounds *bounds, double peak)
 {

@@ -21,8 +21,8 @@ static void widen(struct update_bounds *bounds, const struct update_bounds *by)
     bounds->count += by->count;
 }
 
-/* Sets the push's bounds. All ids of a table may be the same, in which case their gradients add
- * up. */
+/* Sets the push's bounds. A push may name the same row with all of its ids, in which case their
+ * gradients add up. */
 static void measure(struct push *push)
 {
     struct update_bounds *bounds = push->bounds;

@@ -5,7 +5,7 @@
 #include <muster/parameters.h>
 #include <string.h>
 
-/* A sum of SUM_FLOATS floats stays in the nearest cache. */
+/* Gradients are summed SUM_FLOATS elements at a time, so that the sum stays in the L1 cache. */
 enum {
     SUM_FLOATS = 2048,
     MOST_ARRAYS = 3 /* The weights, and two arrays of state for Adam or FTRL. */
@@ -163,8 +163,8 @@ static bool moves_all_rows(const struct slice *slice)
     return slice->definition.optimizer.kind == MUSTER_OPTIMIZER_ADAM;
 }
 
-/* This also runs for slices that got no row, so that Adam counts the same updates in every
- * shard. */
+/* Begins a slice's update. It runs even for slices that got no gradient, so that Adam counts the
+ * same updates in every shard. */
 static void begin_update(struct update_pass *pass, struct slice *slice,
                          const struct request_target *target)
 {

@@ -29,7 +29,8 @@ struct request_target {
     float *values;
     size_t count;
     double learning_rate;
-    /* One for each id. A dense tensor has one for each shard, from `first_shard` on. */
+    /* How many rows the target has. A table has one for each id. A dense tensor has one for each of
+     * the server's shards, from `first_shard` on. */
     size_t rows;
     size_t first_shard;
 };
@@ -57,7 +58,8 @@ struct push {
     uint64_t step;
     int64_t arrived_ms;
 
-    /* The items of the request. A read uses the targets too, although it pushes nothing. */
+    /* The tensors and tables that the request names. A read uses them too, although it pushes
+     * nothing. */
     struct budget_block targets; /* An array of struct request_target. */
     size_t target_count;
     uint32_t peak; /* The largest magnitude among the request's values. */

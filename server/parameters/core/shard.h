@@ -1,6 +1,7 @@
-/* A shard is a sixty-fourth of every tensor and table, with all that is needed to go on training
- * it. Shards are what moves between servers, and what a checkpoint is made of. Each shard takes a
- * step whole or not at all, independently of the others, so two shards may be a step apart. */
+/* A shard is one of the 64 parts of every tensor and table, with all that is needed to go on
+ * training it. Servers move whole shards between them, and a checkpoint consists of shards. Each
+ * shard applies a step completely or not at all, independently of the others, so two shards may be
+ * a step apart. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -27,7 +28,7 @@ struct shard {
     size_t receipt_count;
     struct push_receipt receipts[LIMIT_RECEIPTS_OF_SHARD]; /* Sorted by session. */
     size_t revision_count;
-    /* The last revision of each layout, oldest first. */
+    /* The shard's last revision in each layout, oldest first. */
     struct shard_revision revisions[LIMIT_SHARD_REVISIONS];
 };
 
@@ -58,5 +59,6 @@ void shard_revise(struct shard *shard, struct shard_revision revision);
 /* Returns the latest revision, or zeros if there is none. */
 struct shard_revision shard_revision(const struct shard *shard);
 
-/* Whether the shard has been in that state, and so has not gone back from it. */
+/* Whether the shard has reached that revision. If not, the shard has lost updates that a worker
+ * saw. */
 bool shard_has_revision(const struct shard *shard, struct shard_revision revision);

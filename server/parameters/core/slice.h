@@ -23,7 +23,7 @@ struct slice {
     bool has_only_weights;
     uint32_t peak; /* No weight or moment has a larger magnitude; see optimizer.h. */
     uint64_t updates;
-    /* The ticket of the claim under which it was filled, if that was in this layout. */
+    /* The ticket of the claim under which the slice was filled, if that was in this layout. */
     uint64_t ticket;
 
     size_t row_count;

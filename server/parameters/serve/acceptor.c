@@ -68,7 +68,8 @@ static void start_connection(struct parameter_server *server, const char *connec
 }
 
 /* Starts a connection for each request, and returns false if some must wait. The wakeup key is
- * deleted first, so that a request which the list misses sets it again. */
+ * deleted before the requests are listed, so a request that comes too late for the list sets the
+ * key again. */
 static bool accept_requests(struct parameter_server *server)
 {
     muster_keys *connect_requests = NULL;
@@ -86,8 +87,8 @@ static bool accept_requests(struct parameter_server *server)
     return is_done;
 }
 
-/* A connection fails when its worker ends. Only the scheduler knows about the end of a worker that
- * has no connection. */
+/* Whether to ask the scheduler about workers that have no connection. A connection shows when its
+ * worker ends, but only the scheduler knows about the end of any other worker. */
 static bool waits_for_unconnected_worker(const struct parameter_server *server)
 {
     bool is_any_unconnected = false;
@@ -109,7 +110,8 @@ static void *run_acceptor(void *context)
         if (woken == MUSTER_OK)
             is_done = accept_requests(server);
         join_ended_threads(server);
-        /* The checkpointer's thread cannot do this, because the node may change under it. */
+        /* Clear the key here and not on the checkpointer's thread, because `node` may change while
+         * that thread runs. */
         if (pthread_mutex_trylock(&server->disk_mutex) == 0) {
             checkpointer_clear_unstored_key(server);
             pthread_mutex_unlock(&server->disk_mutex);

@@ -9,5 +9,5 @@
 muster_status acceptor_start(struct parameter_server *server, muster_node *node,
                              muster_error *error);
 
-/* Aborts every connection, and waits for the connections' threads and for its own. */
+/* Aborts every connection, and joins the connections' threads and the acceptor's. */
 void acceptor_stop(struct parameter_server *server);

@@ -79,8 +79,8 @@ void checkpointer_clear_unstored_key(struct parameter_server *server)
 }
 
 /* A move that was postponed or rolled back leaves another server with a copy that may have more
- * steps than this server's checkpoint. After a crash that copy would win, although it lacks the
- * addition. So a whole checkpoint is written first. */
+ * steps than this server's checkpoint. After a crash that copy would be chosen, although it lacks
+ * the addition. So a whole checkpoint is written first. */
 muster_status checkpointer_prepare_addition(struct parameter_server *server, muster_error *error)
 {
     return server->saved_changes < server->sent_changes ? checkpointer_save(server, error)

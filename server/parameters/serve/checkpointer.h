@@ -15,14 +15,15 @@ muster_status checkpointer_save(struct parameter_server *server, muster_error *e
 /* Takes `disk_mutex`, calls checkpointer_save, and logs a failure. The caller holds no lock. */
 void checkpointer_save_or_log(struct parameter_server *server);
 
-/* Saves the steps of a worker that has left. No call remains that could report a failure, so a
- * failure is put in a key, which the last worker reads when it finishes. A connection's thread
- * calls this, and holds no lock. */
+/* Writes a checkpoint after a worker has left. The worker has no call left that could report a
+ * failure, so a failure is stored under `unstored_key` in the job's key-value store, which the last
+ * worker reads when it finishes. A connection's thread calls this, and holds no lock. */
 void checkpointer_save_after_departure(struct parameter_server *server);
 
-/* Deletes that key, if a checkpoint has succeeded since. The caller holds `disk_mutex`, and the
- * server has a node. */
+/* Deletes `unstored_key`, if a checkpoint has succeeded since it was set. The caller holds
+ * `disk_mutex`, and the server has a node. */
 void checkpointer_clear_unstored_key(struct parameter_server *server);
 
-/* Must succeed before an addition is written. The caller holds `disk_mutex`, but not `mutex`. */
+/* Writes a whole checkpoint if an addition would not be safe without one. It must succeed before an
+ * addition is written. The caller holds `disk_mutex`, but not `mutex`. */
 muster_status checkpointer_prepare_addition(struct parameter_server *server, muster_error *error);

@@ -19,14 +19,16 @@ struct worker_connection {
     pthread_t thread;
     struct parameter_key connect_request;
 
-    /* The server's mutex guards this group of fields. Other threads read the push's contents, and
-     * the payload that they point to, only while the push is prepared or waiting. */
+    /* The server's mutex guards the fields from here to `push`. Other threads read the push's
+     * contents, and the payload that they point to, only while the push is prepared or waiting. */
     struct list_entry in_server;
     muster_comm *pair;
-    /* Set from the hello until another connection of that node says hello. */
+    /* The worker's entry, from this connection's hello until another connection of that node says
+     * hello. */
     struct worker_entry *worker;
-    uint64_t session;                        /* The random id of the worker's handle. */
-    char claim[LIMIT_TENSOR_NAME_BYTES + 1]; /* The name that it has claimed, or empty. */
+    uint64_t session; /* The random id of the worker's handle. */
+    /* The name of the tensor that this connection has claimed, or empty. */
+    char claim[LIMIT_TENSOR_NAME_BYTES + 1];
     struct push push;
 
     const char *node_id; /* The worker's node id. */

@@ -14,7 +14,7 @@
 #include "server/parameters/serve/steps.h"
 #include "server/parameters/serve/worker_table.h"
 
-/* The ids of the workers that are in the job and have not freed their handles. */
+/* The ids of the workers that are in the job and have not freed their parameter handles. */
 struct worker_list {
     const muster_keys *gone;
     struct buffer ids;

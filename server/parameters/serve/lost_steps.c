@@ -122,9 +122,9 @@ static void compare_revisions(struct worker_connection *connection, const uint8_
     }
 }
 
-/* Checkpoints of different steps reveal a loss that no worker remembers. But a shard may be one
- * step behind only because that step's pushes have yet to be sent again, unless the run is a new
- * one. */
+/* Finds a loss that no worker remembers, from shards whose checkpoints have different steps. Unless
+ * the run is a new one, a shard may be one step behind without a loss, because that step's pushes
+ * have yet to be sent again. */
 static void compare_with_other_shards(struct parameter_server *server, bool is_resuming)
 {
     const struct lost_steps *lost_steps = &server->lost_steps;
@@ -164,7 +164,7 @@ void lost_steps_check_hello(struct worker_connection *connection)
     if (connection->worker->is_expected && !connection->worker->has_said_hello) {
         reply->went_back |= lost_steps->has_damage || lost_steps->layout != 0;
         add_steps(reply, lost_steps->first_step, lost_steps->last_step);
-        /* The next checkpoint may now replace the damaged one. */
+        /* Count a change, so that a new checkpoint is written to replace the damaged one. */
         server->changes += lost_steps->has_damage;
     }
     EACH_OWN_SHARD (shard, server) {

@@ -1,9 +1,10 @@
 /* Finding out that weights went back to a checkpoint, and telling the workers.
  *
  * A checkpoint cannot know what came after it, but the workers do. Each worker says in its hello
- * how far it has pushed, and the latest revision that it has seen of every shard. The step shows
- * which steps were lost, and all workers of this layout are told of those. The revisions show
- * whether this worker's own view went back, whoever made the steps, and however long ago.
+ * which step it has pushed, and the latest revision that it has seen of every shard. If a shard is
+ * behind that step, the steps between were lost, and all workers of this layout are told. If a
+ * shard lacks that revision, this worker has seen weights that no longer exist, whichever worker
+ * pushed them and however long ago.
  *
  * The caller holds the server's mutex. */
 #pragma once
@@ -14,16 +15,15 @@
 #include "server/parameters/serve/connection_state.h"
 #include "server/parameters/serve/server_state.h"
 
-/* Gives the own shards a new revision, after a change that is on no disk yet. */
+/* Gives this server's shards a new revision, after a change that is on no disk yet. */
 void lost_steps_count_update(struct parameter_server *server);
 
-/* Returns the revision that the shard will get from setting rows, as the update with that
- * number. */
+/* Returns the revision that the shard will get when the update with this number sets its rows. */
 struct shard_revision lost_steps_revision_of_rows(const struct parameter_server *server,
                                                   const struct shard *shard, uint64_t number);
 
-/* Gives the own shards the revisions of lost_steps_revision_of_rows, or later ones if another
- * update has come in between. */
+/* Gives this server's shards the revisions from lost_steps_revision_of_rows, or later ones if
+ * another update has come in between. */
 void lost_steps_count_rows(struct parameter_server *server, uint64_t number);
 
 /* Moves the shards that are behind that step up to it, and records the steps that they missed. */

@@ -10,8 +10,9 @@
 #include "common/protocol/parameters/parameter_rules.h"
 #include "server/parameters/serve/server_state.h"
 
-/* How advanced a copy of a shard is. The fields are compared in this order. `training` comes first
- * because a shard that was lost and filled again also keeps up with the steps. */
+/* How advanced a copy of a shard is. The fields are compared in this order. `training` comes before
+ * `step`, because a shard that was lost and initialised again has the current step but not the
+ * training. */
 struct shard_version {
     uint64_t training; /* The number of slices, plus their updates. */
     uint64_t step;
@@ -43,8 +44,8 @@ struct rebalance {
 muster_status rebalance_gather(struct rebalance *rebalance, bool takes_no_shards,
                                muster_error *error);
 
-/* Chooses the model: that of the servers that have been serving, or else that of the lowest rank.
- * Fails if any server holds another. */
+/* Chooses the lineage, which is the model's id: that of the servers that have been serving, or else
+ * that of the lowest rank that has one. Fails if any server holds another model. */
 muster_status rebalance_agree_on_lineage(const struct rebalance *rebalance, muster_error *error);
 
 /* A collective that divides the shards among the servers that take any, and has each store its

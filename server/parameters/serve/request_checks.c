@@ -64,8 +64,7 @@ static muster_status check_contents(const struct worker_connection *connection,
                : status;
 }
 
-/* The values of a read lie where those of a write would: after the ids, which is where the reply's
- * payload begins. */
+/* A read's values come after its ids, where a push's would be. The reply's payload begins there. */
 muster_status request_find_targets(struct worker_connection *connection, muster_error *error)
 {
     const Muster__V1__ParameterRequest *request = connection->request;

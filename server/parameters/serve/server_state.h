@@ -42,8 +42,8 @@ struct parameter_server {
     pthread_t checkpointer;
     bool has_checkpointer;
 
-    /* The owning thread writes this group of fields. `node` and `server_id` do not change while the
-     * acceptor runs. */
+    /* The owning thread writes the fields from here to `last_server_count`. `node` and `server_id`
+     * do not change while the acceptor runs. */
     muster_node *node;
     uint64_t server_id;
     pthread_t acceptor;
@@ -51,8 +51,9 @@ struct parameter_server {
     bool has_listed_workers;   /* The workers have been listed since this node joined. */
     int32_t last_server_count; /* How many servers had shards when it last served, or 0. */
 
-    /* Guards the checkpoints and this group of fields. While it is held, only its holder adds or
-     * removes a shard or a slice, and the server is neither resumed nor suspended. */
+    /* Guards the checkpoint files, and the fields from here to `unstored_key`. While it is held,
+     * only its holder adds or removes a shard or a slice, and the server is neither resumed nor
+     * suspended. */
     pthread_mutex_t disk_mutex;
     struct checkpoints checkpoints;
     uint64_t saved_changes; /* The value of `changes` at the last whole checkpoint. */
@@ -60,8 +61,9 @@ struct parameter_server {
     uint64_t sent_changes;
     /* A bit for each shard that came from another server and is in no checkpoint. */
     uint64_t unsaved_shards;
-    bool has_failed_to_save;           /* The last whole checkpoint failed. */
-    struct parameter_key unstored_key; /* The key that tells the workers so, or empty. */
+    bool has_failed_to_save; /* The last whole checkpoint failed. */
+    /* The key that tells the workers of that failure, or empty. */
+    struct parameter_key unstored_key;
 
     /* Guards all fields from here on, and the contents of the shards. */
     pthread_mutex_t mutex;
@@ -75,7 +77,7 @@ struct parameter_server {
     bool keeps_spares;      /* The copies must stay, because some server has no disk. */
     uint64_t tickets;       /* The last ticket that was given to a claim. */
     uint64_t updates;       /* The number of the last update in this layout. */
-    /* The last number given out, perhaps to rows that are still being stored. */
+    /* The last update number that was given out, perhaps to rows that are still being stored. */
     uint64_t update_numbers;
     struct lost_steps lost_steps;
 
@@ -88,7 +90,7 @@ struct parameter_server {
     atomic_bool has_had_workers;
     bool is_leaving; /* The acceptor and the connections are being stopped. */
     bool is_ending;  /* The checkpointer should return. */
-    size_t pairings; /* How many connections are still forming their pair. */
+    size_t pairings; /* How many connections are still forming their two-member group. */
     struct list connections;
     struct list ended; /* Connections whose threads have yet to be joined. */
 };

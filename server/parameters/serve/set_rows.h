@@ -3,9 +3,8 @@
  * their file or includes them.
  *
  * Setting rows counts as an update, so that a worker notices a copy of a shard that lacks them. For
- * every shard, the file has the revisions before and after. Reading the file gives the second
- * revision only to a shard that has the first, since any other shard has lost something in
- * between. */
+ * every shard, the file has the revisions before and after. On recovery, a shard gets the second
+ * revision only if it has the first, since otherwise it has lost an earlier update. */
 #pragma once
 
 #include "common/base/error.h"

@@ -134,6 +134,8 @@ static int64_t step_clock_ms(const struct parameter_server *server)
     return muster_node_clock_ms(server->connections.count > 0 ? server->node : NULL);
 }
 
+/* Applies a synchronous step if every expected worker is waiting, or the step timeout has passed.
+ * Returns whether it closed the step. */
 static bool close_step(struct parameter_server *server, uint64_t step)
 {
     const int64_t now_ms = step_clock_ms(server);
@@ -170,6 +172,8 @@ static bool is_too_far_behind(const struct parameter_server *server,
            (worker->has_said_hello ? worker->clock : 0) + server->staleness < step;
 }
 
+/* Releases each asynchronous push that no expected worker is too far behind. After the step
+ * timeout, it stops expecting the workers that are. */
 static void review_clocks(struct parameter_server *server)
 {
     const struct worker_table *worker_table = &server->worker_table;
@@ -281,8 +285,8 @@ static void commit(struct worker_connection *connection)
     if (server->is_asynchronous)
         apply(server, &connection, 1);
 
-    /* A worker's clock counts its steps. One that was left behind takes the slowest worker's count,
-     * since all would otherwise wait for it to catch up. */
+    /* A worker's clock counts its steps. A worker that the steps had gone on without takes the
+     * slowest worker's count, since all would otherwise wait for it to catch up. */
     worker->clock =
         MAX(push->step, worker->is_expected ? worker->clock : slowest_clock(server, push->step));
     worker->is_expected = worker->has_pushed = true;

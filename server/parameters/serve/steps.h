@@ -33,7 +33,8 @@ muster_status steps_push(struct worker_connection *connection, muster_error *err
 /* Handles AWAIT. MUSTER_UNAVAILABLE means that the push was withdrawn, and must be sent again. */
 muster_status steps_await(struct worker_connection *connection, muster_error *error);
 
-/* Applies and releases whatever can be now. Call it after any change to the worker table. */
+/* Applies every step that can close, and releases every worker that may go on. Call it after any
+ * change to the worker table. */
 void steps_review(struct parameter_server *server);
 
 /* Withdraws every push that is prepared or waiting, so that its worker sends it again. */

@@ -59,8 +59,8 @@ static muster_status check_request(struct worker_connection *connection, size_t 
     return add_up(request->reply_frames, request->n_reply_frames, &connection->reply_bytes, error);
 }
 
-/* Raises the push's peak by the values whose last byte is in the range, since a frame may end in
- * the middle of a value. */
+/* Raises the push's `peak` to cover the values in this range of the payload. A value counts if its
+ * last byte is in the range, since a frame may end in the middle of a value. */
 static void raise_peak(struct worker_connection *connection, size_t first_byte, size_t end_byte)
 {
     const size_t first = first_byte / sizeof(float);
@@ -135,9 +135,9 @@ static void detach_worker(struct worker_connection *connection, bool has_gone)
     pthread_cond_broadcast(&connection->server->connection_wakeup);
 }
 
-/* Handles a worker that has gone for good. Only workers can tell that a restart has lost steps, so
- * steps that the others may not have seen are stored now. The caller holds the mutex, which is
- * released while the checkpoint is written. */
+/* Handles a worker that has gone for good. Only a worker can tell that a restart has lost steps, so
+ * this writes a checkpoint if the remaining workers may not have seen all steps. The caller holds
+ * the mutex, which is released while the checkpoint is written. */
 static void remove_worker(struct worker_connection *connection)
 {
     struct parameter_server *server = connection->server;

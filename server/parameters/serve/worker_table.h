@@ -11,7 +11,8 @@ struct worker_connection;
 
 struct worker_entry {
     char node_id[LIMIT_NAME_BYTES + 1];
-    bool has_said_hello; /* Until it has, `clock` is only where the worker would begin. */
+    /* Until the worker has said hello, `clock` is only the step at which it would begin. */
+    bool has_said_hello;
     bool has_pushed;
     bool is_expected;    /* Steps wait for this worker. */
     uint64_t clock;      /* In asynchronous mode, the step of its last push. */

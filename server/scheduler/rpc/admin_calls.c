@@ -11,7 +11,7 @@
 #include "server/scheduler/rpc/request.h"
 #include "server/scheduler/rpc/views.h"
 
-#define NOTE(...)                                                                                  \
+#define AUDIT(...)                                                                                 \
     service_audit(context, call, run, status != MUSTER_OK ? &error : NULL, __VA_ARGS__)
 
 void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -24,7 +24,7 @@ void handle_abort_job(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     Muster__V1__Cause cause;
     const muster_status status = scheduler_abort_job(run, request->reason, &error);
-    NOTE("AbortJob");
+    AUDIT("AbortJob");
     response.first_cause = view_cause(&run->causes.first, &cause);
     service_reply(call, &response.base, &error, status);
 }
@@ -39,7 +39,7 @@ void handle_evict_node(void *context, struct rpc_call *call, const ProtobufCMess
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_evict(run, request->node_id, request->reason, &error);
-    NOTE("EvictNode of %.128s", request->node_id);
+    AUDIT("EvictNode of %.128s", request->node_id);
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }
@@ -61,7 +61,7 @@ void handle_scale_job(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_scale(run, &scale, &response.sequence, &error);
-    NOTE("ScaleJob");
+    AUDIT("ScaleJob");
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }
@@ -76,7 +76,7 @@ void handle_cancel_scaling(void *context, struct rpc_call *call, const ProtobufC
     muster_error error;
     struct job_view view;
     const muster_status status = scheduler_cancel_scaling(run, &error);
-    NOTE("CancelScaling");
+    AUDIT("CancelScaling");
     response.job = view_job_summary(run, &view);
     service_reply(call, &response.base, &error, status);
 }

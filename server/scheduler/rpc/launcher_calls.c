@@ -71,7 +71,7 @@ void handle_launch(void *context, struct rpc_call *call, const ProtobufCMessage 
         return;
     }
     rpc_call_observe(call, &observer, launcher);
-    /* The review that places or refuses the launcher is due now. */
+    /* Advance the scheduler again, to run the review that places or refuses the launcher. */
     service_scheduler(context);
 }
 

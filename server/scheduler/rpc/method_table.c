@@ -29,8 +29,8 @@
 #define ADMINS RPC_KIND(IDENTITY_ADMIN)
 #define ALL_KINDS (NODES | ADMINS | RPC_KIND(IDENTITY_SCHEDULER) | RPC_KIND(IDENTITY_CLIENT))
 
-/* Defines a handler that is refused while the disk is full, for a call that would only add to the
- * store. Other calls go on for as long as the disk takes anything. */
+/* Defines a handler that refuses its call while the disk is nearly full. It is for calls that would
+ * only add to the store. Other calls are served for as long as writes succeed. */
 #define WITH_ROOM(name)                                                                            \
     static void name##_with_room(void *service, struct rpc_call *call,                             \
                                  const ProtobufCMessage *request)                                  \
@@ -55,8 +55,9 @@ WITH_ROOM(log)
 WITH_ROOM(add_value)
 WITH_ROOM(append_value)
 
-/* Workers and parameter servers find each other through a few short routes and values. Without
- * them, a running job could not get over a restart. */
+/* Whether the change is one of the short routes and values through which workers and parameter
+ * servers find each other. These are allowed on a full disk, because a running job needs them to
+ * recover from a restart. */
 static bool is_for_recovery(const char *key, size_t value_bytes)
 {
     return strncmp(key, PARAMETER_PREFIX, strlen(PARAMETER_PREFIX)) == 0 &&
@@ -87,7 +88,7 @@ static void compare_and_set_with_room(void *service, struct rpc_call *call,
         handle_compare_and_set(service, call, message);
 }
 
-/* A job that is running may still get its replacements. */
+/* While the disk is full, a live run may still get its replacements, but no new run starts. */
 static void register_with_room(void *service, struct rpc_call *call,
                                const ProtobufCMessage *request)
 {

@@ -3,5 +3,5 @@
 
 #include "server/ops/metrics_page.h"
 
-/* A daemon's hook, whose context is a service that listens. */
+/* Writes the metrics for the ops port. `context` is a struct service that is listening. */
 void service_write_metrics(void *context, struct metrics_page *page);

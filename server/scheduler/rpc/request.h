@@ -34,8 +34,8 @@ struct node *service_find_node(struct service *service, struct rpc_call *call, c
  * missing before it gives up. */
 int64_t service_max_wait_ms(const struct rpc_call *call);
 
-/* Refuses the call unless `status` is MUSTER_OK. If the call is blocked, has its waiter withdrawn
- * should it be cancelled. */
+/* Refuses the call unless `status` is MUSTER_OK. If the call is blocked, arranges for its waiter to
+ * be withdrawn when the caller cancels. */
 void service_refuse_or_wait(struct rpc_call *call, muster_status status, struct waiter *waiter,
                             const muster_error *error);
 

@@ -84,6 +84,8 @@ static void commit(struct service *service)
     service->counters.commit_ns += clock_now_ns() - started_ns;
 }
 
+/* Called before the RPC server sends a batch of replies. It commits the staged records, and sets
+ * the timer for the scheduler's next deadline. Returns false if nothing may be sent. */
 static bool before_sending(void *context)
 {
     struct service *service = context;
@@ -179,8 +181,8 @@ void service_renew(void *context, struct credentials *credentials)
 {
     struct service *service = context;
     evict_revoked(service, credentials);
-    /* A certificate is also revoked with its issuer, and only the node's connection knows that
-     * issuer. */
+    /* A certificate also counts as revoked if its issuer is. Only the node's connection knows that
+     * issuer, so ask the RPC server. */
     struct revocations through_issuers =
         rpc_server_list_revoked(service->server, &credentials->revocations);
     if (through_issuers.count > 0)

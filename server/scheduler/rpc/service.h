@@ -22,6 +22,6 @@ void service_free(struct service *service);
  * nothing more and ends the loop. */
 muster_status service_check(const struct service *service, muster_error *error);
 
-/* A daemon's hook, whose context is a service that listens. It switches to new credentials, and
- * evicts the nodes whose certificates they revoke. */
+/* Switches to new credentials, and evicts the nodes whose certificates they revoke. `context` is a
+ * struct service that is listening. */
 void service_renew(void *context, struct credentials *credentials);

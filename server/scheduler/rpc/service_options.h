@@ -1,4 +1,5 @@
-/* What the scheduler's service is made with. */
+/* The settings of the scheduler's service. Each pointer may be NULL, and must otherwise outlive the
+ * service. */
 #pragma once
 
 #include "common/base/log.h"
@@ -6,7 +7,7 @@
 #include "server/scheduler/store/store.h"
 
 struct service_options {
-    struct log *log; /* Each member may be NULL, and must otherwise outlive the service. */
+    struct log *log; /* NULL to log nothing. */
     struct store *store;
     const struct relay *relay;
 };

@@ -34,8 +34,8 @@ struct service {
     muster_error failure;
     struct grpc_services *grpc_services;
     struct service_counters counters;
-    /* Facts about all members of the generation that was last asked for, and that generation's key.
-     * All of its members are answered together, so one entry is enough. Only a large generation
+    /* A cache of one entry: the key of the generation that was last asked for, and facts about all
+     * of its members. They are answered together, so one entry is enough. Only a large generation
      * has a digest. */
     char summarised_key[TOKEN_DIGITS + 1];
     char members_digest[MEMBERS_DIGEST_DIGITS + 1];

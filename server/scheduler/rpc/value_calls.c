@@ -50,9 +50,9 @@ static bool identify(struct service *service, struct rpc_call *call, const char 
 
 /* Logs an admin's change, and returns `status`. The key and the value may be secrets, so they are
  * left out, and so is a refusal's message, which quotes them. */
-static muster_status note(const struct service *service, const struct rpc_call *call,
-                          const struct requester *requester, const char *method,
-                          muster_status status)
+static muster_status audit(const struct service *service, const struct rpc_call *call,
+                           const struct requester *requester, const char *method,
+                           muster_status status)
 {
     muster_error refusal;
     if (requester->node != NULL)
@@ -63,7 +63,7 @@ static muster_status note(const struct service *service, const struct rpc_call *
     return status;
 }
 
-#define NOTE(method, change) note(context, call, &requester, method, change)
+#define AUDIT(method, change) audit(context, call, &requester, method, change)
 
 void handle_set_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
 {
@@ -73,8 +73,8 @@ void handle_set_value(void *context, struct rpc_call *call, const ProtobufCMessa
     muster_error error;
     if (IDENTIFY(request->request_id))
         service_reply(call, &response.base, &error,
-                      NOTE("SetValue", scheduler_set_value(&requester, request->key,
-                                                           bytes_of(request->value), &error)));
+                      AUDIT("SetValue", scheduler_set_value(&requester, request->key,
+                                                            bytes_of(request->value), &error)));
 }
 
 void handle_append_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -86,8 +86,8 @@ void handle_append_value(void *context, struct rpc_call *call, const ProtobufCMe
     if (IDENTIFY(request->request_id))
         service_reply(
             call, &response.base, &error,
-            NOTE("AppendValue", scheduler_append_value(&requester, request->key,
-                                                       bytes_of(request->value), &error)));
+            AUDIT("AppendValue", scheduler_append_value(&requester, request->key,
+                                                        bytes_of(request->value), &error)));
 }
 
 void handle_add_value(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -99,8 +99,8 @@ void handle_add_value(void *context, struct rpc_call *call, const ProtobufCMessa
     if (IDENTIFY(request->request_id))
         service_reply(
             call, &response.base, &error,
-            NOTE("AddValue", scheduler_add_value(&requester, request->key, request->amount,
-                                                 &response.sum, &error)));
+            AUDIT("AddValue", scheduler_add_value(&requester, request->key, request->amount,
+                                                  &response.sum, &error)));
 }
 
 void handle_compare_and_set(void *context, struct rpc_call *call, const ProtobufCMessage *message)
@@ -114,10 +114,10 @@ void handle_compare_and_set(void *context, struct rpc_call *call, const Protobuf
     if (!IDENTIFY(request->request_id))
         return;
     const muster_status status =
-        NOTE("CompareAndSet",
-             scheduler_compare_and_set(&requester, request->key,
-                                       request->expectation_case != 0 ? &expected : NULL,
-                                       bytes_of(request->value), &was_set, &error));
+        AUDIT("CompareAndSet",
+              scheduler_compare_and_set(&requester, request->key,
+                                        request->expectation_case != 0 ? &expected : NULL,
+                                        bytes_of(request->value), &was_set, &error));
     const struct entry *entry = table_get(&requester.run->values, request->key);
     response.was_set = was_set != 0;
     response.is_present = entry != NULL;
@@ -135,8 +135,8 @@ void handle_delete_value(void *context, struct rpc_call *call, const ProtobufCMe
     int64_t was_present = 0;
     if (!IDENTIFY(request->request_id))
         return;
-    const muster_status status =
-        NOTE("DeleteValue", scheduler_delete_value(&requester, request->key, &was_present, &error));
+    const muster_status status = AUDIT(
+        "DeleteValue", scheduler_delete_value(&requester, request->key, &was_present, &error));
     response.was_present = was_present != 0;
     service_reply(call, &response.base, &error, status);
 }

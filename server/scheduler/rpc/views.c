@@ -251,7 +251,7 @@ static void list_former_nodes(const struct run *run, const char *prefix, struct 
     }
 }
 
-/* Returns the number of nodes in the page. */
+/* Fills in the page from the list, and returns the number of nodes. */
 static size_t view_nodes(const struct node_list *list, struct node_page *page)
 {
     for (size_t i = 0; i < list->count; i++) {

@@ -51,8 +51,8 @@ static json_t *encode_numbers(const struct field *field, const char *at)
     return array;
 }
 
-/* Every stored text has been checked or escaped already. Escaping it again here only keeps a
- * mistake in that from stopping the scheduler. */
+/* Every stored text has been checked or escaped already. Invalid UTF-8 is escaped here only so that
+ * a bug in those checks cannot stop the scheduler. */
 static json_t *encode_text(const char *text, size_t capacity)
 {
     char escaped[1024];

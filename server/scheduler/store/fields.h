@@ -12,7 +12,7 @@
 enum field_type {
     FIELD_NUMBER, /* A bool, an enum or an integer of 32 or 64 bits. */
     FIELD_TEXT,
-    FIELD_NUMBERS, /* An array of `least`-byte integers, whose count is another field. */
+    FIELD_NUMBERS, /* An array of integers of `least` bytes each. Trailing zeros are not stored. */
     FIELD_STRUCT,
 };
 
@@ -22,6 +22,7 @@ struct field {
     enum field_type type;
     size_t offset;
     size_t size;
+    /* `least` and `most` are the valid range of a FIELD_NUMBER. */
     int64_t least;
     int64_t most;
     const struct field *fields;
@@ -29,7 +30,7 @@ struct field {
 
 #define FIELD_AT(type, member) offsetof(type, member), sizeof(((type *)NULL)->member)
 
-/* NULL if memory ran out. */
+/* Returns a new JSON object for the struct, or NULL if memory ran out. */
 json_t *fields_encode(const struct field *fields, const void *contents);
 
 /* Fills in a zeroed struct. Refuses a value of the wrong type, or beyond its field's range. */

@@ -193,7 +193,8 @@ static muster_status restore(void *restoration, const char *key, const uint8_t *
         stored.name = stored.kind == RECORD_RUN || last == NULL ? job : last + 1;
         status = restoration_add(restoration, &stored, &record, error);
     }
-    /* If the key differs, the record's parent is missing and it was attached to an earlier one. */
+    /* If the key differs, the record's parent is missing, and the record was attached to an earlier
+     * parent. */
     if (status == MUSTER_OK && strcmp(key_of(&record).text, key) != 0)
         status = error_set(error, MUSTER_DATA_LOSS, "what it belongs to is missing");
     return status == MUSTER_DATA_LOSS

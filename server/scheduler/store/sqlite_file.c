@@ -185,7 +185,7 @@ muster_status sqlite_file_init(struct sqlite_file *file, const char *path,
                                const struct schema *schema, muster_error *error)
 {
     *file = (struct sqlite_file){.lock = -1};
-    /* To SQLite, names such as ":memory:" are no files. */
+    /* Prefix "./", because SQLite does not treat names such as ":memory:" as files. */
     text_append(file->path.text, sizeof file->path.text, "%s%s", path[0] == '/' ? "" : "./", path);
     muster_status status = take_lock(file, error);
     if (status != MUSTER_OK)

@@ -5,7 +5,8 @@
 
 #include "common/base/file.h"
 
-/* Step N is the SQL that takes format N to N + 1, where 0 is an empty file. */
+/* The formats of a file. steps[N] is the SQL that takes format N to N + 1, where format 0 is an
+ * empty file. `version` is the present format. */
 struct schema {
     const char *const *steps;
     int version;

@@ -8,8 +8,9 @@
 #include "common/base/limits.h"
 #include "server/scheduler/store/sqlite_file.h"
 
-/* A change to layouts.c or records.c that an older release would misread needs a step here too,
- * even an empty one. SQLite checks its pages' structure but not their contents; `checksum` does. */
+/* The SQL that migrates each format to the next. A change to layouts.c or records.c that an older
+ * release would misread needs a step here too, even an empty one. The `checksum` column exists
+ * because SQLite checks the structure of its pages but not their contents. */
 static const char *const steps[] = {
     "CREATE TABLE records (key TEXT NOT NULL UNIQUE, checksum INTEGER NOT NULL, value BLOB NOT "
     "NULL)",

@@ -18,7 +18,8 @@ typedef muster_status store_visitor(void *context, const char *key, const uint8_
 struct store {
     /* Stages a value. If staging fails, here or in `drop`, the next commit reports it. */
     void (*put)(struct store *store, const char *key, const uint8_t *value, size_t size);
-    void (*drop)(struct store *store, const char *key); /* Also removes all that belongs to it. */
+    /* Stages the removal of the key, and of every key that belongs to it. */
+    void (*drop)(struct store *store, const char *key);
 
     /* Stores all that was staged, or nothing. After a failure the store takes no more changes. */
     muster_status (*commit)(struct store *store, muster_error *error);

@@ -39,8 +39,8 @@ EVENTS = {
 
 
 def environment(**settings):
-    """Returns only the variables that a program needs to run, and MUSTER_ variables from
-    keywords."""
+    """Returns an environment with only the variables that a program needs to run, plus a MUSTER_
+    variable for each keyword."""
     kept = ("PATH", "HOME", "TMPDIR", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
     variables = {name: os.environ[name] for name in kept if name in os.environ}
     stated = {f"MUSTER_{name.upper()}": value for name, value in settings.items()}
@@ -119,7 +119,7 @@ class Process(subprocess.Popen):
         return self.answer()
 
     def expect(self, what):
-        """Returns the next line of a process that runs steps, which must be of this kind."""
+        """Returns a stepper's next line, whose "what" field must be `what`."""
         line = self.answer()
         assert line["what"] == what, line
         return line
@@ -193,7 +193,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def reloading(self, outcome="info: reloaded"):
-        """Has the scheduler read what the block changed, and waits for that line in its log."""
+        """After the block, has the scheduler reload its files, and waits for `outcome` in its log."""
         earlier = len(self.process.logged())
         yield
         self.process.send_signal(signal.SIGHUP)
@@ -268,7 +268,7 @@ class Cluster:
         return self.node(STEPPER, *arguments, **settings)
 
     def world(self, size, **settings):
-        """Scripted ranks n0, n1... that have joined and hold the world, in order of rank."""
+        """Returns scripted ranks n0, n1... that have joined and formed the world, by rank."""
         scripted_ranks = [
             self.scripted_rank(node_id=f"n{i}", workers=size, **settings) for i in range(size)
         ]

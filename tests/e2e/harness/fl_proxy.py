@@ -17,7 +17,7 @@ STEPS = [f"{verb} {name}" for name in ROUNDS.values() for verb in ("post", "get"
 
 
 class LostError(Exception):
-    """Raised by a hook, it ends the call with a status that no client tries again after."""
+    """A hook raises this to end the call with a status after which no client retries."""
 
 
 @dataclass
@@ -38,8 +38,9 @@ def step_of(method, request):
 
 
 class FederationProxy:
-    """`hear(call, request)` may change a request. `tell(call, parts)` may change the parts of a
-    download that was accepted, whose notes are all in the last."""
+    """The proxy. A test may set two hooks: `hear(call, request)` may change a request, and
+    `tell(call, parts)` may change the parts of an accepted download. All of a download's notes are
+    in its last part."""
 
     def __init__(self, server):
         self.server = server

@@ -9,11 +9,12 @@ from harness import WAIT_LIMIT_S, run, until
 
 SYSTEM_PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
-# Every mount and every process ends with the command, so a root is safe to delete afterwards.
+# A prefix that gives a command its own namespaces. Every mount and every process ends with the
+# command, so a root is safe to delete afterwards.
 ALONE = ["unshare", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
 
-# Arguments: the root, then the command. Of the host it gets a few harmless devices, and no way to
-# change the kernel's settings through /proc/sys or /sys.
+# A script that takes a root and then a command. The command gets a few of the host's harmless
+# devices, and no way to change the kernel's settings through /proc/sys or /sys.
 _ENTER = """
 mount --rbind "$1" "$1"
 cd "$1"
@@ -39,7 +40,7 @@ exec "$@"
 
 
 def inside(root):
-    """Returns a prefix that runs a command inside the root, which must come after ALONE."""
+    """Returns a prefix that runs a command inside the root. Put it after ALONE."""
     return ["sh", "-ec", _ENTER, "enter", root]
 
 
@@ -54,14 +55,15 @@ def children(pid):
 
 
 def beside(process, script, status=0):
-    """Runs a script in the namespaces of what `running` gave."""
+    """Runs a script in the namespaces of a process that `running` started."""
     command = ["nsenter", "--all", "--target", process.one, "sh", "-ec", script]
     return run(*command, status=status, env=SYSTEM_PATH)
 
 
 @contextlib.contextmanager
 def running(spawn, *command, **options):
-    """Runs a long-lived command with ALONE in it. `one` is our id for the namespace's process 1."""
+    """Runs a long-lived command that includes ALONE. The process's attribute `one` is the id that
+    the namespace's process 1 has outside it."""
     process = spawn(*command, **options)
     until(lambda: children(process.pid) or process.poll() is not None)
     assert process.poll() is None, process.logged()

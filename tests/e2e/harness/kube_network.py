@@ -10,7 +10,7 @@ def matches(selector, labels):
 
 
 class View:
-    """One reading of the objects. `pods` has a pod by each address."""
+    """A snapshot of the API server's network objects. `pods` maps each address to its pod."""
 
     def __init__(self, server, pods):
         self.pods = pods
@@ -62,7 +62,8 @@ class View:
                 yield address
 
     def filter_rules(self, pod, direction, side, field):
-        """The rules reject a connection where a plugin would drop, so that no test has to wait."""
+        """Yields one direction's rules. They reject a connection that a real plugin would drop, so
+        that no test has to wait."""
         namespace = pod["metadata"]["namespace"]
         policies = [
             policy["spec"]

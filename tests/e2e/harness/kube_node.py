@@ -219,8 +219,8 @@ class Node(contextlib.ExitStack):
         return True
 
     def make_directory(self, pod, volume, group):
-        """A claim's directory is like a fresh file system's root: only root may write, unless a
-        group is given."""
+        """Makes the directory of an emptyDir or of a claim. A claim's is like the root of a fresh
+        file system: only root may write there, unless a group is given."""
         if "emptyDir" in volume:
             directory, mode = pod.directory / volume["name"], 0o777
         else:

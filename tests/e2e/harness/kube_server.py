@@ -21,7 +21,8 @@ CONTROLLERS = "deployment,replicaset,statefulset,job,disruption,endpointslice,se
 
 
 def connect_from(namespace, address, timeout=WAIT_LIMIT_S):
-    """A socket stays in the namespace of the thread that made it, which ends here."""
+    """Returns a socket that is connected from the namespace. A temporary thread enters the
+    namespace and makes the socket, which stays there after the thread ends."""
 
     def connect():
         with open(f"/run/netns/{namespace}") as handle:
@@ -114,7 +115,7 @@ class Server(contextlib.ExitStack):
         self.connection = None
 
     def request(self, method, path, body=None):
-        """The HTTP status, and the reply's text."""
+        """Calls the API server, and returns the HTTP status and the reply's text."""
         for program, process in self.processes.items():
             assert process.poll() is None, (self.directory / f"{program}.log").read_text()[-3000:]
         if self.connection is None:

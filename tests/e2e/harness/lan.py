@@ -21,8 +21,8 @@ class Lan:
         self.sources.write_text("hosts: files\n")
 
     def on(self, host):
-        """Returns a prefix that runs a command on a host. The command gets the name hostN, and
-        `names` for all that it looks up."""
+        """Returns a prefix that runs a command on a host. The command gets the host name hostN, and
+        looks up all names in the file `names`."""
         script = (
             'mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && '
             'echo "$3" >/proc/sys/kernel/hostname && shift 3 && exec "$@"'

@@ -67,8 +67,8 @@ class Upload:
 
 
 class Member:
-    """A federated client. Each call has a connection of its own, so that a restart makes it wait
-    for nothing."""
+    """A federated client. Each call has a connection of its own, so that no call waits to
+    reconnect after a server's restart."""
 
     def __init__(self, server, name):
         self.server = server
@@ -81,7 +81,7 @@ class Member:
         return callable_(request, timeout=WAIT_LIMIT_S)
 
     def receive(self, call):
-        """Gives the answer, and keeps the head and the weights if they came."""
+        """Returns the answer, and keeps the head and the weights if they came."""
         first, *rest = (part for part in call if verdict(part.answer) != "PENDING")
         if first.HasField("head"):
             data, self.head, self.weights = b"".join(part.data for part in rest), first.head, {}
@@ -96,7 +96,7 @@ class Member:
         return self.receive(self.call("Start", request))
 
     def insist(self, method, request):
-        """Retries, because a server that has just started listens before it has left safe mode."""
+        """Repeats the call until it is not answered with safe mode, in which every server starts."""
 
         def ask():
             answer = self.receive(self.call(method, request))

@@ -55,7 +55,7 @@ class Worker:
         return answer
 
     def hear_of_loss(self, first, last):
-        """The call that was begun must fail, because those steps were lost."""
+        """Checks that the call under way fails because the steps `first` to `last` were lost."""
         answer = self.fail("DATA_LOSS", "the weights went back")
         assert (answer["reason"], answer["lost"]) == (STEPS_LOST, [first, last]), answer
         return answer
@@ -73,7 +73,7 @@ class Worker:
         return self.begin_push(gradients, **fields).succeed()
 
     def expect(self, name, count, ids=None):
-        """Gives the file that the next call will fill."""
+        """Names a tensor for the next call to read, and returns the file that will hold it."""
         self.give(name, f"zeros:{4 * count}", ids, out=(path := self.path()))
         return path
 

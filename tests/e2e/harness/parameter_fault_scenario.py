@@ -30,7 +30,7 @@ class Record:
         self.attempted_rows = 0
 
     def check(self, read):
-        """Gives the least weight."""
+        """Checks the values from `read(name)` against the bounds, and returns the least weight."""
         if "late" in self.declared:
             assert read("late").tolist() == LATE
         if "e" in self.declared:
@@ -51,7 +51,7 @@ def begin_declaration(worker, name, offset=0):
 
 
 def begin_read(worker, name):
-    """Gives the file that the values will be in."""
+    """Begins to read a tensor or table, and returns the file that the values will be in."""
     if name == "e":
         path = worker.expect("e", len(ROWS), ROWS)
         worker.begin("look_up")
@@ -113,8 +113,8 @@ class FaultScenario(Job):
             return super().start_server(name, **settings)
 
     def take_snapshots(self, cuts=POWER_CUTS[:1]):
-        """Saves what a power cut would leave now, to be checked later. Many cuts leave the same
-        files."""
+        """Saves what a power cut would leave now, to be checked later. Of the cuts that leave the
+        same files, only the last is kept."""
         for kept in cuts:
             (place := self.directory / f"cut{next(_runs)}").mkdir()
             for name, disk in self.disks.items():
@@ -135,7 +135,7 @@ class FaultScenario(Job):
             server.start()
 
     def call(self, begin):
-        """Makes a call, again after a loss, and returns whether it succeeded."""
+        """Makes a call, repeats it if it reports lost steps, and returns whether it succeeded."""
         while True:
             begin()
             until(
@@ -188,8 +188,8 @@ class FaultScenario(Job):
         return self.cluster.job(self.name)["state"].removeprefix("JOB_STATE_")
 
     def scale(self, servers):
-        """A death in the middle ends the scenario, and a disk that stays full postpones the
-        change."""
+        """Scales the job to that many servers. A server's death during the change ends the
+        scenario, and a disk that stays full postpones the change."""
         if self.state() != "READY" or servers == len(self.servers):
             return
         self.cluster.admin("ScaleJob", job=self.name, servers=servers)
@@ -207,8 +207,8 @@ class FaultScenario(Job):
             self.check_moved_shards(servers)
 
     def check_moved_shards(self, servers):
-        """The old owner's copies would hide a move that was not stored, and may go at any time
-        now."""
+        """Checks that the new owner has stored the shards that moved. The old owner's copies would
+        hide a failure to do so, but may now be freed at any time."""
         taker, place = f"s{servers - 1}", self.directory / f"cut{next(_runs)}"
         self.disks[taker].copy_after_power_cut(place)
         files = sorted(place.glob("parameters/*.whole"))

@@ -14,8 +14,8 @@ FOREVER_MS = 3600000
 
 
 class Job:
-    """Servers are s0, s1... and workers w0, w1... Each server has a state directory of its own,
-    which may be on one of `disks`, by its name."""
+    """Servers are s0, s1... and workers w0, w1... Each server has a state directory of its own.
+    `disks` may map a server's name to the Disk that its directory is on."""
 
     def __init__(self, cluster, directory, servers, workers, flags=(), disks=None, **settings):
         self.disks = disks or {}
@@ -73,7 +73,7 @@ class Job:
 
     def small_model(self):
         """Declares a small model. Its optimisers have state, so a step that is counted twice or
-        never shows for good."""
+        skipped changes all later weights."""
         self.dense("w", 1000, kind=reference.ADAM, learning_rate=0.1)
         self.table("e", width=3, seed=7, init_scale=0.5, learning_rate=0.1, momentum=0.9)
         return self
@@ -95,7 +95,7 @@ class Job:
         return {name: of(tensor) for name, tensor in self.model.items()}
 
     def begin_step(self, workers=None):
-        """Gives the pushes, which the reference has yet to take."""
+        """Begins a push on each worker, and returns the pushes for `end_step`."""
         pushes = []
         for worker in self.workers if workers is None else workers:
             pushes.append(self.gradients())

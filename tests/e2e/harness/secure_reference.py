@@ -73,7 +73,7 @@ def delta_of(epsilon, sensitivity, deviation, times=1):
 
 
 def distance_from_normal(values):
-    """Returns the Kolmogorov-Smirnov distance, times the root of the count. Chance passes 3.5 once
-    in 10^10."""
+    """Returns the Kolmogorov-Smirnov distance, times the root of the count. For normal values it
+    exceeds 3.5 only once in 10^10."""
     expected = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in np.sort(values)])
     return np.abs(expected - np.arange(len(values)) / len(values)).max() * math.sqrt(len(values))

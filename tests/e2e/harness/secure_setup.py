@@ -1,4 +1,4 @@
-"""A server with a protecting plan, a proxy before it, and clients of the library."""
+"""A server whose plan has secure aggregation or privacy, a proxy for it, and library clients."""
 
 import json
 

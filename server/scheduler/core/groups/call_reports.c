@@ -38,8 +38,8 @@ static void compare(const struct member *member, const struct member *other)
  * Comparing it with the members that it waits for is enough: if ranks disagree on a call that some
  * are stuck in, then a stuck rank differs from one that it waits for. That one is in the call too,
  * or has passed it and is asked about it. */
-static bool judge(struct member *member, const struct call_report *call,
-                  struct call_verdict *verdict)
+static bool check_waiting_call(struct member *member, const struct call_report *call,
+                               struct call_verdict *verdict)
 {
     struct generation *generation = member->generation;
     const struct member *gone = NULL;
@@ -81,7 +81,7 @@ size_t scheduler_report_calls(struct node *node, const struct call_report *calls
         if (scheduler_find_member(node, calls[i].communicator_id, calls[i].device, &member, NULL) !=
             MUSTER_OK)
             continue;
-        verdict_count += judge(member, &calls[i], &verdicts[verdict_count]);
+        verdict_count += check_waiting_call(member, &calls[i], &verdicts[verdict_count]);
         if (node->diagnosis.call.communicator_id == 0 ||
             calls[i].elapsed_ms > node->diagnosis.call.elapsed_ms) {
             node->diagnosis.call = calls[i];

@@ -79,8 +79,8 @@ static muster_status check_request(const struct node *node, const struct group_r
                                        : run_check_live(run, error);
 }
 
-/* Whether every member still uses the latest generation, and this device of this node is none of
- * them. */
+/* Whether the latest generation is still in use by all of its members, and this device of this node
+ * is not one of them. */
 static bool is_taken_by_others(const struct group *group, const struct node *node, int32_t device)
 {
     const struct generation *latest = group->latest;
@@ -123,8 +123,8 @@ static bool holds_generation_of(const struct node *node, const struct group *gro
     return false;
 }
 
-/* Checks that the node can join the group now. Its first world is exempt from the limit on memory,
- * however much other groups take. */
+/* Checks that the node can join the group now. The node's first world is exempt from the limit on
+ * memory, however much other groups take. */
 static muster_status check_joining(const struct node *node, const struct group *group,
                                    const struct group_request *request, muster_error *error)
 {

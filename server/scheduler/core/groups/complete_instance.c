@@ -113,8 +113,8 @@ static void list_members(const struct instance *instance, bool have_asked, muste
         error_append(error, " and %d more", count - NAMES_SHOWN);
 }
 
-/* Decides the terms once all members have asked. The first source and the first member to name an
- * implementation decide those for all. */
+/* Decides the terms once all members have asked. The root is the member that says that it is the
+ * source. The implementation is the first that any member names. */
 static muster_status resolve(struct instance *instance, muster_error *error)
 {
     const struct waiter *source = NULL;

@@ -12,8 +12,9 @@ struct instance_request {
     const char *key;
     struct instance_terms terms;
     bool is_source;
-    int64_t timeout_ms;  /* 0 means the node's join timeout. */
-    int64_t max_wait_ms; /* How long the caller will listen. It is answered before then. */
+    int64_t timeout_ms; /* 0 means the node's join timeout. */
+    /* How long the caller will wait for an answer. The call is answered before then. */
+    int64_t max_wait_ms;
 };
 
 /* Answers through the `instance_resolved` effect once all members have asked. If they disagree, all

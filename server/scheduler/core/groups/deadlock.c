@@ -38,7 +38,7 @@ static bool are_all_blocked(struct run *run, enum role role)
     return true;
 }
 
-static void break_in(struct run *run, const struct generation *world)
+static void refuse_stuck_waiters(struct run *run, const struct generation *world)
 {
     if (world == NULL || world->failure.error.status == MUSTER_OK ||
         (world->epoch == run->epoch && run->state != RUN_DEGRADED))
@@ -46,7 +46,8 @@ static void break_in(struct run *run, const struct generation *world)
     const enum role role = world->group->world_of;
     if (!are_all_blocked(run, role))
         return;
-    /* Any wait but a role's own barrier may be for nodes of the other role. */
+    /* Any wait except one at a barrier of the whole role might be ended by nodes of the other role,
+     * so it is refused only if those are all blocked too. */
     const bool is_job_blocked =
         are_all_blocked(run, role == ROLE_WORKER ? ROLE_SERVER : ROLE_WORKER);
     for (const struct member *member = world->members; member < world->members + world->size;
@@ -65,6 +66,6 @@ void deadlock_break(struct run *run)
         const struct group *world = &run->rank_tables[role].world;
         if (world->arrived_count > 0 &&
             run->grouping.forming.count + run->barrier_set.open.count > 1)
-            break_in(run, world->latest);
+            refuse_stuck_waiters(run, world->latest);
     }
 }

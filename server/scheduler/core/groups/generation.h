@@ -48,9 +48,9 @@ void generation_depart(struct member *member);
  * fail with it. */
 void generations_remove_node(struct node *node, const struct cause *loss);
 
-/* Fails the generation and announces that. Only its first failure counts. */
+/* Fails the generation and emits an event. Only a generation's first failure counts. */
 void generation_fail(struct generation *generation, const struct cause *cause);
 
-/* If the generation failed with a disagreement that this member left without seeing, keeps it for
- * the node's Finish. */
+/* If the generation failed because its members disagreed, and this member left without seeing that,
+ * keeps the failure for the node's Finish to report. */
 void generation_note_mismatch(const struct member *member);

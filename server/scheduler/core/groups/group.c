@@ -49,8 +49,8 @@ void group_note_use(struct group *group)
         list_remove(&group->in_idle);
 }
 
-/* Returns whether the run can have another group. An idle group is kept only so that its
- * generations go on counting, so one is freed if necessary. */
+/* Returns whether the run can have another group, and frees an idle group if necessary. An idle
+ * group is kept only so that its generation numbers continue. */
 static bool make_room(struct run *run)
 {
     if (run->grouping.keyed.count < LIMIT_RUN_GROUPS)

@@ -17,7 +17,7 @@ int64_t group_capacity(int64_t nodes, bool has_devices);
 muster_status group_check_possible(struct run *run, enum role world_of, int32_t size,
                                    bool has_devices, muster_error *error);
 
-/* Forms the next generation if the group is full, or refuses its waiters if it can never be. */
+/* Forms the next generation if the group is full, or refuses its waiters if it can never fill. */
 void group_review(struct group *group);
 
 /* Reviews every group that has waiters. */

@@ -31,8 +31,9 @@ void attempt_note_failed_process(struct launcher *launcher, const char *node_id,
 /* Counts the launcher towards the success of its attempt, if it has one. */
 void attempt_note_success(struct launcher *launcher);
 
-/* Call this before any launcher is freed. Unless the launcher has succeeded, its attempt fails: at
- * once if it said that it exits, and otherwise if it does not come back in time. */
+/* Call this before any launcher is freed. Unless the launcher has succeeded, its attempt fails. It
+ * fails at once if the launcher reported its own exit, and otherwise if the launcher does not
+ * reconnect in time. */
 void attempt_note_departure(struct launcher *launcher);
 
 /* Adds a launcher that has its placement. */

@@ -183,8 +183,8 @@ static void fill_free_ranks(struct assignment *assignment)
     }
 }
 
-/* Numbers the spares from `first` on, after those that the job has already. Returns the number that
- * the next would get. */
+/* Gives numbers from `first` up to the processes that are spares, skipping one for each spare that
+ * the job has already. Returns the number that the next spare would get. */
 static int32_t number_spares(const struct assignment *assignment, struct launcher *const *launchers,
                              size_t count, int32_t first)
 {
@@ -245,7 +245,8 @@ static void number_hosts(const struct assignment *assignment, struct launcher *c
         struct launcher_placement *placement = &launchers[i]->placement;
         if (placement->group_rank < 0)
             placement->group_rank = next++;
-        /* In a range of hosts, some numbers may be missing. */
+        /* A stated host number is ignored if the job has a range of hosts, because the numbers may
+         * then have gaps. */
         if (launchers[i]->host_number >= 0 && launchers[i]->restart.least_processes == 0)
             placement->group_rank = launchers[i]->host_number;
         const bool has_rank = launchers[i]->processes[0].rank < placement->world_size;

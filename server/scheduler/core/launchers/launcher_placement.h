@@ -1,8 +1,9 @@
-/* Chooses the ranks of launchers' processes, and what follows from them: each launcher's number
- * among the hosts, and the address of rank 0's host.
+/* Chooses the ranks of launchers' processes, each launcher's number among the hosts, and the
+ * address of rank 0's host.
  *
- * The order is the one in which a forming run ranks its nodes, so nodes that registered directly
- * are counted in it, and later get the very gaps that were left for them. */
+ * Processes are sorted in the same order in which a forming run ranks its nodes. Nodes that
+ * registered without a launcher are sorted with them, so the ranks that stay free are exactly those
+ * that these nodes will get when the run starts. */
 #pragma once
 
 #include "server/scheduler/core/model/launcher_data.h"

@@ -135,8 +135,8 @@ static void fail_before_joining(struct launcher *launcher, const struct launcher
     run_fail(run, &cause);
 }
 
-/* Under `abort` a launcher stops its other ranks when one fails. This has the launchers on the
- * other hosts do the same, since their ranks may be computing, or not have joined yet. */
+/* Under `abort`, a launcher stops its other ranks when one fails. This tells the launchers on the
+ * other hosts to do the same, since their ranks may be computing, or may not have joined yet. */
 static void tell_launchers_of_failure(const struct launcher *source)
 {
     const struct rendezvous *rendezvous = source->rendezvous;
@@ -171,7 +171,8 @@ static void release_slot(struct launcher *launcher, const struct process_status 
         attempt_note_failed_process(launcher, process->node_id, describe_exit(process).text);
 }
 
-/* A process that finished one run may have ended after others began the next. */
+/* Applies the report's exits to their nodes. It also searches the previous run, because a process
+ * that finished one run may have ended after others began the next. */
 static void note_exits(struct run *latest, const struct process_report *report)
 {
     const struct run *previous =
@@ -188,8 +189,8 @@ static void note_exits(struct run *latest, const struct process_report *report)
     }
 }
 
-/* Marks the nodes that a launcher leaves behind as lost. They belong to processes that its ranks
- * started. */
+/* Marks as lost the nodes that remain when their launcher exits. They belong to child processes of
+ * its ranks. */
 static void lose_remaining_nodes(struct run *run, const struct process_report *report)
 {
     LAUNCHER_EACH_NODE (node, run, report->launcher_id, report->identity) {
@@ -216,8 +217,8 @@ static bool has_stopped_process(const struct process_report *report)
 }
 
 /* Updates which nodes are stopped, and the run's suspension. A report counts as a heartbeat of each
- * stopped node, and once more when it resumes, so that it has a whole node timeout for its next
- * heartbeat. */
+ * stopped node. So does the report in which the node resumes, which gives it a whole node timeout
+ * for its next heartbeat. */
 static void note_suspension(struct run *run, const struct process_report *report,
                             bool may_have_resumed)
 {
@@ -300,7 +301,8 @@ muster_status scheduler_report_processes(struct scheduler *scheduler,
         if (report->processes[i].has_ended)
             release_slot(launcher, &report->processes[i]);
     }
-    /* The time for which a hole is kept may have run out. */
+    /* A hole that was reserved for a process may no longer be, in which case a spare can take
+     * it. */
     if (launcher != NULL && runs[0] != NULL && run_keeps_spares_waiting(runs[0]))
         rendezvous_review_soon(launcher->rendezvous);
     if (launcher != NULL && report->is_final)

@@ -13,7 +13,7 @@ struct rendezvous *rendezvous_find(const struct scheduler *scheduler, const char
 struct run *rendezvous_latest_run(const struct rendezvous *rendezvous);
 
 /* Returns the run that the current launchers belong to. Returns NULL if no run is live, or if the
- * live run has lost every node and their launch will supersede it. */
+ * live run has lost every node, in which case a new launch will supersede it. */
 struct run *rendezvous_live_run(const struct rendezvous *rendezvous);
 
 /* Returns the launcher whose settings the job's next run will have, or NULL. */
@@ -37,5 +37,5 @@ struct rendezvous *rendezvous_find_or_add(struct scheduler *scheduler, const cha
 /* Call this when the run's nodes have changed, since waiting launchers may now have a place. */
 void launchers_note_change(const struct run *run);
 
-/* Makes the launchers of a run that has ended former ones, and notes its failure for them. */
+/* Marks the launchers of a run that has ended as LAUNCHER_FORMER, and gives them its failure. */
 void launchers_note_run_end(const struct run *run);

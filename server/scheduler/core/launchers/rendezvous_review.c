@@ -30,7 +30,8 @@
 
 enum {
     DESCRIBE_MS = 1000, /* How often waiting launchers are told who is missing. */
-    /* The shortest settle time after an attempt, in which its launchers come back. */
+    /* The shortest settle time after a failed attempt, which gives its launchers time to come
+     * back. */
     RETURN_MS = 2000,
     HOSTS_SHOWN = 6
 };
@@ -40,6 +41,7 @@ struct review {
     struct rendezvous *rendezvous;
     struct run *run; /* NULL if the launchers will start a new run. */
     enum role role;
+    /* Whether this review tells the waiting launchers who is missing. */
     bool describes;
     struct launcher **launchers;
     size_t count;
@@ -70,7 +72,7 @@ static void keep_waiting(const struct review *review, struct launcher *launcher,
     }
 }
 
-/* MUSTER_UNAVAILABLE means that the launcher must wait. */
+/* Checks whether the launcher may join the job. MUSTER_UNAVAILABLE means that it must wait. */
 static muster_status check_launcher(struct review *review, struct launcher *launcher,
                                     muster_error *error)
 {
@@ -224,7 +226,8 @@ static int32_t count_here(const struct review *review)
     return review->size - review->free_slots + review->wanted_slots;
 }
 
-/* Whether the launchers that are here have a range of sizes, and are enough for it. */
+/* Whether every chosen launcher states a range of sizes, and together they reach each one's
+ * minimum. */
 static bool is_range_met(const struct review *review)
 {
     for (size_t i = 0; i < review->count; i++) {
@@ -241,8 +244,8 @@ static int64_t settle_time_ms(const struct launcher *launcher)
     return MAX(launcher->settings.settle_time_ms, follows_attempt ? RETURN_MS : 0);
 }
 
-/* Under `shrink`, or with a range of sizes, a job starts with fewer once arrivals have paused, or
- * at the join timeout. */
+/* Whether the job may start below its full size. That needs the policy `shrink` or a range of
+ * sizes, and either a pause in arrivals or the join timeout. */
 static bool may_start_with_fewer(const struct review *review)
 {
     const struct rendezvous *rendezvous = review->rendezvous;
@@ -304,7 +307,7 @@ static void start_new_launch(struct rendezvous *rendezvous)
     rendezvous->is_incomplete = false;
 }
 
-/* Makes an attempt of the launchers that have restart terms. False if memory ran out. */
+/* Makes an attempt from the launchers that have restart terms. Returns false if memory ran out. */
 static bool begin_attempt(const struct review *review)
 {
     struct attempt *attempt = NULL;

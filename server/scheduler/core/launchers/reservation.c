@@ -173,8 +173,8 @@ muster_status reservation_apply(struct scheduler *scheduler, struct registration
     if (process == NULL || (int32_t)launcher->role != request->role)
         return MUSTER_OK;
 
-    /* A process that is refused below would start a run that nobody else joins, in the way of the
-     * next launch. */
+    /* Without these refusals, the process would start a run that nobody else joins, and that run
+     * would block the next launch. */
     if (restarts_of(request->launcher_id) <= process->ended_restarts)
         return error_set(error, MUSTER_FAILED_PRECONDITION,
                          "the launcher has reported that the process of node %s has ended",

@@ -37,8 +37,8 @@ static int64_t due_ms_of(const struct node *node)
     const struct run *run = node->run;
     const int64_t stalled_ms = run->stall.total_ms - node->liveness.heard_stalled_ms;
     const int64_t silence_end_ms = node->liveness.heard_ms + run->settings.node_timeout_ms;
-    /* After a stall the grace period does not apply, because the stream may have closed only for
-     * lack of an answer from the scheduler. */
+    /* After a stall the grace period does not apply, because the node may have closed its stream
+     * only because the scheduler did not answer. */
     const bool has_grace = node->liveness.is_in_grace && stalled_ms == 0;
     return stalled_ms +
            MAX(has_grace ? MIN(node->liveness.grace_end_ms, silence_end_ms) : silence_end_ms,
@@ -111,8 +111,8 @@ void liveness_renew(struct node *node)
     node->liveness.heard_ms = scheduler->now_ms;
     node->liveness.heard_stalled_ms = node->run->stall.total_ms;
     node->liveness.is_in_grace = node->liveness.may_be_queued = node->liveness.was_deferred = false;
-    /* A timer that fires too early sets itself again, which is cheaper than moving it at each
-     * call. */
+    /* A timer that fires too early sets itself again, which is cheaper than moving it at each call.
+     * An `order` of 0 means that the timer is not set. */
     if (node->liveness.timer.order == 0 || node->liveness.timer.due_ms > due_ms_of(node))
         timer_heap_set(&scheduler->timers, &node->liveness.timer, due_ms_of(node), on_silence);
 }

@@ -22,7 +22,7 @@ void scheduler_note_queue(struct scheduler *scheduler, int64_t since_ms);
 /* Counts a call from the node as a heartbeat. */
 void liveness_renew(struct node *node);
 
-/* After a restart, gives the node a whole timeout and the allowance on top. */
+/* Gives the node a whole node timeout plus `allowance_ms`, after a restart of the scheduler. */
 void liveness_restore(struct node *node, int64_t allowance_ms);
 
 /* Call this when the node has closed its event stream. It takes the time as an argument, because

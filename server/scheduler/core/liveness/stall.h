@@ -13,8 +13,8 @@ void stall_note(struct run *run);
 /* Starts the periodic timer by which a live run notices stalls. */
 void stall_start_checks(struct run *run);
 
-/* Call this first in the handler of a timer that takes silence for a loss. If the scheduler has
- * just been stalled, what it missed may be waiting to be read. The timer is then set again, only
- * once, and the result is true. */
+/* Call this first in the handler of a timer that treats silence as a loss. If the scheduler has
+ * just been stalled, the peer's messages may be waiting to be read. In that case this sets the
+ * timer again and returns true. `was_deferred` limits that to once. */
 bool scheduler_defer_after_stall(struct scheduler *scheduler, struct timer *timer,
                                  void (*on_timer)(struct timer *), bool *was_deferred);

@@ -25,7 +25,8 @@
 #include "server/scheduler/core/runs/run.h"
 #include "server/scheduler/core/runs/run_lifecycle.h"
 
-/* `replaced` is the node with the same id, or NULL. */
+/* Checks that the run has a slot for the node, or room for another spare. `replaced` is the node
+ * with the same id, or NULL. */
 static muster_status check_slot(const struct run *run, const struct registration *request,
                                 const struct node *replaced, muster_error *error)
 {
@@ -34,20 +35,20 @@ static muster_status check_slot(const struct run *run, const struct registration
                               (replaced->state == NODE_WAITING || replaced->state == NODE_ACTIVE);
     const int32_t held = request->is_launched ? 0 : run_held_slots(run, (enum role)request->role);
     const bool is_full = table->present - frees_a_slot + held >= table->size;
-    const bool has_wish = request->has_rank && request->rank < table->size;
+    const bool wants_rank = request->has_rank && request->rank < table->size;
     if (is_full && run->settings.on_failure == POLICY_ABORT)
         return error_blame(
             error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
             "job \"%s\" is full: it already has all %d of its %s, so node %s is one too many",
             run->job->name, table->size, role_plural((enum role)request->role), request->node_id);
-    if (replaced == NULL && (is_full || (request->has_rank && !has_wish)) &&
+    if (replaced == NULL && (is_full || (request->has_rank && !wants_rank)) &&
         (table->spares.count >= LIMIT_RUN_SPARES || run->scheduler->live_slots >= LIMIT_LIVE_NODES))
         return error_blame(error, MUSTER_RESOURCE_EXHAUSTED, MUSTER_REASON_FULL, -1,
                            "job \"%s\" is full, and at the limit of %d spares or the scheduler at "
                            "that of %d nodes",
                            run->job->name, LIMIT_RUN_SPARES, LIMIT_LIVE_NODES);
     const struct node *holder =
-        has_wish && run->state == RUN_FORMING ? table->by_rank[request->rank] : NULL;
+        wants_rank && run->state == RUN_FORMING ? table->by_rank[request->rank] : NULL;
     if (holder != NULL && holder != replaced && !holder->is_rank_reserved)
         return error_set(error, MUSTER_ALREADY_EXISTS, "rank %d of job \"%s\" is taken by node %s",
                          request->rank, run->job->name, holder->id);
@@ -69,15 +70,17 @@ static void fence(struct node *replaced)
     generations_remove_node(replaced, &cause);
 }
 
-/* A node that asks for a rank wins it from one that was only promised it by way of its launcher. */
+/* Takes the rank that this node asks for from a node that has it only as a launcher's
+ * reservation. */
 static void yield_reserved_rank(const struct node *node)
 {
     struct rank_table *table = &node->run->rank_tables[node->role];
-    const int32_t wish = node->requested_rank;
-    struct node *holder = wish >= 0 && wish < table->size ? table->by_rank[wish] : NULL;
+    const int32_t wanted_rank = node->requested_rank;
+    struct node *holder =
+        wanted_rank >= 0 && wanted_rank < table->size ? table->by_rank[wanted_rank] : NULL;
     if (holder == NULL || !holder->is_rank_reserved)
         return;
-    table->by_rank[wish] = NULL;
+    table->by_rank[wanted_rank] = NULL;
     holder->requested_rank = -1;
     holder->is_rank_reserved = false;
     record_change(node->run, RECORD_NODE, holder);
@@ -85,16 +88,17 @@ static void yield_reserved_rank(const struct node *node)
 
 /* Gives a rank to a node that joins a formed run, if one is free: the rank that its id had, else
  * the one that it asks for, else the lowest. */
-static void rank_latecomer(struct node *node, int32_t own_rank)
+static void rank_late_node(struct node *node, int32_t own_rank)
 {
     const struct rank_table *table = &node->run->rank_tables[node->role];
-    const int32_t wish = own_rank >= 0 ? own_rank : node->requested_rank;
+    const int32_t wanted_rank = own_rank >= 0 ? own_rank : node->requested_rank;
     /* The ranks that the job needs come before those of a scale-out. */
     const bool has_gaps = table->present - table->newcomers < table->settled;
     const int32_t end = node->is_rank_reserved && !has_gaps ? table->size : table->settled;
-    const bool is_free = wish >= 0 && wish < end && rank_table_holder(table, wish) == NULL;
+    const bool is_free =
+        wanted_rank >= 0 && wanted_rank < end && rank_table_holder(table, wanted_rank) == NULL;
     if (is_free || run_has_free_hole(node->run, node->role))
-        rank_table_assign(node, is_free ? wish : -1);
+        rank_table_assign(node, is_free ? wanted_rank : -1);
 }
 
 static muster_status admit(struct run *run, const struct registration *request,
@@ -125,7 +129,7 @@ static muster_status admit(struct run *run, const struct registration *request,
         yield_reserved_rank(node);
         forming_set_deadlines(run, node->join_timeout_ms);
     } else {
-        rank_latecomer(node, own_rank);
+        rank_late_node(node, own_rank);
     }
     rank_table_trim(run);
     return MUSTER_OK;
@@ -223,10 +227,10 @@ static muster_status check_newcomer(const struct run *run, const struct registra
     return MUSTER_OK;
 }
 
-/* Admits the node in the place of `holder`, which may be NULL. Replacing a node that has a rank is
- * a loss. If that ends the run, the new node starts the next. */
-static muster_status succeed(struct run *run, const struct registration *request,
-                             struct node *holder, struct node **out, muster_error *error)
+/* Admits the node in the place of `holder`, which may be NULL. If `holder` has a rank, it is lost.
+ * If that loss ends the run, the new node starts the next. */
+static muster_status admit_as_successor(struct run *run, const struct registration *request,
+                                        struct node *holder, struct node **out, muster_error *error)
 {
     if (holder != NULL && holder->state == NODE_ACTIVE)
         membership_cut_off(holder, "a new process registered with its id");
@@ -312,5 +316,5 @@ muster_status admission_join(struct run *run, const struct registration *request
         status = registration_check_fit(run->job->name, &run->settings, request, error);
     if (status == MUSTER_OK && (holder == NULL || holder->state != NODE_ACTIVE))
         status = check_slot(run, request, holder, error);
-    return status == MUSTER_OK ? succeed(run, request, holder, out, error) : status;
+    return status == MUSTER_OK ? admit_as_successor(run, request, holder, out, error) : status;
 }

@@ -100,7 +100,8 @@ static struct cause restate_for_job(const struct run *run, const struct cause *f
 void blame_lose_exited(struct node *node, const char *why)
 {
     const struct cause *abort = find_recent_abort(node);
-    /* A node that aborted a communicator and now fails with the same words needs no preface. */
+    /* If the node itself aborted the communicator with the same words, the cause need not repeat
+     * them. */
     if (abort == NULL ||
         (strcmp(abort->node_id, node->id) == 0 && quotes(abort->error.message, why))) {
         membership_lose(node, why);

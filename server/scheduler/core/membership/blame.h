@@ -27,7 +27,8 @@ void blame_lose_exited(struct node *node, const char *why);
  * of the scheduler's guess. */
 void blame_explain_loss(struct node *node, const char *why);
 
-/* Handles the failure of a node that had finished, or whose run has ended. */
+/* Handles the failure of a node that had finished, or whose run has ended. It may turn a finished
+ * run into a failed one. */
 void blame_fail_late(struct node *node, const char *why);
 
 /* Handles Fail, with which a node declares itself lost. If the node had finished, its run fails,

@@ -51,7 +51,7 @@ static void note_hole(struct node *node, enum event_type type, const struct caus
         scaling_roll_back(run, cause->error.message);
 }
 
-/* `origin` is NULL unless an earlier failure caused this loss. */
+/* Marks the node as lost. `origin` is NULL unless an earlier failure caused this loss. */
 static void cut_off(struct node *node, const char *why, const struct cause *origin)
 {
     struct run *run = node->run;

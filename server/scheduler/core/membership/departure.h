@@ -1,4 +1,4 @@
-/* Nodes that are lost, are evicted or leave, and what the job's failure policy makes of that. */
+/* Removing nodes that are lost, are evicted or leave, and applying the job's failure policy. */
 #pragma once
 
 #include "common/base/error.h"

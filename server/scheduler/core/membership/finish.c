@@ -72,7 +72,8 @@ muster_status scheduler_finish(struct node *node, int64_t timeout_ms, void *call
         scheduler_leave(node, NULL);
     else if (node_check_present(node, NULL) == MUSTER_OK)
         mark_finished(node);
-    /* With no room for one more blocked call, the node has finished all the same. */
+    /* If there is no room for another blocked call, the node has still finished, and is answered at
+     * once. */
     if (run_is_live(run) && node->state == NODE_FINISHED && !node->is_retired && timeout_ms > 0 &&
         waiter_new(run, node, caller, timeout_ms, on_waited_enough, out, NULL) == MUSTER_OK)
         list_append(&run->finishers, &(*out)->in_queue, *out);

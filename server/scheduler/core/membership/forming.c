@@ -91,15 +91,15 @@ static void promote_spares(struct run *run, enum role role, bool takes_reserved)
     struct rank_table *table = &run->rank_tables[role];
     int32_t held = -1; /* Counted only if a node without a rank needs to know. */
     LIST_EACH (struct node, node, &table->spares, in_spares) {
-        const int32_t wish = node->requested_rank;
+        const int32_t wanted_rank = node->requested_rank;
         if (is_full(run, role))
             break;
-        if (node->is_rank_reserved != takes_reserved || wish >= table->size ||
-            (wish >= 0 && table->by_rank[wish] != NULL))
+        if (node->is_rank_reserved != takes_reserved || wanted_rank >= table->size ||
+            (wanted_rank >= 0 && table->by_rank[wanted_rank] != NULL))
             continue;
-        if (wish < 0 && held < 0)
+        if (wanted_rank < 0 && held < 0)
             held = run_held_slots(run, role);
-        if (wish < 0 && table->present + held >= table->size)
+        if (wanted_rank < 0 && table->present + held >= table->size)
             continue;
         node->state = NODE_WAITING;
         rank_table_count_in(node);

@@ -59,7 +59,8 @@ void forming_set_deadlines(struct run *run, int64_t timeout_ms)
     struct timer_heap *timers = &run->scheduler->timers;
     const int64_t now_ms = run->settle.arrived_ms = run_deadline_ms(run, 0);
     run->settle.has_settled = false;
-    /* If the nodes that set the deadline have all been lost, it does not bind this one. */
+    /* A node that is alone in the run sets a new deadline, because the nodes that set the old one
+     * have all been lost. */
     if (run->deadline.order == 0 || now_ms + timeout_ms < run->deadline.due_ms ||
         run->nodes.count == 1)
         timer_heap_set(timers, &run->deadline, now_ms + timeout_ms, on_not_formed);

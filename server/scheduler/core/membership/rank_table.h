@@ -38,9 +38,9 @@ void rank_table_remove(struct node *node, const char *why);
 /* Removes a node without a failure, and retires it. */
 void rank_table_dismiss(struct node *node, const char *why);
 
-/* Removes ranks and renumbers the rest in their order. It removes every hole whose node is
- * departing, the last `holes` of the other holes, and with `drops_departing` the ranks of the
- * departing nodes. */
+/* Removes ranks, and renumbers the rest in their order. It removes each hole whose last node was
+ * marked as departing, and the highest `holes` of the other holes. With `drops_departing`, it also
+ * removes the ranks of the departing nodes that are present. */
 void rank_table_close_ranks(struct run *run, enum role role, bool drops_departing, int32_t holes);
 
 /* Puts the run's nodes in the order that status shows: workers by rank, servers by rank, then the

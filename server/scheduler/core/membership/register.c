@@ -17,9 +17,9 @@
 #include "server/scheduler/core/runs/run.h"
 #include "server/scheduler/core/runs/run_state.h"
 
-/* Whether the node clearly means to start another run, as one does that a launcher has just started
- * for the first time. A run that has lost every node waits for replacements, but need not keep such
- * a node out. */
+/* Whether the node clearly means to start another run, for example because a launcher has just
+ * started it for the first time. A run that has lost every node waits for replacements, but gives
+ * way to such a node. */
 static bool means_another_run(const struct run *run, const struct registration *request)
 {
     struct job_settings settings;
@@ -82,7 +82,8 @@ muster_status register_check_run_id(const struct job *job, const char *run_id, m
     return MUSTER_OK;
 }
 
-/* A retry whose run failed before the answer arrived must learn that, not start another run. */
+/* Returns the node if this request is a retry and its run failed before the first answer arrived.
+ * The caller must then learn of the failure, and not start another run. */
 static struct node *find_late_retry(const struct run *run, const struct registration *request)
 {
     struct node *node = INDEX_FIND(&run->nodes_by_id, request->node_id, struct node, id);

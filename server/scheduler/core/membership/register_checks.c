@@ -141,7 +141,8 @@ static bool is_other_size_of(const struct run *run, enum setting setting, int64_
            stated == table->size || stated == table->settled;
 }
 
-/* `run` is NULL if no run has these settings yet. */
+/* Refuses a request whose stated settings differ from `settings`. `run` is NULL if no run has these
+ * settings yet. */
 static muster_status compare_settings(const char *job, const struct job_settings *settings,
                                       const struct run *run, const struct registration *request,
                                       muster_error *error)

@@ -15,7 +15,7 @@
 #include "server/scheduler/core/runs/run.h"
 #include "server/scheduler/core/status/describe.h"
 
-/* What a scale request comes to. The arrays are indexed by role. */
+/* The sizes and removals that a scale request implies. The arrays are indexed by role. */
 struct scale_plan {
     int64_t sizes[ROLE_END];
     int32_t named[ROLE_END];

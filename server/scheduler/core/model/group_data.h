@@ -35,7 +35,8 @@ struct member {
     int32_t rank;
     int32_t task;  /* The node's index among the generation's nodes. */
     uint64_t step; /* The last training step that the member had committed when it joined. */
-    bool is_held;  /* The member is in its node's `memberships`, and keeps the generation alive. */
+    /* The member is in its node's `memberships`, and so keeps the generation allocated. */
+    bool is_held;
     bool has_reported; /* The member has called ReportDone. */
     bool has_left;
     bool has_left_cleanly;         /* The member saw no error, and `known` is its last call. */
@@ -79,7 +80,9 @@ struct generation {
     bool wants_report;   /* A change of size waits for every member's ReportDone. */
     int32_t reports;
     struct cause failure;
-    const struct member *first_left_cleanly; /* Others' last calls are compared with this one's. */
+    /* The first member that left without an error. The others' last calls are compared with its
+     * last call. */
+    const struct member *first_left_cleanly;
     name_text device_type;
     const struct member *first_left; /* The lowest rank that has left, or NULL. */
     struct list instances;           /* The instances that have no waiters. */
@@ -92,7 +95,8 @@ struct generation {
     struct member members[];
 };
 
-/* The pair of nodes whose link failed last, and in how many generations in a row it has. */
+/* The pair of nodes whose link failed last. `count` is the number of consecutive generations in
+ * which that link has failed. */
 struct link_failures {
     uint64_t nodes[2];
     uint64_t generation;
@@ -139,8 +143,9 @@ struct group_request {
     const char *key;
     int32_t size;
     const char *request_id;
-    int64_t timeout_ms;  /* 0 means the node's join timeout. */
-    int64_t max_wait_ms; /* How long the caller will listen. It is answered before then. */
+    int64_t timeout_ms; /* 0 means the node's join timeout. */
+    /* How long the caller will wait for an answer. The call is answered before then. */
+    int64_t max_wait_ms;
     bool has_device;
     bool has_rank;
     struct member_placement placement;
@@ -152,14 +157,16 @@ struct waiter {
     struct run *run;
     struct node *node; /* NULL if an admin made the call. */
 
-    /* What the call waits for. At most one is set; a Finish sets none. */
+    /* The call waits for at most one of `group`, `instance`, `barrier` and `entry`. A Finish sets
+     * none of them. */
     struct group *group;
     struct instance *instance;
     struct barrier *barrier;
     struct entry *entry;
     bool is_parked; /* A spare has asked for the world. The call is queued once it has a rank. */
 
-    /* Tells whatever the call waited for that the waiter has left its queue. May be NULL. */
+    /* Called when the waiter has left its queue, so that the queue's owner can update its counts.
+     * May be NULL. */
     void (*on_withdrawn)(struct waiter *waiter);
 
     struct list_entry in_node;
@@ -169,12 +176,12 @@ struct waiter {
     void *caller;
     name_text request_id;
 
-    /* For a group. */
+    /* `placement`, `rank_key` and `step` are set only in a call that waits for a group. */
     struct member_placement placement;
     char rank_key[32]; /* The key in `waiters_by_rank`: a rank and this pointer. May be empty. */
     uint64_t step;
 
-    /* For an instance. */
+    /* `member`, `terms` and `is_source` are set only in a call that waits for an instance. */
     const struct member *member;
     struct instance_terms terms;
     bool is_source;

@@ -42,7 +42,8 @@ struct requester {
     uint64_t digest; /* A hash that tells a retry from another request with the same id, or 0. */
 };
 
-/* The result of a request that has been carried out, which a retry gets instead. */
+/* The result of a request that has been carried out. A retry gets this result, and is not carried
+ * out again. */
 struct request_receipt {
     struct list_entry in_owner;
     const struct node *node; /* NULL if an admin made the request. */

@@ -18,9 +18,10 @@ struct launcher_placement {
 };
 
 struct launcher_process {
-    int32_t rank;           /* The rank of a spare is at least the world's size. */
-    int32_t ended_restarts; /* The restart count of its latest start to have ended, or -1. */
-    uint64_t joined_run;    /* The number of the last run that it registered in, or 0. */
+    int32_t rank; /* The rank of a spare is at least the world's size. */
+    /* The restart count of the latest process of this local rank that has ended, or -1. */
+    int32_t ended_restarts;
+    uint64_t joined_run; /* The number of the last run that it registered in, or 0. */
 };
 
 enum launcher_state {
@@ -56,11 +57,13 @@ struct attempt {
     int32_t max_restarts;
     uint64_t run_number; /* The last run that one of its processes registered in, or 0. */
 
-    int32_t size;      /* The number of its launchers, without those that said that they exit. */
+    /* The number of its launchers, not counting those that have reported their own exit. */
+    int32_t size;
     int32_t present;   /* The number of its launchers whose stream is open. */
     int32_t succeeded; /* The number of present launchers whose processes all succeeded. */
+    /* Fails the attempt if a launcher whose stream closed does not reconnect. */
     struct timer absence;
-    bool was_deferred; /* The timer has been put off once, after a stall. */
+    bool was_deferred; /* `absence` has been postponed once, after a stall. */
     name_text absent_launcher;
 
     enum attempt_state state;
@@ -73,14 +76,16 @@ struct launcher {
     struct list_entry in_rendezvous;
     void *caller;
     enum launcher_state state;
+    /* Ends the stream of a launcher that has stopped reporting. */
     struct timer silence;
-    bool was_deferred; /* The timer has been put off once, after a stall. */
+    bool was_deferred; /* `silence` has been postponed once, after a stall. */
     struct list_entry in_suspended;
     char prefix_key[2 * sizeof(name_text)]; /* An index key: its node prefix and its id. */
     char host_key[12];                      /* An index key: `host_number` as text. */
 
-    /* What the launcher stated. A process's node id is "<node_prefix>-<local rank>", and the
-     * launcher id that the process registers with is "<id>.<restart count>". */
+    /* The fields from here to `own_master` are what the launcher stated. A process's node id is
+     * "<node_prefix>-<local rank>", and the launcher id that the process registers with is
+     * "<id>.<restart count>". */
     name_text id;
     name_text node_prefix;
     struct identity identity;
@@ -94,7 +99,8 @@ struct launcher {
     struct address own_master;
 
     struct job_settings settings; /* The job's settings, including those that it left unstated. */
-    int64_t deadline_ms;          /* When it must be placed, on the rendezvous's clock. */
+    /* When the launcher must have its ranks, on the rendezvous's clock. */
+    int64_t deadline_ms;
     struct launcher_placement placement;
     int64_t placed_ms;
     int64_t suspended_until_ms;
@@ -111,6 +117,7 @@ struct launcher {
     struct attempt *attempt; /* NULL until it is placed, and always if it has no restart terms. */
     bool is_late;            /* It has waited while an attempt ran without it. */
     bool has_succeeded;
+    /* The launcher has reported that it is about to exit. */
     bool is_final;
     bool knows_outcome;
 

@@ -39,7 +39,7 @@ struct registration {
     bool has_long_transfers;
     int32_t inbound;
 
-    /* Filled in by the scheduler. */
+    /* The scheduler fills in the remaining fields. */
     bool is_launched;      /* A launcher that has been placed in this job started the node. */
     bool is_rank_reserved; /* `rank` was promised to that launcher; the node did not ask for it. */
 };
@@ -79,8 +79,10 @@ struct node_liveness {
     bool was_deferred;        /* The node's loss has been put off once, after a stall. */
     bool is_in_grace;         /* Its event stream closed, and no call has come since. */
     int64_t grace_end_ms;
-    int64_t suspended_until_ms; /* Until then it is not lost: its launcher reports it as stopped. */
-    bool is_hard_to_reach;      /* It has needed a detour, so a refused dial proves nothing. */
+    /* The node's launcher reports it as stopped, so it cannot be lost before this time. */
+    int64_t suspended_until_ms;
+    /* A peer has failed to dial the node while it was alive, so a refused probe proves nothing. */
+    bool is_hard_to_reach;
     bool may_be_queued; /* At the last check, it may have been waiting for a TLS handshake. */
 };
 
@@ -105,9 +107,10 @@ struct node {
     struct run *run;
     struct list_entry in_run;
     struct list_entry in_probers;
-    struct list_entry in_spares; /* Borrowed for temporary lists while the node is no spare. */
-    uint64_t number;             /* Counts the run's nodes in the order of their arrival. */
-    uint64_t order;              /* Rises along the run's list of nodes. */
+    /* While the node is not a spare, temporary lists may use this entry. */
+    struct list_entry in_spares;
+    uint64_t number; /* Counts the run's nodes in the order of their arrival. */
+    uint64_t order;  /* Rises along the run's list of nodes. */
 
     name_text id;
     name_text incarnation;        /* Tells this process from others that had the same id. */
@@ -135,7 +138,9 @@ struct node {
 
     void *watcher; /* The caller that reads the node's event stream, or NULL. */
     struct list waiters;
-    uint64_t abandoned_barrier; /* Where it last timed out. It is not reported as late there. */
+    /* The number of the last barrier at which the node timed out. It is not reported as late for
+     * that barrier. */
+    uint64_t abandoned_barrier;
     struct list memberships;
     size_t member_count; /* Members that point to the node, including those that it released. */
     struct list routes;

@@ -15,7 +15,9 @@
  * the right to one of the ranks, which a node can have before it is known which. */
 struct rank_table {
     int32_t size;
-    int32_t settled;   /* Ranks from here on belong to a scale-out. Without one, equals `size`. */
+    /* The ranks from this one up were added by a scale-out that is under way. Otherwise it equals
+     * `size`. */
+    int32_t settled;
     int32_t present;   /* The number of ranks that are not holes. */
     int32_t newcomers; /* The number of present nodes whose rank is `settled` or above. */
     int32_t departing; /* The number of present nodes that a scale-in will remove. */
@@ -43,9 +45,10 @@ struct rank_table {
 /* A change of size that is under way. membership/scaling.h explains its stages. */
 struct size_change {
     enum run_state kind; /* RUN_SCALING_OUT, RUN_SCALING_IN, RUN_ROLLING_BACK, or 0. */
-    bool is_open_ended;  /* A shrunken job is growing, and does not wait for a certain number. */
-    bool is_applied;     /* Members have been told to act on the change, or have done so. */
-    bool has_formed;     /* A world of the new size has formed. */
+    /* A job that had shrunk is growing again, and takes as many newcomers as there are. */
+    bool is_open_ended;
+    bool is_applied; /* Members have been told to act on the change, or have done so. */
+    bool has_formed; /* A world of the new size has formed. */
     int64_t timeout_ms;
     int64_t old_workers;
     uint64_t sequence; /* The sequence number of the event that started the change. */
@@ -87,7 +90,7 @@ struct run_barriers {
     uint64_t total; /* Includes the barriers that have ended. */
 };
 
-/* The calls of admins. A node's are kept with the node. */
+/* The blocked calls and receipts of admins. Those of a node are kept in the node. */
 struct run_admin_calls {
     struct list waiters;
     struct list receipts;
@@ -108,9 +111,11 @@ struct run_stalls {
     int64_t resumed_ms; /* When the latest stall ended. */
 };
 
-/* The last description of who is missing from a group, an instance or a barrier. */
+/* The latest description of who is missing from a group, an instance or a barrier. */
 struct missing_cache {
-    const void *from; /* The group, instance or barrier. It is only compared, and may be freed. */
+    /* The group, instance or barrier that `words` describes. It may have been freed, so only
+     * compare this pointer. */
+    const void *from;
     int64_t found_ms;
     muster_error words;
 };
@@ -146,7 +151,8 @@ struct run {
     bool is_superseded; /* The run ends only so that a new launch can begin. */
     int64_t started_ms;
     int64_t ended_ms;
-    struct timer deadline;  /* When it must have formed, have filled its holes, or be forgotten. */
+    /* When the run must have formed or filled its holes, or when an ended run is forgotten. */
+    struct timer deadline;
     int64_t replacement_ms; /* How long a degraded run was given to find replacements. */
     int64_t suspended_until_ms;
     struct size_change change;

@@ -30,7 +30,7 @@ enum record_kind {
 enum record_change {
     RECORD_CHANGED,
     RECORD_NOTABLE, /* Changed, and worth telling an operator. */
-    RECORD_DROPPED, /* Also removes all that belongs to it. */
+    RECORD_DROPPED, /* The item is removed, with every record that belongs to it. */
 };
 
 /* A change that must be stored before any later answer leaves. Heartbeats make none. */
@@ -57,7 +57,7 @@ struct scheduler_effects {
     void (*instance_resolved)(void *context, void *caller, const struct instance *instance);
     void (*found)(void *context, void *caller, const struct entry *entry);
     void (*passed)(void *context, void *caller);
-    /* Messages on a launcher's stream, which stays open. */
+    /* The remaining effects send a message on a launcher's stream, which stays open. */
     void (*placed)(void *context, void *caller, const struct launcher *launcher);
     void (*still_waiting)(void *context, void *caller, const char *why);
     void (*launch_failed)(void *context, void *caller, const struct cause *cause);
@@ -91,7 +91,8 @@ struct scheduler {
     size_t launcher_count;
     int64_t launched_processes;
 
-    /* Handlers of two timers that low layers set, but whose work needs the layers above them. */
+    /* Timer handlers that scheduler_new fills in. The modules that set these timers cannot name the
+     * handlers, because the handlers' modules depend on them. */
     void (*on_scaling_overdue)(struct timer *timer);
     void (*on_rendezvous_due)(struct timer *timer);
 };

@@ -29,7 +29,8 @@ enum {
     RUN_ID_DIGITS = 12,
     HEARTBEATS_PER_TIMEOUT = 5,
     FEWEST_HEARTBEATS = 3,
-    NODES_PER_MS = 3 /* The most heartbeats per millisecond that one job should send. */
+    /* The most heartbeats per millisecond that one job's nodes should send together. */
+    NODES_PER_MS = 3
 };
 
 static void spell_unique_id(struct run *run)
@@ -41,8 +42,9 @@ static void spell_unique_id(struct run *run)
     text_append(run->unique_id, sizeof run->unique_id, "%s", suffix);
 }
 
-/* A requeued job, or a script that joins twice, states its run id again; so does a stray process.
- * The new run must not hide the earlier one from those who read it by that id. */
+/* Numbers a run whose id an earlier run of the job had, so that the earlier run can still be read
+ * by that id. Ids repeat when a job is requeued, a script joins twice, or a stray process
+ * registers. */
 static void choose_unique_id(struct run *run, const struct job *job)
 {
     const struct run *latest = list_last(&job->runs);
@@ -135,8 +137,8 @@ struct run *run_new(struct scheduler *scheduler, const char *job, const char *id
     return run;
 }
 
-/* An ended run keeps what status shows, its values and log, and what tells its nodes how it ended.
- */
+/* Frees what an ended run no longer needs. The run keeps its values and log, what status shows, and
+ * what tells its nodes how it ended. */
 static void drop_live_parts(struct run *run)
 {
     struct timer_heap *timers = &run->scheduler->timers;
@@ -211,7 +213,7 @@ void run_move_to_ended(struct run *run)
                    MIN(run->ended_ms, scheduler->now_ms) + LIMIT_ENDED_RUN_MS, on_expired);
 }
 
-/* A process that is restarted again and again in vain leaves many runs that never formed. Those are
+/* A process that keeps failing and being restarted leaves many runs that never formed. Those are
  * forgotten first, so that they do not push out the runs that did some work. */
 void run_forget_surplus(struct scheduler *scheduler)
 {

@@ -18,7 +18,8 @@ void barrier_on_withdrawn(struct waiter *waiter);
 /* Returns whether all the nodes that the barrier needs wait at it. */
 bool barrier_is_full(const struct barrier *barrier);
 
-/* Returns whether the node is late: it could count, and it neither waits nor has timed out here. */
+/* Returns whether the node is late: it counts towards the barrier, but neither waits at it nor has
+ * timed out there. */
 bool barrier_misses(const struct barrier *barrier, const struct node *node);
 
 /* A size of 0 means all ranks of the node's role. Returns NULL if memory ran out. */

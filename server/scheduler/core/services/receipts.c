@@ -60,9 +60,10 @@ static void drop(struct run *run, struct request_receipt *receipt)
     free(receipt);
 }
 
-/* Drops the oldest receipt of one sort if that sort is over the limit. The receipts of barriers are
- * counted separately. A node holds its changes back while one of them awaits a retry, but it cannot
- * do so for a barrier, because it does not know when the barrier has been passed. */
+/* Drops the oldest receipt of barriers, or of other changes, if that sort is over the limit. The
+ * two sorts are counted separately. A node delays further changes while one awaits a retry, so that
+ * receipt is never pushed out. It cannot do the same for a barrier, because it does not know when
+ * the barrier has been passed. */
 static void drop_surplus(struct run *run, const struct list *receipts, bool of_barriers)
 {
     struct request_receipt *oldest = NULL;

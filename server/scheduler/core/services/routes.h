@@ -1,5 +1,5 @@
-/* Routes: names under which nodes publish an address for others to look up. A route goes when its
- * node does. */
+/* Routes: names under which nodes publish an address for others to look up. A route is deleted when
+ * its node finishes or goes. */
 #pragma once
 
 #include "common/base/error.h"

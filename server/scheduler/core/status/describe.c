@@ -219,8 +219,8 @@ struct description run_describe_forming(const struct run *run)
     return out;
 }
 
-/* Returns a node that has finished, or NULL. The search starts at the last hit, because every other
- * node may cause one. */
+/* Returns a node that has finished, or NULL. The search resumes where it last stopped, because
+ * every other node of the run may cause a search. */
 static const struct node *find_finished(struct rank_table *table)
 {
     for (int32_t i = 0; table->finished > 0 && i < table->size; i++) {

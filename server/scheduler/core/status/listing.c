@@ -10,7 +10,7 @@
 #include "server/scheduler/core/status/describe.h"
 
 enum {
-    NODES_PER_MS = 100 /* An answer is reused for a millisecond for each so many nodes. */
+    NODES_PER_MS = 100 /* A cached answer stays valid for one millisecond per this many nodes. */
 };
 
 static bool list_up_to(struct run *run, size_t end)
