@@ -76,8 +76,8 @@ set_tests_properties(simulation rounds.simulation unit.executor unit.growth unit
                      unit.scheduler_limits unit.scheduler_memory PROPERTIES LABELS single_threaded)
 
 file(GLOB commands CONFIGURE_DEPENDS support/commands_*.c)
-add_executable(scripted_rank support/allocations.c support/checked.c support/scripted_rank.c
-               ${commands})
+add_executable(scripted_rank support/allocations.c support/checked.c support/invocation.c
+               support/scripted_rank.c ${commands})
 target_link_libraries(scripted_rank PRIVATE muster::muster muster_scripting Threads::Threads m)
 if(MUSTER_SANITIZE)
   target_compile_definitions(scripted_rank PRIVATE TEST_IS_SANITIZED)

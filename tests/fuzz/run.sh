@@ -6,7 +6,8 @@ cd "$(dirname "$0")/../.."
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(grpc hello json ledger peer plan policy safetensors settings)
+((${#targets[@]} > 0)) ||
+    targets=(federation_state grpc hello json peer plan policy safetensors settings)
 
 deploy/install-deps.sh fuzz
 cmake -S . -B build/fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \

@@ -1,5 +1,4 @@
-/* The scripted rank's experiments with collectives. */
-#include "tests/support/commands.h"
+#include "tests/support/commands_collectives.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -13,23 +12,7 @@
 #include "common/tensor/half.h"
 #include "tests/support/allocations.h"
 #include "tests/support/checked.h"
-
-muster_status commands_check_result(const struct invocation *invocation, muster_status status,
-                                    bool is_right)
-{
-    if (status != MUSTER_OK || is_right)
-        return status;
-    *invocation->error = (muster_error){MUSTER_DATA_LOSS, .message = "wrong result"};
-    return MUSTER_DATA_LOSS;
-}
-
-void *commands_allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count + 1, size);
-    if (memory == NULL)
-        abort();
-    return memory;
-}
+#include "tests/support/commands_requests.h"
 
 static size_t count_of(const struct invocation *invocation)
 {
@@ -50,7 +33,7 @@ static muster_status gather_strings(const struct invocation *invocation)
     static const size_t lengths[] = {0, 1, 5, 1000, 300000};
     const int32_t rank = muster_comm_rank(invocation->comm);
     const size_t length = lengths[(size_t)rank % COUNT_OF(lengths)];
-    void *own = memset(commands_allocate(length, 1), 'a' + rank, length);
+    void *own = memset(invocation_allocate(length, 1), 'a' + rank, length);
     muster_gathered *all;
     const muster_status status = muster_allgather_bytes(invocation->comm, length > 0 ? own : NULL,
                                                         length, &all, invocation->error);
@@ -64,7 +47,7 @@ static muster_status gather_strings(const struct invocation *invocation)
     }
     muster_gathered_free(all);
     free(own);
-    return commands_check_result(invocation, status, is_right);
+    return invocation_check_result(invocation, status, is_right);
 }
 
 static int add_bytes(void *left, const void *right, size_t count, void *element_bytes)
@@ -79,7 +62,7 @@ static muster_status reduce_own_way(const struct invocation *invocation)
     size_t unit = (size_t)words_number(invocation->words, "bytes", 3);
     const size_t bytes = unit * count_of(invocation);
     const size_t size = (size_t)muster_comm_size(invocation->comm);
-    uint8_t *data = commands_allocate(bytes, 1);
+    uint8_t *data = invocation_allocate(bytes, 1);
     for (size_t i = 0; i < bytes; i++)
         data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(invocation->comm));
     muster_op op;
@@ -93,7 +76,7 @@ static muster_status reduce_own_way(const struct invocation *invocation)
     for (size_t i = 0; i < bytes; i++)
         is_right &= data[i] == (uint8_t)(i % 251 * size + size * (size - 1) / 2);
     free(data);
-    return commands_check_result(invocation, status, is_right);
+    return invocation_check_result(invocation, status, is_right);
 }
 
 /* Sums an array in parts of random lengths, after random delays, and reports a hash of the result's
@@ -105,7 +88,7 @@ static muster_status sum_in_parts(const struct invocation *invocation)
     unsigned parts = (unsigned)words_number(invocation->words, "seed", 0);
     unsigned delays = parts * 1000 + (unsigned)rank;
     const bool is_whole = parts == 0;
-    float *data = commands_allocate(count, sizeof *data);
+    float *data = invocation_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = noise(rank, i);
     muster_status status = MUSTER_OK;
@@ -129,7 +112,7 @@ static muster_status sum_in_parts(const struct invocation *invocation)
 static muster_status measure_bf16(const struct invocation *invocation)
 {
     const size_t count = count_of(invocation);
-    uint16_t *data = commands_allocate(count, sizeof *data);
+    uint16_t *data = invocation_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = bf16_narrow(1 + noise(muster_comm_rank(invocation->comm), i));
     const muster_status status = muster_allreduce(invocation->comm, data, data, count, MUSTER_BF16,
@@ -150,7 +133,7 @@ static muster_status measure_bf16(const struct invocation *invocation)
 static muster_status measure_memory(const struct invocation *invocation)
 {
     const size_t count = count_of(invocation);
-    uint32_t *data = commands_allocate(count, sizeof *data);
+    uint32_t *data = invocation_allocate(count, sizeof *data);
     for (size_t i = 0; i < count; i++)
         data[i] = (uint32_t)i;
     struct rusage before;
@@ -246,9 +229,9 @@ static muster_status repeat_calls(const struct invocation *invocation)
         COUNT = 100000
     };
     const size_t size = (size_t)muster_comm_size(invocation->comm);
-    float *in = commands_allocate(size * COUNT, sizeof *in);
-    float *out = commands_allocate(size * COUNT, sizeof *out);
-    size_t *counts = commands_allocate(size, sizeof *counts);
+    float *in = invocation_allocate(size * COUNT, sizeof *in);
+    float *out = invocation_allocate(size * COUNT, sizeof *out);
+    size_t *counts = invocation_allocate(size, sizeof *counts);
     muster_status status = MUSTER_OK;
     for (int round = 0; round < 12; round++) {
         const size_t count = round % 3 == 0 ? COUNT : round % 3 == 1 ? 1 : 5000;
@@ -273,7 +256,7 @@ static muster_status repeat_calls(const struct invocation *invocation)
     }
     *invocation->value += allocations_counted();
     /* Check that the counter works: it must have seen this function's own three allocations. */
-    status = commands_check_result(invocation, status, allocations_counted() >= 3);
+    status = invocation_check_result(invocation, status, allocations_counted() >= 3);
     free(in);
     free(out);
     free(counts);

@@ -1,5 +1,4 @@
-/* The scripted rank's experiments with tagged messages, devices, splits and instances. */
-#include "tests/support/commands.h"
+#include "tests/support/commands_groups.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -18,7 +17,7 @@ static int32_t number(const struct invocation *invocation, const char *name, int
  * messages. */
 static int32_t *tagged_message_new(int32_t from, int32_t tag, int32_t mark, size_t count)
 {
-    int32_t *message = commands_allocate(count, sizeof *message);
+    int32_t *message = invocation_allocate(count, sizeof *message);
     for (size_t i = 0; i < count; i++)
         message[i] = (int32_t)(i % 1009) + 1009 * (from + 16 * (tag + 16 * mark));
     return message;
@@ -48,11 +47,11 @@ static muster_status send_or_receive(const struct invocation *invocation)
         free(message);
         return status;
     }
-    int32_t *message = commands_allocate(count, sizeof *message);
+    int32_t *message = invocation_allocate(count, sizeof *message);
     const muster_status status =
         muster_receive(invocation->comm, message, count, dtype, from, tag, invocation->error);
-    return commands_check_result(invocation, status,
-                                 check_and_free(message, from, tag, mark, count));
+    return invocation_check_result(invocation, status,
+                                   check_and_free(message, from, tag, mark, count));
 }
 
 static muster_status shift(const struct invocation *invocation)
@@ -62,12 +61,12 @@ static muster_status shift(const struct invocation *invocation)
     const int32_t size = muster_comm_size(invocation->comm);
     const int32_t from = (rank + size - number(invocation, "by", 1)) % size;
     int32_t *in = tagged_message_new(rank, 3, 0, count);
-    int32_t *out = commands_allocate(count, sizeof *out);
+    int32_t *out = invocation_allocate(count, sizeof *out);
     const muster_status status =
         muster_send_receive(invocation->comm, in, (rank + number(invocation, "by", 1)) % size, out,
                             from, count, MUSTER_I32, 3, invocation->error);
     free(in);
-    return commands_check_result(invocation, status, check_and_free(out, from, 3, 0, count));
+    return invocation_check_result(invocation, status, check_and_free(out, from, 3, 0, count));
 }
 
 /* Sends every rank three tagged messages, and receives them in the reverse order while a collective
@@ -90,7 +89,7 @@ static muster_status send_to_all(const struct invocation *invocation)
                                    i / TAGS, i % TAGS, &requests[i], invocation->error);
     }
     for (int32_t i = sends - 1; status == MUSTER_OK && i >= 0; i--) {
-        messages[sends + i] = commands_allocate(counts[i % TAGS], sizeof(int32_t));
+        messages[sends + i] = invocation_allocate(counts[i % TAGS], sizeof(int32_t));
         status = muster_start_receive(invocation->comm, messages[sends + i], counts[i % TAGS],
                                       MUSTER_I32, i / TAGS, i % TAGS, &requests[sends + i],
                                       invocation->error);
@@ -107,7 +106,7 @@ static muster_status send_to_all(const struct invocation *invocation)
         is_right &= messages[sends + i] != NULL &&
                     check_and_free(messages[sends + i], i / TAGS, i % TAGS, 0, counts[i % TAGS]);
     }
-    return commands_check_result(invocation, status != MUSTER_OK ? status : waited, is_right);
+    return invocation_check_result(invocation, status != MUSTER_OK ? status : waited, is_right);
 }
 
 /* Starts the receive for tag 2, pauses, and then starts the receive for tag 1, which rank 0 sends
@@ -115,8 +114,8 @@ static muster_status send_to_all(const struct invocation *invocation)
 static muster_status receive_late(const struct invocation *invocation)
 {
     const size_t count = (size_t)number(invocation, "count", 1);
-    int32_t *messages[] = {commands_allocate(1, sizeof(int32_t)),
-                           commands_allocate(count, sizeof(int32_t))};
+    int32_t *messages[] = {invocation_allocate(1, sizeof(int32_t)),
+                           invocation_allocate(count, sizeof(int32_t))};
     muster_request *requests[2] = {NULL, NULL};
     muster_status status = muster_start_receive(invocation->comm, messages[0], 1, MUSTER_I32, 0, 2,
                                                 &requests[0], invocation->error);
@@ -126,8 +125,8 @@ static muster_status receive_late(const struct invocation *invocation)
                                       &requests[1], invocation->error);
     const muster_status waited = muster_request_wait_all(requests, 2, invocation->error);
     const bool is_first_right = check_and_free(messages[0], 0, 2, 0, 1);
-    return commands_check_result(invocation, status != MUSTER_OK ? status : waited,
-                                 check_and_free(messages[1], 0, 1, 0, count) && is_first_right);
+    return invocation_check_result(invocation, status != MUSTER_OK ? status : waited,
+                                   check_and_free(messages[1], 0, 1, 0, count) && is_first_right);
 }
 
 /* Splits the communicator. Reports 100 * size + rank in the new one, or -1 if this rank gets
@@ -174,7 +173,7 @@ static muster_status check_membership(const struct device *device, const muster_
         muster_member other = {sizeof other};
         local += muster_comm_member(comm, rank, &other, NULL) == MUSTER_OK && other.is_local;
     }
-    return commands_check_result(
+    return invocation_check_result(
         &(struct invocation){.error = error}, status,
         status == MUSTER_OK && own.device == device->number &&
             own.task_members == number(invocation, "devices", 1) && local == own.task_members &&
@@ -243,9 +242,9 @@ static muster_status resolve(const struct invocation *invocation)
                                 &options, &instance, invocation->error);
     instance_count = shape[0] * shape[1];
     *invocation->value = muster_instance_source(instance);
-    return commands_check_result(invocation, status,
-                                 status == MUSTER_OK &&
-                                     muster_instance_implementation(instance)[0] != '\0');
+    return invocation_check_result(invocation, status,
+                                   status == MUSTER_OK &&
+                                       muster_instance_implementation(instance)[0] != '\0');
 }
 
 static muster_status run_instance(const struct invocation *invocation)
@@ -260,7 +259,7 @@ static muster_status run_instance(const struct invocation *invocation)
                      : muster_instance_start(instance, NULL, message, &request, invocation->error);
         if (request != NULL)
             status = muster_request_wait(request, invocation->error);
-        status = commands_check_result(
+        status = invocation_check_result(
             invocation, status,
             check_and_free(message, muster_instance_source(instance), 0, turn, instance_count));
     }

@@ -1,5 +1,4 @@
-/* The scripted rank's calls for steps, events and the job's services. */
-#include "tests/support/commands.h"
+#include "tests/support/commands_job.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -37,7 +36,7 @@ static muster_status say_value(const struct invocation *invocation, muster_statu
 static muster_status set(const struct invocation *invocation)
 {
     const size_t bytes = (size_t)number(invocation, "bytes", 0);
-    void *zeroes = commands_allocate(bytes, 1);
+    void *zeroes = invocation_allocate(bytes, 1);
     const muster_status status =
         (strcmp(word(invocation, 1), "set") == 0 ? muster_kv_set : muster_kv_append)(
             invocation->node, word(invocation, 2), bytes > 0 ? zeroes : word(invocation, 3),
@@ -120,7 +119,7 @@ static muster_status list(const struct invocation *invocation)
         SAY(invocation, "%s %s", keys->keys[0], keys->keys[keys->count - 1]);
     }
     muster_keys_free(keys);
-    return commands_check_result(invocation, status, is_sorted);
+    return invocation_check_result(invocation, status, is_sorted);
 }
 
 static muster_status meet(const struct invocation *invocation)

@@ -1,5 +1,4 @@
-/* The scripted rank's experiments with inline starts, callbacks and timeouts. */
-#include "tests/support/commands.h"
+#include "tests/support/commands_requests.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/macros.h"
+#include "tests/support/commands_groups.h"
 
 enum {
     ROUNDS = 50
@@ -36,9 +36,9 @@ static muster_status sum_inline(const struct invocation *invocation)
             break;
         muster_request_on_end(request, count_end, &ends);
         status = muster_request_wait(request, invocation->error);
-        status = commands_check_result(invocation, status,
-                                       sum == round * muster_comm_size(invocation->comm) &&
-                                           ends == round + 1);
+        status = invocation_check_result(invocation, status,
+                                         sum == round * muster_comm_size(invocation->comm) &&
+                                             ends == round + 1);
     }
     *invocation->value = ends;
     return status;

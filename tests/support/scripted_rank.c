@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #include "tests/support/checked.h"
-#include "tests/support/commands.h"
+#include "tests/support/commands_collectives.h"
+#include "tests/support/commands_job.h"
 
 static muster_node *node;
 static muster_comm *comm;

@@ -193,7 +193,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def reloading(self, outcome="info: reloaded"):
-        """After the block, has the scheduler reload its files, and waits for `outcome` in its log."""
+        """After the block, has the scheduler reload, and waits for `outcome` in its log."""
         earlier = len(self.process.logged())
         yield
         self.process.send_signal(signal.SIGHUP)

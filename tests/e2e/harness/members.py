@@ -96,7 +96,7 @@ class Member:
         return self.receive(self.call("Start", request))
 
     def insist(self, method, request):
-        """Repeats the call until it is not answered with safe mode, in which every server starts."""
+        """Repeats the call until the server has left safe mode, in which it starts."""
 
         def ask():
             answer = self.receive(self.call(method, request))

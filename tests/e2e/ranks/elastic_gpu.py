@@ -9,7 +9,7 @@ import sys
 
 import torch
 from checks import chosen_cases, raises
-from elastic_rig import (
+from elastic_common import (
     RANK,
     X,
     Y,

@@ -5,7 +5,7 @@ import itertools
 
 import torch
 from checks import chosen_cases, raises
-from elastic_rig import (
+from elastic_common import (
     RANK,
     X,
     Y,

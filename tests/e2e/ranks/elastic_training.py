@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import torch
 from checks import chosen_cases, raises
-from elastic_rig import (
+from elastic_common import (
     RANK,
     X,
     Y,
