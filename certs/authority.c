@@ -161,14 +161,16 @@ static muster_status create(const char *directory, const char *const *hosts, siz
     if (status != MUSTER_OK)
         return status;
 
-    struct signer signer = {directory, .key = certificate_key_new(), .is_temporary = is_temporary};
+    struct signer signer = {
+        .directory = directory, .key = certificate_key_new(), .is_temporary = is_temporary};
     signer.certificate = signer.key != NULL ? profile_authority(signer.key) : NULL;
-    status =
-        signer.certificate != NULL
-            ? write_bundle(directory, "ca",
-                           &(struct bundle){signer.key, signer.certificate, signer.certificate},
-                           is_temporary, error)
-            : tls_library_error(error, "make the authority");
+    status = signer.certificate != NULL
+                 ? write_bundle(directory, "ca",
+                                &(struct bundle){.key = signer.key,
+                                                 .certificate = signer.certificate,
+                                                 .authority = signer.certificate},
+                                is_temporary, error)
+                 : tls_library_error(error, "make the authority");
     for (enum identity_kind kind = 0; status == MUSTER_OK && kind <= IDENTITY_NODE; kind++) {
         const struct issuance issuance = {
             .name = identity_kind_names[kind],

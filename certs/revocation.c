@@ -76,7 +76,7 @@ static muster_status write_list(const struct signer *signer, const char *name, c
         const X509_CRL *other = sk_X509_CRL_value(earlier, i);
         is_whole = is_own(signer, other) || PEM_write_bio_X509_CRL(pem, other);
     }
-    struct replacement file = {path, 0644};
+    struct replacement file = {.path = path, .mode = 0644};
     char *text = NULL;
     file.size = is_whole ? (size_t)BIO_get_mem_data(pem, &text) : 0;
     file.bytes = text;

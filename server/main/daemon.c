@@ -37,7 +37,7 @@ static muster_status read_log_flags(const struct daemon_flags *flags, struct log
         parse_choice(flags->log_format, formats, &format, error) != MUSTER_OK)
         return error_wrap(error, MUSTER_INVALID_ARGUMENT, "--log-format is \"%.40s\"",
                           flags->log_format);
-    *log = (struct log){(enum log_level)level, format == 1};
+    *log = (struct log){.level = (enum log_level)level, .is_json = format == 1};
     return MUSTER_OK;
 }
 

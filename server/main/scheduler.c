@@ -56,9 +56,11 @@ static muster_status serve(struct scheduler_daemon *scheduler, muster_error *err
             &daemon->log, LOG_LEVEL_WARNING,
             "no --state: a restart loses every job, with its ranks and keys; collectives that "
             "are running go on, but no job can recover, scale or finish");
-    status = daemon_serve(
-        daemon, &(struct daemon_hooks){scheduler->service, service_renew, service_write_metrics},
-        error);
+    status = daemon_serve(daemon,
+                          &(struct daemon_hooks){.context = scheduler->service,
+                                                 .renew = service_renew,
+                                                 .write_metrics = service_write_metrics},
+                          error);
     return status == MUSTER_OK ? service_check(scheduler->service, error) : status;
 }
 

@@ -223,10 +223,13 @@ static muster_status serve(struct server_daemon *server, muster_error *error)
         log_write(&daemon->log, LOG_LEVEL_WARNING,
                   "no --state: a restart loses all that this server alone holds, and forgets the "
                   "privacy that it has spent");
-    return daemon_serve(daemon,
-                        &(struct daemon_hooks){server, renew, write_metrics,
-                                               world_loop_has_joined(server->world_loop)},
-                        error);
+    return daemon_serve(
+        daemon,
+        &(struct daemon_hooks){.context = server,
+                               .renew = renew,
+                               .write_metrics = write_metrics,
+                               .has_joined = world_loop_has_joined(server->world_loop)},
+        error);
 }
 
 static int run_to_end(struct server_daemon *server, const char *command)

@@ -145,7 +145,7 @@ static bool write_metrics(void *service, struct buffer *to)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct trial trial = {loop_new(), .stream_id = 1};
+    struct trial trial = {.loop = loop_new(), .stream_id = 1};
     struct service *service;
     REQUIRE(service_new(trial.loop, &(struct service_options){0}, &service, NULL) == MUSTER_OK &&
             service_listen(service, connect_pair(&trial.caller), NULL, NULL) == MUSTER_OK);

@@ -15,7 +15,8 @@ static char fingerprint[FINGERPRINT_DIGITS + 1];
 static struct address address = {"127.0.0.1"};
 static int listener;
 static struct handshake *handshake;
-static const struct link_params params = {"secret", fingerprint, 1};
+static const struct link_params params = {
+    .communicator_key = "secret", .peer_fingerprint = fingerprint, .own_rank = 1};
 
 static void on_hello(void *context UNUSED, const struct hello_info *hello_info)
 {

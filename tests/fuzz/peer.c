@@ -90,14 +90,14 @@ static void receive(const muster_collective *collective, struct script *script)
     muster_error error;
     enum step step = STEP_PROGRESS;
     for (int32_t tag = 1; tag >= 0 && step == STEP_PROGRESS; tag--) {
-        messages[tag] =
-            (struct p2p_message){.peer = 1,
-                                 {.count = collective->count,
-                                  tag,
-                                  HEADER_TAGGED,
-                                  header_dtype(collective->dtype),
-                                  .length = collective->count * dtype_size(collective->dtype)},
-                                 collective->out};
+        messages[tag] = (struct p2p_message){
+            .peer = 1,
+            .header = {.count = collective->count,
+                       .root = tag,
+                       .operation = HEADER_TAGGED,
+                       .dtype = header_dtype(collective->dtype),
+                       .length = collective->count * dtype_size(collective->dtype)},
+            .data = collective->out};
         agree((uint8_t *)script->at, script->left, &messages[tag].header);
         step = p2p_match_add(&match, &messages[tag], &error);
         while (step == STEP_PROGRESS && p2p_match_is_receiving(&match))
@@ -110,16 +110,23 @@ static void receive(const muster_collective *collective, struct script *script)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct link_ops ops = {discard_sent, flush, peek, release,
-                                        link_receive_by_peeking};
+    static const struct link_ops ops = {.send = discard_sent,
+                                        .flush = flush,
+                                        .peek = peek,
+                                        .release = release,
+                                        .receive = link_receive_by_peeking};
     static muster_node node = {.kernels = &kernels_portable};
     const muster_dtype dtype = size >= CHOICES ? data[2] % 16 : 0;
     if (dtype_size(dtype) == 0)
         return 0;
     uint8_t *bytes = (uint8_t *)fuzz_text(data + CHOICES, size - CHOICES);
-    struct script script = {{&ops}, bytes, size - CHOICES, data[3] + 1U};
+    struct script script = {
+        .link = {&ops}, .at = bytes, .left = size - CHOICES, .piece = data[3] + 1U};
     struct mesh mesh = {.size = 2};
-    muster_comm comm = {&mesh, &node, {2, 1}, .runner.executor = {link_to, &script}};
+    muster_comm comm = {.mesh = &mesh,
+                        .node = &node,
+                        .topology = {.size = 2, .memory_domains = 1},
+                        .runner.executor = {link_to, &script}};
 
     /* Buffers are no larger than the call may use, so that the sanitizer sees any excess. */
     const muster_operation operation = data[0] % OPERATION_END;
@@ -128,11 +135,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         operation == MUSTER_ALLGATHER || operation == MUSTER_GATHER || operation == MUSTER_ALLTOALL;
     const muster_collective collective = {
         .operation = operation,
-        dtype,
-        MUSTER_MAX,
+        .dtype = dtype,
+        .op = MUSTER_MAX,
         .in = calloc(2, block_bytes + 1),
-        malloc((gathers ? 2 : 1) * block_bytes + (block_bytes == 0)),
-        data[1] % 32};
+        .out = malloc((gathers ? 2 : 1) * block_bytes + (block_bytes == 0)),
+        .count = data[1] % 32};
     if (operation != 0)
         collect(&comm, &collective, &script);
     else

@@ -38,7 +38,14 @@ static void read_flags(int count, char **arguments, struct settings *settings)
     const char *hosts[FLAG_REPEATS];
     size_t host_count = 0;
     const struct flag flag = {"host", "NAME", "", hosts, &host_count, 'n'};
-    flags_parse(&(struct command_line){"fuzz", "", "", &flag, 1, accepted, accepted_count, settings,
+    flags_parse(&(struct command_line){.command = "fuzz",
+                                       .arguments = "",
+                                       .summary = "",
+                                       .flags = &flag,
+                                       .flag_count = 1,
+                                       .accepted = accepted,
+                                       .accepted_count = accepted_count,
+                                       .settings = settings,
                                        .most_operands = 2},
                 count, arguments);
 }

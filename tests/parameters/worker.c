@@ -82,24 +82,27 @@ static double real(const struct words *words, const char *name)
 
 static muster_optimizer optimizer_of(const struct words *words)
 {
-    return (muster_optimizer){sizeof(muster_optimizer),
-                              (int32_t)words_number(words, "kind", 0),
-                              words_text(words, "beta1", NULL) != NULL,
-                              real(words, "learning_rate"),
-                              real(words, "momentum"),
-                              real(words, "beta1"),
-                              real(words, "beta2"),
-                              real(words, "epsilon"),
-                              real(words, "l1"),
-                              real(words, "l2"),
-                              real(words, "initial_accumulator")};
+    return (muster_optimizer){.size = sizeof(muster_optimizer),
+                              .kind = (int32_t)words_number(words, "kind", 0),
+                              .has_beta1 = words_text(words, "beta1", NULL) != NULL,
+                              .learning_rate = real(words, "learning_rate"),
+                              .momentum = real(words, "momentum"),
+                              .beta1 = real(words, "beta1"),
+                              .beta2 = real(words, "beta2"),
+                              .epsilon = real(words, "epsilon"),
+                              .l1 = real(words, "l1"),
+                              .l2 = real(words, "l2"),
+                              .initial_accumulator = real(words, "initial_accumulator")};
 }
 
 static muster_status open_handle(const struct words *words, muster_error *error)
 {
-    const muster_parameters_options options = {
-        sizeof options, words_number(words, "mode", 0), words_number(words, "staleness", 0),
-        words_number(words, "step_timeout_ms", 0), words_number(words, "timeout_ms", 0)};
+    const muster_parameters_options options = {.size = sizeof options,
+                                               .mode = words_number(words, "mode", 0),
+                                               .staleness = words_number(words, "staleness", 0),
+                                               .step_timeout_ms =
+                                                   words_number(words, "step_timeout_ms", 0),
+                                               .timeout_ms = words_number(words, "timeout_ms", 0)};
     muster_parameters *opened;
     const muster_status status = muster_parameters_open(self.node, &options, &opened, error);
     if (status == MUSTER_OK)
@@ -112,13 +115,13 @@ static muster_status push(muster_error *error)
     static muster_gradient gradients[COUNT_OF(self.items)];
     for (size_t i = 0; i < self.item_count; i++) {
         const struct item *item = &self.items[i];
-        gradients[i] = (muster_gradient){sizeof *gradients,
-                                         name_of(item),
-                                         item->values.data,
-                                         count_of(item),
-                                         item->ids.data,
-                                         id_count_of(item),
-                                         real(&item->words, "learning_rate")};
+        gradients[i] = (muster_gradient){.size = sizeof *gradients,
+                                         .name = name_of(item),
+                                         .values = item->values.data,
+                                         .count = count_of(item),
+                                         .ids = item->ids.data,
+                                         .id_count = id_count_of(item),
+                                         .learning_rate = real(&item->words, "learning_rate")};
     }
     return muster_parameters_push(self.parameters, gradients, self.item_count, error);
 }
@@ -127,8 +130,10 @@ static muster_status pull(muster_error *error)
 {
     static muster_weights weights[COUNT_OF(self.items)];
     for (size_t i = 0; i < self.item_count; i++)
-        weights[i] = (muster_weights){sizeof *weights, name_of(&self.items[i]),
-                                      self.items[i].values.data, count_of(&self.items[i])};
+        weights[i] = (muster_weights){.size = sizeof *weights,
+                                      .name = name_of(&self.items[i]),
+                                      .values = self.items[i].values.data,
+                                      .count = count_of(&self.items[i])};
     return muster_parameters_pull(self.parameters, weights, self.item_count, error);
 }
 
@@ -151,7 +156,7 @@ static muster_status speak(const char *verb, const struct words *words, muster_e
     if (strcmp(verb, "pair") != 0)
         abort();
     muster_comm_free(self.pair);
-    const muster_comm_options options = {sizeof options, .has_rank = 1, .rank = 1};
+    const muster_comm_options options = {.size = sizeof options, .has_rank = 1, .rank = 1};
     return muster_comm_group(self.node, words_at(words, 1), 2, &options, &self.pair, error);
 }
 
@@ -160,14 +165,15 @@ static muster_status run(const struct words *words, muster_error *error)
     const char *verb = words_at(words, 0);
     const struct item *item = &self.items[0];
     const muster_optimizer optimizer = optimizer_of(words);
-    const muster_table table = {sizeof table, (uint64_t)words_number(words, "rows", 0),
-                                (uint64_t)words_number(words, "width", 0),
-                                (uint64_t)words_number(words, "seed", 0),
-                                real(words, "init_scale")};
+    const muster_table table = {.size = sizeof table,
+                                .rows = (uint64_t)words_number(words, "rows", 0),
+                                .width = (uint64_t)words_number(words, "width", 0),
+                                .seed = (uint64_t)words_number(words, "seed", 0),
+                                .init_scale = real(words, "init_scale")};
     if (strcmp(verb, "join") == 0)
-        return muster_node_join(
-            &(muster_node_options){sizeof(muster_node_options), .interrupted = take_interruption},
-            &self.node, error);
+        return muster_node_join(&(muster_node_options){.size = sizeof(muster_node_options),
+                                                       .interrupted = take_interruption},
+                                &self.node, error);
     if (strcmp(verb, "open") == 0)
         return open_handle(words, error);
     if (strcmp(verb, "dense") == 0)

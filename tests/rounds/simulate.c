@@ -236,7 +236,7 @@ int main(int argc, char **argv)
                            .random = seed * 0x9E3779B97F4A7C15,
                            .is_verbose = count == 1,
                            .coverage = coverage,
-                           .rounds = {on_concluded, &sim}};
+                           .rounds = {.concluded = on_concluded, .context = &sim}};
         simulate(&sim);
         rounds_fini(&sim.rounds);
     }

@@ -54,7 +54,7 @@ static struct slot *take_slot(struct actor *actor)
     struct slot *slot = actor->calls;
     while (slot->is_taken)
         REQUIRE(++slot < actor->calls + COUNT_OF(actor->calls));
-    *slot = (struct slot){actor, .is_taken = true};
+    *slot = (struct slot){.actor = actor, .is_taken = true};
     return slot;
 }
 
@@ -88,23 +88,26 @@ static muster_status do_register(struct actor *actor, const struct words *words,
     TEXT_COPY(actor->identity.job, words_text(words, "confined", ""));
     TEXT_COPY(actor->job, words_text(words, "job", "j"));
     const struct registration request = {
-        &actor->identity,
-        words_text(words, "job", "j"),
-        words_text(words, "run", ""),
-        id,
-        actor->name + strlen(id),
-        choice_of(words, "role", SETTING_ROLE),
-        words_text(words, "rank", NULL) != NULL,
-        (int32_t)words_number(words, "rank", 0),
-        {words_number(words, "workers", 0), words_number(words, "servers", UNSTATED),
-         choice_of(words, "on_failure", SETTING_ON_FAILURE),
-         choice_of(words, "order", SETTING_ORDER), choice_of(words, "transport", SETTING_TRANSPORT),
-         words_number(words, "timeout", 0), words_number(words, "min", 0),
-         words_number(words, "settle", UNSTATED)},
-        words_number(words, "join", 0),
-        words_text(words, "at", ""),
-        words_text(words, "address", ""),
-        "",
+        .identity = &actor->identity,
+        .job = words_text(words, "job", "j"),
+        .run_id = words_text(words, "run", ""),
+        .node_id = id,
+        .incarnation = actor->name + strlen(id),
+        .role = choice_of(words, "role", SETTING_ROLE),
+        .has_rank = words_text(words, "rank", NULL) != NULL,
+        .rank = (int32_t)words_number(words, "rank", 0),
+        .settings = {.workers = words_number(words, "workers", 0),
+                     .servers = words_number(words, "servers", UNSTATED),
+                     .on_failure = choice_of(words, "on_failure", SETTING_ON_FAILURE),
+                     .order = choice_of(words, "order", SETTING_ORDER),
+                     .transport = choice_of(words, "transport", SETTING_TRANSPORT),
+                     .node_timeout_ms = words_number(words, "timeout", 0),
+                     .min_workers = words_number(words, "min", 0),
+                     .settle_time_ms = words_number(words, "settle", UNSTATED)},
+        .join_timeout_ms = words_number(words, "join", 0),
+        .locality = words_text(words, "at", ""),
+        .address = words_text(words, "address", ""),
+        .fingerprint = "",
         .version = "",
         .launcher_id = words_text(words, "by", ""),
         .can_probe = words_text(words, "address", NULL) != NULL};
@@ -121,12 +124,13 @@ static muster_status do_register(struct actor *actor, const struct words *words,
 
 static struct call_report read_call(const struct words *words)
 {
-    return (struct call_report){(uint64_t)words_number(words, "communicator", 0),
-                                .sequence = (uint64_t)words_number(words, "call", 0),
-                                (uint32_t)words_number(words, "history", 0),
-                                {"allreduce", .count = (uint64_t)words_number(words, "count", 0)},
-                                .waiting_for = {(int32_t)words_number(words, "awaits", 0)},
-                                1};
+    return (struct call_report){
+        .communicator_id = (uint64_t)words_number(words, "communicator", 0),
+        .sequence = (uint64_t)words_number(words, "call", 0),
+        .history = (uint32_t)words_number(words, "history", 0),
+        .arguments = {.operation = "allreduce", .count = (uint64_t)words_number(words, "count", 0)},
+        .waiting_for = {(int32_t)words_number(words, "awaits", 0)},
+        .waiting_count = 1};
 }
 
 static void do_heartbeat(const struct actor *actor, struct node *node, const struct words *words)
@@ -152,14 +156,15 @@ static void do_heartbeat(const struct actor *actor, struct node *node, const str
 static struct group_request read_group(const struct words *words)
 {
     struct group_request request = {
-        words_text(words, "key", ""),
-        (int32_t)words_number(words, "size", 0),
-        words_text(words, "request", ""),
-        words_number(words, "timeout", 0),
-        LIMIT_DURATION_MS,
-        words_text(words, "device", NULL) != NULL,
-        words_text(words, "rank", NULL) != NULL,
-        {(int32_t)words_number(words, "device", 0), (int32_t)words_number(words, "rank", 0)}};
+        .key = words_text(words, "key", ""),
+        .size = (int32_t)words_number(words, "size", 0),
+        .request_id = words_text(words, "request", ""),
+        .timeout_ms = words_number(words, "timeout", 0),
+        .max_wait_ms = LIMIT_DURATION_MS,
+        .has_device = words_text(words, "device", NULL) != NULL,
+        .has_rank = words_text(words, "rank", NULL) != NULL,
+        .placement = {.device = (int32_t)words_number(words, "device", 0),
+                      .rank = (int32_t)words_number(words, "rank", 0)}};
     struct member_placement *placement = &request.placement;
     request.step = (uint64_t)words_number(words, "step", 0);
     TEXT_COPY(placement->device_type, words_text(words, "type", request.has_device ? "gpu" : ""));
@@ -175,12 +180,13 @@ static struct group_request read_group(const struct words *words)
 
 static struct instance_request read_instance(const struct words *words)
 {
-    struct instance_request request = {(uint64_t)words_number(words, "communicator", 1),
-                                       0,
-                                       words_text(words, "key", ""),
+    struct instance_request request = {.communicator_id =
+                                           (uint64_t)words_number(words, "communicator", 1),
+                                       .device = 0,
+                                       .key = words_text(words, "key", ""),
                                        .is_source = words_number(words, "source", 0) != 0,
-                                       words_number(words, "timeout", 0),
-                                       LIMIT_DURATION_MS};
+                                       .timeout_ms = words_number(words, "timeout", 0),
+                                       .max_wait_ms = LIMIT_DURATION_MS};
     TEXT_COPY(request.terms.arguments.operation, words_text(words, "operation", "broadcast"));
     TEXT_COPY(request.terms.arguments.algorithm, words_text(words, "by", ""));
     for (char *at = (char *)words_text(words, "shape", ""); *at != '\0'; at += *at == ',')
@@ -198,9 +204,12 @@ static muster_status do_blocking(struct actor *actor, struct node *node, const s
     if (strcmp(words_at(words, 2), "group") == 0)
         status = scheduler_complete_group(node, &group, slot, &slot->waiter, error);
     else if (strcmp(words_at(words, 2), "barrier") == 0)
-        status = scheduler_barrier(
-            &(struct requester){node->run, node, group.request_id, LIMIT_DURATION_MS}, group.key,
-            group.size, group.timeout_ms, slot, &slot->waiter, error);
+        status =
+            scheduler_barrier(&(struct requester){.run = node->run,
+                                                  .node = node,
+                                                  .request_id = group.request_id,
+                                                  .max_wait_ms = LIMIT_DURATION_MS},
+                              group.key, group.size, group.timeout_ms, slot, &slot->waiter, error);
     else if (strcmp(words_at(words, 2), "instance") == 0)
         status = scheduler_complete_instance(node, &instance, slot, &slot->waiter, error);
     else
@@ -228,11 +237,11 @@ static muster_status do_abort(const struct actor *actor, struct node *node,
     const struct cause *first;
     const struct phrase why = read_phrase(words, "why");
     struct abort_request request = {
-        (uint64_t)words_number(words, "communicator", 0),
-        why.text,
+        .communicator_id = (uint64_t)words_number(words, "communicator", 0),
+        .message = why.text,
         .reason = words_text(words, "link", NULL) != NULL ? MUSTER_REASON_LINK_FAILED : 0,
-        words_text(words, "link", NULL) != NULL,
-        (int32_t)words_number(words, "link", 0),
+        .has_rank = words_text(words, "link", NULL) != NULL,
+        .rank = (int32_t)words_number(words, "link", 0),
         .key = words_text(words, "key", "")};
     if (words_text(words, "gone", NULL) != NULL) {
         request.reason = MUSTER_REASON_PEER_FINISHED;
@@ -300,11 +309,11 @@ static void do_disconnect(struct actor *actor, int64_t now_ms)
 static muster_status do_scale(struct run *run, const struct words *words, muster_error *error)
 {
     const char *const named[] = {words_text(words, "remove", NULL)};
-    const struct scale_request request = {
-        {0, words_number(words, "workers", UNSTATED), words_number(words, "servers", UNSTATED)},
-        named,
-        named[0] != NULL,
-        words_number(words, "timeout", 0)};
+    const struct scale_request request = {.sizes = {0, words_number(words, "workers", UNSTATED),
+                                                    words_number(words, "servers", UNSTATED)},
+                                          .node_ids = named,
+                                          .node_count = named[0] != NULL,
+                                          .timeout_ms = words_number(words, "timeout", 0)};
     uint64_t sequence;
     return scheduler_scale(run, &request, &sequence, error);
 }

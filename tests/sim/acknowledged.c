@@ -112,8 +112,10 @@ void acknowledged_note_rollback(struct sim *sim)
 void acknowledged_note_world(struct sim *sim, const struct generation *generation)
 {
     struct world *last = &sim->acknowledged->world;
-    struct world next = {generation->group->run->number, generation->communicator_id,
-                         generation->epoch, .size = generation->size};
+    struct world next = {.run = generation->group->run->number,
+                         .communicator_id = generation->communicator_id,
+                         .epoch = generation->epoch,
+                         .size = generation->size};
     const bool follows = last->run == next.run;
     EXPECT(sim, !follows || next.communicator_id > last->communicator_id);
     EXPECT(sim, generation->size <= ACTORS + 1);

@@ -17,9 +17,13 @@ static void post(struct sim *sim, struct message message)
 static struct message compose(struct sim *sim, int index, enum verb verb, uint64_t number)
 {
     struct actor *actor = &sim->actors[index];
-    struct message message = {
-        0,     index, actor->incarnation, verb, ++actor->request_count, sim_random(sim, 1 << 20),
-        number};
+    struct message message = {.due_ms = 0,
+                              .actor = index,
+                              .incarnation = actor->incarnation,
+                              .verb = verb,
+                              .id = ++actor->request_count,
+                              .choice = sim_random(sim, 1 << 20),
+                              .number = number};
     memcpy(message.lease, actor->lease, sizeof message.lease);
     return message;
 }
@@ -27,7 +31,10 @@ static struct message compose(struct sim *sim, int index, enum verb verb, uint64
 void actor_start(struct sim *sim, int index)
 {
     struct actor *actor = &sim->actors[index];
-    *actor = (struct actor){true, actor->is_cut_off, actor->incarnation + 1, .must_form = true};
+    *actor = (struct actor){.is_running = true,
+                            .is_cut_off = actor->is_cut_off,
+                            .incarnation = actor->incarnation + 1,
+                            .must_form = true};
     sim_trace(sim, "actor %d starts", index);
 }
 

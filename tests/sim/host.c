@@ -129,9 +129,17 @@ static void on_found(void *context, void *caller, const struct entry *entry UNUS
 static struct scheduler *restore(struct sim *sim)
 {
     muster_error error;
-    struct scheduler *scheduler = scheduler_new(
-        &(struct scheduler_effects){sim, fill, on_record, on_formed, on_finished, on_pushed,
-                                    on_ended, on_resolved, on_found, on_passed});
+    struct scheduler *scheduler =
+        scheduler_new(&(struct scheduler_effects){.context = sim,
+                                                  .random = fill,
+                                                  .record = on_record,
+                                                  .group_formed = on_formed,
+                                                  .finished = on_finished,
+                                                  .pushed = on_pushed,
+                                                  .ended = on_ended,
+                                                  .instance_resolved = on_resolved,
+                                                  .found = on_found,
+                                                  .passed = on_passed});
     EXPECT(sim, scheduler != NULL);
     scheduler_advance(scheduler, sim->now_ms);
     if (records_load(sim->store, scheduler, &error) != MUSTER_OK)

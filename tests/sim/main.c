@@ -57,7 +57,7 @@ static void deliver(struct sim *sim)
             call++;
         EXPECT(sim, call < sim->calls + MOST_CALLS);
         sim->call_count = MAX(sim->call_count, (size_t)(call - sim->calls) + 1);
-        *call = (struct call){message, true, sim->now_ms};
+        *call = (struct call){.request = message, .is_open = true, .since_ms = sim->now_ms};
         requests_handle(sim, call);
         check_state(sim);
     }
@@ -109,8 +109,9 @@ static void simulate(struct sim *sim)
     const int64_t workers = 1 + sim_random(sim, ACTORS - 2);
     const enum failure_policy policies[] = {POLICY_ABORT, POLICY_WAIT, POLICY_WAIT, POLICY_SHRINK,
                                             POLICY_SHRINK};
-    sim->settings =
-        (struct job_settings){workers, sim_chance(sim, 300), policies[sim_random(sim, 5)]};
+    sim->settings = (struct job_settings){.workers = workers,
+                                          .servers = sim_chance(sim, 300),
+                                          .on_failure = policies[sim_random(sim, 5)]};
     sim->death_chance = 1U << sim_random(sim, 4);
     sim->settings.node_timeout_ms = NODE_TIMEOUT_MS;
     sim->settings.min_workers = 1 + sim_random(sim, (uint32_t)workers);
@@ -153,13 +154,13 @@ int main(int argc, char **argv)
     const uint64_t first = strtoull(argv[1], NULL, 10);
     const uint64_t count = strtoull(argv[2], NULL, 10);
     for (uint64_t seed = first; seed < first + count; seed++) {
-        sim = (struct sim){seed,
-                           seed * 0x9E3779B97F4A7C15,
-                           count == 1,
+        sim = (struct sim){.seed = seed,
+                           .random = seed * 0x9E3779B97F4A7C15,
+                           .is_verbose = count == 1,
                            .now_ms = START_MS,
                            .store = memory_store_new(),
                            .acknowledged = acknowledged_new(),
-                           states_seen};
+                           .states_seen = states_seen};
         simulate(&sim);
         scheduler_free(sim.scheduler);
         sim.store->free(sim.store);

@@ -124,7 +124,12 @@ struct store *memory_store_new(void)
 {
     struct memory_store *self = malloc(sizeof *self);
     REQUIRE(self != NULL);
-    self->store = (struct store){put, drop, commit, NULL, load, store_free};
+    self->store = (struct store){.put = put,
+                                 .drop = drop,
+                                 .commit = commit,
+                                 .check_room = NULL,
+                                 .load = load,
+                                 .free = store_free};
     self->kept.count = self->staged.count = 0;
     return &self->store;
 }

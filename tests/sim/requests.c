@@ -48,25 +48,26 @@ static muster_status do_register(struct sim *sim, const struct call *call, muste
         "n", (uint32_t)request->actor + (request->choice % 4 == 0 ? 10 * request->incarnation : 0));
     const struct word incarnation = word_of("i", request->incarnation);
     const bool is_server = request->actor == ACTORS - 1 && sim->settings.servers > 0;
-    const struct registration registration = {&anyone,
-                                              "j",
-                                              "",
-                                              id.text,
-                                              incarnation.text,
-                                              is_server ? ROLE_SERVER : (int32_t)sim->main_role,
-                                              request->choice % 7 == 1 && !sim->is_calm,
-                                              request->actor,
-                                              sim->settings,
-                                              JOIN_TIMEOUT_MS,
-                                              "host",
-                                              "",
-                                              "",
-                                              (const uint8_t *)"\x05",
-                                              1,
-                                              request->actor,
-                                              "1",
-                                              false,
-                                              "launcher"};
+    const struct registration registration = {.identity = &anyone,
+                                              .job = "j",
+                                              .run_id = "",
+                                              .node_id = id.text,
+                                              .incarnation = incarnation.text,
+                                              .role =
+                                                  is_server ? ROLE_SERVER : (int32_t)sim->main_role,
+                                              .has_rank = request->choice % 7 == 1 && !sim->is_calm,
+                                              .rank = request->actor,
+                                              .settings = sim->settings,
+                                              .join_timeout_ms = JOIN_TIMEOUT_MS,
+                                              .locality = "host",
+                                              .address = "",
+                                              .fingerprint = "",
+                                              .cpu_mask = (const uint8_t *)"\x05",
+                                              .cpu_mask_size = 1,
+                                              .pid = request->actor,
+                                              .version = "1",
+                                              .can_probe = false,
+                                              .launcher_id = "launcher"};
     struct node *node;
     const muster_status status = scheduler_register(sim->scheduler, &registration, &node, error);
     if (status == MUSTER_OK) {
@@ -100,8 +101,12 @@ static muster_status do_blocking(struct call *call, const struct requester *requ
 {
     const struct message *request = &call->request;
     const struct word key = word_of("k", request->choice % 3);
-    struct group_request group = {"",      0,       requester->request_id,
-                                  WAIT_MS, WAIT_MS, .step = request->number};
+    struct group_request group = {.key = "",
+                                  .size = 0,
+                                  .request_id = requester->request_id,
+                                  .timeout_ms = WAIT_MS,
+                                  .max_wait_ms = WAIT_MS,
+                                  .step = request->number};
     switch (request->verb) {
     case VERB_GROUP:
         group.key = key.text;
@@ -112,13 +117,13 @@ static muster_status do_blocking(struct call *call, const struct requester *requ
     case VERB_INSTANCE:
         return scheduler_complete_instance(
             requester->node,
-            &(struct instance_request){request->number,
-                                       0,
-                                       "sum",
-                                       {{"allreduce"}, {request->choice % 9 == 0}, 1},
-                                       false,
-                                       WAIT_MS,
-                                       WAIT_MS},
+            &(struct instance_request){.communicator_id = request->number,
+                                       .device = 0,
+                                       .key = "sum",
+                                       .terms = {{"allreduce"}, {request->choice % 9 == 0}, 1},
+                                       .is_source = false,
+                                       .timeout_ms = WAIT_MS,
+                                       .max_wait_ms = WAIT_MS},
             call, &call->waiter, error);
     case VERB_BARRIER:
         return scheduler_barrier(requester, key.text, (int32_t)(request->choice % 3), WAIT_MS, call,
@@ -151,12 +156,17 @@ static muster_status do_prompt(struct sim *sim, const struct message *request,
         return MUSTER_OK;
     case VERB_BREAK_LINK:
         return scheduler_abort(requester->node,
-                               &(struct abort_request){request->number, "a link", MUSTER_ABORTED,
-                                                       MUSTER_REASON_LINK_FAILED, true, 0},
+                               &(struct abort_request){.communicator_id = request->number,
+                                                       .message = "a link",
+                                                       .status = MUSTER_ABORTED,
+                                                       .reason = MUSTER_REASON_LINK_FAILED,
+                                                       .has_rank = true,
+                                                       .rank = 0},
                                &first, error);
     case VERB_ABORT:
-        return scheduler_abort(requester->node, &(struct abort_request){0, "enough"}, &first,
-                               error);
+        return scheduler_abort(requester->node,
+                               &(struct abort_request){.communicator_id = 0, .message = "enough"},
+                               &first, error);
     case VERB_ADD:
         acknowledged_note_add(sim, requester->run->number);
         return scheduler_add_value(requester, "count", 1, number, error);
@@ -187,7 +197,8 @@ static muster_status do_with_lease(struct sim *sim, struct call *call, muster_er
     if (status != MUSTER_OK)
         return status;
     const struct word id = word_of("", request->id);
-    const struct requester requester = {node->run, node, id.text, WAIT_MS};
+    const struct requester requester = {
+        .run = node->run, .node = node, .request_id = id.text, .max_wait_ms = WAIT_MS};
     int64_t number = 0;
     if (verb == VERB_HEARTBEAT) {
         do_heartbeat(sim, call, node);
@@ -222,7 +233,10 @@ void requests_operate(struct sim *sim)
         return;
     const struct word node = word_of("n", sim_random(sim, ACTORS));
     const char *const named[] = {node.text};
-    struct scale_request scale = {{0, UNSTATED, UNSTATED}, named, 0, 300 + sim_random(sim, 900)};
+    struct scale_request scale = {.sizes = {0, UNSTATED, UNSTATED},
+                                  .node_ids = named,
+                                  .node_count = 0,
+                                  .timeout_ms = 300 + sim_random(sim, 900)};
     const uint64_t before = state_digest(sim->scheduler);
     const uint32_t choice = sim_random(sim, 100);
     uint64_t sequence;

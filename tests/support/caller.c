@@ -35,10 +35,14 @@ static void on_done(void *context, const muster_error *error)
 
 void caller_open(struct caller *caller, const struct rpc_channel_options *options)
 {
-    *caller = (struct caller){loop_new(),
+    *caller = (struct caller){.loop = loop_new(),
                               .address = options->target,
-                              ARENA_INIT(512 * MIB),
-                              {0, &caller->arena, on_received, on_drained, on_done}};
+                              .arena = ARENA_INIT(512 * MIB),
+                              .options = {.deadline_ms = 0,
+                                          .arena = &caller->arena,
+                                          .received = on_received,
+                                          .drained = on_drained,
+                                          .done = on_done}};
     REQUIRE(caller->loop != NULL);
     caller->channel = rpc_channel_new(caller->loop, options);
     REQUIRE(caller->channel != NULL);
@@ -48,7 +52,7 @@ int caller_init(struct caller *caller)
 {
     int listener;
     REQUIRE(socket_listen(&(struct address){"127.0.0.1"}, &listener, NULL) == MUSTER_OK);
-    caller_open(caller, &(struct rpc_channel_options){socket_local_address(listener),
+    caller_open(caller, &(struct rpc_channel_options){.target = socket_local_address(listener),
                                                       .silent_host_ms = 60000});
     return listener;
 }

@@ -86,9 +86,12 @@ static struct checked *prepare(const muster_comm *comm, const struct checked_cal
     if (checked == NULL)
         abort();
     checked->stated = *stated;
-    checked->call =
-        (muster_collective){sizeof checked->call, stated->operation, stated->dtype,
-                            stated->op,           stated->root,      .count = stated->count};
+    checked->call = (muster_collective){.size = sizeof checked->call,
+                                        .operation = stated->operation,
+                                        .dtype = stated->dtype,
+                                        .op = stated->op,
+                                        .root = stated->root,
+                                        .count = stated->count};
     const struct expectation *expectation = &checked->expectation;
     expectation_init(&checked->expectation, &checked->call, rank, size, is_in_place);
 
@@ -199,8 +202,12 @@ muster_status checked_sweep(muster_comm *comm, size_t most, long *calls, muster_
     for (size_t i = 0; i < 2 * COUNT_OF(counts); i++) {
         for (muster_operation operation = 1; status == MUSTER_OK && operation <= MUSTER_ALLTOALLV;
              operation++, ++*calls) {
-            const struct checked_call call = {operation,  MIN(counts[i / 2], most), MUSTER_F32,
-                                              MUSTER_SUM, (int32_t)(i % size),      i % 2};
+            const struct checked_call call = {.operation = operation,
+                                              .count = MIN(counts[i / 2], most),
+                                              .dtype = MUSTER_F32,
+                                              .op = MUSTER_SUM,
+                                              .root = (int32_t)(i % size),
+                                              .is_in_place = i % 2};
             status = checked_run(comm, &call, error);
         }
     }
@@ -210,8 +217,12 @@ muster_status checked_sweep(muster_comm *comm, size_t most, long *calls, muster_
             if (dtype >= MUSTER_F16 && op >= MUSTER_BAND && op <= MUSTER_BXOR)
                 continue;
             status = checked_run(comm,
-                                 &(struct checked_call){reducing[i / MUSTER_AVG], 331, dtype, op, 0,
-                                                        (dtype + op) % 2},
+                                 &(struct checked_call){.operation = reducing[i / MUSTER_AVG],
+                                                        .count = 331,
+                                                        .dtype = dtype,
+                                                        .op = op,
+                                                        .root = 0,
+                                                        .is_in_place = (dtype + op) % 2},
                                  error);
             ++*calls;
         }

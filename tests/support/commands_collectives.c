@@ -66,9 +66,13 @@ static muster_status reduce_own_way(const struct invocation *invocation)
     for (size_t i = 0; i < bytes; i++)
         data[i] = (uint8_t)(i % 251 + (size_t)muster_comm_rank(invocation->comm));
     muster_op op;
-    muster_status status = muster_comm_add_reduction(
-        invocation->comm, &(muster_reduction){sizeof(muster_reduction), unit, add_bytes, &unit},
-        &op, invocation->error);
+    muster_status status =
+        muster_comm_add_reduction(invocation->comm,
+                                  &(muster_reduction){.size = sizeof(muster_reduction),
+                                                      .element_bytes = unit,
+                                                      .combine = add_bytes,
+                                                      .context = &unit},
+                                  &op, invocation->error);
     if (status == MUSTER_OK)
         status = muster_allreduce(invocation->comm, data, data, count_of(invocation), MUSTER_CUSTOM,
                                   op, invocation->error);
@@ -213,7 +217,7 @@ static muster_status abort_from_a_thread(const struct invocation *invocation)
 static muster_status fill_the_queue(const struct invocation *invocation)
 {
     static muster_request *requests[2000];
-    const muster_collective barrier = {sizeof barrier, MUSTER_BARRIER};
+    const muster_collective barrier = {.size = sizeof barrier, .operation = MUSTER_BARRIER};
     muster_error refusal;
     while (*invocation->value + 1 < (long)COUNT_OF(requests) &&
            muster_start(invocation->comm, &barrier, &requests[*invocation->value], &refusal) ==
@@ -242,11 +246,18 @@ static muster_status repeat_calls(const struct invocation *invocation)
         for (muster_operation operation = 1; status == MUSTER_OK && operation <= MUSTER_ALLTOALLV;
              operation++) {
             muster_request *request;
-            status =
-                muster_start(invocation->comm,
-                             &(muster_collective){sizeof(muster_collective), operation, MUSTER_F16,
-                                                  MUSTER_AVG, 0, in, out, count, counts, counts},
-                             &request, invocation->error);
+            status = muster_start(invocation->comm,
+                                  &(muster_collective){.size = sizeof(muster_collective),
+                                                       .operation = operation,
+                                                       .dtype = MUSTER_F16,
+                                                       .op = MUSTER_AVG,
+                                                       .root = 0,
+                                                       .in = in,
+                                                       .out = out,
+                                                       .count = count,
+                                                       .in_counts = counts,
+                                                       .out_counts = counts},
+                                  &request, invocation->error);
             if (status == MUSTER_OK)
                 status = muster_request_wait(request, invocation->error);
             if (status == MUSTER_OK)

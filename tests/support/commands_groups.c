@@ -95,10 +95,12 @@ static muster_status send_to_all(const struct invocation *invocation)
                                       invocation->error);
     }
     if (status == MUSTER_OK)
-        status =
-            checked_run(invocation->comm,
-                        &(struct checked_call){MUSTER_ALLREDUCE, 100003, MUSTER_I32, MUSTER_SUM},
-                        invocation->error);
+        status = checked_run(invocation->comm,
+                             &(struct checked_call){.operation = MUSTER_ALLREDUCE,
+                                                    .count = 100003,
+                                                    .dtype = MUSTER_I32,
+                                                    .op = MUSTER_SUM},
+                             invocation->error);
     const muster_status waited = muster_request_wait_all(requests, MOST, invocation->error);
     bool is_right = true;
     for (int32_t i = 0; i < sends; i++) {
@@ -134,7 +136,7 @@ static muster_status receive_late(const struct invocation *invocation)
 static muster_status split(const struct invocation *invocation)
 {
     const muster_comm_options options = {
-        sizeof options, .algorithm = words_text(invocation->words, "algorithm", NULL)};
+        .size = sizeof options, .algorithm = words_text(invocation->words, "algorithm", NULL)};
     muster_comm *part;
     long calls = 0;
     muster_status status =
@@ -186,8 +188,12 @@ static void *run_device(void *context)
 {
     struct device *device = context;
     const muster_device_link link = {device->number + 2, 5};
-    const muster_comm_options options = {sizeof options, .has_device = 1, device->number,
-                                         "gpu",          .links = &link,  1};
+    const muster_comm_options options = {.size = sizeof options,
+                                         .has_device = 1,
+                                         .device = device->number,
+                                         .device_type = "gpu",
+                                         .links = &link,
+                                         .link_count = 1};
     muster_comm *comm;
     long calls = 0;
     if (muster_comm_group(device->invocation->node, "devices",
@@ -208,7 +214,7 @@ static muster_status join_with_devices(const struct invocation *invocation)
     const int32_t count = MIN(number(invocation, "devices", 1), 4);
     muster_status status = MUSTER_OK;
     for (int32_t i = 0; i < count; i++) {
-        devices[i] = (struct device){.invocation = invocation, i};
+        devices[i] = (struct device){.invocation = invocation, .number = i};
         if (pthread_create(&devices[i].thread, NULL, run_device, &devices[i]) != 0)
             abort();
     }
@@ -233,9 +239,13 @@ static size_t instance_count;
 static muster_status resolve(const struct invocation *invocation)
 {
     const size_t shape[] = {(size_t)number(invocation, "rows", 2), INSTANCE_COLUMNS};
-    const muster_instance_options options = {
-        sizeof options, MUSTER_BROADCAST, MUSTER_I32, 0, number(invocation, "source", 0),
-        shape,          COUNT_OF(shape)};
+    const muster_instance_options options = {.size = sizeof options,
+                                             .operation = MUSTER_BROADCAST,
+                                             .dtype = MUSTER_I32,
+                                             .op = 0,
+                                             .is_source = number(invocation, "source", 0),
+                                             .shape = shape,
+                                             .dimensions = COUNT_OF(shape)};
     muster_instance_free(instance);
     const muster_status status =
         muster_instance_resolve(invocation->comm, words_text(invocation->words, "key", "k"),

@@ -254,7 +254,7 @@ static muster_status show_links(const struct invocation *invocation)
 
 static muster_status show_detour(const struct invocation *invocation)
 {
-    muster_link link = {sizeof link, .detour = ""};
+    muster_link link = {.size = sizeof link, .detour = ""};
     const muster_status status = muster_comm_link(
         invocation->comm, (int32_t)number(invocation, "to", 0), &link, invocation->error);
     SAY(invocation, "%s", link.detour);

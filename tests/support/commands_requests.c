@@ -28,8 +28,13 @@ static muster_status sum_inline(const struct invocation *invocation)
         if (round == 1 && muster_comm_rank(invocation->comm) == 0)
             usleep(300000);
         int32_t sum = round;
-        const muster_collective call = {sizeof call, MUSTER_ALLREDUCE, MUSTER_I32, MUSTER_SUM,
-                                        .in = &sum,  .out = &sum,      .count = 1};
+        const muster_collective call = {.size = sizeof call,
+                                        .operation = MUSTER_ALLREDUCE,
+                                        .dtype = MUSTER_I32,
+                                        .op = MUSTER_SUM,
+                                        .in = &sum,
+                                        .out = &sum,
+                                        .count = 1};
         muster_request *request;
         status = muster_start_inline(invocation->comm, &call, &request, invocation->error);
         if (status != MUSTER_OK)
@@ -100,7 +105,8 @@ static muster_status time_barrier(const struct invocation *invocation)
     const int64_t set_ms = words_number(invocation->words, "set_ms", 3600000);
     const muster_status status =
         muster_comm_set_op_timeout(invocation->comm, set_ms, invocation->error);
-    muster_collective call = {sizeof call, MUSTER_BARRIER,
+    muster_collective call = {.size = sizeof call,
+                              .operation = MUSTER_BARRIER,
                               .timeout_ms = words_number(invocation->words, "own_ms", 0)};
     if (words_number(invocation->words, "short", 0) != 0)
         call.size = offsetof(muster_collective, timeout_ms);

@@ -51,9 +51,10 @@ static muster_status do_join(const struct words *words)
 
 static muster_status do_form(const struct words *words)
 {
-    const muster_comm_options options = {sizeof options, words_number(words, "timeout", 0),
-                                         words_text(words, "algorithm", NULL),
-                                         words_number(words, "reproducible", 0),
+    const muster_comm_options options = {.size = sizeof options,
+                                         .op_timeout_ms = words_number(words, "timeout", 0),
+                                         .algorithm = words_text(words, "algorithm", NULL),
+                                         .reproducible = words_number(words, "reproducible", 0),
                                          .join_timeout_ms = words_number(words, "join_timeout", 0)};
     const char *key = words_text(words, "key", NULL);
     muster_comm_free(comm);

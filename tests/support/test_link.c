@@ -84,13 +84,19 @@ static void test_free(struct link *link)
 
 void test_link_pair(size_t capacity, uint64_t *seed, struct link *pair[2])
 {
-    static const struct link_ops ops = {
-        test_send, test_flush,  test_peek, test_release, link_receive_by_peeking,
-        test_arm,  test_disarm, test_free};
+    static const struct link_ops ops = {.send = test_send,
+                                        .flush = test_flush,
+                                        .peek = test_peek,
+                                        .release = test_release,
+                                        .receive = link_receive_by_peeking,
+                                        .arm = test_arm,
+                                        .disarm = test_disarm,
+                                        .free = test_free};
     struct test_link *ends[2] = {malloc(sizeof *ends[0]), malloc(sizeof *ends[0])};
     REQUIRE(ends[0] != NULL && ends[1] != NULL);
     for (int i = 0; i < 2; i++) {
-        *ends[i] = (struct test_link){{&ops, -1}, ends[1 - i], .capacity = capacity};
+        *ends[i] = (struct test_link){
+            .link = {.ops = &ops, .fd = -1}, .other = ends[1 - i], .capacity = capacity};
         ends[i]->seed = seed;
         pair[i] = &ends[i]->link;
     }

@@ -86,7 +86,7 @@ static muster_status exchange_summaries(const struct replica *replica,
             ? muster_allgather(replica->world, own, summaries->of, SUMMARY_WORDS, MUSTER_U64, error)
             : MUSTER_OK;
     for (int32_t rank = 0; status == MUSTER_OK && rank < summaries->count; rank++) {
-        muster_member member = {sizeof member, .node_id = ""};
+        muster_member member = {.size = sizeof member, .node_id = ""};
         if (replica->world != NULL)
             status = muster_comm_member(replica->world, rank, &member, error);
         summaries->servers[rank] =

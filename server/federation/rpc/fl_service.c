@@ -97,7 +97,8 @@ static struct rpc_server *serve(struct fl_service *service, struct event_base *l
         loop, fd,
         &(struct rpc_server_options){
             .credentials = credentials,
-            .limits = {connections, .handshakes = MIN(connections / 4, LIMIT_HANDSHAKES),
+            .limits = {.connections = connections,
+                       .handshakes = MIN(connections / 4, LIMIT_HANDSHAKES),
                        .unparsed_bytes = (size_t)MIN(share_bytes, LIMIT_UNPARSED_BYTES)},
             .log = service->options.log,
             .routes = fl_service_routes,

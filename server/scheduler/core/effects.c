@@ -12,17 +12,17 @@ static void record(const struct record *made)
 
 void record_change(const struct run *run, enum record_kind kind, const void *item)
 {
-    record(&(struct record){kind, RECORD_CHANGED, run, item});
+    record(&(struct record){.kind = kind, .change = RECORD_CHANGED, .run = run, .item = item});
 }
 
 void record_notable(const struct run *run, enum record_kind kind, const void *item)
 {
-    record(&(struct record){kind, RECORD_NOTABLE, run, item});
+    record(&(struct record){.kind = kind, .change = RECORD_NOTABLE, .run = run, .item = item});
 }
 
 void record_drop(const struct run *run, enum record_kind kind, const void *item)
 {
-    record(&(struct record){kind, RECORD_DROPPED, run, item});
+    record(&(struct record){.kind = kind, .change = RECORD_DROPPED, .run = run, .item = item});
 }
 
 void scheduler_random_hex(struct scheduler *scheduler, char *to, size_t digits)

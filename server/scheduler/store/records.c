@@ -168,8 +168,8 @@ static muster_status decode(const uint8_t *value, size_t size, union contents *c
                          : NULL;
     if (object == NULL)
         return error_set(error, MUSTER_DATA_LOSS, "it is no record");
-    *out =
-        (struct stored_record){kind, contents, .data = {end + 1, size - (size_t)(end + 1 - value)}};
+    *out = (struct stored_record){
+        .kind = kind, .contents = contents, .data = {end + 1, size - (size_t)(end + 1 - value)}};
     memset(contents, 0, sizeof *contents);
     const muster_status status =
         fields_decode(record_layouts[kind].fields, object, contents, error);
