@@ -15,8 +15,8 @@
  * the right to one of the ranks, which a node can have before it is known which. */
 struct rank_table {
     int32_t size;
-    /* The ranks from this one up were added by a scale-out that is under way. Otherwise it equals
-     * `size`. */
+    /* The ranks from this one up were added by a scale-out that is under way. With no scale-out,
+     * this equals `size`. */
     int32_t settled;
     int32_t present;   /* The number of ranks that are not holes. */
     int32_t newcomers; /* The number of present nodes whose rank is `settled` or above. */
