@@ -18,7 +18,8 @@ static void exit_as_killed(int number)
     _exit(128 + number);
 }
 
-/* Process 1, as in a container, gets no signal that it has no handler for. */
+/* As process 1, in a container, we would ignore any signal that has no handler. So install one that
+ * exits, unless the signal was ignored already. */
 static void stay_stoppable(int number)
 {
     if (getpid() == 1 && signal(number, exit_as_killed) == SIG_IGN)

@@ -12,8 +12,8 @@ struct device {
     muster_comm *comm;
 };
 
-/* A collective whose arguments have been checked. Even in place, `in` and `out` point straight at
- * their own bytes. */
+/* A collective whose arguments have been checked. Even for a call in place, `in` points at the
+ * first input byte and `out` at the first output byte. */
 struct device_call {
     muster_collective collective;
     size_t element_bytes;

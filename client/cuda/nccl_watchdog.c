@@ -95,7 +95,8 @@ static void *watch(void *context)
     self->handle = NULL;
     pthread_mutex_unlock(&self->mutex);
 
-    /* The communicator must have failed before the abort lets any stream go on. */
+    /* Fail Muster's communicator first. The abort releases the streams with stale data, and no
+     * caller may take that for success. */
     if (fault.status != MUSTER_OK)
         report_fault(self, fault);
     if (handle != NULL)
@@ -110,8 +111,8 @@ struct goal {
     uint64_t most_queued;
 };
 
-/* After a fault this never says that the wait is over. The wait ends when the watchdog fails the
- * communicator. */
+/* Says whether NCCL is idle with at most `most_queued` calls pending. After a fault it always says
+ * no, and the wait ends when the watchdog fails the communicator. */
 static muster_status probe(void *context, bool *is_over, muster_error *error UNUSED)
 {
     const struct goal *goal = context;
@@ -132,7 +133,8 @@ static muster_status await_nccl(struct nccl_watchdog *self, const char *what, in
     return device_await(self->device, &wait, error);
 }
 
-/* This wait has no timeout to speak of, because the watchdog times each call. */
+/* Waits until at most `most_queued` calls are pending. The timeout is in effect unlimited, because
+ * the watchdog times each call. */
 static muster_status await_calls(struct nccl_watchdog *self, uint64_t most_queued,
                                  muster_error *error)
 {
@@ -183,8 +185,9 @@ static unsigned launch(const struct nccl_watchdog *self, const struct device_cal
     }
 }
 
-/* Records the event that follows a call. Behind a stuck call, a stream can fill up and block that.
- * So it is done without the mutex, which the watchdog needs in order to abort. */
+/* Records the CUDA event that follows a call. Recording can block, if the stream has filled up
+ * behind a stuck call. So it is done without the mutex, which the watchdog needs in order to
+ * abort. */
 static muster_status mark_call(struct nccl_watchdog *self, const struct device_call *call,
                                muster_error *error)
 {
@@ -237,8 +240,9 @@ muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_
     return status == MUSTER_OK ? mark_call(self, call, error) : status;
 }
 
-/* A rank that aborts lets the others' calls end too, with stale data. So a call is good only once
- * every rank has said that its own has ended. */
+/* When one rank aborts, the other ranks' calls end too, but with stale data. So a call has
+ * succeeded only once every rank has confirmed, in the allreduce here, that its own calls have
+ * ended. */
 muster_status nccl_watchdog_wait(struct nccl_watchdog *self, muster_error *error)
 {
     struct mesh *mesh = self->device->comm->mesh;

@@ -25,7 +25,7 @@ struct nccl_watchdog {
     pthread_cond_t changed;
     bool is_ending;
     bool is_finalized;
-    nccl_comm handle;   /* This is NULL once the communicator is being aborted. */
+    nccl_comm handle;   /* NULL once the watchdog is aborting or destroying NCCL's communicator. */
     muster_error fault; /* The first error from NCCL or the device. */
     /* A ring of events, each of which follows one call on its stream. Those from `ended` up to
      * `queued` have yet to happen. */

@@ -46,7 +46,8 @@ static muster_status check(const struct staging *staging, unsigned result, const
                : device_report_failure(staging->device, &cause, error);
 }
 
-/* A slot is larger than chunk_bytes only if that cannot hold an element for each rank. */
+/* Makes sure that each pinned slot holds at least `least_bytes`. A slot is larger than chunk_bytes
+ * only if chunk_bytes cannot hold one element for each rank. */
 static muster_status make_room(struct staging *staging, size_t least_bytes, muster_error *error)
 {
     const struct driver *driver = &staging->device->driver;
@@ -69,8 +70,8 @@ static muster_status make_room(struct staging *staging, size_t least_bytes, must
     return status;
 }
 
-/* In a slot, the chunk's blocks lie one after another. A buffer with a single block uses the place
- * of this rank's own. */
+/* Returns the address of one block of a chunk in its slot, where the chunk's blocks lie one after
+ * another. A buffer with a single block uses the position of this rank's block. */
 static uint8_t *place_of(const struct staging *staging, const struct device_call *call,
                          struct chunk chunk, size_t blocks, size_t block)
 {
@@ -87,8 +88,8 @@ static cuda_address address_of(const struct device_call *call, const void *buffe
            (block * call->collective.count + chunk.first) * call->element_bytes;
 }
 
-/* The event is recorded even if there is nothing to copy, because it also says that the slot is
- * free. */
+/* Starts copying a chunk from the GPU to its slot. The event is recorded even if there is nothing
+ * to copy, because it also says that the slot is free. */
 static unsigned download(const struct staging *staging, const struct device_call *call,
                          struct chunk chunk)
 {
@@ -122,8 +123,8 @@ static struct chunk take_chunk(struct staging *staging, const struct device_call
                           staging->next_slot++ % STAGING_SLOTS};
 }
 
-/* Uploads need not be ordered after the caller's stream. The downloads are, and the host sees each
- * download end before it starts the upload. */
+/* Downloads, runs and uploads each chunk. Uploads need not be ordered after the caller's stream:
+ * the downloads are, and the host sees each download end before it starts the upload. */
 static muster_status run_pipeline(struct staging *staging, const struct device_call *call,
                                   size_t most, bool *is_named, muster_error *error)
 {
@@ -198,8 +199,8 @@ muster_status staging_wait(const struct staging *staging, muster_error *error)
                                   : MUSTER_OK;
 }
 
-/* Returns false if the copies have not ended in LAST_COPIES_MS. Those that a stuck stream holds up
- * may still come, and unpinning would wait for them. */
+/* Waits for the last copies, and returns false if they have not ended in LAST_COPIES_MS. Copies
+ * that a stuck stream holds up may still happen, and unpinning the memory would block on them. */
 static bool await_last_copies(const struct staging *staging)
 {
     const int64_t end_ms = clock_now_ms() + LAST_COPIES_MS;

@@ -23,7 +23,7 @@ struct staging {
     cuda_stream down;
     cuda_stream up;
     cuda_event began;
-    /* This follows the last call's copies. It is NULL before the first call. */
+    /* Recorded after the last call's copies. It is NULL before the first call. */
     cuda_event ended;
     struct staging_slot slots[STAGING_SLOTS];
     size_t next_slot;

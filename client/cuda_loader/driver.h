@@ -17,7 +17,7 @@ enum {
     DRIVER_NO_DEVICE = 100,
     DRIVER_NOT_READY = 600,
     DRIVER_STREAM_NON_BLOCKING = 1,
-    DRIVER_STREAM_PER_THREAD = 2, /* This is passed in the place of a stream. */
+    DRIVER_STREAM_PER_THREAD = 2, /* A special stream handle, which is cudaStreamPerThread. */
     DRIVER_CAPTURE_RELAXED = 2,
     DRIVER_EVENT_NO_TIMING = 2,
     DRIVER_MEMORY_DEVICE = 2,

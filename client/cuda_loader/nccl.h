@@ -12,14 +12,14 @@ struct nccl_id {
     char bytes[128];
 };
 
-/* The first version of ncclConfig_t. Later releases of NCCL go by the size and the version, and use
- * defaults for the fields that it lacks. */
+/* The first version of ncclConfig_t. Later releases of NCCL read `size` and `version`, and use
+ * defaults for the fields that this struct lacks. */
 struct nccl_config {
     size_t size;
     unsigned magic;
     unsigned version;
     int is_blocking;
-    int unset; /* This was padding in that version, and has become a field since. */
+    int unset; /* Padding in that version, and a field in later ones. */
 };
 #define NCCL_CONFIG(blocks)                                                                        \
     ((struct nccl_config){.size = sizeof(struct nccl_config),                                      \

@@ -18,8 +18,8 @@ muster_status own_address_check(const struct settings *settings, muster_error *e
 muster_status own_address_choose_host(const struct settings *settings, const struct address *route,
                                       struct address *out, muster_error *error);
 
-/* Opens the peer port, and gives the caller its socket. `route` is this end of the connection to
- * the scheduler. Its address is the default, because a host's name often resolves to nothing
- * useful. */
+/* Opens the peer port, and gives the caller its socket. `route` is the local address of the
+ * connection to the scheduler. The port listens on that address by default, because a host's name
+ * often resolves to nothing useful. */
 muster_status own_address_listen(const struct settings *settings, const struct address *route,
                                  int *listener, struct own_address *out, muster_error *error);

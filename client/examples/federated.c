@@ -61,7 +61,11 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s init FILE | SERVER SHARD\n", argv[0]);
         return 2;
     }
-    const muster_tensor line = {"line", MUSTER_F64, 1, (uint64_t[]){2}, (double[]){0, 0}};
+    const muster_tensor line = {.name = "line",
+                                .dtype = MUSTER_F64,
+                                .dimensions = 1,
+                                .shape = (uint64_t[]){2},
+                                .data = (double[]){0, 0}};
     muster_error error;
     const muster_status status =
         strcmp(argv[1], "init") == 0

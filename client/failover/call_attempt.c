@@ -210,8 +210,12 @@ static muster_status run_call(struct progress *progress, struct rpc_channel *cha
     const struct call_attempt *call = progress->call;
     progress->request =
         rpc_request_start(channel, call->method, call->request,
-                          &(struct rpc_request_options){DEADLINE_NEVER, call->arena, on_received,
-                                                        on_drained, on_done, progress});
+                          &(struct rpc_request_options){.deadline_ms = DEADLINE_NEVER,
+                                                        .arena = call->arena,
+                                                        .received = on_received,
+                                                        .drained = on_drained,
+                                                        .done = on_done,
+                                                        .context = progress});
     struct event *ticker = event_new(progress->loop, -1, EV_PERSIST, on_tick, progress);
     if (progress->request != NULL && ticker != NULL) {
         loop_after(ticker, INTERRUPTION_POLL_MS);

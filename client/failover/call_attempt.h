@@ -14,7 +14,7 @@ struct call_attempt {
     const muster_tensor *tensors;
     /* The arena for the response, if the method returns neither an answer nor a model. */
     struct arena *arena;
-    /* For GetNotes, where the notes go. Each try empties the arena first. */
+    /* For GetNotes, where the notes go. They live in `arena`, which each try empties first. */
     struct notes *notes;
     /* If set, this runs when the server asks for an upload's data. If it fails, no data is sent. */
     muster_status (*before_sending)(void *context, muster_error *error);

@@ -87,7 +87,8 @@ static muster_status pause_until(const struct failover_client *failover, int64_t
     return status;
 }
 
-/* Adds up to a quarter, so that clients that were refused together do not return together. */
+/* Lengthens a pause by up to a quarter, so that clients that were refused together do not return
+ * together. */
 static int64_t add_jitter_ms(int64_t pause_ms)
 {
     uint8_t share = 0;

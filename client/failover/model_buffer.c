@@ -62,8 +62,14 @@ muster_status model_buffer_allocate(struct model_buffer *model_buffer, muster_er
     uint8_t *place = model_buffer->elements;
     for (size_t i = 0; i < layout->count; i++) {
         const struct tensor_spec *spec = layout->specs[i];
-        tensors[i] = (muster_tensor){spec->name, spec->dtype, spec->dimensions, spec->shape,
-                                     place,      spec->count, spec->is_boolean, spec->is_excluded};
+        tensors[i] = (muster_tensor){.name = spec->name,
+                                     .dtype = spec->dtype,
+                                     .dimensions = spec->dimensions,
+                                     .shape = spec->shape,
+                                     .data = place,
+                                     .count = spec->count,
+                                     .is_boolean = spec->is_boolean,
+                                     .is_excluded = spec->is_excluded};
         place += round_up(tensor_spec_bytes(spec), ALIGNMENT_BYTES);
     }
     model_buffer->model.tensors = tensors;

@@ -176,7 +176,7 @@ static void quantise(const struct conversion *conversion, size_t count, int64_t 
     }
 }
 
-/* Writes the block where `rest` points, and moves that on. */
+/* Encodes the block at the pointers in `rest`, and advances them past it. */
 static void encode(const struct conversion *conversion, const struct block *block, int64_t samples,
                    struct masked *rest, muster_clipping *clipping)
 {

@@ -308,8 +308,8 @@ static muster_status send_under_terms(muster_client *client, uint64_t attempt, m
     if (participation->state == PARTICIPATION_DELIVERED)
         return MUSTER_OK;
 
-    /* Do not send the true samples, since no noise hides them. The same holds for the metrics if
-     * the client adds the noise. */
+    /* Report 1 sample, since no noise would hide the true number. If the client adds the noise,
+     * leave out the metrics too. */
     update.samples = 1;
     update.tensors = participation->base->model.tensors;
     update.tensor_count = participation->base->model.count;

@@ -148,8 +148,8 @@ static bool is_listed(STACK_OF(X509) * peers, const X509 *certificate)
     return false;
 }
 
-/* Only the server has the policy that makes a client of a certificate without a Muster name, so
- * such a certificate must be among the peers. */
+/* Checks whose certificate this is. A certificate without a muster:// name gets its rights from the
+ * server's policy, which clients cannot see, so such a certificate must be among the peers. */
 static muster_status check_holder(const struct client_signatures *signer, X509 *leaf,
                                   const char *name, muster_error *error)
 {

@@ -31,8 +31,8 @@ static bool hash_keys(const struct masker *masker, const Muster__V1__Note *note,
     return transcript_end(&transcript, out);
 }
 
-/* Without a certificate, the digest stands in for the signature. That detects accidents, but no
- * attack. */
+/* Signs the digest, and puts the signature in the next note. Without a certificate, the digest
+ * itself stands in for the signature, which detects accidents but no attack. */
 static muster_status sign(struct masker *masker, uint8_t digest[SECRET_BYTES], muster_error *error)
 {
     muster_status status;
@@ -94,8 +94,9 @@ static muster_status check_notes(const struct notes *notes, Muster__V1__SecureRo
     return MUSTER_OK;
 }
 
-/* Too few clients for the threshold means that the server is dishonest. An honest server goes on
- * once it has its threshold, so a client that needs more only sits this attempt out. */
+/* Checks the number of clients in a list. Fewer than the threshold means that the server is
+ * dishonest. An honest server goes on once it has its threshold, so if this client's `least` is not
+ * met, the client only skips this attempt. */
 static muster_status check_count(const struct masker *masker, size_t count, size_t least,
                                  const char *what, muster_error *error)
 {
@@ -219,9 +220,9 @@ muster_status masker_share(struct masker *masker, const struct notes *roster, mu
     return status;
 }
 
-/* Marks the clients of a list, which must include this client and lie within the previous round's
- * list. A client cannot stop the others from unmasking its update once that is in, so each client
- * enforces every counted client's minimum. */
+/* Sets `marks` for the clients of a list, which must include this client and lie within the
+ * previous round's list. Once a client's update is uploaded, that client cannot stop the others
+ * from unmasking the sum. So each client enforces the min_clients of every counted client. */
 static muster_status take_list(const struct masker *masker, const struct notes *list,
                                Muster__V1__SecureRound round, bool *marks, muster_error *error)
 {

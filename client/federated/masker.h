@@ -20,7 +20,7 @@ struct masker_secrets {
 
 /* To initialise it, zero it and set `signer`, `terms`, `least_clients`, `context` and `update`. */
 struct masker {
-    /* The masker releases its credentials. Without any, nothing is signed. */
+    /* The masker releases these credentials. If they are NULL, nothing is signed. */
     struct client_signatures signer;
     const struct terms *terms;
     size_t least_clients;

@@ -66,8 +66,8 @@ static muster_status copy_model(const struct model_buffer *from, struct model_bu
     return status;
 }
 
-/* The digest includes the model, so that a server cannot single a client out by giving it a
- * different one. */
+/* Computes the digest of the attempt, which the clients sign. It includes the model, so that a
+ * server cannot single a client out by giving it a different one. */
 static bool hash_context(const struct model_buffer *admission, uint8_t out[SECRET_BYTES])
 {
     const muster_model *model = &admission->model;

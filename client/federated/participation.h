@@ -37,7 +37,7 @@ struct participation {
     enum participation_state state;
     uint64_t attempt;
     struct terms terms;
-    /* A copy of the published model, with narrow tensors widened to F32. */
+    /* A copy of the published model, with 16-bit floats widened to F32. */
     struct model_buffer *base;
     uint64_t noise_id;
     bool is_spent; /* The privacy record has counted this update. */
@@ -57,8 +57,8 @@ muster_status participation_begin(struct participation *participation,
 /* Whether an update for that attempt may be sent as it is, without clipping, noise or masks. */
 bool participation_is_plain(const struct participation *participation, uint64_t attempt);
 
-/* Checks the update, whose tensors have that layout, and makes what will be sent. Once that has
- * succeeded, further updates for the attempt are ignored. */
+/* Checks the update, whose tensors have that layout, and makes what will be sent. After one
+ * success, later updates for the same attempt are ignored. */
 muster_status participation_prepare_update(struct participation *participation, uint64_t attempt,
                                            const muster_update *update, const struct layout *layout,
                                            muster_error *error);

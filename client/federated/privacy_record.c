@@ -12,8 +12,8 @@
 #define DISTRUST(error, ...)                                                                       \
     error_blame(error, MUSTER_PERMISSION_DENIED, MUSTER_REASON_UNTRUSTED, -1, __VA_ARGS__)
 
-/* A tolerance for comparisons, since hosts differ in the last digits of mu. The server has a
- * smaller one of its own. */
+/* A tolerance for comparisons, since hosts differ in the last digits of mu. The server's own
+ * tolerance is smaller. */
 static const double allowance = 1 + 1e-7;
 
 static const char *const noise_names[] = {
@@ -99,7 +99,8 @@ static double choose_delta(const struct privacy_record *record, const struct ter
                                     : record->options.max_delta;
 }
 
-/* The plan's own limit is checked too, since a server that has lost its state counts from zero. */
+/* Checks that one more update stays within the privacy budget. Without a limit of the owner's, the
+ * plan's limit is checked here, since a server that has lost its state counts from zero. */
 static muster_status check_budget(const struct privacy_record *record, const struct terms *terms,
                                   muster_error *error)
 {
@@ -142,8 +143,9 @@ static muster_status check(const struct privacy_record *record, const struct ter
     return check_budget(record, terms, error);
 }
 
-/* Returns a copy of the entries in which all that bind the client have the terms `now`, and the
- * entry for the client's own list has `spent` added. Returns NULL if memory ran out. */
+/* Returns a copy of the entries, in which each one that binds the client has the terms `now`, and
+ * the entry for the client's own list of servers has `spent` added. Returns NULL if memory ran
+ * out. */
 static json_t *revise(const struct privacy_record *record, json_t *now, bool needs_entry,
                       double spent)
 {
@@ -189,7 +191,8 @@ static muster_status reload(struct privacy_record *record, muster_error *error)
     return status;
 }
 
-/* Without `may_write`, this only finds out whether the file would change. */
+/* Reloads the record, checks the terms against it, and applies the change. Without `may_write`, a
+ * change that needs the file is not made, and only sets *must_write. */
 static muster_status try_update(struct privacy_record *record, const struct terms *terms,
                                 json_t *now, double spent, bool may_write, bool *must_write,
                                 muster_error *error)
@@ -220,7 +223,8 @@ static muster_status explain(const struct privacy_record *record, muster_error *
     return error_copy(error, cause);
 }
 
-/* A client that never meets protection writes nothing, so it needs no place to write to. */
+/* Checks the terms and records them. The file is locked only if it must change, so a client whose
+ * plans never have terms needs no writable directory. */
 static muster_status update(struct privacy_record *record, const struct terms *terms, double spent,
                             muster_error *error)
 {

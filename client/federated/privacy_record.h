@@ -2,9 +2,10 @@
  * it has spent there. The server cannot be trusted with either, so they are kept in a file on the
  * client, which outlives its process.
  *
- * The file has an entry for each list of servers that a client was given. An entry binds a client
- * if it shares an address with the client's list, or if the server says that it is the same
- * federation. A server that lies about that can only add to what binds the client. */
+ * The file has an entry for each list of servers that a client was given. An entry binds a client,
+ * which means that its terms and its spent privacy apply, if it shares an address with the client's
+ * list, or if the server says that it is the same federation. A server that lies about its
+ * federation can only make more entries bind the client. */
 #pragma once
 
 #include <jansson.h>

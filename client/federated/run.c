@@ -6,7 +6,8 @@
 static muster_status take_part(muster_client *client, muster_model *model, muster_trainer *train,
                                void *context, muster_error *error)
 {
-    muster_update update = {sizeof update, .tensors = model->tensors, model->count};
+    muster_update update = {
+        .size = sizeof update, .tensors = model->tensors, .tensor_count = model->count};
     const uint64_t attempt = model->attempt;
     error_set(error, MUSTER_UNKNOWN, "the trainer failed");
     muster_status status = train(model, &update, context, error);

@@ -20,8 +20,9 @@ muster_status attachment_open(muster_node *node, struct node_facts *out, muster_
 /* Frees the node's memory, if the program has freed the node already. */
 void attachment_close(muster_node *node);
 
-/* muster_node_finish calls `callback` first, unless another thread holds the lock. This replaces
- * the previous callback, and waits for a call of that one to end. */
+/* Sets a callback that muster_node_finish calls before it finishes, unless another thread holds the
+ * attachment's lock. This replaces the previous callback, and waits for any call of that one to
+ * end. */
 void attachment_on_finish(muster_node *node, void (*callback)(void *context), void *context);
 
 void attachment_lock(muster_node *node);

@@ -2,9 +2,10 @@
  * effect once.
  *
  * The scheduler recognises a retry of only the last LIMIT_RECEIPTS changes of a node. While one
- * thread waits to retry, the others could make more than that, and its change would then be made
- * twice. So changes are numbered, and none starts while one that is half that limit before it is
- * unfinished. Fewer than the limit can then take effect between a change and its retry. */
+ * thread waits to retry, other threads could make more changes than that, and the retry would then
+ * be applied a second time. So changes are numbered, and change n does not start until all changes
+ * up to n - LIMIT_RECEIPTS / 2 have finished. Fewer than LIMIT_RECEIPTS can then take effect
+ * between a change and its retry. */
 #pragma once
 
 #include <muster/node.h>

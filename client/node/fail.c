@@ -17,14 +17,15 @@ static void on_done(void *context, const muster_error *error)
     struct fail_rpc *rpc = context;
     if (error != NULL)
         rpc->outcome = *error;
-    /* Even if the scheduler did not hear, the heartbeats must stop, so that it finds out later. */
+    /* Stop the heartbeats even if the scheduler did not hear, so that it finds the loss by the node
+     * timeout. */
     session_fail_own_node(rpc->node->loop.session, rpc->request.message);
     control_raise(rpc->node->control, &rpc->is_done);
 }
 
-/* This does not use node_call, which ends as soon as the node has failed. The message must reach
- * the scheduler even if the job has heard of the trouble from another node, because the launcher
- * shows it. */
+/* Sends Fail, on the control thread. This does not use node_call, which ends as soon as the node
+ * has failed. The message must reach the scheduler even if another node has already failed the job,
+ * because the launcher shows it. */
 static void send_report(void *context)
 {
     struct fail_rpc *rpc = context;

@@ -36,7 +36,7 @@ struct joining {
     int listener;
     struct address_text advertised;
     char incarnation[TOKEN_DIGITS + 1];
-    int64_t deadline_ms; /* This is on the node's clock. */
+    int64_t deadline_ms; /* On the node's clock, node_clock_ms. */
     uint64_t prior_events;
     bool is_forming;
     bool has_step_worked;
@@ -209,8 +209,8 @@ static muster_status register_node(struct joining *joining, muster_error *error)
 
 static muster_status await_rank(muster_node *node, muster_error *error)
 {
-    /* The scheduler keeps the join timeout, and says who was missing. The waits here run out only
-     * if the scheduler is gone, or if this node is a spare. */
+    /* The scheduler enforces the join timeout, and says who was missing. The waits here run out
+     * only if the scheduler is gone, or if this node is a spare. */
     const int64_t timeout_ms = settings_number(&node->settings, SETTING_JOIN_TIMEOUT);
     muster_status status =
         node_await(node, &node->shared.is_placed, clock_now_ms() + timeout_ms, error);

@@ -20,7 +20,8 @@
 enum {
     /* How often a blocked thread asks the program's `interrupted` callback. */
     INTERRUPT_POLL_MS = 100,
-    /* Added to a timeout that the scheduler keeps, so that its explanation arrives before ours. */
+    /* Added to a timeout that the scheduler enforces, so that the scheduler's more informative
+     * error arrives before our own timeout. */
     ANSWER_SLACK_MS = 1000
 };
 

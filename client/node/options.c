@@ -89,7 +89,8 @@ static muster_status read_settings(const muster_node_options *options, struct se
     return status == MUSTER_OK ? settings_read_launchers(settings, error) : status;
 }
 
-/* Makes the child of a rank a job of one. Fails if its options need more than that. */
+/* Turns the settings of a rank's child process into those of a job of one node, and leaves the
+ * place in the job to `holder`. Fails if the child's options need a larger job. */
 static muster_status leave_place_to(const struct claim_holder *holder, enum setting part,
                                     struct settings *settings, muster_error *error)
 {
@@ -130,7 +131,8 @@ static bool is_inheritable(const struct settings *settings, enum setting part)
     return is_same;
 }
 
-/* Either a node id or a rank is enough to replace a node, so each has a claim of its own. */
+/* Claims the node id and the rank. Registering with either is enough to replace a node, so each has
+ * a claim of its own. */
 static muster_status claim_place(struct settings *settings, muster_error *error)
 {
     static const enum setting parts[] = {SETTING_NODE_ID, SETTING_RANK};
@@ -147,7 +149,8 @@ static muster_status claim_place(struct settings *settings, muster_error *error)
         if (!holder.exists)
             status = rank_claim_take(&name, error);
         else if (parts[i] == SETTING_RANK && settings_has(settings, SETTING_NODE_ID))
-            /* It has a node id of its own, so it means to join. */
+            /* This process inherited the rank but has a node id of its own, so it means to join,
+             * with another rank. */
             settings_reset(settings, SETTING_RANK);
         else
             return leave_place_to(&holder, parts[i], settings, error);

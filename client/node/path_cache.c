@@ -8,7 +8,8 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
-/* A fingerprint is a hash already, so its first digits will do as one. */
+/* Returns a node's key in the cache. A fingerprint is already a hash, so its first digits will
+ * do. */
 static uint32_t number_of(const char *fingerprint)
 {
     char digits[9];

@@ -9,7 +9,7 @@
 #include "common/config/settings.h"
 #include "common/net/backoff.h"
 
-/* Less than this is what rounding leaves of a timeout that has run out. */
+/* A remaining time below this is only rounding, and counts as a timeout that has run out. */
 enum {
     NEGLIGIBLE_MS = 20
 };
@@ -25,7 +25,7 @@ struct scheduler_call {
     const struct rpc_method *method;
     const ProtobufCMessage *request;
     struct countdown countdown;
-    int64_t deadline_ms; /* This is the current attempt's. */
+    int64_t deadline_ms; /* The deadline of the current attempt. */
     struct arena *arena;
     const atomic_bool *unless;
     struct rpc_request *pending;
@@ -125,8 +125,8 @@ static void cancel(void *context)
 static muster_status attempt(struct scheduler_call *call, muster_error *error)
 {
     muster_node *node = call->node;
-    /* A short remainder does not shrink while the job is suspended, so it is lengthened to keep the
-     * retries from spinning. */
+    /* While the job is suspended, the remaining time does not shrink. If it is short, lengthen this
+     * attempt, or the retries would spin. */
     const int64_t left_ms = countdown_left_ms(node, &call->countdown);
     const int64_t wait_ms = node->shared.is_job_suspended ? MAX(left_ms, ANSWER_SLACK_MS) : left_ms;
     call->deadline_ms = wait_ms != DEADLINE_NEVER ? clock_now_ms() + wait_ms : wait_ms;
@@ -147,9 +147,9 @@ static muster_status attempt(struct scheduler_call *call, muster_error *error)
     return call->error.status != MUSTER_OK ? error_copy(error, &call->error) : MUSTER_OK;
 }
 
-/* The connection's deadline runs on during a suspension, so a call can come back with time left. A
- * timeout that the scheduler itself reports has a reason, and has left the suspension out already.
- */
+/* Whether an attempt hit its RPC deadline although the call has time left. That happens because the
+ * RPC's deadline keeps running during a suspension. A timeout that the scheduler itself reports has
+ * a reason, and already leaves the suspension out. */
 static bool was_cut_short(struct scheduler_call *call, const muster_error *error)
 {
     return error->status == MUSTER_DEADLINE_EXCEEDED && error->reason == MUSTER_REASON_NONE &&

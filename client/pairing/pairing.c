@@ -54,8 +54,11 @@ muster_status server_record_read(muster_node *node, int32_t rank, int64_t timeou
 muster_status pair_form(muster_node *node, const char *connect_request, int32_t own_rank,
                         int64_t op_timeout_ms, muster_comm **out, muster_error *error)
 {
-    const muster_comm_options options = {sizeof options, op_timeout_ms, .has_rank = true,
-                                         .rank = own_rank, .join_timeout_ms = LIMIT_PAIRING_MS};
+    const muster_comm_options options = {.size = sizeof options,
+                                         .op_timeout_ms = op_timeout_ms,
+                                         .has_rank = true,
+                                         .rank = own_rank,
+                                         .join_timeout_ms = LIMIT_PAIRING_MS};
     return muster_comm_group(node, connect_request, 2, &options, out, error);
 }
 

@@ -21,8 +21,8 @@ static void note_revisions(struct data_loss_tracker *data_loss,
                given->data + (is_for_each ? i * size : 0), size);
 }
 
-/* Several servers may report one loss, and each learns its extent bit by bit. So all reports in one
- * layout count as one loss. */
+/* Several servers may report the same loss, and each of them learns how many steps were lost only
+ * gradually. So all reports in one layout count as one loss. */
 void data_loss_note(muster_parameters *parameters, const struct server_channel *channel)
 {
     const Muster__V1__ParameterReply *reply = channel->reply;
@@ -67,8 +67,8 @@ muster_status data_loss_report(muster_parameters *parameters, muster_error *erro
     const bool lacks_shards = data_loss->lacks_shards;
     parameters->knows_of_gaps |= lacks_shards;
     data_loss->is_unreported = data_loss->lacks_shards = false;
-    /* Repeating the call would not help here, so the error does not have the reason that invites
-     * it. */
+    /* Repeating the call would not help here, so the error does not have MUSTER_REASON_STEPS_LOST,
+     * which tells the program to repeat it. */
     if (lacks_shards)
         return error_blame(
             error, MUSTER_DATA_LOSS, MUSTER_REASON_NONE, data_loss->server,

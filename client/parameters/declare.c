@@ -126,8 +126,8 @@ static muster_status make_whole(muster_parameters *parameters,
     return status != MUSTER_OK ? status : ending;
 }
 
-/* Shards get their first revision with their first tensor, and the handle learns of it only from a
- * hello. */
+/* One try at a declaration. A shard gets its first revision with its first tensor, and only a hello
+ * tells the handle of it, so this says hello again until every shard's revision is known. */
 static muster_status attempt_declaration(muster_parameters *parameters, const void *context,
                                          muster_error *error)
 {

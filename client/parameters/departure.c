@@ -13,8 +13,8 @@
 #include "common/base/text.h"
 #include "common/protocol/parameters/parameter_wire.h"
 
-/* Sets a key for servers that are away now to read later. It does not wait long for a scheduler
- * that is away too. */
+/* Sets a key that servers which are away now can read later. It waits only briefly if the scheduler
+ * is unreachable. */
 static muster_status set_key(muster_parameters *parameters, struct parameter_key key)
 {
     struct service_call call;
@@ -36,8 +36,8 @@ static muster_status say_goodbye(muster_parameters *parameters)
     return round_run(parameters, NULL);
 }
 
-/* Returns a server that had a disk, received no goodbye, and did not stop cleanly; or -1 if there
- * is none. */
+/* Returns the rank of a server that writes checkpoints, received no goodbye, and did not stop
+ * cleanly; or -1 if there is none. */
 static int32_t find_dead_server(muster_parameters *parameters)
 {
     EACH_CHANNEL (channel, parameters) {
@@ -80,8 +80,8 @@ static bool has_unconfirmed_pushes(muster_node *node)
     return has_any;
 }
 
-/* If the servers are all back, their answers to a hello say for sure whether steps were lost. This
- * does not wait for a server that is still away. */
+/* Reconnects once, and says goodbye again. If the servers are all back, their answers to the hello
+ * say for sure whether steps were lost. This does not wait for a server that is still away. */
 static muster_status reconnect_and_say_goodbye(muster_parameters *parameters)
 {
     /* Servers close a link after a goodbye, so all links must be made again. */

@@ -58,7 +58,8 @@ struct declared_tensor {
 struct data_loss_tracker {
     struct shard_revision seen[SHARDS];
     uint64_t layout; /* The last layout in which a loss affected this handle. */
-    /* The layout in which the handle opened, if a loss had been found before. */
+    /* The layout in which the handle opened, if the servers had already found a loss by then. That
+     * loss does not concern this handle. */
     uint64_t earlier_layout;
     bool is_unreported; /* The program has not yet been told of the loss. */
     bool lacks_shards;  /* The loss left some shards empty. */
@@ -72,7 +73,7 @@ struct muster_parameters {
     Muster__V1__ParameterHello hello;
     muster_parameters_status status;
     struct data_loss_tracker data_loss;
-    bool has_unsaved_pushes; /* It has pushed since it last asked for a checkpoint. */
+    bool has_unsaved_pushes; /* The handle has pushed since it last asked for a checkpoint. */
     bool knows_of_gaps;      /* The program has been told that shards are missing. */
 
     struct index declared_by_name;

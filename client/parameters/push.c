@@ -43,9 +43,10 @@ static bool take_replies(muster_parameters *parameters, struct push_outcome *out
 
 /* Withdraws a push that is not to be committed, for the reason in `status`.
  *
- * If one server counted the push before a link broke, and another refuses it now, its step is used
- * up. Otherwise the first server would take the next push for a repeat of this one, and drop it.
- * That can be known only if all servers have answered. */
+ * One server may have counted the push before a link broke, while another refuses it now. The
+ * worker's step must then advance all the same, or the first server would take the next push for a
+ * repeat of this one, and drop it. Whether that happened is known only if all servers have
+ * answered. */
 static muster_status withdraw(muster_parameters *parameters, muster_status status,
                               muster_error *error)
 {
@@ -95,8 +96,8 @@ static muster_status attempt_push(muster_parameters *parameters, const void *con
             status = data_loss_report(parameters, error);
         if (status != MUSTER_OK)
             return withdraw(parameters, status, error);
-        /* The servers limit the wait for other workers. This deadline only limits the servers' own
-         * absence, so each reply renews it. */
+        /* The servers limit the wait for other workers. This deadline limits only how long servers
+         * may be away, so each reply renews it. */
         parameters->deadline_ms = attachment_clock_ms(parameters->node) + parameters->timeout_ms;
     } while (take_replies(parameters, &outcome));
 

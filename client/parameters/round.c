@@ -50,8 +50,8 @@ static bool is_in_round(const struct server_channel *channel)
     return channel->is_asked && channel->error.status == MUSTER_OK;
 }
 
-/* Records the failure, and aborts the link. The program may report an interruption only once, so an
- * interruption aborts the round's other links too. */
+/* Records the failure, and aborts the link. The program's `interrupted` callback may report an
+ * interruption only once, so an interruption aborts the round's other links too. */
 static void note_failure(muster_parameters *parameters, struct server_channel *channel,
                          const muster_error *error)
 {
@@ -167,8 +167,8 @@ static void conclude(muster_parameters *parameters, struct server_channel *chann
         error_prepend(error, "server %d", error->rank);
 }
 
-/* Ranks failures for reporting. One that another attempt cannot mend outweighs one that it can, and
- * an interruption outweighs both. */
+/* Orders failures for reporting. A permanent failure outweighs one that is worth retrying, and an
+ * interruption outweighs both. */
 static int weight_of(muster_status status)
 {
     return (status != MUSTER_OK) + (status != MUSTER_OK && status != MUSTER_UNAVAILABLE) +

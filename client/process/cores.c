@@ -70,7 +70,7 @@ uint32_t cores_quota(const char *root)
     uint32_t cores = quotient(read_number(directory.text, "cpu/cpu.cfs_quota_us", 0),
                               read_number(directory.text, "cpu/cpu.cfs_period_us", 0));
 
-    /* Under version 2, our own group and each one above it may set a quota. */
+    /* Under cgroup version 2, our own group and each group above it may set a quota. */
     struct buffer groups = {0};
     const bool is_read =
         file_read(path_join(root, "proc/self/cgroup").text, 64 * KIB, &groups, NULL) == MUSTER_OK;

@@ -103,8 +103,9 @@ static bool has_socket_open(pid_t pid, uint64_t inode)
     return has_it;
 }
 
-/* The holder never accepts, since it may have no thread of ours left. So every look-up stays in
- * its backlog, and after some thousands the kernel refuses more. This slower way always works. */
+/* Finds the holder by searching /proc, which is slow but always works. The holder never accepts
+ * connections, since it may have no thread of ours left. So every look-up stays in its socket's
+ * backlog, and after some thousands the kernel refuses more. */
 static muster_status find_through_proc(const struct claim_name *name, struct claim_holder *holder,
                                        muster_error *error)
 {
@@ -121,7 +122,8 @@ static muster_status find_through_proc(const struct claim_name *name, struct cla
     return MUSTER_OK;
 }
 
-/* A sandbox that forbids Unix sockets leaves a job without claims, but must not stop it. */
+/* Fails only if a resource ran out. In a sandbox that forbids Unix sockets, the job runs without
+ * claims. */
 static muster_status check_socket_failure(int failure, muster_error *error)
 {
     if (failure == EMFILE || failure == ENFILE || failure == ENOMEM || failure == ENOBUFS)
@@ -169,10 +171,10 @@ static struct process_info oldest_in_group(struct process_info process)
     return process;
 }
 
-/* An orphan has lost its ancestors but keeps their process group, in which it no longer descends
- * from the leader. We take it for the child of an older holder in that group. The exception is a
- * holder that is an orphan with the same new parent, as when a script puts two processes in the
- * background one after the other. */
+/* Finds the holder for a process that has been orphaned. An orphan has lost its ancestors but keeps
+ * their process group, in which it no longer descends from the leader. We take it for the child of
+ * an older holder in that group. The exception is a holder that is an orphan with the same new
+ * parent, as when a script puts two processes in the background one after the other. */
 static muster_status find_lost_ancestor(const struct claim_name *name, struct claim_holder *holder,
                                         muster_error *error)
 {
@@ -215,7 +217,8 @@ muster_status rank_claim_find_relative(const struct claim_name *name, struct cla
 {
     if (launcher_id()[0] != '\0') {
         const muster_status status = rank_claim_find(name, holder, error);
-        /* A child that joined first does not keep its own parent out of the job. */
+        /* Ignore a holder that is this process or its descendant: a child that joined first must
+         * not keep its own parent out of the job. */
         holder->exists &= holder->pid != getpid() && process_branch_of(getpid(), holder->pid) == 0;
         if (status != MUSTER_OK || holder->exists)
             return status;

@@ -5,7 +5,7 @@
 
 struct arena {
     struct arena_block *blocks;
-    size_t budget_bytes; /* What may still be taken from the system. */
+    size_t budget_bytes; /* How many more bytes the arena may allocate. */
 };
 
 #define ARENA_INIT(budget) ((struct arena){.budget_bytes = (budget)})

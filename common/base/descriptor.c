@@ -107,6 +107,6 @@ void descriptor_wakeup_signal(int wakeup)
 
 void descriptor_wakeup_clear(int wakeup)
 {
-    eventfd_t rings;
-    eventfd_read(wakeup, &rings);
+    eventfd_t signals;
+    eventfd_read(wakeup, &signals);
 }

@@ -15,8 +15,8 @@ int descriptor_end(int fd);
 /* Closes a tracked descriptor. Accepts -1, and preserves errno. */
 void descriptor_close(int fd);
 
-/* Returns a number that changes in a forked child. An object that was made under another value
- * belongs to the parent. */
+/* Returns a number that changes in a forked child. An object that recorded a different number was
+ * inherited from the parent process. */
 uint32_t descriptor_fork_count(void);
 
 /* Creates a non-blocking eventfd, for waking a thread that polls it. */

@@ -10,7 +10,7 @@ struct error_fields {
     muster_status status;
     int32_t reason;
     int32_t rank;
-    int32_t os_errno; /* If not 0, its description ends the message. */
+    int32_t os_errno; /* If not 0, this errno's description ends the message. */
 };
 
 PRINTF_LIKE(3)
@@ -25,13 +25,16 @@ static inline muster_status error_yield(muster_status status)
     return status;
 }
 
+/* Fills the error with a status and a formatted message. */
 #define error_set(error, status, ...)                                                              \
     (error_fill(error, (struct error_fields){status, 0, -1, 0}, __VA_ARGS__), error_yield(status))
 
+/* Like error_set, with a MUSTER_REASON_ value and the rank behind the failure. */
 #define error_blame(error, status, reason, rank, ...)                                              \
     (error_fill(error, (struct error_fields){status, reason, rank, 0}, __VA_ARGS__),               \
      error_yield(status))
 
+/* Like error_set, and ends the message with the description of `os_errno`. */
 #define error_system(error, status, os_errno, ...)                                                 \
     (error_fill(error, (struct error_fields){status, 0, -1, os_errno}, __VA_ARGS__),               \
      error_yield(status))

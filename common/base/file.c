@@ -99,7 +99,8 @@ static struct path parent_of(const char *path)
     return parent;
 }
 
-/* A directory that we may not read cannot be synced, and some file systems sync none. */
+/* Two cases count as success: a directory that we may not read, which cannot be synced, and a file
+ * system that never syncs directories. */
 muster_status file_sync_name(const char *path, muster_error *error)
 {
     const int directory = open(parent_of(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -132,7 +133,7 @@ static muster_status create(const char *path, const struct replacement *file, bo
 
     struct stat old;
     int failure = file_write_all(fd, file->bytes, file->size);
-    /* Only root may give a file away, so a refusal is no failure. */
+    /* Keep the old file's owner. Only root may change an owner, so a refusal is not a failure. */
     if (failure == 0 && stat(file->path.text, &old) == 0 &&
         fchown(fd, old.st_uid, old.st_gid) != 0 && errno == EIO)
         failure = errno;
@@ -174,7 +175,8 @@ static struct path draft_of(const char *path, const struct draft_tag *tag, size_
     return path_join(parent_of(path).text, name);
 }
 
-/* Where a rename cannot refuse to replace, as on NFS, an empty file claims the name first. */
+/* Renames without replacing. If the file system lacks RENAME_NOREPLACE, as NFS does, an empty file
+ * is created first to claim the name. */
 static muster_status rename_to_new(const char *from, const char *to, muster_error *error)
 {
     if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) != 0) {

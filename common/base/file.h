@@ -20,8 +20,8 @@ struct path path_join(const char *directory, const char *name);
 muster_status file_read(const char *path, size_t limit_bytes, struct buffer *contents,
                         muster_error *error);
 
-/* Creates a file. It never replaces one, and leaves none if it fails. A crash may leave a draft,
- * whose name starts with a dot. */
+/* Creates a file. It never replaces one, and leaves none if it fails. A crash may leave a temporary
+ * file, whose name starts with a dot. */
 muster_status file_create(const char *path, mode_t mode, const void *bytes, size_t size,
                           muster_error *error);
 
@@ -37,9 +37,9 @@ struct replacement {
     size_t size;
 };
 
-/* Replaces files by writing drafts of all of them and then renaming each, so that no reader sees
- * half a file and a full disk changes nothing. Each keeps the owner of the file that it
- * replaces. */
+/* Replaces files by writing a temporary draft of every one and then renaming the drafts, so that no
+ * reader sees half a file and a full disk changes nothing. Each new file keeps the owner of the
+ * file that it replaces. */
 muster_status file_replace(const struct replacement *files, size_t count, muster_error *error);
 
 /* Like mkdir -p. Only the last directory gets `mode`. */

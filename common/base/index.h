@@ -16,6 +16,8 @@ bool index_add(struct index *index, const char *key);
 /* Does nothing unless this very object is in the index. */
 void index_remove(struct index *index, const char *key);
 
+/* Returns the object with that key, or NULL. `key_offset` is the offset of the key in the
+ * object. */
 void *index_find(const struct index *index, const char *key, size_t key_offset);
 
 /* The first object, in strcmp's order, whose key starts with `prefix` and comes after `after`. */

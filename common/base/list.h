@@ -22,13 +22,16 @@ struct list {
 void list_append(struct list *list, struct list_entry *entry, void *item);
 void list_remove(struct list_entry *entry);
 
-/* Each function below returns an item, or NULL if there is none. */
+/* Returns the first item, or NULL if the list is empty. */
 void *list_first(const struct list *list);
+/* Returns the last item, or NULL if the list is empty. */
 void *list_last(const struct list *list);
+/* Returns the item after this entry, or NULL at the end. */
 void *list_next(const struct list_entry *entry);
+/* Removes and returns the first item, or returns NULL if the list is empty. */
 void *list_pop(struct list *list);
 
-/* The body may remove or free the current item, and no other. */
+/* Loops over a list's items. The body may remove or free the current item, and no other. */
 #define LIST_EACH(type, item, list, field)                                                         \
     for (type *item = list_first(list), *item##_next = NULL;                                       \
          (item) != NULL && (item##_next = list_next(&(item)->field), true); (item) = item##_next)

@@ -70,7 +70,7 @@ static bool pass_rate_limit(struct log *log, struct log_rate_limit *rate_limit, 
     return log->level >= LOG_LEVEL_WARNING && rate_limit->count <= LIMIT_LOGGED_LINES;
 }
 
-#define RATIONED(name, rate_limit, window_ms)                                                      \
+#define DEFINE_RATE_LIMITED(name, rate_limit, window_ms)                                           \
     void name(struct log *log, const char *format, ...)                                            \
     {                                                                                              \
         if (log == NULL || !pass_rate_limit(log, &log->rate_limit, window_ms, #rate_limit))        \
@@ -81,6 +81,6 @@ static bool pass_rate_limit(struct log *log, struct log_rate_limit *rate_limit, 
         va_end(arguments);                                                                         \
     }
 
-RATIONED(log_refusal, refusals, LIMIT_REFUSALS_MS)
-RATIONED(log_denial, denials, LIMIT_REFUSALS_MS)
-RATIONED(log_reminder, reminders, LIMIT_REMINDERS_MS)
+DEFINE_RATE_LIMITED(log_refusal, refusals, LIMIT_REFUSALS_MS)
+DEFINE_RATE_LIMITED(log_denial, denials, LIMIT_REFUSALS_MS)
+DEFINE_RATE_LIMITED(log_reminder, reminders, LIMIT_REMINDERS_MS)

@@ -32,9 +32,9 @@ struct log {
 /* Writes one line, and escapes its text. Every function here accepts a NULL log. */
 PRINTF_LIKE(3) void log_write(struct log *log, enum log_level level, const char *format, ...);
 
-/* Warns of a refused connection or request. Others can cause this and the two warnings below, so
- * they are limited in rate. Each sort has its own limit, so that a stranger's junk cannot hide what
- * a known caller was denied. */
+/* Warns of a refused connection or request. Remote callers can cause refusals, denials and
+ * reminders, so all three are limited in rate. Each sort has its own limit, so that a stranger's
+ * junk cannot hide what a known caller was denied. */
 PRINTF_LIKE(2) void log_refusal(struct log *log, const char *format, ...);
 
 /* Warns that a known caller was denied something. */

@@ -39,7 +39,7 @@ muster_status parse_integer(const char *text, int64_t least, int64_t most, int64
     return MUSTER_OK;
 }
 
-/* A decimal number and a unit, which together must give a whole number. */
+/* Parses a decimal number and its unit. The scaled value must be a whole number. */
 static bool parse_quantity(const char *text, const struct unit *units, int64_t *out)
 {
     int64_t digits = 0;

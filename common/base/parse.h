@@ -1,5 +1,5 @@
-/* Parses values from text, all of which must be valid. An error says what a good value looks like,
- * and the caller adds which setting it was for. Nothing here depends on the locale. */
+/* Parses values from text. The whole text must be valid. An error says what a good value looks
+ * like, and the caller adds which setting it was for. Nothing here depends on the locale. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,11 +10,11 @@
 muster_status parse_integer(const char *text, int64_t least, int64_t most, int64_t *out,
                             muster_error *error);
 
-/* "500ms", "1.5s", "5m", "2h"; a bare number is seconds. */
+/* Parses a duration such as "500ms", "1.5s", "5m" or "2h". A bare number is seconds. */
 muster_status parse_duration(const char *text, int64_t least_ms, int64_t *out_ms,
                              muster_error *error);
 
-/* "512", "64K", "16MiB", "1G": powers of 1024. */
+/* Parses a size such as "512", "64K", "16MiB" or "1G". The units are powers of 1024. */
 muster_status parse_size(const char *text, int64_t *out_bytes, muster_error *error);
 
 muster_status parse_boolean(const char *text, bool *out, muster_error *error);

@@ -12,5 +12,6 @@ enum {
 /* Returns false if the system cannot supply random bytes. */
 bool random_fill(void *bytes, size_t size);
 
-/* Writes an even number of digits, at most TOKEN_DIGITS, and a terminator. */
+/* Writes `digits` random hexadecimal digits and a terminator. `digits` must be even, and at most
+ * TOKEN_DIGITS. */
 bool random_hex(char *to, size_t digits);

@@ -14,7 +14,7 @@ enum {
 };
 
 struct stopwatch {
-    int64_t read_ns; /* When it was started or last read. */
+    int64_t read_ns; /* When the stopwatch was started or last read. */
     int64_t elapsed_ns;
 };
 

@@ -10,7 +10,7 @@ struct timer {
     uint64_t order; /* 0 while unset. */
     struct timer *child;
     struct timer *next;
-    struct timer *previous; /* The parent, for a first child. */
+    struct timer *previous; /* The previous sibling, or the parent of a first child. */
     void (*fire)(struct timer *timer);
 };
 

@@ -7,7 +7,9 @@
 
 #include "common/federated/primitives.h"
 
+/* Returns the largest mu that gives (epsilon, delta)-differential privacy. */
 double gaussian_mu(double epsilon, double delta);
+/* Returns the smallest epsilon that a mechanism with this mu gives at that delta. */
 double gaussian_epsilon(double mu, double delta);
 
 /* Returns a random stream under a fresh key, or NULL. Free it with EVP_CIPHER_CTX_free. */

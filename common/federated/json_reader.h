@@ -28,6 +28,7 @@ muster_status json_reader_load(const char *text, size_t size, json_t **out, must
 struct json_reader json_reader_enter(struct json_reader *parent, const char *field,
                                      const char *prefix);
 
+/* Records the error "FIELD is VALUE: expected ...", unless the reader has an error already. */
 void json_reader_refuse(struct json_reader *reader, const char *field, const char *expected);
 
 /* Refuses any field that is not in the list, which ends in NULL. */

@@ -56,8 +56,9 @@ union pad {
 COMBINE(combine_narrow, 32)
 COMBINE(combine_wide, 64)
 
-/* All streams pass over a block while it is in the nearest cache. */
-static void cover(struct masks *masks, uint8_t *words, uint64_t count, size_t word_bytes)
+/* Applies every stream to `count` words. It works block by block, so that all streams pass over a
+ * block while that block is in the L1 cache. */
+static void apply_streams(struct masks *masks, uint8_t *words, uint64_t count, size_t word_bytes)
 {
     union pad pad;
     for (uint64_t done = 0; done < count * word_bytes && !masks->has_failed; done += sizeof pad) {
@@ -77,9 +78,9 @@ static void cover(struct masks *masks, uint8_t *words, uint64_t count, size_t wo
 
 bool masks_apply(struct masks *masks, const struct masked *to)
 {
-    cover(masks, (uint8_t *)to->tally, to->tally_count, sizeof *to->tally);
-    cover(masks, to->change, to->change_count, to->word_bytes);
-    cover(masks, (uint8_t *)to->buffers, to->buffer_words, sizeof *to->buffers);
+    apply_streams(masks, (uint8_t *)to->tally, to->tally_count, sizeof *to->tally);
+    apply_streams(masks, to->change, to->change_count, to->word_bytes);
+    apply_streams(masks, (uint8_t *)to->buffers, to->buffer_words, sizeof *to->buffers);
     while (masks->count > 0)
         EVP_CIPHER_CTX_free(masks->streams[--masks->count]);
     return !masks->has_failed;

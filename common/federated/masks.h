@@ -1,15 +1,16 @@
 /* The masks that hide an update. They are integers that wrap around, so they cancel exactly.
  *
- * A client adds the stream of its own seed, and one stream for each other client, which the lower
- * of the two adds and the higher subtracts. A client is known by its place in the roster, which is
- * the sorted list of those that posted keys. */
+ * A client adds the random stream of its own seed, and one stream that it shares with each other
+ * client. Of each pair, the client with the lower place adds the shared stream, and the other
+ * subtracts it. A client's place is its index in the roster, the sorted list of the clients that
+ * posted keys. */
 #pragma once
 
 #include "common/base/limits.h"
 #include "common/federated/primitives.h"
 
-/* An update as a vector of integers. Every stream covers the tally, then the change, and then the
- * buffers. */
+/* An update as a vector of integers. Every mask stream runs over the three parts in this order: the
+ * tally of counts and metrics, the change to the weights, and the change to the buffers. */
 struct masked {
     uint64_t *tally;
     size_t tally_count;

@@ -5,7 +5,7 @@
 #include <openssl/kdf.h>
 #include <string.h>
 
-static bool settled(bool has_worked)
+static bool clear_errors_unless(bool has_worked)
 {
     if (!has_worked)
         ERR_clear_error();
@@ -18,7 +18,7 @@ bool key_make_public(const uint8_t secret[SECRET_BYTES], uint8_t out[SECRET_BYTE
     const bool is_made =
         key != NULL && EVP_PKEY_get_raw_public_key(key, out, &(size_t){SECRET_BYTES}) == 1;
     EVP_PKEY_free(key);
-    return settled(is_made);
+    return clear_errors_unless(is_made);
 }
 
 bool key_agree(const uint8_t secret[SECRET_BYTES], const uint8_t other[SECRET_BYTES],
@@ -33,7 +33,7 @@ bool key_agree(const uint8_t secret[SECRET_BYTES], const uint8_t other[SECRET_BY
     EVP_PKEY_CTX_free(context);
     EVP_PKEY_free(peer);
     EVP_PKEY_free(own);
-    return settled(is_agreed);
+    return clear_errors_unless(is_agreed);
 }
 
 bool key_derive(struct bytes salt, struct bytes material, struct bytes info, uint8_t *out,
@@ -51,7 +51,7 @@ bool key_derive(struct bytes salt, struct bytes material, struct bytes info, uin
     const bool is_derived = context != NULL && EVP_KDF_derive(context, out, size, parameters) == 1;
     EVP_KDF_CTX_free(context);
     EVP_KDF_free(function);
-    return settled(is_derived);
+    return clear_errors_unless(is_derived);
 }
 
 static bool run_seal(const struct seal *seal, bool is_closing, struct bytes context,
@@ -69,7 +69,7 @@ static bool run_seal(const struct seal *seal, bool is_closing, struct bytes cont
         EVP_CipherFinal_ex(cipher, to + size, &size) == 1 &&
         (!is_closing || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_BYTES, tag) == 1);
     EVP_CIPHER_CTX_free(cipher);
-    return settled(has_worked);
+    return clear_errors_unless(has_worked);
 }
 
 bool seal_close(const struct seal *seal, struct bytes context, struct bytes text, uint8_t *sealed)
@@ -87,8 +87,9 @@ bool seal_open(const struct seal *seal, struct bytes context, struct bytes seale
 EVP_CIPHER_CTX *keystream_new(const uint8_t seed[SECRET_BYTES])
 {
     EVP_CIPHER_CTX *stream = EVP_CIPHER_CTX_new();
-    if (settled(stream != NULL && EVP_EncryptInit_ex(stream, EVP_aes_128_ctr(), NULL, seed,
-                                                     seed + SECRET_BYTES / 2) == 1))
+    if (clear_errors_unless(stream != NULL &&
+                            EVP_EncryptInit_ex(stream, EVP_aes_128_ctr(), NULL, seed,
+                                               seed + SECRET_BYTES / 2) == 1))
         return stream;
     EVP_CIPHER_CTX_free(stream);
     return NULL;
@@ -97,8 +98,8 @@ EVP_CIPHER_CTX *keystream_new(const uint8_t seed[SECRET_BYTES])
 bool keystream_read(EVP_CIPHER_CTX *stream, void *out, size_t size)
 {
     static const uint8_t zeros[KEYSTREAM_BLOCK_BYTES];
-    return settled(size <= sizeof zeros &&
-                   EVP_EncryptUpdate(stream, out, &(int){0}, zeros, (int)size) == 1);
+    return clear_errors_unless(size <= sizeof zeros &&
+                               EVP_EncryptUpdate(stream, out, &(int){0}, zeros, (int)size) == 1);
 }
 
 void transcript_add(struct transcript *transcript, const void *field, size_t size)
@@ -130,5 +131,5 @@ bool transcript_end(struct transcript *transcript, uint8_t out[SECRET_BYTES])
                           EVP_DigestFinal_ex(transcript->digest, out, NULL) == 1;
     EVP_MD_CTX_free(transcript->digest);
     *transcript = (struct transcript){0};
-    return settled(is_whole);
+    return clear_errors_unless(is_whole);
 }

@@ -5,7 +5,8 @@
 
 #include "common/tensor/elements.h"
 
-/* Only * is special, since names such as "layers[0].weight" must match themselves. */
+/* Matches a name against a pattern. Only * is special, since names such as "layers[0].weight" must
+ * match themselves. */
 static bool matches(const char *pattern, const char *name)
 {
     const char *after_star = NULL;
@@ -33,8 +34,9 @@ static bool has_last_part(const struct tensor_spec *spec, const char *part)
     return strcmp(dot != NULL ? dot + 1 : spec->name, part) == 0;
 }
 
-/* Under differential privacy a counter stays on the clients: its change would take the whole of
- * `l2_clip`, and noise would leave nothing of it. */
+/* Marks the roles that follow from the tensors' types and names. Under differential privacy a
+ * counter is excluded: its change would use up the whole of `l2_clip`, and the noise would drown
+ * it. */
 static void mark_defaults(const struct plan *plan, struct layout *layout)
 {
     bool has_floats = false;

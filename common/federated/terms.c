@@ -12,7 +12,8 @@
 enum {
     FIRST_PROTOCOL = 1,
     BUFFERS_PROTOCOL = 2,
-    NOISE_DEVIATIONS = 10,   /* No draw of noise is more deviations away from zero. */
+    /* gaussian_add never draws further from zero than this many deviations. */
+    NOISE_DEVIATIONS = 10,
     DEFAULT_LEVELS = 1 << 22 /* This many levels fit in 64 bits even in the largest plan. */
 };
 
@@ -20,8 +21,8 @@ static const struct number_range epsilons = {0.001, 1e6, "a number from 0.001 to
 static const struct number_range deltas = {1e-18, 0.5, "a number from 1e-18 to 0.5"};
 static const struct number_range clips = {1e-30, 1e30, "a number above 0, from 1e-30 to 1e30"};
 
-/* Running statistics move much further than weights do. If a change is too long, its buffers keep
- * this share of the norm, which leaves 95% of it to the weights. */
+/* Running statistics move much further than weights do. If a change must be clipped, its buffers
+ * keep this share of `l2_clip`, which leaves 95% of `l2_clip` to the weights. */
 static const double buffer_share = 0.3;
 
 struct by_role privacy_scale_change(const struct privacy *privacy, struct by_role squares)
@@ -116,7 +117,8 @@ static void choose_words(struct json_reader *reader, struct terms *out)
                       (double)out->clients * (double)weight * (double)levels, bits, most);
 }
 
-/* Under differential privacy the range of a change is known, so all levels can be spent on it. */
+/* Under differential privacy the range of a change is known, so the default clip just covers that
+ * range, and no quantisation levels are wasted. */
 static double choose_default_clip(const struct privacy *privacy)
 {
     if (privacy->noise == NOISE_NONE)
@@ -155,7 +157,8 @@ static void read_masking(struct json_reader *plan, int64_t needed, struct terms 
     plan->status = reader.status;
 }
 
-/* Defaults are written out where clients could not work them out, or might get another. */
+/* Writes the terms as JSON into out->text. A default is written out wherever a client could not
+ * derive it, or might derive a different value. */
 static void write_text(struct json_reader *plan, struct terms *out)
 {
     json_t *masking = json_deep_copy(json_object_get(plan->object, "secure_aggregation"));

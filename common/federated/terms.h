@@ -8,7 +8,8 @@
 struct masking {
     int64_t threshold; /* 0 without secure aggregation. */
     double clip;
-    /* The plan states a clip. If not, larger changes travel whole as long as they fit. */
+    /* Whether changes are clipped, as they are if the plan states a clip or has differential
+     * privacy. Otherwise a change beyond `clip` is sent unclipped, as long as it fits the words. */
     bool clips;
     int64_t levels; /* The number of steps from 0 to the clip, for each sample. */
     size_t word_bytes;
@@ -42,7 +43,8 @@ struct terms {
 
 struct json_reader;
 
-/* Reads the terms from a plan. `needed` is how many updates the plan's other fields ask for. */
+/* Reads the terms from a plan. `needed` is how many updates the plan's other fields ask for, which
+ * is the default threshold if it is a majority. */
 void terms_read(struct json_reader *plan, int64_t clients, int64_t needed, int64_t max_samples,
                 struct terms *out);
 
@@ -61,11 +63,13 @@ struct by_role {
     double buffers;
 };
 
-/* Returns the factors by which to multiply a change so that its L2 norm is at most `l2_clip`. */
+/* Returns the factors by which to multiply a change so that its L2 norm is at most `l2_clip`.
+ * `squares` holds the sums of the squares of the change's elements. */
 struct by_role privacy_scale_change(const struct privacy *privacy, struct by_role squares);
 
-/* Returns the next power of two above a positive number. The last bits of a noise's deviation
- * depend on the host's maths library, and what servers derive from it must not. */
+/* Returns the next power of two above a positive number. The last bits of the noise's standard
+ * deviation depend on the host's maths library. Rounding up keeps the values that servers derive
+ * from it equal on all hosts. */
 double privacy_round_up(double number);
 
 static inline bool terms_are_masked(const struct terms *terms)

@@ -98,8 +98,9 @@ bool certificate_format_subject(const X509_NAME *subject, struct certificate_nam
     const int size = text != NULL ? X509_NAME_print_ex(text, subject, 0, XN_FLAG_RFC2253) : -1;
     const int taken = size > 0 ? BIO_read(text, out->text, sizeof out->text - 1) : 0;
     out->text[MAX(taken, 0)] = '\0';
-    /* A policy refuses this ending, so a subject that was cut never becomes a rule that does
-     * nothing. The space is there for a backslash that may come before it. */
+    /* Mark a subject that was cut short. A policy refuses this ending, so pasting the text into a
+     * policy cannot make a rule that never matches. The space absorbs a backslash that the cut may
+     * have left before it. */
     static const char ending[] = " ,...";
     if (taken > 0 && taken < size)
         memcpy(out->text + sizeof out->text - sizeof ending, ending, sizeof ending);

@@ -47,7 +47,8 @@ static bool parse_uri(const ASN1_IA5STRING *uri, struct identity *out)
     return decode_name(out->job, query, strlen(query));
 }
 
-/* Counts the muster:// names, and reads the last. If that is malformed, it gives a stranger. */
+/* Returns the number of muster:// names, and reads the last into *out. A malformed name gives a
+ * stranger. */
 static int read_names(X509 *certificate, struct identity *out)
 {
     int found = 0;
@@ -106,7 +107,7 @@ bool identity_is_stated(X509 *certificate)
     return read_names(certificate, &identity) > 0;
 }
 
-/* Says which bytes need no escape. The names that a policy gives stay readable. */
+/* Says which bytes need no escape in a URI. The punctuation keeps a policy's names readable. */
 static bool is_plain(uint8_t byte)
 {
     const uint8_t lower = byte | 0x20;

@@ -13,8 +13,8 @@ static bool write_line(BIO *to, const char *line, size_t size)
     return size == 0 || (BIO_write(to, line, (int)size) > 0 && BIO_puts(to, "\n") > 0);
 }
 
-/* Copies the lines that are not blank, trimmed. Files that were joined may each bring a BOM, and
- * the first may have lacked its last newline. */
+/* Copies the lines that are not blank, trimmed. The text may be several files joined together, so a
+ * BOM may appear on any line, and an END line may run straight into the next BEGIN. */
 static bool write_tidied(BIO *to, char *text)
 {
     static const char end[] = "-----END ";

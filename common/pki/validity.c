@@ -29,24 +29,26 @@ struct validity validity_of(const X509 *certificate)
 static void add_issuer(struct validity *all, const X509 *issuer)
 {
     const struct validity one = validity_of(issuer);
-    *all = (struct validity){MAX(all->start_s, one.start_s), MIN(all->warning_s, one.warning_s),
-                             MIN(all->end_s, one.end_s),
-                             all->has_issuers_start || one.start_s > all->start_s,
-                             all->has_issuers_end || one.end_s < all->end_s};
+    *all =
+        (struct validity){.start_s = MAX(all->start_s, one.start_s),
+                          .warning_s = MIN(all->warning_s, one.warning_s),
+                          .end_s = MIN(all->end_s, one.end_s),
+                          .has_issuers_start = all->has_issuers_start || one.start_s > all->start_s,
+                          .has_issuers_end = all->has_issuers_end || one.end_s < all->end_s};
 }
 
 struct validity validity_of_chain(STACK_OF(X509) * chain)
 {
     if (sk_X509_num(chain) <= 0)
-        return (struct validity){0, INT64_MAX, INT64_MAX};
+        return (struct validity){.start_s = 0, .warning_s = INT64_MAX, .end_s = INT64_MAX};
     struct validity all = validity_of(sk_X509_value(chain, 0));
     for (int i = 1; i < sk_X509_num(chain); i++)
         add_issuer(&all, sk_X509_value(chain, i));
     return all;
 }
 
-/* A reissued authority may be listed beside its predecessor. As in a handshake, a current one
- * wins. */
+/* Returns the candidate that issued the certificate, or NULL. A reissued authority may be listed
+ * beside its predecessor. As in a TLS handshake, one that is valid now wins. */
 static X509 *find_issuer(X509 *certificate, STACK_OF(X509) * candidates)
 {
     X509 *found = NULL;

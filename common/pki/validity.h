@@ -1,5 +1,5 @@
-/* When certificates are valid, and when it is time to say that they soon will not be. Times are
- * seconds since 1970. */
+/* When certificates are valid, and when to warn that they will soon expire. Times are seconds since
+ * 1970. */
 #pragma once
 
 #include <openssl/x509.h>

@@ -32,7 +32,8 @@ static void on_silence(struct timer *timer)
     connection_free(connection);
 }
 
-/* Puts the connection in `among` to wait for the caller, whose handshake time is then running. */
+/* Puts the connection in the list `among` to wait for the caller. This wait counts against the
+ * caller's time for the handshake. */
 static void await_caller(struct rpc_connection *connection, struct list *among)
 {
     connection->last_activity_ms = clock_now_ms();
@@ -79,7 +80,8 @@ static void ask_for_tls(struct rpc_connection *connection, bool speaks_http2)
         return;
     }
     list_append(&server->unsafe, &connection->in_unsafe, connection);
-    connection->identity = (struct identity){IDENTITY_STRANGER, "a caller without TLS"};
+    connection->identity =
+        (struct identity){.kind = IDENTITY_STRANGER, .name = "a caller without TLS"};
     error_set(&connection->rejection, MUSTER_FAILED_PRECONDITION,
               "%s, and neither -plaintext nor --insecure", advice);
     connection_open(connection, &call_callbacks);
@@ -194,7 +196,7 @@ void accept_queue_on_turn(int fd UNUSED, short events UNUSED, void *context)
     const int64_t end_ms = clock_now_ms() + TURN_MS;
     while (take_step(server)) {
         if (clock_now_ms() >= end_ms) {
-            /* A timer that is due still lets the loop poll first. */
+            /* Even with no delay, the loop polls its sockets before it runs this timer again. */
             loop_after(server->turn, 0);
             return;
         }

@@ -8,5 +8,5 @@
 /* The listener's callback. `context` is the server, which takes the socket. */
 void accept_queue_on_accepted(void *context, int fd);
 
-/* The callback of the server's `turn` event. It advances queued handshakes for a limited time. */
+/* The callback of the server's `turn` event. It advances queued handshakes for up to TURN_MS. */
 void accept_queue_on_turn(int fd, short events, void *context);

@@ -48,7 +48,8 @@ static void on_overdue(struct timer *timer)
         connection_linger(call->connection);
         return;
     }
-    /* An outcome cannot overtake responses that the caller is not reading. */
+    /* The error would be queued behind responses that the caller is not reading, so reset the
+     * stream instead. */
     if (call->has_headers_sent && buffer_size(&call->unsent) > 0) {
         call_reset(call, NGHTTP2_CANCEL);
         return;
@@ -68,8 +69,8 @@ static void set_timer(struct rpc_call *call)
         timer_heap_set(&call->server->timers, &call->timer, due_ms, on_overdue);
 }
 
-/* Services limit the calls that their handlers hold. This limits the others, which wait for their
- * caller to send or to read. */
+/* Services limit the calls that their handlers hold. This function limits the other calls, which
+ * are waiting for their caller to send or to read. */
 static bool has_room_for_call(const struct rpc_connection *connection)
 {
     if (connection->server->call_count < connection->server->limits.calls)

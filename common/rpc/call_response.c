@@ -243,7 +243,7 @@ void call_queue_response(struct rpc_call *call, const ProtobufCMessage *response
         return;
     }
     call_log_refusal(call, log_refusal, &error);
-    /* Part of a message may have left, and then only a reset can follow. */
+    /* Part of a message may have been sent already, and then only a reset can end the call. */
     if (call->has_headers_sent)
         call_reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
     else

@@ -13,8 +13,8 @@ enum {
                                the old connection works. */
 };
 
-/* Abandons only the requests that are listed now: a callback may add one that deserves its own
- * attempt. */
+/* Abandons the requests that are in the list now. A callback may add a new request, which must get
+ * a connection attempt of its own. */
 static void abandon_all(struct list *requests, const muster_error *error)
 {
     struct list abandoned = {0};

@@ -18,6 +18,7 @@ void channel_connection_is_up(struct channel_connection *connection)
     channel->local_address = socket_local_address(connection->http2.stream->fd);
     channel->last_failure.status = MUSTER_OK;
     channel->backoff = (struct backoff){0};
-    /* Even a daemon that accepts and then hangs up is not dialled in a tight loop. */
+    /* Pause even after a success, so that a daemon that accepts and then hangs up is not dialled in
+     * a tight loop. */
     channel->next_attempt_ms = clock_now_ms() + BACKOFF_FIRST_MS;
 }

@@ -102,7 +102,7 @@ muster_status http2_receive(struct http2 *http2, muster_error *error)
         const ssize_t parsed = nghttp2_session_mem_recv(http2->session, bytes, (size_t)got);
         if (parsed < 0)
             return fail_session(parsed, error);
-        /* After a full record there is most likely another. */
+        /* A short read means that the socket is empty. After a full read, more is likely. */
         if (got < READ_BYTES &&
             (http2->stream->ssl == NULL || !SSL_has_pending(http2->stream->ssl)))
             return MUSTER_OK;

@@ -297,7 +297,7 @@ static int on_data(nghttp2_session *session, uint8_t flags UNUSED, int32_t strea
     return 0;
 }
 
-static muster_status judge(const struct rpc_request *request, muster_error *error)
+static muster_status check_outcome(const struct rpc_request *request, muster_error *error)
 {
     const struct rpc_channel_options *options = &request->channel->options;
     if (!request->has_outcome)
@@ -330,7 +330,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
         muster_error error;
         if (nghttp2_session_get_stream_local_close(session, request->stream_id) == 0)
             nghttp2_submit_rst_stream(session, 0, request->stream_id, NGHTTP2_NO_ERROR);
-        conclude(request, judge(request, &error) == MUSTER_OK ? NULL : &error);
+        conclude(request, check_outcome(request, &error) == MUSTER_OK ? NULL : &error);
     }
     return 0;
 }

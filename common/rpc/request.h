@@ -43,12 +43,12 @@ void rpc_request_close(struct rpc_request *request);
 /* Cancels the request without a callback. The pointer is invalid afterwards. Accepts NULL. */
 void rpc_request_cancel(struct rpc_request *request);
 
-/* Whether the request keeps open an old connection that the channel has replaced. False for
- * NULL. */
+/* Whether the request is left behind, which means that it runs on an old connection that the
+ * channel has replaced, and keeps that connection open. False for NULL. */
 bool rpc_request_is_left_behind(const struct rpc_request *request);
 
-/* Gives up a request that is left behind. For its owner this is like cancelling, but the call stays
- * open until the daemon ends it. */
+/* Gives up a request that is left behind. As after cancelling, the owner gets no more callbacks,
+ * but the call stays open until the daemon ends it. */
 void rpc_request_disown(struct rpc_request *request);
 
 /* For channel.c: nghttp2's callbacks, whose context is the struct channel_connection. */

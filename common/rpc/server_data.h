@@ -29,7 +29,8 @@ struct rpc_server {
     size_t unsent_bytes;
     struct rpc_stats counts;
 
-    /* Each connection that is not admitted is in one of the lists below, oldest first. */
+    /* Each connection that is not admitted is in `silent` or in one of the three lists of
+     * handshakes, oldest first. */
 
     /* Connections that have sent nothing yet, or are being closed. */
     struct list silent;

@@ -31,7 +31,8 @@ uint64_t credentials_stamp(const struct credentials_source *source)
     return stamp;
 }
 
-/* Finds the leaf by its key. It should come first, but people join chains in either order. */
+/* Removes the leaf from the chain, and returns it. The leaf is found by its key: it should come
+ * first, but people join chains in either order. */
 static X509 *take_leaf(STACK_OF(X509) * chain, EVP_PKEY *key)
 {
     for (int i = 0; i < sk_X509_num(chain); i++) {
@@ -162,7 +163,8 @@ static muster_status find_own_issuer(struct credentials *credentials, muster_err
                : error_no_memory(error);
 }
 
-/* OpenSSL's own check would want a fresh list from every authority, and verify it each time. */
+/* Verifies a peer's chain, and checks it against our revocation lists. OpenSSL's own revocation
+ * check would demand a fresh list from every authority, and verify each list in every handshake. */
 static int verify(X509_STORE_CTX *verifying, void *revocations)
 {
     if (X509_verify_cert(verifying) > 0) {
@@ -197,8 +199,10 @@ muster_status credentials_load(const struct credentials_source *source, struct c
     struct credentials *credentials = malloc(sizeof *credentials);
     if (credentials == NULL)
         return error_no_memory(error);
-    *credentials = (struct credentials){1, *source, credentials_stamp(source),
-                                        tls_context_mutual(source->side)};
+    *credentials = (struct credentials){.holders = 1,
+                                        .source = *source,
+                                        .stamp = credentials_stamp(source),
+                                        .context = tls_context_mutual(source->side)};
     muster_status status = credentials->context != NULL ? load_own(credentials, error)
                                                         : tls_library_error(error, "set up TLS");
     if (status == MUSTER_OK)

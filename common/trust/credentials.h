@@ -24,7 +24,8 @@ struct credentials {
     atomic_int holders;
     struct credentials_source source;
     uint64_t stamp;
-    SSL_CTX *context; /* Hold the credentials until a handshake with it has ended. */
+    /* Hold the credentials until any handshake that uses this context has ended. */
+    SSL_CTX *context;
     X509 *leaf;
     struct identity own;
     struct validity own_validity;

@@ -62,7 +62,8 @@ static const char *find_flaw(const char *name)
     return NULL;
 }
 
-/* OpenSSL puts a label before a name, and `muster certs show` puts it in quotes. */
+/* Patterns are often pasted from a tool's output. So this accepts the label that OpenSSL prints
+ * before a name, and the quotes that `muster certs show` prints around it. */
 muster_status host_pattern_parse(const char *text, char **out, muster_error *error)
 {
     static const char *const labels[] = {"DNS:", "IP Address:", "IP:"};

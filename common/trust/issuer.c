@@ -65,15 +65,15 @@ void issuer_fini(struct issuer *issuer)
         X509_NAME_free(issuer->names[i]);
 }
 
-enum standing {
+enum trust_level {
     UNLISTED,
     VOUCHES_FOR_OUR_ISSUER,
     VOUCHES_FOR_ALL
 };
 
-static enum standing standing_of(const struct issuer *issuer, const X509 *link)
+static enum trust_level trust_level_of(const struct issuer *issuer, const X509 *link)
 {
-    enum standing standing = UNLISTED;
+    enum trust_level trust_level = UNLISTED;
     for (int i = 0; i < sk_X509_num(issuer->authorities); i++) {
         X509 *authority = sk_X509_value(issuer->authorities, i);
         if (!is_same(link, authority))
@@ -81,14 +81,14 @@ static enum standing standing_of(const struct issuer *issuer, const X509 *link)
         if (place_of(issuer, X509_get_subject_name(authority)) <= 0 ||
             X509_get0_trust_objects(authority) != NULL)
             return VOUCHES_FOR_ALL;
-        standing = VOUCHES_FOR_OUR_ISSUER;
+        trust_level = VOUCHES_FOR_OUR_ISSUER;
     }
-    return standing;
+    return trust_level;
 }
 
-/* Whether the chain, from `top` down, has the names that lead to our issuer. Every one of them
- * counts, since a sibling can give our issuer's name to an authority of its own making. An empty
- * name tells nothing, so there the key counts too. */
+/* Whether the chain, from `top` down, has the names that lead to our issuer. Every name must match,
+ * since a sibling intermediate could create an authority with our issuer's name. If our issuer's
+ * name is empty it identifies nothing, so then the key must match too. */
 static bool leads_to_our_issuer(const struct issuer *issuer, STACK_OF(X509) * chain, int top)
 {
     const int start = top - place_of(issuer, X509_get_subject_name(sk_X509_value(chain, top)));
@@ -105,9 +105,9 @@ static bool leads_to_our_issuer(const struct issuer *issuer, STACK_OF(X509) * ch
 bool issuer_admits(const struct issuer *issuer, STACK_OF(X509) * chain)
 {
     for (int i = sk_X509_num(chain) - 1; i >= 0; i--) {
-        const enum standing standing = standing_of(issuer, sk_X509_value(chain, i));
-        if (standing == VOUCHES_FOR_ALL ||
-            (standing == VOUCHES_FOR_OUR_ISSUER && leads_to_our_issuer(issuer, chain, i)))
+        const enum trust_level trust_level = trust_level_of(issuer, sk_X509_value(chain, i));
+        if (trust_level == VOUCHES_FOR_ALL ||
+            (trust_level == VOUCHES_FOR_OUR_ISSUER && leads_to_our_issuer(issuer, chain, i)))
             return true;
     }
     return false;

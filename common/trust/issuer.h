@@ -3,12 +3,12 @@
  * Tools such as cert-manager write the root into ca.crt, even when an intermediate was made for
  * Muster alone. If that root were trusted as a whole, every other intermediate below it could issue
  * an admin's certificate. So an authority that lies above our own certificate's issuer vouches only
- * for that issuer, unless ca.crt has it as a TRUSTED CERTIFICATE. Any other in ca.crt vouches for
- * all below it.
+ * for that issuer, unless ca.crt has it as a TRUSTED CERTIFICATE. Any other authority in ca.crt
+ * vouches for everything below it.
  *
  * Our issuer is known by its name and the names above it, not by its key: an intermediate that its
- * parent has renewed with a new key is the same one, and both keys' certificates are then in use.
- */
+ * parent has renewed with a new key is the same one, and both keys' certificates are then in
+ * use. */
 #pragma once
 
 #include <openssl/x509.h>
@@ -19,7 +19,7 @@
 
 struct issuer {
     STACK_OF(X509) * authorities; /* Borrowed from the caller of issuer_init. */
-    /* Our issuer's, or NULL if neither tls.crt nor ca.crt has it. */
+    /* Our issuer's certificate, or NULL if neither tls.crt nor ca.crt has it. */
     X509 *certificate;
     /* The issuer's name, then those of the authorities above it. */
     X509_NAME *names[LIMIT_ISSUERS];

@@ -110,7 +110,8 @@ static muster_status read_rule(json_t *object, struct rule *rule, muster_error *
     return check_sense(rule, error);
 }
 
-/* Only a star matches a star, so this tells whether `wide` matches all that `narrow` does. */
+/* Whether the rule `wide` matches every name that `narrow` does. Only a star matches a star, so it
+ * is enough to match `narrow`'s pattern as if it were a name. */
 static bool covers(const struct rule *wide, const struct rule *narrow)
 {
     if (wide->matched != narrow->matched)

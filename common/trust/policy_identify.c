@@ -22,8 +22,9 @@ struct names {
 
 static bool names_init(struct names *names, const X509 *certificate)
 {
-    *names = (struct names){certificate,
-                            X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL)};
+    *names = (struct names){.certificate = certificate,
+                            .alternatives =
+                                X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL)};
     const int count = MAX(sk_GENERAL_NAME_num(names->alternatives), 0);
     names->canonical = calloc((size_t)count + 1, sizeof *names->canonical);
     if (names->canonical == NULL)
@@ -58,8 +59,8 @@ static bool matches_name(const struct rule *rule, int type, const char *canonica
                            : host_pattern_matches(rule->pattern, canonical, type == GEN_IPADD);
 }
 
-/* Gives the first of the names that the rule matches, in the order of strcmp, after `previous`. A
- * name that cannot be printed whole cannot be an identity, but it can be shut out. */
+/* Finds the next name after `previous`, in strcmp's order, that the rule matches. A name that
+ * cannot be printed whole cannot become an identity, so it matches only rules of kind "none". */
 static bool match_next(const struct rule *rule, const struct names *names, const char *previous,
                        struct certificate_name *out)
 {
@@ -138,7 +139,7 @@ struct identity policy_identify(const struct policy *policy, X509 *certificate)
     struct names names;
     if (!names_init(&names, certificate)) {
         names_fini(&names);
-        return (struct identity){IDENTITY_STRANGER,
+        return (struct identity){.kind = IDENTITY_STRANGER,
                                  .name = "a caller whose names could not be read"};
     }
     const struct rule *rule = policy->rules;

@@ -12,7 +12,9 @@
 
 enum {
     POLL_MS = 1000,
-    SETTLE_MS = 100, /* Files that are being copied in one by one must have stopped changing. */
+    /* How long the files must stay unchanged before they are read, since they may be copied in one
+     * by one. */
+    SETTLE_MS = 100,
     /* Broken files are retried, since a certificate that is not valid yet becomes valid without
      * changing. */
     RETRY_MS = 5000,
@@ -44,7 +46,7 @@ struct reloader {
     /* The owner freed the reloader during a read, so the thread must finish freeing it. */
     bool is_orphan;
     struct credentials *fresh;
-    muster_error untold;
+    muster_error unreported;
 };
 
 static void destroy(struct reloader *reloader)
@@ -105,7 +107,7 @@ static bool check_files(struct reloader *reloader, bool is_forced, struct creden
 
 static void post(struct reloader *reloader, struct credentials *fresh)
 {
-    reloader->untold = reloader->flaw;
+    reloader->unreported = reloader->flaw;
     if (fresh != NULL) {
         credentials_release(reloader->last);
         reloader->last = credentials_hold(fresh);
@@ -152,9 +154,9 @@ static void on_wakeup(int fd, short events UNUSED, void *context)
     descriptor_wakeup_clear(fd);
     pthread_mutex_lock(&reloader->mutex);
     struct credentials *fresh = reloader->fresh;
-    const muster_error flaw = reloader->untold;
+    const muster_error flaw = reloader->unreported;
     reloader->fresh = NULL;
-    reloader->untold.status = MUSTER_OK;
+    reloader->unreported.status = MUSTER_OK;
     pthread_mutex_unlock(&reloader->mutex);
     if (fresh != NULL)
         reloader->done(reloader->context, fresh, NULL);

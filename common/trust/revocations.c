@@ -111,7 +111,8 @@ static bool is_newer(const X509_CRL *list, const X509_CRL *other)
     return order > 0;
 }
 
-/* A delta list only adds to another, so it replaces none. */
+/* Whether `lists` has the same list as `earlier`, or a newer one from its authority. A delta list
+ * only adds to another list, so it replaces none. */
 static bool is_replaced(const X509_CRL *earlier, STACK_OF(X509_CRL) * lists)
 {
     for (int i = 0; i < sk_X509_CRL_num(lists); i++) {

@@ -1,5 +1,5 @@
-/* The certificates that revocation lists name. A list counts even after its next update was due:
- * a late one must neither lock everybody out nor let anybody back in. */
+/* The certificates that revocation lists name. A list still counts after its next update was due:
+ * an overdue list must neither lock everybody out nor let anybody back in. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -11,20 +11,21 @@ struct revocations {
     char (*ids)[CERTIFICATE_ID_DIGITS + 1]; /* Sorted, without duplicates. */
     size_t count;
     STACK_OF(X509_CRL) * lists;
-    int kept_count; /* How many of the last lists are from an earlier reading. */
+    int kept_count; /* How many lists at the end of `lists` were kept from an earlier reading. */
 };
 
-/* Reads every list in the file; a missing file has none. A list from one of `authorities` must
- * have that one's signature. */
+/* Reads every list in the file; a missing file has none. A list from one of `authorities` must have
+ * that authority's signature. */
 muster_status revocations_load(const char *path, STACK_OF(X509) * authorities,
                                struct revocations *out, muster_error *error);
 
-/* Takes over each earlier list unless its authority has a newer one here, so that a ca.crl that has
- * gone, or was replaced by an old copy, lets nobody back in. */
+/* Adds each list of `earlier` to `revocations`, unless that already has a newer list from the same
+ * authority. So a ca.crl that was deleted, or replaced by an old copy, lets nobody back in. */
 muster_status revocations_keep(struct revocations *revocations, STACK_OF(X509_CRL) * earlier,
                                STACK_OF(X509) * authorities, muster_error *error);
 
-/* Appends the lists as PEM, as many as a file of them may hold. */
+/* Appends the lists as PEM. A list that would take the text past LIMIT_PEM_FILE_BYTES is left
+ * out. */
 muster_status revocations_print(const struct revocations *revocations, struct buffer *to,
                                 muster_error *error);
 

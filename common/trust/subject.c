@@ -33,8 +33,9 @@ static muster_status fold(const char *text, size_t size, struct buffer *to, must
     return is_added ? MUSTER_OK : error_no_memory(error);
 }
 
-/* A zero byte must not end the value, so it becomes a byte that UTF-8 never has. */
-static char *squeeze(const uint8_t *text, size_t size)
+/* Returns a copy without leading or trailing white space, and with each inner run of it made one
+ * space. A zero byte must not end the value, so it becomes 0xFE, which UTF-8 never has. */
+static char *collapse_spaces(const uint8_t *text, size_t size)
 {
     char *value = calloc(size + 1, 1);
     size_t length = 0;
@@ -81,13 +82,13 @@ muster_status subject_add(struct subject *subject, ASN1_OBJECT *type, const char
         start = end + 1;
     }
     if (status == MUSTER_OK &&
-        (attribute->value = squeeze(buffer_data(&folded), buffer_size(&folded))) == NULL)
+        (attribute->value = collapse_spaces(buffer_data(&folded), buffer_size(&folded))) == NULL)
         status = error_no_memory(error);
     buffer_fini(&folded);
     return status;
 }
 
-/* A value that is no text is compared by its bytes. */
+/* A value that is not text is compared by its bytes, in hexadecimal. */
 muster_status subject_add_string(struct subject *subject, ASN1_OBJECT *type,
                                  const ASN1_STRING *value, muster_error *error)
 {
@@ -123,7 +124,8 @@ bool subject_read(const X509_NAME *name, struct subject *out)
     return true;
 }
 
-/* Pairing is bipartite matching: with "OU=*, OU=a*", the first must give up "ab" to the second. */
+/* Pairs a pattern's attributes with a subject's, by bipartite matching. A greedy choice is not
+ * enough: with the pattern "OU=*, OU=a*", "OU=*" must leave the value "ab" to "OU=a*". */
 struct pairing {
     int count;
     bool fits[LIMIT_SUBJECT_ATTRIBUTES][LIMIT_SUBJECT_ATTRIBUTES];

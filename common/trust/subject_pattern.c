@@ -7,7 +7,8 @@
 #include "common/base/text.h"
 #include "common/trust/pattern.h"
 
-/* The types that go by other names than OpenSSL's, and those whose case people change. */
+/* Returns the NID of a common attribute type, or NID_undef. Unlike OpenSSL's own look-up, this
+ * ignores case and knows the aliases that other tools use. */
 static int find_known_type(const char *name)
 {
     static const struct {
@@ -49,7 +50,7 @@ struct type_name {
     char text[128];
 };
 
-/* The type that stands before the next equals sign, or NULL. */
+/* Returns the attribute type that is named before the next equals sign, or NULL. */
 static ASN1_OBJECT *read_type(const char *text, struct type_name *name)
 {
     const size_t size = strcspn(text, "=");
@@ -95,7 +96,8 @@ static int64_t read_hex(const char *text, size_t digits)
 static muster_status take_escape(struct reader *reader, muster_error *error)
 {
     const char first = *reader->at;
-    /* The backslash of a last space is left when the pattern is trimmed. */
+    /* A pattern that ended in an escaped space has lost the space to trimming, which leaves a lone
+     * backslash. */
     if (first == '\0')
         return MUSTER_OK;
     const bool is_character = first == 'U' || first == 'u' || first == 'W';
@@ -117,8 +119,8 @@ static muster_status take_escape(struct reader *reader, muster_error *error)
     return MUSTER_OK;
 }
 
-/* A plus joins attributes, and a semicolon was once a comma. But a value may hold either, as the
- * address "a+b@example.org" does. */
+/* A plus joins attributes, and RFC 1779 allows a semicolon for a comma. But a value may hold
+ * either, as "a+b@example.org" does, so they separate only if an attribute follows. */
 static bool is_at_separator(const struct reader *reader)
 {
     const char next = *reader->at;
@@ -153,8 +155,8 @@ static muster_status take_value(struct reader *reader, muster_error *error)
     return MUSTER_OK;
 }
 
-/* "#0C03626F62" is a value in DER, which is how one of an unknown type is printed. NULL for any
- * other text. */
+/* Decodes a value such as "#0C03626F62", which is DER in hexadecimal, as OpenSSL prints a value of
+ * an unknown type. Returns NULL for any other text. */
 static ASN1_STRING *decode_der(const struct reader *reader)
 {
     uint8_t der[sizeof reader->value / 2];

@@ -16,8 +16,8 @@ bool uri_is_ours(const char *uri)
     return strncmp(uri, our_scheme, strlen(our_scheme)) == 0;
 }
 
-/* `to` holds three times `size`, and a terminator. A muster:// name is one text, in which an
- * escaped slash is the same as a plain one. */
+/* Decodes a URI's escapes, except those that would change where a part ends. `to` holds three times
+ * `size`, and a terminator. In a muster:// name, an escaped slash is the same as a plain one. */
 static void decode(char *to, const uint8_t *from, size_t size, bool is_pattern)
 {
     const bool is_ours = size >= strlen(our_scheme) &&
@@ -69,7 +69,8 @@ static void normalise_start(char *uri)
         memmove(end - size, end, strlen(end) + 1);
 }
 
-/* Composing makes no text more than three times as long. */
+/* Returns the URI in Unicode's composed form, which is at most three times as long, or NULL if
+ * memory ran out. */
 static char *compose(const char *uri)
 {
     const size_t capacity = 3 * strlen(uri) + 1;

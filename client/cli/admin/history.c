@@ -24,7 +24,8 @@ struct reading {
     uint64_t last;
     bool has_started;
     bool has_ended;
-    char run_id[LIMIT_NAME_BYTES + 1]; /* The first answer fixes which run is read. */
+    /* The run that the first answer named. Later pages are read from the same run. */
+    char run_id[LIMIT_NAME_BYTES + 1];
 };
 
 static muster_status check(struct admin *admin)
@@ -187,14 +188,14 @@ static int read_history(const char *command, const char *summary, struct reading
 int command_events(int argc, char **argv)
 {
     return read_history("muster events", "Shows what has happened to a job, oldest first.",
-                        (struct reading){.noun = "events", read_events}, argc, argv);
+                        (struct reading){.noun = "events", .read_page = read_events}, argc, argv);
 }
 
 int command_logs(int argc, char **argv)
 {
     return read_history("muster logs",
                         "Shows the lines that a job's nodes sent with muster_node_log.",
-                        (struct reading){.noun = "lines", read_logs}, argc, argv);
+                        (struct reading){.noun = "lines", .read_page = read_logs}, argc, argv);
 }
 
 static muster_status list_routes(struct admin *admin)

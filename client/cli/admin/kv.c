@@ -16,7 +16,7 @@ struct options {
     const char *file;
     const char *expect;
     const char *timeout;
-    int64_t number; /* An amount, or the timeout. */
+    int64_t number; /* The amount for `add`, or the timeout in milliseconds for `wait`. */
     ProtobufCBinaryData value;
 };
 

@@ -115,8 +115,7 @@ static muster_status check_files(const char *directory, const struct secret *sec
     return status;
 }
 
-/* Writes a certificate, keeping the uses that a "TRUSTED CERTIFICATE" is marked as not trusted for.
- */
+/* Writes a certificate, and keeps the trusted and rejected uses of a "TRUSTED CERTIFICATE". */
 static bool write_certificate(BIO *to, X509 *certificate)
 {
     return X509_get0_trust_objects(certificate) != NULL ||
@@ -167,8 +166,8 @@ static bool add_data(BIO *manifest, const struct secret *secret, size_t *data_by
     return is_whole;
 }
 
-/* The names are quoted, since YAML takes `123` and `no` for other things. The first line lets
- * several Secrets go down one pipe. */
+/* Writes the manifest's header. The names are quoted, since YAML reads `123` as a number and `no`
+ * as a boolean. The leading "---" lets several Secrets be sent down one pipe. */
 static bool add_header(BIO *manifest, const struct secret *secret)
 {
     return BIO_printf(manifest, "---\napiVersion: v1\nkind: Secret\nmetadata:\n  name: \"%s\"\n",

@@ -93,7 +93,8 @@ static int command_fl_status(int argc, char **argv)
 static muster_status enable(struct fl *fl)
 {
     const Muster__V1__EnableRequest request = MUSTER__V1__ENABLE_REQUEST__INIT;
-    return fl_call_and_print(fl, &(struct call_attempt){&method_enable, &request.base});
+    return fl_call_and_print(
+        fl, &(struct call_attempt){.method = &method_enable, .request = &request.base});
 }
 
 static int command_fl_enable(int argc, char **argv)
@@ -111,7 +112,8 @@ static int command_fl_enable(int argc, char **argv)
 static muster_status disable(struct fl *fl)
 {
     const Muster__V1__DisableRequest request = MUSTER__V1__DISABLE_REQUEST__INIT;
-    return fl_call_and_print(fl, &(struct call_attempt){&method_disable, &request.base});
+    return fl_call_and_print(
+        fl, &(struct call_attempt){.method = &method_disable, .request = &request.base});
 }
 
 static int command_fl_disable(int argc, char **argv)
@@ -172,7 +174,8 @@ static muster_status check_export(struct fl *fl)
 
 static muster_status export_model(struct fl *fl)
 {
-    struct call_attempt call = {&method_get_model, &((struct options *)fl->context)->request.base};
+    struct call_attempt call = {.method = &method_get_model,
+                                .request = &((struct options *)fl->context)->request.base};
     muster_status status = failover_client_send(&fl->failover, &call, &fl->error);
     if (status == MUSTER_DEADLINE_EXCEEDED)
         return error_set(&fl->error, MUSTER_NOT_FOUND, "%s", call.message);

@@ -14,7 +14,8 @@ Muster__V1__FederationStatus *fl_get_status(struct fl *fl, int32_t history)
     fl->arena = MESSAGE_ARENA_INIT;
     Muster__V1__GetStatusRequest request = MUSTER__V1__GET_STATUS_REQUEST__INIT;
     request.history = history;
-    struct call_attempt call = {&method_get_status, &request.base, .arena = &fl->arena};
+    struct call_attempt call = {
+        .method = &method_get_status, .request = &request.base, .arena = &fl->arena};
     return failover_client_send(&fl->failover, &call, &fl->error) == MUSTER_OK ? call.response
                                                                                : NULL;
 }

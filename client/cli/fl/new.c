@@ -70,7 +70,7 @@ static muster_status upload(struct fl *fl, Muster__V1__NewInstanceRequest *reque
     Muster__V1__UploadRequest head = MUSTER__V1__UPLOAD_REQUEST__INIT;
     head.part_case = MUSTER__V1__UPLOAD_REQUEST__PART_INSTANCE;
     head.instance = request;
-    struct call_attempt call = {&method_upload, &head.base};
+    struct call_attempt call = {.method = &method_upload, .request = &head.base};
     if (model_buffer != NULL) {
         fl->arena = ARENA_INIT(LIMIT_REPLY_BYTES);
         request->tensors = tensors_of_layout(&model_buffer->layout, &fl->arena);

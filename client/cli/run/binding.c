@@ -85,7 +85,8 @@ static void place_evenly(int count, struct node_assignment *assignment)
     }
 }
 
-/* Gives `share` the part of the node that belongs to the node's rank number `position`. */
+/* Adds to `share` the CPUs of one rank. `position` is the rank's index among the ranks on this NUMA
+ * node. */
 static void take_part(const struct numa_node *node, int position, cpu_set_t *share)
 {
     const bool splits_cores = node->rank_count > node->core_count;

@@ -25,7 +25,7 @@ static bool redirect(int from, int to)
     return from < 0 || dup2(from, to) == to;
 }
 
-static _Noreturn void become(const struct child_options *options, pid_t parent, int report)
+static _Noreturn void exec_child(const struct child_options *options, pid_t parent, int report)
 {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -51,7 +51,7 @@ muster_status child_start(const struct child_options *options, pid_t *pid, muste
     const pid_t parent = getpid();
     *pid = fork();
     if (*pid == 0)
-        become(options, parent, report[1]);
+        exec_child(options, parent, report[1]);
 
     int failure = *pid < 0 ? errno : 0;
     close(report[1]);
@@ -84,7 +84,7 @@ static void kill_own_children(void)
 
 void children_kill_all(void)
 {
-    /* Each round of kills orphans the next generation, which then become our children. */
+    /* Killing our children orphans theirs, which we then adopt and kill in the next pass. */
     const int64_t deadline_ms = clock_now_ms() + KILL_MS;
     pid_t reaped;
     while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now_ms() < deadline_ms) {

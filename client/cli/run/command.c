@@ -35,7 +35,8 @@ enum {
 
 static muster_status choose_id(struct launch *launch, muster_error *error)
 {
-    /* The host's name alone would make two launchers there replace each other's nodes. */
+    /* The id gets a random part. With only the host's name, two launchers on one host would replace
+     * each other's nodes. */
     if (!random_hex(launch->nonce, sizeof launch->nonce - 1))
         return error_set(error, MUSTER_INTERNAL, "the system gives no random numbers");
     if (settings_has(&launch->settings, SETTING_NODE_ID))
@@ -74,7 +75,8 @@ static muster_status plan_private_run(struct launch *launch, muster_error *error
     return status == MUSTER_OK ? private_run_choose(&launch->directory, error) : status;
 }
 
-/* A shared job's policy may be left to its first node. */
+/* Reads --restarts, and checks it and --min-workers against the failure policy. With a shared
+ * scheduler the policy may be unknown here, since the job's first node can set it. */
 static muster_status plan_recovery(struct launch *launch, const char *restarts, muster_error *error)
 {
     const struct settings *settings = &launch->settings;
@@ -172,7 +174,8 @@ static int pass_signals(const sigset_t *signals, pid_t supervisor, int to, bool 
     }
 }
 
-/* A pipe that landed on a closed standard descriptor would be taken for it. */
+/* Opens /dev/null on any closed standard descriptor. Otherwise a pipe could get that number, and be
+ * mistaken for standard input or output. */
 static void open_standard_descriptors(void)
 {
     int fd;
@@ -182,7 +185,8 @@ static void open_standard_descriptors(void)
         close(fd);
 }
 
-/* Process 1 loses a signal that it neither blocks nor handles, so this comes before all else. */
+/* Blocks the signals that the front process waits for. Call it before all else, since process 1
+ * loses a signal that it neither blocks nor handles. */
 static sigset_t block_signals(sigset_t *original_mask)
 {
     sigset_t signals = signals_to_pass();
@@ -212,7 +216,7 @@ static int run_front(struct launch *launch, const sigset_t *signals)
 {
     open_standard_descriptors();
     signal(SIGCHLD, SIG_DFL);
-    /* Children from before an exec, as a shell may leave us, are not ours to kill. */
+    /* If a shell has exec'd us, we may have inherited its children, and must not kill them. */
     const bool has_other_children =
         waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
     children_adopt();
@@ -249,8 +253,8 @@ static int run_front(struct launch *launch, const sigset_t *signals)
     return child_exit_status(wait_status);
 }
 
-/* A launcher that a rank has started begins a job of its own, unless its flags name a job to join.
- * The variables go too, or its ranks would inherit them. */
+/* A launcher that was started by a rank begins a job of its own, unless its flags name a job to
+ * join. The outer job's variables are unset too, or the new ranks would inherit them. */
 static muster_status leave_inherited_job(struct settings *settings, muster_error *error)
 {
     if (settings->values[SETTING_SCHEDULER].source != SOURCE_VARIABLE ||

@@ -18,8 +18,9 @@ enum {
 /* The package looks for this value too. */
 #define MISSING_TRANSPORT "needs-muster-package"
 
-/* The script that asks an interpreter which packages it has. It imports neither, so it takes only
- * as long as Python's start. A mere directory with a package's name has no origin. */
+/* The script that asks an interpreter whether it has torch and muster. It imports neither, so it
+ * takes only as long as Python's start. It tests `origin`, which a mere directory with a package's
+ * name lacks. */
 static const char question[] =
     "import importlib.util, os\n"
     "def has(name): return getattr(importlib.util.find_spec(name), 'origin', None)\n"
@@ -34,7 +35,8 @@ static bool is_interpreter(const char *program)
     return strcmp(name, "python") == 0 || fnmatch("python3*", name, 0) == 0;
 }
 
-/* False if the interpreter gives no answer in time. */
+/* Asks the interpreter whether its PyTorch would use the real Gloo. Returns false if it gives no
+ * answer in time. */
 static bool would_use_real_gloo(const char *interpreter, const sigset_t *mask)
 {
     const pid_t child = fork();
@@ -85,7 +87,7 @@ static bool export_variables(const struct launch *launch)
         return true;
     if (is_guarded(launch))
         return setenv("GLOO_DEVICE_TRANSPORT", MISSING_TRANSPORT, 1) == 0;
-    /* This launcher may itself be the child of a guarded rank. */
+    /* If a guarded rank started this launcher, remove the guard that we inherited. */
     return transport == NULL || strcmp(transport, MISSING_TRANSPORT) != 0 ||
            unsetenv("GLOO_DEVICE_TRANSPORT") == 0;
 }

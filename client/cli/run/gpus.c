@@ -60,7 +60,8 @@ static glob_t list_paths(const char *root, const char *pattern)
     return paths;
 }
 
-/* A container leaves a hidden GPU's device file out, and a cgroup denies access to it. */
+/* Whether this process may use the GPU. A container hides a GPU by leaving out its device file, and
+ * a cgroup by denying access to that file. */
 static bool may_use(const char *device_file)
 {
     return access(device_file, R_OK | W_OK) == 0;
@@ -111,8 +112,10 @@ static void read_inventory(const char *root, struct gpu_inventory *inventory)
     globfree(&paths);
 }
 
-/* A server's management console and Intel's integrated graphics are no accelerators. NVIDIA's GPUs
- * count here only if their driver does not describe them, since it may be loaded on first use. */
+/* Whether the host has accelerators other than the NVIDIA GPUs in the inventory. A server's
+ * management console and Intel's integrated graphics do not count. NVIDIA's GPUs count only with
+ * `counts_nvidia`, for when their driver has not described them, since it may be loaded only on
+ * first use. */
 static bool has_other_accelerators(const char *root, bool counts_nvidia)
 {
     bool has_one = false;
@@ -130,8 +133,9 @@ static bool has_other_accelerators(const char *root, bool counts_nvidia)
     return has_one;
 }
 
-/* CUDA numbers the fastest GPU first unless told otherwise, and equal ones in bus order. Where the
- * order is in doubt, the node is still known if all the GPUs share it. */
+/* Returns the NUMA node of CUDA's device `index`. CUDA numbers the fastest GPU first unless told
+ * otherwise, and equal ones in bus order. Where the order is in doubt, the node is still known if
+ * all the GPUs share it. */
 static int node_of_index(const struct gpu_inventory *inventory, int index)
 {
     const char *order = getenv("CUDA_DEVICE_ORDER");

@@ -33,7 +33,7 @@ struct job_watch {
     char said[1024];
     char live_run[LIMIT_NAME_BYTES + 1]; /* The run that is followed until its end has been seen. */
     int64_t asked_ns;
-    bool is_hurried;
+    bool is_poll_due;
     bool is_paused;
     char sent_failure[sizeof(((muster_error *)NULL)->message)];
     int sent_failure_local_rank;
@@ -106,7 +106,7 @@ static int restarts_of(const struct job_watch *watch, const Muster__V1__Node *no
     return is_ours ? (int)restarts : -1;
 }
 
-static enum presence standing_of(const Muster__V1__Node *node, bool is_ours)
+static enum presence presence_of(const Muster__V1__Node *node, bool is_ours)
 {
     const bool is_lost = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_LOST;
     const bool is_removed = node->state == MUSTER__V1__NODE_STATE__NODE_STATE_REMOVED;
@@ -129,14 +129,14 @@ static void read_node(struct job_watch *watch, const Muster__V1__Job *job,
     if (local < 0 || job->settings == NULL)
         return;
     const int restarts = restarts_of(watch, node);
-    /* Under a chosen id, a node may be that of an earlier launch, and after a restart that of an
-     * earlier attempt. */
+    /* A node without our launcher id may still have one of our node ids: with --node-id it may be
+     * from an earlier launch, and after a restart from an earlier attempt. */
     const bool is_ours =
         restarts >= 0 || (!settings_has(&watch->launch->settings, SETTING_NODE_ID) &&
                           watch->launch->attempt->number == 0);
     struct node_snapshot *snapshot = &watch->snapshot.nodes[local];
     watch->snapshot.is_ours |= is_ours;
-    snapshot->presence = standing_of(node, restarts >= 0);
+    snapshot->presence = presence_of(node, restarts >= 0);
     if (!is_ours)
         return;
     snapshot->rank = node->rank;
@@ -168,7 +168,7 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
     snapshot->is_ours = false;
     for (int local = 0; local < watch->launch->count; local++)
         snapshot->nodes[local] =
-            (struct node_snapshot){snapshot->nodes[local].rank, .restarts = -1};
+            (struct node_snapshot){.rank = snapshot->nodes[local].rank, .restarts = -1};
     for (size_t i = 0; i < job->n_former_nodes; i++)
         read_node(watch, job, job->former_nodes[i]);
     for (size_t i = 0; i < job->n_nodes; i++)
@@ -197,11 +197,11 @@ static void read_job(struct job_watch *watch, const Muster__V1__Job *job)
         cause != NULL ? local_rank_of(watch, cause->node_id) : watch->sent_failure_local_rank;
 
     const Muster__V1__Cause *departure = job->group_failure;
-    const int deserter = departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
-                             ? local_rank_of(watch, departure->node_id)
-                             : -1;
+    const int leaver = departure != NULL && departure->reason == MUSTER_REASON_PEER_FINISHED
+                           ? local_rank_of(watch, departure->node_id)
+                           : -1;
     snapshot->early_leaver_local_rank =
-        deserter >= 0 && snapshot->nodes[deserter].presence != PRESENCE_FINISHED ? deserter : -1;
+        leaver >= 0 && snapshot->nodes[leaver].presence != PRESENCE_FINISHED ? leaver : -1;
 }
 
 static void on_job(void *context, const ProtobufCMessage *message)
@@ -237,15 +237,15 @@ static void on_answered(void *context, const muster_error *error)
         watch->done(watch->context);
         return;
     }
-    /* A job that is not found has no node yet, and so nobody who waits. */
+    /* NOT_FOUND means that no node has registered yet, so there is no wait to mention. */
     char wait[sizeof watch->said] = "";
     if (error != NULL && error->status != MUSTER_NOT_FOUND)
         text_append(wait, sizeof wait, "waiting for the scheduler: %s", error->message);
     if (error != NULL)
         mention(watch, wait);
-    loop_after(watch->timer, watch->is_hurried ? 0
-                             : error != NULL   ? FORMING_POLL_MS
-                                               : watch->poll_ms);
+    loop_after(watch->timer, watch->is_poll_due ? 0
+                             : error != NULL    ? FORMING_POLL_MS
+                                                : watch->poll_ms);
     watch->changed(watch->context);
 }
 
@@ -259,10 +259,12 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     request.node_id_prefix = prefix;
     request.run_id = watch->live_run;
     watch->asked_ns = clock_now_ns();
-    watch->is_hurried = false;
+    watch->is_poll_due = false;
     const struct rpc_request_options options = {
-        clock_now_ms() + (watch->done != NULL ? ANSWER_MS : SLOW_MS), .received = on_job,
-        .done = on_answered, .context = watch};
+        .deadline_ms = clock_now_ms() + (watch->done != NULL ? ANSWER_MS : SLOW_MS),
+        .received = on_job,
+        .done = on_answered,
+        .context = watch};
     watch->request = rpc_request_start(watch->channel, &method_list_nodes, &request.base, &options);
     if (watch->request == NULL)
         on_answered(watch, NULL);
@@ -292,8 +294,11 @@ static muster_status set_up(struct job_watch *watch, struct event_base *loop, st
         output_copier_print(watch->copier, "warning: %s", warning.message);
     watch->channel = rpc_channel_new(loop, &options);
     watch->timer = evtimer_new(loop, on_timer, watch);
-    watch->snapshot = (struct job_snapshot){
-        calloc((size_t)launch->count, sizeof(struct node_snapshot)), "", -1, -1};
+    watch->snapshot =
+        (struct job_snapshot){.nodes = calloc((size_t)launch->count, sizeof(struct node_snapshot)),
+                              .first_cause = "",
+                              .first_cause_local_rank = -1,
+                              .early_leaver_local_rank = -1};
     if (watch->channel == NULL || watch->timer == NULL || watch->snapshot.nodes == NULL)
         return error_no_memory(error);
     if (launch->is_private || settings_has(&launch->settings, SETTING_ON_FAILURE))
@@ -353,7 +358,7 @@ void job_watch_set_paused(struct job_watch *watch, bool is_paused)
     event_del(watch->timer);
     if (!is_paused)
         loop_after(watch->timer,
-                   watch->is_hurried || watch->done != NULL ? 0 : FORMING_POLL_MS / 2);
+                   watch->is_poll_due || watch->done != NULL ? 0 : FORMING_POLL_MS / 2);
 }
 
 void job_watch_note_placement(struct job_watch *watch)
@@ -376,7 +381,7 @@ void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *ca
 
 void job_watch_poll_now(struct job_watch *watch)
 {
-    watch->is_hurried = true;
+    watch->is_poll_due = true;
     if (watch->request == NULL && !watch->is_paused)
         loop_after(watch->timer, 0);
 }

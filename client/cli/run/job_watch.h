@@ -10,7 +10,7 @@
 
 enum presence {
     PRESENCE_ABSENT,
-    PRESENCE_PRESENT, /* Also a node that is lost and has not been replaced. */
+    PRESENCE_PRESENT, /* This includes a node that is lost and not yet replaced. */
     PRESENCE_FINISHED,
     PRESENCE_REMOVED,
     PRESENCE_EVICTED,
@@ -21,7 +21,8 @@ enum presence {
 struct node_snapshot {
     int rank; /* The rank in the job, or -1 if unknown. */
     enum presence presence;
-    int restarts;    /* The restart count of this process, or -1 if it is not ours. */
+    /* The restart count of the node's process, or -1 if this launcher did not start it. */
+    int restarts;
     bool is_silent;  /* The node is lost, and has not been heard for the node timeout. */
     bool is_awaited; /* The job has waited a while for the node to register. */
     bool has_rank;   /* The node holds `rank` now, and has not been lost. */
@@ -29,7 +30,8 @@ struct node_snapshot {
     char failure_message[sizeof(((muster_error *)NULL)->message)];
 };
 
-/* What the scheduler last said. Local ranks are -1 for a node of another launcher, or none. */
+/* What the scheduler last said of the job. A local rank here is -1 if the node belongs to another
+ * launcher, or if there is no such node. */
 struct job_snapshot {
     struct node_snapshot *nodes; /* By local rank. */
     char first_cause[sizeof(((muster_error *)NULL)->message)];
@@ -70,11 +72,12 @@ struct rpc_channel *job_watch_channel(const struct job_watch *watch);
 /* While it is paused, the watch asks nothing and prints nothing. */
 void job_watch_set_paused(struct job_watch *watch, bool is_paused);
 
-/* Takes in the launch's ranks, for naming processes that never join. */
+/* Copies the ranks from the launch's placement, so that a process that never joins can be named by
+ * its rank. */
 void job_watch_note_placement(struct job_watch *watch);
 
-/* Records a failure that the scheduler has sent on the Launch stream. It counts as the first cause
- * unless a run that has nodes of ours gives one. */
+/* Records a failure that the scheduler has sent on the Launch stream. It counts as the first cause,
+ * unless a poll finds a first cause in a run that has nodes of ours. */
 void job_watch_note_failure(struct job_watch *watch, const Muster__V1__Cause *cause);
 
 /* Polls the scheduler now, rather than when the next poll is due. */

@@ -40,7 +40,7 @@ struct attempt_record {
     char id[LIMIT_NAME_BYTES + 1];          /* The attempt's id, which the scheduler gives. */
     char previous_id[LIMIT_NAME_BYTES + 1]; /* Empty in this launcher's first attempt. */
     int launcher_count;
-    bool may_restart; /* The attempt failed in a way that another may get over. */
+    bool may_restart; /* The attempt failed, and another attempt may succeed. */
 };
 
 struct launch {

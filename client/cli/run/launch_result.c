@@ -23,7 +23,8 @@ static struct launch_result blame_rank(const struct ranks *ranks, const struct l
     const struct node_snapshot *node = &snapshot->nodes[local];
     const struct ending_text ending = child_describe_end(wait_status);
     struct launch_result result = {.status = child_exit_status(wait_status)};
-    /* A frozen rank, or one on another host, fails the job without exiting here. */
+    /* The first rank to exit here may be a victim: a frozen rank, or a rank on another host, fails
+     * the job without any exit on this host. */
     const bool is_victim = snapshot->first_cause[0] != '\0' &&
                            snapshot->first_cause_local_rank != local &&
                            snapshot->early_leaver_local_rank != local;

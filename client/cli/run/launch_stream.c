@@ -31,7 +31,7 @@ struct launch_stream {
     bool is_suspended;
     bool is_detached;
 
-    /* These times are on the stopwatch, which runs until the launcher is placed. */
+    /* Runs until the launcher is placed. The three times below are readings of it. */
     struct stopwatch stopwatch;
     int64_t waited_ms;
     int64_t heard_ms;
@@ -47,8 +47,9 @@ static void give_up(struct launch_stream *stream, const muster_error *error)
     stream->callbacks.placed(stream->callbacks.context, error);
 }
 
-/* Takes the master's address from the placement. A host that reaches the scheduler by loopback
- * offers a loopback address; for any other host, that means the scheduler's address. */
+/* Takes MASTER_ADDR and MASTER_PORT from the placement. If rank 0's host reaches the scheduler by
+ * loopback, it offers a loopback address. Any other host then uses the scheduler's address
+ * instead. */
 static void take_master(const struct launch_stream *stream, const Muster__V1__Placement *from)
 {
     const struct launch *launch = stream->launch;
@@ -66,7 +67,9 @@ static void take_master(const struct launch_stream *stream, const Muster__V1__Pl
         placement->master_port = from->master_port;
 }
 
-/* With a range of hosts, the processes state the size that the launchers have settled on. */
+/* Records the attempt that the scheduler has placed us in. With a range of hosts, it also sets the
+ * job's size to the one that the scheduler has settled on, which the processes then state when they
+ * register. */
 static muster_status take_attempt(struct launch *launch, const Muster__V1__Placement *from,
                                   muster_error *error)
 {
@@ -209,7 +212,7 @@ static void open_stream(struct launch_stream *stream)
     struct host_name host = own_host_name();
     Muster__V1__RegisterRequest registration = MUSTER__V1__REGISTER_REQUEST__INIT;
     scheduler_endpoint_fill_registration(settings, &registration);
-    /* The processes do not inherit MUSTER_RANK either. */
+    /* Ignore MUSTER_RANK, which the launched processes do not inherit either. */
     registration.requested_rank_case = MUSTER__V1__REGISTER_REQUEST__REQUESTED_RANK__NOT_SET;
     registration.job = (char *)settings_text(settings, SETTING_JOB);
     registration.node_id = launch->id;
@@ -244,8 +247,9 @@ static void open_stream(struct launch_stream *stream)
     start_request(stream, &request.base, on_done);
 }
 
-/* This host's address is that of its connection to the scheduler, unless the settings choose one.
- */
+/* Called once the channel has a connection. It chooses the address that this host offers as
+ * MASTER_ADDR, which is that connection's local address unless the settings name one, and opens the
+ * stream. */
 static void on_connected(void *context, const muster_error *error)
 {
     struct launch_stream *stream = context;
@@ -276,7 +280,8 @@ static void on_retry(int fd UNUSED, short events UNUSED, void *context)
         open_stream(stream);
 }
 
-/* The thread that copies the ranks' output has not started yet, so this writes by itself. */
+/* Says why the launcher is waiting. It writes to standard error directly, since the thread that
+ * copies the ranks' output has not started yet. */
 static void mention_wait(struct launch_stream *stream)
 {
     const int64_t pause_ms = strcmp(stream->why_waiting, stream->said) == 0 ? REPEAT_MS : SLOW_MS;
@@ -296,7 +301,7 @@ static void watch_wait(struct launch_stream *stream)
     const struct settings *settings = &stream->launch->settings;
     const int64_t timeout_ms = MIN(settings_number(settings, SETTING_SCHEDULER_TIMEOUT),
                                    settings_number(settings, SETTING_JOIN_TIMEOUT));
-    /* On a stream that is open, a second passes between the scheduler's messages. */
+    /* An open stream brings a message only once a second, so allow some slack. */
     const int64_t slack_ms = stream->last_error.status == MUSTER_OK ? SLOW_MS : 0;
     stream->waited_ms =
         stopwatch_read_ns(&stream->stopwatch, clock_now_ns(), stream->is_suspended) / 1000000;
@@ -317,7 +322,8 @@ static void on_tick(int fd UNUSED, short events UNUSED, void *context)
 {
     struct launch_stream *stream = context;
     loop_after(stream->tick, stream->is_placed ? PLACED_TICK_MS : WAITING_TICK_MS);
-    /* After a new certificate the channel has a new connection. The new stream ends the old. */
+    /* After a certificate is renewed, the channel has a new connection. Open a new stream there;
+     * the scheduler then ends the old one. */
     if (rpc_request_is_left_behind(stream->request)) {
         rpc_request_disown(stream->request);
         on_retry(-1, 0, stream);

@@ -12,8 +12,8 @@ struct launch_stream_callbacks {
     /* The stream had to be opened again, so the scheduler may have forgotten what it was told. */
     void (*reopened)(void *context);
     void (*failed)(void *context, const Muster__V1__Cause *cause);
-    /* Every launcher of the attempt has succeeded. If this one is not placed yet, it never will be.
-     */
+    /* Called when every launcher of the attempt has succeeded. If this launcher is not placed yet,
+     * it never will be. */
     void (*succeeded)(void *context);
     void *context;
 };

@@ -28,7 +28,8 @@ enum {
 /* The file behind our standard output or standard error, or behind both. */
 struct destination {
     bool is_interactive;
-    struct source *unfinished; /* The source whose line an interactive cursor is in, or NULL. */
+    /* On an interactive destination, the source whose unfinished line the cursor is in, or NULL. */
+    struct source *unfinished;
 };
 
 struct source {
@@ -72,7 +73,8 @@ static void add_source(struct output_copier *copier, int fd, int to, int local_r
     copier->polled[copier->count++] = (struct pollfd){fd, POLLIN, 0};
 }
 
-/* With a terminal for input, a pipe probably leads back to that terminal, as `| tee log` does. */
+/* Whether a person is probably watching `fd`. If our input is a terminal, then a pipe probably
+ * leads back to that terminal, as `| tee log` does. */
 static bool is_interactive(int fd, const struct stat *about)
 {
     return isatty(fd) || (isatty(STDIN_FILENO) && !S_ISREG(about->st_mode));
@@ -149,7 +151,8 @@ static bool open_terminal(int like, int ends[2])
 
 int output_copier_open(struct output_copier *copier, int local_rank, int to)
 {
-    /* One rank has nobody to interleave with, and may want to prompt. */
+    /* A single rank's output cannot be mixed with another's, so it writes directly, which also
+     * suits prompts. */
     if (copier->has_one_rank && !copier->tags_lines)
         return fcntl(to, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     int ends[2];

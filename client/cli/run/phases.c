@@ -21,7 +21,7 @@ enum {
     EXIT_BARRIER_MS = 300000 /* As under torchrun. */
 };
 
-/* The time in which the launcher is suspended does not count. */
+/* Sets the current phase's timer. Time in which the launcher is suspended does not count. */
 static void set_timer(struct supervisor *supervisor, int64_t delay_ms)
 {
     const bool is_suspended = supervisor->suspended_ms != 0;
@@ -113,7 +113,8 @@ static void on_snapshot(void *context)
         event_base_loopbreak(supervisor->loop);
 }
 
-/* Another process of the job, perhaps on another host, has failed it. */
+/* Called when the scheduler says that the job has failed, perhaps because of a process on another
+ * host. */
 static void on_job_failed(void *context, const Muster__V1__Cause *cause)
 {
     struct supervisor *supervisor = context;
@@ -237,7 +238,8 @@ static void on_child_ended(int fd, short events UNUSED, void *context)
         reap(supervisor, (pid_t)first.ssi_pid);
     reap(supervisor, -1);
 
-    /* What an exit means depends on the job's policy, and on what has become of the rank. */
+    /* What an exit means depends on the job's policy and on the scheduler's view of the rank, so
+     * poll before deciding. */
     if (supervisor->phase == PHASE_RUNNING && supervisor->ranks.running < running &&
         (supervisor->ranks.failures > 0 ||
          (supervisor->ranks.running > 0 &&
@@ -278,7 +280,8 @@ static void resume(struct supervisor *supervisor)
     supervisor->suspended_ms = 0;
     if (supervisor->timer_due_ms != 0)
         set_timer(supervisor, MAX(left_ms, 0));
-    /* The wait for a scheduler that must approve a restart begins again. */
+    /* Restart the timeout of each dead rank whose restart still waits for the scheduler's
+     * answer. */
     for (int local = 0; local < supervisor->ranks.count; local++) {
         if (supervisor->ranks.items[local].is_undecided)
             supervisor->ranks.items[local].ended_ns = clock_now_ns();

@@ -10,12 +10,12 @@
 enum phase {
     PHASE_WAITING, /* No process has started, since the scheduler has yet to give the ranks. */
     PHASE_RUNNING,
-    PHASE_GRACE, /* A rank or the job has failed, and the other ranks have time to notice. */
-    /* We ask the scheduler for the first cause, before we add causes of our own. */
+    PHASE_GRACE, /* A rank or the job has failed, and the other ranks get time to notice. */
+    /* We ask the scheduler for the first cause, before stopping the ranks adds more failures. */
     PHASE_FETCHING_CAUSE,
     PHASE_STOPPING,  /* We sent SIGTERM. */
     PHASE_SIGNALLED, /* We passed on the user's signal to stop. */
-    PHASE_BARRIER,   /* Our ranks have succeeded, and those of the attempt's other hosts may not. */
+    PHASE_BARRIER,   /* Our ranks have succeeded, and we wait for the attempt's other hosts. */
 };
 
 struct supervisor {
@@ -40,7 +40,7 @@ struct supervisor {
     bool is_unneeded;        /* The job succeeded while this host waited for its next attempt. */
     bool has_attempt_failed; /* The scheduler has said that the attempt failed. */
     int64_t suspended_ms;    /* When Ctrl-Z came, or 0. */
-    /* Why the ranks could not be started, if its status is not 0. */
+    /* Why the ranks could not be started. Its status is 0 if there was no such failure. */
     struct launch_result start_failure;
     char stop_reason[768]; /* Why we stopped the ranks, if none had failed. */
 };

@@ -1,11 +1,12 @@
-/* Where this launcher's processes stand in the job. They learn it from their variables. */
+/* The ranks that this launcher's processes have in the job. The processes learn them from
+ * environment variables. */
 #pragma once
 
 #include "client/cli/run/launch.h"
 
 struct placement {
     int world_size;
-    int group_rank; /* This launcher's number among the job's. */
+    int group_rank; /* This launcher's number among the job's launchers. */
     int group_world_size;
     char master_address[LIMIT_HOST_BYTES + 1];
     int master_port;

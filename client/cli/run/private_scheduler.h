@@ -10,6 +10,6 @@ muster_status private_scheduler_start(struct launch *launch, pid_t *pid, muster_
  * survive the loss of a rank. */
 bool private_scheduler_keeps_state(const struct launch *launch);
 
-/* Starts a scheduler that keeps its state again, at the address that it had. */
+/* Restarts a private scheduler that keeps its state, at the address that it had. */
 muster_status private_scheduler_restart(const struct launch *launch, pid_t *pid,
                                         muster_error *error);

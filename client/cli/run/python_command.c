@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Some file systems mark every file as executable, and exec would give such a script to the shell.
- */
+/* Whether the file starts with "#!". Some file systems mark every file as executable, and execvp
+ * would give a script without that line to the shell. */
 static bool names_its_interpreter(const char *path)
 {
     char start[2] = "";

@@ -9,11 +9,12 @@
 struct rank {
     pid_t pid; /* 0 unless the rank is running. */
     int wait_status;
-    /* The rank's place, from 1, among those that failed before we stopped them; else 0. */
+    /* 1 for the first rank to fail, 2 for the second, and so on. 0 if the rank has not failed, or
+     * was stopped by us. */
     int failure_order;
     int64_t ended_ns;
     int restarts;
-    int output; /* Its standard output, kept for a restart; or -1. */
+    int output; /* The rank's standard output, kept open for a restart; or -1. */
     int errors;
     struct forwarding forwarding;
     cpu_set_t cores;   /* Empty if the rank is not bound. */
@@ -41,7 +42,8 @@ muster_status ranks_restart(struct ranks *ranks, const struct launch *launch, in
 /* Closes the ranks' output descriptors. Call it once there will be no more restarts. */
 void ranks_close_outputs(struct ranks *ranks);
 
-/* Signals a rank's whole process group, and the process that holds the rank if it has left that. */
+/* Signals one rank's whole process group, and the process that holds the rank if that process has
+ * left the group. */
 void ranks_signal_one(const struct ranks *ranks, int local, int signal);
 void ranks_signal(const struct ranks *ranks, int signal);
 

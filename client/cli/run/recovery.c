@@ -19,8 +19,8 @@ static bool has_ended(const struct job_snapshot *snapshot)
     return snapshot->is_ours && job_has_ended(snapshot->state);
 }
 
-/* Returns why the rank may not be restarted, or NULL if it may. Two processes with one id would
- * fence each other for ever. */
+/* Returns why the rank may not be restarted, or NULL if it may. A replaced rank is not restarted,
+ * because two processes with one node id would fence each other for ever. */
 static const char *find_restart_obstacle(const struct review *review, int local)
 {
     const enum presence presence = review->snapshot->nodes[local].presence;
@@ -35,7 +35,9 @@ static const char *find_restart_obstacle(const struct review *review, int local)
     return review->snapshot->is_unanswered ? "the scheduler does not answer" : NULL;
 }
 
-/* Only an answer that was requested after a rank's death says what became of that rank. */
+/* Whether enough is known to decide about a dead rank. That takes a poll that began after the
+ * death. If the poll went unanswered and a restart is possible, wait for a shared scheduler until
+ * its timeout. */
 static bool can_decide(const struct review *review, const struct rank *rank)
 {
     const struct launch *launch = review->launch;
@@ -92,7 +94,8 @@ static void decide(const struct review *review, int local)
     text_append(words, sizeof words, "node %s-%d %s", review->launch->id, local,
                 child_describe_end(rank->wait_status).text);
     rank->is_undecided = false;
-    /* A rank that gives up after another has finished most likely failed because that one left. */
+    /* If a rank exits with an error after another rank has finished, it most likely failed because
+     * that rank left. That is a failure of the program, and not a loss that the job can survive. */
     rank->is_lost = presence != PRESENCE_FINISHED &&
                     (WIFSIGNALED(rank->wait_status) || review->snapshot->finished_count == 0 ||
                      presence != PRESENCE_PRESENT ||
@@ -156,7 +159,8 @@ static void review_rank(const struct review *review, int local)
     }
 }
 
-/* A rank that was only scaled away says nothing about how the job went. */
+/* Whether some rank here finished its work and exited with 0. A rank that was only removed by
+ * scaling does not count, since it says nothing about how the job went. */
 static bool has_one_succeeded(const struct ranks *ranks)
 {
     for (const struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
@@ -166,8 +170,8 @@ static bool has_one_succeeded(const struct ranks *ranks)
     return false;
 }
 
-/* Finds a reason to stop under `abort`, where some ranks doom the job without exiting in failure.
- */
+/* Finds a reason to stop under `abort`. A rank can doom the job without a failing exit, by falling
+ * silent or by exiting before it joins. */
 static void find_stop_reason(const struct review *review, char *stop_reason, size_t capacity)
 {
     const struct job_snapshot *snapshot = review->snapshot;
@@ -182,7 +186,8 @@ static void find_stop_reason(const struct review *review, char *stop_reason, siz
     }
 }
 
-/* Even under `abort`, the failure of a rank that was scaled away does not fail the job. */
+/* Whether some rank has failed the job. Even under `abort`, a rank that was scaled away or evicted
+ * does not count, unless the job has a first cause. */
 static bool has_failed_rank(struct ranks *ranks, const struct job_snapshot *snapshot)
 {
     bool has_one = false;
@@ -202,7 +207,8 @@ enum recovery_action recovery_review(struct ranks *ranks, const struct launch *l
                                      const struct job_snapshot *snapshot, char *stop_reason,
                                      size_t capacity)
 {
-    const struct review review = {ranks, launch, copier, snapshot};
+    const struct review review = {
+        .ranks = ranks, .launch = launch, .copier = copier, .snapshot = snapshot};
     if (!job_snapshot_survives_losses(snapshot)) {
         find_stop_reason(&review, stop_reason, capacity);
         return has_failed_rank(ranks, snapshot) || stop_reason[0] != '\0' || ranks->running == 0
@@ -256,7 +262,8 @@ void recovery_clear_survived_failures(struct ranks *ranks, const struct job_snap
                             snapshot->state != MUSTER__V1__JOB_STATE__JOB_STATE_DEGRADED &&
                             snapshot->state != MUSTER__V1__JOB_STATE__JOB_STATE_FORMING;
     for (struct rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
-        /* The job can end for the loss of a rank that gave up, before that rank has exited. */
+        /* A rank that gave up can end the job before its process has exited. It then looks too
+         * late, but its failure must still count. */
         const struct node_snapshot *node = &snapshot->nodes[rank - ranks->items];
         const bool gave_up = node->presence == PRESENCE_PRESENT && !node->is_silent &&
                              node->restarts == rank->restarts && !WIFSIGNALED(rank->wait_status);

@@ -163,7 +163,8 @@ static Muster__V1__ProcessStatus describe_process(const struct reporter *reporte
     return status;
 }
 
-/* The more processes there are, the less often they are looked at, which bounds the cost. */
+/* Checks which ranks a debugger has stopped. With many ranks it checks less often, which bounds the
+ * cost. */
 static void on_poll(int fd UNUSED, short events UNUSED, void *context)
 {
     struct reporter *reporter = context;

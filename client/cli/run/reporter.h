@@ -25,10 +25,10 @@ void reporter_note_stopping(struct reporter *reporter);
  * attempt. */
 void reporter_note_success(struct reporter *reporter);
 
-/* Reports every end again, for a scheduler that may have forgotten them. */
+/* Reports every exit again, for a scheduler that may have forgotten them. */
 void reporter_repeat(struct reporter *reporter);
 
-/* Calls `done` once the scheduler has heard of every end so far, or an attempt has failed. */
+/* Calls `done` once the scheduler has heard of every exit so far, or a report has failed. */
 void reporter_flush(struct reporter *reporter, void (*done)(void *context), void *context);
 
 /* Says that no process is left, and runs the loop until the scheduler has heard that, or for at

@@ -32,7 +32,8 @@ static bool refresh(struct process_info *process)
     return true;
 }
 
-/* The holder is remembered, because each look-up takes a place in its socket's backlog. */
+/* Finds the process that holds the rank's claim. The result is remembered, because each look-up
+ * takes a place in the backlog of the claim's socket. */
 static bool find_holder(struct forwarding *forwarding)
 {
     if (refresh(&forwarding->holder))

@@ -17,7 +17,8 @@
 struct forwarding {
     pid_t group;
     struct claim_name claim;
-    struct process_info holder;    /* The claim's holder when last seen; its pid may be 0. */
+    /* The process that held the rank's claim when last seen; its pid may be 0. */
+    struct process_info holder;
     struct process_info recipient; /* The program that got the last signal; its pid may be 0. */
     int deferred_signal;    /* The signal that the group gets once the recipient has ended, or 0. */
     int64_t deferred_at_ms; /* The time for the deferred signal; 0 while the recipient lives. */

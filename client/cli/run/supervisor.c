@@ -65,7 +65,8 @@ static struct launch_result conclude_attempt(struct supervisor *supervisor,
     return result;
 }
 
-/* Once the scheduler knows that every process has ended, the same command can begin a new run. */
+/* Tells the scheduler that every process has ended. Once it knows that, the same command can begin
+ * a new run. */
 static void report_end(struct supervisor *supervisor)
 {
     if (supervisor->reporter == NULL || supervisor->launch->is_private)
@@ -79,7 +80,8 @@ static void report_end(struct supervisor *supervisor)
     reporter_finish(supervisor->reporter);
 }
 
-/* Waits for the last output to be written. False if the user wants no more of it. */
+/* Waits for the last output to be written. Returns false if a stop signal comes first, or the front
+ * process dies. */
 static bool await_output(const struct supervisor *supervisor, int front)
 {
     struct pollfd polled[] = {{output_copier_stop(supervisor->copier), POLLIN, 0},

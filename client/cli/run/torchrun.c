@@ -242,7 +242,8 @@ static bool is_loopback(const char *host)
            strcmp(host, "::1") == 0 || strcmp(host, "0.0.0.0") == 0;
 }
 
-/* On one host, these two flags only choose the port that the ranks get as MASTER_PORT. */
+/* Translates --rdzv-backend and --rdzv-endpoint. They are accepted only on one host, where they
+ * just choose the port that the ranks get as MASTER_PORT. */
 static muster_status translate_rendezvous(const struct torchrun *torchrun,
                                           const struct host_range *hosts, struct launch *launch,
                                           muster_error *error)

@@ -14,7 +14,8 @@ static bool export_number(const char *variable, const char *prefix, int number)
     return setenv(variable, text, 1) == 0;
 }
 
-/* A relative path would not survive a rank's change of directory. */
+/* Exports a setting as its variable. A relative path is made absolute, since a rank may change its
+ * directory. */
 static bool export_setting(const struct settings *settings, enum setting setting)
 {
     const char *text = settings_text(settings, setting);
@@ -45,8 +46,9 @@ static bool export_torchrun_shared(const struct launch *launch)
            setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 0) == 0;
 }
 
-/* The MUSTER_LAUNCH_ copies let the PyTorch layer see whether a script has changed the others. The
- * size is set for each process, because it may differ when one is restarted. */
+/* Exports what torchrun gives each process. The MUSTER_LAUNCH_ copies let the PyTorch layer see
+ * whether a script has changed RANK or WORLD_SIZE. The size is set for each process, because it may
+ * differ when one is restarted. */
 static bool export_torchrun_rank(const struct launch *launch, int local, int restarts)
 {
     const int rank = launch->placement->ranks[local];

@@ -1,5 +1,5 @@
-/* The environment of a rank. These functions set the supervisor's own, which the next process that
- * it starts inherits. They return false if memory ran out. */
+/* Sets up a rank's environment. These functions change the supervisor's own environment, which the
+ * next process that it starts inherits. They return false if memory ran out. */
 #pragma once
 
 #include "client/cli/run/launch.h"

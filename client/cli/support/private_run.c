@@ -17,11 +17,13 @@
 static const char prefix[] = "muster-run-";
 static const char address_file[] = "scheduler.v1";
 
-/* NFS shows a lock to other hosts only if it is on a file, and they would otherwise take a live
- * run in a shared TMPDIR for an abandoned one. */
+/* The lock is taken on this file, and not on the directory, since NFS shows other hosts only locks
+ * on files. With a shared TMPDIR, those hosts would otherwise take a live run for an abandoned
+ * one. */
 static const char lock_file[] = "lock";
 
-/* A directory is made a moment before it is locked, so a new one is left alone. */
+/* A directory is made a moment before it is locked, so one that is younger than SETTLED_S and has
+ * no address file is not taken for abandoned. */
 enum {
     NAME_DIGITS = 16,
     SETTLED_S = 60

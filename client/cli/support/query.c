@@ -34,7 +34,7 @@ muster_status query_init(struct query *query, const struct settings *settings, m
 muster_status query_open(struct query *query, const struct rpc_channel_options *target,
                          muster_error *error)
 {
-    *query = (struct query){loop_new(), .arena = ARENA_INIT(1024 * MIB)};
+    *query = (struct query){.loop = loop_new(), .arena = ARENA_INIT(1024 * MIB)};
     query->channel = query->loop != NULL ? rpc_channel_new(query->loop, target) : NULL;
     return query->channel != NULL ? MUSTER_OK : error_no_memory(error);
 }
@@ -64,9 +64,12 @@ muster_status query_call(struct query *query, const struct rpc_method *method,
                          const ProtobufCMessage *request, void **response, muster_error *error)
 {
     struct pending_call pending_call = {.query = query};
-    const struct rpc_request_options options = {clock_now_ms() + QUERY_MS + query->wait_ms,
-                                                &query->arena, .received = on_response,
-                                                .done = on_done, .context = &pending_call};
+    const struct rpc_request_options options = {.deadline_ms =
+                                                    clock_now_ms() + QUERY_MS + query->wait_ms,
+                                                .arena = &query->arena,
+                                                .received = on_response,
+                                                .done = on_done,
+                                                .context = &pending_call};
     if (rpc_request_start(query->channel, method, request, &options) == NULL)
         return error_no_memory(error);
     event_base_dispatch(query->loop);

@@ -32,8 +32,8 @@ struct arguments arguments_parse(int argc, char **argv)
         {"steps", required_argument, NULL, 't'}, {"batch", required_argument, NULL, 'b'},
         {"seed", required_argument, NULL, 'r'},  {"save", required_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},        {0}};
-    struct arguments arguments = {"/usr/share/datasets/fashion-mnist", .epochs = 3, .batch = 128,
-                                  .seed = 1};
+    struct arguments arguments = {
+        .data = "/usr/share/datasets/fashion-mnist", .epochs = 3, .batch = 128, .seed = 1};
     int code;
     while ((code = getopt_long(argc, argv, "h", options, NULL)) != -1 && code != 'h' &&
            code != '?') {

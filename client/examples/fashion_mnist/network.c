@@ -32,7 +32,7 @@ static void add_scaled(float *restrict to, const float *restrict row, float scal
         to[i] += scale * row[i];
 }
 
-/* Returns the class with the highest score. Half of all pixels are black, and cost nothing. */
+/* Returns the class with the highest score. Half of all pixels are black, and are skipped. */
 static int forward(const struct weights *weights, const uint8_t *pixels, float hidden[HIDDEN],
                    float scores[CLASSES])
 {

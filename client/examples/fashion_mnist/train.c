@@ -56,7 +56,7 @@ static void on_terminate(int number)
 {
     if (own_node != NULL)
         muster_node_request_leave(own_node);
-    else if (getpid() == 1) /* In a container, where the signal would be ignored. */
+    else if (getpid() == 1) /* As process 1 in a container, we would ignore a raised signal. */
         _exit(128 + number);
     else
         raise(number);
@@ -170,7 +170,8 @@ static muster_status save(struct trainer *trainer)
     return fail(trainer, MUSTER_DATA_LOSS, "the weights were not saved");
 }
 
-/* The barrier keeps the others from finishing while rank 0 may yet be lost with its work undone. */
+/* Checks, evaluates and saves the result. The barrier keeps the other ranks from finishing before
+ * rank 0 has saved the weights, since it could still be lost. */
 static muster_status conclude(struct trainer *trainer)
 {
     muster_status status = compare_weights(trainer);
@@ -227,7 +228,8 @@ static muster_status run(struct trainer *trainer)
         if (status == MUSTER_ABORTED)
             status = MUSTER_OK;
     }
-    /* Others that have finished got through the last barrier, so the work is done. */
+    /* Being removed is no failure. Nor is finding that the others have finished: they passed the
+     * last barrier, so the work is done. */
     if (status != MUSTER_OK && (error->reason == MUSTER_REASON_REMOVED ||
                                 (error->reason == MUSTER_REASON_PEER_FINISHED && node != NULL))) {
         printf("%s\n", error->message);

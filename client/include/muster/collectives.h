@@ -38,7 +38,8 @@ enum {
     MUSTER_ALLTOALLV = 12,
 };
 
-/* Reduces all members' `in` into every member's `out`. All get the same bytes, as does a rerun. */
+/* Reduces all members' `in` into every member's `out`. All members get the same bytes, and a rerun
+ * gives those bytes again. */
 MUSTER_API muster_status muster_allreduce(muster_comm *comm, const void *in, void *out,
                                           size_t count, muster_dtype dtype, muster_op op,
                                           muster_error *error);
@@ -100,9 +101,8 @@ MUSTER_API muster_status muster_scatter(muster_comm *comm, const void *in, void 
 MUSTER_API muster_status muster_alltoall(muster_comm *comm, const void *in, void *out, size_t count,
                                          muster_dtype dtype, muster_error *error);
 
-/* Like muster_alltoall, but with the blocks' lengths in two lists. What one rank's in_counts say
- * that it sends another must be what that one's out_counts expect. In place, the two lists must be
- * equal. */
+/* Like muster_alltoall, but with the blocks' lengths in two lists. Rank a's in_counts[b] must equal
+ * rank b's out_counts[a]. In place, the two lists must be equal. */
 MUSTER_API muster_status muster_alltoallv(muster_comm *comm, const void *in,
                                           const size_t *in_counts, void *out,
                                           const size_t *out_counts, muster_dtype dtype,
@@ -124,7 +124,7 @@ typedef struct muster_reduction {
     /* Sets left[i] to left[i] combined with right[i]. It must be associative and commutative, and
      * must not call the library. Both arrays are aligned for any standard type. For a request, it
      * runs on the library's thread. It always runs in the default floating-point mode. It returns
-     * 0; anything else fails the communicator on every member, and none gets what it wrote. */
+     * 0; anything else fails the communicator on every member, and no member gets what it wrote. */
     int (*combine)(void *left, const void *right, size_t count, void *context);
     /* This is passed to `combine`. */
     void *context;

@@ -43,8 +43,8 @@ typedef struct muster_comm_options {
     int32_t device;
     /* The kind of device. All members must give the same. */
     const char *device_type;
-    /* The order of this node's devices. Without it, each is followed by the unvisited one to which
-     * its link is strongest, or else by the lowest. */
+    /* The order of this node's devices. Without it, each device is followed by the unvisited device
+     * to which its link is strongest, or else by the lowest unvisited one. */
     const int32_t *ring_order;
     /* How many devices `ring_order` lists. */
     size_t ring_size;
@@ -71,16 +71,17 @@ MUSTER_API muster_status muster_comm_world(muster_node *node, const muster_comm_
 
 /* Forms a group of the first `size` members that name this key. It waits for them for at most the
  * join timeout, and each call forms a new generation. The first member fixes the size and the
- * device type, and one that disagrees is refused alone. So is another that comes while they all
- * hold the communicator. Ranks go by host, then as in the job, then by device. Options may be NULL.
- * On failure *out is NULL. */
+ * device type. A member that disagrees is refused, without harm to the others, and so is an extra
+ * member that comes while all of them hold the communicator. Ranks are ordered by host, then by
+ * rank in the job, then by device. Options may be NULL. On failure *out is NULL. */
 MUSTER_API muster_status muster_comm_group(muster_node *node, const char *key, int32_t size,
                                            const muster_comm_options *options, muster_comm **out,
                                            muster_error *error);
 
-/* Every member of `comm` calls this, and it counts as one call there. Those that give the same
- * colour get a new communicator, ranked by key and then as before. A negative colour gives *out =
- * NULL. Of the options, those for muster_comm_group are ignored. */
+/* Splits a communicator. Every member of `comm` calls this, and it counts as one call on `comm`.
+ * Members that give the same colour get a new communicator, ranked by key and then by their old
+ * rank. A negative colour gives *out = NULL. The options that are only for muster_comm_group are
+ * ignored. */
 MUSTER_API muster_status muster_comm_split(muster_comm *comm, int32_t colour, int32_t key,
                                            const muster_comm_options *options, muster_comm **out,
                                            muster_error *error);
@@ -163,7 +164,7 @@ MUSTER_API muster_status muster_comm_set_op_timeout(muster_comm *comm, int64_t t
 
 /* Fails the communicator on every member, but not the job. Their calls, running or later, end with
  * MUSTER_ABORTED and this message, unless an earlier cause was there first. Any thread may call it,
- * until muster_comm_free begins. It does not wait. Accepts NULL for either. */
+ * until muster_comm_free begins. It does not wait. Either argument may be NULL. */
 MUSTER_API void muster_comm_abort(muster_comm *comm, const char *message);
 
 /* Leaves the group and frees the communicator. It waits for no peer, and for the scheduler at most

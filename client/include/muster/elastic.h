@@ -13,8 +13,9 @@
  *
  * When the job no longer needs a node, joining or muster_comm_world fails with
  * MUSTER_REASON_REMOVED. The program should then call muster_node_finish, and exit with success.
- * So should one that gets MUSTER_REASON_PEER_FINISHED there, if its ranks finish only when all of
- * the work is done: it is a replacement that came after the last step. */
+ * A node that gets MUSTER_REASON_PEER_FINISHED there should do the same, provided that the
+ * program's ranks finish only when all of the work is done. That node is a replacement that came
+ * after the last step. */
 #ifndef MUSTER_ELASTIC_H
 #define MUSTER_ELASTIC_H
 
@@ -51,9 +52,9 @@ MUSTER_API muster_status muster_comm_progress(const muster_comm *world, muster_p
 MUSTER_API muster_status muster_comm_sync_state(muster_comm *world, void *state, size_t bytes,
                                                 muster_error *error);
 
-/* Says which step this node's state is at: after loading a checkpoint, or after copying a state
- * that is not one buffer. The next world is told; or the next commit, which goes on from the
- * highest step of any member. Accepts NULL. */
+/* Says which step this node's state is at. Call it after loading a checkpoint, or after copying a
+ * state that is not one buffer. The other members learn the step when the next world forms, or at
+ * the next commit, which goes on from the highest step of any member. Accepts NULL. */
 MUSTER_API void muster_node_set_step(muster_node *node, uint64_t step);
 
 /* The outcome of muster_comm_commit. Set `size` before asking. All members get the same values,

@@ -9,7 +9,7 @@
 #include <muster/node.h>
 
 /* The types of event. The list only grows, so expect types that you do not know. The node itself
- * raises those from 1001 on, and they have no sequence. */
+ * raises the types from 1001 on, and such events have no sequence number. */
 enum {
     /* The job has formed, recovered or changed size. */
     MUSTER_EVENT_JOB_READY = 1,
@@ -93,13 +93,14 @@ MUSTER_API muster_status muster_node_next_event(muster_node *node, int64_t timeo
  * it, since the node owns it. */
 MUSTER_API int muster_node_event_fd(const muster_node *node);
 
-/* Is given each event, which is valid until it returns. It may call the library, except for
- * muster_node_on_event and muster_node_free. */
+/* The callback of muster_node_on_event. It is given each event, which is valid until it returns. It
+ * may call the library, except for muster_node_on_event and muster_node_free. */
 typedef void muster_event_callback(const muster_event *event, void *context);
 
-/* Has a thread of its own take the events, from the oldest unread one on, and give each to the
- * callback. A slow callback delays only later events. This function and muster_node_free first let
- * an earlier callback have the events that are waiting. A NULL callback removes it. */
+/* Starts a thread that takes the events, from the oldest unread one on, and gives each to the
+ * callback. A slow callback delays only later events. Before this function replaces a callback, and
+ * before muster_node_free removes one, that callback is given the events that are waiting. A NULL
+ * callback removes the current one. */
 MUSTER_API muster_status muster_node_on_event(muster_node *node, muster_event_callback *callback,
                                               void *context, muster_error *error);
 

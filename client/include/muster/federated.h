@@ -44,8 +44,8 @@ typedef struct muster_client_options {
     /* This is passed to `interrupted`. */
     void *interrupted_context;
 
-    /* If not 0, the client refuses a plan without secure aggregation. It is the plan that switches
-     * that on. */
+    /* If not 0, the client refuses a plan without secure aggregation. This does not switch secure
+     * aggregation on; only the plan does. */
     int64_t require_secure_aggregation;
     /* The fewest clients that a masked sum may have; 3 by default. */
     int64_t min_clients;
@@ -101,9 +101,10 @@ typedef struct muster_update {
     size_t metric_count;
 } muster_update;
 
-/* Trains the model. The update comes with the model's own tensors, so training in place leaves only
- * the samples and the metrics to set. What it points to must last until the next call, or until the
- * run returns. Any status but MUSTER_OK ends the run. */
+/* The callback of muster_client_run, which trains the model. `update` starts with the model's own
+ * tensors, so a trainer that works in place need only set the samples and the metrics. Whatever
+ * `update` points to must stay valid until the trainer's next call, or until the run returns. Any
+ * status but MUSTER_OK ends the run. */
 typedef muster_status muster_trainer(muster_model *model, muster_update *update, void *context,
                                      muster_error *error);
 

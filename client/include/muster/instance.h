@@ -26,9 +26,10 @@ typedef struct muster_instance_options {
     size_t dimensions;
 } muster_instance_options;
 
-/* Waits, for at most the join timeout, until every member has named this key. If they differ, or
- * there is no source or more than one, all get MUSTER_INVALID_ARGUMENT with the ranks, and so does
- * each that asks for the key later; the communicator is unharmed. On failure *out is NULL. */
+/* Makes an instance. It waits, for at most the join timeout, until every member has named this key.
+ * If the members' options differ, or there is no source or more than one, all get
+ * MUSTER_INVALID_ARGUMENT with the ranks at fault, and so does any member that asks for the key
+ * later; the communicator is unharmed. On failure *out is NULL. */
 MUSTER_API muster_status muster_instance_resolve(muster_comm *comm, const char *key,
                                                  const muster_instance_options *options,
                                                  muster_instance **out, muster_error *error);

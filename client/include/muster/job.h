@@ -7,17 +7,16 @@
 
 #include <muster/node.h>
 
-/* Waits until `size` nodes have named the barrier, or with 0 all the ranks of this node's role. A
- * name may be used again. A timeout of 0 is the join timeout. Running out of time names those who
- * are late, and leaves the others waiting. If a rank that it needs is lost, it gives
- * MUSTER_ABORTED.
- */
+/* Waits until `size` nodes have named the barrier, or with a size of 0, all the ranks of this
+ * node's role. A name may be used again. A timeout of 0 means the join timeout. If it runs out, the
+ * error names the nodes that are late, and the other callers go on waiting. If a rank that the
+ * barrier needs is lost, this gives MUSTER_ABORTED. */
 MUSTER_API muster_status muster_node_barrier(muster_node *node, const char *name, int32_t size,
                                              int64_t timeout_ms, muster_error *error);
 
-/* Registers a route, which says in any words where an actor can be reached. Both texts are up to
- * 1024 bytes of UTF-8 without control characters. A name that is taken gives MUSTER_ALREADY_EXISTS.
- * The route goes when this node finishes, leaves or is lost. */
+/* Registers a route, which is free-form text that says where an actor can be reached. Both texts
+ * are up to 1024 bytes of UTF-8 without control characters. A name that is taken gives
+ * MUSTER_ALREADY_EXISTS. The route goes when this node finishes, leaves or is lost. */
 MUSTER_API muster_status muster_route_register(muster_node *node, const char *name,
                                                const char *address, muster_error *error);
 
@@ -55,7 +54,8 @@ typedef struct muster_colleague {
     int32_t is_departing;
 } muster_colleague;
 
-/* Is shown one node, which is valid until it returns. */
+/* The callback of muster_node_list_colleagues. It is given one node, which is valid until it
+ * returns. */
 typedef void muster_colleague_visitor(const muster_colleague *colleague, void *context);
 
 /* Shows each node that holds a rank to `visit`, on the calling thread: workers first, by rank. The

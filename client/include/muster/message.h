@@ -7,9 +7,9 @@
  * A send ends once its link has taken the data, which for more than a few messages or a few hundred
  * KiB needs the receiver. To reach a later tag, a receiver sets earlier messages aside, up to 64
  * MiB in all; waiting for one that lies behind more than that fails the communicator. The op
- * timeout runs only during a wait, and starts again whenever a message moves that was started
- * before that wait, or more is set aside than before. Errors are those of <muster/collectives.h>.
- */
+ * timeout runs only during a wait. It starts again whenever a message that was started before the
+ * wait makes progress, or the amount that is set aside reaches a new high. Errors are those of
+ * <muster/collectives.h>. */
 #ifndef MUSTER_MESSAGE_H
 #define MUSTER_MESSAGE_H
 

@@ -143,12 +143,14 @@ typedef struct muster_node_options {
 MUSTER_API muster_status muster_node_join(const muster_node_options *options, muster_node **out,
                                           muster_error *error);
 
-/* Tells the job that this node's work is done, and waits for the others to say so too. Running out
- * of time for that is success; it fails if the job has failed, or if members turn out to have
- * disagreed on a communicator on which this node saw no error. It also waits, for at most the op
- * timeout, until all that this node sent has left it, so that a late receiver still gets it. The
- * node's communicators can only be freed afterwards. A node that is leaving or was removed does not
- * wait for the others. */
+/* Tells the job that this node's work is done, and waits for the other nodes to say so too. Running
+ * out of the finish timeout counts as success. The call fails if the job has failed, or if members
+ * turn out to have disagreed on a communicator on which this node saw no error. A node that is
+ * leaving or was removed does not wait for the others.
+ *
+ * The call also waits, for at most the op timeout, until all that this node sent has left it, so
+ * that a late receiver still gets the data. Afterwards, the only thing left to do with the node's
+ * communicators is to free them. */
 MUSTER_API muster_status muster_node_finish(muster_node *node, muster_error *error);
 
 /* Fails the whole job. Every other node's calls end with MUSTER_ABORTED and this message, unless an
@@ -160,8 +162,9 @@ MUSTER_API muster_status muster_node_abort(muster_node *node, const char *messag
  * what follows, as after any loss. If the message quotes the error that a failed communicator gave,
  * the job blames the rank behind that error instead. A node that had finished fails its run.
  *
- * This waits at most a second for the scheduler, and succeeds if the job has failed already. The
- * node and its communicators can only be freed afterwards. Any thread may call it. */
+ * This waits at most a second for the scheduler, and succeeds if the job has failed already.
+ * Afterwards, the only thing left to do with the node and its communicators is to free them. Any
+ * thread may call it. */
 MUSTER_API muster_status muster_node_fail(muster_node *node, const char *message,
                                           muster_error *error);
 

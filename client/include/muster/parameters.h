@@ -104,9 +104,10 @@ typedef struct muster_optimizer {
 } muster_optimizer;
 
 /* Makes a tensor of `count` elements, unless there is one of that name: the first caller's values
- * win, in every shard. Every worker calls this before it uses the name. Another count or optimiser
- * than the first caller's gives MUSTER_ALREADY_EXISTS. A tensor that lacks shards gives
- * MUSTER_DATA_LOSS; once any call has given that, this function fills what is missing. */
+ * win, in every shard. Every worker calls this before it uses the name. A count or an optimiser
+ * that differs from the first caller's gives MUSTER_ALREADY_EXISTS. A tensor that lacks shards
+ * gives MUSTER_DATA_LOSS. Once any call has returned that error, calling this function fills in the
+ * missing shards. */
 MUSTER_API muster_status muster_parameters_init_dense(muster_parameters *parameters,
                                                       const char *name, const float *values,
                                                       size_t count,
@@ -188,8 +189,8 @@ MUSTER_API muster_status muster_parameters_look_up(muster_parameters *parameters
                                                    float *values, size_t count,
                                                    muster_error *error);
 
-/* Overwrites rows at once, outside any step, and leaves the optimiser's state as it is. Of an id
- * that repeats, the last row stays. Like initial values, they are on the servers' disks when the
+/* Overwrites rows at once, outside any step, and leaves the optimiser's state as it is. If an id
+ * repeats, its last row stays. Like initial values, the rows are on the servers' disks when the
  * call returns. If one server refuses, the others may have set their rows. */
 MUSTER_API muster_status muster_parameters_set_rows(muster_parameters *parameters, const char *name,
                                                     const uint64_t *ids, size_t id_count,
@@ -205,7 +206,7 @@ MUSTER_API muster_status muster_parameters_checkpoint(muster_parameters *paramet
 typedef struct muster_parameters_status {
     /* The size of this struct, as the caller was compiled with it. */
     size_t size;
-    /* How many steps are behind this worker. One that joins late starts above 0. */
+    /* How many steps this worker has passed. A worker that joins late starts above 0. */
     uint64_t step;
     /* How many servers there are. */
     int32_t servers;
@@ -216,9 +217,9 @@ typedef struct muster_parameters_status {
     int32_t was_counted;
     /* How often this worker has heard that a restarted server lost steps. */
     int32_t losses;
-    /* The first step that was lost the last time. Steps count from 1. */
+    /* The first step that was lost in the latest loss. Steps count from 1. */
     uint64_t first_lost_step;
-    /* The last step that was lost the last time. */
+    /* The last step that was lost in the latest loss. */
     uint64_t last_lost_step;
 } muster_parameters_status;
 

@@ -98,21 +98,22 @@ MUSTER_API muster_status muster_start_inline(muster_comm *comm, const muster_col
 MUSTER_API muster_status muster_run(muster_comm *comm, const muster_collective *collective,
                                     muster_error *error);
 
-/* Says whether the request has ended, well or badly. It never blocks, and returns non-zero for
- * NULL. */
+/* Says whether the request has ended, in success or failure. It never blocks, and returns non-zero
+ * for NULL. */
 MUSTER_API int muster_request_test(const muster_request *request);
 
-/* Has `ended` called once when the request has ended, well or badly: on a thread of the library's,
- * or before this returns if it has ended already. The function must be brief and must not call the
- * library; it would typically wake another thread. It has returned by the time that the request's
- * wait, or muster_comm_free, does. A request has one callback, so a second replaces the first.
- * Accepts a NULL request. */
+/* Has `ended` called once when the request has ended, in success or failure. The callback runs on a
+ * thread of the library's, or before this returns if the request has ended already. It must be
+ * brief and must not call the library; it would typically wake another thread. It has returned by
+ * the time that muster_request_wait or muster_comm_free returns. A request has one callback, so a
+ * second replaces the first. Accepts a NULL request. */
 MUSTER_API void muster_request_on_end(muster_request *request, void (*ended)(void *context),
                                       void *context);
 
-/* Waits for the end, gives the call's outcome, and releases the request. Call it once for each
- * request, in any order, from any one thread. Freeing the communicator first aborts it if a request
- * is still running, and releases them all. An interrupted wait aborts the communicator too. */
+/* Waits for the request to end, gives its outcome, and releases it. Call this once for each
+ * request, in any order, from any one thread. Freeing the communicator instead releases all of its
+ * requests, and aborts the communicator if one is still running. An interrupted wait aborts the
+ * communicator too. */
 MUSTER_API muster_status muster_request_wait(muster_request *request, muster_error *error);
 
 /* Waits for and releases all of the requests, skipping NULL, and gives the first failure in the

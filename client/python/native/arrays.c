@@ -39,7 +39,8 @@ static muster_dtype dtype_of(char letter, size_t size)
                            : 0;
 }
 
-/* A record's format has its fields' names between colons. */
+/* Whether a buffer's format has Python objects ('O'). A record's field names, which stand between
+ * colons, are skipped. */
 static bool holds_objects(const char *format)
 {
     for (bool is_name = false; *format != '\0'; format++) {
@@ -67,7 +68,10 @@ static bool read_format(struct array *array, const char *name)
         return refuse("%s holds Python objects, which are never sent; encode them first", name);
     if (format[0] != '\0' && strchr("<>!", format[0]) != NULL)
         return refuse("%s is not in this machine's byte order", name);
-    *array = (struct array){array->view, array->strided, MUSTER_U8, .parts = Py_MAX(size, 1),
+    *array = (struct array){.view = array->view,
+                            .strided = array->strided,
+                            .dtype = MUSTER_U8,
+                            .parts = Py_MAX(size, 1),
                             .kind = 'x'};
     return true;
 }
@@ -87,7 +91,8 @@ static bool refuse_object(PyObject *object, const char *name)
     return false;
 }
 
-/* Moves the view to a contiguous copy. NumPy makes that far faster than the buffer protocol. */
+/* Replaces the view with one of a contiguous copy. NumPy makes that copy far faster than the buffer
+ * protocol would. */
 static bool view_copy(struct array *array, PyObject *object, bool is_written)
 {
     PyBuffer_Release(&array->view);

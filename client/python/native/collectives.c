@@ -11,7 +11,7 @@
 #include "client/python/native/request_type.h"
 #include "common/base/macros.h"
 
-/* The method that Python has for each operation. */
+/* The name of the Python method for each operation, for error messages. */
 static const char *const method_names[] = {
     [MUSTER_ALLREDUCE] = "allreduce",
     [MUSTER_ALLGATHER] = "allgather",
@@ -27,7 +27,7 @@ static const char *const method_names[] = {
     [MUSTER_ALLTOALLV] = "alltoall",
 };
 
-/* The arguments of Comm.call. `out` is None for in place. */
+/* The positions of Comm.call's arguments. `out` is None for a call in place. */
 enum {
     OPERATION,
     DATA,
@@ -38,14 +38,14 @@ enum {
     OUT_COUNTS,
     DTYPE,
     MODE,
-    TIMEOUT_MS, /* 0 for the communicator's. */
+    TIMEOUT_MS, /* 0 means the communicator's op timeout. */
     ARGUMENT_COUNT
 };
 
 enum mode {
     MODE_BLOCKING,
     MODE_STARTED,
-    MODE_INLINE /* It gives a request only if the call has not ended. */
+    MODE_INLINE /* Like MODE_STARTED, but returns a request only if the call has not ended yet. */
 };
 
 struct call {
@@ -55,7 +55,8 @@ struct call {
     size_t rank;
     size_t size;
     muster_buffer_sizes sizes;
-    /* The MUSTER_BLOCKS_ values of the data and of the output, on this rank. */
+    /* The MUSTER_BLOCKS_ values of `data` and of `out` on this rank. Here, and in `arrays` and
+     * `counts`, index 0 is `data` and index 1 is `out`. */
     int32_t blocks[2];
     struct array *arrays;
     size_t *counts[2];
@@ -73,8 +74,9 @@ static bool ask_sizes(struct call *call)
            refuse("%s", error.message);
 }
 
-/* Learns which buffers the call uses. That depends only on the operation and on whether this rank
- * is the root, so the answers are kept, under the GIL, to spare short calls the question. */
+/* Finds out which buffers the call uses. That depends only on the operation and on whether this
+ * rank is the root, so the library's answers are cached, which saves time in short calls. The GIL
+ * guards the cache. */
 static bool ask_blocks(struct call *call)
 {
     static muster_buffer_sizes answers[COUNT_OF(method_names)][2];
@@ -89,6 +91,7 @@ static bool ask_blocks(struct call *call)
     return true;
 }
 
+/* Takes views of the buffers that this rank uses, and sets the collective's pointers and type. */
 static bool take_arrays(struct call *call)
 {
     const muster_buffer_sizes *sizes = &call->sizes;
@@ -105,7 +108,8 @@ static bool take_arrays(struct call *call)
         (blocks[1] != MUSTER_BLOCKS_NONE && !is_in_place &&
          !array_take(&call->arrays[1], call->given[OUT], "out", true, call->given[DTYPE])))
         return false;
-    /* A copy without the object, so that only the first is released. */
+    /* In place, the output is the data itself. The duplicate owns no Python object, so that the
+     * buffer is released only once. */
     if (writes_data) {
         call->arrays[1] = call->arrays[0];
         call->arrays[1].view.obj = call->arrays[1].strided = NULL;
@@ -122,6 +126,7 @@ static bool take_arrays(struct call *call)
     return true;
 }
 
+/* Uses a reduction from add_reduction, and recounts the buffers in that reduction's elements. */
 static bool take_own_reduction(struct call *call, const struct reduction *reduction)
 {
     if (reduction->comm != call->comm)
@@ -161,6 +166,7 @@ static bool take_op(struct call *call)
     return true;
 }
 
+/* Converts the list of counts for `data` (side 0) or `out` (side 1) to the library's elements. */
 static bool take_counts(struct call *call, size_t side)
 {
     PyObject *list = PySequence_Tuple(call->given[DATA_COUNTS + side]);
@@ -183,6 +189,8 @@ static bool take_counts(struct call *call, size_t side)
     return counts != NULL && PyErr_Occurred() == NULL;
 }
 
+/* Derives the collective's count from the buffers, and checks that each has the length that the
+ * call needs. */
 static bool check_sizes(struct call *call)
 {
     const int32_t *blocks = call->blocks;
@@ -201,7 +209,8 @@ static bool check_sizes(struct call *call)
     call->collective.count = block;
     call->collective.in_counts = call->counts[0];
     call->collective.out_counts = call->counts[1];
-    /* Two single blocks of one size, as in an allreduce, leave nothing to check. */
+    /* If both buffers are single blocks of the same size, as in an allreduce, there is nothing left
+     * to check. */
     if (blocks[0] == MUSTER_BLOCKS_ONE && blocks[1] == MUSTER_BLOCKS_ONE &&
         call->arrays[1].count == block)
         return true;
@@ -237,13 +246,15 @@ static bool prepare(struct call *call)
             check_sizes(call));
 }
 
-/* So that the next call here is not paired with the one that the others are in. */
+/* Counts a collective that this rank refused, by making a start that the library refuses too.
+ * Otherwise this rank's next call would be paired with the call that the other ranks are in. */
 static void count_refusal(struct comm *self)
 {
     muster_start(self->handle, NULL, NULL, NULL);
 }
 
-/* The request gets its handle unless the call was refused, or has ended inline. */
+/* Starts the collective. request->handle stays NULL if the call was refused, or has already ended
+ * inline. */
 static muster_status start(struct request *request, const muster_collective *collective,
                            bool is_inline, muster_error *error)
 {
@@ -273,11 +284,11 @@ PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssiz
         return NULL;
     struct request *request = is_started ? request_new(self) : NULL;
     struct array arrays[2] = {0};
-    struct call call = {self,
-                        arguments,
-                        {sizeof call.collective},
-                        (size_t)muster_comm_rank(self->handle),
-                        (size_t)muster_comm_size(self->handle),
+    struct call call = {.comm = self,
+                        .given = arguments,
+                        .collective = {sizeof call.collective},
+                        .rank = (size_t)muster_comm_rank(self->handle),
+                        .size = (size_t)muster_comm_size(self->handle),
                         .arrays = request != NULL ? request->arrays : arrays};
     muster_error error;
     muster_status status = MUSTER_OK;
@@ -287,7 +298,8 @@ PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssiz
         status = start(request, &call.collective, mode == MODE_INLINE, &error);
     else
         RELEASED(status = muster_run(self->handle, &call.collective, &error));
-    /* A blocking call ends after the requests before it, so their results must be there. */
+    /* A call that has ended implies that earlier requests have ended too, so write their strided
+     * results back now. */
     if (self->copying > 0 && (request == NULL || request->handle == NULL))
         requests_collect(self);
     PyMem_Free(call.counts[0]);
@@ -356,8 +368,9 @@ PyObject *collective_sync_state(struct comm *self, PyObject *state)
     return has_worked ? Py_NewRef(Py_None) : NULL;
 }
 
-/* Running an instance is an ordinary call, so the package keeps only what was agreed. `like` is an
- * array of the element type, and the shape arrives as packed bytes. */
+/* Running an instance is an ordinary collective call, so this frees the library's instance, and
+ * returns only its source and its implementation. `like` is an array of the element type, and the
+ * shape arrives as packed bytes. */
 PyObject *collective_resolve(struct comm *self, PyObject *arguments)
 {
     const char *key;

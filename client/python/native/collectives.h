@@ -5,6 +5,8 @@
 #include "client/python/native/comm_data.h"
 #include "client/python/native/cpython.h"
 
+/* Implements Comm.call, which runs or starts any collective. Returns a request, or None if the call
+ * has ended. */
 PyObject *collective_call(struct comm *self, PyObject *const *arguments, Py_ssize_t count);
 
 /* Counts a collective that was refused locally, so that the next call is not paired with the one

@@ -29,11 +29,13 @@ static void free_if_unused(struct comm *self)
 
 bool comm_enter(struct comm *self, bool is_exclusive)
 {
-    static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
-                                        "the communicator is closed"};
-    static const muster_error busy = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
-                                      "another call on this communicator is under way; give each "
-                                      "thread a communicator of its own"};
+    static const muster_error closed = {
+        .status = MUSTER_FAILED_PRECONDITION, .rank = -1, .message = "the communicator is closed"};
+    static const muster_error busy = {
+        .status = MUSTER_FAILED_PRECONDITION,
+        .rank = -1,
+        .message = "another call on this communicator is under way; give each "
+                   "thread a communicator of its own"};
     if (self->is_closed || (is_exclusive && self->is_busy)) {
         raise_error(self->is_closed ? &closed : &busy);
         return false;

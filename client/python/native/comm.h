@@ -14,7 +14,8 @@ bool comm_enter(struct comm *self, bool is_exclusive);
 bool comm_leave(struct comm *self, bool is_exclusive, muster_status status,
                 const muster_error *error);
 
-/* Raises the error, with the exception of a reduction as its cause. */
+/* Raises the error, and returns NULL. If a Python reduction has raised an exception, that becomes
+ * the error's __cause__. */
 PyObject *comm_raise(struct comm *self, const muster_error *error);
 
 /* Like GUARDED_CALL, for an exclusive call. */
@@ -26,6 +27,7 @@ PyObject *comm_raise(struct comm *self, const muster_error *error);
          comm_leave(self, true, status_, &error);                                                  \
      }))
 
-/* Aborts the calls in progress, so that they return soon. The last one frees the communicator. */
+/* Closes the communicator. Calls in progress are aborted, so that they return soon, and the last of
+ * them frees it. */
 PyObject *py_comm_close(struct comm *self, PyObject *nothing);
 void py_comm_dealloc(struct comm *self);

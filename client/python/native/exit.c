@@ -39,7 +39,7 @@ static void end_node(int exit_status, void *context)
                  exit_status & 0xFF);
         muster_node_fail(node->handle, error.message, NULL);
     } else if (finish(exit_state, &error) != MUSTER_OK) {
-        /* A job that has failed must not look as if it had not. */
+        /* Exit with a failure, so that a job that has failed does not look successful. */
         fprintf(stderr, "muster: %s\n", error.message);
         fflush(NULL);
         _exit(EXIT_FAILURE);

@@ -95,8 +95,12 @@ static PyObject *client_update(struct py_handle *self, PyObject *arguments)
         tensors_take(&tensors, tensor_rows) &&
         batch_take(&metrics, metric_rows, sizeof(muster_metric), take_metric);
     if (has_worked) {
-        const muster_update update = {sizeof update, samples,       tensors.items,
-                                      tensors.count, metrics.items, metrics.count};
+        const muster_update update = {.size = sizeof update,
+                                      .samples = samples,
+                                      .tensors = tensors.items,
+                                      .tensor_count = tensors.count,
+                                      .metrics = metrics.items,
+                                      .metric_count = metrics.count};
         has_worked =
             HANDLE_CALL(self, muster_client_update(self->pointer, attempt, &update, &error));
     }

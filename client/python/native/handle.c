@@ -20,7 +20,7 @@ int is_interrupted(void *context)
     if (gettid() != getpid() || (node != NULL && node->is_exiting))
         return false;
     const PyGILState_STATE state = PyGILState_Ensure();
-    calling = NULL; /* A handler may make calls of its own. */
+    calling = NULL; /* A signal handler may make calls of its own. */
     const bool has_raised = PyErr_Occurred() != NULL || PyErr_CheckSignals() != 0;
     calling = handle;
     PyGILState_Release(state);
@@ -56,11 +56,13 @@ static void free_if_unused(struct py_handle *self)
 
 bool py_handle_enter(struct py_handle *self)
 {
-    static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
-                                        "the client is closed"};
-    static const muster_error busy = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
-                                      "another call on this client is under way; it takes one at a "
-                                      "time"};
+    static const muster_error closed = {
+        .status = MUSTER_FAILED_PRECONDITION, .rank = -1, .message = "the client is closed"};
+    static const muster_error busy = {
+        .status = MUSTER_FAILED_PRECONDITION,
+        .rank = -1,
+        .message = "another call on this client is under way; it takes one at a "
+                   "time"};
     if (self->is_closed || self->is_busy) {
         raise_error(self->is_closed ? &closed : &busy);
         return false;

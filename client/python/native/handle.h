@@ -1,5 +1,6 @@
 /* The object behind a federated client or a parameter client, which the library lets one thread use
- * at a time. Also the callback by which Ctrl-C or a close interrupts any waiting call. */
+ * at a time. This file also has the callback by which Ctrl-C or a close interrupts any waiting
+ * call. */
 #pragma once
 
 #include "client/python/native/cpython.h"

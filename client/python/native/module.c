@@ -16,7 +16,8 @@
 #include "client/python/native/request_type.h"
 #include "common/tensor/float_mode.h"
 
-/* For the arithmetic that the package does around a reduction, such as scaling its input. */
+/* Calls `function` in the default floating-point mode. The package uses this for the arithmetic
+ * around a reduction, such as scaling its input. */
 static PyObject *in_default_float_mode(PyObject *module, PyObject *function)
 {
     (void)module;

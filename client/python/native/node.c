@@ -15,7 +15,8 @@ static void free_if_unused(struct py_node *self)
 bool py_node_enter(struct py_node *self)
 {
     if (self->is_closed) {
-        raise_error(&(muster_error){MUSTER_FAILED_PRECONDITION, 0, -1, 0, "the node is closed"});
+        raise_error(&(muster_error){
+            .status = MUSTER_FAILED_PRECONDITION, .rank = -1, .message = "the node is closed"});
         return false;
     }
     self->calls++;

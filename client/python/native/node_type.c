@@ -9,7 +9,8 @@
 #include "client/python/native/parameters.h"
 #include "client/python/native/services.h"
 
-/* The package leaves out what was not given, and has checked the numbers' ranges. */
+/* Reads join's keyword arguments. The package passes only those that the user gave, and has checked
+ * the numbers' ranges. */
 static bool read_options(PyObject *arguments, PyObject *keywords, muster_node_options *o)
 {
     static char *names[] = {"scheduler",

@@ -113,8 +113,10 @@ static bool take_weights(PyObject *row, void *item, struct array *array)
     PyObject *values;
     if (!PyArg_ParseTuple(row, "sO", &name, &values) || !take_values(array, values, true))
         return false;
-    *(muster_weights *)item =
-        (muster_weights){sizeof(muster_weights), name, array->view.buf, array->count};
+    *(muster_weights *)item = (muster_weights){.size = sizeof(muster_weights),
+                                               .name = name,
+                                               .values = array->view.buf,
+                                               .count = array->count};
     return true;
 }
 

@@ -13,7 +13,8 @@ static void keep_exception(struct comm *comm)
     PyErr_NormalizeException(&type, &value, &traceback);
     if (traceback != NULL)
         PyException_SetTraceback(value, traceback);
-    /* Ctrl-C is no failure of the function's, and stays set for a call on this thread to raise. */
+    /* KeyboardInterrupt is not a failure of the reduction. Leave it set, so that the blocking call
+     * on this thread raises it. */
     if (!PyErr_GivenExceptionMatches(type, PyExc_Exception) && comm->is_busy) {
         PyErr_Restore(type, value, traceback);
         return;
@@ -59,7 +60,10 @@ PyObject *reduction_add(struct comm *comm, PyObject *arguments)
     self->like = like;
     self->function = Py_NewRef(function);
     self->element_bytes = (size_t)element_bytes;
-    const muster_reduction reduction = {sizeof reduction, self->element_bytes, combine, self};
+    const muster_reduction reduction = {.size = sizeof reduction,
+                                        .element_bytes = self->element_bytes,
+                                        .combine = combine,
+                                        .context = self};
     if (COMM_CALL(comm, muster_comm_add_reduction(comm->handle, &reduction, &self->op, &error)) &&
         PyList_Append(comm->reductions, (PyObject *)self) == 0)
         self->comm = comm->handle != NULL ? comm : NULL;

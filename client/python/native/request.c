@@ -16,7 +16,8 @@ void request_drop(struct request *request)
 {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    /* NumPy may let other threads run while it copies, and to them the call has not ended yet. */
+    /* NumPy may let other threads run while it copies results back. Until it is done, they must see
+     * the call as still running. */
     request->is_waited_for = true;
     array_release(&request->arrays[0]);
     array_release(&request->arrays[1]);
@@ -39,8 +40,10 @@ void request_note_copies(struct request *request)
 /* Drops the requests that have ended, or all of them if the communicator has been freed. */
 static void sweep(struct comm *comm, bool is_freed)
 {
-    static const muster_error closed = {MUSTER_FAILED_PRECONDITION, 0, -1, 0,
-                                        "the communicator was closed before the call had ended"};
+    static const muster_error closed = {
+        .status = MUSTER_FAILED_PRECONDITION,
+        .rank = -1,
+        .message = "the communicator was closed before the call had ended"};
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyObject *list = PySequence_List(comm->requests);

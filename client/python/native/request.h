@@ -15,7 +15,9 @@ struct request {
     muster_received received; /* The message's peer and size. The rank is -1 for a collective. */
     bool is_waited_for;
     bool is_copying;
-    bool is_watched_late;  /* Another thread had the handle, so that thread signals the end. */
+    /* A watch began while another thread was waiting for the handle, so that thread must signal the
+     * end. */
+    bool is_watched_late;
     atomic_bool has_ended; /* Set by the library's thread, if the request is watched. */
     muster_error error;
 };

@@ -20,7 +20,8 @@ static const double longest_gap_s = 0.25;
 
 struct request *request_new(struct comm *comm)
 {
-    /* A program need not wait for a request that it knows to have ended. */
+    /* A program need not wait for a request that it knows to have ended, so collect ended requests
+     * before the set reaches the library's limit. */
     if (PySet_GET_SIZE(comm->requests) > comm->collect_at) {
         requests_collect(comm);
         const Py_ssize_t running = PySet_GET_SIZE(comm->requests);
@@ -42,8 +43,8 @@ static void request_dealloc(struct request *self)
     PyObject_Free(self);
 }
 
-/* While another thread waits for the handle or frees its communicator, only that thread may touch
- * the handle. */
+/* Whether this thread may use the library's handle. It may not while another thread waits for the
+ * handle or frees its communicator. */
 static bool is_ours(const struct request *self)
 {
     return self->handle != NULL && !self->is_waited_for && !self->comm->is_closed;
@@ -55,7 +56,8 @@ static void finish(struct request *self)
     self->is_waited_for = true;
     RELEASED(muster_request_wait(self->handle, &self->error));
     request_drop(self);
-    /* A collective that has ended shows that earlier ones have, so their results must be there. */
+    /* If this collective has ended, so have the earlier ones, so write their strided results back
+     * now. */
     if (self->comm->copying > 0)
         requests_collect(self->comm);
     comm_leave(self->comm, false, MUSTER_OK, NULL);
@@ -99,9 +101,9 @@ static double now_s(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* Returns the rank of a message's other end, or None if the time ran out. The library's wait has no
- * limit and is for one thread, so a wait with a timeout, or beside another thread's, polls instead.
- */
+/* Implements Request.wait. Returns the rank at a message's other end, -1 for a collective, or None
+ * if the time ran out. muster_request_wait has no timeout and allows only one thread, so this polls
+ * if there is a timeout or another thread is waiting. */
 static PyObject *request_wait(struct request *self, PyObject *timeout)
 {
     const double limit_s = timeout != Py_None ? PyFloat_AsDouble(timeout) : 0;

@@ -57,11 +57,11 @@ enum {
     MUSTER_REASON_ROLLED_BACK = 13,
     /* The federated iteration went on without this update. */
     MUSTER_REASON_LATE = 14,
-    /* The federated instance has run out, or spent its budget. */
+    /* The federated instance has run all of its iterations, or spent its privacy budget. */
     MUSTER_REASON_FINISHED = 15,
     /* Going on might show the server this client's update. */
     MUSTER_REASON_UNTRUSTED = 16,
-    /* A parameter server's weights went back. */
+    /* A parameter server restarted from older weights. */
     MUSTER_REASON_STEPS_LOST = 17,
 };
 

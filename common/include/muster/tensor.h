@@ -24,7 +24,7 @@ enum {
     MUSTER_F64 = 12,
     /* The platform's own long double. Ranks whose formats differ count as disagreeing. */
     MUSTER_LONG_DOUBLE = 13,
-    /* The elements of a reduction from muster_comm_add_reduction. */
+    /* The element type of a reduction that was made with muster_comm_add_reduction. */
     MUSTER_CUSTOM = 14,
 };
 

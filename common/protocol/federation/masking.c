@@ -60,7 +60,8 @@ muster_status note_check(const Muster__V1__Note *note, Muster__V1__SecureRound r
                                                         "the note has fields of a later release");
 }
 
-/* The value is in units of 2^-32, cut at bit 52, so that neither part's sum can overflow. */
+/* The weighted value is in units of 2^-32, split into two words at bit 52, so that neither word's
+ * sum over the clients can overflow. */
 void tally_write_metric(uint64_t *tally, size_t index, double value, int64_t samples)
 {
     uint64_t *words = tally + TALLY_METRICS + 3 * index;
@@ -80,8 +81,9 @@ double tally_read_metric(const uint64_t *tally, size_t index, double *weight)
     return ((double)(int64_t)high * 0x1p52 + (double)low) * 0x1p-32 / fmax(*weight, 1);
 }
 
-/* The number is in units of 2^-62, cut at bits 52 and 104, and each part has the sign of the whole.
- * No part's sum over 255 clients can overflow. It rounds towards zero, so no norm grows. */
+/* The weighted change is in units of 2^-62, split into three words at bits 52 and 104. Each word
+ * has the sign of the whole, and no word's sum over 255 clients can overflow. Rounding is towards
+ * zero, so no norm grows. */
 void buffer_words_write(uint64_t words[BUFFER_WORDS], double change, int64_t samples)
 {
     double rest = change * (double)samples * 0x1p-42;

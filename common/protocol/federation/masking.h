@@ -61,6 +61,7 @@ enum {
 
 #define MOST_MASKED_METRIC 1e12
 
+/* Writes the three words of metric `index`, weighted by `samples`. */
 void tally_write_metric(uint64_t *tally, size_t index, double value, int64_t samples);
 
 /* Returns a metric's weighted mean, which is meaningless if *weight is 0. */
@@ -74,6 +75,7 @@ enum {
 
 #define MOST_BUFFER_CHANGE 0x1p64
 
+/* Encodes one element's change, weighted by `samples`. */
 void buffer_words_write(uint64_t words[BUFFER_WORDS], double change, int64_t samples);
 
 /* Given the sums of all clients' words, returns the sum of their weighted changes. */

@@ -2,15 +2,18 @@
 
 #define HEALTH(name, streams)                                                                      \
     {                                                                                              \
-        "/grpc.health.v1.Health/" name, &grpc__health__v1__health_check_request__descriptor,       \
-            &grpc__health__v1__health_check_response__descriptor, false, streams                   \
+        .path = "/grpc.health.v1.Health/" name,                                                    \
+        .request = &grpc__health__v1__health_check_request__descriptor,                            \
+        .response = &grpc__health__v1__health_check_response__descriptor,                          \
+        .streams_requests = false, .streams_responses = streams                                    \
     }
 
 #define REFLECTION(version)                                                                        \
     {                                                                                              \
-        "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo",                      \
-            &grpc__reflection__v1__server_reflection_request__descriptor,                          \
-            &grpc__reflection__v1__server_reflection_response__descriptor, true, true              \
+        .path = "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo",              \
+        .request = &grpc__reflection__v1__server_reflection_request__descriptor,                   \
+        .response = &grpc__reflection__v1__server_reflection_response__descriptor,                 \
+        .streams_requests = true, .streams_responses = true                                        \
     }
 
 const struct rpc_method method_health_check = HEALTH("Check", false);

@@ -6,8 +6,8 @@
 #include "common/base/text.h"
 #include "common/tensor/elements.h"
 
-/* The limits of a setting. The optimisers work in f32, which still has room on either side of
- * these. */
+/* The bounds of an optimiser's settings. The optimisers work in f32, whose range extends well
+ * beyond these. */
 #define TINY 1e-30
 #define HUGE_SETTING 1e30
 #define BELOW_ONE 0.9999999

@@ -60,9 +60,9 @@ static inline uint32_t shard_of_row(uint64_t id)
     return (uint32_t)(parameter_mix(id) / (UINT64_MAX / SHARDS + 1));
 }
 
-/* Names a state of a shard's weights. A layout's number is never used again after a restart. So a
- * shard that has this layout in its history, with at least this many updates, still has all that
- * this state had. */
+/* Identifies one state of a shard's weights. A layout's number is never used again after a restart.
+ * So if a shard's history has this layout with at least this many updates, the shard still contains
+ * every update of this state. */
 struct shard_revision {
     uint64_t layout;  /* 0 if there is no revision. */
     uint64_t updates; /* How many updates the server had applied in that layout. */

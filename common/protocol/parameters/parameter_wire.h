@@ -10,17 +10,17 @@
 #include "common/protocol/parameters/parameter_prefix.h"
 #include "common/protocol/parameters/parameter_rules.h"
 
-/* This prefix and a node's id mark a worker that has freed its handle, so that a server that starts
- * later does not expect it. */
+/* A key of this prefix and a node's id marks a worker that has freed its handle, so that a server
+ * that starts later does not expect that worker. */
 #define PARAMETER_GONE_PREFIX PARAMETER_PREFIX "gone/"
 
-/* This prefix and a push_range mark an asynchronous worker that left after a server had died, and
- * so could not learn whether those pushes were stored. Servers check them whenever they begin to
- * serve. */
+/* A key of this prefix and a push_range marks an asynchronous worker that left after a server had
+ * died, and so could not learn whether those pushes were stored. Servers check these keys whenever
+ * they begin to serve. */
 #define PARAMETER_UNCONFIRMED_PREFIX PARAMETER_PREFIX "unconfirmed/"
 
-/* This prefix and a server's id mark a server whose checkpoint failed when a worker left. The value
- * is the cause. The server deletes the key once a later checkpoint succeeds. */
+/* A key of this prefix and a server's id marks a server whose checkpoint failed when a worker left.
+ * The value is the cause. The server deletes the key once a later checkpoint succeeds. */
 #define PARAMETER_UNSTORED_PREFIX PARAMETER_PREFIX "unstored/"
 
 #define KIND(name) MUSTER__V1__PARAMETER_REQUEST__KIND__KIND_##name

@@ -47,5 +47,6 @@ def _import_with_first_group(c10d: Any, is_in_job: bool) -> None:
 
 
 def torchrun_handler() -> Any:
-    """Every torchrun asks for this, while its own modules are still being imported."""
+    """Returns the factory of torchrun's rendezvous handler. Every torchrun calls this while its own
+    modules are still being imported, so the factory defers our import."""
     return lambda parameters: importlib.import_module("muster.torch.torchrun").Handler(parameters)

@@ -15,11 +15,12 @@ _LAST_CALLBACK_S = 2
 
 
 class CallbackThread:
-    """The library says through an eventfd that a request has ended. Its own threads cannot run the
-    callbacks: they must not wait for the GIL, and a callback may wait for another request.
+    """Runs callbacks when their requests end, which the library signals through an eventfd. The
+    library's own threads cannot run the callbacks: they must not wait for the GIL, and a callback
+    may wait for another request.
 
-    The thread starts with the first callback, and ends when it has had none to wait for for a
-    second, so it keeps no communicator alive.
+    The thread starts with the first callback, and ends after a second with no callback pending, so
+    it keeps no communicator alive.
     """
 
     def __init__(self) -> None:
@@ -45,8 +46,9 @@ class CallbackThread:
         return threading.current_thread() is self._thread
 
     def _take_ended(self) -> list[Callable[[], object]]:
-        """The scan goes backwards, since a collective that has ended shows that earlier ones have.
-        Going forwards, one that ended during the scan could overtake them."""
+        """Removes and returns the callbacks of ended requests, in order. The scan goes backwards,
+        since if a collective has ended, so have the earlier ones. Going forwards, a collective that
+        ended during the scan could have its callback run before theirs."""
         with self._lock:
             looks = [(entry, entry[0].has_ended()) for entry in reversed(self._waiting)][::-1]
             self._waiting = [entry for entry, has_ended in looks if not has_ended]
@@ -85,7 +87,8 @@ _instances: WeakSet[CallbackThread] = WeakSet()
 
 @atexit.register
 def _stop_all() -> None:
-    """A daemon thread that is inside C++ code when the interpreter ends can abort the process."""
+    """Stops running callbacks at exit, since a daemon thread that is inside C++ code when the
+    interpreter ends can abort the process."""
     for instance in list(_instances):
         instance._stop()
 

@@ -90,8 +90,8 @@ def as_bytes(name: str, value: Bytes) -> bytes:
 
 
 def as_array(buffer: Any) -> Any:
-    """Returns a NumPy view of a buffer. NumPy cannot read back the format that it gives some
-    records."""
+    """Returns a NumPy view of a buffer. A NumPy array is returned as it is, since NumPy cannot
+    parse the buffer format that it gives to some record types."""
     import numpy as np
 
     return buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))

@@ -180,7 +180,8 @@ _BY_STATUS: dict[int, type[MusterError]] = {
 
 def _from_c(status: int, reason: int, rank: int, os_errno: int, message: str) -> MusterError:
     kind = _BY_REASON.get(reason) or _BY_STATUS.get(status, MusterError)
-    # A loop that recovers from AbortedError must not get one that forming again would repeat.
+    # Programs answer AbortedError by forming a new world, so an error that would only recur there
+    # must not be one.
     if issubclass(kind, AbortedError) and status != Status.ABORTED:
         kind = _BY_STATUS.get(status, MusterError)
     error = kind(message)

@@ -119,18 +119,19 @@ class Client:
     ends a call that another thread is waiting in.
 
     `server` is "host:port", or several servers of one instance. The TLS settings default to
-    MUSTER_TLS_DIR and so on. `name` is who it is without TLS. `timeout`, 10 minutes, is for servers
-    that are away or in safe mode; `turn_timeout`, 24 hours, is for those that say "not yet".
+    MUSTER_TLS_DIR and so on. `name` is the client's name without TLS. `timeout`, 10 minutes by
+    default, limits the wait for servers that are away or in safe mode. `turn_timeout`, 24 hours by
+    default, limits the wait for servers that say "not yet".
 
     A plan switches secure aggregation on. Whatever the server says, a masked sum must have
     `min_clients` and take `min_threshold` shares to unmask. `peers` is a PEM file of the only
     certificates that count as participants, and implies `require_secure_aggregation`. Where the
     server falls short, calls raise UntrustedError.
 
-    They do so too if a plan protects this client less than an earlier one of these servers did,
-    unless `allow_weaker_terms` is set; and before an update that would bring its privacy loss past
-    `max_epsilon`, at `max_delta`. The file `privacy_record` remembers both across restarts. It is
-    privacy.json in the TLS directory by default.
+    Calls also raise UntrustedError if a plan protects this client less than an earlier plan of
+    these servers did, unless `allow_weaker_terms` is set, and before an update that would bring
+    its privacy loss past `max_epsilon`, at `max_delta`. The file `privacy_record` remembers the
+    terms and the loss across restarts. It is privacy.json in the TLS directory by default.
     """
 
     def __init__(
@@ -227,7 +228,7 @@ class Client:
                 _log.warning("%s", error)
             except FinishedError:
                 pass
-            del weights, result  # Before the next model takes as much room again.
+            del weights, result  # Free this model before the next one arrives.
 
     def start(self) -> Model:
         """Waits to be admitted to an iteration, and returns its model, with the `plan`. It raises

@@ -43,7 +43,7 @@ Optimizer = SGD | Adam | FTRL
 
 _KINDS = {LazyAdam: 3, SGD: 1, Adam: 2, FTRL: 4}
 _FIELDS = "learning_rate", "momentum", "beta1", "beta2", "epsilon", "l1", "l2"
-# The library would take these, if they were 0, for left out.
+# For these settings, the library would take 0 to mean the default.
 _NEVER_ZERO = "beta2", "epsilon", "initial_accumulator"
 
 

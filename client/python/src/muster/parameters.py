@@ -81,7 +81,7 @@ def _ids(name: str, ids: ArrayLike) -> NDArray[np.uint64]:
     return checked
 
 
-def _room(what: str, out: Floats | None, shape: tuple[int, ...]) -> Floats:
+def _output(what: str, out: Floats | None, shape: tuple[int, ...]) -> Floats:
     if out is None:
         return np.empty(shape, np.float32)
     contiguous(what, out, np.float32, shape)
@@ -191,7 +191,7 @@ class Parameters:
             raise InvalidArgumentError(f"which is {which!r:.80}; expected names, or arrays by name")
         given = which if isinstance(which, Mapping) else {text("name", one): None for one in names}
         arrays = {
-            name: _room(f'the array for "{name}"', out, self._shape(name))
+            name: _output(f'the array for "{name}"', out, self._shape(name))
             for name, out in given.items()
         }
         self._call(self._handle.pull, tuple(arrays.items()))
@@ -201,7 +201,7 @@ class Parameters:
         """Returns a table's row for each id, in the shape of the ids with the width added as the
         last axis. It raises NotFoundError for a table that this worker has not declared."""
         checked = _ids(name, ids)
-        rows = _room("out", out, (*checked.shape, self._width(name)))
+        rows = _output("out", out, (*checked.shape, self._width(name)))
         self._call(self._handle.look_up, name, checked, rows)
         return rows
 
@@ -278,7 +278,7 @@ def _rates(given: float | Mapping[str, float] | None, names: Mapping[str, Any]) 
     for name, rate in rates.items():
         if name not in names:
             raise InvalidArgumentError(f"learning_rate has {name!r}, but the gradients do not")
-        # The library would take 0 for left out.
+        # The library would take 0 to mean the optimiser's own rate.
         if real("learning_rate", rate) == 0:
             raise InvalidArgumentError("learning_rate is 0; expected a number above 0")
     return {name: float(rate) for name, rate in rates.items()}

@@ -23,6 +23,7 @@ def place_of(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def find_fault(operation: int, inputs: Tensors, outputs: Tensors, size: int) -> str | None:
+    """Returns why the sizes of the inputs and the outputs do not fit, or None if they do."""
     given, room = (sum(tensor.numel() for tensor in tensors) for tensors in (inputs, outputs))
     gathers, scatters = operation == calls.ALLGATHER, operation == calls.REDUCE_SCATTER
     if given * (size if gathers else 1) != room * (size if scatters else 1):
@@ -31,7 +32,7 @@ def find_fault(operation: int, inputs: Tensors, outputs: Tensors, size: int) -> 
 
 
 class Device:
-    """A communicator's calls on GPU memory, which all go through the device of its first one."""
+    """A communicator's calls on GPU memory. All go through the device of its first such call."""
 
     def __init__(self, comm: muster.Communicator, device: torch.device) -> None:
         self._comm = comm
@@ -40,8 +41,8 @@ class Device:
     def run(
         self, operation: int, inputs: Tensors, outputs: Tensors, op: Any, root: int, timeout_ms: int
     ) -> None:
-        """The call has ended on the device when this returns, so no result of a failed call is
-        ever used."""
+        """Runs a collective. It has ended on the device when this returns, so no result of a failed
+        call is ever used."""
         data = flatten(inputs, stays=True)
         data = data if data.device == self._device else data.to(self._device)
         out = data if outputs is inputs else room_for(outputs, stays=True)

@@ -46,7 +46,8 @@ def _announce_gloo(rank: int) -> None:
 
 
 def warn_of_options(pg_options: Any) -> None:
-    """Gloo takes another backend's options too, so a script that passes them must still run."""
+    """Warns that pg_options are ignored. Gloo accepts another backend's options too, so a script
+    that passes them must still run."""
     if pg_options is not None:
         kind = type(pg_options).__qualname__
         warnings.warn(f"pg_options ({kind}) has no effect on Muster's links", stacklevel=2)
@@ -60,12 +61,14 @@ def _timeouts(timeout: datetime.timedelta) -> dict[str, Any]:
 
 
 def _key(*parts: object) -> str:
-    """PyTorch's names for groups may be long, and groups with other members may share one."""
+    """Returns a short, distinct key for a group. PyTorch's own names may be long, and groups with
+    different members may share one."""
     return f"{parts[0]!s:.40}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}"
 
 
 def form(backend_name: str, options: Any) -> Group:
-    """Each member calls this, with the options that PyTorch gives a backend."""
+    """Forms a new process group's communicator. Each member calls this, with the options that
+    PyTorch gives a backend."""
     group = _form(backend_name, options)
     if backend_name == "gloo":
         _announce_gloo(options.group_rank)

@@ -24,12 +24,13 @@ from muster.torch.session import Session
 # This command ends when the last member has closed its standard input.
 _ANNOUNCE = 'printf "%s\\n" "$$" "$MUSTER_SCHEDULER" "$MUSTER_TLS_DIR"; exec cat >/dev/null'
 
-# Kept so that they can be reaped.
+# The launchers of private schedulers, kept so that they can be reaped.
 _launchers: list[subprocess.Popen[bytes]] = []
 
 
 def _describe_host() -> dict[str, str]:
-    """Processes with the same `view` share a loopback, a /proc and a temporary directory."""
+    """Returns this host's name and `view`. Processes with the same `view` share a loopback, a /proc
+    and a temporary directory."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("net", "mnt", "pid")]
     return {"name": socket.gethostname(), "view": " ".join([boot, str(os.geteuid()), *namespaces])}
@@ -41,10 +42,10 @@ def _start_private_scheduler() -> tuple[dict[str, Any], int]:
     program = Path(muster.__file__).with_name("bin") / "muster"
     variables = {name: text for name, text in os.environ.items() if not name.startswith("MUSTER_")}
     reading, writing = os.pipe()
-    with open(reading, "rb") as lifeline:
+    with open(reading, "rb") as keepalive:
         launcher = subprocess.Popen(
             [str(program), "run", "-n", "1", "--no-bind", "--", "/bin/sh", "-c", _ANNOUNCE],
-            stdin=lifeline,
+            stdin=keepalive,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=variables,
@@ -86,8 +87,9 @@ def _choose(hosts: list[dict[str, str]]) -> tuple[dict[str, Any], int]:
 
 
 def _hold_private_scheduler(choice: dict[str, Any]) -> int:
-    """Anyone who can reach PyTorch's store could have written the choice. Only this user can have
-    made a directory that is this user's alone, so certificates from there can be trusted."""
+    """Returns a descriptor that keeps rank 0's private scheduler running. Anyone who can reach
+    PyTorch's store could have written `choice`, so its certificates are trusted only if their
+    directory belongs to this user alone."""
     about = Path(choice["tls_dir"]).parent.lstat()
     if about.st_uid != os.geteuid() or about.st_mode != stat.S_IFDIR | 0o700:
         raise muster.AccessDeniedError(
@@ -97,7 +99,9 @@ def _hold_private_scheduler(choice: dict[str, Any]) -> int:
 
 
 def _agree(store: Any, rank: int, size: int) -> tuple[dict[str, Any], int]:
-    """The store may have served an earlier group of the same name, so the keys count attempts."""
+    """Agrees on a scheduler through the store. Returns rank 0's choice, and a descriptor that keeps
+    a private scheduler running, or -1. The store may have served an earlier group of the same name,
+    so the keys include a count of attempts."""
     prefix = f"muster/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
     prefix += f"/{store.add(f'{prefix}/attempts/{rank}', 1)}"
     store.set(f"{prefix}/host/{rank}", json.dumps(_describe_host()))
@@ -105,12 +109,12 @@ def _agree(store: Any, rank: int, size: int) -> tuple[dict[str, Any], int]:
         choice = json.loads(store.get(f"{prefix}/choice"))
         store.set(f"{prefix}/told/{rank}", "")
         return choice, _hold_private_scheduler(choice) if "pid" in choice else -1
-    choice, lifeline = _choose([json.loads(store.get(f"{prefix}/host/{i}")) for i in range(size)])
+    choice, keepalive = _choose([json.loads(store.get(f"{prefix}/host/{i}")) for i in range(size)])
     store.set(f"{prefix}/choice", json.dumps(choice))
     # Rank 0 may be serving the store, and must not fail before the others know why.
     if "error" in choice:
         store.wait([f"{prefix}/told/{other}" for other in range(1, size)])
-    return choice, lifeline
+    return choice, keepalive
 
 
 def join(store: Any, rank: int, size: int, join_timeout: float | None) -> Session:
@@ -122,19 +126,19 @@ def join(store: Any, rank: int, size: int, join_timeout: float | None) -> Sessio
     if size == 1 and not placement.has_scheduler():
         return Session(**settings)
 
-    choice, lifeline = _agree(store, rank, size)
+    choice, keepalive = _agree(store, rank, size)
     if "error" in choice:
         raise muster.InvalidArgumentError(choice["error"])
-    if lifeline < 0:
+    if keepalive < 0:
         return Session(job=choice["job"], **settings)
     settings |= {name: choice[name] for name in ("scheduler", "tls_dir")}
-    # A wildcard would go with MUSTER_INTERFACE, but only loopback keeps other hosts out.
+    # Listen on loopback, which keeps other hosts out, unless MUSTER_INTERFACE chooses the address.
     settings |= {} if os.environ.get("MUSTER_INTERFACE") else {"listen": "127.0.0.1:0"}
     settings |= {"advertise": "127.0.0.1"} if os.environ.get("MUSTER_ADVERTISE") else {}
     try:
         return Session(
-            lambda: os.close(lifeline), job="torch", tls_server_name="localhost", **settings
+            lambda: os.close(keepalive), job="torch", tls_server_name="localhost", **settings
         )
     except BaseException:
-        os.close(lifeline)
+        os.close(keepalive)
         raise

@@ -27,8 +27,9 @@ def number_in(variable: str) -> int | None:
 
 
 def stated_timeout(timeout: datetime.timedelta | None, variable: str) -> float | None:
-    """Returns the timeout in seconds, or None where Muster's variable decides: a script cannot say
-    that it has left PyTorch's timeout at its default. To PyTorch, 0 means no limit."""
+    """Returns the timeout in seconds, or None to let Muster's variable decide. The variable wins if
+    it is set and the timeout equals PyTorch's default, since the script then probably chose none.
+    To PyTorch, 0 means no limit."""
     is_default = timeout == dist.default_pg_timeout and os.environ.get(variable, "").strip()
     return None if timeout is None or is_default else timeout.total_seconds() or float("inf")
 
@@ -72,7 +73,7 @@ def join(
     if job_size is None:
         settings["workers"] = size
     joined = session.join_as_rank(**settings)
-    # The library leaves a rank's child without the job.
+    # If this process is a rank's child, the library has made it a job of one, with no job's name.
     if has_scheduler() and not joined.node.job:
         joined.end(None)
         return None

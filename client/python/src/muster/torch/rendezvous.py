@@ -16,11 +16,11 @@ from muster.torch.store import Store
 
 Meeting = Iterator[tuple[Any, int, int]]
 
-# The package has a function of the same name.
+# The attribute torch.distributed.rendezvous is a function, which hides the module of that name.
 _handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
 _stock_handlers = dict(_handlers)
 
-# PyTorch keeps only the C++ half of a store alive.
+# The stores are kept here, since PyTorch keeps only the C++ half of a store alive.
 _stores: list[Store] = []
 
 

@@ -31,7 +31,8 @@ class Session:
         """`release` is called once the node is closed. The settings are those of muster.join."""
         for ended in [session for session in _sessions if not session.is_live]:
             ended._close()
-        # Gloo's end waits for nobody, and a rank that is about to fail must not be held up.
+        # By default, finish without waiting for other nodes. Destroying a Gloo group does not wait
+        # either, and a rank that is about to fail must not be held up.
         if not os.environ.get("MUSTER_FINISH_TIMEOUT", "").strip():
             settings = {"finish_timeout": 0} | settings
         self.node = muster.join(**settings)
@@ -80,8 +81,8 @@ class Session:
                 self._release()
 
     def _end_with_child_process(self) -> None:
-        """A child of multiprocessing runs no exit handlers. This runs while its exception, if it
-        has one, is still on its way up."""
+        """Ends the session in a child of multiprocessing, which runs no exit handlers. This runs
+        while the child's exception, if it has one, is still being handled."""
         error = sys.exc_info()[1]
         try:
             self.end(None if error is None or is_clean_exit(error) else error)
@@ -142,7 +143,8 @@ def end(error: BaseException | None) -> None:
 
 @atexit.register
 def _leave_to_exit_status() -> None:
-    """Python does not tell its exit handlers the status, so the native module ends the nodes."""
+    """Has the native module end the nodes, since Python does not tell its exit handlers the exit
+    status."""
     for session in _sessions:
         if session.node._is_open:
             communicators = [comm._handle for comm in session.node._communicators]

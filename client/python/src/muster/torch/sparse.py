@@ -14,7 +14,8 @@ def _read(raw: bytes, dtype: torch.dtype) -> torch.Tensor:
 
 
 def allreduce(comm: muster.Communicator, tensor: torch.Tensor) -> None:
-    """Every rank gets all ranks' entries, and adds them up in the same order."""
+    """Sums a sparse tensor in place. Every rank gets all ranks' entries, and adds them up in the
+    same order."""
     own = in_default_float_mode(tensor.detach().cpu().coalesce)
     form = json.dumps([str(own.dtype), list(own.shape), own.sparse_dim()]).encode()
     forms = comm.allgather_bytes(form)

@@ -45,7 +45,7 @@ class Handler(rendezvous.RendezvousHandler):  # type: ignore[misc]
         self._least, self._most = parameters.min_nodes, parameters.max_nodes
         self._node: muster.Node | None = None
         self._world: muster.Communicator | None = None
-        self._alarm: muster.Request | None = None
+        self._watch: muster.Request | None = None
         self._stores: list[Store] = []
         self._is_resize_due = False
         self._is_closed = False
@@ -87,8 +87,8 @@ class Handler(rendezvous.RendezvousHandler):  # type: ignore[misc]
             raise rendezvous.RendezvousClosedError(str(error)) from error
         except muster.DeadlineError as error:
             raise rendezvous.RendezvousTimeoutError(str(error)) from error
-        # Nobody sends this, so it ends only if the world fails.
-        self._alarm = world.start.receive(bytearray(), world.rank)
+        # Only shutdown() matches this receive, so until then it ends only if the world fails.
+        self._watch = world.start.receive(bytearray(), world.rank)
         self._is_resize_due = False
 
         generation = world.progress.generation
@@ -97,18 +97,18 @@ class Handler(rendezvous.RendezvousHandler):  # type: ignore[misc]
         os.environ["MUSTER_JOB"] = f"{self._job}/workers"
         os.environ["MUSTER_RUN_ID"] = f"{(name or b'').decode()}-{generation}"
         self._stores.append(Store(node, f"torchrun/{generation}/"))
-        # With no such port, a worker that would open a plaintext TCPStore fails instead.
+        # The port is invalid, so a worker that would open a plaintext TCPStore fails instead.
         nowhere = rendezvous.RendezvousStoreInfo("localhost", -1)
         return rendezvous.RendezvousInfo(self._stores[-1], world.rank, world.size, nowhere)
 
     def num_nodes_waiting(self) -> int:
         """Returns a number above 0 once there must be another round."""
-        if self._node is None or self._world is None or self._alarm is None:
+        if self._node is None or self._world is None or self._watch is None:
             return 0
         while (event := self._node.events.next(0)) is not None:
             is_news = event.epoch >= self._world.progress.epoch
             self._is_resize_due |= is_news and event.type == muster.EventType.RESIZE_DUE
-        return int(self._is_resize_due or self._alarm.done())
+        return int(self._is_resize_due or self._watch.done())
 
     def is_closed(self) -> bool:
         return self._is_closed
@@ -128,9 +128,9 @@ class Handler(rendezvous.RendezvousHandler):  # type: ignore[misc]
             if error is not None and not isinstance(error, rendezvous.RendezvousError):
                 node.abort(describe(error))
             elif error is None:
-                if self._world is not None and self._alarm is not None and not self._alarm.done():
+                if self._world is not None and self._watch is not None and not self._watch.done():
                     self._world.send(b"", self._world.rank)
-                    self._alarm.wait()
+                    self._watch.wait()
                 node.finish()
         except muster.MusterError:
             return False

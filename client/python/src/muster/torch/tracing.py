@@ -22,9 +22,9 @@ def uncompiled(method: Method) -> Method:
 
 
 def _begin_event(name: str, tensors: Sequence[Any]) -> Callable[[], None]:
-    """Begins an event, and returns the function that ends it. A call overlaps the events that
-    follow it, and the profiler allows that only to an event that ends on another thread than it
-    began on."""
+    """Begins a profiler event, and returns the function that ends it. A collective overlaps the
+    events that follow it. The profiler allows that only if the event ends on a different thread
+    from the one that began it."""
     event = torch.autograd._record_function_with_args_enter(name, *tensors)
     ending = torch.futures.Future()
     torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, ending)

@@ -110,7 +110,7 @@ class Bucket:
 
     def _usage(self) -> Any:
         """Returns a value that changes if the script still holds an earlier step's average, or has
-        redirected one."""
+        pointed one at other memory."""
         return (
             torch._C._storage_Use_Count(self._storage._cdata),
             sum(map(sys.getrefcount, self._averages)),

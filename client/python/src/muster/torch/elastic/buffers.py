@@ -15,7 +15,7 @@ _form = operator.attrgetter("shape", "dtype", "device")
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """Inference mode may write to any tensor, including one that an evaluation made."""
+    """Copies in inference mode, which may write to any tensor, even one that an evaluation made."""
     if targets:
         with torch.inference_mode():
             torch._foreach_copy_(targets, sources)
@@ -45,14 +45,15 @@ class Buffers:
         _copy(self._saved, buffers)
 
     def restore(self) -> None:
-        """A forward pass may have put another tensor in a buffer's place, so that is undone too."""
+        """Restores the saved values. If a forward pass has put another tensor in a buffer's place,
+        the original is put back too."""
         for (_, table, key, buffer), saved in zip(self._places, self._saved, strict=True):
             if key in table and _form(buffer) == _form(saved):
                 table[key] = buffer
                 _copy([buffer], [saved])
 
     def lay_out(self, buffers: list[Tensor]) -> None:
-        """Returns each buffer a place in one message, whatever its type."""
+        """Gives each buffer, whatever its type, a place in one message."""
         sizes = [-(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT for buffer in buffers]
         self._message = torch.zeros(sum(sizes), dtype=torch.uint8, device="cpu")
         self._parts = [

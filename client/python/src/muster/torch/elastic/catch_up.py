@@ -21,7 +21,8 @@ from muster.torch.tensors import overwrite
 
 
 def check_can_be_copied(replica: Replica) -> None:
-    """Refuses a state at the start, rather than when the first newcomer needs it."""
+    """Raises if the state could not be sent, so that this shows at the start and not when the first
+    newcomer needs it."""
     holders = [replica.model, *replica.optimizers, *replica.extras, *replica.unlisted]
     state.outline([holder.state_dict() for holder in holders], [])
 
@@ -42,7 +43,8 @@ def _defaults(optimizer: Optimizer) -> dict[str, Any]:
 
 
 def capture(replica: Replica) -> dict[str, Any]:
-    """The result refers to the replica's own tensors, and is what `state.broadcast` can send."""
+    """Returns the replica's state, in a form that `state.broadcast` can send. The result refers to
+    the replica's own tensors."""
     replica.refresh()
     names = {parameter: name for name, parameter in replica.parameters.items()}
     model = replica.model.state_dict()

@@ -15,7 +15,7 @@ _MOST_RANKS = 8
 
 
 def gather_if_different(world: muster.Communicator, value: Any) -> list[Any] | None:
-    """Returns every rank's value, or None if all are equal. Only a hash travels in that case."""
+    """Returns every rank's value, or None if all are equal. If they are, only a hash travels."""
     text = json.dumps(value).encode()
     digests = world.allgather(np.frombuffer(hashlib.sha256(text).digest(), np.uint8))
     if (digests == digests[0]).all():
@@ -44,8 +44,9 @@ def describe(names: Sequence[str], tables: Mapping[int, Mapping[str, Any]]) -> s
 
 
 def fail_together(world: muster.Communicator, message: str) -> NoReturn:
-    """Every rank must call this. The barrier keeps a fast rank from failing the call in which a
-    slow one is still learning of the mismatch, which would take that for a loss and train on."""
+    """Raises MismatchError. Every rank must call this. Without the barrier, a fast rank's exit
+    could fail the call in which a slow rank is still learning of the mismatch, and the slow rank
+    would take that for a loss and train on."""
     with contextlib.suppress(muster.MusterError):
         world.barrier()
     error = muster.MismatchError(message)

@@ -113,8 +113,9 @@ class Elastic(Loop):
         self._averager.begin_turn(parameters, self._last_weight)
 
     def _on_batch(self, own: int, total: int) -> None:
-        """If the script's samples were its share of batch() last time, they probably are again.
-        That foresees the short batch at the end of an epoch."""
+        """Predicts this rank's weight. If the script's `samples` equalled its share of batch() in
+        the last step, they probably will again. That predicts the short batch at the end of an
+        epoch."""
         self._batch_weight = own * self.size / total
         if self._follows_batch:
             self._averager.expect_weight(self._batch_weight)
@@ -201,7 +202,8 @@ def _gather_reports(
     news: tuple[bool, bool, bool],
     metrics: Mapping[str, float],
 ) -> _Reports:
-    """Every rank works out the same sums from the same rows, in the order of the ranks."""
+    """Exchanges the ranks' reports, and totals them. Every rank works out the same sums from the
+    same rows, in the order of the ranks."""
     names = sorted(metrics)
     row = [samples, early_weight, *news, zlib.crc32(repr(names).encode())]
     row += [samples * metrics[name] if samples else 0 for name in names]

@@ -39,7 +39,8 @@ def _rounds_alike(fingerprints: Mapping[int, Fingerprint]) -> bool:
 
 
 def _differing(tables: list[dict[str, Any]], tolerance: float = 0) -> list[str]:
-    """Skips names that some rank lacks, since loading an optimiser can add default settings."""
+    """Returns the names whose values differ between the tables. It skips names that some rank
+    lacks, since loading an optimiser can add default settings."""
 
     def is_close(left: Any, right: Any) -> bool:
         are_floats = isinstance(left, float) and isinstance(right, float)
@@ -73,6 +74,7 @@ def find(step: int, fingerprints: Mapping[int, Fingerprint]) -> str | None:
 
 
 def _is_rounding(own: Tensor, reference: Tensor) -> bool:
+    """Returns whether the two tensors differ by no more than rounding could explain."""
     is_inexact = own.is_floating_point() or own.is_complex()
     if own.shape != reference.shape or own.dtype != reference.dtype:
         return False
@@ -133,7 +135,8 @@ class DriftCheck:
         self._due_step = 0
 
     def is_due(self, step: int) -> bool:
-        """Clocks differ, so the ranks must share their answers, and compare if any says so."""
+        """Returns whether this rank wants a comparison. The answer can depend on its clock, so the
+        ranks must share their answers, and compare if any says so."""
         if self._every is not None:
             return step % self._every == 0
         return step >= self._due_step and time.monotonic() >= self._due_at

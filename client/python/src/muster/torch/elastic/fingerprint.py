@@ -56,8 +56,9 @@ def compared_state(replica: Replica) -> dict[str, Any]:
 
 
 def _checksum(tensor: Tensor) -> str:
-    """A CRC of the bytes does not depend on the number of threads, as a sum would, and NaN equals
-    itself in it. It catches every change within 32 bits, and misses one in 2**32 of the others."""
+    """Returns a CRC of the tensor's bytes. Unlike a sum, it does not depend on the number of
+    threads, and NaN equals itself in it. It catches every change within 32 consecutive bits, and
+    misses one in 2**32 of the others."""
     tensor = tensor.detach()
     parts = [tensor]
     if tensor.is_sparse:

@@ -41,7 +41,8 @@ _MOST_PENALTY = 18
 
 
 class _Schedule:
-    """Whether and when one bucket goes early. All but `waiting` is the same on every rank."""
+    """Whether and when one bucket is sent early. Every field but `waiting` is the same on every
+    rank."""
 
     def __init__(self, bucket: Bucket, indices: list[int]) -> None:
         self.bucket = bucket
@@ -51,12 +52,13 @@ class _Schedule:
         self.waiting = 0
         """How many of its parameters still expect a gradient in this turn."""
         self.pause = 0
-        """For how many more steps it stays back."""
+        """For how many more steps the bucket is not sent early."""
         self._penalty = 0
 
     def note(self, *, has_held: bool) -> None:
-        """Sending twice is slower than sending late. So a bucket whose predictions keep failing, as
-        when the script clips, stays back for up to 128 steps. A single failure costs no pause."""
+        """Records whether the bucket's prediction held. Sending twice is slower than sending late,
+        so a bucket whose predictions keep failing, as when the script clips, is not sent early for
+        up to 128 steps. A single failure costs no pause."""
         self._penalty = max(0, self._penalty - 1) if has_held else self._penalty + 2
         self._penalty = min(self._penalty, _MOST_PENALTY)
         self.pause = 0 if has_held else (1 << self._penalty // 2) // 4
@@ -83,6 +85,8 @@ class _Watcher:
 
 
 class Averager:
+    """Averages the parameters' gradients over the ranks, as the module's docstring describes."""
+
     def __init__(self) -> None:
         self.clock = itertools.count(1)
         """Orders the gradients' arrivals within a turn."""
@@ -109,7 +113,8 @@ class Averager:
         self._comm = world.split(0, world.rank) if world.size > 1 else None
 
     def detach(self) -> None:
-        """Waits for no rank. A rank that waits for one of this rank's buckets gets an error."""
+        """Closes the communicator, without waiting for any rank. A rank that waits for one of this
+        rank's buckets gets an error."""
         self._is_in_turn = False
         if self._comm is not None:
             self._comm.close()
@@ -132,7 +137,8 @@ class Averager:
                 watcher.handle.remove()
 
     def begin_turn(self, parameters: Iterable[Tensor], weight: float) -> None:
-        """If the script abandoned the last turn, the buckets that left in it count for this one."""
+        """Prepares for a backward pass. If the script abandoned the last turn, the buckets that
+        were sent in it count for this one."""
         if self._comm is None:
             return
         if not self._watchers:
@@ -156,7 +162,8 @@ class Averager:
             self.weight = weight
 
     def send_ready(self, *, is_forced: bool = False) -> None:
-        """A failure is kept for step(), so that it does not come out of the script's backward()."""
+        """Sends the early buckets that are full, in order, or all of them if forced. A failure is
+        kept for step(), so that it does not come out of the script's backward()."""
         with self._lock, torch.no_grad():
             while self._is_in_turn and self._comm is not None and self._sent < len(self._early):
                 schedule = self._early[self._sent]

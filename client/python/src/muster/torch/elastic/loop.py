@@ -33,8 +33,9 @@ Self = TypeVar("Self", bound="Loop")
 
 
 class Loop:
-    """A subclass adds step(), and overrides the methods whose names start with `_on_`. It must be
-    ready for those calls before it calls this constructor, which joins the job."""
+    """The base class of Elastic. A subclass adds step(), and overrides the methods whose names
+    start with `_on_`. It must be ready for those calls before it calls this constructor, which
+    joins the job."""
 
     def __init__(
         self,
@@ -251,13 +252,15 @@ class Loop:
                     membership.note_failure(error)
         finally:
             self._is_ending, self._ended_at = False, self.completed
-        # A rank finishes only after this wait, so this one has the last step too.
+        # Another rank has finished, which it does only after this wait, so this rank has the last
+        # step too.
         if membership.has_job_finished:
             membership.has_left = False
 
     def _compare_at_exit(self) -> None:
-        """For a script that left the loop by `break` and never closed. The exit status is not known
-        here, so this rank may be failing while the others train on, and must not wait for them."""
+        """Compares replicas at exit, for a script that left the loop by `break` and never closed.
+        The exit status is not known here, so this rank may be failing while the others train on,
+        and must not wait for them."""
         node, own = self._membership.node, self._last_fingerprint
         if node is None or own is None or not self._is_active() or self._ended_at == self.completed:
             return

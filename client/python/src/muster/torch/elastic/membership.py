@@ -11,7 +11,8 @@ from muster.torch import session
 
 
 class Membership:
-    """`prepare` runs on every new world, on all of its ranks, and may raise AbortedError."""
+    """Keeps this rank in a working world. `prepare` runs on every new world, on all of its ranks,
+    and may raise AbortedError."""
 
     def __init__(
         self, step: int, leave_on: Sequence[int], prepare: Callable[[muster.Communicator], None]

@@ -14,7 +14,8 @@ import muster
 
 
 def is_optimizer(value: Any) -> bool:
-    """Wrappers around an optimiser often do not derive from Optimizer, so this asks for less."""
+    """Returns whether the value acts as an optimiser. Wrappers around one often do not derive from
+    Optimizer, so this checks only attributes."""
     return hasattr(value, "param_groups") and hasattr(value, "step")
 
 
@@ -57,7 +58,8 @@ def as_optimizers(given: Any) -> list[Optimizer]:
 
 
 class Replica:
-    """Names everything in a way that is the same on all ranks, and notices when it changes."""
+    """Gives the parameters, buffers and optimisers names that are the same on all ranks, and
+    notices when the script changes them."""
 
     def __init__(self, model: nn.Module, optimizers: Any, extras: Sequence[Any]) -> None:
         if isinstance(model, nn.parallel.DistributedDataParallel):
@@ -94,7 +96,8 @@ class Replica:
         self.refresh()
 
     def _find_unlisted(self) -> list[Optimizer]:
-        """A newcomer needs these optimisers' state too, or its steps would differ."""
+        """Finds optimisers of our parameters that the script did not pass. A newcomer needs their
+        state too, or its steps would differ."""
         listed = set(map(id, self.named_optimizers().values()))
         places = {parameter: place for place, parameter in enumerate(self.parameters.values())}
 
@@ -124,7 +127,8 @@ class Replica:
         return named
 
     def _list_objects(self) -> list[Any]:
-        """This runs in every step, where model.parameters() would be many times too slow."""
+        """Lists the objects whose identities show a change of structure. This runs in every step,
+        where model.parameters() would be many times too slow."""
         objects = [*self.optimizers, None, *self.extras, *chain.from_iterable(self._members)]
         for optimizer in self.named_optimizers().values():
             for group in optimizer.param_groups:
@@ -165,7 +169,8 @@ class Replica:
         self.version += 1
 
     def trained_parameters(self) -> dict[str, Tensor]:
-        """Leaves out extras such as a moving average, which one rank may keep up alone."""
+        """Returns the parameters of the model and of the optimisers. It leaves out those of extras
+        such as a moving average, which one rank may maintain alone."""
         trained = set(self.model.parameters())
         trained.update(*map(parameters_of, self.named_optimizers().values()))
         return {name: one for name, one in self.parameters.items() if one in trained}

@@ -119,8 +119,8 @@ class Scaling:
                 comparison.fail_together(world, complaint)
 
     def step_optimizers(self, flags: bytes) -> bool:
-        """Runs on the averaged gradients. Returns True if an overflow has made an optimiser
-        skip."""
+        """Steps the optimisers on the averaged gradients. Returns True if an overflow made one of
+        them skip its step."""
         owners: dict[int, GradScaler] = {}
         for scaler in self._scalers:
             scaler._per_optimizer_states.clear()
@@ -147,8 +147,9 @@ class Scaling:
         return has_skipped
 
     def _guard(self, scaler: GradScaler, optimizer: Optimizer) -> None:
-        """The script steps this optimiser. If it does so without the scaler, this hook unscales the
-        gradients, and takes them away after an overflow, which makes the step do nothing."""
+        """Adds a hook to an optimiser that the script steps itself. If the script does so without
+        the scaler, the hook unscales the gradients, and drops them after an overflow, which makes
+        the step do nothing."""
 
         def before_step(*_: Any) -> None:
             # A fused optimiser gets this attribute from scaler.step(), and then unscales by itself.
@@ -170,7 +171,8 @@ class Scaling:
             optimizer._optimizer_step_pre_hooks.move_to_end(handle.id, last=False)
 
     def fail_turn(self) -> None:
-        """The script may still call update(), which must not raise or have a lasting effect."""
+        """Notes that the step failed. The script may still call update(), which must then neither
+        raise nor have a lasting effect."""
         self._states_before_failure = [scaler.state_dict() for scaler in self._scalers]
         for scaler in self._scalers:
             _record(scaler, self, has_overflowed=False)

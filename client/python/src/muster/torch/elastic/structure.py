@@ -61,8 +61,9 @@ class Structure:
         self._agreed = self._signature(list(buffers.values()))
 
     def _share_new_parameters(self, world: muster.Communicator) -> None:
-        """Each rank draws a new layer's weights from its own generator. All take those of the
-        lowest rank that already had the layer, or else rank 0's."""
+        """Makes new parameters equal on all ranks, since each rank draws a new layer's weights from
+        its own generator. All take those of the lowest rank that already had the layer, or else
+        rank 0's."""
         parameters = list(self._replica.parameters.values())
         is_new = [self._shared.get(one) != form_of(one) for one in parameters]
         are_new = world.allgather(np.array(is_new, np.uint8))
