@@ -9,27 +9,32 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
 hooks: [deploy/site/pages.py]
+extra_css: [style.css]
 
 plugins:
-  - search
+  # Splitting at underscores lets a search for allreduce find muster_allreduce.
+  - search: {separator: '[\s\-_,:()]+'}
   - mkdocstrings:
       handlers:
         python:
           paths: [client/python/src]
           options:
             allow_inspection: false
-            inherited_members: true
-            members_order: source
+            extensions: [deploy/site/python_reference.py]
+            members_order: [__all__, source]
             merge_init_into_class: true
+            separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
             filters: ["!^_"]
 
 markdown_extensions:
-  - toc: {permalink: true}
+  - toc: {permalink: true, toc_depth: 3}
   - pymdownx.superfences:
+      # The browser fetches Mermaid from the internet. Offline, a diagram shows as its source.
       custom_fences:
         - {name: mermaid, class: mermaid, format: !!python/name:pymdownx.superfences.fence_code_format ""}
 

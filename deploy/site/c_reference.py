@@ -6,11 +6,14 @@ declarations are shown as they stand, under a heading with the names that they d
 
 import html
 import re
+import textwrap
 
 LEADING_COMMENT = re.compile(r"/\*(.*?)\*/\n?", re.DOTALL)
 BOILERPLATE = re.compile(r"^#(ifndef|define MUSTER_\w+_H$|endif|include).*\n?", re.MULTILINE)
 # A blank line inside a struct is followed by an indented one, and does not end the entry.
 BETWEEN_ENTRIES = re.compile(r"\n\n+(?=\S)")
+# Indented lines in a comment are an example or a table, whose layout must be kept.
+INDENTED_LINES = re.compile(r"((?:^  .*\n?)+)", re.MULTILINE)
 DECLARED_NAME = re.compile(
     r"^MUSTER_API [^(]*?(\w+)\(|^} (\w+);|^typedef [^(\n]*?(\w+);|^typedef [^(\n]*?\(?\*?(\w+)\)?\("
     r"|^#define (\w+)",
@@ -18,9 +21,17 @@ DECLARED_NAME = re.compile(
 )
 
 
+def render_prose(text: str) -> str:
+    return re.sub(r"([*\[\]])", r"\\\1", html.escape(text.strip(), quote=False))
+
+
 def render_comment(comment: str) -> str:
     text = re.sub(r"^ \*( |$)", "", comment.strip(), flags=re.MULTILINE)
-    return re.sub(r"([*\[\]])", r"\\\1", html.escape(text, quote=False))
+    parts = [
+        f"```text\n{textwrap.dedent(part).rstrip()}\n```" if index % 2 else render_prose(part)
+        for index, part in enumerate(INDENTED_LINES.split(text))
+    ]
+    return "\n\n".join(part for part in parts if part)
 
 
 def render_entry(entry: str) -> str:

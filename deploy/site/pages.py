@@ -20,6 +20,8 @@ PROJECT_PAGES = {
     "CONTRIBUTING.md": "project/contributing.md",
     "CHANGELOG.md": "project/changes.md",
 }
+# Without the navigation beside it, a page has room for source code's 100 columns.
+WIDE_PAGE = "---\nhide: [navigation]\n---\n"
 LINK_TARGET = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#]+")
 
 
@@ -39,8 +41,8 @@ def render(path: str) -> str:
     if path in PROJECT_PAGES:
         return text
     if "/include/muster/" in path:
-        return render_header(f"<muster/{posixpath.basename(path)}>", text)
-    return f"# `{path}`\n\n````{posixpath.splitext(path)[1][1:]}\n{text}````\n"
+        return WIDE_PAGE + render_header(f"<muster/{posixpath.basename(path)}>", text)
+    return f"{WIDE_PAGE}# `{path}`\n\n````{posixpath.splitext(path)[1][1:]}\n{text}````\n"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -53,6 +55,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     for path in sorted(linked | PROJECT_PAGES.keys()):
         if not path.startswith("docs/") and (ROOT / path).is_file():
             files.append(File.generated(config, place_in_site(path), content=render(path)))
+    files.append(File.generated(config, "style.css", abs_src_path=f"{ROOT}/deploy/site/style.css"))
     return files
 
 

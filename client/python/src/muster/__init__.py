@@ -1,7 +1,9 @@
 """Muster gathers a job's processes, gives them ranks and moves their arrays, encrypted by default.
 
+```python
 with muster.join() as node, node.world() as world:
     world.allreduce(gradient)
+```
 """
 
 from muster._native import Reduction

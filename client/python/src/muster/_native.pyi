@@ -8,7 +8,8 @@ _Model = tuple[
     list[tuple[str, str, tuple[int, ...], Any, bool]], str, str, str, str, tuple[int, int, int, int]
 ]
 
-class Reduction: ...
+class Reduction:
+    """An `op` that runs a Python function. Communicator.add_reduction returns one."""
 
 class Request:
     def test(self) -> bool: ...

@@ -94,6 +94,10 @@ class Calls(Generic[Result]):
     They raise InvalidArgumentError for a buffer of the wrong size or type, MismatchError if the
     ranks disagree on a call, and AbortedError if the communicator has failed."""
 
+    rank: int
+    """The caller's rank in the communicator."""
+    size: int
+    """The number of members."""
     _mode = BLOCKING
 
     def __init__(self, handle: _native.Comm, callbacks: CallbackThread) -> None:

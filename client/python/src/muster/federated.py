@@ -1,11 +1,13 @@
 """A client of federated learning. It is not a node of any job: it only dials `musterd server`.
 
+```python
 def train(weights, plan):
     return weights, samples, {"loss": 0.3}
 
 with Client("host:7471", tls_dir="certs/alice") as client:
     client.run(train)
     final = client.model()
+```
 """
 
 import logging

@@ -56,6 +56,13 @@ class Node:
     communicators fail with the exception's message, and the node is lost with that as the cause.
     The same happens to a node that is still open when an exception ends the program."""
 
+    id: str
+    """The node's id in its job."""
+    locality: str
+    """The name of the node's host, or its MUSTER_LOCALITY."""
+    job: str
+    """The job's name, which is empty for a node without a scheduler."""
+
     def __init__(self, handle: _native.Node) -> None:
         self._handle = handle
         self._is_open = True
@@ -63,10 +70,12 @@ class Node:
         self._communicators: WeakSet[Communicator] = WeakSet()
         self._parameters: WeakSet[Parameters] = WeakSet()
         self.id, _, self.locality, _, self.job = handle.describe()
-        """`job` is empty for a node without a scheduler."""
         self.kv = KeyValueStore(handle)
+        """The job's KeyValueStore."""
         self.routes = Routes(handle)
+        """The job's Routes."""
         self.events = Events(handle)
+        """The node's queue of Events."""
         _nodes.add(self)
 
     @property

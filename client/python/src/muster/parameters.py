@@ -1,10 +1,12 @@
 """A worker's client of the parameter server: dense tensors and embedding tables of float32, which
 the job's `musterd server` processes hold and optimise.
 
+```python
 with muster.join() as node, Parameters(node) as parameters:
     parameters.init_dense("w", initial, SGD(0.1))
     for batch in batches:
         parameters.push({"w": gradient(parameters.pull()["w"], batch)})
+```
 """
 
 import warnings

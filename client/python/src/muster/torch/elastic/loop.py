@@ -50,7 +50,10 @@ class Loop:
         if rebuild is not None and not callable(rebuild):
             raise muster.InvalidArgumentError(f"rebuild is {rebuild!r:.80}; expected a function")
         catch_up.check_can_be_copied(replica)
-        self.rank, self.size = 0, 1
+        self.rank = 0
+        """This process's rank in the current world."""
+        self.size = 1
+        """The number of ranks in the current world."""
         self.metrics: dict[str, float] = {}
         """The last step's metrics, averaged over all of its samples."""
         self._replica = replica
