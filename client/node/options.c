@@ -70,6 +70,8 @@ static muster_status read_settings(const muster_node_options *options, struct se
         {SETTING_ORDER, FIELD(order)},
         {SETTING_TRANSPORT, FIELD(transport)},
         {SETTING_CUDA_IMPLEMENTATION, FIELD(cuda_implementation)},
+        {SETTING_STRIPES, FIELD(stripes)},
+        {SETTING_LINK_THREADS, FIELD(link_threads), options->has_link_threads != 0},
         {SETTING_NODE_TIMEOUT, FIELD(node_timeout_ms)},
         {SETTING_JOIN_TIMEOUT, FIELD(join_timeout_ms)},
         {SETTING_OP_TIMEOUT, FIELD(op_timeout_ms)},

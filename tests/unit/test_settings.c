@@ -244,10 +244,23 @@ static void the_tightest_cgroup_quota_counts(void)
     file_remove_tree(root);
 }
 
+static void only_the_idle_time_of_the_own_cores_counts(void)
+{
+    char root[] = "stat-XXXXXX";
+    const struct core_mask own = {.bytes = {0x01, 0x04}, .size = 2};
+    REQUIRE(mkdtemp(root) != NULL);
+    CHECK_NUMBER(cores_idle_ms(root, &own), 0);
+    put(root, "proc", "stat",
+        "cpu  9 9 9 9999 9 9\ncpu0 1 2 3 100 5 6\ncpu1 1 2 3 2000 5 6\ncpu10 1 2 3 30 5 6\n"
+        "cpu64 1 2 3 4000 5 6\nintr 1 2 3 4\n");
+    CHECK_NUMBER(cores_idle_ms(root, &own), 1300);
+    file_remove_tree(root);
+}
+
 UNIT_MAIN(CASE(defaults_are_the_documented_ones),
           CASE(an_option_beats_a_variable_which_beats_a_launcher),
           CASE(values_from_a_windows_file_work), CASE(a_bad_value_is_refused_by_name),
           CASE(other_launchers_are_understood), CASE(the_innermost_launcher_wins),
           CASE(each_slurm_step_is_a_job_of_its_own), CASE(other_launches_are_told_apart),
           CASE(tls_must_be_chosen_or_declined), CASE(options_of_other_releases_are_read_or_refused),
-          CASE(the_tightest_cgroup_quota_counts))
+          CASE(the_tightest_cgroup_quota_counts), CASE(only_the_idle_time_of_the_own_cores_counts))

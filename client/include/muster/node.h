@@ -130,6 +130,14 @@ typedef struct muster_node_options {
     const char *nccl_path;
     /* MUSTER_CUDA_STAGED or MUSTER_CUDA_NCCL, from <muster/cuda.h>. */
     int64_t cuda_implementation;
+
+    /* The most connections over which long messages to one peer are spread, from 1 to 8. */
+    int32_t stripes;
+    /* If not 0, `link_threads` is meant even if it is 0. */
+    int32_t has_link_threads;
+    /* How many threads help with those connections. By default, the number follows the free cores.
+     */
+    int64_t link_threads;
 } muster_node_options;
 
 /* Registers with the scheduler, and waits until the job has filled and the node has a rank. NULL

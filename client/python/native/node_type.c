@@ -42,22 +42,27 @@ static bool read_options(PyObject *arguments, PyObject *keywords, muster_node_op
                             "finish_timeout",
                             "cuda_implementation",
                             "nccl_path",
+                            "stripes",
+                            "link_threads",
                             NULL};
-    *o = (muster_node_options){sizeof *o, .rank = -1, .servers = -1, .settle_time_ms = -1,
-                               .finish_timeout_ms = -1};
+    *o = (muster_node_options){
+        sizeof *o,         .rank = -1, .servers = -1, .settle_time_ms = -1, .finish_timeout_ms = -1,
+        .link_threads = -1};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "|$sssssssssssiiiiiiiiilllllllls:join", names, &o->scheduler,
+            arguments, keywords, "|$sssssssssssiiiiiiiiillllllllsil:join", names, &o->scheduler,
             &o->tls_dir, &o->tls_ca, &o->tls_server_name, &o->job, &o->run_id, &o->node_id,
             &o->listen, &o->advertise, &o->interface, &o->locality, &o->insecure, &o->role,
             &o->rank, &o->workers, &o->servers, &o->on_failure, &o->min_workers, &o->order,
             &o->transport, &o->dial_only, &o->settle_time_ms, &o->node_timeout_ms,
             &o->join_timeout_ms, &o->op_timeout_ms, &o->scheduler_timeout_ms, &o->finish_timeout_ms,
-            &o->cuda_implementation, &o->nccl_path))
+            &o->cuda_implementation, &o->nccl_path, &o->stripes, &o->link_threads))
         return false;
     o->has_rank = o->rank >= 0;
     o->has_servers = o->servers >= 0;
     o->has_settle_time = o->settle_time_ms >= 0;
     o->has_finish_timeout = o->finish_timeout_ms >= 0;
+    o->has_link_threads = o->link_threads >= 0;
+    o->link_threads = Py_MAX(o->link_threads, 0);
     o->rank = Py_MAX(o->rank, 0);
     o->servers = Py_MAX(o->servers, 0);
     o->settle_time_ms = Py_MAX(o->settle_time_ms, 0);

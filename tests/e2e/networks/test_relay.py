@@ -276,6 +276,16 @@ def test_the_limit_on_links_is_named(spawn, certs):
     succeed(more, "form", "barrier")
 
 
+def test_stripes_leave_most_of_the_relay_to_links(spawn, certs):
+    cluster = Cluster(spawn, certs, flags=FLAGS, prefix=["prlimit", "--nofile=120"])
+    ranks = world(cluster, 1, 1)
+    succeed(ranks, "allreduce count=1000000")
+    until(lambda: cluster.metrics()["muster_relay_links"] == 12 // 4)
+    succeed(world(cluster, *[1] * 4, job="more"), "alltoall count=1")
+    succeed(ranks, "allreduce count=1000000")
+    assert cluster.metrics()["muster_relay_links"] == 12 // 4 + 6
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

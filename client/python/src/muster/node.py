@@ -236,8 +236,8 @@ def _convert(name: str, value: Any) -> object:
         return choice(name, value, _CHOICES[name])
     if name.endswith(("_timeout", "_time")):
         return milliseconds(name, value, name not in ("settle_time", "finish_timeout"))
-    if name in ("rank", "servers", "workers", "min_workers"):
-        return whole(name, value, name.endswith("workers"))
+    if name in ("rank", "servers", "workers", "min_workers", "stripes", "link_threads"):
+        return whole(name, value, name in ("workers", "min_workers", "stripes"))
     if name in ("insecure", "dial_only"):
         return int(bool(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
@@ -272,6 +272,8 @@ def join(
     interface: str | None = None,
     dial_only: bool = False,
     locality: str | None = None,
+    stripes: int | None = None,
+    link_threads: int | None = None,
     cuda_implementation: Literal["staged", "nccl"] | None = None,
     nccl_path: str | os.PathLike[str] | None = None,
 ) -> Node:

@@ -1,0 +1,148 @@
+"""Long messages over several connections. Localities stand for hosts here."""
+
+import collections
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from harness import (
+    LINK_FAILED,
+    PEER_LOST,
+    SCRIPTED_RANK,
+    Cluster,
+    answers,
+    check_failure,
+    links_of,
+    run,
+    succeed,
+    until,
+)
+from harness.proxy import Proxy
+from network import NO_DIALS
+
+RELAY = ["--relay-listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]
+LONG = "allreduce count=1000000"
+
+
+def world(cluster, *own_settings, prefix=(), **settings):
+    settings |= {"workers": len(own_settings)}
+    ranks = [
+        cluster.node(*prefix, SCRIPTED_RANK, node_id=f"n{i}", locality=f"h{i}", **settings | own)
+        for i, own in enumerate(own_settings)
+    ]
+    succeed(ranks, "join", "form")
+    return ranks
+
+
+def carried_bytes(cluster, rank):
+    """Returns what each of the rank's connections has carried, except that to the scheduler."""
+    table = run("nsenter", "-t", rank.pid, "-n", "ss", "-HOtnpi").stdout.splitlines()
+    own = [row for row in table if f"pid={rank.pid}," in row and f"{cluster.address} " not in row]
+    return [sum(map(int, re.findall(r"bytes_(?:sent|received):(\d+)", row))) for row in own]
+
+
+def await_stripes(cluster, ranks, count, command=LONG):
+    """Repeats the call until so many of the last rank's connections have carried much of it."""
+
+    def are_used():
+        succeed(ranks, command)
+        return sum(size > 500000 for size in carried_bytes(cluster, ranks[-1])) >= count
+
+    until(are_used)
+    assert len(carried_bytes(cluster, ranks[-1])) == count
+
+
+def stripe_threads(rank):
+    names = collections.Counter()
+    for task in Path(f"/proc/{rank.pid}/task").iterdir():
+        try:
+            names[(task / "comm").read_text().strip()] += 1
+        except OSError:
+            continue
+    return names["muster-stripes"]
+
+
+@pytest.mark.parametrize(
+    ("path", "dial_only"), [("direct", (0, 0)), ("reversed", (0, 1)), ("relayed", (1, 1))]
+)
+def test_the_first_long_message_opens_stripes_on_the_links_path(spawn, certs, path, dial_only):
+    cluster = Cluster(spawn, certs, flags=RELAY)
+    ranks = world(cluster, *({"dial_only": only} for only in dial_only))
+    succeed(ranks, "allreduce count=50000")
+    assert len(carried_bytes(cluster, ranks[1])) == 1
+    await_stripes(cluster, ranks, 4)
+    assert links_of(ranks)[0] == ["-", f"tls/{path}"]
+    succeed(ranks, "barrier", "finish", "free comm")
+    until(lambda: cluster.metrics()["muster_relay_links"] == 0)
+
+
+@pytest.mark.parametrize(("transport", "threads"), [("tls", 2), ("plaintext", 0)])
+def test_every_collective_is_right_on_stripes(cluster, transport, threads):
+    ranks = world(cluster, {}, {}, {"stripes": 3}, transport=transport, link_threads=threads)
+    await_stripes(cluster, ranks, 6)
+    operations = "allreduce reduce broadcast allgather reduce_scatter alltoall gather scatter"
+    succeed(ranks, *(f"{operation} count=300001" for operation in operations.split()))
+    assert [stripe_threads(rank) for rank in ranks] == [threads] * 3
+
+
+def test_tagged_messages_are_striped(cluster):
+    """Messages have a link in each direction."""
+    await_stripes(cluster, world(cluster, {}, {}, stripes=2), 4, "try shift count=1000000")
+
+
+def test_the_lower_of_two_limits_holds(cluster):
+    await_stripes(cluster, world(cluster, {"stripes": 8}, {"stripes": 1}), 1)
+    await_stripes(cluster, world(cluster, {"stripes": 8}, {"stripes": 8}, job="wide"), 8)
+
+
+def test_stripes_leave_the_program_most_of_its_files(cluster):
+    ranks = world(cluster, {}, {}, prefix=["prlimit", "--nofile=47"], stripes=8)
+    await_stripes(cluster, ranks, 1 + 47 // 8)
+    succeed(ranks, "free comm", "form key=again size=2")
+    await_stripes(cluster, ranks, 1 + 47 // 8)
+
+
+def test_a_link_goes_on_without_stripes_that_cannot_open(lan):
+    site = lan(2).serve()
+    ranks = site.world(1, 2)
+    succeed(ranks, "barrier")
+    site.filter(2, f"{NO_DIALS} drop")
+    succeed(ranks, f"{LONG} times=3", "finish", "free comm")
+
+
+def test_no_thread_is_started_without_a_core_for_it(cluster):
+    core = min(os.sched_getaffinity(0))
+    ranks = world(cluster, {}, {}, prefix=["taskset", "-c", core])
+    await_stripes(cluster, ranks, 4)
+    succeed(ranks, "compute ms=300")
+    assert [stripe_threads(rank) for rank in ranks] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)]
+)
+def test_a_rank_that_is_lost_in_a_striped_call_is_named(cluster, how):
+    ranks = world(cluster, {}, {}, {}, link_threads=1, node_timeout="5s")
+    await_stripes(cluster, ranks, 8)
+    for rank in ranks:
+        rank.tell(f"{LONG} times=1000000000")
+    ranks[1].send_signal(how)
+    for rank in ranks[::2]:
+        check_failure(rank.answer(), "ABORTED", PEER_LOST, "node n1", blamed=1)
+    ranks[1].kill()
+
+
+@pytest.mark.lengthy
+def test_stripes_are_encrypted_and_one_that_is_cut_fails_the_link(cluster):
+    with Proxy() as proxy:
+        ranks = world(cluster, {}, {"listen": proxy.target, "advertise": proxy.address})
+        await_stripes(cluster, ranks, 4)
+        succeed(ranks, "say swordfish")
+        assert not any(b"swordfish" in stream for stream in proxy.streams)
+        kept, proxy.sockets = proxy.sockets[:-2], proxy.sockets[-2:]
+        proxy.cut()
+        proxy.sockets = kept
+        for result in answers(ranks, LONG):
+            check_failure(result, "ABORTED", LINK_FAILED, "the link from rank")
