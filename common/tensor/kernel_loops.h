@@ -1,5 +1,5 @@
 /* The kernels as plain loops, written so that a compiler vectorises them. A file that includes
- * this is compiled for one instruction set, and defines the f16 kernels and its own kernel_set. */
+ * this is compiled for one instruction set, and defines its own kernel_set. */
 #pragma once
 
 #include <float.h>
@@ -77,7 +77,7 @@ DEFINE_REAL_ARITHMETIC(float)
 DEFINE_REAL_ARITHMETIC(double)
 DEFINE_REAL_KERNELS(f32, float, float, , )
 DEFINE_REAL_KERNELS(f64, double, double, , )
-DEFINE_REAL_KERNELS(bf16, uint16_t, float, bf16_widen, bf16_narrow)
+DEFINE_REAL_KERNELS(plain_bf16, uint16_t, float, bf16_widen, bf16_narrow)
 DEFINE_REAL_KERNELS(plain_f16, uint16_t, float, f16_widen, f16_narrow)
 
 /* x86's long double has six bytes of padding, which must not differ between ranks. */
@@ -150,19 +150,25 @@ DEFINE_CONVERTER(narrow_bf16, bf16_narrow, uint16_t, float)
     {                                                                                              \
         NULL, sum_##name, prod_##name, min_##name, max_##name, [MUSTER_AVG] = sum_##name           \
     }
+#define BF16_ROW(kind)                                                                             \
+    {                                                                                              \
+        NULL, sum_##kind##_bf16, prod_plain_bf16, min_plain_bf16,                                  \
+            max_plain_bf16, [MUSTER_AVG] = sum_##kind##_bf16                                       \
+    }
 
+/* `kind` is `vector` for a file that has included kernel_halves.h, and otherwise `plain`. */
 /* clang-format off */
-#define KERNEL_SET(name, f16) {                                                                    \
+#define KERNEL_SET(name, kind) {                                                                   \
     name,                                                                                          \
     {[MUSTER_I8] = INTEGER_ROW(i, 8),   [MUSTER_U8] = INTEGER_ROW(u, 8),                           \
      [MUSTER_I16] = INTEGER_ROW(i, 16), [MUSTER_U16] = INTEGER_ROW(u, 16),                         \
      [MUSTER_I32] = INTEGER_ROW(i, 32), [MUSTER_U32] = INTEGER_ROW(u, 32),                         \
      [MUSTER_I64] = INTEGER_ROW(i, 64), [MUSTER_U64] = INTEGER_ROW(u, 64),                         \
-     [MUSTER_F16] = REAL_ROW(f16),      [MUSTER_BF16] = REAL_ROW(bf16),                            \
+     [MUSTER_F16] = REAL_ROW(kind##_f16), [MUSTER_BF16] = BF16_ROW(kind),                          \
      [MUSTER_F32] = REAL_ROW(f32),      [MUSTER_F64] = REAL_ROW(f64),                              \
      [MUSTER_LONG_DOUBLE] = REAL_ROW(long_double)},                                                \
     {[MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                                   \
-    {[MUSTER_F16] = widen_##f16, [MUSTER_BF16] = widen_bf16},                                      \
-    {[MUSTER_F16] = narrow_##f16, [MUSTER_BF16] = narrow_bf16},                                    \
+    {[MUSTER_F16] = widen_##kind##_f16, [MUSTER_BF16] = widen_bf16},                               \
+    {[MUSTER_F16] = narrow_##kind##_f16, [MUSTER_BF16] = narrow_bf16},                             \
 }
 /* clang-format on */

@@ -37,6 +37,12 @@ static inline lanes lanes_max(lanes x, lanes y)
     return _mm256_max_ps(y, x);
 }
 
+/* Takes the lower half of each word from `lower`, and the upper half from `upper`. */
+static inline lanes lanes_join_halves(lanes lower, lanes upper)
+{
+    return (lanes)_mm256_blend_epi16((__m256i)lower, (__m256i)upper, 0xAA);
+}
+
 #include "common/tensor/kernel_halves.h"
 
-const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", vector_f16);
+const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", vector);

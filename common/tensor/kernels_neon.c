@@ -37,6 +37,12 @@ static inline lanes lanes_max(lanes x, lanes y)
     return vbslq_f32(vcgtq_f32(y, x), y, x);
 }
 
+/* Takes the lower half of each word from `lower`, and the upper half from `upper`. */
+static inline lanes lanes_join_halves(lanes lower, lanes upper)
+{
+    return vbslq_f32(vdupq_n_u32(0xFFFF), lower, upper);
+}
+
 #include "common/tensor/kernel_halves.h"
 
-const struct kernel_set kernels_neon = KERNEL_SET("neon", vector_f16);
+const struct kernel_set kernels_neon = KERNEL_SET("neon", vector);

@@ -2,4 +2,4 @@
 
 #include "common/tensor/kernel_loops.h"
 
-const struct kernel_set kernels_portable = KERNEL_SET("portable", plain_f16);
+const struct kernel_set kernels_portable = KERNEL_SET("portable", plain);

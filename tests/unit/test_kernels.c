@@ -96,37 +96,68 @@ static void compare(const struct kernel_set *set, muster_dtype dtype, muster_op 
 
 static void vector_kernels_equal_the_portable_ones_bit_for_bit(void)
 {
-    const struct kernel_set *best = kernels_best();
+    const struct kernel_set *sets[KERNEL_SETS];
+    const size_t count = kernels_list(sets);
     uint64_t seed = 3;
     for (muster_dtype dtype = 1; dtype < DTYPE_END; dtype++) {
         for (muster_op op = 1; op < REDUCTION_END; op++) {
-            for (int i = 0; i < 100 && kernel_find(&kernels_portable, dtype, op) != NULL; i++)
-                compare(i % 4 == 0 ? &kernels_portable : best, dtype, op, &seed);
+            for (size_t i = 0; i < 75 * count && kernel_find(&kernels_portable, dtype, op) != NULL;
+                 i++)
+                compare(sets[i % count], dtype, op, &seed);
         }
     }
 }
 
-static void vector_converters_equal_the_plain_ones(void)
+/* Random operands seldom lie close enough together for their sum to be a tie. */
+static void bf16_sums_round_alike_for_every_value(void)
+{
+    enum {
+        VALUES = UINT16_MAX + 1
+    };
+    static uint16_t a[VALUES], b[VALUES], expected[VALUES], found[VALUES];
+    const struct kernel_set *sets[KERNEL_SETS];
+    const size_t count = kernels_list(sets);
+    uint64_t seed = 9;
+    for (int round = 0; round < 20; round++) {
+        for (uint32_t i = 0; i < VALUES; i++) {
+            a[i] = (uint16_t)(i + (uint32_t)round);
+            b[i] = (uint16_t)((a[i] - unit_random(&seed, 10 << 7)) ^ unit_random(&seed, 2) << 15);
+            expected[i] = bf16_narrow(bf16_widen(a[i]) + bf16_widen(b[i]));
+        }
+        for (size_t set = 0; set < count; set++) {
+            sets[set]->table[MUSTER_BF16][MUSTER_SUM](found, a, b, VALUES);
+            CHECK(memcmp(found, expected, sizeof found) == 0);
+        }
+    }
+}
+
+static void check_converters(const struct kernel_set *set)
 {
     enum {
         HALVES = UINT16_MAX
     };
     static uint16_t halves[HALVES];
     static float wide[HALVES];
-    const struct kernel_set *best = kernels_best();
     uint64_t seed = 5;
     for (uint32_t i = 0; i < HALVES; i++)
         halves[i] = (uint16_t)i;
-    best->wideners[MUSTER_F16](wide, halves, HALVES);
+    set->wideners[MUSTER_F16](wide, halves, HALVES);
     for (uint32_t i = 0; i < HALVES; i++) {
         const float expected = f16_widen((uint16_t)i);
         CHECK(isnan(expected) ? isnan(wide[i]) : float_bits(wide[i]) == float_bits(expected));
         /* Ties, and what lies on either side of them. */
         wide[i] = float_from_bits(float_bits(expected) + 0x0FFF + unit_random(&seed, 3));
     }
-    best->narrowers[MUSTER_F16](halves, wide, HALVES);
+    set->narrowers[MUSTER_F16](halves, wide, HALVES);
     for (uint32_t i = 0; i < HALVES; i++)
         CHECK_NUMBER(halves[i], f16_narrow(wide[i]));
+}
+
+static void vector_converters_equal_the_plain_ones(void)
+{
+    const struct kernel_set *sets[KERNEL_SETS];
+    for (size_t left = kernels_list(sets); left > 0; left--)
+        check_converters(sets[left - 1]);
 }
 
 /* The average of `ranks` numbers, which are all `value` but for one that is `other`. */
@@ -172,7 +203,7 @@ static void averages_of_integers_are_truncated_exactly(void)
     }
 }
 
-UNIT_MAIN(CASE(vector_converters_equal_the_plain_ones),
+UNIT_MAIN(CASE(bf16_sums_round_alike_for_every_value), CASE(vector_converters_equal_the_plain_ones),
           CASE(averages_of_integers_are_truncated_exactly), CASE(integers_wrap_and_keep_their_sign),
           CASE(reals_round_to_even_and_spread_nan), CASE(every_half_survives_widening),
           CASE(vector_kernels_equal_the_portable_ones_bit_for_bit))
