@@ -1,4 +1,4 @@
-foreach(name handshakes kernels swarm)
+foreach(name handshakes kernels link_threads swarm)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE muster_testing)
 endforeach()
@@ -8,6 +8,9 @@ foreach(name first_barrier overlap)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE muster::muster)
 endforeach()
+
+add_executable(halves halves.c ${PROJECT_SOURCE_DIR}/client/cli/bench/bench_timer.c)
+target_link_libraries(halves PRIVATE muster::muster muster_common_base)
 
 add_library(lend_certificate MODULE lend_certificate.c)
 target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIBS})

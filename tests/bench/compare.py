@@ -1,8 +1,10 @@
 """Times Muster beside Open MPI, Gloo and the bare floors, in interleaved rounds."""
 
 import argparse
+import json
 import operator
 import os
+import subprocess
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,12 +13,12 @@ from pathlib import Path
 import network
 import report
 import slow_links
-from contenders import Times, Trial
+from contenders import LIMIT_S, Times, Trial
 from report import Rounds, combine, print_ratios, print_times
 
 SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
 LARGE = 1 << 20
-PARTS = ("two", "four", "others", "links")
+PARTS = ("two", "four", "others", "halves", "links")
 OTHERS = ("broadcast", "allgather", "reduce_scatter", "alltoall", "barrier")
 
 # Muster's transport, and Open MPI's.
@@ -73,6 +75,8 @@ def compare_two(trial: Trial, rounds: int) -> dict[str, Rounds]:
     results = report.interleave(contenders, rounds)
     lines = print_beside_mpi(results, trial.ranks)
     print_times("Muster, TLS", results["tls"])
+    over_mpi = combine(operator.truediv, best(results, "Open MPI, plain TCP"), results["tls"])
+    print_ratios("Its speed-up over Open MPI's plain TCP", over_mpi, SIZES)
     print_times("The bare exchange", results["exchange"])
     print_times("The bare cipher", results["cipher"])
     floor = combine(operator.add, results["exchange"], results["cipher"])
@@ -103,6 +107,19 @@ def compare_others(trial: Trial, rounds: int) -> None:
             print_ratios(f"`{operation}`, {name}", speed_up(results, name), SIZES)
 
 
+def compare_halves(programs: Path, rounds: int) -> None:
+    command = [programs / "muster", "run", "-n", 2, programs / "halves", rounds, *SIZES]
+    output = subprocess.check_output(list(map(str, command)), text=True, timeout=LIMIT_S)
+    rows = [json.loads(line) for line in output.splitlines()]
+    print_head("Bytes a second over float32's, on shared memory")
+    for dtype in ("bf16", "f16"):
+        ratios = [
+            {row["bytes"]: row["f32"] / row[dtype] for row in rows if row["round"] == number}
+            for number in range(1, rounds + 1)
+        ]
+        print_ratios(f"Sums of {dtype}", ratios, SIZES)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
@@ -113,7 +130,7 @@ def main() -> None:
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     if "links" in options.only and not network.is_allowed():
-        parser.error("making network namespaces needs root; or use --only two four others")
+        parser.error("making network namespaces needs root; or use --only two four others halves")
 
     lines: dict[str, Rounds] = {}
     if "two" in options.only:
@@ -127,6 +144,8 @@ def main() -> None:
         print(f"\nThe plot is {options.build / 'allreduce.svg'}")
     if "others" in options.only:
         compare_others(trial, options.rounds)
+    if "halves" in options.only:
+        compare_halves(trial.programs, options.rounds)
     if "links" in options.only:
         slow_links.measure(trial.programs, options.rounds)
 

@@ -71,6 +71,42 @@ def limit_rate(host: str, megabits: int, device: str = "eth0") -> None:
     subprocess.run(f"tc -n {host} qdisc replace dev {device} root {bucket}".split(), check=True)
 
 
+def limit_each_flow(host: str, line_megabits: int, flow_megabits: int, port: str) -> None:
+    """Limits what the host sends, as a cloud does. Flows are told apart by 8 bits of their "sport"
+    or "dport", so now and then two of them share one limit."""
+    line = f"rate {line_megabits}mbit burst 256k quantum 64000"
+    limits = f"rate 1mbit ceil {flow_megabits}mbit cburst 128k quantum 64000"
+    lines = ["qdisc replace dev eth0 root handle 1: htb"]
+    lines += [f"class add dev eth0 parent 1: classid 1:1 htb {line}"]
+    for flow in range(256):
+        name, match = f"1:{flow + 2:x}", f"match ip {port} {flow << 1} 0x1fe"
+        lines += [f"class add dev eth0 parent 1:1 classid {name} htb {limits}"]
+        lines += [f"filter add dev eth0 parent 1: prio 1 protocol ip u32 {match} flowid {name}"]
+    run_in(host, "tc", "-batch", "-", text="\n".join(lines) + "\n")
+
+
+def limit_window(host: str, buffer_bytes: int) -> None:
+    """Limits the buffers of the host's TCP connections, and so their windows."""
+    for name in ("tcp_rmem", "tcp_wmem"):
+        run_in(host, "tee", f"/proc/sys/net/ipv4/{name}", text=f"4096 131072 {buffer_bytes}")
+
+
+@contextlib.contextmanager
+def far_link(hub: str, pair: list[str], round_trip_ms: int) -> Iterator[None]:
+    """Joins two hosts by a second network with that delay. Their devices on it are far1 and far2.
+    Large packets keep the cost of the delaying process low."""
+    program = os.path.join(os.path.dirname(__file__), "delay_line.py")
+    command = [*inside(hub), sys.executable, program, str(round_trip_ms / 2)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as line:
+        assert line.stdout is not None
+        line.stdout.readline()
+        for number, host in enumerate(pair, 1):
+            ip(f"-n {hub} link set far{number} netns {host}")
+            ip(f"-n {host} address add 10.78.0.{number}/24 dev far{number}")
+            ip(f"-n {host} link set far{number} mtu 32000 txqueuelen 10000 up")
+        yield
+
+
 def await_carrier(host: str, device: str) -> None:
     """Waits until the device is up, which the kernel takes up to a second to report."""
     deadline = time.monotonic() + 60

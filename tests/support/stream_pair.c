@@ -3,11 +3,10 @@
 #include <poll.h>
 
 #include "common/base/descriptor.h"
-#include "common/base/limits.h"
 #include "common/net/socket.h"
 #include "tests/support/unit.h"
 
-static void connect_pair(int fds[2])
+static void connect_pair(int send_buffer, int fds[2])
 {
     int listener;
     struct socket_addresses to;
@@ -15,7 +14,8 @@ static void connect_pair(int fds[2])
     const struct address address = socket_local_address(listener);
     REQUIRE(address_resolve(&address, &to, NULL) == MUSTER_OK);
     fds[0] = socket_new(AF_INET);
-    setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
+    if (send_buffer > 0)
+        setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
     socket_send_at_once(fds[0]);
     (void)connect(fds[0], &to.items[0].any, socket_address_size(&to.items[0]));
     REQUIRE(poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1) == 1);
@@ -23,12 +23,12 @@ static void connect_pair(int fds[2])
     descriptor_close(listener);
 }
 
-void stream_pair_new(bool uses_tls, struct stream *pair[2])
+void stream_pair_new(bool uses_tls, int send_buffer, struct stream *pair[2])
 {
     int fds[2];
     SSL_CTX *tls = NULL;
     char fingerprint[FINGERPRINT_DIGITS + 1];
-    connect_pair(fds);
+    connect_pair(send_buffer, fds);
     REQUIRE(!uses_tls || tls_context_pinned(&tls, fingerprint, NULL) == MUSTER_OK);
     pair[0] = stream_new(fds[0], tls, TLS_CLIENT);
     pair[1] = stream_new(fds[1], tls, TLS_SERVER);

@@ -41,7 +41,7 @@ static void count_key_updates(int is_ours, int version UNUSED, int type, const v
 static void make_socket_pair(bool uses_tls, struct link *pair[2])
 {
     struct stream *streams[2];
-    stream_pair_new(uses_tls, streams);
+    stream_pair_new(uses_tls, SMALL_SEND_BUFFER, streams);
     /* A few records from a new key, so that the update happens mid-transfer. */
     if (uses_tls)
         SSL_set_msg_callback(streams[1]->ssl, count_key_updates);

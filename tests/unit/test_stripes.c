@@ -41,7 +41,7 @@ static void count_request(void *context UNUSED)
 static void connect_stripe(bool uses_tls, struct link *ends[2])
 {
     struct stream *streams[2];
-    stream_pair_new(uses_tls, streams);
+    stream_pair_new(uses_tls, SMALL_SEND_BUFFER, streams);
     ends[0] = socket_link_new(streams[0]);
     ends[1] = socket_link_new(streams[1]);
 }

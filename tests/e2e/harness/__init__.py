@@ -165,10 +165,19 @@ class Cluster:
     """A scheduler, and the means to call it and to start nodes."""
 
     def __init__(
-        self, spawn, certs, listen="127.0.0.1:0", insecure=False, state=None, flags=(), prefix=()
+        self,
+        spawn,
+        certs,
+        listen="127.0.0.1:0",
+        insecure=False,
+        state=None,
+        flags=(),
+        prefix=(),
+        program=MUSTERD,
     ):
         self.spawn = spawn
         self.prefix = prefix
+        self.program = program
         self.certs = certs
         self.state = state
         self.address = listen
@@ -178,7 +187,7 @@ class Cluster:
         self.start()
 
     def start(self):
-        command = [MUSTERD, "scheduler", "--listen", self.address, *self.options]
+        command = [self.program, "scheduler", "--listen", self.address, *self.options]
         self.process = self.spawn(*self.prefix, *command)
         self.address = self.process.line().removeprefix("listening on ")
         if "--ops-listen" in self.options:

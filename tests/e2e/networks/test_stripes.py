@@ -20,7 +20,7 @@ from harness import (
     until,
 )
 from harness.proxy import Proxy
-from network import NO_DIALS
+from network import HUB, NO_DIALS, far_link
 
 RELAY = ["--relay-listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]
 LONG = "allreduce count=1000000"
@@ -146,3 +146,16 @@ def test_stripes_are_encrypted_and_one_that_is_cut_fails_the_link(cluster):
         proxy.sockets = kept
         for result in answers(ranks, LONG):
             check_failure(result, "ABORTED", LINK_FAILED, "the link from rank")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transport", ["auto", "tls"])
+def test_sums_are_the_same_over_a_far_link_with_its_deep_pipeline(lan, transport):
+    site = lan(2).serve()
+    with far_link(site.hosts[HUB], [site.hosts[1], site.hosts[2]], 20):
+        hashes = set()
+        for interface in ("eth0", "far*"):
+            ranks = site.world(1, 1, 2, interface=interface, job=interface[:3], transport=transport)
+            hashes |= {result["value"] for result in succeed(ranks, "try parts count=9000001")}
+            succeed(ranks, "reduce_scatter count=3000001", "finish")
+    assert len(hashes) == 1
