@@ -33,8 +33,12 @@ static inline bool pipeline_depth_matters(const struct collective *call)
 bool pipeline_depth_next_exchange(struct depth_agreement *agreement, const struct collective *call,
                                   struct collective *exchange);
 
-/* Gives the depth, once no exchange is left. */
-static inline uint32_t pipeline_depth(const struct depth_agreement *agreement)
+/* Gives a long call's depth, once no exchange is left. A call with few segments gets less, so that
+ * it needs no scratch for more. */
+static inline uint32_t pipeline_depth(const struct depth_agreement *agreement,
+                                      const struct collective *call)
 {
-    return MIN(MAX(agreement->depth, 1), LIMIT_PIPELINE_DEPTH);
+    const size_t segments = call->shape.count * call->element_bytes /
+                            MAX(call->choice.segment_bytes, call->element_bytes);
+    return (uint32_t)MIN(MIN(MAX(agreement->depth, 1), LIMIT_PIPELINE_DEPTH), segments);
 }

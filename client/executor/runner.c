@@ -124,7 +124,7 @@ bool runner_start(struct runner *runner, const struct call *call, const struct h
         collective->element_bytes = call->wide_bytes;
     const bool is_deep = call->widen == NULL && pipeline_depth_matters(collective);
     if (is_deep)
-        collective->depth = pipeline_depth(&runner->agreement);
+        collective->depth = pipeline_depth(&runner->agreement, collective);
     if (!provide_memory(runner, collective))
         return false;
 

@@ -314,12 +314,16 @@ static void on_event(int fd UNUSED, short events UNUSED, void *context)
     if (is_overdue && handshake->stage == STAGE_PARKED) {
         send_welcome(handshake, MUSTER__V1__PEER_ANSWER__PEER_ANSWER_LATER,
                      "it does not know the communicator");
-    } else if (is_overdue) {
-        error_set(&handshake->stream->error, MUSTER_DEADLINE_EXCEEDED,
-                  "it accepted the connection but did not answer");
-        drop(handshake);
     } else {
+        /* An answer that came while this process was stopped still counts. The other end may be
+         * using the connection already. */
+        const enum stage before = handshake->stage;
         advance(handshake);
+        if (is_overdue && handshake->stage == before) {
+            error_set(&handshake->stream->error, MUSTER_DEADLINE_EXCEEDED,
+                      "it accepted the connection but did not answer");
+            drop(handshake);
+        }
     }
 
     event_del(handshake->event);

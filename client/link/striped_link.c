@@ -38,6 +38,8 @@ struct striped_link {
     size_t preamble_start;
     size_t preamble_end;
     uint32_t unflushed_mask; /* Of the stripes other than 0. */
+    bool is_backed_up;       /* The last send could not take all that it was offered. */
+    bool has_send_failed;    /* The message is cut off, so nothing may follow it. */
 
     struct long_message in;
     uint8_t *in_run; /* Where the run goes: to the caller's memory, or to `run_buffer`. */
@@ -80,12 +82,16 @@ static void advance(struct stripe_run *run, size_t size)
 
 /* Runs the first `count` of the message's tasks. Returns false if one has failed. */
 static bool run_tasks(struct striped_link *self, const struct long_message *message,
-                      pool_task *task, uint32_t count)
+                      pool_task *task, uint32_t count, bool wants_help)
 {
-    thread_pool_run(self->owner.pool, task, self, count);
+    thread_pool_run(self->owner.pool, task, self, wants_help ? count : 0);
     for (uint32_t i = 0; i < count; i++) {
-        if (message->tasks[i]->has_failed)
-            return checked(self, self->stripes[message->tasks[i]->stripe], -1) == 0;
+        if (!wants_help)
+            task(self, i);
+        if (message->tasks[i]->has_failed) {
+            self->link.error = self->stripes[message->tasks[i]->stripe]->error;
+            return false;
+        }
     }
     return true;
 }
@@ -157,19 +163,21 @@ static void send_piece(void *context, uint32_t index)
     piece->next += (size_t)taken - MIN((size_t)taken, head_size);
 }
 
-static ssize_t striped_send(struct link *link, const void *head, size_t head_size, const void *data,
-                            size_t size)
+/* Waking the pool for sockets that are still full would only keep its cores busy. */
+static bool can_pool_help_sending(const struct striped_link *self, uint32_t count)
 {
-    struct striped_link *self = striped_link_of(link);
-    if (!is_under_way(&self->out))
-        return checked(self, self->first,
-                       self->first->ops->send(self->first, head, head_size, data, size));
-    struct stripe_run *run = &self->out.run;
-    if (run->size == 0)
-        start_sending_run(self, head, head_size);
-    self->out_run = (const uint8_t *)data - run->done;
-    self->offered = MIN(run->done + size, run->size);
+    if (count < 2 || thread_pool_size(self->owner.pool) == 0)
+        return false;
+    struct pollfd polled[LIMIT_STRIPES];
+    for (uint32_t i = 0; i < count; i++)
+        polled[i] = (struct pollfd){self->stripes[self->out.tasks[i]->stripe]->fd, POLLOUT, 0};
+    return !self->is_backed_up || poll(polled, count, 0) > 1;
+}
 
+/* Gives each stripe what has been offered of its piece. Returns false on failure. */
+static bool send_pieces(struct striped_link *self)
+{
+    struct stripe_run *run = &self->out.run;
     uint32_t count = 0;
     uint32_t busy_mask = 0;
     for (struct stripe_piece *piece = run->pieces; piece < run->pieces + run->count; piece++) {
@@ -178,13 +186,33 @@ static ssize_t striped_send(struct link *link, const void *head, size_t head_siz
             busy_mask |= 1U << piece->stripe;
         }
     }
-    /* The peer may be waiting for the end of a piece that has been taken but has not left. */
-    if (!run_tasks(self, &self->out, send_piece, count) ||
-        !flush_stripes(self, self->unflushed_mask & ~busy_mask) ||
-        (!(busy_mask & 1) && checked(self, self->first, self->first->ops->flush(self->first)) < 0))
-        return -1;
+    if (!run_tasks(self, &self->out, send_piece, count, can_pool_help_sending(self, count)))
+        return false;
     self->unflushed_mask |= busy_mask & ~1U;
+    /* The peer may be waiting for the end of a piece that has been taken but has not left. */
+    return flush_stripes(self, self->unflushed_mask & ~busy_mask) &&
+           (busy_mask & 1 || checked(self, self->first, self->first->ops->flush(self->first)) >= 0);
+}
+
+static ssize_t striped_send(struct link *link, const void *head, size_t head_size, const void *data,
+                            size_t size)
+{
+    struct striped_link *self = striped_link_of(link);
+    if (!is_under_way(&self->out))
+        return checked(self, self->first,
+                       self->first->ops->send(self->first, head, head_size, data, size));
+    if (self->has_send_failed)
+        return -1;
+    struct stripe_run *run = &self->out.run;
+    if (run->size == 0)
+        start_sending_run(self, head, head_size);
+    self->out_run = (const uint8_t *)data - run->done;
+    self->offered = MIN(run->done + size, run->size);
+    self->has_send_failed = !send_pieces(self);
+    if (self->has_send_failed)
+        return -1;
     const size_t taken = MIN(stripe_run_moved(run), self->offered) - run->done;
+    self->is_backed_up = run->done + taken < self->offered;
     advance(run, taken);
     return (ssize_t)(head_size + taken);
 }
@@ -263,10 +291,10 @@ static ssize_t receive_pieces(struct striped_link *self)
     self->in.tasks[0] = &run->pieces[stripe_run_first_open(run)];
     const bool goes_in_turn = (run->count == 1 || thread_pool_size(self->owner.pool) == 0) &&
                               has_room_to_receive(self, self->in.tasks[0]);
-    if (goes_in_turn && !run_tasks(self, &self->in, receive_piece, 1))
+    if (goes_in_turn && !run_tasks(self, &self->in, receive_piece, 1, false))
         return -1;
     if (stripe_run_moved(run) == run->done && run->count > 1 &&
-        !run_tasks(self, &self->in, receive_piece, find_arrived_pieces(self)))
+        !run_tasks(self, &self->in, receive_piece, find_arrived_pieces(self), true))
         return -1;
     return (ssize_t)(stripe_run_moved(run) - run->done);
 }

@@ -12,15 +12,25 @@ enum {
 };
 
 struct pool_sizer {
+    const muster_node *node;
     struct thread_pool *pool;
     struct core_mask cores;
-    uint32_t most_threads;
     struct event *timer;
     /* The readings at the start of the period. */
     int64_t read_ms;
     int64_t idle_ms;
     int64_t used_ns;
 };
+
+/* The host's ranks are taken to share one quota. One of the cores is for the thread that makes the
+ * call. */
+static uint32_t count_useful_threads(const muster_node *node, const struct core_mask *cores)
+{
+    const uint32_t share = node->quota_cores / MAX(node->loop.most_local_members, 1);
+    const uint32_t stripes = (uint32_t)settings_number(&node->settings, SETTING_STRIPES);
+    const uint32_t usable = MIN(MIN(core_mask_count(cores), share), stripes);
+    return usable > 0 ? usable - 1 : 0;
+}
 
 static void begin_period(struct pool_sizer *sizer, int64_t idle_ms, int64_t period_ms)
 {
@@ -39,11 +49,12 @@ static void on_timer(int fd UNUSED, short events UNUSED, void *context)
     const int64_t free_ms = MAX(idle_ms - sizer->idle_ms, 0) +
                             (thread_pool_used_ns(sizer->pool) - sizer->used_ns) / 1000000;
     thread_pool_resize(sizer->pool,
-                       (uint32_t)MIN((free_ms + passed_ms / 4) / passed_ms, sizer->most_threads));
+                       (uint32_t)MIN((free_ms + passed_ms / 4) / passed_ms,
+                                     count_useful_threads(sizer->node, &sizer->cores)));
     begin_period(sizer, idle_ms, PERIOD_MS);
 }
 
-void pool_sizer_start(muster_node *node, uint32_t local_ranks)
+void pool_sizer_start(muster_node *node)
 {
     if (settings_has(&node->settings, SETTING_LINK_THREADS)) {
         thread_pool_resize(node->stripe_pool,
@@ -51,18 +62,14 @@ void pool_sizer_start(muster_node *node, uint32_t local_ranks)
         return;
     }
     const struct core_mask cores = core_mask_own();
-    const uint32_t usable =
-        MIN(MIN(core_mask_count(&cores), node->quota_cores / MAX(local_ranks, 1)),
-            (uint32_t)settings_number(&node->settings, SETTING_STRIPES));
-    struct pool_sizer *sizer =
-        node->loop.pool_sizer == NULL && usable > 1 ? malloc(sizeof *sizer) : NULL;
+    const bool is_needed = node->loop.pool_sizer == NULL && count_useful_threads(node, &cores) > 0;
+    struct pool_sizer *sizer = is_needed ? malloc(sizeof *sizer) : NULL;
     if (sizer == NULL)
         return;
-    /* One of the cores is for the thread that makes the call. */
     *sizer =
-        (struct pool_sizer){.pool = node->stripe_pool,
+        (struct pool_sizer){.node = node,
+                            .pool = node->stripe_pool,
                             .cores = cores,
-                            .most_threads = usable - 1,
                             .timer = evtimer_new(control_loop(node->control), on_timer, sizer)};
     if (sizer->timer == NULL) {
         free(sizer);

@@ -8,8 +8,8 @@
 
 #include "client/node/node_state.h"
 
-/* Starts sizing the pool, unless that has begun already. `local_ranks` share the quota. */
-void pool_sizer_start(muster_node *node, uint32_t local_ranks);
+/* Starts sizing the pool, unless that has begun already. */
+void pool_sizer_start(muster_node *node);
 
 /* Stops the sizer and the pool's threads. Links that are still in use go on without them. */
 void pool_sizer_stop(muster_node *node);

@@ -45,7 +45,7 @@ void stripes_end_handshake(struct peer *peer, uint32_t stripe, struct link *conn
     muster_node *node = peer->mesh->node;
     if (connection != NULL) {
         striped_link_add(peer->link, stripe, connection);
-        pool_sizer_start(node, mesh_local_count(peer->mesh));
+        pool_sizer_start(node);
     } else {
         striped_link_give_up(peer->link, stripe);
         peer->stripe_count--;

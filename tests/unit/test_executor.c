@@ -395,7 +395,8 @@ static void a_deep_pipeline_reduces_in_the_same_order(void)
             longest_us = MAX(longest_us, ranks[i].round_trip_us);
         for (uint32_t i = 0; i < first.size; i++) {
             CHECK_NUMBER(ranks[i].comm.runner.executor.call.depth,
-                         MIN(1 + longest_us / 800, LIMIT_PIPELINE_DEPTH));
+                         MIN(MIN(1 + longest_us / 800, LIMIT_PIPELINE_DEPTH),
+                             (int64_t)(first.count / first.segment_count)));
             CHECK(memcmp(shallow[i], ranks[i].output, sizeof shallow[i]) == 0);
         }
     }

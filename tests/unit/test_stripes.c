@@ -253,6 +253,21 @@ static void a_stripe_that_ends_fails_the_link(void)
     }
 }
 
+static void nothing_follows_a_message_whose_stripe_has_failed(void)
+{
+    struct link *ends[2];
+    open_link(false, 0);
+    connect_stripe(false, ends);
+    striped_link_add(sender, 1, ends[0]);
+    shutdown(ends[0]->fd, SHUT_WR);
+    link_begin_message(sender, POLLOUT, RUN_BYTES);
+    CHECK_NUMBER(sender->ops->send(sender, sent, HEAD_BYTES, sent, RUN_BYTES), -1);
+    CHECK_NUMBER(sender->ops->send(sender, sent, HEAD_BYTES, "a notice", 8), -1);
+    CHECK_CONTAINS(sender->error.message, "broke");
+    link_free(ends[1]);
+    close_link();
+}
+
 static void a_mask_that_no_sender_would_write_is_refused(void)
 {
     const uint64_t masks[] = {0, 2, 1 | 1 << LIMIT_STRIPES, 1 | 1ULL << 40};
@@ -326,6 +341,7 @@ UNIT_MAIN(CASE(messages_arrive_whole_while_stripes_are_added),
           CASE(a_run_is_divided_evenly_into_full_records),
           CASE(a_receiver_waits_for_a_stripe_that_it_has_yet_to_get),
           CASE(a_stripe_that_ends_fails_the_link),
+          CASE(nothing_follows_a_message_whose_stripe_has_failed),
           CASE(a_mask_that_no_sender_would_write_is_refused),
           CASE(each_task_runs_once_while_callers_compete_and_the_pool_is_resized),
           CASE(a_sleeping_thread_is_woken_to_help))
