@@ -1,5 +1,6 @@
 # The schemas of every protocol and stored message, and the C code that is generated from them.
-find_program(PROTOC_C protoc-c)
+# Newer releases of protobuf-c come only as a plug-in, which protoc finds on the PATH.
+find_program(PROTOC_C NAMES protoc-c protoc)
 if(NOT PROTOC_C)
   message(FATAL_ERROR "protoc-c is missing. Run deploy/install-deps.sh.")
 endif()

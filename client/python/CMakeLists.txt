@@ -8,6 +8,11 @@ if(SKBUILD)
   if(NOT EXISTS ${runtime})
     set(runtime ${CMAKE_CURRENT_SOURCE_DIR}/../..)
   endif()
+  if(MUSTER_WHEEL_PYTHONS)
+    # A module links even if it calls a function that the wheel's glibc lacks.
+    add_compile_options(-Werror=implicit-function-declaration
+                        "SHELL:-include \"${runtime}/deploy/wheel/old_glibc.h\"")
+  endif()
   add_subdirectory(${runtime} runtime EXCLUDE_FROM_ALL)
   get_directory_property(runtime_options DIRECTORY ${runtime} COMPILE_OPTIONS)
   add_compile_options(${runtime_options})
@@ -15,22 +20,46 @@ if(SKBUILD)
   set_target_properties(muster PROPERTIES VERSION 1)
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
-Python_add_library(muster_python MODULE WITH_SOABI ${native_sources})
-target_link_libraries(muster_python PRIVATE muster::muster)
 # Headers are named from the repository's root, but a source distribution starts at this folder.
 set(includes ${CMAKE_CURRENT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${includes}/client/python)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/native ${includes}/client/python/native SYMBOLIC)
-target_include_directories(muster_python PRIVATE ${includes}
-  $<TARGET_PROPERTY:muster_common_tensor,INTERFACE_INCLUDE_DIRECTORIES>)
+
+function(muster_set_up_native target)
+  target_link_libraries(${target} PRIVATE muster::muster)
+  target_include_directories(${target} PRIVATE ${includes}
+    $<TARGET_PROPERTY:muster_common_tensor,INTERFACE_INCLUDE_DIRECTORIES>)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME _native C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
+  if(SKBUILD)
+    install(TARGETS ${target} DESTINATION muster COMPONENT wheel)
+  endif()
+endfunction()
+
+if(MUSTER_WHEEL_PYTHONS)
+  # deploy/build-wheel.sh gives the directory of each Python's headers. One module cannot serve them
+  # all, because the stable ABI of Python 3.10 lacks the buffer protocol.
+  add_custom_target(muster_python)
+  foreach(headers IN LISTS MUSTER_WHEEL_PYTHONS)
+    string(REGEX REPLACE ".*/python3\\." 3 release ${headers})
+    set(target muster_python${release})
+    add_library(${target} MODULE ${native_sources})
+    target_include_directories(${target} SYSTEM PRIVATE ${headers})
+    set_target_properties(${target} PROPERTIES
+      PREFIX "" SUFFIX .cpython-${release}-${CMAKE_SYSTEM_PROCESSOR}-linux-gnu.so)
+    muster_set_up_native(${target})
+    add_dependencies(muster_python ${target})
+  endforeach()
+  target_sources(muster PRIVATE ${runtime}/deploy/wheel/openssl_init.c)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  Python_add_library(muster_python MODULE WITH_SOABI ${native_sources})
+  muster_set_up_native(muster_python)
+endif()
 add_dependencies(muster_python muster_cli musterd)
-set_target_properties(muster_python PROPERTIES
-  OUTPUT_NAME _native C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 
 if(SKBUILD)
-  install(TARGETS muster_python DESTINATION muster COMPONENT wheel)
   install(TARGETS muster LIBRARY DESTINATION muster/lib COMPONENT wheel NAMELINK_SKIP)
   install(TARGETS muster_cli musterd DESTINATION muster/bin COMPONENT wheel)
   return()
