@@ -63,6 +63,10 @@ add_executable(test_replica unit/test_replica.c)
 target_link_libraries(test_replica PRIVATE muster_server_federation_core muster_checking muster)
 add_test(NAME unit.replica COMMAND test_replica)
 
+add_executable(test_cipher_advice unit/test_cipher_advice.c)
+target_link_libraries(test_cipher_advice PRIVATE muster_client_cli_doctor muster_checking)
+add_test(NAME unit.cipher_advice COMMAND test_cipher_advice)
+
 add_executable(test_parameter_core unit/test_parameter_core.c)
 target_link_libraries(test_parameter_core PRIVATE muster_server_parameters_core muster_checking)
 add_test(NAME unit.parameter_core COMMAND test_parameter_core)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/cli/doctor/cipher.h"
 #include "client/cli/doctor/doctor.h"
 #include "client/cli/doctor/findings.h"
 #include "client/cli/doctor/host.h"
@@ -32,7 +33,9 @@ static void examine(struct doctor *doctor, bool stays_alone)
         doctor_add_finding(doctor, OUTCOME_FAILURE, "settings", "%s", error.message);
         return;
     }
-    if (!doctor_check_host(doctor) || doctor->worst == OUTCOME_FAILURE || stays_alone ||
+    const bool has_scheduler = doctor_check_host(doctor);
+    doctor_check_cipher(doctor);
+    if (!has_scheduler || doctor->worst == OUTCOME_FAILURE || stays_alone ||
         settings_number(&doctor->settings, SETTING_WORKERS) < 2)
         return;
     if (export_flags(&doctor->settings))
@@ -57,9 +60,8 @@ int command_doctor(int argc, char **argv)
         .command = "muster doctor",
         .arguments = "[--scheduler HOST:PORT --tls-dir DIR] [OPTIONS]",
         .summary =
-            "Checks this host's settings and certificates, the scheduler and its clock. Started on "
-            "every\n"
-            "rank in place of a job's program, it also tries the links between them:\n"
+            "Checks this host's settings, certificates and cipher, the scheduler and its clock.\n"
+            "Started on every rank in place of a job's program, it also tries their links:\n"
             "  muster run -n N --scheduler HOST:PORT ... -- muster doctor\n"
             "It exits with 1 if it finds a failure.",
         .flags = flags,

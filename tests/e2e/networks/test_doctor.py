@@ -5,10 +5,12 @@ import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
 from harness import (
+    BUILD,
     MUSTER,
     NEVER,
     WAIT_LIMIT_S,
@@ -31,6 +33,11 @@ def findings(report, outcome):
     return {c["subject"]: c["message"] for c in report["checks"] if c["outcome"] == outcome}
 
 
+def problems(report):
+    """Leaves out the advice on the cipher, which depends on the machine."""
+    return (findings(report, "warning").keys() - {"cipher"}) | findings(report, "failure").keys()
+
+
 def paths_of(report):
     dials = (dial for link in report["links"] for dial in link["dials"])
     return {(dial["from"], dial["to"]): dial["path"] for dial in dials}
@@ -40,9 +47,29 @@ def test_a_healthy_host(spawn, certs):
     cluster = Cluster(spawn, certs, flags=["--relay-listen", "127.0.0.1:0"])
     report = examine(*cluster.flags("node"))
     subjects = ["settings", "certificate", "scheduler", "clock", "peer port", "relay"]
-    assert (report["outcome"], list(findings(report, "ok"))) == ("ok", subjects)
+    assert [check["subject"] for check in report["checks"]] == [*subjects, "cipher"]
+    assert not problems(report)
     assert "without --state; we are muster://node/node" in findings(report, "ok")["scheduler"]
     assert cluster.admin("ListJobs")["jobs"] == []
+
+
+def test_the_cipher_is_timed_even_without_a_scheduler():
+    report = examine(status=1)
+    cipher = report["checks"][-1]
+    pattern = r"TLS_AES_128_GCM_SHA256 encrypts \d+\.\d GB/s on one core, with OpenSSL (\d+\.\d+)\."
+    release = re.match(pattern, cipher["message"])[1]
+    has_vaes = {"vaes", "avx512f"} <= set(Path("/proc/cpuinfo").read_text().split())
+    assert cipher["outcome"] == ("warning" if has_vaes and release == "3.0" else "ok")
+    assert ("install Muster's wheel" in cipher["message"]) == (cipher["outcome"] == "warning")
+    assert "cipher" in findings(examine("--insecure", status=1), "ok")
+
+
+@plain_build_only
+def test_the_cipher_is_the_one_that_this_host_would_negotiate():
+    missing = "TEST_MISSING_ALGORITHMS=AES-128-GCM id-aes128-GCM"
+    preload = f"LD_PRELOAD={BUILD}/lib/libother_system.so"
+    output = run("env", preload, missing, MUSTER, "doctor", status=1).stdout
+    assert "TLS_AES_256_GCM_SHA384 encrypts" in output
 
 
 def test_each_fault_of_a_host_is_named(cluster, certs, tmp_path):
@@ -90,7 +117,7 @@ def test_every_pair_is_in_the_table(size):
     output = run(*launcher, MUSTER, "doctor").stdout
     rows = re.findall(r"^(\d) +(\d) +direct +direct +tls +\S+ [um]s +\S+ MB/s$", output, re.M)
     assert rows == [(str(a), str(b)) for a in range(size) for b in range(a + 1, size)]
-    assert output.count("pairs can talk") == 1
+    assert output.count("pairs can talk") == output.count(" encrypts ") == 1
 
 
 def test_it_leaves_the_job_and_its_run_id_alone(cluster):
@@ -119,7 +146,7 @@ def test_a_missing_rank_is_named(cluster):
     flags = [*cluster.flags("node"), "--job", "job", "--workers", "2", "--rank", "0"]
     message = findings(examine(*flags, "--join-timeout", "1s", status=1), "failure")["peers"]
     assert "missing: rank 1" in message
-    assert examine(*flags, "--alone")["outcome"] == "ok"
+    assert not problems(examine(*flags, "--alone"))
 
 
 @plain_build_only
