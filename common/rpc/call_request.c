@@ -13,6 +13,9 @@
 #include "common/rpc/json.h"
 #include "common/rpc/server_data.h"
 
+/* The shorter --json needs curl 7.82, which Ubuntu 22.04 lacks. */
+#define CURL_JSON "-H content-type:application/json"
+
 enum {
     HEADER_OVERHEAD_BYTES = 32
 };
@@ -131,7 +134,7 @@ static muster_status read_header(struct rpc_call *call, const char *name, const 
     if (strcmp(name, ":method") == 0 && strcmp(value, "POST") != 0) {
         call->http_status = 405;
         return error_set(error, MUSTER_UNIMPLEMENTED,
-                         "calls use POST, not %.20s; with curl, add --json '{}'", value);
+                         "calls use POST, not %.20s; with curl, add " CURL_JSON " -d '{}'", value);
     }
     if ((strcmp(name, "grpc-encoding") == 0 || strcmp(name, "content-encoding") == 0) &&
         strcmp(value, "identity") != 0)
@@ -205,7 +208,7 @@ static muster_status check_headers(struct rpc_call *call, muster_error *error)
         call->http_status = 415;
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "the content type must be application/grpc or application/json; with "
-                         "curl, use --json instead of -d");
+                         "curl, add " CURL_JSON);
     }
     const struct rpc_method *method = call->route->method;
     if (call->content != CONTENT_GRPC &&

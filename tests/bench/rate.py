@@ -20,7 +20,8 @@ def register(scheduler: Scheduler) -> bytes:
     """Gives a Heartbeat for the new node, in gRPC's frame."""
     own = scheduler.certs / "node"
     command: list[str | Path] = ["curl", "-sS", "--fail-with-body", "--cacert", own / "ca.crt"]
-    command += ["--cert", own / "tls.crt", "--key", own / "tls.key", "--json"]
+    command += ["--cert", own / "tls.crt", "--key", own / "tls.key"]
+    command += ["-H", "content-type:application/json", "-d"]
     command += ['{"job": "rate", "workers": 1, "nodeTimeoutMs": 3600000}']
     reply = subprocess.check_output(
         [*command, f"https://{scheduler.address}/muster.v1.Scheduler/Register"]

@@ -26,7 +26,8 @@ class Bystander:
         tls = scheduler.certs / "node"
         self.url = f"https://{scheduler.address}/muster.v1.Scheduler"
         self.curl = [*scheduler.prefix, "curl", "-sS", "--fail", "--cacert", f"{tls}/ca.crt"]
-        self.curl += ["--cert", f"{tls}/tls.crt", "--key", f"{tls}/tls.key", "--json"]
+        self.curl += ["--cert", f"{tls}/tls.crt", "--key", f"{tls}/tls.key"]
+        self.curl += ["-H", "content-type:application/json", "-d"]
         request = json.dumps({"job": "bystander", "workers": 1, "nodeTimeoutMs": 3600000})
         reply = subprocess.check_output([*self.curl, request, f"{self.url}/Register"])
         self.beat = json.dumps({"lease": json.loads(reply)["lease"]})

@@ -13,7 +13,7 @@ import network
 import numpy as np
 import pytest
 import yaml
-from harness import BUILD, MUSTER, ROOT, TRAIN, pki, plain_build_only, run, until
+from harness import BUILD, CURL_JSON, MUSTER, ROOT, TRAIN, pki, plain_build_only, run, until
 from harness.kube_cert_manager import add_cert_manager_kinds, add_secret, issue_certificates
 from harness.kube_node import Node, path_of
 from harness.kube_server import Server, connect_from
@@ -474,7 +474,7 @@ class Federation:
         flags = ["--cacert", tls / "ca.crt", "--cert", tls / "tls.crt", "--key", tls / "tls.key"]
         url = f"https://muster-server:7471/muster.v1.Federation/{method}"
         output = self.run(
-            "curl", "-sS", "--fail-with-body", *flags, "--json", json.dumps(body), url
+            "curl", "-sS", "--fail-with-body", *flags, *CURL_JSON, json.dumps(body), url
         )
         return json.loads(output.stdout.splitlines()[-1])
 

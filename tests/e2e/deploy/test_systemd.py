@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from harness import (
     BUILD,
+    CURL_JSON,
     MUSTER,
     MUSTERD,
     NEVER,
@@ -229,7 +230,9 @@ class Machine:
 
         def call(method, **body):
             url = f"https://{network.ipv4(1)}:7471/muster.v1.Federation/{method}"
-            output = run(*on_host(self.hub), "curl", "-sS", *flags, "--json", json.dumps(body), url)
+            output = run(
+                *on_host(self.hub), "curl", "-sS", *flags, *CURL_JSON, json.dumps(body), url
+            )
             return json.loads(output.stdout.splitlines()[-1])
 
         head = call("Start", asNumbers=True, waitMs=30000)["head"]

@@ -20,6 +20,8 @@ MUSTER, MUSTERD, SCRIPTED_RANK, STEPPER, TRAIN = (
     for name in ("muster", "musterd", "scripted_rank", "stepper", "muster-example-train")
 )
 WAIT_LIMIT_S = 120
+# The body follows. Ubuntu 22.04's curl has no --json.
+CURL_JSON = ("-H", "content-type:application/json", "--data-binary")
 
 is_sanitized = "MUSTER_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 plain_build_only = pytest.mark.skipif(is_sanitized, reason="the plain build runs this")
@@ -223,7 +225,7 @@ class Cluster:
         return [*self.prefix, "curl", "-sS", *credentials, "--key", tls / "tls.key", *flags, url]
 
     def call(self, method, body, who="node", http_status=200):
-        flags = ["--json", "@-", "--write-out", "%{http_code}"]
+        flags = [*CURL_JSON, "@-", "--write-out", "%{http_code}"]
         text = body if isinstance(body, str) else json.dumps(body)
         output = run(*self.curl_command(method, who, *flags), input=text).stdout
         assert http_status in (None, int(output[-3:])), output

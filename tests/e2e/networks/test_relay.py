@@ -8,6 +8,7 @@ import socket
 
 import pytest
 from harness import (
+    CURL_JSON,
     LINK_FAILED,
     MUSTER,
     MUSTERD,
@@ -168,7 +169,7 @@ class Members:
     def __init__(self, cluster, spawn, job="job"):
         self.cluster = cluster
         self.leases = cluster.control_nodes(job, "abc", features=["peer-signal"])
-        command = cluster.curl_command("Scheduler/CompleteGroup", "node", "--json")
+        command = cluster.curl_command("Scheduler/CompleteGroup", "node", *CURL_JSON)
         asking = [
             spawn(*command[:-1], f'{{"lease":"{lease}","key":"k","size":2}}', command[-1])
             for lease in self.leases[:2]
@@ -182,7 +183,7 @@ class Members:
 
     def tickets(self, spawn, **fields):
         """Rank 0's, and that which rank 1 finds in its events."""
-        command = self.cluster.curl_command("Scheduler/WatchEvents", "node", "-N", "--json")
+        command = self.cluster.curl_command("Scheduler/WatchEvents", "node", "-N", *CURL_JSON)
         events = spawn(*command[:-1], f'{{"lease":"{self.leases[1]}"}}', command[-1])
         events.answer()
         own = self.signal(**fields)["ticket"]

@@ -10,6 +10,7 @@ import stat
 
 import pytest
 from harness import (
+    CURL_JSON,
     MUSTERD,
     PEER_FINISHED,
     PEER_LOST,
@@ -222,7 +223,7 @@ def set_values_until_refused(cluster):
     value = "QUJD" * 10000
     for count in range(1000):
         body = f'{{"job": "job", "key": "{count}", "value": "{value}"}}'
-        command = cluster.curl_command("KeyValue/SetValue", "admin", "--json", "@-")
+        command = cluster.curl_command("KeyValue/SetValue", "admin", *CURL_JSON, "@-")
         reply = run(*command, input=body, status=None).stdout
         if reply.strip() != "{}":
             return count, reply
@@ -252,7 +253,7 @@ def test_a_full_disk(spawn, certs, small_disk):
     with contextlib.suppress(OSError), (small_disk / "ballast").open("wb", buffering=0) as ballast:
         while ballast.write(bytes(4096)):
             pass
-    register = cluster.curl_command("Scheduler/Register", "node", "--json", '{"job": "job"}')
+    register = cluster.curl_command("Scheduler/Register", "node", *CURL_JSON, '{"job": "job"}')
     nodes = 1
     while "lease" in run(*register, status=None).stdout:
         nodes += 1

@@ -7,7 +7,7 @@ import signal
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
-from harness import MUSTERD, Cluster, run, schema, until, wire
+from harness import CURL_JSON, MUSTERD, Cluster, run, schema, until, wire
 
 SERVING, NOT_SERVING, SERVICE_UNKNOWN = 1, 2, 3
 SERVED = schema.served_by("scheduler")
@@ -111,7 +111,7 @@ def test_the_ops_port_serves_three_paths_and_nothing_else(watched):
     assert [status(path) for path in ("/livez", "/readyz?verbose", "/metrics")] == [200] * 3
     assert status("/livez", "--head") == status("/livez", "--http1.0") == 200
     assert status("/") == status("/livez/x") == status("/muster.v1.Admin/ListJobs") == 404
-    assert status("/muster.v1.Admin/ListJobs", "--json", "{}") == 405
+    assert status("/muster.v1.Admin/ListJobs", *CURL_JSON, "{}") == 405
     assert status("/livez", "-H", f"x: {'y' * 9000}") == 431
     for start, words in (
         (b"\x16\x03\x01", b"use http://"),

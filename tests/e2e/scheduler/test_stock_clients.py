@@ -2,11 +2,23 @@
 
 import json
 import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from harness import BUILD, MUSTER, ROOT, WAIT_LIMIT_S, Cluster, environment, run, schema, until
+from harness import (
+    BUILD,
+    CURL_JSON,
+    MUSTER,
+    ROOT,
+    WAIT_LIMIT_S,
+    Cluster,
+    environment,
+    run,
+    schema,
+    until,
+)
 
 PATIENT = {"job": "job", "workers": 2, "nodeTimeoutMs": 600000}
 
@@ -53,14 +65,15 @@ def test_a_mistaken_curl_is_told_what_to_change(cluster, spawn, certs):
     def output(method, *flags):
         return run(*cluster.curl_command(method, "admin", *flags)).stdout
 
-    assert "use --json" in output("Admin/ListJobs", "-d", "{}")
-    assert "POST" in output("Admin/ListJobs")
-    assert "there is no method" in output("Admin/Nothing", "--json", "{}")
-    assert "HTTP/2 only" in output("Admin/ListJobs", "--http1.1", "--json", "{}")
+    for mistake in (["-d", "{}"], []):
+        advice = re.search(r"with curl, add ([^\"]+)", output("Admin/ListJobs", *mistake))[1]
+        assert '"jobs":[]' in output("Admin/ListJobs", *mistake, *shlex.split(advice))
+    assert "there is no method" in output("Admin/Nothing", *CURL_JSON, "{}")
+    assert "HTTP/2 only" in output("Admin/ListJobs", "--http1.1", *CURL_JSON, "{}")
     assert "https://" in run("curl", "-sS", f"http://{cluster.address}/").stdout
     plain = [
         "--http2-prior-knowledge",
-        "--json",
+        *CURL_JSON,
         "",
         f"http://{cluster.address}/muster.v1.Admin/ListJobs",
     ]
@@ -68,12 +81,12 @@ def test_a_mistaken_curl_is_told_what_to_change(cluster, spawn, certs):
         assert "https://" in run("curl", "-sS", *plain).stdout
     url = f"http://{Cluster(spawn, certs, insecure=True).address}/muster.v1.Admin/ListJobs"
     assert "--http2-prior-knowledge" in run("curl", "-sS", url).stdout
-    assert '"jobs":[]' in run("curl", "-sS", "--http2-prior-knowledge", "--json", "", url).stdout
+    assert '"jobs":[]' in run("curl", "-sS", "--http2-prior-knowledge", *CURL_JSON, "", url).stdout
 
 
 def test_a_caller_needs_a_certificate_of_the_right_kind(cluster, certs):
     url = f"https://{cluster.address}/muster.v1.Admin/ListJobs"
-    result = run("curl", "-sS", "--cacert", certs / "ca/ca.crt", "--json", "{}", url, status=None)
+    result = run("curl", "-sS", "--cacert", certs / "ca/ca.crt", *CURL_JSON, "{}", url, status=None)
     assert (result.returncode != 0, result.stdout) == (True, "")
     assert "kind admin" in cluster.call("Admin/ListJobs", {}, "node", 403)["message"]
     assert (
@@ -145,7 +158,7 @@ def test_a_cancelled_call_is_withdrawn(stub, cluster):
 
 def test_the_server_ends_a_stream_at_its_deadline(stub, cluster):
     body = json.dumps({"lease": stub.register("a", workers=1)})
-    flags = ["-H", "connect-timeout-ms: 1500", "--json", body]
+    flags = ["-H", "connect-timeout-ms: 1500", *CURL_JSON, body]
     output = run(*cluster.curl_command("Scheduler/WatchEvents", "node", *flags)).stdout
     lines = [json.loads(line) for line in output.splitlines()]
     assert lines[0]["type"] == "EVENT_TYPE_JOB_READY"

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import MUSTER, MUSTERD, Cluster, pki, run, schema, succeed
+from harness import CURL_JSON, MUSTER, MUSTERD, Cluster, pki, run, schema, succeed
 
 OURS = {"CN": "muster"}
 
@@ -58,7 +58,7 @@ def test_the_root_vouches_only_for_our_own_issuer(site):
     for impostor in impostors[2:]:
         holder = impostor.issue("muster://admin/admin")
         pki.publish(site.directory / "admin", holder.files())
-        flags = site.cluster.curl_command("Admin/ListJobs", "admin", "--json", "{}")
+        flags = site.cluster.curl_command("Admin/ListJobs", "admin", *CURL_JSON, "{}")
         assert "unknown ca" in run(*flags, status=None).stderr
     assert 'issued by "CN=web", which is not our own issuer' in site.cluster.process.logged()
 
@@ -86,7 +86,7 @@ def test_an_intermediate_without_a_name_is_known_by_its_key(site):
     site.files = site.ours.scheduler().files()
     site.trust(site.root.pem)
     pki.publish(site.directory / "admin", other.issue("muster://admin/admin").files())
-    flags = site.cluster.curl_command("Admin/ListJobs", "admin", "--json", "{}")
+    flags = site.cluster.curl_command("Admin/ListJobs", "admin", *CURL_JSON, "{}")
     assert run(*flags, status=None).returncode != 0
 
 

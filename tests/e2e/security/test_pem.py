@@ -5,7 +5,7 @@ import ssl
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import PrivateFormat
-from harness import MUSTER, MUSTERD, Cluster, pki, run, until, wire
+from harness import CURL_JSON, MUSTER, MUSTERD, Cluster, pki, run, until, wire
 
 BOM = b"\xef\xbb\xbf"
 EC_PARAMETERS = b"-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n"
@@ -108,7 +108,7 @@ def test_an_expired_intermediate_or_authority_is_named(spawn, tmp_path):
     pki.publish(tmp_path / "admin", branch.issue("muster://admin/x").files())
     errors = run(MUSTER, "status", *cluster.flags("admin"), status=1).stderr
     assert "has an issuer that expired" in errors
-    run(*cluster.curl_command("Admin/ListJobs", "admin", "--json", ""), status=None)
+    run(*cluster.curl_command("Admin/ListJobs", "admin", *CURL_JSON, ""), status=None)
     until(lambda: "authority's certificate (CN=branch) expired on" in cluster.process.logged())
     pki.publish(tmp_path / "admin", root.issue("muster://admin/x").files(pki.Holder(life=past)))
     assert "ca.crt expired on" in run(MUSTER, "status", *cluster.flags("admin"), status=1).stderr
