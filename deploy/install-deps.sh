@@ -16,7 +16,11 @@ for set in "$@"; do
         protobuf-compiler python3 python3-{pytest,grpcio,protobuf,h2,cryptography,yaml}
         python3-{dev,numpy,venv,pytest-xdist} git strace) ;;
     roots) packages+=(debootstrap buildah) ;;
-    fuzz) packages+=(clang libclang-rt-dev) ;;
+    fuzz)
+        packages+=(clang)
+        # In Ubuntu 22.04, the sanitizers' runtime comes with clang.
+        grep -qsx UBUNTU_CODENAME=jammy /etc/os-release || packages+=(libclang-rt-dev)
+        ;;
     lint) packages+=(git clang-format clang-tidy shellcheck python3-venv libc6-dev-{arm64,amd64}-cross) ;;
     arm64) packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user) ;;
     bench) packages+=(openmpi-bin libopenmpi-dev) ;;

@@ -7,7 +7,10 @@
 #   frameworks  the newest, with Transformers, Accelerate, Lightning and what PyTorch's tests need
 set -euo pipefail
 
-version=${TORCH_VERSION:-2.16.0}
+newest=2.16.0
+# Later releases are not made for the Python of Ubuntu 22.04.
+[[ $(/usr/bin/python3 --version) != "Python 3.10."* ]] || newest=2.14.1
+version=${TORCH_VERSION:-$newest}
 [[ ${1:-} != oldest ]] || version=2.11.0
 home=${XDG_CACHE_HOME:-$HOME/.cache}/muster/torch-$version
 if ! [[ -e $home/complete ]]; then

@@ -2,6 +2,11 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
+from pathlib import Path
+
+# The `pythonpath` option would do this, but Ubuntu 22.04's pytest does not have it.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
 import network
 import pytest
