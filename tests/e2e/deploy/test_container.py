@@ -1,4 +1,4 @@
-"""The image, built by Buildah on a base from debootstrap. Nothing is pulled."""
+"""The image, built by Buildah. Nothing is pulled: debootstrap makes a base of the same release."""
 
 import json
 import os
@@ -24,8 +24,9 @@ class Store:
         self.directory = directory
         self.roots = {}
         (directory / "tmp").mkdir()
+        assert "ARG BASE=debian:13-slim" in (ROOT / "deploy/Containerfile").read_text()
         base = self.buildah("from", "scratch")
-        self.buildah("add", base, debian_root.archive(), "/")
+        self.buildah("add", base, debian_root.archive(release=debian_root.DEBIAN_13), "/")
         self.buildah("config", "--env", f"PATH={SYSTEM_PATH['PATH']}", base)
         self.buildah("commit", "--rm", base, "localhost/base")
 
@@ -97,6 +98,11 @@ def test_the_image_runs_a_job_without_root_and_holds_no_more_than_it_needs(store
     assert (root / "usr/bin/muster-example-train").exists()
     for path in ("source", "packages", "usr/bin/cc", "usr/include/muster", "usr/share/datasets"):
         assert not (root / path).exists()
+
+
+def test_the_image_has_an_openssl_that_uses_vaes(store):
+    doctor = store.buildah("run", "muster", "muster", "run", "-n", 1, "muster", "doctor")
+    assert re.search(r"^ok +cipher .* with OpenSSL 3\.5\.\d+$", doctor, re.MULTILINE)
 
 
 def test_the_example_trains_on_a_read_only_root(store, tmp_path):
