@@ -54,7 +54,8 @@ build_wheel() {
 
     # musterd loads every bundled library, and fails to start if it misses a symbol.
     wheel unpack --dest "$build/staging/unpacked" "$build"/staging/*.whl
-    "$build"/staging/unpacked/*/muster/bin/musterd --version
+    cd "$build"/staging/unpacked/*
+    muster/bin/musterd --version
 }
 
 rm -rf "$build/staging"
