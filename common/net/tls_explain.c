@@ -126,7 +126,8 @@ static muster_status explain_reason(int reason, const char *words, muster_error 
     case SSL_R_PACKET_LENGTH_TOO_LONG:
     case SSL_R_HTTP_REQUEST:
         return error_set(error, MUSTER_FAILED_PRECONDITION, "it does not speak TLS");
-    case SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL:
+    /* OpenSSL 3.0.2 has no SSL_R_ name for this alert. */
+    case SSL_AD_REASON_OFFSET + SSL_AD_NO_APPLICATION_PROTOCOL:
         return error_set(error, MUSTER_FAILED_PRECONDITION, "it does not speak HTTP/2");
     default:
         return error_set(error, MUSTER_UNAVAILABLE, "TLS failed: %s", words);
