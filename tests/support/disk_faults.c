@@ -199,7 +199,7 @@ static void keep_inode(const struct call *call)
     if (S_ISDIR(about.st_mode))
         require(open(call->path, O_PATH | O_CLOEXEC) >= 0, "disk_faults: keep a directory");
     else
-        REAL(link)(call->path, for_inode(path, "removed", about.st_ino));
+        (void)!REAL(link)(call->path, for_inode(path, "removed", about.st_ino));
 }
 
 #define WRAP(type, name, parameters, kind, fd, path, action)                                       \

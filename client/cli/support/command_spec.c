@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct command_line command_spec_line(const struct command_spec *spec,
-                                      struct flag flags[COMMAND_MOST_FLAGS], size_t shared_count)
+struct command_line command_spec_line(const struct command_spec *spec, struct flag *flags,
+                                      size_t shared_count)
 {
     assert(shared_count + spec->flag_count <= COMMAND_MOST_FLAGS);
     for (size_t i = 0; i < spec->flag_count; i++)

@@ -20,9 +20,10 @@ struct command_spec {
 };
 
 /* Returns the command line that `spec` describes. `flags` starts with `shared_count` flags that the
- * command's whole family has; the command's own are appended to them. */
-struct command_line command_spec_line(const struct command_spec *spec,
-                                      struct flag flags[COMMAND_MOST_FLAGS], size_t shared_count);
+ * command's whole family has; the command's own are appended to them. It must have room for
+ * COMMAND_MOST_FLAGS. */
+struct command_line command_spec_line(const struct command_spec *spec, struct flag *flags,
+                                      size_t shared_count);
 
 /* Prints the error if `status` is a failure, and returns the status for the process to exit with.
  */
