@@ -6,9 +6,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# run_e2e BUILD MARKS [OPTION]... The system's own Python is the one that sees its packages.
+# run_e2e BUILD MARKS [OPTION]...
 run_e2e() {
-    TEST_BUILD=$1 PYTHONDONTWRITEBYTECODE=1 /usr/bin/python3 -m pytest -q tests/e2e -m "${@:2}"
+    TEST_BUILD=$1 PYTHONDONTWRITEBYTECODE=1 "$python" -m pytest -q tests/e2e -m "${@:2}"
 }
 
 # compile NAME BUILD_TYPE SANITIZERS
@@ -34,6 +34,7 @@ if (($# > 1)) || ! [[ $mode =~ ^(|--all|--gpu|--sanitize)$ ]]; then
     exit 2
 fi
 deploy/install-deps.sh tests
+python=$(tests/pytest-python.sh)
 
 # The quick tests mostly wait. They run side by side where each may have a loopback of its own.
 at_once=0

@@ -3,6 +3,7 @@
 The system and the build are kept, so a later run compiles only what has changed.
 """
 
+import inspect
 import re
 import shutil
 
@@ -13,6 +14,7 @@ from harness.isolation import ALONE, SYSTEM_PATH, inside
 pytestmark = [pytest.mark.slow, plain_build_only]
 
 INSTALLER = ROOT / "deploy/install-deps.sh"
+PYTHON_CHOOSER = ROOT / "tests/pytest-python.sh"
 BUILD_S = 1800
 
 # Between them, these use curl, grpcio, h2, cryptography, NumPy, and the system's compilers.
@@ -29,8 +31,16 @@ TESTS = [
 
 def make_root(root):
     debian_root.unpack(debian_root.archive(release=debian_root.UBUNTU_22_04), root)
-    shutil.copy(INSTALLER, root)
-    debian_root.run_in(root, "/install-deps.sh tests")
+    for path in (INSTALLER, PYTHON_CHOOSER, "/etc/ssl/certs/ca-certificates.crt"):
+        shutil.copy(path, root)
+    # Installing systemd points resolv.conf at a daemon that does not run here.
+    script = """
+        cp /etc/resolv.conf /
+        /install-deps.sh tests
+        mv /resolv.conf /etc
+        HOME=/root PIP_CERT=/ca-certificates.crt /pytest-python.sh
+    """
+    debian_root.run_in(root, script)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +54,8 @@ def root(tmp_path_factory):
 def ubuntu(namespaces, root):
     if not root.exists():
         name = f"{debian_root.UBUNTU_22_04}+tests"
-        debian_root.unpack(debian_root.cached(name, make_root, INSTALLER.read_text()), root)
+        recipe = INSTALLER.read_text() + PYTHON_CHOOSER.read_text() + inspect.getsource(make_root)
+        debian_root.unpack(debian_root.cached(name, make_root, recipe), root)
     return root
 
 
@@ -64,9 +75,10 @@ def test_it_builds_without_warnings_and_passes_tests(ubuntu):
         cmake -S . -B build/test -DMUSTER_WERROR=ON >/dev/null
         cmake --build build/test --parallel "$(nproc)" >/dev/null
         (cd build/test && ctest --output-on-failure --no-tests=error -R 'unit.(handshake|rpc)')
+        python=$(HOME=/root tests/pytest-python.sh)
         cd tests/e2e
-        python3 -B -m pytest -qq --collect-only
-        python3 -B -m pytest -q --numprocesses 2 -m 'not slow and not lengthy' {" ".join(TESTS)}
+        $python -B -m pytest -qq --collect-only
+        $python -B -m pytest -q --numprocesses 2 -m 'not slow and not lengthy' {" ".join(TESTS)}
     """
     command = [*ALONE, "sh", "-ec", mounts, "mount", ROOT, build, ubuntu / "source"]
     run(*command, *inside(ubuntu), "sh", "-ec", script, env=SYSTEM_PATH, timeout=BUILD_S)

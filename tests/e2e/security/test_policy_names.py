@@ -10,7 +10,7 @@ from cryptography.x509.oid import NameOID
 from harness import MUSTER, pki, run
 
 ANYONE = [{field: "*", "kind": "admin"} for field in ("dns", "uri", "subject")]
-CN, OU = NameOID.COMMON_NAME, NameOID.ORGANIZATIONAL_UNIT_NAME
+CN, OU, DC = NameOID.COMMON_NAME, NameOID.ORGANIZATIONAL_UNIT_NAME, NameOID.DOMAIN_COMPONENT
 AUTHORITY = pki.Holder()
 
 
@@ -35,6 +35,12 @@ def named(*attributes):
     return AUTHORITY.issue(subject=x509.Name([x509.NameAttribute(*each) for each in attributes]))
 
 
+def joined(*groups):
+    """Each group is a list of the attributes that a plus sign joins."""
+    parts = ([x509.NameAttribute(*each) for each in group] for group in groups)
+    return AUTHORITY.issue(subject=x509.Name(map(x509.RelativeDistinguishedName, parts)))
+
+
 SUBJECTS = {
     "accents": named((NameOID.ORGANIZATION_NAME, "Example"), (CN, "José Müller 李 😀")),
     "string types": named((OU, "Ørsted", _ASN1Type.BMPString), (CN, "a", _ASN1Type.IA5String)),
@@ -43,7 +49,7 @@ SUBJECTS = {
     "address": named((NameOID.EMAIL_ADDRESS, "a+b@example.org"), (CN, "a/b")),
     "escaped last space": named((OU, "a "), (CN, "b")),
     "long once escaped": named((OU, "機械学習" * 5), (OU, "研究開発" * 5), (CN, "Константин" * 3)),
-    "joined": AUTHORITY.issue(subject=x509.Name.from_rfc4514_string("CN=a+OU=b,DC=c,DC=d")),
+    "joined": joined([(DC, "d")], [(DC, "c")], [(CN, "a"), (OU, "b")]),
 }
 
 
