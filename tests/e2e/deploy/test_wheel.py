@@ -63,6 +63,12 @@ def conda(name, *packages):
     return CACHE / name
 
 
+def test_an_environment_never_replaces_a_directory_that_it_did_not_make(tmp_path):
+    (tmp_path / "conda-meta").mkdir()
+    assert "Delete it" in run(ROOT / "deploy/conda-create.sh", tmp_path, "zlib", status=1).stderr
+    assert (tmp_path / "conda-meta").exists()
+
+
 def make_bare_root(root, release):
     """The root has AlmaLinux 8's glibc 2.28, and a Python with NumPy but without OpenSSL."""
     machine = platform.machine()
