@@ -120,6 +120,15 @@ struct stream *stream_new(int fd, SSL_CTX *context, enum tls_side side)
     return stream;
 }
 
+void stream_send_close_notify(struct stream *stream)
+{
+    if (stream->ssl == NULL || !SSL_is_init_finished(stream->ssl) || !stream_is_flushed(stream))
+        return;
+    SSL_shutdown(stream->ssl);
+    ERR_clear_error();
+    stream_flush(stream);
+}
+
 void stream_drop_tls(struct stream *stream)
 {
     SSL_free(stream->ssl);

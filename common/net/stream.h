@@ -59,5 +59,8 @@ static inline bool stream_is_flushed(const struct stream *stream)
     return buffer_size(&stream->sealed) == 0;
 }
 
+/* Tells the other end that nothing more will come, if TLS is up and the socket has room. */
+void stream_send_close_notify(struct stream *stream);
+
 /* Continues without TLS. The stream must be flushed, and must never have read ahead. */
 void stream_drop_tls(struct stream *stream);

@@ -66,6 +66,8 @@ void connection_linger(struct rpc_connection *connection)
     connection->state = CONNECTION_LINGERING;
     list_append(&connection->server->silent, &connection->in_accept_queue, connection);
     event_del(connection->http2.writable);
+    /* Without this, curl 7.81 reports an error after an answer that it has read whole. */
+    stream_send_close_notify(connection->http2.stream);
     stream_drop_tls(connection->http2.stream);
     shutdown(connection->http2.stream->fd, SHUT_WR);
     connection_set_timer(connection, LIMIT_LINGER_MS, on_time_up);

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import socket
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -82,6 +84,18 @@ def test_a_mistaken_curl_is_told_what_to_change(cluster, spawn, certs):
     url = f"http://{Cluster(spawn, certs, insecure=True).address}/muster.v1.Admin/ListJobs"
     assert "--http2-prior-knowledge" in run("curl", "-sS", url).stdout
     assert '"jobs":[]' in run("curl", "-sS", "--http2-prior-knowledge", *CURL_JSON, "", url).stdout
+
+
+def test_a_refused_caller_gets_a_clean_end_of_tls(cluster, certs):
+    """Without one, curl 7.81 fails if the end arrives together with the answer."""
+    context = ssl.create_default_context(cafile=certs / "admin/ca.crt")
+    context.load_cert_chain(certs / "admin/tls.crt", certs / "admin/tls.key")
+    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    host, port = cluster.address.split(":")
+    plain = socket.create_connection((host, port), WAIT_LIMIT_S)
+    with context.wrap_socket(plain, server_hostname=host, suppress_ragged_eofs=False) as secure:
+        assert b"HTTP/2 only" in secure.recv(4096)
+        assert secure.recv(1) == b""
 
 
 def test_a_caller_needs_a_certificate_of_the_right_kind(cluster, certs):
