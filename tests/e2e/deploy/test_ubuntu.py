@@ -17,8 +17,9 @@ INSTALLER = ROOT / "deploy/install-deps.sh"
 PYTHON_CHOOSER = ROOT / "tests/pytest-python.sh"
 BUILD_S = 1800
 
-# Between them, these use curl, grpcio, h2, cryptography, NumPy, and the system's compilers.
+# Between them, these use curl, grpcio, h2, cryptography, NumPy, unshare and the compilers.
 TESTS = [
+    "deploy/test_process_one.py",
     "deploy/test_product.py",
     "federation/test_federation.py",
     "python/test_python.py",

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import MUSTER, NEVER, ROOT, environment, plain_build_only, run
 from harness.debian_root import CACHE
-from harness.isolation import ALONE
+from harness.isolation import UNSHARE
 
 pytestmark = [pytest.mark.slow, plain_build_only]
 
@@ -103,7 +103,7 @@ def bare_root(request, namespaces, wheel, tmp_path):
 
 def test_it_works_on_a_bare_system_and_reads_no_openssl_cnf(wheel, bare_root):
     def inside(program, *arguments, status=0, **variables):
-        command = [*ALONE, f"--root={bare_root}", f"/python/bin/{program}", *arguments]
+        command = [*UNSHARE, f"--root={bare_root}", f"/python/bin/{program}", *arguments]
         return run(*command, status=status, env={"PATH": os.environ["PATH"]} | variables).stdout
 
     assert (

@@ -11,7 +11,9 @@ SYSTEM_PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
 # A prefix that gives a command its own namespaces. Every mount and every process ends with the
 # command, so a root is safe to delete afterwards.
-ALONE = ["unshare", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
+UNSHARE = ["unshare", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
+# Ubuntu 22.04's unshare leaves these two signals ignored in its child.
+ALONE = [*UNSHARE, "env", "--default-signal=INT,TERM"]
 
 # A script that takes a root and then a command. The command gets a few of the host's harmless
 # devices, and no way to change the kernel's settings through /proc/sys or /sys.
