@@ -6,6 +6,10 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 build=$root/build/wheel
 tools=$build/tools
+# conda's compiler cannot link if its own path has a space.
+if [[ $tools == *" "* ]]; then
+    tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/wheel-tools-$(cksum <<<"$root" | tr -d ' ')
+fi
 output=${1:-$root/build/wheels}
 
 pythons=(3.10 3.11 3.12 3.13 3.14 3.15)
