@@ -77,17 +77,6 @@ static void socket_release(struct link *link, size_t size)
     socket_link_of(link)->start += size;
 }
 
-/* In the clear, data goes through the input buffer. That is aligned and in the cache, so the kernel
- * fills it so much faster than the caller's memory that the second copy pays. OpenSSL copies
- * anyway, so long TLS reads go straight to the caller. */
-static ssize_t socket_receive(struct link *link, void *data, size_t size)
-{
-    struct socket_link *self = socket_link_of(link);
-    if (self->start < self->end || size < SMALL_BYTES || self->stream->ssl == NULL)
-        return link_receive_by_peeking(link, data, size);
-    return checked(self, stream_read(self->stream, data, size));
-}
-
 ssize_t socket_link_read(struct link *link, void *data, size_t size)
 {
     struct socket_link *self = socket_link_of(link);
@@ -95,7 +84,28 @@ ssize_t socket_link_read(struct link *link, void *data, size_t size)
         self->start < self->end ? (size_t)link_receive_by_peeking(link, data, size) : 0;
     const ssize_t got =
         held < size ? stream_read(self->stream, (uint8_t *)data + held, size - held) : 0;
-    return checked(self, got >= 0 ? (ssize_t)held + got : -1);
+    /* A failure shows again at the next read. */
+    return held > 0 ? (ssize_t)held + MAX(got, 0) : checked(self, got);
+}
+
+/* On AMD's processors, the kernel fills the aligned and cached input buffer so much faster than the
+ * caller's memory that a second copy pays. */
+static bool is_second_copy_faster(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+/* OpenSSL copies anyway, so long TLS reads always go straight to the caller. */
+static ssize_t socket_receive(struct link *link, void *data, size_t size)
+{
+    const struct socket_link *self = socket_link_of(link);
+    return size < SMALL_BYTES || (self->stream->ssl == NULL && is_second_copy_faster())
+               ? link_receive_by_peeking(link, data, size)
+               : socket_link_read(link, data, size);
 }
 
 bool socket_link_has_input(struct link *link)

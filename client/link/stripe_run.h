@@ -3,6 +3,7 @@
  * must divide a run alike, so these numbers are part of the peer protocol. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -71,4 +72,13 @@ static inline size_t stripe_run_moved(const struct stripe_run *run)
 {
     const uint32_t index = stripe_run_first_open(run);
     return index < run->count ? run->pieces[index].next : run->size;
+}
+
+/* Whether any byte has moved that the link's user has not taken yet. */
+static inline bool stripe_run_holds_bytes(const struct stripe_run *run)
+{
+    size_t moved = 0;
+    for (uint32_t i = 0; i < run->count; i++)
+        moved += run->pieces[i].next - (i > 0 ? run->pieces[i - 1].end : 0);
+    return moved > run->done;
 }

@@ -7,11 +7,15 @@
 
 #include "client/link/socket_link.h"
 #include "client/link/stripe_run.h"
+#include "common/net/tcp_estimates.h"
 
 enum {
     MASK_BYTES = sizeof(uint64_t),
     MOST_HEAD_BYTES = 64,
-    CACHE_LINE_BYTES = 64
+    CACHE_LINE_BYTES = 64,
+    /* A connection within a host is being limited if so many runs in a row find it this slow. */
+    SLOW_RUNS = 4,
+    SLOW_BYTES_PER_S = 300 * MIB,
 };
 
 /* One direction's progress through a long message. */
@@ -31,6 +35,7 @@ struct striped_link {
     struct stripe_owner owner;
 
     struct long_message out;
+    uint32_t slow_runs;
     const uint8_t *out_run; /* Where the run starts in the caller's memory. */
     size_t offered;         /* How much of the run the caller has offered. */
     /* The message's head and the run's mask, which go before the first piece. */
@@ -42,8 +47,11 @@ struct striped_link {
     bool has_send_failed;    /* The message is cut off, so nothing may follow it. */
 
     struct long_message in;
-    uint8_t *in_run; /* Where the run goes: to the caller's memory, or to `run_buffer`. */
-    size_t room;     /* How much of the run may be written there. */
+    /* The run goes to the caller's memory, or to `run_buffer`. This is where its byte at the offset
+     * `target_offset` belongs. */
+    uint8_t *target;
+    size_t target_offset;
+    size_t room; /* How much of the run may be written there. */
     uint64_t in_mask;
     size_t in_mask_done;
     uint8_t *run_buffer; /* Allocated for the first long message that is read by peeking. */
@@ -128,10 +136,22 @@ static int striped_flush(struct link *link)
     return flushed > 0 ? self->unflushed_mask == 0 : flushed;
 }
 
+/* Gives the mask of the stripes that are worth using now. */
+static uint32_t find_useful_stripes(struct striped_link *self)
+{
+    if (!self->owner.is_within_host || self->slow_runs == SLOW_RUNS ||
+        thread_pool_size(self->owner.pool) > 0)
+        return self->open_mask;
+    const bool is_slow = socket_delivery_bytes_per_s(self->link.fd) < SLOW_BYTES_PER_S;
+    self->slow_runs = is_slow ? self->slow_runs + 1 : 0;
+    return 1;
+}
+
 static void start_sending_run(struct striped_link *self, const void *head, size_t head_size)
 {
     assert(head_size <= MOST_HEAD_BYTES);
-    const uint64_t mask = stripe_run_choose(self->open_mask, MIN(self->out.left, RUN_BYTES));
+    const uint64_t mask =
+        stripe_run_choose(find_useful_stripes(self), MIN(self->out.left, RUN_BYTES));
     start_run(&self->out, (uint32_t)mask);
     if (head_size > 0)
         memcpy(self->preamble, head, head_size);
@@ -247,8 +267,11 @@ static void receive_piece(void *context, uint32_t index)
 {
     struct striped_link *self = context;
     struct stripe_piece *piece = self->in.tasks[index];
-    const ssize_t got = socket_link_read(self->stripes[piece->stripe], self->in_run + piece->next,
-                                         MIN(piece->end, self->room) - piece->next);
+    struct link *stripe = self->stripes[piece->stripe];
+    uint8_t *to = self->target + (piece->next - self->target_offset);
+    const size_t size = MIN(piece->end, self->room) - piece->next;
+    const ssize_t got = self->target == self->run_buffer ? socket_link_read(stripe, to, size)
+                                                         : stripe->ops->receive(stripe, to, size);
     piece->has_failed = got < 0;
     piece->next += (size_t)MAX(got, 0);
 }
@@ -312,9 +335,12 @@ static ssize_t striped_peek(struct link *link, size_t wanted, const uint8_t **da
     const ssize_t started = self->in.run.size != 0 ? 1 : start_receiving_run(self);
     if (started <= 0)
         return started;
-    self->in_run = self->run_buffer;
+    /* An empty buffer is used again from its start, which is still in the cache. */
+    if (!stripe_run_holds_bytes(&self->in.run))
+        self->target_offset = self->in.run.done;
+    self->target = self->run_buffer;
     self->room = self->in.run.size;
-    *data = self->run_buffer + self->in.run.done;
+    *data = self->run_buffer + (self->in.run.done - self->target_offset);
     return receive_pieces(self);
 }
 
@@ -336,7 +362,8 @@ static ssize_t striped_receive(struct link *link, void *data, size_t size)
     const ssize_t started = run->size != 0 ? 1 : start_receiving_run(self);
     if (started <= 0)
         return started;
-    self->in_run = (uint8_t *)data - run->done;
+    self->target = data;
+    self->target_offset = run->done;
     self->room = MIN(run->done + size, run->size);
     const ssize_t got = receive_pieces(self);
     advance(run, (size_t)MAX(got, 0));

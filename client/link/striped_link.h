@@ -26,6 +26,10 @@ struct stripe_owner {
      * May be NULL. */
     void (*needs_stripes)(void *context);
     void *context;
+    /* The connections never leave this host. There, one thread is faster on one connection than on
+     * several. So the link uses its stripes only while the pool has threads, or once the first
+     * connection has proved slow. */
+    bool is_within_host;
 };
 
 /* Makes a link that may have up to `limit` stripes. It takes `first`, which must be a socket link,

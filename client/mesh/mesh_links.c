@@ -8,7 +8,7 @@
 #include "client/mesh/peer_port.h"
 #include "client/mesh/stripes.h"
 #include "client/node/control.h"
-#include "common/net/round_trip.h"
+#include "common/net/tcp_estimates.h"
 
 static void start_dialling(void *context)
 {

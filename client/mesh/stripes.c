@@ -1,6 +1,7 @@
 #include "client/mesh/stripes.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "client/link/striped_link.h"
@@ -9,6 +10,7 @@
 #include "client/node/control.h"
 #include "common/base/clock.h"
 #include "common/base/list.h"
+#include "common/net/socket.h"
 #include "common/rpc/channel.h"
 
 /* One stripe's way from this end to a finished handshake. */
@@ -178,6 +180,17 @@ static void on_first_long_message(void *context)
     control_run(peer->mesh->node->control, open_stripes, peer);
 }
 
+/* A relay, or whatever answers at an advertised address, may lead anywhere. A number of stripes
+ * that was asked for is always used. */
+static bool is_within_host(const struct peer *peer, const struct link *link)
+{
+    const muster_node *node = peer->mesh->node;
+    return link->path != MUSTER_PATH_RELAYED && !settings_has(&node->settings, SETTING_STRIPES) &&
+           node->inbound != MUSTER__V1__INBOUND__INBOUND_PROMISED &&
+           peer->inbound != MUSTER__V1__INBOUND__INBOUND_PROMISED &&
+           strcmp(socket_local_address(link->fd).host, socket_peer_address(link->fd).host) == 0;
+}
+
 void stripes_prepare(struct peer *peer, struct link *link)
 {
     if (link->stripe_limit == 0)
@@ -188,7 +201,8 @@ void stripes_prepare(struct peer *peer, struct link *link)
     striped_link_set_owner(
         link, &(struct stripe_owner){.pool = peer->mesh->node->stripe_pool,
                                      .needs_stripes = can_dial_again ? on_first_long_message : NULL,
-                                     .context = peer});
+                                     .context = peer,
+                                     .is_within_host = is_within_host(peer, link)});
 }
 
 /* The link itself may still be in its handshake at this end. The stripe's hello then waits for it.

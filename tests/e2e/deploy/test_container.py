@@ -46,6 +46,11 @@ class Store:
         self.buildah("from", "--pull-never", "--name", name, f"localhost/{name}")
         self.roots[name] = Path(self.buildah("mount", name))
 
+    def output(self, name, *command):
+        """Goes through a file, because Buildah can lose the output of a command that ends soon."""
+        self.buildah("run", name, "sh", "-c", '"$@" >/tmp/output', "sh", *command)
+        return (self.roots[name] / "tmp/output").read_text()
+
     def confined(self, name, *command, volumes=()):
         """Buildah runs nothing as process 1 or on a read-only root, so this does a runtime's part.
         `volumes` are pairs of a directory here and a path there."""
@@ -90,9 +95,9 @@ def volume(directory):
 
 
 def test_the_image_runs_a_job_without_root_and_holds_no_more_than_it_needs(store):
-    assert store.buildah("run", "muster", "id").startswith("uid=65532(muster) gid=65532(muster)")
+    assert store.output("muster", "id").startswith("uid=65532(muster) gid=65532(muster)")
     job = ["muster", "run", "-n", 2, "muster-example-hello"]
-    assert sorted(store.buildah("run", "muster", *job).splitlines()) == HELLO
+    assert sorted(store.output("muster", *job).splitlines()) == HELLO
 
     root = store.roots["muster"]
     assert (root / "usr/bin/muster-example-train").exists()
@@ -101,7 +106,7 @@ def test_the_image_runs_a_job_without_root_and_holds_no_more_than_it_needs(store
 
 
 def test_the_image_has_an_openssl_that_uses_vaes(store):
-    doctor = store.buildah("run", "muster", "muster", "run", "-n", 1, "muster", "doctor")
+    doctor = store.output("muster", "muster", "run", "-n", 1, "muster", "doctor")
     assert re.search(r"^ok +cipher .* with OpenSSL 3\.5\.\d+$", doctor, re.MULTILINE)
 
 

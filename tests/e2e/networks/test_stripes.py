@@ -20,14 +20,15 @@ from harness import (
     until,
 )
 from harness.proxy import Proxy
-from network import HUB, NO_DIALS, far_link
+from network import HUB, NO_DIALS, far_link, limit_rate
 
 RELAY = ["--relay-listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]
 LONG = "allreduce count=1000000"
 
 
 def world(cluster, *own_settings, prefix=(), **settings):
-    settings |= {"workers": len(own_settings)}
+    """A number of stripes that is stated is used even on loopback."""
+    settings = {"workers": len(own_settings), "stripes": 4} | settings
     ranks = [
         cluster.node(*prefix, SCRIPTED_RANK, node_id=f"n{i}", locality=f"h{i}", **settings | own)
         for i, own in enumerate(own_settings)
@@ -110,6 +111,17 @@ def test_a_link_goes_on_without_stripes_that_cannot_open(lan):
     succeed(ranks, "barrier")
     site.filter(2, f"{NO_DIALS} drop")
     succeed(ranks, f"{LONG} times=3", "finish", "free comm")
+
+
+def test_two_hosts_use_four_stripes_by_default(lan):
+    site = lan(2).serve()
+    await_stripes(site.cluster, site.world(1, 2), 4)
+
+
+def test_ranks_of_one_host_use_stripes_once_a_connection_proves_slow(lan):
+    site = lan(1).serve()
+    limit_rate(site.hosts[1], 400, "lo")
+    await_stripes(site.cluster, site.world(1, 1, transport="tls", link_threads=0), 4)
 
 
 def test_no_thread_is_started_without_a_core_for_it(cluster):
