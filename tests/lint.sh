@@ -27,15 +27,17 @@ deploy/build-site.sh >/dev/null
 echo "== clang-tidy"
 cmake -S . -B build/lint >/dev/null
 cmake --build build/lint --parallel "$(nproc)" --target muster_proto muster_testing_messages >/dev/null
-foreign=common/tensor/kernels_neon.c foreign_flags=(--target=aarch64-linux-gnu)
+# The kernels for the other architecture are in no compilation database.
+foreign=(common/tensor/kernels_neon.c) foreign_flags=(--target=aarch64-linux-gnu)
 if [[ $(uname -m) != x86_64 ]]; then
-    foreign=common/tensor/kernels_avx2.c foreign_flags=(--target=x86_64-linux-gnu -mavx2 -mf16c)
+    foreign=(common/tensor/kernels_avx{2,512}.c)
+    foreign_flags=(--target=x86_64-linux-gnu -march=icelake-server)
 fi
-clang-tidy --quiet "$foreign" -- "${foreign_flags[@]}" -std=gnu11 -I. -Icommon/include \
+clang-tidy --quiet "${foreign[@]}" -- "${foreign_flags[@]}" -std=gnu11 -I. -Icommon/include \
     -isystem "/usr/${foreign_flags[0]#--target=}/include"
 # One file a run: the analyser carries false findings about va_list from one file to the next. At
 # its default of 225,000 steps in a function, it would take a quarter of CI's time.
 depth=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=50000})
-files '*.c' ":!$foreign" |
+files '*.c' "${foreign[@]/#/:!}" |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint "${depth[@]}" 2>&1 |
     { grep -v ' generated\.$' || true; }

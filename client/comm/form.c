@@ -145,6 +145,7 @@ static bool set_up(muster_comm *comm)
                                         : comm->topology.size;
     comm->runner.executor.link_to = link_to;
     comm->runner.executor.context = mesh;
+    comm->runner.executor.copy_uncached = comm->node->kernels->copy_uncached;
     if (mesh_has_long_transfers(mesh) && comm->topology.memory_domains > 1)
         comm->runner.agreement = (struct depth_agreement){
             .longest_round_trip_us = longest_round_trip_us, .context = mesh};

@@ -1,5 +1,6 @@
 #include "client/executor/executor.h"
 
+#include <muster/comm.h>
 #include <string.h>
 
 #include "client/algorithms/algorithm.h"
@@ -10,6 +11,8 @@
 
 enum {
     COPY_CHUNK_BYTES = 64 * KIB,
+    /* A transfer of this size would push its own start out of the cache. */
+    UNCACHED_BYTES = 4 * MIB,
     HEADER_BYTES = sizeof(struct header)
 };
 
@@ -324,6 +327,38 @@ static bool take_whole(const struct executor *executor, struct transfer *transfe
     return true;
 }
 
+/* Whether the transfer's target is too large for the cache, and is not about to be sent on. */
+static bool should_bypass_cache(const struct executor *executor, const struct transfer *transfer)
+{
+    if (transfer->size < UNCACHED_BYTES || executor->copy_uncached == NULL)
+        return false;
+    for (const struct transfer *later = transfer + 1; later < executor->window + executor->count;
+         later++) {
+        if (bytes_before_conflict(transfer->target, transfer->size, later->source, later) <
+            transfer->size)
+            return false;
+    }
+    return true;
+}
+
+/* On sockets, the last copy is the kernel's or OpenSSL's. Only on shared memory is it ours. */
+static ssize_t receive_data(const struct executor *executor, const struct transfer *transfer,
+                            size_t allowed)
+{
+    struct link *link = transfer->link;
+    uint8_t *target = transfer->target + transfer->done;
+    if (link->carrier != MUSTER_CARRIER_SHARED_MEMORY || !should_bypass_cache(executor, transfer))
+        return link->ops->receive(link, target, allowed);
+    const uint8_t *peeked;
+    const ssize_t available = link->ops->peek(link, allowed, &peeked);
+    if (available <= 0)
+        return available;
+    const size_t size = MIN((size_t)available, allowed);
+    executor->copy_uncached(target, peeked, size);
+    link->ops->release(link, size);
+    return (ssize_t)size;
+}
+
 static enum step receive_some(struct executor *executor, struct transfer *transfer, size_t allowed)
 {
     enum step first = STEP_BLOCKED;
@@ -349,8 +384,7 @@ static enum step receive_some(struct executor *executor, struct transfer *transf
     if (transfer->kind == MOVE_REDUCE) {
         step = receive_and_reduce(executor, transfer, allowed);
     } else if (allowed > 0) {
-        const ssize_t got = transfer->link->ops->receive(
-            transfer->link, transfer->target + transfer->done, allowed);
+        const ssize_t got = receive_data(executor, transfer, allowed);
         transfer->done += (size_t)MAX(got, 0);
         step = outcome(transfer, got);
     }
@@ -358,12 +392,17 @@ static enum step receive_some(struct executor *executor, struct transfer *transf
     return step == STEP_BLOCKED ? first : step;
 }
 
-static enum step copy_some(struct transfer *transfer, size_t allowed)
+static enum step copy_some(const struct executor *executor, struct transfer *transfer,
+                           size_t allowed)
 {
     const size_t size = MIN(allowed, COPY_CHUNK_BYTES);
     if (size == 0 || transfer->target == NULL || transfer->source == NULL)
         return STEP_BLOCKED;
-    memcpy(transfer->target + transfer->done, transfer->source + transfer->done, size);
+    if (should_bypass_cache(executor, transfer))
+        executor->copy_uncached(transfer->target + transfer->done,
+                                transfer->source + transfer->done, size);
+    else
+        memcpy(transfer->target + transfer->done, transfer->source + transfer->done, size);
     transfer->done += size;
     transfer->is_complete = transfer->done == transfer->size;
     return STEP_PROGRESS;
@@ -379,7 +418,7 @@ static enum step advance(struct executor *executor, struct transfer *transfer)
     if (!may_advance(executor, transfer, &allowed))
         return STEP_BLOCKED;
     if (transfer->kind == MOVE_COPY)
-        return copy_some(transfer, allowed);
+        return copy_some(executor, transfer, allowed);
     if (transfer->link == NULL)
         return outcome(transfer, 0);
     return transfer->kind == MOVE_SEND ? send_some(executor, transfer, allowed)

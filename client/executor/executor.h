@@ -43,6 +43,7 @@ struct executor {
     /* Gives the link to a rank, or NULL while that is being opened. */
     struct link *(*link_to)(void *context, uint32_t rank);
     void *context;
+    uncached_copier *copy_uncached; /* May be NULL. */
 
     struct collective call;
     struct shape segment; /* The segment whose rounds are being planned. */

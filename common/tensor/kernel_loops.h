@@ -158,7 +158,7 @@ DEFINE_CONVERTER(narrow_bf16, bf16_narrow, uint16_t, float)
 
 /* `kind` is `vector` for a file that has included kernel_halves.h, and otherwise `plain`. */
 /* clang-format off */
-#define KERNEL_SET(name, kind) {                                                                   \
+#define KERNEL_SET(name, kind, copy) {                                                             \
     name,                                                                                          \
     {[MUSTER_I8] = INTEGER_ROW(i, 8),   [MUSTER_U8] = INTEGER_ROW(u, 8),                           \
      [MUSTER_I16] = INTEGER_ROW(i, 16), [MUSTER_U16] = INTEGER_ROW(u, 16),                         \
@@ -170,5 +170,6 @@ DEFINE_CONVERTER(narrow_bf16, bf16_narrow, uint16_t, float)
     {[MUSTER_F32] = divide_f32, divide_f64, divide_long_double},                                   \
     {[MUSTER_F16] = widen_##kind##_f16, [MUSTER_BF16] = widen_bf16},                               \
     {[MUSTER_F16] = narrow_##kind##_f16, [MUSTER_BF16] = narrow_bf16},                             \
+    copy,                                                                                          \
 }
 /* clang-format on */

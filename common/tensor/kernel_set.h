@@ -15,6 +15,10 @@ typedef void divider(void *data, size_t count, uint32_t divisor);
 /* Between a 16-bit floating-point type and float. The two may not overlap. */
 typedef void converter(void *to, const void *from, size_t count);
 
+/* Like memcpy, for a target that will not be read soon. It writes past the caches, which spares
+ * them from fetching the lines that it overwrites. */
+typedef void uncached_copier(void *to, const void *from, size_t size);
+
 /* The kernels for one instruction set. Entries that make no sense are NULL. The kernel for
  * MUSTER_AVG is that for the sum. */
 struct kernel_set {
@@ -23,6 +27,7 @@ struct kernel_set {
     divider *dividers[DTYPE_END];
     converter *wideners[DTYPE_END];
     converter *narrowers[DTYPE_END];
+    uncached_copier *copy_uncached;
 };
 
 /* Returns NULL if the type has no such reduction. */

@@ -43,6 +43,12 @@ static inline lanes lanes_join_halves(lanes lower, lanes upper)
     return (lanes)_mm256_blend_epi16((__m256i)lower, (__m256i)upper, 0xAA);
 }
 
+static inline void lanes_store_uncached(void *to, lanes value)
+{
+    _mm256_stream_ps(to, value);
+}
+
+#include "common/tensor/kernel_copy.h"
 #include "common/tensor/kernel_halves.h"
 
-const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", vector);
+const struct kernel_set kernels_avx2 = KERNEL_SET("avx2", vector, copy_uncached);

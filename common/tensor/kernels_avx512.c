@@ -43,6 +43,12 @@ static inline lanes lanes_join_halves(lanes lower, lanes upper)
     return (lanes)_mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)lower, (__m512i)upper);
 }
 
+static inline void lanes_store_uncached(void *to, lanes value)
+{
+    _mm512_stream_ps(to, value);
+}
+
+#include "common/tensor/kernel_copy.h"
 #include "common/tensor/kernel_halves.h"
 
-const struct kernel_set kernels_avx512 = KERNEL_SET("avx512", vector);
+const struct kernel_set kernels_avx512 = KERNEL_SET("avx512", vector, copy_uncached);

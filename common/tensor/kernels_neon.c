@@ -45,4 +45,4 @@ static inline lanes lanes_join_halves(lanes lower, lanes upper)
 
 #include "common/tensor/kernel_halves.h"
 
-const struct kernel_set kernels_neon = KERNEL_SET("neon", vector);
+const struct kernel_set kernels_neon = KERNEL_SET("neon", vector, NULL);

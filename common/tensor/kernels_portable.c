@@ -2,4 +2,4 @@
 
 #include "common/tensor/kernel_loops.h"
 
-const struct kernel_set kernels_portable = KERNEL_SET("portable", plain);
+const struct kernel_set kernels_portable = KERNEL_SET("portable", plain, NULL);

@@ -16,7 +16,7 @@ enum {
     NARROW
 };
 
-static const struct kernel_set scalar = KERNEL_SET("scalar", plain);
+static const struct kernel_set scalar = KERNEL_SET("scalar", plain, NULL);
 static uint8_t a[BYTES], b[BYTES], out[2 * BYTES];
 
 /* False if there is no such kernel. */

@@ -160,6 +160,29 @@ static void vector_converters_equal_the_plain_ones(void)
         check_converters(sets[left - 1]);
 }
 
+static void an_uncached_copy_writes_exactly_its_bytes_at_any_alignment(void)
+{
+    const struct kernel_set *sets[KERNEL_SETS];
+    const size_t count = kernels_list(sets);
+    uint8_t from[400];
+    uint64_t seed = 11;
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = (uint8_t)(1 + unit_random(&seed, 255));
+    for (size_t trial = 0; trial < 3000; trial++) {
+        uncached_copier *copy = sets[trial % count]->copy_uncached;
+        const size_t source = unit_random(&seed, 64);
+        const size_t target = unit_random(&seed, 64);
+        const size_t size = unit_random(&seed, sizeof from - 64);
+        uint8_t found[sizeof from] = {0};
+        uint8_t expected[sizeof from] = {0};
+        if (copy == NULL)
+            continue;
+        copy(found + target, from + source, size);
+        memcpy(expected + target, from + source, size);
+        CHECK(memcmp(found, expected, sizeof found) == 0);
+    }
+}
+
 /* The average of `ranks` numbers, which are all `value` but for one that is `other`. */
 static void average(muster_dtype dtype, const void *value, const void *other, uint32_t ranks,
                     void *out)
@@ -203,7 +226,8 @@ static void averages_of_integers_are_truncated_exactly(void)
     }
 }
 
-UNIT_MAIN(CASE(bf16_sums_round_alike_for_every_value), CASE(vector_converters_equal_the_plain_ones),
+UNIT_MAIN(CASE(an_uncached_copy_writes_exactly_its_bytes_at_any_alignment),
+          CASE(bf16_sums_round_alike_for_every_value), CASE(vector_converters_equal_the_plain_ones),
           CASE(averages_of_integers_are_truncated_exactly), CASE(integers_wrap_and_keep_their_sign),
           CASE(reals_round_to_even_and_spread_nan), CASE(every_half_survives_widening),
           CASE(vector_kernels_equal_the_portable_ones_bit_for_bit))

@@ -272,3 +272,8 @@ def test_a_control_only_member_is_named(cluster):
     assert rank.answer()["value"] == 2
     result = rank.ask("barrier")
     check_failure(result, "FAILED_PRECONDITION", LINK_FAILED, "(node b) is control-only", blamed=1)
+
+
+def test_blocks_that_are_too_large_for_the_cache_arrive_whole(cluster):
+    operations = ("allgather", "alltoall", "broadcast", "gather", "scatter")
+    succeed(cluster.world(3), *(f"{operation} count=1100001" for operation in operations))
