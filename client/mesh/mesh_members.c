@@ -56,8 +56,10 @@ static void take_members(void *context)
         if (mesh->peers[rank].is_local)
             core_mask_add(&cores, member->cpu_mask.data, member->cpu_mask.len);
     }
-    mesh->node->loop.most_local_members =
-        MAX(mesh->node->loop.most_local_members, mesh->local_count);
+    if (mesh->local_count > mesh->node->loop.most_local_members) {
+        mesh->node->loop.most_local_members = mesh->local_count;
+        mesh->node->loop.their_cores = core_mask_count(&cores);
+    }
     if (mesh->local_count > core_mask_count(&cores))
         mesh->node->shared.is_oversubscribed = true;
     peer_port_admit_parked(mesh->node->loop.port);

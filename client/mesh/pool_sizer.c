@@ -22,11 +22,12 @@ struct pool_sizer {
     int64_t used_ns;
 };
 
-/* The host's ranks are taken to share one quota. One of the cores is for the thread that makes the
- * call. */
+/* The host's ranks share its cores, and are taken to share one quota. One of the cores is for the
+ * thread that makes the call. */
 static uint32_t count_useful_threads(const muster_node *node, const struct core_mask *cores)
 {
-    const uint32_t share = node->quota_cores / MAX(node->loop.most_local_members, 1);
+    const uint32_t share =
+        MIN(node->quota_cores, node->loop.their_cores) / MAX(node->loop.most_local_members, 1);
     const uint32_t stripes = (uint32_t)settings_number(&node->settings, SETTING_STRIPES);
     const uint32_t usable = MIN(MIN(core_mask_count(cores), share), stripes);
     return usable > 0 ? usable - 1 : 0;

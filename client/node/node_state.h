@@ -49,8 +49,10 @@ struct node_loop_state {
     /* How many connections the node's links have, or are opening, beyond their first. */
     uint32_t stripe_count;
     struct pool_sizer *pool_sizer;
-    /* The most members that any of the node's groups has had on this host. */
+    /* The most members that any of the node's groups has had on this host, and how many cores those
+     * members could use between them. */
     uint32_t most_local_members;
+    uint32_t their_cores;
     /* Some peer could not dial this node. Heartbeats tell the scheduler. */
     bool is_hard_to_reach;
     /* The job's epoch in which the node was given its current rank. */

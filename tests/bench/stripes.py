@@ -75,11 +75,13 @@ def compare_on_slow_links(programs: Path, parts: list[str], rounds: int) -> None
             network.limit_each_flow(hosts[1], 2000, 500, "dport")
             print_gain("500 Mbit/s for each flow of 2 Gbit/s", scheduler, hosts, 16 << 20, rounds)
         if "window" in parts:
-            for host in hosts:
-                network.limit_window(host, 1 << 20)
             with network.far_link(hub, hosts, 50):
-                label = "50 ms of round trip"
-                print_gain(label, scheduler, hosts, 16 << 20, rounds, MUSTER_INTERFACE="far*")
+                for mebibytes in (1, 4):
+                    for host in hosts:
+                        network.limit_window(host, mebibytes << 20)
+                    label = f"50 ms of round trip, socket buffers of {mebibytes} MiB"
+                    size = mebibytes << 24
+                    print_gain(label, scheduler, hosts, size, rounds, MUSTER_INTERFACE="far*")
 
 
 def compare_without_a_free_core(programs: Path, rounds: int) -> None:

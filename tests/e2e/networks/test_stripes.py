@@ -1,6 +1,7 @@
 """Long messages over several connections. Localities stand for hosts here."""
 
 import collections
+import itertools
 import os
 import re
 import signal
@@ -30,7 +31,9 @@ def world(cluster, *own_settings, prefix=(), **settings):
     """A number of stripes that is stated is used even on loopback."""
     settings = {"workers": len(own_settings), "stripes": 4} | settings
     ranks = [
-        cluster.node(*prefix, SCRIPTED_RANK, node_id=f"n{i}", locality=f"h{i}", **settings | own)
+        cluster.node(
+            *prefix, SCRIPTED_RANK, **{"node_id": f"n{i}", "locality": f"h{i}"} | settings | own
+        )
         for i, own in enumerate(own_settings)
     ]
     succeed(ranks, "join", "form")
@@ -124,12 +127,31 @@ def test_ranks_of_one_host_use_stripes_once_a_connection_proves_slow(lan):
     await_stripes(site.cluster, site.world(1, 1, transport="tls", link_threads=0), 4)
 
 
-def test_no_thread_is_started_without_a_core_for_it(cluster):
-    core = min(os.sched_getaffinity(0))
-    ranks = world(cluster, {}, {}, prefix=["taskset", "-c", core])
-    await_stripes(cluster, ranks, 4)
-    succeed(ranks, "compute ms=300")
-    assert [stripe_threads(rank) for rank in ranks] == [0, 0]
+@pytest.mark.lengthy
+@pytest.mark.usefixtures("namespaces")
+def test_a_thread_comes_and_goes_with_an_idle_core(cluster, tmp_path):
+    """The ranks read a made-up /proc/stat. The last two share a host and its two cores."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("this needs two cores")
+    stat = tmp_path / "stat"
+    stat.touch()
+    ticks = itertools.count(10**9, 10**4)
+
+    def pass_idle_time():
+        with stat.open("r+") as file:
+            file.write("cpu  0\n" + "".join(f"cpu{core} 0 0 0 {next(ticks)}\n" for core in cores))
+        return stripe_threads(ranks[0])
+
+    script = f'mount --bind {stat} /proc/stat && exec taskset -c {cores[0]},{cores[1]} "$0"'
+    prefix = ["unshare", "--mount", "sh", "-c", script]
+    shared = {"locality": "shared"}
+    ranks = world(cluster, {}, shared, shared, prefix=prefix, transport="tls")
+    await_stripes(cluster, ranks, 8)
+    until(pass_idle_time)
+    assert [stripe_threads(rank) for rank in ranks[1:]] == [0, 0]
+    succeed(ranks, LONG)
+    until(lambda: stripe_threads(ranks[0]) == 0)
 
 
 @pytest.mark.parametrize(
