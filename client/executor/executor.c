@@ -52,8 +52,9 @@ static void start_batch(struct executor *executor)
     const size_t left = call->shape.count - segment->skipped;
     executor->round = 0;
     executor->batch_place = 0;
-    executor->batch_size =
-        left > segment->count ? (uint32_t)MIN(call->depth, left / segment->count) : 1;
+    executor->batch_size = segment->count > 0 && left > segment->count
+                               ? (uint32_t)MIN(call->depth, left / segment->count)
+                               : 1;
 }
 
 /* Goes on to the same round of the batch's next segment, or to the next round of its first. */
