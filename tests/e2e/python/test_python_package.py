@@ -66,10 +66,12 @@ def test_pytorch_finds_the_installed_package_by_itself(dist, tmp_path, release):
     install = ["-m", "pip", "install", "--no-deps", "--target", tmp_path, *dist.glob("*.whl")]
     run(python, *install, **BUILDING)
     program = script("""
-        import sys, torch, torch.distributed as dist
+        import os, sys, torch, torch.distributed as dist
         dist.init_process_group(sys.argv[1])
         dist.all_reduce(total := torch.ones(1))
-        print(int(total), type(dist.group.WORLD._get_backend(total.device)).__module__[:6])
+        package = type(dist.group.WORLD._get_backend(total.device)).__module__[:6]
+        # One write, because torchrun's ranks share a pipe.
+        os.write(1, f"{int(total)} {package} ".encode())
     """)
     (tmp_path / "train.py").write_text(program[1])
     for launcher, backend in [("muster run", "gloo"), ("torch.distributed.run", "muster")]:
