@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -33,7 +34,10 @@ def private_directories(tmp_path, monkeypatch):
     for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:print_stacktrace=1")
     yield
-    assert not [path.read_text() for path in tmp_path.glob("sanitizer.*")]
+    # A process that is killed during its leak check at exit leaves this line, or an empty file.
+    killed = re.compile(r"==\d+==Unable to get registers from thread \d+\.\n")
+    reports = [killed.sub("", path.read_text()) for path in tmp_path.glob("sanitizer.*")]
+    assert not any(reports), "\n".join(reports)
 
 
 @pytest.fixture(scope="session")
