@@ -17,7 +17,8 @@ muster_test_library(testing
   USES muster_checking muster_client_comm muster_server_scheduler_rpc muster_testing_messages)
 
 foreach(name base binding elements executor float_mode handshake kernels links member_list messages
-             plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings store stripes)
+             plan rpc safetensors scheduler_limits scheduler_memory secrecy service settings short_call store
+             stripes)
   add_executable(test_${name} unit/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE muster_client_cli_run muster_common_federated muster_testing)
   add_test(NAME unit.${name} COMMAND test_${name})

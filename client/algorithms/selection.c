@@ -143,14 +143,10 @@ struct choice selection_choose(const struct comm_topology *topology, muster_oper
     const enum method method = choose_method(topology, operation, bytes);
     const size_t block_bytes =
         topology->memory_domains == 1 ? MEMORY_BLOCK_BYTES : NETWORK_BLOCK_BYTES;
-    struct choice choice = {.method = method,
-                            .algorithm = selection_find(operation, method),
-                            .segment_bytes = SIZE_MAX,
-                            .needs_scratch = rows[operation].needs_scratch};
+    const bool needs_scratch = rows[operation].needs_scratch;
+    size_t segment_bytes = needs_scratch ? block_bytes : SIZE_MAX;
     if (operation == MUSTER_ALLREDUCE)
-        choice.segment_bytes =
+        segment_bytes =
             block_bytes * (method == METHOD_TWO_LEVEL ? topology->memory_domains : topology->size);
-    else if (choice.needs_scratch)
-        choice.segment_bytes = block_bytes;
-    return choice;
+    return (struct choice){method, selection_find(operation, method), segment_bytes, needs_scratch};
 }

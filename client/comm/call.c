@@ -233,6 +233,28 @@ static muster_status read_data(const muster_comm *comm, const muster_collective 
     return status == MUSTER_OK && offsets != NULL ? read_buffers(stated, call, error) : status;
 }
 
+/* Sets every field that a call may leave as it is. The runner sets the rest of the collective.
+ * Clearing the whole struct would cost a short call a twentieth of its time. */
+static void start_call(const muster_comm *comm, const muster_collective *stated, struct call *call)
+{
+    call->operation = stated->operation;
+    call->header = (struct header){.operation = (uint8_t)stated->operation};
+    call->divide = NULL;
+    call->widen = call->narrow = NULL;
+    call->wide_bytes = call->output_count = 0;
+    call->has_blocks = false;
+    call->timeout_ms = stated->timeout_ms != 0 ? stated->timeout_ms : comm->op_timeout_ms;
+
+    struct collective *collective = &call->collective;
+    collective->shape = (struct shape){.rank = (uint32_t)mesh_rank(comm->mesh),
+                                       .size = comm->topology.size,
+                                       .hosts = &comm->hosts};
+    collective->input = collective->output = collective->operands = NULL;
+    collective->element_bytes = collective->operand_bytes = 0;
+    collective->reduce = NULL;
+    collective->own = NULL;
+}
+
 muster_status call_prepare(const muster_comm *comm, const muster_collective *stated,
                            struct block_offsets *offsets, struct call *call, muster_error *error)
 {
@@ -243,21 +265,20 @@ muster_status call_prepare(const muster_comm *comm, const muster_collective *sta
     if (stated->timeout_ms < 0 || stated->timeout_ms > LIMIT_DURATION_MS)
         return error_set(error, MUSTER_INVALID_ARGUMENT,
                          "timeout_ms is %" PRId64 ": expected 0 to a year", stated->timeout_ms);
-    *call = comm->blank_call;
-    call->timeout_ms = stated->timeout_ms != 0 ? stated->timeout_ms : comm->op_timeout_ms;
-    call->operation = operation;
-    call->header.operation = (uint8_t)operation;
-    call->collective.shape.rank = (uint32_t)mesh_rank(comm->mesh);
-    call->collective.shape.size = comm->topology.size;
-    call->collective.shape.hosts = &comm->hosts;
+    start_call(comm, stated, call);
     struct collective *collective = &call->collective;
     const muster_status status =
         operation != MUSTER_BARRIER ? read_data(comm, stated, offsets, call, error) : MUSTER_OK;
     if (status != MUSTER_OK)
         return status;
 
-    collective->choice = selection_choose(&comm->topology, operation,
-                                          collective->shape.count * collective->element_bytes);
+    /* Copying the struct whole would have to wait for the stores that have just filled it. */
+    const struct choice choice = selection_choose(
+        &comm->topology, operation, collective->shape.count * collective->element_bytes);
+    collective->choice.method = choice.method;
+    collective->choice.algorithm = choice.algorithm;
+    collective->choice.segment_bytes = choice.segment_bytes;
+    collective->choice.needs_scratch = choice.needs_scratch;
     call->header.method = (uint8_t)(collective->choice.method |
                                     (comm->topology.is_reproducible ? HEADER_REPRODUCIBLE : 0));
     return MUSTER_OK;

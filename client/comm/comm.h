@@ -48,8 +48,6 @@ struct muster_comm {
     bool has_failed;
     muster_error failure; /* The message does not name the call. */
     struct history history;
-    /* This is all zero. Compilers copy a struct call far faster than they clear one. */
-    struct call blank_call;
     struct runner runner;
 };
 

@@ -26,6 +26,7 @@
 /* Waking a sleeper takes tens of microseconds, so a wait that long is better spent awake. The spin
  * is short because two ranks that are not bound may find themselves on one core. */
 enum {
+    SHORT_POLLS = 32, /* About a microsecond. */
     SPIN_NS = 3000,
     YIELD_NS = 1000000,
     OVERSUBSCRIBED_YIELD_NS = 200000
@@ -122,6 +123,7 @@ static void choose_waiting(muster_comm *comm)
     if (mesh_local_count(comm->mesh) > comm->node->quota_cores)
         return;
     comm->spin_ns = comm->node->shared.is_oversubscribed ? 0 : SPIN_NS;
+    comm->runner.short_polls = comm->spin_ns > 0 ? SHORT_POLLS : 0;
     comm->yield_ns = comm->node->shared.is_oversubscribed ? OVERSUBSCRIBED_YIELD_NS : YIELD_NS;
 }
 

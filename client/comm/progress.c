@@ -17,6 +17,7 @@
 #include "common/base/descriptor.h"
 #include "common/base/stopwatch.h"
 #include "common/base/text.h"
+#include "common/base/thread.h"
 
 enum {
     TICK_NS = INTERRUPT_POLL_MS * 1000000,
@@ -47,15 +48,6 @@ struct progress {
     bool has_warned;
     struct waiting_call reported;
 };
-
-static void relax(void)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
 
 void progress_sleep(int wakeup, struct awaited *awaited, size_t count, struct pollfd *polled,
                     int timeout_ms)
@@ -96,7 +88,7 @@ static void report_waiting(struct progress *progress, const struct awaited *awai
     struct waiting_call call = {
         .sequence = comm->history.sequence,
         .history = comm->history.latest.history,
-        .arguments = header_arguments(comm->runner.executor.call.header),
+        .arguments = header_arguments(&comm->history.latest),
         .started_ms = progress->started_ns != 0 ? progress->started_ns / 1000000 : clock_now_ms(),
         .peer_count = MIN(count, LIMIT_CALL_PEERS),
     };
@@ -262,7 +254,7 @@ static muster_status run_steps(struct progress *progress)
             progress->blocked.read_ns = 0;
             progress->is_spinning = comm->spin_ns > 0;
         } else if (progress->is_spinning) {
-            relax();
+            thread_relax();
         }
         const bool must_wait = step == STEP_BLOCKED && !progress->is_spinning;
         if ((must_wait || steps % STEPS_PER_CLOCK_READ == 0) &&
@@ -284,8 +276,10 @@ static muster_status run_call(struct progress *progress, const struct call *call
     mesh_await_reported_failure(comm->mesh);
     if (mesh_has_failed(comm->mesh))
         return comm_fail(comm);
-    if (runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header)))
-        return run_steps(progress);
+    const enum step step =
+        runner_start(&comm->runner, call, history_add(&comm->history, sequence, &call->header));
+    if (step != STEP_NO_MEMORY)
+        return step == STEP_DONE ? MUSTER_OK : run_steps(progress);
     comm_report_own_failure(comm, "it ran out of memory");
     return await_failure(progress);
 }

@@ -6,106 +6,15 @@
 #include "client/algorithms/algorithm.h"
 #include "client/executor/header.h"
 #include "client/executor/reduce_chunk.h"
+#include "client/executor/window.h"
 #include "client/link/link.h"
 #include "common/base/limits.h"
 
 enum {
     COPY_CHUNK_BYTES = 64 * KIB,
     /* A transfer of this size would push its own start out of the cache. */
-    UNCACHED_BYTES = 4 * MIB,
-    HEADER_BYTES = sizeof(struct header)
+    UNCACHED_BYTES = 4 * MIB
 };
-
-static uint8_t *locate(const struct executor *executor, struct place place)
-{
-    const struct collective *call = &executor->call;
-    if (place.buffer == BUFFER_SCRATCH)
-        return call->scratch + (2 * executor->segment.count * executor->batch_place + place.start) *
-                                   call->element_bytes;
-    uint8_t *buffer = place.buffer == BUFFER_INPUT ? (uint8_t *)call->input : call->output;
-    return buffer + (executor->segment.skipped + place.start) * call->element_bytes;
-}
-
-static void add_transfer(struct executor *executor, const struct move *move)
-{
-    struct transfer *transfer = &executor->window[executor->count];
-    /* The header is not cleared, because that would cost a short call a tenth of its time. */
-    memset(transfer, 0, offsetof(struct transfer, header));
-    transfer->kind = move->kind;
-    transfer->peer = move->peer;
-    transfer->size = move->count * executor->call.element_bytes;
-    transfer->is_peer_first = move->is_peer_first;
-    if (transfer->size > 0 && move->kind != MOVE_RECEIVE)
-        transfer->source = locate(executor, move->source);
-    if (transfer->size > 0 && move->kind != MOVE_SEND)
-        transfer->target = locate(executor, move->target);
-    if (move->kind != MOVE_COPY || transfer->source != transfer->target)
-        executor->count++;
-}
-
-/* Starts a batch at the current segment. A last segment that is shorter gets a batch of its own,
- * because it may have other rounds. */
-static void start_batch(struct executor *executor)
-{
-    const struct collective *call = &executor->call;
-    const struct shape *segment = &executor->segment;
-    const size_t left = call->shape.count - segment->skipped;
-    executor->round = 0;
-    executor->batch_place = 0;
-    executor->batch_size = segment->count > 0 && left > segment->count
-                               ? (uint32_t)MIN(call->depth, left / segment->count)
-                               : 1;
-}
-
-/* Goes on to the same round of the batch's next segment, or to the next round of its first. */
-static void step_in_batch(struct executor *executor)
-{
-    struct shape *segment = &executor->segment;
-    if (++executor->batch_place < executor->batch_size) {
-        segment->skipped += segment->count;
-        return;
-    }
-    segment->skipped -= (executor->batch_size - 1) * segment->count;
-    executor->batch_place = 0;
-    executor->round++;
-}
-
-static void plan(struct executor *executor)
-{
-    const struct collective *call = &executor->call;
-    struct shape *segment = &executor->segment;
-    const size_t length = SHALLOW_TRANSFERS + 2 * (call->depth - 1);
-    while (!executor->has_planned_all && executor->count + ROUND_MOVES <= length) {
-        struct round round;
-        round.count = 0;
-        if (call->choice.algorithm(segment, executor->round, &round)) {
-            for (size_t i = 0; i < round.count; i++)
-                add_transfer(executor, &round.moves[i]);
-            step_in_batch(executor);
-        } else {
-            segment->skipped += executor->batch_size * segment->count;
-            segment->count = MIN(segment->count, call->shape.count - segment->skipped);
-            executor->has_planned_all = segment->count == 0;
-            start_batch(executor);
-        }
-    }
-}
-
-void executor_start(struct executor *executor)
-{
-    const struct collective *call = &executor->call;
-    const bool is_one_segment =
-        call->shape.count * call->element_bytes <= call->choice.segment_bytes;
-    executor->segment = call->shape;
-    executor->segment.skipped = 0;
-    if (!is_one_segment)
-        executor->segment.count = MAX(call->choice.segment_bytes / call->element_bytes, 1);
-    start_batch(executor);
-    executor->has_planned_all = false;
-    executor->count = 0;
-    executor->carried = 0;
-    plan(executor);
-}
 
 /* Gives how many of the `allowed` bytes at `ours` can move without overlapping what `earlier` still
  * needs of its buffer. */
@@ -206,15 +115,6 @@ static bool is_notice(const struct header *header)
            header->length == sizeof(struct notice);
 }
 
-static bool is_expected(const struct executor *executor, const struct transfer *transfer,
-                        const uint8_t *header)
-{
-    const size_t length_at = offsetof(struct header, length);
-    const uint64_t length = transfer->size;
-    return memcmp(header, executor->call.header, length_at) == 0 &&
-           memcmp(header + length_at, &length, sizeof length) == 0;
-}
-
 static enum step receive_header(const struct executor *executor, struct transfer *transfer,
                                 const uint8_t *peeked, size_t available)
 {
@@ -227,7 +127,7 @@ static enum step receive_header(const struct executor *executor, struct transfer
     if (size < missing)
         return STEP_PROGRESS;
 
-    if (!is_expected(executor, transfer, (const uint8_t *)&transfer->header))
+    if (!header_is_expected(executor->call.header, transfer->size, &transfer->header))
         return is_notice(&transfer->header) ? STEP_NOTICE : STEP_MISMATCH;
     link_begin_message(link, POLLIN, transfer->size);
     return STEP_PROGRESS;
@@ -316,7 +216,8 @@ static enum step receive_and_reduce(struct executor *executor, struct transfer *
 static bool take_whole(const struct executor *executor, struct transfer *transfer,
                        const uint8_t *peeked, size_t available)
 {
-    if (available < HEADER_BYTES + transfer->size || !is_expected(executor, transfer, peeked))
+    if (available < HEADER_BYTES + transfer->size ||
+        !header_is_expected(executor->call.header, transfer->size, peeked))
         return false;
     if (transfer->size > 0 && transfer->kind == MOVE_REDUCE)
         reduce_chunk(&executor->call, transfer, peeked + HEADER_BYTES,
@@ -459,7 +360,7 @@ static void drop_complete_transfers(struct executor *executor)
             executor->window[kept - 1] = executor->window[i];
     }
     executor->count = kept;
-    plan(executor);
+    window_fill(executor);
 }
 
 enum step executor_step(struct executor *executor)

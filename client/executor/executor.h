@@ -1,5 +1,5 @@
-/* The executor moves the data of one collective, in a series of steps that never block. It is the
- * only code that does so for any algorithm.
+/* The executor moves the data of one collective, in a series of steps that never block. It does
+ * so for every algorithm, and short_call.h is its only shortcut.
  *
  * It asks the algorithm for its next rounds, and keeps their moves as a window of transfers. Each
  * step advances every transfer as far as the earlier ones allow. Earlier transfers on the same link
@@ -39,6 +39,12 @@ enum step {
     STEP_NO_MEMORY,
 };
 
+/* A move of a call's algorithm: the number of its round, and its index in that round. */
+struct call_position {
+    uint32_t round;
+    uint32_t move;
+};
+
 struct executor {
     /* Gives the link to a rank, or NULL while that is being opened. */
     struct link *(*link_to)(void *context, uint32_t rank);
@@ -50,6 +56,7 @@ struct executor {
     uint32_t batch_size;  /* How many segments the batch has. */
     uint32_t batch_place; /* The index of `segment` in the batch. */
     uint32_t round;
+    uint32_t moves_made; /* How many moves of that round were made before the executor started. */
     bool has_planned_all;
     size_t count;
     /* How many bytes of a split element have been collected. They belong to the window's first
@@ -65,8 +72,9 @@ struct executor {
     struct transfer window[WINDOW_TRANSFERS];
 };
 
-/* Starts the collective in executor->call, which the caller must have set. */
-void executor_start(struct executor *executor);
+/* Starts the collective in executor->call, which the caller must have set. The moves before `from`
+ * have been made already, which is allowed only in a call of one segment. */
+void executor_start(struct executor *executor, struct call_position from);
 
 /* Gives each transfer in the window one chance to move. */
 enum step executor_step(struct executor *executor);

@@ -11,7 +11,9 @@
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "common/base/limits.h"
 #include "common/tensor/arguments.h"
@@ -64,8 +66,19 @@ static_assert(sizeof(struct header) == 40 && sizeof(struct notice) == 512, "no p
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and elements travel as they lie");
 
 enum {
+    HEADER_BYTES = sizeof(struct header),
     HISTORY_CALLS = LIMIT_RECALLED_CALLS
 };
+
+/* Whether the header that has arrived is that of our call, and has this length. It need not be
+ * aligned. */
+static inline bool header_is_expected(const struct header *ours, uint64_t length,
+                                      const void *arrived)
+{
+    const size_t length_at = offsetof(struct header, length);
+    return memcmp(arrived, ours, length_at) == 0 &&
+           memcmp((const uint8_t *)arrived + length_at, &length, sizeof length) == 0;
+}
 
 /* A past call's header, without its length. The control thread may read it while it is overwritten,
  * and checks `sequence` before and after. */

@@ -4,6 +4,7 @@
 
 #include "client/algorithms/algorithm.h"
 #include "client/executor/header.h"
+#include "client/executor/short_call.h"
 #include "client/executor/transfer.h"
 #include "common/base/limits.h"
 #include "common/tensor/float_mode.h"
@@ -68,7 +69,7 @@ static void start_piece(struct runner *runner)
     piece->shape.input_starts = starts;
     piece->input = values;
     piece->output = values + starts[call->has_blocks ? whole.rank : 0] * call->wide_bytes;
-    executor_start(&runner->executor);
+    executor_start(&runner->executor, (struct call_position){0});
 }
 
 static void end_piece(const struct runner *runner)
@@ -112,13 +113,13 @@ static bool provide_memory(struct runner *runner, struct collective *collective)
     return true;
 }
 
-bool runner_start(struct runner *runner, const struct call *call, const struct header *header)
+static enum step start_executor(struct runner *runner, const struct call *call,
+                                const struct header *header, struct call_position from)
 {
     struct collective *collective = &runner->executor.call;
     *collective = call->collective;
     collective->header = header;
     collective->depth = 1;
-    runner->call = call;
     runner->piece_start = 0;
     if (call->widen != NULL)
         collective->element_bytes = call->wide_bytes;
@@ -126,7 +127,7 @@ bool runner_start(struct runner *runner, const struct call *call, const struct h
     if (is_deep)
         collective->depth = pipeline_depth(&runner->agreement, collective);
     if (!provide_memory(runner, collective))
-        return false;
+        return STEP_NO_MEMORY;
 
     struct collective exchange;
     runner->is_agreeing =
@@ -134,13 +135,25 @@ bool runner_start(struct runner *runner, const struct call *call, const struct h
     if (runner->is_agreeing)
         *collective = exchange;
     if (call->widen == NULL)
-        executor_start(&runner->executor);
+        executor_start(&runner->executor, from);
     else if (reserve(&runner->wide,
                      wide_starts_bytes(call) + MAX(WIDE_BYTES, blocks_of(call) * call->wide_bytes)))
         start_piece(runner);
     else
-        return false;
-    return true;
+        return STEP_NO_MEMORY;
+    return STEP_PROGRESS;
+}
+
+enum step runner_start(struct runner *runner, const struct call *call, const struct header *header)
+{
+    struct call_position from = {0};
+    runner->call = call;
+    if (!short_call_applies(call) ||
+        !short_call_run(&call->collective, header, &runner->executor, runner->short_polls, &from))
+        return start_executor(runner, call, header, from);
+    if (call->divide != NULL)
+        divide_output(call);
+    return STEP_DONE;
 }
 
 enum step runner_step(struct runner *runner)
@@ -150,8 +163,7 @@ enum step runner_step(struct runner *runner)
     if (step != STEP_DONE)
         return step;
     if (runner->is_agreeing)
-        return runner_start(runner, call, runner->executor.call.header) ? STEP_PROGRESS
-                                                                        : STEP_NO_MEMORY;
+        return runner_start(runner, call, runner->executor.call.header);
     if (call->widen == NULL) {
         if (call->divide != NULL)
             divide_output(call);

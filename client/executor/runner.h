@@ -20,14 +20,15 @@ struct runner {
     struct workspace wide;
     size_t piece_start; /* Where the current piece starts within each block, in elements. */
     size_t piece_count;
+    uint32_t short_polls; /* The `polls` of short_call_run. */
     struct depth_agreement agreement;
     bool is_agreeing; /* The executor is running an exchange of the agreement, not the call. */
     struct executor executor;
 };
 
-/* Starts a call. The call and the header must stay valid until the last step. Returns false if
- * memory ran out. */
-bool runner_start(struct runner *runner, const struct call *call, const struct header *header);
+/* Starts a call. The call and the header must stay valid until the last step. Returns STEP_DONE if
+ * the call has ended already, STEP_NO_MEMORY, or else STEP_PROGRESS. */
+enum step runner_start(struct runner *runner, const struct call *call, const struct header *header);
 
 /* Advances the call as executor_step does. After STEP_DONE the output is complete. */
 enum step runner_step(struct runner *runner);

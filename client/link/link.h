@@ -13,8 +13,10 @@
 #include "common/base/error.h"
 #include "common/base/limits.h"
 
-/* Messages with at least this much data may be striped. It is part of the peer protocol. */
 enum {
+    /* A send is short if it has a head of less than 64 bytes, and at most this much data. */
+    LINK_SHORT_BYTES = 32 * KIB,
+    /* Messages with at least this much data may be striped. It is part of the peer protocol. */
     LINK_LONG_BYTES = 256 * KIB
 };
 
@@ -24,6 +26,9 @@ struct link {
     int fd;
     /* How many connections a striped link may have, or 0 for any other link. */
     uint32_t stripe_limit;
+    /* The link takes all of a short send or none of it, and needs no flush. Its `peek` makes no
+     * system call. */
+    bool keeps_short_sends_whole;
     /* The handshake sets the carrier and the path, which are as in muster_link. */
     int32_t carrier;
     int32_t path;

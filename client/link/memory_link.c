@@ -1,5 +1,6 @@
 #include "client/link/memory_link.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -25,6 +26,8 @@ enum {
     PAYLOAD_BYTES = 32 * KIB,
     SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL,
 };
+
+static_assert((size_t)PAYLOAD_BYTES >= LINK_SHORT_BYTES, "a short send fits one slot");
 
 /* The stamp shares its cache line with a short message, so that one miss brings both. */
 struct slot {
@@ -157,6 +160,9 @@ static ssize_t memory_send(struct link *link, const void *head, size_t head_size
     atomic_store_explicit(&slot->end, (uint32_t)(start + head_size + size), memory_order_relaxed);
     atomic_store(&slot->stamp, ++self->published);
     wake(self, &self->out->reader_sleeps);
+    /* If the ring now looks full, this reads the reader's count while we wait for its answer, and
+     * not when the next message is due. */
+    has_room(self);
     return (ssize_t)(head_size + size);
 }
 
@@ -187,6 +193,16 @@ static ssize_t memory_peek(struct link *link, size_t wanted UNUSED, const uint8_
     return self->end - self->next;
 }
 
+/* A short message is often answered by another, whose slot is still in the reader's cache. */
+static void prefetch_for_writing(const struct slot *slot)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*slot));
+#else
+    __builtin_prefetch(slot, 1);
+#endif
+}
+
 static void memory_release(struct link *link, size_t size)
 {
     struct memory_link *self = memory_link_of(link);
@@ -196,8 +212,15 @@ static void memory_release(struct link *link, size_t size)
             self->warmest++;
             trade_page(self, &self->in->slots[self->consumed % SLOTS]);
         }
-        atomic_store(&self->in->consumed, ++self->consumed);
+        /* A writer sleeps only on a full ring, so it is enough that one release in each half of the
+         * ring is sure to see its flag. The others are spared the fence. */
+        if (++self->consumed % (SLOTS / 2) == 0)
+            atomic_store(&self->in->consumed, self->consumed);
+        else
+            atomic_store_explicit(&self->in->consumed, self->consumed, memory_order_release);
         wake(self, &self->in->writer_sleeps);
+        if (!self->is_in_page)
+            prefetch_for_writing(&self->out->slots[self->published % SLOTS]);
     }
 }
 
@@ -280,7 +303,7 @@ struct link *memory_link_new(int segment, int socket, unsigned side)
         return NULL;
     }
     *self = (struct memory_link){
-        .link = {.ops = &ops, .fd = socket},
+        .link = {.ops = &ops, .fd = socket, .keeps_short_sends_whole = true},
         .segment = mapped,
         .out = &mapped->rings[side],
         .in = &mapped->rings[1 - side],

@@ -8,10 +8,6 @@
 #include "client/link/link.h"
 #include "common/base/list.h"
 
-enum {
-    HEADER_BYTES = sizeof(struct header)
-};
-
 /* Checks that a message fits its receive. If the receive accepts shorter messages, this also gives
  * it the count. */
 static enum step check_match(const struct p2p_match *match, const struct header *sent,

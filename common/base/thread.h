@@ -15,3 +15,13 @@ void thread_condition_init(pthread_cond_t *condition);
 
 /* Waits on the condition. Returns false once the deadline has passed. */
 bool thread_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms);
+
+/* Tells the processor that this thread is spinning. */
+static inline void thread_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}

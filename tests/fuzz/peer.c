@@ -63,10 +63,10 @@ static void collect(muster_comm *comm, const muster_collective *collective, stru
     const struct header *header = history_add(&comm->history, 1, &call.header);
     const struct executor *executor = &comm->runner.executor;
     agree((uint8_t *)script->at, script->left, header);
-    REQUIRE(runner_start(&comm->runner, &call, header));
-    enum step step;
-    while ((step = runner_step(&comm->runner)) == STEP_PROGRESS)
-        continue;
+    enum step step = runner_start(&comm->runner, &call, header);
+    REQUIRE(step != STEP_NO_MEMORY);
+    while (step == STEP_PROGRESS)
+        step = runner_step(&comm->runner);
     muster_error error;
     REQUIRE(step != STEP_BLOCKED);
     if (step == STEP_MISMATCH) {

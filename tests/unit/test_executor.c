@@ -39,6 +39,7 @@ struct rank {
     struct call call;
     enum step step;
     bool has_started;
+    bool has_ended_at_once;
     struct symbol input[MOST_RANKS * MOST_COUNT];
     struct symbol output[MOST_RANKS * MOST_COUNT + 1];
 };
@@ -176,8 +177,11 @@ static void start(const struct trial *trial, struct rank *rank, size_t count)
     struct choice *choice = &rank->call.collective.choice;
     if (trial->segment_count > 0 && choice->segment_bytes != SIZE_MAX)
         choice->segment_bytes = trial->segment_count * sizeof(struct symbol);
-    REQUIRE(runner_start(&rank->comm.runner, &rank->call,
-                         history_add(&rank->comm.history, 1, &rank->call.header)));
+    const enum step step = runner_start(&rank->comm.runner, &rank->call,
+                                        history_add(&rank->comm.history, 1, &rank->call.header));
+    /* Only a rank that is alone can be done at once, because these links split short sends. */
+    REQUIRE(step == STEP_PROGRESS || (step == STEP_DONE && trial->size == 1));
+    rank->has_ended_at_once = step == STEP_DONE;
 }
 
 static bool is_running(const struct rank *rank)
@@ -200,7 +204,7 @@ static void close_rank(struct rank *rank)
 static void step_rank(const struct trial *trial, struct rank *rank)
 {
     rank->has_started = true;
-    rank->step = runner_step(&rank->comm.runner);
+    rank->step = rank->has_ended_at_once ? STEP_DONE : runner_step(&rank->comm.runner);
     struct awaited awaited[WINDOW_TRANSFERS];
     REQUIRE(rank->step != STEP_BLOCKED ||
             executor_list_awaited(&rank->comm.runner.executor, awaited) > 0);

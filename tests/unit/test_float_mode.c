@@ -132,7 +132,8 @@ static void allreduce(muster_node *node, muster_dtype dtype, muster_op op, uint6
     write_mode(usual ^ flipped);
     for (struct rank *rank = ranks; rank < ranks + 2; rank++)
         REQUIRE(runner_start(&rank->comm.runner, &rank->call,
-                             history_add(&rank->comm.history, 1, &rank->call.header)));
+                             history_add(&rank->comm.history, 1, &rank->call.header)) ==
+                STEP_PROGRESS);
     for (bool is_done[2] = {false, false}; !is_done[0] || !is_done[1];) {
         for (size_t i = 0; i < 2; i++) {
             const enum step step = is_done[i] ? STEP_DONE : runner_step(&ranks[i].comm.runner);
