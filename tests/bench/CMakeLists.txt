@@ -12,6 +12,9 @@ endforeach()
 add_executable(halves halves.c ${PROJECT_SOURCE_DIR}/client/cli/bench/bench_timer.c)
 target_link_libraries(halves PRIVATE muster::muster muster_common_base)
 
+add_executable(swing swing.c)
+target_link_libraries(swing PRIVATE muster::muster muster_common_base)
+
 add_library(lend_certificate MODULE lend_certificate.c)
 target_link_libraries(lend_certificate PRIVATE PkgConfig::OPENSSL ${CMAKE_DL_LIBS})
 

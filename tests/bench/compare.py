@@ -4,6 +4,7 @@ import argparse
 import json
 import operator
 import os
+import statistics
 import subprocess
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,10 +17,18 @@ import slow_links
 from contenders import LIMIT_S, Times, Trial
 from report import Rounds, combine, print_ratios, print_times
 
-SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
+SIZES = (128 << 20, 16 << 20, 1 << 20, 64 << 10, 1 << 10, 8)
 LARGE = 1 << 20
-PARTS = ("two", "four", "others", "halves", "links")
+PARTS = ("two", "four", "others", "halves", "swing", "links")
 OTHERS = ("broadcast", "allgather", "reduce_scatter", "alltoall", "barrier")
+
+SWING_ROWS = {
+    "short": "Allreduce of 8 B",
+    "long": "Allreduce of 1 MiB",
+    "line": "A bare swap of cache lines",
+    "chain": "1,000 multiplications in a chain",
+    "side": "3,000 additions side by side",
+}
 
 # Muster's transport, and Open MPI's.
 TRANSPORTS = {"shared memory": ("auto", "vader"), "plain TCP": ("plaintext", "tcp")}
@@ -93,10 +102,13 @@ def compare_two(trial: Trial, rounds: int) -> dict[str, Rounds]:
     over_gloo = combine(operator.truediv, best(results, "Gloo"), results["tls"])
     print_ratios("Muster's speed-up, with TLS", over_gloo, SIZES)
     print_ratios("The same, from 1 MiB", over_gloo, SIZES, LARGE)
-    print_ratios(
-        "The floor's speed-up", combine(operator.truediv, best(results, "Gloo"), floor), SIZES
-    )
-    return lines | {"2 ranks, TLS, Gloo in plaintext": over_gloo}
+    for peer in ("Open MPI, plain TCP", "Gloo"):
+        over_peer = combine(operator.truediv, best(results, peer), floor)
+        print_ratios(f"The floor's speed-up over {peer}", over_peer, SIZES)
+    return lines | {
+        "2 ranks, TLS, Gloo in plaintext": over_gloo,
+        "2 ranks, TLS, Open MPI in plaintext": over_mpi,
+    }
 
 
 def compare_others(trial: Trial, rounds: int) -> None:
@@ -120,6 +132,20 @@ def compare_halves(programs: Path, rounds: int) -> None:
         print_ratios(f"Sums of {dtype}", ratios, SIZES)
 
 
+def explain_swing(programs: Path, seconds: int) -> None:
+    command = [programs / "muster", "run", "-n", 2, programs / "swing", seconds]
+    output = subprocess.check_output(list(map(str, command)), text=True, timeout=LIMIT_S)
+    turns = sorted(map(json.loads, output.splitlines()), key=operator.itemgetter("short"))
+    tenth = len(turns) // 10
+    report.print_head("In the same milliseconds", "Fastest tenth", "Slowest tenth", "Ratio")
+    for key, label in SWING_ROWS.items():
+        fast, slow = (
+            statistics.median(turn[key] for turn in part)
+            for part in (turns[:tenth], turns[-tenth:])
+        )
+        report.print_row(label, *map(report.time_name, (fast, slow)), f"{slow / fast:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
@@ -130,7 +156,7 @@ def main() -> None:
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     if "links" in options.only and not network.is_allowed():
-        parser.error("making network namespaces needs root; or use --only two four others halves")
+        parser.error("making network namespaces needs root; or leave out links with --only")
 
     lines: dict[str, Rounds] = {}
     if "two" in options.only:
@@ -146,6 +172,8 @@ def main() -> None:
         compare_others(trial, options.rounds)
     if "halves" in options.only:
         compare_halves(trial.programs, options.rounds)
+    if "swing" in options.only:
+        explain_swing(trial.programs, 8 * options.rounds)
     if "links" in options.only:
         slow_links.measure(trial.programs, options.rounds)
 

@@ -4,7 +4,6 @@ import argparse
 import json
 import statistics
 import sys
-import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -13,6 +12,7 @@ import network
 import numpy as np
 from contenders import run_ranks
 from daemon import Scheduler
+from namespaces import cluster
 from report import print_head, print_row, spread
 
 import muster
@@ -91,17 +91,7 @@ def main() -> None:
         return
     if not network.is_allowed():
         sys.exit("The parameter server's benchmark needs the right to make network namespaces.")
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        network.hosts(4) as (hub, hosts),
-        Scheduler(
-            options.build.resolve() / "bin",
-            Path(directory),
-            keeps_state=False,
-            host=network.HUB_ADDRESS,
-            prefix=network.inside(hub),
-        ) as scheduler,
-    ):
+    with cluster(options.build.resolve() / "bin", 4) as (scheduler, _, hosts):
         measure(scheduler, hosts, options.rounds)
 
 

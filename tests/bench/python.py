@@ -18,6 +18,7 @@ from pathlib import Path
 import network
 from contenders import LIMIT_S, Times, Trial, cores, run, run_ranks
 from daemon import Scheduler
+from namespaces import cluster
 from recovery import next_line, started
 from report import (
     Rounds,
@@ -34,8 +35,9 @@ from report import (
 )
 
 ROOT = Path(__file__).resolve().parents[2]
-SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
+SIZES = (128 << 20, 16 << 20, 1 << 20, 64 << 10, 1 << 10, 8)
 MODEL_BYTES = 64 << 20
+FLOOR = "The floor of TLS"
 RANKS_PROGRAM = str(ROOT / "tests/bench/python_ranks.py")
 ELASTIC_MODELS = {"large": "8 layers of 4 MiB", "small": "400 small tensors"}
 
@@ -52,13 +54,24 @@ class Launcher:
         command = [str(self.programs / "muster"), "run", "-n", "2", *flags.split(), "--"]
         return run([*command, *self.python, RANKS_PROGRAM, *map(str, arguments)])
 
-    def beside_gloo(self, *arguments: object) -> dict[str, Rounds]:
+    def floor(self, what: str, duration_ms: int, *sizes: int) -> Times:
+        """The least that TLS allows: the bare exchange, the bare cipher, and any computation."""
+        bare = Trial(self.programs, "allreduce", 2, sizes, 200).bare
+        parts = [bare("exchange"), bare("cipher")]
+        if what == "ddp":
+            parts.append(self.time("", "muster", "ddp-unsent", duration_ms, *sizes))
+        return {size: sum(part[size] for part in parts) for size in sizes}
+
+    def beside_gloo(self, what: str, duration_ms: int, *sizes: int) -> dict[str, Rounds]:
         """Gloo gets the better of bound and unbound."""
+        arguments = what, duration_ms, *sizes
         contenders = {
-            "TLS": partial(self.time, "--transport=tls", "muster", *arguments),
+            "Muster, TLS": partial(self.time, "--transport=tls", "muster", *arguments),
             "bound": partial(self.time, "--keep-gloo", "gloo", *arguments),
-            "shared memory": partial(self.time, "--transport=auto", "muster", *arguments),
+            "Muster, shared memory": partial(self.time, "--transport=auto", "muster", *arguments),
             "unbound": partial(self.time, "--keep-gloo --no-bind", "gloo", *arguments),
+            "Muster, plain TCP": partial(self.time, "--transport=plaintext", "muster", *arguments),
+            FLOOR: partial(self.floor, what, duration_ms, *sizes),
         }
         results = interleave(contenders, self.rounds)
         results["Gloo"] = combine(min, results.pop("bound"), results.pop("unbound"))
@@ -83,18 +96,19 @@ def compare_allreduce(launcher: Launcher) -> None:
     print_head("`dist.all_reduce`, 2 ranks", *map(size_name, SIZES), "Mean")
     print_times("Gloo, plain TCP", gloo)
     for name, rounds in results.items():
-        print_times(f"Muster, {name}", rounds)
-        print_ratios("Muster's speed-up", combine(truediv, gloo, rounds), SIZES)
+        print_times(name, rounds)
+        least_size = 16 << 20 if name == FLOOR else 0
+        print_ratios("Its speed-up", combine(truediv, gloo, rounds), SIZES, least_size)
 
 
 def compare_training(launcher: Launcher) -> None:
     results = launcher.beside_gloo("ddp", 1500, MODEL_BYTES)
     gloo = results.pop("Gloo")
-    print_head(f"A DDP step, {size_name(MODEL_BYTES)} of weights", "Gloo", "Muster", "Speed-up")
+    print_head(f"A DDP step, {size_name(MODEL_BYTES)} of weights", "Time", "Speed-up")
+    print_row("Gloo, plain TCP", time_name(medians(gloo)[MODEL_BYTES]), "")
     for name, rounds in results.items():
         ratios = [times[MODEL_BYTES] for times in combine(truediv, gloo, rounds)]
-        times = (time_name(medians(side)[MODEL_BYTES]) for side in (gloo, rounds))
-        print_row(f"Muster on {name}", *times, spread(ratios))
+        print_row(name, time_name(medians(rounds)[MODEL_BYTES]), spread(ratios))
 
 
 def print_elastic_rows(links: str, output: str) -> None:
@@ -122,17 +136,7 @@ def compare_elastic(launcher: Launcher) -> None:
     if not network.is_allowed():
         print("The rows for limited links need the right to make network namespaces.")
         return
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        network.hosts(2) as (hub, hosts),
-        Scheduler(
-            launcher.programs,
-            Path(directory),
-            keeps_state=False,
-            host=network.HUB_ADDRESS,
-            prefix=network.inside(hub),
-        ) as scheduler,
-    ):
+    with cluster(launcher.programs, 2) as (scheduler, _, hosts):
         variables = scheduler.environment("elastic", 2) | {"MUSTER_TRANSPORT": "tls"}
         ranks = []
         for host, core in zip(hosts, itertools.cycle(cores()), strict=False):

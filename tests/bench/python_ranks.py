@@ -1,6 +1,6 @@
 """Times Python's calls on every rank, by the method of `muster bench`, and prints the same JSON.
 
-Usage: python_ranks.py numpy|BACKEND allreduce|ddp MILLISECONDS SIZE...
+Usage: python_ranks.py numpy|BACKEND allreduce|ddp|ddp-unsent MILLISECONDS SIZE...
        python_ranks.py elastic ROUNDS MILLISECONDS
 """
 
@@ -67,14 +67,17 @@ def time_numpy(seconds: float, sizes: list[int]) -> None:
             report(world.rank, size, timer.median_us(call, seconds))
 
 
-def training_step(size: int) -> Callable[[], None]:
+def training_step(size: int, *, sends: bool) -> Callable[[], None]:
     """Layers of 4 MiB on a batch of one, so that the gradients take longest."""
     import torch
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
     layers = [torch.nn.Linear(1024, 1024, bias=False) for _ in range(size >> 22)]
     model = torch.nn.parallel.DistributedDataParallel(
         torch.nn.Sequential(*layers), gradient_as_bucket_view=True
     )
+    if not sends:
+        model.register_comm_hook(None, noop_hook)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
     batch = torch.randn(1, 1024)
 
@@ -102,7 +105,7 @@ def time_torch(backend: str, what: str, seconds: float, sizes: list[int]) -> Non
         data = torch.zeros(size // 4)
         call = partial(dist.all_reduce, data)
         check_sum(data, call, dist.get_rank(), dist.get_world_size())
-        timed = training_step(size) if what == "ddp" else call
+        timed = call if what == "allreduce" else training_step(size, sends=what == "ddp")
         report(dist.get_rank(), size, timer.median_us(timed, seconds))
     dist.destroy_process_group()
 

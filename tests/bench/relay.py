@@ -5,7 +5,6 @@ import json
 import statistics
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from operator import truediv
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import network
 from contenders import Times, Trial, times_of
 from daemon import Scheduler
+from namespaces import cluster
 from report import combine, interleave, medians, print_head, print_row, size_name, spread, time_name
 from slow_links import run_job
 
@@ -83,17 +83,10 @@ def main() -> None:
     options = parser.parse_args()
     if not network.is_allowed():
         sys.exit("The relay's benchmark needs the right to make network namespaces.")
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        network.hosts(4) as (hub, hosts),
-        Scheduler(
-            options.build.resolve() / "bin",
-            Path(directory),
-            keeps_state=False,
-            host=network.HUB_ADDRESS,
-            prefix=network.inside(hub),
-            flags=["--relay-listen", ":7472"],
-        ) as scheduler,
+    with cluster(options.build.resolve() / "bin", 4, ["--relay-listen", ":7472"]) as (
+        scheduler,
+        hub,
+        hosts,
     ):
         course = Course(scheduler, hosts)
         print_head("Allreduce under TLS, 4 hosts", "Direct", "Relayed", "Share of direct speed")

@@ -82,14 +82,14 @@ def print_ranges(ratios: Rounds) -> None:
 
 def plot_speed_ups(lines: Mapping[str, Rounds], path: Path) -> None:
     """Each line's median over the rounds, with bars from the worst round to the best."""
-    sizes = list(next(iter(lines.values()))[0])
+    sizes = sorted(next(iter(lines.values()))[0])
     ticks = ", ".join(f"'{size_name(size)}' {place}" for place, size in enumerate(sizes))
     script = [
         "set terminal svg size 760,440 font 'sans-serif,13' background 'white'",
         f"set output '{path}'",
         "set title 'Allreduce of float32: above 1, Muster is faster'",
         "set ylabel \"the peer's time over Muster's\"",
-        "set logscale y 2; set grid ytics; set key top right; set offsets 0.3, 0.3",
+        "set logscale y 2; set grid ytics; set key top right font ',11'; set offsets 0.3, 0.3",
         f"set xtics ({ticks})",
         "set arrow from graph 0, first 1 to graph 1, first 1 nohead linewidth 2",
         "plot " + ", ".join(f"'-' with yerrorlines linewidth 2 title '{name}'" for name in lines),

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Installs the peers, builds with optimisation, and prints the figures in docs/performance.md.
+# Installs the peers and the wheel's OpenSSL, builds with optimisation, and prints the figures in
+# docs/performance.md.
 # Usage: run.sh [NAME [FLAG]...], where NAME is one of those below.
+# OPENSSL=system measures the system's OpenSSL instead, and needs no conda.
 # PYTHON names another interpreter, and so another PyTorch for startup.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -10,6 +12,15 @@ names=(compare stripes sweep relay python kernels recovery idle scale rate start
 deploy/install-deps.sh tests bench peers
 cmake -S . -B build/bench -DCMAKE_BUILD_TYPE=Release -DMUSTER_BENCH_GLOO=ON >/dev/null
 cmake --build build/bench --parallel "$(nproc)" --target all mpi-bench gloo-bench >/dev/null
+if [[ ${OPENSSL:-} != system ]]; then
+    deploy/conda-create.sh build/bench/openssl "$(grep ^openssl= deploy/wheel/libraries.txt)"
+    # The environment's other libraries would replace the peers' own.
+    mkdir -p build/bench/openssl/alone
+    ln -sf ../lib/libssl.so.3 ../lib/libcrypto.so.3 build/bench/openssl/alone
+    export LD_LIBRARY_PATH=$PWD/build/bench/openssl/alone
+fi
+grep -m 1 '^model name' /proc/cpuinfo || uname -m
+/usr/bin/python3 -c 'import ssl; print(ssl.OPENSSL_VERSION)'
 for name in "${names[@]}"; do
     if [[ $name == kernels ]]; then
         build/bench/bin/kernels

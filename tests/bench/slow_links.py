@@ -1,13 +1,13 @@
 """An allreduce of 64 MiB under TLS, where the links are slower than the processors."""
 
 import json
-import tempfile
 import uuid
 from pathlib import Path
 
 import network
 from contenders import Trial, run_ranks, times_of
 from daemon import Scheduler
+from namespaces import cluster
 from report import print_head, print_row, spread
 
 BYTES = 64 << 20
@@ -41,17 +41,7 @@ def overlaps(scheduler: Scheduler, hosts: list[str], rounds: int, computers: int
 
 
 def measure(programs: Path, rounds: int) -> None:
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        network.hosts(4) as (hub, hosts),
-        Scheduler(
-            programs,
-            Path(directory),
-            keeps_state=False,
-            host=network.HUB_ADDRESS,
-            prefix=network.inside(hub),
-        ) as scheduler,
-    ):
+    with cluster(programs, 4) as (scheduler, _, hosts):
         print_head("Allreduce of 64 MiB under TLS", "Share")
         for host in hosts:
             network.limit_rate(host, 1000)

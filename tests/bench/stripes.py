@@ -5,7 +5,6 @@ import json
 import operator
 import statistics
 import subprocess
-import tempfile
 import uuid
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import network
 from contenders import LIMIT_S, Times, Trial, run, run_ranks, times_of
 from daemon import Scheduler
+from namespaces import cluster
 from report import (
     combine,
     interleave,
@@ -57,17 +57,7 @@ def print_gain(
 
 
 def compare_on_slow_links(programs: Path, parts: list[str], rounds: int) -> None:
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        network.hosts(2) as (hub, hosts),
-        Scheduler(
-            programs,
-            Path(directory),
-            keeps_state=False,
-            host=network.HUB_ADDRESS,
-            prefix=network.inside(hub),
-        ) as scheduler,
-    ):
+    with cluster(programs, 2) as (scheduler, hub, hosts):
         print_head("2 hosts under TLS", "One connection", "The default", "Speed-up")
         if "flows" in parts:
             # The lower rank dials from a port that the kernel picks, to the other's one port.
@@ -85,7 +75,7 @@ def compare_on_slow_links(programs: Path, parts: list[str], rounds: int) -> None
 
 
 def compare_without_a_free_core(programs: Path, rounds: int) -> None:
-    sizes = (8, 64 << 10, 1 << 20, 16 << 20, 128 << 20)
+    sizes = (128 << 20, 16 << 20, 1 << 20, 64 << 10, 8)
     flags = Trial(programs, "allreduce", 2, sizes, 150).flags()
     muster = str(programs / "muster")
     print_head("The default's speed over one connection's", *map(size_name, sizes), "Mean")
