@@ -28,6 +28,21 @@ check() {
     run_e2e "$build" "$4" --numprocesses "$at_once"
 }
 
+# The slow tests need the host's network, so they cannot be spread as the quick ones are. Two halves
+# of about equal length run side by side instead, and the second one's report comes last.
+run_slow() {
+    local first=(tests/e2e/{collectives,parameters,python}) status=0
+    TEST_BUILD=build/test PYTHONDONTWRITEBYTECODE=1 "$python" -m pytest -q tests/e2e -m slow \
+        "${first[@]/#/--ignore=}" >build/test/slow.log 2>&1 &
+    trap 'kill $!' EXIT
+    TEST_BUILD=build/test PYTHONDONTWRITEBYTECODE=1 "$python" -m pytest -q "${first[@]}" -m slow ||
+        status=$?
+    wait $! || status=$?
+    trap - EXIT
+    cat build/test/slow.log
+    return $status
+}
+
 mode=${1:-}
 if (($# > 1)) || ! [[ $mode =~ ^(|--all|--gpu|--sanitize)$ ]]; then
     echo "usage: $0 [--all | --gpu | --sanitize]" >&2
@@ -51,7 +66,9 @@ case $mode in
     tests/install-tools.sh
     PATH=$PWD/build/tools/bin:$PATH
     check test Release "" "not slow"
-    run_e2e build/test slow
+    tests/torch-python.sh frameworks >/dev/null
+    tests/torch-python.sh oldest >/dev/null
+    run_slow
     check sanitize RelWithDebInfo address,undefined "not slow"
     check threads RelWithDebInfo thread "not slow"
     tests/fuzz/run.sh 20

@@ -16,6 +16,11 @@ enum {
     UNCACHED_BYTES = 4 * MIB
 };
 
+void executor_start(struct executor *executor, struct call_position from)
+{
+    window_start(executor, from);
+}
+
 /* Gives how many of the `allowed` bytes at `ours` can move without overlapping what `earlier` still
  * needs of its buffer. */
 static size_t bytes_before_conflict(const uint8_t *ours, size_t allowed, const uint8_t *its_buffer,

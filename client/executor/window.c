@@ -80,7 +80,7 @@ void window_fill(struct executor *executor)
     }
 }
 
-void executor_start(struct executor *executor, struct call_position from)
+void window_start(struct executor *executor, struct call_position from)
 {
     const struct collective *call = &executor->call;
     const bool is_one_segment =
