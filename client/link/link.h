@@ -79,8 +79,8 @@ static inline bool link_is_long_message(const struct link *link, size_t size)
  *
  * A striped link moves the parts of a long message out of order, which asks three things of the
  * caller. Every `send` must offer some data. Every `send` and `receive` must go on in the same
- * buffer, and offer at least the bytes that the last one offered. And the data must be read either
- * all by `peek`, or all by `receive`. */
+ * buffer, or in a copy of it, and offer at least the bytes that the last one offered. And the data
+ * must be read either all by `peek`, or all by `receive`. */
 static inline void link_begin_message(struct link *link, short direction, size_t size)
 {
     if (link_is_long_message(link, size))

@@ -137,6 +137,7 @@ struct mesh {
     atomic_bool is_resize_due;
     bool must_report_done;         /* Only the thread that commits steps touches this. */
     atomic_bool has_shown_failure; /* The program has been told of the failure. */
+    atomic_bool has_send_thread;   /* See mesh_give_sends_a_thread. */
     /* Whether heartbeats should carry the matching entry of `calls`. */
     atomic_bool is_waiting[TRAFFIC_COUNT];
 
@@ -245,6 +246,21 @@ static inline struct peer *mesh_member(const struct mesh *mesh, int64_t rank)
 static inline bool mesh_needs_member_list(const struct mesh *mesh)
 {
     return mesh->awaited_digest != NULL;
+}
+
+/* Lets a mesh that runs no more collectives have one thread for each lane of messages. The outgoing
+ * lane then takes the collectives' place as a kind of traffic. It must have no links yet. */
+static inline void mesh_give_sends_a_thread(struct mesh *mesh)
+{
+    mesh->has_send_thread = true;
+}
+
+/* The traffic whose thread uses the lane. */
+static inline enum traffic mesh_traffic_of_lane(const struct mesh *mesh, enum lane lane)
+{
+    return lane == LANE_COLLECTIVES || (lane == LANE_OUTGOING && mesh->has_send_thread)
+               ? TRAFFIC_COLLECTIVES
+               : TRAFFIC_MESSAGES;
 }
 
 /* The eventfd that the thread of this traffic must include when it sleeps. */

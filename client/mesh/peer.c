@@ -69,7 +69,5 @@ muster_status mesh_dial_relay(const struct mesh *mesh, const Muster__V1__RelayTi
 
 void peer_wake_user(const struct peer *peer)
 {
-    descriptor_wakeup_signal(
-        peer->mesh
-            ->wakeups[peer->lane == LANE_COLLECTIVES ? TRAFFIC_COLLECTIVES : TRAFFIC_MESSAGES]);
+    descriptor_wakeup_signal(mesh_wakeup(peer->mesh, mesh_traffic_of_lane(peer->mesh, peer->lane)));
 }

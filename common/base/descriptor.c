@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static struct {
@@ -87,6 +88,20 @@ void descriptor_close(int fd)
     close(fd);
     unlock();
     errno = failure;
+}
+
+bool descriptor_socket_pair(int sockets[2])
+{
+    descriptor_begin();
+    const bool is_made =
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, sockets) == 0;
+    const bool is_tracked = is_made && remember((size_t)sockets[0]) && remember((size_t)sockets[1]);
+    unlock();
+    if (is_made && !is_tracked) {
+        descriptor_close(sockets[0]);
+        descriptor_close(sockets[1]);
+    }
+    return is_tracked;
 }
 
 uint32_t descriptor_fork_count(void)

@@ -3,6 +3,7 @@
  * state. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Holds fork() off while a descriptor is made:
@@ -11,6 +12,9 @@
  * descriptor_end passes -1 and errno through, and fails with ENOMEM if the list cannot grow. */
 void descriptor_begin(void);
 int descriptor_end(int fd);
+
+/* Makes a tracked pair of connected, non-blocking Unix sockets. Returns false on failure. */
+bool descriptor_socket_pair(int sockets[2]);
 
 /* Closes a tracked descriptor. Accepts -1, and preserves errno. */
 void descriptor_close(int fd);

@@ -215,6 +215,10 @@ enum {
 
     LIMIT_STAGED_CHUNK_BYTES = 1024 * MIB,
     LIMIT_NCCL_CALLS = 1024, /* Calls queued on streams. A further call waits for the oldest. */
+    /* Each of the connections that NCCL makes through the plug-in is a stream. */
+    LIMIT_LINK_STREAMS = 4096, /* From one rank to another. */
+    LIMIT_STREAM_REQUESTS = 32,
+    LIMIT_NCCL_MESSAGE_BYTES = 1024 * MIB,
 
     /* Secure aggregation. */
 
