@@ -5,6 +5,7 @@
 
 #include "client/comm/comm.h"
 #include "client/cuda/device.h"
+#include "client/cuda/nccl_attachment.h"
 #include "client/cuda_loader/driver.h"
 #include "client/cuda_loader/nccl.h"
 #include "client/mesh/mesh.h"
@@ -16,6 +17,7 @@
 
 enum {
     SETUP_PROTOCOL = 1,
+    SETUP_PROTOCOL_WITH_PLUGIN = 2, /* The members go on to attach a network for NCCL. */
     DEFAULT_CHUNK_BYTES = 4 * MIB
 };
 
@@ -69,6 +71,8 @@ static muster_status prepare(muster_cuda *cuda, int32_t device, const muster_cud
 {
     struct nccl *nccl = &cuda->watchdog.nccl;
     member_setup->uses_nccl = cuda->uses_nccl = options->implementation == MUSTER_CUDA_NCCL;
+    if (cuda->uses_nccl && cuda->device.comm->node->transport != MUSTER_TRANSPORT_PLAINTEXT)
+        member_setup->protocol = SETUP_PROTOCOL_WITH_PLUGIN;
     member_setup->chunk_bytes = options->chunk_bytes;
     cuda->staging.chunk_bytes = (size_t)options->chunk_bytes;
     muster_status status = driver_open(&cuda->device.driver, device, error);
@@ -92,13 +96,13 @@ static muster_status prepare(muster_cuda *cuda, int32_t device, const muster_cud
 static muster_status compare(const struct member_setup *first, const struct member_setup *other,
                              int32_t rank, muster_error *error)
 {
-    if (first->protocol != other->protocol)
-        return DISAGREE(error, rank, "the protocol: rank 0 has %d, rank %d has %d", first->protocol,
-                        rank, other->protocol);
     if (first->uses_nccl != other->uses_nccl)
         return DISAGREE(error, rank, "the implementation: rank 0 has %s, rank %d has %s",
                         implementation_name(first->uses_nccl), rank,
                         implementation_name(other->uses_nccl));
+    if (first->protocol != other->protocol)
+        return DISAGREE(error, rank, "the protocol: rank 0 has %d, rank %d has %d", first->protocol,
+                        rank, other->protocol);
     if (first->chunk_bytes != other->chunk_bytes)
         return DISAGREE(error, rank, "chunk_bytes: rank 0 has %" PRId64 ", rank %d has %" PRId64,
                         first->chunk_bytes, rank, other->chunk_bytes);
@@ -142,11 +146,15 @@ static muster_status form(muster_cuda *cuda, int32_t device, const muster_cuda_o
     muster_status status = muster_allgather(comm, setups, setups, sizeof *own, MUSTER_U8, error);
     if (status == MUSTER_OK)
         status = check_setups(comm->mesh, setups, error);
+    if (status == MUSTER_OK && own->protocol == SETUP_PROTOCOL_WITH_PLUGIN)
+        status = nccl_attach(comm, true, &cuda->attachment, error);
     if (status != MUSTER_OK || !cuda->uses_nccl)
         return status;
     if (driver_enter(&cuda->device.driver, &problem) != MUSTER_OK)
         return device_report_failure(&cuda->device, &problem, error);
-    status = nccl_watchdog_start(&cuda->watchdog, &setups[0].id, options.init_timeout_ms, error);
+    const int32_t network = cuda->attachment != NULL ? nccl_attachment_number(cuda->attachment) : 0;
+    status = nccl_watchdog_start(&cuda->watchdog, &setups[0].id, network, options.init_timeout_ms,
+                                 error);
     driver_leave(&cuda->device.driver);
     return status;
 }
@@ -195,6 +203,7 @@ void muster_cuda_free(muster_cuda *cuda)
     }
     if (has_context)
         driver_leave(driver);
+    muster_nccl_detach(cuda->attachment);
     if (!has_stopped)
         return;
     driver_close(driver);

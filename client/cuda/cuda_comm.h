@@ -10,6 +10,7 @@
 struct muster_cuda {
     struct device device;
     bool uses_nccl;
+    muster_nccl_attachment *attachment; /* This is NULL if NCCL uses its own networks. */
     struct staging staging;
     struct nccl_watchdog watchdog;
 };

@@ -4,6 +4,7 @@
 
 #include "client/comm/comm.h"
 #include "client/cuda_loader/driver.h"
+#include "client/cuda_loader/plugin_interface.h"
 #include "client/mesh/mesh.h"
 #include "client/mesh/mesh_failure.h"
 #include "common/base/clock.h"
@@ -146,14 +147,18 @@ static muster_status await_calls(struct nccl_watchdog *self, uint64_t most_queue
 }
 
 muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_id *id,
-                                  int64_t timeout_ms, muster_error *error)
+                                  int32_t network, int64_t timeout_ms, muster_error *error)
 {
     const struct mesh *mesh = self->device->comm->mesh;
+    struct nccl_config config = NCCL_CONFIG(0);
+    if (network != 0) {
+        config.network = PLUGIN_NETWORK_NAME;
+        config.traffic_class = network;
+    }
     muster_error cause;
-    note_result(
-        self,
-        self->nccl.init(&self->handle, mesh_size(mesh), *id, mesh_rank(mesh), &NCCL_CONFIG(0)),
-        "start NCCL");
+    note_result(self,
+                self->nccl.init(&self->handle, mesh_size(mesh), *id, mesh_rank(mesh), &config),
+                "start NCCL");
     pthread_mutex_init(&self->mutex, NULL);
     thread_condition_init(&self->changed);
     self->has_thread = thread_start(&self->thread, "muster-nccl", watch, self, &cause) == MUSTER_OK;

@@ -37,9 +37,10 @@ struct nccl_watchdog {
     int64_t timeout_ms; /* The latest call's timeout. */
 };
 
-/* Starts the thread, and waits for at most `timeout_ms` for NCCL to connect the ranks. */
+/* Starts the thread, and waits for at most `timeout_ms` for NCCL to connect the ranks. NCCL sends
+ * over the plug-in's network with that number, or with 0 over its own. */
 muster_status nccl_watchdog_start(struct nccl_watchdog *self, const struct nccl_id *id,
-                                  int64_t timeout_ms, muster_error *error);
+                                  int32_t network, int64_t timeout_ms, muster_error *error);
 
 /* Queues a call on its stream, and returns once NCCL has launched it. */
 muster_status nccl_watchdog_run(struct nccl_watchdog *self, const struct device_call *call,

@@ -12,21 +12,23 @@ struct nccl_id {
     char bytes[128];
 };
 
-/* The first version of ncclConfig_t. Later releases of NCCL read `size` and `version`, and use
- * defaults for the fields that this struct lacks. */
+/* ncclConfig_t as of NCCL 2.26. Later releases read `size` and `version`, and use defaults for the
+ * fields that this struct lacks. INT_MIN and NULL leave a field to NCCL. */
 struct nccl_config {
     size_t size;
     unsigned magic;
     unsigned version;
     int is_blocking;
-    int unset; /* Padding in that version, and a field in later ones. */
+    int cluster_size;
+    int least_blocks;
+    int most_blocks;
+    const char *network;
+    int shares_on_split;
+    int traffic_class;
 };
 #define NCCL_CONFIG(blocks)                                                                        \
-    ((struct nccl_config){.size = sizeof(struct nccl_config),                                      \
-                          .magic = 0xcafebeef,                                                     \
-                          .version = 21400,                                                        \
-                          .is_blocking = blocks,                                                   \
-                          .unset = INT_MIN})
+    ((struct nccl_config){sizeof(struct nccl_config), 0xcafebeef, 22600, blocks, INT_MIN, INT_MIN, \
+                          INT_MIN, NULL, INT_MIN, INT_MIN})
 
 enum {
     /* Earlier releases tie non-blocking calls to the calling thread. */

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-names=(compare stripes sweep relay python kernels recovery idle scale rate startup federated parameters)
+names=(compare stripes sweep relay python nccl_plugin kernels recovery idle scale rate startup federated parameters)
 (($# == 0)) || names=("$1")
 deploy/install-deps.sh tests bench peers
 cmake -S . -B build/bench -DCMAKE_BUILD_TYPE=Release -DMUSTER_BENCH_GLOO=ON >/dev/null

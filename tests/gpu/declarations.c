@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "client/cuda_loader/nccl.h"
+#include "client/cuda_loader/nccl_key.h"
 
 #ifdef TEST_HAS_REAL_HEADERS
 #include <cuda.h>
@@ -37,6 +38,14 @@ SAME(sizeof(struct nccl_id), sizeof(ncclUniqueId))
 SAME(offsetof(struct nccl_config, magic), offsetof(ncclConfig_t, magic))
 SAME(offsetof(struct nccl_config, version), offsetof(ncclConfig_t, version))
 SAME(offsetof(struct nccl_config, is_blocking), offsetof(ncclConfig_t, blocking))
+SAME(offsetof(struct nccl_config, network), offsetof(ncclConfig_t, netName))
+SAME(offsetof(struct nccl_config, traffic_class), offsetof(ncclConfig_t, trafficClass))
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
+SAME(NCCL_KEY_MODE, NCCL_ENCRYPTION_MODE_PSK)
+SAME(sizeof(struct nccl_key_config), sizeof(ncclEncryptionConfig_t))
+SAME(offsetof(struct nccl_key_config, mode), offsetof(ncclEncryptionConfig_t, mode))
+SAME(offsetof(struct nccl_key_config, key), offsetof(ncclEncryptionConfig_t, psk))
+#endif
 SAME(INT_MIN, NCCL_CONFIG_UNDEF_INT)
 static_assert(__builtin_types_compatible_p(__typeof__(&ncclGetErrorString),
                                            __typeof__(((struct nccl *)0)->name_error)) &&

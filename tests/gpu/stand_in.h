@@ -6,11 +6,13 @@
 #include <stdlib.h>
 
 #include "client/cuda_loader/nccl.h"
+#include "client/cuda_loader/nccl_key.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define DECLARE(name, symbol, ...) EXPORTED unsigned symbol(__VA_ARGS__);
 DRIVER_FUNCTIONS(DECLARE)
 NCCL_FUNCTIONS(DECLARE, struct nccl_id, struct nccl_config)
+EXPORTED unsigned ncclSetEncryption(const struct nccl_key_config *);
 EXPORTED const char *ncclGetErrorString(unsigned);
 EXPORTED const char *ncclGetLastError(nccl_comm);
 

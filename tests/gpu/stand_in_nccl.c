@@ -1,6 +1,7 @@
 /* A stand-in for libnccl.so.2, whose ranks meet in a file. Like the original, it waits for a dead
  * rank for ever, until some rank aborts, which ends all calls with stale data. A call is not on its
- * stream until its state has been asked.
+ * stream until its state has been asked. If its configuration names a network, it loads that
+ * plug-in, and passes a message round the ranks on it before its first call.
  *
  *     STAND_IN_NCCL_RELEASE  22809
  *     STAND_IN_NCCL_ABSENT   the rank that never connects
@@ -14,6 +15,7 @@
 
 #include "common/base/text.h"
 #include "common/tensor/kernel.h"
+#include "tests/gpu/net_driver.h"
 #include "tests/gpu/stand_in.h"
 
 enum {
@@ -45,6 +47,9 @@ struct ncclComm {
     int size;
     int rank;
     bool is_blocking;
+    struct net_driver network; /* Its `net` is NULL if NCCL's own network is used. */
+    struct net_ends ring;
+    int label;
     struct task *pending;
     atomic_int running;
     atomic_bool is_aborted;
@@ -69,6 +74,20 @@ const char *ncclGetLastError(nccl_comm comm UNUSED)
     return "the stand-in was told to fail";
 }
 
+/* The real one accepts a key in any build. Without TLS, it then fails every connection. */
+unsigned ncclSetEncryption(const struct nccl_key_config *config)
+{
+    if (config->magic != 0xcafebeef)
+        fprintf(stderr, "ncclSetEncryption: config is not valid\n");
+#ifdef STAND_IN_HAS_TLS
+    if (config->mode != NCCL_KEY_MODE)
+        fprintf(stderr, "it did not use the pre-shared key\n");
+#endif
+    printf("key %s\n", config->key);
+    fflush(stdout);
+    return 0;
+}
+
 unsigned ncclGetUniqueId(struct nccl_id *id)
 {
     *id = (struct nccl_id){"nccl-XXXXXX"};
@@ -79,6 +98,15 @@ unsigned ncclGetUniqueId(struct nccl_id *id)
     DEMAND(fd >= 0 && ftruncate(fd, sizeof(struct meeting)) == 0 && close(fd) == 0);
     TEXT_COPY(id->bytes, strrchr(path, '/') + 1);
     return 0;
+}
+
+/* Tells this communicator's handles from those of others. */
+static int label_of(const struct nccl_id *id)
+{
+    unsigned hash = 0;
+    for (const char *at = id->bytes; *at != '\0'; at++)
+        hash = hash * 61 + (unsigned char)*at;
+    return (int)(hash >> 1);
 }
 
 static bool is_connected(nccl_comm comm)
@@ -99,6 +127,16 @@ unsigned ncclCommInitRankConfig(nccl_comm *out, int size, struct nccl_id id, int
         mmap(NULL, sizeof(struct meeting), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), size, rank,
         config->is_blocking != 0};
     DEMAND(comm->meeting != MAP_FAILED && close(fd) == 0);
+    if (config->network != NULL) {
+        comm->network =
+            (struct net_driver){.directory = getenv("TMPDIR") != NULL ? getenv("TMPDIR") : "/tmp",
+                                .rank = rank,
+                                .size = size,
+                                .traffic_class = config->traffic_class};
+        comm->label = label_of(&id);
+        net_driver_load(&comm->network);
+        DEMAND(strcmp(config->network, comm->network.net->name) == 0);
+    }
     if (rank != stand_in_setting("STAND_IN_NCCL_ABSENT", -1) && ++comm->meeting->connected == size)
         unlink(path);
     while (comm->is_blocking && !is_connected(comm))
@@ -143,10 +181,25 @@ static void take(const struct task *task, size_t done, size_t size)
     }
 }
 
+static void greet_next_rank(nccl_comm comm)
+{
+    const struct net_driver *network = &comm->network;
+    int behind = -1;
+    comm->ring = net_driver_pair_up(network, 1, comm->label);
+    void *receive = net_driver_receive(network, comm->ring.receiver, &behind, sizeof behind);
+    net_driver_wait(network,
+                    net_driver_send(network, comm->ring.sender, &comm->rank, sizeof comm->rank));
+    net_driver_wait(network, receive);
+    DEMAND((behind + 1) % comm->size == comm->rank);
+}
+
 static void run_task(void *context)
 {
     struct task *task = context;
     nccl_comm comm = task->comm;
+    /* The driver cannot be aborted, so all ranks meet first. */
+    if (comm->calls == 0 && comm->network.net != NULL && meet(comm))
+        greet_next_rank(comm);
     if (++comm->calls == 3 && comm->rank == stand_in_setting("STAND_IN_NCCL_FAILING", -1))
         comm->state = SYSTEM_ERROR;
     bool goes_on = comm->state == 0;
@@ -243,6 +296,8 @@ unsigned ncclCommDestroy(nccl_comm comm)
     DEMAND(comm->running == 0);
     while (comm->rank == stand_in_setting("STAND_IN_NCCL_ENDLESS", -1))
         pause();
+    if (comm->ring.sender != NULL)
+        net_driver_close(&comm->network, comm->ring);
     munmap(comm->meeting, sizeof *comm->meeting);
     free(comm->pending);
     free(comm);

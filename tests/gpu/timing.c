@@ -38,6 +38,8 @@ static muster_status directly(void *handle, muster_error *error)
                                                                       : MUSTER_INTERNAL;
 }
 
+static muster_nccl_attachment *attachment;
+
 /* A blocking communicator, as most programs have. */
 static nccl_comm start_nccl(void)
 {
@@ -45,6 +47,9 @@ static nccl_comm start_nccl(void)
     struct nccl_id id = {0};
     nccl_comm handle = NULL;
     rank_demand(&self, nccl_load(&nccl, path != NULL ? path : "libnccl.so.2", &self.error));
+    /* Unless the transport is plaintext, NCCL can use only Muster's plug-in. */
+    if (getenv("NCCL_NET") != NULL)
+        rank_demand(&self, muster_nccl_attach(self.comm, &attachment, &self.error));
     if (self.rank == 0)
         rank_demand(&self, nccl_check(&nccl, nccl.make_id(&id), "make an id", &self.error));
     rank_demand(&self, muster_broadcast(self.comm, &id, sizeof id, MUSTER_U8, 0, &self.error));
@@ -85,6 +90,7 @@ int main(int argc, char **argv)
                    results[2].median_us, results[3].median_us);
     }
     nccl.destroy(handle);
+    muster_nccl_detach(attachment);
     muster_cuda_free(cudas[0]);
     self.cuda = cudas[1];
     rank_end(&self);

@@ -1,2 +1,2 @@
 # `muster run`, the launcher, which starts and supervises a host's ranks.
-muster_folder(USES certs client/cli/support)
+muster_folder(USES certs client/cli/support client/cuda_loader)

@@ -13,6 +13,7 @@
 #include "client/cli/run/children.h"
 #include "client/cli/run/gloo_guard.h"
 #include "client/cli/run/launch.h"
+#include "client/cli/run/nccl_variables.h"
 #include "client/cli/run/python_command.h"
 #include "client/cli/run/supervisor.h"
 #include "client/cli/run/terminal.h"
@@ -326,7 +327,11 @@ static int plan_and_run(struct launch *launch, struct run_flags *given,
         return EXIT_FAILURE;
     }
     unsetenv(PACKAGE_PYTHON_VARIABLE);
-    const int status = gloo_guard_set_up(launch) ? run_front(launch, signals) : EXIT_FAILURE;
+    const bool has_variables = nccl_variables_export(launch);
+    if (!has_variables)
+        fprintf(stderr, "muster run: out of memory\n");
+    const int status =
+        has_variables && gloo_guard_set_up(launch) ? run_front(launch, signals) : EXIT_FAILURE;
     if (uses_python)
         free(launch->command);
     return status;

@@ -94,4 +94,19 @@ MUSTER_API muster_status muster_cuda_instance_run(muster_cuda *cuda,
                                                   const muster_instance *instance, const void *in,
                                                   void *out, void *stream, muster_error *error);
 
+/* A handle on a communicator's service to NCCL. */
+typedef struct muster_nccl_attachment muster_nccl_attachment;
+
+/* Lets the NCCL communicators that the program makes itself reach the members of `comm` over
+ * Muster's links. It needs no GPU. Every member calls this before it starts NCCL, and it counts as
+ * two calls on `comm`, which may be freed afterwards. NCCL_NET and NCCL_NET_PLUGIN must be set as
+ * `muster run` sets them. If a member cannot load the plug-in, all of them fail with its reason. On
+ * failure *out is NULL. */
+MUSTER_API muster_status muster_nccl_attach(muster_comm *comm, muster_nccl_attachment **out,
+                                            muster_error *error);
+
+/* Frees the attachment. NCCL's connections that are open go on, but it can make no new ones. Call
+ * it before muster_node_finish. Accepts NULL. */
+MUSTER_API void muster_nccl_detach(muster_nccl_attachment *attachment);
+
 #endif

@@ -4,6 +4,7 @@
 #include "client/python/native/comm.h"
 #include "client/python/native/comm_data.h"
 #include "client/python/native/errors.h"
+#include "client/python/native/handle.h"
 
 static muster_status run(struct comm *self, int32_t device, const muster_collective *collective,
                          void *stream, muster_error *error)
@@ -36,3 +37,29 @@ PyObject *cuda_call(struct comm *self, PyObject *arguments)
         return NULL;
     return none_if(COMM_CALL(self, run(self, device, &c, stream, &error)));
 }
+
+static void detach(void *attachment)
+{
+    muster_nccl_detach(attachment);
+}
+
+PyObject *cuda_attach_nccl(struct comm *self, PyObject *nothing)
+{
+    (void)nothing;
+    struct py_handle *handle = py_handle_new(&nccl_attachment_type, detach, NULL);
+    if (handle == NULL)
+        return NULL;
+    muster_nccl_attachment *attachment = NULL;
+    const bool has_worked = COMM_CALL(self, muster_nccl_attach(self->handle, &attachment, &error));
+    handle->pointer = attachment;
+    if (!has_worked)
+        Py_CLEAR(handle);
+    return (PyObject *)handle;
+}
+
+static PyMethodDef methods[] = {{"close", METHOD(py_handle_close), METH_NOARGS}, {NULL}};
+
+PyTypeObject nccl_attachment_type = {PyVarObject_HEAD_INIT(NULL, 0) "muster._native.NcclAttachment",
+                                     sizeof(struct py_handle),
+                                     .tp_dealloc = (destructor)py_handle_dealloc,
+                                     .tp_flags = Py_TPFLAGS_DEFAULT, .tp_methods = methods};

@@ -5,3 +5,7 @@
 #include "client/python/native/cpython.h"
 
 PyObject *cuda_call(struct comm *self, PyObject *arguments);
+
+extern PyTypeObject nccl_attachment_type;
+
+PyObject *cuda_attach_nccl(struct comm *self, PyObject *nothing);

@@ -8,6 +8,7 @@
 #include "client/python/native/borrowed.h"
 #include "client/python/native/comm_type.h"
 #include "client/python/native/cpython.h"
+#include "client/python/native/cuda.h"
 #include "client/python/native/federated.h"
 #include "client/python/native/models.h"
 #include "client/python/native/node_type.h"
@@ -40,8 +41,9 @@ PyMODINIT_FUNC PyInit__native(void)
         {"in_default_float_mode", METHOD(in_default_float_mode), METH_O},
         {NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1, functions};
-    PyTypeObject *const types[] = {&py_node_type,  &comm_type,   &request_type,   &reduction_type,
-                                   &borrowed_type, &client_type, &parameters_type};
+    PyTypeObject *const types[] = {&py_node_type,    &comm_type,           &request_type,
+                                   &reduction_type,  &borrowed_type,       &client_type,
+                                   &parameters_type, &nccl_attachment_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0)

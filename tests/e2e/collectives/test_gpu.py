@@ -51,6 +51,7 @@ def check(lines, count, status, *parts):
         pytest.param("staged", 2, 4096, "tls", marks=pytest.mark.lengthy),
         pytest.param("staged", 2, 20, "auto", marks=pytest.mark.slow),
         ("nccl", 2, 4096, "auto"),
+        pytest.param("nccl", 2, 0, "plaintext", marks=pytest.mark.lengthy),
         pytest.param("nccl", 3, 0, "auto", marks=pytest.mark.lengthy),
     ],
 )
@@ -124,6 +125,7 @@ def test_so_are_other_devices_short_allocations_and_graphs(how):
         ("MUSTER_NCCL_PATH=/none", "nccl", "FAILED_PRECONDITION", "there is no NCCL; install NCCL"),
         ("MUSTER_NCCL_PATH=libm.so.6", "nccl", "FAILED_PRECONDITION", "no function ncclGetVersion"),
         ("NCCL_COMM_BLOCKING=1", "nccl", "FAILED_PRECONDITION", "would let NCCL hang; unset it"),
+        ("NCCL_NET=Socket", "nccl", "FAILED_PRECONDITION", "would not use Muster's links"),
         ("MUSTER_CUDA_IMPLEMENTATION=nccl", "staged", "INVALID_ARGUMENT", "rank 1 has nccl"),
         *(
             pytest.param(f"STAND_IN_NCCL_RELEASE={release}", "nccl", *rest, marks=stand_ins_only)
@@ -140,6 +142,19 @@ def test_all_hear_what_one_rank_lacks_and_the_host_goes_on(setting, how, status,
     check(lines["open"], 2, status, words)
     assert [line.rank for line in lines["open"]] == [1, 1]
     check(lines["host"], 2, "OK")
+
+
+@stand_ins_only
+@pytest.mark.parametrize(
+    ("first", "last", "count"), [("tls", "tls", 2), ("tls", "", 0), ("", "", 0)]
+)
+def test_nccl_gets_one_key_if_every_build_can_use_it(first, last, count):
+    paths = [BUILD / "stand-ins" / build / "libnccl.so.2" for build in (first, last)]
+    options = {"MUSTER_NCCL_PATH": paths[0], "only_last": f"export MUSTER_NCCL_PATH='{paths[1]}'"}
+    output = launch(2, CASES, "sums", how="nccl", **options).stdout
+    keys = re.findall(r"^key ([0-9a-f]{32})$", output, re.MULTILINE)
+    assert keys == keys[:1] * 2
+    assert len(keys) == count
 
 
 def test_without_a_driver_the_error_says_so(tmp_path):

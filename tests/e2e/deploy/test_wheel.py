@@ -172,7 +172,8 @@ def test_it_needs_only_glibc_and_exports_only_its_own_names(installed):
         }
         if ".so" in binary.name:
             exported = re.findall(r" [^A] (\S+)", run("nm", "-D", "--defined-only", binary).stdout)
-            assert {name.partition("_")[0] for name in exported} in ({"muster"}, {"PyInit"})
+            prefixes = {name.partition("_")[0] for name in exported}
+            assert prefixes in ({"muster"}, {"PyInit"}, {"muster", "ncclNetPlugin"})
 
 
 def test_it_has_a_module_for_each_python_and_a_licence_for_each_library(wheel):
@@ -182,4 +183,5 @@ def test_it_has_a_module_for_each_python_and_a_licence_for_each_library(wheel):
     assert wheel.name.split("-")[2].split(".") == [f"cp{release}" for release in releases]
     oldest = f'requires-python = ">=3.{releases[0][1:]}"'
     assert oldest in (ROOT / "client/python/pyproject.toml").read_text()
+    assert "muster/lib/libnccl-net-muster.so" in names
     assert dict(re.findall(r"dist-info/licenses/([^/]+)-([\d.]+)/.", names)) == PINS

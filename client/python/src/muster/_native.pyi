@@ -11,6 +11,11 @@ _Model = tuple[
 class Reduction:
     """An `op` that runs a Python function. Communicator.add_reduction returns one."""
 
+class NcclAttachment:
+    """What Communicator.attach_nccl returns."""
+
+    def close(self) -> None: ...
+
 class Request:
     def test(self) -> bool: ...
     def watch(self) -> int: ...
@@ -40,6 +45,7 @@ class Comm:
         timeout_ms: int,
         /,
     ) -> Any: ...
+    def attach_nccl(self) -> NcclAttachment: ...
     def call_on_gpu(
         self,
         device: int,

@@ -239,6 +239,12 @@ class Communicator(Calls[Buffer]):
         `is_source`, whether it is the root."""
         return Instance(self, key, operation, shape, dtype, op, is_source)
 
+    def attach_nccl(self) -> _native.NcclAttachment:
+        """Lets NCCL reach this communicator's members over Muster's links, for as long as the
+        result is kept and not closed. Every member calls this before it starts NCCL. PyTorch's
+        groups need no such call."""
+        return self._handle.attach_nccl()
+
     @property
     def progress(self) -> Progress:
         """For a world, which member has the newest state, and whether any needs a copy of it."""

@@ -18,7 +18,7 @@ _has_replaced_gloo = False
 @dataclass(frozen=True)
 class Group:
     backend_name: str
-    """What the script called the backend: muster or gloo."""
+    """What the script called the backend: muster, gloo or nccl."""
     key: str
     """Empty for the world."""
     communicator: muster.Communicator

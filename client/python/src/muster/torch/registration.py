@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import muster
 from muster._autoload import BACKEND_RELEASE, torch_release
-from muster.torch import groups, rendezvous
+from muster.torch import groups, nccl, rendezvous
 from muster.torch.collectives import Collectives
 
 
@@ -28,6 +28,7 @@ def register() -> None:
 
         process_group.register()
     rendezvous.register()
+    nccl.register()
     _replace_fp16_hook()
     if groups.replaces_gloo() and rpc.is_available():
         _warn_of_rpc()

@@ -1,0 +1,54 @@
+"""Makes groups whose backend's name begins with "nccl", and drives the plug-in within each.
+
+PyTorch's own NCCL needs a GPU, so its fake process group stands for it.
+Usage: nccl_groups.py LIBRARY DIRECTORY
+"""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed import fake_pg
+
+cases = ctypes.CDLL(sys.argv[1])
+root = Path(sys.argv[2])
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+dist.Backend.register_backend(
+    "nccl_stand_in", fake_pg._create_fake_pg, extended_api=True, devices=["cpu", "cuda"]
+)
+
+
+def drive(name):
+    (root / name).mkdir(exist_ok=True)
+    cases.net_cases_run(bytes(root / name), b"ring")
+
+
+def count_networks():
+    tasks = Path("/proc/self/task").glob("*/comm")
+    return sum(task.read_text() == "muster-send\n" for task in tasks)
+
+
+dist.init_process_group("nccl_stand_in")
+dist.new_group([0, 1])
+assert count_networks() == 1
+drive("default")
+dist.destroy_process_group()
+assert count_networks() == 0
+
+dist.init_process_group("nccl_stand_in", f"file://{root}/store", rank=rank, world_size=size)
+drive("file")
+dist.destroy_process_group()
+
+dist.init_process_group("gloo")
+assert count_networks() == 0
+dist.new_group([0, 1], backend="nccl_stand_in")
+assert count_networks() == (rank < 2)
+if rank < 2:
+    os.environ["WORLD_SIZE"] = "2"
+    drive("subgroup")
+dist.all_reduce(total := torch.ones(1))
+assert total == size
+dist.destroy_process_group()
