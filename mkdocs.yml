@@ -65,6 +65,7 @@ nav:
           - python.md
           - collectives.md
           - gpu.md
+          - nccl.md
           - services.md
       - Servers:
           - parameters.md
