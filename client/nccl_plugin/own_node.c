@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "client/nccl_plugin/networks.h"
+#include "common/base/thread.h"
 
 static struct {
     pthread_mutex_t mutex;
     atomic_bool is_joining;
-    bool has_tried;
-    muster_error outcome;
+    muster_error refusal; /* Once joining has ended, this says why there may be no network. */
     pid_t pid;
     muster_node *node;
     muster_nccl_attachment *attachment;
@@ -76,26 +76,42 @@ static muster_status join(muster_error *error)
     return status;
 }
 
-muster_status own_node_provide(muster_error *error)
+static void *run_join(void *context UNUSED)
 {
+    muster_error outcome;
+    if (join(&outcome) == MUSTER_OK)
+        error_set(&outcome, MUSTER_FAILED_PRECONDITION, "the process is exiting");
     pthread_mutex_lock(&own.mutex);
-    muster_status status = MUSTER_OK;
-    if (!networks_is_empty()) {
-        status = MUSTER_OK;
-    } else if (own.has_tried) {
-        status = own.outcome.status != MUSTER_OK
-                     ? error_copy(error, &own.outcome)
-                     : error_set(error, MUSTER_FAILED_PRECONDITION, "the process is exiting");
-    } else if (has_program_joined()) {
-        status =
-            error_set(error, MUSTER_FAILED_PRECONDITION,
-                      "this process has joined its job, so it must attach a communicator before "
-                      "it uses NCCL: call muster_nccl_attach, or in Python attach_nccl");
-    } else {
-        own.has_tried = own.is_joining = true;
-        status = join(&own.outcome) == MUSTER_OK ? MUSTER_OK : error_copy(error, &own.outcome);
+    own.refusal = outcome;
+    own.is_joining = false;
+    pthread_mutex_unlock(&own.mutex);
+    return NULL;
+}
+
+static muster_status start_joining(muster_error *error)
+{
+    if (has_program_joined())
+        return error_set(error, MUSTER_FAILED_PRECONDITION,
+                         "this process has joined its job, so it must attach a communicator before "
+                         "it uses NCCL: call muster_nccl_attach, or in Python attach_nccl");
+    pthread_t thread;
+    own.is_joining = true;
+    const muster_status status = thread_start(&thread, "muster-join", run_join, NULL, error);
+    if (status == MUSTER_OK)
+        pthread_detach(thread);
+    else
         own.is_joining = false;
-    }
+    return status;
+}
+
+muster_status own_node_provide(bool *is_ready, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&own.mutex);
+    *is_ready = !own.is_joining && !networks_is_empty();
+    if (!*is_ready && !own.is_joining)
+        status = own.refusal.status != MUSTER_OK ? error_copy(error, &own.refusal)
+                                                 : start_joining(error);
     pthread_mutex_unlock(&own.mutex);
     return status;
 }

@@ -6,9 +6,10 @@
 
 #include "common/base/error.h"
 
-/* Makes sure that there is a network, by joining the job if none is attached. Joining waits until
- * every rank has done so, and is tried only once. Any thread may call it. */
-muster_status own_node_provide(muster_error *error);
+/* Says whether there is a network yet. If none is attached, this starts joining the job in the
+ * background, which ends when every rank has done so. That is tried only once. Any thread may call
+ * it. */
+muster_status own_node_provide(bool *is_ready, muster_error *error);
 
-/* Whether some thread is within own_node_provide, and is joining. */
+/* Whether the plug-in's node is joining. */
 bool own_node_is_joining(void);

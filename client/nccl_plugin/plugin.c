@@ -33,14 +33,21 @@ struct net_listener {
 };
 
 struct net_request {
-    const struct multiplexer_calls *calls;
+    struct net_connection *connection;
     struct stream_request *started; /* This is NULL while the request is free. */
+    uintptr_t data;
 };
 
 struct net_connection {
     struct network_stream stream;
+    bool is_closed; /* The stream has been closed, although NCCL has not closed the connection. */
     uint64_t started;
     struct net_request requests[LIMIT_STREAM_REQUESTS];
+};
+
+struct net_memory {
+    uintptr_t start;
+    size_t size;
 };
 
 static_assert(sizeof(struct handle) <= NET_HANDLE_BYTES, "NCCL's room for a handle");
@@ -83,7 +90,7 @@ static net_result init(net_logger *given, void *profiler UNUSED)
     const char *hosts = getenv("GROUP_WORLD_SIZE");
     logger = given;
     if (hosts == NULL || strcmp(hosts, "1") != 0)
-        own_node_provide(NULL);
+        own_node_provide(&(bool){false}, NULL);
     return NET_SUCCESS;
 }
 
@@ -94,8 +101,8 @@ static net_result count_devices(int *count)
 }
 
 /* With host memory alone, NCCL stages the GPU's data itself. Without a PCI path, it takes the
- * device to be far from every GPU. That keeps it from its LL128 protocol, which needs 128 bytes to
- * arrive at once. */
+ * device to be far from every GPU. On most machines, that keeps it from its LL128 protocol, which
+ * needs 128 bytes to arrive at once. */
 static net_result get_properties(int device, struct net_properties *properties)
 {
     *properties = (struct net_properties){.name = PLUGIN_NETWORK_NAME,
@@ -112,7 +119,7 @@ static net_result get_properties(int device, struct net_properties *properties)
 static net_result listen_for_peer(int device UNUSED, void *out_handle, void **out)
 {
     muster_error error;
-    if (own_node_provide(&error) != MUSTER_OK)
+    if (own_node_provide(&(bool){false}, &error) != MUSTER_OK)
         return fail("listen", &error);
     struct net_listener *listener = *out = calloc(1, sizeof *listener);
     if (listener == NULL)
@@ -136,7 +143,8 @@ static net_result give_connection(const char *what, const struct network_stream 
     return NET_SUCCESS;
 }
 
-/* The connection is ready at once. Its link opens in the background, if it is not open already. */
+/* Once there is a network, the connection is ready at once. Its link opens in the background, if it
+ * is not open already. */
 static net_result connect_to_peer(int device UNUSED, struct net_config *config, void *given_handle,
                                   void **out, void *offload UNUSED)
 {
@@ -148,8 +156,12 @@ static net_result connect_to_peer(int device UNUSED, struct net_config *config, 
     if (memcmp(handle.format, handle_format, sizeof handle_format) != 0)
         return refuse("connect", "the peer does not use this plug-in; every rank must have the "
                                  "same transport");
-    if (own_node_provide(&error) != MUSTER_OK ||
-        networks_open(config != NULL ? config->traffic_class : NET_NO_TRAFFIC_CLASS,
+    bool is_ready;
+    if (own_node_provide(&is_ready, &error) != MUSTER_OK)
+        return fail("connect", &error);
+    if (!is_ready)
+        return NET_SUCCESS;
+    if (networks_open(config != NULL ? config->traffic_class : NET_NO_TRAFFIC_CLASS,
                       handle.process_id, handle.number, &stream, &error) != MUSTER_OK)
         return fail("connect", &error);
     return give_connection("connect", &stream, out);
@@ -161,6 +173,11 @@ static net_result accept_peer(void *given, void **out, void *offload UNUSED)
     struct network_stream stream;
     muster_error error;
     *out = NULL;
+    bool is_ready;
+    if (own_node_provide(&is_ready, &error) != MUSTER_OK)
+        return fail("accept", &error);
+    if (!is_ready)
+        return NET_SUCCESS;
     if (listener->waited.read_ns == 0)
         listener->waited = stopwatch_start(clock_now_ns());
     const int64_t waited_ms = stopwatch_read_ns(&listener->waited, clock_now_ns(), false) / 1000000;
@@ -169,30 +186,58 @@ static net_result accept_peer(void *given, void **out, void *offload UNUSED)
     return stream.stream != NULL ? give_connection("accept", &stream, out) : NET_SUCCESS;
 }
 
-static net_result register_memory(void *connection UNUSED, void *data UNUSED, size_t size UNUSED,
-                                  int kind, void **memory)
+static net_result register_memory(void *connection UNUSED, void *data, size_t size, int kind,
+                                  void **out)
 {
-    *memory = NULL;
-    return kind == NET_HOST_MEMORY ? NET_SUCCESS
-                                   : refuse("register memory", "it is not the host's memory");
+    if (kind != NET_HOST_MEMORY)
+        return refuse("register memory", "it is not the host's memory");
+    struct net_memory *memory = *out = malloc(sizeof *memory);
+    if (memory == NULL)
+        return fail_for_memory("register memory");
+    *memory = (struct net_memory){(uintptr_t)data, size};
+    return NET_SUCCESS;
 }
 
-static net_result deregister_memory(void *connection UNUSED, void *memory UNUSED)
+static void close_stream(struct net_connection *connection)
 {
+    if (!connection->is_closed)
+        networks_close(&connection->stream);
+    connection->is_closed = true;
+}
+
+/* When NCCL aborts, it deregisters its buffers and frees them before it closes the connection. So a
+ * request that still uses the memory must be dropped now. */
+static net_result deregister_memory(void *given, void *given_memory)
+{
+    struct net_connection *connection = given;
+    struct net_memory *memory = given_memory;
+    for (size_t i = 0; memory != NULL && i < LIMIT_STREAM_REQUESTS; i++) {
+        const struct net_request *request = &connection->requests[i];
+        if (request->started != NULL && request->data - memory->start < memory->size)
+            close_stream(connection);
+    }
+    free(memory);
     return NET_SUCCESS;
+}
+
+static net_result refuse_closed(void)
+{
+    return refuse("transfer", "memory was deregistered while the connection was using it");
 }
 
 /* A null request tells NCCL to try again later. */
 static net_result start(struct net_connection *connection, void *data, size_t size, void **out)
 {
     const struct network_stream *stream = &connection->stream;
-    struct stream_request *started = stream->calls->start(stream->stream, data, size);
     *out = NULL;
+    if (connection->is_closed)
+        return refuse_closed();
+    struct stream_request *started = stream->calls->start(stream->stream, data, size);
     if (started == NULL)
         return NET_SUCCESS;
     struct net_request *request = *out =
         &connection->requests[connection->started++ % LIMIT_STREAM_REQUESTS];
-    *request = (struct net_request){stream->calls, started};
+    *request = (struct net_request){connection, started, (uintptr_t)data};
     return NET_SUCCESS;
 }
 
@@ -221,12 +266,17 @@ static net_result start_flush(void *receiver UNUSED, int count UNUSED, void **da
 
 static net_result test(void *given, int *is_done, int *out_size)
 {
-    const struct net_request *request = given;
+    struct net_request *request = given;
+    if (request->connection->is_closed)
+        return refuse_closed();
     bool has_ended;
     size_t size;
     muster_error error;
-    const muster_status status = request->calls->test(request->started, &has_ended, &size, &error);
+    const muster_status status =
+        request->connection->stream.calls->test(request->started, &has_ended, &size, &error);
     *is_done = has_ended;
+    if (has_ended)
+        request->started = NULL;
     if (has_ended && out_size != NULL)
         *out_size = (int)size;
     return status == MUSTER_OK ? NET_SUCCESS : fail("transfer", &error);
@@ -236,7 +286,7 @@ static net_result close_connection(void *given)
 {
     struct net_connection *connection = given;
     if (connection != NULL)
-        networks_close(&connection->stream);
+        close_stream(connection);
     free(connection);
     return NET_SUCCESS;
 }

@@ -185,8 +185,8 @@ static void stalled(void)
     net_driver_close(&driver, ends[1]);
 }
 
-/* Closes connections in the middle of long messages and frees their buffers, as NCCL's abort does.
- * Another connection goes on. */
+/* Ends connections in the middle of long messages as NCCL's abort does: it deregisters the buffers,
+ * frees them, and only later closes. Another connection goes on. */
 static void abandon(void)
 {
     const struct net_ends lasting = net_driver_pair_up(&driver, 1, 0);
@@ -194,12 +194,20 @@ static void abandon(void)
         const struct net_ends ends = net_driver_pair_up(&driver, 1, label);
         uint8_t *out = make_message(8 * (size_t)MIB, driver.rank, label, 0);
         uint8_t *in = make_room(8 * (size_t)MIB);
+        void *memories[2];
+        net_demand(driver.net->register_memory(ends.sender, out, 8 * (size_t)MIB, NET_HOST_MEMORY,
+                                               &memories[0]));
+        net_demand(driver.net->register_memory(ends.receiver, in, 8 * (size_t)MIB, NET_HOST_MEMORY,
+                                               &memories[1]));
         NET_EXPECT(net_driver_receive(&driver, ends.receiver, in, 8 * (size_t)MIB) != NULL);
         NET_EXPECT(net_driver_send(&driver, ends.sender, out, 8 * (size_t)MIB) != NULL);
         usleep((useconds_t)(label * label * 150));
-        net_driver_close(&driver, ends);
+        net_demand(driver.net->deregister_memory(ends.sender, memories[0]));
         free(out);
+        net_demand(driver.net->deregister_memory(ends.receiver, memories[1]));
         free(in);
+        usleep(5000);
+        net_driver_close(&driver, ends);
     }
     run_one_connection(lasting, 0);
     net_driver_close(&driver, lasting);
@@ -237,7 +245,8 @@ static void flood(void)
     char handle[NET_HANDLE_BYTES];
     void *listener;
     void *sender;
-    for (int i = 0; i <= LIMIT_LINK_STREAMS; i++) {
+    net_driver_pair_up(&driver, 1, 0);
+    for (int i = 0; i < LIMIT_LINK_STREAMS; i++) {
         net_demand(driver.net->listen(0, handle, &listener));
         net_demand(driver.net->connect(0, NULL, handle, &sender, NULL));
         net_demand(driver.net->close_listener(listener));

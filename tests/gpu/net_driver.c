@@ -95,7 +95,7 @@ void *net_driver_connect(const struct net_driver *self, int rank, int label)
     NET_EXPECT(fread(handle, sizeof handle, 1, file) == 1 && fclose(file) == 0);
     void *sender = NULL;
     void *offload = NULL;
-    while (sender == NULL)
+    for (; sender == NULL; usleep(sender == NULL ? 1000 : 0))
         net_demand(self->net->connect(0, &(struct net_config){self->traffic_class}, handle, &sender,
                                       &offload));
     register_something(self, sender);

@@ -43,7 +43,8 @@ static bool has_rdma_and_gpu(void)
 /* The variables may be those of a launcher that started this one. */
 static bool leave_nccl_alone(bool is_ours)
 {
-    return !is_ours || (unsetenv("NCCL_NET") == 0 && unsetenv("NCCL_NET_PLUGIN") == 0);
+    return !is_ours || (unsetenv("NCCL_NET") == 0 && unsetenv("NCCL_NET_PLUGIN") == 0 &&
+                        unsetenv("NCCL_IB_DISABLE") == 0);
 }
 
 bool nccl_variables_export(const struct launch *launch)
@@ -59,8 +60,10 @@ bool nccl_variables_export(const struct launch *launch)
     else if (!is_ours && !launch->is_private && has_rdma_and_gpu())
         fprintf(stderr, "muster run: this host has RDMA, which is faster for NCCL than Muster's "
                         "links, but unencrypted; --transport plaintext uses it\n");
-    /* Some releases of NCCL forget the plug-in's name when they unload it, so it is kept loaded. */
+    /* Some releases of NCCL forget the plug-in's name when they unload it, so it is kept loaded.
+     * Its one-sided transfers would use InfiniBand whatever network is named. */
     return setenv("NCCL_NET", PLUGIN_NETWORK_NAME, 1) == 0 &&
+           setenv("NCCL_IB_DISABLE", "1", 1) == 0 &&
            setenv("NCCL_NET_PLUGIN", find_plugin().text, 1) == 0 &&
            setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 1) == 0;
 }

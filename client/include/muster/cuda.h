@@ -22,8 +22,9 @@ enum {
     /* Data goes through pinned host memory and the communicator's own links, with all of their
      * checks. */
     MUSTER_CUDA_STAGED = 1,
-    /* Data goes through NCCL, and is not encrypted. Calls are compared only at muster_cuda_wait,
-     * and a refused one fails the communicator. Calls that NCCL cannot do are staged. */
+    /* Data goes through NCCL, which sends over Muster's links unless the transport is plaintext.
+     * Calls are compared only at muster_cuda_wait, and a refused one fails the communicator. Calls
+     * that NCCL cannot do are staged. */
     MUSTER_CUDA_NCCL = 2
 };
 

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import BUILD, MUSTER, NEVER, WAIT_LIMIT_S, Cluster, environment, run
+from harness import BUILD, MUSTER, NEVER, WAIT_LIMIT_S, Cluster, environment, run, until
 from harness.proxy import Proxy
 from harness.pythons import RANKS, launch, without_thread_sanitizer
 
@@ -153,18 +153,39 @@ def test_all_hear_why_one_rank_cannot_have_the_plug_in(cluster, start, variables
     check_ends(ranks, "carry NCCL's traffic", "on rank 1", words)
 
 
+def test_listening_does_not_wait_for_ranks_that_have_not_joined(cluster, start, tmp_path):
+    (rank,) = start(cluster, "lonely", {"workers": 2})
+    until((tmp_path / "handle.0.0").exists)
+    rank.kill()
+
+
+def test_a_join_that_fails_says_why(cluster, start):
+    ranks = start(cluster, "lonely", {"workers": 2, "join_timeout": "300ms"})
+    check_ends(ranks, "result", "Muster: accept: join job")
+
+
 def test_under_the_launcher_a_program_that_knows_nothing_of_muster_uses_it(tmp_path):
     assert launch(2, CASES, tmp_path, "ring").stdout.split() == ["done"] * 2
 
 
 def nccl_variables(*flags, **variables):
-    command = MUSTER, "run", "-n", 1, *flags, "--", "sh", "-c", 'echo "$NCCL_NET|$NCCL_NET_PLUGIN"'
+    command = (
+        MUSTER,
+        "run",
+        "-n",
+        1,
+        *flags,
+        "--",
+        "sh",
+        "-c",
+        'echo "$NCCL_NET|$NCCL_NET_PLUGIN$NCCL_IB_DISABLE"',
+    )
     result = run(*command, env=environment() | variables)
     return result.stdout.strip(), "--transport plaintext" in result.stderr
 
 
 def test_the_launcher_leaves_nccl_no_other_network_unless_told_to():
-    ours, plaintext = f"muster|{PLUGIN}", ["--transport", "plaintext"]
+    ours, plaintext = f"muster|{PLUGIN}1", ["--transport", "plaintext"]
     assert nccl_variables() == (ours, False)
     assert nccl_variables(NCCL_NET="IB", NCCL_NET_PLUGIN="ofi") == (ours, True)
     assert nccl_variables(*plaintext, NCCL_NET="IB", NCCL_NET_PLUGIN="ofi") == ("IB|ofi", False)

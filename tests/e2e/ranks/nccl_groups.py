@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 from torch.testing._internal.distributed import fake_pg
 
 cases = ctypes.CDLL(sys.argv[1])
@@ -31,9 +32,17 @@ def count_networks():
     return sum(task.read_text() == "muster-send\n" for task in tasks)
 
 
-dist.init_process_group("nccl_stand_in")
+os.environ["NCCL_NET"] = "Socket"
+dist.init_process_group("cuda:nccl_stand_in,cpu:gloo")
+assert os.environ["NCCL_NET"] == "muster"
 dist.new_group([0, 1])
 assert count_networks() == 1
+# Libraries call this themselves, for groups that reach outside the default one.
+c10d._new_process_group_helper(
+    1, 0, [], "nccl_stand_in", dist.HashStore(), group_name="own", timeout=dist.default_pg_timeout
+)
+# Muster's backend may shut down before NCCL has sent its last bytes.
+dist.group.WORLD._get_backend(torch.device("cpu")).shutdown()
 drive("default")
 dist.destroy_process_group()
 assert count_networks() == 0

@@ -99,7 +99,7 @@ def _form(backend_name: str, options: Any) -> Group:
         )
     if not ranks:
         session.set_world(joined)
-    return Group(backend_name, "", comm, joined, ends_session=True)
+    return Group(backend_name, "", comm, joined, ends_session=not joined.ends_after_nccl)
 
 
 def split(parent: Group, name: str, ranks: Sequence[int], timeout: datetime.timedelta) -> Group:

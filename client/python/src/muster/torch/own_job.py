@@ -40,7 +40,9 @@ def _start_private_scheduler() -> tuple[dict[str, Any], int]:
     """Returns where the new scheduler is, and a descriptor that keeps it running."""
     _launchers[:] = [launcher for launcher in _launchers if launcher.poll() is None]
     program = Path(muster.__file__).with_name("bin") / "muster"
-    variables = {name: text for name, text in os.environ.items() if not name.startswith("MUSTER_")}
+    # The launcher would print a line about NCCL's variables, where its answer is expected.
+    dropped = "MUSTER_", "NCCL_"
+    variables = {name: text for name, text in os.environ.items() if not name.startswith(dropped)}
     reading, writing = os.pipe()
     with open(reading, "rb") as keepalive:
         launcher = subprocess.Popen(

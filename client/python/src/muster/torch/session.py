@@ -37,6 +37,8 @@ class Session:
             settings = {"finish_timeout": 0} | settings
         self.node = muster.join(**settings)
         self.is_live: bool = True
+        self.ends_after_nccl = False
+        """NCCL sends over this node, so a group on Muster must not end it."""
         self.closers: list[Closer] = []
         self.last_requests: dict[int, _native.Request] = {}
         """Each group's latest collective that nobody had to wait for, by the group's id."""
