@@ -121,6 +121,9 @@ if(Python_FOUND)
   add_subdirectory(${PROJECT_SOURCE_DIR}/client/python python)
 endif()
 
+# The launcher refuses a Python that has PyTorch but not Muster, as the system's may. This has neither.
+execute_process(COMMAND ${Python_EXECUTABLE} -m venv --without-pip ${PROJECT_BINARY_DIR}/bare-python)
+
 # Sanitizers add symbols of their own, so only the plain build is checked.
 if(Python_FOUND AND NOT MUSTER_SANITIZE)
   add_test(NAME structure COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/structure.py

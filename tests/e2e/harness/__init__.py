@@ -19,6 +19,7 @@ MUSTER, MUSTERD, SCRIPTED_RANK, STEPPER, TRAIN = (
     str(BUILD / "bin" / name)
     for name in ("muster", "musterd", "scripted_rank", "stepper", "muster-example-train")
 )
+BARE_PYTHON = str(BUILD / "bare-python/bin/python3")
 WAIT_LIMIT_S = 120
 # The body follows. Ubuntu 22.04's curl has no --json.
 CURL_JSON = ("-H", "content-type:application/json", "--data-binary")

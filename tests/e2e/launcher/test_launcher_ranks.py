@@ -6,11 +6,21 @@ import signal
 
 import network
 import pytest
-from harness import MUSTER, NEVER, SCRIPTED_RANK, WAIT_LIMIT_S, environment, run, succeed, until
+from harness import (
+    BARE_PYTHON,
+    MUSTER,
+    NEVER,
+    SCRIPTED_RANK,
+    WAIT_LIMIT_S,
+    environment,
+    run,
+    succeed,
+    until,
+)
 
 # Prints the variables as one line of JSON, and then becomes the command that follows.
 SHOW = [
-    "/usr/bin/python3",
+    BARE_PYTHON,
     "-S",
     "-c",
     "import json, os, sys\n"

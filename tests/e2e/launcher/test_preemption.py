@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from harness import MUSTER, NEVER, SCRIPTED_RANK, WAIT_LIMIT_S, is_running, until
+from harness import BARE_PYTHON, MUSTER, NEVER, SCRIPTED_RANK, WAIT_LIMIT_S, is_running, until
 from harness.pythons import built_python, without_thread_sanitizer
 
 # After a signal it saves a checkpoint, which needs its worker, and which ends on a line of input.
@@ -32,7 +32,7 @@ if sys.argv[1] == "joins":
 
 
 def start(spawn, wrapper, how="joins"):
-    python = built_python() if how == "joins" else [sys.executable]
+    python = built_python() if how == "joins" else [BARE_PYTHON]
     trainer = [*python, "-c", TRAINER, how]
     command = ["bash", "-c", wrapper.format(shlex.join(trainer))] if wrapper else trainer
     flags = ["--kill-after", NEVER, "--node-timeout", NEVER]

@@ -7,11 +7,10 @@ import select
 import shlex
 import signal
 import subprocess
-import sys
 import termios
 
 import pytest
-from harness import MUSTER, NEVER, WAIT_LIMIT_S, environment, run, until
+from harness import BARE_PYTHON, MUSTER, NEVER, WAIT_LIMIT_S, environment, run, until
 
 
 class Terminal:
@@ -62,7 +61,7 @@ def terminal(tmp_path):
             f"    while not os.path.exists({str(tmp_path)!r} + '/' + name): time.sleep(0.01)\n"
             f"{program}\n"
         )
-        command = shlex.join([sys.executable, str(tmp_path / "program.py")])
+        command = shlex.join([BARE_PYTHON, str(tmp_path / "program.py")])
         opened.append(
             Terminal(f"exec {MUSTER} run -n 2 --kill-after {NEVER} {flags} {command} {tail}")
         )

@@ -2,10 +2,9 @@
 
 import os
 import shlex
-import sys
 
 import pytest
-from harness import MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, environment, run
+from harness import BARE_PYTHON, MUSTER, SCRIPTED_RANK, WAIT_LIMIT_S, environment, run
 
 SHOW = """
 import os, sys
@@ -21,7 +20,7 @@ def scripts(tmp_path, monkeypatch):
 
 
 def launch(arguments, status=0, **variables):
-    variables = environment() | {"PYTHON_EXEC": sys.executable} | variables
+    variables = environment() | {"PYTHON_EXEC": BARE_PYTHON} | variables
     result = run(MUSTER, "run", *shlex.split(arguments), env=variables, status=status)
     return sorted(result.stdout.splitlines()) if status == 0 else result.stderr
 
@@ -112,7 +111,7 @@ def test_nnodes_gives_the_size_of_a_shared_job(cluster, spawn):
 )
 def test_a_range_of_hosts_shrinks_only_with_musters_own_flags(cluster, spawn, more, seen):
     flags = [*cluster.flags("node"), "--rdzv-id", "job", "--nproc-per-node", 2, "--settle-time", 0]
-    command = MUSTER, "run", *flags, "--nnodes", "2:5", *more, sys.executable, "train.py"
+    command = MUSTER, "run", *flags, "--nnodes", "2:5", *more, BARE_PYTHON, "train.py"
     hosts = [spawn(*command) for _ in range(2)]
     assert [host.line()[2:] for host in hosts] == [seen] * 2
 
