@@ -1,5 +1,6 @@
 #include "client/cuda/nccl_attachment.h"
 
+#include <assert.h>
 #include <muster/kv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,6 +125,7 @@ static muster_status form_network(muster_comm *comm, muster_nccl_attachment *sel
         status = muster_comm_split(comm, 0, 0, NULL, &copy, error);
     if (status == MUSTER_OK)
         status = multiplexer_new(copy, &network->multiplexer, error);
+    assert(status != MUSTER_OK || self->plugin != NULL);
     if (status == MUSTER_OK && (self->number = self->plugin->attach(network)) == 0)
         status = error_no_memory(error);
     return status;

@@ -31,11 +31,9 @@ void net_demand(net_result result)
     _exit(3);
 }
 
-void net_expect(bool holds, const char *what)
+void net_give_up(const char *expected)
 {
-    if (holds)
-        return;
-    fprintf(stderr, "the driver expects %s\n", what);
+    fprintf(stderr, "the driver expects %s\n", expected);
     abort();
 }
 

@@ -27,8 +27,8 @@ void net_driver_load(struct net_driver *self);
 void net_driver_unload(struct net_driver *self);
 
 void net_demand(net_result result);
-#define NET_EXPECT(condition) net_expect(condition, #condition)
-void net_expect(bool holds, const char *what);
+#define NET_EXPECT(condition) ((condition) ? (void)0 : net_give_up(#condition))
+_Noreturn void net_give_up(const char *expected);
 
 /* Listens, and publishes the handle under this rank and the label. */
 void *net_driver_listen(const struct net_driver *self, int label);
