@@ -3,9 +3,19 @@
 import signal
 
 import pytest
-from harness import BUILD, MUSTER, NEVER, WAIT_LIMIT_S, Cluster, environment, run, until
+from harness import (
+    BUILD,
+    MUSTER,
+    NEVER,
+    WAIT_LIMIT_S,
+    Cluster,
+    environment,
+    plain_build_only,
+    run,
+    until,
+)
 from harness.proxy import Proxy
-from harness.pythons import RANKS, launch, without_thread_sanitizer
+from harness.pythons import RANKS, launch
 
 CASES = BUILD / "bin/net_cases"
 PLUGIN = BUILD / "lib/libnccl-net-muster.so"
@@ -202,7 +212,7 @@ def test_the_launcher_mentions_rdma_once(cluster, namespaces):
     assert errors.count("this host has RDMA, which is faster for NCCL") == 1, errors
 
 
-@without_thread_sanitizer
+@plain_build_only
 @pytest.mark.lengthy
 def test_pytorchs_nccl_groups_get_a_network(each_torch_python, tmp_path):
     library = BUILD / "lib/libnet_cases_library.so"
